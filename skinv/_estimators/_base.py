@@ -1,0 +1,363 @@
+"""What all estimators share: parameters, validation and the course of a fit."""
+
+from abc import ABCMeta, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    clone,
+    is_regressor,
+)
+from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
+from torch import nn
+
+from .._layers import seeded_linear
+from .._persistence import VersionedStateMixin
+from .._training import Network, TrainingData, TrainingPlan, resolve_device, train
+from .._validation import MatrixLike, check_groups, check_labels, missing_groups_error
+from ..penalties import ERM, Penalty, TrainingSetup
+from ..penalties._registry import is_penalty, resolve_penalty
+from ._planning import hold_out_rows, plan_training
+
+_AUTO = StrOptions({"auto"})
+_COUNT = Interval(Integral, 1, None, closed="left")
+
+
+class BaseInvariantModel(
+    VersionedStateMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    BaseEstimator,
+    metaclass=ABCMeta,
+):
+    """An encoder and a linear head, trained under a penalty.
+
+    A subclass supplies the architecture, and a mixin from `_tasks` the targets.
+    """
+
+    __metadata_request__fit = {"groups": True, "sample_weight": True}
+    __metadata_request__score = {"sample_weight": True}
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "penalty": "no_validation",  # resolve_penalty has the better message
+        "penalty_weight": [_AUTO, Interval(Real, 0, None, closed="left")],
+        "warmup_epochs": [
+            _AUTO,
+            Interval(Integral, 0, None, closed="left"),
+            Interval(RealNotInt, 0, 1, closed="left"),
+        ],
+        "l2_weight": [Interval(Real, 0, None, closed="left")],
+        "learning_rate": [Interval(Real, 0, None, closed="neither")],
+        "learning_rate_schedule": [StrOptions({"cosine", "constant"})],
+        "max_epochs": [_AUTO, _COUNT],
+        "batch_size": [_AUTO, _COUNT],
+        "early_stopping": ["boolean"],
+        "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
+        "n_iter_no_change": [_AUTO, _COUNT],
+        "warm_start": ["boolean"],
+        "class_weight": [dict, StrOptions({"balanced"}), None],
+        "callbacks": [list, tuple, None],
+        "device": [str, torch.device],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    }
+
+    penalty: str | Penalty | None
+    history_: list[dict[str, Any]]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters; with `deep`, also the penalty's, even for a name."""
+        params = super().get_params(deep=deep)
+        if deep and is_penalty(self.penalty):
+            nested = resolve_penalty(self.penalty).get_params()
+            params.update({f"penalty__{key}": value for key, value in nested.items()})
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set the parameters. ``penalty__<name>`` configures a copy of the penalty."""
+        if nested := pop_nested(params, "penalty"):
+            penalty = params.get("penalty", self.penalty)
+            if penalty is None:
+                raise ValueError(
+                    f"Can't set penalty__{next(iter(nested))}, as penalty is None. "
+                    "Choose a penalty that has this parameter."
+                )
+            params["penalty"] = clone(resolve_penalty(penalty)).set_params(**nested)
+        return super().set_params(**params)
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Train the encoder and the head.
+
+        If it fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n_samples, ...)
+            The features.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The targets. Only a regressor takes several outputs.
+        groups : array-like of shape (n_samples,), default=None
+            Each row's environment. Required, unless ``penalty=None`` ignores it.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's weight within its environment, in the risk and in the penalty.
+            Rows of weight 0 are left out.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        skinv.exceptions.DivergenceError
+            If the loss blows up.
+        """
+        with self._restored_on_failure():
+            self._validate_params()
+            self._fit(X, y, groups, sample_weight)
+        return self
+
+    def transform(self, X: MatrixLike) -> NDArray[np.floating]:
+        """Return the representation of each row.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n_samples, ...)
+            The features.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features_out)
+        """
+        return self._compute(X, "representation")
+
+    def _fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+    ) -> None:
+        penalty = self._check_penalty()
+        device = resolve_device(self.device)
+        resume = bool(self.warm_start) and self.__sklearn_is_fitted__()
+        earlier = self.history_ if resume else []
+        seed = int(check_random_state(self.random_state).randint(2**31)) + len(earlier)
+
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is "
+                "None."
+            )
+        X = self._validate_features(X, reset=not resume)
+        weights = _check_sample_weight(sample_weight, X.shape[0])
+        targets, weights = self._encode_targets(y, weights, reset=not resume)
+        environments = self._encode_environments(groups, weights)
+        rows, held_out = np.flatnonzero(weights), None
+        if self.early_stopping:
+            fraction = self.validation_fraction
+            rows, held_out = hold_out_rows(rows, environments, fraction, seed)
+        if self._n_classes:
+            penalty._check_classes(targets[rows], environments[rows])
+        plan = plan_training(
+            self.get_params(deep=False),
+            penalty,
+            np.bincount(environments[rows], minlength=len(self.environments_)),
+            n_classes=self._n_classes,
+            epochs_done=len(earlier),
+            seed=seed,
+        )
+
+        generator = torch.Generator().manual_seed(seed)
+        with self._seeded(seed, device):
+            network = self._make_network(X, targets, penalty, generator, resume=resume)
+            setup = TrainingSetup(
+                n_environments=plan.n_environments,
+                n_features=network.head.in_features,
+                n_classes=plan.n_classes,
+                generator=generator,
+            )
+            X, dtype = self._prepare_features(X, network, plan, device)
+            weights = weights / weights[rows].mean()
+            data = TrainingData(X, targets, weights, environments, device, dtype)
+            name = "no penalty" if self.penalty is None else type(penalty).__name__
+            history = train(
+                network,
+                penalty.build(setup),
+                data,
+                rows,
+                held_out,
+                plan,
+                callbacks=self.callbacks or [],
+                progress_label=name if self.verbose else None,
+            )
+        self._store_network(network.cpu())
+        self._store_history(earlier, history, plan)
+
+    def _check_penalty(self) -> Penalty:
+        penalty = ERM() if self.penalty is None else resolve_penalty(self.penalty)
+        penalty._validate_params()
+        if is_regressor(self) and not penalty.supports_regression:
+            raise ValueError(
+                f"{penalty!r} needs class labels, and has no meaning for regression. "
+                "Use another penalty, such as 'irm', 'vrex' or 'leir'."
+            )
+        return penalty
+
+    def _encode_environments(
+        self, groups: ArrayLike | None, weights: NDArray[np.float64]
+    ) -> NDArray[np.intp]:
+        if self.penalty is None:
+            self.environments_ = np.array([None])
+            return np.zeros(len(weights), dtype=np.intp)
+        caller = f"penalty={self.penalty!r}"
+        if groups is None:
+            raise missing_groups_error(
+                caller,
+                "For an ordinary network, set penalty=None. To reuse a fitted encoder "
+                "in a Pipeline without retraining it, wrap it in skinv.freeze(model).",
+            )
+        self.environments_, index = check_groups(groups, len(weights), caller)
+        if np.ptp(index[weights > 0]) == 0:
+            raise ValueError(
+                f"{caller} compares environments, but only one environment has rows "
+                "of non-zero weight. Give weight to at least two environments."
+            )
+        return index
+
+    def _make_network(
+        self,
+        X: MatrixLike,
+        targets: NDArray[Any],
+        penalty: Penalty,
+        generator: torch.Generator,
+        *,
+        resume: bool,
+    ) -> Network:
+        encoder, width = self._make_encoder(X, generator, resume=resume)
+        is_fixed = not any(weight.requires_grad for weight in encoder.parameters())
+        if is_fixed and penalty.layer == "representation":
+            raise ValueError(
+                f"{penalty!r} acts on the representation, but that of a linear model "
+                "(hidden_layer_sizes=(), or an encoder with nothing to train) is "
+                "fixed, so the penalty could never act. Add a hidden layer, or use a "
+                "penalty on the output, such as 'irm' or 'vrex'."
+            )
+        n_outputs = self._n_classes or targets.shape[1]
+        if self._n_classes == 2:
+            n_outputs = 1
+        head = seeded_linear(width, n_outputs, generator)
+        network = Network(encoder, head, center=(self._n_classes or 0) > 2)
+        if resume:
+            self._restore_network(network)
+        return network
+
+    def _store_history(
+        self,
+        earlier: list[dict[str, Any]],
+        history: list[dict[str, Any]],
+        plan: TrainingPlan,
+    ) -> None:
+        for record in history:
+            record["epoch"] += len(earlier)
+        best = history[-1]
+        if self.early_stopping:
+            best = min(history[plan.warmup_epochs :], key=lambda r: r["valid_loss"])
+        self.best_epoch_ = best["epoch"]
+        self.penalty_weight_ = plan.penalty_weight
+        self.warmup_epochs_ = plan.warmup_epochs
+        self.batch_size_ = plan.batch_size
+        self.n_epochs_ = len(history)
+        self.history_ = earlier + history
+
+    @contextmanager
+    def _restored_on_failure(self) -> Iterator[None]:
+        # A shallow copy will do: fit replaces attributes, and never changes one.
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _seeded(self, seed: int, device: torch.device) -> AbstractContextManager[None]:
+        """Return a context in which layers that use global random state reproduce."""
+        return nullcontext()
+
+    @abstractmethod
+    def _validate_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
+        """Return X as the array or CSR matrix to train on."""
+
+    @abstractmethod
+    def _make_encoder(
+        self, X: MatrixLike, generator: torch.Generator, *, resume: bool
+    ) -> tuple[nn.Module, int]:
+        """Return an encoder that this fit may change, and the width of its output."""
+
+    @abstractmethod
+    def _prepare_features(
+        self, X: MatrixLike, network: Network, plan: TrainingPlan, device: torch.device
+    ) -> tuple[MatrixLike, torch.dtype]:
+        """Return X in the form that batches are taken from, and the precision."""
+
+    @abstractmethod
+    def _store_network(self, network: Network) -> None:
+        """Set the fitted attributes that hold the weights."""
+
+    @abstractmethod
+    def _restore_network(self, network: Network) -> None:
+        """Load those attributes into the network, for a warm start."""
+
+    @abstractmethod
+    def _compute(self, X: MatrixLike, layer: str) -> NDArray[Any]:
+        """Return the "representation", or the "output" in the target's own units."""
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.coefs_[-1])
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "history_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def pop_nested(params: dict[str, Any], owner: str) -> dict[str, Any]:
+    """Remove the ``<owner>__<name>`` entries, and return them by name."""
+    prefix = f"{owner}__"
+    keys = [key for key in params if key.startswith(prefix)]
+    return {key.removeprefix(prefix): params.pop(key) for key in keys}
+
+
+def _check_sample_weight(weights: ArrayLike | None, n_rows: int) -> NDArray[np.float64]:
+    if weights is None:
+        return np.ones(n_rows)
+    checked = check_array(
+        check_labels(weights, "sample_weight", n_rows),
+        ensure_2d=False,
+        dtype=np.float64,
+        ensure_non_negative=True,
+        input_name="sample_weight",
+    )
+    if not checked.any():
+        raise ValueError("Every sample_weight is zero. Give some rows a weight.")
+    return checked

@@ -1,0 +1,322 @@
+"""Multi-layer perceptrons."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import gen_batches
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import nn
+
+from .._persistence import exported_from
+from .._training import (
+    Network,
+    SparseRows,
+    TrainingPlan,
+    make_mlp_encoder,
+    suits_sparse_products,
+)
+from .._validation import MatrixLike, warn_about_feature_scales
+from ..penalties import Penalty
+from ._base import BaseInvariantModel
+from ._tasks import ClassificationTask, RegressionTask, export_layer, import_layer
+
+_CHUNK_ROWS = 2048
+# Up to this many entries in X, double precision costs nothing.
+_TINY_DATA = 4096
+
+
+def _hidden_layers(network: Network) -> list[nn.Linear]:
+    return [m for m in network.encoder.modules() if isinstance(m, nn.Linear)]
+
+
+class _BaseMLP(BaseInvariantModel):
+    """Trains with torch; keeps its weights, and predicts, with NumPy alone."""
+
+    _parameter_constraints = {
+        **BaseInvariantModel._parameter_constraints,
+        "hidden_layer_sizes": ["array-like", Integral],
+        "encoder_bias": ["boolean"],
+    }
+
+    def _validate_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
+        X = validate_data(
+            self, X, accept_sparse="csr", dtype=np.float32, order="C", reset=reset
+        )
+        warn_about_feature_scales(X, getattr(self, "feature_names_in_", None))
+        return X
+
+    def _make_encoder(
+        self, X: MatrixLike, generator: torch.Generator, *, resume: bool
+    ) -> tuple[nn.Module, int]:
+        hidden = np.ravel(self.hidden_layer_sizes).tolist()
+        if not all(isinstance(width, int) and width > 0 for width in hidden):
+            raise ValueError(
+                "hidden_layer_sizes must hold positive integers, such as (128,), or "
+                f"be () for a linear model; got {self.hidden_layer_sizes!r}."
+            )
+        if resume and hidden != [len(weight) for weight in self.coefs_[1:]]:
+            raise ValueError(
+                "hidden_layer_sizes has changed since the last fit, so warm_start "
+                "can't continue from it. Set warm_start=False to start anew."
+            )
+        widths = [X.shape[1], *hidden]
+        return make_mlp_encoder(widths, generator, bias=self.encoder_bias), widths[-1]
+
+    def _prepare_features(
+        self, X: MatrixLike, network: Network, plan: TrainingPlan, device: torch.device
+    ) -> tuple[MatrixLike, torch.dtype]:
+        if X.shape[0] * X.shape[1] <= _TINY_DATA:
+            return X, torch.float64
+        # A linear model's representation is its input, which penalties need dense.
+        may_be_sparse = device.type == "cpu" and np.size(self.hidden_layer_sizes) > 0
+        if may_be_sparse and suits_sparse_products(X, plan.batch_size):
+            return SparseRows(X), torch.float32
+        return X, torch.float32
+
+    def _store_network(self, network: Network) -> None:
+        layers = [*map(export_layer, _hidden_layers(network))]
+        layers.append(self._export_head(network.head))
+        self.coefs_ = [weight for weight, _ in layers]
+        self.intercepts_ = [bias for _, bias in layers]
+
+    def _restore_network(self, network: Network) -> None:
+        for i, layer in enumerate(_hidden_layers(network)):
+            import_layer(layer, self.coefs_[i], self.intercepts_[i])
+        self._import_head(network.head)
+
+    def _compute(self, X: MatrixLike, layer: str) -> NDArray[Any]:
+        check_is_fitted(self)
+        X = validate_data(
+            self, X, accept_sparse="csr", dtype=[np.float64, np.float32], reset=False
+        )
+        *hidden, head = zip(self.coefs_, self.intercepts_, strict=True)
+        if layer == "output":
+            width, dtype = len(head[1]), np.result_type(X.dtype, head[0].dtype)
+        else:
+            width, dtype = self._n_features_out, X.dtype
+        result = np.empty((X.shape[0], width), dtype=dtype)
+        for rows in gen_batches(X.shape[0], _CHUNK_ROWS):
+            values = X[rows]
+            for weight, bias in hidden:
+                values = values @ weight
+                values += bias
+                np.maximum(values, 0, out=values)
+            if layer == "output":
+                values = values @ head[0] + head[1]
+            result[rows] = values.toarray() if sparse.issparse(values) else values
+        return result
+
+
+@exported_from("skinv")
+class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
+    """A multi-layer perceptron that is trained to work alike in all environments.
+
+    Adam minimises ``(risk + l2_weight * sum(w^2) + weight * penalty) / max(1,
+    weight)``, where the risk is the mean of the environments' cross-entropies.
+    `transform` returns the last hidden layer. The values behind "auto" may improve
+    between releases.
+
+    Parameters
+    ----------
+    penalty : str, Penalty or None, default="leir"
+        An object from `skinv.penalties`, or a name that stands for one with its
+        defaults: "erm", "leir", "irm", "mmd-rep", "mmd-logit", "clove", "vrex",
+        "groupdro", "eqrm", "coral", "fishr", "ib-irm" or "dann". All need ``groups``.
+        None is an ordinary network, which ignores them.
+    penalty_weight : float or "auto", default="auto"
+        "auto" is the penalty's own default, lowered where a batch holds few rows of
+        each environment. 0 turns the penalty off.
+    warmup_epochs : int, float or "auto", default="auto"
+        Epochs at the start with the penalty off. A float below 1 is a share of
+        `max_epochs`, and "auto" is the penalty's own share.
+    hidden_layer_sizes : tuple of int, default=(128,)
+        The widths of the ReLU layers. () is a linear model.
+    encoder_bias : bool, default=True
+        Whether the hidden layers have biases. Without them, scaling a row scales its
+        representation alike.
+    l2_weight : float, default=1e-3
+        The weight of the sum of squared weights; biases are exempt.
+    learning_rate : float, default=2e-3
+        Adam's step size.
+    learning_rate_schedule : {"cosine", "constant"}, default="cosine"
+        "cosine" lowers the rate to 0 after warm-up. Use "constant" beside a scheduler
+        callback of your own.
+    max_epochs : int or "auto", default="auto"
+        An epoch is ceil(rows / batch size) steps. "auto" is enough epochs for 500
+        steps, and at least 10.
+    batch_size : int or "auto", default="auto"
+        Shared equally among the environments, as far as their sizes allow. "auto" is
+        10,000 rows, or all if there are fewer.
+    early_stopping : bool, default=False
+        Hold out rows of each environment, stop when their risk plus weighted penalty
+        no longer improves after warm-up, and restore the best weights.
+    validation_fraction : float, default=0.1
+        The share that `early_stopping` holds out.
+    n_iter_no_change : int or "auto", default="auto"
+        The epochs without improvement that `early_stopping` waits for. "auto" is
+        enough for 50 steps, and at least 3.
+    warm_start : bool, default=False
+        Train `max_epochs` more from the last fit's weights, with a fresh optimiser.
+        Epochs already run count towards the warm-up.
+    class_weight : dict or "balanced", default=None
+        Multiplies the rows' weights. "balanced" is inverse to the classes' frequencies
+        over all environments.
+    callbacks : list of skorch callbacks, default=None
+        Used as they are, not copied.
+    device : str or torch.device, default="auto"
+        Where to train: "cpu", "cuda", "cuda:1". "auto" is CUDA where present.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the initial weights, the batches and the penalty's sampling.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    environments_ : ndarray of shape (n_environments,)
+        The sorted values of ``groups``; ``[None]`` with ``penalty=None``.
+    coefs_, intercepts_ : list of ndarray
+        Each layer's weights, of shape (inputs, outputs), and biases. The head is last.
+    history_ : list of dict
+        Per epoch: ``epoch``, ``train_loss``, ``risk``, ``penalty`` (unweighted),
+        ``penalty_weight``, ``learning_rate``, and lists in the order of
+        `environments_`: ``environment_risks`` and ``environment_penalties`` (each
+        one's share). Early stopping adds ``valid_loss`` and ``valid_risk``.
+    penalty_weight_ : float
+    warmup_epochs_, batch_size_ : int
+        The values in force in the last fit.
+    n_epochs_ : int
+        The epochs that the last fit ran.
+    best_epoch_ : int
+        The epoch whose weights were kept: the last, without `early_stopping`.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only where X has string column names.
+
+    Examples
+    --------
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> X, y, site = make_spurious_classification(12_000, random_state=0)
+    >>> seen = site < 2  # the shortcut is reversed at site 2
+    >>> model = InvariantMLPClassifier("irm", hidden_layer_sizes=(32,), random_state=0)
+    >>> model = model.fit(X[seen], y[seen], groups=site[seen])
+    >>> model.score(X[~seen], y[~seen]) > 0.65
+    True
+    """
+
+    def __init__(
+        self,
+        penalty: str | Penalty | None = "leir",
+        *,
+        penalty_weight: float | str = "auto",
+        warmup_epochs: int | float | str = "auto",
+        hidden_layer_sizes: Sequence[int] | int = (128,),
+        encoder_bias: bool = True,
+        l2_weight: float = 1e-3,
+        learning_rate: float = 2e-3,
+        learning_rate_schedule: str = "cosine",
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int | str = "auto",
+        warm_start: bool = False,
+        class_weight: dict[Any, float] | str | None = None,
+        callbacks: Sequence[Any] | None = None,
+        device: str | torch.device = "auto",
+        verbose: bool | int = False,
+        random_state: int | np.random.RandomState | None = None,
+    ):
+        self.penalty = penalty
+        self.penalty_weight = penalty_weight
+        self.warmup_epochs = warmup_epochs
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.encoder_bias = encoder_bias
+        self.l2_weight = l2_weight
+        self.learning_rate = learning_rate
+        self.learning_rate_schedule = learning_rate_schedule
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.class_weight = class_weight
+        self.callbacks = callbacks
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+
+@exported_from("skinv")
+class InvariantMLPRegressor(RegressionTask, _BaseMLP):
+    """An invariant multi-layer perceptron for a continuous target.
+
+    Its parameters and attributes are those of `InvariantMLPClassifier`, without
+    ``class_weight`` and ``classes_``. The risk is the squared error of the
+    standardised target, so results don't depend on the target's units; predictions,
+    ``coefs_`` and ``intercepts_`` are in those units. y may have the shape (n,),
+    (n, 1) or (n, outputs). Penalties that need classes are refused: "clove", and the
+    conditional and weighted forms of MMD and DANN.
+
+    Attributes
+    ----------
+    n_outputs_ : int
+
+    Examples
+    --------
+    >>> from skinv import InvariantMLPRegressor
+    >>> from skinv.datasets import make_spurious_regression
+    >>> X, y, groups = make_spurious_regression(random_state=0)
+    >>> model = InvariantMLPRegressor("irm", hidden_layer_sizes=(), random_state=0)
+    >>> cause, effect = model.fit(X, y, groups=groups).coefs_[0].ravel()
+    >>> bool(cause > effect)
+    True
+    """
+
+    def __init__(
+        self,
+        penalty: str | Penalty | None = "leir",
+        *,
+        penalty_weight: float | str = "auto",
+        warmup_epochs: int | float | str = "auto",
+        hidden_layer_sizes: Sequence[int] | int = (128,),
+        encoder_bias: bool = True,
+        l2_weight: float = 1e-3,
+        learning_rate: float = 2e-3,
+        learning_rate_schedule: str = "cosine",
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int | str = "auto",
+        warm_start: bool = False,
+        callbacks: Sequence[Any] | None = None,
+        device: str | torch.device = "auto",
+        verbose: bool | int = False,
+        random_state: int | np.random.RandomState | None = None,
+    ):
+        self.penalty = penalty
+        self.penalty_weight = penalty_weight
+        self.warmup_epochs = warmup_epochs
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.encoder_bias = encoder_bias
+        self.l2_weight = l2_weight
+        self.learning_rate = learning_rate
+        self.learning_rate_schedule = learning_rate_schedule
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.callbacks = callbacks
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state

@@ -1,0 +1,332 @@
+"""Estimators around any torch encoder."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import gen_batches
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor, nn
+
+from .._persistence import exported_from
+from .._training import Network, TrainingPlan, resolve_device
+from .._validation import MatrixLike
+from ..penalties import Penalty
+from ._base import BaseInvariantModel, pop_nested
+from ._tasks import ClassificationTask, RegressionTask
+
+_CHUNK_ROWS = 1024
+# Dropout and torch's initialisers take no generator, so fits share the global one.
+_GLOBAL_RNG_LOCK = threading.RLock()
+
+
+def _precision(encoder: nn.Module) -> torch.dtype:
+    is_double = any(weight.dtype == torch.float64 for weight in encoder.parameters())
+    return torch.float64 if is_double else torch.float32
+
+
+def _as_input(X: MatrixLike, encoder: nn.Module) -> MatrixLike:
+    """Cast X to the encoder's precision, but leave token ids as integers."""
+    embeddings = nn.Embedding | nn.EmbeddingBag
+    if X.dtype.kind in "iu" and any(
+        isinstance(m, embeddings) for m in encoder.modules()
+    ):
+        return X.astype(np.int64, copy=False)
+    is_double = _precision(encoder) == torch.float64
+    return X.astype(np.float64 if is_double else np.float32, copy=False)
+
+
+@torch.no_grad()
+def _encode(encoder: nn.Module, X: MatrixLike, device: torch.device) -> NDArray[Any]:
+    X = _as_input(X, encoder)
+    result = encoder(
+        torch.tensor(X.toarray() if sparse.issparse(X) else X.copy()).to(device)
+    )
+    if not isinstance(result, Tensor) or result.shape[:1] != X.shape[:1]:
+        found = tuple(result.shape) if isinstance(result, Tensor) else type(result)
+        raise ValueError(
+            f"The encoder must return one tensor with a row for each of the "
+            f"{X.shape[0]} input rows, but returned {found}. Wrap it in a module that "
+            "picks the features."
+        )
+    return result.reshape(X.shape[0], -1).cpu().numpy()
+
+
+class _BaseNet(BaseInvariantModel):
+    """Keeps the trained encoder as a module on the CPU, and the head in NumPy."""
+
+    _parameter_constraints = {
+        **BaseInvariantModel._parameter_constraints,
+        "encoder": [nn.Module, callable],
+        "encoder_params": [dict, None],
+    }
+
+    encoder: nn.Module | Callable[..., nn.Module]
+    encoder_params: dict[str, Any] | None
+    encoder_: nn.Module
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters; with `deep`, also the penalty's and the encoder's."""
+        params = super().get_params(deep=deep)
+        if deep:
+            arguments = self._encoder_arguments().items()
+            params.update({f"encoder__{name}": value for name, value in arguments})
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set the parameters. ``encoder__<name>`` goes to ``encoder_params``."""
+        if nested := pop_nested(params, "encoder"):
+            given = params.get("encoder_params", self.encoder_params) or {}
+            params["encoder_params"] = {**given, **nested}
+        return super().set_params(**params)
+
+    def _encoder_arguments(self) -> dict[str, Any]:
+        defaults = {}
+        if not isinstance(self.encoder, nn.Module):
+            with suppress(TypeError, ValueError):  # fit reports a bad encoder
+                parameters = inspect.signature(self.encoder).parameters.values()
+                defaults = {
+                    p.name: p.default for p in parameters if p.default is not p.empty
+                }
+        given = self.encoder_params if isinstance(self.encoder_params, dict) else {}
+        return {**defaults, **given}
+
+    @contextmanager
+    def _seeded(self, seed: int, device: torch.device) -> Iterator[None]:
+        gpus = [device] if device.type == "cuda" else []
+        with _GLOBAL_RNG_LOCK, torch.random.fork_rng(gpus):
+            torch.default_generator.manual_seed(seed)
+            for gpu in gpus:
+                with torch.cuda.device(gpu):
+                    torch.cuda.manual_seed(seed)
+            yield
+
+    def _validate_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
+        X = validate_data(self, X, accept_sparse="csr", allow_nd=True, reset=reset)
+        if reset:
+            self.input_shape_ = X.shape[1:]
+        elif X.shape[1:] != self.input_shape_:
+            raise ValueError(
+                f"Each row of X has shape {X.shape[1:]}, but had {self.input_shape_} "
+                "in fit. Reshape X alike."
+            )
+        return X
+
+    def _make_encoder(
+        self, X: MatrixLike, generator: torch.Generator, *, resume: bool
+    ) -> tuple[nn.Module, int]:
+        encoder = deepcopy(self.encoder_) if resume else self._new_encoder()
+        # In evaluation mode, this trial run leaves batch norm's statistics alone.
+        encoder.cpu().eval()
+        try:
+            trial = _encode(encoder, X[:2], torch.device("cpu"))
+        except RuntimeError as error:
+            raise ValueError(
+                f"The encoder failed on rows of shape {X.shape[1:]}: {error} Reshape X "
+                "to what it takes, or start it with torch.nn.Unflatten."
+            ) from error
+        return encoder, trial.shape[1]
+
+    def _new_encoder(self) -> nn.Module:
+        if isinstance(self.encoder, nn.Module):
+            if self.encoder_params:
+                raise ValueError(
+                    f"The encoder is already built, so {list(self.encoder_params)} "
+                    "can't be set. Pass its class as the encoder instead."
+                )
+            return deepcopy(self.encoder)
+        # Copied, since an argument may be a pretrained module.
+        encoder = self.encoder(**deepcopy(self.encoder_params or {}))
+        if not isinstance(encoder, nn.Module):
+            raise TypeError(
+                f"Calling the encoder gave a {type(encoder).__name__}. Pass a "
+                "torch.nn.Module, or a class or function that builds one."
+            )
+        return deepcopy(encoder)  # a function may return a module that it keeps
+
+    def _prepare_features(
+        self, X: MatrixLike, network: Network, plan: TrainingPlan, device: torch.device
+    ) -> tuple[MatrixLike, torch.dtype]:
+        X = _as_input(X, network.encoder)
+        X = X if sparse.issparse(X) else np.ascontiguousarray(X)
+        return X, _precision(network.encoder)
+
+    def _store_network(self, network: Network) -> None:
+        self.encoder_ = network.encoder.eval()
+        weight, bias = self._export_head(network.head)
+        self.coefs_, self.intercepts_ = [weight], [bias]
+
+    def _restore_network(self, network: Network) -> None:
+        self._import_head(network.head)
+
+    def _compute(self, X: MatrixLike, layer: str) -> NDArray[Any]:
+        check_is_fitted(self)
+        X = self._validate_features(X, reset=False)
+        # A model trained on a GPU has to predict where there is none.
+        device = resolve_device(self.device if torch.cuda.is_available() else "cpu")
+        encoder = self.encoder_
+        if device.type != "cpu":
+            encoder = deepcopy(encoder).to(device)
+        chunks = []
+        for rows in gen_batches(X.shape[0], _CHUNK_ROWS):
+            values = _encode(encoder, X[rows], device)
+            if X.dtype != np.float32:
+                values = values.astype(np.float64)
+            if layer == "output":
+                values = values @ self.coefs_[0] + self.intercepts_[0]
+            chunks.append(values)
+        result = np.concatenate(chunks)
+        keeps_dtype = layer == "representation" and X.dtype == np.float32
+        return result.astype(np.float32, copy=False) if keeps_dtype else result
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if isinstance(self.encoder, nn.Module):
+            tensors = chain(self.encoder.parameters(), self.encoder.buffers())
+            if any(tensor.is_cuda for tensor in tensors):
+                state["encoder"] = deepcopy(self.encoder).cpu()
+        return state
+
+
+@exported_from("skinv")
+class InvariantNetClassifier(ClassificationTask, _BaseNet):
+    """An invariant classifier around any torch encoder.
+
+    A linear head is sized from the encoder's output, which is flattened to one vector
+    per row. X may have any shape that the encoder takes. It arrives as floats, except
+    that integers stay integers for an encoder with an embedding layer.
+
+    The other parameters and attributes are those of `InvariantMLPClassifier`, without
+    ``hidden_layer_sizes`` and ``encoder_bias``. Lower ``batch_size`` where a large
+    encoder's activations for 10,000 rows don't fit in memory.
+
+    Parameters
+    ----------
+    encoder : torch.nn.Module, or a class or function that builds one
+        An instance is copied, so ``fit`` never changes it, and its parameters with
+        ``requires_grad=False`` stay fixed. A class is built anew under `random_state`.
+    encoder_params : dict, default=None
+        Arguments for the class. ``set_params(encoder__width=8)`` sets one of them, so
+        a search can sweep it.
+
+    Attributes
+    ----------
+    encoder_ : torch.nn.Module
+        The trained encoder, on the CPU and in evaluation mode.
+    coefs_, intercepts_ : list of one ndarray
+        The head.
+    input_shape_ : tuple of int
+        The shape of one row of X.
+
+    Examples
+    --------
+    >>> from torch import nn
+    >>> from skinv import InvariantNetClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> X, y, groups = make_spurious_classification(300, random_state=0)
+    >>> encoder = nn.Sequential(nn.Linear(5, 16), nn.Tanh(), nn.Dropout(0.1))
+    >>> model = InvariantNetClassifier(encoder, "vrex", max_epochs=5)
+    >>> model.fit(X, y, groups=groups).transform(X).shape
+    (300, 16)
+    """
+
+    def __init__(
+        self,
+        encoder: nn.Module | Callable[..., nn.Module],
+        penalty: str | Penalty | None = "leir",
+        *,
+        encoder_params: dict[str, Any] | None = None,
+        penalty_weight: float | str = "auto",
+        warmup_epochs: int | float | str = "auto",
+        l2_weight: float = 1e-3,
+        learning_rate: float = 2e-3,
+        learning_rate_schedule: str = "cosine",
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int | str = "auto",
+        warm_start: bool = False,
+        class_weight: dict[Any, float] | str | None = None,
+        callbacks: Sequence[Any] | None = None,
+        device: str | torch.device = "auto",
+        verbose: bool | int = False,
+        random_state: int | np.random.RandomState | None = None,
+    ):
+        self.encoder = encoder
+        self.penalty = penalty
+        self.encoder_params = encoder_params
+        self.penalty_weight = penalty_weight
+        self.warmup_epochs = warmup_epochs
+        self.l2_weight = l2_weight
+        self.learning_rate = learning_rate
+        self.learning_rate_schedule = learning_rate_schedule
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.class_weight = class_weight
+        self.callbacks = callbacks
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+
+@exported_from("skinv")
+class InvariantNetRegressor(RegressionTask, _BaseNet):
+    """An invariant regressor around any torch encoder.
+
+    It takes its encoder as `InvariantNetClassifier` does, and its target as
+    `InvariantMLPRegressor` does.
+    """
+
+    def __init__(
+        self,
+        encoder: nn.Module | Callable[..., nn.Module],
+        penalty: str | Penalty | None = "leir",
+        *,
+        encoder_params: dict[str, Any] | None = None,
+        penalty_weight: float | str = "auto",
+        warmup_epochs: int | float | str = "auto",
+        l2_weight: float = 1e-3,
+        learning_rate: float = 2e-3,
+        learning_rate_schedule: str = "cosine",
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int | str = "auto",
+        warm_start: bool = False,
+        callbacks: Sequence[Any] | None = None,
+        device: str | torch.device = "auto",
+        verbose: bool | int = False,
+        random_state: int | np.random.RandomState | None = None,
+    ):
+        self.encoder = encoder
+        self.penalty = penalty
+        self.encoder_params = encoder_params
+        self.penalty_weight = penalty_weight
+        self.warmup_epochs = warmup_epochs
+        self.l2_weight = l2_weight
+        self.learning_rate = learning_rate
+        self.learning_rate_schedule = learning_rate_schedule
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.callbacks = callbacks
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state

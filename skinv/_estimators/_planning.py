@@ -1,0 +1,98 @@
+"""Turn an estimator's parameters and the data's size into the settings of a fit."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._training import TrainingPlan, rows_per_environment
+from .._validation import rows_by_code
+from ..penalties import ERM, Penalty
+
+# Counted in optimiser steps, so that small and large data both converge.
+_AUTO_STEPS = 500
+_AUTO_PATIENCE_STEPS = 50
+_AUTO_MIN_EPOCHS = 10
+_AUTO_MIN_PATIENCE = 3
+_AUTO_BATCH_SIZE = 10_000
+
+
+def plan_training(
+    params: dict[str, Any],
+    penalty: Penalty,
+    environment_sizes: NDArray[np.intp],
+    *,
+    n_classes: int | None,
+    epochs_done: int,
+    seed: int,
+) -> TrainingPlan:
+    """Resolve every "auto", and refuse settings under which the penalty can't act."""
+
+    def given_or(name: str, auto: Any) -> Any:
+        return auto if isinstance(params[name], str) else params[name]
+
+    sizes = environment_sizes[environment_sizes > 0]
+    n_rows = int(sizes.sum())
+    batch_size = int(min(n_rows, given_or("batch_size", _AUTO_BATCH_SIZE)))
+    if len(sizes) > 1 and batch_size < min(4, n_rows):
+        raise ValueError(
+            f"batch_size={batch_size} can't hold two rows of two environments. Use 4 "
+            "at the very least; penalties work best with thousands."
+        )
+    steps = math.ceil(n_rows / batch_size)
+    auto_epochs = max(_AUTO_MIN_EPOCHS, math.ceil(_AUTO_STEPS / steps))
+    n_epochs = int(given_or("max_epochs", auto_epochs))
+
+    auto_weight = penalty.auto_weight(rows_per_environment(sizes, batch_size))
+    weight = 0 if type(penalty) is ERM else given_or("penalty_weight", auto_weight)
+    if weight > penalty.max_weight:
+        raise ValueError(
+            f"penalty_weight={weight} is too large for {penalty!r}, whose weight lies "
+            f"in [0, {penalty.max_weight:g}]. Lower it, or use 'auto'."
+        )
+
+    warmup = given_or("warmup_epochs", penalty.default_warmup)
+    if not isinstance(warmup, Integral):
+        warmup = math.floor(warmup * n_epochs)
+    warmup = max(0, int(warmup) - epochs_done)
+    if warmup >= n_epochs and weight > 0:
+        raise ValueError(
+            f"The warm-up ({warmup} epochs) lasts as long as the training ({n_epochs} "
+            "epochs), so the penalty would never act. Lower warmup_epochs or raise "
+            "max_epochs."
+        )
+
+    auto_patience = max(_AUTO_MIN_PATIENCE, math.ceil(_AUTO_PATIENCE_STEPS / steps))
+    return TrainingPlan(
+        n_epochs=n_epochs,
+        warmup_epochs=min(warmup, n_epochs - 1),
+        batch_size=batch_size,
+        penalty_weight=float(weight),
+        l2_weight=float(params["l2_weight"]),
+        learning_rate=float(params["learning_rate"]),
+        learning_rate_schedule=params["learning_rate_schedule"],
+        patience=given_or("n_iter_no_change", auto_patience),
+        n_classes=n_classes,
+        n_environments=len(environment_sizes),
+        seed=seed,
+    )
+
+
+def hold_out_rows(
+    rows: NDArray[np.intp], environments: NDArray[np.intp], fraction: float, seed: int
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Split `rows`, holding out that fraction of each environment but never all."""
+    shuffled = np.random.default_rng(seed).permutation(rows)
+    parts = [
+        shuffled[members[: min(round(fraction * len(members)), len(members) - 1)]]
+        for members in rows_by_code(environments[shuffled])
+    ]
+    if sum(len(part) > 0 for part in parts) < min(2, len(parts)):
+        raise ValueError(
+            f"validation_fraction={fraction} of {len(rows)} rows holds out too few for "
+            "early stopping. Raise it, or set early_stopping=False."
+        )
+    held_out = np.sort(np.concatenate(parts))
+    return np.setdiff1d(rows, held_out), held_out

@@ -1,0 +1,174 @@
+"""Classification and regression: from targets to tensors, and back to predictions."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import log_softmax, softmax
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from torch import nn
+
+from .._validation import MatrixLike, as_keys, check_labels, encode_target, format_names
+
+_Floats = NDArray[np.float64]
+_Layer = tuple[NDArray[Any], NDArray[Any]]
+
+
+def export_layer(layer: nn.Linear) -> _Layer:
+    """Return float32 weights of shape (inputs, outputs), and the bias."""
+    weight = np.array(layer.weight.detach().numpy().T, dtype=np.float32, order="C")
+    if layer.bias is None:
+        return weight, np.zeros(weight.shape[1], dtype=np.float32)
+    return weight, layer.bias.detach().numpy().astype(np.float32)
+
+
+def import_layer(layer: nn.Linear, weight: NDArray[Any], bias: NDArray[Any]) -> None:
+    layer.weight.detach().copy_(torch.tensor(weight.T))
+    if layer.bias is not None:
+        layer.bias.detach().copy_(torch.tensor(bias))
+
+
+class ClassificationTask(ClassifierMixin):
+    """Cross-entropy on one logit for two classes, and on centred logits for more."""
+
+    classes_: NDArray[Any]
+
+    def decision_function(self, X: MatrixLike) -> _Floats:
+        """Return the logits.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n_samples, ...)
+            The features.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            The log-odds of ``classes_[1]``, or for more classes, logits that sum to 0.
+        """
+        logits = self._compute(X, "output").astype(np.float64)
+        return logits[:, 0] if logits.shape[1] == 1 else logits
+
+    def predict(self, X: MatrixLike) -> NDArray[Any]:
+        """Return each row's most probable class."""
+        best = self._class_logits(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: MatrixLike) -> _Floats:
+        """Return the probabilities, one column for each of ``classes_``."""
+        return softmax(self._class_logits(X), axis=1)
+
+    def predict_log_proba(self, X: MatrixLike) -> _Floats:
+        """Return the log-probabilities, one column for each of ``classes_``."""
+        return log_softmax(self._class_logits(X), axis=1)
+
+    def _class_logits(self, X: MatrixLike) -> _Floats:
+        logits = self.decision_function(X)
+        if logits.ndim == 1:
+            return np.column_stack([np.zeros_like(logits), logits])
+        return logits
+
+    @property
+    def _n_classes(self) -> int:
+        return len(self.classes_)
+
+    def _encode_targets(
+        self, y: ArrayLike, weights: _Floats, *, reset: bool
+    ) -> tuple[NDArray[np.intp], _Floats]:
+        """Return class indices, and the row weights times the class weights."""
+        labels = check_labels(y, "y", len(weights))
+        column_or_1d(y, warn=True)
+        if labels.dtype.kind not in "mM":
+            check_classification_targets(labels)
+        classes, index = np.unique(labels, return_inverse=True)
+        if reset:
+            self.classes_ = classes
+        elif len(unseen := np.setdiff1d(classes, self.classes_)):
+            raise ValueError(
+                f"y has classes that the first fit did not: {format_names(unseen)}. "
+                "warm_start can't add classes; set warm_start=False to start anew."
+            )
+        targets = np.searchsorted(self.classes_, classes)[index]
+        weights = weights * self._class_weights(targets, weights)[targets]
+        if len(np.unique(targets[weights > 0])) < 2:
+            raise ValueError(
+                "y holds only one class among the rows of non-zero weight. A "
+                "classifier needs at least two classes."
+            )
+        return targets, weights
+
+    def _class_weights(self, targets: NDArray[np.intp], weights: _Floats) -> _Floats:
+        if self.class_weight == "balanced":
+            totals = np.bincount(targets, weights, minlength=self._n_classes)
+            return 1 / np.where(totals > 0, totals, 1)
+        given, classes = self.class_weight or {}, as_keys(self.classes_)
+        # As in scikit-learn: a fold may lack a class, but a misspelt one is an error.
+        if set(given) - set(classes) and set(classes) - set(given):
+            raise ValueError(
+                f"class_weight names {format_names(given)}, but the classes in y are "
+                f"{format_names(classes)}. Use those as its keys."
+            )
+        values = np.array([given.get(name, 1) for name in classes], dtype=np.float64)
+        if not np.all(np.isfinite(values) & (values >= 0)):
+            raise ValueError(f"class_weight must be finite and >= 0, got {given}.")
+        return values
+
+    def _export_head(self, head: nn.Linear) -> _Layer:
+        weight, bias = export_layer(head)
+        if self._n_classes > 2:
+            return weight - weight.mean(axis=1, keepdims=True), bias - bias.mean()
+        return weight, bias
+
+    def _import_head(self, head: nn.Linear) -> None:
+        import_layer(head, self.coefs_[-1], self.intercepts_[-1])
+
+
+class RegressionTask(RegressorMixin):
+    """Squared error on a standardised target, so that its units don't matter."""
+
+    _n_classes = None
+
+    def predict(self, X: MatrixLike) -> _Floats:
+        """Return the predictions, in the units and the shape of the training target."""
+        values = self._compute(X, "output")
+        return values[:, 0] if self._target_ndim == 1 else values
+
+    def _encode_targets(
+        self, y: ArrayLike, weights: _Floats, *, reset: bool
+    ) -> tuple[_Floats, _Floats]:
+        """Return the standardised target, and the row weights unchanged."""
+        values = encode_target(y, "regression", len(weights))
+        if reset:
+            self.n_outputs_ = values.shape[1]
+            self._target_ndim = np.asarray(y).ndim
+            mean = np.average(values, axis=0, weights=weights)
+            scale = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
+            # What is left of a constant column is rounding error.
+            self._target_scale = np.where(scale > 1e-14 * np.abs(mean), scale, 0)
+            self._target_mean = mean
+        elif values.shape[1] != self.n_outputs_:
+            raise ValueError(
+                f"y has {values.shape[1]} outputs, but had {self.n_outputs_} in the "
+                "first fit. Set warm_start=False to start anew."
+            )
+        return self._standardize(values - self._target_mean), weights
+
+    def _standardize(self, values: _Floats) -> _Floats:
+        return values / np.where(self._target_scale > 0, self._target_scale, np.inf)
+
+    def _export_head(self, head: nn.Linear) -> _Layer:
+        weight, bias = export_layer(head)
+        scale = self._target_scale
+        return weight * scale, bias * scale + self._target_mean
+
+    def _import_head(self, head: nn.Linear) -> None:
+        bias = self._standardize(self.intercepts_[-1] - self._target_mean)
+        import_layer(head, self._standardize(self.coefs_[-1]), bias)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

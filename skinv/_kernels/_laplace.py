@@ -1,0 +1,22 @@
+"""A quadratic form in the one-dimensional Laplace kernel, in O(n log n)."""
+
+import torch
+from torch import Tensor
+
+
+def laplace_quadratic_form(positions: Tensor, values: Tensor) -> Tensor:
+    """Return sum_ij v_i v_j exp(-|x_i - x_j|) along the last axis.
+
+    Once x is sorted, exp(-|x_i - x_j|) = exp(x_j) / exp(x_i) for j <= i, so the
+    inner sums are prefix sums.
+    """
+    x, order = positions.double().sort(dim=-1)
+    v = values.double().gather(-1, order)
+
+    def decayed_prefix_sums(log_terms: Tensor) -> Tensor:
+        return ((log_terms + x).logcumsumexp(dim=-1) - x).exp()
+
+    # Log space can't overflow but needs positive terms: shift them, then shift back.
+    shift = 2 * v.detach().abs().amax(dim=-1, keepdim=True) + torch.finfo().tiny
+    prefix = decayed_prefix_sums((v + shift).log()) - decayed_prefix_sums(shift.log())
+    return (v * (2 * prefix - v)).sum(dim=-1).to(values.dtype)

@@ -1,0 +1,51 @@
+"""Operations on rows that are sorted by environment."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Segments:
+    """The layout of rows that come one environment after another.
+
+    Neighbouring environments of equal size form a block, which one batched operation
+    handles. With environments ordered by size, the number of Python-level operations
+    follows the number of distinct sizes, not the number of environments.
+    """
+
+    def __init__(self, sizes: Iterable[int], device: torch.device | str = "cpu"):
+        self.sizes = tuple(sizes)
+        self._shapes = [(len(list(run)), size) for size, run in groupby(self.sizes)]
+        index = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        self.index = torch.from_numpy(index).to(device, non_blocking=True)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def blocks(self, rows: Tensor) -> list[Tensor]:
+        """View (rows, ...) as blocks of shape (environments, rows of each, ...)."""
+        parts = _split(rows, [count * size for count, size in self._shapes])
+        return [
+            part.unflatten(0, shape)
+            for part, shape in zip(parts, self._shapes, strict=True)
+        ]
+
+    def by_block(self, values: Tensor) -> Sequence[Tensor]:
+        """Split (environments, ...) to match `blocks`."""
+        return _split(values, [count for count, _ in self._shapes])
+
+    def sum(self, rows: Tensor) -> Tensor:
+        return torch.cat([block.sum(dim=1) for block in self.blocks(rows)])
+
+    def outer_sum(self, left: Tensor, right: Tensor) -> Tensor:
+        """Return each environment's ``left.T @ right``."""
+        pairs = zip(self.blocks(left), self.blocks(right), strict=True)
+        return torch.cat([a.mT @ b for a, b in pairs])
+
+
+def _split(values: Tensor, lengths: list[int]) -> Sequence[Tensor]:
+    # The gradient of a split is a copy, even with one part.
+    return values.split(lengths) if len(lengths) > 1 else [values]

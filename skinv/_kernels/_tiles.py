@@ -1,0 +1,128 @@
+"""Sums over a Gaussian kernel matrix, a few of its columns at a time.
+
+K(a, b) = exp(-gamma |a - b|^2). A tile holds log K between all rows (axis 0) and a
+few query rows (axis 1). A query's term depends on its own column alone, so one pass
+over the tiles yields value and gradient, and a sample of the queries estimates both
+without bias and without thinning anyone's neighbourhood.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+# Maps a tile (which it may overwrite), its queries and whether a gradient is wanted
+# to each query's term and the derivative of their sum with respect to the tile.
+Term = Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor | None]]
+
+# Most queries and most entries in a tile: near the cache on a CPU, wide on a GPU.
+_CPU_TILE = (256, 2**23)
+_GPU_TILE = (4096, 2**26)
+
+
+def log_floor(dtype: torch.dtype) -> float:
+    """Return a log K that adds nothing beside 1, yet is far from denormal numbers."""
+    return 2.5 * math.log(torch.finfo(dtype).eps)
+
+
+def median_heuristic(z: Tensor, gamma_scale: float) -> Tensor:
+    """Return `gamma_scale` over the median squared distance of rows that differ."""
+    squared = torch.pdist(z.detach()).square_()
+    squared.masked_fill_(squared == 0, torch.nan)
+    # torch takes the lower of two middle values.
+    median = (squared.nanmedian() - squared.neg().nanmedian()) / 2
+    smallest = torch.finfo(z.dtype).tiny ** 0.5
+    return gamma_scale / median.nan_to_num(1.0).clamp(min=smallest)
+
+
+def sample_queries(
+    n_rows: int, n_queries: int | None, generator: torch.Generator
+) -> Tensor:
+    """Draw evenly spaced rows from a random start, or take all rows for None.
+
+    Every row is equally likely, and every environment gets its share.
+    """
+    if n_queries is None or n_queries >= n_rows:
+        return torch.arange(n_rows)
+    start = torch.randint(n_rows, (), generator=generator)
+    return (start + torch.arange(n_queries) * n_rows) // n_queries
+
+
+def log_kernel_tiles(z: Tensor, queries: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield ``-|z_j - z_i|^2`` and the queries i, each tile in the same buffer.
+
+    The square is expanded, which is accurate only if `z` is centred.
+    """
+    most_queries, most_entries = _CPU_TILE if z.device.type == "cpu" else _GPU_TILE
+    width = max(1, min(most_queries, most_entries // len(z), len(queries)))
+    minus_norms = torch.linalg.vector_norm(z, dim=1).square_().neg_()
+    buffer = z.new_empty(len(z) * width)
+    for rows in queries.split(width):
+        tile = buffer[: len(z) * len(rows)].view(len(z), len(rows))
+        torch.add(minus_norms[:, None], minus_norms[rows], out=tile)
+        yield tile.addmm_(z, z[rows].T, alpha=2), rows
+
+
+def kernel_sum(
+    z: Tensor,
+    gamma: Tensor | float,
+    term: Term,
+    queries: Tensor,
+    *,
+    scale_free: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Estimate the sum of `term` over all rows from the `queries`.
+
+    Returns the differentiable sum, and each query's part of it. With `scale_free`
+    the gradient is the one obtained when `gamma` is inversely proportional to the
+    variance of `z`, so that shrinking `z` gains nothing.
+    """
+    wants_gradient = z.requires_grad and torch.is_grad_enabled()
+    return _KernelSum.apply(z, gamma, term, queries, scale_free, wants_gradient)
+
+
+class _KernelSum(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        z: Tensor,
+        gamma: Tensor | float,
+        term: Term,
+        queries: Tensor,
+        scale_free: bool,
+        wants_gradient: bool,
+    ) -> tuple[Tensor, Tensor]:
+        u = (z - z.mean(dim=0)).mul_(gamma**0.5)
+        # With s = d term / d log K, half the gradient at row j is
+        # sum_i (s_ji + s_ij) (u_i - u_j) = pull_j - mass_j u_j.
+        pull = torch.zeros_like(u) if wants_gradient else None
+        mass = u.new_zeros(len(u))
+        # Filled in place: small results kept between tiles would fragment the heap.
+        parts = u.new_zeros(len(u))
+        for tile, rows in log_kernel_tiles(u, queries):
+            parts[rows], slope = term(tile, rows, wants_gradient)
+            if pull is not None and slope is not None:
+                pull.addmm_(slope, u[rows]).index_add_(0, rows, slope.T @ u)
+                mass.add_(slope.sum(dim=1)).index_add_(0, rows, slope.sum(dim=0))
+
+        rows_per_query = len(u) / len(queries)
+        if pull is not None:
+            gradient = pull.addcmul_(mass[:, None], u, value=-1)
+            if scale_free:
+                flat = u.flatten()
+                spread = flat.dot(flat).clamp(min=torch.finfo(u.dtype).tiny)
+                gradient.addcmul_(u, gradient.flatten().dot(flat) / spread, value=-1)
+            ctx.save_for_backward(gradient)
+            ctx.factor = 2 * gamma**0.5 * rows_per_query
+        parts = parts[queries] * rows_per_query
+        ctx.mark_non_differentiable(parts)
+        return parts.sum(), parts
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        (gradient,) = ctx.saved_tensors
+        return gradient * (upstream[0] * ctx.factor), None, None, None, None, None

@@ -1,0 +1,132 @@
+"""Training data, served a whole batch at a time."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from torch import Tensor
+
+from .._validation import MatrixLike
+from ._sampling import BalancedSampler, Indices
+from ._sparse import SparseRows
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """Return the device to train on, or say why it can't be used."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        resolved = torch.device(device)
+    except RuntimeError:
+        resolved = None
+    if resolved is None or resolved.type not in ("cpu", "cuda"):
+        raise ValueError(
+            f"device={device!r} is not supported. Use 'auto', 'cpu', 'cuda' or "
+            "'cuda:<index>'."
+        )
+    n_gpus = torch.cuda.device_count()
+    if resolved.type == "cuda" and (resolved.index or 0) >= n_gpus:
+        raise ValueError(
+            f"device={device!r} is not available: torch {torch.__version__} sees "
+            f"{n_gpus} CUDA devices. Use device='auto' or 'cpu', or check the driver, "
+            "CUDA_VISIBLE_DEVICES and that torch is a CUDA build."
+        )
+    return resolved
+
+
+class Inputs(NamedTuple):
+    """Everything in a batch but the targets, which skorch expects beside it."""
+
+    X: Tensor | sparse.csr_array
+    weights: Tensor
+    sizes: list[int]
+    environments: Tensor
+
+
+class TrainingData:
+    """All rows of a fit. A batch is one indexing operation, never a collation."""
+
+    def __init__(
+        self,
+        X: MatrixLike,
+        targets: NDArray[Any],
+        weights: NDArray[np.float64],
+        environments: Indices,
+        device: torch.device,
+        dtype: torch.dtype,
+    ):
+        self.environments = environments
+        self.device, self.dtype = device, dtype
+        self._X = X
+        self._buffer: NDArray[Any] | None = None
+        if device.type == "cuda" and isinstance(X, np.ndarray):
+            free_bytes, _ = torch.cuda.mem_get_info(device)
+            if X.nbytes < free_bytes / 2:  # or else it streams from the host
+                self._X = torch.tensor(X, device=device)
+        target_dtype = dtype if targets.dtype.kind == "f" else torch.long
+        self._targets = torch.tensor(targets, dtype=target_dtype, device=device)
+        self._weights = torch.tensor(weights, dtype=dtype, device=device)
+
+    def take(
+        self, rows: Indices, sizes: list[int], environments: Indices
+    ) -> tuple[Inputs, Tensor]:
+        index = self._send(rows)
+        inputs = Inputs(
+            self._take_features(rows, index),
+            self._weights[index],
+            sizes,
+            self._send(environments),
+        )
+        return inputs, self._targets[index]
+
+    def _take_features(self, rows: Indices, index: Tensor) -> Tensor | sparse.csr_array:
+        if isinstance(self._X, SparseRows):
+            return self._X.matrix[rows]
+        if isinstance(self._X, Tensor):
+            features = self._X[index]
+        elif sparse.issparse(self._X):
+            features = self._send(self._X[rows].toarray())
+        else:
+            # Reused, as fresh pages for a large batch cost more than the copy does.
+            if self._buffer is None or len(self._buffer) < len(rows):
+                self._buffer = np.empty((len(rows), *self._X.shape[1:]), self._X.dtype)
+            out = self._buffer[: len(rows)]
+            features = self._send(np.take(self._X, rows, axis=0, out=out, mode="clip"))
+        return features.to(self.dtype) if features.is_floating_point() else features
+
+    def _send(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+
+class Batches(torch.utils.data.Dataset[Any]):
+    """Some rows of the data. Iterating over it yields the batches of one epoch."""
+
+    def __init__(
+        self,
+        data: TrainingData,
+        rows: Indices,
+        batch_size: int,
+        seed: int,
+        *,
+        fixed: bool = False,
+    ):
+        self._data = data
+        self._n_rows = len(rows)
+        rng = np.random.default_rng(seed)
+        self._sampler = BalancedSampler(rows, data.environments, batch_size, rng)
+        self.steps_per_epoch = self._sampler.steps_per_epoch
+        # Held-out batches repeat, so that epochs differ only by the model.
+        self._fixed_draws = list(self._draw_epoch()) if fixed else None
+
+    def __len__(self) -> int:
+        return self._n_rows
+
+    def __iter__(self) -> Iterator[tuple[Inputs, Tensor]]:
+        for draw in self._fixed_draws or self._draw_epoch():
+            yield self._data.take(*draw)
+
+    def _draw_epoch(self) -> Iterator[tuple[Indices, list[int], Indices]]:
+        return (self._sampler.draw() for _ in range(self.steps_per_epoch))

@@ -1,0 +1,95 @@
+"""A fast first layer for inputs that are mostly zero, such as digits or one-hot codes.
+
+The path is chosen by the values, not by their container, so that a dense and a
+sparse copy of the same data train the same model.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import functional
+
+from .._validation import MatrixLike
+
+_MAX_DENSITY = 0.2
+# Below this many entries in a batch, a dense product is too quick to be worth saving.
+_MIN_ENTRIES = 500_000
+# The floats of upstream gradient that stay in a core's cache.
+_CACHED_FLOATS = 2**17
+_CHUNK_ENTRIES = 2**20
+
+
+def _chunks(X: MatrixLike) -> list[MatrixLike]:
+    step = max(1, _CHUNK_ENTRIES // X.shape[1])
+    return [X[start : start + step] for start in range(0, X.shape[0], step)]
+
+
+def suits_sparse_products(X: MatrixLike, batch_size: int) -> bool:
+    if batch_size * X.shape[1] < _MIN_ENTRIES:
+        return False
+    parts = [X.data] if sparse.issparse(X) else _chunks(X)
+    n_set = sum(np.count_nonzero(part != 0) for part in parts)
+    return n_set <= _MAX_DENSITY * X.shape[0] * X.shape[1]
+
+
+class SparseRows:
+    """A canonical CSR copy of X, whose batches stay sparse."""
+
+    def __init__(self, X: MatrixLike):
+        if sparse.issparse(X):
+            self.matrix = sparse.csr_array(X, copy=True)
+            self.matrix.sum_duplicates()
+            self.matrix.eliminate_zeros()
+        else:
+            self.matrix = sparse.vstack(list(map(_compress, _chunks(X))), format="csr")
+
+
+def _compress(X: MatrixLike) -> sparse.csr_array:
+    # Several times as fast as scipy's own conversion, which goes through COO.
+    positions = np.flatnonzero(X != 0)
+    starts = np.searchsorted(positions, np.arange(len(X) + 1) * X.shape[1])
+    columns = (positions % X.shape[1]).astype(np.int32)
+    parts = X.ravel()[positions], columns, starts.astype(np.int32)
+    return sparse.csr_array(parts, shape=X.shape)
+
+
+def _compressed_product(matrix: Any, dense: Tensor) -> Tensor:
+    """Return ``matrix @ dense`` for CSR, and ``matrix.T @ dense`` for CSC."""
+    return functional.embedding_bag(
+        torch.from_numpy(matrix.indices),
+        dense.detach().contiguous(),
+        torch.from_numpy(matrix.indptr),
+        mode="sum",
+        per_sample_weights=torch.from_numpy(matrix.data),
+        include_last_offset=True,
+    )
+
+
+class SparseProduct(torch.autograd.Function):
+    """``X @ weight.T`` for a scipy CSR matrix X."""
+
+    @staticmethod
+    def forward(ctx: Any, X: sparse.csr_array, weight: Tensor) -> Tensor:
+        ctx.X = X
+        return _compressed_product(X, weight.T)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[None, Tensor]:
+        X, (gradient,) = ctx.X, upstream
+        n_rows, n_columns = X.shape
+        # Every column reads scattered rows of the gradient. Giving each band of rows
+        # columns of its own keeps those reads in the cache.
+        n_bands = max(1, min(gradient.numel() // _CACHED_FLOATS, n_rows // n_columns))
+        band_ends = X.indptr[np.arange(n_bands + 1) * n_rows // n_bands]
+        shifts = np.arange(n_bands, dtype=X.indices.dtype) * n_columns
+        banded = sparse.csr_array(
+            (X.data, X.indices + np.repeat(shifts, np.diff(band_ends)), X.indptr),
+            shape=(n_rows, n_bands * n_columns),
+        )
+        products = _compressed_product(banded.tocsc(), gradient)
+        return None, products.view(n_bands, n_columns, -1).sum(dim=0).T

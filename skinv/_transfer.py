@@ -1,0 +1,80 @@
+"""Reuse a fitted encoder on a task without environment labels."""
+
+from copy import deepcopy
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import Normalizer
+from sklearn.utils.validation import check_is_fitted
+
+
+def freeze(fitted: BaseEstimator) -> FrozenEstimator:
+    """Return a copy of a fitted estimator that ``fit`` and ``clone`` leave alone.
+
+    A plain ``Pipeline`` retrains its encoder, and ``clone`` drops the weights.
+
+    Parameters
+    ----------
+    fitted : estimator
+        Refitting or changing it later does not affect the copy.
+
+    Returns
+    -------
+    FrozenEstimator
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from skinv import InvariantMLPClassifier, freeze
+    >>> from skinv.datasets import make_spurious_classification
+    >>> X, y, groups = make_spurious_classification(300, random_state=0)
+    >>> model = InvariantMLPClassifier(max_epochs=5).fit(X, y, groups=groups)
+    >>> transfer = make_pipeline(freeze(model), LogisticRegression()).fit(X, y)
+    >>> bool((transfer[0].transform(X) == model.transform(X)).all())
+    True
+    """
+    check_is_fitted(
+        fitted, msg="This %(name)s is not fitted yet. Fit it before freezing it."
+    )
+    while isinstance(fitted, FrozenEstimator):
+        fitted = fitted.estimator
+    return FrozenEstimator(deepcopy(fitted))
+
+
+def make_transfer_pipeline(
+    fitted: BaseEstimator,
+    probe: BaseEstimator | None = None,
+    *,
+    normalize: bool = False,
+) -> Pipeline:
+    """Put a probe behind a frozen encoder.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted estimator, or pipeline, with ``transform``.
+    probe : estimator, default=None
+        It is cloned. None means ``LogisticRegression(max_iter=1000)``.
+    normalize : bool, default=False
+        Scale each row's features to unit length first. Behind an encoder without
+        biases, that hides the input's overall magnitude, such as brightness.
+
+    Returns
+    -------
+    Pipeline
+        With the steps ``"encoder"``, ``"normalizer"`` if asked for, and ``"probe"``.
+        Fit it on the new task.
+    """
+    if not hasattr(fitted, "transform"):
+        raise TypeError(
+            f"{type(fitted).__name__} has no transform method, so it can't be an "
+            "encoder. Pass a fitted skinv estimator or another transformer."
+        )
+    steps = [("encoder", freeze(fitted))]
+    if normalize:
+        steps.append(("normalizer", Normalizer()))
+    probe = LogisticRegression(max_iter=1000) if probe is None else clone(probe)
+    return Pipeline([*steps, ("probe", probe)])

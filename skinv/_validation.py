@@ -1,0 +1,204 @@
+"""Checks of labels, environments and feature scales, shared by every entry point."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.utils import check_array
+
+from .exceptions import EnvironmentWarning, FeatureScaleWarning
+
+Task = Literal["classification", "regression"]
+# An array, a list, a data frame or a sparse matrix: no one type covers them.
+MatrixLike = Any
+
+# Below this many distinct values, an array says too little about what it holds.
+_FEW_VALUES = 20
+
+
+def _is_missing(value: object) -> bool:
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas.NA has no truth value
+        return True
+
+
+def check_labels(values: ArrayLike, name: str, n_rows: int) -> NDArray[Any]:
+    """Return one label per row as a 1-d array, with none missing."""
+    # NumPy would turn a NaN in a list of strings into the string "nan".
+    is_list = isinstance(values, list | tuple)
+    labels = np.asarray(values, dtype=object if is_list else None)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise ValueError(
+            f"{name} has shape {labels.shape}. Pass one value per row: a single "
+            "column, not its name and not several columns."
+        )
+    if len(labels) != n_rows:
+        raise ValueError(
+            f"{name} has {len(labels)} values, but the data has {n_rows} rows. "
+            "Pass one value per row, so that the lengths match."
+        )
+    if labels.dtype == object:
+        missing = np.fromiter(map(_is_missing, labels), dtype=bool, count=n_rows)
+    else:
+        missing = labels != labels
+    if missing.any():
+        raise ValueError(
+            f"{name} contains NaN or another missing value in {missing.sum()} rows, "
+            f"first at position {missing.argmax()}. Drop those rows, or give them "
+            "a value."
+        )
+    if labels.dtype == object:
+        if len({isinstance(label, str) for label in labels}) > 1:
+            raise ValueError(
+                f"{name} mixes strings with other types. Convert it to one type, "
+                "for example with .astype(str)."
+            )
+        if is_list:
+            labels = np.asarray(values).reshape(n_rows)
+    return labels
+
+
+def count_rows(X: MatrixLike) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
+def missing_groups_error(caller: str, advice: str = "") -> ValueError:
+    return ValueError(
+        f"{caller} needs groups, the environment of each row, but got none. Pass "
+        "groups=... Inside a search, cross_validate or a Pipeline, scikit-learn hands "
+        "them on only after sklearn.set_config(enable_metadata_routing=True) (then "
+        "cross_validate takes params={'groups': ...}); EnvironmentSearchCV needs no "
+        f"such setting. {advice}".strip()
+    )
+
+
+def encode_groups(
+    groups: ArrayLike | None, n_rows: int, caller: str
+) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Return the sorted environments, and each row's index among them."""
+    if groups is None:
+        raise missing_groups_error(caller)
+    environments, index = np.unique(
+        check_labels(groups, "groups", n_rows), return_inverse=True
+    )
+    _warn_about_near_duplicates(environments)
+    return environments, index
+
+
+def check_groups(
+    groups: ArrayLike | None, n_rows: int, caller: str
+) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Like `encode_groups`, for callers that compare environments."""
+    environments, index = encode_groups(groups, n_rows, caller)
+    if len(environments) < 2:
+        raise ValueError(
+            f"{caller} compares environments, but groups holds only one environment "
+            f"({format_names(environments)}; n_samples={n_rows}). Pass rows from at "
+            "least two environments."
+        )
+    n_single = np.sum(np.bincount(index) == 1)
+    if len(environments) > _FEW_VALUES and n_single > len(environments) / 2:
+        raise ValueError(
+            f"{n_single} of the {len(environments)} values in groups occur only "
+            "once, so it looks like a row id or a measurement, not an environment. "
+            "Pass a label that many rows share (a site, a year), or bin the values."
+        )
+    return environments, index
+
+
+def as_keys(labels: NDArray[Any]) -> list[Hashable]:
+    """Convert labels to Python scalars; dates stay, or they would become integers."""
+    return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
+
+
+def format_names(names: Iterable[Any], limit: int = 10) -> str:
+    shown = [repr(str(name)) if isinstance(name, str) else str(name) for name in names]
+    more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + more
+
+
+def rows_by_code(codes: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+    """Return the positions of the rows with code 0, 1, ... in one sort."""
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.cumsum(np.bincount(codes))[:-1])
+
+
+def _warn_about_near_duplicates(environments: NDArray[Any]) -> None:
+    spellings = defaultdict(list)
+    for name in environments:
+        if isinstance(name, str):
+            spellings[name.strip().casefold()].append(name)
+    alike = [name for names in spellings.values() if len(names) > 1 for name in names]
+    if alike:
+        warnings.warn(
+            f"The environments {format_names(alike)} differ only in letter case or "
+            "outer spaces, and are treated as distinct. If they are the same, clean "
+            "groups first, for example with .str.strip().str.lower().",
+            EnvironmentWarning,
+            stacklevel=4,
+        )
+
+
+def resolve_task(y: ArrayLike, task: str) -> Task:
+    """Tell classes from a continuous target, and refuse to guess at counts."""
+    if task == "classification":
+        return "classification"
+    if task == "regression":
+        return "regression"
+    if task != "auto":
+        raise ValueError(
+            f"task must be 'classification', 'regression' or 'auto', got {task!r}."
+        )
+    values = np.asarray(y)
+    if values.ndim == 2 and values.shape[1] > 1:
+        return "regression"
+    if values.dtype == object:
+        values = np.asarray(values.tolist())
+    is_categorical = str(getattr(y, "dtype", "")) == "category"
+    if is_categorical or values.dtype.kind not in "iuf":
+        return "classification"
+    values = values[np.isfinite(values)]
+    if np.any(values != np.round(values)):
+        return "regression"
+    n_values = len(np.unique(values))
+    if n_values > _FEW_VALUES:
+        raise ValueError(
+            f"y holds {n_values} distinct whole numbers, which could be classes or "
+            "a count. Pass task='classification' or task='regression'."
+        )
+    return "classification"
+
+
+def encode_target(y: ArrayLike, task: Task, n_rows: int) -> NDArray[Any]:
+    """Return class indices of shape (rows,), or floats of shape (rows, outputs)."""
+    if task == "classification":
+        return np.unique(check_labels(y, "y", n_rows), return_inverse=True)[1]
+    values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    check_labels(np.empty(len(values), dtype=bool), "y", n_rows)
+    return values.reshape(n_rows, -1)
+
+
+def warn_about_feature_scales(X: MatrixLike, names: NDArray[Any] | None) -> None:
+    """Warn about columns far from unit size, judged on a sample of the rows."""
+    sample = sparse.csc_array(X[:: max(1, X.shape[0] // 500)], dtype=np.float64)
+    size = np.sqrt(sample.power(2).mean(axis=0)).ravel()
+    # A column that is mostly zero (a rare category, a corner pixel) is rightly small.
+    mostly_set = np.diff(sample.indptr) > sample.shape[0] / 2
+    (columns,) = np.nonzero((size > 30) | (mostly_set & (size < 1e-3)))
+    if len(columns):
+        warnings.warn(
+            "The features are badly scaled: columns "
+            f"{format_names(columns if names is None else names[columns], 5)} have "
+            f"typical sizes from {size[columns].min():.2g} to "
+            f"{size[columns].max():.2g}, and the network trains well near 1. Put a "
+            "StandardScaler in front: make_pipeline(StandardScaler(), model).",
+            FeatureScaleWarning,
+            stacklevel=2,
+        )

@@ -1,0 +1,122 @@
+"""Small synthetic tables in which the last column is spurious."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_random_state, check_scalar
+
+
+def make_spurious_classification(
+    n_samples: int = 6000,
+    *,
+    spurious_flips: Sequence[float] = (0.05, 0.25, 0.9),
+    label_noise: float = 0.2,
+    n_informative: int = 2,
+    n_noise: int = 2,
+    random_state: int | np.random.RandomState | None = None,
+) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]:
+    """Make a binary task with a shortcut whose reliability varies by environment.
+
+    The label is the sign of the informative columns' sum, flipped at the rate
+    `label_noise` everywhere. The last column is the label as -1 or 1, flipped at each
+    environment's own rate. With the defaults, a model trained on environments 0 and
+    1 can reach 80% in environment 2, or 10% if it takes the shortcut.
+
+    Parameters
+    ----------
+    n_samples : int, default=6000
+        Rows in all, shared evenly among the environments.
+    spurious_flips : sequence of float, default=(0.05, 0.25, 0.9)
+        For each environment, how often the last column contradicts the label.
+    label_noise : float, default=0.2
+        How often the label is flipped.
+    n_informative, n_noise : int, default=2
+        Standard normal columns that do, and that do not, determine the label.
+    random_state : int, RandomState or None, default=None
+        Seeds the draw.
+
+    Returns
+    -------
+    X : ndarray of shape (n_samples, n_informative + n_noise + 1)
+    y : ndarray of shape (n_samples,)
+    groups : ndarray of shape (n_samples,)
+        Each row's position in `spurious_flips`.
+
+    Examples
+    --------
+    >>> from skinv.datasets import make_spurious_classification
+    >>> X, y, groups = make_spurious_classification(random_state=0)
+    >>> X.shape, set(groups.tolist())
+    ((6000, 5), {0, 1, 2})
+    """
+    check_scalar(label_noise, "label_noise", Real, min_val=0, max_val=1)
+    check_scalar(n_informative, "n_informative", Integral, min_val=1)
+    check_scalar(n_noise, "n_noise", Integral, min_val=0)
+    rng = check_random_state(random_state)
+    groups, flips = _draw_groups(n_samples, spurious_flips, "spurious_flips", 1, rng)
+    X = rng.standard_normal((n_samples, n_informative + n_noise))
+    y = X[:, :n_informative].sum(axis=1) > 0
+    y ^= rng.random_sample(n_samples) < label_noise
+    shortcut = y ^ (rng.random_sample(n_samples) < flips)
+    return np.column_stack([X, 2.0 * shortcut - 1]), y.astype(np.int64), groups
+
+
+def make_spurious_regression(
+    n_samples: int = 6000,
+    *,
+    scales: Sequence[float] = (0.2, 2.0, 5.0),
+    n_noise: int = 0,
+    random_state: int | np.random.RandomState | None = None,
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.int64]]:
+    """Make a regression with one cause and one effect of the target as features.
+
+    In an environment of scale s, x ~ N(0, s^2), y = x + N(0, s^2) and
+    z = y + N(0, 1) (Arjovsky et al. 2019). Least squares leans on z, to a degree that
+    depends on s. The invariant weights on (x, z) are (1, 0).
+
+    Parameters
+    ----------
+    n_samples : int, default=6000
+        Rows in all, shared evenly among the environments.
+    scales : sequence of float, default=(0.2, 2.0, 5.0)
+        Each environment's s.
+    n_noise : int, default=0
+        Unrelated standard normal columns between x and z.
+    random_state : int, RandomState or None, default=None
+        Seeds the draw.
+
+    Returns
+    -------
+    X : ndarray of shape (n_samples, n_noise + 2)
+    y : ndarray of shape (n_samples,)
+    groups : ndarray of shape (n_samples,)
+        Each row's position in `scales`.
+    """
+    check_scalar(n_noise, "n_noise", Integral, min_val=0)
+    rng = check_random_state(random_state)
+    groups, scale = _draw_groups(n_samples, scales, "scales", np.inf, rng)
+    cause = rng.normal(0, scale)
+    y = rng.normal(cause, scale)
+    noise = rng.standard_normal((n_samples, n_noise))
+    return np.column_stack([cause, noise, rng.normal(y, 1)]), y, groups
+
+
+def _draw_groups(
+    n_samples: int,
+    settings: Sequence[float],
+    name: str,
+    upper: float,
+    rng: np.random.RandomState,
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Return each row's environment and that environment's setting."""
+    values = np.asarray(settings, dtype=np.float64)
+    if values.ndim != 1 or not len(values) or not all(0 <= v <= upper for v in values):
+        raise ValueError(
+            f"{name} must list one number in [0, {upper}] per environment, got "
+            f"{settings!r}."
+        )
+    check_scalar(n_samples, "n_samples", Integral, min_val=len(values))
+    groups = rng.permutation(n_samples) % len(values)
+    return groups, values[groups]

@@ -1,0 +1,19 @@
+"""Errors and warnings that skinv raises."""
+
+__all__ = ["DivergenceError", "EnvironmentWarning", "FeatureScaleWarning"]
+
+
+class DivergenceError(ArithmeticError):
+    """The training loss blew up.
+
+    It is no `ValueError`, so that a search can tell one unlucky candidate from a
+    configuration that is wrong for all of them.
+    """
+
+
+class EnvironmentWarning(UserWarning):
+    """An environment is left out of a result, or its name looks like a typo."""
+
+
+class FeatureScaleWarning(UserWarning):
+    """The features are on scales that gradient descent handles badly."""

@@ -1,0 +1,26 @@
+"""Measures of invariance, and scorers that know about environments."""
+
+from ._eirs import eirs, expected_labels
+
+# Pickles name the scorers' classes by this package.
+from ._scorers import _EnvironmentScorer as _EnvironmentScorer
+from ._scorers import _ExtrapolationScorer as _ExtrapolationScorer
+from ._scorers import _InvarianceScorer as _InvarianceScorer
+from ._scorers import _TransferScorer as _TransferScorer
+from ._scorers import (
+    environment_scorer,
+    extrapolation_scorer,
+    invariance_scorer,
+    transfer_scorer,
+)
+from ._scores import environment_scores
+
+__all__ = [
+    "eirs",
+    "environment_scorer",
+    "environment_scores",
+    "expected_labels",
+    "extrapolation_scorer",
+    "invariance_scorer",
+    "transfer_scorer",
+]

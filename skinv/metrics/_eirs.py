@@ -1,0 +1,219 @@
+"""The environment-invariant representation score (Eyre, Zemel and Creager 2022)."""
+
+import os
+from numbers import Integral, Real
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions, validate_params
+from torch import Tensor
+
+from .. import _kernels
+from .._validation import MatrixLike, check_groups, encode_target, resolve_task
+
+_POSITIVE = Interval(Real, 0, None, closed="neither")
+_KERNEL_CONSTRAINTS = {
+    "gamma": [StrOptions({"scale"}), _POSITIVE],
+    "gamma_scale": [_POSITIVE],
+}
+_MEDIAN_ROWS = 2000
+
+
+@validate_params(
+    {
+        **_KERNEL_CONSTRAINTS,
+        "reduction": [StrOptions({"mean", "sum"})],
+        "batch_size": [Interval(Integral, 2, None, closed="left"), None],
+        "random_state": ["random_state"],
+    },
+    prefer_skip_nested_validation=True,
+)
+def eirs(
+    Z: MatrixLike,
+    y: ArrayLike,
+    groups: ArrayLike,
+    *,
+    gamma: float | str = "scale",
+    gamma_scale: float = 4.0,
+    task: str = "auto",
+    reduction: str = "mean",
+    batch_size: int | None = None,
+    random_state: int | np.random.RandomState | None = None,
+) -> float:
+    """Measure how much the environments disagree on the label near each row.
+
+    For every row and every pair of environments, it compares the two
+    `expected_labels`: by half the L1 distance between class distributions, or in
+    regression by the absolute difference, averaged over outputs. A pair in which one
+    side has no other row is left out. Lower is more invariant.
+
+    It is never 0 on a finite sample, and is high even for good features where the
+    environments hardly overlap or their class priors differ. A constant
+    representation scores as well as any, so read it beside accuracy.
+
+    Parameters
+    ----------
+    Z : array-like of shape (n_samples, n_features) or (n_samples,)
+        A representation, or a model's output.
+    y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        The targets.
+    groups : array-like of shape (n_samples,)
+        Each row's environment.
+    gamma : "scale" or float, default="scale"
+        The kernel is exp(-gamma |a - b|^2). "scale" is `gamma_scale` over the median
+        squared distance between rows that differ, taken from 2,000 rows at most.
+    gamma_scale : float, default=4.0
+        See `gamma`. Larger values make smaller, noisier neighbourhoods.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" raises for whole numbers with over 20 values, which could be either.
+    reduction : {"mean", "sum"}, default="mean"
+        Over rows and unordered pairs. For classes, the mean lies in [0, 1].
+    batch_size : int, default=None
+        Compare rows only within random batches of at most this size, each with its
+        share of every environment. The time is then linear in the rows, not
+        quadratic, and the sampling noise is that of one batch's neighbourhoods.
+    random_state : int, RandomState or None, default=None
+        Seeds the batches.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from skinv.metrics import eirs
+    >>> Z, y = [0, 1, 2, 0, 1, 3], [0, 0, 1, 1, 0, 1]
+    >>> round(eirs(Z, y, list("aaabbb"), gamma=0.5), 4)
+    0.4304
+    """
+    z, targets, index = _check_inputs(Z, y, groups, task, "eirs")
+    z = _scaled(z, gamma, gamma_scale)
+    n_classes = None if targets.is_floating_point() else int(targets.max()) + 1
+    labels = _kernels.label_columns(targets, n_classes, z.dtype)
+
+    rows = np.arange(len(z))
+    n_batches = -(-len(z) // (batch_size or len(z)))
+    if n_batches > 1:
+        rows = check_random_state(random_state).permutation(rows)
+        rows = rows[np.argsort(index[rows], kind="stable")]
+    total, n_terms = 0.0, 0
+    for batch in (rows[start::n_batches] for start in range(n_batches)):
+        order, segments, _ = _arrange(index[batch])
+        batch_z, batch_labels = z[batch[order]], labels[batch[order]]
+        ones = z.new_ones(len(batch))
+        term = _kernels.leir_term(batch_labels, ones, segments, reduction="sum")
+        value, _ = _kernels.kernel_sum(batch_z, 1.0, term, torch.arange(len(batch)))
+        total += value.item()
+        n_terms += int(_kernels.pairs_per_row(segments, z.dtype).sum())
+    if n_terms == 0:
+        raise ValueError(
+            "No row has other rows in two environments to compare. Pass more rows, "
+            "or a larger batch_size."
+        )
+    return max(0.0, total if reduction == "sum" else total / n_terms)
+
+
+@validate_params(_KERNEL_CONSTRAINTS, prefer_skip_nested_validation=True)
+def expected_labels(
+    Z: MatrixLike,
+    y: ArrayLike,
+    groups: ArrayLike,
+    *,
+    gamma: float | str = "scale",
+    gamma_scale: float = 4.0,
+    task: str = "auto",
+) -> NDArray[np.float64]:
+    """Estimate the label that each environment expects near each row.
+
+    This is the paper's E_K: the kernel-weighted mean label of an environment's rows,
+    with the row itself left out.
+
+    Parameters
+    ----------
+    Z, y, groups, gamma, gamma_scale, task
+        See `eirs`.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_environments, n_classes or n_outputs)
+        Environments and classes are sorted. It is NaN for a row's own environment
+        where that has no other row.
+
+    Examples
+    --------
+    >>> from skinv.metrics import expected_labels
+    >>> expected_labels([0, 1, 0, 1], [0, 1, 1, 1], list("aabb"))[1].round(2)
+    array([[1., 0.],
+           [0., 1.]])
+    """
+    z, targets, index = _check_inputs(Z, y, groups, task, "expected_labels")
+    is_continuous = targets.is_floating_point()
+    n_columns = targets.shape[1] if is_continuous else int(targets.max()) + 1
+    shape = (len(z), int(index.max()) + 1, n_columns)
+    # Putting the rows back in their order takes a second copy.
+    if (needed := 2 * 8.0 * shape[0] * shape[1] * shape[2]) > _physical_memory():
+        raise ValueError(
+            f"A result of shape {shape} needs {needed / 2**30:,.0f} GiB, more memory "
+            "than there is. Pass fewer rows or environments, or use eirs, which never "
+            "holds it."
+        )
+    labels = targets if is_continuous else torch.nn.functional.one_hot(targets).to(z)
+    order, segments, environments = _arrange(index)
+    z = _scaled(z, gamma, gamma_scale)
+    result = np.empty(shape)
+    result[np.ix_(order, environments)] = _kernels.expected_labels(
+        z[order], labels[order], segments
+    ).numpy()
+    return result
+
+
+def _check_inputs(
+    Z: MatrixLike, y: ArrayLike, groups: ArrayLike, task: str, caller: str
+) -> tuple[Tensor, Tensor, NDArray[np.intp]]:
+    """Return a float64 copy of Z, the encoded targets and the environments' indices."""
+    if isinstance(Z, Tensor):
+        Z = Z.detach().cpu()
+    Z = check_array(
+        Z.toarray() if sparse.issparse(Z) else Z,
+        ensure_2d=False,
+        dtype=np.float64,
+        order="C",
+        copy=True,
+        input_name="Z",
+    )
+    _, index = check_groups(groups, len(Z), caller)
+    targets = encode_target(y, resolve_task(y, task), len(Z))
+    return torch.from_numpy(Z.reshape(len(Z), -1)), torch.tensor(targets.copy()), index
+
+
+def _scaled(z: Tensor, gamma: float | str, gamma_scale: float) -> Tensor:
+    """Centre and scale `z` in place, so that the kernel's gamma becomes 1."""
+    z -= z.mean(dim=0)
+    if not isinstance(gamma, str):
+        return z.mul_(gamma**0.5)
+    # Evenly spaced by distance from the centre: unlike a random sample, this one is
+    # the same however the rows are ordered, rotated or shifted.
+    order = torch.linalg.vector_norm(z, dim=1).argsort()
+    n_rows = min(len(z), _MEDIAN_ROWS)
+    sample = z[order[(2 * torch.arange(n_rows) + 1) * len(z) // (2 * n_rows)]]
+    return z.mul_(_kernels.median_heuristic(sample, gamma_scale).sqrt())
+
+
+def _arrange(
+    index: NDArray[np.intp],
+) -> tuple[NDArray[np.intp], _kernels.Segments, NDArray[np.intp]]:
+    """Order rows by environment and those by size; return rows, layout, environments."""
+    present, codes, sizes = np.unique(index, return_inverse=True, return_counts=True)
+    by_size = np.argsort(sizes, kind="stable")
+    rows = np.lexsort((codes, sizes[codes]))
+    return rows, _kernels.Segments(sizes[by_size].tolist()), present[by_size]
+
+
+def _physical_memory() -> float:
+    try:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError):  # Windows, where NumPy fails cleanly itself
+        return np.inf

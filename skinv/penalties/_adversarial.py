@@ -1,0 +1,85 @@
+"""Domain-adversarial training."""
+
+from numbers import Integral
+from typing import Any
+
+import torch
+from sklearn.utils._param_validation import Interval
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .._layers import seeded_linear
+from .._persistence import exported_from
+from ._base import Penalty, TrainingSetup
+from ._batch import Batch
+
+
+@exported_from("skinv.penalties")
+class DANN(Penalty):
+    """Hide the environment from a discriminator (Ganin et al. 2016).
+
+    The penalty is the cross-entropy of a small network that predicts the environment
+    from the representation, averaged over environments. That network minimises it;
+    the encoder gets the gradient reversed, and so maximises it.
+
+    Parameters
+    ----------
+    conditional : bool, default=False
+        Show the discriminator the class too, so that the environments have to match
+        only within each class. That tolerates label shift, and needs classes.
+    hidden_size : int, default=64
+        The width of the discriminator's hidden layer.
+    """
+
+    default_weight = 10.0
+    layer = "representation"
+    _noise_order = 1.0
+    _parameter_constraints = {
+        "conditional": ["boolean"],
+        "hidden_size": [Interval(Integral, 1, None, closed="left")],
+    }
+
+    def __init__(self, conditional: bool = False, hidden_size: int = 64):
+        self.conditional = conditional
+        self.hidden_size = hidden_size
+
+    @property
+    def supports_regression(self) -> bool:  # type: ignore[override]
+        return not self.conditional
+
+    def build(self, setup: TrainingSetup) -> nn.Module:
+        return _Discriminator(setup, self.hidden_size, conditional=self.conditional)
+
+
+class _ReverseGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        return values.view_as(values)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> Tensor:
+        return -upstream[0]
+
+
+class _Discriminator(nn.Module):
+    def __init__(self, setup: TrainingSetup, width: int, *, conditional: bool):
+        super().__init__()
+        self.features = seeded_linear(setup.n_features, width, setup.generator)
+        self.classes = None
+        if conditional and setup.n_classes is not None:
+            self.classes = seeded_linear(setup.n_classes, width, setup.generator)
+        self.head = seeded_linear(width, setup.n_environments, setup.generator)
+
+    def forward(self, batch: Batch) -> Tensor:
+        hidden = self.features(_ReverseGradient.apply(batch.representation))
+        if self.classes is not None:
+            hidden = hidden + self.classes(batch._one_hot)
+        # It chooses among the environments that the batch holds.
+        weight, bias = self.head.weight, self.head.bias
+        logits = functional.linear(
+            hidden.relu(), weight[batch.environments], bias[batch.environments]
+        )
+        losses = functional.cross_entropy(
+            logits, batch._segments.index, reduction="none"
+        )
+        return batch.total(batch.environment_means(losses) / len(batch.sizes))

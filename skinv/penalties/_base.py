@@ -1,0 +1,137 @@
+"""The interface between a penalty and the one training loop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from numpy.typing import NDArray
+from scipy.stats import loguniform
+from sklearn.base import BaseEstimator
+from torch import Tensor, nn
+
+from .._persistence import VersionedStateMixin, exported_from
+from ._batch import Batch
+
+
+@exported_from("skinv.penalties")
+@dataclass(frozen=True, kw_only=True)
+class TrainingSetup:
+    """What is known of a fit when its penalty is built.
+
+    Attributes
+    ----------
+    n_environments : int
+        The length of the estimator's ``environments_``.
+    n_features : int
+        The width of the representation.
+    n_classes : int or None
+        None in regression.
+    generator : torch.Generator
+        The fit's own CPU generator, for initialising parameters.
+    """
+
+    n_environments: int
+    n_features: int
+    n_classes: int | None
+    generator: torch.Generator
+
+
+@exported_from("skinv.penalties")
+class Penalty(VersionedStateMixin, BaseEstimator):
+    """Base class of penalties: plain configuration, which ``fit`` never changes.
+
+    A subclass stores its constructor's arguments as scikit-learn estimators do, and
+    implements `forward`. One with state or parameters implements `build` instead.
+
+    Attributes
+    ----------
+    default_weight : float
+        The weight behind ``penalty_weight="auto"`` on large batches.
+    default_warmup : float
+        The share of the epochs behind ``warmup_epochs="auto"``.
+    max_weight : float
+        The largest weight that has a meaning.
+    layer : {"output", "representation"}
+        What it acts on. A linear model has no representation to penalise.
+    supports_regression : bool
+        Whether it has a meaning for a continuous target.
+
+    Examples
+    --------
+    >>> from skinv.penalties import Penalty
+    >>> class RiskRange(Penalty):
+    ...     default_weight = 10.0
+    ...
+    ...     def forward(self, batch):
+    ...         return batch.risks.max() - batch.risks.min()
+    """
+
+    default_weight: float = 1.0
+    default_warmup: float = 0.3
+    max_weight: float = float("inf")
+    layer: str = "output"
+    supports_regression: bool = True
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {}
+    # The sampling noise in the penalty falls with this power of the rows.
+    _noise_order: ClassVar[float] = 0.0
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Return the penalty of one batch, as a differentiable scalar."""
+        raise NotImplementedError(
+            f"{type(self).__name__} must implement forward(batch), or build(setup) "
+            "if it has state."
+        )
+
+    def build(self, setup: TrainingSetup) -> nn.Module:
+        """Return a fresh module that maps a `Batch` to the penalty, for one fit.
+
+        The module's own parameters minimise its value at the full learning rate,
+        whatever the penalty's weight, and during warm-up too. It is in evaluation
+        mode when called only to monitor, and should then leave its state alone.
+        """
+        return _Stateless(self.forward)
+
+    def auto_weight(self, rows_per_environment: float) -> float:
+        """Return the weight for batches with that many rows of each environment.
+
+        On small batches a penalty is mostly sampling noise, and the built-in ones
+        lower their weight in step with it.
+        """
+        shortfall = min(1.0, rows_per_environment / 4000)
+        return self.default_weight * shortfall**self._noise_order
+
+    def search_space(self) -> dict[str, Any]:
+        """Return distributions for ``penalty_weight`` and ``penalty__<parameter>``."""
+        high = min(10 * self.default_weight, self.max_weight)
+        return {"penalty_weight": loguniform(self.default_weight / 100, high)}
+
+    def _check_classes(self, classes: NDArray[Any], environments: NDArray[Any]) -> None:
+        """Raise if the penalty could never act on these class indices."""
+
+
+class _Stateless(nn.Module):
+    def __init__(self, function: Callable[[Batch], Tensor]):
+        super().__init__()
+        self.function = function
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.function(batch)
+
+
+@exported_from("skinv.penalties")
+class ERM(Penalty):
+    """No penalty: minimise the mean of the environments' risks.
+
+    Unlike ``penalty=None`` it needs ``groups``, and every environment counts equally
+    however many rows it has. ``penalty_weight`` has no effect on it.
+    """
+
+    default_weight = 0.0
+    default_warmup = 0.0
+
+    def forward(self, batch: Batch) -> Tensor:
+        return batch.total(torch.zeros_like(batch.risks))
+
+    def search_space(self) -> dict[str, Any]:
+        return {}

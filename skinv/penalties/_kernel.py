@@ -1,0 +1,220 @@
+"""Penalties that are sums over a kernel matrix: LEIR, MMD and CLOvE."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.stats import loguniform
+from sklearn.utils._param_validation import Interval, StrOptions
+from torch import Tensor
+
+from .. import _kernels
+from .._kernels._tiles import Term
+from .._persistence import exported_from
+from ._base import Penalty
+from ._batch import Batch, class_probabilities
+
+_POSITIVE = Interval(Real, 0, None, closed="neither")
+# Rows behind the median distance of a training step: 8,128 pairs.
+_MEDIAN_ROWS = 128
+
+
+class _GaussianKernelPenalty(Penalty):
+    """The kernel's width and the sampling of queries, which LEIR and MMD share."""
+
+    gamma: float | str
+    gamma_scale: float
+    n_queries: int | None
+
+    _parameter_constraints = {
+        "gamma": [StrOptions({"scale"}), _POSITIVE],
+        "gamma_scale": [_POSITIVE],
+        "n_queries": [Interval(Integral, 1, None, closed="left"), None],
+    }
+
+    def _sum(self, term: Term, batch: Batch) -> Tensor:
+        z = getattr(batch, self.layer)
+        gamma: Tensor | float
+        if isinstance(self.gamma, str):
+            stride = -(-len(z) // _MEDIAN_ROWS)
+            gamma = _kernels.median_heuristic(z[::stride], self.gamma_scale)
+        else:
+            gamma = self.gamma
+        queries = _kernels.sample_queries(len(z), self.n_queries, batch.generator)
+        queries = queries.to(z.device, non_blocking=True)
+        value, parts = _kernels.kernel_sum(
+            z, gamma, term, queries, scale_free=self.gamma == "scale"
+        )
+        shares = parts.new_zeros(len(batch.sizes))
+        batch.total(shares.index_add_(0, batch._segments.index[queries], parts))
+        return value
+
+    def search_space(self) -> dict[str, Any]:
+        name = "gamma_scale" if self.gamma == "scale" else "gamma"
+        center = getattr(self, name)
+        width = loguniform(center / 3, center * 3)
+        return {**super().search_space(), f"penalty__{name}": width}
+
+
+@exported_from("skinv.penalties")
+class LEIR(_GaussianKernelPenalty):
+    """Learn an environment-invariant representation (Eyre, Zemel and Creager 2022).
+
+    The penalty is the mean EIRS of the representation (see `skinv.metrics.eirs`):
+    how much the environments disagree on the label near each row. A constant
+    representation has no EIRS either, so `gram_weight` times the mean of the kernel
+    matrix is added to keep the rows apart.
+
+    Parameters
+    ----------
+    gamma : "scale" or float, default="scale"
+        The kernel is exp(-gamma |a - b|^2). "scale" is `gamma_scale` over the median
+        squared distance in the batch, so that shrinking the features gains nothing.
+    gamma_scale : float, default=2.0
+        See `gamma`. Larger values make smaller, noisier neighbourhoods.
+    gram_weight : float, default=0.03
+        The weight of the kernel's mean. The paper's is 0.01 on this scale.
+    n_queries : int or None, default=128
+        The rows at which the disagreement is measured in each step, each against the
+        whole batch: an unbiased estimate. None is the exact, quadratic form.
+    """
+
+    default_weight = 1e3
+    layer = "representation"
+    _noise_order = 1.0
+    _parameter_constraints = {
+        **_GaussianKernelPenalty._parameter_constraints,
+        "gram_weight": [Interval(Real, 0, None, closed="left")],
+    }
+
+    def __init__(
+        self,
+        gamma: float | str = "scale",
+        gamma_scale: float = 2.0,
+        gram_weight: float = 0.03,
+        n_queries: int | None = 128,
+    ):
+        self.gamma = gamma
+        self.gamma_scale = gamma_scale
+        self.gram_weight = gram_weight
+        self.n_queries = n_queries
+
+    def forward(self, batch: Batch) -> Tensor:
+        dtype = batch.representation.dtype
+        labels = _kernels.label_columns(batch.targets, batch.n_classes, dtype)
+        term = _kernels.leir_term(
+            labels, batch.weights, batch._segments, gram_weight=self.gram_weight
+        )
+        return self._sum(term, batch)
+
+
+@exported_from("skinv.penalties")
+class MMD(_GaussianKernelPenalty):
+    """Match the environments' distributions by maximum mean discrepancy.
+
+    The penalty is the squared MMD between the empirical distributions (Gretton et al.
+    2012) under a Gaussian kernel, averaged over pairs of environments.
+
+    Parameters
+    ----------
+    layer : {"representation", "output"}, default="representation"
+        What is matched.
+    mode : {"marginal", "conditional", "weighted"}, default="marginal"
+        "conditional" matches within each class and averages over the classes that two
+        environments share (Veitch et al. 2021). "weighted" weighs rows by
+        P(y) / P(y | environment), as estimated in the batch (Makar et al. 2022). Both
+        tolerate label shift, and need classes.
+    gamma : "scale" or float, default="scale"
+        See `LEIR`.
+    gamma_scale : float, default=1.0
+        See `LEIR`.
+    n_queries : int or None, default=128
+        See `LEIR`. A sampled estimate can be negative.
+    """
+
+    default_weight = 1e3
+    _noise_order = 1.0
+    _parameter_constraints = {
+        **_GaussianKernelPenalty._parameter_constraints,
+        "layer": [StrOptions({"representation", "output"})],
+        "mode": [StrOptions({"marginal", "conditional", "weighted"})],
+    }
+
+    def __init__(
+        self,
+        layer: str = "representation",
+        mode: str = "marginal",
+        gamma: float | str = "scale",
+        gamma_scale: float = 1.0,
+        n_queries: int | None = 128,
+    ):
+        self.layer = layer
+        self.mode = mode
+        self.gamma = gamma
+        self.gamma_scale = gamma_scale
+        self.n_queries = n_queries
+
+    @property
+    def supports_regression(self) -> bool:  # type: ignore[override]
+        return self.mode == "marginal"
+
+    def _check_classes(self, classes: NDArray[Any], environments: NDArray[Any]) -> None:
+        if self.mode != "conditional":
+            return
+        pairs = np.unique(np.column_stack([classes, environments]), axis=0)
+        if len(pairs) == len(np.unique(classes)):
+            raise ValueError(
+                "No class occurs in two environments, so conditional MMD has nothing "
+                "to compare. Check that groups is not the label itself."
+            )
+
+    def forward(self, batch: Batch) -> Tensor:
+        masses = batch.weights[:, None]
+        if self.mode != "marginal":
+            masses = masses * batch._one_hot
+        if self.mode == "weighted":
+            counts = batch._segments.sum(masses)
+            # P(y) / P(y | e), up to a factor per environment that normalising removes.
+            ratios = counts.sum(dim=0) / counts.masked_fill(counts == 0, 1)
+            masses = (masses * ratios[batch._segments.index]).sum(dim=1, keepdim=True)
+        return self._sum(_kernels.mmd_term(masses, batch._segments), batch)
+
+
+@exported_from("skinv.penalties")
+class CLOvE(Penalty):
+    """Calibration in every environment (Wald et al. 2021).
+
+    The penalty is the sum over environments of the squared MMCE (Kumar et al. 2018),
+    mean_ij (c_i - r_i)(c_j - r_j) exp(-abs(r_i - r_j) / width), where r is the top
+    class's probability and c is 1 where that class is right.
+
+    Parameters
+    ----------
+    width : float, default=0.4
+        The width of the kernel over probabilities.
+    """
+
+    default_weight = 1e3
+    supports_regression = False
+    _noise_order = 1.0
+    _parameter_constraints = {"width": [_POSITIVE]}
+
+    def __init__(self, width: float = 0.4):
+        self.width = width
+
+    def forward(self, batch: Batch) -> Tensor:
+        confidence, predicted = class_probabilities(batch.output).max(dim=1)
+        is_right = (predicted == batch.targets).to(confidence)
+        errors = (is_right - confidence) * batch._row_shares
+        blocks = batch._segments.blocks
+        shares = map(
+            _kernels.laplace_quadratic_form,
+            blocks(confidence / self.width),
+            blocks(errors),
+        )
+        return batch.total(torch.cat(list(shares)))
+
+    def search_space(self) -> dict[str, Any]:
+        return {**super().search_space(), "penalty__width": loguniform(0.1, 1.6)}

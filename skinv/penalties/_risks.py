@@ -1,0 +1,139 @@
+"""Penalties on the environments' risks: V-REx, GroupDRO and EQRM."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import torch
+from scipy.special import ndtri
+from scipy.stats import loguniform, uniform
+from sklearn.utils._param_validation import Interval
+from torch import Tensor, nn
+
+from .._persistence import exported_from
+from ._base import Penalty, TrainingSetup
+from ._batch import Batch
+
+
+@exported_from("skinv.penalties")
+class VREx(Penalty):
+    """Risk extrapolation (Krueger et al. 2021): the variance of the risks.
+
+    It assumes that the label is equally noisy in every environment.
+    """
+
+    default_weight = 1e4
+    _noise_order = 1.0
+
+    def forward(self, batch: Batch) -> Tensor:
+        risks = batch.risks
+        return batch.total((risks - risks.mean()).square() / len(risks))
+
+    def search_space(self) -> dict[str, Any]:
+        return {"penalty_weight": loguniform(1e2, 1e6)}
+
+
+@exported_from("skinv.penalties")
+class GroupDRO(Penalty):
+    """Minimise the worst environment's risk (Sagawa et al. 2020).
+
+    Each step multiplies an environment's weight q by exp(step_size * risk) and
+    normalises. The penalty is sum(q * risks) - mean(risks), so a ``penalty_weight``
+    of 1 is the method itself, and smaller ones blend it with ERM.
+
+    Parameters
+    ----------
+    step_size : float, default=0.1
+        How fast the weights follow the risks. 0 is ERM.
+    """
+
+    max_weight = 1.0
+    _parameter_constraints = {"step_size": [Interval(Real, 0, None, closed="left")]}
+
+    def __init__(self, step_size: float = 0.1):
+        self.step_size = step_size
+
+    def build(self, setup: TrainingSetup) -> nn.Module:
+        return _ReweightedRisk(setup.n_environments, self.step_size)
+
+    def search_space(self) -> dict[str, Any]:
+        return {
+            "penalty_weight": uniform(0.5, 0.5),
+            "penalty__step_size": loguniform(1e-3, 1),
+        }
+
+
+class _ReweightedRisk(nn.Module):
+    log_weights: Tensor
+
+    def __init__(self, n_environments: int, step_size: float):
+        super().__init__()
+        self.step_size = step_size
+        self.register_buffer("log_weights", torch.zeros(n_environments))
+
+    def forward(self, batch: Batch) -> Tensor:
+        risks = batch.risks
+        if self.training:
+            # Centred, so that an environment gains nothing by being drawn.
+            step = self.step_size * (risks - risks.mean()).detach()
+            self.log_weights.index_add_(0, batch.environments, step)
+            self.log_weights -= self.log_weights.logsumexp(dim=0)
+        weights = self.log_weights[batch.environments].softmax(dim=0)
+        return batch.total((weights - 1 / len(risks)) * risks)
+
+
+@exported_from("skinv.penalties")
+class EQRM(Penalty):
+    """Minimise a quantile of the risk over environments (Eastwood et al. 2022).
+
+    The risks' distribution is a Gaussian kernel density estimate with the bandwidth
+    1.06 * std * m^(-1/5), for m environments and their sample standard deviation. The
+    penalty is its quantile minus the mean risk, so a ``penalty_weight`` of 1 is the
+    method itself, and smaller ones blend it with ERM.
+
+    Parameters
+    ----------
+    quantile : float in (0, 1), default=1 - 1e-12
+        The share of new environments whose risk should stay below the objective.
+        Only values very near 1 reach beyond the environments seen in training.
+    """
+
+    max_weight = 1.0
+    _parameter_constraints = {"quantile": [Interval(Real, 0, 1, closed="neither")]}
+
+    def __init__(self, quantile: float = 1 - 1e-12):
+        self.quantile = quantile
+
+    def forward(self, batch: Batch) -> Tensor:
+        deviations = batch.risks.double() - batch.risks.double().mean()
+        # The tiny term keeps the gradient finite where all risks are equal.
+        bandwidth = 1.06 * len(deviations) ** -0.2 * (deviations.var() + 1e-24).sqrt()
+        value = bandwidth * _mixture_quantile(deviations / bandwidth, self.quantile)
+        shares = value.to(batch.risks).expand(len(deviations)) / len(deviations)
+        return batch.total(shares)
+
+    def search_space(self) -> dict[str, Any]:
+        return {
+            "penalty_weight": uniform(0.5, 0.5),
+            "penalty__quantile": [0.75, *(1 - 10.0**-k for k in (1, 3, 6, 9, 12, 15))],
+        }
+
+
+def _mixture_quantile(centers: Tensor, quantile: float) -> Tensor:
+    """Return a quantile of an even mixture of unit normals, differentiably."""
+    # In terms of the log survival function, which is accurate near quantile 1.
+    target = math.log1p(-quantile) + math.log(len(centers))
+
+    def excess(point: Tensor) -> Tensor:
+        return torch.special.log_ndtr(centers - point).logsumexp(dim=0) - target
+
+    with torch.no_grad():
+        low = centers.min() + ndtri(quantile)
+        width = centers.max() - centers.min()
+        for _ in range(24):
+            width = width / 2
+            low = torch.where(excess(low + width) > 0, low + width, low)
+        log_density = (-((centers - low) ** 2) / 2).logsumexp(dim=0)
+        slope = (log_density - excess(low) - target).exp() / math.sqrt(2 * math.pi)
+    # One Newton step polishes the root and carries its implicit gradient.
+    return low + excess(low) / slope
