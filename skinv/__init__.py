@@ -1,6 +1,6 @@
 """Models that keep working in a new environment, as scikit-learn estimators."""
 
-from . import datasets, exceptions, metrics, penalties
+from . import datasets, exceptions, metrics, model_selection, penalties
 from ._estimators import (
     InvariantMLPClassifier,
     InvariantMLPRegressor,
@@ -21,5 +21,6 @@ __all__ = [
     "freeze",
     "make_transfer_pipeline",
     "metrics",
+    "model_selection",
     "penalties",
 ]

@@ -1,6 +1,7 @@
-"""What lets a pickled object outlive the release that wrote it."""
+"""Keep an object's state whole: across releases, and through a failed fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 FORMAT_VERSION = 1
@@ -35,3 +36,16 @@ class VersionedStateMixin:
                 f"{FORMAT_VERSION}. Upgrade skinv to load it."
             )
         vars(self).update(state)
+
+
+@contextmanager
+def restored_on_failure(estimator: object) -> Iterator[None]:
+    """Put the estimator's attributes back if the block fails or is interrupted."""
+    # A shallow copy will do: a fit replaces attributes, and never changes one.
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(before)
+        raise

@@ -103,14 +103,19 @@ def check_groups(
             f"({format_names(environments)}; n_samples={n_rows}). Pass rows from at "
             "least two environments."
         )
-    n_single = np.sum(np.bincount(index) == 1)
-    if len(environments) > _FEW_VALUES and n_single > len(environments) / 2:
+    refuse_row_ids(index)
+    return environments, index
+
+
+def refuse_row_ids(index: NDArray[np.intp]) -> None:
+    sizes = np.bincount(index)
+    n_single = np.sum(sizes == 1)
+    if len(sizes) > _FEW_VALUES and n_single > len(sizes) / 2:
         raise ValueError(
-            f"{n_single} of the {len(environments)} values in groups occur only "
+            f"{n_single} of the {len(sizes)} values in groups occur only "
             "once, so it looks like a row id or a measurement, not an environment. "
             "Pass a label that many rows share (a site, a year), or bin the values."
         )
-    return environments, index
 
 
 def as_keys(labels: NDArray[Any]) -> list[Hashable]:
@@ -128,6 +133,17 @@ def rows_by_code(codes: NDArray[np.intp]) -> list[NDArray[np.intp]]:
     """Return the positions of the rows with code 0, 1, ... in one sort."""
     order = np.argsort(codes, kind="stable")
     return np.split(order, np.cumsum(np.bincount(codes))[:-1])
+
+
+def sample_within_environments(
+    shuffled: NDArray[np.intp], index: NDArray[np.intp], fraction: float
+) -> NDArray[np.intp]:
+    """Take that fraction of each environment's `shuffled` rows, but never all."""
+    parts = [
+        members[: min(round(fraction * len(members)), len(members) - 1)]
+        for members in rows_by_code(index[shuffled])
+    ]
+    return np.sort(shuffled[np.concatenate(parts)])
 
 
 def _warn_about_near_duplicates(environments: NDArray[Any]) -> None:

@@ -1,8 +1,7 @@
 """What all estimators share: parameters, validation and the course of a fit."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -21,7 +20,7 @@ from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from torch import nn
 
 from .._layers import seeded_linear
-from .._persistence import VersionedStateMixin
+from .._persistence import VersionedStateMixin, restored_on_failure
 from .._training import Network, TrainingData, TrainingPlan, resolve_device, train
 from .._validation import MatrixLike, check_groups, check_labels, missing_groups_error
 from ..penalties import ERM, Penalty, TrainingSetup
@@ -126,7 +125,7 @@ class BaseInvariantModel(
         skinv.exceptions.DivergenceError
             If the loss blows up.
         """
-        with self._restored_on_failure():
+        with restored_on_failure(self):
             self._validate_params()
             self._fit(X, y, groups, sample_weight)
         return self
@@ -283,17 +282,6 @@ class BaseInvariantModel(
         self.batch_size_ = plan.batch_size
         self.n_epochs_ = len(history)
         self.history_ = earlier + history
-
-    @contextmanager
-    def _restored_on_failure(self) -> Iterator[None]:
-        # A shallow copy will do: fit replaces attributes, and never changes one.
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
-            raise
 
     def _seeded(self, seed: int, device: torch.device) -> AbstractContextManager[None]:
         """Return a context in which layers that use global random state reproduce."""

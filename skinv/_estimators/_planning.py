@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._training import TrainingPlan, rows_per_environment
-from .._validation import rows_by_code
+from .._validation import sample_within_environments
 from ..penalties import ERM, Penalty
 
 # Counted in optimiser steps, so that small and large data both converge.
@@ -85,14 +85,11 @@ def hold_out_rows(
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Split `rows`, holding out that fraction of each environment but never all."""
     shuffled = np.random.default_rng(seed).permutation(rows)
-    parts = [
-        shuffled[members[: min(round(fraction * len(members)), len(members) - 1)]]
-        for members in rows_by_code(environments[shuffled])
-    ]
-    if sum(len(part) > 0 for part in parts) < min(2, len(parts)):
+    held_out = sample_within_environments(shuffled, environments, fraction)
+    n_needed = min(2, len(np.unique(environments[rows])))
+    if len(np.unique(environments[held_out])) < n_needed:
         raise ValueError(
             f"validation_fraction={fraction} of {len(rows)} rows holds out too few for "
             "early stopping. Raise it, or set early_stopping=False."
         )
-    held_out = np.sort(np.concatenate(parts))
     return np.setdiff1d(rows, held_out), held_out

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ._segments import Segments
-from ._tiles import Term, log_floor, log_kernel_tiles
+from ._tiles import Term, centered, log_floor, log_kernel_tiles
 
 
 def label_columns(targets: Tensor, n_classes: int | None, dtype: torch.dtype) -> Tensor:
@@ -46,14 +46,17 @@ def _neighbour_sums(
     return segments.outer_sum(columns, tile), torch.cat(peaks)
 
 
-def expected_labels(z: Tensor, labels: Tensor, segments: Segments) -> Tensor:
-    """Return E_K, (rows, environments, columns), for centred `z` and gamma = 1.
+def expected_labels(
+    z: Tensor, gamma: Tensor | float, labels: Tensor, segments: Segments
+) -> Tensor:
+    """Return E_K, (rows, environments, columns).
 
     It is NaN for a row's own environment if that has no other row.
     """
     columns = _with_mass(labels, labels.new_ones(len(labels)))
+    queries = torch.arange(len(z), device=z.device)
     result = z.new_empty(len(z), len(segments), labels.shape[1])
-    for tile, rows in log_kernel_tiles(z, torch.arange(len(z), device=z.device)):
+    for tile, rows in log_kernel_tiles(*centered(z), gamma, queries):
         sums, _ = _neighbour_sums(tile, rows, columns, segments)
         result[rows] = (sums[:, :-1] / sums[:, -1:]).permute(2, 0, 1)
     return result

@@ -51,19 +51,28 @@ def sample_queries(
     return (start + torch.arange(n_queries) * n_rows) // n_queries
 
 
-def log_kernel_tiles(z: Tensor, queries: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield ``-|z_j - z_i|^2`` and the queries i, each tile in the same buffer.
+def log_kernel_tiles(
+    z: Tensor, norms: Tensor, gamma: Tensor | float, queries: Tensor
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield log K and its queries, each tile in the same buffer.
 
-    The square is expanded, which is accurate only if `z` is centred.
+    `norms` are the rows' squared lengths. The squared distance is expanded with them,
+    which is accurate only if `z` is centred.
     """
     most_queries, most_entries = _CPU_TILE if z.device.type == "cpu" else _GPU_TILE
     width = max(1, min(most_queries, most_entries // len(z), len(queries)))
-    minus_norms = torch.linalg.vector_norm(z, dim=1).square_().neg_()
+    offsets = norms * -gamma
     buffer = z.new_empty(len(z) * width)
     for rows in queries.split(width):
         tile = buffer[: len(z) * len(rows)].view(len(z), len(rows))
-        torch.add(minus_norms[:, None], minus_norms[rows], out=tile)
-        yield tile.addmm_(z, z[rows].T, alpha=2), rows
+        torch.add(offsets[:, None], offsets[rows], out=tile)
+        yield tile.addmm_(z, (2 * gamma * z[rows]).T), rows
+
+
+def centered(z: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a centred copy of the rows, and their squared lengths."""
+    z = z - z.mean(dim=0)
+    return z, torch.linalg.vector_norm(z, dim=1).square_()
 
 
 def kernel_sum(
@@ -95,28 +104,29 @@ class _KernelSum(torch.autograd.Function):
         scale_free: bool,
         wants_gradient: bool,
     ) -> tuple[Tensor, Tensor]:
-        u = (z - z.mean(dim=0)).mul_(gamma**0.5)
-        # With s = d term / d log K, half the gradient at row j is
-        # sum_i (s_ji + s_ij) (u_i - u_j) = pull_j - mass_j u_j.
-        pull = torch.zeros_like(u) if wants_gradient else None
-        mass = u.new_zeros(len(u))
+        z, norms = centered(z)
+        # With s = d term / d log K, the gradient at row j is 2 gamma times
+        # sum_i (s_ji + s_ij) (z_i - z_j) = pull_j - mass_j z_j.
+        pull = torch.empty_like(z) if wants_gradient else None
+        mass, pull_dot_z = z.new_zeros(len(z)), z.new_zeros(())
         # Filled in place: small results kept between tiles would fragment the heap.
-        parts = u.new_zeros(len(u))
-        for tile, rows in log_kernel_tiles(u, queries):
+        parts = z.new_zeros(len(z))
+        for i, (tile, rows) in enumerate(log_kernel_tiles(z, norms, gamma, queries)):
             parts[rows], slope = term(tile, rows, wants_gradient)
             if pull is not None and slope is not None:
-                pull.addmm_(slope, u[rows]).index_add_(0, rows, slope.T @ u)
+                points, pull_on_points = z[rows], slope.T @ z
+                pull.addmm_(slope, points, beta=int(i > 0))
+                pull.index_add_(0, rows, pull_on_points)
                 mass.add_(slope.sum(dim=1)).index_add_(0, rows, slope.sum(dim=0))
+                pull_dot_z += 2 * (points * pull_on_points).sum()
 
-        rows_per_query = len(u) / len(queries)
+        rows_per_query = len(z) / len(queries)
         if pull is not None:
-            gradient = pull.addcmul_(mass[:, None], u, value=-1)
-            if scale_free:
-                flat = u.flatten()
-                spread = flat.dot(flat).clamp(min=torch.finfo(u.dtype).tiny)
-                gradient.addcmul_(u, gradient.flatten().dot(flat) / spread, value=-1)
-            ctx.save_for_backward(gradient)
-            ctx.factor = 2 * gamma**0.5 * rows_per_query
+            if scale_free:  # remove the part of the gradient that points along z
+                spread = norms.sum().clamp(min=torch.finfo(z.dtype).tiny)
+                mass += (pull_dot_z - mass.dot(norms)) / spread
+            ctx.save_for_backward(pull.addcmul_(mass[:, None], z, value=-1))
+            ctx.factor = 2 * gamma * rows_per_query
         parts = parts[queries] * rows_per_query
         ctx.mark_non_differentiable(parts)
         return parts.sum(), parts

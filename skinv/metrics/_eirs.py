@@ -90,7 +90,7 @@ def eirs(
     0.4304
     """
     z, targets, index = _check_inputs(Z, y, groups, task, "eirs")
-    z = _scaled(z, gamma, gamma_scale)
+    resolved = _resolve_gamma(z, gamma, gamma_scale)
     n_classes = None if targets.is_floating_point() else int(targets.max()) + 1
     labels = _kernels.label_columns(targets, n_classes, z.dtype)
 
@@ -105,7 +105,9 @@ def eirs(
         batch_z, batch_labels = z[batch[order]], labels[batch[order]]
         ones = z.new_ones(len(batch))
         term = _kernels.leir_term(batch_labels, ones, segments, reduction="sum")
-        value, _ = _kernels.kernel_sum(batch_z, 1.0, term, torch.arange(len(batch)))
+        value, _ = _kernels.kernel_sum(
+            batch_z, resolved, term, torch.arange(len(batch))
+        )
         total += value.item()
         n_terms += int(_kernels.pairs_per_row(segments, z.dtype).sum())
     if n_terms == 0:
@@ -162,10 +164,10 @@ def expected_labels(
         )
     labels = targets if is_continuous else torch.nn.functional.one_hot(targets).to(z)
     order, segments, environments = _arrange(index)
-    z = _scaled(z, gamma, gamma_scale)
+    resolved = _resolve_gamma(z, gamma, gamma_scale)
     result = np.empty(shape)
     result[np.ix_(order, environments)] = _kernels.expected_labels(
-        z[order], labels[order], segments
+        z[order], resolved, labels[order], segments
     ).numpy()
     return result
 
@@ -189,23 +191,21 @@ def _check_inputs(
     return torch.from_numpy(Z.reshape(len(Z), -1)), torch.tensor(targets.copy()), index
 
 
-def _scaled(z: Tensor, gamma: float | str, gamma_scale: float) -> Tensor:
-    """Centre and scale `z` in place, so that the kernel's gamma becomes 1."""
-    z -= z.mean(dim=0)
+def _resolve_gamma(z: Tensor, gamma: float | str, gamma_scale: float) -> float:
     if not isinstance(gamma, str):
-        return z.mul_(gamma**0.5)
+        return float(gamma)
     # Evenly spaced by distance from the centre: unlike a random sample, this one is
     # the same however the rows are ordered, rotated or shifted.
-    order = torch.linalg.vector_norm(z, dim=1).argsort()
+    order = torch.linalg.vector_norm(z - z.mean(dim=0), dim=1).argsort()
     n_rows = min(len(z), _MEDIAN_ROWS)
     sample = z[order[(2 * torch.arange(n_rows) + 1) * len(z) // (2 * n_rows)]]
-    return z.mul_(_kernels.median_heuristic(sample, gamma_scale).sqrt())
+    return _kernels.median_heuristic(sample, gamma_scale).item()
 
 
 def _arrange(
     index: NDArray[np.intp],
 ) -> tuple[NDArray[np.intp], _kernels.Segments, NDArray[np.intp]]:
-    """Order rows by environment and those by size; return rows, layout, environments."""
+    """Sort by environment, small ones first; return rows, layout, environments."""
     present, codes, sizes = np.unique(index, return_inverse=True, return_counts=True)
     by_size = np.argsort(sizes, kind="stable")
     rows = np.lexsort((codes, sizes[codes]))

@@ -1,0 +1,97 @@
+"""Environment inference (Creager, Jacobsen and Zemel 2021)."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from .._validation import (
+    MatrixLike,
+    check_labels,
+    count_rows,
+    encode_target,
+    format_names,
+)
+
+
+def infer_environments(
+    reference: BaseEstimator, X: MatrixLike, y: ArrayLike
+) -> NDArray[np.int64]:
+    """Split rows into the two environments in which a model is least invariant.
+
+    This is EIIL (Creager et al. 2021). Each row has a derivative g of its loss with
+    respect to a scale on the reference's output, and IRM's penalty squares the mean of
+    g in each environment. EIIL assigns the rows so as to maximise that penalty, with
+    each environment weighted by its size. The maximum lies at a split by the sign of
+    g, so no optimiser is needed. For two classes, it separates the rows that the
+    reference gets right from those it gets wrong.
+
+    The result reveals a shortcut only if the reference relies on it, so train that
+    briefly or with strong regularisation. The environments depend on the labels:
+    don't use them to evaluate a model.
+
+    Parameters
+    ----------
+    reference : fitted estimator
+        A classifier with ``predict_proba``, or a regressor.
+    X, y : array-like
+        The rows to split.
+
+    Returns
+    -------
+    ndarray of shape (n_samples,)
+        ``groups``: 1 where a bolder reference would do worse, 0 elsewhere.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.model_selection import infer_environments
+    >>> X, y, _ = make_spurious_classification(spurious_flips=[0.1], random_state=0)
+    >>> stump = DecisionTreeClassifier(max_depth=1).fit(X, y)
+    >>> groups = infer_environments(stump, X, y)
+    >>> bool((groups == ((X[:, -1] > 0) != y)).all())  # where the shortcut misleads
+    True
+    """
+    check_is_fitted(reference)
+    differentiate = _by_logits if is_classifier(reference) else _by_predictions
+    groups = (differentiate(reference, X, y) > 0).astype(np.int64)
+    if groups.min() == groups.max():
+        raise ValueError(
+            "Every row falls into one environment, as the reference fits all of them "
+            "or none. Use a reference that makes some mistakes: train it for fewer "
+            "epochs, or with more regularisation."
+        )
+    return groups
+
+
+def _by_logits(
+    reference: BaseEstimator, X: MatrixLike, y: ArrayLike
+) -> NDArray[np.float64]:
+    """Return z . (p - onehot y), which no shift of the logits z changes."""
+    if not hasattr(reference, "predict_proba"):
+        raise TypeError(
+            f"{type(reference).__name__} has no predict_proba. Use a probabilistic "
+            "classifier as the reference."
+        )
+    labels = check_labels(y, "y", count_rows(X))
+    one_hot = labels[:, None] == reference.classes_
+    if len(unknown := np.unique(labels[~one_hot.any(axis=1)])):
+        raise ValueError(
+            f"y has classes that the reference does not know: {format_names(unknown)}. "
+            "Fit it on the same task."
+        )
+    probabilities = reference.predict_proba(X).astype(np.float64)
+    logits = np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
+    return (logits * (probabilities - one_hot)).sum(axis=1)
+
+
+def _by_predictions(
+    reference: BaseEstimator, X: MatrixLike, y: ArrayLike
+) -> NDArray[np.float64]:
+    """Return z . (z - y) on the standardised target, as the regressors train on it."""
+    targets = encode_target(y, "regression", count_rows(X))
+    predictions = np.asarray(reference.predict(X)).reshape(targets.shape)
+    variances = targets.var(axis=0)
+    products = (predictions - targets.mean(axis=0)) * (predictions - targets)
+    return (products / np.where(variances > 0, variances, 1)).sum(axis=1)

@@ -1,0 +1,73 @@
+"""What to search over."""
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import loguniform, uniform
+from sklearn.base import BaseEstimator
+
+from .._estimators import BaseInvariantModel
+from ..penalties import Penalty
+from ..penalties._registry import resolve_penalty
+
+
+def search_space(penalty: str | Penalty | None) -> dict[str, Any]:
+    """Return parameter distributions for an MLP with that penalty.
+
+    They cover what the LEIR paper searches: the width, the L2 weight, the learning
+    rate and, under a penalty, its weight, the warm-up and the kernel's width. The
+    ranges may improve between releases.
+
+    Parameters
+    ----------
+    penalty : str, Penalty or None
+        The estimator's penalty. The space does not set it.
+
+    Returns
+    -------
+    dict
+        A new one, for ``RandomizedSearchCV``. For a network with an encoder of your
+        own, remove ``"hidden_layer_sizes"``.
+
+    Examples
+    --------
+    >>> from skinv.model_selection import search_space
+    >>> sorted(search_space("erm"))
+    ['hidden_layer_sizes', 'l2_weight', 'learning_rate']
+    >>> sorted(search_space("irm").keys() - search_space("erm").keys())
+    ['penalty_weight', 'warmup_epochs']
+    """
+    space = {
+        "hidden_layer_sizes": [(width,) for width in (64, 96, 128, 192, 256)],
+        "l2_weight": loguniform(1e-4, 1e-2),
+        "learning_rate": loguniform(1e-3, 1e-2),
+    }
+    if penalty is not None and (own := resolve_penalty(penalty).search_space()):
+        # A share of the epochs, so that it suits any max_epochs.
+        space.update(own, warmup_epochs=uniform(0.1, 0.6))
+    return space
+
+
+def space_of(estimator: BaseEstimator) -> dict[str, Any]:
+    """Return the space of the one trainable skinv model in or at `estimator`."""
+    params = estimator.get_params(deep=True)
+    nested = {f"{name}__": value for name, value in params.items()}
+    models = {
+        prefix: model
+        for prefix, model in {"": estimator, **nested}.items()
+        # A frozen model does not list its parameters.
+        if isinstance(model, BaseInvariantModel) and f"{prefix}penalty" in params
+    }
+    if len(models) != 1:
+        raise ValueError(
+            "The search space comes from the estimator's penalty, but "
+            f"{type(estimator).__name__} holds {len(models)} trainable skinv "
+            "estimators, not one. Pass param_distributions."
+        )
+    ((prefix, model),) = models.items()
+    space = search_space(model.penalty)
+    # A linear or a deep model was chosen on purpose, and keeps its depth.
+    depth = np.size(getattr(model, "hidden_layer_sizes", ()))
+    if widths := [sizes * depth for sizes in space.pop("hidden_layer_sizes") if depth]:
+        space["hidden_layer_sizes"] = widths
+    return {prefix + name: distribution for name, distribution in space.items()}

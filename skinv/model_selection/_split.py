@@ -1,0 +1,213 @@
+"""Cross-validation within environments, and across them."""
+
+import warnings
+from collections.abc import Iterator
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils import check_random_state, check_scalar
+
+from .._persistence import VersionedStateMixin, exported_from
+from .._validation import (
+    MatrixLike,
+    count_rows,
+    encode_groups,
+    encode_target,
+    format_names,
+    refuse_row_ids,
+    resolve_task,
+    sample_within_environments,
+)
+from ..exceptions import EnvironmentWarning
+
+_Indices = NDArray[np.intp]
+
+
+class _EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
+    __metadata_request__split = {"groups": True}
+
+    def _encode(
+        self, X: MatrixLike, groups: ArrayLike | None
+    ) -> tuple[NDArray[Any], _Indices]:
+        environments, index = encode_groups(groups, count_rows(X), type(self).__name__)
+        refuse_row_ids(index)
+        return environments, index
+
+
+@exported_from("skinv.model_selection")
+class WithinEnvironmentKFold(_EnvironmentSplitter):
+    """K folds that each hold every environment: the opposite of ``GroupKFold``.
+
+    Each environment is split on its own, with its classes shared evenly among the
+    folds. One with fewer rows than folds is missing from some, with a warning.
+
+    Parameters
+    ----------
+    n_splits : int, default=5
+        The number of folds.
+    shuffle : bool, default=False
+        Whether to shuffle. Otherwise neighbouring rows stay together.
+    task : {"auto", "classification", "regression"}, default="auto"
+        Only classes are stratified. "auto" raises for whole numbers with over 20
+        values, which could be either.
+    random_state : int, RandomState or None, default=None
+        Seeds the shuffling.
+
+    Examples
+    --------
+    >>> from skinv.model_selection import WithinEnvironmentKFold
+    >>> X, y, groups = [[0]] * 8, [0, 0, 1, 1] * 2, list("aaaabbbb")
+    >>> [test.tolist() for _, test in WithinEnvironmentKFold(2).split(X, y, groups)]
+    [[0, 2, 4, 6], [1, 3, 5, 7]]
+    """
+
+    def __init__(
+        self,
+        n_splits: int = 5,
+        *,
+        shuffle: bool = False,
+        task: str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+    ):
+        check_scalar(n_splits, "n_splits", Integral, min_val=2)
+        if random_state is not None and not shuffle:
+            raise ValueError(
+                "random_state has no effect while shuffle is False. Set shuffle=True, "
+                "or leave random_state at None."
+            )
+        self.n_splits = n_splits
+        self.shuffle = shuffle
+        self.task = task
+        self.random_state = random_state
+
+    def get_n_splits(
+        self, X: MatrixLike = None, y: object = None, groups: object = None
+    ) -> int:
+        """Return the number of folds."""
+        return self.n_splits
+
+    def _iter_test_masks(
+        self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Iterator[NDArray[np.bool_]]:
+        environments, index = self._encode(X, groups)
+        n_rows = len(index)
+        if n_rows < self.n_splits:
+            raise ValueError(
+                f"Can't make {self.n_splits} folds of {n_rows} rows. Lower n_splits."
+            )
+        if len(small := environments[np.bincount(index) < self.n_splits]):
+            warnings.warn(
+                f"The environments {format_names(small)} have fewer rows than the "
+                f"{self.n_splits} folds, and are missing from some.",
+                EnvironmentWarning,
+                stacklevel=3,
+            )
+        # Numbered by first appearance, so that renaming changes no fold.
+        cells = np.unique(index, return_index=True)[1][index]
+        if y is not None and resolve_task(y, self.task) == "classification":
+            classes = encode_target(y, "classification", n_rows)
+            cells = cells * n_rows + np.unique(classes, return_index=True)[1][classes]
+
+        rows = np.arange(n_rows)
+        if self.shuffle:
+            rows = check_random_state(self.random_state).permutation(rows)
+        rows = rows[np.argsort(cells[rows], kind="stable")]
+        # Dealing in turn balances each cell and environment; sorting within a cell
+        # then makes its share of each fold contiguous.
+        dealt = np.arange(n_rows) % self.n_splits
+        folds = np.empty(n_rows, dtype=np.intp)
+        folds[rows] = dealt[np.lexsort((dealt, cells[rows]))]
+        return (folds == fold for fold in range(self.n_splits))
+
+
+@exported_from("skinv.model_selection")
+class HoldOutEnvironment(_EnvironmentSplitter):
+    """One split, whose test fold is the named environments.
+
+    `EnvironmentSearchCV` keeps them out of its refit too; scikit-learn's own searches
+    refit on everything. The split never depends on the labels.
+
+    Parameters
+    ----------
+    environments : value of ``groups``, or list of them
+        The environments to hold out.
+    validation_fraction : float, default=0.0
+        The share of every other environment that joins the test fold.
+    random_state : int, RandomState or None, default=None
+        Seeds the choice of those rows.
+
+    Examples
+    --------
+    >>> from skinv.model_selection import HoldOutEnvironment
+    >>> next(HoldOutEnvironment("b").split([[0]] * 5, groups=list("abcab")))
+    (array([0, 2, 3]), array([1, 4]))
+    """
+
+    def __init__(
+        self,
+        environments: Any,
+        *,
+        validation_fraction: float = 0.0,
+        random_state: int | np.random.RandomState | None = None,
+    ):
+        check_scalar(
+            validation_fraction,
+            "validation_fraction",
+            Real,
+            min_val=0,
+            max_val=1,
+            include_boundaries="left",
+        )
+        self.environments = environments
+        self.validation_fraction = validation_fraction
+        self.random_state = random_state
+
+    def get_n_splits(
+        self, X: MatrixLike = None, y: object = None, groups: object = None
+    ) -> int:
+        """Return 1."""
+        return 1
+
+    def _iter_test_masks(
+        self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Iterator[NDArray[np.bool_]]:
+        environments, index = self._encode(X, groups)
+        is_test = self._is_held_out(environments)[index]
+        shuffled = np.flatnonzero(~is_test)
+        if self.validation_fraction:
+            check_random_state(self.random_state).shuffle(shuffled)
+            is_test[
+                sample_within_environments(shuffled, index, self.validation_fraction)
+            ] = True
+        yield is_test
+
+    def _remaining_rows(self, X: MatrixLike, groups: ArrayLike) -> _Indices:
+        environments, index = self._encode(X, groups)
+        return np.flatnonzero(~self._is_held_out(environments)[index])
+
+    def _is_held_out(self, present: NDArray[Any]) -> NDArray[np.bool_]:
+        given = self.environments
+        names = list(given) if isinstance(given, set) or np.ndim(given) else [given]
+        if present.dtype.kind == "M":
+            names = [np.datetime64(name) for name in names]
+        matches = np.array([present == name for name in names]).reshape(
+            -1, len(present)
+        )
+        unknown = [
+            name for name, match in zip(names, matches, strict=True) if not match.any()
+        ]
+        if unknown or not names:
+            raise ValueError(
+                f"Can't hold out {format_names(unknown) or 'nothing'}: groups holds "
+                f"the environments {format_names(present)}. Name some of those."
+            )
+        is_held_out = matches.any(axis=0)
+        if is_held_out.all():
+            raise ValueError(
+                f"Holding out {format_names(names)} leaves no environment to train on. "
+                "Hold out fewer."
+            )
+        return is_held_out

@@ -1,0 +1,158 @@
+"""Run a search's fits on joblib's current backend."""
+
+import warnings
+from collections.abc import Iterable
+from itertools import product
+from typing import Any
+
+import numpy as np
+from joblib.parallel import get_active_backend
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, clone
+from sklearn.model_selection import cross_validate
+from sklearn.utils import _safe_indexing
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+)
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import _check_method_params
+from tqdm.auto import tqdm
+
+from .._validation import MatrixLike
+from ..exceptions import DivergenceError
+
+_Indices = NDArray[np.intp]
+Outcome = dict[str, float] | DivergenceError
+
+
+class Sweep:
+    """All that the fits of one search share. Its methods need routing to be on."""
+
+    def __init__(
+        self,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: ArrayLike,
+        params: dict[str, Any],
+        splits: list[tuple[_Indices, _Indices]],
+        scorer: Any,
+        return_train_score: bool,
+    ):
+        self.estimator = clone(estimator)
+        self.X, self.y, self.params = X, y, params
+        self.splits = splits
+        self.scorer = scorer
+        self.return_train_score = return_train_score
+
+    def configure(self, candidate: dict[str, Any]) -> BaseEstimator:
+        return clone(self.estimator).set_params(**clone(candidate, safe=False))
+
+    def evaluate(self, candidate: dict[str, Any], split: int) -> Outcome:
+        """Return the times and scores of one fit, or the error if it diverged."""
+        estimator = self.configure(candidate)
+        params = dict(self.params)
+        # Routing refuses metadata that only the splitter wanted.
+        users = (estimator, "fit"), (self.scorer, "score")
+        if not any(
+            get_routing_for_object(user).consumes(method, ["groups"])
+            for user, method in users
+        ):
+            del params["groups"]
+        try:
+            results = cross_validate(
+                estimator,
+                self.X,
+                self.y,
+                cv=[self.splits[split]],
+                scoring=self.scorer,
+                params=params,
+                n_jobs=1,
+                return_train_score=self.return_train_score,
+                error_score="raise",
+            )
+        except DivergenceError as error:
+            return error
+        outcome = {name: float(values[0]) for name, values in results.items()}
+        if undefined := [name for name, value in outcome.items() if np.isnan(value)]:
+            raise ValueError(
+                f"{', '.join(undefined)} is NaN in split {split} for {candidate}, so "
+                "the candidates can't be ranked. Use a metric that is defined on every "
+                "fold; AUC, for one, needs both classes."
+            )
+        return outcome
+
+    def refit(self, candidate: dict[str, Any], rows: _Indices | None) -> BaseEstimator:
+        estimator = self.configure(candidate)
+        X, y, params = self.X, self.y, self.params
+        if rows is not None:
+            params = _check_method_params(X, params, indices=rows)
+            X, y = _safe_indexing(X, rows), _safe_indexing(y, rows)
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        router = MetadataRouter(owner="refit").add(
+            estimator=estimator, method_mapping=mapping
+        )
+        return estimator.fit(
+            X, y, **router.route_params(caller="fit", params=params).estimator.fit
+        )
+
+
+def evaluate_candidates(
+    sweep: Sweep,
+    candidates: list[dict[str, Any]],
+    *,
+    n_jobs: int | None,
+    pre_dispatch: int | str,
+    verbose: bool,
+) -> list[Outcome]:
+    """Evaluate each candidate on each split, and return the outcomes in that order."""
+    for candidate in candidates:
+        sweep.configure(candidate)  # a misspelt name fails before any fit has run
+    tasks = list(product(candidates, range(len(sweep.splits))))
+    shared = _share(sweep)
+    parallel = Parallel(
+        n_jobs=n_jobs,
+        pre_dispatch=pre_dispatch,
+        batch_size=1,
+        return_as="generator_unordered",
+    )
+    finished: Iterable[tuple[int, Outcome]] = parallel(
+        delayed(_evaluate)(shared, i, *task) for i, task in enumerate(tasks)
+    )
+    outcomes = dict(
+        iter(
+            tqdm(
+                finished,
+                desc="Search",
+                total=len(tasks),
+                unit="fit",
+                disable=not verbose,
+            )
+        )
+    )
+    return [outcomes[i] for i in range(len(tasks))]
+
+
+def _evaluate(
+    shared: Any, i: int, candidate: dict[str, Any], split: int
+) -> tuple[int, Outcome]:
+    # Dask resolves the future, unless joblib runs a single job in this process.
+    sweep = shared if isinstance(shared, Sweep) else shared.result()
+    return i, sweep.evaluate(candidate, split)
+
+
+def _share(sweep: Sweep) -> Any:
+    """On Dask, return a future that each worker fetches once."""
+    client = getattr(get_active_backend()[0], "client", None)
+    if client is None:
+        return sweep
+    # Scattered data is lost with the workers that hold it. A task's result is not:
+    # the scheduler keeps the task, and runs it again.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(_identity, sweep, pure=False)
+
+
+def _identity(sweep: Sweep) -> Sweep:
+    return sweep
