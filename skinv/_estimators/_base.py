@@ -55,7 +55,7 @@ class BaseInvariantModel(
             Interval(RealNotInt, 0, 1, closed="left"),
         ],
         "l2_weight": [Interval(Real, 0, None, closed="left")],
-        "learning_rate": [Interval(Real, 0, None, closed="neither")],
+        "learning_rate": [_AUTO, Interval(Real, 0, None, closed="neither")],
         "learning_rate_schedule": [StrOptions({"cosine", "constant"})],
         "max_epochs": [_AUTO, _COUNT],
         "batch_size": [_AUTO, _COUNT],
@@ -172,18 +172,19 @@ class BaseInvariantModel(
             rows, held_out = hold_out_rows(rows, environments, fraction, seed)
         if self._n_classes:
             penalty._check_classes(targets[rows], environments[rows])
-        plan = plan_training(
-            self.get_params(deep=False),
-            penalty,
-            np.bincount(environments[rows], minlength=len(self.environments_)),
-            n_classes=self._n_classes,
-            epochs_done=len(earlier),
-            seed=seed,
-        )
 
         generator = torch.Generator().manual_seed(seed)
         with self._seeded(seed, device):
             network = self._make_network(X, targets, penalty, generator, resume=resume)
+            plan = plan_training(
+                self.get_params(deep=False),
+                penalty,
+                network,
+                np.bincount(environments[rows], minlength=len(self.environments_)),
+                n_classes=self._n_classes,
+                epochs_done=len(earlier),
+                seed=seed,
+            )
             setup = TrainingSetup(
                 n_environments=plan.n_environments,
                 n_features=network.head.in_features,
@@ -248,19 +249,20 @@ class BaseInvariantModel(
         resume: bool,
     ) -> Network:
         encoder, width = self._make_encoder(X, generator, resume=resume)
-        is_fixed = not any(weight.requires_grad for weight in encoder.parameters())
-        if is_fixed and penalty.layer == "representation":
-            raise ValueError(
-                f"{penalty!r} acts on the representation, but that of a linear model "
-                "(hidden_layer_sizes=(), or an encoder with nothing to train) is "
-                "fixed, so the penalty could never act. Add a hidden layer, or use a "
-                "penalty on the output, such as 'irm' or 'vrex'."
-            )
         n_outputs = self._n_classes or targets.shape[1]
         if self._n_classes == 2:
             n_outputs = 1
         head = seeded_linear(width, n_outputs, generator)
         network = Network(encoder, head, center=(self._n_classes or 0) > 2)
+        if not network.has_trainable_encoder:
+            nn.init.zeros_(head.weight)  # there is no symmetry to break
+            if penalty.layer == "representation":
+                raise ValueError(
+                    f"{penalty!r} acts on the representation, but that of a linear "
+                    "model (hidden_layer_sizes=(), or an encoder with nothing to "
+                    "train) is fixed, so the penalty could never act. Add a hidden "
+                    "layer, or use a penalty on the output, such as 'irm' or 'vrex'."
+                )
         if resume:
             self._restore_network(network)
         return network
@@ -279,6 +281,7 @@ class BaseInvariantModel(
         self.best_epoch_ = best["epoch"]
         self.penalty_weight_ = plan.penalty_weight
         self.warmup_epochs_ = plan.warmup_epochs
+        self.learning_rate_ = plan.learning_rate
         self.batch_size_ = plan.batch_size
         self.n_epochs_ = len(history)
         self.history_ = earlier + history

@@ -141,14 +141,15 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         representation alike.
     l2_weight : float, default=1e-3
         The weight of the sum of squared weights; biases are exempt.
-    learning_rate : float, default=2e-3
-        Adam's step size.
+    learning_rate : float or "auto", default="auto"
+        Adam's step size. "auto" is 0.05 over the square root of the most inputs that
+        any layer has.
     learning_rate_schedule : {"cosine", "constant"}, default="cosine"
         "cosine" lowers the rate to 0 after warm-up. Use "constant" beside a scheduler
         callback of your own.
     max_epochs : int or "auto", default="auto"
         An epoch is ceil(rows / batch size) steps. "auto" is enough epochs for 500
-        steps, and at least 10.
+        steps (1,000 for a penalised linear model), and at least 10.
     batch_size : int or "auto", default="auto"
         Shared equally among the environments, as far as their sizes allow. "auto" is
         10,000 rows, or all if there are fewer.
@@ -187,7 +188,7 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         ``penalty_weight``, ``learning_rate``, and lists in the order of
         `environments_`: ``environment_risks`` and ``environment_penalties`` (each
         one's share). Early stopping adds ``valid_loss`` and ``valid_risk``.
-    penalty_weight_ : float
+    penalty_weight_, learning_rate_ : float
     warmup_epochs_, batch_size_ : int
         The values in force in the last fit.
     n_epochs_ : int
@@ -219,7 +220,7 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         hidden_layer_sizes: Sequence[int] | int = (128,),
         encoder_bias: bool = True,
         l2_weight: float = 1e-3,
-        learning_rate: float = 2e-3,
+        learning_rate: float | str = "auto",
         learning_rate_schedule: str = "cosine",
         max_epochs: int | str = "auto",
         batch_size: int | str = "auto",
@@ -289,7 +290,7 @@ class InvariantMLPRegressor(RegressionTask, _BaseMLP):
         hidden_layer_sizes: Sequence[int] | int = (128,),
         encoder_bias: bool = True,
         l2_weight: float = 1e-3,
-        learning_rate: float = 2e-3,
+        learning_rate: float | str = "auto",
         learning_rate_schedule: str = "cosine",
         max_epochs: int | str = "auto",
         batch_size: int | str = "auto",

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._training import TrainingPlan, rows_per_environment
+from .._training import Network, TrainingPlan, rows_per_environment
 from .._validation import sample_within_environments
 from ..penalties import ERM, Penalty
 
 # Counted in optimiser steps, so that small and large data both converge.
 _AUTO_STEPS = 500
+# A penalised linear model must follow a narrow valley, and its steps are cheap.
+_AUTO_STEPS_LINEAR = 1000
 _AUTO_PATIENCE_STEPS = 50
 _AUTO_MIN_EPOCHS = 10
 _AUTO_MIN_PATIENCE = 3
@@ -22,6 +24,7 @@ _AUTO_BATCH_SIZE = 10_000
 def plan_training(
     params: dict[str, Any],
     penalty: Penalty,
+    network: Network,
     environment_sizes: NDArray[np.intp],
     *,
     n_classes: int | None,
@@ -42,8 +45,6 @@ def plan_training(
             "at the very least; penalties work best with thousands."
         )
     steps = math.ceil(n_rows / batch_size)
-    auto_epochs = max(_AUTO_MIN_EPOCHS, math.ceil(_AUTO_STEPS / steps))
-    n_epochs = int(given_or("max_epochs", auto_epochs))
 
     auto_weight = penalty.auto_weight(rows_per_environment(sizes, batch_size))
     weight = 0 if type(penalty) is ERM else given_or("penalty_weight", auto_weight)
@@ -52,6 +53,11 @@ def plan_training(
             f"penalty_weight={weight} is too large for {penalty!r}, whose weight lies "
             f"in [0, {penalty.max_weight:g}]. Lower it, or use 'auto'."
         )
+
+    is_cramped = weight > 0 and not network.has_trainable_encoder
+    auto_steps = _AUTO_STEPS_LINEAR if is_cramped else _AUTO_STEPS
+    auto_epochs = max(_AUTO_MIN_EPOCHS, math.ceil(auto_steps / steps))
+    n_epochs = int(given_or("max_epochs", auto_epochs))
 
     warmup = given_or("warmup_epochs", penalty.default_warmup)
     if not isinstance(warmup, Integral):
@@ -71,13 +77,22 @@ def plan_training(
         batch_size=batch_size,
         penalty_weight=float(weight),
         l2_weight=float(params["l2_weight"]),
-        learning_rate=float(params["learning_rate"]),
+        learning_rate=float(given_or("learning_rate", _auto_learning_rate(network))),
         learning_rate_schedule=params["learning_rate_schedule"],
         patience=given_or("n_iter_no_change", auto_patience),
         n_classes=n_classes,
         n_environments=len(environment_sizes),
         seed=seed,
     )
+
+
+def _auto_learning_rate(network: Network) -> float:
+    # Adam moves every weight by about this much per step, and a layer's weights are
+    # of the order of 1 / sqrt(its inputs).
+    fan_in = max(
+        weight[0].numel() for weight in network.parameters() if weight.ndim > 1
+    )
+    return 0.05 / math.sqrt(fan_in)
 
 
 def hold_out_rows(

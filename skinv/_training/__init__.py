@@ -1,5 +1,6 @@
 """The one training loop. Nothing outside this package knows skorch."""
 
+from ._callbacks import WatchEncoder
 from ._data import TrainingData, resolve_device
 from ._modules import Network, make_mlp_encoder
 from ._net import TrainingPlan, train
@@ -11,6 +12,7 @@ __all__ = [
     "SparseRows",
     "TrainingData",
     "TrainingPlan",
+    "WatchEncoder",
     "make_mlp_encoder",
     "resolve_device",
     "rows_per_environment",

@@ -1,9 +1,11 @@
-"""The skorch callbacks that every fit uses."""
+"""The skorch callbacks behind a fit."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from skorch.callbacks import Callback
 from tqdm.auto import tqdm
 
@@ -23,6 +25,19 @@ class CosineDecay(Callback):
             progress = n_decayed / (self.n_steps - self.n_warmup_steps)
             for group in net.optimizer_.param_groups:
                 group["lr"] = net.lr * (1 + math.cos(math.pi * progress)) / 2
+
+
+class RestartAfterWarmup(Callback):
+    """Make Adam forget the warm-up when the penalty sets in.
+
+    The loss changes its scale there, and stale moments would misjudge the step size
+    for hundreds of steps.
+    """
+
+    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+        if len(net.history) == net.plan.warmup_epochs + 1 and net.penalty_weight > 0:
+            for weight in net.module_.parameters():
+                net.optimizer_.state.pop(weight, None)
 
 
 class FlushTinyWeights(Callback):
@@ -61,6 +76,23 @@ class StopOnDivergence(Callback):
             f"learning_rate (now {net.lr:g}) or penalty_weight, and scale the "
             "features, for example with StandardScaler."
         )
+
+
+class WatchEncoder(Callback):
+    """Call ``observe(epoch, representation of X)`` after every few epochs."""
+
+    def __init__(
+        self, X: NDArray[Any], observe: Callable[[int, NDArray[Any]], None], every: int
+    ):
+        self.X = X
+        self.observe = observe
+        self.every = every
+
+    @torch.no_grad()
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        if (epoch := len(net.history)) % self.every == 0:
+            features, _ = net.module_.eval().layers(torch.tensor(self.X).to(net.device))
+            self.observe(epoch, features.cpu().numpy())
 
 
 class EpochBar(Callback):

@@ -43,6 +43,10 @@ class Network(nn.Module):
         # there from a penalty on the output.
         self.center = center
 
+    @property
+    def has_trainable_encoder(self) -> bool:
+        return any(weight.requires_grad for weight in self.encoder.parameters())
+
     def layers(self, X: Tensor | sparse.csr_array) -> tuple[Tensor, Tensor]:
         """Return the representation and the output."""
         representation = self.encoder(X).reshape(X.shape[0], -1)

@@ -16,7 +16,13 @@ from tqdm.auto import tqdm
 
 from ..penalties import Batch
 from ..penalties._batch import class_probabilities
-from ._callbacks import CosineDecay, EpochBar, FlushTinyWeights, StopOnDivergence
+from ._callbacks import (
+    CosineDecay,
+    EpochBar,
+    FlushTinyWeights,
+    RestartAfterWarmup,
+    StopOnDivergence,
+)
 from ._data import Batches, Inputs, TrainingData
 from ._history import EpochLog
 from ._modules import Network
@@ -80,6 +86,7 @@ class InvariantNet(NeuralNet):
         return [
             ("epoch_timer", EpochTimer()),
             ("stop_on_divergence", StopOnDivergence()),
+            ("restart_after_warmup", RestartAfterWarmup()),
             ("flush_tiny_weights", FlushTinyWeights()),
         ]
 
@@ -90,7 +97,10 @@ class InvariantNet(NeuralNet):
         self._adversary = [p for p in self.criterion_.parameters() if p.requires_grad]
         others = [p for p in trainable if p.ndim <= 1] + self._adversary
         groups = [{"params": self._weights}, {"params": others}]
-        self.optimizer_ = torch.optim.Adam(groups, lr=self.lr, fused=True)
+        # A penalty's gradient falls by orders of magnitude once it is nearly met. With
+        # Adam's usual memory of 1,000 steps, training would all but stop there.
+        betas = (0.9, 0.98)
+        self.optimizer_ = torch.optim.Adam(groups, self.lr, betas, fused=True)
         self.n_steps_ = 0
         self._generator = torch.Generator().manual_seed(self.plan.seed)
         return self

@@ -38,13 +38,13 @@ def search_space(penalty: str | Penalty | None) -> dict[str, Any]:
     ['penalty_weight', 'warmup_epochs']
     """
     space = {
-        "hidden_layer_sizes": [(width,) for width in (64, 96, 128, 192, 256)],
-        "l2_weight": loguniform(1e-4, 1e-2),
-        "learning_rate": loguniform(1e-3, 1e-2),
+        "hidden_layer_sizes": [(width,) for width in (64, 96, 128, 192)],
+        "l2_weight": loguniform(1e-4, 3e-3),
+        "learning_rate": loguniform(1e-3, 5e-3),
     }
     if penalty is not None and (own := resolve_penalty(penalty).search_space()):
         # A share of the epochs, so that it suits any max_epochs.
-        space.update(own, warmup_epochs=uniform(0.1, 0.6))
+        space.update(own, warmup_epochs=uniform(0.25, 0.4))
     return space
 
 
@@ -68,6 +68,9 @@ def space_of(estimator: BaseEstimator) -> dict[str, Any]:
     space = search_space(model.penalty)
     # A linear or a deep model was chosen on purpose, and keeps its depth.
     depth = np.size(getattr(model, "hidden_layer_sizes", ()))
-    if widths := [sizes * depth for sizes in space.pop("hidden_layer_sizes") if depth]:
-        space["hidden_layer_sizes"] = widths
+    widths = space.pop("hidden_layer_sizes")
+    if depth:
+        space["hidden_layer_sizes"] = [sizes * depth for sizes in widths]
+    elif hasattr(model, "hidden_layer_sizes"):  # a few weights, each with far to go
+        space["learning_rate"] = loguniform(5e-3, 1e-1)
     return {prefix + name: distribution for name, distribution in space.items()}

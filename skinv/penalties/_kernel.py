@@ -34,6 +34,12 @@ class _GaussianKernelPenalty(Penalty):
         "n_queries": [Interval(Integral, 1, None, closed="left"), None],
     }
 
+    def _queries(self, batch: Batch) -> Tensor:
+        rows = _kernels.sample_queries(
+            len(batch.output), self.n_queries, batch.generator
+        )
+        return rows.to(batch.output.device, non_blocking=True)
+
     def _sum(self, term: Term, batch: Batch) -> Tensor:
         z = getattr(batch, self.layer)
         gamma: Tensor | float
@@ -42,8 +48,7 @@ class _GaussianKernelPenalty(Penalty):
             gamma = _kernels.median_heuristic(z[::stride], self.gamma_scale)
         else:
             gamma = self.gamma
-        queries = _kernels.sample_queries(len(z), self.n_queries, batch.generator)
-        queries = queries.to(z.device, non_blocking=True)
+        queries = self._queries(batch)
         value, parts = _kernels.kernel_sum(
             z, gamma, term, queries, scale_free=self.gamma == "scale"
         )
@@ -94,7 +99,7 @@ class LEIR(_GaussianKernelPenalty):
         gamma: float | str = "scale",
         gamma_scale: float = 2.0,
         gram_weight: float = 0.03,
-        n_queries: int | None = 128,
+        n_queries: int | None = 64,
     ):
         self.gamma = gamma
         self.gamma_scale = gamma_scale
@@ -169,6 +174,12 @@ class MMD(_GaussianKernelPenalty):
                 "No class occurs in two environments, so conditional MMD has nothing "
                 "to compare. Check that groups is not the label itself."
             )
+
+    def _queries(self, batch: Batch) -> Tensor:
+        # MMD is a small difference of large means. Spacing the queries evenly along
+        # each environment's outputs cancels much of their noise, and adds no bias.
+        along = batch.output[:, 0].detach().double().sigmoid() / 2
+        return (batch._segments.index + along).argsort()[super()._queries(batch)]
 
     def forward(self, batch: Batch) -> Tensor:
         masses = batch.weights[:, None]
