@@ -83,13 +83,13 @@ def _paper_space(method: str) -> dict[str, Any]:
 def _transfer_space() -> dict[str, Any]:
     """Return LEIR's ranges where features transfer, at some cost on CMNIST."""
     return {
-        "hidden_layer_sizes": [(128,), (192,), (256,)],
-        "l2_weight": loguniform(3e-3, 3e-2),
-        "learning_rate": loguniform(1e-3, 5e-3),
-        "warmup_epochs": uniform(0.1, 0.3),
-        "penalty_weight": loguniform(30, 300),
-        "penalty__gamma": loguniform(0.1, 1),
-        "penalty__gram_weight": loguniform(0.03, 0.3),
+        "hidden_layer_sizes": [(96,), (128,), (192,)],
+        "l2_weight": loguniform(7e-4, 5e-3),
+        "learning_rate": loguniform(2e-3, 4e-3),
+        "warmup_epochs": uniform(0.3, 0.4),
+        "penalty_weight": loguniform(100, 1000),
+        "penalty__gamma_scale": loguniform(1.5, 3),
+        "penalty__gram_weight": loguniform(0.01, 0.1),
     }
 
 

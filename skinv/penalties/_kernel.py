@@ -57,10 +57,11 @@ class _GaussianKernelPenalty(Penalty):
         return value
 
     def search_space(self) -> dict[str, Any]:
-        name = "gamma_scale" if self.gamma == "scale" else "gamma"
-        center = getattr(self, name)
-        width = loguniform(center / 3, center * 3)
-        return {**super().search_space(), f"penalty__{name}": width}
+        if isinstance(self.gamma, str):
+            width = {"penalty__gamma_scale": loguniform(1.5, 4)}
+        else:
+            width = {"penalty__gamma": loguniform(self.gamma / 3, self.gamma * 3)}
+        return {**super().search_space(), **width}
 
 
 @exported_from("skinv.penalties")
@@ -113,6 +114,13 @@ class LEIR(_GaussianKernelPenalty):
             labels, batch.weights, batch._segments, gram_weight=self.gram_weight
         )
         return self._sum(term, batch)
+
+    def search_space(self) -> dict[str, Any]:
+        return {
+            **super().search_space(),
+            "penalty_weight": loguniform(1e2, 1e4),
+            "penalty__gram_weight": loguniform(0.01, 1),
+        }
 
 
 @exported_from("skinv.penalties")
@@ -174,6 +182,16 @@ class MMD(_GaussianKernelPenalty):
                 "No class occurs in two environments, so conditional MMD has nothing "
                 "to compare. Check that groups is not the label itself."
             )
+
+    def search_space(self) -> dict[str, Any]:
+        if self.mode != "marginal":
+            return super().search_space()
+        # Marginal distributions often differ by little but their means, which takes a
+        # wide kernel and a large weight to act on.
+        return {
+            "penalty_weight": loguniform(1e3, 1e7),
+            "penalty__gamma": loguniform(1e-3, 1),
+        }
 
     def _queries(self, batch: Batch) -> Tensor:
         # MMD is a small difference of large means. Spacing the queries evenly along
