@@ -1,6 +1,16 @@
 """Models that keep working in a new environment, as scikit-learn estimators."""
 
-from . import datasets, exceptions, metrics, model_selection, penalties
+__version__ = "0.1.0"
+
+from . import (
+    datasets,
+    exceptions,
+    experiments,
+    inspection,
+    metrics,
+    model_selection,
+    penalties,
+)
 from ._estimators import (
     InvariantMLPClassifier,
     InvariantMLPRegressor,
@@ -9,8 +19,6 @@ from ._estimators import (
 )
 from ._transfer import freeze, make_transfer_pipeline
 
-__version__ = "0.1.0"
-
 __all__ = [
     "InvariantMLPClassifier",
     "InvariantMLPRegressor",
@@ -18,7 +26,9 @@ __all__ = [
     "InvariantNetRegressor",
     "datasets",
     "exceptions",
+    "experiments",
     "freeze",
+    "inspection",
     "make_transfer_pipeline",
     "metrics",
     "model_selection",

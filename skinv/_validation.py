@@ -20,11 +20,17 @@ MatrixLike = Any
 _FEW_VALUES = 20
 
 
-def _is_missing(value: object) -> bool:
+def _is_missing_value(value: object) -> bool:
     try:
         return value is None or bool(value != value)
     except TypeError:  # pandas.NA has no truth value
         return True
+
+
+def is_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
+    if values.dtype == object:
+        return np.fromiter(map(_is_missing_value, values), bool, count=len(values))
+    return values != values
 
 
 def check_labels(values: ArrayLike, name: str, n_rows: int) -> NDArray[Any]:
@@ -44,10 +50,7 @@ def check_labels(values: ArrayLike, name: str, n_rows: int) -> NDArray[Any]:
             f"{name} has {len(labels)} values, but the data has {n_rows} rows. "
             "Pass one value per row, so that the lengths match."
         )
-    if labels.dtype == object:
-        missing = np.fromiter(map(_is_missing, labels), dtype=bool, count=n_rows)
-    else:
-        missing = labels != labels
+    missing = is_missing(labels)
     if missing.any():
         raise ValueError(
             f"{name} contains NaN or another missing value in {missing.sum()} rows, "

@@ -4,7 +4,7 @@ from ._callbacks import WatchEncoder
 from ._data import TrainingData, resolve_device
 from ._modules import Network, make_mlp_encoder
 from ._net import TrainingPlan, train
-from ._sampling import rows_per_environment
+from ._sampling import balanced_counts, rows_per_environment
 from ._sparse import SparseRows, suits_sparse_products
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "TrainingData",
     "TrainingPlan",
     "WatchEncoder",
+    "balanced_counts",
     "make_mlp_encoder",
     "resolve_device",
     "rows_per_environment",

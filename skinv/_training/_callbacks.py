@@ -79,19 +79,18 @@ class StopOnDivergence(Callback):
 
 
 class WatchEncoder(Callback):
-    """Call ``observe(epoch, representation of X)`` after every few epochs."""
+    """Call ``observe(epoch, representation of X)`` about 25 times in a fit."""
 
-    def __init__(
-        self, X: NDArray[Any], observe: Callable[[int, NDArray[Any]], None], every: int
-    ):
+    def __init__(self, X: NDArray[Any], observe: Callable[[int, NDArray[Any]], None]):
         self.X = X
         self.observe = observe
-        self.every = every
 
     @torch.no_grad()
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        if (epoch := len(net.history)) % self.every == 0:
-            features, _ = net.module_.eval().layers(torch.tensor(self.X).to(net.device))
+        epoch = len(net.history)
+        if epoch == 1 or (net.max_epochs - epoch) % math.ceil(net.max_epochs / 24) == 0:
+            X = torch.tensor(self.X).to(net.module_.head.weight)
+            features, _ = net.module_.eval().layers(X)
             self.observe(epoch, features.cpu().numpy())
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from .._optional import require
+from ..inspection import ExpectedLabelsDisplay
 from ._protocol import Record
 
 if TYPE_CHECKING:
@@ -17,8 +18,8 @@ _PANELS = {
     ("leir", "cmnist"): "LEIR",
 }
 # Vermilion and bluish green, which colour-blind readers can tell apart.
-_COLORS = {"red": "#D55E00", "green": "#009E73"}
-_STYLES = {"0-4": "-", "5-9": "--"}
+_RED, _GREEN = "#D55E00", "#009E73"
+_STRATA = {"red 0-4": _RED, "red 5-9": _RED, "green 0-4": _GREEN, "green 5-9": _GREEN}
 
 
 def _new_figure(width: float, height: float) -> "Figure":
@@ -39,25 +40,21 @@ def plot_curves(records: dict[str, Record]) -> "Figure | None":
     figure = _new_figure(max(8, 3.5 * len(curves)), 4)
     axes = figure.subplots(1, len(curves), sharey=True, squeeze=False)[0]
     for ax, (title, curve) in zip(axes, curves.items(), strict=True):
-        means = np.reshape(curve["expected_labels"], (-1, 2, 2, 2))
-        ax.axvspan(0, curve["warmup_epochs"], color="0.93", label="warm-up")
-        for i, (name, color) in enumerate(_COLORS.items()):
-            for j, (digits, style) in enumerate(_STYLES.items()):
-                first, second = means[:, i, j].T
-                label = f"{name} {digits}"
-                ax.plot(curve["epochs"], first, style, color=color, label=label)
-                ax.plot(curve["epochs"], second, style, color=color, alpha=0.4)
-                ax.fill_between(
-                    curve["epochs"], first, second, color=color, alpha=0.1, lw=0
-                )
-        ax.set(title=title, xlabel="Epoch", ylim=(0, 1), xlim=(0, curve["epochs"][-1]))
+        ExpectedLabelsDisplay(
+            curve["epochs"],
+            np.reshape(curve["expected_labels"], (-1, len(_STRATA), 2)),
+            list(_STRATA),
+            warmup_epochs=curve["warmup_epochs"],
+        ).plot(ax, colors=list(_STRATA.values()))
+        ax.set(title=title, ylabel="", ylim=(0, 1))
+        ax.legend().remove()
     axes[0].set_ylabel("Mean expected label, $E_K$")
     figure.legend(
         *axes[0].get_legend_handles_labels(),
         loc="outside lower center",
         ncols=5,
         frameon=False,
-        title="Dark: environment 0. Light: environment 1. Invariance closes the gap.",
+        title="A band spans the two environments. Invariant features close it.",
     )
     return figure
 

@@ -1,6 +1,5 @@
 """One seed's data, and what is measured of a model trained on it."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -12,17 +11,15 @@ from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
 from .._estimators import InvariantMLPClassifier
-from .._training import WatchEncoder
 from .._transfer import make_transfer_pipeline
 from ..datasets import make_10cmnist, make_cmnist
-from ..metrics import eirs, expected_labels
+from ..inspection import ExpectedLabelsDisplay
+from ..metrics import eirs
 from ._store import CachedFit, digest, fit_key, remembered
 from ._tuned import Settings, make_estimator
 
 # One batch of the paper, over which its Table 1 sums.
 EIRS_ROWS = 10_000
-_CURVE_ROWS = 4000
-_CURVE_POINTS = 24
 
 
 def paper_probe(
@@ -166,23 +163,11 @@ class Trial:
         return remembered(self.folder, key, partial(self._follow, estimator))
 
     def _follow(self, estimator: InvariantMLPClassifier) -> dict[str, Any]:
-        rows = Bunch(
-            **{k: v[:_CURVE_ROWS] for k, v in self.training_data.train.items()}
-        )
-        strata = 2 * rows.color + (rows.digit >= 5)
-        epochs, means = [], []
-
-        def observe(epoch: int, features: NDArray[Any]) -> None:
-            expected = expected_labels(features, rows.y, rows.groups)[:, :, 1]
-            by_stratum = [expected[strata == each].mean(axis=0) for each in range(4)]
-            epochs.append(epoch)
-            means.append(np.round(by_stratum, 4).ravel().tolist())
-
-        every = math.ceil(estimator.max_epochs / _CURVE_POINTS)
-        estimator.set_params(callbacks=[WatchEncoder(rows.X, observe, every)])
-        estimator.fit(*self.rows())
+        train = self.training_data.train
+        strata = 2 * train.color + (train.digit >= 5)
+        display = ExpectedLabelsDisplay._follow(estimator, *self.rows(), strata)
         return {
-            "epochs": epochs,
-            "warmup_epochs": estimator.warmup_epochs_,
-            "expected_labels": means,
+            "epochs": display.epochs.tolist(),
+            "warmup_epochs": display.warmup_epochs,
+            "expected_labels": display.expected.round(4).reshape(-1, 8).tolist(),
         }

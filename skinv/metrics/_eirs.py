@@ -91,25 +91,15 @@ def eirs(
     """
     z, targets, index = _check_inputs(Z, y, groups, task, "eirs")
     resolved = _resolve_gamma(z, gamma, gamma_scale)
-    n_classes = None if targets.is_floating_point() else int(targets.max()) + 1
-    labels = _kernels.label_columns(targets, n_classes, z.dtype)
 
     rows = np.arange(len(z))
     n_batches = -(-len(z) // (batch_size or len(z)))
     if n_batches > 1:
         rows = check_random_state(random_state).permutation(rows)
         rows = rows[np.argsort(index[rows], kind="stable")]
-    total, n_terms = 0.0, 0
-    for batch in (rows[start::n_batches] for start in range(n_batches)):
-        order, segments, _ = _arrange(index[batch])
-        batch_z, batch_labels = z[batch[order]], labels[batch[order]]
-        ones = z.new_ones(len(batch))
-        term = _kernels.leir_term(batch_labels, ones, segments, reduction="sum")
-        value, _ = _kernels.kernel_sum(
-            batch_z, resolved, term, torch.arange(len(batch))
-        )
-        total += value.item()
-        n_terms += int(_kernels.pairs_per_row(segments, z.dtype).sum())
+    batches = (rows[start::n_batches] for start in range(n_batches))
+    sums = [_sum_terms(z, resolved, targets, batch, index[batch]) for batch in batches]
+    total, n_terms = map(sum, zip(*sums, strict=True))
     if n_terms == 0:
         raise ValueError(
             "No row has other rows in two environments to compare. Pass more rows, "
@@ -170,6 +160,45 @@ def expected_labels(
         z[order], resolved, labels[order], segments
     ).numpy()
     return result
+
+
+def shuffled_eirs(
+    Z: MatrixLike,
+    y: ArrayLike,
+    groups: ArrayLike,
+    task: str,
+    rng: np.random.RandomState,
+    *,
+    n_shuffles: int = 20,
+    n_queries: int = 500,
+) -> NDArray[np.float64]:
+    """Estimate the mean EIRS under shuffled environments: its noise floor."""
+    z, targets, index = _check_inputs(Z, y, groups, task, "eirs")
+    gamma = _resolve_gamma(z, "scale", 4.0)
+    scores = []
+    for _ in range(n_shuffles):
+        rows = rng.permutation(len(z))
+        total, n_terms = _sum_terms(z, gamma, targets, rows, index, n_queries)
+        scores.append(total / n_terms)
+    return np.array(scores)
+
+
+def _sum_terms(
+    z: Tensor,
+    gamma: float,
+    targets: Tensor,
+    rows: NDArray[np.intp],
+    index: NDArray[np.intp],
+    n_queries: int | None = None,
+) -> tuple[float, int]:
+    """Sum and count the disagreements among `rows`, whose environments are `index`."""
+    order, segments, _ = _arrange(index)
+    n_classes = None if targets.is_floating_point() else int(targets.max()) + 1
+    labels = _kernels.label_columns(targets[rows[order]], n_classes, z.dtype)
+    term = _kernels.leir_term(labels, z.new_ones(len(rows)), segments, reduction="sum")
+    queries = _kernels.sample_queries(len(rows), n_queries, torch.Generator())
+    total, _ = _kernels.kernel_sum(z[rows[order]], gamma, term, queries)
+    return total.item(), int(_kernels.pairs_per_row(segments, z.dtype).sum())
 
 
 def _check_inputs(

@@ -19,6 +19,7 @@ from sklearn.metrics import (
 )
 from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils._param_validation import validate_params
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._validation import (
     MatrixLike,
@@ -84,13 +85,17 @@ def environment_scores(
     X, y = indexable(X, y)
     if sample_weight is not None:
         sample_weight = check_labels(sample_weight, "sample_weight", n_rows)
+    # The score of a search over environments is its selection rule, not a metric.
+    is_search = scoring is None and hasattr(estimator, "best_estimator_")
+    if is_search and get_routing_for_object(estimator).consumes("score", ["groups"]):
+        estimator = estimator.best_estimator_
     scorer = check_scoring(estimator, scoring)
 
     scores, left_out = {}, []
     for name, rows in zip(as_keys(environments), rows_by_code(index), strict=True):
         weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
         X_part, y_part = _safe_indexing(X, rows), _safe_indexing(y, rows)
-        score = _score_or_nan(scorer, estimator, X_part, y_part, weights)
+        score = score_or_nan(scorer, estimator, X_part, y_part, weights)
         if np.isnan(score):
             left_out.append(name)
         else:
@@ -115,7 +120,7 @@ def environment_scores(
     return scores
 
 
-def _score_or_nan(
+def score_or_nan(
     scorer: Scorer,
     estimator: BaseEstimator,
     X: MatrixLike,

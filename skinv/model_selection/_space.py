@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import loguniform, uniform
 from sklearn.base import BaseEstimator
 
-from .._estimators import BaseInvariantModel
+from .._composite import find_model
 from ..penalties import Penalty
 from ..penalties._registry import resolve_penalty
 
@@ -50,21 +50,7 @@ def search_space(penalty: str | Penalty | None) -> dict[str, Any]:
 
 def space_of(estimator: BaseEstimator) -> dict[str, Any]:
     """Return the space of the one trainable skinv model in or at `estimator`."""
-    params = estimator.get_params(deep=True)
-    nested = {f"{name}__": value for name, value in params.items()}
-    models = {
-        prefix: model
-        for prefix, model in {"": estimator, **nested}.items()
-        # A frozen model does not list its parameters.
-        if isinstance(model, BaseInvariantModel) and f"{prefix}penalty" in params
-    }
-    if len(models) != 1:
-        raise ValueError(
-            "The search space comes from the estimator's penalty, but "
-            f"{type(estimator).__name__} holds {len(models)} trainable skinv "
-            "estimators, not one. Pass param_distributions."
-        )
-    ((prefix, model),) = models.items()
+    prefix, model = find_model(estimator, "Pass param_distributions.")
     space = search_space(model.penalty)
     # A linear or a deep model was chosen on purpose, and keeps its depth.
     depth = np.size(getattr(model, "hidden_layer_sizes", ()))

@@ -12,14 +12,13 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import cross_validate
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import (
-    MetadataRouter,
-    MethodMapping,
     get_routing_for_object,
 )
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import _check_method_params
 from tqdm.auto import tqdm
 
+from .._composite import fit_routed
 from .._validation import MatrixLike
 from ..exceptions import DivergenceError
 
@@ -84,18 +83,11 @@ class Sweep:
         return outcome
 
     def refit(self, candidate: dict[str, Any], rows: _Indices | None) -> BaseEstimator:
-        estimator = self.configure(candidate)
         X, y, params = self.X, self.y, self.params
         if rows is not None:
             params = _check_method_params(X, params, indices=rows)
             X, y = _safe_indexing(X, rows), _safe_indexing(y, rows)
-        mapping = MethodMapping().add(caller="fit", callee="fit")
-        router = MetadataRouter(owner="refit").add(
-            estimator=estimator, method_mapping=mapping
-        )
-        return estimator.fit(
-            X, y, **router.route_params(caller="fit", params=params).estimator.fit
-        )
+        return fit_routed(self.configure(candidate), X, y, params)
 
 
 def evaluate_candidates(

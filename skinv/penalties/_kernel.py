@@ -80,14 +80,16 @@ class LEIR(_GaussianKernelPenalty):
         squared distance in the batch, so that shrinking the features gains nothing.
     gamma_scale : float, default=2.0
         See `gamma`. Larger values make smaller, noisier neighbourhoods.
-    gram_weight : float, default=0.03
-        The weight of the kernel's mean. The paper's is 0.01 on this scale.
-    n_queries : int or None, default=128
+    gram_weight : float, default=0.01
+        The weight of the kernel's mean; the default is the paper's. Images do better
+        with up to 1, but on a table that also rewards keeping a discrete shortcut.
+    n_queries : int or None, default=64
         The rows at which the disagreement is measured in each step, each against the
         whole batch: an unbiased estimate. None is the exact, quadratic form.
     """
 
-    default_weight = 1e3
+    default_weight = 1e4
+    default_warmup = 0.5
     layer = "representation"
     _noise_order = 1.0
     _parameter_constraints = {
@@ -99,7 +101,7 @@ class LEIR(_GaussianKernelPenalty):
         self,
         gamma: float | str = "scale",
         gamma_scale: float = 2.0,
-        gram_weight: float = 0.03,
+        gram_weight: float = 0.01,
         n_queries: int | None = 64,
     ):
         self.gamma = gamma

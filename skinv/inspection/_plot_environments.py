@@ -1,0 +1,230 @@
+"""Pictures of a fitted model in each environment."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.decomposition import PCA
+from sklearn.utils import _safe_indexing, check_random_state, indexable
+
+from .._persistence import exported_from
+from .._validation import MatrixLike, check_labels, count_rows, resolve_task
+from ..metrics._responses import estimator_task
+from ..metrics._scores import Scoring
+from ._diagnose import features_of, score_environments
+from ._labels import LabelSummary
+from ._plotting import PALETTE, Display, legend_beside, plain
+from ._resample import task_and_scoring
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_NAMES = 60
+_MOST_POINTS = 2000
+_MARKERS = "ox^+s1Dv*2"
+
+
+@exported_from("skinv.inspection")
+class EnvironmentScoresDisplay(Display):
+    """The score in each environment with its 95% interval, the worst on top.
+
+    Parameters
+    ----------
+    environments : list
+    scores : array-like of shape (n_environments,)
+    intervals : array-like of shape (n_environments, 2)
+    score_name : str, default="score"
+
+    Attributes
+    ----------
+    ax_, figure_
+        The drawing.
+    """
+
+    def __init__(
+        self,
+        environments: Sequence[Any],
+        scores: ArrayLike,
+        intervals: ArrayLike,
+        *,
+        score_name: str = "score",
+    ):
+        self.environments = environments
+        self.scores = np.asarray(scores)
+        self.intervals = np.asarray(intervals)
+        self.score_name = score_name
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike,
+        *,
+        scoring: Scoring = None,
+        ax: "Axes | None" = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> Self:
+        """Score a fitted estimator as `environment_report` does, and plot that."""
+        _, table = score_environments(
+            estimator, X, y, groups, scoring, check_random_state(random_state)
+        )
+        table = [row for row in table if not np.isnan(row["score"])]
+        return cls(
+            [row["environment"] for row in table],
+            [row["score"] for row in table],
+            [(row["low"], row["high"]) for row in table],
+            score_name=str(task_and_scoring(estimator, scoring)[1]),
+        ).plot(ax=ax)
+
+    def plot(self, ax: "Axes | None" = None) -> Self:
+        """Draw on `ax`, or on a new figure."""
+        order = np.argsort(self.scores)
+        ranks = np.arange(len(order))
+        ax = self._start(ax, (6.4, 1.6 + 0.16 * min(len(order), _MOST_NAMES)))
+        ax.hlines(ranks, *self.intervals[order].T, color=PALETTE[4])
+        ax.plot(self.scores[order], ranks, "o", color=PALETTE[0], markersize=5)
+        ax.axvline(self.scores.mean(), color="0.5", linestyle=":", label="mean")
+        if len(order) <= _MOST_NAMES:
+            names = [plain(self.environments[i]) for i in order]
+            ax.set_yticks(ranks, names, fontsize=8 if len(order) > 15 else None)
+        ax.set(
+            xlabel=plain(self.score_name),
+            ylabel="Environment",
+            ylim=(len(order) - 0.5, -0.5),
+        )
+        legend_beside(ax)
+        return self
+
+
+@exported_from("skinv.inspection")
+class RepresentationDisplay(Display):
+    """The representation's first two principal components, by environment and label.
+
+    Parameters
+    ----------
+    points : array-like of shape (n_samples, 2)
+    y, groups : array-like of shape (n_samples,)
+    is_continuous : bool, default=False
+        Whether y is a continuous target.
+
+    Attributes
+    ----------
+    ax_, figure_
+        The drawing.
+    """
+
+    def __init__(
+        self,
+        points: ArrayLike,
+        y: ArrayLike,
+        groups: ArrayLike,
+        *,
+        is_continuous: bool = False,
+    ):
+        self.points = np.asarray(points)
+        self.y = np.asarray(y)
+        self.groups = np.asarray(groups)
+        self.is_continuous = is_continuous
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike,
+        *,
+        color_by: str = "environment",
+        ax: "Axes | None" = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> Self:
+        """Project a fitted estimator's features of up to 2,000 rows, and plot them."""
+        n_rows, rng = count_rows(X), check_random_state(random_state)
+        task = resolve_task(y, estimator_task(estimator))
+        labels = LabelSummary.of(y, groups, task, n_rows, cls.__name__)
+        rows = labels.sample(_MOST_POINTS, _MOST_POINTS // 2, rng)
+        features = features_of(estimator, _safe_indexing(indexable(X)[0], rows))
+        padded = np.pad(
+            features, [(0, 0), (0, 1)]
+        )  # a single feature has one component
+        points = PCA(2, random_state=rng).fit_transform(padded)
+        y = (
+            labels.columns[:, 0]
+            if labels.is_continuous
+            else check_labels(y, "y", n_rows)
+        )
+        groups = check_labels(groups, "groups", n_rows)
+        return cls(
+            points, y[rows], groups[rows], is_continuous=labels.is_continuous
+        ).plot(ax=ax, color_by=color_by)
+
+    def plot(self, ax: "Axes | None" = None, *, color_by: str = "environment") -> Self:
+        """Draw on `ax`, or on a new figure.
+
+        Colour shows the "environment" or the "label", and the marker the other one.
+        With more than seven environments, colour always shows the label, and each
+        environment's name stands at its centre.
+        """
+        if color_by not in ("environment", "label"):
+            raise ValueError(
+                f"color_by must be 'environment' or 'label', got {color_by!r}."
+            )
+        ax = self._start(ax, (6.8, 4.8))
+        environments = np.unique(self.groups)
+        labels = self._label_levels()
+        places = {
+            f"environment {plain(name)}": self.groups == name for name in environments
+        }
+        if len(environments) > len(PALETTE):
+            self._scatter(labels, {"": np.ones(len(self.y), dtype=bool)})
+            for name in environments if len(environments) <= _MOST_NAMES else ():
+                center = np.median(self.points[self.groups == name], axis=0)
+                box = {"facecolor": "white", "alpha": 0.75, "pad": 1, "linewidth": 0}
+                ax.text(
+                    *center, plain(name), fontsize=8, ha="center", va="center", bbox=box
+                )
+        elif color_by == "label" or len(labels) > len(_MARKERS):
+            self._scatter(labels, places)
+        else:
+            self._scatter(places, labels)
+        ax.set(xlabel="First principal component", ylabel="Second principal component")
+        if len(ax.get_legend_handles_labels()[0]) <= 24:
+            legend_beside(ax)
+        return self
+
+    def _label_levels(self) -> dict[str, NDArray[np.bool_]]:
+        if not self.is_continuous:
+            return {
+                f"y = {plain(label)}": self.y == label for label in np.unique(self.y)
+            }
+        edges = np.unique(np.quantile(self.y, [0.25, 0.5, 0.75, 1]))
+        quarter = np.searchsorted(edges, self.y)
+        return {f"y up to {edge:.3g}": quarter == i for i, edge in enumerate(edges)}
+
+    def _scatter(
+        self,
+        by_color: dict[str, NDArray[np.bool_]],
+        by_marker: dict[str, NDArray[np.bool_]],
+    ) -> None:
+        from matplotlib import colormaps
+
+        colors: Any = PALETTE
+        is_ordered = self.is_continuous and next(iter(by_color)).startswith("y ")
+        if is_ordered or len(by_color) > len(PALETTE):
+            colors = colormaps["viridis"](np.linspace(0, 0.95, len(by_color)))
+        for color, (name, mask) in zip(colors, by_color.items(), strict=False):
+            self.ax_.plot([], [], "s", color=color, label=name)
+            for marker, other in zip(_MARKERS, by_marker.values(), strict=False):
+                self.ax_.plot(
+                    *self.points[mask & other].T,
+                    marker,
+                    color=color,
+                    markersize=3.5,
+                    alpha=0.5,
+                )
+        for marker, name in zip(_MARKERS, by_marker, strict=False):
+            self.ax_.plot([], [], marker, color="0.3", label=name)

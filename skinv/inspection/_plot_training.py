@@ -1,0 +1,250 @@
+"""Pictures of the course of training."""
+
+import math
+from collections.abc import Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils.validation import check_is_fitted
+
+from .._estimators import BaseInvariantModel
+from .._persistence import exported_from
+from .._training import WatchEncoder
+from .._validation import MatrixLike, as_keys, check_labels, count_rows
+from ..metrics import expected_labels
+from ..metrics._responses import estimator_task
+from ._plotting import PALETTE, Display, final_model, legend_beside, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_WATCHED_ROWS = 4000
+_MOST_STRATA = 14
+
+
+def _require_model(estimator: BaseEstimator, caller: str) -> BaseInvariantModel:
+    model = final_model(estimator)
+    if not isinstance(model, BaseInvariantModel):
+        raise TypeError(
+            f"{caller} needs a skinv estimator, or a pipeline that ends in one, but "
+            f"got {type(model).__name__}."
+        )
+    return model
+
+
+def _mark_warmup(ax: "Axes", warmup_epochs: int, last_epoch: int) -> None:
+    if warmup_epochs:
+        ax.axvspan(0, warmup_epochs + 0.5, color="0.93", label="warm-up", zorder=0)
+    ax.set(xlabel="Epoch", xlim=(0, last_epoch))
+
+
+@exported_from("skinv.inspection")
+class TrainingCurveDisplay(Display):
+    """The risk in each environment and the penalty, with the warm-up marked.
+
+    Parameters
+    ----------
+    history : list of dict
+        An estimator's ``history_``.
+    environments : list
+        Its ``environments_``.
+
+    Attributes
+    ----------
+    ax_, figure_
+        The drawing.
+    penalty_ax_ : Axes or None
+        The second, logarithmic axis, if there is a penalty.
+    """
+
+    def __init__(self, history: list[dict[str, Any]], environments: Sequence[Any]):
+        self.history = history
+        self.environments = environments
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: BaseEstimator, *, ax: "Axes | None" = None
+    ) -> Self:
+        """Plot the history of a fitted skinv estimator, pipeline or search."""
+        check_is_fitted(estimator)
+        model = _require_model(estimator, cls.__name__)
+        return cls(model.history_, as_keys(model.environments_)).plot(ax=ax)
+
+    def plot(self, ax: "Axes | None" = None) -> Self:
+        """Draw on `ax`, or on a new figure."""
+        ax = self._start(ax, (7.5, 4.2))
+        # A warm start may have had other environments.
+        history = [
+            r
+            for r in self.history
+            if len(r["environment_risks"]) == len(self.environments)
+        ]
+        epochs, risks, penalty, weight = (
+            np.array([record[key] for record in history])
+            for key in ("epoch", "environment_risks", "penalty", "penalty_weight")
+        )
+        _mark_warmup(
+            ax, epochs[np.argmax(weight > 0)] - 1 if weight.any() else 0, epochs[-1]
+        )
+        if len(self.environments) < len(PALETTE):
+            for name, risk, color in zip(
+                self.environments, risks.T, PALETTE, strict=False
+            ):
+                ax.plot(
+                    epochs,
+                    risk,
+                    color=color,
+                    label="risk" if name is None else f"risk in {plain(name)}",
+                )
+        else:
+            low, high = np.fmin.reduce(risks, axis=1), np.fmax.reduce(risks, axis=1)
+            label = f"range of {len(self.environments)} environments"
+            ax.fill_between(
+                epochs, low, high, color=PALETTE[4], alpha=0.4, linewidth=0, label=label
+            )
+            ax.plot(
+                epochs,
+                [r["risk"] for r in history],
+                color=PALETTE[0],
+                label="mean risk",
+            )
+        if "valid_risk" in history[0]:
+            held_out = [record.get("valid_risk", np.nan) for record in history]
+            ax.plot(epochs, held_out, "--", color="0.4", label="held-out risk")
+        ax.set_ylabel("Risk")
+
+        self.penalty_ax_ = None
+        if (penalty > 0).any():
+            self.penalty_ax_ = ax.twinx()
+            style: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1}
+            self.penalty_ax_.semilogy(
+                epochs, np.where(penalty > 0, penalty, np.nan), **style
+            )
+            self.penalty_ax_.set_ylabel("Penalty")
+            ax.plot([], [], label="penalty", **style)
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+        return self
+
+
+@exported_from("skinv.inspection")
+class ExpectedLabelsDisplay(Display):
+    """The label that each environment expects in strata of rows, over training.
+
+    This is Figure 1 of the LEIR paper. Each band spans the environments' mean E_K in
+    one stratum; an invariant representation closes the bands.
+
+    Parameters
+    ----------
+    epochs : array-like of shape (n_points,)
+    expected : array-like of shape (n_points, n_strata, n_environments)
+    strata : list
+        Their names.
+    warmup_epochs : int, default=0
+
+    Attributes
+    ----------
+    ax_, figure_
+        The drawing.
+    """
+
+    def __init__(
+        self,
+        epochs: ArrayLike,
+        expected: ArrayLike,
+        strata: Sequence[Any],
+        *,
+        warmup_epochs: int = 0,
+    ):
+        self.epochs = np.asarray(epochs)
+        self.expected = np.asarray(expected)
+        self.strata = strata
+        self.warmup_epochs = warmup_epochs
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike,
+        *,
+        strata: ArrayLike | None = None,
+        ax: "Axes | None" = None,
+    ) -> Self:
+        """Train a clone of the estimator, follow 4,000 of the rows, and plot them.
+
+        `strata` labels each row, for example by a suspected shortcut; None uses the
+        classes, or the halves of a continuous target. The label followed is the last
+        class, or the first output.
+        """
+        return cls._follow(estimator, X, y, groups, strata).plot(ax=ax)
+
+    @classmethod
+    def _follow(
+        cls,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike,
+        strata: ArrayLike | None,
+    ) -> Self:
+        model, n_rows = clone(_require_model(estimator, cls.__name__)), count_rows(X)
+        estimator = getattr(estimator, "best_estimator_", estimator)
+        if isinstance(estimator, Pipeline) and len(estimator) > 1:
+            X = clone(estimator[:-1]).fit_transform(X, y)
+        y, groups = np.asarray(y), check_labels(groups, "groups", n_rows)
+        task = estimator_task(model)
+        if strata is None and task == "regression":
+            first = y.reshape(n_rows, -1)[:, 0]
+            strata = np.where(first > np.median(first), "high y", "low y")
+        rows = np.arange(n_rows)[:: math.ceil(n_rows / _WATCHED_ROWS)]
+        names, codes = np.unique(
+            check_labels(y if strata is None else strata, "strata", n_rows)[rows],
+            return_inverse=True,
+        )
+        if len(names) > _MOST_STRATA:
+            raise ValueError(
+                f"{len(names)} strata are too many to draw. Pass strata with "
+                f"{_MOST_STRATA} values at most."
+            )
+        epochs, means = [], []
+
+        def observe(epoch: int, features: NDArray[Any]) -> None:
+            expected = expected_labels(features, y[rows], groups[rows], task=task)
+            expected = expected[:, :, 0 if task == "regression" else -1]
+            epochs.append(epoch)
+            means.append(
+                [np.nanmean(expected[codes == i], axis=0) for i in range(len(names))]
+            )
+
+        watched = _safe_indexing(indexable(X)[0], rows)
+        watched = watched.toarray() if hasattr(watched, "toarray") else watched
+        watch = WatchEncoder(np.array(watched, dtype=np.float32), observe)
+        model.set_params(callbacks=[*(model.callbacks or []), watch]).fit(X, y, groups)
+        return cls(epochs, means, as_keys(names), warmup_epochs=model.warmup_epochs_)
+
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        colors: Sequence[str] = PALETTE,
+        linestyles: Sequence[str] = ("-", "--"),
+    ) -> Self:
+        """Draw on `ax`, or on a new figure, cycling the styles over the strata."""
+        ax = self._start(ax)
+        _mark_warmup(ax, self.warmup_epochs, self.epochs[-1])
+        for name, values, color, style in zip(
+            self.strata, self.expected.swapaxes(0, 1), cycle(colors), cycle(linestyles)
+        ):
+            low, high = values.min(axis=1), values.max(axis=1)
+            ax.plot(self.epochs, low, color=color, linestyle=style, label=plain(name))
+            ax.plot(self.epochs, high, color=color, linestyle=style)
+            ax.fill_between(self.epochs, low, high, color=color, alpha=0.2, linewidth=0)
+        ax.set_ylabel("Expected label $E_K$, range over environments")
+        legend_beside(ax)
+        return self

@@ -1,0 +1,53 @@
+"""What the displays share."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from .._optional import require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
+
+
+class Display:
+    """After ``plot``, the drawing is in ``ax_`` and ``figure_``."""
+
+    def _start(
+        self, ax: "Axes | None", size: tuple[float, float] = (6.4, 4.2)
+    ) -> "Axes":
+        if ax is None:
+            pyplot = require("matplotlib.pyplot", "plot", type(self).__name__)
+            _, ax = pyplot.subplots(figsize=size, layout="constrained")
+        self.ax_, self.figure_ = ax, ax.figure
+        return ax
+
+
+def plain(name: Any) -> str:
+    """Keep matplotlib from reading a user's name as maths, or hiding it in a legend."""
+    text = (
+        np.datetime_as_string(name, unit="auto")
+        if isinstance(name, np.datetime64)
+        else str(name)
+    )
+    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def legend_beside(ax: "Axes", **options: Any) -> None:
+    ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, **options)
+
+
+def final_model(estimator: BaseEstimator) -> BaseEstimator:
+    """Unwrap searches, frozen estimators and pipelines to their last step."""
+    if isinstance(estimator, FrozenEstimator):
+        return final_model(estimator.estimator)
+    if isinstance(estimator, Pipeline):
+        return final_model(estimator[-1])
+    best = getattr(estimator, "best_estimator_", None)
+    return estimator if best is None else final_model(best)

@@ -1,0 +1,54 @@
+import os
+import socket
+
+import pytest
+import torch
+from hypothesis import settings
+from sklearn import config_context
+from threadpoolctl import threadpool_limits
+
+from skinv.datasets import fetch_mnist, make_spurious_classification
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=30
+)
+settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_mirrors():
+    """Replace the real MNIST mirrors by a port of our own that refuses."""
+    with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/"
+        patch.setattr("skinv.datasets._mnist._MIRRORS", (url,))
+        patch.setenv("no_proxy", "127.0.0.1")
+        yield
+
+
+@pytest.fixture
+def table():
+    return make_spurious_classification(300, random_state=0)
+
+
+@pytest.fixture
+def routing():
+    with config_context(enable_metadata_routing=True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def mnist():
+    try:
+        return fetch_mnist(download_if_missing=False)
+    except FileNotFoundError:
+        pytest.skip("needs MNIST: point SKINV_DATA at a folder that holds mnist/")

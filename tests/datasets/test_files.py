@@ -1,0 +1,148 @@
+import gzip
+import hashlib
+import struct
+import threading
+import tracemalloc
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from skinv.datasets import _mnist, fetch_mnist, make_cmnist
+from skinv.datasets._idx import FILE_NAMES, read_folder
+from tests.helpers import idx_bytes, write_idx_folder
+
+IMAGES, LABELS, TEST_IMAGES, _ = FILE_NAMES
+
+
+class Handler(SimpleHTTPRequestHandler):
+    def copyfile(self, source, output):
+        self.server.served.append(self.path)
+        output.write(source.read(self.server.most_bytes))
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """A loopback server of small files that pass for MNIST."""
+    folder = tmp_path / "mirror"
+    arrays = write_idx_folder(folder, rename="{}.gz".format, compress=True)
+    for name, array in zip(FILE_NAMES, arrays, strict=True):
+        monkeypatch.setitem(
+            _mnist._SHA256, name, hashlib.sha256(idx_bytes(array)).hexdigest()
+        )
+    with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        server.folder, server.arrays, server.served, server.most_bytes = (
+            folder,
+            arrays,
+            [],
+            -1,
+        )
+        url = f"http://127.0.0.1:{server.server_port}/"
+        monkeypatch.setattr(_mnist, "_MIRRORS", (f"{url}gone/", url))
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def test_downloads_once_from_the_first_mirror_that_works(mirror, tmp_path, monkeypatch):
+    monkeypatch.setenv("SKINV_DATA", str(tmp_path / "home"))
+    for _ in range(2):
+        assert_array_equal(fetch_mnist().train.images, mirror.arrays[0])
+    assert len(mirror.served) == 4
+    assert {path.stem for path in (tmp_path / "home/mnist").iterdir()} == set(
+        FILE_NAMES
+    )
+
+
+@pytest.mark.parametrize("fault", ["cut off", "other content"])
+def test_a_bad_download_leaves_nothing(mirror, tmp_path, fault):
+    if fault == "cut off":
+        mirror.most_bytes = 100
+    else:
+        (mirror.folder / f"{IMAGES}.gz").write_bytes(b"<html>Please log in</html>")
+    with pytest.raises(OSError, match="Could not download"):
+        fetch_mnist(data_home=tmp_path / "home")
+    assert list((tmp_path / "home/mnist").iterdir()) == []
+
+
+def test_a_changed_file_is_refused_and_kept(mirror, tmp_path):
+    fetch_mnist(data_home=tmp_path)
+    path = tmp_path / "mnist" / f"{LABELS}.gz"
+    path.write_bytes(gzip.compress(idx_bytes(np.zeros(60))))
+    with pytest.raises(OSError, match=f"{LABELS}.*checksum"):
+        fetch_mnist(data_home=tmp_path)
+    assert path.exists()
+
+
+@pytest.mark.parametrize("download", [False, True])
+def test_offline_it_says_which_files_go_where(tmp_path, download):
+    with pytest.raises(OSError, match="SKINV_DATA") as error:
+        fetch_mnist(data_home=tmp_path, download_if_missing=download)
+    assert all(
+        word in str(error.value) for word in (*FILE_NAMES, str(tmp_path / "mnist"))
+    )
+
+
+def test_real_mnist(mnist):
+    assert mnist.train.images.shape == (60_000, 28, 28)
+    assert mnist.test.labels[:5].tolist() == [7, 2, 1, 0, 4]
+
+
+@pytest.mark.parametrize("subfolder", ["", "MNIST/raw", "mnist"])
+@pytest.mark.parametrize("spelling", ["-idx", ".idx"])
+@pytest.mark.parametrize(
+    ("suffix", "compress"), [("", False), (".gz", True), (".gz", False)]
+)
+def test_every_common_layout_loads(tmp_path, subfolder, spelling, suffix, compress):
+    arrays = write_idx_folder(
+        tmp_path / subfolder,
+        rename=lambda name: name.replace("-idx", spelling) + suffix,
+        compress=compress,
+    )
+    data = read_folder(tmp_path)
+    assert_array_equal(data.train.images, arrays[0])
+    assert_array_equal(data.test.labels, arrays[3])
+
+
+def header(*shape):
+    return bytes([0, 0, 8, 3]) + struct.pack(">3I", *shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (IMAGES, b"", "magic number"),
+        (IMAGES, idx_bytes(np.zeros(60)), "magic number of images"),
+        (IMAGES, header(60, 6, 6)[:9], "truncated"),
+        (IMAGES, header(10**6, 28, 28) + bytes(100), "truncated"),
+        (IMAGES, gzip.compress(header(60, 6, 6) + bytes(2160))[:-12], "not a valid"),
+        (IMAGES, header(2**31, 28, 28), "over 1 GiB"),
+        (IMAGES, gzip.compress(header(60, 6, 6) + bytes(50_000_000), 1), "longer"),
+        (LABELS, idx_bytes(np.zeros(59)), "60 images.*59 labels"),
+        (LABELS, idx_bytes(np.arange(60)), "ten classes"),
+        (TEST_IMAGES, idx_bytes(np.zeros((20, 5, 5))), "one data set"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_bad_files_are_refused_before_allocating(tmp_path, name, content, message):
+    write_idx_folder(tmp_path)
+    (tmp_path / name).write_bytes(content)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=message):
+            make_cmnist(tmp_path)
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_wrong_source_is_explained(tmp_path):
+    with pytest.raises(ValueError, match="'mnist', 'digits' or a folder"):
+        make_cmnist("minst")
+    with pytest.raises(FileNotFoundError, match=IMAGES):
+        make_cmnist(tmp_path)

@@ -1,0 +1,174 @@
+"""The same data in every form that users bring gives the same model."""
+
+import datetime
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+
+from skinv.datasets import make_cmnist, make_spurious_classification
+from skinv.exceptions import EnvironmentWarning, FeatureScaleWarning
+from skinv.metrics import eirs, environment_scores
+from skinv.model_selection import WithinEnvironmentKFold, infer_environments
+from skinv.penalties._registry import PENALTIES
+from tests.helpers import small, weights_of
+
+INDEX = np.arange(300)[::-1] // 2
+NAMES = list("abcde")
+SITES = np.array(["Oslo", "Bern", "Lima"])
+DATES = np.array(["2021-03-01", "2020-01-01", "2022-01-01"], dtype="datetime64[ns]")
+
+
+def read_only(array):
+    array = np.array(array)
+    array.flags.writeable = False
+    return array
+
+
+FORMS = {
+    "lists": lambda X, y, g: (X.tolist(), y.tolist(), SITES[g].tolist()),
+    "float32": lambda X, y, g: (np.asfortranarray(X, np.float32), y == 1, g * 0.5),
+    "read-only": lambda X, y, g: (read_only(X.astype("f")), read_only(y), read_only(g)),
+    "sparse": lambda X, y, g: (sparse.csr_matrix(X), y, DATES[g]),
+    "coo": lambda X, y, g: (sparse.coo_array(X), y * 1.0, g[:, None]),
+    "dates": lambda X, y, g: (
+        X,
+        np.sort(DATES)[y],
+        [datetime.date(2020 + e, 1, 1) for e in g],
+    ),
+    "pandas": lambda X, y, g: (
+        pd.DataFrame(X, INDEX, NAMES),
+        pd.Series(np.array(["no", "yes"])[y], INDEX),
+        pd.Series(SITES[g], INDEX, dtype="category"),
+    ),
+    "nullable": lambda X, y, g: (
+        pd.DataFrame(X, INDEX, NAMES, dtype="Float64"),
+        pd.Series(y == 1, dtype="boolean"),
+        pd.Series(DATES[g]).dt.tz_localize("UTC"),
+    ),
+    "categorical": lambda X, y, g: (
+        X,
+        pd.Series(y, dtype="category"),
+        pd.Series(g, dtype="Int64"),
+    ),
+    "objects": lambda X, y, g: (X.astype(object), y, g.astype(object)),
+    "polars": lambda X, y, g: (
+        pl.DataFrame(X, NAMES),
+        pl.Series(y),
+        pl.Series(SITES[g]).cast(pl.Categorical),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_results(table, form):
+    def results(X, y, groups):
+        model = small(batch_size=100).fit(X, y, groups)
+        folds = WithinEnvironmentKFold(3).split(X, y, groups)
+        return [
+            model.predict_proba(X),
+            eirs(X, y, groups),
+            sorted(environment_scores(model, X, y, groups).values()),
+            np.concatenate([test for _, test in folds]),
+            infer_environments(model, X, y),
+        ]
+
+    for got, expected in zip(
+        results(*FORMS[form](*table)), results(*table), strict=True
+    ):
+        assert_allclose(got, expected, atol=1e-6)
+
+
+def test_no_input_is_modified(table):
+    X, y, groups = table
+    inputs = X.astype(np.float32), y, groups, np.linspace(0, 2, 300)
+    copies = [array.copy() for array in inputs]
+    small(class_weight="balanced").fit(*inputs).transform(inputs[0])
+    eirs(*inputs[:3])
+    for array, copy in zip(inputs, copies, strict=True):
+        assert_array_equal(array, copy)
+
+
+@pytest.mark.parametrize(
+    ("library", "kind"), [("pandas", pd.DataFrame), ("polars", pl.DataFrame)]
+)
+def test_set_output(table, library, kind):
+    X, y, groups = FORMS[library](*table)
+    model = small().set_output(transform=library).fit(X, y, groups)
+    features = model.transform(X)
+    assert isinstance(features, kind)
+    assert list(features.columns) == [f"invariantmlpclassifier{i}" for i in range(8)]
+    assert list(model.feature_names_in_) == NAMES
+    assert isinstance(model.predict_proba(X), np.ndarray)
+
+
+def test_class_weight_is_a_sample_weight(table):
+    X, y, groups = table
+    for class_weight, by_class in ({1: 3}, [1, 3]), ("balanced", 1 / np.bincount(y)):
+        assert_allclose(
+            weights_of(small(class_weight=class_weight).fit(X, y, groups)),
+            weights_of(small().fit(X, y, groups, np.take(by_class, y))),
+            atol=1e-6,
+        )
+
+
+def test_weights_reach_the_optimum_of_logistic_regression(table):
+    X, y, _ = table
+    w = np.where(y, 4.0, 1.0)
+    ours = small(None, hidden_layer_sizes=(), max_epochs=300, l2_weight=0.01).fit(
+        X, y, sample_weight=w
+    )
+    theirs = LogisticRegression(C=1 / (0.02 * w.sum())).fit(X, y, sample_weight=w)
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=0.01)
+
+
+def test_rows_of_zero_weight_are_absent(table):
+    X, y, groups = table
+    keep = np.arange(300) % 7 > 0
+    assert_array_equal(
+        weights_of(small().fit(X, y, groups, keep)),
+        weights_of(small().fit(X[keep], y[keep], groups[keep])),
+    )
+
+
+@pytest.mark.parametrize("penalty", list(PENALTIES))
+@pytest.mark.parametrize("sizes", [(20_000, 3), (4,) * 5000], ids=["lopsided", "many"])
+def test_extreme_environments(penalty, sizes):
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    X, y, _ = make_spurious_classification(len(groups), random_state=0)
+    y[groups == 1] = 0
+    model = small(penalty, max_epochs=1, batch_size=2500).fit(X, y, groups)
+    assert np.isfinite(model.history_[0]["environment_risks"]).all()
+    assert len(model.history_[0]["environment_risks"]) == len(sizes)
+
+
+def test_names_that_look_like_typos_get_a_warning(table):
+    X, y, groups = table
+    with pytest.warns(EnvironmentWarning, match="'Oslo', 'oslo '"):
+        model = small().fit(X, y, np.array(["Oslo", "oslo ", "Lima"])[groups])
+    assert len(model.environments_) == 3
+
+
+@pytest.mark.parametrize("factor", [1e-5, 200])
+def test_badly_scaled_features_get_a_warning(table, factor):
+    X, y, groups = table
+    X[:, 1] *= factor
+    with pytest.warns(FeatureScaleWarning, match="'b'.*StandardScaler"):
+        small().fit(pd.DataFrame(X, columns=NAMES), y, groups)
+
+
+def test_pixels_are_not_badly_scaled():
+    train = make_cmnist("digits", random_state=0).train
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model = clone(small(max_epochs=1)).fit(
+            train.X[:999], train.y[:999], train.groups[:999]
+        )
+    assert model.n_features_in_ == 192

@@ -1,0 +1,141 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import get_scorer, log_loss, make_scorer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skinv.exceptions import EnvironmentWarning
+from skinv.metrics import (
+    eirs,
+    environment_scorer,
+    environment_scores,
+    extrapolation_scorer,
+    invariance_scorer,
+    transfer_scorer,
+)
+from tests.helpers import small
+
+
+@pytest.fixture
+def linear(table):
+    X, y, groups = table
+    return make_pipeline(StandardScaler(), LogisticRegression()).fit(
+        X[groups < 2], y[groups < 2]
+    )
+
+
+@pytest.mark.parametrize("scoring", ["accuracy", "roc_auc", "neg_log_loss", "f1"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_scorers_aggregate_any_metric(table, linear, scoring, weighted):
+    X, y, groups = table
+    w = np.linspace(0.1, 2, len(y)) if weighted else np.ones(len(y))
+    expected = {
+        e: get_scorer(scoring)(linear, X[m], y[m], sample_weight=w[m])
+        for e in range(3)
+        for m in [groups == e]
+    }
+    given = {"groups": groups, "sample_weight": w if weighted else None}
+    assert environment_scores(linear, X, y, scoring=scoring, **given) == pytest.approx(
+        expected
+    )
+    worst, _, best = values = sorted(expected.values())
+    for scorer, value in [
+        (environment_scorer(scoring), worst),
+        (environment_scorer(scoring, aggregate="mean"), np.mean(values)),
+        (extrapolation_scorer(scoring, reach=3), worst - 3 * (best - worst)),
+    ]:
+        restored = pickle.loads(pickle.dumps(scorer))
+        assert restored(linear, X, y, **given) == pytest.approx(value)
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", "recall", "average_precision"])
+def test_an_undefined_environment_is_named_and_left_out(table, linear, scoring):
+    X, y, groups = table
+    sites, y = np.array(["Bern", "Lima", "Oslo"])[groups], y * (groups != 1)
+    with pytest.warns(EnvironmentWarning, match="'Lima'"):
+        scores = environment_scores(linear, X, y, sites, scoring=scoring)
+    assert list(scores) == ["Bern", "Oslo"]
+    with pytest.raises(ValueError, match="undefined in every environment"):
+        environment_scores(linear, X[y == 0], y[y == 0], sites[y == 0], scoring=scoring)
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_proper_scores_are_defined_with_one_class(table, linear, label):
+    X, y, groups = table
+    y, p = np.where(groups == 1, label, y), linear.predict_proba(X[groups == 1])
+    for scoring, expected in [
+        ("neg_log_loss", -log_loss(y[groups == 1], p, labels=[0, 1])),
+        ("neg_brier_score", -np.mean((p[:, 1] - label) ** 2)),
+    ]:
+        scores = environment_scores(linear, X, y, groups, scoring=scoring)
+        assert scores[1] == pytest.approx(expected)
+
+
+def test_r2_leaves_out_an_environment_of_one_row(table):
+    X, _, groups = table
+    model = LinearRegression().fit(X[:, 1:], X[:, 0])
+    with pytest.warns(EnvironmentWarning, match="7"):
+        scores = environment_scores(model, X[:, 1:], X[:, 0], [7, *groups[1:]])
+    assert list(scores) == [0, 1, 2]
+
+
+def test_a_broken_metric_is_not_mistaken_for_an_undefined_one(table, linear):
+    def broken(y, predicted):
+        raise ValueError("a typo in the metric")
+
+    X, y, _ = table
+    for groups in (table[2], y):
+        with pytest.raises(ValueError, match="a typo in the metric"):
+            environment_scores(linear, X, y, groups, scoring=make_scorer(broken))
+    with pytest.raises(ValueError, match="scoring"):
+        environment_scorer("acuracy")
+
+
+def test_invariance_scorer(table, linear):
+    X, y, groups = table
+    model = small().fit(X, y, groups)
+    for estimator, layer, Z in [
+        (model, "representation", model.transform(X)),
+        (model, "output", model.decision_function(X)),
+        (linear, "representation", linear[0].transform(X)),
+    ]:
+        score = invariance_scorer(layer)(estimator, X, y, groups=groups)
+        assert score == pytest.approx(-eirs(Z, y, groups))
+    with pytest.raises(TypeError, match="no transform"):
+        invariance_scorer()(linear[-1], X, y, groups=groups)
+
+
+def test_invariance_scorer_asks_the_estimator_for_the_task(table):
+    X, _, groups = table
+    counts = np.arange(len(X))
+    model = LinearRegression().fit(X, counts)
+    expected = -eirs(model.predict(X), counts, groups, task="regression")
+    assert invariance_scorer("output")(model, X, counts, groups) == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize(
+    "scorer", [extrapolation_scorer(), invariance_scorer()], ids=repr
+)
+def test_comparing_scorers_refuse_one_environment(table, linear, scorer):
+    X, y, _ = table
+    with pytest.raises(ValueError, match="only one environment"):
+        scorer(linear, X, y, groups=np.zeros(len(y)))
+    with pytest.raises(ValueError, match="enable_metadata_routing=True"):
+        scorer(linear, X, y)
+
+
+def test_transfer_scorer_fits_a_probe_on_frozen_features(table):
+    X, y, groups = table
+    model, task = small().fit(X, y, groups), X[:, 0] > 0
+    probe = LogisticRegression(C=0.1)
+    score = transfer_scorer(X[:200], task[:200], X[200:], task[200:], probe=probe)(
+        model, X, y
+    )
+    assert not hasattr(probe, "coef_")
+    probe.fit(model.transform(X[:200]), task[:200])
+    assert score == probe.score(model.transform(X[200:]), task[200:])

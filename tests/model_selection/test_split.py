@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from skinv.exceptions import EnvironmentWarning
+from skinv.model_selection import HoldOutEnvironment, WithinEnvironmentKFold
+
+sizes = st.lists(st.integers(5, 40), min_size=2, max_size=5)
+
+
+def make_rows(sizes):
+    rng = np.random.default_rng(0)
+    groups = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    return (
+        np.zeros((len(groups), 1)),
+        rng.choice(3, len(groups), p=[0.7, 0.25, 0.05]),
+        groups,
+    )
+
+
+@given(sizes, st.integers(2, 5), st.booleans())
+def test_folds_partition_the_rows_and_balance_every_cell(sizes, n_splits, shuffle):
+    X, y, groups = make_rows(sizes)
+    splitter = WithinEnvironmentKFold(
+        n_splits, shuffle=shuffle, random_state=0 if shuffle else None
+    )
+    splits = list(splitter.split(X, y, groups))
+    assert sorted(np.concatenate([test for _, test in splits])) == list(range(len(y)))
+    for train, test in splits:
+        assert sorted([*train, *test]) == list(range(len(y)))
+        assert set(groups[train]) == set(groups[test]) == set(groups)
+    for cells in (groups, 3 * groups + y):
+        counts = [np.bincount(cells[test], minlength=15) for _, test in splits]
+        assert np.ptp(counts, axis=0).max() <= 1
+
+
+def test_counts_need_a_task_and_regression_folds_are_contiguous():
+    X, y, groups = np.zeros((60, 1)), np.arange(60), np.arange(60) // 30
+    with pytest.raises(ValueError, match="Pass task="):
+        next(WithinEnvironmentKFold().split(X, y, groups))
+    _, test = next(WithinEnvironmentKFold(task="regression").split(X, y, groups))
+    assert test.tolist() == [*range(6), *range(30, 36)]
+
+
+def test_a_small_environment_gets_a_warning():
+    with pytest.warns(EnvironmentWarning, match="environments 1 have fewer rows"):
+        assert len(list(WithinEnvironmentKFold().split(*make_rows([20, 3])))) == 5
+
+
+@given(sizes, st.floats(0, 0.99))
+def test_holding_out_never_leaks_and_ignores_the_labels(sizes, fraction):
+    X, y, groups = make_rows(sizes)
+    splitter = HoldOutEnvironment([1], validation_fraction=fraction, random_state=0)
+    ((train, test),) = splitter.split(X, y, groups)
+    assert set(groups[train]) == set(groups) - {1}
+    assert sorted([*train, *test]) == list(range(len(y)))
+    assert abs(np.sum(groups[test] == 0) - fraction * sizes[0]) <= 1
+    assert_array_equal(next(splitter.split(X, y[::-1], groups))[0], train)
+
+
+@pytest.mark.parametrize("name", ["2021-01-01", pd.Timestamp(2021, 1, 1), ["2021"]])
+def test_holding_out_a_date(name):
+    groups = pd.Series(pd.to_datetime(["2020-01-01", "2021-01-01"] * 2))
+    assert next(HoldOutEnvironment(name).split([0] * 4, None, groups))[1].tolist() == [
+        1,
+        3,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("splitter", "groups", "message"),
+    [
+        (HoldOutEnvironment("c"), list("ab") * 20, "hold out 'c'.*'a', 'b'"),
+        (HoldOutEnvironment(0), list("ab") * 20, "hold out 0"),
+        (HoldOutEnvironment([]), list("ab") * 20, "hold out nothing"),
+        (HoldOutEnvironment({"a", "b"}), list("ab") * 20, "no environment to train"),
+        (HoldOutEnvironment("a"), None, "needs groups"),
+        (WithinEnvironmentKFold(), None, "needs groups"),
+        (WithinEnvironmentKFold(), list(range(40)), "row id"),
+    ],
+)
+def test_bad_input(splitter, groups, message):
+    with pytest.raises(ValueError, match=message):
+        next(splitter.split(np.zeros((40, 1)), np.zeros(40), groups))

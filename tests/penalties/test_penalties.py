@@ -1,0 +1,286 @@
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from scipy.special import log_softmax
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from skinv import _kernels
+from skinv.penalties import (
+    CORAL,
+    DANN,
+    EQRM,
+    ERM,
+    IBIRM,
+    IRM,
+    LEIR,
+    MMD,
+    Batch,
+    CLOvE,
+    Fishr,
+    GroupDRO,
+    TrainingSetup,
+    VREx,
+)
+from tests import reference
+
+MODES = ("marginal", "conditional", "weighted")
+FIXED_WIDTH = [
+    ERM(),
+    LEIR(gamma=0.4, gram_weight=0.3, n_queries=None),
+    *(
+        MMD(layer, mode, gamma=0.4, n_queries=None)
+        for layer in ("representation", "output")
+        for mode in MODES
+    ),
+    CLOvE(),
+    CLOvE(width=1e-3),
+    IRM(),
+    IRM(unbiased=True),
+    IBIRM(bottleneck_weight=0.5),
+    VREx(),
+    GroupDRO(),
+    EQRM(),
+    EQRM(quantile=0.3),
+    CORAL(),
+    Fishr(),
+]
+SCALED = [LEIR(n_queries=None), MMD(n_queries=None), MMD("output", n_queries=None)]
+# The number of classes (None is regression), and the environments' sizes.
+TASKS = [(2, (6, 6)), (4, (1, 5, 5, 8)), (None, (4, 7, 4))]
+
+
+def cases(penalties):
+    return [
+        pytest.param(penalty, *task, id=f"{penalty!r}-{task[0]}")
+        for penalty in penalties
+        for task in TASKS
+        if task[0] or penalty.supports_regression
+    ]
+
+
+def make_rows(n_classes, sizes, seed=0):
+    rng, n = np.random.default_rng(seed), sum(sizes)
+    z = rng.normal(size=(n, {2: 1, None: 2}.get(n_classes, n_classes)))
+    y = rng.permutation(n) % n_classes if n_classes else rng.normal(size=(n, 2))
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    return reference.Rows(rng.normal(size=(n, 3)), z, y, rng.uniform(0.5, 2, n), groups)
+
+
+def build(penalty, rows, n_classes):
+    setup = TrainingSetup(
+        n_environments=len(rows.masks),
+        n_features=rows.h.shape[1],
+        n_classes=n_classes,
+        generator=torch.Generator().manual_seed(0),
+    )
+    return penalty.build(setup).double().eval()
+
+
+def leaves(rows, device="cpu"):
+    return [
+        torch.tensor(x, requires_grad=True, device=device) for x in (rows.h, rows.z)
+    ]
+
+
+def make_batch(rows, h, z, seed=0):
+    return Batch(
+        h,
+        z,
+        torch.tensor(rows.y).to(h.device),
+        np.bincount(rows.groups).tolist(),
+        weights=torch.tensor(rows.w).to(h),
+        generator=torch.Generator().manual_seed(seed),
+    )
+
+
+def value_and_gradient(module, rows, seed=0, device="cpu"):
+    h, z = leaves(rows, device)
+    value = module(make_batch(rows, h, z, seed))
+    gradients = torch.autograd.grad(value + 0 * (h.sum() + z.sum()), (h, z))
+    return torch.cat([value.detach()[None], *(g.flatten() for g in gradients)])
+
+
+@pytest.fixture
+def narrow_tiles(monkeypatch):
+    monkeypatch.setattr("skinv._kernels._tiles._CPU_TILE", (5, 2**23))
+
+
+@pytest.mark.usefixtures("narrow_tiles")
+@pytest.mark.parametrize(("penalty", "n_classes", "sizes"), cases(FIXED_WIDTH + SCALED))
+def test_value_matches_the_formula(penalty, n_classes, sizes):
+    rows = make_rows(n_classes, sizes)
+    batch = make_batch(rows, *leaves(rows))
+    value = build(penalty, rows, n_classes)(batch).item()
+    expected = getattr(reference, type(penalty).__name__.lower())(penalty, rows)
+    assert value == pytest.approx(expected, rel=1e-7, abs=1e-12)
+    assert batch._penalty_shares.shape == (len(sizes),)
+    assert batch._penalty_shares.sum().item() == pytest.approx(value)
+    assert_allclose(batch.risks.detach(), rows.risks())
+
+
+@pytest.mark.usefixtures("narrow_tiles")
+@pytest.mark.parametrize(
+    ("penalty", "n_classes", "sizes"),
+    cases(
+        [*FIXED_WIDTH[1:], LEIR(gamma=0.4, n_queries=7), MMD(gamma=0.4, n_queries=7)]
+    ),
+)
+def test_gradcheck(penalty, n_classes, sizes):
+    rows = make_rows(n_classes, sizes)
+    module = build(penalty, rows, n_classes)
+    module.train()(make_batch(rows, *leaves(rows)))  # moves GroupDRO's weights
+    assert torch.autograd.gradcheck(
+        lambda h, z: module.eval()(make_batch(rows, h, z)), leaves(rows), atol=1e-7
+    )
+
+
+@pytest.mark.parametrize(("penalty", "n_classes", "sizes"), cases(SCALED))
+def test_scaled_gamma_differentiates_the_spread(penalty, n_classes, sizes, monkeypatch):
+    rows = make_rows(n_classes, sizes)
+    start = torch.tensor(rows.h if penalty.layer == "representation" else rows.z)
+    # The median is detached, so the finite differences must hold it fixed too.
+    ratio = _kernels.median_heuristic(start, penalty.gamma_scale) * start.var(0).sum()
+    monkeypatch.setattr(
+        _kernels, "median_heuristic", lambda z, _: ratio / z.detach().var(0).sum()
+    )
+    assert torch.autograd.gradcheck(
+        lambda h, z: penalty.forward(make_batch(rows, h, z)), leaves(rows), atol=1e-7
+    )
+
+
+@pytest.mark.parametrize(
+    "penalty", [LEIR(), MMD(), MMD("output", "conditional")], ids=repr
+)
+def test_sampled_estimates_average_to_the_exact_value_and_gradient(penalty):
+    rows = make_rows(3, (7, 13))
+    exact = value_and_gradient(penalty.set_params(n_queries=None).forward, rows)
+    sampled = penalty.set_params(n_queries=6).forward
+    estimates = torch.stack([value_and_gradient(sampled, rows, s) for s in range(600)])
+    assert estimates[:, 0].std() > 0
+    error = (estimates.mean(0) - exact).abs()
+    assert (error <= 4.5 * estimates.std(0) / 600**0.5 + 1e-12).all()
+
+
+def test_every_row_is_equally_likely_to_be_a_query(monkeypatch):
+    counts = torch.zeros(23)
+    for start in range(23):
+        monkeypatch.setattr(torch, "randint", lambda *a, start=start, **k: start)
+        queries = _kernels.sample_queries(23, 5, None)
+        assert len(queries.unique()) == 5
+        counts[queries] += 1
+    assert (counts == 5).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("case", ["equal risks", "constant", "missing class", "far"])
+@pytest.mark.parametrize("penalty", [*FIXED_WIDTH, *SCALED, DANN(True)], ids=repr)
+def test_gradients_stay_finite(penalty, case, dtype):
+    rows = make_rows(3, (6, 6))
+    if case == "equal risks":
+        for values in (rows.h, rows.z, rows.y, rows.w):
+            values[6:] = values[:6]
+    elif case == "constant":
+        rows.h[:], rows.z[:] = 1, 0
+    elif case == "missing class":
+        rows.y[:6] = 0
+    else:
+        rows.h, rows.z = rows.h * 1e3, rows.z * 1e3
+    rows.h, rows.z = rows.h.astype(dtype), rows.z.astype(dtype)
+    module = build(penalty, rows, 3).to(torch.from_numpy(rows.h).dtype).train()
+    assert value_and_gradient(module, rows).isfinite().all()
+
+
+@pytest.mark.parametrize("step_size", [0, 0.5])
+def test_groupdro_keeps_its_weights_over_steps(step_size):
+    rows, penalty = make_rows(2, (4, 5, 6)), GroupDRO(step_size)
+    module = build(penalty, rows, 2).train()
+    for n_steps in (1, 2, 3):
+        value = module(make_batch(rows, *leaves(rows))).item()
+        assert value == pytest.approx(reference.groupdro(penalty, rows, n_steps))
+
+
+def test_groupdro_does_not_overflow():
+    rows = make_rows(2, (4, 5))
+    value = build(GroupDRO(1e6), rows, 2).train()(make_batch(rows, *leaves(rows)))
+    assert value.item() == pytest.approx(rows.risks().max() - rows.risks().mean())
+
+
+@pytest.mark.parametrize("conditional", [False, True])
+def test_dann_reverses_the_gradient_for_the_encoder_only(conditional):
+    rows = make_rows(3, (4, 5, 6))
+    module = build(DANN(conditional), rows, 3)
+    params = {k: v.detach().numpy() for k, v in module.named_parameters()}
+
+    def loss(h, head_bias):
+        hidden = h @ params["features.weight"].T + params["features.bias"]
+        if conditional:
+            hidden = (
+                hidden + params["classes.weight"].T[rows.y] + params["classes.bias"]
+            )
+        logits = np.maximum(hidden, 0) @ params["head.weight"].T + head_bias
+        losses = -log_softmax(logits, axis=1)[np.arange(len(h)), rows.groups]
+        return np.mean([rows.mean(losses, mask) for mask in rows.masks])
+
+    h, z = leaves(rows)
+    value = module(make_batch(rows, h, z))
+    value.backward()
+    bias, step = params["head.bias"], 1e-7
+    assert value.item() == pytest.approx(loss(rows.h, bias))
+    along_h, along_bias = h.grad.numpy(), module.head.bias.grad.numpy()
+    by_h = (loss(rows.h + step * along_h, bias) - value.item()) / step
+    by_bias = (loss(rows.h, bias + step * along_bias) - value.item()) / step
+    assert by_h == pytest.approx(-(along_h**2).sum(), rel=1e-4)
+    assert by_bias == pytest.approx((along_bias**2).sum(), rel=1e-4)
+
+
+class LargestTensor(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.size = max(self.size, result.numel())
+        return result
+
+
+@pytest.mark.parametrize("penalty", [*SCALED, CLOvE()], ids=repr)
+def test_no_square_matrix_is_held(penalty):
+    rows = make_rows(2, (1500, 1500))
+    with LargestTensor() as largest:
+        value_and_gradient(penalty.forward, rows)
+    assert 3000 <= largest.size <= 3000 * 256
+
+
+@pytest.mark.parametrize(
+    "penalty",
+    [*FIXED_WIDTH, *SCALED, MMD(n_queries=4), LEIR(n_queries=4), DANN(True)],
+    ids=repr,
+)
+def test_no_penalty_reads_a_value_back_from_the_device(penalty, monkeypatch):
+    # Meta tensors hold no values, and refuse to mix with tensors left on the CPU.
+    monkeypatch.setattr(torch, "pdist", lambda z: z.new_empty(len(z)))
+    rows = make_rows(3, (5, 6, 6))
+    module = build(penalty, rows, 3).to("meta").train()
+    assert value_and_gradient(module, rows, device="meta").is_meta
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("penalty", "n_classes", "sizes"),
+    cases([*FIXED_WIDTH, *SCALED, LEIR(n_queries=4), DANN()]),
+)
+def test_cuda_agrees_with_the_cpu(penalty, n_classes, sizes):
+    rows = make_rows(n_classes, sizes)
+    on_cpu, on_gpu = (
+        value_and_gradient(
+            build(penalty, rows, n_classes).to(d).train(), rows, device=d
+        )
+        for d in ("cpu", "cuda")
+    )
+    assert_allclose(on_gpu.cpu(), on_cpu, atol=1e-9)
+
+
+def test_batch_slices():
+    rows = make_rows(2, (2, 3))
+    assert make_batch(rows, *leaves(rows)).slices == [slice(0, 2), slice(2, 5)]

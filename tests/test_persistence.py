@@ -1,0 +1,87 @@
+import os
+import pickle
+import pickletools
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from skinv import make_transfer_pipeline
+from skinv._persistence import FORMAT_VERSION
+from skinv.datasets import make_spurious_classification
+from skinv.metrics import extrapolation_scorer
+from skinv.model_selection import EnvironmentSearchCV, WithinEnvironmentKFold
+from skinv.penalties import LEIR
+from tests.helpers import small
+
+SAVED = Path(__file__).parent / "saved"
+ESTIMATORS = ["MLPClassifier", "MLPRegressor", "NetClassifier", "NetRegressor"]
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+)
+def test_a_pipeline_predicts_the_same_in_a_new_process(table, tmp_path, device):
+    X, y, _ = table
+    pipeline = make_transfer_pipeline(small(device=device).fit(*table)).fit(X, y)
+    joblib.dump((pipeline, X), tmp_path / "model")
+    script = (
+        "import joblib; p, X = joblib.load('model'); joblib.dump(p.predict_proba(X), "
+        "'out')"
+    )
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True
+    )
+    assert_array_equal(joblib.load(tmp_path / "out"), pipeline.predict_proba(X))
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_every_released_format_loads(version, name):
+    saved = joblib.load(SAVED / f"format-{version}" / f"Invariant{name}.joblib")
+    model, X = saved["model"], saved["X"]
+    for method, expected in saved["outputs"].items():
+        assert_allclose(getattr(model, method)(X), expected, atol=1e-5)
+    model.set_params(warm_start=True).fit(X, saved["y"], saved["groups"])
+    assert len(model.history_) == 2 * model.n_epochs_
+
+
+def test_a_newer_format_is_refused_by_name(table, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("skinv._persistence.FORMAT_VERSION", 99)
+        content = pickle.dumps(small().fit(*table))
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade skinv"):
+        pickle.loads(content)
+
+
+def test_pickles_name_public_modules_only(table):
+    search = EnvironmentSearchCV(
+        small(LEIR()),
+        scoring=extrapolation_scorer(),
+        cv=WithinEnvironmentKFold(2),
+        n_iter=1,
+    ).fit(*table)
+    words = {str(word) for _, word, _ in pickletools.genops(pickle.dumps(search))}
+    modules = {word for word in words if word.startswith(("skinv", "torch", "skorch"))}
+    assert modules == {
+        "skinv",
+        "skinv.metrics",
+        "skinv.model_selection",
+        "skinv.penalties",
+    }
+
+
+def test_a_file_holds_weights_and_history_but_no_rows(tmp_path):
+    X, y, groups = make_spurious_classification(5000, n_noise=100, random_state=0)
+    model = small(hidden_layer_sizes=(128,)).fit(X, y, groups)
+    attributes = set(vars(model))
+    joblib.dump(model, tmp_path / "model")
+    content = (tmp_path / "model").read_bytes()
+    assert len(content) < sum(w.nbytes for w in model.coefs_) + 6000
+    assert X[0].astype(np.float32).tobytes() not in content
+    assert set(vars(model)) == attributes == set(vars(joblib.load(tmp_path / "model")))
