@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from joblib.parallel import get_active_backend
+from joblib.parallel import get_active_backend, parallel_config
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import cross_validate
@@ -129,15 +129,22 @@ def evaluate_candidates(
 def _evaluate(
     shared: Any, i: int, candidate: dict[str, Any], split: int
 ) -> tuple[int, Outcome]:
+    if _dask_client() is None:
+        return i, shared.evaluate(candidate, split)
     # Dask resolves the future, unless joblib runs a single job in this process.
     sweep = shared if isinstance(shared, Sweep) else shared.result()
-    return i, sweep.evaluate(candidate, split)
+    # Dask ignores cross_validate's n_jobs=1, and would send the data around again.
+    with parallel_config(backend="threading"):
+        return i, sweep.evaluate(candidate, split)
+
+
+def _dask_client() -> Any:
+    return getattr(get_active_backend()[0], "client", None)
 
 
 def _share(sweep: Sweep) -> Any:
     """On Dask, return a future that each worker fetches once."""
-    client = getattr(get_active_backend()[0], "client", None)
-    if client is None:
+    if (client := _dask_client()) is None:
         return sweep
     # Scattered data is lost with the workers that hold it. A task's result is not:
     # the scheduler keeps the task, and runs it again.

@@ -94,9 +94,9 @@ def test_integers_are_token_ids_only_for_embeddings(images):
         net().fit(pixels * 1.0, y, groups).coefs_[0],
     )
     tokens = pixels.reshape(120, 16)
-    model = net(nn.Embedding(2, 3), penalty="erm", max_epochs=50, learning_rate=0.1).fit(
-        tokens, y, groups
-    )
+    model = net(
+        nn.Embedding(2, 3), penalty="erm", max_epochs=50, learning_rate=0.1
+    ).fit(tokens, y, groups)
     assert model.score(tokens, y) == 1
 
 

@@ -119,7 +119,9 @@ def test_a_held_out_environment_changes_no_weight(table, fraction):
     cv = HoldOutEnvironment(2, validation_fraction=fraction, random_state=0)
     scoring = environment_scorer("neg_log_loss", aggregate="mean")
     first, second = (
-        make_search(cv=cv, n_iter=1, scoring=scoring).fit(X, labels, groups, sample_weight=weights)
+        make_search(cv=cv, n_iter=1, scoring=scoring).fit(
+            X, labels, groups, sample_weight=weights
+        )
         for labels in (y, np.where(groups == 2, 1 - y, y))
     )
     assert first.best_score_ != second.best_score_

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test test-slow lint docs bench
+
+demo: .venv/runtime
+	$(BIN)/skinv demo
+
+test: .venv/dev
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+test-slow: .venv/dev
+	$(BIN)/pytest -m slow
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/dev
+	$(BIN)/sphinx-build -q -W --keep-going docs docs/_build
+
+bench: .venv/dev
+	$(BIN)/python -m benchmarks.kernel
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.search
+
+.venv/runtime: setup.cfg constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	touch $@
+
+.venv/dev: .venv/runtime
+	$(PIP) --editable '.[dev]'
+	touch $@

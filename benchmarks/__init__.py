@@ -1,0 +1,1 @@
+"""Speed and accuracy measurements. Run one with ``python -m benchmarks.<name>``."""
