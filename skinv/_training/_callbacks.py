@@ -97,7 +97,7 @@ class WatchEncoder(Callback):
 class EpochBar(Callback):
     """Advance a progress bar, with the risk and the penalty beside it."""
 
-    def __init__(self, bar: tqdm):  # type: ignore[type-arg]
+    def __init__(self, bar: tqdm):
         self.bar = bar
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:

@@ -15,7 +15,7 @@ class _MLPEncoder(nn.ModuleList):
     def forward(self, X: Tensor | sparse.csr_array) -> Tensor:
         for layer in self:
             if isinstance(X, Tensor):
-                X = layer(X.to(layer.weight.dtype))
+                X = layer(X)
             else:
                 X = SparseProduct.apply(X, layer.weight)
                 X = X if layer.bias is None else X.add_(layer.bias)

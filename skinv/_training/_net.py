@@ -114,14 +114,22 @@ class InvariantNet(NeuralNet):
         return super().get_iterator(dataset, training=training)
 
     def infer(self, x: Any, **fit_params: Any) -> Tensor:
-        return self.module_(x.X) if isinstance(x, Inputs) else super().infer(x)
+        if isinstance(x, Inputs):
+            return self.module_(x.X)
+        # Rows that a callback brings may have another precision.
+        x = torch.as_tensor(x, device=self.device)
+        return self.module_(
+            x.to(self.module_.head.weight) if x.is_floating_point() else x
+        )
 
     def _forward(
         self, batch: tuple[Inputs, Tensor], generator: torch.Generator
     ) -> Batch:
         inputs, targets = batch
+        representation, output = self.module_.layers(inputs.X)
         return Batch(
-            *self.module_.layers(inputs.X),
+            representation,
+            output,
             targets,
             inputs.sizes,
             weights=inputs.weights,

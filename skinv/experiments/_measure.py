@@ -1,5 +1,6 @@
 """One seed's data, and what is measured of a model trained on it."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -13,6 +14,7 @@ from sklearn.utils import Bunch
 from .._estimators import InvariantMLPClassifier
 from .._transfer import make_transfer_pipeline
 from ..datasets import make_10cmnist, make_cmnist
+from ..exceptions import FeatureScaleWarning
 from ..inspection import ExpectedLabelsDisplay
 from ..metrics import eirs
 from ._store import CachedFit, digest, fit_key, remembered
@@ -150,7 +152,10 @@ class Trial:
             )
         elif self.dataset != "ten":
             probe = paper_probe(self.probe_epochs, self.seed, self.device)
-            model = make_transfer_pipeline(model, probe).fit(ten.train.X, ten.train.y)
+            model = make_transfer_pipeline(model, probe)
+            with warnings.catch_warnings():  # the protocol takes the features unscaled
+                warnings.simplefilter("ignore", FeatureScaleWarning)
+                model.fit(ten.train.X, ten.train.y)
         return {
             f"{kind}_{each}": float(model.score(ten[each].X, ten[each].y))
             for each in ("train", part)

@@ -109,7 +109,8 @@ def reproduce(
             draws = _protocol.search(method, budget, trial, n_jobs, verbose)
             bar.update(len(draws))
             selected = _protocol.selected_settings(method, draws)
-            runs, curves = [], []
+            runs: list[_protocol.Record] = []
+            curves: list[_protocol.Record] = []
             for result in _protocol.rerun(method, selected, budget, trial, n_jobs):
                 (curves if "epochs" in result else runs).append(result)
                 bar.update()

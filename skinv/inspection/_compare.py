@@ -29,7 +29,7 @@ _Floats = NDArray[np.float64]
 
 _PLAIN, _LINEAR, _CONSTANT = "no penalty", "linear", "constant"
 _SHARED_FOLDS = 6
-_AGGREGATES = {"mean": np.mean, "worst": np.min}
+_AGGREGATES: dict[str, Any] = {"mean": np.mean, "worst": np.min}
 
 
 @exported_from("skinv.inspection")
@@ -108,7 +108,7 @@ def compare_penalties(
     rng = check_random_state(random_state)
     baselines, penalised = _make_models(estimator, penalties, task, rng)
     study = Study(
-        *indexable(X), np.asarray(y), labels, _PLAIN, scoring, n_jobs, verbose, rng
+        indexable(X)[0], np.asarray(y), labels, _PLAIN, scoring, n_jobs, verbose, rng
     )
     n_environments = len(labels.environments)
     n_folds = n_environments if n_environments <= FEW_ENVIRONMENTS else _SHARED_FOLDS

@@ -236,7 +236,7 @@ def _describe_links(links: Table) -> str:
     changed = [
         f"{row['feature']} ({row['lowest r']:.2f} to {row['highest r']:.2f})"
         for row in links
-        if row["p-value"] < 0.05 / len(links) and row["change"] > _NOTABLE_LINK_CHANGE
+        if row["p-value"] < 0.01 / len(links) and row["change"] > _NOTABLE_LINK_CHANGE
     ]
     if not changed:
         return "No feature's correlation with the label changes beyond sampling noise."

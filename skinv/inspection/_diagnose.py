@@ -172,7 +172,7 @@ def score_environments(
             )
         elif not np.isnan(score):
             resampled = replay.scores(scoring, y, bootstrap(rows, n_resamples, rng))
-            interval = np.nanpercentile(resampled, [2.5, 97.5])
+            interval = tuple(np.nanpercentile(resampled, [2.5, 97.5]))
         row.update(score=score, low=float(interval[0]), high=float(interval[1]))
         if task == "regression":
             row["mean error"] = float(

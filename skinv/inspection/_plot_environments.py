@@ -182,10 +182,10 @@ class RepresentationDisplay(Display):
         if len(environments) > len(PALETTE):
             self._scatter(labels, {"": np.ones(len(self.y), dtype=bool)})
             for name in environments if len(environments) <= _MOST_NAMES else ():
-                center = np.median(self.points[self.groups == name], axis=0)
+                x, y = np.median(self.points[self.groups == name], axis=0)
                 box = {"facecolor": "white", "alpha": 0.75, "pad": 1, "linewidth": 0}
                 ax.text(
-                    *center, plain(name), fontsize=8, ha="center", va="center", bbox=box
+                    x, y, plain(name), fontsize=8, ha="center", va="center", bbox=box
                 )
         elif color_by == "label" or len(labels) > len(_MARKERS):
             self._scatter(labels, places)

@@ -79,7 +79,7 @@ class Study:
             raise self.diverged[self.required]
         scores = {name: s for name, s in scores.items() if name not in self.diverged}
 
-        is_scored = ~np.isnan([values[0] for values in scores.values()]).any(axis=0)
+        is_scored = ~np.isnan(np.sum([s[0] for s in scores.values()], axis=0))
         self._report_undefined(
             [n for n, ok in zip(names, is_scored, strict=True) if not ok]
         )

@@ -141,7 +141,8 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
             raise missing_groups_error("EnvironmentSearchCV.fit")
         groups = check_labels(groups, "groups", count_rows(X))
         with restored_on_failure(self), config_context(enable_metadata_routing=True):
-            self._search(*indexable(X, y), {"groups": groups, **params})
+            X, y = indexable(X, y)
+            self._search(X, y, {"groups": groups, **params})
         return self
 
     def _search(self, X: MatrixLike, y: ArrayLike, params: dict[str, Any]) -> None:

@@ -204,7 +204,7 @@ class HoldOutEnvironment(_EnvironmentSplitter):
                 f"Can't hold out {format_names(unknown) or 'nothing'}: groups holds "
                 f"the environments {format_names(present)}. Name some of those."
             )
-        is_held_out = matches.any(axis=0)
+        is_held_out = np.asarray(matches.any(axis=0))
         if is_held_out.all():
             raise ValueError(
                 f"Holding out {format_names(names)} leaves no environment to train on. "

@@ -1,0 +1,18 @@
+"""IRM makes the output invariant; LEIR makes the features invariant too."""
+
+from skinv import InvariantMLPClassifier
+from skinv.datasets import make_cmnist
+from skinv.inspection import RepresentationDisplay, environment_report
+
+train = make_cmnist("digits", random_state=0).train
+fresh = make_cmnist("digits", random_state=1).train
+rows = fresh.X[:8000], fresh.y[:8000], fresh.groups[:8000]
+
+for penalty in ("erm", "irm", "leir"):
+    model = InvariantMLPClassifier(
+        penalty, hidden_layer_sizes=(32,), max_epochs=50, random_state=0
+    )
+    model.fit(train.X, train.y, groups=train.groups)
+    print(f"{penalty}: {environment_report(model, *rows).diagnosis}")
+
+RepresentationDisplay.from_estimator(model, *rows).figure_.savefig("representation.png")

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skinv import InvariantMLPRegressor
+from skinv.inspection import (
+    EnvironmentScoresDisplay,
+    ExpectedLabelsDisplay,
+    RepresentationDisplay,
+    TrainingCurveDisplay,
+)
+from skinv.metrics import environment_scores, expected_labels
+from tests.helpers import small
+
+
+@pytest.fixture
+def ax():
+    ax = Figure().subplots()
+    yield ax
+    ax.figure.draw_without_rendering()  # bad maths in a label fails only here
+
+
+@pytest.fixture(params=["three sites", "42 patients"])
+def case(request, table):
+    X, y, groups = table
+    if request.param == "three sites":
+        groups, model = np.array(["_a", r"$\b$", "c"])[groups], small(warmup_epochs=2)
+    else:
+        y, groups = X[:, 0] + y, np.arange(300) % 42
+        model = small(model=InvariantMLPRegressor, warmup_epochs=2)
+    return model.fit(X, y, groups), X, y, groups
+
+
+def test_scores_are_drawn_worst_first(case, ax):
+    display = EnvironmentScoresDisplay.from_estimator(*case, ax=ax)
+    scores = environment_scores(*case, scoring=display.score_name)
+    assert display.ax_ is ax
+    assert_allclose(ax.lines[0].get_xdata(), sorted(scores.values()))
+    assert len(ax.get_yticklabels()) == len(scores)
+
+
+def test_training_curves_mark_the_warmup(case, ax):
+    model = case[0]
+    display = TrainingCurveDisplay.from_estimator(
+        make_pipeline("passthrough", model), ax=ax
+    )
+    assert ax.patches[0].get_width() == 2.5
+    assert_allclose(
+        display.penalty_ax_.lines[0].get_ydata(),
+        [record["penalty"] for record in model.history_],
+    )
+    assert len(ax.get_legend().get_texts()) <= 5
+
+
+@pytest.mark.parametrize("color_by", ["environment", "label"])
+def test_every_row_is_drawn_once(case, ax, color_by):
+    RepresentationDisplay.from_estimator(*case, color_by=color_by, ax=ax)
+    assert sum(len(line.get_xdata()) for line in ax.lines) == 300
+    assert len(ax.get_legend().get_texts()) <= 5
+
+
+def test_expected_labels_end_at_those_of_the_fitted_model(table, ax):
+    X, y, groups = table
+    pipeline, strata = make_pipeline(StandardScaler(), small()), X[:, 4] > 0
+    display = ExpectedLabelsDisplay.from_estimator(
+        pipeline, X, y, groups, strata=strata, ax=ax
+    )
+    assert not hasattr(pipeline[-1], "history_")
+    scaled = StandardScaler().fit_transform(X)
+    expected = expected_labels(
+        small().fit(scaled, y, groups).transform(scaled), y, groups
+    )
+    assert display.epochs.tolist() == [1, 2, 3, 4, 5, 6]
+    assert_allclose(
+        display.expected[-1, 1], expected[strata, :, 1].mean(axis=0), atol=1e-5
+    )

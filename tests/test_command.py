@@ -1,0 +1,41 @@
+import sys
+
+import joblib
+import pytest
+
+from skinv._command import main
+from skinv.datasets import make_10cmnist
+
+
+def test_demo_prints_the_accuracy_of_the_pipeline_it_saves(tmp_path, capsys):
+    assert main(["demo", "--quick", "--out", str(tmp_path / "model")]) == 0
+    out, err = capsys.readouterr()
+    rows = {line.split()[0]: line.split() for line in out.splitlines() if "%" in line}
+    assert {"ERM", "IRM", "LEIR", "From"} <= rows.keys()
+    test = make_10cmnist("digits", random_state=0).test
+    accuracy = joblib.load(tmp_path / "model").score(test.X[:2000], test.y[:2000])
+    assert rows["LEIR"][-1] == f"{accuracy:.1%}"
+    assert "LEIR: 100%" in err
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("demo --source nowhere", "folder of IDX files"),
+        ("demo --source mnist", "train-images-idx3-ubyte.gz"),
+        ("demo --out .", "is a folder"),
+        ("reproduce --preset quick --out o --methods lier", "Unknown methods lier"),
+        ("reproduce --preset quick --out o --device cuda:99", "not available"),
+        (
+            "reproduce --preset quick --out o --scheduler tcp://127.0.0.1:0",
+            "skinv[dask]",
+        ),
+    ],
+)
+def test_mistakes_get_one_line(tmp_path, monkeypatch, capsys, command, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SKINV_DATA", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert main(command.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
