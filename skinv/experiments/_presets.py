@@ -45,7 +45,9 @@ class Preset:
             "max_epochs": self.n_epochs,
             "batch_size": self.batch_size,
         }
-        if not self.follows_paper or method == "leir-transfer":
+        if method == "leir-transfer":  # strong L2 takes longer to clean the weights
+            return {**settings, "encoder_bias": False, "max_epochs": 2 * self.n_epochs}
+        if not self.follows_paper:
             return {**settings, "encoder_bias": False}
         settings["learning_rate_schedule"] = "constant"
         if method in _GAUSSIAN_KERNELS:
@@ -83,13 +85,13 @@ def _paper_space(method: str) -> dict[str, Any]:
 def _transfer_space() -> dict[str, Any]:
     """Return LEIR's ranges where features transfer, at some cost on CMNIST."""
     return {
-        "hidden_layer_sizes": [(96,), (128,), (192,)],
-        "l2_weight": loguniform(7e-4, 5e-3),
-        "learning_rate": loguniform(2e-3, 4e-3),
-        "warmup_epochs": uniform(0.3, 0.4),
-        "penalty_weight": loguniform(100, 1000),
-        "penalty__gamma_scale": loguniform(1.5, 3),
-        "penalty__gram_weight": loguniform(0.01, 0.1),
+        "hidden_layer_sizes": [(96,), (128,)],
+        "l2_weight": loguniform(6e-3, 2e-2),
+        "learning_rate": loguniform(8e-4, 1.6e-3),
+        "warmup_epochs": uniform(0.03, 0.07),
+        "penalty_weight": loguniform(80, 400),
+        "penalty__gamma": loguniform(0.07, 0.25),
+        "penalty__gram_weight": loguniform(0.1, 0.5),
     }
 
 

@@ -131,18 +131,16 @@ def test_the_paper_preset_follows_appendix_d(method, table):
     (drawn,) = ParameterSampler(preset.space(method), 1, random_state=0)
     model = make_estimator(json.loads(json.dumps(preset.settings(method) | drawn)))
     params = model.get_params()
-    assert (
-        params["max_epochs"],
-        params["batch_size"],
-        len(params["hidden_layer_sizes"]),
-    ) == (301, 10_000, 1)
+    assert (params["batch_size"], len(params["hidden_layer_sizes"])) == (10_000, 1)
     if method != "leir-transfer":
+        assert params["max_epochs"] == 301
         assert params["learning_rate_schedule"] == "constant"
         assert params.get("penalty__n_queries") is None
         assert params.get("penalty__gram_weight", 0.01) == 0.01
     assert model.set_params(max_epochs=2, warmup_epochs=1).fit(*table).n_epochs_ == 2
 
 
+@pytest.mark.slow
 def test_the_quick_preset_writes_everything(tmp_path):
     tables = reproduce(tmp_path, preset="quick", verbose=False).read_text("utf-8")
     assert all(f"## Table {n}" in tables for n in (1, 2, 3))
