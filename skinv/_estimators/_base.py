@@ -155,7 +155,7 @@ class BaseInvariantModel(
         device = resolve_device(self.device)
         resume = bool(self.warm_start) and self.__sklearn_is_fitted__()
         earlier = self.history_ if resume else []
-        seed = int(check_random_state(self.random_state).randint(2**31)) + len(earlier)
+        seed = int(check_random_state(self.random_state).randint(2**31))
 
         if y is None:
             raise ValueError(
@@ -173,6 +173,8 @@ class BaseInvariantModel(
         if self._n_classes:
             penalty._check_classes(targets[rows], environments[rows])
 
+        # A warm start holds out the same rows, but draws other batches.
+        seed += len(earlier)
         generator = torch.Generator().manual_seed(seed)
         with self._seeded(seed, device):
             network = self._make_network(X, targets, penalty, generator, resume=resume)

@@ -169,21 +169,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         )
         self._record(candidates, outcomes, len(splits))
         self.scorer_ = getattr(scorer, "_scorers", scorer)
-
-        if self.multimetric_ and callable(self.scoring):
-            names = [key.removeprefix("rank_test_") for key in self.cv_results_]
-            self._check_refit_for_multimetric(names)
-            refit_metric = self.refit
-        if self.refit or not self.multimetric_:
-            results = self.cv_results_
-            self.best_index_ = self._select_best_index(
-                self.refit, refit_metric, results
-            )
-            self.best_params_ = candidates[self.best_index_]
-            if not callable(self.refit):
-                self.best_score_ = results[f"mean_test_{refit_metric}"][
-                    self.best_index_
-                ]
+        self._select(refit_metric)
         if self.refit:
             rows = None
             if isinstance(cv, HoldOutEnvironment):
@@ -193,6 +179,19 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
             self.refit_time_ = time.time() - start
             if hasattr(self.best_estimator_, "feature_names_in_"):
                 self.feature_names_in_ = self.best_estimator_.feature_names_in_
+
+    def _select(self, metric: str) -> None:
+        """Set the ``best_*`` attributes wherever scikit-learn does."""
+        results = self.cv_results_
+        if self.multimetric_ and callable(self.scoring):
+            names = [key.removeprefix("rank_test_") for key in results]
+            self._check_refit_for_multimetric(names)
+            metric = self.refit
+        if self.refit or not self.multimetric_:
+            self.best_index_ = self._select_best_index(self.refit, metric, results)
+            self.best_params_ = results["params"][self.best_index_]
+            if not callable(self.refit):
+                self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
 
     def _splitter(self) -> Any:
         if self.cv is None or isinstance(self.cv, Integral):
@@ -244,9 +243,8 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
     def score(self, X: MatrixLike, y: ArrayLike | None = None, **params: Any) -> float:
         """Score the refitted estimator with `scoring`, which may need ``groups=``."""
         with config_context(enable_metadata_routing=True):
-            if not get_routing_for_object(self._get_scorers()[0]).consumes(
-                "score", ["groups"]
-            ):
+            routing = get_routing_for_object(self._get_scorers()[0])
+            if not routing.consumes("score", ["groups"]):
                 params.pop("groups", None)
             return super().score(X, y, **params)
 
