@@ -33,7 +33,7 @@ TABLES = {
     "bike": (8, ["r2"]),
     "parkinsons": (6, ["neg_root_mean_squared_error"]),
 }
-GRID = {"model__penalty_weight": [0, 1, 100], "model__l2_weight": [1e-3, 3e-2]}
+GRID = {"model__penalty_weight": [0, 1, 100]}
 
 
 def models(name: str, seed: int) -> dict[str, BaseEstimator]:
@@ -77,8 +77,8 @@ def run(name: str, label: str, seed: int) -> tuple[list[list[float]], list[Any]]
                 pipeline,
                 GRID,
                 scoring=scoring,
-                n_iter=6,
-                cv=GroupKFold(3),
+                n_iter=3,
+                cv=GroupKFold(3 if name == "heart" else 2),
                 verbose=False,
                 random_state=0,
             )

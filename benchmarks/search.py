@@ -11,7 +11,7 @@ from .common import best_times, show
 
 
 def sweep(n_jobs: int) -> None:
-    model = InvariantMLPClassifier("irm", random_state=0)
+    model = InvariantMLPClassifier("irm", max_epochs=200, random_state=0)
     search = EnvironmentSearchCV(
         model,
         scoring=extrapolation_scorer(),
