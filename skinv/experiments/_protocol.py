@@ -45,7 +45,7 @@ def roles_of(method: str) -> dict[str, Role]:
     if method == "leir-transfer":
         return {"validation": Role("unit_validation", ("cmnist", *_TRANSFER), True)}
     if method not in PAPER_PENALTIES:
-        return {"cmnist": Role("cmnist", ("cmnist", "unit_test"))}
+        return {"cmnist": Role("cmnist", ("cmnist",))}
     is_headline = method in ("leir", "irm")
     measures = ("cmnist", *_TRANSFER)
     roles = {

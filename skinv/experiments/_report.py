@@ -10,7 +10,7 @@ from sklearn.utils import Bunch
 from tabulate import tabulate
 
 from ._figures import plot_curves, plot_datasets
-from ._presets import METHODS, PAPER_METHODS, PRESETS
+from ._presets import METHODS, PRESETS
 from ._protocol import SELECTION_SEED, Record
 from ._store import atomically
 
@@ -131,7 +131,6 @@ def format_tables(records: dict[str, Record]) -> str:
     """Return the Markdown report of whichever methods have a record."""
     first = next(iter(records.values()))
     machines = " / ".join(sorted({record["machine"] for record in records.values()}))
-    others = [m for m in METHODS if m not in (*PAPER_METHODS, "leir-transfer")]
     penalties = [m for m in METHODS if m not in ("scratch", "leir-transfer")]
     parts = [
         f"# Results of the {first['preset']} preset",
@@ -169,8 +168,8 @@ def format_tables(records: dict[str, Record]) -> str:
             "Beyond the paper: unit-length features",
             "The probe is `make_transfer_pipeline(model, normalize=True)`. The paper's "
             "methods are selected as in Table 3, and the one tuned for transfer by "
-            "this probe on the validation colours. The oracle and the other methods "
-            "are selected as in Table 2, and so saw the CMNIST test environment.",
+            "this probe on the validation colours. The oracle is Table 1's, whose "
+            "selection saw the CMNIST test environment.",
             ["cmnist_test", "unit_test"],
             [
                 *(
@@ -180,7 +179,6 @@ def format_tables(records: dict[str, Record]) -> str:
                 ),
                 _row("leir-transfer", "validation"),
                 ("Grayscale oracle", "irm", "oracle", ()),
-                *(_row(method, "cmnist") for method in others),
             ],
         ),
         *_table(

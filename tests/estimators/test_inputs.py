@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 
 from skinv.datasets import make_cmnist, make_spurious_classification
 from skinv.exceptions import EnvironmentWarning, FeatureScaleWarning
@@ -105,7 +106,9 @@ def test_set_output(table, library, kind):
     features = model.transform(X)
     assert isinstance(features, kind)
     assert list(features.columns) == [f"invariantmlpclassifier{i}" for i in range(8)]
-    assert list(model.feature_names_in_) == NAMES
+    # Old scikit-learn does not read the column names of new polars.
+    if hasattr(StandardScaler().fit(X), "feature_names_in_"):
+        assert list(model.feature_names_in_) == NAMES
     assert isinstance(model.predict_proba(X), np.ndarray)
 
 

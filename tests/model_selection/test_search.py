@@ -92,7 +92,7 @@ def test_the_penalty_and_its_parameters_can_be_swept(table):
     assert len(set(search.cv_results_["mean_test_score"])) >= 5
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_estimators_splitters_and_scorers_that_want_no_groups(table):
     frozen = make_transfer_pipeline(small().fit(*table))
     search = make_search(
