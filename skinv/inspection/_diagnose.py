@@ -23,9 +23,9 @@ from ._resample import Replay, bootstrap, task_and_scoring
 
 _EIRS_ROWS, _EIRS_ENVIRONMENTS, _OVERLAP_ROWS = 10_000, 200, 3000
 _MIN_OVERLAP = 0.25
-# An excess over the noise floor that is too small to matter: two points of
+# An excess over the noise floor that is too small to matter: three points of
 # probability, or the same share of a continuous target's spread.
-_TOLERANCE, _TOLERANCE_IN_DEVIATIONS = 0.02, 0.04
+_TOLERANCE, _TOLERANCE_IN_DEVIATIONS = 0.03, 0.06
 _MEANINGS = {
     "invariant representation": (
         "On features and outputs alike, the environments agree on the label about as "
@@ -83,7 +83,7 @@ def environment_report(
     Each environment gets its size, prevalence, score with a 95% interval, and
     calibration: the expected calibration error, or a regressor's mean error. A layer
     counts as invariant if its EIRS exceeds that under shuffled environments by less
-    than three standard deviations, or by too little to matter (0.02 for classes).
+    than three standard deviations, or by too little to matter (0.03 for classes).
 
     Parameters
     ----------

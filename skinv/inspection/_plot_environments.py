@@ -167,7 +167,7 @@ class RepresentationDisplay(Display):
 
         Colour shows the "environment" or the "label", and the marker the other one.
         With more than seven environments, colour always shows the label, and each
-        environment's name stands at its centre.
+        environment's centre is marked.
         """
         if color_by not in ("environment", "label"):
             raise ValueError(
@@ -181,12 +181,7 @@ class RepresentationDisplay(Display):
         }
         if len(environments) > len(PALETTE):
             self._scatter(labels, {"": np.ones(len(self.y), dtype=bool)})
-            for name in environments if len(environments) <= _MOST_NAMES else ():
-                x, y = np.median(self.points[self.groups == name], axis=0)
-                box = {"facecolor": "white", "alpha": 0.75, "pad": 1, "linewidth": 0}
-                ax.text(
-                    x, y, plain(name), fontsize=8, ha="center", va="center", bbox=box
-                )
+            self._name_environments(environments)
         elif color_by == "label" or len(labels) > len(_MARKERS):
             self._scatter(labels, places)
         else:
@@ -195,6 +190,34 @@ class RepresentationDisplay(Display):
         if len(ax.get_legend_handles_labels()[0]) <= 24:
             legend_beside(ax)
         return self
+
+    def _name_environments(self, environments: NDArray[Any]) -> None:
+        """Mark each one's centre, and name those that have room."""
+        centers = [
+            np.median(self.points[self.groups == e], axis=0) for e in environments
+        ]
+        self.ax_.scatter(
+            *np.transpose(centers),
+            s=14,
+            c="black",
+            marker="D",
+            zorder=3,
+            label="environment centre",
+        )
+        room = np.ptp(self.points, axis=0) * [0.06, 0.04]
+        named = np.empty((0, 2))
+        box = {"facecolor": "white", "alpha": 0.75, "pad": 1, "linewidth": 0}
+        for name, center in zip(environments, centers, strict=True):
+            if not (np.abs(named - center) <= room).all(axis=1).any():
+                named = np.vstack([named, center])
+                self.ax_.annotate(
+                    plain(name),
+                    center,
+                    (4, 4),
+                    textcoords="offset points",
+                    fontsize=8,
+                    bbox=box,
+                )
 
     def _label_levels(self) -> dict[str, NDArray[np.bool_]]:
         if not self.is_continuous:
