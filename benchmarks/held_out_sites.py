@@ -38,7 +38,7 @@ GRID = {"model__penalty_weight": [0, 1, 100]}
 
 def models(name: str, seed: int) -> dict[str, BaseEstimator]:
     ours = {
-        "penalty": "vrex",
+        "penalty": "irm" if name == "parkinsons" else "vrex",
         "hidden_layer_sizes": (64,),
         "batch_size": 1000,
         "random_state": seed,
