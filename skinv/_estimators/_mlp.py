@@ -196,7 +196,7 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
     best_epoch_ : int
         The epoch whose weights were kept: the last, without `early_stopping`.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Only where X has string column names.
 
     Examples

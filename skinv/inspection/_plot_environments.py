@@ -193,16 +193,12 @@ class RepresentationDisplay(Display):
 
     def _name_environments(self, environments: NDArray[Any]) -> None:
         """Mark each one's centre, and name those that have room."""
-        centers = [
-            np.median(self.points[self.groups == e], axis=0) for e in environments
-        ]
+        centers = np.array(
+            [np.median(self.points[self.groups == e], axis=0) for e in environments]
+        )
+        style: dict[str, Any] = {"s": 14, "c": "black", "marker": "D", "zorder": 3}
         self.ax_.scatter(
-            *np.transpose(centers),
-            s=14,
-            c="black",
-            marker="D",
-            zorder=3,
-            label="environment centre",
+            centers[:, 0], centers[:, 1], label="environment centre", **style
         )
         room = np.ptp(self.points, axis=0) * [0.06, 0.04]
         named = np.empty((0, 2))
@@ -212,7 +208,7 @@ class RepresentationDisplay(Display):
                 named = np.vstack([named, center])
                 self.ax_.annotate(
                     plain(name),
-                    center,
+                    (center[0], center[1]),
                     (4, 4),
                     textcoords="offset points",
                     fontsize=8,

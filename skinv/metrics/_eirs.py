@@ -63,8 +63,8 @@ def eirs(
     groups : array-like of shape (n_samples,)
         Each row's environment.
     gamma : "scale" or float, default="scale"
-        The kernel is exp(-gamma |a - b|^2). "scale" is `gamma_scale` over the median
-        squared distance between rows that differ, taken from 2,000 rows at most.
+        The kernel is ``exp(-gamma |a - b|^2)``. "scale" is `gamma_scale` over the
+        median squared distance between rows that differ, from 2,000 rows at most.
     gamma_scale : float, default=4.0
         See `gamma`. Larger values make smaller, noisier neighbourhoods.
     task : {"auto", "classification", "regression"}, default="auto"

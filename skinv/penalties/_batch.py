@@ -121,7 +121,7 @@ class Batch:
         return means.view(-1, *values.shape[1:])
 
     def total(self, shares: Tensor) -> Tensor:
-        """Add up each environment's share of a penalty, noting them for history_."""
+        """Add up each environment's share of a penalty, and log the shares."""
         self._penalty_shares = shares.detach()
         return shares.sum()
 

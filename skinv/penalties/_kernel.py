@@ -76,8 +76,8 @@ class LEIR(_GaussianKernelPenalty):
     Parameters
     ----------
     gamma : "scale" or float, default="scale"
-        The kernel is exp(-gamma |a - b|^2). "scale" is `gamma_scale` over the median
-        squared distance in the batch, so that shrinking the features gains nothing.
+        The kernel is ``exp(-gamma |a - b|^2)``. "scale" is `gamma_scale` over the
+        batch's median squared distance, so that shrinking the features gains nothing.
     gamma_scale : float, default=2.0
         See `gamma`. Larger values make smaller, noisier neighbourhoods.
     gram_weight : float, default=0.01
