@@ -3,6 +3,8 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from datetime import UTC, date, datetime
+from numbers import Number
 from typing import Any, Literal
 
 import numpy as np
@@ -66,6 +68,28 @@ def check_labels(values: ArrayLike, name: str, n_rows: int) -> NDArray[Any]:
         if is_list:
             labels = np.asarray(values).reshape(n_rows)
     return labels
+
+
+def native_labels(y: Any) -> Any:
+    """Give dates and numbers that are Python objects a dtype; pass anything else on.
+
+    scikit-learn's metrics take no objects as classes but strings.
+    """
+    values = np.asarray(y)
+    if values.dtype != object or values.size == 0 or is_missing(values.ravel()).any():
+        return y
+    items = values.ravel().tolist()
+    if all(isinstance(item, Number | np.bool_) for item in items):
+        return np.reshape(items, values.shape)
+    if all(isinstance(item, date) for item in items):
+        return np.reshape(list(map(_as_datetime64, items)), values.shape)
+    return y
+
+
+def _as_datetime64(moment: date) -> np.datetime64:
+    if isinstance(moment, datetime) and moment.tzinfo:  # NumPy has no time zones
+        moment = moment.astimezone(UTC).replace(tzinfo=None)
+    return np.datetime64(moment)
 
 
 def count_rows(X: MatrixLike) -> int:

@@ -11,7 +11,14 @@ from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from torch import nn
 
-from .._validation import MatrixLike, as_keys, check_labels, encode_target, format_names
+from .._validation import (
+    MatrixLike,
+    as_keys,
+    check_labels,
+    encode_target,
+    format_names,
+    native_labels,
+)
 
 _Floats = NDArray[np.float64]
 _Layer = tuple[NDArray[Any], NDArray[Any]]
@@ -65,6 +72,12 @@ class ClassificationTask(ClassifierMixin):
         """Return the log-probabilities, one column for each of ``classes_``."""
         return log_softmax(self._class_logits(X), axis=1)
 
+    def score(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the accuracy over all rows, whatever their environment."""
+        return super().score(X, native_labels(y), sample_weight)
+
     def _class_logits(self, X: MatrixLike) -> _Floats:
         logits = self.decision_function(X)
         if logits.ndim == 1:
@@ -79,7 +92,7 @@ class ClassificationTask(ClassifierMixin):
         self, y: ArrayLike, weights: _Floats, *, reset: bool
     ) -> tuple[NDArray[np.intp], _Floats]:
         """Return class indices, and the row weights times the class weights."""
-        labels = check_labels(y, "y", len(weights))
+        labels = native_labels(check_labels(y, "y", len(weights)))
         column_or_1d(y, warn=True)
         if labels.dtype.kind not in "mM":
             check_classification_targets(labels)
@@ -105,6 +118,9 @@ class ClassificationTask(ClassifierMixin):
             totals = np.bincount(targets, weights, minlength=self._n_classes)
             return 1 / np.where(totals > 0, totals, 1)
         given, classes = self.class_weight or {}, as_keys(self.classes_)
+        if self.classes_.dtype.kind == "M":
+            dates = np.array(native_labels(list(given)), self.classes_.dtype)
+            given = dict(zip(dates, given.values(), strict=True))
         # As in scikit-learn: a fold may lack a class, but a misspelt one is an error.
         if set(given) - set(classes) and set(classes) - set(given):
             raise ValueError(

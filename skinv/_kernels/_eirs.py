@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ._segments import Segments
-from ._tiles import Term, centered, log_floor, log_kernel_tiles
+from ._tiles import Term, centered, fill_own, log_floor, log_kernel_tiles
 
 
 def label_columns(targets: Tensor, n_classes: int | None, dtype: torch.dtype) -> Tensor:
@@ -35,14 +35,13 @@ def _neighbour_sums(
     and the tile is overwritten with those ratios. Returns the sums (environments,
     columns, queries) and the log peaks (environments, 1, queries).
     """
-    own = queries, torch.arange(len(queries), device=queries.device)
-    tile[own] = torch.finfo(tile.dtype).min
+    fill_own(tile, queries, torch.finfo(tile.dtype).min)
     peaks = []
     for block in segments.blocks(tile):
         peaks.append(block.amax(dim=1, keepdim=True))
         block.sub_(peaks[-1])
     tile.clamp_(min=log_floor(tile.dtype)).exp_()
-    tile[own] = 0
+    fill_own(tile, queries, 0)
     return segments.outer_sum(columns, tile), torch.cat(peaks)
 
 

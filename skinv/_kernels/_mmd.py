@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ._segments import Segments
-from ._tiles import Term, log_floor
+from ._tiles import Term, fill_own, log_floor
 
 
 def mmd_term(masses: Tensor, segments: Segments) -> Term:
@@ -28,7 +28,7 @@ def mmd_term(masses: Tensor, segments: Segments) -> Term:
     def term(
         tile: Tensor, queries: Tensor, wants_gradient: bool
     ) -> tuple[Tensor, Tensor | None]:
-        tile[queries, torch.arange(len(queries), device=queries.device)] = 0
+        fill_own(tile, queries, 0)
         tile.clamp_(log_floor(tile.dtype), 0).exp_()
         same = environments[:, None, None] == segments.index[queries]
         factors = (same * n_present[:, None] - 1) * (shares[queries] * per_pair).T

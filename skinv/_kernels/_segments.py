@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ._device import send
+
 
 class Segments:
     """The layout of rows that come one environment after another.
@@ -20,7 +22,7 @@ class Segments:
         self.sizes = tuple(sizes)
         self._shapes = [(len(list(run)), size) for size, run in groupby(self.sizes)]
         index = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        self.index = torch.from_numpy(index).to(device, non_blocking=True)
+        self.index = send(torch.from_numpy(index), torch.device(device))
 
     def __len__(self) -> int:
         return len(self.sizes)

@@ -21,6 +21,8 @@ Term = Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor | None]]
 # Most queries and most entries in a tile: near the cache on a CPU, wide on a GPU.
 _CPU_TILE = (256, 2**23)
 _GPU_TILE = (4096, 2**26)
+# Using the symmetry pays from this many features, and may take this much memory.
+_FOLD_MIN_FEATURES, _FOLD_MAX_BYTES = 64, 2**28
 
 
 def log_floor(dtype: torch.dtype) -> float:
@@ -32,8 +34,9 @@ def median_heuristic(z: Tensor, gamma_scale: float) -> Tensor:
     """Return `gamma_scale` over the median squared distance of rows that differ."""
     squared = torch.pdist(z.detach()).square_()
     squared.masked_fill_(squared == 0, torch.nan)
-    # torch takes the lower of two middle values.
-    median = (squared.nanmedian() - squared.neg().nanmedian()) / 2
+    # torch takes the lower of two middle values. Without an axis, a GPU would wait.
+    lower, negated = torch.stack([squared, -squared]).nanmedian(dim=1).values
+    median = (lower - negated) / 2
     smallest = torch.finfo(z.dtype).tiny ** 0.5
     return gamma_scale / median.nan_to_num(1.0).clamp(min=smallest)
 
@@ -75,6 +78,11 @@ def centered(z: Tensor) -> tuple[Tensor, Tensor]:
     return z, torch.linalg.vector_norm(z, dim=1).square_()
 
 
+def fill_own(tile: Tensor, queries: Tensor, value: float) -> None:
+    """Set each query's entry with itself. Indexing would make a GPU wait."""
+    tile.scatter_(0, queries[None], value)
+
+
 def kernel_sum(
     z: Tensor,
     gamma: Tensor | float,
@@ -93,6 +101,23 @@ def kernel_sum(
     return _KernelSum.apply(z, gamma, term, queries, scale_free, wants_gradient)
 
 
+def _fold(slope: Tensor, waiting: list[list[Tensor]]) -> Tensor:
+    """Move the slopes below the diagonal onto their mirror images above it.
+
+    K is symmetric, so the gradient depends only on the sum of the two, and half of its
+    products can go. `waiting` holds each earlier tile's blocks until the tile with
+    their mirror images comes: a quarter of the matrix at most.
+    """
+    stop = 0
+    for blocks in waiting:
+        mirrored = blocks.pop(0).T
+        slope[stop : stop + len(mirrored)] += mirrored
+        stop += len(mirrored)
+    width = slope.shape[1]
+    waiting.append([block.clone() for block in slope[stop + width :].split(width)])
+    return slope[: stop + width]
+
+
 class _KernelSum(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -105,20 +130,34 @@ class _KernelSum(torch.autograd.Function):
         wants_gradient: bool,
     ) -> tuple[Tensor, Tensor]:
         z, norms = centered(z)
+        folds = (
+            len(queries) == len(z)
+            and z.shape[1] >= _FOLD_MIN_FEATURES
+            and len(z) ** 2 // 4 * z.element_size() <= _FOLD_MAX_BYTES
+        )
+        order = torch.arange(len(z), device=z.device) if folds else queries
+        waiting: list[list[Tensor]] = []
         # With s = d term / d log K, the gradient at row j is 2 gamma times
         # sum_i (s_ji + s_ij) (z_i - z_j) = pull_j - mass_j z_j.
         pull = torch.empty_like(z) if wants_gradient else None
         mass, pull_dot_z = z.new_zeros(len(z)), z.new_zeros(())
         # Filled in place: small results kept between tiles would fragment the heap.
         parts = z.new_zeros(len(z))
-        for i, (tile, rows) in enumerate(log_kernel_tiles(z, norms, gamma, queries)):
+        n_filled = 0
+        for tile, rows in log_kernel_tiles(z, norms, gamma, order):
             parts[rows], slope = term(tile, rows, wants_gradient)
-            if pull is not None and slope is not None:
-                points, pull_on_points = z[rows], slope.T @ z
-                pull.addmm_(slope, points, beta=int(i > 0))
-                pull.index_add_(0, rows, pull_on_points)
-                mass.add_(slope.sum(dim=1)).index_add_(0, rows, slope.sum(dim=0))
-                pull_dot_z += 2 * (points * pull_on_points).sum()
+            if pull is None or slope is None:
+                continue
+            slope = _fold(slope, waiting) if folds else slope
+            n = len(slope)
+            points, pull_on_points = z[rows], slope.T @ z[:n]
+            pull[:n_filled].addmm_(slope[:n_filled], points)
+            torch.mm(slope[n_filled:], points, out=pull[n_filled:n])
+            n_filled = n
+            pull.index_add_(0, rows, pull_on_points)
+            mass[:n] += slope.sum(dim=1)
+            mass.index_add_(0, rows, slope.sum(dim=0))
+            pull_dot_z += 2 * (points * pull_on_points).sum()
 
         rows_per_query = len(z) / len(queries)
         if pull is not None:

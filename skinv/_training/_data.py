@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
+from .._kernels import send
 from .._validation import MatrixLike
 from ._sampling import BalancedSampler, Indices
 from ._sparse import SparseRows
@@ -98,7 +99,7 @@ class TrainingData:
         return features.to(self.dtype) if features.is_floating_point() else features
 
     def _send(self, array: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        return send(torch.from_numpy(array), self.device)
 
 
 class Batches(torch.utils.data.Dataset[Any]):

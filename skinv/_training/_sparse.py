@@ -4,6 +4,7 @@ The path is chosen by the values, not by their container, so that a dense and a
 sparse copy of the same data train the same model.
 """
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -32,20 +33,22 @@ def suits_sparse_products(X: MatrixLike, batch_size: int) -> bool:
     if batch_size * X.shape[1] < _MIN_ENTRIES:
         return False
     parts = [X.data] if sparse.issparse(X) else _chunks(X)
-    n_set = sum(np.count_nonzero(part != 0) for part in parts)
-    return n_set <= _MAX_DENSITY * X.shape[0] * X.shape[1]
+    n_set = accumulate(np.count_nonzero(part != 0) for part in parts)
+    return all(n <= _MAX_DENSITY * X.shape[0] * X.shape[1] for n in n_set)
 
 
 class SparseRows:
-    """A canonical CSR copy of X, whose batches stay sparse."""
+    """X in canonical CSR form, whose batches stay sparse."""
 
     def __init__(self, X: MatrixLike):
-        if sparse.issparse(X):
-            self.matrix = sparse.csr_array(X, copy=True)
+        if not sparse.issparse(X):
+            self.matrix = sparse.vstack(list(map(_compress, _chunks(X))), format="csr")
+            return
+        self.matrix = sparse.csr_array(X)
+        if not (self.matrix.has_canonical_format and X.data.all()):
+            self.matrix = self.matrix.copy()  # the caller's arrays stay as they are
             self.matrix.sum_duplicates()
             self.matrix.eliminate_zeros()
-        else:
-            self.matrix = sparse.vstack(list(map(_compress, _chunks(X))), format="csr")
 
 
 def _compress(X: MatrixLike) -> sparse.csr_array:

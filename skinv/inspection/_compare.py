@@ -17,7 +17,13 @@ from sklearn.utils import check_random_state, indexable
 
 from .._composite import find_model
 from .._persistence import exported_from
-from .._validation import MatrixLike, Task, count_rows, sample_within_environments
+from .._validation import (
+    MatrixLike,
+    Task,
+    count_rows,
+    native_labels,
+    sample_within_environments,
+)
 from ..metrics._scores import Scoring
 from ..penalties import Penalty
 from ._labels import LabelSummary
@@ -107,9 +113,8 @@ def compare_penalties(
     labels = LabelSummary.of(y, groups, task, count_rows(X), "compare_penalties")
     rng = check_random_state(random_state)
     baselines, penalised = _make_models(estimator, penalties, task, rng)
-    study = Study(
-        indexable(X)[0], np.asarray(y), labels, _PLAIN, scoring, n_jobs, verbose, rng
-    )
+    y = np.asarray(native_labels(y))
+    study = Study(indexable(X)[0], y, labels, _PLAIN, scoring, n_jobs, verbose, rng)
     n_environments = len(labels.environments)
     n_folds = n_environments if n_environments <= FEW_ENVIRONMENTS else _SHARED_FOLDS
     # By first appearance, so that renaming the environments changes no fold.
@@ -154,8 +159,7 @@ def compare_penalties(
     findings.append(
         f"Scores are {scoring} on held-out environments; greater is better. Gains are "
         "over the network with no penalty, ± a paired 95% interval from resampling "
-        f"{unit}."
-        " They rest on one training run per fold."
+        f"{unit}. They rest on one training run per fold."
     )
     findings += [f"{name} diverged, and is left out." for name in study.diverged]
     tables = {
@@ -171,8 +175,7 @@ _TWO_ENVIRONMENTS = (
     "two to train on. So this can't tell whether a penalty helps in a new environment: "
     "that takes a third. It does show how the baselines carry over from each to the "
     "other, and under 'within', how even the penalties make the scores on held-out "
-    "rows "
-    "of both."
+    "rows of both."
 )
 
 

@@ -12,7 +12,7 @@ from sklearn.utils import _safe_indexing, check_array, check_random_state, index
 from sklearn.utils.validation import check_is_fitted
 
 from .._persistence import exported_from
-from .._validation import MatrixLike, Task, count_rows
+from .._validation import MatrixLike, Task, count_rows, native_labels
 from ..metrics import eirs, environment_scores
 from ..metrics._eirs import shuffled_eirs
 from ..metrics._responses import layer_values
@@ -159,7 +159,7 @@ def score_environments(
     task, scoring = task_and_scoring(fitted, scoring)
     check_is_fitted(fitted)
     labels = LabelSummary.of(y, groups, task, count_rows(X), "environment_report")
-    y, replay = np.asarray(y), Replay(fitted, X)
+    y, replay = np.asarray(native_labels(y)), Replay(fitted, X)
     scores = environment_scores(replay, np.arange(len(y)), y, groups, scoring=scoring)
     n_resamples = np.clip(4000 // len(scores), 40, 400)
 

@@ -28,6 +28,7 @@ from .._validation import (
     count_rows,
     encode_groups,
     format_names,
+    native_labels,
     rows_by_code,
 )
 from ..exceptions import EnvironmentWarning
@@ -82,7 +83,7 @@ def environment_scores(
     """
     n_rows = count_rows(X)
     environments, index = encode_groups(groups, n_rows, "environment_scores")
-    X, y = indexable(X, y)
+    X, y = indexable(X, native_labels(y))
     if sample_weight is not None:
         sample_weight = check_labels(sample_weight, "sample_weight", n_rows)
     # The score of a search over environments is its selection rule, not a metric.

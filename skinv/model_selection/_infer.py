@@ -11,6 +11,7 @@ from .._validation import (
     count_rows,
     encode_target,
     format_names,
+    native_labels,
 )
 
 
@@ -74,7 +75,7 @@ def _by_logits(
             f"{type(reference).__name__} has no predict_proba. Use a probabilistic "
             "classifier as the reference."
         )
-    labels = check_labels(y, "y", count_rows(X))
+    labels = native_labels(check_labels(y, "y", count_rows(X)))
     one_hot = labels[:, None] == reference.classes_
     if len(unknown := np.unique(labels[~one_hot.any(axis=1)])):
         raise ValueError(

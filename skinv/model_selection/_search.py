@@ -15,7 +15,13 @@ from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 
 from .._persistence import VersionedStateMixin, exported_from, restored_on_failure
-from .._validation import MatrixLike, check_labels, count_rows, missing_groups_error
+from .._validation import (
+    MatrixLike,
+    check_labels,
+    count_rows,
+    missing_groups_error,
+    native_labels,
+)
 from ..exceptions import DivergenceError
 from ..metrics._responses import estimator_task
 from ._space import space_of
@@ -141,7 +147,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
             raise missing_groups_error("EnvironmentSearchCV.fit")
         groups = check_labels(groups, "groups", count_rows(X))
         with restored_on_failure(self), config_context(enable_metadata_routing=True):
-            X, y = indexable(X, y)
+            X, y = indexable(X, native_labels(y))
             self._search(X, y, {"groups": groups, **params})
         return self
 
@@ -246,7 +252,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
             routing = get_routing_for_object(self._get_scorers()[0])
             if not routing.consumes("score", ["groups"]):
                 params.pop("groups", None)
-            return super().score(X, y, **params)
+            return super().score(X, native_labels(y), **params)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Request ``groups``, and whatever the estimator, scorers and splitter do."""

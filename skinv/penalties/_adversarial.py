@@ -33,7 +33,7 @@ class DANN(Penalty):
 
     default_weight = 10.0
     layer = "representation"
-    _noise_order = 1.0
+    _is_noisy = True
     _parameter_constraints = {
         "conditional": ["boolean"],
         "hidden_size": [Interval(Integral, 1, None, closed="left")],

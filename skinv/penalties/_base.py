@@ -73,8 +73,8 @@ class Penalty(VersionedStateMixin, BaseEstimator):
     layer: str = "output"
     supports_regression: bool = True
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {}
-    # The sampling noise in the penalty falls with this power of the rows.
-    _noise_order: ClassVar[float] = 0.0
+    # Whether sampling noise adds to the penalty, in inverse proportion to the rows.
+    _is_noisy: ClassVar[bool] = False
 
     def forward(self, batch: Batch) -> Tensor:
         """Return the penalty of one batch, as a differentiable scalar."""
@@ -98,8 +98,8 @@ class Penalty(VersionedStateMixin, BaseEstimator):
         On small batches a penalty is mostly sampling noise, and the built-in ones
         lower their weight in step with it.
         """
-        shortfall = min(1.0, rows_per_environment / 4000)
-        return self.default_weight * shortfall**self._noise_order
+        share = min(1.0, rows_per_environment / 4000) if self._is_noisy else 1.0
+        return self.default_weight * share
 
     def search_space(self) -> dict[str, Any]:
         """Return distributions for ``penalty_weight`` and ``penalty__<parameter>``."""

@@ -13,13 +13,9 @@ from ._base import Penalty
 from ._batch import Batch
 
 
-def scale_gradients(batch: Batch) -> Tensor:
-    """Return each row's d loss(w * output) / dw at w = 1."""
-    return (batch.output * batch.residuals).sum(dim=1)
-
-
 def _squared_gradients(batch: Batch, *, unbiased: bool) -> Tensor:
-    gradients = scale_gradients(batch)
+    # Each row's d loss(w * output) / dw at w = 1.
+    gradients = (batch.output * batch.residuals).sum(dim=1)
     if not unbiased:
         return batch.environment_means(gradients).square()
     # Rows come shuffled, so alternate rows are two independent halves.
@@ -46,7 +42,7 @@ class IRM(Penalty):
     """
 
     default_weight = 1e4
-    _noise_order = 1.0
+    _is_noisy = True
     _parameter_constraints = {"unbiased": ["boolean"]}
 
     def __init__(self, unbiased: bool = False):
@@ -75,7 +71,7 @@ class IBIRM(Penalty):
 
     default_weight = 1e4
     layer = "representation"
-    _noise_order = 1.0
+    _is_noisy = True
     _parameter_constraints = {
         "bottleneck_weight": [Interval(Real, 0, None, closed="left")]
     }

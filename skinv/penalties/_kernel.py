@@ -11,7 +11,6 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor
 
 from .. import _kernels
-from .._kernels._tiles import Term
 from .._persistence import exported_from
 from ._base import Penalty
 from ._batch import Batch, class_probabilities
@@ -38,9 +37,9 @@ class _GaussianKernelPenalty(Penalty):
         rows = _kernels.sample_queries(
             len(batch.output), self.n_queries, batch.generator
         )
-        return rows.to(batch.output.device, non_blocking=True)
+        return _kernels.send(rows, batch.output.device)
 
-    def _sum(self, term: Term, batch: Batch) -> Tensor:
+    def _sum(self, term: _kernels.Term, batch: Batch) -> Tensor:
         z = getattr(batch, self.layer)
         gamma: Tensor | float
         if isinstance(self.gamma, str):
@@ -91,7 +90,7 @@ class LEIR(_GaussianKernelPenalty):
     default_weight = 1e4
     default_warmup = 0.5
     layer = "representation"
-    _noise_order = 1.0
+    _is_noisy = True
     _parameter_constraints = {
         **_GaussianKernelPenalty._parameter_constraints,
         "gram_weight": [Interval(Real, 0, None, closed="left")],
@@ -150,7 +149,7 @@ class MMD(_GaussianKernelPenalty):
     """
 
     default_weight = 1e3
-    _noise_order = 1.0
+    _is_noisy = True
     _parameter_constraints = {
         **_GaussianKernelPenalty._parameter_constraints,
         "layer": [StrOptions({"representation", "output"})],
@@ -229,7 +228,7 @@ class CLOvE(Penalty):
 
     default_weight = 1e3
     supports_regression = False
-    _noise_order = 1.0
+    _is_noisy = True
     _parameter_constraints = {"width": [_POSITIVE]}
 
     def __init__(self, width: float = 0.4):

@@ -23,7 +23,7 @@ class CORAL(Penalty):
 
     default_weight = 1e3
     layer = "representation"
-    _noise_order = 1.0
+    _is_noisy = True
 
     def forward(self, batch: Batch) -> Tensor:
         means = batch.environment_means(batch.representation)
@@ -45,7 +45,7 @@ class Fishr(Penalty):
     """
 
     default_weight = 1e4
-    _noise_order = 1.0
+    _is_noisy = True
 
     def forward(self, batch: Batch) -> Tensor:
         def head_means(residuals: Tensor, features: Tensor) -> Tensor:

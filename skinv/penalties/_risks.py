@@ -23,7 +23,7 @@ class VREx(Penalty):
     """
 
     default_weight = 1e4
-    _noise_order = 1.0
+    _is_noisy = True
 
     def forward(self, batch: Batch) -> Tensor:
         risks = batch.risks

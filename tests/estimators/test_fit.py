@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from skorch.callbacks import Callback
@@ -213,3 +214,27 @@ def test_warm_start_continues(table):
 def test_training_on_cuda_agrees_with_the_cpu(table, penalty):
     on_cpu, on_gpu = (small(penalty, device=d).fit(*table) for d in ("cpu", "cuda"))
     assert_allclose(weights_of(on_gpu), weights_of(on_cpu), atol=1e-4)
+
+
+class ForbidWaiting(Callback):
+    """Makes torch raise if anything within a training step waits for the GPU."""
+
+    def on_batch_begin(self, net, **kwargs):
+        torch.cuda.set_sync_debug_mode("error")
+
+    def on_batch_end(self, net, **kwargs):
+        if len(net.history[-1]["batches"]) == 3:
+            torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("penalty", list(PENALTIES))
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_no_step_waits_for_the_gpu(table, penalty, form):
+    X, y, groups = table
+    model = small(penalty, device="cuda", batch_size=100, callbacks=[ForbidWaiting()])
+    try:
+        model.fit(form(X), y, groups)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert model.n_epochs_ == 6

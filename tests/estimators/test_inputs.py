@@ -43,6 +43,16 @@ FORMS = {
         np.sort(DATES)[y],
         [datetime.date(2020 + e, 1, 1) for e in g],
     ),
+    "date objects": lambda X, y, g: (
+        X,
+        [datetime.date(2020, 1 + label, 1) for label in y],
+        pl.Series(DATES[g]).dt.date(),
+    ),
+    "zoned dates": lambda X, y, g: (
+        X,
+        pd.Series(np.sort(DATES)[y]).dt.tz_localize("Europe/Oslo"),
+        pd.Series(DATES[g]).dt.to_period("Y"),
+    ),
     "pandas": lambda X, y, g: (
         pd.DataFrame(X, INDEX, NAMES),
         pd.Series(np.array(["no", "yes"])[y], INDEX),
@@ -58,7 +68,7 @@ FORMS = {
         pd.Series(y, dtype="category"),
         pd.Series(g, dtype="Int64"),
     ),
-    "objects": lambda X, y, g: (X.astype(object), y, g.astype(object)),
+    "objects": lambda X, y, g: (X.astype(object), y.astype(object), g.astype(object)),
     "polars": lambda X, y, g: (
         pl.DataFrame(X, NAMES),
         pl.Series(y),
@@ -75,6 +85,7 @@ def test_every_form_gives_the_same_results(table, form):
         folds = WithinEnvironmentKFold(3).split(X, y, groups)
         return [
             model.predict_proba(X),
+            model.score(X, y),
             eirs(X, y, groups),
             sorted(environment_scores(model, X, y, groups).values()),
             np.concatenate([test for _, test in folds]),
@@ -120,6 +131,14 @@ def test_class_weight_is_a_sample_weight(table):
             weights_of(small().fit(X, y, groups, np.take(by_class, y))),
             atol=1e-6,
         )
+
+
+def test_class_weight_takes_dates(table):
+    X, y, groups = FORMS["date objects"](*table)
+    assert_array_equal(
+        weights_of(small(class_weight={max(y): 3}).fit(X, y, groups)),
+        weights_of(small(class_weight={1: 3}).fit(*table)),
+    )
 
 
 def test_weights_reach_the_optimum_of_logistic_regression(table):

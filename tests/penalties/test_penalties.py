@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -101,6 +103,17 @@ def value_and_gradient(module, rows, seed=0, device="cpu"):
     return torch.cat([value.detach()[None], *(g.flatten() for g in gradients)])
 
 
+class Products(TorchDispatchMode):
+    """Counts the multiplications in matrix products."""
+
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.__name__.startswith(("mm.", "addmm")):
+            self.count += args[-2].numel() * args[-1].shape[1]
+        return function(*args, **(kwargs or {}))
+
+
 @pytest.fixture
 def narrow_tiles(monkeypatch):
     monkeypatch.setattr("skinv._kernels._tiles._CPU_TILE", (5, 2**23))
@@ -147,6 +160,36 @@ def test_scaled_gamma_differentiates_the_spread(penalty, n_classes, sizes, monke
     assert torch.autograd.gradcheck(
         lambda h, z: penalty.forward(make_batch(rows, h, z)), leaves(rows), atol=1e-7
     )
+
+
+@given(
+    st.sampled_from(SCALED),
+    st.sampled_from([None, 2, 3]),
+    st.lists(st.integers(2, 9), min_size=2, max_size=4),
+    st.integers(1, 12),
+)
+def test_neither_tiles_nor_symmetry_change_the_gradient(penalty, task, sizes, width):
+    rows = make_rows(task, sizes)
+    in_one_tile = value_and_gradient(penalty.forward, rows)
+    for features_for_symmetry in (1, np.inf):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(_kernels._tiles, "_CPU_TILE", (width, 2**23))
+            patch.setattr(_kernels._tiles, "_FOLD_MIN_FEATURES", features_for_symmetry)
+            tiled = value_and_gradient(penalty.forward, rows)
+        assert_allclose(tiled, in_one_tile, atol=1e-12)
+
+
+def test_symmetry_saves_a_third_of_the_products(monkeypatch):
+    rows = make_rows(2, (200, 200))
+    rows.h = np.tile(rows.h, 100)
+    monkeypatch.setattr(_kernels._tiles, "_CPU_TILE", (20, 2**23))
+    flops = []
+    for most_bytes in (0, 2**28):
+        monkeypatch.setattr(_kernels._tiles, "_FOLD_MAX_BYTES", most_bytes)
+        with Products() as products:
+            value_and_gradient(LEIR(n_queries=None).forward, rows)
+        flops.append(products.count)
+    assert flops[1] / flops[0] == pytest.approx(2 / 3, abs=0.03)
 
 
 @pytest.mark.parametrize(
