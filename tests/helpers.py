@@ -2,6 +2,7 @@ import gzip
 import struct
 
 import numpy as np
+from distributed import LocalCluster
 
 from skinv import InvariantMLPClassifier
 from skinv.datasets._idx import FILE_NAMES
@@ -15,6 +16,15 @@ def small(penalty="leir", model=InvariantMLPClassifier, **params):
 
 def weights_of(model):
     return np.concatenate([w.ravel() for w in model.coefs_ + model.intercepts_])
+
+
+def local_cluster():
+    return LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+    )
 
 
 def idx_bytes(array):

@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 import pickletools
@@ -13,6 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from skinv import make_transfer_pipeline
 from skinv._persistence import FORMAT_VERSION
 from skinv.datasets import make_spurious_classification
+from skinv.experiments._figures import plot_curves
+from skinv.experiments._report import format_tables
+from skinv.experiments._store import FOLDER_FORMAT_VERSION, read_records
 from skinv.metrics import extrapolation_scorer
 from skinv.model_selection import EnvironmentSearchCV, WithinEnvironmentKFold
 from skinv.penalties import LEIR
@@ -49,6 +53,33 @@ def test_every_released_format_loads(version, name):
         assert_allclose(getattr(model, method)(X), expected, atol=1e-5)
     model.set_params(warm_start=True).fit(X, saved["y"], saved["groups"])
     assert len(model.history_) == 2 * model.n_epochs_
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_other_released_object_loads(version):
+    saved = joblib.load(SAVED / f"format-{version}" / "others.joblib")
+    X, y, groups = saved["table"]
+    for penalty, params in saved["penalties"]:
+        assert penalty.get_params().items() >= params.items()
+    for scorer, score in saved["scorers"]:
+        assert scorer(saved["model"], X, y, groups=groups) == pytest.approx(score)
+    for splitter, test_rows in saved["splitters"]:
+        assert_array_equal(next(splitter.split(X, y, groups))[1], test_rows)
+    for report, table in saved["reports"]:
+        assert report.to_frame().to_csv().splitlines() == table.splitlines()
+        assert report.findings[0].split()[0] in repr(report)
+    search, score = saved["search"]
+    assert search.score(X, y, groups=groups) == pytest.approx(score)
+
+
+@pytest.mark.parametrize("version", range(1, FOLDER_FORMAT_VERSION + 1))
+def test_every_released_reproduce_folder_opens(version):
+    folder = SAVED / f"reproduce-{version}"
+    runs = json.loads((folder / "records" / "leir.json").read_text("utf-8"))["runs"]
+    accuracy = np.mean([run["cmnist_test"] for run in runs if run["role"] == "cmnist"])
+    records = read_records(folder)
+    assert f"{100 * accuracy:.1f} ±" in format_tables(records)
+    assert len(plot_curves(records).axes) == 1
 
 
 def test_a_newer_format_is_refused_by_name(table, monkeypatch):

@@ -15,7 +15,7 @@ from skinv.experiments._report import format_tables
 from skinv.experiments._store import atomically, fit_key, read_records
 from skinv.experiments._tuned import make_estimator
 from skinv.penalties import LEIR
-from tests.helpers import small, write_idx_folder
+from tests.helpers import local_cluster, small, write_idx_folder
 
 RESULTS = Path(__file__).parents[2] / "docs" / "results"
 
@@ -73,6 +73,19 @@ def test_damaged_fits_and_other_data_are_not_reused(tiny, tmp_path):
     write_idx_folder(tmp_path / "idx", n_train=246)
     main([*command, str(tmp_path / "out")])
     assert len(fits) >= n_fits + 5
+
+
+@pytest.mark.slow
+def test_a_dask_scheduler_gives_the_same_records(tiny, tmp_path):
+    command, fits, _ = tiny
+    with local_cluster() as cluster:
+        address = ["--scheduler", cluster.scheduler_address]
+        assert main([*command, str(tmp_path / "cluster"), *address]) == 0
+    assert not fits, "the workers should have done all the fits"
+    assert main([*command, str(tmp_path / "here")]) == 0
+    there, here = (read_records(tmp_path / n)["clove"] for n in ("cluster", "here"))
+    assert there["selected"] == here["selected"]
+    assert there["runs"] == [pytest.approx(run, abs=0.03) for run in here["runs"]]
 
 
 def test_the_key_holds_all_that_determines_a_fit(table):

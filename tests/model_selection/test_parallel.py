@@ -4,13 +4,13 @@ from collections import Counter
 import joblib
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from numpy.testing import assert_allclose
 
 from skinv.datasets import make_spurious_classification
 from skinv.metrics import environment_scorer
 from skinv.model_selection import EnvironmentSearchCV
-from tests.helpers import small
+from tests.helpers import local_cluster, small
 
 
 def run(scoring=None, **params):
@@ -64,12 +64,7 @@ def test_dask_sends_the_data_once_and_survives_a_killed_worker(serial, tmp_path)
             return inner.get_metadata_routing()
 
     with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-        ) as cluster,
+        local_cluster() as cluster,
         Client(cluster),
         joblib.parallel_config(backend="dask"),
     ):

@@ -1,21 +1,27 @@
-"""Save one model of each estimator in the current format, with its outputs.
+"""Save whatever users can store, in the current format, with what it must give.
 
-Run it once after raising FORMAT_VERSION. Files of earlier formats never change.
+Run it once after raising a format version. It never changes an existing file.
 """
 
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import joblib
 from torch import nn
 
 import skinv
+from skinv import inspection, metrics, model_selection
 from skinv._persistence import FORMAT_VERSION
 from skinv.datasets import make_spurious_classification
+from skinv.experiments import reproduce
+from skinv.experiments._store import FOLDER_FORMAT_VERSION
 from skinv.penalties import LEIR
+from skinv.penalties._registry import PENALTIES
 
-if __name__ == "__main__":
-    folder = Path(__file__).parent / f"format-{FORMAT_VERSION}"
-    folder.mkdir()
+
+def estimators() -> Iterator[tuple[str, dict]]:
     X, y, groups = make_spurious_classification(24, random_state=0)
     encoder = nn.Sequential(nn.Linear(5, 3), nn.BatchNorm1d(3), nn.Tanh())
     for model in (
@@ -30,4 +36,52 @@ if __name__ == "__main__":
         ]
         outputs = {method: getattr(model, method)(X) for method in methods}
         saved = {"model": model, "X": X, "y": y, "groups": groups, "outputs": outputs}
-        joblib.dump(saved, folder / f"{type(model).__name__}.joblib")
+        yield type(model).__name__, saved
+
+
+def other_objects() -> dict:
+    table = X, y, groups = make_spurious_classification(48, random_state=0)
+    model = skinv.InvariantMLPClassifier(
+        "irm", hidden_layer_sizes=(4,), max_epochs=4, random_state=0
+    ).fit(*table)
+    scorers = [
+        metrics.environment_scorer("roc_auc"),
+        metrics.extrapolation_scorer(reach=2),
+        metrics.invariance_scorer("output"),
+        metrics.transfer_scorer(X[:24], y[:24], X[24:], y[24:]),
+    ]
+    splitters = [
+        model_selection.WithinEnvironmentKFold(2),
+        model_selection.HoldOutEnvironment(2, validation_fraction=0.2, random_state=0),
+    ]
+    reports = [
+        inspection.describe_shift(*table),
+        inspection.environment_report(model, *table),
+        inspection.compare_penalties(model, *table, ["irm"]),
+    ]
+    search = model_selection.EnvironmentSearchCV(
+        model, {"l2_weight": [0, 1]}, scoring=scorers[0], n_iter=2, cv=splitters[0]
+    ).fit(*table)
+    return {
+        "table": table,
+        "model": model,
+        "penalties": [(make(), make().get_params()) for make in PENALTIES.values()],
+        "scorers": [(each, each(model, X, y, groups=groups)) for each in scorers],
+        "splitters": [(each, next(each.split(*table))[1]) for each in splitters],
+        "reports": [(each, each.to_frame().to_csv()) for each in reports],
+        "search": (search, search.score(X, y, groups=groups)),
+    }
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"format-{FORMAT_VERSION}"
+    folder.mkdir(exist_ok=True)
+    for name, saved in [*estimators(), ("others", other_objects())]:
+        if not (path := folder / f"{name}.joblib").exists():
+            joblib.dump(saved, path)
+
+    folder = Path(__file__).parent / f"reproduce-{FOLDER_FORMAT_VERSION}"
+    if not folder.exists():
+        with TemporaryDirectory() as out:
+            reproduce(out, preset="quick", methods=["leir"])
+            shutil.copytree(Path(out, "records"), folder / "records")
