@@ -2,17 +2,16 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from datetime import UTC, date, datetime
 from numbers import Number
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 from sklearn.utils import check_array
 
-from .exceptions import EnvironmentWarning, FeatureScaleWarning
+from .exceptions import EnvironmentWarning
 
 Task = Literal["classification", "regression"]
 # An array, a list, a data frame or a sparse matrix: no one type covers them.
@@ -71,19 +70,22 @@ def check_labels(values: ArrayLike, name: str, n_rows: int) -> NDArray[Any]:
 
 
 def native_labels(y: Any) -> Any:
-    """Give dates and numbers that are Python objects a dtype; pass anything else on.
+    """Turn labels that are Python objects into numbers, datetime64 or else text.
 
     scikit-learn's metrics take no objects as classes but strings.
     """
     values = np.asarray(y)
-    if values.dtype != object or values.size == 0 or is_missing(values.ravel()).any():
+    items = values.ravel() if values.dtype == object else []
+    if not len(items) or isinstance(items[0], str) or is_missing(values.ravel()).any():
         return y
-    items = values.ravel().tolist()
+    convert: Callable[[Any], Any] = str
     if all(isinstance(item, Number | np.bool_) for item in items):
-        return np.reshape(items, values.shape)
-    if all(isinstance(item, date) for item in items):
-        return np.reshape(list(map(_as_datetime64, items)), values.shape)
-    return y
+        convert = np.asarray
+    elif all(isinstance(item, date) for item in items):
+        convert = _as_datetime64
+    elif any(type(item) is not type(items[0]) for item in items):
+        return y  # for check_labels to explain
+    return np.reshape(list(map(convert, items)), values.shape)
 
 
 def _as_datetime64(moment: date) -> np.datetime64:
@@ -143,6 +145,11 @@ def refuse_row_ids(index: NDArray[np.intp]) -> None:
             "once, so it looks like a row id or a measurement, not an environment. "
             "Pass a label that many rows share (a site, a year), or bin the values."
         )
+
+
+def is_tiny(sizes: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Mark environments so small, beside the largest, that their noise drowns it."""
+    return (sizes > 0) & (sizes < min(32, sizes.max() / 20))
 
 
 def as_keys(labels: NDArray[Any]) -> list[Hashable]:
@@ -226,22 +233,3 @@ def encode_target(y: ArrayLike, task: Task, n_rows: int) -> NDArray[Any]:
     values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
     check_labels(np.empty(len(values), dtype=bool), "y", n_rows)
     return values.reshape(n_rows, -1)
-
-
-def warn_about_feature_scales(X: MatrixLike, names: NDArray[Any] | None) -> None:
-    """Warn about columns far from unit size, judged on a sample of the rows."""
-    sample = sparse.csc_array(X[:: max(1, X.shape[0] // 500)], dtype=np.float64)
-    size = np.sqrt(sample.power(2).mean(axis=0)).ravel()
-    # A column that is mostly zero (a rare category, a corner pixel) is rightly small.
-    mostly_set = np.diff(sample.indptr) > sample.shape[0] / 2
-    (columns,) = np.nonzero((size > 30) | (mostly_set & (size < 1e-3)))
-    if len(columns):
-        warnings.warn(
-            "The features are badly scaled: columns "
-            f"{format_names(columns if names is None else names[columns], 5)} have "
-            f"typical sizes from {size[columns].min():.2g} to "
-            f"{size[columns].max():.2g}, and the network trains well near 1. Put a "
-            "StandardScaler in front: make_pipeline(StandardScaler(), model).",
-            FeatureScaleWarning,
-            stacklevel=2,
-        )

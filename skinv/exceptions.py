@@ -12,7 +12,7 @@ class DivergenceError(ArithmeticError):
 
 
 class EnvironmentWarning(UserWarning):
-    """An environment is left out of a result, or its name looks like a typo."""
+    """An environment is tiny, is left out of a result, or has a name like a typo."""
 
 
 class FeatureScaleWarning(UserWarning):

@@ -1,5 +1,6 @@
 """What all estimators share: parameters, validation and the course of a fit."""
 
+import warnings
 from abc import ABCMeta, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral, Real
@@ -22,7 +23,15 @@ from torch import nn
 from .._layers import seeded_linear
 from .._persistence import VersionedStateMixin, restored_on_failure
 from .._training import Network, TrainingData, TrainingPlan, resolve_device, train
-from .._validation import MatrixLike, check_groups, check_labels, missing_groups_error
+from .._validation import (
+    MatrixLike,
+    check_groups,
+    check_labels,
+    format_names,
+    is_tiny,
+    missing_groups_error,
+)
+from ..exceptions import EnvironmentWarning
 from ..penalties import ERM, Penalty, TrainingSetup
 from ..penalties._registry import is_penalty, resolve_penalty
 from ._planning import hold_out_rows, plan_training
@@ -233,11 +242,24 @@ class BaseInvariantModel(
                 "For an ordinary network, set penalty=None. To reuse a fitted encoder "
                 "in a Pipeline without retraining it, wrap it in skinv.freeze(model).",
             )
-        self.environments_, index = check_groups(groups, len(weights), caller)
-        if np.ptp(index[weights > 0]) == 0:
+        names, index = check_groups(groups, len(weights), caller)
+        # Fixed-width text would take four bytes per letter of the longest name.
+        self.environments_ = names.astype(object) if names.dtype.kind == "U" else names
+        sizes = np.bincount(index[weights > 0], minlength=len(names))
+        if np.count_nonzero(sizes) < 2:
             raise ValueError(
                 f"{caller} compares environments, but only one environment has rows "
                 "of non-zero weight. Give weight to at least two environments."
+            )
+        if (tiny := is_tiny(sizes)).any():
+            warnings.warn(
+                f"The environments {format_names(names[tiny])} have "
+                f"{sizes[tiny].max()} rows or fewer, yet each counts as much as the "
+                f"largest, with {sizes.max()}. Their noise enters the risk and the "
+                "penalty, and lowers penalty_weight='auto' for all. Merge them with "
+                "others, or drop them.",
+                EnvironmentWarning,
+                stacklevel=4,
             )
         return index
 

@@ -20,9 +20,10 @@ from .._training import (
     make_mlp_encoder,
     suits_sparse_products,
 )
-from .._validation import MatrixLike, warn_about_feature_scales
+from .._validation import MatrixLike
 from ..penalties import Penalty
 from ._base import BaseInvariantModel
+from ._scales import warn_about_feature_scales
 from ._tasks import ClassificationTask, RegressionTask, export_layer, import_layer
 
 _CHUNK_ROWS = 2048

@@ -21,6 +21,7 @@ from .._training import Network, TrainingPlan, resolve_device
 from .._validation import MatrixLike
 from ..penalties import Penalty
 from ._base import BaseInvariantModel, pop_nested
+from ._scales import warn_about_feature_scales
 from ._tasks import ClassificationTask, RegressionTask
 
 _CHUNK_ROWS = 1024
@@ -156,6 +157,8 @@ class _BaseNet(BaseInvariantModel):
         self, X: MatrixLike, network: Network, plan: TrainingPlan, device: torch.device
     ) -> tuple[MatrixLike, torch.dtype]:
         X = _as_input(X, network.encoder)
+        if X.ndim == 2 and X.dtype.kind == "f":  # a table, not images or token ids
+            warn_about_feature_scales(X, getattr(self, "feature_names_in_", None))
         X = X if sparse.issparse(X) else np.ascontiguousarray(X)
         return X, _precision(network.encoder)
 

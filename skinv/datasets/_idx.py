@@ -4,6 +4,8 @@ import gzip
 import math
 import struct
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 
@@ -40,62 +42,72 @@ def open_content(path: Path) -> BufferedIOBase:
     return gzip.open(path) if is_gzipped else path.open("rb")
 
 
-def read_idx(path: Path, n_dims: int) -> NDArray[np.uint8]:
-    """Read an array of unsigned bytes, never allocating on the header's word."""
+@contextmanager
+def _opened(path: Path) -> Iterator[BufferedIOBase]:
     try:
         with open_content(path) as file:
-            return _parse(file, n_dims)
+            yield file
     except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(
             f"{path} is not a valid IDX file: {error}. Replace it with a fresh copy."
         ) from error
 
 
-def _parse(file: BufferedIOBase, n_dims: int) -> NDArray[np.uint8]:
-    if file.read(4) != bytes([0, 0, 8, n_dims]):
-        kind = "labels" if n_dims == 1 else "images"
-        raise ValueError(f"it does not start with the magic number of {kind}")
-    header = file.read(4 * n_dims)
-    if len(header) < 4 * n_dims:
-        raise ValueError("it is truncated within its header")
-    shape = struct.unpack(f">{n_dims}I", header)
-    size = math.prod(shape)
-    if not 0 < size <= _MAX_BYTES:
-        raise ValueError(f"its header declares shape {shape}: empty, or over 1 GiB")
-    content = bytearray()
-    while len(content) <= size and (chunk := file.read(_CHUNK_BYTES)):
-        content += chunk
-    if len(content) < size:
-        raise ValueError(f"it is truncated to {len(content)} of {size} bytes")
-    if len(content) > size:
-        raise ValueError(f"it is longer than the {size} bytes its header declares")
+def _read_shape(path: Path, n_dims: int) -> tuple[int, ...]:
+    with _opened(path) as file:
+        if file.read(4) != bytes([0, 0, 8, n_dims]):
+            kind = "labels" if n_dims == 1 else "images"
+            raise ValueError(f"it does not start with the magic number of {kind}")
+        header = file.read(4 * n_dims)
+        if len(header) < 4 * n_dims:
+            raise ValueError("it is truncated within its header")
+        shape = struct.unpack(f">{n_dims}I", header)
+        if not 0 < math.prod(shape) <= _MAX_BYTES:
+            raise ValueError(f"its header declares shape {shape}: empty, or over 1 GiB")
+        return shape
+
+
+def _read_values(path: Path, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Read the unsigned bytes after the header, never allocating on its word."""
+    size, content = math.prod(shape), bytearray()
+    with _opened(path) as file:
+        file.seek(4 + 4 * len(shape))
+        while len(content) <= size and (chunk := file.read(_CHUNK_BYTES)):
+            content += chunk
+        if len(content) < size:
+            raise ValueError(f"it is truncated to {len(content)} of {size} bytes")
+        if len(content) > size:
+            raise ValueError(f"it is longer than the {size} bytes its header declares")
     return np.frombuffer(content, dtype=np.uint8).reshape(shape)
 
 
 def read_digits(paths: list[Path]) -> Bunch:
     """Read the four files, given in the order of `FILE_NAMES`."""
-    train, test = _read_part(*paths[:2]), _read_part(*paths[2:])
-    if train.images.shape[1:] != test.images.shape[1:]:
+    # The headers must agree before any content is read.
+    shapes = list(map(_read_shape, paths, (3, 1, 3, 1)))
+    for i in (0, 2):
+        if shapes[i][0] != shapes[i + 1][0]:
+            raise ValueError(
+                f"{paths[i]} declares {shapes[i][0]} images, but {paths[i + 1]} "
+                f"declares {shapes[i + 1][0]} labels. One is damaged or truncated, or "
+                "of another data set. Use files of one data set."
+            )
+    if shapes[0][1:] != shapes[2][1:]:
         raise ValueError(
-            f"The images in {paths[0]} are {train.images.shape[1:]}, but those in "
-            f"{paths[2]} are {test.images.shape[1:]}. Use files of one data set."
+            f"The images in {paths[0]} are {shapes[0][1:]}, but those in {paths[2]} "
+            f"are {shapes[2][1:]}. Use files of one data set."
         )
-    return Bunch(train=train, test=test)
-
-
-def _read_part(images_path: Path, labels_path: Path) -> Bunch:
-    labels, images = read_idx(labels_path, 1), read_idx(images_path, 3)
-    if len(images) != len(labels):
-        raise ValueError(
-            f"{images_path} holds {len(images)} images, but {labels_path} holds "
-            f"{len(labels)} labels. Use files of one data set."
-        )
-    if labels.max() > 9:
-        raise ValueError(
-            f"{labels_path} holds labels up to {labels.max()}. Use a data set with "
-            "the ten classes 0 to 9."
-        )
-    return Bunch(images=images, labels=labels.astype(np.int64))
+    parts = Bunch()
+    for name, i in ("train", 0), ("test", 2):
+        labels = _read_values(paths[i + 1], shapes[i + 1])
+        if labels.max() > 9:
+            raise ValueError(
+                f"{paths[i + 1]} holds labels up to {labels.max()}. Use a data set "
+                "with the ten classes 0 to 9."
+            )
+        images = _read_values(paths[i], shapes[i])
+        parts[name] = Bunch(images=images, labels=labels.astype(np.int64))
+    return parts
 
 
 def read_folder(folder: Path) -> Bunch:

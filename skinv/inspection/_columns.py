@@ -1,13 +1,16 @@
 """Read raw features, with text and gaps, as named numeric columns."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from .._validation import MatrixLike, is_missing
+from ..metrics._responses import layer_values
 
 _MOST_LEVELS = 10
 
@@ -47,3 +50,15 @@ def numeric_columns(
         columns[label] = np.full(len(values), np.nan)
         columns[label][~missing] = np.where(np.isfinite(part), part, np.nan)
     return columns, missing
+
+
+def features_of(fitted: BaseEstimator, X: MatrixLike) -> NDArray[np.float64]:
+    """Return the representation as a dense array; without one, the input."""
+    with suppress(TypeError):
+        X = layer_values(fitted, X, "representation")
+    columns = [
+        values
+        for name, raw in raw_columns(X)
+        for values in numeric_columns(name, raw)[0].values()
+    ]
+    return np.nan_to_num(np.column_stack(columns))

@@ -65,11 +65,7 @@ def compare_penalties(
     X: MatrixLike,
     y: ArrayLike,
     groups: ArrayLike,
-    penalties: Sequence[str | Penalty] | Mapping[str, str | Penalty] = (
-        "irm",
-        "vrex",
-        "leir",
-    ),
+    penalties: Sequence[str | Penalty] | Mapping[str, str | Penalty] | None = None,
     *,
     scoring: Scoring = None,
     n_jobs: int | None = None,
@@ -93,8 +89,8 @@ def compare_penalties(
     groups : array-like of shape (n_samples,)
         Each row's environment. With only two, no penalty can be tried on a new one;
         the result says so, and compares them on held-out rows instead.
-    penalties : list, or dict by label, default=("irm", "vrex", "leir")
-        Names or objects.
+    penalties : list, or dict by label, default=None
+        Names or objects. None is "irm", "vrex" and, unless the model is linear, "leir".
     scoring : str, scorer or None, default=None
         None is accuracy, or the negated root mean squared error. A scorer of your own
         may ask the model for predictions, but gets row numbers in place of X.
@@ -188,6 +184,14 @@ def _make_models(
 ) -> tuple[dict[str, BaseEstimator], dict[str, BaseEstimator]]:
     """Return the baselines and the penalised networks, by label."""
     prefix, model = find_model(estimator, "Pass one, or a pipeline that ends in one.")
+    if hasattr(estimator, "refit"):
+        raise ValueError(
+            f"{type(estimator).__name__} is a search, and the penalties would each "
+            "need another. Pass its estimator, or its best_estimator_."
+        )
+    if penalties is None:
+        is_linear = np.size(getattr(model, "hidden_layer_sizes", 1)) == 0
+        penalties = ["irm", "vrex"] if is_linear else ["irm", "vrex", "leir"]
     if isinstance(penalties, str | Penalty):
         penalties = [penalties]
     if not isinstance(penalties, Mapping):
@@ -202,7 +206,9 @@ def _make_models(
         return clone(estimator).set_params(**params)
 
     is_classes = task == "classification"
-    linear = LogisticRegression(max_iter=1000) if is_classes else Ridge()
+    linear = Ridge()
+    if is_classes:
+        linear = LogisticRegression(max_iter=1000, class_weight=model.class_weight)
     linear = make_pipeline(FunctionTransformer(_flatten), linear)
     baselines = {
         _CONSTANT: DummyClassifier() if is_classes else DummyRegressor(),

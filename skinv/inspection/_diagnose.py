@@ -1,31 +1,36 @@
 """How a fitted model does in each environment, and where its invariance sits."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import binomtest
 from sklearn.base import BaseEstimator
 from sklearn.neighbors import NearestNeighbors
-from sklearn.utils import _safe_indexing, check_array, check_random_state, indexable
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import _safe_indexing, check_random_state, indexable
 
 from .._persistence import exported_from
-from .._validation import MatrixLike, Task, count_rows, native_labels
-from ..metrics import eirs, environment_scores
+from .._validation import MatrixLike, Task, count_rows, format_names, is_tiny
+from ..metrics import eirs
 from ..metrics._eirs import shuffled_eirs
 from ..metrics._responses import layer_values
 from ..metrics._scores import Scoring
+from ._columns import features_of
 from ._labels import LabelSummary
+from ._performance import score_environments
 from ._report import Report, Table
-from ._resample import Replay, bootstrap, task_and_scoring
+from ._resample import task_and_scoring
 
 _EIRS_ROWS, _EIRS_ENVIRONMENTS, _OVERLAP_ROWS = 10_000, 200, 3000
 _MIN_OVERLAP = 0.25
-# An excess over the noise floor that is too small to matter: three points of
-# probability, or the same share of a continuous target's spread.
-_TOLERANCE, _TOLERANCE_IN_DEVIATIONS = 0.03, 0.06
+# In probability: an excess over the noise floor that is too small to matter, and a
+# disagreement that is too large to pass for noise.
+_TOLERANCE, _MAX_LIMIT = 0.03, 0.2
+_TOO_FEW_ROWS = (
+    "The environments have so few rows that even a large disagreement would pass for "
+    "noise."
+)
 _MEANINGS = {
     "invariant representation": (
         "On features and outputs alike, the environments agree on the label about as "
@@ -84,6 +89,7 @@ def environment_report(
     calibration: the expected calibration error, or a regressor's mean error. A layer
     counts as invariant if its EIRS exceeds that under shuffled environments by less
     than three standard deviations, or by too little to matter (0.03 for classes).
+    Tiny environments beside large ones are scored, but left out of that test.
 
     Parameters
     ----------
@@ -113,29 +119,40 @@ def environment_report(
     (2, 'neither')
     """
     rng = check_random_state(random_state)
-    labels, environments = score_environments(fitted, X, y, groups, scoring, rng)
     task, scoring = task_and_scoring(fitted, scoring)
+    labels = LabelSummary.of(y, groups, task, count_rows(X), "environment_report")
+    environments = score_environments(fitted, X, y, labels, scoring, rng)
     worst = min(
         (row for row in environments if not np.isnan(row["score"])),
         key=lambda row: row["score"],
     )
-    invariance, overlap = _measure_invariance(fitted, X, y, labels, task, rng)
-    features, outputs = (row["invariant"] for row in invariance)
-    if not overlap >= _MIN_OVERLAP:
-        diagnosis = "undetermined"
-    elif outputs:
-        diagnosis = (
-            "invariant representation" if features else "invariant classifier only"
-        )
-    else:
-        diagnosis = "neither"
+    # A tiny environment's noise would hide what the others show.
+    tiny = is_tiny(np.bincount(labels.index))
+    if len(tiny) - tiny.sum() < 2:
+        tiny[:] = False
+    rows = labels.sample(_EIRS_ROWS, min(_EIRS_ENVIRONMENTS, (~tiny).sum()), rng)
+    # A probability's standard deviation is a half at most.
+    unit = 2 * labels.columns.std(axis=0).mean() if task == "regression" else 1.0
+    invariance, overlap = _measure_invariance(
+        fitted,
+        _safe_indexing(indexable(X)[0], rows),
+        np.asarray(y)[rows],
+        labels.index[rows],
+        task,
+        _TOLERANCE * unit,
+        rng,
+    )
+    diagnosis, meaning = _diagnose(invariance, overlap, _MAX_LIMIT * unit)
 
     findings = [
         f"The worst environment is {worst['environment']}, with {scoring} "
         f"{worst['score']:.3g} (95% interval: {worst['low']:.3g} to "
         f"{worst['high']:.3g}).",
-        f"Diagnosis: {diagnosis}. {_MEANINGS[diagnosis]} (Overlap: {overlap:.2f}.)",
+        f"Diagnosis: {diagnosis}. {meaning} (Overlap: {overlap:.2f}.)",
     ]
+    if tiny.any():
+        names = format_names(compress(labels.environments, tiny))
+        findings.append(f"The diagnosis leaves out {names}, for too few rows.")
     if shift := labels.shift():
         findings.append(f"{shift} That alone raises EIRS, even for good features.")
     if diagnosis.startswith("invariant"):
@@ -147,87 +164,31 @@ def environment_report(
     return EnvironmentReport(findings, tables, worst["environment"], diagnosis, overlap)
 
 
-def score_environments(
-    fitted: BaseEstimator,
-    X: MatrixLike,
-    y: ArrayLike,
-    groups: ArrayLike,
-    scoring: Scoring,
-    rng: np.random.RandomState,
-) -> tuple[LabelSummary, Table]:
-    """Return each environment's size, prevalence, score, interval and calibration."""
-    task, scoring = task_and_scoring(fitted, scoring)
-    check_is_fitted(fitted)
-    labels = LabelSummary.of(y, groups, task, count_rows(X), "environment_report")
-    y, replay = np.asarray(native_labels(y)), Replay(fitted, X)
-    scores = environment_scores(replay, np.arange(len(y)), y, groups, scoring=scoring)
-    n_resamples = np.clip(4000 // len(scores), 40, 400)
-
-    table = labels.table()
-    for row, rows in zip(table, labels.members, strict=True):
-        score, interval = scores.get(row["environment"], np.nan), (np.nan, np.nan)
-        if scoring == "accuracy":  # a bootstrap would give a perfect score no width
-            interval = binomtest(round(score * len(rows)), len(rows)).proportion_ci(
-                method="wilson"
-            )
-        elif not np.isnan(score):
-            resampled = replay.scores(scoring, y, bootstrap(rows, n_resamples, rng))
-            interval = tuple(np.nanpercentile(resampled, [2.5, 97.5]))
-        row.update(score=score, low=float(interval[0]), high=float(interval[1]))
-        if task == "regression":
-            row["mean error"] = float(
-                replay.predict(rows).mean() - labels.columns[rows].mean()
-            )
-        elif hasattr(replay, "predict_proba"):
-            is_class = y[rows].reshape(-1, 1) == replay.classes_
-            row["calibration error"] = _calibration_error(
-                replay.predict_proba(rows), is_class
-            )
-    return labels, table
-
-
-def _calibration_error(
-    probabilities: NDArray[np.float64], is_class: NDArray[np.bool_]
-) -> float:
-    """Compare probability and frequency in ten bins, for the positive or top class."""
-    rows = np.arange(len(probabilities))
-    judged = 1 if probabilities.shape[1] == 2 else probabilities.argmax(axis=1)
-    stated, happened = probabilities[rows, judged], is_class[rows, judged]
-    bins = np.minimum(stated * 10, 9).astype(np.intp)
-    return float(np.abs(np.bincount(bins, stated - happened)).sum() / len(rows))
-
-
-def features_of(fitted: BaseEstimator, X: MatrixLike) -> NDArray[np.float64]:
-    """Return the representation as a dense array; without one, the input."""
-    try:
-        values = layer_values(fitted, X, "representation")
-    except TypeError:
-        values = X
-    values = values.toarray() if hasattr(values, "toarray") else values
-    values = check_array(
-        values, dtype=np.float64, ensure_all_finite=False, allow_nd=True
-    )
-    return np.nan_to_num(values.reshape(len(values), -1))
+def _diagnose(invariance: Table, overlap: float, max_limit: float) -> tuple[str, str]:
+    """Return the diagnosis, and what it means."""
+    features, outputs = invariance
+    if not overlap >= _MIN_OVERLAP:
+        diagnosis = "undetermined"
+    elif not outputs["invariant"]:
+        diagnosis = "neither"
+    elif any(row["invariant"] and row["limit"] > max_limit for row in invariance):
+        return "undetermined", _TOO_FEW_ROWS
+    elif features["invariant"]:
+        diagnosis = "invariant representation"
+    else:
+        diagnosis = "invariant classifier only"
+    return diagnosis, _MEANINGS[diagnosis]
 
 
 def _measure_invariance(
     fitted: BaseEstimator,
     X: MatrixLike,
-    y: ArrayLike,
-    labels: LabelSummary,
+    y: NDArray[Any],
+    index: NDArray[np.intp],
     task: Task,
+    tolerance: float,
     rng: np.random.RandomState,
 ) -> tuple[Table, float]:
-    rows = labels.sample(_EIRS_ROWS, _EIRS_ENVIRONMENTS, rng)
-    X, y, index = (
-        _safe_indexing(indexable(X)[0], rows),
-        np.asarray(y)[rows],
-        labels.index[rows],
-    )
-    tolerance = _TOLERANCE
-    if task == "regression":
-        tolerance = _TOLERANCE_IN_DEVIATIONS * labels.columns.std(axis=0).mean()
-
     layers = {
         "features": features_of(fitted, X),
         "outputs": layer_values(fitted, X, "output"),

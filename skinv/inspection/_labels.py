@@ -13,7 +13,9 @@ from .._validation import (
     as_keys,
     check_groups,
     check_labels,
+    encode_groups,
     encode_target,
+    refuse_row_ids,
     rows_by_code,
 )
 from ._report import Table
@@ -35,9 +37,18 @@ class LabelSummary:
 
     @classmethod
     def of(
-        cls, y: ArrayLike, groups: ArrayLike, task: Task, n_rows: int, caller: str
+        cls,
+        y: ArrayLike,
+        groups: ArrayLike,
+        task: Task,
+        n_rows: int,
+        caller: str,
+        *,
+        compares: bool = True,
     ) -> "LabelSummary":
-        environments, index = check_groups(groups, n_rows, caller)
+        encode = check_groups if compares else encode_groups
+        environments, index = encode(groups, n_rows, caller)
+        refuse_row_ids(index)
         columns = encode_target(y, task, n_rows)
         if task == "regression":
             n_outputs = columns.shape[1]

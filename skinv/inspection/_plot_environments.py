@@ -13,8 +13,9 @@ from .._persistence import exported_from
 from .._validation import MatrixLike, check_labels, count_rows, resolve_task
 from ..metrics._responses import estimator_task
 from ..metrics._scores import Scoring
-from ._diagnose import features_of, score_environments
+from ._columns import features_of
 from ._labels import LabelSummary
+from ._performance import score_environments
 from ._plotting import PALETTE, Display, legend_beside, plain
 from ._resample import task_and_scoring
 
@@ -24,6 +25,12 @@ if TYPE_CHECKING:
 _MOST_NAMES = 60
 _MOST_POINTS = 2000
 _MARKERS = "ox^+s1Dv*2"
+
+
+def _is_typical(points: NDArray[Any]) -> NDArray[np.bool_]:
+    """Mark all but the far outliers, which would squeeze the rest into a corner."""
+    distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    return distances <= (2 * np.quantile(distances, 0.9) or np.inf)
 
 
 @exported_from("skinv.inspection")
@@ -69,15 +76,18 @@ class EnvironmentScoresDisplay(Display):
         random_state: int | np.random.RandomState | None = 0,
     ) -> Self:
         """Score a fitted estimator as `environment_report` does, and plot that."""
-        _, table = score_environments(
-            estimator, X, y, groups, scoring, check_random_state(random_state)
+        task, scoring = task_and_scoring(estimator, scoring)
+        labels = LabelSummary.of(
+            y, groups, task, count_rows(X), cls.__name__, compares=False
         )
+        rng = check_random_state(random_state)
+        table = score_environments(estimator, X, y, labels, scoring, rng)
         table = [row for row in table if not np.isnan(row["score"])]
         return cls(
             [row["environment"] for row in table],
             [row["score"] for row in table],
             [(row["low"], row["high"]) for row in table],
-            score_name=str(task_and_scoring(estimator, scoring)[1]),
+            score_name=str(scoring),
         ).plot(ax=ax)
 
     def plot(self, ax: "Axes | None" = None) -> Self:
@@ -145,13 +155,13 @@ class RepresentationDisplay(Display):
         """Project a fitted estimator's features of up to 2,000 rows, and plot them."""
         n_rows, rng = count_rows(X), check_random_state(random_state)
         task = resolve_task(y, estimator_task(estimator))
-        labels = LabelSummary.of(y, groups, task, n_rows, cls.__name__)
+        labels = LabelSummary.of(y, groups, task, n_rows, cls.__name__, compares=False)
         rows = labels.sample(_MOST_POINTS, _MOST_POINTS // 2, rng)
         features = features_of(estimator, _safe_indexing(indexable(X)[0], rows))
-        padded = np.pad(
-            features, [(0, 0), (0, 1)]
-        )  # a single feature has one component
-        points = PCA(2, random_state=rng).fit_transform(padded)
+        # Padded, as a single feature has only one component.
+        features = np.pad(features, [(0, 0), (0, 1)])
+        typical = features[_is_typical(features)]
+        points = PCA(2, random_state=rng).fit(typical).transform(features)
         y = (
             labels.columns[:, 0]
             if labels.is_continuous
@@ -176,6 +186,22 @@ class RepresentationDisplay(Display):
         ax = self._start(ax, (6.8, 4.8))
         environments = np.unique(self.groups)
         labels = self._label_levels()
+        is_shown = _is_typical(self.points)
+        if not is_shown.all():
+            low, high = (
+                self.points[is_shown].min(axis=0),
+                self.points[is_shown].max(axis=0),
+            )
+            margin = 0.05 * (high - low).max()
+            xlim, ylim = zip(low - margin, high + margin, strict=True)
+            n_hidden = np.any(
+                (self.points < low - margin) | (self.points > high + margin), axis=1
+            ).sum()
+            ax.set(xlim=xlim, ylim=ylim)
+            if n_hidden:
+                ax.set_title(
+                    f"Outliers beyond the axes: {n_hidden}", loc="right", size=8
+                )
         places = {
             f"environment {plain(name)}": self.groups == name for name in environments
         }
@@ -200,7 +226,7 @@ class RepresentationDisplay(Display):
         self.ax_.scatter(
             centers[:, 0], centers[:, 1], label="environment centre", **style
         )
-        room = np.ptp(self.points, axis=0) * [0.06, 0.04]
+        room = np.ptp([self.ax_.get_xlim(), self.ax_.get_ylim()], axis=1) * [0.05, 0.04]
         named = np.empty((0, 2))
         box = {"facecolor": "white", "alpha": 0.75, "pad": 1, "linewidth": 0}
         for name, center in zip(environments, centers, strict=True):
@@ -230,20 +256,19 @@ class RepresentationDisplay(Display):
         by_marker: dict[str, NDArray[np.bool_]],
     ) -> None:
         from matplotlib import colormaps
+        from matplotlib.colors import to_rgba
 
         colors: Any = PALETTE
         is_ordered = self.is_continuous and next(iter(by_color)).startswith("y ")
         if is_ordered or len(by_color) > len(PALETTE):
             colors = colormaps["viridis"](np.linspace(0, 0.95, len(by_color)))
+        row_colors = np.zeros((len(self.points), 4))
         for color, (name, mask) in zip(colors, by_color.items(), strict=False):
             self.ax_.plot([], [], "s", color=color, label=name)
-            for marker, other in zip(_MARKERS, by_marker.values(), strict=False):
-                self.ax_.plot(
-                    *self.points[mask & other].T,
-                    marker,
-                    color=color,
-                    markersize=3.5,
-                    alpha=0.5,
-                )
+            row_colors[mask] = to_rgba(color, 0.6)
+        # All colours at once, or the last would cover the others.
+        for marker, mask in zip(_MARKERS, by_marker.values(), strict=False):
+            x, y = self.points[mask].T
+            self.ax_.scatter(x, y, 14, row_colors[mask], marker=marker, linewidths=0.8)
         for marker, name in zip(_MARKERS, by_marker, strict=False):
             self.ax_.plot([], [], marker, color="0.3", label=name)

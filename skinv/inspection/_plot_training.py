@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 
 _WATCHED_ROWS = 4000
 _MOST_STRATA = 14
+_LEGEND_LETTERS = 90  # that fit across the figure
+# The range of more environments than this is all but the range of the label.
+_MOST_FOR_RANGE = 7
 
 
 def _require_model(estimator: BaseEstimator, caller: str) -> BaseInvariantModel:
@@ -41,6 +44,7 @@ def _mark_warmup(ax: "Axes", warmup_epochs: int, last_epoch: int) -> None:
     if warmup_epochs:
         ax.axvspan(0, warmup_epochs + 0.5, color="0.93", label="warm-up", zorder=0)
     ax.set(xlabel="Epoch", xlim=(0, last_epoch))
+    ax.locator_params("x", integer=True)
 
 
 @exported_from("skinv.inspection")
@@ -127,7 +131,11 @@ class TrainingCurveDisplay(Display):
             )
             self.penalty_ax_.set_ylabel("Penalty")
             ax.plot([], [], label="penalty", **style)
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+        longest = max(map(len, ax.get_legend_handles_labels()[1]))
+        n_columns = max(1, min(4, _LEGEND_LETTERS // (longest + 6)))
+        ax.legend(
+            loc="lower center", bbox_to_anchor=(0.5, 1), ncols=n_columns, frameon=False
+        )
         return self
 
 
@@ -136,7 +144,8 @@ class ExpectedLabelsDisplay(Display):
     """The label that each environment expects in strata of rows, over training.
 
     This is Figure 1 of the LEIR paper. Each band spans the environments' mean E_K in
-    one stratum; an invariant representation closes the bands.
+    one stratum (of more than seven, the middle half); an invariant representation
+    closes the bands.
 
     Parameters
     ----------
@@ -238,13 +247,16 @@ class ExpectedLabelsDisplay(Display):
         """Draw on `ax`, or on a new figure, cycling the styles over the strata."""
         ax = self._start(ax)
         _mark_warmup(ax, self.warmup_epochs, self.epochs[-1])
+        span, percentiles = "range over", (0, 100)
+        if self.expected.shape[2] > _MOST_FOR_RANGE:
+            span, percentiles = "middle half of", (25, 75)
         for name, values, color, style in zip(
             self.strata, self.expected.swapaxes(0, 1), cycle(colors), cycle(linestyles)
         ):
-            low, high = values.min(axis=1), values.max(axis=1)
+            low, high = np.nanpercentile(values, percentiles, axis=1)
             ax.plot(self.epochs, low, color=color, linestyle=style, label=plain(name))
             ax.plot(self.epochs, high, color=color, linestyle=style)
             ax.fill_between(self.epochs, low, high, color=color, alpha=0.2, linewidth=0)
-        ax.set_ylabel("Expected label $E_K$, range over environments")
+        ax.set_ylabel(f"Expected label $E_K$, {span} environments")
         legend_beside(ax)
         return self

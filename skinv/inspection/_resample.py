@@ -12,6 +12,7 @@ from sklearn.metrics import check_scoring
 from sklearn.utils import Tags, get_tags
 
 from .._validation import MatrixLike, Task
+from ..metrics._scorers import GroupScorer
 from ..metrics._scores import Scoring, score_or_nan
 
 _METHODS = ("predict", "predict_proba", "decision_function")
@@ -21,6 +22,11 @@ def task_and_scoring(
     estimator: BaseEstimator, scoring: Scoring
 ) -> tuple[Task, Scoring]:
     """Return the estimator's task, and the metric to use where none is given."""
+    if isinstance(scoring, GroupScorer | list | tuple | set | dict):
+        raise ValueError(
+            f"scoring={scoring!r} can't be used here. Pass one plain metric, such as "
+            "'roc_auc': it is applied to each environment."
+        )
     check_scoring(scoring=scoring, allow_none=True)
     if is_classifier(estimator):
         return "classification", scoring or "accuracy"

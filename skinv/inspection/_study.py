@@ -49,10 +49,13 @@ class Study:
         index, names = self.labels.index, self.labels.environments
         by_rows = len(names) <= FEW_ENVIRONMENTS
         seeds = self.rng.randint(2**31, size=len(folds))
+        # Fold by fold, so that a model that can't be fitted fails early.
         tasks = [
             (name, fold, seed)
-            for name in models
             for fold, seed in zip(folds, seeds, strict=True)
+            for name in models
+            # Where the other environments hold one class, there is nothing to learn.
+            if self.labels.is_continuous or len(np.unique(self.y[fold[0]])) > 1
         ]
         outcomes = Parallel(n_jobs=self.n_jobs, return_as="generator")(
             delayed(_score_fold)(
@@ -94,11 +97,15 @@ class Study:
     def _report_undefined(self, left_out: list[Any]) -> None:
         problem = f"The metric {self.scoring!r} is undefined in"
         if len(left_out) == len(self.labels.environments):
-            raise ValueError(f"{problem} every environment. Use another metric.")
+            raise ValueError(
+                f"{problem} every environment, or the others hold too few classes to "
+                "learn from. Use another metric, and check that groups is not the "
+                "label."
+            )
         if left_out:
             warnings.warn(
                 f"{problem} the environments {format_names(left_out)} (too few rows "
-                "or classes), which are left out.",
+                "or classes, there or in the others), which are left out.",
                 EnvironmentWarning,
                 stacklevel=4,
             )

@@ -18,13 +18,13 @@ from .._transfer import make_transfer_pipeline
 from .._validation import MatrixLike, count_rows, encode_groups, missing_groups_error
 from ._eirs import eirs
 from ._responses import estimator_task, layer_values
-from ._scores import Scorer, Scoring, environment_scores
+from ._scores import Scorer, Scoring, fold_scores
 
 _SCORING = [str, callable, None]
 _EIRS_BATCH_SIZE = 10_000
 
 
-class _GroupScorer(VersionedStateMixin, ABC):
+class GroupScorer(VersionedStateMixin, ABC):
     """A scorer to which scikit-learn's routing sends ``groups`` unasked."""
 
     def __call__(
@@ -63,7 +63,7 @@ class _GroupScorer(VersionedStateMixin, ABC):
 
 @exported_from("skinv.metrics")
 @dataclass(repr=False)
-class _EnvironmentScorer(_GroupScorer):
+class _EnvironmentScorer(GroupScorer):
     scoring: Scoring
     aggregate: str
 
@@ -75,8 +75,8 @@ class _EnvironmentScorer(_GroupScorer):
         groups: ArrayLike,
         sample_weight: ArrayLike | None,
     ) -> float:
-        scores = environment_scores(
-            estimator, X, y, groups, scoring=self.scoring, sample_weight=sample_weight
+        scores = fold_scores(
+            estimator, X, y, groups, self.scoring, sample_weight
         ).values()
         return min(scores) if self.aggregate == "worst" else sum(scores) / len(scores)
 
@@ -113,7 +113,7 @@ def environment_scorer(scoring: Scoring = None, *, aggregate: str = "worst") -> 
 
 @exported_from("skinv.metrics")
 @dataclass(repr=False)
-class _ExtrapolationScorer(_GroupScorer):
+class _ExtrapolationScorer(GroupScorer):
     scoring: Scoring
     reach: float
 
@@ -125,9 +125,7 @@ class _ExtrapolationScorer(_GroupScorer):
         groups: ArrayLike,
         sample_weight: ArrayLike | None,
     ) -> float:
-        scores = environment_scores(
-            estimator, X, y, groups, scoring=self.scoring, sample_weight=sample_weight
-        )
+        scores = fold_scores(estimator, X, y, groups, self.scoring, sample_weight)
         _require_two_in_fold(list(scores), self)
         worst, best = min(scores.values()), max(scores.values())
         return worst - self.reach * (best - worst)
@@ -169,7 +167,7 @@ def extrapolation_scorer(scoring: Scoring = None, *, reach: float = 4.0) -> Scor
 
 @exported_from("skinv.metrics")
 @dataclass(repr=False)
-class _InvarianceScorer(_GroupScorer):
+class _InvarianceScorer(GroupScorer):
     layer: str
 
     def _score(
@@ -278,10 +276,11 @@ def transfer_scorer(
     return _TransferScorer((X_train, y_train), (X_valid, y_valid), probe)
 
 
-def _require_two_in_fold(environments: Sized, scorer: _GroupScorer) -> None:
+def _require_two_in_fold(environments: Sized, scorer: GroupScorer) -> None:
     if len(environments) < 2:
         raise ValueError(
             f"{scorer!r} compares environments, but only one environment can be scored "
-            "in these rows. Use folds that hold at least two, such as "
-            "WithinEnvironmentKFold's, or use environment_scorer."
+            "in these rows. Use folds that hold at least two, as "
+            "WithinEnvironmentKFold's do where two environments have a row for every "
+            "fold, or use environment_scorer."
         )

@@ -1,5 +1,6 @@
 """Any scikit-learn metric, environment by environment."""
 
+import threading
 import warnings
 from collections.abc import Callable, Hashable
 from copy import copy
@@ -29,12 +30,16 @@ from .._validation import (
     encode_groups,
     format_names,
     native_labels,
+    refuse_row_ids,
     rows_by_code,
 )
 from ..exceptions import EnvironmentWarning
 
 Scorer = Callable[..., float]
 Scoring = str | Scorer | None
+
+# Warning filters are global: threads that overlapped would leave ours in force.
+_FILTER_LOCK = threading.RLock()
 
 
 @validate_params({"scoring": [str, callable, None]}, prefer_skip_nested_validation=True)
@@ -81,11 +86,38 @@ def environment_scores(
     >>> scores[0] > 0.9 and scores[2] < 0.4
     True
     """
-    n_rows = count_rows(X)
-    environments, index = encode_groups(groups, n_rows, "environment_scores")
+    environments, index = encode_groups(groups, count_rows(X), "environment_scores")
+    refuse_row_ids(index)
+    return _score_each(estimator, X, y, environments, index, scoring, sample_weight)
+
+
+def fold_scores(
+    estimator: BaseEstimator,
+    X: MatrixLike,
+    y: ArrayLike,
+    groups: ArrayLike,
+    scoring: Scoring,
+    sample_weight: ArrayLike | None,
+) -> dict[Hashable, float]:
+    """Like `environment_scores`, for a fold: many environments may have one row."""
+    environments, index = encode_groups(groups, count_rows(X), "environment_scores")
+    if len(environments) == len(index):
+        refuse_row_ids(index)
+    return _score_each(estimator, X, y, environments, index, scoring, sample_weight)
+
+
+def _score_each(
+    estimator: BaseEstimator,
+    X: MatrixLike,
+    y: ArrayLike,
+    environments: NDArray[Any],
+    index: NDArray[np.intp],
+    scoring: Scoring,
+    sample_weight: ArrayLike | None,
+) -> dict[Hashable, float]:
     X, y = indexable(X, native_labels(y))
     if sample_weight is not None:
-        sample_weight = check_labels(sample_weight, "sample_weight", n_rows)
+        sample_weight = check_labels(sample_weight, "sample_weight", len(index))
     # The score of a search over environments is its selection rule, not a metric.
     is_search = scoring is None and hasattr(estimator, "best_estimator_")
     if is_search and get_routing_for_object(estimator).consumes("score", ["groups"]):
@@ -116,7 +148,7 @@ def environment_scores(
             f"{metric} is undefined in the environments {format_names(left_out)} (too "
             "few rows or classes), which are left out.",
             EnvironmentWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     return scores
 
@@ -131,13 +163,17 @@ def score_or_nan(
     if weights is not None and not weights.any():
         return np.nan
     params = {} if weights is None else {"sample_weight": weights}
-    lacks_classes = is_classifier(estimator) and len(np.unique(y)) < len(
-        estimator.classes_
+    classes_differ = is_classifier(estimator) and not np.array_equal(
+        np.unique(y), np.sort(estimator.classes_)
     )
-    if lacks_classes:
+    if classes_differ:
         scorer = _told_the_classes(scorer, estimator)
     # With routing on, the scorer would want a request for weights that it is handed.
-    with warnings.catch_warnings(), config_context(enable_metadata_routing=False):
+    with (
+        _FILTER_LOCK,
+        warnings.catch_warnings(),
+        config_context(enable_metadata_routing=False),
+    ):
         # A metric that warns of this returns a placeholder, such as a recall of 0.
         # Precision's 0 for predicting no positives is the model's fault, and stays.
         warnings.filterwarnings(
@@ -149,11 +185,11 @@ def score_or_nan(
         try:
             return float(scorer(estimator, X, y, **params))
         except UserWarning as warning:
-            if isinstance(warning, UndefinedMetricWarning) or lacks_classes:
+            if isinstance(warning, UndefinedMetricWarning) or classes_differ:
                 return np.nan
             raise
         except ValueError:
-            if lacks_classes:
+            if classes_differ:
                 return np.nan
             raise
 

@@ -21,6 +21,7 @@ from .._validation import (
     count_rows,
     missing_groups_error,
     native_labels,
+    refuse_row_ids,
 )
 from ..exceptions import DivergenceError
 from ..metrics._responses import estimator_task
@@ -130,7 +131,8 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         groups : array-like of shape (n_samples,)
             Each row's environment.
         **params
-            Other metadata, such as ``sample_weight``, for whatever requests it.
+            Other metadata, for whatever requests it. ``sample_weight`` goes to every
+            step and scorer that takes it and has not declined it.
 
         Returns
         -------
@@ -146,6 +148,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         if groups is None:
             raise missing_groups_error("EnvironmentSearchCV.fit")
         groups = check_labels(groups, "groups", count_rows(X))
+        refuse_row_ids(np.unique(groups, return_inverse=True)[1])
         with restored_on_failure(self), config_context(enable_metadata_routing=True):
             X, y = indexable(X, native_labels(y))
             self._search(X, y, {"groups": groups, **params})

@@ -192,7 +192,11 @@ class HoldOutEnvironment(_EnvironmentSplitter):
         given = self.environments
         names = list(given) if isinstance(given, set) or np.ndim(given) else [given]
         if present.dtype.kind == "M":
-            names = [np.datetime64(name) for name in names]
+            names = [np.datetime64(str(n) if isinstance(n, int) else n) for n in names]
+        elif present.dtype == object and not isinstance(present[0], str):
+            # Dates and periods may be named as they print.
+            by_text = {str(each): each for each in present}
+            names = [by_text.get(str(name), name) for name in names]
         matches = np.array([present == name for name in names]).reshape(
             -1, len(present)
         )

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from copy import copy
 from itertools import product
 from typing import Any
 
@@ -11,9 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import cross_validate
 from sklearn.utils import _safe_indexing
-from sklearn.utils.metadata_routing import (
-    get_routing_for_object,
-)
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import _check_method_params
 from tqdm.auto import tqdm
@@ -43,10 +42,17 @@ class Sweep:
         self.X, self.y, self.params = X, y, params
         self.splits = splits
         self.scorer = scorer
+        if "sample_weight" in params:
+            self.scorer = _weigh_scorers(scorer)
         self.return_train_score = return_train_score
 
     def configure(self, candidate: dict[str, Any]) -> BaseEstimator:
-        return clone(self.estimator).set_params(**clone(candidate, safe=False))
+        estimator = clone(self.estimator).set_params(**clone(candidate, safe=False))
+        if "sample_weight" in self.params:
+            for part in (estimator, *estimator.get_params(deep=True).values()):
+                if _is_undecided_on_weights(part, "fit"):
+                    part.set_fit_request(sample_weight=True)
+        return estimator
 
     def evaluate(self, candidate: dict[str, Any], split: int) -> Outcome:
         """Return the times and scores of one fit, or the error if it diverged."""
@@ -88,6 +94,24 @@ class Sweep:
             params = _check_method_params(X, params, indices=rows)
             X, y = _safe_indexing(X, rows), _safe_indexing(y, rows)
         return fit_routed(self.configure(candidate), X, y, params)
+
+
+def _is_undecided_on_weights(part: Any, method: str) -> bool:
+    """Tell whether it takes weights, but has neither requested nor declined them."""
+    if not hasattr(part, f"set_{method}_request"):
+        return False
+    request = getattr(get_routing_for_object(part), method, None)
+    return request is not None and request.requests.get("sample_weight", False) is None
+
+
+def _weigh_scorers(scorer: Any) -> Any:
+    """Return a copy in which scikit-learn's scorers request the weights they take."""
+    scorer = copy(scorer)
+    if hasattr(scorer, "_scorers"):
+        scorer._scorers = {k: _weigh_scorers(v) for k, v in scorer._scorers.items()}
+    elif _is_undecided_on_weights(scorer, "score"):
+        scorer.set_score_request(sample_weight=True)
+    return scorer
 
 
 def evaluate_candidates(

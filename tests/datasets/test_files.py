@@ -119,7 +119,12 @@ def header(*shape):
         (IMAGES, b"", "magic number"),
         (IMAGES, idx_bytes(np.zeros(60)), "magic number of images"),
         (IMAGES, header(60, 6, 6)[:9], "truncated"),
-        (IMAGES, header(10**6, 28, 28) + bytes(100), "truncated"),
+        (IMAGES, header(60, 6, 6) + bytes(100), "truncated to 100 of 2160"),
+        (
+            IMAGES,
+            gzip.compress(header(10**6, 6, 6) + bytes(36 * 10**6), 1),
+            "1000000 images",
+        ),
         (IMAGES, gzip.compress(header(60, 6, 6) + bytes(2160))[:-12], "not a valid"),
         (IMAGES, header(2**31, 28, 28), "over 1 GiB"),
         (IMAGES, gzip.compress(header(60, 6, 6) + bytes(50_000_000), 1), "longer"),

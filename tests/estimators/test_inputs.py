@@ -1,6 +1,5 @@
 """The same data in every form that users bring gives the same model."""
 
-import datetime
 import warnings
 
 import numpy as np
@@ -8,73 +7,19 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
+from torch import nn
 
+from skinv import InvariantNetClassifier
 from skinv.datasets import make_cmnist, make_spurious_classification
 from skinv.exceptions import EnvironmentWarning, FeatureScaleWarning
 from skinv.metrics import eirs, environment_scores
 from skinv.model_selection import WithinEnvironmentKFold, infer_environments
 from skinv.penalties._registry import PENALTIES
+from tests.forms import FORMS, NAMES
 from tests.helpers import small, weights_of
-
-INDEX = np.arange(300)[::-1] // 2
-NAMES = list("abcde")
-SITES = np.array(["Oslo", "Bern", "Lima"])
-DATES = np.array(["2021-03-01", "2020-01-01", "2022-01-01"], dtype="datetime64[ns]")
-
-
-def read_only(array):
-    array = np.array(array)
-    array.flags.writeable = False
-    return array
-
-
-FORMS = {
-    "lists": lambda X, y, g: (X.tolist(), y.tolist(), SITES[g].tolist()),
-    "float32": lambda X, y, g: (np.asfortranarray(X, np.float32), y == 1, g * 0.5),
-    "read-only": lambda X, y, g: (read_only(X.astype("f")), read_only(y), read_only(g)),
-    "sparse": lambda X, y, g: (sparse.csr_matrix(X), y, DATES[g]),
-    "coo": lambda X, y, g: (sparse.coo_array(X), y * 1.0, g[:, None]),
-    "dates": lambda X, y, g: (
-        X,
-        np.sort(DATES)[y],
-        [datetime.date(2020 + e, 1, 1) for e in g],
-    ),
-    "date objects": lambda X, y, g: (
-        X,
-        [datetime.date(2020, 1 + label, 1) for label in y],
-        pl.Series(DATES[g]).dt.date(),
-    ),
-    "zoned dates": lambda X, y, g: (
-        X,
-        pd.Series(np.sort(DATES)[y]).dt.tz_localize("Europe/Oslo"),
-        pd.Series(DATES[g]).dt.to_period("Y"),
-    ),
-    "pandas": lambda X, y, g: (
-        pd.DataFrame(X, INDEX, NAMES),
-        pd.Series(np.array(["no", "yes"])[y], INDEX),
-        pd.Series(SITES[g], INDEX, dtype="category"),
-    ),
-    "nullable": lambda X, y, g: (
-        pd.DataFrame(X, INDEX, NAMES, dtype="Float64"),
-        pd.Series(y == 1, dtype="boolean"),
-        pd.Series(DATES[g]).dt.tz_localize("UTC"),
-    ),
-    "categorical": lambda X, y, g: (
-        X,
-        pd.Series(y, dtype="category"),
-        pd.Series(g, dtype="Int64"),
-    ),
-    "objects": lambda X, y, g: (X.astype(object), y.astype(object), g.astype(object)),
-    "polars": lambda X, y, g: (
-        pl.DataFrame(X, NAMES),
-        pl.Series(y),
-        pl.Series(SITES[g]).cast(pl.Categorical),
-    ),
-}
 
 
 @pytest.mark.filterwarnings("error")
@@ -160,6 +105,7 @@ def test_rows_of_zero_weight_are_absent(table):
     )
 
 
+@pytest.mark.filterwarnings("ignore::skinv.exceptions.EnvironmentWarning")
 @pytest.mark.parametrize("penalty", list(PENALTIES))
 @pytest.mark.parametrize("sizes", [(20_000, 3), (4,) * 5000], ids=["lopsided", "many"])
 def test_extreme_environments(penalty, sizes):
@@ -171,6 +117,13 @@ def test_extreme_environments(penalty, sizes):
     assert len(model.history_[0]["environment_risks"]) == len(sizes)
 
 
+def test_a_few_stray_rows_get_a_warning(table):
+    X, y, groups = table
+    groups[:3] = 9
+    with pytest.warns(EnvironmentWarning, match="environments 9 have 3 rows"):
+        small().fit(X, y, groups)
+
+
 def test_names_that_look_like_typos_get_a_warning(table):
     X, y, groups = table
     with pytest.warns(EnvironmentWarning, match="'Oslo', 'oslo '"):
@@ -179,11 +132,14 @@ def test_names_that_look_like_typos_get_a_warning(table):
 
 
 @pytest.mark.parametrize("factor", [1e-5, 200])
-def test_badly_scaled_features_get_a_warning(table, factor):
+@pytest.mark.parametrize(
+    "model", [small(), InvariantNetClassifier(nn.Linear(5, 4), max_epochs=2)]
+)
+def test_badly_scaled_features_get_a_warning(table, factor, model):
     X, y, groups = table
     X[:, 1] *= factor
     with pytest.warns(FeatureScaleWarning, match="'b'.*StandardScaler"):
-        small().fit(pd.DataFrame(X, columns=NAMES), y, groups)
+        clone(model).fit(pd.DataFrame(X, columns=NAMES), y, groups)
 
 
 def test_pixels_are_not_badly_scaled():

@@ -58,7 +58,8 @@ def test_training_curves_mark_the_warmup(case, ax):
 @pytest.mark.parametrize("color_by", ["environment", "label"])
 def test_every_row_is_drawn_once(case, ax, color_by):
     RepresentationDisplay.from_estimator(*case, color_by=color_by, ax=ax)
-    assert sum(len(line.get_xdata()) for line in ax.lines) == 300
+    rows = [dots for dots in ax.collections if "centre" not in dots.get_label()]
+    assert sum(len(dots.get_offsets()) for dots in rows) == 300
     assert len(ax.get_legend().get_texts()) <= 5
 
 
@@ -77,3 +78,30 @@ def test_expected_labels_end_at_those_of_the_fitted_model(table, ax):
     assert_allclose(
         display.expected[-1, 1], expected[strata, :, 1].mean(axis=0), atol=1e-5
     )
+
+
+def test_an_outlier_does_not_squeeze_the_picture(table, ax):
+    X, y, groups = table
+    model = small().fit(*table)
+    X[0] *= 1000
+    display = RepresentationDisplay.from_estimator(model, X, y, groups, ax=ax)
+    assert np.ptp(ax.get_xlim()) < 10 * np.ptp(
+        np.percentile(display.points[:, 0], [25, 75])
+    )
+    assert ax.get_title("right").startswith("Outliers beyond the axes")
+
+
+def test_the_scores_of_one_environment_can_be_drawn(table, ax):
+    X, y, _ = table
+    model = small().fit(*table)
+    display = EnvironmentScoresDisplay.from_estimator(model, X, y, ["new"] * 300, ax=ax)
+    assert display.scores.tolist() == [model.score(X, y)]
+
+
+def test_long_names_stay_inside_the_figure(table):
+    X, y, _ = table
+    groups = [f"Saint Mary's University Hospital {i % 6}" for i in range(300)]
+    ax = Figure((7.5, 4.2), layout="constrained").subplots()
+    TrainingCurveDisplay.from_estimator(small().fit(X, y, groups), ax=ax)
+    ax.figure.draw_without_rendering()
+    assert ax.get_legend().get_window_extent().width < ax.figure.bbox.width

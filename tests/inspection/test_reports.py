@@ -4,8 +4,10 @@ import polars as pl
 import pytest
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
@@ -14,6 +16,8 @@ from skinv import InvariantMLPRegressor
 from skinv.datasets import make_spurious_classification
 from skinv.exceptions import EnvironmentWarning
 from skinv.inspection import compare_penalties, describe_shift, environment_report
+from skinv.metrics import environment_scorer
+from tests.forms import FORMS
 from tests.helpers import small
 
 
@@ -117,6 +121,55 @@ def test_diagnosis(features, logit, diagnosis):
     )
 
 
+@pytest.mark.parametrize(
+    ("n_large", "diagnosis", "words"),
+    [(2, "neither", "leaves out 9"), (1, "undetermined", "so few rows")],
+)
+def test_a_tiny_environment_does_not_pass_for_invariance(n_large, diagnosis, words):
+    X, y, groups = make_spurious_classification(
+        2000, spurious_flips=(0.05, 0.3)[:n_large], random_state=0
+    )
+    groups[:3] = 9
+    report = environment_report(Fixed([0, 1, 4], [4]), X, y, groups)
+    assert report.diagnosis == diagnosis
+    assert words in text_of(report)
+    assert report.to_frame().loc[9, "size"] == 3
+
+
+def test_labels_of_another_task_are_noticed(table):
+    X, y, groups = table
+    model = LogisticRegression().fit(X, y)
+    with pytest.raises(ValueError, match="does not know: 5, 6"):
+        environment_report(model, X, y + 5, groups)
+    with pytest.warns(UserWarning, match="does not know: 2"):
+        environment_report(model, X, groups, y)
+
+
+def test_a_model_may_take_text_columns_itself(table):
+    X, y, groups = table
+    X = pd.DataFrame(
+        {"a": X[:, 0], "ward": pd.Categorical(np.array(["x", "y", "z"])[groups])}
+    )
+    X["a"] /= 100
+    model = HistGradientBoostingClassifier(max_iter=3).fit(X, y)
+    assert environment_report(model, X, y, groups).overlap == 0
+
+
+@pytest.mark.parametrize(
+    "form", ["date objects", "intervals", "pandas", "polars", "coo"]
+)
+def test_every_form_gives_the_same_reports(form, monkeypatch):
+    monkeypatch.setattr("skinv.inspection._study._ROW_RESAMPLES", 3)
+
+    def scores(X, y, groups):
+        report = environment_report(small().fit(X, y, groups), X, y, groups)
+        comparison = compare_penalties(small(), X, y, groups, ["irm"])
+        return [*sorted(report.to_frame()["score"]), *comparison.to_frame()["mean"]]
+
+    table = make_spurious_classification(300, random_state=0)
+    assert scores(*FORMS[form](*table)) == pytest.approx(scores(*table))
+
+
 def test_scores_intervals_and_calibration():
     X, y, groups = make_spurious_classification(1500, random_state=0)
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(
@@ -201,8 +254,38 @@ def test_two_environments_get_an_explanation_and_what_can_be_done(table):
         (LogisticRegression(), ["irm"], "0 trainable"),
         (small(), ["imr"], "Unknown penalty"),
         (small(), [], "at least one"),
+        (GridSearchCV(small(), {}), ["irm"], "is a search"),
     ],
 )
 def test_compare_penalties_refuses_early(table, estimator, penalties, message):
     with pytest.raises(ValueError, match=message):
         compare_penalties(estimator, *table, penalties)
+
+
+@pytest.mark.parametrize("scoring", [environment_scorer(), ["accuracy", "f1"]])
+def test_only_one_plain_metric_is_taken(table, scoring):
+    with pytest.raises(ValueError, match="one plain metric"):
+        compare_penalties(small(), *table, scoring=scoring)
+
+
+def test_the_linear_baseline_gets_the_class_weights(table):
+    X, y, groups = table
+    model = small(hidden_layer_sizes=(), class_weight={1: 50})
+    frame = compare_penalties(model, *table).to_frame("environments")
+    linear = LogisticRegression(class_weight={1: 50}).fit(X[groups > 0], y[groups > 0])
+    assert frame.loc[0, "linear"] == linear.score(X[groups == 0], y[groups == 0])
+    assert list(frame.columns[3:]) == ["irm", "vrex"]
+
+
+@pytest.mark.parametrize("n_other_classes", [1, 2])
+def test_a_class_of_one_environment_leaves_that_one_out(
+    table, n_other_classes, monkeypatch
+):
+    monkeypatch.setattr("skinv.inspection._study._ROW_RESAMPLES", 3)
+    X, y, groups = table
+    y = np.where((groups == 0) & (X[:, 0] > 0), 2, y % n_other_classes)
+    with pytest.warns(EnvironmentWarning, match="environments 0 "):
+        result = compare_penalties(
+            small(), X, y, groups, ["irm"], scoring="neg_log_loss"
+        )
+    assert list(result.to_frame("environments").index) == [1, 2]

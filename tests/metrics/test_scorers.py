@@ -1,7 +1,11 @@
 import pickle
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import get_scorer, log_loss, make_scorer
 from sklearn.pipeline import make_pipeline
@@ -139,3 +143,26 @@ def test_transfer_scorer_fits_a_probe_on_frozen_features(table):
     assert not hasattr(probe, "coef_")
     probe.fit(model.transform(X[:200]), task[:200])
     assert score == probe.score(model.transform(X[200:]), task[200:])
+
+
+def test_row_ids_are_refused_but_a_thin_fold_is_scored(table, linear):
+    X, y, _ = table
+    for score in (environment_scores, environment_scorer(), extrapolation_scorer()):
+        with pytest.raises(ValueError, match="row id or a measurement"):
+            score(linear, X, y, groups=X[:, 0])
+    mostly_single = np.maximum(np.arange(300), 200)
+    assert 0 < environment_scorer(aggregate="mean")(linear, X, y, mostly_single) < 1
+
+
+def test_scoring_in_threads_leaves_no_filter_that_raises(table, linear):
+    def slow(estimator, X, y):
+        time.sleep(0.002)
+        return 0.0
+
+    with ThreadPoolExecutor(4) as pool:
+        list(
+            pool.map(
+                lambda _: environment_scores(linear, *table, scoring=slow), range(20)
+            )
+        )
+    assert not [f for f in warnings.filters if f[2] is UndefinedMetricWarning]

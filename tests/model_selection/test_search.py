@@ -5,6 +5,7 @@ from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import KFold, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
@@ -181,6 +182,39 @@ def test_extrapolation_finds_the_invariant_model_where_accuracy_does_not():
     assert search.score(X[seen], y[seen], groups=groups[seen]) > 0.6
     assert search.best_estimator_.score(X[~seen], y[~seen]) > 0.65
     assert search.cv_results_["rank_test_plain"][search.best_index_] == 3
+
+
+@pytest.mark.parametrize(
+    "scoring", ["accuracy", ["accuracy", "f1"], get_scorer("accuracy")]
+)
+def test_weights_reach_every_step_and_scorer_unasked(table, scoring):
+    X, y, groups = table
+    weights, model = (
+        np.linspace(0.1, 3, 300),
+        Pipeline([("s", StandardScaler()), ("m", small())]),
+    )
+    is_list = isinstance(scoring, list)
+    search = make_search(
+        model,
+        {"m__l2_weight": [1e-3]},
+        scoring=scoring,
+        n_iter=1,
+        cv=HoldOutEnvironment(2),
+        refit="accuracy" if is_list else True,
+    )
+    search.fit(X, y, groups, sample_weight=weights)
+    seen = groups < 2
+    scaled = StandardScaler().fit(X[seen], sample_weight=weights[seen]).transform(X)
+    expected = small().fit(scaled[seen], y[seen], groups[seen], weights[seen])
+    assert_allclose(weights_of(search.best_estimator_[-1]), weights_of(expected))
+    assert search.best_score_ == expected.score(scaled[~seen], y[~seen], weights[~seen])
+    assert model[0].get_metadata_routing().fit.requests["sample_weight"] is None
+
+
+def test_row_ids_are_refused_whatever_the_splitter(table):
+    search = make_search(LogisticRegression(), {"C": [1, 2]}, cv=KFold(2))
+    with pytest.raises(ValueError, match="row id"):
+        search.fit(*table[:2], np.arange(300).clip(10))
 
 
 @pytest.mark.cuda

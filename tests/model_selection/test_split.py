@@ -61,13 +61,20 @@ def test_holding_out_never_leaks_and_ignores_the_labels(sizes, fraction):
     assert_array_equal(next(splitter.split(X, y[::-1], groups))[0], train)
 
 
-@pytest.mark.parametrize("name", ["2021-01-01", pd.Timestamp(2021, 1, 1), ["2021"]])
-def test_holding_out_a_date(name):
-    groups = pd.Series(pd.to_datetime(["2020-01-01", "2021-01-01"] * 2))
-    assert next(HoldOutEnvironment(name).split([0] * 4, None, groups))[1].tolist() == [
-        1,
-        3,
-    ]
+DATES = pd.Series(pd.to_datetime(["2020-01-01", "2021-01-01"] * 2))
+
+
+@pytest.mark.parametrize(
+    ("groups", "name"),
+    [
+        *((DATES, name) for name in ("2021-01-01", DATES[1], ["2021"], 2021)),
+        (DATES.dt.date, "2021-01-01"),
+        (DATES.dt.to_period("Y"), 2021),
+    ],
+)
+def test_holding_out_a_date(groups, name):
+    _, test = next(HoldOutEnvironment(name).split([0] * 4, None, groups))
+    assert test.tolist() == [1, 3]
 
 
 @pytest.mark.parametrize(

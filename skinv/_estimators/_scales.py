@@ -1,0 +1,30 @@
+"""Notice features on scales that gradient descent handles badly."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from .._validation import MatrixLike, format_names
+from ..exceptions import FeatureScaleWarning
+
+
+def warn_about_feature_scales(X: MatrixLike, names: NDArray[Any] | None) -> None:
+    """Warn about columns far from unit size, judged on a sample of the rows."""
+    sample = sparse.csc_array(X[:: max(1, X.shape[0] // 500)], dtype=np.float64)
+    size = np.sqrt(sample.power(2).mean(axis=0)).ravel()
+    # A column that is mostly zero (a rare category, a corner pixel) is rightly small.
+    mostly_set = np.diff(sample.indptr) > sample.shape[0] / 2
+    (columns,) = np.nonzero((size > 30) | (mostly_set & (size < 1e-3)))
+    if len(columns):
+        warnings.warn(
+            "The features are badly scaled: columns "
+            f"{format_names(columns if names is None else names[columns], 5)} have "
+            f"typical sizes from {size[columns].min():.2g} to "
+            f"{size[columns].max():.2g}, and the network trains well near 1. Put a "
+            "StandardScaler in front: make_pipeline(StandardScaler(), model).",
+            FeatureScaleWarning,
+            stacklevel=2,
+        )
