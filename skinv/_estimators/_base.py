@@ -1,5 +1,6 @@
 """What all estimators share: parameters, validation and the course of a fit."""
 
+import math
 import warnings
 from abc import ABCMeta, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
@@ -198,6 +199,7 @@ class BaseInvariantModel(
             )
             setup = TrainingSetup(
                 n_environments=plan.n_environments,
+                n_inputs=math.prod(X.shape[1:]),
                 n_features=network.head.in_features,
                 n_classes=plan.n_classes,
                 generator=generator,

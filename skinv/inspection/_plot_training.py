@@ -257,6 +257,6 @@ class ExpectedLabelsDisplay(Display):
             ax.plot(self.epochs, low, color=color, linestyle=style, label=plain(name))
             ax.plot(self.epochs, high, color=color, linestyle=style)
             ax.fill_between(self.epochs, low, high, color=color, alpha=0.2, linewidth=0)
-        ax.set_ylabel(f"Expected label $E_K$, {span} environments")
+        ax.set_ylabel(f"Expected label $E_K$\n({span} environments)")
         legend_beside(ax)
         return self

@@ -23,6 +23,8 @@ class TrainingSetup:
     ----------
     n_environments : int
         The length of the estimator's ``environments_``.
+    n_inputs : int
+        The number of values in a row of X.
     n_features : int
         The width of the representation.
     n_classes : int or None
@@ -32,6 +34,7 @@ class TrainingSetup:
     """
 
     n_environments: int
+    n_inputs: int
     n_features: int
     n_classes: int | None
     generator: torch.Generator

@@ -7,24 +7,27 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.stats import loguniform
+from sklearn.base import clone
 from sklearn.utils._param_validation import Interval, StrOptions
-from torch import Tensor
+from torch import Tensor, nn
 
 from .. import _kernels
 from .._persistence import exported_from
-from ._base import Penalty
+from ._base import Penalty, TrainingSetup
 from ._batch import Batch, class_probabilities
 
 _POSITIVE = Interval(Real, 0, None, closed="neither")
 # Rows behind the median distance of a training step: 8,128 pairs.
 _MEDIAN_ROWS = 128
+# The least and the greatest gamma_scale="auto".
+_AUTO_SCALES = (2.0, 8.0)
 
 
 class _GaussianKernelPenalty(Penalty):
     """The kernel's width and the sampling of queries, which LEIR and MMD share."""
 
     gamma: float | str
-    gamma_scale: float
+    gamma_scale: float | str
     n_queries: int | None
 
     _parameter_constraints = {
@@ -44,7 +47,9 @@ class _GaussianKernelPenalty(Penalty):
         gamma: Tensor | float
         if isinstance(self.gamma, str):
             stride = -(-len(z) // _MEDIAN_ROWS)
-            gamma = _kernels.median_heuristic(z[::stride], self.gamma_scale)
+            scale = self.gamma_scale
+            scale = _AUTO_SCALES[0] if isinstance(scale, str) else scale
+            gamma = _kernels.median_heuristic(z[::stride], scale)
         else:
             gamma = self.gamma
         queries = self._queries(batch)
@@ -77,8 +82,10 @@ class LEIR(_GaussianKernelPenalty):
     gamma : "scale" or float, default="scale"
         The kernel is ``exp(-gamma |a - b|^2)``. "scale" is `gamma_scale` over the
         batch's median squared distance, so that shrinking the features gains nothing.
-    gamma_scale : float, default=2.0
-        See `gamma`. Larger values make smaller, noisier neighbourhoods.
+    gamma_scale : "auto" or float, default="auto"
+        See `gamma`. Larger values make smaller neighbourhoods, which notice fainter
+        traces of a shortcut but are noisier, and with many inputs the encoder fits
+        that noise. "auto" is 128 over the number of inputs, kept between 2 and 8.
     gram_weight : float, default=0.01
         The weight of the kernel's mean; the default is the paper's. Images do better
         with up to 1, but on a table that also rewards keeping a discrete shortcut.
@@ -93,13 +100,14 @@ class LEIR(_GaussianKernelPenalty):
     _is_noisy = True
     _parameter_constraints = {
         **_GaussianKernelPenalty._parameter_constraints,
+        "gamma_scale": [StrOptions({"auto"}), _POSITIVE],
         "gram_weight": [Interval(Real, 0, None, closed="left")],
     }
 
     def __init__(
         self,
         gamma: float | str = "scale",
-        gamma_scale: float = 2.0,
+        gamma_scale: float | str = "auto",
         gram_weight: float = 0.01,
         n_queries: int | None = 64,
     ):
@@ -107,6 +115,12 @@ class LEIR(_GaussianKernelPenalty):
         self.gamma_scale = gamma_scale
         self.gram_weight = gram_weight
         self.n_queries = n_queries
+
+    def build(self, setup: TrainingSetup) -> nn.Module:
+        if self.gamma_scale != "auto":
+            return super().build(setup)
+        scale = float(np.clip(128 / setup.n_inputs, *_AUTO_SCALES))
+        return clone(self).set_params(gamma_scale=scale).build(setup)
 
     def forward(self, batch: Batch) -> Tensor:
         dtype = batch.representation.dtype
@@ -143,7 +157,7 @@ class MMD(_GaussianKernelPenalty):
     gamma : "scale" or float, default="scale"
         See `LEIR`.
     gamma_scale : float, default=1.0
-        See `LEIR`.
+        See `gamma`.
     n_queries : int or None, default=128
         See `LEIR`. A sampled estimate can be negative.
     """

@@ -33,6 +33,17 @@ def test_every_penalty_acts_with_many_classes_and_environments(penalty):
     ).all()
 
 
+@pytest.mark.parametrize(("n_inputs", "scale"), [(5, 8), (32, 4), (100, 2)])
+def test_the_kernel_of_leir_widens_with_the_inputs(n_inputs, scale):
+    table = make_spurious_classification(60, n_noise=n_inputs - 3, random_state=0)
+    auto, same, other = (
+        weights_of(small(LEIR(gamma_scale=each)).fit(*table))
+        for each in ("auto", scale, 3)
+    )
+    assert_array_equal(auto, same)
+    assert not np.allclose(auto, other)
+
+
 @pytest.mark.parametrize("penalty", ["irm", "vrex", "leir"])
 def test_penalties_drop_the_shortcut(penalty):
     X, y, groups = make_spurious_classification(12_000, random_state=1)

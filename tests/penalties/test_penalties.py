@@ -47,7 +47,11 @@ FIXED_WIDTH = [
     CORAL(),
     Fishr(),
 ]
-SCALED = [LEIR(n_queries=None), MMD(n_queries=None), MMD("output", n_queries=None)]
+SCALED = [
+    LEIR(gamma_scale=2.0, n_queries=None),
+    MMD(n_queries=None),
+    MMD("output", n_queries=None),
+]
 # The number of classes (None is regression), and the environments' sizes.
 TASKS = [(2, (6, 6)), (4, (1, 5, 5, 8)), (None, (4, 7, 4))]
 
@@ -72,6 +76,7 @@ def make_rows(n_classes, sizes, seed=0):
 def build(penalty, rows, n_classes):
     setup = TrainingSetup(
         n_environments=len(rows.masks),
+        n_inputs=100,
         n_features=rows.h.shape[1],
         n_classes=n_classes,
         generator=torch.Generator().manual_seed(0),
