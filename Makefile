@@ -23,7 +23,10 @@ docs: .venv/dev
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.kernel
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.time_to_accuracy
 
 .venv/runtime: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils import gen_batches
+from sklearn.utils import assert_all_finite, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import nn
 
@@ -26,7 +26,7 @@ from ._base import BaseInvariantModel
 from ._scales import warn_about_feature_scales
 from ._tasks import ClassificationTask, RegressionTask, export_layer, import_layer
 
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS = 4096
 # Up to this many entries in X, double precision costs nothing.
 _TINY_DATA = 4096
 
@@ -93,7 +93,12 @@ class _BaseMLP(BaseInvariantModel):
     def _compute(self, X: MatrixLike, layer: str) -> NDArray[Any]:
         check_is_fitted(self)
         X = validate_data(
-            self, X, accept_sparse="csr", dtype=[np.float64, np.float32], reset=False
+            self,
+            X,
+            accept_sparse="csr",
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=False,
+            reset=False,
         )
         *hidden, head = zip(self.coefs_, self.intercepts_, strict=True)
         if layer == "output":
@@ -103,14 +108,25 @@ class _BaseMLP(BaseInvariantModel):
         result = np.empty((X.shape[0], width), dtype=dtype)
         for rows in gen_batches(X.shape[0], _CHUNK_ROWS):
             values = X[rows]
-            for weight, bias in hidden:
-                values = values @ weight
+            self._check_finite(values)
+            for i, (weight, bias) in enumerate(hidden, 1):
+                is_result = i == len(hidden) and layer == "representation"
+                if is_result and not sparse.issparse(values):
+                    values = np.matmul(values, weight, out=result[rows])  # no copy
+                else:
+                    values = values @ weight
                 values += bias
                 np.maximum(values, 0, out=values)
             if layer == "output":
                 values = values @ head[0] + head[1]
             result[rows] = values.toarray() if sparse.issparse(values) else values
         return result
+
+    def _check_finite(self, X: MatrixLike) -> None:
+        # A product finds NaN and infinity on all cores, and warms the cache too.
+        with np.errstate(invalid="ignore", over="ignore"):
+            if not np.isfinite(X @ np.ones(X.shape[1], X.dtype)).all():
+                assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
 
 
 @exported_from("skinv")

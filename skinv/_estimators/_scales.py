@@ -14,6 +14,7 @@ from ..exceptions import FeatureScaleWarning
 def warn_about_feature_scales(X: MatrixLike, names: NDArray[Any] | None) -> None:
     """Warn about columns far from unit size, judged on a sample of the rows."""
     sample = sparse.csc_array(X[:: max(1, X.shape[0] // 500)], dtype=np.float64)
+    sample.eliminate_zeros()
     size = np.sqrt(sample.power(2).mean(axis=0)).ravel()
     # A column that is mostly zero (a rare category, a corner pixel) is rightly small.
     mostly_set = np.diff(sample.indptr) > sample.shape[0] / 2

@@ -114,11 +114,7 @@ def leir_term(
         # d E_K / d log K_j = K_j w_j (y_j - E_K) / mass, which is linear in `columns`.
         by_label = signs / mass
         by_mass = peaks - (by_label * expected).sum(dim=1, keepdim=True)
-        factors = segments.by_block(torch.cat([by_label, by_mass], dim=1))
-        for block, block_columns, factor in zip(
-            segments.blocks(tile), segments.blocks(columns), factors, strict=True
-        ):
-            block.mul_(block_columns @ factor)
-        return values, tile
+        factors = torch.cat([by_label, by_mass], dim=1)
+        return values, segments.multiply_(tile, columns, factors)
 
     return term

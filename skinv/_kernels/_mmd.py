@@ -32,13 +32,7 @@ def mmd_term(masses: Tensor, segments: Segments) -> Term:
         tile.clamp_(log_floor(tile.dtype), 0).exp_()
         same = environments[:, None, None] == segments.index[queries]
         factors = (same * n_present[:, None] - 1) * (shares[queries] * per_pair).T
-        for block, block_shares, factor in zip(
-            segments.blocks(tile),
-            segments.blocks(shares),
-            segments.by_block(factors),
-            strict=True,
-        ):
-            block.mul_(block_shares @ factor)
+        segments.multiply_(tile, shares, factors)
         # The summands are their own derivatives with respect to log K.
         return tile.sum(dim=0), tile
 

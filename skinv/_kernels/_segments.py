@@ -23,6 +23,7 @@ class Segments:
         self._shapes = [(len(list(run)), size) for size, run in groupby(self.sizes)]
         index = np.repeat(np.arange(len(self.sizes)), self.sizes)
         self.index = send(torch.from_numpy(index), torch.device(device))
+        self._scratch: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -35,10 +36,6 @@ class Segments:
             for part, shape in zip(parts, self._shapes, strict=True)
         ]
 
-    def by_block(self, values: Tensor) -> Sequence[Tensor]:
-        """Split (environments, ...) to match `blocks`."""
-        return _split(values, [count for count, _ in self._shapes])
-
     def sum(self, rows: Tensor) -> Tensor:
         return torch.cat([block.sum(dim=1) for block in self.blocks(rows)])
 
@@ -46,6 +43,23 @@ class Segments:
         """Return each environment's ``left.T @ right``."""
         pairs = zip(self.blocks(left), self.blocks(right), strict=True)
         return torch.cat([a.mT @ b for a, b in pairs])
+
+    def multiply_(self, tile: Tensor, columns: Tensor, factors: Tensor) -> Tensor:
+        """Multiply each environment's rows of `tile` by their ``columns @ factors``."""
+        # Kept between tiles: fresh pages would cost more than the product does.
+        if (
+            self._scratch is None
+            or len(self._scratch) < tile.numel()
+            or self._scratch.dtype != tile.dtype
+        ):
+            self._scratch = tile.new_empty(tile.numel())
+        products = self._scratch[: tile.numel()].view_as(tile)
+        by_block = _split(factors, [count for count, _ in self._shapes])
+        for left, right, out in zip(
+            self.blocks(columns), by_block, self.blocks(products), strict=True
+        ):
+            torch.bmm(left, right, out=out)
+        return tile.mul_(products)
 
 
 def _split(values: Tensor, lengths: list[int]) -> Sequence[Tensor]:

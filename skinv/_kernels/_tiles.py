@@ -139,32 +139,31 @@ class _KernelSum(torch.autograd.Function):
         waiting: list[list[Tensor]] = []
         # With s = d term / d log K, the gradient at row j is 2 gamma times
         # sum_i (s_ji + s_ij) (z_i - z_j) = pull_j - mass_j z_j.
-        pull = torch.empty_like(z) if wants_gradient else None
-        mass, pull_dot_z = z.new_zeros(len(z)), z.new_zeros(())
+        pull, mass, pull_dot_z = None, z.new_zeros(len(z)), z.new_zeros(())
         # Filled in place: small results kept between tiles would fragment the heap.
-        parts = z.new_zeros(len(z))
-        n_filled = 0
+        parts, n_left = z.new_zeros(len(z)), len(queries)
         for tile, rows in log_kernel_tiles(z, norms, gamma, order):
             parts[rows], slope = term(tile, rows, wants_gradient)
-            if pull is None or slope is None:
+            if slope is None or not wants_gradient:
                 continue
             slope = _fold(slope, waiting) if folds else slope
-            n = len(slope)
-            points, pull_on_points = z[rows], slope.T @ z[:n]
-            pull[:n_filled].addmm_(slope[:n_filled], points)
-            torch.mm(slope[n_filled:], points, out=pull[n_filled:n])
-            n_filled = n
-            pull.index_add_(0, rows, pull_on_points)
-            mass[:n] += slope.sum(dim=1)
+            points, pull_on_points = z[rows], slope.T @ z[: len(slope)]
+            mass[: len(slope)] += slope.sum(dim=1)
             mass.index_add_(0, rows, slope.sum(dim=0))
             pull_dot_z += 2 * (points * pull_on_points).sum()
+            if n_left := n_left - len(rows):
+                pull = torch.zeros_like(z) if pull is None else pull
+                pull[: len(slope)].addmm_(slope, points)
+                pull.index_add_(0, rows, pull_on_points)
 
         rows_per_query = len(z) / len(queries)
-        if pull is not None:
+        if wants_gradient:
             if scale_free:  # remove the part of the gradient that points along z
                 spread = norms.sum().clamp(min=torch.finfo(z.dtype).tiny)
                 mass += (pull_dot_z - mass.dot(norms)) / spread
-            ctx.save_for_backward(pull.addcmul_(mass[:, None], z, value=-1))
+            # The last tile's pull waits for the upstream factor. It is usually the
+            # only tile, and that saves two passes over z.
+            ctx.save_for_backward(z, mass, pull, slope, rows, pull_on_points)
             ctx.factor = 2 * gamma * rows_per_query
         parts = parts[queries] * rows_per_query
         ctx.mark_non_differentiable(parts)
@@ -173,5 +172,10 @@ class _KernelSum(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (gradient,) = ctx.saved_tensors
-        return gradient * (upstream[0] * ctx.factor), None, None, None, None, None
+        z, mass, pull, slope, rows, pull_on_points = ctx.saved_tensors
+        factor = upstream[0] * ctx.factor
+        gradient = (z * (-factor * mass)[:, None]).addmm_(slope, factor * z[rows])
+        gradient.index_add_(0, rows, factor * pull_on_points)
+        if pull is not None:
+            gradient.addcmul_(pull, factor)
+        return gradient, None, None, None, None, None

@@ -41,7 +41,7 @@ class RestartAfterWarmup(Callback):
 
 
 class FlushTinyWeights(Callback):
-    """Zero the weights that decay has all but removed.
+    """Zero the weights, and Adam's moments, that decay has all but removed.
 
     Left alone they become denormal numbers, on which many processors are slow.
     """
@@ -51,6 +51,8 @@ class FlushTinyWeights(Callback):
             for weight, state in net.optimizer_.state.items():
                 is_tiny = weight.detach().abs() < 1e-12
                 weight.detach().masked_fill_(is_tiny, 0)
+                for moment in (state["exp_avg"], state["exp_avg_sq"]):
+                    moment.masked_fill_(moment.abs() < 1e-30, 0)
                 state["exp_avg"].masked_fill_(is_tiny, 0)
 
 

@@ -91,12 +91,19 @@ class TrainingData:
         elif sparse.issparse(self._X):
             features = self._send(self._X[rows].toarray())
         else:
-            # Reused, as fresh pages for a large batch cost more than the copy does.
-            if self._buffer is None or len(self._buffer) < len(rows):
-                self._buffer = np.empty((len(rows), *self._X.shape[1:]), self._X.dtype)
-            out = self._buffer[: len(rows)]
-            features = self._send(np.take(self._X, rows, axis=0, out=out, mode="clip"))
+            features = self._send(self._gather(rows))
         return features.to(self.dtype) if features.is_floating_point() else features
+
+    def _gather(self, rows: Indices) -> NDArray[Any]:
+        # Reused, as fresh pages for a large batch cost more than the copy does.
+        if self._buffer is None or len(self._buffer) < len(rows):
+            self._buffer = np.empty((len(rows), *self._X.shape[1:]), self._X.dtype)
+        out = self._buffer[: len(rows)]
+        if not self._X.flags.writeable:  # torch would warn
+            return np.take(self._X, rows, axis=0, out=out, mode="clip")
+        source, index, target = map(torch.from_numpy, (self._X, rows, out))
+        torch.index_select(source, 0, index, out=target)  # on all cores
+        return out
 
     def _send(self, array: NDArray[Any]) -> Tensor:
         return send(torch.from_numpy(array), self.device)

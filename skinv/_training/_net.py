@@ -261,6 +261,14 @@ class InvariantNet(NeuralNet):
         return self
 
 
+def _keep_freed_pages() -> None:
+    """Keep glibc from returning a step's arrays to the system, to fault in anew.
+
+    It holds on to twice the largest block it has freed, counting blocks under 32 MiB.
+    """
+    torch.empty(2**25 - 2**16, dtype=torch.uint8)
+
+
 def train(
     network: Network,
     penalty: nn.Module,
@@ -273,6 +281,7 @@ def train(
     progress_label: str | None,
 ) -> list[dict[str, Any]]:
     """Train the network in place, and return one record per epoch."""
+    _keep_freed_pages()
     batches = Batches(data, rows, plan.batch_size, plan.seed)
     held_out = None
     own_callbacks = []

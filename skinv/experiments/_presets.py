@@ -48,6 +48,8 @@ class Preset:
         if method == "leir-transfer":  # strong L2 takes longer to clean the weights
             return {**settings, "encoder_bias": False, "max_epochs": 2 * self.n_epochs}
         if not self.follows_paper:
+            if method.startswith("mmd"):  # its estimate is noisier than LEIR's
+                settings["penalty__n_queries"] = 128
             return {**settings, "encoder_bias": False}
         settings["learning_rate_schedule"] = "constant"
         if method in _GAUSSIAN_KERNELS:

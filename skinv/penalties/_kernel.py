@@ -158,7 +158,7 @@ class MMD(_GaussianKernelPenalty):
         See `LEIR`.
     gamma_scale : float, default=1.0
         See `gamma`.
-    n_queries : int or None, default=128
+    n_queries : int or None, default=64
         See `LEIR`. A sampled estimate can be negative.
     """
 
@@ -176,7 +176,7 @@ class MMD(_GaussianKernelPenalty):
         mode: str = "marginal",
         gamma: float | str = "scale",
         gamma_scale: float = 1.0,
-        n_queries: int | None = 128,
+        n_queries: int | None = 64,
     ):
         self.layer = layer
         self.mode = mode

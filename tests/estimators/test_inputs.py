@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
@@ -41,6 +42,26 @@ def test_every_form_gives_the_same_results(table, form):
         results(*FORMS[form](*table)), results(*table), strict=True
     ):
         assert_allclose(got, expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("values", [(np.nan, 0), (np.inf, -np.inf), (-np.inf, 0)])
+def test_predict_refuses_what_is_not_finite_in_any_chunk(table, form, values):
+    X = np.tile(table[0], (20, 1))
+    X[-1, :2] = values
+    with pytest.raises(ValueError, match=r"Input X contains (NaN|infinity)"):
+        small().fit(*table).predict(form(X))
+
+
+@pytest.mark.parametrize("values", [[1.0, 2.0], [0.0, 2.0]])
+@pytest.mark.parametrize("columns", [[0, 1], [1, 0], [1, 1]])
+def test_an_untidy_sparse_matrix_is_not_modified(values, columns, monkeypatch):
+    monkeypatch.setattr("skinv._training._sparse._MIN_ENTRIES", 0)
+    parts = np.float32(values * 100), columns * 100, np.arange(101) * 2
+    X, y = sparse.csr_array(parts, shape=(100, 50)), np.arange(100) % 2
+    small(None).fit(X, y)
+    assert (X.data.tolist(), X.indices.tolist()) == (values * 100, columns * 100)
 
 
 def test_no_input_is_modified(table):

@@ -105,6 +105,24 @@ def test_tiny_weights_are_flushed_before_they_become_denormal(table):
     assert not model.set_params(max_epochs=50).fit(X, y).coefs_[0][2].any()
 
 
+class DecayedMoments(Callback):
+    def on_batch_end(self, net, **kwargs):
+        state = net.optimizer_.state[net.module_.head.weight]
+        self.idle = [state[name][0, 2] for name in ("exp_avg", "exp_avg_sq")]
+        if net.n_steps_ == 1:
+            for moment in self.idle:
+                moment.fill_(1e-31)
+
+
+def test_tiny_moments_are_flushed_too(table):
+    X, y, _ = table
+    X[:, 2] = 0
+    model = small(None, hidden_layer_sizes=(), l2_weight=0, warm_start=True).fit(X, y)
+    model.coefs_[0][2] = 1
+    model.set_params(max_epochs=50, callbacks=[moments := DecayedMoments()]).fit(X, y)
+    assert moments.idle == [0, 0]
+
+
 def test_the_discriminator_learns_during_warmup_whatever_the_weight(table):
     steps = []
     for weight in (0.01, 1e4):

@@ -1,0 +1,95 @@
+"""Time to 65% on CMNIST's test environment, beside IRM's published set-up."""
+
+import time
+
+import torch
+from sklearn.utils import Bunch
+from torch import nn
+
+from skinv import InvariantMLPClassifier
+from skinv.datasets import make_cmnist
+
+from .common import percent, show
+
+SEEDS = (11, 12, 13)
+
+
+def published(data: Bunch) -> tuple[float, float]:
+    """Two layers of 390 and 501 full-batch steps, on the two colour channels in use."""
+    torch.manual_seed(0)
+    n_inputs = data.train.X.shape[1] * 2 // 3
+    start = time.perf_counter()
+    model = nn.Sequential(
+        nn.Linear(n_inputs, 390),
+        nn.ReLU(),
+        nn.Linear(390, 390),
+        nn.ReLU(),
+        nn.Linear(390, 1),
+    )
+    for layer in model[::2]:
+        nn.init.xavier_uniform_(layer.weight)
+        nn.init.zeros_(layer.bias)
+    environments = [
+        (
+            torch.tensor(data.train.X[rows, :n_inputs]),
+            torch.tensor(data.train.y[rows]).float(),
+        )
+        for rows in (data.train.groups == 0, data.train.groups == 1)
+    ]
+    adam = torch.optim.Adam(model.parameters(), lr=4.9e-4)
+    for step in range(501):
+        weight = 91_257 if step >= 190 else 1
+        loss = 1.1e-3 * sum(p.square().sum() for p in model.parameters())
+        for X, y in environments:
+            z = model(X)[:, 0]
+            risk = nn.functional.binary_cross_entropy_with_logits(z, y)
+            loss = loss + (risk + weight * (z * (z.sigmoid() - y)).mean() ** 2) / 2
+        adam.zero_grad()
+        (loss / weight).backward()
+        adam.step()
+    seconds = time.perf_counter() - start
+    predicted = model(torch.tensor(data.test.X[:, :n_inputs]))[:, 0] > 0
+    return seconds, (predicted.numpy() == data.test.y).mean()
+
+
+def ours(seed: int) -> tuple[float, float]:
+    data = make_cmnist(random_state=seed)
+    model = InvariantMLPClassifier(
+        "vrex",
+        hidden_layer_sizes=(64,),
+        l2_weight=3e-4,
+        learning_rate=4e-3,
+        max_epochs=50,
+        warmup_epochs=0.5,
+        random_state=seed,
+    )
+    start = time.perf_counter()
+    model.fit(data.train.X, data.train.y, data.train.groups)
+    return time.perf_counter() - start, model.score(data.test.X, data.test.y)
+
+
+def main() -> None:
+    baseline, accuracy = published(make_cmnist(random_state=SEEDS[0]))
+    times, accuracies = zip(*map(ours, SEEDS), strict=True)
+    seconds = sum(times) / len(times)
+    show(
+        [
+            [
+                "IRM as published, a plain loop, 1 seed",
+                f"{100 * accuracy:.1f}",
+                f"{baseline:.0f} s",
+                "1x",
+            ],
+            [
+                "skinv, `vrex`, 64 units, 50 epochs, 3 seeds",
+                percent(accuracies),
+                f"{seconds:.1f} s",
+                f"{baseline / seconds:.0f}x",
+            ],
+        ],
+        ["Training", "CMNIST test", "Time", "Speed"],
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,199 @@
+"""The speed of fit and predict, each beside a baseline that does the same work."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neural_network import MLPClassifier
+from skorch import NeuralNetBinaryClassifier
+from skorch.callbacks import Callback
+from torch import nn
+
+from skinv import InvariantMLPClassifier
+from skinv.datasets import make_cmnist, make_spurious_classification
+
+from .common import best_times, show
+
+WIDTH, BATCH, EPOCHS = 256, 10_000, 10
+Rows = tuple[np.ndarray, ...]
+# The work, its baseline, and the seconds that each takes.
+Result = tuple[str, str, float, float]
+
+
+def ours(penalty: str, data: Rows, **params: Any) -> InvariantMLPClassifier:
+    defaults = {
+        "hidden_layer_sizes": (WIDTH,),
+        "max_epochs": EPOCHS,
+        "warmup_epochs": 0,
+    }
+    return InvariantMLPClassifier(penalty, random_state=0, **defaults | params).fit(
+        *data
+    )
+
+
+def network(n_features: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(n_features, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 1))
+
+
+def plain_loop(data: Rows, irm: bool) -> None:
+    X, y, groups = (torch.from_numpy(part) for part in data)
+    model = network(X.shape[1])
+    adam = torch.optim.Adam(model.parameters(), weight_decay=2e-3)
+    members = [torch.nonzero(groups == e)[:, 0] for e in (0, 1)]
+    for _ in range(EPOCHS):
+        halves = (rows[torch.randperm(len(rows))].split(BATCH // 2) for rows in members)
+        for rows in map(torch.cat, zip(*halves, strict=True)):
+            z, labels = model(X[rows])[:, 0], y[rows].float()
+            loss = nn.functional.binary_cross_entropy_with_logits(z, labels)
+            if irm:
+                slopes = (z * (z.sigmoid() - labels)).view(2, -1).mean(dim=1)
+                loss = loss / 1e4 + slopes.square().mean()
+            adam.zero_grad()
+            loss.backward()
+            adam.step()
+
+
+def sklearn_mlp(data: Rows, width: int = WIDTH, epochs: int = EPOCHS) -> None:
+    batch_size = min(BATCH, len(data[1]))
+    MLPClassifier(
+        (width,), batch_size=batch_size, max_iter=epochs, n_iter_no_change=epochs
+    ).fit(*data[:2])
+
+
+def stock_skorch(data: Rows) -> None:
+    NeuralNetBinaryClassifier(
+        network(data[0].shape[1]),
+        optimizer=torch.optim.Adam,
+        batch_size=BATCH,
+        max_epochs=EPOCHS,
+        train_split=None,
+        iterator_train__shuffle=True,
+        verbose=0,
+    ).fit(data[0], data[1].astype(np.float32))
+
+
+class EpochTimes(Callback):
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.stamps = [time.perf_counter()]
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        self.stamps.append(time.perf_counter())
+
+
+def epoch_times(penalty: str, data: Rows, **params: Any) -> np.ndarray:
+    ours(penalty, data, callbacks=[timer := EpochTimes()], **params)
+    return np.diff(timer.stamps)
+
+
+def best_epochs(cases: dict[str, tuple[str, Rows]]) -> dict[str, float]:
+    """Return the fastest epoch of each case, taking turns so that drift hits all."""
+    rounds = [
+        [epoch_times(*case, max_epochs=3).min() for case in cases.values()]
+        for _ in range(4)
+    ]
+    return dict(zip(cases, np.min(rounds, axis=0), strict=True))
+
+
+def against_baselines(name: str, data: Rows) -> Iterator[Result]:
+    work = {}
+    for penalty in ("erm", "irm"):
+        work[penalty] = partial(ours, penalty, data)
+        work[f"{penalty} loop"] = partial(plain_loop, data, penalty == "irm")
+    libraries = {"scikit-learn's MLP": sklearn_mlp, "stock skorch": stock_skorch}
+    times = best_times(work | {k: partial(fit, data) for k, fit in libraries.items()})
+    for penalty in ("erm", "irm"):
+        own, loop = times[penalty], times[f"{penalty} loop"]
+        yield f"`fit`, `{penalty}`, {name}", "a plain torch loop", own, loop
+    for library in libraries:
+        yield f"`fit`, `erm`, {name}", library, times["erm"], times[library]
+
+    times = best_epochs({p: (p, data) for p in ("erm", "leir", "mmd-rep", "clove")})
+    erm = times.pop("erm")
+    for penalty, own in times.items():
+        yield f"An epoch of `{penalty}`, {name}", "`erm`", own, erm
+
+
+def scaling(data: Rows) -> Iterator[Result]:
+    many = *data[:2], np.arange(len(data[1])) % 1000
+    for penalty in ("irm", "leir", "mmd-rep", "clove"):
+        own, two = best_epochs(
+            {"many": (penalty, many), "two": (penalty, data)}
+        ).values()
+        yield f"An epoch of `{penalty}`, 1,000 environments", "2 environments", own, two
+    # Equally many steps on both sides, or the shorter would be luckier.
+    tall = tuple(np.concatenate([part] * 10) for part in data)
+    rounds = [
+        [epoch_times("erm", tall, max_epochs=1)[0], epoch_times("erm", data).sum()]
+        for _ in range(3)
+    ]
+    yield "An epoch of `erm`, 500,000 rows", "ten of 50,000", *np.min(rounds, axis=0)
+    for penalty in ("irm", "leir"):
+        params = {"hidden_layer_sizes": (32,), "l2_weight": 0.01, "warmup_epochs": 10}
+        times = epoch_times(penalty, data, max_epochs=300, **params)
+        work = f"The last 50 epochs of 300, `{penalty}`, 32 units"
+        yield work, "epochs 11 to 60", times[-50:].min(), times[10:60].min()
+
+
+def small_table() -> Iterator[Result]:
+    X, y, groups = make_spurious_classification(900, n_noise=22, random_state=0)
+    table = X.astype(np.float32), y, groups
+    own, other = best_times(
+        {
+            "own": partial(
+                ours, "irm", table, hidden_layer_sizes=(128,), max_epochs=500
+            ),
+            "other": partial(sklearn_mlp, table, 128, 500),
+        },
+        repeats=5,
+    ).values()
+    yield (
+        "`fit`, `irm`, 900 x 25, 128 units, 500 steps",
+        "scikit-learn's MLP",
+        own,
+        other,
+    )
+
+
+def inference(data: Rows) -> Iterator[Result]:
+    model, X = ours("erm", data, max_epochs=1), data[0]
+    first, head = model.coefs_
+    for method, products in (
+        (model.transform, lambda: X @ first),
+        (model.predict, lambda: X @ first @ head),
+    ):
+        own, other = best_times(
+            {"own": partial(method, X), "other": products}, 15
+        ).values()
+        yield f"`{method.__name__}`", "the matrix products", own, other
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    train = make_cmnist(random_state=0).train
+    data = train.X, train.y, train.groups
+    # CMNIST is mostly zeros, which skinv exploits. Shifted, it has none.
+    dense = train.X - np.float32(0.01), train.y, train.groups
+    results = chain(
+        against_baselines("CMNIST", data),
+        against_baselines("no zeros", dense),
+        scaling(data),
+        small_table(),
+        inference(data),
+    )
+    show(
+        [
+            [work, baseline, f"{own:.3f} s", f"{other:.3f} s", f"{own / other:.2f}"]
+            for work, baseline, own, other in results
+        ],
+        ["Work", "Beside", "skinv", "Baseline", "Time ratio"],
+    )
+
+
+if __name__ == "__main__":
+    main()
