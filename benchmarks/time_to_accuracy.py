@@ -6,10 +6,10 @@ import torch
 from sklearn.utils import Bunch
 from torch import nn
 
-from skinv import InvariantMLPClassifier
 from skinv.datasets import make_cmnist
+from skinv.experiments import tuned_estimator
 
-from .common import percent, show
+from .common import show
 
 SEEDS = (11, 12, 13)
 
@@ -52,17 +52,9 @@ def published(data: Bunch) -> tuple[float, float]:
     return seconds, (predicted.numpy() == data.test.y).mean()
 
 
-def ours(seed: int) -> tuple[float, float]:
+def ours(name: str, seed: int) -> tuple[float, float]:
     data = make_cmnist(random_state=seed)
-    model = InvariantMLPClassifier(
-        "vrex",
-        hidden_layer_sizes=(64,),
-        l2_weight=3e-4,
-        learning_rate=4e-3,
-        max_epochs=50,
-        warmup_epochs=0.5,
-        random_state=seed,
-    )
+    model = tuned_estimator(name).set_params(random_state=seed)
     start = time.perf_counter()
     model.fit(data.train.X, data.train.y, data.train.groups)
     return time.perf_counter() - start, model.score(data.test.X, data.test.y)
@@ -70,25 +62,19 @@ def ours(seed: int) -> tuple[float, float]:
 
 def main() -> None:
     baseline, accuracy = published(make_cmnist(random_state=SEEDS[0]))
-    times, accuracies = zip(*map(ours, SEEDS), strict=True)
-    seconds = sum(times) / len(times)
-    show(
-        [
+    rows = [["IRM as published", f"{100 * accuracy:.1f}", f"{baseline:.0f} s", "1x"]]
+    for name in ("irm", "leir"):
+        times, accuracies = zip(*(ours(name, seed) for seed in SEEDS), strict=True)
+        seconds = sum(times) / len(times)
+        rows.append(
             [
-                "IRM as published, a plain loop, 1 seed",
-                f"{100 * accuracy:.1f}",
-                f"{baseline:.0f} s",
-                "1x",
-            ],
-            [
-                "skinv, `vrex`, 64 units, 50 epochs, 3 seeds",
-                percent(accuracies),
+                f'`tuned_estimator("{name}")`',
+                ", ".join(f"{100 * each:.1f}" for each in accuracies),
                 f"{seconds:.1f} s",
                 f"{baseline / seconds:.0f}x",
-            ],
-        ],
-        ["Training", "CMNIST test", "Time", "Speed"],
-    )
+            ]
+        )
+    show(rows, ["Training", "CMNIST test, by seed", "Time", "Speed"])
 
 
 if __name__ == "__main__":
