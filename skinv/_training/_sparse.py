@@ -42,7 +42,7 @@ class SparseRows:
 
     def __init__(self, X: MatrixLike):
         if not sparse.issparse(X):
-            self.matrix = sparse.vstack(list(map(_compress, _chunks(X))), format="csr")
+            self.matrix = _compress(X)
             return
         self.matrix = sparse.csr_array(X)
         if not (self.matrix.has_canonical_format and X.data.all()):
@@ -52,11 +52,22 @@ class SparseRows:
 
 
 def _compress(X: MatrixLike) -> sparse.csr_array:
-    # Several times as fast as scipy's own conversion, which goes through COO.
-    positions = np.flatnonzero(X != 0)
-    starts = np.searchsorted(positions, np.arange(len(X) + 1) * X.shape[1])
-    columns = (positions % X.shape[1]).astype(np.int32)
-    parts = X.ravel()[positions], columns, starts.astype(np.int32)
+    # scipy's own conversion goes through COO, in several times the time and memory.
+    n_set = sum(np.count_nonzero(part != 0) for part in _chunks(X))
+    index_type = np.int32 if n_set < 2**31 else np.int64
+    values, columns = np.empty(n_set, X.dtype), np.empty(n_set, index_type)
+    ends, start = [np.zeros(1, np.intp)], 0
+    for part in _chunks(X):
+        positions = np.flatnonzero(part != 0)
+        filled = slice(start, start + len(positions))
+        values[filled], columns[filled] = (
+            part.ravel()[positions],
+            positions % X.shape[1],
+        )
+        row_ends = np.arange(1, len(part) + 1) * X.shape[1]
+        ends.append(start + np.searchsorted(positions, row_ends))
+        start = filled.stop
+    parts = values, columns, np.concatenate(ends).astype(index_type)
     return sparse.csr_array(parts, shape=X.shape)
 
 

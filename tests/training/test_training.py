@@ -85,6 +85,7 @@ def test_sparse_product_equals_the_dense_one(shape):
 
 
 def test_the_sparse_path_trains_the_same_model(monkeypatch):
+    monkeypatch.setattr("skinv._training._sparse._CHUNK_ENTRIES", 70_000)
     rng = np.random.default_rng(0)
     X = rng.random((2000, 300)) * (rng.random((2000, 300)) < 0.05)
     y, groups = rng.integers(2, size=(2, 2000))
