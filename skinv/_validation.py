@@ -75,7 +75,7 @@ def native_labels(y: Any) -> Any:
     scikit-learn's metrics take no objects as classes but strings.
     """
     values = np.asarray(y)
-    items = values.ravel() if values.dtype == object else []
+    items: Any = values.ravel() if values.dtype == object else []
     if not len(items) or isinstance(items[0], str) or is_missing(values.ravel()).any():
         return y
     convert: Callable[[Any], Any] = str

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from copy import copy
+from inspect import signature
 from itertools import product
 from typing import Any
 
@@ -50,7 +51,7 @@ class Sweep:
         estimator = clone(self.estimator).set_params(**clone(candidate, safe=False))
         if "sample_weight" in self.params:
             for part in (estimator, *estimator.get_params(deep=True).values()):
-                if _is_undecided_on_weights(part, "fit"):
+                if _is_undecided_on_weights(part):
                     part.set_fit_request(sample_weight=True)
         return estimator
 
@@ -96,11 +97,11 @@ class Sweep:
         return fit_routed(self.configure(candidate), X, y, params)
 
 
-def _is_undecided_on_weights(part: Any, method: str) -> bool:
-    """Tell whether it takes weights, but has neither requested nor declined them."""
-    if not hasattr(part, f"set_{method}_request"):
+def _is_undecided_on_weights(part: Any) -> bool:
+    """Tell whether its fit takes weights, but neither requests nor declines them."""
+    if not hasattr(part, "set_fit_request"):
         return False
-    request = getattr(get_routing_for_object(part), method, None)
+    request = getattr(get_routing_for_object(part), "fit", None)
     return request is not None and request.requests.get("sample_weight", False) is None
 
 
@@ -109,8 +110,11 @@ def _weigh_scorers(scorer: Any) -> Any:
     scorer = copy(scorer)
     if hasattr(scorer, "_scorers"):
         scorer._scorers = {k: _weigh_scorers(v) for k, v in scorer._scorers.items()}
-    elif _is_undecided_on_weights(scorer, "score"):
-        scorer.set_score_request(sample_weight=True)
+    elif hasattr(scorer, "_score_func"):
+        requests = get_routing_for_object(scorer).score.requests
+        takes_weights = "sample_weight" in signature(scorer._score_func).parameters
+        if takes_weights and requests.get("sample_weight") is None:
+            scorer.set_score_request(**requests | {"sample_weight": True})
     return scorer
 
 
