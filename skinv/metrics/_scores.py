@@ -38,6 +38,7 @@ from ..exceptions import EnvironmentWarning
 Scorer = Callable[..., float]
 Scoring = str | Scorer | None
 
+_NEED_CLASSES = (log_loss, brier_score_loss, top_k_accuracy_score)
 # Warning filters are global: threads that overlapped would leave ours in force.
 _FILTER_LOCK = threading.RLock()
 
@@ -166,7 +167,9 @@ def score_or_nan(
     classes_differ = is_classifier(estimator) and not np.array_equal(
         np.unique(y), np.sort(estimator.classes_)
     )
-    if classes_differ:
+    if classes_differ and getattr(scorer, "_score_func", None) in _NEED_CLASSES:
+        if not np.isin(y, estimator.classes_).all():  # no probability to judge
+            return np.nan
         scorer = _told_the_classes(scorer, estimator)
     # With routing on, the scorer would want a request for weights that it is handed.
     with (
@@ -196,11 +199,9 @@ def score_or_nan(
 
 def _told_the_classes(scorer: Any, estimator: BaseEstimator) -> Scorer:
     """Give the log loss and its kin the classes that they can't infer from y."""
-    function = getattr(scorer, "_score_func", None)
-    if function in (log_loss, brier_score_loss, top_k_accuracy_score):
-        scorer = copy(scorer)
-        if "labels" in signature(function).parameters:
-            scorer._kwargs = {"labels": estimator.classes_, **scorer._kwargs}
-        if function is brier_score_loss and len(estimator.classes_) == 2:
-            scorer._kwargs = {"pos_label": estimator.classes_[1], **scorer._kwargs}
+    scorer, function = copy(scorer), scorer._score_func
+    if "labels" in signature(function).parameters:
+        scorer._kwargs = {"labels": estimator.classes_, **scorer._kwargs}
+    if function is brier_score_loss and len(estimator.classes_) == 2:
+        scorer._kwargs = {"pos_label": estimator.classes_[1], **scorer._kwargs}
     return scorer
