@@ -1,36 +1,10 @@
 """Models that keep working in a new environment, as scikit-learn estimators."""
 
+import lazy_loader
+
+from ._core._persistence import _unpickle as _unpickle  # saved files name it here
+
 __version__ = "0.1.0"
 
-from . import (
-    datasets,
-    exceptions,
-    experiments,
-    inspection,
-    metrics,
-    model_selection,
-    penalties,
-)
-from ._estimators import (
-    InvariantMLPClassifier,
-    InvariantMLPRegressor,
-    InvariantNetClassifier,
-    InvariantNetRegressor,
-)
-from ._transfer import freeze, make_transfer_pipeline
-
-__all__ = [
-    "InvariantMLPClassifier",
-    "InvariantMLPRegressor",
-    "InvariantNetClassifier",
-    "InvariantNetRegressor",
-    "datasets",
-    "exceptions",
-    "experiments",
-    "freeze",
-    "inspection",
-    "make_transfer_pipeline",
-    "metrics",
-    "model_selection",
-    "penalties",
-]
+# The names in __init__.pyi load on first use, so that only a network loads torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

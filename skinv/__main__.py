@@ -1,6 +1,6 @@
 """``python -m skinv``."""
 
-from ._command import main
+from ._cli import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -3,7 +3,7 @@ import sys
 import joblib
 import pytest
 
-from skinv._command import main
+from skinv._cli import main
 from skinv.datasets import make_10cmnist
 
 

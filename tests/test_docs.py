@@ -39,7 +39,7 @@ def scratch(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_of_a_page_runs_without_deprecations(page, monkeypatch, recwarn):
-    monkeypatch.setattr("skinv._estimators._planning._AUTO_STEPS", 20)
+    monkeypatch.setattr("skinv._neural._planning._AUTO_STEPS", 20)
     code = "".join(BLOCK.findall(page.read_text("utf-8")))
     exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
     assert not [w for w in recwarn if issubclass(w.category, FutureWarning)]

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skinv import make_transfer_pipeline
-from skinv._persistence import FORMAT_VERSION
+from skinv._core._persistence import FORMAT_VERSION
 from skinv.datasets import make_spurious_classification
 from skinv.experiments._figures import plot_curves
 from skinv.experiments._report import format_tables
@@ -84,7 +84,7 @@ def test_every_released_reproduce_folder_opens(version):
 
 def test_a_newer_format_is_refused_by_name(table, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("skinv._persistence.FORMAT_VERSION", 99)
+        patch.setattr("skinv._core._persistence.FORMAT_VERSION", 99)
         content = pickle.dumps(small().fit(*table))
     with pytest.raises(ValueError, match=r"format version 99.*Upgrade skinv"):
         pickle.loads(content)

@@ -6,8 +6,8 @@ from pathlib import Path
 import joblib
 from tabulate import tabulate
 
-from .._estimators import InvariantMLPClassifier
-from .._transfer import make_transfer_pipeline
+from .._core._transfer import make_transfer_pipeline
+from .._neural import InvariantMLPClassifier
 from ..datasets import make_10cmnist, make_cmnist
 from ._measure import first_rows, layer_eirs
 from ._store import atomically

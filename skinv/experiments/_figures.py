@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sklearn.utils import Bunch
 
-from .._optional import require
+from .._core._optional import require
 from ..inspection import ExpectedLabelsDisplay
 from ._protocol import Record
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
-from .._estimators import InvariantMLPClassifier
-from .._transfer import make_transfer_pipeline
+from .._core._transfer import make_transfer_pipeline
+from .._neural import InvariantMLPClassifier
 from ..datasets import make_10cmnist, make_cmnist
 from ..exceptions import FeatureScaleWarning
 from ..inspection import ExpectedLabelsDisplay

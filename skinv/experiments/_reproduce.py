@@ -12,8 +12,8 @@ import torch
 from tqdm.auto import tqdm
 
 from .. import __version__
-from .._optional import require
-from .._training import resolve_device
+from .._core._optional import require
+from .._neural._training import resolve_device
 from . import _protocol
 from ._measure import Trial, load_data
 from ._presets import METHODS, PRESETS

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
 from .. import __version__
-from .._estimators import InvariantMLPClassifier
+from .._neural import InvariantMLPClassifier
 
 FOLDER_FORMAT_VERSION = 1
 

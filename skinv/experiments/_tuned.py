@@ -4,7 +4,7 @@ import json
 from importlib.resources import files
 from typing import Any
 
-from .._estimators import InvariantMLPClassifier
+from .._neural import InvariantMLPClassifier
 
 Settings = dict[str, Any]
 

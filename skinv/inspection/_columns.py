@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from .._validation import MatrixLike, is_missing
+from .._core._checks import MatrixLike, is_missing
 from ..metrics._responses import layer_values
 
 _MOST_LEVELS = 10

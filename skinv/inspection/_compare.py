@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,21 +15,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import check_random_state, indexable
 
-from .._composite import find_model
-from .._persistence import exported_from
-from .._validation import (
-    MatrixLike,
-    Task,
-    count_rows,
-    native_labels,
-    sample_within_environments,
-)
-from ..metrics._scores import Scoring
-from ..penalties import Penalty
+from .._core._checks import MatrixLike, Task, count_rows, native_labels
+from .._core._groups import sample_within_environments
+from .._core._nested import find_model
+from ..metrics._by_environment import Scoring
 from ._labels import LabelSummary
 from ._report import Report, Table
 from ._resample import task_and_scoring
 from ._study import FEW_ENVIRONMENTS, Study
+
+if TYPE_CHECKING:
+    from ..penalties import Penalty
 
 _Floats = NDArray[np.float64]
 
@@ -38,7 +34,6 @@ _SHARED_FOLDS = 6
 _AGGREGATES: dict[str, Any] = {"mean": np.mean, "worst": np.min}
 
 
-@exported_from("skinv.inspection")
 @dataclass(repr=False, eq=False)
 class PenaltyComparison(Report):
     """The result of `compare_penalties`. Print it, or call `to_frame`.
@@ -65,7 +60,7 @@ def compare_penalties(
     X: MatrixLike,
     y: ArrayLike,
     groups: ArrayLike,
-    penalties: Sequence[str | Penalty] | Mapping[str, str | Penalty] | None = None,
+    penalties: "Sequence[str | Penalty] | Mapping[str, str | Penalty] | None" = None,
     *,
     scoring: Scoring = None,
     n_jobs: int | None = None,
@@ -192,7 +187,7 @@ def _make_models(
     if penalties is None:
         is_linear = np.size(getattr(model, "hidden_layer_sizes", 1)) == 0
         penalties = ["irm", "vrex"] if is_linear else ["irm", "vrex", "leir"]
-    if isinstance(penalties, str | Penalty):
+    if isinstance(penalties, str | BaseEstimator):
         penalties = [penalties]
     if not isinstance(penalties, Mapping):
         penalties = {str(penalty): penalty for penalty in penalties}
@@ -200,7 +195,7 @@ def _make_models(
         raise ValueError("Pass at least one penalty, and label none as a baseline is.")
     seed = rng.randint(2**31) if model.random_state is None else model.random_state
 
-    def network(penalty: str | Penalty | None) -> BaseEstimator:
+    def network(penalty: "str | Penalty | None") -> BaseEstimator:
         clone(model).set_params(penalty=penalty)._check_penalty()  # before any fit
         params = {f"{prefix}penalty": penalty, f"{prefix}random_state": seed}
         return clone(estimator).set_params(**params)

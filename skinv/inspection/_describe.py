@@ -10,8 +10,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.utils import check_random_state
 
-from .._persistence import exported_from
-from .._validation import MatrixLike, count_rows, resolve_task
+from .._core._checks import MatrixLike, count_rows, resolve_task
 from ._columns import numeric_columns, raw_columns
 from ._labels import LabelSummary
 from ._report import Report, Table
@@ -23,7 +22,6 @@ _NOTABLE_LINK_CHANGE = 0.03
 _MOST_NAMED = 5
 
 
-@exported_from("skinv.inspection")
 @dataclass(repr=False, eq=False)
 class ShiftDescription(Report):
     """The result of `describe_shift`. Print it, or call `to_frame`.

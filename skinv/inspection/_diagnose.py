@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.neighbors import NearestNeighbors
-from sklearn.utils import _safe_indexing, check_random_state, indexable
+from sklearn.utils import check_random_state, indexable
 
-from .._persistence import exported_from
-from .._validation import MatrixLike, Task, count_rows, format_names, is_tiny
+from .._core._checks import MatrixLike, Task, count_rows, format_names
+from .._core._groups import is_tiny
+from .._core._sklearn import take_rows
 from ..metrics import eirs
+from ..metrics._by_environment import Scoring
 from ..metrics._eirs import shuffled_eirs
 from ..metrics._responses import layer_values
-from ..metrics._scores import Scoring
 from ._columns import features_of
 from ._labels import LabelSummary
 from ._performance import score_environments
@@ -50,7 +51,6 @@ _MEANINGS = {
 }
 
 
-@exported_from("skinv.inspection")
 @dataclass(repr=False, eq=False)
 class EnvironmentReport(Report):
     """The result of `environment_report`. Print it, or call `to_frame`.
@@ -135,7 +135,7 @@ def environment_report(
     unit = 2 * labels.columns.std(axis=0).mean() if task == "regression" else 1.0
     invariance, overlap = _measure_invariance(
         fitted,
-        _safe_indexing(indexable(X)[0], rows),
+        take_rows(indexable(X)[0], rows),
         np.asarray(y)[rows],
         labels.index[rows],
         task,

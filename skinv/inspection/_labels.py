@@ -7,14 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-from .._training import balanced_counts
-from .._validation import (
-    Task,
-    as_keys,
+from .._core._checks import Task, as_keys, check_labels, encode_target
+from .._core._groups import (
+    balanced_counts,
     check_groups,
-    check_labels,
     encode_groups,
-    encode_target,
     refuse_row_ids,
     rows_by_code,
 )

@@ -9,9 +9,9 @@ from scipy.stats import binomtest
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._validation import MatrixLike, format_names, native_labels
+from .._core._checks import MatrixLike, format_names, native_labels
 from ..metrics import environment_scores
-from ..metrics._scores import Scoring
+from ..metrics._by_environment import Scoring
 from ._labels import LabelSummary
 from ._report import Table
 from ._resample import Replay, bootstrap, task_and_scoring

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
-from sklearn.utils import _safe_indexing, check_random_state, indexable
+from sklearn.utils import check_random_state, indexable
 
-from .._persistence import exported_from
-from .._validation import MatrixLike, check_labels, count_rows, resolve_task
+from .._core._checks import MatrixLike, check_labels, count_rows, resolve_task
+from .._core._sklearn import take_rows
+from ..metrics._by_environment import Scoring
 from ..metrics._responses import estimator_task
-from ..metrics._scores import Scoring
 from ._columns import features_of
 from ._labels import LabelSummary
 from ._performance import score_environments
@@ -33,7 +33,6 @@ def _is_typical(points: NDArray[Any]) -> NDArray[np.bool_]:
     return distances <= (2 * np.quantile(distances, 0.9) or np.inf)
 
 
-@exported_from("skinv.inspection")
 class EnvironmentScoresDisplay(Display):
     """The score in each environment with its 95% interval, the worst on top.
 
@@ -110,7 +109,6 @@ class EnvironmentScoresDisplay(Display):
         return self
 
 
-@exported_from("skinv.inspection")
 class RepresentationDisplay(Display):
     """The representation's first two principal components, by environment and label.
 
@@ -157,7 +155,7 @@ class RepresentationDisplay(Display):
         task = resolve_task(y, estimator_task(estimator))
         labels = LabelSummary.of(y, groups, task, n_rows, cls.__name__, compares=False)
         rows = labels.sample(_MOST_POINTS, _MOST_POINTS // 2, rng)
-        features = features_of(estimator, _safe_indexing(indexable(X)[0], rows))
+        features = features_of(estimator, take_rows(indexable(X)[0], rows))
         # Padded, as a single feature has only one component.
         features = np.pad(features, [(0, 0), (0, 1)])
         typical = features[_is_typical(features)]

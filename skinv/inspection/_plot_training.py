@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted
 
-from .._estimators import BaseInvariantModel
-from .._persistence import exported_from
-from .._training import WatchEncoder
-from .._validation import MatrixLike, as_keys, check_labels, count_rows
+from .._core._checks import MatrixLike, as_keys, check_labels, count_rows
+from .._core._nested import InvariantModel
+from .._core._sklearn import take_rows
 from ..metrics import expected_labels
 from ..metrics._responses import estimator_task
 from ._plotting import PALETTE, Display, final_model, legend_beside, plain
@@ -30,9 +29,9 @@ _LEGEND_LETTERS = 90  # that fit across the figure
 _MOST_FOR_RANGE = 7
 
 
-def _require_model(estimator: BaseEstimator, caller: str) -> BaseInvariantModel:
+def _require_model(estimator: BaseEstimator, caller: str) -> InvariantModel:
     model = final_model(estimator)
-    if not isinstance(model, BaseInvariantModel):
+    if not isinstance(model, InvariantModel):
         raise TypeError(
             f"{caller} needs a skinv estimator, or a pipeline that ends in one, but "
             f"got {type(model).__name__}."
@@ -47,7 +46,6 @@ def _mark_warmup(ax: "Axes", warmup_epochs: int, last_epoch: int) -> None:
     ax.locator_params("x", integer=True)
 
 
-@exported_from("skinv.inspection")
 class TrainingCurveDisplay(Display):
     """The risk in each environment and the penalty, with the warm-up marked.
 
@@ -139,7 +137,6 @@ class TrainingCurveDisplay(Display):
         return self
 
 
-@exported_from("skinv.inspection")
 class ExpectedLabelsDisplay(Display):
     """The label that each environment expects in strata of rows, over training.
 
@@ -202,6 +199,8 @@ class ExpectedLabelsDisplay(Display):
         groups: ArrayLike,
         strata: ArrayLike | None,
     ) -> Self:
+        from .._neural._training import WatchEncoder
+
         model, n_rows = clone(_require_model(estimator, cls.__name__)), count_rows(X)
         estimator = getattr(estimator, "best_estimator_", estimator)
         if isinstance(estimator, Pipeline) and len(estimator) > 1:
@@ -231,7 +230,7 @@ class ExpectedLabelsDisplay(Display):
                 [np.nanmean(expected[codes == i], axis=0) for i in range(len(names))]
             )
 
-        watched = _safe_indexing(indexable(X)[0], rows)
+        watched = take_rows(indexable(X)[0], rows)
         watched = watched.toarray() if hasattr(watched, "toarray") else watched
         watch = WatchEncoder(np.array(watched, dtype=np.float32), observe)
         model.set_params(callbacks=[*(model.callbacks or []), watch]).fit(X, y, groups)

@@ -7,7 +7,8 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from .._optional import require
+from .._core._optional import require
+from .._core._persistence import PublicPickleMixin
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 
 
-class Display:
+class Display(PublicPickleMixin):
     """After ``plot``, the drawing is in ``ax_`` and ``figure_``."""
 
     def _start(

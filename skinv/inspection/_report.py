@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from .._optional import require
-from .._persistence import VersionedStateMixin
+from .._core._optional import require
+from .._core._persistence import VersionedStateMixin
 
 Table = list[dict[str, Any]]
 

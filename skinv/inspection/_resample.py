@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.metrics import check_scoring
 from sklearn.utils import Tags, get_tags
 
-from .._validation import MatrixLike, Task
+from .._core._checks import MatrixLike, Task
+from ..metrics._by_environment import Scoring, score_or_nan
 from ..metrics._scorers import GroupScorer
-from ..metrics._scores import Scoring, score_or_nan
 
 _METHODS = ("predict", "predict_proba", "decision_function")
 

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import _safe_indexing
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
-from .._composite import fit_routed
-from .._validation import MatrixLike, format_names, rows_by_code
+from .._core._checks import MatrixLike, format_names
+from .._core._groups import rows_by_code
+from .._core._nested import fit_routed
+from .._core._sklearn import take_rows
 from ..exceptions import DivergenceError, EnvironmentWarning
-from ..metrics._scores import Scoring
+from ..metrics._by_environment import Scoring
 from ._labels import LabelSummary
 from ._resample import Replay, bootstrap
 
@@ -124,11 +125,11 @@ def _score_fold(
     train, test = fold
     try:
         model = fit_routed(
-            clone(model), _safe_indexing(X, train), y[train], {"groups": index[train]}
+            clone(model), take_rows(X, train), y[train], {"groups": index[train]}
         )
     except DivergenceError as error:
         return error
-    replay, rng = Replay(model, _safe_indexing(X, test)), np.random.RandomState(seed)
+    replay, rng = Replay(model, take_rows(X, test)), np.random.RandomState(seed)
     return {
         environment: replay.scores(
             scoring, y[test], [rows, *bootstrap(rows, n_resamples, rng)]

@@ -1,5 +1,6 @@
 """Measures of invariance, and scorers that know about environments."""
 
+from ._by_environment import environment_scores
 from ._eirs import eirs, expected_labels
 
 # Pickles name the scorers' classes by this package.
@@ -13,7 +14,6 @@ from ._scorers import (
     invariance_scorer,
     transfer_scorer,
 )
-from ._scores import environment_scores
 
 __all__ = [
     "eirs",

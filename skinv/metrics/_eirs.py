@@ -2,24 +2,25 @@
 
 import os
 from numbers import Integral, Real
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions, validate_params
-from torch import Tensor
 
-from .. import _kernels
-from .._validation import MatrixLike, check_groups, encode_target, resolve_task
+from .._core._checks import MatrixLike, encode_target, resolve_task
+from .._core._groups import check_groups
+from .._core._sklearn import Interval, StrOptions, validate_params
+
+if TYPE_CHECKING:
+    from .._kernels import LabelledPoints
 
 _POSITIVE = Interval(Real, 0, None, closed="neither")
 _KERNEL_CONSTRAINTS = {
     "gamma": [StrOptions({"scale"}), _POSITIVE],
     "gamma_scale": [_POSITIVE],
 }
-_MEDIAN_ROWS = 2000
 
 
 @validate_params(
@@ -89,16 +90,14 @@ def eirs(
     >>> round(eirs(Z, y, list("aaabbb"), gamma=0.5), 4)
     0.4304
     """
-    z, targets, index = _check_inputs(Z, y, groups, task, "eirs")
-    resolved = _resolve_gamma(z, gamma, gamma_scale)
-
-    rows = np.arange(len(z))
-    n_batches = -(-len(z) // (batch_size or len(z)))
+    points, index = _prepare(Z, y, groups, task, "eirs", gamma, gamma_scale)
+    rows = np.arange(len(index))
+    n_batches = -(-len(rows) // (batch_size or len(rows)))
     if n_batches > 1:
         rows = check_random_state(random_state).permutation(rows)
         rows = rows[np.argsort(index[rows], kind="stable")]
     batches = (rows[start::n_batches] for start in range(n_batches))
-    sums = [_sum_terms(z, resolved, targets, batch, index[batch]) for batch in batches]
+    sums = [points.sum_terms(batch, index[batch]) for batch in batches]
     total, n_terms = map(sum, zip(*sums, strict=True))
     if n_terms == 0:
         raise ValueError(
@@ -141,10 +140,12 @@ def expected_labels(
     array([[1., 0.],
            [0., 1.]])
     """
-    z, targets, index = _check_inputs(Z, y, groups, task, "expected_labels")
-    is_continuous = targets.is_floating_point()
-    n_columns = targets.shape[1] if is_continuous else int(targets.max()) + 1
-    shape = (len(z), int(index.max()) + 1, n_columns)
+    points, index = _prepare(Z, y, groups, task, "expected_labels", gamma, gamma_scale)
+    shape = (
+        len(index),
+        int(index.max()) + 1,
+        points.n_classes or points.targets.shape[1],
+    )
     # Putting the rows back in their order takes a second copy.
     if (needed := 2 * 8.0 * shape[0] * shape[1] * shape[2]) > _physical_memory():
         raise ValueError(
@@ -152,14 +153,7 @@ def expected_labels(
             "than there is. Pass fewer rows or environments, or use eirs, which never "
             "holds it."
         )
-    labels = targets if is_continuous else torch.nn.functional.one_hot(targets).to(z)
-    order, segments, environments = _arrange(index)
-    resolved = _resolve_gamma(z, gamma, gamma_scale)
-    result = np.empty(shape)
-    result[np.ix_(order, environments)] = _kernels.expected_labels(
-        z[order], resolved, labels[order], segments
-    ).numpy()
-    return result
+    return points.expected_labels(index)
 
 
 def shuffled_eirs(
@@ -173,72 +167,32 @@ def shuffled_eirs(
     n_queries: int = 500,
 ) -> NDArray[np.float64]:
     """Estimate the mean EIRS under shuffled environments: its noise floor."""
-    z, targets, index = _check_inputs(Z, y, groups, task, "eirs")
-    gamma = _resolve_gamma(z, "scale", 4.0)
+    points, index = _prepare(Z, y, groups, task, "eirs", "scale", 4.0)
     scores = []
     for _ in range(n_shuffles):
-        rows = rng.permutation(len(z))
-        total, n_terms = _sum_terms(z, gamma, targets, rows, index, n_queries)
+        total, n_terms = points.sum_terms(rng.permutation(len(index)), index, n_queries)
         scores.append(total / n_terms)
     return np.array(scores)
 
 
-def _sum_terms(
-    z: Tensor,
-    gamma: float,
-    targets: Tensor,
-    rows: NDArray[np.intp],
-    index: NDArray[np.intp],
-    n_queries: int | None = None,
-) -> tuple[float, int]:
-    """Sum and count the disagreements among `rows`, whose environments are `index`."""
-    order, segments, _ = _arrange(index)
-    n_classes = None if targets.is_floating_point() else int(targets.max()) + 1
-    labels = _kernels.label_columns(targets[rows[order]], n_classes, z.dtype)
-    term = _kernels.leir_term(labels, z.new_ones(len(rows)), segments, reduction="sum")
-    queries = _kernels.sample_queries(len(rows), n_queries, torch.Generator())
-    total, _ = _kernels.kernel_sum(z[rows[order]], gamma, term, queries)
-    return total.item(), int(_kernels.pairs_per_row(segments, z.dtype).sum())
+def _prepare(
+    Z: MatrixLike,
+    y: ArrayLike,
+    groups: ArrayLike,
+    task: str,
+    caller: str,
+    gamma: float | str,
+    gamma_scale: float,
+) -> tuple["LabelledPoints", NDArray[np.intp]]:
+    """Return the checked rows under their kernel, and each one's environment."""
+    from .._kernels import LabelledPoints  # loads torch
 
-
-def _check_inputs(
-    Z: MatrixLike, y: ArrayLike, groups: ArrayLike, task: str, caller: str
-) -> tuple[Tensor, Tensor, NDArray[np.intp]]:
-    """Return a float64 copy of Z, the encoded targets and the environments' indices."""
-    if isinstance(Z, Tensor):
-        Z = Z.detach().cpu()
-    Z = check_array(
-        Z.toarray() if sparse.issparse(Z) else Z,
-        ensure_2d=False,
-        dtype=np.float64,
-        order="C",
-        copy=True,
-        input_name="Z",
-    )
+    Z = Z.detach().cpu() if hasattr(Z, "detach") else Z
+    Z = Z.toarray() if sparse.issparse(Z) else Z
+    Z = check_array(Z, ensure_2d=False, dtype=np.float64, input_name="Z")
     _, index = check_groups(groups, len(Z), caller)
     targets = encode_target(y, resolve_task(y, task), len(Z))
-    return torch.from_numpy(Z.reshape(len(Z), -1)), torch.tensor(targets.copy()), index
-
-
-def _resolve_gamma(z: Tensor, gamma: float | str, gamma_scale: float) -> float:
-    if not isinstance(gamma, str):
-        return float(gamma)
-    # Evenly spaced by distance from the centre: unlike a random sample, this one is
-    # the same however the rows are ordered, rotated or shifted.
-    order = torch.linalg.vector_norm(z - z.mean(dim=0), dim=1).argsort()
-    n_rows = min(len(z), _MEDIAN_ROWS)
-    sample = z[order[(2 * torch.arange(n_rows) + 1) * len(z) // (2 * n_rows)]]
-    return _kernels.median_heuristic(sample, gamma_scale).item()
-
-
-def _arrange(
-    index: NDArray[np.intp],
-) -> tuple[NDArray[np.intp], _kernels.Segments, NDArray[np.intp]]:
-    """Sort by environment, small ones first; return rows, layout, environments."""
-    present, codes, sizes = np.unique(index, return_inverse=True, return_counts=True)
-    by_size = np.argsort(sizes, kind="stable")
-    rows = np.lexsort((codes, sizes[codes]))
-    return rows, _kernels.Segments(sizes[by_size].tolist()), present[by_size]
+    return LabelledPoints(Z.reshape(len(Z), -1), targets, gamma, gamma_scale), index
 
 
 def _physical_memory() -> float:

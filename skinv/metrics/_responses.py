@@ -4,7 +4,7 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from .._validation import MatrixLike
+from .._core._checks import MatrixLike
 
 _METHODS = {
     "representation": ["transform"],

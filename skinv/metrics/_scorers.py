@@ -10,15 +10,16 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.metrics import check_scoring
 from sklearn.utils import check_consistent_length
-from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._persistence import VersionedStateMixin, exported_from
-from .._transfer import make_transfer_pipeline
-from .._validation import MatrixLike, count_rows, encode_groups, missing_groups_error
+from .._core._checks import MatrixLike, count_rows
+from .._core._groups import encode_groups, missing_groups_error
+from .._core._persistence import VersionedStateMixin
+from .._core._sklearn import Interval, StrOptions, validate_params
+from .._core._transfer import make_transfer_pipeline
+from ._by_environment import Scorer, Scoring, fold_scores
 from ._eirs import eirs
 from ._responses import estimator_task, layer_values
-from ._scores import Scorer, Scoring, fold_scores
 
 _SCORING = [str, callable, None]
 _EIRS_BATCH_SIZE = 10_000
@@ -61,7 +62,6 @@ class GroupScorer(VersionedStateMixin, ABC):
         return True
 
 
-@exported_from("skinv.metrics")
 @dataclass(repr=False)
 class _EnvironmentScorer(GroupScorer):
     scoring: Scoring
@@ -111,7 +111,6 @@ def environment_scorer(scoring: Scoring = None, *, aggregate: str = "worst") -> 
     return _EnvironmentScorer(scoring, aggregate)
 
 
-@exported_from("skinv.metrics")
 @dataclass(repr=False)
 class _ExtrapolationScorer(GroupScorer):
     scoring: Scoring
@@ -165,7 +164,6 @@ def extrapolation_scorer(scoring: Scoring = None, *, reach: float = 4.0) -> Scor
     return _ExtrapolationScorer(scoring, reach)
 
 
-@exported_from("skinv.metrics")
 @dataclass(repr=False)
 class _InvarianceScorer(GroupScorer):
     layer: str
@@ -216,7 +214,6 @@ def invariance_scorer(layer: str = "representation") -> Scorer:
     return _InvarianceScorer(layer)
 
 
-@exported_from("skinv.metrics")
 @dataclass(repr=False, eq=False)
 class _TransferScorer(VersionedStateMixin):
     train: tuple[MatrixLike, ArrayLike]

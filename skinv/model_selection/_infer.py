@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from .._validation import (
+from .._core._checks import (
     MatrixLike,
     check_labels,
     count_rows,

@@ -14,15 +14,9 @@ from sklearn.model_selection import ParameterSampler, RandomizedSearchCV, check_
 from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 
-from .._persistence import VersionedStateMixin, exported_from, restored_on_failure
-from .._validation import (
-    MatrixLike,
-    check_labels,
-    count_rows,
-    missing_groups_error,
-    native_labels,
-    refuse_row_ids,
-)
+from .._core._checks import MatrixLike, check_labels, count_rows, native_labels
+from .._core._groups import missing_groups_error, refuse_row_ids
+from .._core._persistence import VersionedStateMixin, restored_on_failure
 from ..exceptions import DivergenceError
 from ..metrics._responses import estimator_task
 from ._space import space_of
@@ -30,7 +24,6 @@ from ._split import HoldOutEnvironment, WithinEnvironmentKFold
 from ._sweep import Sweep, evaluate_candidates
 
 
-@exported_from("skinv.model_selection")
 class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
     """``RandomizedSearchCV`` with the right defaults for environments.
 

@@ -1,17 +1,18 @@
 """What to search over."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.stats import loguniform, uniform
 from sklearn.base import BaseEstimator
 
-from .._composite import find_model
-from ..penalties import Penalty
-from ..penalties._registry import resolve_penalty
+from .._core._nested import find_model
+
+if TYPE_CHECKING:
+    from ..penalties import Penalty
 
 
-def search_space(penalty: str | Penalty | None) -> dict[str, Any]:
+def search_space(penalty: "str | Penalty | None") -> dict[str, Any]:
     """Return parameter distributions for an MLP with that penalty.
 
     They cover what the LEIR paper searches: the width, the L2 weight, the learning
@@ -37,6 +38,8 @@ def search_space(penalty: str | Penalty | None) -> dict[str, Any]:
     >>> sorted(search_space("irm").keys() - search_space("erm").keys())
     ['penalty_weight', 'warmup_epochs']
     """
+    from ..penalties._registry import resolve_penalty  # loads torch
+
     space = {
         "hidden_layer_sizes": [(width,) for width in (64, 96, 128, 192)],
         "l2_weight": loguniform(1e-4, 3e-3),

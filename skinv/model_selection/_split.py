@@ -10,17 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state, check_scalar
 
-from .._persistence import VersionedStateMixin, exported_from
-from .._validation import (
+from .._core._checks import (
     MatrixLike,
     count_rows,
-    encode_groups,
     encode_target,
     format_names,
-    refuse_row_ids,
     resolve_task,
-    sample_within_environments,
 )
+from .._core._groups import encode_groups, refuse_row_ids, sample_within_environments
+from .._core._persistence import VersionedStateMixin
 from ..exceptions import EnvironmentWarning
 
 _Indices = NDArray[np.intp]
@@ -37,7 +35,6 @@ class _EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
         return environments, index
 
 
-@exported_from("skinv.model_selection")
 class WithinEnvironmentKFold(_EnvironmentSplitter):
     """K folds that each hold every environment: the opposite of ``GroupKFold``.
 
@@ -123,7 +120,6 @@ class WithinEnvironmentKFold(_EnvironmentSplitter):
         return (folds == fold for fold in range(self.n_splits))
 
 
-@exported_from("skinv.model_selection")
 class HoldOutEnvironment(_EnvironmentSplitter):
     """One split, whose test fold is the named environments.
 

@@ -12,14 +12,13 @@ from joblib.parallel import get_active_backend, parallel_config
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import cross_validate
-from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import _check_method_params
 from tqdm.auto import tqdm
 
-from .._composite import fit_routed
-from .._validation import MatrixLike
+from .._core._checks import MatrixLike
+from .._core._nested import fit_routed
+from .._core._sklearn import take_params, take_rows
 from ..exceptions import DivergenceError
 
 _Indices = NDArray[np.intp]
@@ -92,8 +91,8 @@ class Sweep:
     def refit(self, candidate: dict[str, Any], rows: _Indices | None) -> BaseEstimator:
         X, y, params = self.X, self.y, self.params
         if rows is not None:
-            params = _check_method_params(X, params, indices=rows)
-            X, y = _safe_indexing(X, rows), _safe_indexing(y, rows)
+            params = take_params(X, params, rows)
+            X, y = take_rows(X, rows), take_rows(y, rows)
         return fit_routed(self.configure(candidate), X, y, params)
 
 

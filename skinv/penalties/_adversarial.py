@@ -4,17 +4,15 @@ from numbers import Integral
 from typing import Any
 
 import torch
-from sklearn.utils._param_validation import Interval
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .._layers import seeded_linear
-from .._persistence import exported_from
+from .._core._sklearn import Interval
+from .._kernels import seeded_linear
 from ._base import Penalty, TrainingSetup
 from ._batch import Batch
 
 
-@exported_from("skinv.penalties")
 class DANN(Penalty):
     """Hide the environment from a discriminator (Ganin et al. 2016).
 

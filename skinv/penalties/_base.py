@@ -10,11 +10,10 @@ from scipy.stats import loguniform
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from .._persistence import VersionedStateMixin, exported_from
+from .._core._persistence import VersionedStateMixin
 from ._batch import Batch
 
 
-@exported_from("skinv.penalties")
 @dataclass(frozen=True, kw_only=True)
 class TrainingSetup:
     """What is known of a fit when its penalty is built.
@@ -40,7 +39,6 @@ class TrainingSetup:
     generator: torch.Generator
 
 
-@exported_from("skinv.penalties")
 class Penalty(VersionedStateMixin, BaseEstimator):
     """Base class of penalties: plain configuration, which ``fit`` never changes.
 
@@ -122,7 +120,6 @@ class _Stateless(nn.Module):
         return self.function(batch)
 
 
-@exported_from("skinv.penalties")
 class ERM(Penalty):
     """No penalty: minimise the mean of the environments' risks.
 

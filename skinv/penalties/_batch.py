@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._kernels import Segments
-from .._persistence import exported_from
 
 
 def class_probabilities(output: Tensor) -> Tensor:
@@ -19,7 +18,6 @@ def class_probabilities(output: Tensor) -> Tensor:
     return output.softmax(dim=1)
 
 
-@exported_from("skinv.penalties")
 class Batch:
     """What the network made of one batch, with the rows sorted by environment.
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 from scipy.stats import loguniform
-from sklearn.utils._param_validation import Interval
 from torch import Tensor
 
-from .._persistence import exported_from
+from .._core._sklearn import Interval
 from ._base import Penalty
 from ._batch import Batch
 
@@ -27,7 +26,6 @@ def _squared_gradients(batch: Batch, *, unbiased: bool) -> Tensor:
     return means[:, 0] * means[:, 1]
 
 
-@exported_from("skinv.penalties")
 class IRM(Penalty):
     """IRMv1 (Arjovsky et al. 2019): no environment gains by rescaling the output.
 
@@ -56,7 +54,6 @@ class IRM(Penalty):
         return {"penalty_weight": loguniform(1e2, 1e6)}
 
 
-@exported_from("skinv.penalties")
 class IBIRM(Penalty):
     """IRM with an information bottleneck (Ahuja et al. 2021).
 

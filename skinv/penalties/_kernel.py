@@ -8,11 +8,10 @@ import torch
 from numpy.typing import NDArray
 from scipy.stats import loguniform
 from sklearn.base import clone
-from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor, nn
 
 from .. import _kernels
-from .._persistence import exported_from
+from .._core._sklearn import Interval, StrOptions
 from ._base import Penalty, TrainingSetup
 from ._batch import Batch, class_probabilities
 
@@ -68,7 +67,6 @@ class _GaussianKernelPenalty(Penalty):
         return {**super().search_space(), **width}
 
 
-@exported_from("skinv.penalties")
 class LEIR(_GaussianKernelPenalty):
     """Learn an environment-invariant representation (Eyre, Zemel and Creager 2022).
 
@@ -138,7 +136,6 @@ class LEIR(_GaussianKernelPenalty):
         }
 
 
-@exported_from("skinv.penalties")
 class MMD(_GaussianKernelPenalty):
     """Match the environments' distributions by maximum mean discrepancy.
 
@@ -226,7 +223,6 @@ class MMD(_GaussianKernelPenalty):
         return self._sum(_kernels.mmd_term(masses, batch._segments), batch)
 
 
-@exported_from("skinv.penalties")
 class CLOvE(Penalty):
     """Calibration in every environment (Wald et al. 2021).
 

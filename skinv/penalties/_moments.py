@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from .._persistence import exported_from
 from ._base import Penalty
 from ._batch import Batch
 
@@ -13,7 +12,6 @@ def _squared_deviations(statistics: Tensor) -> Tensor:
     return (statistics - statistics.mean(dim=0)).square().flatten(1)
 
 
-@exported_from("skinv.penalties")
 class CORAL(Penalty):
     """Match the representation's mean and covariance (Sun and Saenko 2016).
 
@@ -35,7 +33,6 @@ class CORAL(Penalty):
         return batch.total(2 * spread / (len(means) - 1))
 
 
-@exported_from("skinv.penalties")
 class Fishr(Penalty):
     """Match the variance of the head's gradients (Rame et al. 2022).
 

@@ -7,15 +7,13 @@ from typing import Any
 import torch
 from scipy.special import ndtri
 from scipy.stats import loguniform, uniform
-from sklearn.utils._param_validation import Interval
 from torch import Tensor, nn
 
-from .._persistence import exported_from
+from .._core._sklearn import Interval
 from ._base import Penalty, TrainingSetup
 from ._batch import Batch
 
 
-@exported_from("skinv.penalties")
 class VREx(Penalty):
     """Risk extrapolation (Krueger et al. 2021): the variance of the risks.
 
@@ -33,7 +31,6 @@ class VREx(Penalty):
         return {"penalty_weight": loguniform(1e2, 1e6)}
 
 
-@exported_from("skinv.penalties")
 class GroupDRO(Penalty):
     """Minimise the worst environment's risk (Sagawa et al. 2020).
 
@@ -82,7 +79,6 @@ class _ReweightedRisk(nn.Module):
         return batch.total((weights - 1 / len(risks)) * risks)
 
 
-@exported_from("skinv.penalties")
 class EQRM(Penalty):
     """Minimise a quantile of the risk over environments (Eastwood et al. 2022).
 

@@ -57,7 +57,7 @@ def test_predict_refuses_what_is_not_finite_in_any_chunk(table, form, values):
 @pytest.mark.parametrize("values", [[1.0, 2.0], [0.0, 2.0]])
 @pytest.mark.parametrize("columns", [[0, 1], [1, 0], [1, 1]])
 def test_an_untidy_sparse_matrix_is_not_modified(values, columns, monkeypatch):
-    monkeypatch.setattr("skinv._training._sparse._MIN_ENTRIES", 0)
+    monkeypatch.setattr("skinv._neural._training._sparse._MIN_ENTRIES", 0)
     parts = np.float32(values * 100), columns * 100, np.arange(101) * 2
     X, y = sparse.csr_array(parts, shape=(100, 50)), np.arange(100) % 2
     small(None).fit(X, y)

@@ -7,7 +7,7 @@ import pytest
 from sklearn.model_selection import ParameterSampler
 
 from skinv import InvariantMLPClassifier
-from skinv._command import main
+from skinv._cli import main
 from skinv.experiments import reproduce, tuned_estimator
 from skinv.experiments._presets import METHODS, PRESETS
 from skinv.experiments._protocol import select, selected_settings

@@ -67,7 +67,7 @@ def test_invariances(data):
 def test_sampled_median_does_not_depend_on_row_order(monkeypatch):
     Z, y, groups = sample((200, 200))
     exact = eirs(Z, y, groups)
-    monkeypatch.setattr("skinv.metrics._eirs._MEDIAN_ROWS", 100)
+    monkeypatch.setattr("skinv._kernels._points._MEDIAN_ROWS", 100)
     assert eirs(Z, y, groups) == pytest.approx(eirs(Z[::-1], y[::-1], groups[::-1]))
     assert eirs(Z, y, groups) == pytest.approx(exact, rel=0.05)
 

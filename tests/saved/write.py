@@ -13,7 +13,7 @@ from torch import nn
 
 import skinv
 from skinv import inspection, metrics, model_selection
-from skinv._persistence import FORMAT_VERSION
+from skinv._core._persistence import FORMAT_VERSION
 from skinv.datasets import make_spurious_classification
 from skinv.experiments import reproduce
 from skinv.experiments._store import FOLDER_FORMAT_VERSION

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skinv._training._sampling import BalancedSampler
+from skinv._neural._training._sampling import BalancedSampler
 from skinv.metrics import expected_labels
 from skinv.penalties import Penalty
 from tests.helpers import small

@@ -12,7 +12,7 @@ from skorch.callbacks import (
 )
 from torch.nn import functional
 
-from skinv._training._sparse import SparseProduct
+from skinv._neural._training._sparse import SparseProduct
 from skinv.datasets import make_spurious_classification
 from skinv.penalties import DANN, Penalty
 from tests.helpers import small, weights_of
@@ -85,7 +85,7 @@ def test_sparse_product_equals_the_dense_one(shape):
 
 
 def test_the_sparse_path_trains_the_same_model(monkeypatch):
-    monkeypatch.setattr("skinv._training._sparse._CHUNK_ENTRIES", 70_000)
+    monkeypatch.setattr("skinv._neural._training._sparse._CHUNK_ENTRIES", 70_000)
     rng = np.random.default_rng(0)
     X = rng.random((2000, 300)) * (rng.random((2000, 300)) < 0.05)
     y, groups = rng.integers(2, size=(2, 2000))
@@ -93,7 +93,7 @@ def test_the_sparse_path_trains_the_same_model(monkeypatch):
     assert_array_equal(
         weights_of(small("irm").fit(sparse.coo_matrix(X), y, groups)), fast
     )
-    monkeypatch.setattr("skinv._training._sparse._MAX_DENSITY", 0)
+    monkeypatch.setattr("skinv._neural._training._sparse._MAX_DENSITY", 0)
     dense = weights_of(small("irm").fit(X, y, groups))
     assert 0 < np.abs(dense - fast).max() < 1e-3
 

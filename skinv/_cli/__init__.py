@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import __version__
-from .exceptions import DivergenceError
-from .experiments import reproduce
-from .experiments._demo import demo
-from .experiments._presets import METHODS, PRESETS
+from .. import __version__
+from ..exceptions import DivergenceError
+from ..experiments import reproduce
+from ..experiments._demo import demo
+from ..experiments._presets import METHODS, PRESETS
 
 
 def _make_parser() -> argparse.ArgumentParser:

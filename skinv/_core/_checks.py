@@ -1,7 +1,5 @@
-"""Checks of labels, environments and feature scales, shared by every entry point."""
+"""Checks of labels and targets, shared by every entry point."""
 
-import warnings
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from datetime import UTC, date, datetime
 from numbers import Number
@@ -10,8 +8,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array
-
-from .exceptions import EnvironmentWarning
 
 Task = Literal["classification", "regression"]
 # An array, a list, a data frame or a sparse matrix: no one type covers them.
@@ -98,60 +94,6 @@ def count_rows(X: MatrixLike) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
-def missing_groups_error(caller: str, advice: str = "") -> ValueError:
-    return ValueError(
-        f"{caller} needs groups, the environment of each row, but got none. Pass "
-        "groups=... Inside a search, cross_validate or a Pipeline, scikit-learn hands "
-        "them on only after sklearn.set_config(enable_metadata_routing=True) (then "
-        "cross_validate takes params={'groups': ...}); EnvironmentSearchCV needs no "
-        f"such setting. {advice}".strip()
-    )
-
-
-def encode_groups(
-    groups: ArrayLike | None, n_rows: int, caller: str
-) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """Return the sorted environments, and each row's index among them."""
-    if groups is None:
-        raise missing_groups_error(caller)
-    environments, index = np.unique(
-        check_labels(groups, "groups", n_rows), return_inverse=True
-    )
-    _warn_about_near_duplicates(environments)
-    return environments, index
-
-
-def check_groups(
-    groups: ArrayLike | None, n_rows: int, caller: str
-) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """Like `encode_groups`, for callers that compare environments."""
-    environments, index = encode_groups(groups, n_rows, caller)
-    if len(environments) < 2:
-        raise ValueError(
-            f"{caller} compares environments, but groups holds only one environment "
-            f"({format_names(environments)}; n_samples={n_rows}). Pass rows from at "
-            "least two environments."
-        )
-    refuse_row_ids(index)
-    return environments, index
-
-
-def refuse_row_ids(index: NDArray[np.intp]) -> None:
-    sizes = np.bincount(index)
-    n_single = np.sum(sizes == 1)
-    if len(sizes) > _FEW_VALUES and n_single > len(sizes) / 2:
-        raise ValueError(
-            f"{n_single} of the {len(sizes)} values in groups occur only "
-            "once, so it looks like a row id or a measurement, not an environment. "
-            "Pass a label that many rows share (a site, a year), or bin the values."
-        )
-
-
-def is_tiny(sizes: NDArray[np.intp]) -> NDArray[np.bool_]:
-    """Mark environments so small, beside the largest, that their noise drowns it."""
-    return (sizes > 0) & (sizes < min(32, sizes.max() / 20))
-
-
 def as_keys(labels: NDArray[Any]) -> list[Hashable]:
     """Convert labels to Python scalars; dates stay, or they would become integers."""
     return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
@@ -161,39 +103,6 @@ def format_names(names: Iterable[Any], limit: int = 10) -> str:
     shown = [repr(str(name)) if isinstance(name, str) else str(name) for name in names]
     more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
     return ", ".join(shown[:limit]) + more
-
-
-def rows_by_code(codes: NDArray[np.intp]) -> list[NDArray[np.intp]]:
-    """Return the positions of the rows with code 0, 1, ... in one sort."""
-    order = np.argsort(codes, kind="stable")
-    return np.split(order, np.cumsum(np.bincount(codes))[:-1])
-
-
-def sample_within_environments(
-    shuffled: NDArray[np.intp], index: NDArray[np.intp], fraction: float
-) -> NDArray[np.intp]:
-    """Take that fraction of each environment's `shuffled` rows, but never all."""
-    parts = [
-        members[: min(round(fraction * len(members)), len(members) - 1)]
-        for members in rows_by_code(index[shuffled])
-    ]
-    return np.sort(shuffled[np.concatenate(parts)])
-
-
-def _warn_about_near_duplicates(environments: NDArray[Any]) -> None:
-    spellings = defaultdict(list)
-    for name in environments:
-        if isinstance(name, str):
-            spellings[name.strip().casefold()].append(name)
-    alike = [name for names in spellings.values() if len(names) > 1 for name in names]
-    if alike:
-        warnings.warn(
-            f"The environments {format_names(alike)} differ only in letter case or "
-            "outer spaces, and are treated as distinct. If they are the same, clean "
-            "groups first, for example with .str.strip().str.lower().",
-            EnvironmentWarning,
-            stacklevel=4,
-        )
 
 
 def resolve_task(y: ArrayLike, task: str) -> Task:

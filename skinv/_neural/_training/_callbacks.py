@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from skorch.callbacks import Callback
 from tqdm.auto import tqdm
 
-from ..exceptions import DivergenceError
+from ...exceptions import DivergenceError
 
 
 class CosineDecay(Callback):

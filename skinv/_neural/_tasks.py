@@ -11,7 +11,7 @@ from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from torch import nn
 
-from .._validation import (
+from .._core._checks import (
     MatrixLike,
     as_keys,
     check_labels,

@@ -12,26 +12,25 @@ from sklearn.utils import assert_all_finite, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import nn
 
-from .._persistence import exported_from
-from .._training import (
-    Network,
+from .._core._checks import MatrixLike
+from ..penalties import Penalty
+from ._base import BaseInvariantModel
+from ._scales import warn_about_feature_scales
+from ._tasks import ClassificationTask, RegressionTask, export_layer, import_layer
+from ._training import (
+    EncoderWithHead,
     SparseRows,
     TrainingPlan,
     make_mlp_encoder,
     suits_sparse_products,
 )
-from .._validation import MatrixLike
-from ..penalties import Penalty
-from ._base import BaseInvariantModel
-from ._scales import warn_about_feature_scales
-from ._tasks import ClassificationTask, RegressionTask, export_layer, import_layer
 
 _CHUNK_ROWS = 4096
 # Up to this many entries in X, double precision costs nothing.
 _TINY_DATA = 4096
 
 
-def _hidden_layers(network: Network) -> list[nn.Linear]:
+def _hidden_layers(network: EncoderWithHead) -> list[nn.Linear]:
     return [m for m in network.encoder.modules() if isinstance(m, nn.Linear)]
 
 
@@ -69,7 +68,11 @@ class _BaseMLP(BaseInvariantModel):
         return make_mlp_encoder(widths, generator, bias=self.encoder_bias), widths[-1]
 
     def _prepare_features(
-        self, X: MatrixLike, network: Network, plan: TrainingPlan, device: torch.device
+        self,
+        X: MatrixLike,
+        network: EncoderWithHead,
+        plan: TrainingPlan,
+        device: torch.device,
     ) -> tuple[MatrixLike, torch.dtype]:
         if X.shape[0] * X.shape[1] <= _TINY_DATA:
             return X, torch.float64
@@ -79,13 +82,13 @@ class _BaseMLP(BaseInvariantModel):
             return SparseRows(X), torch.float32
         return X, torch.float32
 
-    def _store_network(self, network: Network) -> None:
+    def _store_network(self, network: EncoderWithHead) -> None:
         layers = [*map(export_layer, _hidden_layers(network))]
         layers.append(self._export_head(network.head))
         self.coefs_ = [weight for weight, _ in layers]
         self.intercepts_ = [bias for _, bias in layers]
 
-    def _restore_network(self, network: Network) -> None:
+    def _restore_network(self, network: EncoderWithHead) -> None:
         for i, layer in enumerate(_hidden_layers(network)):
             import_layer(layer, self.coefs_[i], self.intercepts_[i])
         self._import_head(network.head)
@@ -129,7 +132,6 @@ class _BaseMLP(BaseInvariantModel):
                 assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
 
 
-@exported_from("skinv")
 class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
     """A multi-layer perceptron that is trained to work alike in all environments.
 
@@ -272,7 +274,6 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         self.random_state = random_state
 
 
-@exported_from("skinv")
 class InvariantMLPRegressor(RegressionTask, _BaseMLP):
     """An invariant multi-layer perceptron for a continuous target.
 

@@ -18,21 +18,19 @@ from sklearn.metrics import (
     log_loss,
     top_k_accuracy_score,
 )
-from sklearn.utils import _safe_indexing, indexable
-from sklearn.utils._param_validation import validate_params
+from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from .._validation import (
+from .._core._checks import (
     MatrixLike,
     as_keys,
     check_labels,
     count_rows,
-    encode_groups,
     format_names,
     native_labels,
-    refuse_row_ids,
-    rows_by_code,
 )
+from .._core._groups import encode_groups, refuse_row_ids, rows_by_code
+from .._core._sklearn import take_rows, validate_params
 from ..exceptions import EnvironmentWarning
 
 Scorer = Callable[..., float]
@@ -128,7 +126,7 @@ def _score_each(
     scores, left_out = {}, []
     for name, rows in zip(as_keys(environments), rows_by_code(index), strict=True):
         weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
-        X_part, y_part = _safe_indexing(X, rows), _safe_indexing(y, rows)
+        X_part, y_part = take_rows(X, rows), take_rows(y, rows)
         score = score_or_nan(scorer, estimator, X_part, y_part, weights)
         if np.isnan(score):
             left_out.append(name)

@@ -11,31 +11,31 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import (
-    BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
     clone,
     is_regressor,
 )
 from sklearn.utils import Tags, check_array, check_random_state
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from torch import nn
 
-from .._layers import seeded_linear
-from .._persistence import VersionedStateMixin, restored_on_failure
-from .._training import Network, TrainingData, TrainingPlan, resolve_device, train
-from .._validation import (
-    MatrixLike,
-    check_groups,
-    check_labels,
-    format_names,
-    is_tiny,
-    missing_groups_error,
-)
+from .._core._checks import MatrixLike, check_labels, format_names
+from .._core._groups import check_groups, is_tiny, missing_groups_error
+from .._core._nested import InvariantModel
+from .._core._persistence import VersionedStateMixin, restored_on_failure
+from .._core._sklearn import Interval, RealNotInt, StrOptions
+from .._kernels import seeded_linear
 from ..exceptions import EnvironmentWarning
 from ..penalties import ERM, Penalty, TrainingSetup
 from ..penalties._registry import is_penalty, resolve_penalty
 from ._planning import hold_out_rows, plan_training
+from ._training import (
+    EncoderWithHead,
+    TrainingData,
+    TrainingPlan,
+    resolve_device,
+    train,
+)
 
 _AUTO = StrOptions({"auto"})
 _COUNT = Interval(Integral, 1, None, closed="left")
@@ -45,7 +45,7 @@ class BaseInvariantModel(
     VersionedStateMixin,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
-    BaseEstimator,
+    InvariantModel,
     metaclass=ABCMeta,
 ):
     """An encoder and a linear head, trained under a penalty.
@@ -273,13 +273,13 @@ class BaseInvariantModel(
         generator: torch.Generator,
         *,
         resume: bool,
-    ) -> Network:
+    ) -> EncoderWithHead:
         encoder, width = self._make_encoder(X, generator, resume=resume)
         n_outputs = self._n_classes or targets.shape[1]
         if self._n_classes == 2:
             n_outputs = 1
         head = seeded_linear(width, n_outputs, generator)
-        network = Network(encoder, head, center=(self._n_classes or 0) > 2)
+        network = EncoderWithHead(encoder, head, center=(self._n_classes or 0) > 2)
         if not network.has_trainable_encoder:
             nn.init.zeros_(head.weight)  # there is no symmetry to break
             if penalty.layer == "representation":
@@ -328,16 +328,20 @@ class BaseInvariantModel(
 
     @abstractmethod
     def _prepare_features(
-        self, X: MatrixLike, network: Network, plan: TrainingPlan, device: torch.device
+        self,
+        X: MatrixLike,
+        network: EncoderWithHead,
+        plan: TrainingPlan,
+        device: torch.device,
     ) -> tuple[MatrixLike, torch.dtype]:
         """Return X in the form that batches are taken from, and the precision."""
 
     @abstractmethod
-    def _store_network(self, network: Network) -> None:
+    def _store_network(self, network: EncoderWithHead) -> None:
         """Set the fitted attributes that hold the weights."""
 
     @abstractmethod
-    def _restore_network(self, network: Network) -> None:
+    def _restore_network(self, network: EncoderWithHead) -> None:
         """Load those attributes into the network, for a warm start."""
 
     @abstractmethod

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from .._kernels import send
-from .._validation import MatrixLike
+from ..._core._checks import MatrixLike
+from ..._kernels import send
 from ._sampling import BalancedSampler, Indices
 from ._sparse import SparseRows
 

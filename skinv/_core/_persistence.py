@@ -1,27 +1,36 @@
 """Keep an object's state whole: across releases, and through a failed fit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from importlib import import_module
+from typing import Any, SupportsIndex
 
-FORMAT_VERSION = 1
+from ._migrations import FORMAT_VERSION, migrate
+
 _VERSION_KEY = "_skinv_format_version"
 
-_Class = TypeVar("_Class", bound=type)
+
+def _unpickle(package: str, name: str) -> Any:
+    return object.__new__(getattr(import_module(package), name))
 
 
-def exported_from(module: str) -> Callable[[_Class], _Class]:
-    """Make pickle name a class by its public path, so that its file can move."""
-
-    def decorate(cls: _Class) -> _Class:
-        cls.__module__ = module
-        return cls
-
-    return decorate
+_unpickle.__module__ = "skinv"
 
 
-class VersionedStateMixin:
-    """Stamp the pickled state with the format version, and check it on loading."""
+class PublicPickleMixin:
+    """Make pickle name the class by its public package, so that its file can move."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        cls = type(self)
+        package = cls.__module__.partition("._")[0]
+        is_ours = package.partition(".")[0] == "skinv"
+        if is_ours and getattr(import_module(package), cls.__name__, None) is cls:
+            return _unpickle, (package, cls.__name__), self.__getstate__()
+        return super().__reduce_ex__(protocol)
+
+
+class VersionedStateMixin(PublicPickleMixin):
+    """Stamp the pickled state with the format version, and migrate it on loading."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), _VERSION_KEY: FORMAT_VERSION}
@@ -35,6 +44,7 @@ class VersionedStateMixin:
                 f"but this release of skinv reads format versions up to "
                 f"{FORMAT_VERSION}. Upgrade skinv to load it."
             )
+        migrate(type(self), state, version)
         vars(self).update(state)
 
 

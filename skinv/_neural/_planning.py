@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._training import Network, TrainingPlan, rows_per_environment
-from .._validation import sample_within_environments
+from .._core._groups import sample_within_environments
 from ..penalties import ERM, Penalty
+from ._training import EncoderWithHead, TrainingPlan, rows_per_environment
 
 # Counted in optimiser steps, so that small and large data both converge.
 _AUTO_STEPS = 500
@@ -24,7 +24,7 @@ _AUTO_BATCH_SIZE = 10_000
 def plan_training(
     params: dict[str, Any],
     penalty: Penalty,
-    network: Network,
+    network: EncoderWithHead,
     environment_sizes: NDArray[np.intp],
     *,
     n_classes: int | None,
@@ -86,7 +86,7 @@ def plan_training(
     )
 
 
-def _auto_learning_rate(network: Network) -> float:
+def _auto_learning_rate(network: EncoderWithHead) -> float:
     # Adam moves every weight by about this much per step, and a layer's weights are
     # of the order of 1 / sqrt(its inputs).
     fan_in = max(

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._validation import rows_by_code
+from ..._core._groups import balanced_counts, rows_by_code
 
 Indices = NDArray[np.intp]
 
@@ -11,15 +11,6 @@ Indices = NDArray[np.intp]
 _ENOUGH_ROWS = 32
 # ...but not fewer than this, where two rows of each fit.
 _ENOUGH_ENVIRONMENTS = 8
-
-
-def balanced_counts(sizes: Indices, total: int) -> Indices:
-    """Share out at most `total` rows as equally as the sizes allow."""
-    ascending = np.sort(sizes)
-    left = total - (np.cumsum(ascending) - ascending)
-    # The quota if the k smallest environments give all they have, at its best k.
-    quota = np.max(left // np.arange(len(sizes), 0, -1))
-    return np.minimum(sizes, quota)
 
 
 def environments_per_batch(sizes: Indices, batch_size: int) -> int:

@@ -16,13 +16,12 @@ from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
-from .._persistence import exported_from
-from .._training import Network, TrainingPlan, resolve_device
-from .._validation import MatrixLike
+from .._core._checks import MatrixLike
 from ..penalties import Penalty
 from ._base import BaseInvariantModel, pop_nested
 from ._scales import warn_about_feature_scales
 from ._tasks import ClassificationTask, RegressionTask
+from ._training import EncoderWithHead, TrainingPlan, resolve_device
 
 _CHUNK_ROWS = 1024
 # Dropout and torch's initialisers take no generator, so fits share the global one.
@@ -154,7 +153,11 @@ class _BaseNet(BaseInvariantModel):
         return deepcopy(encoder)  # a function may return a module that it keeps
 
     def _prepare_features(
-        self, X: MatrixLike, network: Network, plan: TrainingPlan, device: torch.device
+        self,
+        X: MatrixLike,
+        network: EncoderWithHead,
+        plan: TrainingPlan,
+        device: torch.device,
     ) -> tuple[MatrixLike, torch.dtype]:
         X = _as_input(X, network.encoder)
         if X.ndim == 2 and X.dtype.kind == "f":  # a table, not images or token ids
@@ -162,12 +165,12 @@ class _BaseNet(BaseInvariantModel):
         X = X if sparse.issparse(X) else np.ascontiguousarray(X)
         return X, _precision(network.encoder)
 
-    def _store_network(self, network: Network) -> None:
+    def _store_network(self, network: EncoderWithHead) -> None:
         self.encoder_ = network.encoder.eval()
         weight, bias = self._export_head(network.head)
         self.coefs_, self.intercepts_ = [weight], [bias]
 
-    def _restore_network(self, network: Network) -> None:
+    def _restore_network(self, network: EncoderWithHead) -> None:
         self._import_head(network.head)
 
     def _compute(self, X: MatrixLike, layer: str) -> NDArray[Any]:
@@ -199,7 +202,6 @@ class _BaseNet(BaseInvariantModel):
         return state
 
 
-@exported_from("skinv")
 class InvariantNetClassifier(ClassificationTask, _BaseNet):
     """An invariant classifier around any torch encoder.
 
@@ -285,7 +287,6 @@ class InvariantNetClassifier(ClassificationTask, _BaseNet):
         self.random_state = random_state
 
 
-@exported_from("skinv")
 class InvariantNetRegressor(RegressionTask, _BaseNet):
     """An invariant regressor around any torch encoder.
 

@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from .._layers import seeded_linear
+from ..._kernels import seeded_linear
 from ._sparse import SparseProduct
 
 
@@ -32,7 +32,7 @@ def make_mlp_encoder(
     )
 
 
-class Network(nn.Module):
+class EncoderWithHead(nn.Module):
     """An encoder h and a linear head f."""
 
     def __init__(self, encoder: nn.Module, head: nn.Linear, *, center: bool):

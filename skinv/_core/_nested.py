@@ -7,11 +7,14 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
-from ._estimators import BaseInvariantModel
-from ._validation import MatrixLike
+from ._checks import MatrixLike
 
 
-def find_model(estimator: BaseEstimator, advice: str) -> tuple[str, BaseInvariantModel]:
+class InvariantModel(BaseEstimator):
+    """Marks the invariant networks, so that they are known without loading torch."""
+
+
+def find_model(estimator: BaseEstimator, advice: str) -> tuple[str, InvariantModel]:
     """Return the one trainable skinv model, and the prefix of its parameters."""
     params = estimator.get_params(deep=True)
     nested = {f"{name}__": value for name, value in params.items()}
@@ -19,7 +22,7 @@ def find_model(estimator: BaseEstimator, advice: str) -> tuple[str, BaseInvarian
         (prefix, model)
         for prefix, model in {"": estimator, **nested}.items()
         # A frozen model does not list its parameters.
-        if isinstance(model, BaseInvariantModel) and f"{prefix}penalty" in params
+        if isinstance(model, InvariantModel) and f"{prefix}penalty" in params
     ]
     if len(models) != 1:
         raise ValueError(

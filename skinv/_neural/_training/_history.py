@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..penalties import Batch
+from ...penalties import Batch
 
 
 class EpochLog:

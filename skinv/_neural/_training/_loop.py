@@ -14,8 +14,8 @@ from skorch.callbacks import EarlyStopping, EpochTimer
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ..penalties import Batch
-from ..penalties._batch import class_probabilities
+from ...penalties import Batch
+from ...penalties._batch import class_probabilities
 from ._callbacks import (
     CosineDecay,
     EpochBar,
@@ -25,7 +25,7 @@ from ._callbacks import (
 )
 from ._data import Batches, Inputs, TrainingData
 from ._history import EpochLog
-from ._modules import Network
+from ._modules import EncoderWithHead
 from ._sampling import Indices
 
 
@@ -50,10 +50,10 @@ class _Converged(Exception):
     """Early stopping has ended the training."""
 
 
-class InvariantNet(NeuralNet):
+class TrainingLoop(NeuralNet):
     """Minimises (risk + l2_weight * sum(w^2) + weight * penalty) / max(1, weight).
 
-    The module is a `Network`, and the criterion is the module that a penalty built.
+    The module is an `EncoderWithHead`, and the criterion is what a penalty built.
     """
 
     def __init__(self, *args: Any, plan: TrainingPlan, **kwargs: Any):
@@ -90,7 +90,7 @@ class InvariantNet(NeuralNet):
             ("flush_tiny_weights", FlushTinyWeights()),
         ]
 
-    def initialize_optimizer(self) -> "InvariantNet":
+    def initialize_optimizer(self) -> "TrainingLoop":
         trainable = [p for p in self.module_.parameters() if p.requires_grad]
         self._weights = [p for p in trainable if p.ndim > 1]
         self._trainable = trainable
@@ -251,7 +251,7 @@ class InvariantNet(NeuralNet):
         if converged:
             raise _Converged
 
-    def fit(self, X: Any, y: Any = None, **fit_params: Any) -> "InvariantNet":
+    def fit(self, X: Any, y: Any = None, **fit_params: Any) -> "TrainingLoop":
         """Like skorch's, but Ctrl-C is not mistaken for the end of training."""
         self.initialize()
         self.notify("on_train_begin", X=X[0], y=None)
@@ -270,7 +270,7 @@ def _keep_freed_pages() -> None:
 
 
 def train(
-    network: Network,
+    network: EncoderWithHead,
     penalty: nn.Module,
     data: TrainingData,
     rows: Indices,
@@ -302,7 +302,7 @@ def train(
     ) as bar:
         if progress_label is not None:
             own_callbacks.append(EpochBar(bar))
-        net = InvariantNet(
+        net = TrainingLoop(
             network.to(data.dtype),
             penalty.to(data.dtype),
             plan=plan,

@@ -1,0 +1,15 @@
+from . import datasets as datasets
+from . import exceptions as exceptions
+from . import experiments as experiments
+from . import inspection as inspection
+from . import metrics as metrics
+from . import model_selection as model_selection
+from . import penalties as penalties
+from ._core._transfer import freeze as freeze
+from ._core._transfer import make_transfer_pipeline as make_transfer_pipeline
+from ._neural import InvariantMLPClassifier as InvariantMLPClassifier
+from ._neural import InvariantMLPRegressor as InvariantMLPRegressor
+from ._neural import InvariantNetClassifier as InvariantNetClassifier
+from ._neural import InvariantNetRegressor as InvariantNetRegressor
+
+__version__: str

@@ -1,0 +1,1 @@
+"""What every package shares. Nothing here imports torch or the rest of skinv."""

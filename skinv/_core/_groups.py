@@ -1,0 +1,110 @@
+"""Environments: reading ``groups``, and sharing rows out among them."""
+
+import warnings
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..exceptions import EnvironmentWarning
+from ._checks import check_labels, format_names
+
+# Below this many environments, lone rows among them may be just that.
+_FEW_VALUES = 20
+
+
+def missing_groups_error(caller: str, advice: str = "") -> ValueError:
+    return ValueError(
+        f"{caller} needs groups, the environment of each row, but got none. Pass "
+        "groups=... Inside a search, cross_validate or a Pipeline, scikit-learn hands "
+        "them on only after sklearn.set_config(enable_metadata_routing=True) (then "
+        "cross_validate takes params={'groups': ...}); EnvironmentSearchCV needs no "
+        f"such setting. {advice}".strip()
+    )
+
+
+def encode_groups(
+    groups: ArrayLike | None, n_rows: int, caller: str
+) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Return the sorted environments, and each row's index among them."""
+    if groups is None:
+        raise missing_groups_error(caller)
+    environments, index = np.unique(
+        check_labels(groups, "groups", n_rows), return_inverse=True
+    )
+    _warn_about_near_duplicates(environments)
+    return environments, index
+
+
+def check_groups(
+    groups: ArrayLike | None, n_rows: int, caller: str
+) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Like `encode_groups`, for callers that compare environments."""
+    environments, index = encode_groups(groups, n_rows, caller)
+    if len(environments) < 2:
+        raise ValueError(
+            f"{caller} compares environments, but groups holds only one environment "
+            f"({format_names(environments)}; n_samples={n_rows}). Pass rows from at "
+            "least two environments."
+        )
+    refuse_row_ids(index)
+    return environments, index
+
+
+def refuse_row_ids(index: NDArray[np.intp]) -> None:
+    sizes = np.bincount(index)
+    n_single = np.sum(sizes == 1)
+    if len(sizes) > _FEW_VALUES and n_single > len(sizes) / 2:
+        raise ValueError(
+            f"{n_single} of the {len(sizes)} values in groups occur only "
+            "once, so it looks like a row id or a measurement, not an environment. "
+            "Pass a label that many rows share (a site, a year), or bin the values."
+        )
+
+
+def is_tiny(sizes: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Mark environments so small, beside the largest, that their noise drowns it."""
+    return (sizes > 0) & (sizes < min(32, sizes.max() / 20))
+
+
+def rows_by_code(codes: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+    """Return the positions of the rows with code 0, 1, ... in one sort."""
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.cumsum(np.bincount(codes))[:-1])
+
+
+def sample_within_environments(
+    shuffled: NDArray[np.intp], index: NDArray[np.intp], fraction: float
+) -> NDArray[np.intp]:
+    """Take that fraction of each environment's `shuffled` rows, but never all."""
+    parts = [
+        members[: min(round(fraction * len(members)), len(members) - 1)]
+        for members in rows_by_code(index[shuffled])
+    ]
+    return np.sort(shuffled[np.concatenate(parts)])
+
+
+def _warn_about_near_duplicates(environments: NDArray[Any]) -> None:
+    spellings = defaultdict(list)
+    for name in environments:
+        if isinstance(name, str):
+            spellings[name.strip().casefold()].append(name)
+    alike = [name for names in spellings.values() if len(names) > 1 for name in names]
+    if alike:
+        warnings.warn(
+            f"The environments {format_names(alike)} differ only in letter case or "
+            "outer spaces, and are treated as distinct. If they are the same, clean "
+            "groups first, for example with .str.strip().str.lower().",
+            EnvironmentWarning,
+            stacklevel=4,
+        )
+
+
+def balanced_counts(sizes: NDArray[np.intp], total: int) -> NDArray[np.intp]:
+    """Share out at most `total` rows as equally as the sizes allow."""
+    ascending = np.sort(sizes)
+    left = total - (np.cumsum(ascending) - ascending)
+    # The quota if the k smallest environments give all they have, at its best k.
+    quota = np.max(left // np.arange(len(sizes), 0, -1))
+    return np.minimum(sizes, quota)

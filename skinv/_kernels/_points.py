@@ -1,0 +1,66 @@
+"""EIRS and E_K of NumPy arrays, in double precision."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ._eirs import expected_labels, label_columns, leir_term, pairs_per_row
+from ._segments import Segments
+from ._tiles import kernel_sum, median_heuristic, sample_queries
+
+_Indices = NDArray[np.intp]
+_MEDIAN_ROWS = 2000
+
+
+class LabelledPoints:
+    """Rows under a Gaussian kernel, with class indices or (rows, outputs) floats."""
+
+    def __init__(
+        self, Z: NDArray[Any], targets: NDArray[Any], gamma: float | str, scale: float
+    ):
+        self.z = torch.from_numpy(np.array(Z, order="C"))
+        self.targets = torch.from_numpy(targets.copy())
+        self.n_classes = None if targets.dtype.kind == "f" else int(targets.max()) + 1
+        self.gamma = self._median_gamma(scale) if isinstance(gamma, str) else gamma
+
+    def sum_terms(
+        self, rows: _Indices, index: _Indices, n_queries: int | None = None
+    ) -> tuple[float, int]:
+        """Sum and count the disagreements among `rows`, of the environments `index`."""
+        order, segments, _ = _arrange(index)
+        z = self.z[rows[order]]
+        labels = label_columns(self.targets[rows[order]], self.n_classes, z.dtype)
+        term = leir_term(labels, z.new_ones(len(z)), segments, reduction="sum")
+        queries = sample_queries(len(z), n_queries, torch.Generator())
+        total, _ = kernel_sum(z, self.gamma, term, queries)
+        return total.item(), int(pairs_per_row(segments, z.dtype).sum())
+
+    def expected_labels(self, index: _Indices) -> NDArray[np.float64]:
+        """Return E_K, of shape (rows, environments, classes or outputs)."""
+        labels = self.targets
+        if self.n_classes:
+            labels = torch.nn.functional.one_hot(labels).to(self.z)
+        order, segments, environments = _arrange(index)
+        result = np.empty((len(index), len(environments), labels.shape[1]))
+        result[np.ix_(order, environments)] = expected_labels(
+            self.z[order], self.gamma, labels[order], segments
+        ).numpy()
+        return result
+
+    def _median_gamma(self, scale: float) -> float:
+        # Evenly spaced by distance from the centre: unlike a random sample, this one
+        # is the same however the rows are ordered, rotated or shifted.
+        z, n_rows = self.z, min(len(self.z), _MEDIAN_ROWS)
+        order = torch.linalg.vector_norm(z - z.mean(dim=0), dim=1).argsort()
+        sample = z[order[(2 * torch.arange(n_rows) + 1) * len(z) // (2 * n_rows)]]
+        return median_heuristic(sample, scale).item()
+
+
+def _arrange(index: _Indices) -> tuple[_Indices, Segments, _Indices]:
+    """Sort by environment, small ones first; return rows, layout, environments."""
+    present, codes, sizes = np.unique(index, return_inverse=True, return_counts=True)
+    by_size = np.argsort(sizes, kind="stable")
+    rows = np.lexsort((codes, sizes[codes]))
+    return rows, Segments(sizes[by_size].tolist()), present[by_size]

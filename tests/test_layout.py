@@ -1,0 +1,87 @@
+"""The package's shape: which way imports run, and what they load."""
+
+import ast
+import inspect
+import re
+import subprocess
+import sys
+from importlib import import_module
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import skinv
+
+ROOT = Path(skinv.__file__).parent
+# From the top: a package may import those in later rows.
+LAYERS = [
+    ["__init__", "__main__"],
+    ["_cli"],
+    ["experiments"],
+    ["inspection"],
+    ["model_selection"],
+    ["metrics"],
+    ["_neural"],
+    ["penalties"],
+    ["_kernels"],
+    ["_core", "datasets"],
+    ["exceptions"],
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+WITH_TORCH = {"experiments", "_neural", "penalties", "_kernels"}
+PUBLIC = [skinv, *(import_module(f"skinv.{n}") for n in DEPTH if n[0] != "_")]
+
+
+def imports():
+    """Yield each file, its package in skinv, and a dotted name that it imports."""
+    for path in ROOT.rglob("*.py"):
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((path, parts[0], alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                given = "." * node.level + (node.module or "")
+                module = resolve_name(given, ".".join(["skinv", *parts[:-1]]))
+                yield from ((path, parts[0], f"{module}.{a.name}") for a in node.names)
+
+
+def test_imports_run_one_way():
+    for path, package, name in imports():
+        library, target, *_ = *name.split("."), None
+        if library == "skinv" and target not in (package, "__version__"):
+            assert DEPTH[target] > DEPTH[package], f"{path} imports {name}"
+        assert library != "torch" or package in WITH_TORCH, path
+        assert library != "skorch" or package == "_neural", path
+
+
+def test_one_module_knows_the_private_names_of_scikit_learn():
+    users = {path for path, _, name in imports() if re.match(r"sklearn.*\._", name)}
+    assert users == {ROOT / "_core" / "_sklearn.py"}
+
+
+def test_judging_an_ordinary_model_loads_no_torch():
+    script = """
+import sys
+import skinv
+assert "sklearn" not in sys.modules
+from sklearn.linear_model import LogisticRegression
+
+X, y, groups = skinv.datasets.make_spurious_classification(300, random_state=0)
+model = skinv.freeze(LogisticRegression().fit(X, y))
+skinv.metrics.environment_scores(model, X, y, groups)
+skinv.inspection.describe_shift(X, y, groups)
+skinv.model_selection.EnvironmentSearchCV(
+    LogisticRegression(), {"C": [1]}, scoring=skinv.metrics.environment_scorer()
+).fit(X, y, groups)
+assert not {"torch", "skorch"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("module", PUBLIC, ids=lambda module: module.__name__)
+def test_every_public_name_shows_its_source(module):
+    assert set(module.__all__) <= set(dir(module))
+    for name in module.__all__:
+        if not inspect.ismodule(value := getattr(module, name)):
+            assert re.search(rf"(class|def) {name}\b", inspect.getsource(value))
