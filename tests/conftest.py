@@ -37,7 +37,16 @@ def no_mirrors():
 
 @pytest.fixture
 def table():
-    return make_spurious_classification(300, random_state=0)
+    """In single precision, and with more rows than a kernel tile's 256 columns."""
+    X, y, groups = make_spurious_classification(300, random_state=0)
+    return X.astype("float32"), y, groups
+
+
+@pytest.fixture(autouse=True)
+def single_precision(request, monkeypatch):
+    """Train small data as large data is, unless a test asks for double precision."""
+    if not request.node.get_closest_marker("double"):
+        monkeypatch.setattr("skinv._neural._mlp._TINY_DATA", 0)
 
 
 @pytest.fixture

@@ -18,9 +18,9 @@ def weights_of(model):
     return np.concatenate([w.ravel() for w in model.coefs_ + model.intercepts_])
 
 
-def local_cluster():
+def local_cluster(n_workers=2):
     return LocalCluster(
-        n_workers=2,
+        n_workers=n_workers,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
@@ -45,3 +45,7 @@ def write_idx_folder(folder, *, n_train=60, rename=str, compress=False):
             gzip.compress(content) if compress else content
         )
     return arrays
+
+
+def text_of(report):
+    return " ".join(str(report).split())

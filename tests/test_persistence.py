@@ -68,6 +68,8 @@ def test_every_other_released_object_loads(version):
     for report, table in saved["reports"]:
         assert report.to_frame().to_csv().splitlines() == table.splitlines()
         assert report.findings[0].split()[0] in repr(report)
+    shift = saved["reports"][0][0]
+    assert vars(shift)["has_link_change"] == ("changes most" in repr(shift))
     search, score = saved["search"]
     assert search.score(X, y, groups=groups) == pytest.approx(score)
 

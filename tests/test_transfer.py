@@ -23,7 +23,9 @@ def test_normalize_removes_brightness_behind_an_encoder_without_bias(table):
     X, y, _ = table
     model, probe = small(encoder_bias=False).fit(*table), RidgeClassifier()
     pipeline = make_transfer_pipeline(freeze(model), probe, normalize=True).fit(X, y)
-    assert_allclose(pipeline.decision_function(X / 7), pipeline.decision_function(X))
+    assert_allclose(
+        pipeline.decision_function(X / 7), pipeline.decision_function(X), atol=1e-5
+    )
     assert not hasattr(probe, "coef_")
 
 

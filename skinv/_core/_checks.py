@@ -1,6 +1,6 @@
 """Checks of labels and targets, shared by every entry point."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from datetime import UTC, date, datetime
 from numbers import Number
 from typing import Any, Literal
@@ -97,12 +97,6 @@ def count_rows(X: MatrixLike) -> int:
 def as_keys(labels: NDArray[Any]) -> list[Hashable]:
     """Convert labels to Python scalars; dates stay, or they would become integers."""
     return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
-
-
-def format_names(names: Iterable[Any], limit: int = 10) -> str:
-    shown = [repr(str(name)) if isinstance(name, str) else str(name) for name in names]
-    more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
-    return ", ".join(shown[:limit]) + more
 
 
 def resolve_task(y: ArrayLike, task: str) -> Task:

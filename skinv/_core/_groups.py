@@ -1,5 +1,6 @@
 """Environments: reading ``groups``, and sharing rows out among them."""
 
+import unicodedata
 import warnings
 from collections import defaultdict
 from typing import Any
@@ -8,10 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..exceptions import EnvironmentWarning
-from ._checks import check_labels, format_names
+from ._checks import check_labels
+from ._columns import raw_columns
+from ._text import format_names
 
 # Below this many environments, lone rows among them may be just that.
 _FEW_VALUES = 20
+# An environment of this many rows counts in full, however large the others are.
+_ENOUGH_ROWS = 32
 
 
 def missing_groups_error(caller: str, advice: str = "") -> ValueError:
@@ -24,16 +29,29 @@ def missing_groups_error(caller: str, advice: str = "") -> ValueError:
     )
 
 
+def read_groups(groups: Any, n_rows: int, caller: str) -> NDArray[Any]:
+    """Return one label per row. That of several columns is a tuple."""
+    if groups is None:
+        raise missing_groups_error(caller)
+    table = groups
+    if not hasattr(groups, "columns"):
+        table = np.asarray(groups, object if isinstance(groups, list | tuple) else None)
+        if table.ndim == 1 and len(table) and isinstance(table[0], tuple | np.void):
+            table = np.array(table.tolist(), dtype=object)
+    if len(table.shape) != 2 or table.shape[1] < 2:
+        return check_labels(groups, "groups", n_rows)
+    columns = [check_labels(part, "groups", n_rows) for _, part in raw_columns(table)]
+    parts = (c.astype("M8[us]") if c.dtype.kind == "M" else c for c in columns)
+    return np.fromiter(zip(*(p.tolist() for p in parts), strict=True), object, n_rows)
+
+
 def encode_groups(
     groups: ArrayLike | None, n_rows: int, caller: str
 ) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """Return the sorted environments, and each row's index among them."""
-    if groups is None:
-        raise missing_groups_error(caller)
-    environments, index = np.unique(
-        check_labels(groups, "groups", n_rows), return_inverse=True
-    )
-    _warn_about_near_duplicates(environments)
+    labels = read_groups(groups, n_rows, caller)
+    environments, index = np.unique(labels, return_inverse=True)
+    _warn_about_look_alikes(environments)
     return environments, index
 
 
@@ -68,6 +86,19 @@ def is_tiny(sizes: NDArray[np.intp]) -> NDArray[np.bool_]:
     return (sizes > 0) & (sizes < min(32, sizes.max() / 20))
 
 
+def verdict_weights(sizes: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Return how much each environment counts when they are judged together.
+
+    Environments count alike, except those too small for their score to mean much: below
+    32 rows and a quarter of the typical size, the weight falls with the size squared,
+    and in the end to 0.
+    """
+    ascending = np.sort(sizes)
+    typical = ascending[np.searchsorted(ascending.cumsum(), ascending.sum() / 2)]
+    weights = np.minimum(1, sizes / min(_ENOUGH_ROWS, typical / 4)) ** 2
+    return np.where(weights < 0.05, 0, weights)
+
+
 def rows_by_code(codes: NDArray[np.intp]) -> list[NDArray[np.intp]]:
     """Return the positions of the rows with code 0, 1, ... in one sort."""
     order = np.argsort(codes, kind="stable")
@@ -85,17 +116,28 @@ def sample_within_environments(
     return np.sort(shuffled[np.concatenate(parts)])
 
 
-def _warn_about_near_duplicates(environments: NDArray[Any]) -> None:
+def _appearance(name: Any) -> Any:
+    """Return the same value for names that a reader would take for the same."""
+    if isinstance(name, tuple):
+        return tuple(map(_appearance, name))
+    if isinstance(name, float | np.floating):
+        return f"{name:.0f}" if name.is_integer() else f"{name:.7g}"
+    if not isinstance(name, str):
+        return name
+    words = unicodedata.normalize("NFKC", name).casefold().split()
+    return "".join(filter(str.isprintable, " ".join(words))).strip()
+
+
+def _warn_about_look_alikes(environments: NDArray[Any]) -> None:
     spellings = defaultdict(list)
-    for name in environments:
-        if isinstance(name, str):
-            spellings[name.strip().casefold()].append(name)
+    for name in environments.tolist():
+        spellings[_appearance(name)].append(ascii(name))
     alike = [name for names in spellings.values() if len(names) > 1 for name in names]
     if alike:
         warnings.warn(
-            f"The environments {format_names(alike)} differ only in letter case or "
-            "outer spaces, and are treated as distinct. If they are the same, clean "
-            "groups first, for example with .str.strip().str.lower().",
+            f"The environments {', '.join(alike[:10])} differ only in letter case, "
+            "spaces, invisible characters, Unicode form or rounding, and are treated "
+            "as distinct. If they are the same, clean groups first.",
             EnvironmentWarning,
             stacklevel=4,
         )

@@ -1,46 +1,60 @@
-"""Reach a skinv model inside a pipeline or another meta-estimator."""
+"""Reach the model inside a pipeline, a search or another wrapper."""
 
 from typing import Any
 
-from numpy.typing import ArrayLike
-from sklearn import config_context
 from sklearn.base import BaseEstimator
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
-
-from ._checks import MatrixLike
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 
 
 class InvariantModel(BaseEstimator):
     """Marks the invariant networks, so that they are known without loading torch."""
 
+    @property
+    def _learns_representation(self) -> bool:
+        """Whether a fitted one's ``transform`` gives more than its input."""
+        return hasattr(self, "encoder_") or len(self.coefs_) > 1
 
-def find_model(estimator: BaseEstimator, advice: str) -> tuple[str, InvariantModel]:
-    """Return the one trainable skinv model, and the prefix of its parameters."""
+
+def trainable_models(estimator: BaseEstimator) -> dict[str, InvariantModel]:
+    """Return the networks in or at `estimator`, by the prefix of their parameters."""
     params = estimator.get_params(deep=True)
     nested = {f"{name}__": value for name, value in params.items()}
-    models = [
-        (prefix, model)
+    return {
+        prefix: model
         for prefix, model in {"": estimator, **nested}.items()
         # A frozen model does not list its parameters.
         if isinstance(model, InvariantModel) and f"{prefix}penalty" in params
-    ]
-    if len(models) != 1:
+    }
+
+
+def find_model(estimator: BaseEstimator, advice: str) -> tuple[str, InvariantModel]:
+    """Return the one trainable skinv model, and the prefix of its parameters."""
+    if len(models := trainable_models(estimator)) != 1:
         raise ValueError(
             f"{type(estimator).__name__} holds {len(models)} trainable skinv "
             f"estimators, but exactly one is needed. {advice}"
         )
-    return models[0]
+    return models.popitem()
 
 
-def fit_routed(
-    estimator: BaseEstimator, X: MatrixLike, y: ArrayLike, params: dict[str, Any]
-) -> BaseEstimator:
-    """Fit with whichever of `params` the estimator requests, whatever the config."""
-    with config_context(enable_metadata_routing=True):
-        mapping = MethodMapping().add(caller="fit", callee="fit")
-        router = MetadataRouter(owner="fit").add(
-            model=estimator, method_mapping=mapping
-        )
-        return estimator.fit(
-            X, y, **router.route_params(caller="fit", params=params).model.fit
-        )
+def unwrap(estimator: BaseEstimator) -> tuple[list[Any], BaseEstimator]:
+    """Return the transformers that X passes through, and the model behind them."""
+    steps: list[Any] = []
+    inner = None
+    if isinstance(estimator, Pipeline):
+        steps = [s for _, s in estimator.steps if s not in (None, "passthrough")]
+        inner = steps.pop()
+    elif isinstance(estimator, FrozenEstimator):
+        inner = estimator.estimator
+    elif len(getattr(estimator, "calibrated_classifiers_", ())) == 1:
+        inner = estimator.calibrated_classifiers_[0].estimator
+    elif not hasattr(estimator, "estimators_"):  # an ensemble's estimator_ is unfitted
+        names = ["best_estimator_", "regressor_"]
+        # A selector's estimator_ takes only the selected columns.
+        names += [] if hasattr(estimator, "get_support") else ["estimator_"]
+        inner = next((vars(estimator)[n] for n in names if n in vars(estimator)), None)
+    if inner is None:
+        return [], estimator
+    more, model = unwrap(inner)
+    return steps + more, model

@@ -12,6 +12,7 @@ from ._tiles import kernel_sum, median_heuristic, sample_queries
 
 _Indices = NDArray[np.intp]
 _MEDIAN_ROWS = 2000
+_FARTHEST = 1e6
 
 
 class LabelledPoints:
@@ -20,10 +21,14 @@ class LabelledPoints:
     def __init__(
         self, Z: NDArray[Any], targets: NDArray[Any], gamma: float | str, scale: float
     ):
-        self.z = torch.from_numpy(np.array(Z, order="C"))
+        z, unit = _normalise(Z)
+        self.z = torch.from_numpy(z)
         self.targets = torch.from_numpy(targets.copy())
         self.n_classes = None if targets.dtype.kind == "f" else int(targets.max()) + 1
-        self.gamma = self._median_gamma(scale) if isinstance(gamma, str) else gamma
+        if isinstance(gamma, str):
+            self.gamma = self._median_gamma(scale)
+        else:  # past the cap, only the nearest row counts in any case
+            self.gamma = min(float(gamma) * unit * unit, 1e100)
 
     def sum_terms(
         self, rows: _Indices, index: _Indices, n_queries: int | None = None
@@ -56,6 +61,17 @@ class LabelledPoints:
         order = torch.linalg.vector_norm(z - z.mean(dim=0), dim=1).argsort()
         sample = z[order[(2 * torch.arange(n_rows) + 1) * len(z) // (2 * n_rows)]]
         return median_heuristic(sample, scale).item()
+
+
+def _normalise(Z: NDArray[Any]) -> tuple[NDArray[np.float64], float]:
+    """Centre the rows, and measure them in a unit in which no distance overflows."""
+    z = np.divide(Z, 2, order="C")
+    z -= np.quantile(z[:: 1 + len(z) // _MEDIAN_ROWS], 0.5, axis=0, method="lower")
+    reach = np.maximum(z.max(axis=1), -z.min(axis=1))
+    unit = float(np.quantile(reach[reach > 0], 0.5, method="lower")) if z.any() else 1.0
+    # A wild row stays far from all others, but no longer costs them their precision.
+    z /= np.maximum(unit, reach / _FARTHEST)[:, None]
+    return z, 2 * unit
 
 
 def _arrange(index: _Indices) -> tuple[_Indices, Segments, _Indices]:

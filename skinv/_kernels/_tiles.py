@@ -161,8 +161,8 @@ class _KernelSum(torch.autograd.Function):
             if scale_free:  # remove the part of the gradient that points along z
                 spread = norms.sum().clamp(min=torch.finfo(z.dtype).tiny)
                 mass += (pull_dot_z - mass.dot(norms)) / spread
-            # The last tile's pull waits for the upstream factor. It is usually the
-            # only tile, and that saves two passes over z.
+            # The last tile's products are left to backward, which can scale their small
+            # factor instead of the result. With one tile, that saves two passes over z.
             ctx.save_for_backward(z, mass, pull, slope, rows, pull_on_points)
             ctx.factor = 2 * gamma * rows_per_query
         parts = parts[queries] * rows_per_query

@@ -2,9 +2,10 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
+from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor, nn
+from torch import nn
 
 from .._core._checks import MatrixLike
 from ..penalties import Penalty
@@ -22,44 +23,14 @@ from ._base import BaseInvariantModel, pop_nested
 from ._scales import warn_about_feature_scales
 from ._tasks import ClassificationTask, RegressionTask
 from ._training import EncoderWithHead, TrainingPlan, resolve_device
+from ._training._modules import as_input, encode, precision
 
 _CHUNK_ROWS = 1024
 # Dropout and torch's initialisers take no generator, so fits share the global one.
 _GLOBAL_RNG_LOCK = threading.RLock()
 
 
-def _precision(encoder: nn.Module) -> torch.dtype:
-    is_double = any(weight.dtype == torch.float64 for weight in encoder.parameters())
-    return torch.float64 if is_double else torch.float32
-
-
-def _as_input(X: MatrixLike, encoder: nn.Module) -> MatrixLike:
-    """Cast X to the encoder's precision, but leave token ids as integers."""
-    embeddings = nn.Embedding | nn.EmbeddingBag
-    if X.dtype.kind in "iu" and any(
-        isinstance(m, embeddings) for m in encoder.modules()
-    ):
-        return X.astype(np.int64, copy=False)
-    is_double = _precision(encoder) == torch.float64
-    return X.astype(np.float64 if is_double else np.float32, copy=False)
-
-
-@torch.no_grad()
-def _encode(encoder: nn.Module, X: MatrixLike, device: torch.device) -> NDArray[Any]:
-    X = _as_input(X, encoder)
-    result = encoder(
-        torch.tensor(X.toarray() if sparse.issparse(X) else X.copy()).to(device)
-    )
-    if not isinstance(result, Tensor) or result.shape[:1] != X.shape[:1]:
-        found = tuple(result.shape) if isinstance(result, Tensor) else type(result)
-        raise ValueError(
-            f"The encoder must return one tensor with a row for each of the "
-            f"{X.shape[0]} input rows, but returned {found}. Wrap it in a module that "
-            "picks the features."
-        )
-    return result.reshape(X.shape[0], -1).cpu().numpy()
-
-
+@dataclass(eq=False, repr=False)
 class _BaseNet(BaseInvariantModel):
     """Keeps the trained encoder as a module on the CPU, and the head in NumPy."""
 
@@ -70,8 +41,9 @@ class _BaseNet(BaseInvariantModel):
     }
 
     encoder: nn.Module | Callable[..., nn.Module]
-    encoder_params: dict[str, Any] | None
-    encoder_: nn.Module
+    penalty: str | Penalty | None = "leir"
+    _: KW_ONLY
+    encoder_params: dict[str, Any] | None = None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Get the parameters; with `deep`, also the penalty's and the encoder's."""
@@ -127,7 +99,7 @@ class _BaseNet(BaseInvariantModel):
         # In evaluation mode, this trial run leaves batch norm's statistics alone.
         encoder.cpu().eval()
         try:
-            trial = _encode(encoder, X[:2], torch.device("cpu"))
+            trial = encode(encoder, X[:2], torch.device("cpu"))
         except RuntimeError as error:
             raise ValueError(
                 f"The encoder failed on rows of shape {X.shape[1:]}: {error} Reshape X "
@@ -159,14 +131,14 @@ class _BaseNet(BaseInvariantModel):
         plan: TrainingPlan,
         device: torch.device,
     ) -> tuple[MatrixLike, torch.dtype]:
-        X = _as_input(X, network.encoder)
+        X = as_input(X, network.encoder)
         if X.ndim == 2 and X.dtype.kind == "f":  # a table, not images or token ids
             warn_about_feature_scales(X, getattr(self, "feature_names_in_", None))
         X = X if sparse.issparse(X) else np.ascontiguousarray(X)
-        return X, _precision(network.encoder)
+        return X, precision(network.encoder)
 
     def _store_network(self, network: EncoderWithHead) -> None:
-        self.encoder_ = network.encoder.eval()
+        self.encoder_: nn.Module = network.encoder.eval()
         weight, bias = self._export_head(network.head)
         self.coefs_, self.intercepts_ = [weight], [bias]
 
@@ -183,7 +155,7 @@ class _BaseNet(BaseInvariantModel):
             encoder = deepcopy(encoder).to(device)
         chunks = []
         for rows in gen_batches(X.shape[0], _CHUNK_ROWS):
-            values = _encode(encoder, X[rows], device)
+            values = encode(encoder, X[rows], device)
             if X.dtype != np.float32:
                 values = values.astype(np.float64)
             if layer == "output":
@@ -202,6 +174,7 @@ class _BaseNet(BaseInvariantModel):
         return state
 
 
+@dataclass(eq=False, repr=False)
 class InvariantNetClassifier(ClassificationTask, _BaseNet):
     """An invariant classifier around any torch encoder.
 
@@ -243,94 +216,11 @@ class InvariantNetClassifier(ClassificationTask, _BaseNet):
     (300, 16)
     """
 
-    def __init__(
-        self,
-        encoder: nn.Module | Callable[..., nn.Module],
-        penalty: str | Penalty | None = "leir",
-        *,
-        encoder_params: dict[str, Any] | None = None,
-        penalty_weight: float | str = "auto",
-        warmup_epochs: int | float | str = "auto",
-        l2_weight: float = 1e-3,
-        learning_rate: float | str = "auto",
-        learning_rate_schedule: str = "cosine",
-        max_epochs: int | str = "auto",
-        batch_size: int | str = "auto",
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int | str = "auto",
-        warm_start: bool = False,
-        class_weight: dict[Any, float] | str | None = None,
-        callbacks: Sequence[Any] | None = None,
-        device: str | torch.device = "auto",
-        verbose: bool | int = False,
-        random_state: int | np.random.RandomState | None = None,
-    ):
-        self.encoder = encoder
-        self.penalty = penalty
-        self.encoder_params = encoder_params
-        self.penalty_weight = penalty_weight
-        self.warmup_epochs = warmup_epochs
-        self.l2_weight = l2_weight
-        self.learning_rate = learning_rate
-        self.learning_rate_schedule = learning_rate_schedule
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.class_weight = class_weight
-        self.callbacks = callbacks
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state
 
-
+@dataclass(eq=False, repr=False)
 class InvariantNetRegressor(RegressionTask, _BaseNet):
     """An invariant regressor around any torch encoder.
 
     It takes its encoder as `InvariantNetClassifier` does, and its target as
     `InvariantMLPRegressor` does.
     """
-
-    def __init__(
-        self,
-        encoder: nn.Module | Callable[..., nn.Module],
-        penalty: str | Penalty | None = "leir",
-        *,
-        encoder_params: dict[str, Any] | None = None,
-        penalty_weight: float | str = "auto",
-        warmup_epochs: int | float | str = "auto",
-        l2_weight: float = 1e-3,
-        learning_rate: float | str = "auto",
-        learning_rate_schedule: str = "cosine",
-        max_epochs: int | str = "auto",
-        batch_size: int | str = "auto",
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int | str = "auto",
-        warm_start: bool = False,
-        callbacks: Sequence[Any] | None = None,
-        device: str | torch.device = "auto",
-        verbose: bool | int = False,
-        random_state: int | np.random.RandomState | None = None,
-    ):
-        self.encoder = encoder
-        self.penalty = penalty
-        self.encoder_params = encoder_params
-        self.penalty_weight = penalty_weight
-        self.warmup_epochs = warmup_epochs
-        self.l2_weight = l2_weight
-        self.learning_rate = learning_rate
-        self.learning_rate_schedule = learning_rate_schedule
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.callbacks = callbacks
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state

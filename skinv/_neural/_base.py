@@ -3,7 +3,9 @@
 import math
 import warnings
 from abc import ABCMeta, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -19,11 +21,12 @@ from sklearn.base import (
 from sklearn.utils import Tags, check_array, check_random_state
 from torch import nn
 
-from .._core._checks import MatrixLike, check_labels, format_names
+from .._core._checks import MatrixLike, check_labels
 from .._core._groups import check_groups, is_tiny, missing_groups_error
 from .._core._nested import InvariantModel
 from .._core._persistence import VersionedStateMixin, restored_on_failure
-from .._core._sklearn import Interval, RealNotInt, StrOptions
+from .._core._sklearn import Interval, RealNotInt, StrOptions, check_params
+from .._core._text import format_names
 from .._kernels import seeded_linear
 from ..exceptions import EnvironmentWarning
 from ..penalties import ERM, Penalty, TrainingSetup
@@ -41,6 +44,7 @@ _AUTO = StrOptions({"auto"})
 _COUNT = Interval(Integral, 1, None, closed="left")
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BaseInvariantModel(
     VersionedStateMixin,
     ClassNamePrefixFeaturesOutMixin,
@@ -50,7 +54,8 @@ class BaseInvariantModel(
 ):
     """An encoder and a linear head, trained under a penalty.
 
-    A subclass supplies the architecture, and a mixin from `_tasks` the targets.
+    A subclass supplies the architecture, and a mixin from `_tasks` the targets. Each is
+    a dataclass, so that a parameter is declared once for the four constructors.
     """
 
     __metadata_request__fit = {"groups": True, "sample_weight": True}
@@ -80,8 +85,21 @@ class BaseInvariantModel(
         "random_state": ["random_state"],
     }
 
-    penalty: str | Penalty | None
-    history_: list[dict[str, Any]]
+    penalty_weight: float | str = "auto"
+    warmup_epochs: int | float | str = "auto"
+    l2_weight: float = 1e-3
+    learning_rate: float | str = "auto"
+    learning_rate_schedule: str = "cosine"
+    max_epochs: int | str = "auto"
+    batch_size: int | str = "auto"
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int | str = "auto"
+    warm_start: bool = False
+    callbacks: Sequence[Any] | None = None
+    device: str | torch.device = "auto"
+    verbose: bool | int = False
+    random_state: int | np.random.RandomState | None = None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Get the parameters; with `deep`, also the penalty's, even for a name."""
@@ -136,7 +154,7 @@ class BaseInvariantModel(
             If the loss blows up.
         """
         with restored_on_failure(self):
-            self._validate_params()
+            check_params(self)
             self._fit(X, y, groups, sample_weight)
         return self
 
@@ -164,7 +182,7 @@ class BaseInvariantModel(
         penalty = self._check_penalty()
         device = resolve_device(self.device)
         resume = bool(self.warm_start) and self.__sklearn_is_fitted__()
-        earlier = self.history_ if resume else []
+        earlier: list[dict[str, Any]] = self.history_ if resume else []
         seed = int(check_random_state(self.random_state).randint(2**31))
 
         if y is None:
@@ -181,7 +199,7 @@ class BaseInvariantModel(
             fraction = self.validation_fraction
             rows, held_out = hold_out_rows(rows, environments, fraction, seed)
         if self._n_classes:
-            penalty._check_classes(targets[rows], environments[rows])
+            penalty.check_classes(targets[rows], environments[rows])
 
         # A warm start holds out the same rows, but draws other batches.
         seed += len(earlier)
@@ -223,7 +241,7 @@ class BaseInvariantModel(
 
     def _check_penalty(self) -> Penalty:
         penalty = ERM() if self.penalty is None else resolve_penalty(self.penalty)
-        penalty._validate_params()
+        check_params(penalty)
         if is_regressor(self) and not penalty.supports_regression:
             raise ValueError(
                 f"{penalty!r} needs class labels, and has no meaning for regression. "
@@ -310,7 +328,7 @@ class BaseInvariantModel(
         self.learning_rate_ = plan.learning_rate
         self.batch_size_ = plan.batch_size
         self.n_epochs_ = len(history)
-        self.history_ = earlier + history
+        self.history_: list[dict[str, Any]] = earlier + history
 
     def _seeded(self, seed: int, device: torch.device) -> AbstractContextManager[None]:
         """Return a context in which layers that use global random state reproduce."""

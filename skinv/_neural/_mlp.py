@@ -1,6 +1,7 @@
 """Multi-layer perceptrons."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any
 
@@ -34,8 +35,14 @@ def _hidden_layers(network: EncoderWithHead) -> list[nn.Linear]:
     return [m for m in network.encoder.modules() if isinstance(m, nn.Linear)]
 
 
+@dataclass(eq=False, repr=False)
 class _BaseMLP(BaseInvariantModel):
     """Trains with torch; keeps its weights, and predicts, with NumPy alone."""
+
+    penalty: str | Penalty | None = "leir"
+    _: KW_ONLY
+    hidden_layer_sizes: Sequence[int] | int = (128,)
+    encoder_bias: bool = True
 
     _parameter_constraints = {
         **BaseInvariantModel._parameter_constraints,
@@ -132,6 +139,7 @@ class _BaseMLP(BaseInvariantModel):
                 assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
 
 
+@dataclass(eq=False, repr=False)
 class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
     """A multi-layer perceptron that is trained to work alike in all environments.
 
@@ -230,50 +238,8 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
     True
     """
 
-    def __init__(
-        self,
-        penalty: str | Penalty | None = "leir",
-        *,
-        penalty_weight: float | str = "auto",
-        warmup_epochs: int | float | str = "auto",
-        hidden_layer_sizes: Sequence[int] | int = (128,),
-        encoder_bias: bool = True,
-        l2_weight: float = 1e-3,
-        learning_rate: float | str = "auto",
-        learning_rate_schedule: str = "cosine",
-        max_epochs: int | str = "auto",
-        batch_size: int | str = "auto",
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int | str = "auto",
-        warm_start: bool = False,
-        class_weight: dict[Any, float] | str | None = None,
-        callbacks: Sequence[Any] | None = None,
-        device: str | torch.device = "auto",
-        verbose: bool | int = False,
-        random_state: int | np.random.RandomState | None = None,
-    ):
-        self.penalty = penalty
-        self.penalty_weight = penalty_weight
-        self.warmup_epochs = warmup_epochs
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.encoder_bias = encoder_bias
-        self.l2_weight = l2_weight
-        self.learning_rate = learning_rate
-        self.learning_rate_schedule = learning_rate_schedule
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.class_weight = class_weight
-        self.callbacks = callbacks
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state
 
-
+@dataclass(eq=False, repr=False)
 class InvariantMLPRegressor(RegressionTask, _BaseMLP):
     """An invariant multi-layer perceptron for a continuous target.
 
@@ -298,44 +264,3 @@ class InvariantMLPRegressor(RegressionTask, _BaseMLP):
     >>> bool(cause > effect)
     True
     """
-
-    def __init__(
-        self,
-        penalty: str | Penalty | None = "leir",
-        *,
-        penalty_weight: float | str = "auto",
-        warmup_epochs: int | float | str = "auto",
-        hidden_layer_sizes: Sequence[int] | int = (128,),
-        encoder_bias: bool = True,
-        l2_weight: float = 1e-3,
-        learning_rate: float | str = "auto",
-        learning_rate_schedule: str = "cosine",
-        max_epochs: int | str = "auto",
-        batch_size: int | str = "auto",
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int | str = "auto",
-        warm_start: bool = False,
-        callbacks: Sequence[Any] | None = None,
-        device: str | torch.device = "auto",
-        verbose: bool | int = False,
-        random_state: int | np.random.RandomState | None = None,
-    ):
-        self.penalty = penalty
-        self.penalty_weight = penalty_weight
-        self.warmup_epochs = warmup_epochs
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.encoder_bias = encoder_bias
-        self.l2_weight = l2_weight
-        self.learning_rate = learning_rate
-        self.learning_rate_schedule = learning_rate_schedule
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.callbacks = callbacks
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state

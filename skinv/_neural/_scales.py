@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._core._checks import MatrixLike, format_names
+from .._core._checks import MatrixLike
+from .._core._text import format_names
 from ..exceptions import FeatureScaleWarning
 
 

@@ -1,5 +1,6 @@
 """Classification and regression: from targets to tensors, and back to predictions."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,9 @@ from .._core._checks import (
     as_keys,
     check_labels,
     encode_target,
-    format_names,
     native_labels,
 )
+from .._core._text import format_names
 
 _Floats = NDArray[np.float64]
 _Layer = tuple[NDArray[Any], NDArray[Any]]
@@ -38,10 +39,11 @@ def import_layer(layer: nn.Linear, weight: NDArray[Any], bias: NDArray[Any]) -> 
         layer.bias.detach().copy_(torch.tensor(bias))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ClassificationTask(ClassifierMixin):
     """Cross-entropy on one logit for two classes, and on centred logits for more."""
 
-    classes_: NDArray[Any]
+    class_weight: dict[Any, float] | str | None = None
 
     def decision_function(self, X: MatrixLike) -> _Floats:
         """Return the logits.
@@ -98,7 +100,7 @@ class ClassificationTask(ClassifierMixin):
             check_classification_targets(labels)
         classes, index = np.unique(labels, return_inverse=True)
         if reset:
-            self.classes_ = classes
+            self.classes_: NDArray[Any] = classes
         elif len(unseen := np.setdiff1d(classes, self.classes_)):
             raise ValueError(
                 f"y has classes that the first fit did not: {format_names(unseen)}. "
@@ -117,7 +119,8 @@ class ClassificationTask(ClassifierMixin):
         if self.class_weight == "balanced":
             totals = np.bincount(targets, weights, minlength=self._n_classes)
             return 1 / np.where(totals > 0, totals, 1)
-        given, classes = self.class_weight or {}, as_keys(self.classes_)
+        given: Any = self.class_weight or {}
+        classes = as_keys(self.classes_)
         if self.classes_.dtype.kind == "M":
             dates = np.array(native_labels(list(given)), self.classes_.dtype)
             given = dict(zip(dates, given.values(), strict=True))

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
 
 from ..model_selection import EnvironmentSearchCV, HoldOutEnvironment
+from ..model_selection._scheduling import run_tasks
 from ._measure import Trial
 from ._presets import PAPER_PENALTIES, Preset
 from ._store import CachedFit
@@ -162,25 +162,25 @@ def rerun(
         for seed in range(SELECTION_SEED + 1, SELECTION_SEED + 1 + role.n_seeds(preset))
     )
     tasks = [
-        (_curve, SELECTION_SEED + 1, name)
+        (SELECTION_SEED + 1, name, True)
         for name, role in roles.items()
         if role.has_curve
     ]
-    tasks += [(_run, seed, name) for seed, name in seeds]
-    yield from Parallel(n_jobs=n_jobs, batch_size=1, return_as="generator")(
-        delayed(task)(
-            replace(trial, seed=seed, dataset=roles[name].dataset),
-            name,
-            roles[name],
-            selected[name],
-        )
-        for task, seed, name in tasks
+    tasks += [(seed, name, False) for seed, name in seeds]
+    function = partial(_rerun_once, trial, roles, selected)
+    return run_tasks(function, tasks, n_jobs=n_jobs, tolerate=())
+
+
+def _rerun_once(
+    trial: Trial,
+    roles: dict[str, Role],
+    selected: dict[str, Settings],
+    seed: int,
+    name: str,
+    is_curve: bool,
+) -> Record:
+    trial = replace(trial, seed=seed, dataset=roles[name].dataset)
+    measure = (
+        trial.curve if is_curve else partial(trial.run, measures=roles[name].measures)
     )
-
-
-def _run(trial: Trial, name: str, role: Role, settings: Settings) -> Record:
-    return {"role": name, "seed": trial.seed, **trial.run(settings, role.measures)}
-
-
-def _curve(trial: Trial, name: str, role: Role, settings: Settings) -> Record:
-    return {"role": name, "seed": trial.seed, **trial.curve(settings)}
+    return {"role": name, "seed": seed, **measure(selected[name])}

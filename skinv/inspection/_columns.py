@@ -1,8 +1,8 @@
 """Read raw features, with text and gaps, as named numeric columns."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,55 +10,86 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from .._core._checks import MatrixLike, is_missing
+from .._core._columns import as_numbers, clip_outliers, raw_columns
+from .._core._nested import InvariantModel, unwrap
 from ..metrics._responses import layer_values
 
 _MOST_LEVELS = 10
+_MOST_SPARSE_FEATURES = 1000
 
 
-def raw_columns(X: MatrixLike) -> Iterator[tuple[str, NDArray[Any]]]:
-    """Yield each column's name and values, one dense column at a time."""
-    if hasattr(X, "columns"):
-        for i, name in enumerate(X.columns):
-            yield str(name), np.asarray(X.iloc[:, i] if hasattr(X, "iloc") else X[:, i])
-    elif sparse.issparse(X):
-        X = sparse.csc_array(X)
-        for i in range(X.shape[1]):
-            yield f"x{i}", X[:, [i]].toarray()[:, 0]
-    else:
-        X = np.asarray(X, dtype=object if isinstance(X, list) else None)
-        for i, values in enumerate(X.reshape(len(X), -1).T):
-            yield f"x{i}", values
+@dataclass
+class NumericTable:
+    """A table's numbers, and indicators of its categories, with NaN for gaps."""
+
+    names: list[str]
+    values: sparse.csc_array
+    # These are by raw column. A doubt says how text was read that may be numbers.
+    raw_names: list[str]
+    gaps: sparse.csc_array
+    doubts: dict[str, str]
+
+    @classmethod
+    def of(cls, X: MatrixLike) -> Self:
+        if sparse.issparse(X):
+            values = sparse.csc_array(X, dtype=np.float64, copy=True)
+            values.sum_duplicates()
+            gaps = values.copy()
+            gaps.data = np.where(np.isfinite(values.data), 0.0, 1.0)
+            values.data[gaps.data > 0] = np.nan
+            names = [f"x{i}" for i in range(X.shape[1])]
+            return cls(names, values, names, gaps, {})
+        names, columns, raw_names, masks, doubts = [], [], [], [], {}
+        for name, raw in raw_columns(X):
+            numbers, doubts[name] = as_numbers(raw)
+            missing = is_missing(raw if numbers is None else numbers)
+            raw_names.append(name)
+            masks.append(_as_column(missing))
+            parts = _indicators(name, raw) if numbers is None else {name: numbers}
+            for label, part in parts.items():
+                # Measured from the median, which a zeroed gap then stands for.
+                middle = 0 if missing.all() else np.median(part[~missing])
+                names.append(label)
+                columns.append(_as_column(np.where(missing, np.nan, part - middle)))
+        if not columns:
+            raise ValueError("X holds no values. Pass at least one feature.")
+        doubts = {name: doubt for name, doubt in doubts.items() if doubt}
+        return cls(
+            names, sparse.hstack(columns), raw_names, sparse.hstack(masks), doubts
+        )
 
 
-def numeric_columns(
-    name: str, values: NDArray[Any]
-) -> tuple[dict[str, NDArray[np.float64]], NDArray[np.bool_]]:
-    """Return a column as numbers, or indicators of its top levels, and its gaps."""
-    missing = is_missing(values)
-    present = values[~missing]
-    if values.dtype.kind in "mM":
-        present = present.astype(np.int64)
-    try:
-        parts = {name: present.astype(np.float64)}
-    except (TypeError, ValueError):
-        text = present.astype(str)
-        levels, counts = np.unique(text, return_counts=True)
-        common = levels[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]
-        parts = {f"{name}={level}": text == level for level in common}
-    columns = {}
-    for label, part in parts.items():
-        columns[label] = np.full(len(values), np.nan)
-        columns[label][~missing] = np.where(np.isfinite(part), part, np.nan)
-    return columns, missing
+def _as_column(values: NDArray[Any]) -> sparse.csc_array:
+    (rows,) = np.nonzero(values)
+    parts = values[rows].astype(np.float64), rows, [0, len(rows)]
+    return sparse.csc_array(parts, shape=(len(values), 1))
+
+
+def _indicators(name: str, raw: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
+    text = raw.astype(str)
+    levels, counts = np.unique(text[~is_missing(raw)], return_counts=True)
+    common = levels[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]
+    return {f"{name}={level}": 1.0 * (text == level) for level in common}
+
+
+def dense_numbers(X: MatrixLike) -> NDArray[np.float64]:
+    """Return any table as finite numbers; of a sparse one, the fullest columns."""
+    values = NumericTable.of(X).values
+    if sparse.issparse(X):
+        fullest = np.argsort(-np.diff(values.indptr), kind="stable")
+        values = values[:, fullest[:_MOST_SPARSE_FEATURES]]
+    return np.nan_to_num(values.toarray())
 
 
 def features_of(fitted: BaseEstimator, X: MatrixLike) -> NDArray[np.float64]:
-    """Return the representation as a dense array; without one, the input."""
+    """Return the representation, or else the input, on a scale that has no units."""
     with suppress(TypeError):
         X = layer_values(fitted, X, "representation")
-    columns = [
-        values
-        for name, raw in raw_columns(X)
-        for values in numeric_columns(name, raw)[0].values()
-    ]
-    return np.nan_to_num(np.column_stack(columns))
+    features, model = dense_numbers(X), unwrap(fitted)[1]
+    # A network chose its units' scales, and scaling would blow up the idle ones.
+    if isinstance(model, InvariantModel) and model._learns_representation:
+        return features
+    features = clip_outliers(features)
+    features /= np.where(features.any(axis=0), np.abs(features).max(axis=0), 1)
+    spread = features.std(axis=0)
+    return features / np.where(spread > 0, spread, 1)

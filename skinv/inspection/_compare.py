@@ -1,37 +1,42 @@
 """Whether a penalty helps in an environment that training has not seen."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy.stats import norm
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils import check_random_state, indexable
+from sklearn.utils import check_random_state
 
-from .._core._checks import MatrixLike, Task, count_rows, native_labels
+from .._core._checks import MatrixLike, Task, count_rows
 from .._core._groups import sample_within_environments
 from .._core._nested import find_model
-from ..metrics._by_environment import Scoring
+from .._core._sklearn import metric_of, take_rows
+from ..exceptions import EnvironmentWarning
+from ..metrics._responses import estimator_task
+from ..metrics._subsets import Scoring
+from ..model_selection._held_out import Dataset, Split, predict_held_out
+from ._held_out_scores import AGGREGATES, FEW_ENVIRONMENTS, HeldOutScores
 from ._labels import LabelSummary
+from ._performance import task_and_scoring
 from ._report import Report, Table
-from ._resample import task_and_scoring
-from ._study import FEW_ENVIRONMENTS, Study
 
 if TYPE_CHECKING:
     from ..penalties import Penalty
 
-_Floats = NDArray[np.float64]
+_Models = dict[str, BaseEstimator]
 
+_CALLER = "compare_penalties"
 _PLAIN, _LINEAR, _CONSTANT = "no penalty", "linear", "constant"
 _SHARED_FOLDS = 6
-_AGGREGATES: dict[str, Any] = {"mean": np.mean, "worst": np.min}
 
 
 @dataclass(repr=False, eq=False)
@@ -62,6 +67,7 @@ def compare_penalties(
     groups: ArrayLike,
     penalties: "Sequence[str | Penalty] | Mapping[str, str | Penalty] | None" = None,
     *,
+    others: Mapping[str, BaseEstimator] | None = None,
     scoring: Scoring = None,
     n_jobs: int | None = None,
     verbose: bool = False,
@@ -73,7 +79,8 @@ def compare_penalties(
     and a constant. One model beats another if it is better in the mean or in the worst
     environment, and worse in neither, by paired 95% intervals that allow for the
     number of comparisons. Up to ten environments, the intervals come from resampling
-    each one's rows. More are held out in six folds, and are resampled themselves.
+    each one's rows. More are held out in six folds, and are resampled themselves. An
+    environment of few rows beside large ones counts less, and a handful not at all.
 
     Parameters
     ----------
@@ -86,9 +93,11 @@ def compare_penalties(
         the result says so, and compares them on held-out rows instead.
     penalties : list, or dict by label, default=None
         Names or objects. None is "irm", "vrex" and, unless the model is linear, "leir".
+    others : dict of estimators by label, default=None
+        More models to compare, of any kind. They get X as it is, and ``groups`` if they
+        take it.
     scoring : str, scorer or None, default=None
-        None is accuracy, or the negated root mean squared error. A scorer of your own
-        may ask the model for predictions, but gets row numbers in place of X.
+        None is accuracy, or the negated root mean squared error.
     n_jobs : int, default=None
         Fits in parallel.
     verbose : bool, default=False
@@ -101,64 +110,125 @@ def compare_penalties(
     PenaltyComparison
     """
     task, scoring = task_and_scoring(estimator, scoring)
-    labels = LabelSummary.of(y, groups, task, count_rows(X), "compare_penalties")
-    rng = check_random_state(random_state)
+    rng, others = check_random_state(random_state), dict(others or {})
     baselines, penalised = _make_models(estimator, penalties, task, rng)
-    y = np.asarray(native_labels(y))
-    study = Study(indexable(X)[0], y, labels, _PLAIN, scoring, n_jobs, verbose, rng)
-    n_environments = len(labels.environments)
-    n_folds = n_environments if n_environments <= FEW_ENVIRONMENTS else _SHARED_FOLDS
-    # By first appearance, so that renaming the environments changes no fold.
-    first_rows = np.array([rows[0] for rows in labels.members])[labels.index]
-    folds = list(GroupKFold(n_folds).split(first_rows, groups=first_rows))
+    _check_others(others, [*baselines, *penalised, "environment"], task)
+    data, labels, notes = _without_strays(X, y, groups, task)
+    n_comparisons = len(penalised) + len(others)
 
-    if n_environments > 2:
-        names, scores = study.run({**baselines, **penalised}, folds)
-        helped = [
-            name for name in penalised if _beats(scores, name, _PLAIN, len(penalised))
-        ]
-        findings, extra = [_describe_help(helped, scores)], {}
+    def score(models: _Models, splits: list[Split]) -> HeldOutScores:
+        results: Any = predict_held_out(
+            models,
+            data,
+            splits,
+            keep_models=not metric_of(get_scorer(scoring)),
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
+        if isinstance(results[_PLAIN], Exception):
+            raise results[_PLAIN]
+        for name in [name for name in models if isinstance(results[name], Exception)]:
+            notes.append(f"{name} diverged, and is left out.")
+            del results[name]
+        return HeldOutScores.of(results, labels, scoring, rng)
+
+    models, extra = baselines | penalised | others, {}
+    if len(labels.environments) > 2:
+        scores = score(models, _hold_out(labels))
+        helped = scores.that_beat(_PLAIN, penalised, n_comparisons)
+        findings = [_describe_help(helped, scores)]
     else:
         prefix, _ = find_model(estimator, "")
         alone = clone(baselines[_PLAIN]).set_params(**{f"{prefix}penalty": None})
-        names, scores = study.run({**baselines, _PLAIN: alone}, folds)
-        held_out = sample_within_environments(
-            rng.permutation(len(first_rows)), labels.index, 0.3
-        )
-        split = np.setdiff1d(np.arange(len(first_rows)), held_out), held_out
-        extra = {
-            "within": _by_environment(*study.run({**baselines, **penalised}, [split]))
-        }
+        scores = score(baselines | {_PLAIN: alone} | others, _hold_out(labels))
+        shuffled = rng.permutation(len(labels.index))
+        test = sample_within_environments(shuffled, labels.index, 0.3)
+        extra["within"] = score(
+            models, [(np.setdiff1d(shuffled, test), test)]
+        ).by_environment()
         helped, findings = [], [_TWO_ENVIRONMENTS]
 
-    winners = [
-        name for name in scores if _beats(scores, name, _CONSTANT, len(scores) - 1)
-    ]
-    findings.append(
+    if others:
+        better = ", ".join(scores.that_beat(_PLAIN, others, n_comparisons)) or "none"
+        findings.append(f"Of the other models, these beat the plain network: {better}.")
+    winners = scores.that_beat(_CONSTANT, models, len(scores.scores) - 1)
+    is_few = len(labels.environments) <= FEW_ENVIRONMENTS
+    findings += [
         f"Better than the constant: {', '.join(winners)}."
         if winners
-        else (
-            "Nothing beats the constant in a new environment: what these models learn "
-            "does not carry over."
-        )
-    )
-    unit = (
-        "the rows of these environments"
-        if n_folds == n_environments
-        else "the environments"
-    )
-    findings.append(
+        else "Nothing beats the constant in a new environment: what these models learn "
+        "does not carry over.",
         f"Scores are {scoring} on held-out environments; greater is better. Gains are "
         "over the network with no penalty, ± a paired 95% interval from resampling "
-        f"{unit}. They rest on one training run per fold."
+        f"{'the rows of these' if is_few else 'the'} environments. They rest on one "
+        "training run per fold.",
+    ]
+    is_unscored = np.array(
+        [name not in scores.environments for name in labels.environments]
     )
-    findings += [f"{name} diverged, and is left out." for name in study.diverged]
+    if is_unscored.any():
+        notes.append(
+            f"The scores leave out {labels.name(is_unscored)}, where there is none."
+        )
     tables = {
-        "models": _summarise(scores, len(penalised)),
-        "environments": _by_environment(names, scores),
+        "models": _summarise(scores, n_comparisons),
+        "environments": scores.by_environment(),
         **extra,
     }
-    return PenaltyComparison(findings, tables, helped, winners)
+    return PenaltyComparison(findings + notes, tables, helped, winners)
+
+
+def _without_strays(
+    X: MatrixLike, y: ArrayLike, groups: ArrayLike, task: Task
+) -> tuple[Dataset, LabelSummary, list[str]]:
+    """Drop the environments of no weight: a network would count them in full."""
+    labels = LabelSummary.of(y, groups, task, count_rows(X), _CALLER)
+    data = Dataset(X, y, groups, _CALLER)
+    if labels.weights.all():
+        return data, labels, []
+    note = (
+        f"The environments {labels.name(labels.weights == 0)} have too few rows "
+        "beside the others, and are left out. Check groups for a mistyped name."
+    )
+    if np.count_nonzero(labels.weights) < 2:
+        raise ValueError(
+            f"{note} That leaves one environment, and a comparison takes two."
+        )
+    warnings.warn(note, EnvironmentWarning, stacklevel=3)
+    (rows,) = np.nonzero(labels.weights[labels.index])
+    X, y, groups = (take_rows(each, rows) for each in (data.X, data.y, data.groups))
+    labels = LabelSummary.of(y, groups, task, len(rows), _CALLER)
+    return Dataset(X, y, groups, _CALLER), labels, [note]
+
+
+def _hold_out(labels: LabelSummary) -> list[Split]:
+    n_folds = len(labels.environments)
+    # By first appearance, so that renaming the environments changes no fold.
+    first_rows = np.array([rows[0] for rows in labels.members])[labels.index]
+    folds = GroupKFold(n_folds if n_folds <= FEW_ENVIRONMENTS else _SHARED_FOLDS)
+    splits = [
+        (train, test)
+        for train, test in folds.split(first_rows, groups=first_rows)
+        if labels.is_continuous or np.ptp(labels.columns[train], axis=0).any()
+    ]
+    if not splits:
+        raise ValueError(
+            "Whichever environment is held out, the others hold one class, so there is "
+            "nothing to learn. Check that groups is not the label."
+        )
+    return splits
+
+
+def _check_others(others: _Models, taken: list[str], task: Task) -> None:
+    for label, other in others.items():
+        if label in taken or not isinstance(label, str):
+            raise ValueError(
+                f"others can't use the label {label!r}. Pass a text of its own."
+            )
+        if not hasattr(other, "fit") or estimator_task(other) != task:
+            raise ValueError(
+                f"others[{label!r}] is no estimator for {task}. Pass one that is."
+            )
 
 
 _TWO_ENVIRONMENTS = (
@@ -176,7 +246,7 @@ def _flatten(X: MatrixLike) -> MatrixLike:
 
 def _make_models(
     estimator: BaseEstimator, penalties: Any, task: Task, rng: np.random.RandomState
-) -> tuple[dict[str, BaseEstimator], dict[str, BaseEstimator]]:
+) -> tuple[_Models, _Models]:
     """Return the baselines and the penalised networks, by label."""
     prefix, model = find_model(estimator, "Pass one, or a pipeline that ends in one.")
     if hasattr(estimator, "refit"):
@@ -215,62 +285,22 @@ def _make_models(
     return baselines, {label: network(penalty) for label, penalty in penalties.items()}
 
 
-def _gain(
-    scores: dict[str, _Floats],
-    name: str,
-    other: str,
-    aggregate: str,
-    n_comparisons: int,
-) -> tuple[float, float]:
-    """Return a paired difference, and the half-width of its interval."""
-    combine = _AGGREGATES[aggregate]
-    gains = combine(scores[name], axis=1) - combine(scores[other], axis=1)
-    z = norm.isf(0.025 / (n_comparisons * len(_AGGREGATES)))
-    return float(gains[0]), float(z * np.nanstd(gains[1:], ddof=1))
-
-
-def _beats(
-    scores: dict[str, _Floats], name: str, other: str, n_comparisons: int
-) -> bool:
-    if name not in scores:
-        return False
-    gains = [_gain(scores, name, other, each, n_comparisons) for each in _AGGREGATES]
-    return any(gain > margin for gain, margin in gains) and not any(
-        gain < -margin for gain, margin in gains
-    )
-
-
-def _describe_help(helped: list[str], scores: dict[str, _Floats]) -> str:
+def _describe_help(helped: list[str], scores: HeldOutScores) -> str:
     if not helped:
         return "No penalty helped: none beats the same network without one."
-    best = max(helped, key=lambda name: scores[name][0].min())
+    worst = {name: scores.overall(name, "worst")[0] for name in [*helped, _PLAIN]}
+    best = max(helped, key=worst.__getitem__)
     return (
         f"A penalty helped: {', '.join(helped)}. With {best}, the worst environment "
-        f"scores {scores[best][0].min():.3g}, against {scores[_PLAIN][0].min():.3g} "
-        "without."
+        f"scores {worst[best]:.3g}, against {worst[_PLAIN]:.3g} without."
     )
 
 
-def _summarise(scores: dict[str, _Floats], n_comparisons: int) -> Table:
-    table = []
-    for name, values in scores.items():
-        row: dict[str, Any] = {"model": name}
-        for aggregate, combine in _AGGREGATES.items():
-            gain, margin = _gain(scores, name, _PLAIN, aggregate, n_comparisons)
-            row |= {
-                aggregate: float(combine(values[0])),
-                f"{aggregate} gain": gain,
-                f"{aggregate} ±": margin,
-            }
-        table.append(row)
+def _summarise(scores: HeldOutScores, n_comparisons: int) -> Table:
+    table: Table = [{"model": name} for name in scores.scores]
+    for row in table:
+        for each in AGGREGATES:
+            row[each] = float(scores.overall(row["model"], each)[0])
+            gain = scores.gain(row["model"], _PLAIN, each, n_comparisons)
+            row[f"{each} gain"], row[f"{each} ±"] = gain
     return table
-
-
-def _by_environment(names: list[Any], scores: dict[str, _Floats]) -> Table:
-    return [
-        {
-            "environment": name,
-            **{model: float(values[0, i]) for model, values in scores.items()},
-        }
-        for i, name in enumerate(names)
-    ]

@@ -1,7 +1,6 @@
 """How a fitted model does in each environment, and where its invariance sits."""
 
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,28 +9,24 @@ from sklearn.base import BaseEstimator
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_random_state, indexable
 
-from .._core._checks import MatrixLike, Task, count_rows, format_names
-from .._core._groups import is_tiny
+from .._core._checks import MatrixLike, Task, as_keys, count_rows
+from .._core._nested import unwrap
 from .._core._sklearn import take_rows
+from .._core._text import printable
 from ..metrics import eirs
-from ..metrics._by_environment import Scoring
 from ..metrics._eirs import shuffled_eirs
 from ..metrics._responses import layer_values
-from ._columns import features_of
+from ..metrics._subsets import Scoring
+from ._columns import dense_numbers, features_of
 from ._labels import LabelSummary
-from ._performance import score_environments
+from ._performance import score_environments, task_and_scoring
 from ._report import Report, Table
-from ._resample import task_and_scoring
 
 _EIRS_ROWS, _EIRS_ENVIRONMENTS, _OVERLAP_ROWS = 10_000, 200, 3000
 _MIN_OVERLAP = 0.25
 # In probability: an excess over the noise floor that is too small to matter, and a
 # disagreement that is too large to pass for noise.
 _TOLERANCE, _MAX_LIMIT = 0.03, 0.2
-_TOO_FEW_ROWS = (
-    "The environments have so few rows that even a large disagreement would pass for "
-    "noise."
-)
 _MEANINGS = {
     "invariant representation": (
         "On features and outputs alike, the environments agree on the label about as "
@@ -45,8 +40,8 @@ _MEANINGS = {
         "Rows with the same output have different labels in different environments."
     ),
     "undetermined": (
-        "The environments overlap too little in the features, so there are no like "
-        "rows to compare and EIRS says little."
+        "The environments overlap too little, or have so few rows, that there are no "
+        "like rows to compare. Even a large disagreement could pass unseen."
     ),
 }
 
@@ -59,7 +54,8 @@ class EnvironmentReport(Report):
     ----------
     findings : list of str
     tables : dict of list of dict
-        ``"environments"`` and ``"invariance"``.
+        ``"environments"`` and ``"invariance"``, whose column ``invariant`` decides the
+        diagnosis. It is None where the rows can't tell.
     worst_environment : value of ``groups``
     diagnosis : str
         "invariant representation", "invariant classifier only", "neither" or
@@ -94,7 +90,8 @@ def environment_report(
     Parameters
     ----------
     fitted : fitted classifier or regressor
-        Any estimator or pipeline. One without ``transform`` has its input as features.
+        Any estimator or pipeline. One without ``transform`` has its input as features,
+        which are standardised, so that their units don't matter.
     X, y : array-like
         Preferably rows that it was not trained on. EIRS uses 10,000 at most.
     groups : array-like of shape (n_samples,)
@@ -122,36 +119,38 @@ def environment_report(
     task, scoring = task_and_scoring(fitted, scoring)
     labels = LabelSummary.of(y, groups, task, count_rows(X), "environment_report")
     environments = score_environments(fitted, X, y, labels, scoring, rng)
-    worst = min(
-        (row for row in environments if not np.isnan(row["score"])),
-        key=lambda row: row["score"],
-    )
+    worst_index, _ = labels.extremes(np.array([row["score"] for row in environments]))
+    worst = environments[worst_index]
     # A tiny environment's noise would hide what the others show.
-    tiny = is_tiny(np.bincount(labels.index))
-    if len(tiny) - tiny.sum() < 2:
-        tiny[:] = False
-    rows = labels.sample(_EIRS_ROWS, min(_EIRS_ENVIRONMENTS, (~tiny).sum()), rng)
-    # A probability's standard deviation is a half at most.
-    unit = 2 * labels.columns.std(axis=0).mean() if task == "regression" else 1.0
-    invariance, overlap = _measure_invariance(
-        fitted,
-        take_rows(indexable(X)[0], rows),
-        np.asarray(y)[rows],
-        labels.index[rows],
-        task,
-        _TOLERANCE * unit,
-        rng,
+    n_full = np.sum(labels.weights == 1)
+    rows = labels.sample(_EIRS_ROWS, np.clip(n_full, 2, _EIRS_ENVIRONMENTS), rng)
+    index, X = labels.index[rows], take_rows(indexable(X)[0], rows)
+    targets = labels.clipped()[rows] if labels.is_continuous else np.asarray(y)[rows]
+    groupings = {"all environments": index}
+    if n_full > 2 and worst_index in index:  # among many, one would hardly show
+        groupings["worst against the rest"] = 1 * (index == worst_index)
+    features, outputs = (
+        {"layer": name, **_measure(values, targets, groupings, task, rng)}
+        for name, values in [
+            ("features", features_of(fitted, X)),
+            ("outputs", dense_numbers(layer_values(fitted, X, "output"))),
+        ]
     )
-    diagnosis, meaning = _diagnose(invariance, overlap, _MAX_LIMIT * unit)
+    overlap = features["overlap"]
+    if outputs["invariant"] is False and features["invariant"] is not False:
+        # What shows in the outputs is in the features, however many others hide it.
+        features = outputs | {"layer": "features", "compared": "along the outputs"}
+    diagnosis = _diagnose(features["invariant"], outputs["invariant"])
 
     findings = [
-        f"The worst environment is {worst['environment']}, with {scoring} "
+        f"The worst environment is {printable(worst['environment'])}, with {scoring} "
         f"{worst['score']:.3g} (95% interval: {worst['low']:.3g} to "
         f"{worst['high']:.3g}).",
-        f"Diagnosis: {diagnosis}. {meaning} (Overlap: {overlap:.2f}.)",
+        f"Diagnosis: {diagnosis}. {_MEANINGS[diagnosis]} (Overlap: {overlap:.2f}.)",
+        *_describe_optimism(fitted, labels),
     ]
-    if tiny.any():
-        names = format_names(compress(labels.environments, tiny))
+    if 1 < n_full < len(environments):
+        names = labels.name(labels.weights < 1)
         findings.append(f"The diagnosis leaves out {names}, for too few rows.")
     if shift := labels.shift():
         findings.append(f"{shift} That alone raises EIRS, even for good features.")
@@ -160,54 +159,63 @@ def environment_report(
             "A constant model is invariant too, and few rows hide much: read the "
             "diagnosis beside the scores and the noise floor."
         )
-    tables = {"environments": environments, "invariance": invariance}
+    tables = {"environments": environments, "invariance": [features, outputs]}
     return EnvironmentReport(findings, tables, worst["environment"], diagnosis, overlap)
 
 
-def _diagnose(invariance: Table, overlap: float, max_limit: float) -> tuple[str, str]:
-    """Return the diagnosis, and what it means."""
-    features, outputs = invariance
-    if not overlap >= _MIN_OVERLAP:
-        diagnosis = "undetermined"
-    elif not outputs["invariant"]:
-        diagnosis = "neither"
-    elif any(row["invariant"] and row["limit"] > max_limit for row in invariance):
-        return "undetermined", _TOO_FEW_ROWS
-    elif features["invariant"]:
-        diagnosis = "invariant representation"
-    else:
-        diagnosis = "invariant classifier only"
-    return diagnosis, _MEANINGS[diagnosis]
+def _describe_optimism(fitted: BaseEstimator, labels: LabelSummary) -> list[str]:
+    trained_on = as_keys(getattr(unwrap(fitted)[1], "environments_", np.array([None])))
+    is_seen = np.array([name in trained_on for name in labels.environments])
+    if trained_on != [None] and not is_seen.any():
+        return []
+    cause = (
+        f"The model was trained on {labels.name(is_seen)}, so its scores there are"
+        if is_seen.any()
+        else "If the model was trained on these rows or environments, its scores are"
+    )
+    return [
+        f"{cause} optimistic. To learn how it does in a new one, score it on "
+        "environments that were held out of training."
+    ]
 
 
-def _measure_invariance(
-    fitted: BaseEstimator,
-    X: MatrixLike,
+def _diagnose(features: bool | None, outputs: bool | None) -> str:
+    if outputs is False:
+        return "neither"
+    if features is None or outputs is None:
+        return "undetermined"
+    return "invariant representation" if features else "invariant classifier only"
+
+
+def _measure(
+    values: NDArray[np.float64],
     y: NDArray[Any],
-    index: NDArray[np.intp],
+    groupings: dict[str, NDArray[np.intp]],
     task: Task,
-    tolerance: float,
     rng: np.random.RandomState,
-) -> tuple[Table, float]:
-    layers = {
-        "features": features_of(fitted, X),
-        "outputs": layer_values(fitted, X, "output"),
-    }
-    table = []
-    for name, values in layers.items():
-        value = eirs(values, y, index, task=task)
+) -> dict[str, Any]:
+    """Judge a layer by the first grouping that faults it, or else by the first."""
+    # A probability's standard deviation is a half at most.
+    unit = 2 * y.std(axis=0).mean() if task == "regression" else 1.0
+    rows: Table = []
+    for name, index in groupings.items():
         floor = shuffled_eirs(values, y, index, task, rng)
-        limit = float(floor.mean() + max(3 * floor.std(ddof=1), tolerance))
-        table.append(
+        rows.append(
             {
-                "layer": name,
-                "EIRS": value,
+                "compared": name,
+                "EIRS": eirs(values, y, index, task=task),
                 "noise floor": float(floor.mean()),
-                "limit": limit,
-                "invariant": value <= limit,
+                "limit": float(
+                    floor.mean() + max(3 * floor.std(ddof=1), _TOLERANCE * unit)
+                ),
+                "overlap": _overlap(values[:_OVERLAP_ROWS], index[:_OVERLAP_ROWS]),
             }
         )
-    return table, _overlap(layers["features"][:_OVERLAP_ROWS], index[:_OVERLAP_ROWS])
+    for row in rows:
+        is_low = row["EIRS"] <= row["limit"]
+        is_blind = is_low and row["limit"] > _MAX_LIMIT * unit
+        row["invariant"] = None if is_blind or row["overlap"] < _MIN_OVERLAP else is_low
+    return next((row for row in rows if row["invariant"] is False), rows[0])
 
 
 def _overlap(features: NDArray[np.float64], index: NDArray[np.intp]) -> float:

@@ -1,20 +1,26 @@
 """The label's distribution in each environment."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
+from scipy import sparse, stats
 
 from .._core._checks import Task, as_keys, check_labels, encode_target
+from .._core._columns import clip_outliers
 from .._core._groups import (
     balanced_counts,
     check_groups,
     encode_groups,
     refuse_row_ids,
     rows_by_code,
+    verdict_weights,
 )
+from .._core._text import format_names, printable
+from ..metrics._by_environment import shrink
 from ._report import Table
 
 # Differences that are real but smaller than this, in class shares or in standard
@@ -64,6 +70,27 @@ class LabelSummary:
             task == "regression",
         )
 
+    @cached_property
+    def sizes(self) -> NDArray[np.intp]:
+        return np.bincount(self.index)
+
+    @cached_property
+    def weights(self) -> NDArray[np.float64]:
+        return verdict_weights(self.sizes)
+
+    @cached_property
+    def membership(self) -> sparse.csr_array:
+        """The matrix whose product with the rows sums them by environment."""
+        rows = np.arange(len(self.index))
+        return sparse.csr_array((np.ones(len(rows)), (self.index, rows)))
+
+    def clipped(self) -> NDArray[np.float64]:
+        """Return `columns`, with no wild value of a target left to decide a verdict."""
+        return clip_outliers(self.columns) if self.is_continuous else self.columns
+
+    def name(self, chosen: NDArray[np.bool_]) -> str:
+        return format_names(compress(self.environments, chosen))
+
     def sample(
         self, n_rows: int, n_environments: int, rng: np.random.RandomState
     ) -> NDArray[np.intp]:
@@ -77,36 +104,59 @@ class LabelSummary:
         ]
         return rng.permutation(np.concatenate(drawn))
 
-    def means(self) -> NDArray[np.float64]:
-        return np.array([self.columns[rows].mean(axis=0) for rows in self.members])
+    def means(self, values: Any) -> NDArray[np.float64]:
+        sums = self.membership @ values
+        return (sums.toarray() if sparse.issparse(sums) else sums) / self.sizes[:, None]
 
     def table(self) -> Table:
         return [
             {
                 "environment": name,
                 "size": len(rows),
-                **dict(zip(self.names, means.tolist(), strict=True)),
+                **dict(zip(self.names, means, strict=True)),
             }
             for name, rows, means in zip(
-                self.environments, self.members, self.means(), strict=True
+                self.environments,
+                self.members,
+                self.means(self.columns).tolist(),
+                strict=True,
             )
         ]
 
+    def differences(self, values: Any) -> NDArray[np.float64]:
+        """Return the range of each column's means, or 0 where it may be noise."""
+        counts = self.weights > 0
+        means, sizes = self.means(values)[counts], self.sizes[counts]
+        variances = self.means(values * values)[counts] - means**2
+        deviations = means - sizes @ means / sizes.sum()
+        pooled = sizes @ (variances + deviations**2) / sizes.sum()
+        # An environment's own variance, where larger, allows for skew and rare classes.
+        statistic = sizes @ (deviations**2 / np.maximum(variances, pooled).clip(1e-12))
+        is_real = stats.chi2.sf(statistic, len(sizes) - 1) < 0.01 / means.shape[1]
+        return is_real * np.ptp(shrink(means.T, self.weights[counts]), axis=1)
+
+    def extremes(self, values: NDArray[np.float64]) -> tuple[int, int]:
+        """Return where the value is lowest and highest, tiny environments aside."""
+        (known,) = np.nonzero(~np.isnan(values))
+        weights = verdict_weights(self.sizes[known])
+        known = known[weights > 0]
+        shrunk = shrink(values[known], weights[weights > 0])
+        return known[shrunk.argmin()], known[shrunk.argmax()]
+
     def shift(self) -> str | None:
         """Describe the label shift, if there is one beyond sampling noise."""
-        means, spread = self.means(), self.columns.std(axis=0)
-        sizes = np.bincount(self.index)
-        deviations = (means - self.columns.mean(axis=0)) / np.where(spread, spread, 1)
-        statistic = sizes @ deviations**2  # chi-squared, where nothing shifts
-        is_real = stats.chi2.sf(statistic, len(sizes) - 1) < 0.01 / len(self.names)
-        notable = _NOTABLE_DEVIATIONS * spread if self.is_continuous else _NOTABLE_SHARE
-        shifted = is_real & (np.ptp(means, axis=0) > notable)
-        if not shifted.any():
+        values, notable = self.clipped(), _NOTABLE_SHARE
+        if self.is_continuous:
+            spread, notable = values.std(axis=0), _NOTABLE_DEVIATIONS
+            values = (values - values.mean(axis=0)) / np.where(spread > 0, spread, 1)
+        differences = self.differences(values)
+        if differences.max() <= notable:
             return None
-        column = np.argmax(statistic * shifted)
+        column = differences.argmax()
+        means = self.means(self.columns)[:, column]
         style = ".3g" if self.is_continuous else ".0%"
         low, high = (
-            f"{means[i, column]:{style}} ({self.environments[i]})"
-            for i in (means[:, column].argmin(), means[:, column].argmax())
+            f"{means[i]:{style}} ({printable(self.environments[i])})"
+            for i in self.extremes(means)
         )
         return f"Label shift: the {self.names[column]} runs from {low} to {high}."

@@ -6,15 +6,51 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.stats import binomtest
+from sklearn import config_context
 from sklearn.base import BaseEstimator
+from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, format_names, native_labels
-from ..metrics import environment_scores
-from ..metrics._by_environment import Scoring
+from .._core._checks import MatrixLike, Task, native_labels
+from .._core._routing import score_params
+from .._core._text import format_names
+from ..metrics._by_environment import defined_only
+from ..metrics._responses import estimator_task
+from ..metrics._scorer_base import BaseScorer
+from ..metrics._subsets import Scoring, SubsetScorer
 from ._labels import LabelSummary
 from ._report import Table
-from ._resample import Replay, bootstrap, task_and_scoring
+
+
+def task_and_scoring(
+    estimator: BaseEstimator, scoring: Scoring
+) -> tuple[Task, Scoring]:
+    """Return the estimator's task, and the metric to use where none is given."""
+    if isinstance(scoring, BaseScorer | list | tuple | set | dict):
+        raise ValueError(
+            f"scoring={scoring!r} can't be used here. Pass one plain metric, such as "
+            "'roc_auc': it is applied to each environment."
+        )
+    check_scoring(scoring=scoring, allow_none=True)
+    if estimator_task(estimator) == "classification":
+        return "classification", scoring or "accuracy"
+    if estimator_task(estimator) == "regression":
+        # R^2 would judge each environment against its own mean, which no model knows.
+        return "regression", scoring or "neg_root_mean_squared_error"
+    raise TypeError(
+        f"{type(estimator).__name__} is no classifier or regressor. Pass one."
+    )
+
+
+def resampled_scores(
+    score: SubsetScorer, rows: NDArray[np.intp], n: int, rng: np.random.RandomState
+) -> NDArray[np.float64]:
+    """Return the score of the rows, followed by those of n bootstrap samples."""
+    observed = score(rows)
+    with config_context(skip_parameter_validation=True):
+        return np.array(
+            [observed, *(score(rng.choice(rows, len(rows))) for _ in range(n))]
+        )
 
 
 def score_environments(
@@ -28,33 +64,38 @@ def score_environments(
     """Return each environment's size, prevalence, score, interval and calibration."""
     task, scoring = task_and_scoring(fitted, scoring)
     check_is_fitted(fitted)
-    y, replay = np.asarray(native_labels(y)), Replay(fitted, X)
+    y, scorer = np.asarray(native_labels(y)), get_scorer(scoring)
     if task == "classification":
-        _check_classes(y, replay.classes_)
-    groups = np.array(labels.environments, dtype=object)[labels.index]
-    scores = environment_scores(replay, np.arange(len(y)), y, groups, scoring=scoring)
-    n_resamples = np.clip(4000 // len(scores), 40, 400)
+        _check_classes(y, fitted.classes_)
+    groups = np.fromiter(labels.environments, object)[labels.index]
+    score = SubsetScorer(scorer, fitted, X, y, score_params(scorer, {"groups": groups}))
+    # A bootstrap would give a perfect accuracy no width.
+    n_resamples = (
+        0 if scoring == "accuracy" else np.clip(4000 // len(labels.sizes), 40, 400)
+    )
+    method = "predict" if task == "regression" else "predict_proba"
+    predictions = (
+        np.asarray(getattr(fitted, method)(X)) if hasattr(fitted, method) else None
+    )
 
     table = labels.table()
     for row, rows in zip(table, labels.members, strict=True):
-        score, interval = scores.get(row["environment"], np.nan), (np.nan, np.nan)
-        if scoring == "accuracy":  # a bootstrap would give a perfect score no width
-            interval = binomtest(round(score * len(rows)), len(rows)).proportion_ci(
-                method="wilson"
-            )
-        elif not np.isnan(score):
-            resampled = replay.scores(scoring, y, bootstrap(rows, n_resamples, rng))
-            interval = tuple(np.nanpercentile(resampled, [2.5, 97.5]))
-        row.update(score=score, low=float(interval[0]), high=float(interval[1]))
-        if task == "regression":
+        observed, *resampled = resampled_scores(score, rows, n_resamples, rng).tolist()
+        low = high = np.nan
+        if not resampled:
+            test = binomtest(round(observed * len(rows)), len(rows))
+            low, high = test.proportion_ci(method="wilson")
+        elif len(rows) > 1 and not np.isnan(resampled).all():
+            low, high = np.nanpercentile(resampled, [2.5, 97.5])
+        row.update(score=observed, low=float(low), high=float(high))
+        if predictions is not None and task == "regression":
             row["mean error"] = float(
-                replay.predict(rows).mean() - labels.columns[rows].mean()
+                predictions[rows].mean() - labels.columns[rows].mean()
             )
-        elif hasattr(replay, "predict_proba"):
-            is_class = y[rows].reshape(-1, 1) == replay.classes_
-            row["calibration error"] = _calibration_error(
-                replay.predict_proba(rows), is_class
-            )
+        elif predictions is not None:
+            is_class = y[rows].reshape(-1, 1) == fitted.classes_
+            row["calibration error"] = _calibration_error(predictions[rows], is_class)
+    defined_only({r["environment"]: (r["score"], r["size"]) for r in table}, scoring)
     return table
 
 

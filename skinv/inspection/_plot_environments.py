@@ -10,14 +10,14 @@ from sklearn.decomposition import PCA
 from sklearn.utils import check_random_state, indexable
 
 from .._core._checks import MatrixLike, check_labels, count_rows, resolve_task
+from .._core._groups import read_groups, rows_by_code
 from .._core._sklearn import take_rows
-from ..metrics._by_environment import Scoring
 from ..metrics._responses import estimator_task
+from ..metrics._subsets import Scoring
 from ._columns import features_of
 from ._labels import LabelSummary
-from ._performance import score_environments
+from ._performance import score_environments, task_and_scoring
 from ._plotting import PALETTE, Display, legend_beside, plain
-from ._resample import task_and_scoring
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -165,7 +165,7 @@ class RepresentationDisplay(Display):
             if labels.is_continuous
             else check_labels(y, "y", n_rows)
         )
-        groups = check_labels(groups, "groups", n_rows)
+        groups = read_groups(groups, n_rows, cls.__name__)
         return cls(
             points, y[rows], groups[rows], is_continuous=labels.is_continuous
         ).plot(ax=ax, color_by=color_by)
@@ -182,7 +182,7 @@ class RepresentationDisplay(Display):
                 f"color_by must be 'environment' or 'label', got {color_by!r}."
             )
         ax = self._start(ax, (6.8, 4.8))
-        environments = np.unique(self.groups)
+        environments, index = np.unique(self.groups, return_inverse=True)
         labels = self._label_levels()
         is_shown = _is_typical(self.points)
         if not is_shown.all():
@@ -201,11 +201,12 @@ class RepresentationDisplay(Display):
                     f"Outliers beyond the axes: {n_hidden}", loc="right", size=8
                 )
         places = {
-            f"environment {plain(name)}": self.groups == name for name in environments
+            f"environment {plain(name)}": index == i
+            for i, name in enumerate(environments)
         }
         if len(environments) > len(PALETTE):
             self._scatter(labels, {"": np.ones(len(self.y), dtype=bool)})
-            self._name_environments(environments)
+            self._name_environments(environments, index)
         elif color_by == "label" or len(labels) > len(_MARKERS):
             self._scatter(labels, places)
         else:
@@ -215,10 +216,12 @@ class RepresentationDisplay(Display):
             legend_beside(ax)
         return self
 
-    def _name_environments(self, environments: NDArray[Any]) -> None:
+    def _name_environments(
+        self, environments: NDArray[Any], index: NDArray[np.intp]
+    ) -> None:
         """Mark each one's centre, and name those that have room."""
         centers = np.array(
-            [np.median(self.points[self.groups == e], axis=0) for e in environments]
+            [np.median(self.points[rows], axis=0) for rows in rows_by_code(index)]
         )
         style: dict[str, Any] = {"s": 14, "c": "black", "marker": "D", "zorder": 3}
         self.ax_.scatter(

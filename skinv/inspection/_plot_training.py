@@ -13,11 +13,12 @@ from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import MatrixLike, as_keys, check_labels, count_rows
-from .._core._nested import InvariantModel
+from .._core._groups import encode_groups
+from .._core._nested import InvariantModel, unwrap
 from .._core._sklearn import take_rows
 from ..metrics import expected_labels
 from ..metrics._responses import estimator_task
-from ._plotting import PALETTE, Display, final_model, legend_beside, plain
+from ._plotting import PALETTE, Display, legend_beside, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,7 +31,7 @@ _MOST_FOR_RANGE = 7
 
 
 def _require_model(estimator: BaseEstimator, caller: str) -> InvariantModel:
-    model = final_model(estimator)
+    model = unwrap(estimator)[1]
     if not isinstance(model, InvariantModel):
         raise TypeError(
             f"{caller} needs a skinv estimator, or a pipeline that ends in one, but "
@@ -205,7 +206,7 @@ class ExpectedLabelsDisplay(Display):
         estimator = getattr(estimator, "best_estimator_", estimator)
         if isinstance(estimator, Pipeline) and len(estimator) > 1:
             X = clone(estimator[:-1]).fit_transform(X, y)
-        y, groups = np.asarray(y), check_labels(groups, "groups", n_rows)
+        y, groups = np.asarray(y), encode_groups(groups, n_rows, cls.__name__)[1]
         task = estimator_task(model)
         if strata is None and task == "regression":
             first = y.reshape(n_rows, -1)[:, 0]
@@ -232,7 +233,7 @@ class ExpectedLabelsDisplay(Display):
 
         watched = take_rows(indexable(X)[0], rows)
         watched = watched.toarray() if hasattr(watched, "toarray") else watched
-        watch = WatchEncoder(np.array(watched, dtype=np.float32), observe)
+        watch = WatchEncoder(np.asarray(watched), observe)
         model.set_params(callbacks=[*(model.callbacks or []), watch]).fit(X, y, groups)
         return cls(epochs, means, as_keys(names), warmup_epochs=model.warmup_epochs_)
 

@@ -2,13 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
-
 from .._core._optional import require
 from .._core._persistence import PublicPickleMixin
+from .._core._text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,23 +28,9 @@ class Display(PublicPickleMixin):
 
 def plain(name: Any) -> str:
     """Keep matplotlib from reading a user's name as maths, or hiding it in a legend."""
-    text = (
-        np.datetime_as_string(name, unit="auto")
-        if isinstance(name, np.datetime64)
-        else str(name)
-    )
+    text = printable(name)
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
 
 
 def legend_beside(ax: "Axes", **options: Any) -> None:
     ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, **options)
-
-
-def final_model(estimator: BaseEstimator) -> BaseEstimator:
-    """Unwrap searches, frozen estimators and pipelines to their last step."""
-    if isinstance(estimator, FrozenEstimator):
-        return final_model(estimator.estimator)
-    if isinstance(estimator, Pipeline):
-        return final_model(estimator[-1])
-    best = getattr(estimator, "best_estimator_", None)
-    return estimator if best is None else final_model(best)

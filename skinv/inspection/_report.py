@@ -10,6 +10,7 @@ from tabulate import tabulate
 
 from .._core._optional import require
 from .._core._persistence import VersionedStateMixin
+from .._core._text import printable
 
 Table = list[dict[str, Any]]
 
@@ -17,6 +18,8 @@ _MOST_ROWS = 50
 
 
 def _format(value: Any) -> str:
+    if value is None:
+        return ""
     if isinstance(value, float):
         if np.isnan(value):
             return ""
@@ -25,7 +28,7 @@ def _format(value: Any) -> str:
             if abs(value) < 1000 and not 0 < abs(value) < 1e-3
             else f"{value:.3g}"
         )
-    return str(value)
+    return printable(value)
 
 
 def _render(table: Table, style: str) -> str:
@@ -34,13 +37,17 @@ def _render(table: Table, style: str) -> str:
         cells.append([f"({n_hidden} more)"])
     align = ["left", *["right"] * (len(table[0]) - 1)]
     # The "html" style escapes headers and cells.
-    return tabulate(cells, list(table[0]), style, disable_numparse=True, colalign=align)
+    headers = list(map(printable, table[0]))
+    return tabulate(cells, headers, style, disable_numparse=True, colalign=align)
 
 
 @dataclass(repr=False, eq=False)
 class Report(VersionedStateMixin):
     findings: list[str]
     tables: dict[str, Table]
+
+    def __post_init__(self) -> None:
+        self.findings = list(map(printable, self.findings))
 
     def to_frame(self, table: str | None = None) -> Any:
         """Return one of `tables` as a pandas DataFrame, by default the first."""

@@ -1,44 +1,26 @@
 """Any scikit-learn metric, environment by environment."""
 
-import threading
 import warnings
-from collections.abc import Callable, Hashable
-from copy import copy
-from inspect import signature
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn import config_context
-from sklearn.base import BaseEstimator, is_classifier
-from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.metrics import (
-    brier_score_loss,
-    check_scoring,
-    log_loss,
-    top_k_accuracy_score,
-)
-from sklearn.utils import indexable
+from sklearn.base import BaseEstimator
+from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from .._core._checks import (
-    MatrixLike,
-    as_keys,
-    check_labels,
-    count_rows,
-    format_names,
-    native_labels,
-)
+from .._core._checks import MatrixLike, as_keys, check_labels, count_rows
 from .._core._groups import encode_groups, refuse_row_ids, rows_by_code
-from .._core._sklearn import take_rows, validate_params
+from .._core._routing import UNASKED, declines_weights, score_params, score_requests
+from .._core._sklearn import validate_params
+from .._core._text import format_names
 from ..exceptions import EnvironmentWarning
+from ._subsets import Scoring, SubsetScorer
 
-Scorer = Callable[..., float]
-Scoring = str | Scorer | None
-
-_NEED_CLASSES = (log_loss, brier_score_loss, top_k_accuracy_score)
-# Warning filters are global: threads that overlapped would leave ours in force.
-_FILTER_LOCK = threading.RLock()
+_Floats = NDArray[np.float64]
+# Each environment's score, which is NaN where the metric is undefined, and its size.
+SizedScores = dict[Hashable, tuple[float, int]]
 
 
 @validate_params({"scoring": [str, callable, None]}, prefer_skip_nested_validation=True)
@@ -50,11 +32,13 @@ def environment_scores(
     *,
     scoring: Scoring = None,
     sample_weight: ArrayLike | None = None,
+    **params: Any,
 ) -> dict[Hashable, float]:
     """Score a fitted estimator in each environment.
 
-    An environment in which the metric is undefined (AUC with one class, R^2 with one
-    row) is left out, with a warning that names it. If none is left, it raises.
+    An environment whose labels leave the metric undefined (AUC with one class, R^2 with
+    a constant target) is left out, with a warning that names it. Any other failure is
+    raised. A class that the model does not know has the probability 0.
 
     Parameters
     ----------
@@ -68,6 +52,8 @@ def environment_scores(
         Any scikit-learn scorer or its name. None is the estimator's ``score``.
     sample_weight : array-like of shape (n_samples,), default=None
         Passed on to the scorer.
+    **params
+        Other metadata for the scorer, such as each row's cost.
 
     Returns
     -------
@@ -85,58 +71,47 @@ def environment_scores(
     >>> scores[0] > 0.9 and scores[2] < 0.4
     True
     """
-    environments, index = encode_groups(groups, count_rows(X), "environment_scores")
-    refuse_row_ids(index)
-    return _score_each(estimator, X, y, environments, index, scoring, sample_weight)
+    refuse_row_ids(encode_groups(groups, count_rows(X), "environment_scores")[1])
+    params.update(groups=groups, sample_weight=sample_weight)
+    scores = defined_only(score_each(estimator, X, y, scoring, params), scoring)
+    return {name: score for name, (score, _) in scores.items()}
 
 
-def fold_scores(
-    estimator: BaseEstimator,
-    X: MatrixLike,
-    y: ArrayLike,
-    groups: ArrayLike,
-    scoring: Scoring,
-    sample_weight: ArrayLike | None,
-) -> dict[Hashable, float]:
-    """Like `environment_scores`, for a fold: many environments may have one row."""
-    environments, index = encode_groups(groups, count_rows(X), "environment_scores")
-    if len(environments) == len(index):
+def score_each(
+    estimator: Any, X: MatrixLike, y: Any, scoring: Scoring, params: dict[str, Any]
+) -> SizedScores:
+    """Score each environment in ``params["groups"]``."""
+    names, index = encode_groups(params["groups"], count_rows(X), "environment_scores")
+    if len(names) == len(index):  # in a fold, it is enough that some rows share one
         refuse_row_ids(index)
-    return _score_each(estimator, X, y, environments, index, scoring, sample_weight)
-
-
-def _score_each(
-    estimator: BaseEstimator,
-    X: MatrixLike,
-    y: ArrayLike,
-    environments: NDArray[Any],
-    index: NDArray[np.intp],
-    scoring: Scoring,
-    sample_weight: ArrayLike | None,
-) -> dict[Hashable, float]:
-    X, y = indexable(X, native_labels(y))
-    if sample_weight is not None:
-        sample_weight = check_labels(sample_weight, "sample_weight", len(index))
     # The score of a search over environments is its selection rule, not a metric.
     is_search = scoring is None and hasattr(estimator, "best_estimator_")
     if is_search and get_routing_for_object(estimator).consumes("score", ["groups"]):
         estimator = estimator.best_estimator_
-    scorer = check_scoring(estimator, scoring)
+    scorer = check_scoring(estimator if scoring is None else None, scoring)
 
-    scores, left_out = {}, []
-    for name, rows in zip(as_keys(environments), rows_by_code(index), strict=True):
-        weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
-        X_part, y_part = take_rows(X, rows), take_rows(y, rows)
-        score = score_or_nan(scorer, estimator, X_part, y_part, weights)
-        if np.isnan(score):
-            left_out.append(name)
-        else:
-            scores[name] = score
+    routed = score_params(scorer, params)
+    # What the caller gave and nothing claims goes on too, so that it can't go unheard.
+    claimed = {*UNASKED, *score_requests(scorer).values()}
+    routed |= {name: params[name] for name in params.keys() - claimed}
+    if params.get("sample_weight") is not None and not declines_weights(scorer):
+        routed["sample_weight"] = params["sample_weight"]
+    counted = np.ones(len(index), dtype=bool)
+    if "sample_weight" in routed:
+        weights = check_labels(routed["sample_weight"], "sample_weight", len(index))
+        routed["sample_weight"], counted = weights, weights != 0
+    score = SubsetScorer(scorer, estimator, X, y, routed)
+    return {
+        name: (score(rows), int(counted[rows].sum()))
+        for name, rows in zip(as_keys(names), rows_by_code(index), strict=True)
+    }
 
+
+def defined_only(scores: SizedScores, scoring: Scoring) -> SizedScores:
+    """Leave out the environments without a score, and say so."""
+    left_out = [name for name, (score, _) in scores.items() if np.isnan(score)]
     metric = "The score" if scoring is None else f"The metric {scoring!r}"
-    if not scores:
-        # A scorer that fails on the pooled rows too has a better message than ours.
-        scorer(estimator, X, y)
+    if len(left_out) == len(scores):
         raise ValueError(
             f"{metric} is undefined in every environment ({format_names(left_out)}), "
             "as each has too few rows or classes. Use a metric that needs neither, "
@@ -147,59 +122,17 @@ def _score_each(
             f"{metric} is undefined in the environments {format_names(left_out)} (too "
             "few rows or classes), which are left out.",
             EnvironmentWarning,
-            stacklevel=4,
+            stacklevel=3,
         )
-    return scores
+    return {name: entry for name, entry in scores.items() if not np.isnan(entry[0])}
 
 
-def score_or_nan(
-    scorer: Scorer,
-    estimator: BaseEstimator,
-    X: MatrixLike,
-    y: ArrayLike,
-    weights: NDArray[Any] | None,
-) -> float:
-    if weights is not None and not weights.any():
-        return np.nan
-    params = {} if weights is None else {"sample_weight": weights}
-    classes_differ = is_classifier(estimator) and not np.array_equal(
-        np.unique(y), np.sort(estimator.classes_)
-    )
-    if classes_differ and getattr(scorer, "_score_func", None) in _NEED_CLASSES:
-        if not np.isin(y, estimator.classes_).all():  # no probability to judge
-            return np.nan
-        scorer = _told_the_classes(scorer, estimator)
-    # With routing on, the scorer would want a request for weights that it is handed.
-    with (
-        _FILTER_LOCK,
-        warnings.catch_warnings(),
-        config_context(enable_metadata_routing=False),
-    ):
-        # A metric that warns of this returns a placeholder, such as a recall of 0.
-        # Precision's 0 for predicting no positives is the model's fault, and stays.
-        warnings.filterwarnings(
-            "error",
-            message=r"(?!Precision)",
-            category=UndefinedMetricWarning,
-        )
-        warnings.filterwarnings("error", message="No positive class found in y_true")
-        try:
-            return float(scorer(estimator, X, y, **params))
-        except UserWarning as warning:
-            if isinstance(warning, UndefinedMetricWarning) or classes_differ:
-                return np.nan
-            raise
-        except ValueError:
-            if classes_differ:
-                return np.nan
-            raise
+def weighted_mean(scores: _Floats, weights: _Floats) -> _Floats:
+    """Average over the last axis, with weights from `verdict_weights`."""
+    return np.average(scores, axis=-1, weights=np.broadcast_to(weights, scores.shape))
 
 
-def _told_the_classes(scorer: Any, estimator: BaseEstimator) -> Scorer:
-    """Give the log loss and its kin the classes that they can't infer from y."""
-    scorer, function = copy(scorer), scorer._score_func
-    if "labels" in signature(function).parameters:
-        scorer._kwargs = {"labels": estimator.classes_, **scorer._kwargs}
-    if function is brier_score_loss and len(estimator.classes_) == 2:
-        scorer._kwargs = {"pos_label": estimator.classes_[1], **scorer._kwargs}
-    return scorer
+def shrink(scores: _Floats, weights: _Floats) -> _Floats:
+    """Move the scores of light environments towards the mean, to find the worst by."""
+    mean = weighted_mean(scores, weights)[..., None]
+    return np.where(weights < 1, mean + weights * (scores - mean), scores)

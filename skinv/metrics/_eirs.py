@@ -104,6 +104,8 @@ def eirs(
             "No row has other rows in two environments to compare. Pass more rows, "
             "or a larger batch_size."
         )
+    if not np.isfinite(total):
+        raise ValueError("y is so large that its sums overflow. Rescale it.")
     return max(0.0, total if reduction == "sum" else total / n_terms)
 
 

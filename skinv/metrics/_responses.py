@@ -1,15 +1,9 @@
 """Ask any fitted estimator for its task and for the values of its two layers."""
 
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 
 from .._core._checks import MatrixLike
-
-_METHODS = {
-    "representation": ["transform"],
-    "output": ["decision_function", "predict_proba", "predict"],
-}
+from .._core._nested import trainable_models, unwrap
 
 
 def estimator_task(estimator: BaseEstimator) -> str:
@@ -20,20 +14,22 @@ def estimator_task(estimator: BaseEstimator) -> str:
 
 def layer_values(estimator: BaseEstimator, X: MatrixLike, layer: str) -> MatrixLike:
     """Return the "representation" or the "output" of each row."""
-    methods = _METHODS[layer]
-    for method in methods:
-        if hasattr(estimator, method):
-            return getattr(estimator, method)(X)
-    if isinstance(estimator, FrozenEstimator):
-        return layer_values(estimator.estimator, X, layer)
-    if hasattr(estimator, "best_estimator_"):
-        return layer_values(estimator.best_estimator_, X, layer)
-    if layer != "output" and isinstance(estimator, Pipeline) and len(estimator) > 1:
-        # Step by step: a slice that ends in a stateless step counts as unfitted.
-        for _, step in estimator.steps[:-1]:
-            X = X if step in (None, "passthrough") else step.transform(X)
-        return X
-    raise TypeError(
-        f"{type(estimator).__name__} has no {' or '.join(methods)} method, so its "
-        f"{layer} can't be measured. Use the other layer."
-    )
+    name = type(estimator).__name__
+    if layer == "output":
+        for method in ("decision_function", "predict_proba", "predict"):
+            if hasattr(estimator, method):
+                return getattr(estimator, method)(X)
+        raise TypeError(f"{name} makes no predictions. Use the other layer.")
+    if hasattr(estimator, "transform"):
+        return estimator.transform(X)
+    steps, model = unwrap(estimator)
+    if hasattr(model, "transform"):
+        steps.append(model)
+    elif not steps or trainable_models(model):
+        raise TypeError(
+            f"{name} has no transform method, nor one model within whose "
+            "representation could be measured. Use the other layer."
+        )
+    for step in steps:
+        X = step.transform(X)
+    return X

@@ -1,84 +1,45 @@
 """Scorers for model selection across environments."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sized
 from dataclasses import dataclass
 from numbers import Real
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.metrics import check_scoring
-from sklearn.utils import check_consistent_length
-from sklearn.utils.metadata_routing import MetadataRequest
+from sklearn.utils import check_consistent_length, indexable
 
 from .._core._checks import MatrixLike, count_rows
-from .._core._groups import encode_groups, missing_groups_error
-from .._core._persistence import VersionedStateMixin
-from .._core._sklearn import Interval, StrOptions, validate_params
+from .._core._groups import encode_groups, verdict_weights
+from .._core._sklearn import (
+    Interval,
+    StrOptions,
+    take_rows,
+    validate_params,
+)
 from .._core._transfer import make_transfer_pipeline
-from ._by_environment import Scorer, Scoring, fold_scores
+from ._by_environment import shrink, weighted_mean
 from ._eirs import eirs
 from ._responses import estimator_task, layer_values
+from ._scorer_base import AggregatingScorer, BaseScorer
+from ._subsets import Scorer, Scoring
+
+_Floats = NDArray[np.float64]
 
 _SCORING = [str, callable, None]
 _EIRS_BATCH_SIZE = 10_000
 
 
-class GroupScorer(VersionedStateMixin, ABC):
-    """A scorer to which scikit-learn's routing sends ``groups`` unasked."""
-
-    def __call__(
-        self,
-        estimator: BaseEstimator,
-        X: MatrixLike,
-        y: ArrayLike,
-        groups: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-    ) -> float:
-        if groups is None:
-            raise missing_groups_error(repr(self))
-        return self._score(estimator, X, y, groups, sample_weight)
-
-    @abstractmethod
-    def _score(
-        self,
-        estimator: BaseEstimator,
-        X: MatrixLike,
-        y: ArrayLike,
-        groups: ArrayLike,
-        sample_weight: ArrayLike | None,
-    ) -> float:
-        """Score rows whose environments are given."""
-
-    def get_metadata_routing(self) -> MetadataRequest:
-        request = MetadataRequest(owner=type(self).__name__)
-        request.score.add_request(param="groups", alias=True)
-        request.score.add_request(param="sample_weight", alias=True)
-        return request
-
-    def _accept_sample_weight(self) -> bool:
-        """Answer scikit-learn's searches, which ask this with routing off."""
-        return True
-
-
 @dataclass(repr=False)
-class _EnvironmentScorer(GroupScorer):
+class _EnvironmentScorer(AggregatingScorer):
     scoring: Scoring
     aggregate: str
 
-    def _score(
-        self,
-        estimator: BaseEstimator,
-        X: MatrixLike,
-        y: ArrayLike,
-        groups: ArrayLike,
-        sample_weight: ArrayLike | None,
-    ) -> float:
-        scores = fold_scores(
-            estimator, X, y, groups, self.scoring, sample_weight
-        ).values()
-        return min(scores) if self.aggregate == "worst" else sum(scores) / len(scores)
+    def _aggregate(self, scores: _Floats, weights: _Floats) -> float:
+        if self.aggregate == "mean":
+            return float(weighted_mean(scores, weights))
+        return float(shrink(scores, weights).min())
 
     def __repr__(self) -> str:
         return f"environment_scorer({self.scoring!r}, aggregate={self.aggregate!r})"
@@ -89,11 +50,17 @@ class _EnvironmentScorer(GroupScorer):
     prefer_skip_nested_validation=True,
 )
 def environment_scorer(scoring: Scoring = None, *, aggregate: str = "worst") -> Scorer:
-    """Make a scorer of the worst environment, or of their unweighted mean.
+    """Make a scorer of the worst environment, or of their mean.
+
+    Environments count alike, but for tiny ones beside large ones: below 32 rows their
+    weight falls, and a handful of rows is left out with a warning.
 
     Use it on environments that training has not seen, or where new environments
     resemble the known ones. On the training environments alone it still prefers a
     shortcut that helps in all of them; see `extrapolation_scorer`.
+
+    Only `EnvironmentSearchCV` takes the worst over all folds. scikit-learn's own tools
+    average each fold's worst, which under ``LeaveOneGroupOut`` is the mean.
 
     Parameters
     ----------
@@ -112,22 +79,14 @@ def environment_scorer(scoring: Scoring = None, *, aggregate: str = "worst") -> 
 
 
 @dataclass(repr=False)
-class _ExtrapolationScorer(GroupScorer):
+class _ExtrapolationScorer(AggregatingScorer):
     scoring: Scoring
     reach: float
+    compares = True
 
-    def _score(
-        self,
-        estimator: BaseEstimator,
-        X: MatrixLike,
-        y: ArrayLike,
-        groups: ArrayLike,
-        sample_weight: ArrayLike | None,
-    ) -> float:
-        scores = fold_scores(estimator, X, y, groups, self.scoring, sample_weight)
-        _require_two_in_fold(list(scores), self)
-        worst, best = min(scores.values()), max(scores.values())
-        return worst - self.reach * (best - worst)
+    def _aggregate(self, scores: _Floats, weights: _Floats) -> float:
+        scores = shrink(scores, weights)
+        return float(scores.min() - self.reach * np.ptp(scores))
 
     def __repr__(self) -> str:
         return f"extrapolation_scorer({self.scoring!r}, reach={self.reach!r})"
@@ -165,23 +124,33 @@ def extrapolation_scorer(scoring: Scoring = None, *, reach: float = 4.0) -> Scor
 
 
 @dataclass(repr=False)
-class _InvarianceScorer(GroupScorer):
+class _InvarianceScorer(BaseScorer):
     layer: str
 
-    def _score(
+    def __call__(
         self,
         estimator: BaseEstimator,
         X: MatrixLike,
         y: ArrayLike,
-        groups: ArrayLike,
-        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> float:
-        _require_two_in_fold(encode_groups(groups, count_rows(X), repr(self))[0], self)
-        Z = layer_values(estimator, X, self.layer)
-        task = estimator_task(estimator)
+        _, index = encode_groups(groups, count_rows(X), repr(self))
+        # In EIRS every environment counts alike, so a tiny one would drown the others.
+        counts = verdict_weights(np.bincount(index)) == 1
+        self._require_two(counts.sum())
+        rows = np.flatnonzero(counts[index])
         return -eirs(
-            Z, y, groups, task=task, batch_size=_EIRS_BATCH_SIZE, random_state=0
+            layer_values(estimator, take_rows(indexable(X)[0], rows), self.layer),
+            take_rows(y, rows),
+            index[rows],
+            task=estimator_task(estimator),
+            batch_size=_EIRS_BATCH_SIZE,
+            random_state=0,
         )
+
+    def _requested(self) -> set[str]:
+        return {"groups", "sample_weight"}
 
     def __repr__(self) -> str:
         return f"invariance_scorer({self.layer!r})"
@@ -195,15 +164,15 @@ def invariance_scorer(layer: str = "representation") -> Scorer:
     """Make a scorer of the negated mean `eirs`.
 
     A constant representation is perfectly invariant, so use it beside a measure of
-    accuracy, never alone. It works in batches of 10,000 rows, and gives every row
-    the same weight.
+    accuracy, never alone. It works in batches of 10,000 rows, gives every row the
+    same weight, and leaves out tiny environments beside large ones.
 
     Parameters
     ----------
     layer : {"representation", "output"}, default="representation"
-        The representation is ``transform``, or a pipeline's input to a last step that
-        has none. The output is ``decision_function``, else ``predict_proba``, else
-        ``predict``.
+        The representation is ``transform``, also of a model inside a wrapper, or a
+        pipeline's input to a last step that has none. The output is
+        ``decision_function``, else ``predict_proba``, else ``predict``.
 
     Returns
     -------
@@ -215,7 +184,7 @@ def invariance_scorer(layer: str = "representation") -> Scorer:
 
 
 @dataclass(repr=False, eq=False)
-class _TransferScorer(VersionedStateMixin):
+class _TransferScorer(BaseScorer):
     train: tuple[MatrixLike, ArrayLike]
     valid: tuple[MatrixLike, ArrayLike]
     probe: BaseEstimator | None
@@ -230,12 +199,6 @@ class _TransferScorer(VersionedStateMixin):
         pipeline = make_transfer_pipeline(estimator, self.probe)
         with config_context(enable_metadata_routing=False):
             return float(pipeline.fit(*self.train).score(*self.valid))
-
-    def get_metadata_routing(self) -> MetadataRequest:
-        return MetadataRequest(owner=type(self).__name__)
-
-    def _accept_sample_weight(self) -> bool:
-        return True
 
     def __repr__(self) -> str:
         return f"transfer_scorer(..., probe={self.probe!r})"
@@ -271,13 +234,3 @@ def transfer_scorer(
     check_consistent_length(X_train, y_train)
     check_consistent_length(X_valid, y_valid)
     return _TransferScorer((X_train, y_train), (X_valid, y_valid), probe)
-
-
-def _require_two_in_fold(environments: Sized, scorer: GroupScorer) -> None:
-    if len(environments) < 2:
-        raise ValueError(
-            f"{scorer!r} compares environments, but only one environment can be scored "
-            "in these rows. Use folds that hold at least two, as "
-            "WithinEnvironmentKFold's do where two environments have a row for every "
-            "fold, or use environment_scorer."
-        )

@@ -10,9 +10,9 @@ from .._core._checks import (
     check_labels,
     count_rows,
     encode_target,
-    format_names,
     native_labels,
 )
+from .._core._text import format_names
 
 
 def infer_environments(

@@ -1,27 +1,37 @@
 """A randomised search that always passes the environments on."""
 
-import time
 import warnings
+from itertools import product
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn import config_context
+from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import ParameterSampler, RandomizedSearchCV, check_cv
-from sklearn.utils import indexable
-from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRouter
+from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, check_labels, count_rows, native_labels
-from .._core._groups import missing_groups_error, refuse_row_ids
+from .._core._checks import MatrixLike, native_labels
 from .._core._persistence import VersionedStateMixin, restored_on_failure
+from .._core._routing import UNASKED, Params
+from .._core._sklearn import (
+    CallbackTask,
+    check_params,
+    search_results,
+    search_scorers,
+    search_winner,
+)
 from ..exceptions import DivergenceError
 from ..metrics._responses import estimator_task
+from ..metrics._scorer_base import AggregatingScorer
+from ._held_out import Dataset, Split
+from ._scheduling import run_tasks
 from ._space import space_of
 from ._split import HoldOutEnvironment, WithinEnvironmentKFold
-from ._sweep import Sweep, evaluate_candidates
+from ._sweep import Sweep, apply_scorer, blank, configure
 
 
 class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
@@ -30,6 +40,9 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
     ``groups`` reaches the estimator, the splitter and the scorers whatever the global
     routing setting is. A configuration error or an undefined score stops the search.
     A candidate that diverges gets NaN scores and the last rank, with a warning.
+
+    `environment_scorer` and `extrapolation_scorer` judge all held-out environments
+    together: ``mean_test_score`` is the worst of them, not the mean of each fold's.
 
     Parameters
     ----------
@@ -131,69 +144,35 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         -------
         self
         """
-        self._validate_params()
+        check_params(self)
         if self.scoring is None:
             raise ValueError(
                 "scoring is required, as the default would reward the shortcut. Pass "
                 "extrapolation_scorer(), or environment_scorer() with a cv that holds "
                 "environments out (both in skinv.metrics)."
             )
-        if groups is None:
-            raise missing_groups_error("EnvironmentSearchCV.fit")
-        groups = check_labels(groups, "groups", count_rows(X))
-        refuse_row_ids(np.unique(groups, return_inverse=True)[1])
-        with restored_on_failure(self), config_context(enable_metadata_routing=True):
-            X, y = indexable(X, native_labels(y))
-            self._search(X, y, {"groups": groups, **params})
-        return self
-
-    def _search(self, X: MatrixLike, y: ArrayLike, params: dict[str, Any]) -> None:
-        scorer, refit_metric = self._get_scorers()
+        data = Dataset(X, y, groups, "EnvironmentSearchCV.fit", **params)
+        if others := {name: None for name in params if name not in UNASKED}:
+            self.get_metadata_routing().validate_metadata(method="fit", params=others)
         cv = self._splitter()
-        with warnings.catch_warnings():  # KFold and its kin say so, needlessly here
-            warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            splits = list(cv.split(X, y, params["groups"]))
-        space = self.param_distributions
-        space = space_of(self.estimator) if space is None else space
-        candidates = list(
-            ParameterSampler(space, self.n_iter, random_state=self.random_state)
-        )
-
-        sweep = Sweep(
-            self.estimator, X, y, params, splits, scorer, self.return_train_score
-        )
-        outcomes = evaluate_candidates(
-            sweep,
-            candidates,
-            n_jobs=self.n_jobs,
-            pre_dispatch=self.pre_dispatch,
-            verbose=bool(self.verbose),
-        )
-        self._record(candidates, outcomes, len(splits))
-        self.scorer_ = getattr(scorer, "_scorers", scorer)
-        self._select(refit_metric)
-        if self.refit:
-            rows = None
-            if isinstance(cv, HoldOutEnvironment):
-                rows = cv._remaining_rows(X, params["groups"])
-            start = time.time()
-            self.best_estimator_ = sweep.refit(self.best_params_, rows)
-            self.refit_time_ = time.time() - start
-            if hasattr(self.best_estimator_, "feature_names_in_"):
-                self.feature_names_in_ = self.best_estimator_.feature_names_in_
-
-    def _select(self, metric: str) -> None:
-        """Set the ``best_*`` attributes wherever scikit-learn does."""
-        results = self.cv_results_
-        if self.multimetric_ and callable(self.scoring):
-            names = [key.removeprefix("rank_test_") for key in results]
-            self._check_refit_for_multimetric(names)
-            metric = self.refit
-        if self.refit or not self.multimetric_:
-            self.best_index_ = self._select_best_index(self.refit, metric, results)
-            self.best_params_ = results["params"][self.best_index_]
-            if not callable(self.refit):
-                self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
+        with (
+            restored_on_failure(self),
+            CallbackTask.root(self, 1 + bool(self.refit)) as task,
+            task.running(X=X, y=y),
+        ):
+            self._search(data, data.split(cv), task)
+            if self.refit:
+                rows = None
+                if isinstance(cv, HoldOutEnvironment):
+                    rows = cv._remaining_rows(X, data.groups)
+                self.best_estimator_, self.refit_time_ = data.fit(
+                    configure(self.estimator, self.best_params_),
+                    rows,
+                    task.subtask("refit-with-best-params"),
+                )
+                if hasattr(self.best_estimator_, "feature_names_in_"):
+                    self.feature_names_in_ = self.best_estimator_.feature_names_in_
+        return self
 
     def _splitter(self) -> Any:
         if self.cv is None or isinstance(self.cv, Integral):
@@ -201,54 +180,79 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
             return WithinEnvironmentKFold(n_splits, task=estimator_task(self.estimator))
         return check_cv(self.cv)
 
-    def _record(
-        self, candidates: list[dict[str, Any]], outcomes: list[Any], n_splits: int
-    ) -> None:
-        """Set ``cv_results_``, with NaN for the fits that diverged."""
-        errors = {
-            i // n_splits: outcome
-            for i, outcome in enumerate(outcomes)
-            if isinstance(outcome, DivergenceError)
-        }
-        if len(errors) == len(candidates):
-            raise DivergenceError(f"Every candidate diverged. The first: {errors[0]}")
-        for i, error in errors.items():
-            warnings.warn(
-                f"Candidate {i} diverged and ranks last: {candidates[i]}. {error}",
-                FitFailedWarning,
-                stacklevel=4,
+    def _search(self, data: Dataset, splits: list[Split], root: CallbackTask) -> None:
+        self.scorer_, self.n_splits_ = search_scorers(self), len(splits)
+        space = self.param_distributions
+        space = space_of(self.estimator) if space is None else space
+        candidates = list(
+            ParameterSampler(space, self.n_iter, random_state=self.random_state)
+        )
+        for candidate in candidates:
+            configure(self.estimator, candidate)  # a misspelt name fails before a fit
+        pairs = list(product(candidates, range(len(splits))))
+        task = root.subtask(
+            "search", max_subtasks=len(pairs), sequential_subtasks=False
+        )
+        sweep = Sweep(
+            self.estimator, data, splits, self.scorer_, self.return_train_score
+        )
+        with task.running():
+            outcomes = run_tasks(
+                sweep.evaluate,
+                [
+                    (*pair, task.subtask("candidate-split-evaluation", task_id=i))
+                    for i, pair in enumerate(pairs)
+                ],
+                n_jobs=self.n_jobs,
+                pre_dispatch=self.pre_dispatch,
+                verbose=bool(self.verbose),
             )
+            by_candidate = zip(*[outcomes] * len(splits), strict=True)
+            results = list(map(sweep.summarise, by_candidate))
+        self._record(candidates, results)
 
-        keys = next(outcome for outcome in outcomes if isinstance(outcome, dict))
-        fits = []
-        for outcome in outcomes:
-            values = (
-                outcome if isinstance(outcome, dict) else dict.fromkeys(keys, np.nan)
-            )
-            fit = {name: values[name] for name in ("fit_time", "score_time")}
-            for part in ("test", "train"):
-                fit[f"{part}_scores"] = {
-                    key.removeprefix(f"{part}_"): value
-                    for key, value in values.items()
-                    if key.startswith(f"{part}_")
-                }
-            fits.append(fit)
+    def _record(self, candidates: list[Params], results: list[Any]) -> None:
+        """Set ``cv_results_``, with NaN where a fit diverged, and the winner."""
+        finished = [each for each in results if not isinstance(each, Exception)]
+        if not finished:
+            raise DivergenceError(f"Every candidate diverged. The first: {results[0]}")
+        for i, result in enumerate(results):
+            if isinstance(result, Exception):
+                warnings.warn(
+                    f"Candidate {i} diverged and ranks last: {candidates[i]}. {result}",
+                    FitFailedWarning,
+                    stacklevel=4,
+                )
+                results[i] = blank(finished[0])
+        fits = [fit for each, _ in results for fit in each]
         with warnings.catch_warnings():  # the warning above says it better
             warnings.filterwarnings("ignore", "One or more of the .* are non-finite")
-            self.cv_results_ = self._format_results(candidates, n_splits, fits)
-        self.n_splits_ = n_splits
-        self.multimetric_ = (
-            isinstance(self.scoring, dict | list | tuple | set)
-            or "test_score" not in keys
-        )
+            self.cv_results_ = search_results(self, candidates, fits)
+        for key in finished[0][1]:
+            scores = np.array([overall[key] for _, overall in results])
+            self.cv_results_[f"mean_{key}"] = scores
+            if key.startswith("test_"):
+                ranks = rankdata(np.where(np.isnan(scores), np.inf, -scores), "min")
+                self.cv_results_[f"rank_{key}"] = ranks.astype(np.int32)
+
+        metrics = list(fits[0]["test_scores"])
+        self.multimetric_ = isinstance(self.scorer_, dict) or metrics != ["score"]
+        if self.refit or not self.multimetric_:
+            self.best_index_ = search_winner(self, metrics)
+            self.best_params_ = candidates[self.best_index_]
+            if not callable(self.refit):
+                metric = self.refit if self.multimetric_ else "score"
+                self.best_score_ = results[self.best_index_][1][f"test_{metric}"]
 
     def score(self, X: MatrixLike, y: ArrayLike | None = None, **params: Any) -> float:
         """Score the refitted estimator with `scoring`, which may need ``groups=``."""
-        with config_context(enable_metadata_routing=True):
-            routing = get_routing_for_object(self._get_scorers()[0])
-            if not routing.consumes("score", ["groups"]):
-                params.pop("groups", None)
-            return super().score(X, native_labels(y), **params)
+        check_is_fitted(self)
+        scorer = self.scorer_
+        scorer = scorer[self.refit] if isinstance(scorer, dict) else scorer
+        score = apply_scorer(scorer, self.best_estimator_, X, native_labels(y), params)
+        if isinstance(scorer, AggregatingScorer):
+            return scorer.combine([score])
+        return score[self.refit] if isinstance(score, dict) else score
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Request ``groups``, and whatever the estimator, scorers and splitter do."""

@@ -1,7 +1,7 @@
 """Cross-validation within environments, and across them."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,15 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state, check_scalar
 
-from .._core._checks import (
-    MatrixLike,
-    count_rows,
-    encode_target,
-    format_names,
-    resolve_task,
-)
+from .._core._checks import MatrixLike, count_rows, encode_target, resolve_task
 from .._core._groups import encode_groups, refuse_row_ids, sample_within_environments
 from .._core._persistence import VersionedStateMixin
+from .._core._text import format_names
 from ..exceptions import EnvironmentWarning
 
 _Indices = NDArray[np.intp]
@@ -26,6 +21,21 @@ _Indices = NDArray[np.intp]
 
 class _EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
     __metadata_request__split = {"groups": True}
+
+    _test_masks: Callable[..., Iterator[NDArray[np.bool_]]]
+
+    def split(
+        self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Iterator[tuple[_Indices, _Indices]]:
+        """Yield the training rows and the test rows of each split."""
+        for is_test in self._test_masks(y, *self._encode(X, groups)):
+            yield np.flatnonzero(~is_test), np.flatnonzero(is_test)
+
+    def get_n_splits(
+        self, X: MatrixLike = None, y: object = None, groups: object = None
+    ) -> int:
+        """Return the number of splits."""
+        return getattr(self, "n_splits", 1)
 
     def _encode(
         self, X: MatrixLike, groups: ArrayLike | None
@@ -80,16 +90,9 @@ class WithinEnvironmentKFold(_EnvironmentSplitter):
         self.task = task
         self.random_state = random_state
 
-    def get_n_splits(
-        self, X: MatrixLike = None, y: object = None, groups: object = None
-    ) -> int:
-        """Return the number of folds."""
-        return self.n_splits
-
-    def _iter_test_masks(
-        self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    def _test_masks(
+        self, y: ArrayLike | None, environments: NDArray[Any], index: _Indices
     ) -> Iterator[NDArray[np.bool_]]:
-        environments, index = self._encode(X, groups)
         n_rows = len(index)
         if n_rows < self.n_splits:
             raise ValueError(
@@ -129,7 +132,7 @@ class HoldOutEnvironment(_EnvironmentSplitter):
     Parameters
     ----------
     environments : value of ``groups``, or list of them
-        The environments to hold out.
+        The environments to hold out. That of several columns is a tuple.
     validation_fraction : float, default=0.0
         The share of every other environment that joins the test fold.
     random_state : int, RandomState or None, default=None
@@ -161,16 +164,9 @@ class HoldOutEnvironment(_EnvironmentSplitter):
         self.validation_fraction = validation_fraction
         self.random_state = random_state
 
-    def get_n_splits(
-        self, X: MatrixLike = None, y: object = None, groups: object = None
-    ) -> int:
-        """Return 1."""
-        return 1
-
-    def _iter_test_masks(
-        self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    def _test_masks(
+        self, y: ArrayLike | None, environments: NDArray[Any], index: _Indices
     ) -> Iterator[NDArray[np.bool_]]:
-        environments, index = self._encode(X, groups)
         is_test = self._is_held_out(environments)[index]
         shuffled = np.flatnonzero(~is_test)
         if self.validation_fraction:
@@ -186,25 +182,26 @@ class HoldOutEnvironment(_EnvironmentSplitter):
 
     def _is_held_out(self, present: NDArray[Any]) -> NDArray[np.bool_]:
         given = self.environments
-        names = list(given) if isinstance(given, set) or np.ndim(given) else [given]
+        names = list(given) if np.iterable(given) else [given]
+        is_one_tuple = isinstance(present[0], tuple) and not (
+            names and isinstance(names[0], tuple | list)
+        )
+        if isinstance(given, str) or is_one_tuple:
+            names = [given]
         if present.dtype.kind == "M":
             names = [np.datetime64(str(n) if isinstance(n, int) else n) for n in names]
         elif present.dtype == object and not isinstance(present[0], str):
             # Dates and periods may be named as they print.
             by_text = {str(each): each for each in present}
             names = [by_text.get(str(name), name) for name in names]
-        matches = np.array([present == name for name in names]).reshape(
-            -1, len(present)
-        )
-        unknown = [
-            name for name, match in zip(names, matches, strict=True) if not match.any()
-        ]
+        names = [tuple(name) if isinstance(name, list) else name for name in names]
+        unknown = [name for name in names if name not in list(present)]
         if unknown or not names:
             raise ValueError(
                 f"Can't hold out {format_names(unknown) or 'nothing'}: groups holds "
                 f"the environments {format_names(present)}. Name some of those."
             )
-        is_held_out = np.asarray(matches.any(axis=0))
+        is_held_out = np.array([each in names for each in present])
         if is_held_out.all():
             raise ValueError(
                 f"Holding out {format_names(names)} leaves no environment to train on. "

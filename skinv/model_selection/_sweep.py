@@ -1,184 +1,102 @@
-"""Run a search's fits on joblib's current backend."""
+"""Fit and score a search's candidates."""
 
-import warnings
-from collections.abc import Iterable
-from copy import copy
-from inspect import signature
-from itertools import product
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from joblib.parallel import get_active_backend, parallel_config
-from numpy.typing import ArrayLike, NDArray
+from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
-from sklearn.model_selection import cross_validate
-from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.parallel import Parallel, delayed
-from tqdm.auto import tqdm
 
 from .._core._checks import MatrixLike
-from .._core._nested import fit_routed
-from .._core._sklearn import take_params, take_rows
-from ..exceptions import DivergenceError
+from .._core._routing import Params, score_params
+from .._core._sklearn import CallbackTask
+from ..metrics._scorer_base import AggregatingScorer
+from ._held_out import Dataset, Split
 
-_Indices = NDArray[np.intp]
-Outcome = dict[str, float] | DivergenceError
+# One fit's times and scores, in the form that scikit-learn makes cv_results_ of.
+Fit = dict[str, Any]
 
 
+@dataclass
 class Sweep:
-    """All that the fits of one search share. Its methods need routing to be on."""
+    """All that the fits of one search share."""
 
-    def __init__(
-        self,
-        estimator: BaseEstimator,
-        X: MatrixLike,
-        y: ArrayLike,
-        params: dict[str, Any],
-        splits: list[tuple[_Indices, _Indices]],
-        scorer: Any,
-        return_train_score: bool,
-    ):
-        self.estimator = clone(estimator)
-        self.X, self.y, self.params = X, y, params
-        self.splits = splits
-        self.scorer = scorer
-        if "sample_weight" in params:
-            self.scorer = _weigh_scorers(scorer)
-        self.return_train_score = return_train_score
+    estimator: BaseEstimator
+    data: Dataset
+    splits: list[Split]
+    scorers: Any
+    scores_training_rows: bool
 
-    def configure(self, candidate: dict[str, Any]) -> BaseEstimator:
-        estimator = clone(self.estimator).set_params(**clone(candidate, safe=False))
-        if "sample_weight" in self.params:
-            for part in (estimator, *estimator.get_params(deep=True).values()):
-                if _is_undecided_on_weights(part):
-                    part.set_fit_request(sample_weight=True)
-        return estimator
+    def __post_init__(self) -> None:
+        if not isinstance(self.scorers, dict):
+            self.scorers = {"score": self.scorers}
 
-    def evaluate(self, candidate: dict[str, Any], split: int) -> Outcome:
-        """Return the times and scores of one fit, or the error if it diverged."""
-        estimator = self.configure(candidate)
-        params = dict(self.params)
-        # Routing refuses metadata that only the splitter wanted.
-        users = (estimator, "fit"), (self.scorer, "score")
-        if not any(
-            get_routing_for_object(user).consumes(method, ["groups"])
-            for user, method in users
-        ):
-            del params["groups"]
-        try:
-            results = cross_validate(
-                estimator,
-                self.X,
-                self.y,
-                cv=[self.splits[split]],
-                scoring=self.scorer,
-                params=params,
-                n_jobs=1,
-                return_train_score=self.return_train_score,
-                error_score="raise",
-            )
-        except DivergenceError as error:
-            return error
-        outcome = {name: float(values[0]) for name, values in results.items()}
-        if undefined := [name for name, value in outcome.items() if np.isnan(value)]:
-            raise ValueError(
-                f"{', '.join(undefined)} is NaN in split {split} for {candidate}, so "
-                "the candidates can't be ranked. Use a metric that is defined on every "
-                "fold; AUC, for one, needs both classes."
-            )
-        return outcome
-
-    def refit(self, candidate: dict[str, Any], rows: _Indices | None) -> BaseEstimator:
-        X, y, params = self.X, self.y, self.params
-        if rows is not None:
-            params = take_params(X, params, rows)
-            X, y = take_rows(X, rows), take_rows(y, rows)
-        return fit_routed(self.configure(candidate), X, y, params)
-
-
-def _is_undecided_on_weights(part: Any) -> bool:
-    """Tell whether its fit takes weights, but neither requests nor declines them."""
-    if not hasattr(part, "set_fit_request"):
-        return False
-    request = getattr(get_routing_for_object(part), "fit", None)
-    return request is not None and request.requests.get("sample_weight", False) is None
-
-
-def _weigh_scorers(scorer: Any) -> Any:
-    """Return a copy in which scikit-learn's scorers request the weights they take."""
-    scorer = copy(scorer)
-    if hasattr(scorer, "_scorers"):
-        scorer._scorers = {k: _weigh_scorers(v) for k, v in scorer._scorers.items()}
-    elif hasattr(scorer, "_score_func"):
-        requests = get_routing_for_object(scorer).score.requests
-        takes_weights = "sample_weight" in signature(scorer._score_func).parameters
-        if takes_weights and requests.get("sample_weight") is None:
-            scorer.set_score_request(**requests | {"sample_weight": True})
-    return scorer
-
-
-def evaluate_candidates(
-    sweep: Sweep,
-    candidates: list[dict[str, Any]],
-    *,
-    n_jobs: int | None,
-    pre_dispatch: int | str,
-    verbose: bool,
-) -> list[Outcome]:
-    """Evaluate each candidate on each split, and return the outcomes in that order."""
-    for candidate in candidates:
-        sweep.configure(candidate)  # a misspelt name fails before any fit has run
-    tasks = list(product(candidates, range(len(sweep.splits))))
-    shared = _share(sweep)
-    parallel = Parallel(
-        n_jobs=n_jobs,
-        pre_dispatch=pre_dispatch,
-        batch_size=1,
-        return_as="generator_unordered",
-    )
-    finished: Iterable[tuple[int, Outcome]] = parallel(
-        delayed(_evaluate)(shared, i, *task) for i, task in enumerate(tasks)
-    )
-    outcomes = dict(
-        iter(
-            tqdm(
-                finished,
-                desc="Search",
-                total=len(tasks),
-                unit="fit",
-                disable=not verbose,
-            )
+    def evaluate(self, candidate: Params, split: int, task: CallbackTask) -> Fit:
+        train, test = self.splits[split]
+        model, seconds = self.data.fit(
+            configure(self.estimator, candidate), train, task
         )
-    )
-    return [outcomes[i] for i in range(len(tasks))]
+        start = time.perf_counter()
+        fit = {"test_scores": self._score(model, self.data.take(model, test, train))}
+        times = {"fit_time": seconds, "score_time": time.perf_counter() - start}
+        if self.scores_training_rows:
+            fit["train_scores"] = self._score(model, self.data.take(model, train))
+        return fit | times
+
+    def _score(self, model: BaseEstimator, rows: tuple[Any, ...]) -> dict[str, Any]:
+        scores: dict[str, Any] = {}
+        for name, scorer in self.scorers.items():
+            score = apply_scorer(scorer, model, *rows)
+            is_several = isinstance(score, dict) and not self._pools(name)
+            scores.update(score if is_several else {name: score})
+        return scores
+
+    def _pools(self, name: str) -> bool:
+        return isinstance(self.scorers.get(name), AggregatingScorer)
+
+    def summarise(
+        self, fits: Sequence[Any]
+    ) -> tuple[Any, dict[str, float]] | Exception:
+        """Return one candidate's fits and its scores over them all, or its error."""
+        if errors := [fit for fit in fits if isinstance(fit, Exception)]:
+            return errors[0]
+        overall = {}
+        for part in ["test", "train"][: 1 + self.scores_training_rows]:
+            by_fold = [fit[f"{part}_scores"] for fit in fits]
+            for name in by_fold[0]:
+                values = [scores[name] for scores in by_fold]
+                if self._pools(name):
+                    overall[f"{part}_{name}"] = self.scorers[name].combine(values)
+                    for scores in by_fold:
+                        scores[name] = self.scorers[name].score_fold(scores[name])
+                elif np.isnan(values).any():
+                    raise ValueError(
+                        f"{part}_{name} is NaN in split {np.isnan(values).argmax()}, "
+                        "so the candidates can't be ranked. Use a metric that is "
+                        "defined on every fold; AUC, for one, needs both classes."
+                    )
+                else:
+                    overall[f"{part}_{name}"] = float(np.mean(values))
+        return fits, overall
 
 
-def _evaluate(
-    shared: Any, i: int, candidate: dict[str, Any], split: int
-) -> tuple[int, Outcome]:
-    if _dask_client() is None:
-        return i, shared.evaluate(candidate, split)
-    # Dask resolves the future, unless joblib runs a single job in this process.
-    sweep = shared if isinstance(shared, Sweep) else shared.result()
-    # Dask ignores cross_validate's n_jobs=1, and would send the data around again.
-    with parallel_config(backend="threading"):
-        return i, sweep.evaluate(candidate, split)
+def configure(estimator: BaseEstimator, candidate: Params) -> BaseEstimator:
+    return clone(estimator).set_params(**clone(candidate, safe=False))
 
 
-def _dask_client() -> Any:
-    return getattr(get_active_backend()[0], "client", None)
+def apply_scorer(scorer: Any, model: Any, X: MatrixLike, y: Any, params: Params) -> Any:
+    """Return the score, or each environment's where the scorer pools them."""
+    params = score_params(scorer, params)
+    if isinstance(scorer, AggregatingScorer):
+        return scorer.by_environment(model, X, y, params)
+    with config_context(enable_metadata_routing=True):
+        return scorer(model, X, y, **params)
 
 
-def _share(sweep: Sweep) -> Any:
-    """On Dask, return a future that each worker fetches once."""
-    if (client := _dask_client()) is None:
-        return sweep
-    # Scattered data is lost with the workers that hold it. A task's result is not:
-    # the scheduler keeps the task, and runs it again.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(_identity, sweep, pure=False)
-
-
-def _identity(sweep: Sweep) -> Sweep:
-    return sweep
+def blank(result: Any) -> Any:
+    """Return a result of the same shape, with NaN for every number."""
+    if isinstance(result, dict):
+        return {key: blank(value) for key, value in result.items()}
+    return list(map(blank, result)) if isinstance(result, Sequence) else np.nan

@@ -31,7 +31,7 @@ class DANN(Penalty):
 
     default_weight = 10.0
     layer = "representation"
-    _is_noisy = True
+    is_noisy = True
     _parameter_constraints = {
         "conditional": ["boolean"],
         "hidden_size": [Interval(Integral, 1, None, closed="left")],
@@ -71,13 +71,13 @@ class _Discriminator(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         hidden = self.features(_ReverseGradient.apply(batch.representation))
         if self.classes is not None:
-            hidden = hidden + self.classes(batch._one_hot)
+            hidden = hidden + self.classes(batch.one_hot)
         # It chooses among the environments that the batch holds.
         weight, bias = self.head.weight, self.head.bias
         logits = functional.linear(
             hidden.relu(), weight[batch.environments], bias[batch.environments]
         )
         losses = functional.cross_entropy(
-            logits, batch._segments.index, reduction="none"
+            logits, batch.row_environments, reduction="none"
         )
         return batch.total(batch.environment_means(losses) / len(batch.sizes))

@@ -57,6 +57,9 @@ class Penalty(VersionedStateMixin, BaseEstimator):
         What it acts on. A linear model has no representation to penalise.
     supports_regression : bool
         Whether it has a meaning for a continuous target.
+    is_noisy : bool
+        Whether sampling noise adds to it on small batches, so that `auto_weight` should
+        fall with their rows.
 
     Examples
     --------
@@ -73,9 +76,8 @@ class Penalty(VersionedStateMixin, BaseEstimator):
     max_weight: float = float("inf")
     layer: str = "output"
     supports_regression: bool = True
+    is_noisy: bool = False
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {}
-    # Whether sampling noise adds to the penalty, in inverse proportion to the rows.
-    _is_noisy: ClassVar[bool] = False
 
     def forward(self, batch: Batch) -> Tensor:
         """Return the penalty of one batch, as a differentiable scalar."""
@@ -94,12 +96,8 @@ class Penalty(VersionedStateMixin, BaseEstimator):
         return _Stateless(self.forward)
 
     def auto_weight(self, rows_per_environment: float) -> float:
-        """Return the weight for batches with that many rows of each environment.
-
-        On small batches a penalty is mostly sampling noise, and the built-in ones
-        lower their weight in step with it.
-        """
-        share = min(1.0, rows_per_environment / 4000) if self._is_noisy else 1.0
+        """Return the weight for batches with that many rows of each environment."""
+        share = min(1.0, rows_per_environment / 4000) if self.is_noisy else 1.0
         return self.default_weight * share
 
     def search_space(self) -> dict[str, Any]:
@@ -107,8 +105,8 @@ class Penalty(VersionedStateMixin, BaseEstimator):
         high = min(10 * self.default_weight, self.max_weight)
         return {"penalty_weight": loguniform(self.default_weight / 100, high)}
 
-    def _check_classes(self, classes: NDArray[Any], environments: NDArray[Any]) -> None:
-        """Raise if the penalty could never act on these class indices."""
+    def check_classes(self, classes: NDArray[Any], environments: NDArray[Any]) -> None:
+        """Raise if the penalty could never act on these rows' class indices."""
 
 
 class _Stateless(nn.Module):

@@ -1,7 +1,7 @@
 """The record of one training batch, as a penalty sees it."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import accumulate, pairwise
 
 import torch
@@ -18,6 +18,7 @@ def class_probabilities(output: Tensor) -> Tensor:
     return output.softmax(dim=1)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Batch:
     """What the network made of one batch, with the rows sorted by environment.
 
@@ -40,6 +41,19 @@ class Batch:
         some of them, in any order. None means 0, 1, ...
     generator : torch.Generator, default=None
         The fit's own CPU generator, for a penalty that samples.
+    on_total : callable, default=None
+        Is given the shares that reach `total`. Training logs them with it.
+
+    Attributes
+    ----------
+    losses : Tensor of shape (rows,)
+        The cross-entropy, or the squared error averaged over outputs.
+    risks : Tensor of shape (environments,)
+        Each environment's weighted mean loss.
+    row_shares : Tensor of shape (rows,)
+        The weights, scaled to sum to 1 in each environment.
+    row_environments : Tensor of shape (rows,)
+        The place of each row's environment in `sizes`.
 
     Examples
     --------
@@ -51,28 +65,32 @@ class Batch:
     tensor([5., 4.])
     """
 
-    def __init__(
-        self,
-        representation: Tensor,
-        output: Tensor,
-        targets: Tensor,
-        sizes: Sequence[int],
-        *,
-        weights: Tensor | None = None,
-        environments: Tensor | None = None,
-        generator: torch.Generator | None = None,
-    ):
-        self.representation = representation
-        self.output = output
-        self.targets = targets
-        self.sizes = tuple(sizes)
-        self.weights = output.new_ones(len(output)) if weights is None else weights
-        if environments is None:
-            environments = torch.arange(len(sizes), device=output.device)
-        self.environments = environments
-        self.generator = torch.Generator() if generator is None else generator
-        self._segments = Segments(self.sizes, output.device)
-        self._penalty_shares: Tensor | None = None
+    representation: Tensor
+    output: Tensor
+    targets: Tensor
+    sizes: Sequence[int]
+    _: KW_ONLY
+    weights: Tensor = None  # type: ignore[assignment]
+    environments: Tensor = None  # type: ignore[assignment]
+    generator: torch.Generator = None  # type: ignore[assignment]
+    on_total: Callable[[Tensor], object] | None = None
+    losses: Tensor = field(init=False)
+    risks: Tensor = field(init=False)
+    row_shares: Tensor = field(init=False)
+    row_environments: Tensor = field(init=False)
+    _segments: Segments = field(init=False)
+
+    def __post_init__(self) -> None:
+        fill, output = vars(self).update, self.output  # the one way past `frozen`
+        if self.weights is None:
+            fill(weights=output.new_ones(len(output)))
+        if self.environments is None:
+            fill(environments=torch.arange(len(self.sizes), device=output.device))
+        segments = Segments(self.sizes, output.device)
+        fill(sizes=segments.sizes, row_environments=segments.index, _segments=segments)
+        fill(row_shares=self.weights / segments.sum(self.weights)[segments.index])
+        fill(generator=self.generator or torch.Generator(), losses=self._losses())
+        fill(risks=self.environment_means(self.losses))
 
     @property
     def slices(self) -> list[slice]:
@@ -86,9 +104,7 @@ class Batch:
             return None
         return max(2, self.output.shape[1])
 
-    @cached_property
-    def losses(self) -> Tensor:
-        """Each row's cross-entropy, or its squared error averaged over outputs."""
+    def _losses(self) -> Tensor:
         if self.n_classes is None:
             return (self.output - self.targets).square().mean(dim=1)
         if self.output.shape[1] == 1:
@@ -97,45 +113,47 @@ class Batch:
             )
         return functional.cross_entropy(self.output, self.targets, reduction="none")
 
-    @cached_property
-    def risks(self) -> Tensor:
-        """Each environment's weighted mean loss."""
-        return self.environment_means(self.losses)
+    @property
+    def probabilities(self) -> Tensor:
+        """Each row's probability of each class."""
+        return class_probabilities(self.output)
 
-    @cached_property
+    @property
+    def one_hot(self) -> Tensor:
+        """The targets as a column per class."""
+        empty = self.output.new_zeros(len(self.output), max(2, self.output.shape[1]))
+        return empty.scatter_(1, self.targets[:, None], 1)
+
+    @property
     def residuals(self) -> Tensor:
         """The derivative of each row's loss with respect to its output."""
         if self.n_classes is None:
             return 2 * (self.output - self.targets) / self.output.shape[1]
         if self.output.shape[1] == 1:
             return self.output.sigmoid() - self.targets[:, None]
-        return self.output.softmax(dim=1) - self._one_hot
+        return self.output.softmax(dim=1) - self.one_hot
+
+    def environment_sums(self, values: Tensor) -> Tensor:
+        """Sum (rows, ...) to (environments, ...), without weights."""
+        return self._segments.sum(values)
 
     def environment_means(self, values: Tensor) -> Tensor:
         """Average (rows, ...) to (environments, ...), with the rows' weights."""
         if values.ndim == 1:
-            return self._segments.sum(values * self._row_shares)
-        means = self._segments.outer_sum(self._row_shares[:, None], values.flatten(1))
+            return self.environment_sums(values * self.row_shares)
+        means = self._segments.outer_sum(self.row_shares[:, None], values.flatten(1))
         return means.view(-1, *values.shape[1:])
 
+    def outer_means(self, left: Tensor, right: Tensor) -> Tensor:
+        """Average each row's outer product likewise, without forming one per row."""
+        return self._segments.outer_sum(left * self.row_shares[:, None], right)
+
+    def center(self, values: Tensor, means: Tensor) -> Tensor:
+        """Subtract from each row the entry of `means` for its environment."""
+        return values - means.index_select(0, self.row_environments)
+
     def total(self, shares: Tensor) -> Tensor:
-        """Add up each environment's share of a penalty, and log the shares."""
-        self._penalty_shares = shares.detach()
+        """Add up each environment's share of a penalty, which ``history_`` records."""
+        if self.on_total:
+            self.on_total(shares.detach())
         return shares.sum()
-
-    def _outer_means(self, left: Tensor, right: Tensor) -> Tensor:
-        """Average each row's outer product, without forming one per row."""
-        return self._segments.outer_sum(left * self._row_shares[:, None], right)
-
-    def _center(self, values: Tensor, means: Tensor) -> Tensor:
-        """Subtract from each row the mean of its environment."""
-        return values - means.index_select(0, self._segments.index)
-
-    @cached_property
-    def _row_shares(self) -> Tensor:
-        return self.weights / self._segments.sum(self.weights)[self._segments.index]
-
-    @cached_property
-    def _one_hot(self) -> Tensor:
-        empty = self.output.new_zeros(len(self.output), max(2, self.output.shape[1]))
-        return empty.scatter_(1, self.targets[:, None], 1)

@@ -40,7 +40,7 @@ class IRM(Penalty):
     """
 
     default_weight = 1e4
-    _is_noisy = True
+    is_noisy = True
     _parameter_constraints = {"unbiased": ["boolean"]}
 
     def __init__(self, unbiased: bool = False):
@@ -68,7 +68,7 @@ class IBIRM(Penalty):
 
     default_weight = 1e4
     layer = "representation"
-    _is_noisy = True
+    is_noisy = True
     _parameter_constraints = {
         "bottleneck_weight": [Interval(Real, 0, None, closed="left")]
     }
@@ -78,7 +78,7 @@ class IBIRM(Penalty):
 
     def forward(self, batch: Batch) -> Tensor:
         features = batch.representation
-        deviations = batch._center(features, batch.environment_means(features))
+        deviations = batch.center(features, batch.environment_means(features))
         variances = batch.environment_means(deviations.square().mean(dim=1))
         squares = _squared_gradients(batch, unbiased=False)
         shares = squares + self.bottleneck_weight * variances

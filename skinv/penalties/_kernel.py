@@ -13,13 +13,17 @@ from torch import Tensor, nn
 from .. import _kernels
 from .._core._sklearn import Interval, StrOptions
 from ._base import Penalty, TrainingSetup
-from ._batch import Batch, class_probabilities
+from ._batch import Batch
 
 _POSITIVE = Interval(Real, 0, None, closed="neither")
 # Rows behind the median distance of a training step: 8,128 pairs.
 _MEDIAN_ROWS = 128
 # The least and the greatest gamma_scale="auto".
 _AUTO_SCALES = (2.0, 8.0)
+
+
+def _segments(batch: Batch) -> _kernels.Segments:
+    return _kernels.Segments(batch.sizes, batch.output.device)
 
 
 class _GaussianKernelPenalty(Penalty):
@@ -56,7 +60,7 @@ class _GaussianKernelPenalty(Penalty):
             z, gamma, term, queries, scale_free=self.gamma == "scale"
         )
         shares = parts.new_zeros(len(batch.sizes))
-        batch.total(shares.index_add_(0, batch._segments.index[queries], parts))
+        batch.total(shares.index_add_(0, batch.row_environments[queries], parts))
         return value
 
     def search_space(self) -> dict[str, Any]:
@@ -95,7 +99,7 @@ class LEIR(_GaussianKernelPenalty):
     default_weight = 1e4
     default_warmup = 0.5
     layer = "representation"
-    _is_noisy = True
+    is_noisy = True
     _parameter_constraints = {
         **_GaussianKernelPenalty._parameter_constraints,
         "gamma_scale": [StrOptions({"auto"}), _POSITIVE],
@@ -124,7 +128,7 @@ class LEIR(_GaussianKernelPenalty):
         dtype = batch.representation.dtype
         labels = _kernels.label_columns(batch.targets, batch.n_classes, dtype)
         term = _kernels.leir_term(
-            labels, batch.weights, batch._segments, gram_weight=self.gram_weight
+            labels, batch.weights, _segments(batch), gram_weight=self.gram_weight
         )
         return self._sum(term, batch)
 
@@ -160,7 +164,7 @@ class MMD(_GaussianKernelPenalty):
     """
 
     default_weight = 1e3
-    _is_noisy = True
+    is_noisy = True
     _parameter_constraints = {
         **_GaussianKernelPenalty._parameter_constraints,
         "layer": [StrOptions({"representation", "output"})],
@@ -185,7 +189,7 @@ class MMD(_GaussianKernelPenalty):
     def supports_regression(self) -> bool:  # type: ignore[override]
         return self.mode == "marginal"
 
-    def _check_classes(self, classes: NDArray[Any], environments: NDArray[Any]) -> None:
+    def check_classes(self, classes: NDArray[Any], environments: NDArray[Any]) -> None:
         if self.mode != "conditional":
             return
         pairs = np.unique(np.column_stack([classes, environments]), axis=0)
@@ -209,18 +213,18 @@ class MMD(_GaussianKernelPenalty):
         # MMD is a small difference of large means. Spacing the queries evenly along
         # each environment's outputs cancels much of their noise, and adds no bias.
         along = batch.output[:, 0].detach().double().sigmoid() / 2
-        return (batch._segments.index + along).argsort()[super()._queries(batch)]
+        return (batch.row_environments + along).argsort()[super()._queries(batch)]
 
     def forward(self, batch: Batch) -> Tensor:
         masses = batch.weights[:, None]
         if self.mode != "marginal":
-            masses = masses * batch._one_hot
+            masses = masses * batch.one_hot
         if self.mode == "weighted":
-            counts = batch._segments.sum(masses)
+            counts = batch.environment_sums(masses)
             # P(y) / P(y | e), up to a factor per environment that normalising removes.
             ratios = counts.sum(dim=0) / counts.masked_fill(counts == 0, 1)
-            masses = (masses * ratios[batch._segments.index]).sum(dim=1, keepdim=True)
-        return self._sum(_kernels.mmd_term(masses, batch._segments), batch)
+            masses = (masses * ratios[batch.row_environments]).sum(dim=1, keepdim=True)
+        return self._sum(_kernels.mmd_term(masses, _segments(batch)), batch)
 
 
 class CLOvE(Penalty):
@@ -238,17 +242,17 @@ class CLOvE(Penalty):
 
     default_weight = 1e3
     supports_regression = False
-    _is_noisy = True
+    is_noisy = True
     _parameter_constraints = {"width": [_POSITIVE]}
 
     def __init__(self, width: float = 0.4):
         self.width = width
 
     def forward(self, batch: Batch) -> Tensor:
-        confidence, predicted = class_probabilities(batch.output).max(dim=1)
+        confidence, predicted = batch.probabilities.max(dim=1)
         is_right = (predicted == batch.targets).to(confidence)
-        errors = (is_right - confidence) * batch._row_shares
-        blocks = batch._segments.blocks
+        errors = (is_right - confidence) * batch.row_shares
+        blocks = _segments(batch).blocks
         shares = map(
             _kernels.laplace_quadratic_form,
             blocks(confidence / self.width),

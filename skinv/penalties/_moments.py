@@ -21,12 +21,12 @@ class CORAL(Penalty):
 
     default_weight = 1e3
     layer = "representation"
-    _is_noisy = True
+    is_noisy = True
 
     def forward(self, batch: Batch) -> Tensor:
         means = batch.environment_means(batch.representation)
-        deviations = batch._center(batch.representation, means)
-        covariances = batch._outer_means(deviations, deviations)
+        deviations = batch.center(batch.representation, means)
+        covariances = batch.outer_means(deviations, deviations)
         spread = _squared_deviations(means).mean(dim=1)
         spread = spread + _squared_deviations(covariances).mean(dim=1)
         # The mean over m (m - 1) / 2 pairs, without visiting them.
@@ -42,12 +42,12 @@ class Fishr(Penalty):
     """
 
     default_weight = 1e4
-    _is_noisy = True
+    is_noisy = True
 
     def forward(self, batch: Batch) -> Tensor:
         def head_means(residuals: Tensor, features: Tensor) -> Tensor:
             by_bias = batch.environment_means(residuals)[:, :, None]
-            return torch.cat([batch._outer_means(residuals, features), by_bias], dim=2)
+            return torch.cat([batch.outer_means(residuals, features), by_bias], dim=2)
 
         residuals, features = batch.residuals, batch.representation
         variances = head_means(residuals.square(), features.square())

@@ -21,7 +21,7 @@ class VREx(Penalty):
     """
 
     default_weight = 1e4
-    _is_noisy = True
+    is_noisy = True
 
     def forward(self, batch: Batch) -> Tensor:
         risks = batch.risks

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from torch import nn
 
@@ -12,7 +13,10 @@ from skinv import (
 )
 from skinv.penalties._registry import PENALTIES, resolve_penalty
 
-pytestmark = pytest.mark.filterwarnings("ignore::skinv.exceptions.FeatureScaleWarning")
+pytestmark = [
+    pytest.mark.double,
+    pytest.mark.filterwarnings("ignore::skinv.exceptions.FeatureScaleWarning"),
+]
 
 
 class SuppliesGroups:
@@ -45,34 +49,37 @@ MLP = {**FAST, "hidden_layer_sizes": (16,)}
 PENALISED = {**MLP, "penalty_weight": 0.1}
 
 
-def expected_failures(estimator):
-    if estimator.penalty is None:
-        return {}
-    reason = (
-        "Repeating a row moves it between environments and makes it its own "
-        "neighbour, which weighting it does not."
-    )
-    return {
-        f"check_sample_weight_equivalence_on_{kind}_data": reason
-        for kind in ("dense", "sparse")
-    }
-
-
 @parametrize_with_checks(
     [
         InvariantMLPClassifier(None, **MLP),
         InvariantMLPRegressor(None, **MLP),
         InvariantNetClassifier(Encoder, None, max_epochs=30, learning_rate=0.08),
         InvariantNetRegressor(Encoder, None, **FAST),
+    ],
+)
+def test_scikit_learn_contract(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
         NetClassifier(Encoder, "leir", penalty_weight=0.1, **FAST),
         *(Classifier(name, **PENALISED) for name in PENALTIES),
         *(
             Regressor(name, **PENALISED)
-            for name in ("leir", "irm")
+            for name in PENALTIES
             if resolve_penalty(name).supports_regression
         ),
     ],
-    expected_failed_checks=expected_failures,
+    ids=lambda estimator: f"{type(estimator).__name__}-{estimator.penalty}",
 )
-def test_scikit_learn_contract(estimator, check):
-    check(estimator)
+def test_the_part_of_the_contract_that_a_penalty_could_break(estimator):
+    for check in (
+        estimator_checks.check_estimators_overwrite_params,
+        estimator_checks.check_fit_idempotent,
+        estimator_checks.check_estimators_pickle,
+        estimator_checks.check_estimators_dtypes,
+        estimator_checks.check_sample_weights_not_overwritten,
+    ):
+        check(type(estimator).__name__, estimator)

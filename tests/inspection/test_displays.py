@@ -4,8 +4,9 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from torch import nn
 
-from skinv import InvariantMLPRegressor
+from skinv import InvariantMLPRegressor, InvariantNetClassifier
 from skinv.inspection import (
     EnvironmentScoresDisplay,
     ExpectedLabelsDisplay,
@@ -105,3 +106,18 @@ def test_long_names_stay_inside_the_figure(table):
     TrainingCurveDisplay.from_estimator(small().fit(X, y, groups), ax=ax)
     ax.figure.draw_without_rendering()
     assert ax.get_legend().get_window_extent().width < ax.figure.bbox.width
+
+
+def test_token_ids_and_tuples_of_groups_can_be_drawn(table, ax):
+    X, y, groups = table
+    tokens, places = (X > 0) * 1, [("site", int(g)) for g in groups]
+    model = InvariantNetClassifier(nn.Embedding(2, 3), max_epochs=2, random_state=0)
+    display = ExpectedLabelsDisplay.from_estimator(model, tokens, y, places, ax=ax)
+    expected = expected_labels(
+        model.fit(tokens, y, places).transform(tokens), y, groups
+    )
+    assert_allclose(
+        display.expected[-1, 1], expected[y == 1, :, 1].mean(axis=0), atol=1e-5
+    )
+    RepresentationDisplay.from_estimator(model, tokens, y, places, ax=ax)
+    assert "environment ('site', 2)" in ax.get_legend_handles_labels()[1]

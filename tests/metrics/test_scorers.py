@@ -5,12 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import get_scorer, log_loss, make_scorer
+from sklearn.model_selection import TunedThresholdClassifierCV, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from skinv import InvariantMLPRegressor
 from skinv.exceptions import EnvironmentWarning
 from skinv.metrics import (
     eirs,
@@ -20,6 +23,7 @@ from skinv.metrics import (
     invariance_scorer,
     transfer_scorer,
 )
+from skinv.model_selection import EnvironmentSearchCV
 from tests.helpers import small
 
 
@@ -151,7 +155,8 @@ def test_row_ids_are_refused_but_a_thin_fold_is_scored(table, linear):
         with pytest.raises(ValueError, match="row id or a measurement"):
             score(linear, X, y, groups=X[:, 0])
     mostly_single = np.maximum(np.arange(300), 200)
-    assert 0 < environment_scorer(aggregate="mean")(linear, X, y, mostly_single) < 1
+    with pytest.warns(EnvironmentWarning, match="too few rows"):
+        assert 0 < environment_scorer(aggregate="mean")(linear, X, y, mostly_single) < 1
 
 
 def test_scoring_in_threads_leaves_no_filter_that_raises(table, linear):
@@ -166,3 +171,62 @@ def test_scoring_in_threads_leaves_no_filter_that_raises(table, linear):
             )
         )
     assert not [f for f in warnings.filters if f[2] is UndefinedMetricWarning]
+
+
+@pytest.mark.parametrize(
+    "scorer", [environment_scorer(), extrapolation_scorer()], ids=repr
+)
+def test_one_mistyped_name_does_not_decide_a_score(table, linear, scorer):
+    X, y, groups = table
+    expected = scorer(linear, X[1:], y[1:], groups[1:])
+    y[0], groups[0] = 1 - linear.predict(X[:1])[0], 9
+    with pytest.warns(EnvironmentWarning, match="environments 9 have too few rows"):
+        assert scorer(linear, X, y, groups) == expected
+
+
+@pytest.mark.usefixtures("routing")
+def test_what_the_metric_requests_reaches_it(table):
+    def savings(y, predicted, cost=1):
+        return -np.mean(cost * (y != predicted))
+
+    X, y, groups = table
+    price, model = np.arange(300.0), LogisticRegression()
+    scorer = environment_scorer(make_scorer(savings).set_score_request(cost="price"))
+    train, test = np.arange(0, 300, 2), np.arange(1, 300, 2)
+    losses = price * (model.fit(X[train], y[train]).predict(X) != y)
+    expected = -max(losses[test][groups[test] == e].mean() for e in range(3))
+    options, params = (
+        {"scoring": scorer, "cv": [(train, test)]},
+        {"groups": groups, "price": price},
+    )
+    assert cross_validate(model, X, y, params=params, **options)["test_score"] == [
+        expected
+    ]
+    search = EnvironmentSearchCV(model, {"C": [1]}, n_iter=1, **options)
+    assert search.fit(X, y, **params).best_score_ == expected
+
+
+@pytest.mark.usefixtures("routing")
+def test_a_threshold_can_be_tuned_for_the_worst_environment(table, linear):
+    X, y, groups = table
+    scorer = environment_scorer("balanced_accuracy")
+    tuned = TunedThresholdClassifierCV(linear, scoring=scorer, cv="prefit", refit=False)
+    tuned.fit(X, y, groups=groups)
+    assert tuned.best_score_ == pytest.approx(scorer(tuned, X, y, groups))
+    assert tuned.best_score_ > scorer(linear, X, y, groups)
+
+
+def test_the_representation_is_found_behind_a_transformed_target(table):
+    X, _, groups = table
+    inner = make_pipeline(StandardScaler(), small(None, InvariantMLPRegressor))
+    model = TransformedTargetRegressor(inner, transformer=StandardScaler()).fit(
+        X, X[:, 0]
+    )
+    expected = -eirs(model.regressor_.transform(X), X[:, 0], groups)
+    assert invariance_scorer()(model, X, X[:, 0], groups) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e160, 1e307])
+def test_eirs_holds_where_distances_would_overflow(table, unit):
+    X, y, groups = table
+    assert eirs(X.astype(float) * unit, y, groups) == pytest.approx(eirs(X, y, groups))

@@ -1,11 +1,17 @@
 import os
+import subprocess
+import sys
 from collections import Counter
 
+import dask
 import joblib
 import numpy as np
+import psutil
 import pytest
 from distributed import Client
 from numpy.testing import assert_allclose
+from sklearn.dummy import DummyClassifier
+from threadpoolctl import threadpool_info
 
 from skinv.datasets import make_spurious_classification
 from skinv.metrics import environment_scorer
@@ -64,6 +70,8 @@ def test_dask_sends_the_data_once_and_survives_a_killed_worker(serial, tmp_path)
             return inner.get_metadata_routing()
 
     with (
+        # It would drop an idle copy of the data, to be fetched again.
+        dask.config.set({"distributed.scheduler.active-memory-manager.start": False}),
         local_cluster() as cluster,
         Client(cluster),
         joblib.parallel_config(backend="dask"),
@@ -76,3 +84,87 @@ def test_dask_sends_the_data_once_and_survives_a_killed_worker(serial, tmp_path)
 
         assert_same(run(Witness(kill=True)), serial)
         assert (tmp_path / "killed").exists()
+
+
+def run_plain(scoring, **params):
+    """A search whose workers need not load torch."""
+    search = EnvironmentSearchCV(
+        DummyClassifier(), {}, scoring=scoring, n_iter=1, cv=2, **params
+    )
+    return search.fit(*make_spurious_classification(60, random_state=0))
+
+
+def test_a_lone_dask_worker_runs_the_fits_with_the_threads_that_the_manual_sets(
+    monkeypatch,
+):
+    def where(*args):
+        threads = {pool["num_threads"] for pool in threadpool_info()}
+        return {"pid": os.getpid(), "threads": min(threads)}
+
+    threads = min(2, joblib.cpu_count())
+    for name in ("OMP", "MKL", "OPENBLAS"):
+        monkeypatch.setenv(f"{name}_NUM_THREADS", str(threads))
+    with (
+        local_cluster(1) as cluster,
+        Client(cluster) as client,
+        joblib.parallel_config(backend="dask"),
+    ):
+        results = run_plain(where, refit=False).cv_results_
+        assert results["mean_test_pid"] == list(client.run(os.getpid).values())
+        assert results["mean_test_threads"] == [threads]
+
+
+def test_a_fit_that_keeps_killing_its_worker_ends_the_search():
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
+        local_cluster(1) as cluster,
+        Client(cluster),
+        joblib.parallel_config(backend="dask"),
+        pytest.raises(RuntimeError, match="keeps killing its Dask worker"),
+    ):
+        run_plain(lambda *args: os._exit(1))
+
+
+def test_workers_end_with_a_search_that_is_killed():
+    script = """
+import os, time, skinv
+from sklearn.dummy import DummyClassifier
+
+def stall(*args):
+    os.write(1, b"%d\\n" % os.getpid())
+    time.sleep(100)
+
+skinv.model_selection.EnvironmentSearchCV(
+    DummyClassifier(), {}, scoring=stall, n_iter=1, cv=2, n_jobs=2
+).fit(*skinv.datasets.make_spurious_classification(60))
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE
+    ) as search:
+        workers = [psutil.Process(int(search.stdout.readline())) for _ in range(2)]
+        search.kill()
+    for worker in psutil.wait_procs(workers, timeout=5)[1]:
+        assert worker.status() == psutil.STATUS_ZOMBIE
+
+
+def test_callbacks_hear_of_every_fit():
+    pytest.importorskip("sklearn.callback")
+    heard = []
+
+    class Listener:
+        def setup(self, estimator, context):
+            heard.append("setup")
+
+        def teardown(self, estimator, context):
+            heard.append("teardown")
+
+        def on_fit_task_begin(self, estimator, context):
+            pass
+
+        def on_fit_task_end(self, estimator, context):
+            heard.append(context.task_name)
+
+    search = EnvironmentSearchCV(small(), scoring="accuracy", n_iter=2, cv=2)
+    search.set_callbacks(Listener()).fit(*make_spurious_classification(60))
+    assert heard.count("candidate-split-evaluation") == 4
+    assert heard[-3:] == ["refit-with-best-params", "fit", "teardown"]

@@ -16,6 +16,7 @@ from sklearn.model_selection import (
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from skinv._neural._base import BaseInvariantModel
 from skinv.metrics import (
     environment_scorer,
     extrapolation_scorer,
@@ -74,7 +75,9 @@ USES = {
         )
     ),
     "cross_validate": validation_scores(small()),
-    "leave one out": validation_scores(small(), cv=LeaveOneGroupOut()),
+    "leave one out": validation_scores(
+        small(), cv=LeaveOneGroupOut(), scoring=environment_scorer(aggregate="mean")
+    ),
     "nested": validation_scores(
         GridSearchCV(small(), {"penalty__gamma": [0.1, 1.0]}, **OPTIONS)
     ),
@@ -89,9 +92,23 @@ USES = {
 @pytest.mark.usefixtures("routing")
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("use", USES)
-def test_routing_on_needs_no_request(table, use):
-    values = USES[use](*table)
+def test_routing_on_brings_each_row_its_own_group(table, use, monkeypatch):
+    X, y, groups = table
+    arrivals, fit = [], BaseInvariantModel._fit
+
+    def watched(self, rows, labels, given, weights):
+        # Columns may have been scaled, which keeps the sign that marks the rows of b.
+        arrivals.append(((np.asarray(rows)[:, -1] > 0) * 1, given))
+        fit(self, rows, labels, given, weights)
+
+    monkeypatch.setattr(BaseInvariantModel, "_fit", watched)
+    X[:, -1] = np.where(groups == 1, 1, -1)
+    values = USES[use](X, y, np.array(["a", "b", "c"])[groups])
     assert np.all((values >= 0) & (values <= 1))
+    assert len(arrivals) >= 2
+    for is_b, given in arrivals:
+        assert len(set(given)) == 3 - (use == "leave one out")
+        assert "b" not in given or np.array_equal(given == "b", is_b)
 
 
 @pytest.mark.filterwarnings("ignore")

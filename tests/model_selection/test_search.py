@@ -100,9 +100,9 @@ def test_estimators_splitters_and_scorers_that_want_no_groups(table):
         frozen, {"probe__C": [1e-3, 1]}, scoring="accuracy", cv=KFold(2)
     ).fit(*table)
     assert_array_equal(weights_of(search.best_estimator_[0]), weights_of(frozen[0]))
-    assert make_search(LogisticRegression(), {"C": [1e-9, 1]}, scoring="accuracy").fit(
-        *table
-    ).best_params_ == {"C": 1}
+    assert make_search(
+        LogisticRegression(), {"C": [1e-9, 1]}, scoring="neg_log_loss"
+    ).fit(*table).best_params_ == {"C": 1}
 
 
 def test_counts_as_a_regression_target(table):

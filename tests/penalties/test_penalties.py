@@ -24,6 +24,7 @@ from skinv.penalties import (
     TrainingSetup,
     VREx,
 )
+from skinv.penalties._registry import PENALTIES
 from tests import reference
 
 MODES = ("marginal", "conditional", "weighted")
@@ -73,6 +74,12 @@ def make_rows(n_classes, sizes, seed=0):
     return reference.Rows(rng.normal(size=(n, 3)), z, y, rng.uniform(0.5, 2, n), groups)
 
 
+def cast(rows, dtype):
+    rows.h, rows.z = rows.h.astype(dtype), rows.z.astype(dtype)
+    rows.y = rows.y.astype(dtype) if rows.y.ndim == 2 else rows.y
+    return rows
+
+
 def build(penalty, rows, n_classes):
     setup = TrainingSetup(
         n_environments=len(rows.masks),
@@ -90,7 +97,7 @@ def leaves(rows, device="cpu"):
     ]
 
 
-def make_batch(rows, h, z, seed=0):
+def make_batch(rows, h, z, seed=0, **options):
     return Batch(
         h,
         z,
@@ -98,6 +105,7 @@ def make_batch(rows, h, z, seed=0):
         np.bincount(rows.groups).tolist(),
         weights=torch.tensor(rows.w).to(h),
         generator=torch.Generator().manual_seed(seed),
+        **options,
     )
 
 
@@ -124,17 +132,58 @@ def narrow_tiles(monkeypatch):
     monkeypatch.setattr("skinv._kernels._tiles._CPU_TILE", (5, 2**23))
 
 
-@pytest.mark.usefixtures("narrow_tiles")
+@pytest.mark.parametrize(
+    ("dtype", "times", "tolerance"),
+    [(np.float32, 23, 2e-3), (np.float64, 1, 1e-7)],
+    ids=["single precision past a tile", "double precision"],
+)
 @pytest.mark.parametrize(("penalty", "n_classes", "sizes"), cases(FIXED_WIDTH + SCALED))
-def test_value_matches_the_formula(penalty, n_classes, sizes):
-    rows = make_rows(n_classes, sizes)
-    batch = make_batch(rows, *leaves(rows))
-    value = build(penalty, rows, n_classes)(batch).item()
+def test_value_matches_the_formula(
+    penalty, n_classes, sizes, dtype, times, tolerance, monkeypatch
+):
+    monkeypatch.setattr("skinv.penalties._kernel._MEDIAN_ROWS", 1000)
+    rows, logged = make_rows(n_classes, np.multiply(sizes, times)), []
     expected = getattr(reference, type(penalty).__name__.lower())(penalty, rows)
-    assert value == pytest.approx(expected, rel=1e-7, abs=1e-12)
-    assert batch._penalty_shares.shape == (len(sizes),)
-    assert batch._penalty_shares.sum().item() == pytest.approx(value)
-    assert_allclose(batch.risks.detach(), rows.risks())
+    batch = make_batch(rows, *leaves(cast(rows, dtype)), on_total=logged.append)
+    value = build(penalty, rows, n_classes).to(batch.output.dtype)(batch).item()
+    assert value == pytest.approx(expected, rel=tolerance, abs=tolerance * 1e-5)
+    assert logged[0].shape == (len(sizes),)
+    assert logged[0].sum().item() == pytest.approx(value, rel=tolerance)
+    assert_allclose(batch.risks.detach(), rows.risks(), rtol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("penalty", "n_classes", "sizes"),
+    cases([*FIXED_WIDTH, *SCALED, LEIR(), MMD(), DANN(True)]),
+)
+def test_single_precision_gives_the_gradient_of_double(penalty, n_classes, sizes):
+    results = []
+    for dtype in (np.float64, np.float32):
+        rows = cast(make_rows(n_classes, np.multiply(sizes, 23)), dtype)
+        module = build(penalty, rows, n_classes).to(torch.from_numpy(rows.h).dtype)
+        results.append(value_and_gradient(module.train(), rows)[1:])
+    exact, single = results
+    assert single.dtype == torch.float32
+    assert (single - exact).norm() <= 0.01 * exact.norm()
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+def test_a_penalty_reads_only_the_public_record_and_leaves_it_as_it_was(name):
+    class Public:
+        def __getattr__(self, name):
+            assert not name.startswith("_")
+            return getattr(batch, name)
+
+    rows = make_rows(3, (5, 6))
+    batch = make_batch(rows, *leaves(rows))
+    before = dict(vars(batch))
+    values = {k: v.clone() for k, v in before.items() if torch.is_tensor(v)}
+    build(PENALTIES[name](), rows, 3).train()(Public())
+    assert vars(batch).keys() == before.keys()
+    assert all(getattr(batch, key) is value for key, value in before.items())
+    assert all(getattr(batch, key).equal(value) for key, value in values.items())
+    with pytest.raises(AttributeError):
+        batch.risks = None
 
 
 @pytest.mark.usefixtures("narrow_tiles")
@@ -234,8 +283,9 @@ def test_gradients_stay_finite(penalty, case, dtype):
         rows.y[:6] = 0
     else:
         rows.h, rows.z = rows.h * 1e3, rows.z * 1e3
-    rows.h, rows.z = rows.h.astype(dtype), rows.z.astype(dtype)
-    module = build(penalty, rows, 3).to(torch.from_numpy(rows.h).dtype).train()
+    module = (
+        build(penalty, cast(rows, dtype), 3).to(torch.from_numpy(rows.h).dtype).train()
+    )
     assert value_and_gradient(module, rows).isfinite().all()
 
 

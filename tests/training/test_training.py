@@ -28,6 +28,7 @@ class Snapshots(Callback):
         self.criterion.append([p.detach().clone() for p in net.criterion_.parameters()])
 
 
+@pytest.mark.double
 @pytest.mark.parametrize("weight", [0.5, 40.0])
 def test_training_equals_a_plain_loop_on_the_documented_loss(weight):
     X, y, groups = make_spurious_classification(90, random_state=0)

@@ -10,6 +10,7 @@ from skorch.callbacks import Callback
 from tqdm.auto import tqdm
 
 from ...exceptions import DivergenceError
+from ._modules import encode
 
 
 class CosineDecay(Callback):
@@ -87,13 +88,13 @@ class WatchEncoder(Callback):
         self.X = X
         self.observe = observe
 
-    @torch.no_grad()
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         epoch = len(net.history)
         if epoch == 1 or (net.max_epochs - epoch) % math.ceil(net.max_epochs / 24) == 0:
-            X = torch.tensor(self.X).to(net.module_.head.weight)
-            features, _ = net.module_.eval().layers(X)
-            self.observe(epoch, features.cpu().numpy())
+            module = net.module_.eval()
+            self.observe(
+                epoch, encode(module.encoder, self.X, module.head.weight.device)
+            )
 
 
 class EpochBar(Callback):

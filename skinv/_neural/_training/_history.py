@@ -22,8 +22,9 @@ class EpochLog:
         self._risks.append((batch.environments, batch.risks.detach()))
         if penalty is not None:
             self._penalties.append(penalty.detach())
-        if batch._penalty_shares is not None:
-            self._shares.append((batch.environments, batch._penalty_shares))
+
+    def add_shares(self, environments: Tensor, shares: Tensor) -> None:
+        self._shares.append((environments, shares))
 
     def summary(self) -> dict[str, Any]:
         penalties = torch.stack(self._penalties).tolist()

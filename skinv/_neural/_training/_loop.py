@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,7 @@ class TrainingLoop(NeuralNet):
     def __init__(self, *args: Any, plan: TrainingPlan, **kwargs: Any):
         super().__init__(*args, **kwargs)
         self.plan = plan
+        self._log = EpochLog(plan.n_environments)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -135,6 +137,7 @@ class TrainingLoop(NeuralNet):
             weights=inputs.weights,
             environments=inputs.environments,
             generator=generator,
+            on_total=partial(self._log.add_shares, inputs.environments),
         )
 
     def _penalty(self, record: Batch, *, learning: bool) -> Tensor:

@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor, nn
 
+from ..._core._checks import MatrixLike
 from ..._kernels import seeded_linear
 from ._sparse import SparseProduct
 
@@ -57,3 +61,35 @@ class EncoderWithHead(nn.Module):
 
     def forward(self, X: Tensor | sparse.csr_array) -> Tensor:
         return self.layers(X)[1]
+
+
+def precision(encoder: nn.Module) -> torch.dtype:
+    is_double = any(weight.dtype == torch.float64 for weight in encoder.parameters())
+    return torch.float64 if is_double else torch.float32
+
+
+def as_input(X: MatrixLike, encoder: nn.Module) -> MatrixLike:
+    """Cast X to the encoder's precision, but leave token ids as integers."""
+    embeddings = nn.Embedding | nn.EmbeddingBag
+    if X.dtype.kind in "iu" and any(
+        isinstance(m, embeddings) for m in encoder.modules()
+    ):
+        return X.astype(np.int64, copy=False)
+    is_double = precision(encoder) == torch.float64
+    return X.astype(np.float64 if is_double else np.float32, copy=False)
+
+
+@torch.no_grad()
+def encode(encoder: nn.Module, X: MatrixLike, device: torch.device) -> NDArray[Any]:
+    X = as_input(X, encoder)
+    result = encoder(
+        torch.tensor(X.toarray() if sparse.issparse(X) else X.copy()).to(device)
+    )
+    if not isinstance(result, Tensor) or result.shape[:1] != X.shape[:1]:
+        found = tuple(result.shape) if isinstance(result, Tensor) else type(result)
+        raise ValueError(
+            f"The encoder must return one tensor with a row for each of the "
+            f"{X.shape[0]} input rows, but returned {found}. Wrap it in a module that "
+            "picks the features."
+        )
+    return result.reshape(X.shape[0], -1).cpu().numpy()

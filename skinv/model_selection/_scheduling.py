@@ -1,0 +1,114 @@
+"""Run many fits on joblib's current backend."""
+
+import os
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import psutil
+from joblib.parallel import get_active_backend, parallel_config
+from sklearn import config_context, get_config
+from sklearn.utils.parallel import Parallel, delayed
+from tqdm.auto import tqdm
+
+from ..exceptions import DivergenceError
+
+_Errors = type[Exception] | tuple[type[Exception], ...]
+_SECONDS_WITHOUT_WORKERS = 60
+
+
+def run_tasks(
+    function: Callable[..., Any],
+    tasks: Sequence[tuple[Any, ...]],
+    *,
+    n_jobs: int | None,
+    verbose: bool = False,
+    pre_dispatch: int | str = "2*n_jobs",
+    tolerate: _Errors = DivergenceError,
+) -> Iterator[Any]:
+    """Yield ``function(*task)`` for each task, in order.
+
+    An error that is to be tolerated is yielded in place of the result, and any other
+    stops the run. Bind the data to `function`, which Dask sends to each worker once.
+    """
+    function = partial(_attempt, function, tolerate)
+    backend, _ = get_active_backend()
+    if hasattr(backend, "client"):
+        results = _run_on_dask(backend, function, tasks)
+    else:
+        results = Parallel(
+            n_jobs=n_jobs,
+            pre_dispatch=pre_dispatch,
+            batch_size=1,
+            return_as="generator",
+            initializer=_exit_with,
+            initargs=(os.getpid(),),
+        )(delayed(function)(*task) for task in tasks)
+    with tqdm(total=len(tasks), unit="fit", disable=not verbose) as bar:
+        for result in results:
+            bar.update()
+            yield result
+
+
+def _attempt(function: Callable[..., Any], tolerate: _Errors, *task: Any) -> Any:
+    try:
+        return function(*task)
+    except tolerate as error:
+        return error
+
+
+def _exit_with(parent: int) -> None:
+    """End this worker once its parent is killed, which joblib does not see to."""
+
+    def watch() -> None:
+        while psutil.pid_exists(parent) and os.getppid() == first:
+            time.sleep(1)
+        os._exit(1)
+
+    first = os.getppid()
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _run_on_dask(
+    backend: Any, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]
+) -> Iterator[Any]:
+    """Go to the client: joblib shuns a lone worker, and waits for ever on dead ones."""
+    from distributed import KilledWorker, wait
+
+    client = backend.client
+    # Scattered data is lost with the workers that hold it. A task's result is not:
+    # the scheduler keeps the task, and runs it again.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        shared = client.submit(partial, function, pure=False)
+    submit = partial(client.submit, pure=False, **backend.submit_kwargs)
+    futures = deque(submit(partial(_on_worker, get_config(), t), shared) for t in tasks)
+    patience = max(_SECONDS_WITHOUT_WORKERS, backend.wait_for_workers_timeout or 0)
+    try:
+        while futures:
+            with backend.retrieval_context():
+                try:
+                    wait(futures[0], timeout=5)
+                except TimeoutError:
+                    client.wait_for_workers(1, timeout=patience)
+            if futures[0].done():
+                yield futures.popleft().result()
+    except KilledWorker as error:
+        raise RuntimeError(
+            "A fit keeps killing its Dask worker, most often by running out of memory. "
+            "Give the workers more, or make the model or its batches smaller."
+        ) from error
+    finally:
+        client.cancel([*futures, shared])
+
+
+def _on_worker(
+    config: dict[str, Any], task: tuple[Any, ...], function: Callable[..., Any]
+) -> Any:
+    # A Dask worker can't start processes, so an estimator's own n_jobs means threads.
+    with config_context(**config), parallel_config(backend="threading"):
+        return function(*task)

@@ -1,0 +1,140 @@
+from datetime import datetime, timedelta, timezone
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+
+from benchmarks import real_tables
+from skinv.datasets import make_spurious_classification
+from skinv.inspection import describe_shift
+from tests.helpers import text_of
+
+
+def test_describe_shift_finds_what_was_planted():
+    X, y, groups = make_spurious_classification(1500, random_state=0)
+    y = np.where((groups == 1) & (X[:, 2] > 0), 1, y)
+    frame = pd.DataFrame(X, columns=["a", "b", "c", "lab", "shortcut"], index=y)
+    frame["lab"] = np.where(groups == 0, np.nan, X[:, 3])
+    frame["ward"] = np.where(X[:, 3] > 0, "east", None)
+    sites = np.array(["Bern", "Lima", "Oslo"])[groups]
+    shift = describe_shift(frame, y, sites)
+
+    assert shift.has_label_shift
+    assert "lab (100% in Bern)" in text_of(shift)
+    assert "ward (" not in text_of(shift)
+    assert shift.to_frame().loc["Lima", "prevalence of 1"] == y[groups == 1].mean()
+    link = shift.to_frame("links").iloc[0]
+    assert (link.name, link["lowest in"]) == ("shortcut", "Oslo")
+    assert link["lowest r"] == pytest.approx(
+        np.corrcoef(X[groups == 2, 4], y[groups == 2])[0, 1]
+    )
+    assert shift.environment_accuracy > 0.6
+    as_polars = pl.DataFrame(
+        {name: [None if pd.isna(v) else v for v in frame[name]] for name in frame}
+    )
+    assert (
+        describe_shift(as_polars, pl.Series(y), sites.tolist()).findings
+        == shift.findings
+    )
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, sparse.csr_matrix])
+def test_describe_shift_finds_nothing_in_shuffled_environments(table, form):
+    X, _, groups = table
+    shift = describe_shift(form(X[:, 1:4]), X[:, 0] + X[:, 1], groups)
+    assert not shift.has_label_shift
+    assert shift.environment_accuracy == pytest.approx(1 / 3, abs=0.1)
+    assert "No feature's correlation" in text_of(shift)
+
+
+def test_heart_has_label_shift_and_missing_cholesterol():
+    if not (real_tables.data_home() / "heart").is_dir():
+        pytest.skip("needs UCI Heart Disease in $SKINV_DATA/heart")
+    text = text_of(describe_shift(*real_tables.heart()))
+    assert "36% (hungarian) to 93% (switzerland)" in text
+    assert "chol (100% in switzerland)" in text
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("classes", [False, True])
+def test_skew_an_outlier_and_a_tiny_environment_raise_no_alarm(seed, classes):
+    rng = np.random.default_rng(seed)
+    x, groups = rng.lognormal(size=12_000), rng.integers(12, size=12_000)
+    y = x + rng.normal(size=len(x))
+    X = np.column_stack([x, rng.pareto(1, len(x)), rng.random(len(x)) < 0.002])
+    X[5, 0], y[7], groups[:2], X[:2, 1] = 1e12, 9999, 12, np.nan
+    shift = describe_shift(X, y > 6 if classes else y, groups)
+    assert not shift.has_link_change
+    assert not shift.has_label_shift
+    assert "depend on the environment" not in text_of(shift)
+    assert "Too few rows to be compared: 12" in text_of(shift)
+
+
+@pytest.mark.parametrize("link", [np.positive, np.square, np.sin])
+def test_one_link_seen_over_other_ranges_and_noise_is_no_change(link):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(4, size=4000)
+    x = rng.normal(groups, 1 + groups / 2)
+    y = link(x) + rng.normal(0, np.array([0.01, 0.03, 0.1, 0.5])[groups]) + groups
+    assert not describe_shift(x[:, None], y, groups).has_link_change
+
+
+def test_links_are_ranked_by_what_the_change_costs():
+    rng = np.random.default_rng(0)
+    groups = rng.integers(3, size=6000)
+    y, noise = rng.normal(size=6000), rng.normal(size=(2, 6000))
+    dependable = y + noise[0] * np.array([0.02, 0.1, 0.3])[groups]
+    fickle = noise[1] + y * np.array([0.4, 0.2, -0.1])[groups]
+    links = describe_shift(np.column_stack([dependable, fickle]), y, groups).to_frame(
+        "links"
+    )
+    assert list(links.index) == ["x1", "x0"]
+    slopes = np.array([0.4 / 1.16, 0.2 / 1.04, -0.1 / 1.01])
+    assert links.loc["x1", "change"] == pytest.approx(slopes.std(), abs=0.04)
+
+
+def test_a_sparse_matrix_is_described_as_its_dense_copy_is():
+    _, y, groups = table = make_spurious_classification(900, random_state=0)
+    X = sparse.random(900, 300, 0.05, random_state=0).toarray()
+    X[:, 7], X[::50, 3] = table[0][:, 4] > 0, np.nan
+    dense, thin = (describe_shift(each, y, groups) for each in (X, sparse.coo_array(X)))
+    assert thin.has_link_change
+    assert thin.tables["links"][0]["feature"] == "x7"
+    assert thin.tables["missing"] == dense.tables["missing"]
+    changes = [each.to_frame("links")["change"].sort_index() for each in (dense, thin)]
+    assert changes[0].tolist() == pytest.approx(changes[1].tolist(), abs=1e-6)
+    assert thin.environment_accuracy == pytest.approx(1 / 3, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda texts: ["?", *texts[1:]], r"decimal point, and '\?' as missing"),
+        (lambda texts: ["broken", *texts[1:]], "'broken' as missing"),
+        (lambda texts: [t.replace(".", ",") for t in texts], "decimal comma"),
+    ],
+)
+def test_stray_text_does_not_hide_a_shortcut(table, spoil, words):
+    X, y, groups = table
+    frame = pd.DataFrame(
+        {"a": X[:, 0], "lab": spoil([f"{x:.4f}" for x in X[:, 4] + X[:, 3] / 9])}
+    )
+    with pytest.warns(UserWarning, match=f"lab holds text.*{words}"):
+        shift = describe_shift(frame, y, groups)
+    assert shift.has_link_change
+    assert shift.tables["links"][0]["feature"] == "lab"
+    assert "lab holds text" in text_of(shift)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
+def test_dates_with_a_time_zone_are_numbers(table, library):
+    X, y, groups = table
+    start = datetime(2020, 1, 1, tzinfo=timezone(timedelta(hours=2)))
+    frame = library({"seen": [start + timedelta(days=float(x)) for x in X[:, 4]]})
+    (link,) = describe_shift(frame, y, groups).tables["links"]
+    (expected,) = describe_shift(X[:, 4:], y, groups).tables["links"]
+    assert link["feature"] == "seen"
+    assert link["change"] == pytest.approx(expected["change"])
+    assert link["lowest r"] == pytest.approx(expected["lowest r"], rel=1e-4)

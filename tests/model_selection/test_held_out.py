@@ -1,0 +1,164 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import AdaBoostClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, cross_val_predict
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import SVC
+
+from skinv.exceptions import DivergenceError, EnvironmentWarning
+from skinv.metrics import environment_scorer, extrapolation_scorer
+from skinv.model_selection import EnvironmentSearchCV
+from skinv.model_selection._held_out import Dataset, predict_held_out
+
+
+def run(estimator, X, y, groups, n_jobs=None, **params):
+    data = Dataset(X, y, groups, "test", **params)
+    splits = data.split(LeaveOneGroupOut())
+    return predict_held_out(
+        {"model": estimator}, data, splits, keep_models=True, n_jobs=n_jobs
+    )["model"]
+
+
+class Witness(RegressorMixin, BaseEstimator):
+    def fit(self, X, y, groups=None, sample_weight=None):
+        self.given_ = X[:, 0], groups, sample_weight
+        return self
+
+    def predict(self, X):
+        return X[:, 0]
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize(
+    ("estimator", "find"),
+    [
+        (Witness(), lambda model: model),
+        (make_pipeline(FunctionTransformer(), Witness()), lambda model: model[-1]),
+        (TransformedTargetRegressor(Witness()), lambda model: model.regressor_),
+        (
+            GridSearchCV(Witness(), {}, cv=LeaveOneGroupOut()),
+            lambda m: m.best_estimator_,
+        ),
+    ],
+)
+def test_groups_and_weights_arrive_with_their_rows(estimator, find, routing):
+    ids = np.arange(30)
+    groups = np.array(["a", "b", "c"])[ids % 3]
+    with config_context(enable_metadata_routing=routing):
+        held_out = run(estimator, ids[:, None], ids, groups, sample_weight=ids + 1.0)
+    assert_array_equal(held_out.predictions.predict(ids), held_out.rows)
+    assert_array_equal(held_out.groups, np.repeat(["a", "b", "c"], 10))
+    for model, left_out in zip(held_out.models, "abc", strict=True):
+        rows, given, weights = find(model).given_
+        assert_array_equal(rows, ids[groups != left_out])
+        assert_array_equal(given, groups[rows])
+        assert_array_equal(weights, rows + 1)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "is_weighted"),
+    [
+        (KNeighborsClassifier(), False),
+        (AdaBoostClassifier(n_estimators=3, random_state=0), True),
+        (SVC(kernel="precomputed"), True),
+    ],
+)
+def test_any_estimator_predicts_as_in_scikit_learn(table, estimator, is_weighted):
+    X, y, groups = table
+    X = X @ X.T if isinstance(estimator, SVC) else X
+    weights = {"sample_weight": 1 + 5.0 * y}
+    held_out = run(estimator, X, y, groups, **weights)
+    expected = cross_val_predict(
+        estimator,
+        X,
+        y,
+        groups=groups,
+        cv=LeaveOneGroupOut(),
+        params=weights if is_weighted else {},
+    )
+    assert_array_equal(
+        held_out.predictions.predict(np.arange(300)), expected[held_out.rows]
+    )
+
+
+def test_probabilities_line_up_where_training_lacks_a_class(table):
+    X, y, groups = table
+    y = np.where((groups == 1) & (X[:, 0] > 0), "a", np.where(y, "b", "c"))
+    held_out = run(LogisticRegression(), X, y, groups)
+    p = held_out.predictions.predict_proba(np.flatnonzero(held_out.groups == 1))
+    assert not p[:, 0].any()
+    assert_allclose(p[:, 1:], held_out.models[1].predict_proba(X[groups == 1]))
+
+
+@pytest.mark.parametrize("error", [DivergenceError, KeyError])
+def test_only_divergence_is_survived(table, error):
+    def fail(X):
+        raise error("the cause")
+
+    model = make_pipeline(FunctionTransformer(fail), DummyClassifier())
+    if error is DivergenceError:
+        assert str(run(model, *table)) == "the cause"
+    else:
+        with pytest.raises(KeyError, match="the cause"):
+            run(model, *table)
+
+
+class Scripted(BaseEstimator):
+    """Scores as it is told to in the environment that its feature names."""
+
+    def __init__(self, scores=()):
+        self.scores = scores
+
+    def fit(self, X, y):
+        return self
+
+    def score(self, X, y):
+        return self.scores[X[0, 0]]
+
+
+UNEVEN, EVEN = (1.0, 1.0, 0.3), (0.7, 0.7, 0.7)
+GROUPS = np.arange(120) % 3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("scorer", "expected"),
+    [
+        (environment_scorer(), [0.3, 0.7]),
+        (environment_scorer(aggregate="mean"), [2.3 / 3, 0.7]),
+        (extrapolation_scorer(reach=1), [-0.4, 0.7]),
+    ],
+)
+def test_a_search_judges_all_held_out_environments_together(scorer, expected):
+    search = EnvironmentSearchCV(
+        Scripted(),
+        {"scores": [UNEVEN, EVEN]},
+        scoring=scorer,
+        cv=LeaveOneGroupOut(),
+        n_iter=2,
+    ).fit(GROUPS[:, None], GROUPS, GROUPS)
+    assert_allclose(search.cv_results_["mean_test_score"], expected)
+    assert search.best_index_ == np.argmax(expected)
+    assert search.best_score_ == pytest.approx(max(expected))
+
+
+@pytest.mark.usefixtures("routing")
+def test_in_a_search_of_scikit_learn_the_scorer_names_the_fix():
+    search = GridSearchCV(
+        Scripted(),
+        {"scores": [UNEVEN, EVEN]},
+        scoring=environment_scorer(),
+        cv=LeaveOneGroupOut(),
+    )
+    with pytest.warns(
+        EnvironmentWarning, match="ranks by the mean.*EnvironmentSearchCV"
+    ):
+        search.fit(GROUPS[:, None], GROUPS, groups=GROUPS)

@@ -1,0 +1,74 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+
+from skinv.exceptions import EnvironmentWarning
+from skinv.metrics import environment_scorer, environment_scores
+from skinv.model_selection import EnvironmentSearchCV, HoldOutEnvironment
+from tests.helpers import small, weights_of
+
+PLACES = [("Bern", 2020), ("Bern", 2021), ("Oslo", 2020)]
+FORMS = {
+    "list": list,
+    "series": pd.Series,
+    "pandas": pd.DataFrame,
+    "polars": lambda rows: pl.DataFrame(rows, orient="row"),
+    "index": pd.MultiIndex.from_tuples,
+    "array": lambda rows: np.array(rows, dtype=object),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_several_columns_name_an_environment_together(table, form):
+    X, y, groups = table
+    places = FORMS[form]([PLACES[g] for g in groups])
+    model = small().fit(X, y, places)
+    assert model.environments_.tolist() == PLACES
+    assert_array_equal(weights_of(model), weights_of(small().fit(*table)))
+    scores = environment_scores(model, X, y, places)
+    assert scores == dict(
+        zip(PLACES, environment_scores(model, *table).values(), strict=True)
+    )
+    search = EnvironmentSearchCV(
+        small(),
+        scoring=environment_scorer(),
+        cv=HoldOutEnvironment(PLACES[1]),
+        n_iter=1,
+    )
+    assert (
+        search.fit(X, y, places).best_estimator_.environments_.tolist() == PLACES[::2]
+    )
+
+
+def test_a_gap_in_one_of_the_columns_is_refused(table):
+    X, y, groups = table
+    places = pd.DataFrame({"site": groups, "year": [np.nan, *[2020] * 299]})
+    with pytest.raises(ValueError, match="missing value in 1 rows"):
+        small().fit(X, y, places)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Z\u00fcrich", "Zu\u0308rich"],
+        ["New York", "New\u00a0York"],
+        ["Oslo", "\ufeffOslo"],
+        [0.3, 0.1 + 0.2],
+        [("Oslo", 1), ("oslo", 1)],
+    ],
+)
+def test_names_that_look_alike_get_a_warning_that_shows_how_they_differ(table, names):
+    X, y, _ = table
+    with pytest.warns(EnvironmentWarning, match="treated as distinct") as caught:
+        small().fit(X, y, names * 150)
+    assert all(ascii(name) in str(caught[0].message) for name in names)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "names", [[20200101.0, 20200102.0], ["e", "\u00e9"], [1e-9, 2e-9]]
+)
+def test_names_that_differ_get_none(table, names):
+    assert len(small().fit(*table[:2], names * 150).environments_) == 2
