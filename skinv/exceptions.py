@@ -1,6 +1,11 @@
 """Errors and warnings that skinv raises."""
 
-__all__ = ["DivergenceError", "EnvironmentWarning", "FeatureScaleWarning"]
+__all__ = [
+    "ColumnWarning",
+    "DivergenceError",
+    "EnvironmentWarning",
+    "FeatureScaleWarning",
+]
 
 
 class DivergenceError(ArithmeticError):
@@ -9,6 +14,10 @@ class DivergenceError(ArithmeticError):
     It is no `ValueError`, so that a search can tell one unlucky candidate from a
     configuration that is wrong for all of them.
     """
+
+
+class ColumnWarning(UserWarning):
+    """A column of X would mislead a model, or some of its text could not be read."""
 
 
 class EnvironmentWarning(UserWarning):

@@ -68,7 +68,7 @@ def test_names_that_look_alike_get_a_warning_that_shows_how_they_differ(table, n
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    "names", [[20200101.0, 20200102.0], ["e", "\u00e9"], [1e-9, 2e-9]]
+    "names", [[20200101.5, 20200102.5], ["e", "\u00e9"], [1e-9, 2e-9]]
 )
 def test_names_that_differ_get_none(table, names):
     assert len(small().fit(*table[:2], names * 150).environments_) == 2

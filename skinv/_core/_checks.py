@@ -7,7 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_array
+from sklearn.base import is_classifier
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
 
 Task = Literal["classification", "regression"]
 # An array, a list, a data frame or a sparse matrix: no one type covers them.
@@ -136,3 +138,53 @@ def encode_target(y: ArrayLike, task: Task, n_rows: int) -> NDArray[Any]:
     values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
     check_labels(np.empty(len(values), dtype=bool), "y", n_rows)
     return values.reshape(n_rows, -1)
+
+
+def check_sample_weight(weights: ArrayLike | None, n_rows: int) -> NDArray[np.float64]:
+    if weights is None:
+        return np.ones(n_rows)
+    checked = check_array(
+        check_labels(weights, "sample_weight", n_rows),
+        ensure_2d=False,
+        dtype=np.float64,
+        ensure_non_negative=True,
+        input_name="sample_weight",
+    )
+    if not checked.any():
+        raise ValueError("Every sample_weight is zero. Give some rows a weight.")
+    return checked
+
+
+def check_classes(y: ArrayLike, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Return the sorted classes, and each row's index among them."""
+    labels = native_labels(check_labels(y, "y", n_rows))
+    column_or_1d(y, warn=True)
+    if labels.dtype.kind not in "mM":
+        check_classification_targets(labels)
+    return np.unique(labels, return_inverse=True)
+
+
+def require_target(estimator: Any, y: ArrayLike | None) -> None:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+
+
+def require_two_classes(index: NDArray[np.intp], weights: NDArray[np.float64]) -> None:
+    if len(np.unique(index[weights > 0])) < 2:
+        raise ValueError(
+            "y holds only one class among the rows of non-zero weight. A classifier "
+            "needs at least two classes."
+        )
+
+
+def check_target(estimator: Any, y: Any, weights: NDArray[np.float64]) -> NDArray[Any]:
+    """Return one target as floats, or set ``classes_`` and return indices into it."""
+    require_target(estimator, y)
+    if not is_classifier(estimator):
+        return encode_target(column_or_1d(y, warn=True), "regression", len(weights))[
+            :, 0
+        ]
+    estimator.classes_, index = check_classes(y, len(weights))
+    require_two_classes(index, weights)
+    return index

@@ -22,6 +22,7 @@ _NUMBERS = {
     )
     for mark, other in (".,", ",.")
 }
+_SIGNS_OF_UNITS = " %$€£¥"
 _MOST_STRAY_TEXT = 0.1
 
 
@@ -36,13 +37,13 @@ def raw_columns(X: MatrixLike) -> Iterator[tuple[str, NDArray[Any]]]:
             yield f"x{i}", values
 
 
-def as_numbers(values: NDArray[Any]) -> tuple[_Floats | None, str]:
+def as_numbers(values: NDArray[Any]) -> tuple[_Floats | None, str, str]:
     """Return a column as floats with NaN for gaps, or None if it holds categories.
 
-    The text says how a column was read where its type left doubt.
+    Then come its decimal mark, and how it was read where its type left doubt.
     """
     missing = is_missing(values)
-    present, note = values[~missing], ""
+    present, mark, note = values[~missing], ".", ""
     if len(present) and isinstance(present[0], date):
         present = native_labels(present)
     elif len(present) and isinstance(present[0], timedelta):
@@ -54,16 +55,20 @@ def as_numbers(values: NDArray[Any]) -> tuple[_Floats | None, str]:
         texts, index, counts = np.unique(
             present.astype(str), return_inverse=True, return_counts=True
         )
-        parsed, note = _parse_texts(texts, counts)
+        parsed, mark, note = _parse_texts(texts, counts)
         if parsed is None:
-            return None, note
+            return None, mark, note
         numbers[~missing] = parsed[index]
-    return np.where(np.isfinite(numbers), numbers, np.nan), note
+    return np.where(np.isfinite(numbers), numbers, np.nan), mark, note
+
+
+def is_blank(text: str) -> bool:
+    return text.strip().lower() in _BLANKS
 
 
 def parse_number(text: str, mark: str) -> float:
     """Read a number with that decimal mark; NaN if it is none."""
-    text = " ".join(text.lower().split())
+    text = " ".join(text.lower().split()).strip(_SIGNS_OF_UNITS)
     if not _NUMBERS[mark].fullmatch(text):
         return np.nan
     return float(re.sub(rf"[^\de+{mark}-]", "", text).replace(mark, "."))
@@ -71,24 +76,39 @@ def parse_number(text: str, mark: str) -> float:
 
 def _parse_texts(
     texts: NDArray[np.str_], counts: NDArray[np.intp]
-) -> tuple[_Floats | None, str]:
+) -> tuple[_Floats | None, str, str]:
     readings = {m: np.array([parse_number(t, m) for t in texts]) for m in _NUMBERS}
     mark = min(readings, key=lambda mark: counts @ np.isnan(readings[mark]))
     unread = np.isnan(readings[mark])
-    is_stray = unread & ~np.isin(np.char.lower(np.char.strip(texts)), list(_BLANKS))
+    is_stray = unread & ~np.array([is_blank(text) for text in texts])
     n_read, n_stray = counts @ ~unread, counts @ is_stray
     if not n_read or n_stray > _MOST_STRAY_TEXT * (n_read + n_stray):
         note = f"categories, as it holds {format_names(texts[is_stray], 3)}"
-        return None, note if n_read > n_stray else ""
+        # So many measurements with a unit, say, are no levels.
+        n_numeric = sum(text.lstrip("<>+- ")[:1].isdigit() for text in texts)
+        is_numeric = n_read > n_stray or n_numeric > max(50, 0.9 * len(texts))
+        return None, mark, note if is_numeric else ""
     note = "numbers with a decimal " + ("point" if mark == "." else "comma")
     if unread.any():
         note += f", and {format_names(texts[unread], 3)} as missing"
-    return readings[mark], note
+    return readings[mark], mark, note
 
 
 def clip_outliers(values: _Floats) -> _Floats:
-    """Bring each column's wild values in to one range beyond its middle 98%."""
-    low = np.quantile(values, 0.01, axis=0, method="higher")
-    high = np.quantile(values, 0.99, axis=0, method="lower")
-    reach = np.where(high > low, high - low, np.inf)
+    """Bring each column's wild values in to three ranges beyond its middle 80%.
+
+    Where that range is empty, as in a mostly zero column, the middle 98% stand in.
+    """
+    lows = np.quantile(values, [0.1, 0.01], axis=0, method="higher")
+    highs = np.quantile(values, [0.9, 0.99], axis=0, method="lower")
+    low, high = (np.where(highs[0] > lows[0], *each) for each in (lows, highs))
+    reach = np.where(high > low, 3 * (high - low), np.inf)
     return np.clip(values, low - reach, high + reach)
+
+
+def standardise(values: _Floats) -> _Floats:
+    """Clip each column's wild values, and give it a mean of 0 and a spread of 1."""
+    values = clip_outliers(values)
+    values = values / np.where(values.any(axis=0), np.abs(values).max(axis=0), 1)
+    spread = values.std(axis=0)  # what is left of a constant is rounding error
+    return (values - values.mean(axis=0)) / np.where(spread > 1e-13, spread, np.inf)

@@ -94,8 +94,14 @@ def verdict_weights(sizes: NDArray[np.intp]) -> NDArray[np.float64]:
     and in the end to 0.
     """
     ascending = np.sort(sizes)
-    typical = ascending[np.searchsorted(ascending.cumsum(), ascending.sum() / 2)]
-    weights = np.minimum(1, sizes / min(_ENOUGH_ROWS, typical / 4)) ** 2
+    totals = ascending.cumsum()
+    typical, small = ascending[
+        np.searchsorted(totals, totals[-1] * np.array([0.5, 0.05]))
+    ]
+    # Small environments that hold a twentieth of the rows together are no strays.
+    is_many = np.sum(sizes <= small) >= 5
+    enough = min(_ENOUGH_ROWS, typical / 4, small if is_many else np.inf)
+    weights = np.minimum(1, sizes / enough) ** 2
     return np.where(weights < 0.05, 0, weights)
 
 
@@ -121,7 +127,8 @@ def _appearance(name: Any) -> Any:
     if isinstance(name, tuple):
         return tuple(map(_appearance, name))
     if isinstance(name, float | np.floating):
-        return f"{name:.0f}" if name.is_integer() else f"{name:.7g}"
+        # To single precision, but never so coarsely that whole units are lost.
+        return f"{name:.3f}" if abs(name) >= 1e4 else f"{name:.7g}"
     if not isinstance(name, str):
         return name
     words = unicodedata.normalize("NFKC", name).casefold().split()

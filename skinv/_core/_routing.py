@@ -1,13 +1,15 @@
 """Hand metadata to the estimators and scorers that take it, with routing on or off."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import copy
 from inspect import signature
 from typing import Any
 
 from sklearn import config_context
 from sklearn.base import BaseEstimator
-from sklearn.metrics import get_scorer
+from sklearn.exceptions import UnsetMetadataPassedError
+from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
@@ -29,7 +31,10 @@ def fit_routed(estimator: BaseEstimator, X: MatrixLike, y: Any, params: Params) 
         except NotImplementedError:  # AdaBoost, for one, can't be routed through
             pass
         else:
-            return estimator.fit(X, y, **wanted)
+            with suppress(
+                UnsetMetadataPassedError
+            ):  # nor can a scorer that it makes itself
+                return estimator.fit(X, y, **wanted)
     steps = estimator.steps if isinstance(estimator, Pipeline) else [("", estimator)]
     wanted = {
         f"{step_name}__{name}".removeprefix("__"): value
@@ -52,8 +57,8 @@ def fit_requests(estimator: BaseEstimator, params: Params) -> Params:
             if undecided:
                 request = getattr(part, f"set_{method}_request")
                 request(**dict.fromkeys(undecided, True))
-        if "sample_weight" in params and vars(part).get("scoring"):
-            part.scoring = _weighted(part.scoring)  # a search within
+        if "sample_weight" in params and {"scoring", "cv"} <= vars(part).keys():
+            part.scoring = part.scoring and _weighted(part.scoring)  # a search within
     routing = get_routing_for_object(estimator)
     consumed = routing.consumes("fit", params)
     aliases = _stated_requests(estimator, "fit").items()
@@ -99,6 +104,8 @@ def _weighted(scoring: Any) -> Any:
         scoring = {name: name for name in scoring}
     if isinstance(scoring, Mapping):
         return {name: _weighted(each) for name, each in scoring.items()}
+    if isinstance(scoring, str) and scoring not in get_scorer_names():
+        return scoring  # such as a placeholder for a default
     scorer = copy(get_scorer(scoring))
     if metric_of(scorer):
         scorer.set_score_request(**score_requests(scorer))

@@ -18,10 +18,10 @@ from sklearn.base import (
     clone,
     is_regressor,
 )
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils import Tags, check_random_state
 from torch import nn
 
-from .._core._checks import MatrixLike, check_labels
+from .._core._checks import MatrixLike, check_sample_weight, require_target
 from .._core._groups import check_groups, is_tiny, missing_groups_error
 from .._core._nested import InvariantModel
 from .._core._persistence import VersionedStateMixin, restored_on_failure
@@ -185,13 +185,9 @@ class BaseInvariantModel(
         earlier: list[dict[str, Any]] = self.history_ if resume else []
         seed = int(check_random_state(self.random_state).randint(2**31))
 
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is "
-                "None."
-            )
+        require_target(self, y)
         X = self._validate_features(X, reset=not resume)
-        weights = _check_sample_weight(sample_weight, X.shape[0])
+        weights = check_sample_weight(sample_weight, X.shape[0])
         targets, weights = self._encode_targets(y, weights, reset=not resume)
         environments = self._encode_environments(groups, weights)
         rows, held_out = np.flatnonzero(weights), None
@@ -385,18 +381,3 @@ def pop_nested(params: dict[str, Any], owner: str) -> dict[str, Any]:
     prefix = f"{owner}__"
     keys = [key for key in params if key.startswith(prefix)]
     return {key.removeprefix(prefix): params.pop(key) for key in keys}
-
-
-def _check_sample_weight(weights: ArrayLike | None, n_rows: int) -> NDArray[np.float64]:
-    if weights is None:
-        return np.ones(n_rows)
-    checked = check_array(
-        check_labels(weights, "sample_weight", n_rows),
-        ensure_2d=False,
-        dtype=np.float64,
-        ensure_non_negative=True,
-        input_name="sample_weight",
-    )
-    if not checked.any():
-        raise ValueError("Every sample_weight is zero. Give some rows a weight.")
-    return checked

@@ -8,16 +8,16 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import Tags
 from torch import nn
 
 from .._core._checks import (
     MatrixLike,
     as_keys,
-    check_labels,
+    check_classes,
     encode_target,
     native_labels,
+    require_two_classes,
 )
 from .._core._text import format_names
 
@@ -94,11 +94,7 @@ class ClassificationTask(ClassifierMixin):
         self, y: ArrayLike, weights: _Floats, *, reset: bool
     ) -> tuple[NDArray[np.intp], _Floats]:
         """Return class indices, and the row weights times the class weights."""
-        labels = native_labels(check_labels(y, "y", len(weights)))
-        column_or_1d(y, warn=True)
-        if labels.dtype.kind not in "mM":
-            check_classification_targets(labels)
-        classes, index = np.unique(labels, return_inverse=True)
+        classes, index = check_classes(y, len(weights))
         if reset:
             self.classes_: NDArray[Any] = classes
         elif len(unseen := np.setdiff1d(classes, self.classes_)):
@@ -108,11 +104,7 @@ class ClassificationTask(ClassifierMixin):
             )
         targets = np.searchsorted(self.classes_, classes)[index]
         weights = weights * self._class_weights(targets, weights)[targets]
-        if len(np.unique(targets[weights > 0])) < 2:
-            raise ValueError(
-                "y holds only one class among the rows of non-zero weight. A "
-                "classifier needs at least two classes."
-            )
+        require_two_classes(targets, weights)
         return targets, weights
 
     def _class_weights(self, targets: NDArray[np.intp], weights: _Floats) -> _Floats:

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from .._core._checks import MatrixLike, is_missing
-from .._core._columns import as_numbers, clip_outliers, raw_columns
+from .._core._columns import as_numbers, raw_columns, standardise
 from .._core._nested import InvariantModel, unwrap
 from ..metrics._responses import layer_values
 
@@ -37,11 +37,14 @@ class NumericTable:
             gaps = values.copy()
             gaps.data = np.where(np.isfinite(values.data), 0.0, 1.0)
             values.data[gaps.data > 0] = np.nan
+            for j in np.flatnonzero(np.diff(values.indptr) == X.shape[0]):
+                full = values.data[values.indptr[j] : values.indptr[j + 1]]
+                full -= np.median(np.nan_to_num(full))  # an offset would cost precision
             names = [f"x{i}" for i in range(X.shape[1])]
             return cls(names, values, names, gaps, {})
         names, columns, raw_names, masks, doubts = [], [], [], [], {}
         for name, raw in raw_columns(X):
-            numbers, doubts[name] = as_numbers(raw)
+            numbers, _, doubts[name] = as_numbers(raw)
             missing = is_missing(raw if numbers is None else numbers)
             raw_names.append(name)
             masks.append(_as_column(missing))
@@ -89,7 +92,4 @@ def features_of(fitted: BaseEstimator, X: MatrixLike) -> NDArray[np.float64]:
     # A network chose its units' scales, and scaling would blow up the idle ones.
     if isinstance(model, InvariantModel) and model._learns_representation:
         return features
-    features = clip_outliers(features)
-    features /= np.where(features.any(axis=0), np.abs(features).max(axis=0), 1)
-    spread = features.std(axis=0)
-    return features / np.where(spread > 0, spread, 1)
+    return standardise(features)

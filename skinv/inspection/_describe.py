@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 
 from .._core._checks import MatrixLike, count_rows, resolve_task
 from .._core._text import printable
+from ..exceptions import ColumnWarning
 from ._columns import NumericTable
 from ._labels import LabelSummary
 from ._links import link_changes
@@ -123,7 +124,9 @@ def describe_shift(
         ),
         f"The link to the label changes most for {', '.join(changed[:_MOST_NAMED])}."
         if changed
-        else "No feature's correlation with the label changes beyond sampling noise.",
+        else "No feature's correlation with the label changes beyond sampling noise."
+        if links
+        else "No link could be tested: too few rows, or too little varies among them.",
     ]
     if not labels.weights.all():
         findings.append(
@@ -133,7 +136,7 @@ def describe_shift(
         findings.append(
             f"The column {printable(name)} holds text, and was read as {doubt}."
         )
-        warnings.warn(f"{findings[-1]} Convert it if that is wrong.", stacklevel=2)
+        warnings.warn(f"{findings[-1]} Convert it if that is wrong.", ColumnWarning, 2)
     tables = {"environments": environments, "missing": missing, "links": links}
     return ShiftDescription(findings, tables, bool(shift), accuracy, bool(changed))
 

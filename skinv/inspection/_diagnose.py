@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
+from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_random_state, indexable
 
 from .._core._checks import MatrixLike, Task, as_keys, count_rows
+from .._core._columns import standardise
 from .._core._nested import unwrap
 from .._core._sklearn import take_rows
 from .._core._text import printable
@@ -125,15 +127,19 @@ def environment_report(
     n_full = np.sum(labels.weights == 1)
     rows = labels.sample(_EIRS_ROWS, np.clip(n_full, 2, _EIRS_ENVIRONMENTS), rng)
     index, X = labels.index[rows], take_rows(indexable(X)[0], rows)
-    targets = labels.clipped()[rows] if labels.is_continuous else np.asarray(y)[rows]
+    targets = (
+        labels.standardised()[rows] if labels.is_continuous else np.asarray(y)[rows]
+    )
     groupings = {"all environments": index}
     if n_full > 2 and worst_index in index:  # among many, one would hardly show
         groupings["worst against the rest"] = 1 * (index == worst_index)
+    predicted = dense_numbers(layer_values(fitted, X, "output"))
+    predicted = standardise(predicted) if labels.is_continuous else predicted
     features, outputs = (
         {"layer": name, **_measure(values, targets, groupings, task, rng)}
         for name, values in [
             ("features", features_of(fitted, X)),
-            ("outputs", dense_numbers(layer_values(fitted, X, "output"))),
+            ("outputs", predicted),
         ]
     )
     overlap = features["overlap"]
@@ -197,13 +203,16 @@ def _measure(
     """Judge a layer by the first grouping that faults it, or else by the first."""
     # A probability's standard deviation is a half at most.
     unit = 2 * y.std(axis=0).mean() if task == "regression" else 1.0
+    if task == "regression":
+        y = _less_shared_trend(y, values)
     rows: Table = []
     for name, index in groupings.items():
+        value = eirs(values, y, index, task=task)
         floor = shuffled_eirs(values, y, index, task, rng)
         rows.append(
             {
                 "compared": name,
-                "EIRS": eirs(values, y, index, task=task),
+                "EIRS": value,
                 "noise floor": float(floor.mean()),
                 "limit": float(
                     floor.mean() + max(3 * floor.std(ddof=1), _TOLERANCE * unit)
@@ -213,9 +222,20 @@ def _measure(
         )
     for row in rows:
         is_low = row["EIRS"] <= row["limit"]
-        is_blind = is_low and row["limit"] > _MAX_LIMIT * unit
+        is_blind = is_low and row["limit"] >= _MAX_LIMIT * unit
         row["invariant"] = None if is_blind or row["overlap"] < _MIN_OVERLAP else is_low
     return next((row for row in rows if row["invariant"] is False), rows[0])
+
+
+def _less_shared_trend(y: NDArray[Any], values: NDArray[np.float64]) -> NDArray[Any]:
+    """Subtract one linear fit to all rows, which leaves true disagreements as they are.
+
+    A local mean lags behind a slope, towards where an environment has most of its rows.
+    So a mere shift of the features would look like a disagreement.
+    """
+    if 10 * values.shape[1] > len(values):  # it would fit the disagreements too
+        return y
+    return y - LinearRegression().fit(values, y).predict(values)
 
 
 def _overlap(features: NDArray[np.float64], index: NDArray[np.intp]) -> float:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse, stats
 
 from .._core._checks import Task, as_keys, check_labels, encode_target
-from .._core._columns import clip_outliers
+from .._core._columns import standardise
 from .._core._groups import (
     balanced_counts,
     check_groups,
@@ -84,9 +84,9 @@ class LabelSummary:
         rows = np.arange(len(self.index))
         return sparse.csr_array((np.ones(len(rows)), (self.index, rows)))
 
-    def clipped(self) -> NDArray[np.float64]:
-        """Return `columns`, with no wild value of a target left to decide a verdict."""
-        return clip_outliers(self.columns) if self.is_continuous else self.columns
+    def standardised(self) -> NDArray[np.float64]:
+        """Return `columns`; a target's without the units and wild values that mislead."""
+        return standardise(self.columns) if self.is_continuous else self.columns
 
     def name(self, chosen: NDArray[np.bool_]) -> str:
         return format_names(compress(self.environments, chosen))
@@ -145,11 +145,8 @@ class LabelSummary:
 
     def shift(self) -> str | None:
         """Describe the label shift, if there is one beyond sampling noise."""
-        values, notable = self.clipped(), _NOTABLE_SHARE
-        if self.is_continuous:
-            spread, notable = values.std(axis=0), _NOTABLE_DEVIATIONS
-            values = (values - values.mean(axis=0)) / np.where(spread > 0, spread, 1)
-        differences = self.differences(values)
+        notable = _NOTABLE_DEVIATIONS if self.is_continuous else _NOTABLE_SHARE
+        differences = self.differences(self.standardised())
         if differences.max() <= notable:
             return None
         column = differences.argmax()

@@ -20,18 +20,15 @@ from ._report import Table
 
 _Floats = NDArray[np.float64]
 
-_MOST_CLASSES = 10
-_MIN_ROWS = 10
+_MOST_CLASSES = 50
+_MIN_ROWS = 5
 _CELLS_AT_ONCE = 500_000
 
 
 def link_changes(table: NumericTable, labels: LabelSummary) -> Table:
     """Return a row per feature that varies in two environments, costliest first."""
-    targets = labels.clipped()
+    targets = labels.standardised()
     targets = targets[:, np.argsort(-targets.std(axis=0))[:_MOST_CLASSES]]
-    if labels.is_continuous:
-        spread = targets.std(axis=0)
-        targets = (targets - targets.mean(axis=0)) / np.where(spread > 0, spread, 1)
     n_bins = int(np.clip(len(targets) ** (1 / 3), 4, 24))
     size = max(1, _CELLS_AT_ONCE // (n_bins * len(labels.environments)))
 

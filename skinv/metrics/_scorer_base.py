@@ -98,19 +98,16 @@ class AggregatingScorer(BaseScorer):
 
     def combine(self, folds: Sequence[SizedScores]) -> float:
         """Return the score over all the environments that the folds hold out."""
-        if len(folds) > 1 and all(fold.keys() == folds[0].keys() for fold in folds):
-            return float(np.mean([self.combine([fold]) for fold in folds]))
-        scores = defined_only(_pool(folds), self.scoring)
-        values, sizes = map(np.array, zip(*scores.values(), strict=True))
-        weights = verdict_weights(sizes)
-        if not weights.all():
-            tiny = [name for name, w in zip(scores, weights, strict=True) if not w]
-            warnings.warn(
-                f"The environments {format_names(tiny)} have too few rows beside the "
-                "others to be judged, and are left out of the score.",
-                EnvironmentWarning,
-                stacklevel=3,
-            )
+        pooled = _pool(folds)
+        if all(fold.keys() == pooled.keys() for fold in folds):
+            return float(np.mean([self._combine(fold, pooled) for fold in folds]))
+        return self._combine(pooled, pooled)
+
+    def _combine(self, scores: SizedScores, pooled: SizedScores) -> float:
+        scores = defined_only(scores, self.scoring)
+        values = np.array([score for score, _ in scores.values()])
+        weights = verdict_weights(np.array([pooled[name][1] for name in scores]))
+        warn_of_tiny([name for name, w in zip(scores, weights, strict=True) if not w])
         if self.compares:
             self._require_two(int(np.count_nonzero(weights)))
         return self._aggregate(values[weights > 0], weights[weights > 0])
@@ -137,6 +134,16 @@ class AggregatingScorer(BaseScorer):
         inner = get_scorer(self.scoring)
         weights = [] if declines_weights(inner) else ["sample_weight"]
         return {"groups", *weights, *score_requests(inner).values()}
+
+
+def warn_of_tiny(names: Any) -> None:
+    if len(names):
+        warnings.warn(
+            f"The environments {format_names(names)} have too few rows beside the "
+            "others to be judged, and are left out of the score.",
+            EnvironmentWarning,
+            stacklevel=4,
+        )
 
 
 def _pool(folds: Sequence[SizedScores]) -> SizedScores:

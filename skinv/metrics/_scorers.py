@@ -22,7 +22,7 @@ from .._core._transfer import make_transfer_pipeline
 from ._by_environment import shrink, weighted_mean
 from ._eirs import eirs
 from ._responses import estimator_task, layer_values
-from ._scorer_base import AggregatingScorer, BaseScorer
+from ._scorer_base import AggregatingScorer, BaseScorer, warn_of_tiny
 from ._subsets import Scorer, Scoring
 
 _Floats = NDArray[np.float64]
@@ -135,9 +135,10 @@ class _InvarianceScorer(BaseScorer):
         groups: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> float:
-        _, index = encode_groups(groups, count_rows(X), repr(self))
+        names, index = encode_groups(groups, count_rows(X), repr(self))
         # In EIRS every environment counts alike, so a tiny one would drown the others.
-        counts = verdict_weights(np.bincount(index)) == 1
+        counts = verdict_weights(np.bincount(index)) > 0
+        warn_of_tiny(names[~counts])
         self._require_two(counts.sum())
         rows = np.flatnonzero(counts[index])
         return -eirs(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.base import RegressorMixin, is_classifier
 from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
 
 from .._core._checks import MatrixLike, count_rows, is_missing, native_labels
@@ -25,6 +26,7 @@ from .._core._sklearn import (
     take_rows,
     with_defaults,
 )
+from .._core._text import format_names
 from ._predictions import Predictions
 
 Scorer = Callable[..., float]
@@ -60,6 +62,13 @@ class SubsetScorer:
             model = Predictions.of(model, self.X, [response_method(scorer, model)])
             self.X = np.arange(count_rows(X))
         self.model = model
+        # A scorer takes other metadata only with routing on, as a search's own score does
+        # weights. A pipeline's score takes them unasked only with it off.
+        self._needs_routing = bool(params.keys() - {"sample_weight"})
+        if params and is_own_score(scorer) and not isinstance(model, Pipeline):
+            self._needs_routing |= (
+                "sample_weight" not in signature(model.score).parameters
+            )
 
     def __call__(self, rows: NDArray[np.intp]) -> float:
         y = take_rows(self.y, rows)
@@ -76,9 +85,15 @@ class SubsetScorer:
             if not (is_constant and self._needs_variation()):
                 told = self._told_the_classes(present) if classes_differ else ()
                 score = self._score(rows, y, *told)
-        except ValueError:
+        except ValueError as error:
             if not classes_differ:
                 raise
+            if len(unknown := np.setdiff1d(present, self.classes)):
+                raise ValueError(
+                    f"y holds {format_names(unknown)}, which the model does not know, so "
+                    f"this metric fails: {error} Correct the labels, or use a metric "
+                    "such as 'accuracy' or 'neg_log_loss'."
+                ) from error
             # The labels are to blame only if the same rows score with every class.
             n_rows = max(len(rows), np.size(self.classes))
             self._score(np.resize(rows, n_rows), np.resize(self.classes, n_rows))
@@ -93,11 +108,7 @@ class SubsetScorer:
         with (
             _FILTER_LOCK,
             warnings.catch_warnings(),
-            # A scorer takes other metadata only with routing on, and a pipeline's score
-            # takes weights unasked only with it off.
-            config_context(
-                enable_metadata_routing=bool(params.keys() - {"sample_weight"})
-            ),
+            config_context(enable_metadata_routing=self._needs_routing),
         ):
             warnings.simplefilter("ignore", UndefinedMetricWarning)
             warnings.filterwarnings("error", _NOTHING_TO_FIND, UserWarning)

@@ -3,10 +3,11 @@
 from ._infer import infer_environments
 from ._search import EnvironmentSearchCV
 from ._space import search_space
-from ._split import HoldOutEnvironment, WithinEnvironmentKFold
+from ._split import ForwardEnvironmentSplit, HoldOutEnvironment, WithinEnvironmentKFold
 
 __all__ = [
     "EnvironmentSearchCV",
+    "ForwardEnvironmentSplit",
     "HoldOutEnvironment",
     "WithinEnvironmentKFold",
     "infer_environments",

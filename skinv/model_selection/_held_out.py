@@ -19,6 +19,7 @@ from .._core._sklearn import CallbackTask, metric_of, take_params, take_rows, ta
 from ..metrics._predictions import Predictions
 from ..metrics._subsets import Scorer, SubsetScorer
 from ._scheduling import run_tasks
+from ._split import EnvironmentSplitter
 
 Rows = NDArray[np.intp]
 Split = tuple[Rows, Rows]
@@ -44,9 +45,14 @@ class Dataset:
         self.params = {"groups": self.groups, **given}
 
     def split(self, cv: Any) -> list[Split]:
+        groups = self.groups
+        if isinstance(groups[0], tuple) and not isinstance(cv, EnvironmentSplitter):
+            groups = np.unique(groups, return_inverse=True)[
+                1
+            ]  # NumPy would unpack them
         with warnings.catch_warnings():  # KFold and its kin say so, needlessly here
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            return list(cv.split(self.X, self.y, self.groups))
+            return list(cv.split(self.X, self.y, groups))
 
     def take(
         self, estimator: BaseEstimator, rows: Rows | None, train: Rows | None = None
@@ -115,16 +121,20 @@ def predict_held_out(
 
     An estimator that failed in a way that is tolerated gets its first error.
     """
-    # Split by split, so that an estimator that can't be fitted fails early.
-    tasks = [(each, split) for split in splits for each in estimators.values()]
+    pairs = [(name, i) for name in estimators for i in range(len(splits))]
+    if (
+        scheduling.get("deadline") is None
+    ):  # so that one that can't be fitted fails early
+        pairs.sort(key=lambda pair: pair[1])
+    tasks = [(estimators[name], splits[i]) for name, i in pairs]
     function = partial(_fit_and_predict, data, methods, keep_models)
-    outcomes = list(run_tasks(function, tasks, **scheduling))
+    outcomes = dict(zip(pairs, run_tasks(function, tasks, **scheduling), strict=True))
     rows = np.concatenate([test for _, test in splits])
     folds = np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])
 
     results: dict[str, HeldOut | Exception] = {}
-    for i, name in enumerate(estimators):
-        own = outcomes[i :: len(estimators)]
+    for name in estimators:
+        own = [outcomes[name, i] for i in range(len(splits))]
         if errors := [outcome for outcome in own if isinstance(outcome, Exception)]:
             results[name] = errors[0]
             continue

@@ -1,24 +1,29 @@
 """Run many fits on joblib's current backend."""
 
+import ctypes
 import os
 import threading
 import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, suppress
+from functools import cache, partial
 from typing import Any
 
 import psutil
 from joblib.parallel import get_active_backend, parallel_config
 from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
+from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
 from ..exceptions import DivergenceError
 
 _Errors = type[Exception] | tuple[type[Exception], ...]
 _SECONDS_WITHOUT_WORKERS = 60
+_thread_pools = cache(ThreadpoolController)  # finding them takes milliseconds
 
 
 def run_tasks(
@@ -29,12 +34,19 @@ def run_tasks(
     verbose: bool = False,
     pre_dispatch: int | str = "2*n_jobs",
     tolerate: _Errors = DivergenceError,
+    deadline: float | None = None,
+    one_thread: bool = False,
 ) -> Iterator[Any]:
     """Yield ``function(*task)`` for each task, in order.
 
     An error that is to be tolerated is yielded in place of the result, and any other
     stops the run. Bind the data to `function`, which Dask sends to each worker once.
+    A task that is not done at the `deadline`, by ``time.time()``, raises TimeoutError.
     """
+    if deadline is not None:
+        function = partial(_before, deadline, function)
+    if one_thread:
+        function = partial(_on_one_thread, function)
     function = partial(_attempt, function, tolerate)
     backend, _ = get_active_backend()
     if hasattr(backend, "client"):
@@ -59,6 +71,43 @@ def _attempt(function: Callable[..., Any], tolerate: _Errors, *task: Any) -> Any
         return function(*task)
     except tolerate as error:
         return error
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Limit BLAS within a block, so that sums round alike however many jobs run."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def _on_one_thread(function: Callable[..., Any], *task: Any) -> Any:
+    with one_blas_thread():
+        return function(*task)
+
+
+def _before(deadline: float, function: Callable[..., Any], *task: Any) -> Any:
+    """Run the task in a thread that can be left behind, as no fit can be told to stop."""
+    outcome: Future[Any] = Future()
+    config = get_config()
+
+    def work() -> None:
+        with suppress(SystemExit), config_context(**config):
+            try:
+                outcome.set_result(function(*task))
+            except (Exception, KeyboardInterrupt) as error:
+                outcome.set_exception(error)
+
+    thread = threading.Thread(target=work, daemon=True)
+    try:
+        if time.time() < deadline:
+            thread.start()
+            thread.join(deadline - time.time())
+        if not outcome.done():
+            raise TimeoutError("Not done within time_limit.")
+        return outcome.result()
+    finally:
+        if thread.ident and not outcome.done():  # ends it at its next line of Python
+            target, signal = ctypes.c_ulong(thread.ident), ctypes.py_object(SystemExit)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(target, signal)
+            thread.join(0.05)
 
 
 def _exit_with(parent: int) -> None:

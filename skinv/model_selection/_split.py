@@ -1,5 +1,6 @@
 """Cross-validation within environments, and across them."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from numbers import Integral, Real
@@ -19,7 +20,7 @@ from ..exceptions import EnvironmentWarning
 _Indices = NDArray[np.intp]
 
 
-class _EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
+class EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
     __metadata_request__split = {"groups": True}
 
     _test_masks: Callable[..., Iterator[NDArray[np.bool_]]]
@@ -45,7 +46,7 @@ class _EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
         return environments, index
 
 
-class WithinEnvironmentKFold(_EnvironmentSplitter):
+class WithinEnvironmentKFold(EnvironmentSplitter):
     """K folds that each hold every environment: the opposite of ``GroupKFold``.
 
     Each environment is split on its own, with its classes shared evenly among the
@@ -123,7 +124,7 @@ class WithinEnvironmentKFold(_EnvironmentSplitter):
         return (folds == fold for fold in range(self.n_splits))
 
 
-class HoldOutEnvironment(_EnvironmentSplitter):
+class HoldOutEnvironment(EnvironmentSplitter):
     """One split, whose test fold is the named environments.
 
     `EnvironmentSearchCV` keeps them out of its refit too; scikit-learn's own searches
@@ -208,3 +209,60 @@ class HoldOutEnvironment(_EnvironmentSplitter):
                 "Hold out fewer."
             )
         return is_held_out
+
+
+class ForwardEnvironmentSplit(EnvironmentSplitter):
+    """Splits in which every test environment comes after those trained on.
+
+    Use it for years or months, where training on the future would cheat. It is
+    ``TimeSeriesSplit`` over the sorted environments: the last ones form `n_splits` test
+    blocks of equal length, and each block is trained on all that lie before it.
+
+    Parameters
+    ----------
+    n_splits : int, default=3
+        The number of splits.
+    gap : int, default=0
+        The number of environments that are left out before each test block.
+
+    Examples
+    --------
+    >>> from skinv.model_selection import ForwardEnvironmentSplit
+    >>> years = [2021, 2019, 2020, 2021]
+    >>> list(ForwardEnvironmentSplit(2).split([[0]] * 4, groups=years))
+    [(array([1]), array([2])), (array([1, 2]), array([0, 3]))]
+    """
+
+    def __init__(self, n_splits: int = 3, *, gap: int = 0):
+        check_scalar(n_splits, "n_splits", Integral, min_val=1)
+        check_scalar(gap, "gap", Integral, min_val=0)
+        self.n_splits = n_splits
+        self.gap = gap
+
+    def split(
+        self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Iterator[tuple[_Indices, _Indices]]:
+        """Yield the training rows and the test rows of each split."""
+        environments, index = self._encode(X, groups)
+        length = (len(environments) - self.gap) // (self.n_splits + 1)
+        if length < 1:
+            raise ValueError(
+                f"{self!r} needs {self.n_splits + self.gap + 1} environments, but groups "
+                f"holds {len(environments)}. Lower n_splits or gap."
+            )
+        if isinstance(environments[0], str) and not _sorts_by_time(environments):
+            warnings.warn(
+                f"The environments are taken in the order {format_names(environments)}, "
+                "as text sorts. If that is not their order in time, pass numbers or dates.",
+                EnvironmentWarning,
+                stacklevel=2,
+            )
+        for start in len(environments) - length * np.arange(self.n_splits, 0, -1):
+            is_test = (start <= index) & (index < start + length)
+            yield np.flatnonzero(index < start - self.gap), np.flatnonzero(is_test)
+
+
+def _sorts_by_time(names: NDArray[Any]) -> bool:
+    """Tell whether texts differ only in digits, of which any year comes first."""
+    shapes = {re.sub(r"\d", "0", name) for name in names}
+    return len(shapes) == 1 and not re.search(r"0[^0]+0000", shapes.pop())

@@ -112,6 +112,7 @@ def test_a_sparse_matrix_is_described_as_its_dense_copy_is():
     ("spoil", "words"),
     [
         (lambda texts: ["?", *texts[1:]], r"decimal point, and '\?' as missing"),
+        (lambda texts: [f"{t} %" for t in texts], "decimal point"),
         (lambda texts: ["broken", *texts[1:]], "'broken' as missing"),
         (lambda texts: [t.replace(".", ",") for t in texts], "decimal comma"),
     ],

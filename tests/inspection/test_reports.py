@@ -175,12 +175,18 @@ def test_the_diagnosis_ignores_units(column, unit):
     )
 
 
-def test_one_wild_target_does_not_change_the_diagnosis():
+@pytest.mark.parametrize("n_wild", [1, 60])
+def test_wild_targets_and_their_units_do_not_change_the_diagnosis(n_wild):
     rng = np.random.default_rng(0)
     groups, X = np.arange(1500) % 3, rng.normal(size=(1500, 2))
     y = X[:, 0] * np.array([2, 1, -1])[groups] + rng.normal(0, 0.3, 1500)
     model = LinearRegression().fit(X, y)
-    y[5] = 9999
+    both = np.column_stack([y, 1000 * X[:, 1]])
+    assert (
+        environment_report(LinearRegression().fit(X, both), X, both, groups).diagnosis
+        == "neither"
+    )
+    y[:n_wild] = 9999
     assert environment_report(model, X, y, groups).diagnosis == "neither"
 
 
@@ -236,3 +242,16 @@ def test_a_classifier_without_probabilities_and_sites_by_year(table, model):
     assert report.tables["environments"][2]["score"] == model.score(
         X[groups == 2], y[groups == 2]
     )
+
+
+def test_a_true_model_of_shifted_features_or_of_a_constant_is_not_faulted():
+    groups = np.arange(900) % 3
+    X = np.random.default_rng(0).normal(groups)[:, None]
+    for y, diagnosis in [
+        (X[:, 0], "invariant representation"),
+        (np.full(900, 0.1), "undetermined"),
+    ]:
+        assert (
+            environment_report(LinearRegression().fit(X, y), X, y, groups).diagnosis
+            == diagnosis
+        )

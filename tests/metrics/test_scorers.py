@@ -155,8 +155,7 @@ def test_row_ids_are_refused_but_a_thin_fold_is_scored(table, linear):
         with pytest.raises(ValueError, match="row id or a measurement"):
             score(linear, X, y, groups=X[:, 0])
     mostly_single = np.maximum(np.arange(300), 200)
-    with pytest.warns(EnvironmentWarning, match="too few rows"):
-        assert 0 < environment_scorer(aggregate="mean")(linear, X, y, mostly_single) < 1
+    assert 0 < environment_scorer(aggregate="mean")(linear, X, y, mostly_single) < 1
 
 
 def test_scoring_in_threads_leaves_no_filter_that_raises(table, linear):
@@ -230,3 +229,15 @@ def test_the_representation_is_found_behind_a_transformed_target(table):
 def test_eirs_holds_where_distances_would_overflow(table, unit):
     X, y, groups = table
     assert eirs(X.astype(float) * unit, y, groups) == pytest.approx(eirs(X, y, groups))
+
+
+def test_invariance_is_scored_in_a_small_environment_but_not_in_a_stray(table, linear):
+    X, y, _ = table
+    groups, scorer = np.repeat([0, 1], [280, 20]), invariance_scorer("output")
+    assert scorer(linear, X, y, groups) == pytest.approx(
+        -eirs(linear.decision_function(X), y, groups)
+    )
+    with pytest.warns(EnvironmentWarning, match="environments 9 have too few rows"):
+        assert scorer(linear, X, y, [9, *groups[1:]]) == scorer(
+            linear, X[1:], y[1:], groups[1:]
+        )

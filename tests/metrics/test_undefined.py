@@ -76,3 +76,12 @@ def test_a_metric_is_kept_where_it_is_defined_on_fewer_classes(lacking, scoring)
 def test_one_against_the_rest_is_undefined_for_an_absent_class(lacking):
     with pytest.warns(EnvironmentWarning, match="undefined in the environments 1"):
         assert list(environment_scores(*lacking, scoring="roc_auc_ovr")) == [0, 2]
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", "f1"])
+def test_a_mistyped_label_does_not_remove_its_environment(table, scoring):
+    X, y, groups = table
+    model = LogisticRegression().fit(X, y)
+    y[0] = 7
+    with pytest.raises(ValueError, match="y holds 7, which the model does not know"):
+        environment_scores(model, X, y, groups, scoring=scoring)

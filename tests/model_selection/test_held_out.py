@@ -5,8 +5,8 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import AdaBoostClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import AdaBoostClassifier, HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -162,3 +162,43 @@ def test_in_a_search_of_scikit_learn_the_scorer_names_the_fix():
         EnvironmentWarning, match="ranks by the mean.*EnvironmentSearchCV"
     ):
         search.fit(GROUPS[:, None], GROUPS, groups=GROUPS)
+
+
+def test_an_environment_counts_by_its_whole_size_and_not_a_folds_share():
+    groups = np.repeat([0, 1, 2], [1000, 1000, 35])
+    search = EnvironmentSearchCV(
+        Scripted(), {"scores": [UNEVEN, EVEN]}, scoring=environment_scorer(), n_iter=2
+    )
+    search.fit(groups[:, None], np.zeros(2035), groups)
+    assert_allclose(search.cv_results_["mean_test_score"], [0.3, 0.7])
+
+
+def test_many_small_environments_are_not_strays():
+    groups = np.repeat(np.arange(51), [400] + [7] * 50)
+    assert (
+        environment_scorer()(Scripted([1] + [0] * 50), groups[:, None], groups, groups)
+        == 0
+    )
+
+
+def test_tuples_are_held_out_by_a_splitter_of_scikit_learn(table):
+    X, y, groups = table
+    held_out = run(DummyClassifier(), X, y, [("a", g) for g in groups])
+    assert_array_equal(held_out.folds, groups[held_out.rows])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        HistGradientBoostingClassifier(max_iter=2),
+        LogisticRegressionCV(Cs=1),
+        GridSearchCV(LogisticRegression(), {}),
+    ],
+)
+def test_estimators_with_a_scoring_of_their_own_take_weights(table, estimator):
+    X, y, groups = table
+    search = EnvironmentSearchCV(
+        estimator, {}, scoring=environment_scorer(), n_iter=1, cv=2
+    )
+    assert search.fit(X, y, groups, sample_weight=1 + 999.0 * y).best_score_ > 0.99

@@ -1,0 +1,180 @@
+"""Try the candidates on held-out environments, and refit those that earn a weight."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import FitFailedWarning
+
+from .._core._text import format_names, printable
+from ..model_selection._held_out import Dataset, HeldOut, Split, predict_held_out
+from ..model_selection._scheduling import run_tasks
+from ._blend import HeldOutLoss, blend_weights
+from ._candidates import CONSTANT, Candidates, reads_tables
+from ._rows import TrainingRows
+
+
+@dataclass(kw_only=True)
+class Contest:
+    """`own` are skinv's candidates, and `given` the user's."""
+
+    own: Candidates
+    given: Candidates
+    is_classes: bool
+    aggregate: str
+    scheduling: dict[str, Any]
+    weights: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, Exception] = field(default_factory=dict)
+
+    def hold_out(
+        self, rows: TrainingRows, splits: list[Split], deadline: float | None
+    ) -> None:
+        """Judge every candidate, and set `weights`."""
+        results = {}
+        for data, models, context in self._batches(rows, [*self.own, *self.given]):
+            with context:
+                results |= predict_held_out(
+                    models,
+                    data,
+                    splits,
+                    methods=["predict_proba" if self.is_classes else "predict"],
+                    keep_models=deadline is not None,
+                    deadline=None if [*models] == [CONSTANT] else deadline,
+                    **self.scheduling,
+                )
+        self.held_out: dict[str, HeldOut] = {}
+        self.values: dict[str, NDArray[np.float64]] = {}
+        for name, result in results.items():
+            if isinstance(result, Exception):
+                self.errors[name] = result
+            elif np.isfinite(values := self._values(result)).all():
+                self.held_out[name], self.values[name] = result, values
+            else:
+                self.errors[name] = ValueError("Its predictions hold NaN.")
+        tested = np.concatenate([test for _, test in splits])
+        self.loss = HeldOutLoss(
+            rows.index[tested], rows.sample_weight[tested], self.is_classes
+        )
+        self._weigh()
+
+    def refit(self, rows: TrainingRows, deadline: float | None) -> Candidates:
+        """Return the candidates that have a weight, fitted on all rows."""
+        fitted: Candidates = {}
+        while names := [name for name in self.weights if name not in fitted]:
+            for data, models, context in self._batches(rows, names):
+                tasks = [(model, None) for model in models.values()]
+                with context:
+                    outcomes = list(
+                        run_tasks(data.fit, tasks, deadline=deadline, **self.scheduling)
+                    )
+                for name, outcome in zip(models, outcomes, strict=True):
+                    if isinstance(outcome, TimeoutError) and deadline is not None:
+                        fitted[name] = self.held_out[name].models[-1]
+                        self.errors[name] = TimeoutError(
+                            "Not refitted within time_limit."
+                        )
+                    elif isinstance(outcome, Exception):
+                        self.errors[name] = outcome
+                        del self.values[name]
+                    else:
+                        fitted[name] = outcome[0]
+            self._weigh()
+        return {name: fitted[name] for name in self.weights}
+
+    def leaderboard(self) -> list[dict[str, Any]]:
+        records = []
+        for name in self.own | self.given:
+            mean = worst = seconds = np.nan
+            if name in self.values:
+                mean, worst = self.loss.mean_and_worst(self.values[name])
+                seconds = self.held_out[name].fit_time
+            error = self.errors.get(name)
+            records.append(
+                {
+                    "candidate": name,
+                    "mean_loss": mean,
+                    "worst_loss": worst,
+                    "weight": self.weights.get(name, 0.0),
+                    "fit_time": seconds,
+                    "error": ""
+                    if error is None
+                    else f"{type(error).__name__}: {error}",
+                }
+            )
+        return sorted(
+            records,
+            key=lambda r: np.nan_to_num(r[f"{self.aggregate}_loss"], nan=np.inf),
+        )
+
+    def warn_of_failures(self) -> None:
+        late = [
+            name
+            for name, error in self.errors.items()
+            if isinstance(error, TimeoutError)
+        ]
+        messages = [
+            f"The candidate {name!r} failed, and is left out: {printable(error)}"
+            for name, error in self.errors.items()
+            if name not in late
+        ]
+        if late:
+            messages.append(
+                f"time_limit cut short {format_names(late)}; see leaderboard_. A longer "
+                "one may give a better model."
+            )
+        for message in messages:
+            warnings.warn(message, FitFailedWarning, stacklevel=4)
+
+    def _values(self, result: HeldOut) -> NDArray[np.float64]:
+        """Return each held-out row's probability of its class, or its error."""
+        (predicted,), y = result.predictions.responses.values(), result.data.y
+        if self.is_classes:
+            columns = np.searchsorted(result.predictions.classes_, y[result.rows])
+            return predicted[np.arange(len(columns)), columns].astype(np.float64)
+        return predicted.ravel().clip(y.min(), y.max()) - y[result.rows]
+
+    def _weigh(self) -> None:
+        if not self.values:
+            name, error = next(iter(self.errors.items()))
+            error.add_note(
+                f"No candidate could be fitted. This is the error of {name!r}."
+            )
+            raise error
+        weights = blend_weights(
+            np.array([*self.values.values()]), self.loss, self.aggregate
+        )
+        heaviest_first = sorted(
+            zip(self.values, weights.tolist(), strict=True), key=lambda pair: -pair[1]
+        )
+        self.weights = {name: weight for name, weight in heaviest_first if weight}
+
+    def _batches(
+        self, rows: TrainingRows, names: list[str]
+    ) -> Iterator[tuple[Dataset, Candidates, Any]]:
+        """Yield the candidates that share their input, and the context to fit them in."""
+        batches: dict[tuple[bool, ...], Candidates] = defaultdict(dict)
+        for name in names:
+            model = (self.own | self.given)[name]
+            batches[name != CONSTANT, name in self.given, reads_tables(model)][name] = (
+                model
+            )
+        # The constant comes first, so that there is always a model, and then the user's.
+        for key in sorted(batches, key=lambda key: (key[0], not key[1])):
+            _, is_given, is_raw = key
+            yield (
+                rows.dataset(raw=is_raw, named=is_given),
+                batches[key],
+                _quiet(not is_given),
+            )
+
+
+@contextmanager
+def _quiet(is_quiet: bool) -> Iterator[None]:
+    """Hide our own candidates' warnings, about which the user could do nothing."""
+    with warnings.catch_warnings(action="ignore" if is_quiet else None):
+        yield

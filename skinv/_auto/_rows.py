@@ -1,0 +1,109 @@
+"""The training rows: their weights, the sample that chooses, and its folds."""
+
+import warnings
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.utils import indexable
+
+from .._core._checks import MatrixLike
+from .._core._groups import balanced_counts, rows_by_code, verdict_weights
+from .._core._sklearn import take_rows
+from ..exceptions import EnvironmentWarning
+from ..model_selection._held_out import Dataset, Split
+
+_MOST_ENVIRONMENTS = 1000
+_SMALL_ENVIRONMENT = 32
+
+
+@dataclass
+class TrainingRows:
+    """The table as given and as encoded. `index` numbers the environments in `groups`."""
+
+    raw: MatrixLike
+    encoded: NDArray[np.float32]
+    y: NDArray[Any]
+    groups: NDArray[Any]
+    index: NDArray[np.intp]
+    sample_weight: NDArray[np.float64]
+
+    def take(self, rows: NDArray[np.intp]) -> Self:
+        whole = vars(self) | {"raw": indexable(self.raw)[0]}
+        return replace(
+            self, **{name: take_rows(part, rows) for name, part in whole.items()}
+        )
+
+    def dataset(self, *, raw: bool, named: bool) -> Dataset:
+        """Weigh rows so that an environment counts as the square root of its size."""
+        sizes = np.bincount(self.index).clip(_SMALL_ENVIRONMENT)
+        weights = self.sample_weight / np.sqrt(sizes[self.index])
+        return Dataset(
+            self.raw if raw else self.encoded,
+            self.y,
+            self.groups if named else self.index,  # numbers are much quicker to sort
+            "fit",
+            sample_weight=weights / weights.mean(),
+        )
+
+    def sample(self, n_rows: int, rng: np.random.RandomState) -> Self:
+        """Draw at most that many rows, evenly from the environments."""
+        if len(self.y) <= n_rows:
+            return self
+        members = sorted(
+            filter(len, rows_by_code(self.index)), key=lambda rows: rows[0]
+        )
+        members = [
+            members[i] for i in rng.permutation(len(members))[:_MOST_ENVIRONMENTS]
+        ]
+        counts = balanced_counts(np.array([len(rows) for rows in members]), n_rows)
+        drawn = [
+            rng.permutation(rows)[:n] for rows, n in zip(members, counts, strict=True)
+        ]
+        return self.take(np.sort(np.concatenate(drawn)))
+
+    def split(self, cv: Any, *, is_classes: bool) -> list[Split]:
+        """Return the splits in which there is something to learn."""
+
+        def usable(splits: Any) -> list[Split]:
+            return [
+                (train, test)
+                for train, test in splits
+                if not is_classes or np.any(self.y[train] != self.y[train[0]])
+            ]
+
+        if not (cv is None or isinstance(cv, Integral)):
+            splits = usable(self.dataset(raw=False, named=True).split(check_cv(cv)))
+        elif not (splits := usable(self._by_environment(cv or 3))):
+            warnings.warn(
+                "No environment can be held out, as the others would have too few rows "
+                "or only one class. The candidates are judged on shuffled rows instead, "
+                "which says little of a new environment.",
+                EnvironmentWarning,
+                stacklevel=5,
+            )
+            folds = KFold(min(3, len(self.y)), shuffle=True, random_state=0)
+            splits = usable(folds.split(self.y))
+        if not splits:
+            raise ValueError(
+                "No split leaves two classes to train on. Pass more rows, or another cv."
+            )
+        return splits
+
+    def _by_environment(self, n_folds: int) -> list[Split]:
+        _, first_rows, index = np.unique(
+            self.index, return_index=True, return_inverse=True
+        )
+        # A handful of stray rows makes no fold, and always stays in training.
+        counts = verdict_weights(np.bincount(index)) > 0
+        if counts.sum() < 2:
+            return []
+        (rows,) = np.nonzero(counts[index])
+        # By first appearance, so that renaming the environments changes no fold.
+        folds = GroupKFold(min(n_folds, counts.sum())).split(
+            rows, groups=first_rows[index[rows]]
+        )
+        return [(np.delete(np.arange(len(index)), rows[t]), rows[t]) for _, t in folds]

@@ -1,0 +1,244 @@
+"""The anchor loss, minimised by LightGBM."""
+
+import sys
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags, check_random_state
+
+from .._core._anchor import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
+from .._core._checks import MatrixLike
+from .._core._sklearn import Interval
+
+_Floats = NDArray[np.float64]
+
+_COUNT = Interval(Integral, 1, None, closed="left")
+_SHARE = Interval(Real, 0, 1, closed="right")
+
+
+class _Objective:
+    """Gives LightGBM the derivatives at the sum of its trees so far."""
+
+    def __init__(self, loss: AnchorLoss, unit: float, learning_rate: float):
+        self.loss, self.unit, self.learning_rate = loss, unit, learning_rate
+        self.baseline = loss.best_constant()
+        self.offsets = np.zeros((len(loss.masses), len(self.baseline)))
+
+    def __call__(self, sums: _Floats, dataset: object) -> tuple[_Floats, _Floats]:
+        loss = self.loss
+        raw = sums.reshape(len(loss.index), -1) * self.unit + self.baseline
+        if loss.has_offsets:
+            for _ in range(1 if self.offsets.any() else 10):
+                self._update_offsets(raw)
+            raw += self.offsets[loss.index]
+        gradient, curvature = loss.derivatives(raw)
+        # A leaf that holds a whole environment has this much more curvature than its
+        # rows' own. Allow for what the learning rate does not, or steps would overshoot.
+        stiffness = 1 + (loss.gamma - 1) * (0.5 if loss.is_classes else 1)
+        curvature = (curvature + 1e-9) * max(1, self.learning_rate * stiffness)
+        gradient, curvature = (
+            gradient * (loss.weights / self.unit),
+            curvature * loss.weights,
+        )
+        return gradient.reshape(sums.shape), curvature.reshape(sums.shape)
+
+    def _update_offsets(self, raw: _Floats) -> None:
+        loss = self.loss
+        gradient, curvature = loss.derivatives(raw + self.offsets[loss.index])
+        slope = loss.membership @ gradient + loss.offset_precision * self.offsets
+        step = slope / (loss.membership @ curvature + loss.offset_precision)
+        self.offsets -= step.clip(-1, 1) / 2
+        self.offsets -= self.offsets.mean(
+            axis=0
+        )  # what they share is the trees' to learn
+
+
+class _BaseBoosting(BaseAnchorModel):
+    _parameter_constraints = {
+        **BaseAnchorModel._parameter_constraints,
+        "n_estimators": [_COUNT],
+        "learning_rate": [_SHARE],
+        "max_leaf_nodes": [Interval(Integral, 2, 2**17, closed="both")],
+        "min_samples_leaf": [_COUNT],
+        "max_features": [_SHARE],
+        "l2_regularization": [Interval(Real, 0, None, closed="left")],
+        "lightgbm_params": [dict, None],
+        "n_jobs": [Integral, None],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        gamma: float = 2.0,
+        *,
+        n_estimators: int = 200,
+        learning_rate: float = 0.05,
+        max_leaf_nodes: int = 8,
+        min_samples_leaf: int = 10,
+        max_features: float = 1.0,
+        l2_regularization: float = 1.0,
+        lightgbm_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+    ):
+        self.gamma = gamma
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_samples_leaf = min_samples_leaf
+        self.max_features = max_features
+        self.l2_regularization = l2_regularization
+        self.lightgbm_params = lightgbm_params
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _minimise(self, X: MatrixLike, loss: AnchorLoss) -> None:
+        import lightgbm
+
+        # LightGBM keeps gradients in single precision, so the target's unit must go.
+        variance = np.average((loss.targets - loss.mean) ** 2, 0, loss.weights[:, 0])
+        self._unit = 1.0 if loss.is_classes else float(np.sqrt(variance[0])) or 1.0
+        objective = _Objective(loss, self._unit, self.learning_rate)
+        params = {
+            "objective": "none",
+            "num_class": len(loss.mean),
+            "learning_rate": self.learning_rate,
+            "num_leaves": self.max_leaf_nodes,
+            "min_data_in_leaf": self.min_samples_leaf,
+            "feature_fraction": self.max_features,
+            "lambda_l2": self.l2_regularization,
+            "seed": check_random_state(self.random_state).randint(2**31 - 1),
+            "num_threads": self._n_threads(),
+            "deterministic": True,
+            "force_col_wise": True,
+            "feature_pre_filter": False,
+            "verbosity": -1,
+        } | (self.lightgbm_params or {})
+        dataset = lightgbm.Dataset(
+            _for_lightgbm(X), np.zeros(X.shape[0]), params=params
+        )
+        booster = lightgbm.Booster(params, dataset)
+        # With no column to split, LightGBM would fail.
+        if any(map(dataset.feature_num_bin, range(X.shape[1]))):
+            for _ in range(self.n_estimators):
+                booster.update(fobj=objective)
+        self.booster_ = lightgbm.Booster(model_str=booster.model_to_string())
+        self.baseline_ = objective.baseline
+
+    def _raw_scores(self, X: MatrixLike) -> _Floats:
+        sums = self.booster_.predict(
+            _for_lightgbm(X), raw_score=True, num_threads=self._n_threads()
+        )
+        return np.reshape(sums, (X.shape[0], -1)) * self._unit + self.baseline_
+
+    def _n_threads(self) -> int:
+        # On macOS, LightGBM's and torch's copies of OpenMP crash in each other's
+        # worker threads. With one thread, LightGBM starts none.
+        return 1 if sys.platform == "darwin" else effective_n_jobs(self.n_jobs or 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "booster_" in state:  # as text, which LightGBM's later releases read
+            state["booster_"] = self.booster_.model_to_string()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "booster_" in state:
+            import lightgbm
+
+            self.booster_ = lightgbm.Booster(model_str=state["booster_"])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _for_lightgbm(X: MatrixLike) -> MatrixLike:
+    return sparse.csr_matrix(X) if sparse.issparse(X) else X
+
+
+class AnchorBoostingRegressor(RegressorMixin, _BaseBoosting):
+    """Boosted trees that weigh the errors common to an environment separately.
+
+    LightGBM minimises the loss of `skinv.linear_model.AnchorRegressor`. X may hold
+    missing values.
+
+    Parameters
+    ----------
+    gamma : float, default=2.0
+        0 gives each environment its own intercept, 1 is ordinary boosting, and larger
+        values guard against larger shifts. Past ``1 / learning_rate`` the steps shrink
+        to stay stable, so raise `n_estimators` in proportion.
+    n_estimators : int, default=200
+        The rounds of boosting.
+    learning_rate : float, default=0.05
+        The share of each tree that is added.
+    max_leaf_nodes : int, default=8
+        The most leaves of a tree.
+    min_samples_leaf : int, default=10
+        The fewest rows in a leaf.
+    max_features : float, default=1.0
+        The share of the columns that each tree may use.
+    l2_regularization : float, default=1.0
+        The weight of the squared leaf values.
+    lightgbm_params : dict, default=None
+        Further parameters of LightGBM, such as ``{"extra_trees": True}``.
+    n_jobs : int, default=None
+        The number of threads. On macOS it is always 1, since more can crash a process
+        that also uses torch.
+    random_state : int, RandomState or None, default=None
+        Seeds LightGBM's sampling.
+
+    Attributes
+    ----------
+    booster_ : lightgbm.Booster
+        The trees. Their sum is in standard deviations of the target.
+    baseline_ : ndarray
+        The constant that the trees are added to.
+    environments_ : ndarray of shape (n_environments,)
+        The sorted values of ``groups``, unless `gamma` is 1.
+
+    See Also
+    --------
+    skinv.AutoRegressor : Chooses among this and other models.
+
+    References
+    ----------
+    Londschien, Burger, Rätsch and Bühlmann, "Domain generalization and adaptation in
+    intensive care with anchor regression", 2025.
+
+    Examples
+    --------
+    >>> from skinv.datasets import make_spurious_regression
+    >>> from skinv.ensemble import AnchorBoostingRegressor
+    >>> X, y, groups = make_spurious_regression(random_state=0)
+    >>> AnchorBoostingRegressor().fit(X, y, groups=groups).score(X, y) > 0.5
+    True
+    """
+
+
+class AnchorBoostingClassifier(AnchorClassifierMixin, _BaseBoosting):
+    """Boosted trees for classes that weigh an environment's common errors separately.
+
+    LightGBM minimises the loss of `skinv.linear_model.AnchorClassifier`. The parameters
+    and attributes are those of `AnchorBoostingRegressor`, and the trees sum to logits.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+
+    Examples
+    --------
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.ensemble import AnchorBoostingClassifier
+    >>> X, y, groups = make_spurious_classification(300, random_state=0)
+    >>> AnchorBoostingClassifier().fit(X, y, groups=groups).predict_proba(X).shape
+    (300, 2)
+    """

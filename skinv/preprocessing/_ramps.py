@@ -1,0 +1,59 @@
+"""A piecewise linear basis, which lets a linear model follow curves."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+
+from .._core._persistence import VersionedStateMixin
+
+_KNOTS = np.array([0.005, 1 / 6, 2 / 6, 3 / 6, 4 / 6, 5 / 6, 0.995])
+_MOST_COLUMNS, _MOST_ROWS = 60, 5000
+
+
+class _Ramps(
+    VersionedStateMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
+):
+    """Appends steps that each rise evenly between two quantiles of a column.
+
+    The columns themselves are multiplied by `slope`. Of many, only those whose steps
+    follow y best get any.
+    """
+
+    def __init__(self, slope: float = 1.0):
+        self.slope = slope
+
+    def fit(self, X: NDArray[np.float32], y: NDArray[Any]) -> Self:
+        stride = 1 + len(X) // _MOST_ROWS
+        X, y = X[::stride], y[::stride].reshape(len(X[::stride]), -1)
+        if y.dtype.kind != "f":
+            y = 1.0 * (y == np.unique(y))
+        knots = np.quantile(X, _KNOTS, axis=0).astype(np.float32)
+        rises = np.diff(knots, axis=0) > 1e-6
+        steps, columns = np.nonzero(rises & (rises.sum(axis=0) > 1))
+        self._place(knots, steps, columns)
+        ramps = self._ramps(X)
+        ramps -= ramps.mean(axis=0)
+        links = np.square(ramps.T @ y).sum(axis=1) / (
+            np.square(ramps).sum(axis=0) + 1e-9
+        )
+        best = np.argsort(-np.bincount(columns, links, X.shape[1]))[:_MOST_COLUMNS]
+        self._place(
+            knots, steps[np.isin(columns, best)], columns[np.isin(columns, best)]
+        )
+        return self
+
+    def transform(self, X: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.hstack([X * np.float32(self.slope), self._ramps(X)])
+
+    def _place(
+        self, knots: NDArray[Any], steps: NDArray[Any], columns: NDArray[Any]
+    ) -> None:
+        self.columns_, self.starts_ = columns, knots[steps, columns]
+        self.widths_ = knots[steps + 1, columns] - self.starts_
+        self.middles_ = (1 - (_KNOTS[steps] + _KNOTS[steps + 1]) / 2).astype(np.float32)
+
+    def _ramps(self, X: NDArray[np.float32]) -> NDArray[np.float32]:
+        rise = (X[:, self.columns_] - self.starts_) / self.widths_
+        return rise.clip(0, 1, out=rise) - self.middles_
