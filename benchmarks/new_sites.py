@@ -58,7 +58,7 @@ def read(name: str) -> tuple[pd.DataFrame, pd.Series, pd.Series, pd.Series]:
 
 
 class AutoGluon:
-    """Its default preset, with 30 seconds, both cores and the metric that is reported."""
+    """Its default preset, with 30 seconds, both cores and the reported metric."""
 
     def __init__(self, is_classes: bool, folder: str):
         self.is_classes, self.folder = is_classes, folder

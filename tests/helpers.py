@@ -2,6 +2,7 @@ import gzip
 import struct
 
 import numpy as np
+import pandas as pd
 from distributed import LocalCluster
 
 from skinv import InvariantMLPClassifier
@@ -49,3 +50,25 @@ def write_idx_folder(folder, *, n_train=60, rename=str, compress=False):
 
 def text_of(report):
     return " ".join(str(report).split())
+
+
+def messy_table(n=300):
+    """A frame with every kind of column, whose label follows the dose."""
+    rng = np.random.default_rng(0)
+    dose, days = rng.normal(size=n), pd.to_timedelta(rng.integers(5000, size=n), "D")
+    words = ["pain", "fever", "rest", "cough", "dizzy", "well", "tired"]
+    X = pd.DataFrame(
+        {
+            "dose": np.where(np.arange(n) % 11 == 1, np.nan, dose),
+            "smoker": pd.array(rng.choice([True, False, None], n), "boolean"),
+            "ward": rng.choice(["east", "west", None], n),
+            "code": [f"c{i}" for i in rng.integers(90, size=n)],
+            "seen": pd.Timestamp("2020", tz="UTC") + days,
+            "born": (pd.Timestamp("1980") + days[::-1]).strftime("%d/%m/%Y"),
+            "stay": days / 100,
+            "note": [" ".join(rng.choice(words, 5)) for _ in range(n)],
+            "unit": "mg",
+            "empty": None,
+        }
+    )
+    return X, dose + rng.normal(0, 0.3, n) > 0, np.arange(n) % 4

@@ -38,7 +38,7 @@ class HeldOutLoss:
         )
         self.weights = verdict_weights(np.bincount(self.index))
 
-    def by_environment(self, values: _Floats) -> _Floats:
+    def by_environment(self, values: _Floats) -> NDArray[Any]:
         losses = (
             -np.log((values + _FLOOR) / (1 + _FLOOR)) if self.is_classes else values**2
         )
@@ -52,7 +52,7 @@ class HeldOutLoss:
     def with_slopes(
         self, values: _Floats, aggregate: str, unit: float
     ) -> tuple[float, _Floats]:
-        """Return the mean or the smoothed worst loss, and its derivative in each row."""
+        """Return the mean or the smoothed worst loss, and its slope in each row."""
         losses = self.by_environment(values) / unit
         emphasis = self.weights / self.weights.sum()
         total = emphasis @ losses

@@ -34,7 +34,7 @@ class Problem:
 
 
 def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
-    """Return the candidates by name, in the order in which a short time is best spent."""
+    """Return the candidates by name, with the most useful for their time first."""
     kind = "Classifier" if problem.n_classes else "Regressor"
     is_large = (
         problem.n_rows > _LARGE_ROWS

@@ -35,7 +35,7 @@ class Contest:
         self, rows: TrainingRows, splits: list[Split], deadline: float | None
     ) -> None:
         """Judge every candidate, and set `weights`."""
-        results = {}
+        results: dict[str, HeldOut | Exception] = {}
         for data, models, context in self._batches(rows, [*self.own, *self.given]):
             with context:
                 results |= predict_held_out(
@@ -124,8 +124,8 @@ class Contest:
         ]
         if late:
             messages.append(
-                f"time_limit cut short {format_names(late)}; see leaderboard_. A longer "
-                "one may give a better model."
+                f"time_limit cut short {format_names(late)}; see leaderboard_. A "
+                "longer one may give a better model."
             )
         for message in messages:
             warnings.warn(message, FitFailedWarning, stacklevel=4)
@@ -156,14 +156,15 @@ class Contest:
     def _batches(
         self, rows: TrainingRows, names: list[str]
     ) -> Iterator[tuple[Dataset, Candidates, Any]]:
-        """Yield the candidates that share their input, and the context to fit them in."""
+        """Yield the candidates that share their input, and a context to fit in."""
         batches: dict[tuple[bool, ...], Candidates] = defaultdict(dict)
         for name in names:
             model = (self.own | self.given)[name]
             batches[name != CONSTANT, name in self.given, reads_tables(model)][name] = (
                 model
             )
-        # The constant comes first, so that there is always a model, and then the user's.
+        # The constant comes first, so that there is always a model, and then the
+        # user's.
         for key in sorted(batches, key=lambda key: (key[0], not key[1])):
             _, is_given, is_raw = key
             yield (

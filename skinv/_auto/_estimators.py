@@ -112,7 +112,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
                 n_rows=len(rows.y),
                 n_columns=rows.encoded.shape[1],
                 n_classes=len(self.classes_) if is_classes else 0,
-                is_skewed=not is_classes and np.mean(standardise(sample.y) ** 3) > 0.8,
+                is_skewed=not is_classes
+                and float(np.mean(standardise(sample.y) ** 3)) > 0.8,
                 trains_on_several_environments=all(
                     np.ptp(sample.index[train]) for train, _ in splits
                 ),
@@ -238,9 +239,9 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     aggregate : {"mean", "worst"}, default="mean"
         Whether to minimise the mean loss of the held-out environments, or the worst.
     candidates : dict of estimators by name, default=None
-        Tried in place of the defaults. Each gets the encoded table, or the raw one if it
-        holds a ``ColumnTransformer``, a ``TableVectorizer`` or a table encoder. It gets
-        ``groups`` and ``sample_weight`` if it takes them. A classifier without
+        Tried in place of the defaults. Each gets the encoded table, or the raw one if
+        it holds a ``ColumnTransformer``, a ``TableVectorizer`` or a table encoder. It
+        gets ``groups`` and ``sample_weight`` if it takes them. A classifier without
         probabilities is calibrated. One that fails is left out, with a warning.
     extra_candidates : dict of estimators by name, default=None
         Tried likewise, beside the others. One with a default's name replaces it.
@@ -263,7 +264,8 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     leaderboard_ : DataFrame
         By candidate, best first: its ``mean_loss`` and ``worst_loss`` over the held-out
         environments, its ``weight``, the seconds of its fits there (``fit_time``), and
-        any ``error``. The winners were chosen by these losses, so they flatter a little.
+        any ``error``. The winners were chosen by these losses, so they flatter a
+        little.
     estimators_ : dict of estimators by name
         The fitted candidates that have a weight. They take ``encoder_.transform(X)``.
     weights_ : dict of float by name

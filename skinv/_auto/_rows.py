@@ -22,7 +22,7 @@ _SMALL_ENVIRONMENT = 32
 
 @dataclass
 class TrainingRows:
-    """The table as given and as encoded. `index` numbers the environments in `groups`."""
+    """The table as given and as encoded. `index` numbers the `groups`."""
 
     raw: MatrixLike
     encoded: NDArray[np.float32]
@@ -77,11 +77,11 @@ class TrainingRows:
 
         if not (cv is None or isinstance(cv, Integral)):
             splits = usable(self.dataset(raw=False, named=True).split(check_cv(cv)))
-        elif not (splits := usable(self._by_environment(cv or 3))):
+        elif not (splits := usable(self._by_environment(int(cv or 3)))):
             warnings.warn(
                 "No environment can be held out, as the others would have too few rows "
-                "or only one class. The candidates are judged on shuffled rows instead, "
-                "which says little of a new environment.",
+                "or only one class. The candidates are judged on shuffled rows "
+                "instead, which says little of a new environment.",
                 EnvironmentWarning,
                 stacklevel=5,
             )
@@ -89,7 +89,8 @@ class TrainingRows:
             splits = usable(folds.split(self.y))
         if not splits:
             raise ValueError(
-                "No split leaves two classes to train on. Pass more rows, or another cv."
+                "No split leaves two classes to train on. Pass more rows, or another "
+                "cv."
             )
         return splits
 

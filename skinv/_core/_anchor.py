@@ -23,11 +23,12 @@ _OFFSET_PRECISION = 0.25
 
 
 class AnchorLoss:
-    """The loss of raw scores of shape (rows, outputs), with m an environment's residual.
+    """The loss of raw scores, of shape (rows, outputs).
 
-    It is the half squared error or the log loss, plus (gamma - 1) / 2 * m^2 in each row.
-    In regression, a gamma below 1 equals an intercept for each environment that is
-    penalised with gamma / (1 - gamma). For classes the two differ, and it is the latter.
+    It is half the squared error or the log loss, plus (gamma - 1) / 2 times the square
+    of the mean residual in the row's environment. In regression, a gamma below 1 equals
+    an offset for each environment, penalised with gamma / (1 - gamma). For classes the
+    two differ, and the offsets are used.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class AnchorLoss:
         return float(total)
 
     def derivatives(self, raw: _Floats) -> tuple[_Floats, _Floats]:
-        """Return each row's gradient, and the curvature of its plain loss, unweighted."""
+        """Return each row's gradient, and its plain loss's curvature, unweighted."""
         predicted = probabilities(raw) if self.is_classes else raw
         gradient = predicted - self.targets
         curvature = (

@@ -101,7 +101,7 @@ def clip_outliers(values: _Floats) -> _Floats:
     """
     lows = np.quantile(values, [0.1, 0.01], axis=0, method="higher")
     highs = np.quantile(values, [0.9, 0.99], axis=0, method="lower")
-    low, high = (np.where(highs[0] > lows[0], *each) for each in (lows, highs))
+    low, high = (np.where(highs[0] > lows[0], a, b) for a, b in (lows, highs))
     reach = np.where(high > low, 3 * (high - low), np.inf)
     return np.clip(values, low - reach, high + reach)
 

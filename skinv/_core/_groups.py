@@ -128,7 +128,7 @@ def _appearance(name: Any) -> Any:
         return tuple(map(_appearance, name))
     if isinstance(name, float | np.floating):
         # To single precision, but never so coarsely that whole units are lost.
-        return f"{name:.3f}" if abs(name) >= 1e4 else f"{name:.7g}"
+        return f"{name:.3f}" if abs(float(name)) >= 1e4 else f"{name:.7g}"
     if not isinstance(name, str):
         return name
     words = unicodedata.normalize("NFKC", name).casefold().split()

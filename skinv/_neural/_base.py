@@ -22,6 +22,7 @@ from sklearn.utils import Tags, check_random_state
 from torch import nn
 
 from .._core._checks import MatrixLike, check_sample_weight, require_target
+from .._core._columns import raw_columns
 from .._core._groups import check_groups, is_tiny, missing_groups_error
 from .._core._nested import InvariantModel
 from .._core._persistence import VersionedStateMixin, restored_on_failure
@@ -186,7 +187,16 @@ class BaseInvariantModel(
         seed = int(check_random_state(self.random_state).randint(2**31))
 
         require_target(self, y)
-        X = self._validate_features(X, reset=not resume)
+        try:
+            X = self._validate_features(X, reset=not resume)
+        except (TypeError, ValueError) as error:
+            if not _is_raw(X):
+                raise
+            raise ValueError(
+                f"{error}\nA network takes only finite numbers. For a table with text, "
+                "dates or gaps, put skinv.preprocessing.make_table_encoder() in front "
+                "of it in a pipeline."
+            ) from error
         weights = check_sample_weight(sample_weight, X.shape[0])
         targets, weights = self._encode_targets(y, weights, reset=not resume)
         environments = self._encode_environments(groups, weights)
@@ -374,6 +384,13 @@ class BaseInvariantModel(
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _is_raw(X: MatrixLike) -> bool:
+    return hasattr(X, "columns") and any(
+        values.dtype.kind not in "biuf" or not np.isfinite(values).all()
+        for _, values in raw_columns(X)
+    )
 
 
 def pop_nested(params: dict[str, Any], owner: str) -> dict[str, Any]:

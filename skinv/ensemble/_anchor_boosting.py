@@ -38,7 +38,8 @@ class _Objective:
             raw += self.offsets[loss.index]
         gradient, curvature = loss.derivatives(raw)
         # A leaf that holds a whole environment has this much more curvature than its
-        # rows' own. Allow for what the learning rate does not, or steps would overshoot.
+        # rows' own. Allow for what the learning rate does not, or steps would
+        # overshoot.
         stiffness = 1 + (loss.gamma - 1) * (0.5 if loss.is_classes else 1)
         curvature = (curvature + 1e-9) * max(1, self.learning_rate * stiffness)
         gradient, curvature = (

@@ -26,7 +26,8 @@ _MOST_ROWS = 30_000  # that one tree draws
 class _Forest(BaseAnchorModel):
     """With `after_linear`, the trees start from a linear model, which can extrapolate.
 
-    In regression they learn its residuals, and for classes they can split on its logits.
+    In regression they learn its residuals, and for classes they can split on its
+    logits.
     """
 
     n_estimators: int = 50
@@ -51,7 +52,7 @@ class _Forest(BaseAnchorModel):
         self.scale_ = 1.0 if loss.is_classes else float(targets.std()) or 1.0
         self.center_ = 0.0 if loss.is_classes else float(loss.mean[0])
 
-        trees = []
+        trees: list[Any] = []
         for seed in rng.randint(2**31, size=self.n_estimators):
             if not trees or n_rows > _MOST_ROWS:
                 rows = np.sort(rng.permutation(n_rows)[:_MOST_ROWS])

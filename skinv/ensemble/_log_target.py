@@ -14,7 +14,7 @@ _MOST_ROWS = 20_000
 
 
 class _LogTarget(VersionedStateMixin, RegressorMixin, BaseEstimator):
-    """Unlike ``TransformedTargetRegressor``, it predicts the mean and not the median."""
+    """Unlike ``TransformedTargetRegressor``, it predicts the mean, not the median."""
 
     def __init__(self, estimator: BaseEstimator):
         self.estimator = estimator

@@ -85,7 +85,7 @@ class LabelSummary:
         return sparse.csr_array((np.ones(len(rows)), (self.index, rows)))
 
     def standardised(self) -> NDArray[np.float64]:
-        """Return `columns`; a target's without the units and wild values that mislead."""
+        """Return `columns`; a continuous target's without units or wild values."""
         return standardise(self.columns) if self.is_continuous else self.columns
 
     def name(self, chosen: NDArray[np.bool_]) -> str:

@@ -229,8 +229,8 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
         )
         if result.nit >= self.max_iter:
             warnings.warn(
-                f"AnchorClassifier did not converge in {self.max_iter} iterations. Raise "
-                "max_iter or alpha.",
+                f"AnchorClassifier did not converge in {self.max_iter} iterations. "
+                "Raise max_iter or alpha.",
                 ConvergenceWarning,
                 stacklevel=3,
             )

@@ -62,8 +62,8 @@ class SubsetScorer:
             model = Predictions.of(model, self.X, [response_method(scorer, model)])
             self.X = np.arange(count_rows(X))
         self.model = model
-        # A scorer takes other metadata only with routing on, as a search's own score does
-        # weights. A pipeline's score takes them unasked only with it off.
+        # A scorer takes other metadata only with routing on, as a search's own score
+        # does weights. A pipeline's score takes them unasked only with it off.
         self._needs_routing = bool(params.keys() - {"sample_weight"})
         if params and is_own_score(scorer) and not isinstance(model, Pipeline):
             self._needs_routing |= (
@@ -90,9 +90,9 @@ class SubsetScorer:
                 raise
             if len(unknown := np.setdiff1d(present, self.classes)):
                 raise ValueError(
-                    f"y holds {format_names(unknown)}, which the model does not know, so "
-                    f"this metric fails: {error} Correct the labels, or use a metric "
-                    "such as 'accuracy' or 'neg_log_loss'."
+                    f"y holds {format_names(unknown)}, which the model does not know, "
+                    f"so this metric fails: {error} Correct the labels, or use a "
+                    "metric such as 'accuracy' or 'neg_log_loss'."
                 ) from error
             # The labels are to blame only if the same rows score with every class.
             n_rows = max(len(rows), np.size(self.classes))

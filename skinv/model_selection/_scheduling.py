@@ -84,7 +84,7 @@ def _on_one_thread(function: Callable[..., Any], *task: Any) -> Any:
 
 
 def _before(deadline: float, function: Callable[..., Any], *task: Any) -> Any:
-    """Run the task in a thread that can be left behind, as no fit can be told to stop."""
+    """Run the task in a thread that can be left behind: no fit can be told to stop."""
     outcome: Future[Any] = Future()
     config = get_config()
 

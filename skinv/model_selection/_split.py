@@ -247,13 +247,13 @@ class ForwardEnvironmentSplit(EnvironmentSplitter):
         length = (len(environments) - self.gap) // (self.n_splits + 1)
         if length < 1:
             raise ValueError(
-                f"{self!r} needs {self.n_splits + self.gap + 1} environments, but groups "
-                f"holds {len(environments)}. Lower n_splits or gap."
+                f"{self!r} needs {self.n_splits + self.gap + 1} environments, but "
+                f"groups holds {len(environments)}. Lower n_splits or gap."
             )
         if isinstance(environments[0], str) and not _sorts_by_time(environments):
             warnings.warn(
-                f"The environments are taken in the order {format_names(environments)}, "
-                "as text sorts. If that is not their order in time, pass numbers or dates.",
+                f"As text, the environments sort as {format_names(environments)}. If "
+                "that is not their order in time, pass numbers or dates.",
                 EnvironmentWarning,
                 stacklevel=2,
             )

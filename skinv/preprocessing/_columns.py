@@ -171,7 +171,10 @@ def choose_readers(
     if isinstance(present[0], date | np.datetime64):
         return [_Dates(name)]
     if not is_categorical:
-        numbers, mark, doubt = as_numbers(present[:: 1 + len(present) // 20_000])
+        some = present[:: 1 + len(present) // 20_000]
+        numbers, mark, doubt = as_numbers(some)
+        if numbers is None and (pattern := _date_format(as_texts(some)[1])):
+            return [_Dates(name, pattern)]
         if doubt:
             message = f"The column {name!r} holds text, and is read as {doubt}."
             warnings.warn(f"{message} Convert it if that is wrong.", ColumnWarning, 5)
@@ -181,8 +184,6 @@ def choose_readers(
     counts = pd.Series(np.bincount(codes % len(texts), minlength=len(texts)), texts)
     counts = counts.groupby(level=0).sum().sort_values(ascending=False, kind="stable")
     sample = [text for text in counts.index[:_TEXT_ROWS] if not is_blank(text)]
-    if not is_categorical and (pattern := _date_format(sample)):
-        return [_Dates(name, pattern)]
 
     readers: list[Reader] = []
     if len(levels := counts.index[counts > 1]):
@@ -206,6 +207,7 @@ def choose_readers(
 
 
 def _date_format(texts: list[str]) -> str | None:
+    texts = [text for text in texts if not is_blank(text)]
     if not texts or not all(map(_LIKE_A_DATE.search, texts[:20])):
         return None
     from skrub import ToDatetime

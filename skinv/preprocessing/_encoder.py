@@ -36,6 +36,9 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
 
     __metadata_request__fit = {"groups": True}
 
+    _names: list[str]
+    _is_named: bool
+
     def fit(
         self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Self:
@@ -121,7 +124,8 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         else:
             targets = 1.0 * (y[:, None] == classes[: min(len(classes) - 1, 10) or 1])
         targets -= targets.mean(axis=0)
-        # By environment where they are known: a new one had no part in the means either.
+        # By environment where they are known: a new one had no part in the means
+        # either.
         units = (
             np.arange(len(y))
             if index is None or not index.any()
@@ -146,7 +150,8 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
             median, low, high = np.quantile(known, [0.5, 0, 1], method="lower")
             self.center_[j], self.varies_[j] = 4 * median, high > low
             spread = clip_outliers(known) - median
-            # Two values stay one apart: dividing by its spread would blow up a rare one.
+            # Two values stay one apart: dividing by its spread would blow up a rare
+            # one.
             is_binary = np.all((known == low) | (known == high))
             share = 1 if is_binary else np.std(spread / np.abs(spread).max())
             self.scale_[j] = 4 * share * np.abs(spread).max() or 1
@@ -202,8 +207,8 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
             if not reset and self._is_named:
                 if missing := [name for name in self._names if name not in by_name]:
                     raise ValueError(
-                        f"X lacks the columns {format_names(missing)}, which fit was given. "
-                        "Add them, with missing values if they are unknown."
+                        f"X lacks the columns {format_names(missing)}, which fit was "
+                        "given. Add them, with missing values if they are unknown."
                     )
                 return [by_name[name].to_numpy() for name in self._names]
         else:

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator
 
 from .._core._persistence import VersionedStateMixin
 
@@ -12,9 +12,7 @@ _KNOTS = np.array([0.005, 1 / 6, 2 / 6, 3 / 6, 4 / 6, 5 / 6, 0.995])
 _MOST_COLUMNS, _MOST_ROWS = 60, 5000
 
 
-class _Ramps(
-    VersionedStateMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
-):
+class _Ramps(VersionedStateMixin, BaseEstimator):
     """Appends steps that each rise evenly between two quantiles of a column.
 
     The columns themselves are multiplied by `slope`. Of many, only those whose steps

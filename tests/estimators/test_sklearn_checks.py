@@ -1,16 +1,24 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.inspection import permutation_importance
+from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from torch import nn
 
 from skinv import (
+    AutoClassifier,
+    AutoRegressor,
     InvariantMLPClassifier,
     InvariantMLPRegressor,
     InvariantNetClassifier,
     InvariantNetRegressor,
 )
+from skinv.ensemble import AnchorBoostingClassifier, AnchorBoostingRegressor
+from skinv.linear_model import AnchorClassifier, AnchorRegressor
 from skinv.penalties._registry import PENALTIES, resolve_penalty
 
 pytestmark = [
@@ -83,3 +91,65 @@ def test_the_part_of_the_contract_that_a_penalty_could_break(estimator):
         estimator_checks.check_sample_weights_not_overwritten,
     ):
         check(type(estimator).__name__, estimator)
+
+
+class LinearClassifier(SuppliesGroups, AnchorClassifier):
+    pass
+
+
+class BoostingRegressor(SuppliesGroups, AnchorBoostingRegressor):
+    pass
+
+
+def expected_failures(estimator):
+    if type(estimator) in (AnchorClassifier, AnchorRegressor):
+        return {}
+    reason = "Repeating a row changes the folds, the leaves or the environments."
+    names = (
+        f"check_sample_weight_equivalence_on_{k}_data" for k in ("dense", "sparse")
+    )
+    return dict.fromkeys(names, reason)
+
+
+@pytest.mark.filterwarnings("ignore::skinv.exceptions.ColumnWarning")
+@parametrize_with_checks(
+    [
+        AnchorRegressor(1),
+        AnchorClassifier(1),
+        LinearClassifier(),
+        BoostingRegressor(n_estimators=40),
+        AnchorBoostingClassifier(1, n_estimators=20, min_samples_leaf=2),
+        AutoClassifier(effort="quick", cv=KFold(2, shuffle=True, random_state=0)),
+        AutoRegressor(effort="quick", cv=KFold(2, shuffle=True, random_state=0)),
+    ],
+    expected_failed_checks=expected_failures,
+)
+def test_the_contract_of_the_estimators_without_torch(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.usefixtures("routing")
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        AnchorRegressor(),
+        AnchorClassifier(),
+        AnchorBoostingRegressor(n_estimators=20),
+        AnchorBoostingClassifier(n_estimators=20),
+        AutoClassifier(effort="quick"),
+        AutoRegressor(effort="quick"),
+    ],
+)
+def test_in_a_pipeline_in_a_search_under_permutation(table, estimator):
+    X, _, groups = table
+    y = 1 * (X[:, 2] > 0)
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), estimator),
+        {},
+        cv=LeaveOneGroupOut(),
+        error_score="raise",
+    ).fit(X, y, groups=groups)
+    assert search.best_estimator_[-1].environments_.tolist() == [0, 1, 2]
+    assert (
+        permutation_importance(search, X, y, n_repeats=1).importances_mean.argmax() == 2
+    )

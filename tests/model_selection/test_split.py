@@ -6,7 +6,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from skinv.exceptions import EnvironmentWarning
-from skinv.model_selection import HoldOutEnvironment, WithinEnvironmentKFold
+from skinv.model_selection import (
+    ForwardEnvironmentSplit,
+    HoldOutEnvironment,
+    WithinEnvironmentKFold,
+)
 
 sizes = st.lists(st.integers(5, 40), min_size=2, max_size=5)
 
@@ -92,3 +96,31 @@ def test_holding_out_a_date(groups, name):
 def test_bad_input(splitter, groups, message):
     with pytest.raises(ValueError, match=message):
         next(splitter.split(np.zeros((40, 1)), np.zeros(40), groups))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "form",
+    [
+        int,
+        "2020-{:02}".format,
+        lambda m: np.datetime64("2020-01") + m,
+        lambda m: (2020, m),
+    ],
+)
+def test_forward_splits_never_train_on_the_future(form):
+    months = np.random.default_rng(0).permutation(np.arange(48) % 12)
+    splits = ForwardEnvironmentSplit(3, gap=1).split(
+        months, groups=[form(m) for m in months]
+    )
+    assert [(set(months[train]), set(months[test])) for train, test in splits] == [
+        (set(range(start - 1)), {start, start + 1}) for start in (6, 8, 10)
+    ]
+
+
+@pytest.mark.parametrize("names", [["Jan", "Feb"], ["9", "10"], ["12/2019", "01/2020"]])
+def test_forward_splits_warn_of_text_that_may_not_sort_by_time(names):
+    with pytest.warns(EnvironmentWarning, match="order in time"):
+        next(ForwardEnvironmentSplit(1).split(names, groups=names))
+    with pytest.raises(ValueError, match="needs 4 environments"):
+        next(ForwardEnvironmentSplit().split(names, groups=names))
