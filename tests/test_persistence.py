@@ -8,6 +8,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -72,6 +73,14 @@ def test_every_other_released_object_loads(version):
     assert vars(shift)["has_link_change"] == ("changes most" in repr(shift))
     search, score = saved["search"]
     assert search.score(X, y, groups=groups) == pytest.approx(score)
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_every_released_model_of_tables_loads(version):
+    saved = joblib.load(SAVED / f"format-{version}" / "tables.joblib")
+    for model, X, expected in saved["models"]:
+        X = pd.DataFrame(X) if isinstance(X, dict) else X
+        assert_allclose(1.0 * model.predict(X), 1.0 * expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("version", range(1, FOLDER_FORMAT_VERSION + 1))

@@ -74,7 +74,7 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
         "linear": linear(1, 2),
         "boosting": boosting(1, 100, 0.08, 20)
         if effort == "quick"
-        else boosting(1, 200, 0.05, 24),
+        else boosting(1, 250, 0.06, 24),
         "linear, shrunk": linear(1, 100),
         "linear, within environments": linear(0.05, 5),
         # A large table has no room for its ramps, and stumps add up likewise.
@@ -87,7 +87,7 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
     if effort != "quick":
         found |= {
             "linear, anchored": linear(4, 10),
-            "deep network": network(hidden_layer_sizes=(64, 32), ramps=True),
+            "network on ramps": network(alpha=30, ramps=True),
             "extra trees after linear": forest(
                 n_estimators=40 * repeats, max_features=0.4, after_linear=True
             ),
@@ -96,8 +96,7 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
             ),
         }
         if problem.is_skewed:
-            deep = network(hidden_layer_sizes=(96, 96), alpha=1.0)
-            found["network, log target"] = ensemble._LogTarget(deep)
+            found["network, log target"] = ensemble._LogTarget(network(alpha=4))
     if effort == "thorough" or (effort == "standard" and not is_large):
         found |= {
             "network": network(),
@@ -109,7 +108,8 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
         }
     if effort == "thorough":
         found["boosting, anchored"] = boosting(4, 120, 0.06, 8)
-        found["wide network"] = network(hidden_layer_sizes=(96, 96), alpha=1.0)
+        found["network, shrunk"] = network(alpha=40)
+        found["network on ramps, loose"] = network(alpha=8, ramps=True)
         if problem.trains_on_several_environments:
             found |= _invariant_networks(kind, seed)
 

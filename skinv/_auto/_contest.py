@@ -1,5 +1,6 @@
 """Try the candidates on held-out environments, and refit those that earn a weight."""
 
+import time
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -36,15 +37,18 @@ class Contest:
     ) -> None:
         """Judge every candidate, and set `weights`."""
         results: dict[str, HeldOut | Exception] = {}
-        for data, models, context in self._batches(rows, [*self.own, *self.given]):
-            with context:
+        batches = self._batches([*self.own, *self.given], apart=deadline is not None)
+        for names in batches:
+            # One of the user's may be endless, so it leaves time for those that follow.
+            share = 0.6 if names[0] in self.given and names != batches[-1] else 1
+            with self._inputs(rows, names) as (data, models):
                 results |= predict_held_out(
                     models,
                     data,
                     splits,
                     methods=["predict_proba" if self.is_classes else "predict"],
                     keep_models=deadline is not None,
-                    deadline=None if [*models] == [CONSTANT] else deadline,
+                    deadline=None if names == [CONSTANT] else part_of(deadline, share),
                     **self.scheduling,
                 )
         self.held_out: dict[str, HeldOut] = {}
@@ -66,11 +70,16 @@ class Contest:
         """Return the candidates that have a weight, fitted on all rows."""
         fitted: Candidates = {}
         while names := [name for name in self.weights if name not in fitted]:
-            for data, models, context in self._batches(rows, names):
-                tasks = [(model, None) for model in models.values()]
-                with context:
+            for batch in self._batches(names):
+                with self._inputs(rows, batch) as (data, models):
+                    tasks = [(model, None) for model in models.values()]
                     outcomes = list(
-                        run_tasks(data.fit, tasks, deadline=deadline, **self.scheduling)
+                        run_tasks(
+                            data.fit,
+                            tasks,
+                            deadline=None if batch == [CONSTANT] else deadline,
+                            **self.scheduling,
+                        )
                     )
                 for name, outcome in zip(models, outcomes, strict=True):
                     if isinstance(outcome, TimeoutError) and deadline is not None:
@@ -153,29 +162,30 @@ class Contest:
         )
         self.weights = {name: weight for name, weight in heaviest_first if weight}
 
-    def _batches(
-        self, rows: TrainingRows, names: list[str]
-    ) -> Iterator[tuple[Dataset, Candidates, Any]]:
-        """Yield the candidates that share their input, and a context to fit in."""
-        batches: dict[tuple[bool, ...], Candidates] = defaultdict(dict)
+    def _batches(self, names: list[str], *, apart: bool = False) -> list[list[str]]:
+        """Group the candidates that share their input, with the constant first."""
+        batches = defaultdict(list)
         for name in names:
-            model = (self.own | self.given)[name]
-            batches[name != CONSTANT, name in self.given, reads_tables(model)][name] = (
-                model
-            )
-        # The constant comes first, so that there is always a model, and then the
-        # user's.
-        for key in sorted(batches, key=lambda key: (key[0], not key[1])):
-            _, is_given, is_raw = key
+            key: object = name == CONSTANT
+            if name in self.given:
+                key = name if apart else ("given", reads_tables(self.given[name]))
+            batches[key].append(name)
+        return list(batches.values())
+
+    @contextmanager
+    def _inputs(
+        self, rows: TrainingRows, names: list[str]
+    ) -> Iterator[tuple[Dataset, Candidates]]:
+        """Yield a batch's data and models. Warnings of our own would help no user."""
+        is_given = names[0] in self.given
+        models = {name: (self.own | self.given)[name] for name in names}
+        with warnings.catch_warnings(action=None if is_given else "ignore"):
             yield (
-                rows.dataset(raw=is_raw, named=is_given),
-                batches[key],
-                _quiet(not is_given),
+                rows.dataset(raw=reads_tables(models[names[0]]), named=is_given),
+                models,
             )
 
 
-@contextmanager
-def _quiet(is_quiet: bool) -> Iterator[None]:
-    """Hide our own candidates' warnings, about which the user could do nothing."""
-    with warnings.catch_warnings(action="ignore" if is_quiet else None):
-        yield
+def part_of(deadline: float | None, share: float) -> float | None:
+    """Return when that share of the time that is left will have passed."""
+    return deadline and time.time() + share * (deadline - time.time())

@@ -22,7 +22,7 @@ from .._core._sklearn import Interval, StrOptions, check_params
 from ..model_selection._scheduling import one_blas_thread
 from ..preprocessing import make_table_encoder
 from ._candidates import Problem, check_candidates, default_candidates, reads_tables
-from ._contest import Contest
+from ._contest import Contest, part_of
 from ._rows import TrainingRows
 
 _Floats = NDArray[np.float64]
@@ -132,8 +132,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
                 "one_thread": True,
             },
         )
-        contest.hold_out(sample, splits, _deadline(end, 0.7 if sample is rows else 0.4))
-        self.estimators_ = contest.refit(rows, _deadline(end, 0.95))
+        contest.hold_out(sample, splits, part_of(end, 0.7 if sample is rows else 0.4))
+        self.estimators_ = contest.refit(rows, part_of(end, 0.95))
         self.weights_, self._records = contest.weights, contest.leaderboard()
         self._read_tables = [
             name for name, model in self.estimators_.items() if reads_tables(model)
@@ -215,11 +215,6 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags = make_table_encoder().__sklearn_tags__().input_tags
         return tags
-
-
-def _deadline(end: float | None, share: float) -> float | None:
-    """Return the time at which that share of what is left will have passed."""
-    return end and time.time() + share * (end - time.time())
 
 
 class AutoClassifier(ClassifierMixin, _BaseAuto):

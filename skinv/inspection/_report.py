@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from .._core._optional import require
 from .._core._persistence import VersionedStateMixin
 from .._core._text import printable
 
@@ -56,7 +55,9 @@ class Report(VersionedStateMixin):
             raise ValueError(
                 f"Unknown table {name!r}. Choose from {list(self.tables)}."
             )
-        frame = require("pandas", "pandas", "to_frame").DataFrame(self.tables[name])
+        import pandas as pd  # slow to load
+
+        frame = pd.DataFrame(self.tables[name])
         return frame.set_index(frame.columns[0]) if len(frame) else frame
 
     def __repr__(self) -> str:

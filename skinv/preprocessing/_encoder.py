@@ -89,14 +89,22 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         self.readers_: list[tuple[int, Any]] = []
         for i, (name, kind) in enumerate(zip(self._names, types, strict=False)):
             is_categorical = kind.lower().startswith(("categor", "enum"))
-            readers = choose_readers(name, columns[i], is_categorical)
+            try:
+                readers = choose_readers(name, columns[i], is_categorical)
+            except TypeError as error:
+                raise TypeError(
+                    f"The column {name!r} can't be read ({error}). Give each cell one value."
+                ) from error
             self.readers_ += [(i, reader) for reader in readers]
             sample = (None if each is None else each[rows] for each in (y, index))
-            problem = suspicion(
-                name, columns[i][rows], *sample, share=len(rows) / n_rows
-            )
             is_date = any(isinstance(reader, _Dates) for reader in readers)
-            if problem and not (is_date and " id," in problem):
+            if problem := suspicion(
+                name,
+                columns[i][rows],
+                *sample,
+                share=len(rows) / n_rows,
+                is_date=is_date,
+            ):
                 warnings.warn(
                     f"The column {name!r} {problem}. Drop it from X.", ColumnWarning, 4
                 )

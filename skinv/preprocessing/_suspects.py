@@ -19,6 +19,7 @@ def suspicion(
     environments: NDArray[np.intp] | None,
     *,
     share: float,
+    is_date: bool,
 ) -> str | None:
     """Say what is wrong with a column, from that share of its rows."""
     codes, uniques = pd.factorize(values)
@@ -28,7 +29,11 @@ def suspicion(
         return "copies the target, so every score will flatter the model"
     if environments is not None and _match(codes, environments):
         return "only names the environment, so a new one will have a value never seen"
-    if len(uniques) == len(values) and _is_like_an_id(name, values, share):
+    if (
+        len(uniques) == len(values)
+        and not is_date
+        and _is_like_an_id(name, values, share)
+    ):
         return "looks like an id, which says nothing of a new row"
     return None
 

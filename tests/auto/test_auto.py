@@ -289,13 +289,17 @@ def test_the_time_limit_stops_a_fit_that_would_never_end():
         finally:
             ended.set()
 
-    model = quick(
-        AutoRegressor, extra_candidates={"endless": Scripted(endless)}, time_limit=3
-    )
+    candidates = {"endless": Scripted(endless), "linear": LinearRegression()}
+    model = AutoRegressor(candidates=candidates, time_limit=4)
     with pytest.warns(FitFailedWarning, match="time_limit cut short.*'endless'"):
         model.fit(*linear_table(90, range(3)))
     assert ended.wait(30)
-    assert "endless" not in model.weights_
+    assert model.weights_ == {"linear": 1}
+
+
+def test_with_no_time_at_all_there_is_still_the_constant(table):
+    with pytest.warns(FitFailedWarning, match="time_limit cut short"):
+        assert quick(time_limit=1e-9).fit(*table).weights_ == {"constant": 1}
 
 
 def test_a_member_that_is_not_refitted_in_time_keeps_a_folds_model():

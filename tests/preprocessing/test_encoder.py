@@ -100,6 +100,11 @@ def test_numbers_in_text_keep_the_decimal_mark_of_training():
     assert_array_equal(encoder.transform(written), encoder.transform(meant))
 
 
+def test_a_column_of_lists_is_refused_by_name():
+    with pytest.raises(TypeError, match="'drugs' can't be read"):
+        make_table_encoder().fit(pd.DataFrame({"drugs": [["a"], ["b", "c"], []]}))
+
+
 def test_an_outlier_does_not_flatten_the_rest():
     X = np.random.default_rng(0).normal(size=(200, 1))
     X[0] = 1e300

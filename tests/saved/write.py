@@ -1,6 +1,7 @@
 """Save whatever users can store, in the current format, with what it must give.
 
-Run it once after raising a format version. It never changes an existing file.
+Run it as `python -m tests.saved.write`, once after raising a format version. It
+never changes an existing file.
 """
 
 import shutil
@@ -9,16 +10,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import joblib
+import numpy as np
 from torch import nn
 
 import skinv
-from skinv import inspection, metrics, model_selection
+from skinv import ensemble, inspection, linear_model, metrics, model_selection
 from skinv._core._persistence import FORMAT_VERSION
 from skinv.datasets import make_spurious_classification
 from skinv.experiments import reproduce
 from skinv.experiments._store import FOLDER_FORMAT_VERSION
 from skinv.penalties import LEIR
 from skinv.penalties._registry import PENALTIES
+from tests.helpers import messy_table
 
 
 def estimators() -> Iterator[tuple[str, dict]]:
@@ -73,10 +76,39 @@ def other_objects() -> dict:
     }
 
 
+def table_models() -> dict:
+    X, y, groups = messy_table(48)
+    X = X.drop(columns="note")  # its encoder is another library's
+    numbers = make_spurious_classification(48, random_state=0)
+    auto = skinv.AutoRegressor(effort="quick", random_state=0)
+    fitted = [(auto.fit(X, 1.0 * y, groups), X)]
+    fitted.append((skinv.AutoClassifier(effort="quick").fit(X, y, groups), X))
+    rows, labels, sites = numbers
+    for model in (
+        linear_model.AnchorClassifier(),
+        ensemble.AnchorBoostingRegressor(n_estimators=3),
+        ensemble._ForestClassifier(n_estimators=2, after_linear=True),
+        ensemble._NetworkRegressor(hidden_layer_sizes=(3,), ramps=True),
+    ):
+        fitted.append((model.fit(rows, labels, sites), rows))
+    logs = ensemble._LogTarget(linear_model.AnchorRegressor(1))
+    fitted.append((logs.fit(rows, 1.0 * labels, np.ones(48)), rows))
+    frame = X.astype(object).where(X.notna(), None).to_dict("list")
+    frame["seen"] = [moment.to_pydatetime() for moment in frame["seen"]]
+    frame["stay"] = [span.to_pytimedelta() for span in frame["stay"]]
+    return {
+        "models": [(m, frame if x is X else x, m.predict(x)) for m, x in fitted],
+    }
+
+
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"format-{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
-    for name, saved in [*estimators(), ("others", other_objects())]:
+    for name, saved in [
+        *estimators(),
+        ("others", other_objects()),
+        ("tables", table_models()),
+    ]:
         if not (path := folder / f"{name}.joblib").exists():
             joblib.dump(saved, path)
 
