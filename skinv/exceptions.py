@@ -17,7 +17,7 @@ class DivergenceError(ArithmeticError):
 
 
 class ColumnWarning(UserWarning):
-    """A column of X would mislead a model, or some of its text could not be read."""
+    """A column would mislead a model, or some of its text could not be read."""
 
 
 class EnvironmentWarning(UserWarning):

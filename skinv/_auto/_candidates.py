@@ -11,7 +11,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.pipeline import make_pipeline
 
 from .. import ensemble, linear_model
-from ..preprocessing import _Ramps
+from ..preprocessing import _Ramps, _Straighten
 
 Candidates = dict[str, BaseEstimator]
 
@@ -82,6 +82,10 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
         if is_large
         else make_pipeline(_Ramps(0.3), linear(1, 4)),
     }
+    if not is_large:
+        found["linear, exact"] = make_pipeline(
+            _Straighten(), linear(1, 0.2 if problem.n_classes else 0.01)
+        )
     if problem.is_skewed:
         found["linear, log target"] = ensemble._LogTarget(linear(1, 2))
     if effort != "quick":

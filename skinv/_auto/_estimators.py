@@ -23,7 +23,7 @@ from ..model_selection._scheduling import one_blas_thread
 from ..preprocessing import make_table_encoder
 from ._candidates import Problem, check_candidates, default_candidates, reads_tables
 from ._contest import Contest, part_of
-from ._rows import TrainingRows
+from ._rows import TrainingRows, without_wild_values
 
 _Floats = NDArray[np.float64]
 
@@ -158,6 +158,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         if is_classifier(self):
             y = self.classes_[y]
         else:
+            y = without_wild_values(y)
             self._target_range = y[weights > 0].min(), y[weights > 0].max()
         self.environments_, index = np.array([None]), np.zeros(n_rows, dtype=np.intp)
         if groups is not None:

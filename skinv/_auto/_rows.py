@@ -13,7 +13,8 @@ from sklearn.utils import indexable
 from .._core._checks import MatrixLike
 from .._core._groups import balanced_counts, rows_by_code, verdict_weights
 from .._core._sklearn import take_rows
-from ..exceptions import EnvironmentWarning
+from .._core._text import format_names
+from ..exceptions import ColumnWarning, EnvironmentWarning
 from ..model_selection._held_out import Dataset, Split
 
 _MOST_ENVIRONMENTS = 1000
@@ -108,3 +109,24 @@ class TrainingRows:
             rows, groups=first_rows[index[rows]]
         )
         return [(np.delete(np.arange(len(index)), rows[t]), rows[t]) for _, t in folds]
+
+
+def without_wild_values(y: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Clip a value or two that lie ten times further out than any other, and say so.
+
+    One 9999 for "unknown" would otherwise decide every squared error.
+    """
+    distances = np.abs(y - np.median(y))
+    for limit in np.unique(distances)[-3:-1]:
+        is_wild = distances > limit
+        is_rare = len(y) >= 30 and is_wild.sum() <= max(1, len(y) / 100)
+        if is_rare and distances[is_wild].min() > 10 * limit > 0:
+            warnings.warn(
+                f"y holds {format_names(np.unique(y[is_wild]))} in {is_wild.sum()} "
+                "rows, far beyond all its other values, and is clipped to their range. "
+                "If that stands for an unknown target, drop those rows.",
+                ColumnWarning,
+                stacklevel=5,
+            )
+            return y.clip(y[~is_wild].min(), y[~is_wild].max())
+    return y

@@ -17,7 +17,7 @@ from .._core._anchor import (
     BaseAnchorModel,
     probabilities,
 )
-from ..preprocessing._ramps import _Ramps
+from ..preprocessing import _Ramps
 
 _Singles = NDArray[np.float32]
 # Each layer's weights, with its biases as the last row.

@@ -208,12 +208,13 @@ def choose_readers(
 
 def _date_format(texts: list[str]) -> str | None:
     texts = [text for text in texts if not is_blank(text)]
-    if not texts or not all(map(_LIKE_A_DATE.search, texts[:20])):
+    dates = [text for text in texts if _LIKE_A_DATE.search(text[:50])]
+    if len(dates) <= 0.9 * len(texts):
         return None
     from skrub import ToDatetime
     from skrub.core import RejectColumn
 
     try:
-        return ToDatetime().fit(_series(texts)).format_
+        return ToDatetime().fit(_series(dates)).format_
     except RejectColumn:
         return None

@@ -28,7 +28,7 @@ _SAMPLE_CELLS, _CELLS_AT_ONCE = 2_000_000, 2**21
 _MOST_SPARSE_COLUMNS, _SPARSE_COMPONENTS = 500, 100
 _MOST_CLASSES, _N_FOLDS = 20, 5
 # Scaled values bend away from the diagonal, and never pass this.
-_BOUND = 4
+BOUND = 4
 
 
 class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
@@ -91,10 +91,9 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
             is_categorical = kind.lower().startswith(("categor", "enum"))
             try:
                 readers = choose_readers(name, columns[i], is_categorical)
-            except TypeError as error:
-                raise TypeError(
-                    f"The column {name!r} can't be read ({error}). Give each cell one value."
-                ) from error
+            except (TypeError, ValueError) as error:
+                cause = f"The column {name!r} can't be read: {error}."
+                raise TypeError(f"{cause} Give each cell one value.") from error
             self.readers_ += [(i, reader) for reader in readers]
             sample = (None if each is None else each[rows] for each in (y, index))
             is_date = any(isinstance(reader, _Dates) for reader in readers)
@@ -186,7 +185,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
             with np.errstate(over="ignore"):
                 z = ((values - self.center_) / self.scale_)[:, self.varies_]
             z = np.nan_to_num(z.clip(-1e9, 1e9), copy=False)
-            z /= np.sqrt(1 + (z / _BOUND) ** 2)
+            z /= np.sqrt(1 + (z / BOUND) ** 2)
             result[rows, :width] = np.hstack([z, np.isnan(values[:, self.has_gaps_])])
         return result
 

@@ -24,7 +24,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
 from skinv import AutoClassifier, AutoRegressor
-from skinv.exceptions import EnvironmentWarning
+from skinv.exceptions import ColumnWarning, EnvironmentWarning
 from skinv.model_selection import ForwardEnvironmentSplit
 from tests.helpers import local_cluster, messy_table
 
@@ -219,6 +219,19 @@ def test_it_says_so_where_no_environment_can_be_held_out():
     X, y, _ = linear_table(100, [0])
     with pytest.warns(EnvironmentWarning, match="judged on shuffled rows"):
         assert quick().fit(X, y > 0, y > 0).score(X, y > 0) > 0.8
+
+
+def test_one_wild_target_is_named_and_does_not_ruin_the_model():
+    X, y, groups = linear_table(300, range(3))
+    with pytest.warns(ColumnWarning, match="y holds 9999.0 in 1 rows"):
+        fitted = quick(AutoRegressor).fit(X, [9999, *y[1:]], groups)
+    assert fitted.score(X, y) > 0.85
+
+
+def test_an_exactly_linear_link_is_learnt_exactly():
+    X, _, groups = linear_table(300, range(3))
+    y = X @ [3, -1, 0]
+    assert quick(AutoRegressor).fit(X, y, groups).score(X, y) > 0.9999
 
 
 def test_wild_values_and_sparse_rows_give_sound_predictions():

@@ -100,6 +100,18 @@ def test_numbers_in_text_keep_the_decimal_mark_of_training():
     assert_array_equal(encoder.transform(written), encoder.transform(meant))
 
 
+def test_a_stray_word_does_not_turn_dates_into_categories():
+    days = pd.DataFrame(
+        {"day": ["lost", *pd.date_range("2020", periods=99).astype(str)]}
+    )
+    with pytest.warns(
+        ColumnWarning, match="holds dates, so 'lost' is taken as missing"
+    ):
+        assert (
+            "day is missing" in make_table_encoder().fit(days).get_feature_names_out()
+        )
+
+
 def test_a_column_of_lists_is_refused_by_name():
     with pytest.raises(TypeError, match="'drugs' can't be read"):
         make_table_encoder().fit(pd.DataFrame({"drugs": [["a"], ["b", "c"], []]}))

@@ -1,4 +1,4 @@
-"""A piecewise linear basis, which lets a linear model follow curves."""
+"""Other views of an encoded table, for models that are linear in them."""
 
 from typing import Any, Self
 
@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
 from .._core._persistence import VersionedStateMixin
+from ._encoder import BOUND
 
 _KNOTS = np.array([0.005, 1 / 6, 2 / 6, 3 / 6, 4 / 6, 5 / 6, 0.995])
 _MOST_COLUMNS, _MOST_ROWS = 60, 5000
@@ -55,3 +56,15 @@ class _Ramps(VersionedStateMixin, BaseEstimator):
     def _ramps(self, X: NDArray[np.float32]) -> NDArray[np.float32]:
         rise = (X[:, self.columns_] - self.starts_) / self.widths_
         return rise.clip(0, 1, out=rise) - self.middles_
+
+
+class _Straighten(VersionedStateMixin, BaseEstimator):
+    """Undoes the encoder's bend up to its bound, for a link that is exactly linear."""
+
+    def fit(self, X: NDArray[np.float32], y: object = None) -> Self:
+        self.n_features_in_ = X.shape[1]
+        return self
+
+    def transform(self, X: NDArray[np.float32]) -> NDArray[np.float32]:
+        X = X.clip(-BOUND / 2**0.5, BOUND / 2**0.5)
+        return X / np.sqrt(1 - (X / BOUND) ** 2)
