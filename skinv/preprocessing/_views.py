@@ -67,4 +67,5 @@ class _Straighten(VersionedStateMixin, BaseEstimator):
 
     def transform(self, X: NDArray[np.float32]) -> NDArray[np.float32]:
         X = X.clip(-BOUND / 2**0.5, BOUND / 2**0.5)
-        return X / np.sqrt(1 - (X / BOUND) ** 2)
+        X /= np.sqrt(1 - (X / BOUND) ** 2)
+        return X
