@@ -16,8 +16,9 @@ _Floats = NDArray[np.float64]
 # Added to probabilities, so that no one row decides by a class that was never seen.
 _FLOOR = 1e-3
 # A few environments can't tell near-equal candidates apart, and then the even blend is
-# the safer. This is the share of the best loss that a squared distance from it costs.
-_PULL_TO_EVEN = 0.05
+# the safer. A squared distance from it costs a share of the best loss: the first number,
+# plus the second over the number of environments.
+_PULL_TO_EVEN = (0.04, 0.6)
 _LEAST_WEIGHT = 0.04
 # The worst loss is smoothed over this share of the best candidate's, to have a slope.
 _SMOOTHING = 0.02
@@ -85,10 +86,11 @@ def blend_weights(values: _Floats, loss: HeldOutLoss, aggregate: str) -> _Floats
 
 def _minimise(values: _Floats, loss: HeldOutLoss, aggregate: str, unit: float) -> Any:
     even = np.full(len(values), 1 / len(values))
+    strength = _PULL_TO_EVEN[0] + _PULL_TO_EVEN[1] / loss.weights.sum()
 
     def objective(weights: _Floats) -> tuple[float, _Floats]:
         total, slopes = loss.with_slopes(weights @ values, aggregate, unit)
-        pull = _PULL_TO_EVEN * (weights - even)
+        pull = strength * (weights - even)
         return total + pull @ (weights - even), values @ slopes + 2 * pull
 
     sums_to_one = {"type": "eq", "fun": lambda w: w.sum() - 1, "jac": np.ones_like}

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
@@ -10,7 +9,8 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.pipeline import make_pipeline
 
-from .. import ensemble, linear_model
+from .. import ensemble
+from ..linear_model import AnchorClassifier, AnchorRegressor
 from ..preprocessing import _Ramps, _Straighten
 
 Candidates = dict[str, BaseEstimator]
@@ -32,112 +32,126 @@ class Problem:
     is_skewed: bool
     trains_on_several_environments: bool
 
+    @property
+    def is_large(self) -> bool:
+        return self.n_rows > _LARGE_ROWS or self.n_rows * self.n_columns > _LARGE_CELLS
+
 
 def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
     """Return the candidates by name, with the most useful for their time first."""
-    kind = "Classifier" if problem.n_classes else "Regressor"
-    is_large = (
-        problem.n_rows > _LARGE_ROWS
-        or problem.n_rows * problem.n_columns > _LARGE_CELLS
-    )
-    repeats = 3 if effort == "thorough" else 1
-
-    def linear(gamma: float, alpha: float) -> BaseEstimator:
-        model = getattr(linear_model, f"Anchor{kind}")
-        return (
-            model(gamma, alpha=alpha, max_iter=100)
-            if problem.n_classes
-            else model(gamma, alpha=5 * alpha)
-        )
-
-    def boosting(
-        gamma: float, rounds: int, rate: float, leaves: int, **params: Any
-    ) -> BaseEstimator:
-        pace = (2 if problem.n_classes > 2 else 1) / (2 if effort == "thorough" else 1)
-        return getattr(ensemble, f"AnchorBoosting{kind}")(
-            gamma,
-            n_estimators=round(rounds / pace),
-            learning_rate=rate * pace * (2 if is_large else 1),
-            max_leaf_nodes=leaves * (3 if is_large and leaves > 2 else 1),
-            min_samples_leaf=min(10, 1 + problem.n_rows // 30),
-            max_features=0.6,
-            lightgbm_params={"max_bin": 63, **params},
-            random_state=seed,
-        )
-
-    forest = partial(getattr(ensemble, f"_Forest{kind}"), random_state=seed)
-    network = partial(
-        getattr(ensemble, f"_Network{kind}"), n_networks=repeats, random_state=seed
-    )
+    make = _Learners(problem, seed, is_thorough=effort == "thorough")
     found = {
         CONSTANT: DummyClassifier() if problem.n_classes else DummyRegressor(),
-        "linear": linear(1, 2),
-        "boosting": boosting(1, 100, 0.08, 20)
-        if effort == "quick"
-        else boosting(1, 250, 0.06, 24),
-        "linear, shrunk": linear(1, 100),
-        "linear, within environments": linear(0.05, 5),
-        # A large table has no room for its ramps, and stumps add up likewise.
-        "additive": boosting(1, 150, 0.15, 2)
-        if is_large
-        else make_pipeline(_Ramps(0.3), linear(1, 4)),
+        "linear": make.linear(2),
+        "boosting": make.boosting(100 if effort == "quick" else 250, 0.07, 24),
+        "linear, shrunk": make.linear(100),
+        "linear, within environments": make.linear(5, gamma=0.05),
     }
-    if not is_large:
-        found["linear, exact"] = make_pipeline(
-            _Straighten(), linear(1, 0.2 if problem.n_classes else 0.01)
-        )
+    if problem.is_large:  # it has no room for a second copy, and stumps add up too
+        found["additive"] = make.boosting(150, 0.15, 2)
+    else:
+        found["additive"] = make_pipeline(_Ramps(0.3), make.linear(4))
+        slight = 0.2 if problem.n_classes else 0.01
+        found["linear, exact"] = make_pipeline(_Straighten(), make.linear(slight))
     if problem.is_skewed:
-        found["linear, log target"] = ensemble._LogTarget(linear(1, 2))
+        found["linear, log target"] = ensemble._LogTarget(make.linear(2))
+
     if effort != "quick":
         found |= {
-            "linear, anchored": linear(4, 10),
-            "network on ramps": network(alpha=30, ramps=True),
-            "extra trees after linear": forest(
-                n_estimators=40 * repeats, max_features=0.4, after_linear=True
-            ),
-            "boosting, within environments": boosting(
-                0.05, 120, 0.08, 8, extra_trees=True
+            "linear, anchored": make.linear(10, gamma=4),
+            "network on ramps": make.network(64, 32, ramps=True),
+            "extra trees after linear": make.forest(40, 0.4, after_linear=True),
+            "boosting, within environments": make.boosting(
+                120, 0.08, 8, gamma=0.05, extra_trees=True
             ),
         }
         if problem.is_skewed:
-            found["network, log target"] = ensemble._LogTarget(network(alpha=4))
-    if effort == "thorough" or (effort == "standard" and not is_large):
+            found["network, log target"] = ensemble._LogTarget(
+                make.network(64, 64, alpha=1)
+            )
+    if effort == "thorough" or (effort == "standard" and not problem.is_large):
         found |= {
-            "network": network(),
-            "extra trees": forest(
-                n_estimators=50 * repeats,
-                max_features=0.3 if problem.n_classes else 0.6,
-            ),
-            "boosting, random splits": boosting(1, 120, 0.08, 16, extra_trees=True),
+            "network": make.network(64),
+            "extra trees": make.forest(50, 0.3 if problem.n_classes else 0.6),
+            "boosting, random splits": make.boosting(120, 0.08, 16, extra_trees=True),
         }
     if effort == "thorough":
-        found["boosting, anchored"] = boosting(4, 120, 0.06, 8)
-        found["network, shrunk"] = network(alpha=40)
-        found["network on ramps, loose"] = network(alpha=8, ramps=True)
+        found |= {
+            "boosting, anchored": make.boosting(120, 0.06, 8, gamma=4),
+            "network on ramps, shrunk": make.network(
+                64, 32, alpha=40, length=24, ramps=True
+            ),
+        }
         if problem.trains_on_several_environments:
-            found |= _invariant_networks(kind, seed)
-
-    def is_possible(model: Any) -> bool:
-        if (
-            hasattr(model, "max_leaf_nodes")
-            and problem.n_classes > _MOST_BOOSTED_CLASSES
-        ):
-            return False
-        return problem.trains_on_several_environments or getattr(model, "gamma", 1) == 1
-
-    return {name: model for name, model in found.items() if is_possible(model)}
+            found |= {
+                f"{p.upper()} network": make.invariant(p) for p in ("irm", "leir")
+            }
+    return {name: model for name, model in found.items() if _suits(model, problem)}
 
 
-def _invariant_networks(kind: str, seed: int) -> Candidates:
-    from .. import _neural  # loads torch
+def _suits(model: BaseEstimator, problem: Problem) -> bool:
+    if hasattr(model, "max_leaf_nodes") and problem.n_classes > _MOST_BOOSTED_CLASSES:
+        return False
+    return problem.trains_on_several_environments or getattr(model, "gamma", 1) == 1
 
-    network = partial(
-        getattr(_neural, f"InvariantMLP{kind}"),
-        hidden_layer_sizes=(32,),
-        learning_rate=0.02,
-        random_state=seed,
-    )
-    return {"IRM network": network("irm"), "LEIR network": network("leir")}
+
+@dataclass
+class _Learners:
+    """Makes each kind of model for the task, at a size that suits the table."""
+
+    problem: Problem
+    seed: int
+    is_thorough: bool
+
+    def linear(self, alpha: float, gamma: float = 1) -> BaseEstimator:
+        if self.problem.n_classes:
+            return AnchorClassifier(gamma, alpha=alpha, max_iter=100)
+        return AnchorRegressor(gamma, alpha=5 * alpha)
+
+    def boosting(
+        self, rounds: int, rate: float, leaves: int, gamma: float = 1, **params: Any
+    ) -> BaseEstimator:
+        # Several classes take a tree each, so they go in fewer and longer steps.
+        pace = (2 if self.problem.n_classes > 2 else 1) / (1 + self.is_thorough)
+        return self._build(
+            ensemble,
+            "AnchorBoosting",
+            gamma=gamma,
+            n_estimators=round(rounds / pace),
+            learning_rate=rate * pace,
+            max_leaf_nodes=leaves * (3 if self.problem.is_large and leaves > 2 else 1),
+            min_samples_leaf=min(10, 1 + self.problem.n_rows // 30),
+            max_features=0.6,
+            lightgbm_params={"max_bin": 63, **params},
+        )
+
+    def forest(self, n_trees: int, share: float, **params: Any) -> BaseEstimator:
+        n_trees *= 1 + 2 * self.is_thorough
+        return self._build(
+            ensemble, "_Forest", n_estimators=n_trees, max_features=share, **params
+        )
+
+    def network(self, *widths: int, **params: Any) -> BaseEstimator:
+        # On few rows a network owes much to its random start, which a mean cancels.
+        n = (1 if self.problem.is_large else 2) + 2 * self.is_thorough
+        return self._build(
+            ensemble, "_Network", hidden_layer_sizes=widths, n_networks=n, **params
+        )
+
+    def invariant(self, penalty: str) -> BaseEstimator:
+        from .. import _neural  # loads torch
+
+        sizes = {
+            "hidden_layer_sizes": (32,),
+            "max_epochs": "auto" if self.problem.is_large else 150,
+        }
+        return self._build(
+            _neural, "InvariantMLP", penalty=penalty, learning_rate=0.03, **sizes
+        )
+
+    def _build(self, package: Any, stem: str, **params: Any) -> BaseEstimator:
+        kind = "Classifier" if self.problem.n_classes else "Regressor"
+        return getattr(package, stem + kind)(random_state=self.seed, **params)
 
 
 def check_candidates(given: Mapping[str, Any], *, is_classes: bool) -> Candidates:

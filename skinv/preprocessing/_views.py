@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator
 from .._core._persistence import VersionedStateMixin
 from ._encoder import BOUND
 
-_KNOTS = np.array([0.005, 1 / 6, 2 / 6, 3 / 6, 4 / 6, 5 / 6, 0.995])
+# A narrow table can afford finer steps.
+_STEPS_IN_ALL, _FEWEST_STEPS, _MOST_STEPS = 160, 6, 20
 _MOST_COLUMNS, _MOST_ROWS = 60, 5000
 
 
@@ -28,7 +29,8 @@ class _Ramps(VersionedStateMixin, BaseEstimator):
         X, y = X[::stride], y[::stride].reshape(len(X[::stride]), -1)
         if y.dtype.kind != "f":
             y = 1.0 * (y == np.unique(y))
-        knots = np.quantile(X, _KNOTS, axis=0).astype(np.float32)
+        n_steps = np.clip(_STEPS_IN_ALL // X.shape[1], _FEWEST_STEPS, _MOST_STEPS)
+        knots = np.quantile(X, np.linspace(0.005, 0.995, n_steps + 1), axis=0).astype(np.float32)
         rises = np.diff(knots, axis=0) > 1e-6
         steps, columns = np.nonzero(rises & (rises.sum(axis=0) > 1))
         self._place(knots, steps, columns)
@@ -51,7 +53,7 @@ class _Ramps(VersionedStateMixin, BaseEstimator):
     ) -> None:
         self.columns_, self.starts_ = columns, knots[steps, columns]
         self.widths_ = knots[steps + 1, columns] - self.starts_
-        self.middles_ = (1 - (_KNOTS[steps] + _KNOTS[steps + 1]) / 2).astype(np.float32)
+        self.middles_ = (1 - (steps + 0.5) / (len(knots) - 1)).astype(np.float32)
 
     def _ramps(self, X: NDArray[np.float32]) -> NDArray[np.float32]:
         rise = (X[:, self.columns_] - self.starts_) / self.widths_

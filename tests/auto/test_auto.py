@@ -57,8 +57,7 @@ class Scripted(RegressorMixin, BaseEstimator):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("effort", ["quick", "standard", "thorough"])
 @pytest.mark.parametrize("model", [AutoClassifier, AutoRegressor])
-def test_a_raw_table_gives_a_model_that_survives_saving(model, effort, monkeypatch):
-    monkeypatch.setattr("skinv._neural._planning._AUTO_STEPS", 10)
+def test_a_raw_table_gives_a_model_that_survives_saving(model, effort):
     X, y, groups = messy_table()
     y = (
         np.where(y, "ill", "well")
