@@ -16,8 +16,8 @@ _Floats = NDArray[np.float64]
 # Added to probabilities, so that no one row decides by a class that was never seen.
 _FLOOR = 1e-3
 # A few environments can't tell near-equal candidates apart, and then the even blend is
-# the safer. A squared distance from it costs a share of the best loss: the first number,
-# plus the second over the number of environments.
+# the safer. A squared distance from it costs a share of the best loss: the first
+# number, plus the second over the number of environments.
 _PULL_TO_EVEN = (0.04, 0.6)
 _LEAST_WEIGHT = 0.04
 # The worst loss is smoothed over this share of the best candidate's, to have a slope.

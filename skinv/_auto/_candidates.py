@@ -40,10 +40,11 @@ class Problem:
 def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
     """Return the candidates by name, with the most useful for their time first."""
     make = _Learners(problem, seed, is_thorough=effort == "thorough")
+    rounds, rate = (100, 0.08) if effort == "quick" else (220, 0.05)
     found = {
         CONSTANT: DummyClassifier() if problem.n_classes else DummyRegressor(),
         "linear": make.linear(2),
-        "boosting": make.boosting(100 if effort == "quick" else 250, 0.07, 24),
+        "boosting": make.boosting(rounds, rate, 24),
         "linear, shrunk": make.linear(100),
         "linear, within environments": make.linear(5, gamma=0.05),
     }
@@ -118,7 +119,7 @@ class _Learners:
             "AnchorBoosting",
             gamma=gamma,
             n_estimators=round(rounds / pace),
-            learning_rate=rate * pace,
+            learning_rate=rate * pace * (1 + self.problem.is_large),
             max_leaf_nodes=leaves * (3 if self.problem.is_large and leaves > 2 else 1),
             min_samples_leaf=min(10, 1 + self.problem.n_rows // 30),
             max_features=0.6,

@@ -32,7 +32,7 @@ class _Network(BaseAnchorModel):
     """The mean of `n_networks` ReLU networks, which with `ramps` see those too."""
 
     hidden_layer_sizes: tuple[int, ...] = (64,)
-    alpha: float = 6.0
+    alpha: float = 12.0
     length: int = 12  # the steps, over the square root of the rows
     ramps: bool = False
     n_networks: int = 1
@@ -47,7 +47,7 @@ class _Network(BaseAnchorModel):
             if loss.is_classes
             else (loss.targets - loss.mean) / self.scale_
         )
-        self.ramps_ = _Ramps().fit(X, targets) if self.ramps else None
+        self.ramps_ = _Ramps(n_columns=15).fit(X, targets) if self.ramps else None
         self.networks_ = [
             self._train(X, targets.astype(np.float32), loss, rng)
             for _ in range(self.n_networks)

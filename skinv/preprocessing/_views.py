@@ -9,28 +9,27 @@ from sklearn.base import BaseEstimator
 from .._core._persistence import VersionedStateMixin
 from ._encoder import BOUND
 
-# A narrow table can afford finer steps.
-_STEPS_IN_ALL, _FEWEST_STEPS, _MOST_STEPS = 160, 6, 20
-_MOST_COLUMNS, _MOST_ROWS = 60, 5000
+_KNOTS = np.linspace(0.005, 0.995, 7)
+_MOST_ROWS = 5000
 
 
 class _Ramps(VersionedStateMixin, BaseEstimator):
     """Appends steps that each rise evenly between two quantiles of a column.
 
-    The columns themselves are multiplied by `slope`. Of many, only those whose steps
+    The columns themselves are multiplied by `slope`. Only the `n_columns` whose steps
     follow y best get any.
     """
 
-    def __init__(self, slope: float = 1.0):
+    def __init__(self, slope: float = 1.0, n_columns: int = 60):
         self.slope = slope
+        self.n_columns = n_columns
 
     def fit(self, X: NDArray[np.float32], y: NDArray[Any]) -> Self:
         stride = 1 + len(X) // _MOST_ROWS
         X, y = X[::stride], y[::stride].reshape(len(X[::stride]), -1)
         if y.dtype.kind != "f":
             y = 1.0 * (y == np.unique(y))
-        n_steps = np.clip(_STEPS_IN_ALL // X.shape[1], _FEWEST_STEPS, _MOST_STEPS)
-        knots = np.quantile(X, np.linspace(0.005, 0.995, n_steps + 1), axis=0).astype(np.float32)
+        knots = np.quantile(X, _KNOTS, axis=0).astype(np.float32)
         rises = np.diff(knots, axis=0) > 1e-6
         steps, columns = np.nonzero(rises & (rises.sum(axis=0) > 1))
         self._place(knots, steps, columns)
@@ -39,7 +38,7 @@ class _Ramps(VersionedStateMixin, BaseEstimator):
         links = np.square(ramps.T @ y).sum(axis=1) / (
             np.square(ramps).sum(axis=0) + 1e-9
         )
-        best = np.argsort(-np.bincount(columns, links, X.shape[1]))[:_MOST_COLUMNS]
+        best = np.argsort(-np.bincount(columns, links, X.shape[1]))[: self.n_columns]
         self._place(
             knots, steps[np.isin(columns, best)], columns[np.isin(columns, best)]
         )
