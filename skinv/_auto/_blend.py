@@ -65,8 +65,13 @@ class HeldOutLoss:
         return total, emphasis[self.index] * self.shares * slopes / unit
 
 
-def blend_weights(values: _Floats, loss: HeldOutLoss, aggregate: str) -> _Floats:
-    """Return a weight for each row of `values`, which holds one candidate's."""
+def blend_weights(
+    values: _Floats, loss: HeldOutLoss, aggregate: str, is_long_shot: NDArray[np.bool_]
+) -> _Floats:
+    """Return a weight for each row of `values`, which holds one candidate's.
+
+    A long shot has no part in the even blend, and must earn all its weight.
+    """
     alone = np.array(
         [loss.mean_and_worst(each)[aggregate == "worst"] for each in values]
     )
@@ -75,7 +80,10 @@ def blend_weights(values: _Floats, loss: HeldOutLoss, aggregate: str) -> _Floats
     kept = alone <= 1e4 * alone.min()
     while alone.min() > 0 and kept.sum() > 1:
         found = np.zeros(len(values))
-        found[kept] = _minimise(values[kept], loss, aggregate, alone.min())
+        even = np.where(is_long_shot[kept], 1e-9, 1)
+        found[kept] = _minimise(
+            values[kept], even / even.sum(), loss, aggregate, alone.min()
+        )
         is_light = kept & (found < min(_LEAST_WEIGHT, found.max()))
         if not is_light.any():
             return found / found.sum()
@@ -84,8 +92,9 @@ def blend_weights(values: _Floats, loss: HeldOutLoss, aggregate: str) -> _Floats
     return weights
 
 
-def _minimise(values: _Floats, loss: HeldOutLoss, aggregate: str, unit: float) -> Any:
-    even = np.full(len(values), 1 / len(values))
+def _minimise(
+    values: _Floats, even: _Floats, loss: HeldOutLoss, aggregate: str, unit: float
+) -> Any:
     strength = _PULL_TO_EVEN[0] + _PULL_TO_EVEN[1] / loss.weights.sum()
 
     def objective(weights: _Floats) -> tuple[float, _Floats]:

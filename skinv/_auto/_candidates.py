@@ -16,6 +16,8 @@ from ..preprocessing import _Ramps, _Straighten
 Candidates = dict[str, BaseEstimator]
 
 CONSTANT = "constant"
+# These win on few tables, though then by much.
+LONG_SHOTS = ["boosting, anchored", "IRM network", "LEIR network"]
 # Boosting grows a tree for each class in each round.
 _MOST_BOOSTED_CLASSES = 30
 _LARGE_ROWS, _LARGE_CELLS = 50_000, 10_000_000
@@ -77,12 +79,7 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
             "boosting, random splits": make.boosting(120, 0.08, 16, extra_trees=True),
         }
     if effort == "thorough":
-        found |= {
-            "boosting, anchored": make.boosting(120, 0.06, 8, gamma=4),
-            "network on ramps, shrunk": make.network(
-                64, 32, alpha=40, length=24, ramps=True
-            ),
-        }
+        found["boosting, anchored"] = make.boosting(120, 0.06, 8, gamma=4)
         if problem.trains_on_several_environments:
             found |= {
                 f"{p.upper()} network": make.invariant(p) for p in ("irm", "leir")

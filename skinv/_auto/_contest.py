@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from sklearn.exceptions import FitFailedWarning
 
 from .._core._text import format_names, printable
+from ..ensemble import _FoldMean
 from ..model_selection._held_out import Dataset, HeldOut, Split, predict_held_out
 from ..model_selection._scheduling import run_tasks
 from ._blend import HeldOutLoss, blend_weights
-from ._candidates import CONSTANT, Candidates, reads_tables
+from ._candidates import CONSTANT, LONG_SHOTS, Candidates, reads_tables
 from ._rows import TrainingRows
 
 
@@ -28,6 +29,7 @@ class Contest:
     given: Candidates
     is_classes: bool
     aggregate: str
+    keeps_folds: bool
     scheduling: dict[str, Any]
     weights: dict[str, float] = field(default_factory=dict)
     errors: dict[str, Exception] = field(default_factory=dict)
@@ -47,7 +49,7 @@ class Contest:
                     data,
                     splits,
                     methods=["predict_proba" if self.is_classes else "predict"],
-                    keep_models=deadline is not None,
+                    keep_models=self.keeps_folds or deadline is not None,
                     deadline=None if names == [CONSTANT] else part_of(deadline, share),
                     **self.scheduling,
                 )
@@ -91,7 +93,7 @@ class Contest:
                         self.errors[name] = outcome
                         del self.values[name]
                     else:
-                        fitted[name] = outcome[0]
+                        fitted[name] = self._with_folds(name, outcome[0])
             self._weigh()
         return {name: fitted[name] for name in self.weights}
 
@@ -139,6 +141,17 @@ class Contest:
         for message in messages:
             warnings.warn(message, FitFailedWarning, stacklevel=4)
 
+    def _with_folds(self, name: str, model: Any) -> Any:
+        # Randomised trees are a mean of many already.
+        if not self.keeps_folds or name in self.given or hasattr(model, "after_linear"):
+            return model
+        folds = self.held_out[name].models
+        if self.is_classes and any(
+            len(m.classes_) < len(model.classes_) for m in folds
+        ):
+            return model
+        return _FoldMean(model, folds)
+
     def _values(self, result: HeldOut) -> NDArray[np.float64]:
         """Return each held-out row's probability of its class, or its error."""
         (predicted,), y = result.predictions.responses.values(), result.data.y
@@ -154,9 +167,9 @@ class Contest:
                 f"No candidate could be fitted. This is the error of {name!r}."
             )
             raise error
-        weights = blend_weights(
-            np.array([*self.values.values()]), self.loss, self.aggregate
-        )
+        values = np.array([*self.values.values()])
+        is_long_shot = np.isin([*self.values], LONG_SHOTS)
+        weights = blend_weights(values, self.loss, self.aggregate, is_long_shot)
         heaviest_first = sorted(
             zip(self.values, weights.tolist(), strict=True), key=lambda pair: -pair[1]
         )

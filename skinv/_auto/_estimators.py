@@ -125,6 +125,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
             given=given,
             is_classes=is_classes,
             aggregate=self.aggregate,
+            keeps_folds=self.effort == "thorough" and sample is rows,
             scheduling={
                 "n_jobs": self.n_jobs,
                 "verbose": bool(self.verbose),
@@ -135,9 +136,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         contest.hold_out(sample, splits, part_of(end, 0.7 if sample is rows else 0.4))
         self.estimators_ = contest.refit(rows, part_of(end, 0.95))
         self.weights_, self._records = contest.weights, contest.leaderboard()
-        self._read_tables = [
-            name for name, model in self.estimators_.items() if reads_tables(model)
-        ]
+        self._read_tables = [name for name in given if reads_tables(given[name])]
         self.library_versions_ = {name: version(name) for name in _LIBRARIES}
         contest.warn_of_failures()
 

@@ -33,7 +33,6 @@ class _Network(BaseAnchorModel):
 
     hidden_layer_sizes: tuple[int, ...] = (64,)
     alpha: float = 12.0
-    length: int = 12  # the steps, over the square root of the rows
     ramps: bool = False
     n_networks: int = 1
     random_state: int | None = None
@@ -62,7 +61,7 @@ class _Network(BaseAnchorModel):
     ) -> _Layers:
         n_rows, width = len(X), self._expand(X[:1]).shape[1]
         batch_size = int(np.clip(n_rows // 30, 32, 256))
-        n_steps = int(max(self.length * np.sqrt(n_rows), 2 * n_rows / batch_size))
+        n_steps = int(max(12 * np.sqrt(n_rows), 2 * n_rows / batch_size))
         expanded = self._expand(X) if n_rows * width <= _MOST_EXPANDED_CELLS else None
         weights = (loss.weights / loss.weights.mean() / batch_size).astype(np.float32)
         start = self.baseline_.astype(np.float32)

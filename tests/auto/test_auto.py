@@ -55,7 +55,9 @@ class Scripted(RegressorMixin, BaseEstimator):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("effort", ["quick", "standard", "thorough"])
+@pytest.mark.parametrize(
+    "effort", ["quick", "standard", pytest.param("thorough", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("model", [AutoClassifier, AutoRegressor])
 def test_a_raw_table_gives_a_model_that_survives_saving(model, effort):
     X, y, groups = messy_table()
@@ -275,6 +277,7 @@ def test_a_mistake_is_named(table, params, has_groups, message):
         AutoClassifier(**params).fit(*table[: 2 + has_groups])
 
 
+@pytest.mark.slow
 def test_the_result_is_the_same_in_processes_and_on_dask(table):
     def predict(**params):
         return (

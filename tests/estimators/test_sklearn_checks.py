@@ -119,12 +119,23 @@ def expected_failures(estimator):
         LinearClassifier(),
         BoostingRegressor(n_estimators=40),
         AnchorBoostingClassifier(1, n_estimators=20, min_samples_leaf=2),
-        AutoClassifier(effort="quick", cv=KFold(2, shuffle=True, random_state=0)),
-        AutoRegressor(effort="quick", cv=KFold(2, shuffle=True, random_state=0)),
     ],
     expected_failed_checks=expected_failures,
 )
-def test_the_contract_of_the_estimators_without_torch(estimator, check):
+def test_the_contract_of_the_anchor_learners(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::skinv.exceptions.ColumnWarning")
+@parametrize_with_checks(
+    [
+        auto(effort="quick", cv=KFold(2, shuffle=True, random_state=0))
+        for auto in (AutoClassifier, AutoRegressor)
+    ],
+    expected_failed_checks=expected_failures,
+)
+def test_the_contract_of_the_automatic_estimators(estimator, check):
     check(estimator)
 
 

@@ -45,6 +45,7 @@ def test_two_processes(serial):
     assert_same(run(n_jobs=2), serial)
 
 
+@pytest.mark.slow
 def test_dask_sends_the_data_once_and_survives_a_killed_worker(serial, tmp_path):
     inner = environment_scorer("neg_log_loss")
 
@@ -94,6 +95,7 @@ def run_plain(scoring, **params):
     return search.fit(*make_spurious_classification(60, random_state=0))
 
 
+@pytest.mark.slow
 def test_a_lone_dask_worker_runs_the_fits_with_the_threads_that_the_manual_sets(
     monkeypatch,
 ):
@@ -114,6 +116,7 @@ def test_a_lone_dask_worker_runs_the_fits_with_the_threads_that_the_manual_sets(
         assert results["mean_test_threads"] == [threads]
 
 
+@pytest.mark.slow
 def test_a_fit_that_keeps_killing_its_worker_ends_the_search():
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 1}),
@@ -125,6 +128,7 @@ def test_a_fit_that_keeps_killing_its_worker_ends_the_search():
         run_plain(lambda *args: os._exit(1))
 
 
+@pytest.mark.slow
 def test_workers_end_with_a_search_that_is_killed():
     script = """
 import os, time, skinv

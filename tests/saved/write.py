@@ -93,6 +93,7 @@ def table_models() -> dict:
         fitted.append((model.fit(rows, labels, sites), rows))
     logs = ensemble._LogTarget(linear_model.AnchorRegressor(1))
     fitted.append((logs.fit(rows, 1.0 * labels, np.ones(48)), rows))
+    fitted.append((ensemble._FoldMean(logs, [logs]), rows))
     frame = X.astype(object).where(X.notna(), None).to_dict("list")
     frame["seen"] = [moment.to_pydatetime() for moment in frame["seen"]]
     frame["stay"] = [span.to_pytimedelta() for span in frame["stay"]]
