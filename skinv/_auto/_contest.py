@@ -194,7 +194,7 @@ class Contest:
         models = {name: (self.own | self.given)[name] for name in names}
         with warnings.catch_warnings(action=None if is_given else "ignore"):
             yield (
-                rows.dataset(raw=reads_tables(models[names[0]]), named=is_given),
+                rows.dataset(raw=reads_tables(models[names[0]]), for_user=is_given),
                 models,
             )
 

@@ -38,14 +38,17 @@ class TrainingRows:
             self, **{name: take_rows(part, rows) for name, part in whole.items()}
         )
 
-    def dataset(self, *, raw: bool, named: bool) -> Dataset:
+    def dataset(self, *, raw: bool, for_user: bool) -> Dataset:
         """Weigh rows so that an environment counts as the square root of its size."""
         sizes = np.bincount(self.index).clip(_SMALL_ENVIRONMENT)
         weights = self.sample_weight / np.sqrt(sizes[self.index])
+        X = self.raw if raw else self.encoded
+        if for_user and not raw:  # some estimators want X as precise as the weights
+            X = X.astype(np.float64)
         return Dataset(
-            self.raw if raw else self.encoded,
+            X,
             self.y,
-            self.groups if named else self.index,  # numbers are much quicker to sort
+            self.groups if for_user else self.index,  # numbers are much quicker to sort
             "fit",
             sample_weight=weights / weights.mean(),
         )
@@ -77,7 +80,7 @@ class TrainingRows:
             ]
 
         if not (cv is None or isinstance(cv, Integral)):
-            splits = usable(self.dataset(raw=False, named=True).split(check_cv(cv)))
+            splits = usable(self.dataset(raw=False, for_user=True).split(check_cv(cv)))
         elif not (splits := usable(self._by_environment(int(cv or 3)))):
             warnings.warn(
                 "No environment can be held out, as the others would have too few rows "
