@@ -52,10 +52,8 @@ class AnchorLoss:
                 gamma / (1 - gamma) * information + _OFFSET_PRECISION
             )
 
-    def environment_means(self, values: Any) -> _Floats:
-        sums = self.membership @ values
-        sums = sums.toarray() if sparse.issparse(sums) else sums
-        return sums / np.where(self.masses > 0, self.masses, 1)
+    def environment_means(self, values: _Floats) -> _Floats:
+        return self.membership @ values / np.where(self.masses > 0, self.masses, 1)
 
     def best_constant(self) -> _Floats:
         if not self.is_classes:
