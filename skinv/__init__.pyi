@@ -16,5 +16,7 @@ from ._neural import InvariantMLPClassifier as InvariantMLPClassifier
 from ._neural import InvariantMLPRegressor as InvariantMLPRegressor
 from ._neural import InvariantNetClassifier as InvariantNetClassifier
 from ._neural import InvariantNetRegressor as InvariantNetRegressor
+from .inspection import validate as validate
+from .inspection import validate_predictions as validate_predictions
 
 __version__: str

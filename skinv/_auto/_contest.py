@@ -97,6 +97,17 @@ class Contest:
             self._weigh()
         return {name: fitted[name] for name in self.weights}
 
+    def blended(self) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+        """Return the held-out rows, and the blend's predictions of them."""
+        total: Any = 0
+        for name, weight in self.weights.items():
+            result = self.held_out[name]
+            if self.is_classes:
+                total += weight * result.predictions.responses["predict_proba"]
+            else:
+                total += weight * (result.data.y[result.rows] + self.values[name])
+        return result.rows, total
+
     def leaderboard(self) -> list[dict[str, Any]]:
         records = []
         for name in self.own | self.given:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.model_selection import KFold, check_cv
 from sklearn.utils import indexable
 
 from .._core._checks import MatrixLike
@@ -15,7 +15,7 @@ from .._core._groups import balanced_counts, rows_by_code, verdict_weights
 from .._core._sklearn import take_rows
 from .._core._text import format_names
 from ..exceptions import ColumnWarning, EnvironmentWarning
-from ..model_selection._held_out import Dataset, Split
+from ..model_selection._held_out import Dataset, Split, deal_environments
 
 _MOST_ENVIRONMENTS = 1000
 _SMALL_ENVIRONMENT = 32
@@ -83,8 +83,8 @@ class TrainingRows:
             splits = usable(self.dataset(raw=False, for_user=True).split(check_cv(cv)))
         elif not (splits := usable(self._by_environment(int(cv or 3)))):
             warnings.warn(
-                "No environment can be held out, as the others would have too few rows "
-                "or only one class. The candidates are judged on shuffled rows "
+                "No environment can be held out: there is only one, or the others have "
+                "too few rows or classes. The candidates are judged on shuffled rows "
                 "instead, which says little of a new environment.",
                 EnvironmentWarning,
                 stacklevel=5,
@@ -99,18 +99,13 @@ class TrainingRows:
         return splits
 
     def _by_environment(self, n_folds: int) -> list[Split]:
-        _, first_rows, index = np.unique(
-            self.index, return_index=True, return_inverse=True
-        )
+        index = np.unique(self.index, return_inverse=True)[1]
         # A handful of stray rows makes no fold, and always stays in training.
         counts = verdict_weights(np.bincount(index)) > 0
         if counts.sum() < 2:
             return []
         (rows,) = np.nonzero(counts[index])
-        # By first appearance, so that renaming the environments changes no fold.
-        folds = GroupKFold(min(n_folds, counts.sum())).split(
-            rows, groups=first_rows[index[rows]]
-        )
+        folds = deal_environments(index[rows], n_folds)
         return [(np.delete(np.arange(len(index)), rows[t]), rows[t]) for _, t in folds]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from datetime import UTC, date, datetime
-from numbers import Number
+from numbers import Number, Real
 from typing import Any, Literal
 
 import numpy as np
@@ -153,6 +153,13 @@ def check_sample_weight(weights: ArrayLike | None, n_rows: int) -> NDArray[np.fl
     if not checked.any():
         raise ValueError("Every sample_weight is zero. Give some rows a weight.")
     return checked
+
+
+def check_coverage(coverage: Any) -> None:
+    if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
+        raise ValueError(
+            f"coverage must be a share between 0 and 1, such as 0.9, got {coverage!r}."
+        )
 
 
 def check_classes(y: ArrayLike, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:

@@ -48,6 +48,11 @@ def metric_of(scorer: Any) -> Callable[..., float] | None:
     return scorer._score_func if isinstance(scorer, _BaseScorer) else None
 
 
+def sign_of(scorer: Any) -> int:
+    """Return -1 if that scorer negates its function, and else 1."""
+    return scorer._sign
+
+
 def is_own_score(scorer: Any) -> bool:
     """Tell whether this is what ``scoring=None`` stands for."""
     return isinstance(scorer, _PassthroughScorer)

@@ -6,11 +6,11 @@ from pathlib import Path
 import joblib
 from tabulate import tabulate
 
+from .._core._files import atomically
 from .._core._transfer import make_transfer_pipeline
 from .._neural import InvariantMLPClassifier
 from ..datasets import make_10cmnist, make_cmnist
 from ._measure import first_rows, layer_eirs
-from ._store import atomically
 
 _HEADERS = [
     "",

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.utils import Bunch
 from tabulate import tabulate
 
+from .._core._files import atomically
 from ._figures import plot_curves, plot_datasets
 from ._presets import METHODS, PRESETS
 from ._protocol import SELECTION_SEED, Record
-from ._store import atomically
 
 _LABELS = {
     "leir": "LEIR",

@@ -2,10 +2,7 @@
 
 import hashlib
 import json
-import os
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,23 +12,10 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
 from .. import __version__
+from .._core._files import atomically
 from .._neural import InvariantMLPClassifier
 
 FOLDER_FORMAT_VERSION = 1
-
-
-@contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which becomes `path` only once it is written whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        yield scratch
-        with scratch.open("ab") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

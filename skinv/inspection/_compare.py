@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import check_random_state
@@ -21,13 +20,19 @@ from .._core._groups import sample_within_environments
 from .._core._nested import find_model
 from .._core._sklearn import metric_of, take_rows
 from ..exceptions import EnvironmentWarning
+from ..metrics._names import everyday, scorer_name
 from ..metrics._responses import estimator_task
 from ..metrics._subsets import Scoring
-from ..model_selection._held_out import Dataset, Split, predict_held_out
+from ..model_selection._held_out import (
+    Dataset,
+    Split,
+    deal_environments,
+    predict_held_out,
+)
 from ._held_out_scores import AGGREGATES, FEW_ENVIRONMENTS, HeldOutScores
 from ._labels import LabelSummary
 from ._performance import task_and_scoring
-from ._report import Report, Table
+from ._report import Report, Table, with_sign
 
 if TYPE_CHECKING:
     from ..penalties import Penalty
@@ -54,10 +59,21 @@ class PenaltyComparison(Report):
         The penalties that beat the network without one, in a new environment.
     beats_constant : list of str
         The models that beat the constant there.
+    scoring : str
+        The scorer's name. `tables` keep its sign, and print a loss as positive.
     """
 
     helped: list[str]
     beats_constant: list[str]
+    scoring: str = "score"
+
+    def _shown(self) -> dict[str, Table]:
+        sign = everyday(self.scoring)[1]
+        shown = {
+            name: with_sign(table, sign, list(table[0])[1:])
+            for name, table in self.tables.items()
+        }
+        return shown | {"models": with_sign(self.tables["models"], sign, AGGREGATES)}
 
 
 def compare_penalties(
@@ -115,6 +131,7 @@ def compare_penalties(
     _check_others(others, [*baselines, *penalised, "environment"], task)
     data, labels, notes = _without_strays(X, y, groups, task)
     n_comparisons = len(penalised) + len(others)
+    metric, sign = everyday(scorer_name(scoring))
 
     def score(models: _Models, splits: list[Split]) -> HeldOutScores:
         results: Any = predict_held_out(
@@ -136,7 +153,7 @@ def compare_penalties(
     if len(labels.environments) > 2:
         scores = score(models, _hold_out(labels))
         helped = scores.that_beat(_PLAIN, penalised, n_comparisons)
-        findings = [_describe_help(helped, scores)]
+        findings = [_describe_help(helped, scores, sign)]
     else:
         prefix, _ = find_model(estimator, "")
         alone = clone(baselines[_PLAIN]).set_params(**{f"{prefix}penalty": None})
@@ -158,8 +175,9 @@ def compare_penalties(
         if winners
         else "Nothing beats the constant in a new environment: what these models learn "
         "does not carry over.",
-        f"Scores are {scoring} on held-out environments; greater is better. Gains are "
-        "over the network with no penalty, ± a paired 95% interval from resampling "
+        f"Scores are the {metric} on held-out environments; "
+        f"{'greater' if sign > 0 else 'less'} is better. Gains are improvements over "
+        "the network with no penalty, ± a paired 95% interval from resampling "
         f"{'the rows of these' if is_few else 'the'} environments. They rest on one "
         "training run per fold.",
     ]
@@ -175,7 +193,9 @@ def compare_penalties(
         "environments": scores.by_environment(),
         **extra,
     }
-    return PenaltyComparison(findings + notes, tables, helped, winners)
+    return PenaltyComparison(
+        findings + notes, tables, helped, winners, scorer_name(scoring)
+    )
 
 
 def _without_strays(
@@ -203,20 +223,8 @@ def _without_strays(
 
 def _hold_out(labels: LabelSummary) -> list[Split]:
     n_folds = len(labels.environments)
-    # By first appearance, so that renaming the environments changes no fold.
-    first_rows = np.array([rows[0] for rows in labels.members])[labels.index]
-    folds = GroupKFold(n_folds if n_folds <= FEW_ENVIRONMENTS else _SHARED_FOLDS)
-    splits = [
-        (train, test)
-        for train, test in folds.split(first_rows, groups=first_rows)
-        if labels.is_continuous or np.ptp(labels.columns[train], axis=0).any()
-    ]
-    if not splits:
-        raise ValueError(
-            "Whichever environment is held out, the others hold one class, so there is "
-            "nothing to learn. Check that groups is not the label."
-        )
-    return splits
+    n_folds = n_folds if n_folds <= FEW_ENVIRONMENTS else _SHARED_FOLDS
+    return labels.learnable(deal_environments(labels.index, n_folds))
 
 
 def _check_others(others: _Models, taken: list[str], task: Task) -> None:
@@ -285,14 +293,14 @@ def _make_models(
     return baselines, {label: network(penalty) for label, penalty in penalties.items()}
 
 
-def _describe_help(helped: list[str], scores: HeldOutScores) -> str:
+def _describe_help(helped: list[str], scores: HeldOutScores, sign: int) -> str:
     if not helped:
         return "No penalty helped: none beats the same network without one."
     worst = {name: scores.overall(name, "worst")[0] for name in [*helped, _PLAIN]}
     best = max(helped, key=worst.__getitem__)
     return (
         f"A penalty helped: {', '.join(helped)}. With {best}, the worst environment "
-        f"scores {worst[best]:.3g}, against {worst[_PLAIN]:.3g} without."
+        f"scores {sign * worst[best]:.3g}, against {sign * worst[_PLAIN]:.3g} without."
     )
 
 

@@ -1,5 +1,6 @@
 """How the environments differ, before any training."""
 
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -22,6 +23,12 @@ _FOREST_ROWS, _FOREST_COLUMNS, _FOREST_ENVIRONMENTS = 5000, 200, 50
 _NOTABLE_MISSING_GAP = 0.2
 _NOTABLE_LINK_CHANGE = 0.03
 _MOST_NAMED = 5
+_ADVICE = _ON_LABEL_SHIFT, _ON_OVERLAP, _ON_GAPS = (
+    " Penalties that match features or risks fight such a shift, and EIRS stays high "
+    "under it.",
+    " The environments hardly overlap, so a penalty has little to compare.",
+    " Imputed values and missing indicators will give the environment away.",
+)
 
 
 @dataclass(repr=False, eq=False)
@@ -46,6 +53,11 @@ class ShiftDescription(Report):
     has_label_shift: bool
     environment_accuracy: float
     has_link_change: bool = False
+
+    @property
+    def _facts(self) -> list[str]:
+        """The findings without their advice on training."""
+        return [re.sub("|".join(_ADVICE), "", text) for text in self.findings]
 
 
 def describe_shift(
@@ -110,18 +122,12 @@ def describe_shift(
     findings = [
         f"{sizes.sum():,} rows in {len(sizes):,} environments of {sizes.min():,} to "
         f"{sizes.max():,} rows.",
-        f"{shift} Penalties that match features or risks fight such a shift, and EIRS "
-        "stays high under it."
+        shift + _ON_LABEL_SHIFT
         if shift
         else "The label's distribution shows no clear difference between environments.",
         about_missing,
         "The features predict the environment with a balanced accuracy of "
-        f"{accuracy:.0%} (chance: {chance:.0%})."
-        + (
-            " The environments hardly overlap, so a penalty has little to compare."
-            if accuracy > 0.9
-            else ""
-        ),
+        f"{accuracy:.0%} (chance: {chance:.0%})." + _ON_OVERLAP * (accuracy > 0.9),
         f"The link to the label changes most for {', '.join(changed[:_MOST_NAMED])}."
         if changed
         else "No feature's correlation with the label changes beyond sampling noise."
@@ -197,6 +203,6 @@ def _describe_missing(table: NumericTable, labels: LabelSummary) -> tuple[Table,
             f"{len(rows)} features have missing values, alike in all environments.",
         )
     return rows, (
-        f"Missing values depend on the environment: {', '.join(uneven[:10])}. "
-        "Imputed values and missing indicators will give the environment away."
+        f"Missing values depend on the environment: {', '.join(uneven[:10])}."
+        + _ON_GAPS
     )

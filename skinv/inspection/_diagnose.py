@@ -17,12 +17,13 @@ from .._core._sklearn import take_rows
 from .._core._text import printable
 from ..metrics import eirs
 from ..metrics._eirs import shuffled_eirs
+from ..metrics._names import everyday, scorer_name
 from ..metrics._responses import layer_values
 from ..metrics._subsets import Scoring
 from ._columns import dense_numbers, features_of
 from ._labels import LabelSummary
 from ._performance import score_environments, task_and_scoring
-from ._report import Report, Table
+from ._report import Report, Table, with_sign
 
 _EIRS_ROWS, _EIRS_ENVIRONMENTS, _OVERLAP_ROWS = 10_000, 200, 3000
 _MIN_OVERLAP = 0.25
@@ -65,11 +66,24 @@ class EnvironmentReport(Report):
     overlap : float
         How often a row's neighbours in the features come from other environments,
         from 0 (never) to about 1 (as often as if the environments were shuffled).
+    scoring : str
+        The scorer's name. `tables` keep its sign, and print a loss as positive.
     """
 
     worst_environment: Any
     diagnosis: str
     overlap: float
+    scoring: str = "score"
+
+    def _shown(self) -> dict[str, Table]:
+        metric, sign = everyday(self.scoring)
+        ends = {"low": "high", "high": "low"} if sign < 0 else {}
+        rows = with_sign(self.tables["environments"], sign, ["score", "low", "high"])
+        rows = [
+            {metric if key == "score" else key: row[ends.get(key, key)] for key in row}
+            for row in rows
+        ]
+        return self.tables | {"environments": rows}
 
 
 def environment_report(
@@ -148,10 +162,11 @@ def environment_report(
         features = outputs | {"layer": "features", "compared": "along the outputs"}
     diagnosis = _diagnose(features["invariant"], outputs["invariant"])
 
+    metric, sign = everyday(scorer_name(scoring))
+    low, high = sorted([sign * worst["low"], sign * worst["high"]])
     findings = [
-        f"The worst environment is {printable(worst['environment'])}, with {scoring} "
-        f"{worst['score']:.3g} (95% interval: {worst['low']:.3g} to "
-        f"{worst['high']:.3g}).",
+        f"The worst environment is {printable(worst['environment'])}, with {metric} "
+        f"{sign * worst['score']:.3g} (95% interval: {low:.3g} to {high:.3g}).",
         f"Diagnosis: {diagnosis}. {_MEANINGS[diagnosis]} (Overlap: {overlap:.2f}.)",
         *_describe_optimism(fitted, labels),
     ]
@@ -166,7 +181,9 @@ def environment_report(
             "diagnosis beside the scores and the noise floor."
         )
     tables = {"environments": environments, "invariance": [features, outputs]}
-    return EnvironmentReport(findings, tables, worst["environment"], diagnosis, overlap)
+    return EnvironmentReport(
+        findings, tables, worst["environment"], diagnosis, overlap, scorer_name(scoring)
+    )
 
 
 def _describe_optimism(fitted: BaseEstimator, labels: LabelSummary) -> list[str]:

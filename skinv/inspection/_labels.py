@@ -1,5 +1,6 @@
 """The label's distribution in each environment."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -19,8 +20,9 @@ from .._core._groups import (
     rows_by_code,
     verdict_weights,
 )
-from .._core._text import format_names, printable
+from .._core._text import format_names, format_number, printable
 from ..metrics._by_environment import shrink
+from ..model_selection._held_out import Split
 from ._report import Table
 
 # Differences that are real but smaller than this, in class shares or in standard
@@ -104,6 +106,20 @@ class LabelSummary:
         ]
         return rng.permutation(np.concatenate(drawn))
 
+    def learnable(self, splits: Iterable[Split]) -> list[Split]:
+        """Drop the splits whose training rows hold one class."""
+        kept = [
+            (train, test)
+            for train, test in splits
+            if self.is_continuous or np.ptp(self.columns[train], axis=0).any()
+        ]
+        if not kept:
+            raise ValueError(
+                "Whichever environment is held out, the others hold one class, so "
+                "there is nothing to learn. Check that groups is not the label."
+            )
+        return kept
+
     def means(self, values: Any) -> NDArray[np.float64]:
         sums = self.membership @ values
         return (sums.toarray() if sparse.issparse(sums) else sums) / self.sizes[:, None]
@@ -151,9 +167,9 @@ class LabelSummary:
             return None
         column = differences.argmax()
         means = self.means(self.columns)[:, column]
-        style = ".3g" if self.is_continuous else ".0%"
+        show = format_number if self.is_continuous else "{:.0%}".format
         low, high = (
-            f"{means[i]:{style}} ({printable(self.environments[i])})"
+            f"{show(means[i])} ({printable(self.environments[i])})"
             for i in self.extremes(means)
         )
         return f"Label shift: the {self.names[column]} runs from {low} to {high}."

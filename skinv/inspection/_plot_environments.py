@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state, indexable
 from .._core._checks import MatrixLike, check_labels, count_rows, resolve_task
 from .._core._groups import read_groups, rows_by_code
 from .._core._sklearn import take_rows
+from ..metrics._names import everyday, scorer_name
 from ..metrics._responses import estimator_task
 from ..metrics._subsets import Scoring
 from ._columns import features_of
@@ -42,6 +43,7 @@ class EnvironmentScoresDisplay(Display):
     scores : array-like of shape (n_environments,)
     intervals : array-like of shape (n_environments, 2)
     score_name : str, default="score"
+        With "neg_" in front, the scores are drawn as positive losses.
 
     Attributes
     ----------
@@ -86,22 +88,23 @@ class EnvironmentScoresDisplay(Display):
             [row["environment"] for row in table],
             [row["score"] for row in table],
             [(row["low"], row["high"]) for row in table],
-            score_name=str(scoring),
+            score_name=scorer_name(scoring),
         ).plot(ax=ax)
 
     def plot(self, ax: "Axes | None" = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         order = np.argsort(self.scores)
         ranks = np.arange(len(order))
+        label, sign = everyday(self.score_name)
         ax = self._start(ax, (6.4, 1.6 + 0.16 * min(len(order), _MOST_NAMES)))
-        ax.hlines(ranks, *self.intervals[order].T, color=PALETTE[4])
-        ax.plot(self.scores[order], ranks, "o", color=PALETTE[0], markersize=5)
-        ax.axvline(self.scores.mean(), color="0.5", linestyle=":", label="mean")
+        ax.hlines(ranks, *sign * self.intervals[order].T, color=PALETTE[4])
+        ax.plot(sign * self.scores[order], ranks, "o", color=PALETTE[0], markersize=5)
+        ax.axvline(sign * self.scores.mean(), color="0.5", linestyle=":", label="mean")
         if len(order) <= _MOST_NAMES:
             names = [plain(self.environments[i]) for i in order]
             ax.set_yticks(ranks, names, fontsize=8 if len(order) > 15 else None)
         ax.set(
-            xlabel=plain(self.score_name),
+            xlabel=plain(label),
             ylabel="Environment",
             ylim=(len(order) - 0.5, -0.5),
         )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from .._core._optional import require
 from .._core._persistence import PublicPickleMixin
 from .._core._text import printable
+from ._page import shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,9 +29,13 @@ class Display(PublicPickleMixin):
 
 def plain(name: Any) -> str:
     """Keep matplotlib from reading a user's name as maths, or hiding it in a legend."""
-    text = printable(name)
+    text = shorten(printable(name), 36)
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
 
 
 def legend_beside(ax: "Axes", **options: Any) -> None:
     ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, **options)
+
+
+def legend_above(ax: "Axes") -> None:
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, ncols=2)

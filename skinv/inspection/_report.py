@@ -1,43 +1,18 @@
-"""One set of findings and tables, shown as text, as HTML or as a data frame."""
+"""One set of findings and tables, shown as text, as a page or as a data frame."""
 
-import html
+import os
+import re
 import textwrap
+from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-from tabulate import tabulate
-
+from .._core._files import atomically
 from .._core._persistence import VersionedStateMixin
 from .._core._text import printable
-
-Table = list[dict[str, Any]]
-
-_MOST_ROWS = 50
-
-
-def _format(value: Any) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, float):
-        if np.isnan(value):
-            return ""
-        return (
-            f"{value:.3f}"
-            if abs(value) < 1000 and not 0 < abs(value) < 1e-3
-            else f"{value:.3g}"
-        )
-    return printable(value)
-
-
-def _render(table: Table, style: str) -> str:
-    cells = [[_format(value) for value in row.values()] for row in table[:_MOST_ROWS]]
-    if (n_hidden := len(table) - _MOST_ROWS) > 0:
-        cells.append([f"({n_hidden} more)"])
-    align = ["left", *["right"] * (len(table[0]) - 1)]
-    # The "html" style escapes headers and cells.
-    headers = list(map(printable, table[0]))
-    return tabulate(cells, headers, style, disable_numparse=True, colalign=align)
+from . import _page as page
+from ._page import Table as Table
 
 
 @dataclass(repr=False, eq=False)
@@ -60,21 +35,54 @@ class Report(VersionedStateMixin):
         frame = pd.DataFrame(self.tables[name])
         return frame.set_index(frame.columns[0]) if len(frame) else frame
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as one HTML file, which needs no network and runs no script.
+
+        A file that is there already is replaced only once the new one is whole.
+        """
+        path = Path(path).expanduser()
+        if path.suffix.lower() not in (".html", ".htm"):
+            raise ValueError(
+                f"A report is saved as a web page, so end {path.name!r} in .html. A "
+                "browser prints it to PDF, to_frame() gives the tables, and "
+                "joblib.dump keeps the object."
+            )
+        text = page.document(self._title(), self._repr_html_())
+        with atomically(path) as scratch:
+            scratch.write_text(text, "utf-8")
+
+    def _title(self) -> str:
+        return " ".join(re.findall("[A-Z][a-z]*", type(self).__name__)).capitalize()
+
+    def _shown(self) -> dict[str, Table]:
+        """Return the tables as a reader should see them."""
+        return self.tables
+
+    def _sections(self) -> list[str]:
+        """Return the HTML below the title."""
+        return [
+            page.findings(self.findings),
+            *(
+                page.section(name.capitalize(), page.table(table))
+                for name, table in self._shown().items()
+                if table
+            ),
+        ]
+
     def __repr__(self) -> str:
         # Wrapped at spaces only, so that names stay whole.
         wrap = textwrap.TextWrapper(
             88, "- ", "  ", break_on_hyphens=False, break_long_words=False
         )
         parts = ["\n".join(map(wrap.fill, self.findings))]
-        for name, table in self.tables.items():
+        for name, table in self._shown().items():
             if table:
-                parts.append(f"{name.capitalize()}\n{_render(table, 'simple')}")
+                parts.append(f"{name.capitalize()}\n{page.text_table(table)}")
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
-        items = "".join(f"<li>{html.escape(text)}</li>" for text in self.findings)
-        parts = [f"<ul>{items}</ul>"]
-        for name, table in self.tables.items():
-            if table:
-                parts.append(f"<h4>{name.capitalize()}</h4>{_render(table, 'html')}")
-        return f"<div>{''.join(parts)}</div>"
+        return page.article(self._title(), self._sections())
+
+
+def with_sign(table: Table, sign: int, columns: Collection[str]) -> Table:
+    return [row | {name: sign * row[name] for name in columns} for row in table]

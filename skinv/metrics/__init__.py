@@ -1,9 +1,11 @@
 """Measures of invariance, and scorers that know about environments."""
 
+# The private classes are here so that pickles can name them by this package.
 from ._by_environment import environment_scores
+from ._conformal import _Difficulty as _Difficulty
+from ._conformal import _HeldOutErrors as _HeldOutErrors
 from ._eirs import eirs, expected_labels
-
-# Pickles name the scorers' classes by this package.
+from ._estimates import _Estimates as _Estimates
 from ._scorers import _EnvironmentScorer as _EnvironmentScorer
 from ._scorers import _ExtrapolationScorer as _ExtrapolationScorer
 from ._scorers import _InvarianceScorer as _InvarianceScorer

@@ -3,13 +3,15 @@
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
+from sklearn.model_selection import GroupKFold
 from sklearn.utils import indexable
 
 from .._core._checks import MatrixLike, count_rows, native_labels
@@ -43,6 +45,11 @@ class Dataset:
         refuse_row_ids(np.unique(self.groups, return_inverse=True)[1])
         given = {name: value for name, value in params.items() if value is not None}
         self.params = {"groups": self.groups, **given}
+
+    def with_features(self, X: MatrixLike) -> Self:
+        other = copy(self)
+        other.X = X
+        return other
 
     def split(self, cv: Any) -> list[Split]:
         groups = self.groups
@@ -106,6 +113,14 @@ class HeldOut:
             model, X = self.models[fold], take_rows(self.data.X, self.rows[entries])
         y = take_rows(self.data.y, self.rows[entries])
         return SubsetScorer(scorer, model, X, y, score_params(scorer, params))
+
+
+def deal_environments(index: NDArray[np.intp], n_folds: int) -> list[Split]:
+    """Split into at most that many folds of whole environments, alike in size."""
+    _, first_rows, index = np.unique(index, return_index=True, return_inverse=True)
+    folds = GroupKFold(min(n_folds, len(first_rows)))
+    # By first appearance, so that renaming the environments changes no fold.
+    return list(folds.split(index, groups=first_rows[index]))
 
 
 def predict_held_out(

@@ -1,0 +1,235 @@
+"""The course of a fit, from a raw table to a blend of models."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils import Tags, check_random_state, gen_batches
+from sklearn.utils.validation import check_is_fitted
+
+from .._core._checks import MatrixLike, check_sample_weight, check_target, count_rows
+from .._core._columns import standardise
+from .._core._groups import encode_groups, missing_groups_error, refuse_row_ids
+from .._core._persistence import VersionedStateMixin, restored_on_failure
+from .._core._sklearn import Interval, StrOptions, check_params
+from ..metrics import _Difficulty, _HeldOutErrors
+from ..model_selection._scheduling import one_blas_thread
+from ..preprocessing import make_table_encoder
+from ._candidates import Problem, check_candidates, default_candidates, reads_tables
+from ._contest import Contest, part_of
+from ._rows import TrainingRows, without_wild_values
+
+_Floats = NDArray[np.float64]
+
+_SAMPLE_ROWS = {"quick": 10_000, "standard": 20_000, "thorough": 50_000}
+CHUNK_ROWS = 8192
+_LIBRARIES = ("lightgbm", "numpy", "pandas", "scikit-learn", "skrub")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _BaseAuto(VersionedStateMixin, BaseEstimator):
+    effort: str = "standard"
+    aggregate: str = "mean"
+    candidates: Mapping[str, BaseEstimator] | None = None
+    extra_candidates: Mapping[str, BaseEstimator] | None = None
+    cv: Any = None
+    time_limit: float | None = None
+    n_jobs: int | None = None
+    verbose: bool = False
+    random_state: int | np.random.RandomState | None = None
+
+    __metadata_request__fit = {"groups": True, "sample_weight": True}
+    __metadata_request__score = {"sample_weight": True}
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "effort": [StrOptions(set(_SAMPLE_ROWS))],
+        "aggregate": [StrOptions({"mean", "worst"})],
+        "candidates": [Mapping, None],
+        "extra_candidates": [Mapping, None],
+        "cv": ["cv_object"],
+        "time_limit": [Interval(Real, 0, None, closed="neither"), None],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    }
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Judge the candidates on held-out environments, and refit the best blend.
+
+        If it fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
+            The raw table; see `skinv.preprocessing.make_table_encoder`.
+        y : array-like of shape (n_samples,)
+            The targets.
+        groups : array-like of shape (n_samples,), default=None
+            Each row's environment. Required, unless `cv` is a splitter that needs none.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's weight within its environment. Rows of weight 0 are left out.
+
+        Returns
+        -------
+        self
+        """
+        with restored_on_failure(self), one_blas_thread():
+            self._fit(X, y, groups, sample_weight)
+        return self
+
+    def _fit(self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any) -> None:
+        end = self.time_limit and time.time() + self.time_limit
+        check_params(self)
+        rng, is_classes = check_random_state(self.random_state), is_classifier(self)
+        given = {**(self.candidates or {}), **(self.extra_candidates or {})}
+        given = check_candidates(given, is_classes=is_classes)
+        if self.candidates is not None and not given:
+            raise ValueError(
+                "candidates is empty. Pass some, or None for the defaults."
+            )
+
+        rows = sample = self._read(X, y, groups, sample_weight)
+        if not np.iterable(self.cv):  # listed splits number the rows of the whole table
+            kept = np.flatnonzero(rows.sample_weight)
+            rows = rows if len(kept) == len(rows.y) else rows.take(kept)
+            sample = rows.sample(_SAMPLE_ROWS[self.effort], rng)
+        splits = sample.split(self.cv, is_classes=is_classes)
+        own = {}
+        if self.candidates is None:
+            problem = Problem(
+                n_rows=len(rows.y),
+                n_columns=rows.encoded.shape[1],
+                n_classes=len(self.classes_) if is_classes else 0,
+                is_skewed=not is_classes
+                and float(np.mean(standardise(sample.y) ** 3)) > 0.8,
+                trains_on_several_environments=all(
+                    np.ptp(sample.index[train]) for train, _ in splits
+                ),
+            )
+            own = default_candidates(problem, self.effort, int(rng.randint(2**31)))
+
+        contest = Contest(
+            own={name: model for name, model in own.items() if name not in given},
+            given=given,
+            is_classes=is_classes,
+            aggregate=self.aggregate,
+            keeps_folds=self.effort == "thorough" and sample is rows,
+            scheduling={
+                "n_jobs": self.n_jobs,
+                "verbose": bool(self.verbose),
+                "tolerate": Exception,
+                "one_thread": True,
+            },
+        )
+        contest.hold_out(sample, splits, part_of(end, 0.7 if sample is rows else 0.4))
+        self.estimators_ = contest.refit(rows, part_of(end, 0.95))
+        self.weights_, self._records = contest.weights, contest.leaderboard()
+        self._read_tables = [name for name in given if reads_tables(given[name])]
+        self.library_versions_ = {name: version(name) for name in _LIBRARIES}
+        self._keep_errors(sample, *contest.blended())
+        contest.warn_of_failures()
+
+    def _keep_errors(self, sample: TrainingRows, rows: Any, predicted: _Floats) -> None:
+        y = sample.y[rows]
+        if is_classifier(self):
+            columns = np.searchsorted(self.classes_, np.unique(sample.y))
+            aligned = np.zeros((len(rows), len(self.classes_)))
+            aligned[:, columns] = predicted
+            predicted, y = aligned, np.searchsorted(self.classes_, y)
+        errors = _HeldOutErrors(
+            predicted, y, sample.index[rows], sample.sample_weight[rows]
+        )
+        if not is_classifier(self):
+            encoded = sample.encoded[rows]
+            self._difficulty, errors.scales = _Difficulty.cross_fit(encoded, errors)
+        self._errors = errors
+
+    def _read(
+        self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any
+    ) -> TrainingRows:
+        name = type(self).__name__
+        if groups is None and (self.cv is None or isinstance(self.cv, Integral)):
+            raise missing_groups_error(
+                name,
+                "If there are no environments, pass a splitter, as in cv=KFold(3).",
+            )
+        self.encoder_ = make_table_encoder()
+        X = self.encoder_._check_table(X)
+        n_rows = count_rows(X)
+        weights = check_sample_weight(sample_weight, n_rows)
+        y = check_target(self, y, weights)
+        if is_classifier(self):
+            y = self.classes_[y]
+        else:
+            y = without_wild_values(y)
+            self._target_range = y[weights > 0].min(), y[weights > 0].max()
+        self.environments_, index = np.array([None]), np.zeros(n_rows, dtype=np.intp)
+        if groups is not None:
+            self.environments_, index = encode_groups(groups, n_rows, name)
+            refuse_row_ids(index)
+        encoded = self.encoder_.set_output(transform="default").fit_transform(
+            X, y, index
+        )
+        names = index if groups is None else self.environments_[index]
+        return TrainingRows(X, encoded, y, names, index, weights)
+
+    def _blend(
+        self, X: MatrixLike, predict: Callable[[Any, MatrixLike], _Floats]
+    ) -> _Floats:
+        check_is_fitted(self)
+        encoded = self.encoder_.transform(X)
+        parts = [encoded[rows] for rows in gen_batches(len(encoded), CHUNK_ROWS)]
+        total: Any = 0
+        for name, model in self.estimators_.items():
+            inputs = [X] if name in self._read_tables else parts
+            total += self.weights_[name] * np.concatenate(
+                [predict(model, x) for x in inputs]
+            )
+        return total
+
+    @property
+    def leaderboard_(self) -> pd.DataFrame:
+        check_is_fitted(self)
+        return pd.DataFrame(self._records).set_index("candidate")
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.encoder_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        return self.encoder_.feature_names_in_
+
+    def _leaderboard_html(self) -> str:
+        if not hasattr(self, "_records"):
+            return ""
+        return self.leaderboard_.to_html(float_format="{:.4g}".format, na_rep="")
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        diagram = super()._repr_html_
+        return lambda: diagram() + self._leaderboard_html()
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**options)
+        if "text/html" in bundle:
+            bundle["text/html"] += self._leaderboard_html()
+        return bundle
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = make_table_encoder().__sklearn_tags__().input_tags
+        return tags

@@ -1,0 +1,123 @@
+"""Where the best model does badly, and what is different there."""
+
+import numpy as np
+from scipy import stats
+
+from ..._core._text import format_number, in_words, printable
+from ...metrics._calibration import ByEnvironment, match_prevalences, safe_logit
+from ...metrics._measures import judged_event, log_losses
+from ...metrics._names import everyday
+from .._page import Table
+from ._evidence import _Evidence
+
+# A smaller error of level, in log odds or in the environment's RMSE, is not named.
+_NOTABLE = 0.2
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def diagnose_levels(evidence: _Evidence) -> Table:
+    """Say by environment whether predictions run too high or low, and what it costs."""
+    if (predicted := evidence.predicted.get(evidence.best)) is None:
+        return []
+    each, y = ByEnvironment(evidence.index), evidence.y
+    if evidence.n_classes:
+        is_class = evidence.is_class
+        loss, shifted = (
+            each.mean(log_losses(p, is_class))
+            for p in (predicted, match_prevalences(predicted, is_class, each))
+        )
+        predicted, y = judged_event(predicted, is_class)
+        errors = predicted - y
+        # The first holds if the probabilities are right, and the second if not.
+        variance = np.maximum(
+            each.mean(predicted * (1 - predicted)), each.mean(errors**2)
+        )
+        size = safe_logit(each.mean(predicted)) - safe_logit(each.mean(y))
+    else:
+        errors = predicted - y
+        loss, shifted = each.mean(errors**2), each.mean(each.centre(errors) ** 2)
+        variance, size = loss, each.mean(errors) / np.sqrt(loss)
+
+    # The level that the model learnt from the other environments is noisy too.
+    noise = np.sqrt(variance * (1 / each.sizes + 1 / (len(y) - each.sizes).clip(1)))
+    is_real = np.abs(each.mean(errors)) > stats.norm.isf(0.025 / len(loss)) * noise
+    signs = np.sign(size) * (is_real & (np.abs(size) > _NOTABLE) & evidence.counts)
+    columns = {
+        "environment": evidence.environments,
+        "observed": each.mean(y).tolist(),
+        "predicted": each.mean(predicted).tolist(),
+        "level": np.select(
+            [signs > 0, signs < 0], ["too high", "too low"], ""
+        ).tolist(),
+        "removable": np.nan_to_num(1 - shifted / loss).clip(0, 1).tolist(),
+    }
+    return [
+        dict(zip(columns, row, strict=True))
+        for row in zip(*columns.values(), strict=True)
+    ]
+
+
+def describe_levels(evidence: _Evidence, levels: Table) -> list[str]:
+    if not levels:
+        return []
+    what = "the target"
+    if evidence.n_classes:
+        what = "the risk" if evidence.n_classes == 2 else "its chance of being right"
+
+    def place(i: int) -> str:
+        predicted, observed = (
+            format_level(evidence, levels[i][key]) for key in ("predicted", "observed")
+        )
+        return f"{evidence.name(i)} ({predicted} predicted, {observed} observed)"
+
+    sentences = []
+    order = np.argsort([-abs(row["predicted"] - row["observed"]) for row in levels])
+    for level, verb in [("too low", "underestimates"), ("too high", "overestimates")]:
+        if places := [place(i) for i in order if levels[i]["level"] == level]:
+            sentences.append(f"The model {verb} {what} in {in_words(places)}.")
+    return sentences or [f"In no environment does the model clearly misjudge {what}."]
+
+
+def describe_worst(evidence: _Evidence, levels: Table, columns: Table) -> list[str]:
+    metric, counts = evidence.criterion, evidence.counts
+    found, label = evidence.measures[evidence.best][metric], everyday(metric)[0]
+    pooled, known = found.pool(counts), found.known(counts)
+    if pooled.n_environments < 2:
+        return []
+    if pooled.p_alike > 0.01:
+        return [f"No environment stands out: the {label} varies as by chance alone."]
+    # A noisy score is drawn towards the rest, so that the worst is no mere fluke.
+    own = pooled.tau**2 / (pooled.tau**2 + found.variances + 1e-300)
+    rises = -1 if found.scale == "log of the rest" else 1
+    merits = (
+        evidence.direction(metric)
+        * rises
+        * (own + 1e-9)
+        * (found.centres - pooled.mean)
+    )
+    worst = int(np.where(known, merits, np.inf).argmin())
+    text = (
+        f"The model does worst in {evidence.name(worst)}, where its {label} is "
+        f"{format_number(found.values[worst])}."
+    )
+    if levels:
+        loss = "log loss" if evidence.n_classes else "squared error"
+        text += (
+            " Shifting all its predictions there to the local level would remove "
+            f"{levels[worst]['removable']:.0%} of the {loss}."
+        )
+    name = evidence.environments[worst]
+    problems = [
+        f"{printable(row['column'])} is {row['problem']} in {row['share']:.0%} of rows"
+        for row in columns
+        if row["environment"] == name
+    ]
+    if problems:
+        text += f" Unlike elsewhere, {in_words(problems[:3])}."
+    return [text]
+
+
+def format_level(evidence: _Evidence, level: float) -> str:
+    if not evidence.n_classes:
+        return format_number(level)
+    return f"{level:.0%}" if 0.1 <= level <= 0.99 or level in (0, 1) else f"{level:.1%}"

@@ -1,0 +1,180 @@
+"""Pictures of a validation's predictions: can they be taken at face value?"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..._core._groups import rows_by_code
+from ...metrics._measures import judged_event
+from .._plotting import PALETTE, Display, legend_beside, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from ._result import Validation
+
+_MOST_CURVES, _MOST_NAMED = 80, 6
+_ROWS_IN_BIN, _MOST_BINS = 30, 8
+
+
+class EnvironmentCalibrationDisplay(Display):
+    """What was observed against what was predicted, with a curve for each environment.
+
+    The six curves that lie furthest from the diagonal are named.
+
+    Parameters
+    ----------
+    curves : dict of array-like of shape (2, n_points), by environment
+        The mean predictions, and the mean outcomes.
+    label : str, default="value"
+
+    Attributes
+    ----------
+    ax_, figure_
+        The drawing.
+    """
+
+    def __init__(self, curves: Mapping[Any, ArrayLike], *, label: str = "value"):
+        self.curves = {name: np.asarray(curve) for name, curve in curves.items()}
+        self.label = label
+
+    @classmethod
+    def from_validation(
+        cls,
+        validation: "Validation",
+        *,
+        model: str | None = None,
+        ax: "Axes | None" = None,
+    ) -> Self:
+        """Bin the rows of the 80 largest environments by their prediction.
+
+        Of more than two classes, it judges the probability of the likeliest.
+        """
+        evidence = validation._evidence
+        predicted, y = _predicted(validation, model), evidence.y
+        if evidence.n_classes:
+            predicted, y = judged_event(predicted, evidence.is_class)
+        members, curves = rows_by_code(evidence.index), {}
+        largest = np.argsort(-evidence.sizes, kind="stable")[:_MOST_CURVES]
+        for i in np.sort(largest[evidence.counts[largest]]):
+            rows = members[i]
+            n_bins = np.clip(len(rows) // _ROWS_IN_BIN, 1, _MOST_BINS)
+            edges = np.quantile(predicted[rows], np.arange(1, n_bins) / n_bins)
+            bins = filter(len, rows_by_code(np.searchsorted(edges, predicted[rows])))
+            points = [(predicted[rows[b]].mean(), y[rows[b]].mean()) for b in bins]
+            curves[evidence.environments[i]] = np.transpose(points)
+        label = {0: "value", 2: "risk"}.get(
+            evidence.n_classes, "share of right answers"
+        )
+        return cls(curves, label=label).plot(ax=ax)
+
+    def plot(self, ax: "Axes | None" = None) -> Self:
+        """Draw on `ax`, or on a new figure."""
+        ax = self._start(ax, (7.2, 4.4))
+        gaps = {name: np.abs(c[0] - c[1]).mean() for name, c in self.curves.items()}
+        named = sorted(gaps, key=gaps.__getitem__)[-_MOST_NAMED:]
+        styles = zip(PALETTE, "os^Dv*", strict=False)
+        for name, curve in self.curves.items():
+            if name in named:
+                colour, marker = next(styles)
+                ax.plot(*curve, color=colour, marker=marker, ms=4, label=plain(name))
+            else:
+                ax.plot(*curve, ".-", color="0.75", linewidth=0.6, ms=3, zorder=1)
+        ends = [*ax.get_xlim(), *ax.get_ylim()]
+        limits = min(ends), max(ends)
+        ax.plot(limits, limits, "k:", linewidth=1, label="perfect")
+        ax.set(
+            xlabel=f"Predicted {self.label}",
+            ylabel=f"Observed {self.label}",
+            xlim=limits,
+            ylim=limits,
+        )
+        legend_beside(ax)
+        return self
+
+
+class DecisionCurveDisplay(Display):
+    """The net benefit of acting on every row whose risk passes a threshold.
+
+    The net benefit is the share of rows that are true alarms, less the share of false
+    ones times the threshold's odds (Vickers and Elkin, 2006).
+
+    Parameters
+    ----------
+    thresholds : array-like of shape (n_thresholds,)
+    benefits : dict of array-like of shape (n_thresholds,), by model
+    prevalence : float
+
+    Attributes
+    ----------
+    ax_, figure_
+        The drawing.
+    """
+
+    def __init__(
+        self,
+        thresholds: ArrayLike,
+        benefits: Mapping[str, ArrayLike],
+        prevalence: float,
+    ):
+        self.thresholds = np.asarray(thresholds)
+        self.benefits = {name: np.asarray(values) for name, values in benefits.items()}
+        self.prevalence = prevalence
+
+    @classmethod
+    def from_validation(
+        cls, validation: "Validation", *, ax: "Axes | None" = None
+    ) -> Self:
+        """Plot the models that give probabilities, over all held-out rows."""
+        evidence = validation._evidence
+        if evidence.n_classes != 2:
+            raise ValueError("A decision curve takes a target of two classes.")
+        best, y = _predicted(validation, None)[:, 1], evidence.y == 1
+        highest = np.clip(np.quantile(best, 0.995), min(0.5, 5 * y.mean()), 0.95)
+        thresholds, benefits = np.linspace(0, highest, 101)[1:], {}
+        models = [name for name in evidence.predicted if name != evidence.constant]
+        for name in sorted(models, key=evidence.merit, reverse=True)[
+            : len(PALETTE) - 1
+        ]:
+            risk = evidence.predicted[name][:, 1]
+            true, false = (
+                len(part) - np.searchsorted(np.sort(part), thresholds)
+                for part in (risk[y], risk[~y])
+            )
+            benefits[name] = (true - false * thresholds / (1 - thresholds)) / len(y)
+        return cls(thresholds, benefits, float(y.mean())).plot(ax=ax)
+
+    def plot(self, ax: "Axes | None" = None) -> Self:
+        """Draw on `ax`, or on a new figure."""
+        ax, thresholds, share = (
+            self._start(ax, (7.2, 3.4)),
+            self.thresholds,
+            self.prevalence,
+        )
+        for colour, (name, values) in zip(PALETTE, self.benefits.items(), strict=False):
+            ax.plot(thresholds, values, color=colour, label=plain(name))
+        everyone = share - (1 - share) * thresholds / (1 - thresholds)
+        ax.plot(
+            thresholds, everyone, "--", color="0.4", linewidth=1, label="act on all"
+        )
+        ax.axhline(0, color="k", linestyle=":", linewidth=1, label="act on none")
+        ax.set(
+            xlabel="Risk at which you would act",
+            ylabel="Net benefit",
+            xlim=(0, thresholds.max()),
+            ylim=(-0.15 * share, 1.05 * share),
+        )
+        legend_beside(ax)
+        return self
+
+
+def _predicted(validation: "Validation", model: str | None) -> NDArray[np.float64]:
+    evidence = validation._evidence
+    evidence.find(None, model)  # for its message about an unknown model
+    if (name := model or evidence.best) not in evidence.predicted:
+        raise ValueError(
+            f"{name!r} gives no probabilities. Wrap it in CalibratedClassifierCV."
+        )
+    return evidence.predicted[name]

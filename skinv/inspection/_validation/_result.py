@@ -1,0 +1,112 @@
+"""What `validate` returns."""
+
+import warnings
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from numpy.typing import NDArray
+from sklearn.utils import check_scalar
+
+from ..._core._checks import check_coverage
+from ...exceptions import EnvironmentWarning
+from ...metrics._estimates import Forecast
+from ...metrics._names import everyday
+from .._describe import ShiftDescription
+from .._report import Report, Table
+from ._compare import too_few
+from ._evidence import _Evidence
+from ._layout import sections, short_tables
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class Validation(Report):
+    """The result of `validate` and `validate_predictions`. Print it, or `save` it.
+
+    Attributes
+    ----------
+    findings : list of str
+        The recommendation first, then the forecast and what could go wrong.
+    tables : dict of list of dict
+        Metrics have their everyday names and signs in all of them.
+
+        - ``"environments"``: the best model's metrics with their 95% intervals, and
+          ``"all models"``: the same for every model.
+        - ``"forecast"``: each model's 90% `Forecast` of each metric.
+        - ``"comparison"``: paired gains over the baselines and the other models.
+        - ``"optimism"``: how much a shuffled split would have over-promised.
+        - ``"diagnosis"``: where the best model's level is too high or too low, and the
+          share of its loss there that is ``removable`` by a shift of the intercept.
+        - ``"columns"``: those that are missing in an environment, or lie outside the
+          range of the others.
+    best_model : str
+        The name of the best of the user's models, even if a baseline beats it.
+    predictions : dict of ndarray by model
+        Each row's held-out value, or its probabilities in the order of the sorted
+        classes, or else its class. Rows that no split held out have NaN.
+    methods : str
+        A paragraph on what was done, for a paper.
+    shift : ShiftDescription or None
+        How the environments differ, where X is a table.
+    """
+
+    best_model: str
+    predictions: dict[str, NDArray[Any]]
+    methods: str
+    shift: ShiftDescription | None = None
+    _evidence: _Evidence
+    _subject: str
+
+    def forecast(
+        self,
+        metric: str | None = None,
+        *,
+        model: str | None = None,
+        coverage: float = 0.9,
+        n_rows: int | None = None,
+    ) -> Forecast:
+        """Say what a metric will be in a new environment like the known ones.
+
+        It warns if there are fewer than five environments. With fewer than three, the
+        interval spans all that the metric can be.
+
+        Parameters
+        ----------
+        metric : str, default=None
+            A scorer's name without "neg_", such as "roc_auc", or a name in the tables,
+            such as "RMSE". None is the first of ``scoring``, or else AUC or RMSE.
+        model : str, default=None
+            None is `best_model`.
+        coverage : float, default=0.9
+            The share of new environments that the interval should hold.
+        n_rows : int, default=None
+            If given, the interval is for the score observed on that many rows, and so
+            is wider. Otherwise it is for the environment's true score.
+
+        Returns
+        -------
+        Forecast
+            A named tuple that starts with ``estimate``, ``low`` and ``high``.
+        """
+        check_coverage(coverage)
+        if n_rows is not None:
+            check_scalar(n_rows, "n_rows", Integral, min_val=1)
+        metric, found = self._evidence.find(metric, model)
+        forecast = found.forecast(self._evidence.counts, coverage, n_rows)
+        if not forecast.n_environments:
+            raise ValueError(
+                f"The {everyday(metric)[0]} is undefined in every environment, for too "
+                "few rows or classes, or predictions that don't vary. Choose another."
+            )
+        if caveat := too_few(forecast.n_environments):
+            warnings.warn(caveat, EnvironmentWarning, stacklevel=2)
+        return forecast
+
+    def _title(self) -> str:
+        return "What to expect in a new environment"
+
+    def _shown(self) -> dict[str, Table]:
+        return short_tables(self)
+
+    def _sections(self) -> list[str]:
+        return sections(self)
