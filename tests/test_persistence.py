@@ -81,6 +81,13 @@ def test_every_released_model_of_tables_loads(version):
     for model, X, expected in saved["models"]:
         X = pd.DataFrame(X) if isinstance(X, dict) else X
         assert_allclose(1.0 * model.predict(X), 1.0 * expected, atol=1e-5)
+    auto, X, _ = saved["models"][0]
+    intervals = auto.predict_interval(pd.DataFrame(X), 0.8)
+    assert_allclose(intervals, saved["intervals"], atol=1e-5)
+    report, forecast = saved["validation"]
+    with pytest.warns(UserWarning, match="few environments"):
+        assert report.forecast() == pytest.approx(forecast)
+    assert "Decision curve" in report._repr_html_()
 
 
 @pytest.mark.parametrize("version", range(1, FOLDER_FORMAT_VERSION + 1))

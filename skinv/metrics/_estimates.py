@@ -51,9 +51,6 @@ class Forecast(NamedTuple):
     n_environments: int
 
 
-Forecast.__module__ = "skinv.inspection"
-
-
 @dataclass(eq=False)
 class _Estimates(VersionedStateMixin):
     """A metric's `values` with 95% intervals, and NaN where it is undefined.

@@ -39,7 +39,8 @@ def test_scores_are_drawn_worst_first(case, ax):
     display = EnvironmentScoresDisplay.from_estimator(*case, ax=ax)
     scores = environment_scores(*case, scoring=display.score_name)
     assert display.ax_ is ax
-    assert_allclose(ax.lines[0].get_xdata(), sorted(scores.values()))
+    # A loss is drawn as positive.
+    assert_allclose(ax.lines[0].get_xdata(), np.abs(sorted(scores.values())))
     assert len(ax.get_yticklabels()) == len(scores)
 
 
@@ -120,4 +121,4 @@ def test_token_ids_and_tuples_of_groups_can_be_drawn(table, ax):
         display.expected[-1, 1], expected[y == 1, :, 1].mean(axis=0), atol=1e-5
     )
     RepresentationDisplay.from_estimator(model, tokens, y, places, ax=ax)
-    assert "environment ('site', 2)" in ax.get_legend_handles_labels()[1]
+    assert "environment (site, 2)" in ax.get_legend_handles_labels()[1]

@@ -97,8 +97,11 @@ def table_models() -> dict:
     frame = X.astype(object).where(X.notna(), None).to_dict("list")
     frame["seen"] = [moment.to_pydatetime() for moment in frame["seen"]]
     frame["stay"] = [span.to_pytimedelta() for span in frame["stay"]]
+    report = skinv.validate(linear_model.AnchorClassifier(), *numbers)
     return {
         "models": [(m, frame if x is X else x, m.predict(x)) for m, x in fitted],
+        "intervals": auto.predict_interval(X, 0.8),
+        "validation": (report, report.forecast()),
     }
 
 

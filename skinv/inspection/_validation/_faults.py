@@ -39,7 +39,8 @@ def diagnose_levels(evidence: _Evidence) -> Table:
         variance, size = loss, each.mean(errors) / np.sqrt(loss)
 
     # The level that the model learnt from the other environments is noisy too.
-    noise = np.sqrt(variance * (1 / each.sizes + 1 / (len(y) - each.sizes).clip(1)))
+    totals, n_others = variance * each.sizes, (len(y) - each.sizes).clip(1)
+    noise = np.sqrt(variance / each.sizes + (totals.sum() - totals) / n_others**2)
     is_real = np.abs(each.mean(errors)) > stats.norm.isf(0.025 / len(loss)) * noise
     signs = np.sign(size) * (is_real & (np.abs(size) > _NOTABLE) & evidence.counts)
     columns = {
@@ -96,6 +97,8 @@ def describe_worst(evidence: _Evidence, levels: Table, columns: Table) -> list[s
         * (found.centres - pooled.mean)
     )
     worst = int(np.where(known, merits, np.inf).argmin())
+    if lone := _describe_lone_row(evidence, worst):
+        return [lone]
     text = (
         f"The model does worst in {evidence.name(worst)}, where its {label} is "
         f"{format_number(found.values[worst])}."
@@ -115,6 +118,23 @@ def describe_worst(evidence: _Evidence, levels: Table, columns: Table) -> list[s
     if problems:
         text += f" Unlike elsewhere, {in_words(problems[:3])}."
     return [text]
+
+
+def _describe_lone_row(evidence: _Evidence, environment: int) -> str:
+    """Blame a wild value rather than its environment."""
+    if evidence.n_classes or evidence.sizes[environment] < 20:
+        return ""
+    rows = evidence.index == environment
+    y, predicted = evidence.y[rows], evidence.predicted[evidence.best][rows]
+    row = (squares := (y - predicted) ** 2).argmax()
+    if squares[row] <= 0.6 * squares.sum():
+        return ""
+    return (
+        f"A single row ({format_number(predicted[row])} predicted, "
+        f"{format_number(y[row])} observed) makes up most of the error in "
+        f"{evidence.name(environment)}. Check it for a mistake, as it widens the "
+        "forecast."
+    )
 
 
 def format_level(evidence: _Evidence, level: float) -> str:

@@ -1,0 +1,223 @@
+"""The fits, and the verdicts that are drawn from them."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import metrics, model_selection
+from sklearn.dummy import DummyRegressor
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.naive_bayes import BernoulliNB
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
+
+from skinv import AutoClassifier, validate, validate_predictions
+from skinv.exceptions import EnvironmentWarning
+from skinv.model_selection import ForwardEnvironmentSplit
+from skinv.preprocessing import make_table_encoder
+from tests.helpers import messy_table, small, text_of
+
+
+def sites(n_sites=5, size=80, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_sites * size, 3))
+    return X, X[:, 0] + rng.normal(0, 0.5, len(X)), np.arange(len(X)) % n_sites
+
+
+def test_predictions_are_those_of_leaving_each_out():
+    X, y, site = sites()
+    report = validate({"linear": Ridge(5), "tree": ExtraTreeRegressor()}, X, y, site)
+    expected = model_selection.cross_val_predict(
+        Ridge(5), X, y, groups=site, cv=model_selection.LeaveOneGroupOut()
+    )
+    assert_allclose(report.predictions["linear"], expected)
+    assert list(report.predictions) == ["linear", "tree", "constant", "linear baseline"]
+    assert report.best_model == "linear"
+    assert report.findings[0].startswith("Use linear:")
+    again = validate_predictions(y, expected, site)
+    for model in (None, "constant"):
+        assert again.forecast(model=model) == pytest.approx(
+            report.forecast(model=model)
+        )
+    parallel = validate({"tree": ExtraTreeRegressor()}, X, y, site, n_jobs=2)
+    assert_allclose(parallel.predictions["tree"], report.predictions["tree"])
+
+
+@pytest.mark.parametrize(
+    ("model", "bend", "start"),
+    [
+        (DecisionTreeRegressor(max_depth=4), np.abs, "and a plain linear model too"),
+        (DecisionTreeRegressor(max_depth=1), np.positive, "the linear model beats it"),
+        (DummyRegressor(), np.positive, "which DummyRegressor does not"),
+        (Ridge(), np.zeros_like, "No model beats the constant"),
+    ],
+)
+def test_the_recommendation(model, bend, start):
+    X, y, site = sites(6, 150)
+    y = y - X[:, 0] + 2 * bend(X[:, 0])
+    assert start in validate(model, X, y, site).findings[0]
+
+
+def test_a_model_that_recognises_its_sites_is_flattered_by_shuffling():
+    X, _, site = sites(12, 40)
+    rng = np.random.default_rng(1)
+    X, y = (
+        0.05 * X + rng.normal(size=(12, 3))[site],
+        rng.normal(size=12)[site] + 0.1 * X[:, 0],
+    )
+    report = validate(KNeighborsRegressor(), X, y, site)
+    folds = model_selection.KFold(5, shuffle=True, random_state=0)
+    shuffled = model_selection.cross_val_predict(KNeighborsRegressor(), X, y, cv=folds)
+    row = report.tables["optimism"][0]
+    assert row["shuffled"] == pytest.approx(
+        metrics.root_mean_squared_error(y, shuffled)
+    )
+    assert "shuffled split flatters" in text_of(report)
+    assert report.findings[0].startswith("No model beats the constant")
+
+
+@pytest.mark.parametrize("is_classes", [True, False])
+def test_no_alarm_where_nothing_is_going_on(is_classes):
+    alarms = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X, y = rng.lognormal(0, 1.5, size=(603, 4)), rng.lognormal(size=603)
+        X[5, 0], y[9] = 1e6, 500
+        site = np.r_[np.arange(600) % (2 + seed), [99] * 3]
+        model = LogisticRegression() if is_classes else Ridge()
+        model = make_pipeline(make_table_encoder(), model)
+        report = validate(model, X, y > 3 if is_classes else y, site)
+        assert report.findings[0].startswith("No model beats the constant")
+        assert not report.tables["columns"]
+        assert is_classes or "500 observed) makes up most" in text_of(report)
+        alarms += [
+            word in text_of(report) for word in ("flatters", "estimates", "does worst")
+        ]
+    assert sum(alarms) <= 2
+
+
+def test_it_says_why_an_environment_does_badly():
+    X, y, site = sites(6, 100)
+    odd = site == 2
+    frame = pd.DataFrame(X, columns=["dose", "age", "pulse"])
+    frame["ward"] = np.where(odd, "new", np.where(np.arange(600) % 5, "a", "b"))
+    frame["id"] = [f"p{i}" for i in range(600)]
+    frame.loc[odd, "age"] += 20
+    frame.loc[odd, "pulse"] = np.nan
+    model = make_pipeline(make_table_encoder(), Ridge(30))
+    with pytest.warns(UserWarning, match="'id'"):
+        report = validate(model, frame, y + 3 * odd, np.array(list("abcdef"))[site])
+    assert {tuple(row.values()) for row in report.tables["columns"]} == {
+        ("c", "age", "above the others' range", 1),
+        ("c", "pulse", "missing", 1),
+        ("c", "ward", "an unseen category", 1),
+    }
+    assert report.tables["diagnosis"][2]["removable"] > 0.9
+    assert "underestimates the target in c (" in text_of(report)
+    assert "does worst in c," in text_of(report)
+
+
+def test_added_scorers_rank_the_models_under_their_everyday_sign():
+    X, y, site = sites()
+    scoring = {
+        "worst": metrics.make_scorer(metrics.max_error, greater_is_better=False),
+        "own": lambda model, X, y: model.score(X, y),
+    }
+    report = validate({"a": Ridge(1e4), "b": Ridge()}, X, y, site, scoring=scoring)
+    frame = report.to_frame()
+    errors = pd.Series(np.abs(report.predictions["b"] - y))
+    assert_allclose(frame["worst"], errors.groupby(site).max())
+    assert_allclose(frame["own"], frame["R2"])
+    assert report.best_model == "b"
+    assert report.forecast() == report.forecast("worst")
+    report = validate(LogisticRegression(), X, y > 0, site, scoring=["f1", "log_loss"])
+    assert 0.6 < report.forecast().low < report.forecast("F1").high < 1
+
+
+def test_forward_splits_leave_the_first_period_unscored():
+    X, y, site = sites(7)
+    months = pd.to_datetime([f"2024-{1 + i}-01" for i in site])
+    report = validate(Ridge(), X, y, months, cv=ForwardEnvironmentSplit(6))
+    assert (np.isnan(report.predictions["Ridge"]) == (site == 0)).all()
+    assert report.findings[-1].endswith("have no score: 2024-01-01.")
+    assert "ForwardEnvironmentSplit" in report.methods
+
+
+def test_a_row_that_is_tested_twice_counts_once():
+    X, y, site = sites()
+    report = validate(Ridge(), X, y, site, cv=model_selection.LeavePGroupsOut(2))
+    assert list(report.to_frame()["size"]) == [80] * 5
+
+
+def test_models_and_inputs_of_every_kind():
+    X, y, site = sites(3)
+    texts = [f"{'good' if value > 0 else 'bad'} day" for value in X[:, 0]]
+    for model, inputs, has_linear in [
+        (SVC(), X.tolist(), True),
+        (SVC(kernel="precomputed"), X @ X.T, False),
+        (BernoulliNB(), sparse.coo_array(X.clip(0)), True),
+        (make_pipeline(CountVectorizer(), BernoulliNB()), texts, False),
+        (small("irm", max_epochs=40, learning_rate=0.05), X, True),
+    ]:
+        report = validate(model, inputs, np.where(y > 0, "yes", "no"), site)
+        assert report.to_frame()["AUC"].min() > 0.7
+        assert ("linear" in report.predictions) == has_linear
+
+
+def test_the_automatic_classifier_with_two_environments():
+    X, y, site = messy_table(120)
+    with pytest.warns(EnvironmentWarning, match="No environment can be held out"):
+        report = validate(
+            AutoClassifier(effort="quick"), X[["dose", "ward"]], y, site % 2
+        )
+    assert "Too few environments (2)" in text_of(report)
+    assert report.to_frame()["AUC"].min() > 0.85
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"cv": model_selection.KFold(3)}, "trains and tests on the same"),
+        ({"groups": np.zeros(400)}, "only one environment"),
+        ({"groups": np.arange(400)}, "row id"),
+        ({"estimator": {"a": Ridge(), "b": SVC()}}, "mixes classifiers"),
+        ({"estimator": [Ridge()]}, "or a dict of them, but got list"),
+        ({"estimator": {1: Ridge()}}, "each by a string"),
+        ({"y": np.ones((400, 2))}, "one value per row"),
+        ({"y": np.r_[np.nan, np.ones(399)]}, "missing value"),
+        ({"scoring": "best"}, "not a valid scoring"),
+    ],
+)
+def test_bad_input_is_explained(change, message):
+    given = dict(zip(["X", "y", "groups"], sites(), strict=True), estimator=Ridge())
+    with pytest.raises((TypeError, ValueError), match=message):
+        validate(**given | change)
+
+
+def real_report(name, model):
+    path = Path(os.environ.get("SKINV_DATA", ""), "tables", f"{name}.csv.gz")
+    if not path.exists():
+        pytest.skip("needs the real tables: point SKINV_DATA at them")
+    X = pd.read_csv(path).drop(columns="fold")
+    y, site = X.pop("target"), X.pop("environment")
+    return text_of(validate(make_pipeline(make_table_encoder(), model), X, y, site))
+
+
+def test_heart():
+    text = real_report("heart", LogisticRegression())
+    assert text.startswith("- Use LogisticRegression")
+    assert "underestimates the risk in switzerland" in text
+    assert "overestimates the risk in hungarian" in text
+
+
+def test_parkinsons():
+    text = real_report("parkinsons", DecisionTreeRegressor(max_depth=8))
+    assert text.startswith("- No model beats the constant")
+    assert "shuffled split flatters" in text
