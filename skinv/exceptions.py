@@ -5,6 +5,7 @@ __all__ = [
     "DivergenceError",
     "EnvironmentWarning",
     "FeatureScaleWarning",
+    "PenaltyWarning",
 ]
 
 
@@ -26,3 +27,7 @@ class EnvironmentWarning(UserWarning):
 
 class FeatureScaleWarning(UserWarning):
     """The features are on scales that gradient descent handles badly."""
+
+
+class PenaltyWarning(UserWarning):
+    """``penalty_weight="auto"`` has turned the penalty down or off."""

@@ -125,6 +125,10 @@ def clove(penalty, rows):
 
 def irm(penalty, rows):
     g = rows.slope(rows.z)
+    if getattr(penalty, "normalize", False) is True:
+        sizes = np.array([rows.mean((rows.z**2).mean(axis=1), m) for m in rows.masks])
+        squares = np.array([rows.mean(g, mask) ** 2 for mask in rows.masks])
+        return np.mean(squares / (100 * (rows.risks() + 1e-4) * (sizes + 1e-4)))
     if not getattr(penalty, "unbiased", False):
         return np.mean([rows.mean(g, mask) ** 2 for mask in rows.masks])
     even = np.arange(len(g)) % 2 == 0
@@ -155,7 +159,9 @@ def eqrm(penalty, rows):
     width = 1.06 * risks.std(ddof=1) * len(risks) ** -0.2
 
     def excess(x):
-        return stats.norm.sf(x, risks, width).mean() / (1 - penalty.quantile) - 1
+        tails = stats.norm.logsf(x, risks, width)
+        log_tail = penalty.log_tail or np.log1p(-penalty.quantile)
+        return np.logaddexp.reduce(tails) - np.log(len(risks)) - log_tail
 
     return optimize.brentq(excess, -1e3, 1e3, xtol=1e-13) - risks.mean()
 

@@ -71,4 +71,4 @@ def test_names_that_look_alike_get_a_warning_that_shows_how_they_differ(table, n
     "names", [[20200101.5, 20200102.5], ["e", "\u00e9"], [1e-9, 2e-9]]
 )
 def test_names_that_differ_get_none(table, names):
-    assert len(small().fit(*table[:2], names * 150).environments_) == 2
+    assert len(small(penalty_weight=1).fit(*table[:2], names * 150).environments_) == 2

@@ -28,7 +28,8 @@ LAYERS = [
     ["_neural"],
     ["penalties"],
     ["_kernels"],
-    ["_core", "datasets"],
+    ["datasets"],
+    ["_core"],
     ["exceptions"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -82,6 +82,10 @@ def test_every_released_model_of_tables_loads(version):
         X = pd.DataFrame(X) if isinstance(X, dict) else X
         assert_allclose(1.0 * model.predict(X), 1.0 * expected, atol=1e-5)
     auto, X, _ = saved["models"][0]
+    if version == 2:
+        with pytest.raises(ValueError, match="Fit it again"):
+            auto.predict_interval(pd.DataFrame(X))
+        return
     intervals = auto.predict_interval(pd.DataFrame(X), 0.8)
     assert_allclose(intervals, saved["intervals"], atol=1e-5)
     report, forecast = saved["validation"]

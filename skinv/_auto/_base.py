@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._core._checks import MatrixLike, check_sample_weight, check_target, count_rows
 from .._core._columns import standardise
 from .._core._groups import encode_groups, missing_groups_error, refuse_row_ids
-from .._core._persistence import VersionedStateMixin, restored_on_failure
+from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sklearn import Interval, StrOptions, check_params
 from ..metrics import _Difficulty, _HeldOutErrors
 from ..model_selection._scheduling import one_blas_thread
@@ -86,8 +86,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         -------
         self
         """
-        with restored_on_failure(self), one_blas_thread():
-            self._fit(X, y, groups, sample_weight)
+        with fitted_aside(self) as model, one_blas_thread():
+            model._fit(X, y, groups, sample_weight)
         return self
 
     def _fit(self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any) -> None:
@@ -156,6 +156,14 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
             encoded = sample.encoded[rows]
             self._difficulty, errors.scales = _Difficulty.cross_fit(encoded, errors)
         self._errors = errors
+
+    def _held_out_errors(self) -> _HeldOutErrors:
+        if self._errors is None:
+            raise ValueError(
+                "This model was saved without its held-out errors, which intervals and "
+                "sets need. Fit it again."
+            )
+        return self._errors
 
     def _read(
         self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any

@@ -119,7 +119,7 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
             The columns are in the order of ``classes_``.
         """
         probabilities = self.predict_proba(X)
-        return self._errors.sets(probabilities, coverage, conservative)
+        return self._held_out_errors().sets(probabilities, coverage, conservative)
 
 
 class AutoRegressor(RegressorMixin, _BaseAuto):
@@ -172,9 +172,9 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         Lee, Barber and Willett, "Distribution-free inference with hierarchical data",
         2023.
         """
-        predicted = self.predict(X)
+        predicted, errors = self.predict(X), self._held_out_errors()
         scales = self._scales(X, predicted)
-        return self._errors.intervals(predicted, scales, coverage, conservative)
+        return errors.intervals(predicted, scales, coverage, conservative)
 
     def _scales(self, X: MatrixLike, predicted: _Floats) -> _Floats:
         encoded = self.encoder_.transform(X)

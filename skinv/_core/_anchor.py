@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._checks import MatrixLike, check_sample_weight, check_target
 from ._groups import check_groups, missing_groups_error
-from ._persistence import VersionedStateMixin, restored_on_failure
+from ._persistence import VersionedStateMixin, fitted_aside
 from ._sklearn import Interval, check_params
 
 _Floats = NDArray[np.float64]
@@ -130,26 +130,29 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
         -------
         self
         """
-        with restored_on_failure(self):
-            check_params(self)
-            X = self._validate_features(X, reset=True)
-            weights = check_sample_weight(sample_weight, X.shape[0])
-            targets = check_target(self, y, weights)[:, None]
-            if is_classes := is_classifier(self):
-                columns = np.arange(len(self.classes_))[len(self.classes_) == 2 :]
-                targets = 1.0 * (targets == columns)
-            index = np.zeros(len(weights), dtype=np.intp)
-            if self.gamma != 1:
-                if groups is None:
-                    raise missing_groups_error(type(self).__name__, "Or set gamma=1.")
-                self.environments_, index = check_groups(
-                    groups, len(index), type(self).__name__
-                )
-            self._minimise(
-                X,
-                AnchorLoss(targets, index, weights, self.gamma, is_classes=is_classes),
-            )
+        with fitted_aside(self) as model:
+            model._fit(X, y, groups, sample_weight)
         return self
+
+    def _fit(self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any) -> None:
+        check_params(self)
+        X = self._validate_features(X, reset=True)
+        weights = check_sample_weight(sample_weight, X.shape[0])
+        targets = check_target(self, y, weights)[:, None]
+        if is_classes := is_classifier(self):
+            columns = np.arange(len(self.classes_))[len(self.classes_) == 2 :]
+            targets = 1.0 * (targets == columns)
+        index = np.zeros(len(weights), dtype=np.intp)
+        if self.gamma != 1:
+            if groups is None:
+                raise missing_groups_error(type(self).__name__, "Or set gamma=1.")
+            self.environments_, index = check_groups(
+                groups, len(index), type(self).__name__
+            )
+        self._minimise(
+            X,
+            AnchorLoss(targets, index, weights, self.gamma, is_classes=is_classes),
+        )
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """Predict each row's target, as in a new environment."""

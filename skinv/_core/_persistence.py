@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeVar
 
 from ._migrations import FORMAT_VERSION, migrate
 
+_Estimator = TypeVar("_Estimator")
 _VERSION_KEY = "_skinv_format_version"
 
 
@@ -48,10 +49,25 @@ class VersionedStateMixin(PublicPickleMixin):
         vars(self).update(state)
 
 
+def snapshot(estimator: _Estimator) -> _Estimator:
+    """Return a copy that a refit in another thread can't change midway."""
+    # A shallow one will do: a fit replaces attributes, and never changes one.
+    other = object.__new__(type(estimator))
+    other.__dict__ = vars(estimator).copy()
+    return other
+
+
+@contextmanager
+def fitted_aside(estimator: _Estimator) -> Iterator[_Estimator]:
+    """Yield a copy to fit, and adopt its state in one step if that succeeds."""
+    other = snapshot(estimator)
+    yield other
+    estimator.__dict__ = vars(other)
+
+
 @contextmanager
 def restored_on_failure(estimator: object) -> Iterator[None]:
-    """Put the estimator's attributes back if the block fails or is interrupted."""
-    # A shallow copy will do: a fit replaces attributes, and never changes one.
+    """Put the attributes back on failure, where callbacks must see the fit itself."""
     before = dict(vars(estimator))
     try:
         yield

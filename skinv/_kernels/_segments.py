@@ -32,17 +32,17 @@ class Segments:
         """View (rows, ...) as blocks of shape (environments, rows of each, ...)."""
         parts = _split(rows, [count * size for count, size in self._shapes])
         return [
-            part.unflatten(0, shape)
+            part.view(*shape, *part.shape[1:])
             for part, shape in zip(parts, self._shapes, strict=True)
         ]
 
     def sum(self, rows: Tensor) -> Tensor:
-        return torch.cat([block.sum(dim=1) for block in self.blocks(rows)])
+        return _join([block.sum(dim=1) for block in self.blocks(rows)])
 
     def outer_sum(self, left: Tensor, right: Tensor) -> Tensor:
         """Return each environment's ``left.T @ right``."""
         pairs = zip(self.blocks(left), self.blocks(right), strict=True)
-        return torch.cat([a.mT @ b for a, b in pairs])
+        return _join([a.mT @ b for a, b in pairs])
 
     def multiply_(self, tile: Tensor, columns: Tensor, factors: Tensor) -> Tensor:
         """Multiply each environment's rows of `tile` by their ``columns @ factors``."""
@@ -65,3 +65,7 @@ class Segments:
 def _split(values: Tensor, lengths: list[int]) -> Sequence[Tensor]:
     # The gradient of a split is a copy, even with one part.
     return values.split(lengths) if len(lengths) > 1 else [values]
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    return torch.cat(parts) if len(parts) > 1 else parts[0]

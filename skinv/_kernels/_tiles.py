@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn import functional
 
 # Maps a tile (which it may overwrite), its queries and whether a gradient is wanted
 # to each query's term and the derivative of their sum with respect to the tile.
@@ -33,12 +34,14 @@ def log_floor(dtype: torch.dtype) -> float:
 def median_heuristic(z: Tensor, gamma_scale: float) -> Tensor:
     """Return `gamma_scale` over the median squared distance of rows that differ."""
     squared = torch.pdist(z.detach()).square_()
-    squared.masked_fill_(squared == 0, torch.nan)
-    # torch takes the lower of two middle values. Without an axis, a GPU would wait.
-    lower, negated = torch.stack([squared, -squared]).nanmedian(dim=1).values
-    median = (lower - negated) / 2
+    # By sorting, as CUDA has no deterministic median that doesn't make the host wait.
+    ordered = functional.pad(squared, (0, 1), value=1.0)
+    ordered[:-1] = squared.sort().values
+    ends = (squared == 0).sum() + len(squared)
+    middle = torch.stack([(ends - 1) // 2, ends // 2])
+    median = torch.where(squared.any(), ordered[middle].mean(), 1.0)
     smallest = torch.finfo(z.dtype).tiny ** 0.5
-    return gamma_scale / median.nan_to_num(1.0).clamp(min=smallest)
+    return gamma_scale / median.clamp(min=smallest)
 
 
 def sample_queries(

@@ -19,7 +19,8 @@ from torch import nn
 
 from .._core._checks import MatrixLike
 from ..penalties import Penalty
-from ._base import BaseInvariantModel, pop_nested
+from ._base import BaseInvariantModel
+from ._parameters import pop_nested
 from ._scales import warn_about_feature_scales
 from ._tasks import ClassificationTask, RegressionTask
 from ._training import EncoderWithHead, TrainingPlan, resolve_device
@@ -98,6 +99,9 @@ class _BaseNet(BaseInvariantModel):
         encoder = deepcopy(self.encoder_) if resume else self._new_encoder()
         # In evaluation mode, this trial run leaves batch norm's statistics alone.
         encoder.cpu().eval()
+        for layer in encoder.modules():
+            if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+                layer.sparse = False  # Adam takes no sparse gradients
         try:
             trial = encode(encoder, X[:2], torch.device("cpu"))
         except RuntimeError as error:
@@ -128,6 +132,7 @@ class _BaseNet(BaseInvariantModel):
         self,
         X: MatrixLike,
         network: EncoderWithHead,
+        penalty: Penalty,
         plan: TrainingPlan,
         device: torch.device,
     ) -> tuple[MatrixLike, torch.dtype]:
@@ -148,8 +153,10 @@ class _BaseNet(BaseInvariantModel):
     def _compute(self, X: MatrixLike, layer: str) -> NDArray[Any]:
         check_is_fitted(self)
         X = self._validate_features(X, reset=False)
-        # A model trained on a GPU has to predict where there is none.
-        device = resolve_device(self.device if torch.cuda.is_available() else "cpu")
+        try:
+            device = resolve_device(self.device)
+        except ValueError:  # it has to predict on machines that lack its own GPU
+            device = resolve_device("auto")
         encoder = self.encoder_
         if device.type != "cpu":
             encoder = deepcopy(encoder).to(device)
@@ -183,8 +190,8 @@ class InvariantNetClassifier(ClassificationTask, _BaseNet):
     that integers stay integers for an encoder with an embedding layer.
 
     The other parameters and attributes are those of `InvariantMLPClassifier`, without
-    ``hidden_layer_sizes`` and ``encoder_bias``. Lower ``batch_size`` where a large
-    encoder's activations for 10,000 rows don't fit in memory.
+    ``hidden_layer_sizes``, ``encoder_bias`` and ``screening``. Lower ``batch_size``
+    where a large encoder's activations for 10,000 rows don't fit in memory.
 
     Parameters
     ----------

@@ -1,13 +1,13 @@
-"""What all estimators share: parameters, validation and the course of a fit."""
+"""The course of a fit, which all the networks share."""
 
 import math
 import warnings
 from abc import ABCMeta, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,112 +15,53 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import (
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
-    clone,
-    is_regressor,
 )
 from sklearn.utils import Tags, check_random_state
 from torch import nn
 
 from .._core._checks import MatrixLike, check_sample_weight, require_target
 from .._core._columns import raw_columns
-from .._core._groups import check_groups, is_tiny, missing_groups_error
-from .._core._nested import InvariantModel
-from .._core._persistence import VersionedStateMixin, restored_on_failure
-from .._core._sklearn import Interval, RealNotInt, StrOptions, check_params
-from .._core._text import format_names
+from .._core._persistence import VersionedStateMixin, fitted_aside, snapshot
+from .._core._sklearn import check_params
 from .._kernels import seeded_linear
-from ..exceptions import EnvironmentWarning
 from ..penalties import ERM, Penalty, TrainingSetup
-from ..penalties._registry import is_penalty, resolve_penalty
-from ._planning import hold_out_rows, plan_training
+from ._environments import (
+    absorb_strays,
+    encode_environments,
+    hold_out_rows,
+    warn_of_tiny,
+)
+from ._evidence import Sample
+from ._guard import has_work, is_wide, weight_for_overlap
+from ._parameters import SharedParameters
+from ._pilot import Pilot
+from ._planning import plan_training
 from ._training import (
     EncoderWithHead,
     TrainingData,
     TrainingPlan,
+    plain_torch,
     resolve_device,
+    thaws,
     train,
 )
-
-_AUTO = StrOptions({"auto"})
-_COUNT = Interval(Integral, 1, None, closed="left")
+from ._training._sampling import Indices
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class BaseInvariantModel(
     VersionedStateMixin,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
-    InvariantModel,
+    SharedParameters,
     metaclass=ABCMeta,
 ):
     """An encoder and a linear head, trained under a penalty.
 
-    A subclass supplies the architecture, and a mixin from `_tasks` the targets. Each is
-    a dataclass, so that a parameter is declared once for the four constructors.
+    A subclass supplies the architecture, and a mixin from `_tasks` the targets.
     """
 
     __metadata_request__fit = {"groups": True, "sample_weight": True}
     __metadata_request__score = {"sample_weight": True}
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "penalty": "no_validation",  # resolve_penalty has the better message
-        "penalty_weight": [_AUTO, Interval(Real, 0, None, closed="left")],
-        "warmup_epochs": [
-            _AUTO,
-            Interval(Integral, 0, None, closed="left"),
-            Interval(RealNotInt, 0, 1, closed="left"),
-        ],
-        "l2_weight": [Interval(Real, 0, None, closed="left")],
-        "learning_rate": [_AUTO, Interval(Real, 0, None, closed="neither")],
-        "learning_rate_schedule": [StrOptions({"cosine", "constant"})],
-        "max_epochs": [_AUTO, _COUNT],
-        "batch_size": [_AUTO, _COUNT],
-        "early_stopping": ["boolean"],
-        "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
-        "n_iter_no_change": [_AUTO, _COUNT],
-        "warm_start": ["boolean"],
-        "class_weight": [dict, StrOptions({"balanced"}), None],
-        "callbacks": [list, tuple, None],
-        "device": [str, torch.device],
-        "verbose": ["verbose"],
-        "random_state": ["random_state"],
-    }
-
-    penalty_weight: float | str = "auto"
-    warmup_epochs: int | float | str = "auto"
-    l2_weight: float = 1e-3
-    learning_rate: float | str = "auto"
-    learning_rate_schedule: str = "cosine"
-    max_epochs: int | str = "auto"
-    batch_size: int | str = "auto"
-    early_stopping: bool = False
-    validation_fraction: float = 0.1
-    n_iter_no_change: int | str = "auto"
-    warm_start: bool = False
-    callbacks: Sequence[Any] | None = None
-    device: str | torch.device = "auto"
-    verbose: bool | int = False
-    random_state: int | np.random.RandomState | None = None
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Get the parameters; with `deep`, also the penalty's, even for a name."""
-        params = super().get_params(deep=deep)
-        if deep and is_penalty(self.penalty):
-            nested = resolve_penalty(self.penalty).get_params()
-            params.update({f"penalty__{key}": value for key, value in nested.items()})
-        return params
-
-    def set_params(self, **params: Any) -> Self:
-        """Set the parameters. ``penalty__<name>`` configures a copy of the penalty."""
-        if nested := pop_nested(params, "penalty"):
-            penalty = params.get("penalty", self.penalty)
-            if penalty is None:
-                raise ValueError(
-                    f"Can't set penalty__{next(iter(nested))}, as penalty is None. "
-                    "Choose a penalty that has this parameter."
-                )
-            params["penalty"] = clone(resolve_penalty(penalty)).set_params(**nested)
-        return super().set_params(**params)
 
     def fit(
         self,
@@ -154,9 +95,9 @@ class BaseInvariantModel(
         skinv.exceptions.DivergenceError
             If the loss blows up.
         """
-        with restored_on_failure(self):
-            check_params(self)
-            self._fit(X, y, groups, sample_weight)
+        with fitted_aside(self) as model, plain_torch():
+            check_params(model)
+            model._fit(X, y, groups, sample_weight)
         return self
 
     def transform(self, X: MatrixLike) -> NDArray[np.floating]:
@@ -171,7 +112,7 @@ class BaseInvariantModel(
         -------
         ndarray of shape (n_samples, n_features_out)
         """
-        return self._compute(X, "representation")
+        return snapshot(self)._compute(X, "representation")
 
     def _fit(
         self,
@@ -187,52 +128,68 @@ class BaseInvariantModel(
         seed = int(check_random_state(self.random_state).randint(2**31))
 
         require_target(self, y)
-        try:
-            X = self._validate_features(X, reset=not resume)
-        except (TypeError, ValueError) as error:
-            if not _is_raw(X):
-                raise
-            raise ValueError(
-                f"{error}\nA network takes only finite numbers. For a table with text, "
-                "dates or gaps, put skinv.preprocessing.make_table_encoder() in front "
-                "of it in a pipeline."
-            ) from error
+        X = self._read_features(X, reset=not resume)
         weights = check_sample_weight(sample_weight, X.shape[0])
         targets, weights = self._encode_targets(y, weights, reset=not resume)
-        environments = self._encode_environments(groups, weights)
-        rows, held_out = np.flatnonzero(weights), None
-        if self.early_stopping:
-            fraction = self.validation_fraction
-            rows, held_out = hold_out_rows(rows, environments, fraction, seed)
+        self.environments_, index = encode_environments(groups, weights, self.penalty)
+        rows, held_out = self._split(
+            np.flatnonzero(weights), index, seed, resume=resume
+        )
         if self._n_classes:
-            penalty.check_classes(targets[rows], environments[rows])
+            penalty.check_classes(targets[rows], index[rows])
 
-        # A warm start holds out the same rows, but draws other batches.
-        seed += len(earlier)
+        seed += len(earlier)  # so that a warm start draws other batches
         generator = torch.Generator().manual_seed(seed)
         with self._seeded(seed, device):
             network = self._make_network(X, targets, penalty, generator, resume=resume)
-            plan = plan_training(
+            plan_for = partial(
+                plan_training,
                 self.get_params(deep=False),
-                penalty,
-                network,
-                np.bincount(environments[rows], minlength=len(self.environments_)),
+                network=network,
                 n_classes=self._n_classes,
-                epochs_done=len(earlier),
+                earlier=earlier,
                 seed=seed,
             )
+            sizes = partial(np.bincount, minlength=len(self.environments_))
+            plan = plan_for(penalty, sizes(index[rows]))
             setup = TrainingSetup(
                 n_environments=plan.n_environments,
                 n_inputs=math.prod(X.shape[1:]),
                 n_features=network.head.in_features,
                 n_classes=plan.n_classes,
                 generator=generator,
+                is_linear=not network.has_trainable_encoder,
             )
-            X, dtype = self._prepare_features(X, network, plan, device)
+            sample = cache(partial(Sample.draw, X, targets, index, rows))
+            X, dtype = self._prepare_features(X, network, penalty, plan, device)
             weights = weights / weights[rows].mean()
-            data = TrainingData(X, targets, weights, environments, device, dtype)
+            data = TrainingData(X, targets, weights, index, device, dtype)
+            pilot = Pilot(network, data, rows, plan, setup)
+
+            # A warm start keeps to the verdict under which the penalty has acted.
+            is_guarded = self.penalty_weight == "auto" and penalty.is_noisy
+            is_settled = bool(earlier and earlier[-1]["penalty_weight"])
+            with self._seeded(seed, device):  # the pilot leaves no trace on the fit
+                if is_guarded and not (
+                    is_settled or has_work(penalty, sample(), pilot)
+                ):
+                    penalty, is_guarded = ERM(), False
+                ignored = self._screen(
+                    sample, pilot, is_guarded=is_guarded, resume=resume
+                )
+            if len(ignored):
+                network.ignore(ignored)
+                setup = replace(setup, n_inputs=setup.n_inputs - len(ignored))
+            if is_guarded:
+                data.environments = absorb_strays(index, rows, self.environments_)
+            warn_of_tiny(data.environments[rows], self.environments_)
+            plan = plan_for(penalty, sizes(data.environments[rows]))
+            if is_guarded and penalty.needs_overlap and is_wide(len(rows), setup):
+                weight = weight_for_overlap(plan.penalty_weight, penalty, sample())
+                plan = replace(plan, penalty_weight=weight)
+
             name = "no penalty" if self.penalty is None else type(penalty).__name__
-            history = train(
+            history, kept_epoch = train(
                 network,
                 penalty.build(setup),
                 data,
@@ -243,51 +200,46 @@ class BaseInvariantModel(
                 progress_label=name if self.verbose else None,
             )
         self._store_network(network.cpu())
-        self._store_history(earlier, history, plan)
+        self._store_history(earlier, history, kept_epoch, plan)
 
-    def _check_penalty(self) -> Penalty:
-        penalty = ERM() if self.penalty is None else resolve_penalty(self.penalty)
-        check_params(penalty)
-        if is_regressor(self) and not penalty.supports_regression:
+    def _read_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
+        try:
+            return self._validate_features(X, reset=reset)
+        except (TypeError, ValueError) as error:
+            if not _is_raw(X):
+                raise
             raise ValueError(
-                f"{penalty!r} needs class labels, and has no meaning for regression. "
-                "Use another penalty, such as 'irm', 'vrex' or 'leir'."
-            )
-        return penalty
+                f"{error}\nA network takes only finite numbers. For a table with text, "
+                "dates or gaps, put skinv.preprocessing.make_table_encoder() in front "
+                "of it in a pipeline."
+            ) from error
 
-    def _encode_environments(
-        self, groups: ArrayLike | None, weights: NDArray[np.float64]
-    ) -> NDArray[np.intp]:
-        if self.penalty is None:
-            self.environments_ = np.array([None])
-            return np.zeros(len(weights), dtype=np.intp)
-        caller = f"penalty={self.penalty!r}"
-        if groups is None:
-            raise missing_groups_error(
-                caller,
-                "For an ordinary network, set penalty=None. To reuse a fitted encoder "
-                "in a Pipeline without retraining it, wrap it in skinv.freeze(model).",
-            )
-        names, index = check_groups(groups, len(weights), caller)
-        # Fixed-width text would take four bytes per letter of the longest name.
-        self.environments_ = names.astype(object) if names.dtype.kind == "U" else names
-        sizes = np.bincount(index[weights > 0], minlength=len(names))
-        if np.count_nonzero(sizes) < 2:
-            raise ValueError(
-                f"{caller} compares environments, but only one environment has rows "
-                "of non-zero weight. Give weight to at least two environments."
-            )
-        if (tiny := is_tiny(sizes)).any():
+    def _split(
+        self, rows: Indices, index: Indices, seed: int, *, resume: bool
+    ) -> tuple[Indices, Indices | None]:
+        """Hold out rows for early stopping; in a warm start, the same as before."""
+        fraction = self.validation_fraction if self.early_stopping else 0
+        seed, untouched = self._held_out if resume else (seed, fraction)
+        self._held_out: tuple[int, float] = seed, min(untouched, fraction)
+        if fraction > untouched:
             warnings.warn(
-                f"The environments {format_names(names[tiny])} have "
-                f"{sizes[tiny].max()} rows or fewer, yet each counts as much as the "
-                f"largest, with {sizes.max()}. Their noise enters the risk and the "
-                "penalty, and lowers penalty_weight='auto' for all. Merge them with "
-                "others, or drop them.",
-                EnvironmentWarning,
+                "Early stopping now judges by rows that an earlier fit trained on, and "
+                "so stops too late. Keep early_stopping and validation_fraction alike "
+                "in all fits, or set warm_start=False.",
                 stacklevel=4,
             )
-        return index
+        return hold_out_rows(rows, index, fraction, seed) if fraction else (rows, None)
+
+    def _screen(
+        self,
+        sample: Callable[[], Sample],
+        pilot: Pilot,
+        *,
+        is_guarded: bool,
+        resume: bool,
+    ) -> Indices:
+        """Return the columns to train without."""
+        return np.arange(0)
 
     def _make_network(
         self,
@@ -303,7 +255,12 @@ class BaseInvariantModel(
         if self._n_classes == 2:
             n_outputs = 1
         head = seeded_linear(width, n_outputs, generator)
-        network = EncoderWithHead(encoder, head, center=(self._n_classes or 0) > 2)
+        network = EncoderWithHead(
+            encoder,
+            head,
+            center=(self._n_classes or 0) > 2,
+            thaws=thaws(self.callbacks or []),
+        )
         if not network.has_trainable_encoder:
             nn.init.zeros_(head.weight)  # there is no symmetry to break
             if penalty.layer == "representation":
@@ -321,14 +278,12 @@ class BaseInvariantModel(
         self,
         earlier: list[dict[str, Any]],
         history: list[dict[str, Any]],
+        kept_epoch: int,
         plan: TrainingPlan,
     ) -> None:
         for record in history:
             record["epoch"] += len(earlier)
-        best = history[-1]
-        if self.early_stopping:
-            best = min(history[plan.warmup_epochs :], key=lambda r: r["valid_loss"])
-        self.best_epoch_ = best["epoch"]
+        self.best_epoch_ = len(earlier) + kept_epoch
         self.penalty_weight_ = plan.penalty_weight
         self.warmup_epochs_ = plan.warmup_epochs
         self.learning_rate_ = plan.learning_rate
@@ -355,6 +310,7 @@ class BaseInvariantModel(
         self,
         X: MatrixLike,
         network: EncoderWithHead,
+        penalty: Penalty,
         plan: TrainingPlan,
         device: torch.device,
     ) -> tuple[MatrixLike, torch.dtype]:
@@ -391,10 +347,3 @@ def _is_raw(X: MatrixLike) -> bool:
         values.dtype.kind not in "biuf" or not np.isfinite(values).all()
         for _, values in raw_columns(X)
     )
-
-
-def pop_nested(params: dict[str, Any], owner: str) -> dict[str, Any]:
-    """Remove the ``<owner>__<name>`` entries, and return them by name."""
-    prefix = f"{owner}__"
-    keys = [key for key in params if key.startswith(prefix)]
-    return {key.removeprefix(prefix): params.pop(key) for key in keys}

@@ -1,6 +1,6 @@
 """Multi-layer perceptrons."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any
@@ -14,8 +14,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import nn
 
 from .._core._checks import MatrixLike
+from .._core._sklearn import StrOptions
 from ..penalties import Penalty
 from ._base import BaseInvariantModel
+from ._evidence import Sample
+from ._pilot import Pilot
 from ._scales import warn_about_feature_scales
 from ._tasks import ClassificationTask, RegressionTask, export_layer, import_layer
 from ._training import (
@@ -29,6 +32,7 @@ from ._training import (
 _CHUNK_ROWS = 4096
 # Up to this many entries in X, double precision costs nothing.
 _TINY_DATA = 4096
+_MOST_DENSE = 2**30
 
 
 def _hidden_layers(network: EncoderWithHead) -> list[nn.Linear]:
@@ -43,11 +47,13 @@ class _BaseMLP(BaseInvariantModel):
     _: KW_ONLY
     hidden_layer_sizes: Sequence[int] | int = (128,)
     encoder_bias: bool = True
+    screening: bool | str = "auto"
 
     _parameter_constraints = {
         **BaseInvariantModel._parameter_constraints,
         "hidden_layer_sizes": ["array-like", Integral],
         "encoder_bias": ["boolean"],
+        "screening": ["boolean", StrOptions({"auto"})],
     }
 
     def _validate_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
@@ -74,17 +80,46 @@ class _BaseMLP(BaseInvariantModel):
         widths = [X.shape[1], *hidden]
         return make_mlp_encoder(widths, generator, bias=self.encoder_bias), widths[-1]
 
+    def _screen(
+        self,
+        sample: Callable[[], Sample],
+        pilot: Pilot,
+        *,
+        is_guarded: bool,
+        resume: bool,
+    ) -> NDArray[np.intp]:
+        ignored: NDArray[np.intp] = np.arange(0)
+        if is_guarded if self.screening == "auto" else self.screening:
+            if resume:
+                ignored = self.ignored_features_
+            elif len(idle := sample().idle_columns()):
+                ignored = pilot.unused(idle)
+        self.ignored_features_: NDArray[np.intp] = ignored
+        return ignored
+
     def _prepare_features(
         self,
         X: MatrixLike,
         network: EncoderWithHead,
+        penalty: Penalty,
         plan: TrainingPlan,
         device: torch.device,
     ) -> tuple[MatrixLike, torch.dtype]:
         if X.shape[0] * X.shape[1] <= _TINY_DATA:
             return X, torch.float64
-        # A linear model's representation is its input, which penalties need dense.
-        may_be_sparse = device.type == "cpu" and np.size(self.hidden_layer_sizes) > 0
+        # A linear model's representation is its input, which some penalties need dense.
+        is_read = penalty.reads_representation and not np.size(self.hidden_layer_sizes)
+        if (
+            is_read
+            and sparse.issparse(X)
+            and plan.batch_size * X.shape[1] > _MOST_DENSE
+        ):
+            raise ValueError(
+                f"{penalty!r} needs a linear model's input dense, and a batch of "
+                f"{plan.batch_size:,} x {X.shape[1]:,} is too large for that. Lower "
+                "batch_size, add a hidden layer, or use 'irm' or 'vrex'."
+            )
+        may_be_sparse = device.type == "cpu" and not is_read
         if may_be_sparse and suits_sparse_products(X, plan.batch_size):
             return SparseRows(X), torch.float32
         return X, torch.float32
@@ -157,7 +192,8 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         None is an ordinary network, which ignores them.
     penalty_weight : float or "auto", default="auto"
         "auto" is the penalty's own default, lowered where a batch holds few rows of
-        each environment. 0 turns the penalty off.
+        each environment. It is 0, with a warning, where the environments differ no
+        more than shuffled ones would. 0 turns the penalty off.
     warmup_epochs : int, float or "auto", default="auto"
         Epochs at the start with the penalty off. A float below 1 is a share of
         `max_epochs`, and "auto" is the penalty's own share.
@@ -166,6 +202,10 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
     encoder_bias : bool, default=True
         Whether the hidden layers have biases. Without them, scaling a row scales its
         representation alike.
+    screening : bool or "auto", default="auto"
+        Ignore the columns that show no link to the target, if they are at least ten
+        and half of all. A network would use them to memorise its way around a penalty.
+        "auto" does so under a penalty whose weight is "auto".
     l2_weight : float, default=1e-3
         The weight of the sum of squared weights; biases are exempt.
     learning_rate : float or "auto", default="auto"
@@ -190,7 +230,8 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         enough for 50 steps, and at least 3.
     warm_start : bool, default=False
         Train `max_epochs` more from the last fit's weights, with a fresh optimiser.
-        Epochs already run count towards the warm-up.
+        The warm-up is not repeated, the cosine goes on from where one over both fits
+        would stand, and the same rows are held out.
     class_weight : dict or "balanced", default=None
         Multiplies the rows' weights. "balanced" is inverse to the classes' frequencies
         over all environments.
@@ -218,10 +259,13 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
     penalty_weight_, learning_rate_ : float
     warmup_epochs_, batch_size_ : int
         The values in force in the last fit.
+    ignored_features_ : ndarray of int
+        The columns that `screening` has given a weight of 0.
     n_epochs_ : int
         The epochs that the last fit ran.
     best_epoch_ : int
-        The epoch whose weights were kept: the last, without `early_stopping`.
+        The epoch whose weights were kept: the last, unless early stopping or a
+        checkpoint restored another.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only where X has string column names.

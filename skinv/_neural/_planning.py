@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core._groups import sample_within_environments
 from ..penalties import ERM, Penalty
 from ._training import EncoderWithHead, TrainingPlan, rows_per_environment
 
@@ -24,14 +23,17 @@ _AUTO_BATCH_SIZE = 10_000
 def plan_training(
     params: dict[str, Any],
     penalty: Penalty,
-    network: EncoderWithHead,
     environment_sizes: NDArray[np.intp],
     *,
+    network: EncoderWithHead,
     n_classes: int | None,
-    epochs_done: int,
+    earlier: list[dict[str, Any]],
     seed: int,
 ) -> TrainingPlan:
-    """Resolve every "auto", and refuse settings under which the penalty can't act."""
+    """Resolve every "auto", and refuse settings under which the penalty can't act.
+
+    `earlier` is the history that a warm start continues.
+    """
 
     def given_or(name: str, auto: Any) -> Any:
         return auto if isinstance(params[name], str) else params[name]
@@ -62,7 +64,9 @@ def plan_training(
     warmup = given_or("warmup_epochs", penalty.default_warmup)
     if not isinstance(warmup, Integral):
         warmup = math.floor(warmup * n_epochs)
-    warmup = max(0, int(warmup) - epochs_done)
+    warmup = max(0, int(warmup) - len(earlier))
+    if any(epoch["penalty_weight"] for epoch in earlier):
+        warmup = 0
     if warmup >= n_epochs and weight > 0:
         raise ValueError(
             f"The warm-up ({warmup} epochs) lasts as long as the training ({n_epochs} "
@@ -79,11 +83,18 @@ def plan_training(
         l2_weight=float(params["l2_weight"]),
         learning_rate=float(given_or("learning_rate", _auto_learning_rate(network))),
         learning_rate_schedule=params["learning_rate_schedule"],
+        first_rate=_resumed_rate(len(earlier), n_epochs),
         patience=given_or("n_iter_no_change", auto_patience),
         n_classes=n_classes,
         n_environments=len(environment_sizes),
         seed=seed,
     )
+
+
+def _resumed_rate(n_done: int, n_more: int) -> float:
+    """Return where a cosine over both fits would stand, as a share of the full rate."""
+    # The floor keeps many short fits in a row from coming to a halt.
+    return max(0.25, (1 + math.cos(math.pi * n_done / (n_done + n_more))) / 2)
 
 
 def _auto_learning_rate(network: EncoderWithHead) -> float:
@@ -93,18 +104,3 @@ def _auto_learning_rate(network: EncoderWithHead) -> float:
         weight[0].numel() for weight in network.parameters() if weight.ndim > 1
     )
     return 0.05 / math.sqrt(fan_in)
-
-
-def hold_out_rows(
-    rows: NDArray[np.intp], environments: NDArray[np.intp], fraction: float, seed: int
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Split `rows`, holding out that fraction of each environment but never all."""
-    shuffled = np.random.default_rng(seed).permutation(rows)
-    held_out = sample_within_environments(shuffled, environments, fraction)
-    n_needed = min(2, len(np.unique(environments[rows])))
-    if len(np.unique(environments[held_out])) < n_needed:
-        raise ValueError(
-            f"validation_fraction={fraction} of {len(rows)} rows holds out too few for "
-            "early stopping. Raise it, or set early_stopping=False."
-        )
-    return np.setdiff1d(rows, held_out), held_out

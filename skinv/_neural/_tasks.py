@@ -19,6 +19,7 @@ from .._core._checks import (
     native_labels,
     require_two_classes,
 )
+from .._core._persistence import snapshot
 from .._core._text import format_names
 
 _Floats = NDArray[np.float64]
@@ -58,13 +59,14 @@ class ClassificationTask(ClassifierMixin):
         ndarray of shape (n_samples,) or (n_samples, n_classes)
             The log-odds of ``classes_[1]``, or for more classes, logits that sum to 0.
         """
-        logits = self._compute(X, "output").astype(np.float64)
+        logits = snapshot(self)._compute(X, "output").astype(np.float64)
         return logits[:, 0] if logits.shape[1] == 1 else logits
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """Return each row's most probable class."""
-        best = self._class_logits(X).argmax(axis=1)
-        return self.classes_[best]
+        model = snapshot(self)
+        best = model._class_logits(X).argmax(axis=1)
+        return model.classes_[best]
 
     def predict_proba(self, X: MatrixLike) -> _Floats:
         """Return the probabilities, one column for each of ``classes_``."""
@@ -144,8 +146,9 @@ class RegressionTask(RegressorMixin):
 
     def predict(self, X: MatrixLike) -> _Floats:
         """Return the predictions, in the units and the shape of the training target."""
-        values = self._compute(X, "output")
-        return values[:, 0] if self._target_ndim == 1 else values
+        model = snapshot(self)
+        values = model._compute(X, "output")
+        return values[:, 0] if model._target_ndim == 1 else values
 
     def _encode_targets(
         self, y: ArrayLike, weights: _Floats, *, reset: bool

@@ -168,8 +168,10 @@ def _load_parts(
     if cut < 2:
         raise ValueError(f"{source} holds too few training images: 3 are needed.")
     parts = (data.train, slice(cut)), (data.train, slice(cut, None)), (data.test, ...)
+    # Not every file runs up to 255: some hold only 0 and 1.
+    white = np.float32(max(1, data.train.images.max(), data.test.images.max()))
     return [
-        (part.images[rows][:, ::2, ::2] / np.float32(255), part.labels[rows])
+        (part.images[rows][:, ::2, ::2] / white, part.labels[rows])
         for part, rows in parts
     ]
 

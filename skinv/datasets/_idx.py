@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +25,25 @@ _MAX_BYTES = 2**30
 _CHUNK_BYTES = 2**22
 
 
-def find_file(folder: Path, name: str) -> Path | None:
-    """Look for one of `FILE_NAMES` under its usual spellings and subfolders."""
+def find_file(folder: Path, name: str, *, search: bool = False) -> Path | None:
+    """Look for one of `FILE_NAMES` under its usual spellings and subfolders.
+
+    With `search`, torchvision's folder of any data set will do, if there is only one.
+    """
+    # torchvision leaves Name/raw, and unzipping puts a folder inside one of its name.
+    subfolders = (*_SUBFOLDERS, folder.resolve().name, "mnist/mnist")
+    places = [folder / subfolder for subfolder in subfolders]
+    if search and len(raws := list(folder.glob("*/raw"))) == 1:
+        places += raws
+    spellings = name, name.replace("-idx", ".idx")
     candidates = (
-        folder / subfolder / (spelling + suffix)
-        for subfolder in _SUBFOLDERS
-        for spelling in (name, name.replace("-idx", ".idx"))
-        for suffix in ("", ".gz")
+        path
+        for place in places
+        for spelling, suffix in product(spellings, ("", ".gz"))
+        for path in (
+            place / f"{spelling}{suffix}",
+            *(place / s / spelling for s in spellings),
+        )
     )
     return next((path for path in candidates if path.is_file()), None)
 
@@ -111,8 +124,13 @@ def read_digits(paths: list[Path]) -> Bunch:
 
 
 def read_folder(folder: Path) -> Bunch:
-    found = {name: find_file(folder, name) for name in FILE_NAMES}
+    found = {name: find_file(folder, name, search=True) for name in FILE_NAMES}
     if missing := [name for name, path in found.items() if path is None]:
+        if len(raws := sorted(folder.glob("*/raw"))) > 1:
+            names = ", ".join(raw.parent.name for raw in raws)
+            raise FileNotFoundError(
+                f"{folder} holds several data sets ({names}). Pass the folder of one."
+            )
         raise FileNotFoundError(
             f"{folder} lacks {', '.join(missing)}. Put these IDX files there, "
             "gzipped or not."

@@ -6,11 +6,11 @@ import os
 import zlib
 from http.client import HTTPException
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from urllib.request import urlopen
 
-from sklearn.datasets import fetch_file
 from sklearn.utils import Bunch
 
+from .._core._files import atomically
 from ._idx import FILE_NAMES, find_file, open_content, read_digits
 
 _MIRRORS = (
@@ -31,6 +31,7 @@ _SHA256 = dict(
     )
 )
 _MAX_BYTES = 50_000_000  # the largest file has 47 MB
+_TIMEOUT = 30  # seconds of silence
 
 
 def fetch_mnist(
@@ -92,13 +93,12 @@ def _download(name: str, home: Path) -> Path:
     for mirror in _MIRRORS:
         url = mirror + target.name
         try:
-            target.parent.mkdir(parents=True, exist_ok=True)
             # Only a whole, checked file gets the name that later calls look for.
-            with TemporaryDirectory(dir=target.parent) as scratch:
-                path = Path(fetch_file(url, folder=scratch, n_retries=0))
-                if _has_content_of(path, name):
-                    return path.replace(target)
-            failures.append(f"{url}: wrong SHA-256 checksum")
+            with urlopen(url, timeout=_TIMEOUT) as reply, atomically(target) as scratch:
+                scratch.write_bytes(reply.read(_MAX_BYTES))
+                if not _has_content_of(scratch, name):
+                    raise OSError("wrong SHA-256 checksum")
+            return target
         except (OSError, HTTPException) as error:
             failures.append(f"{url}: {error}")
     raise OSError(f"Could not download MNIST ({'; '.join(failures)}). {_remedy(home)}")

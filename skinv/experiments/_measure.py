@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Bunch
 
 from .._core._transfer import make_transfer_pipeline
@@ -22,6 +23,7 @@ from ._tuned import Settings, make_estimator
 
 # One batch of the paper, over which its Table 1 sums.
 EIRS_ROWS = 10_000
+_PROBE_L2 = 1e-3
 
 
 def paper_probe(
@@ -33,12 +35,17 @@ def paper_probe(
         hidden_layer_sizes=(),
         learning_rate=1e-3,
         learning_rate_schedule="constant",
-        l2_weight=1e-3,
+        l2_weight=_PROBE_L2,
         max_epochs=epochs,
         batch_size=10_000,
         device=device,
         random_state=seed,
     )
+
+
+def converged_probe(n_rows: int) -> LogisticRegression:
+    """Return a probe that reaches the minimum of `paper_probe`'s loss."""
+    return LogisticRegression(C=1 / (2 * _PROBE_L2 * n_rows), max_iter=2000)
 
 
 def layer_eirs(model: InvariantMLPClassifier, train: Bunch, method: str) -> float:
@@ -150,6 +157,9 @@ class Trial:
             model = make_transfer_pipeline(model, normalize=True).fit(
                 ten.train.X, ten.train.y
             )
+        elif kind == "converged":
+            probe = converged_probe(len(ten.train.y))
+            model = make_transfer_pipeline(model, probe).fit(ten.train.X, ten.train.y)
         elif self.dataset != "ten":
             probe = paper_probe(self.probe_epochs, self.seed, self.device)
             model = make_transfer_pipeline(model, probe)

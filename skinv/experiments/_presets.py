@@ -18,6 +18,11 @@ METHODS = (
     *(name for name in PENALTIES if name not in PAPER_PENALTIES),
 )
 _GAUSSIAN_KERNELS = ("leir", "mmd-rep", "mmd-logit")
+# The usual ranges reach down to what real tables want, which is wasted on colour.
+_STRONG = {
+    method: {"penalty_weight": loguniform(1e2, 1e4 if method == "leir" else 1e6)}
+    for method in ("leir", "irm", "ib-irm", "vrex")
+}
 
 
 def _penalty_of(method: str) -> str | None:
@@ -48,8 +53,6 @@ class Preset:
         if method == "leir-transfer":  # strong L2 takes longer to clean the weights
             return {**settings, "encoder_bias": False, "max_epochs": 2 * self.n_epochs}
         if not self.follows_paper:
-            if method.startswith("mmd"):  # its estimate is noisier than LEIR's
-                settings["penalty__n_queries"] = 128
             return {**settings, "encoder_bias": False}
         settings["learning_rate_schedule"] = "constant"
         if method in _GAUSSIAN_KERNELS:
@@ -63,7 +66,7 @@ class Preset:
             return _transfer_space()
         if self.follows_paper:
             return _paper_space(method)
-        return search_space(_penalty_of(method))
+        return search_space(_penalty_of(method)) | _STRONG.get(method, {})
 
 
 def _paper_space(method: str) -> dict[str, Any]:
@@ -77,7 +80,7 @@ def _paper_space(method: str) -> dict[str, Any]:
         return space
     space["warmup_epochs"] = randint(50, 251)
     if method not in PAPER_PENALTIES:
-        return space | resolve_penalty(method).search_space()
+        return space | resolve_penalty(method).search_space() | _STRONG.get(method, {})
     space["penalty_weight"] = loguniform(1e2, 1e6)
     if method in _GAUSSIAN_KERNELS:
         space["penalty__gamma"] = loguniform(1e-2, 1e1)

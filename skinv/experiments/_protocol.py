@@ -47,7 +47,7 @@ def roles_of(method: str) -> dict[str, Role]:
     if method not in PAPER_PENALTIES:
         return {"cmnist": Role("cmnist", ("cmnist",))}
     is_headline = method in ("leir", "irm")
-    measures = ("cmnist", *_TRANSFER)
+    measures: tuple[str, ...] = ("cmnist", *_TRANSFER, "converged_test")
     roles = {
         "cmnist": Role("cmnist", measures, is_headline),
         "validation": Role("probe_validation", measures, is_headline),

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ _HEADERS = {
     "cmnist_test": "CMNIST test",
     "probe_train": "10CMNIST train",
     "probe_test": "10CMNIST test",
+    "converged_test": "10CMNIST test, converged",
     "unit_test": "10CMNIST test, unit length",
 }
 # A row is (label, method, role, the paper's figures by column).
@@ -104,7 +106,7 @@ def _table(
     for label, method, role, paper in rows:
         if method in records:
             runs = [run for run in records[method]["runs"] if run["role"] == role]
-            pairs = zip(columns, paper or [""] * len(columns), strict=True)
+            pairs = zip_longest(columns, paper, fillvalue="")
             body.append([label, len(runs), *(_cell(runs, *pair) for pair in pairs)])
     headers = ["Method", "Seeds", *(_HEADERS[column] for column in columns)]
     return [f"## {title}", note, tabulate(body, headers, "github")] if body else []
@@ -152,15 +154,22 @@ def format_tables(records: dict[str, Record]) -> str:
         *_table(
             records,
             "Table 2: transfer, selected on CMNIST",
-            f"{_SAW_TEST} The network trained from scratch is selected as in Table 3.",
-            ["cmnist_train", "cmnist_test", "probe_train", "probe_test"],
+            f"{_SAW_TEST} The network trained from scratch is selected as in Table 3. "
+            "The last column trains the same probe to convergence.",
+            [
+                "cmnist_train",
+                "cmnist_test",
+                "probe_train",
+                "probe_test",
+                "converged_test",
+            ],
             (_row(method, "cmnist", paper) for method, paper in _TABLE_2.items()),
         ),
         *_table(
             records,
             "Table 3: transfer, selected on the validation colours",
             "Selected by the probe's accuracy on 10CMNIST's validation colours.",
-            ["probe_train", "probe_test"],
+            ["probe_train", "probe_test", "converged_test"],
             (_row(method, "validation", paper) for method, paper in _TABLE_3.items()),
         ),
         *_table(

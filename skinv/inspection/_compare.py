@@ -276,6 +276,10 @@ def _make_models(
     def network(penalty: "str | Penalty | None") -> BaseEstimator:
         clone(model).set_params(penalty=penalty)._check_penalty()  # before any fit
         params = {f"{prefix}penalty": penalty, f"{prefix}random_state": seed}
+        if (getattr(model, "screening", ""), model.penalty_weight) == ("auto", "auto"):
+            params[f"{prefix}screening"] = (
+                True  # or its gain would pass for a penalty's
+            )
         return clone(estimator).set_params(**params)
 
     is_classes = task == "classification"

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.linear_model import LinearRegression
-from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_random_state, indexable
 
 from .._core._checks import MatrixLike, Task, as_keys, count_rows
 from .._core._columns import standardise
 from .._core._nested import unwrap
+from .._core._overlap import measure_overlap
 from .._core._sklearn import take_rows
 from .._core._text import printable
 from ..metrics import eirs
@@ -234,7 +234,9 @@ def _measure(
                 "limit": float(
                     floor.mean() + max(3 * floor.std(ddof=1), _TOLERANCE * unit)
                 ),
-                "overlap": _overlap(values[:_OVERLAP_ROWS], index[:_OVERLAP_ROWS]),
+                "overlap": measure_overlap(
+                    values[:_OVERLAP_ROWS], index[:_OVERLAP_ROWS]
+                ),
             }
         )
     for row in rows:
@@ -253,15 +255,3 @@ def _less_shared_trend(y: NDArray[Any], values: NDArray[np.float64]) -> NDArray[
     if 10 * values.shape[1] > len(values):  # it would fit the disagreements too
         return y
     return y - LinearRegression().fit(values, y).predict(values)
-
-
-def _overlap(features: NDArray[np.float64], index: NDArray[np.intp]) -> float:
-    """Average over environments how mixed their rows' neighbourhoods are."""
-    _, index, sizes = np.unique(index, return_inverse=True, return_counts=True)
-    if len(sizes) < 2:
-        return 0.0
-    k = int(np.clip(np.median(sizes) // 2, 1, 10))
-    neighbours = NearestNeighbors(n_neighbors=k).fit(features).kneighbors()[1]
-    foreign = np.bincount(index, (index[neighbours] != index[:, None]).mean(axis=1))
-    by_chance = sizes * (len(index) - sizes) / (len(index) - 1)
-    return float(np.mean(foreign / by_chance))

@@ -24,7 +24,7 @@ class DANN(Penalty):
     ----------
     conditional : bool, default=False
         Show the discriminator the class too, so that the environments have to match
-        only within each class. That tolerates label shift, and needs classes.
+        only within each class, and weigh the classes alike. It needs classes.
     hidden_size : int, default=64
         The width of the discriminator's hidden layer.
     """
@@ -80,4 +80,8 @@ class _Discriminator(nn.Module):
         losses = functional.cross_entropy(
             logits, batch.row_environments, reduction="none"
         )
-        return batch.total(batch.environment_means(losses) / len(batch.sizes))
+        shares = batch.row_shares / len(batch.sizes)
+        if self.classes is not None:  # each class counts alike (Li et al. 2018)
+            totals = shares @ batch.one_hot
+            shares = shares / (totals[batch.targets] * (totals > 0).sum())
+        return batch.total(batch.environment_sums(losses * shares))

@@ -30,6 +30,8 @@ class TrainingSetup:
         None in regression.
     generator : torch.Generator
         The fit's own CPU generator, for initialising parameters.
+    is_linear : bool
+        Whether only the head is trained, so that the representation is fixed.
     """
 
     n_environments: int
@@ -37,6 +39,7 @@ class TrainingSetup:
     n_features: int
     n_classes: int | None
     generator: torch.Generator
+    is_linear: bool = False
 
 
 class Penalty(VersionedStateMixin, BaseEstimator):
@@ -59,7 +62,13 @@ class Penalty(VersionedStateMixin, BaseEstimator):
         Whether it has a meaning for a continuous target.
     is_noisy : bool
         Whether sampling noise adds to it on small batches, so that `auto_weight` should
-        fall with their rows.
+        fall with their rows. "auto" is then 0 where it has only noise to act on.
+    needs_overlap : bool
+        Whether it compares like rows of different environments, so that "auto" should
+        fall where wide data has few of those.
+    reads_representation : bool
+        If False, a linear model's sparse rows stay sparse, and the batch has no
+        features.
 
     Examples
     --------
@@ -77,6 +86,8 @@ class Penalty(VersionedStateMixin, BaseEstimator):
     layer: str = "output"
     supports_regression: bool = True
     is_noisy: bool = False
+    needs_overlap: bool = False
+    reads_representation: bool = True
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {}
 
     def forward(self, batch: Batch) -> Tensor:
@@ -125,6 +136,7 @@ class ERM(Penalty):
     however many rows it has. ``penalty_weight`` has no effect on it.
     """
 
+    reads_representation = False
     default_weight = 0.0
     default_warmup = 0.0
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from scipy.stats import loguniform
-from torch import Tensor
+from sklearn.base import clone
+from torch import Tensor, nn
 
-from .._core._sklearn import Interval
-from ._base import Penalty
+from .._core._sklearn import Interval, StrOptions
+from ._base import Penalty, TrainingSetup
 from ._batch import Batch
 
 
@@ -37,21 +38,40 @@ class IRM(Penalty):
     unbiased : bool, default=False
         Use the product of g on two halves of the rows. That is free of the sampling
         variance that g^2 includes, but noisier, and can be negative.
+    normalize : bool or "auto", default="auto"
+        Divide g^2 by a hundred times R and the mean of z^2, in each environment. A
+        quiet environment's g is otherwise too small to count, though it shows an
+        unstable feature best. "auto" does so in linear regression.
     """
 
+    reads_representation = False
     default_weight = 1e4
     is_noisy = True
-    _parameter_constraints = {"unbiased": ["boolean"]}
+    _parameter_constraints = {
+        "unbiased": ["boolean"],
+        "normalize": ["boolean", StrOptions({"auto"})],
+    }
 
-    def __init__(self, unbiased: bool = False):
+    def __init__(self, unbiased: bool = False, normalize: bool | str = "auto"):
         self.unbiased = unbiased
+        self.normalize = normalize
+
+    def build(self, setup: TrainingSetup) -> nn.Module:
+        if self.normalize == "auto" and setup.is_linear and not setup.n_classes:
+            return clone(self).set_params(normalize=True).build(setup)
+        return super().build(setup)
 
     def forward(self, batch: Batch) -> Tensor:
         squares = _squared_gradients(batch, unbiased=self.unbiased)
+        if self.normalize and self.normalize != "auto":
+            sizes = batch.environment_means(batch.output.square().mean(dim=1))
+            # The factor lets the same weights suit both forms.
+            squares = squares / (100 * (batch.risks + 1e-4) * (sizes + 1e-4))
         return batch.total(squares / len(squares))
 
     def search_space(self) -> dict[str, Any]:
-        return {"penalty_weight": loguniform(1e2, 1e6)}
+        # Real tables want little, and a strong shortcut much.
+        return {"penalty_weight": loguniform(0.1, 1e6)}
 
 
 class IBIRM(Penalty):

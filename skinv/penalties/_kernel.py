@@ -39,23 +39,17 @@ class _GaussianKernelPenalty(Penalty):
         "n_queries": [Interval(Integral, 1, None, closed="left"), None],
     }
 
-    def _queries(self, batch: Batch) -> Tensor:
-        rows = _kernels.sample_queries(
-            len(batch.output), self.n_queries, batch.generator
-        )
-        return _kernels.send(rows, batch.output.device)
+    def _gamma(self, z: Tensor) -> Tensor | float:
+        if not isinstance(self.gamma, str):
+            return self.gamma
+        scale = self.gamma_scale
+        scale = _AUTO_SCALES[0] if isinstance(scale, str) else scale
+        return _kernels.median_heuristic(z[:: -(-len(z) // _MEDIAN_ROWS)], scale)
 
     def _sum(self, term: _kernels.Term, batch: Batch) -> Tensor:
         z = getattr(batch, self.layer)
-        gamma: Tensor | float
-        if isinstance(self.gamma, str):
-            stride = -(-len(z) // _MEDIAN_ROWS)
-            scale = self.gamma_scale
-            scale = _AUTO_SCALES[0] if isinstance(scale, str) else scale
-            gamma = _kernels.median_heuristic(z[::stride], scale)
-        else:
-            gamma = self.gamma
-        queries = self._queries(batch)
+        rows = _kernels.sample_queries(len(z), self.n_queries, batch.generator)
+        gamma, queries = self._gamma(z), _kernels.send(rows, z.device)
         value, parts = _kernels.kernel_sum(
             z, gamma, term, queries, scale_free=self.gamma == "scale"
         )
@@ -91,13 +85,14 @@ class LEIR(_GaussianKernelPenalty):
     gram_weight : float, default=0.01
         The weight of the kernel's mean; the default is the paper's. Images do better
         with up to 1, but on a table that also rewards keeping a discrete shortcut.
-    n_queries : int or None, default=64
+    n_queries : int or None, default=32
         The rows at which the disagreement is measured in each step, each against the
         whole batch: an unbiased estimate. None is the exact, quadratic form.
     """
 
     default_weight = 1e4
     default_warmup = 0.5
+    needs_overlap = True
     layer = "representation"
     is_noisy = True
     _parameter_constraints = {
@@ -111,7 +106,7 @@ class LEIR(_GaussianKernelPenalty):
         gamma: float | str = "scale",
         gamma_scale: float | str = "auto",
         gram_weight: float = 0.01,
-        n_queries: int | None = 64,
+        n_queries: int | None = 32,
     ):
         self.gamma = gamma
         self.gamma_scale = gamma_scale
@@ -135,7 +130,7 @@ class LEIR(_GaussianKernelPenalty):
     def search_space(self) -> dict[str, Any]:
         return {
             **super().search_space(),
-            "penalty_weight": loguniform(1e2, 1e4),
+            "penalty_weight": loguniform(0.1, 1e4),
             "penalty__gram_weight": loguniform(0.01, 1),
         }
 
@@ -160,7 +155,9 @@ class MMD(_GaussianKernelPenalty):
     gamma_scale : float, default=1.0
         See `gamma`.
     n_queries : int or None, default=64
-        See `LEIR`. A sampled estimate can be negative.
+        The random frequencies at which the distributions are compared in each step
+        (Rahimi and Recht 2007): an unbiased estimate from all rows. None is the exact,
+        quadratic form.
     """
 
     default_weight = 1e3
@@ -203,17 +200,17 @@ class MMD(_GaussianKernelPenalty):
         if self.mode != "marginal":
             return super().search_space()
         # Marginal distributions often differ by little but their means, which takes a
-        # wide kernel and a large weight to act on.
-        return {
-            "penalty_weight": loguniform(1e3, 1e7),
-            "penalty__gamma": loguniform(1e-3, 1),
-        }
+        # wide kernel and a large weight to act on; more so, the more features there
+        # are.
+        if self.layer == "output":
+            weights, widths = loguniform(1e3, 1e7), loguniform(1e-3, 1)
+        else:
+            weights, widths = loguniform(1e5, 1e9), loguniform(1e-3, 3e-2)
+        return {"penalty_weight": weights, "penalty__gamma": widths}
 
-    def _queries(self, batch: Batch) -> Tensor:
-        # MMD is a small difference of large means. Spacing the queries evenly along
-        # each environment's outputs cancels much of their noise, and adds no bias.
-        along = batch.output[:, 0].detach().double().sigmoid() / 2
-        return (batch.row_environments + along).argsort()[super()._queries(batch)]
+    @property
+    def reads_representation(self) -> bool:  # type: ignore[override]
+        return self.layer == "representation"
 
     def forward(self, batch: Batch) -> Tensor:
         masses = batch.weights[:, None]
@@ -224,7 +221,17 @@ class MMD(_GaussianKernelPenalty):
             # P(y) / P(y | e), up to a factor per environment that normalising removes.
             ratios = counts.sum(dim=0) / counts.masked_fill(counts == 0, 1)
             masses = (masses * ratios[batch.row_environments]).sum(dim=1, keepdim=True)
-        return self._sum(_kernels.mmd_term(masses, _segments(batch)), batch)
+        z, segments = getattr(batch, self.layer), _segments(batch)
+        if self.n_queries is None or self.n_queries >= len(z):
+            return self._sum(_kernels.mmd_term(masses, segments), batch)
+        waves = _kernels.fourier_features(
+            z,
+            self._gamma(z),
+            self.n_queries,
+            batch.generator,
+            scale_free=self.gamma == "scale",
+        )
+        return batch.total(_kernels.mmd_of_features(waves, masses, segments))
 
 
 class CLOvE(Penalty):
@@ -240,6 +247,7 @@ class CLOvE(Penalty):
         The width of the kernel over probabilities.
     """
 
+    reads_representation = False
     default_weight = 1e3
     supports_regression = False
     is_noisy = True
@@ -261,4 +269,7 @@ class CLOvE(Penalty):
         return batch.total(torch.cat(list(shares)))
 
     def search_space(self) -> dict[str, Any]:
-        return {**super().search_space(), "penalty__width": loguniform(0.1, 1.6)}
+        return {
+            "penalty_weight": loguniform(10, 1e6),
+            "penalty__width": loguniform(0.1, 1.6),
+        }

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 import torch
-from scipy.special import ndtri
+from scipy.special import ndtri_exp
 from scipy.stats import loguniform, uniform
 from torch import Tensor, nn
 
@@ -20,6 +20,7 @@ class VREx(Penalty):
     It assumes that the label is equally noisy in every environment.
     """
 
+    reads_representation = False
     default_weight = 1e4
     is_noisy = True
 
@@ -28,7 +29,7 @@ class VREx(Penalty):
         return batch.total((risks - risks.mean()).square() / len(risks))
 
     def search_space(self) -> dict[str, Any]:
-        return {"penalty_weight": loguniform(1e2, 1e6)}
+        return {"penalty_weight": loguniform(0.1, 1e6)}
 
 
 class GroupDRO(Penalty):
@@ -44,6 +45,7 @@ class GroupDRO(Penalty):
         How fast the weights follow the risks. 0 is ERM.
     """
 
+    reads_representation = False
     max_weight = 1.0
     _parameter_constraints = {"step_size": [Interval(Real, 0, None, closed="left")]}
 
@@ -92,39 +94,52 @@ class EQRM(Penalty):
     quantile : float in (0, 1), default=1 - 1e-12
         The share of new environments whose risk should stay below the objective.
         Only values very near 1 reach beyond the environments seen in training.
+    log_tail : float below 0, default=None
+        Gives the quantile as log(1 - quantile), in its place. That reaches the paper's
+        extreme ones, such as -1000, which no float near 1 can express.
     """
 
+    reads_representation = False
     max_weight = 1.0
-    _parameter_constraints = {"quantile": [Interval(Real, 0, 1, closed="neither")]}
+    is_noisy = True
+    _parameter_constraints = {
+        "quantile": [Interval(Real, 0, 1, closed="neither")],
+        "log_tail": [Interval(Real, None, 0, closed="neither"), None],
+    }
 
-    def __init__(self, quantile: float = 1 - 1e-12):
+    def __init__(self, quantile: float = 1 - 1e-12, log_tail: float | None = None):
         self.quantile = quantile
+        self.log_tail = log_tail
 
     def forward(self, batch: Batch) -> Tensor:
         deviations = batch.risks.double() - batch.risks.double().mean()
         # The tiny term keeps the gradient finite where all risks are equal.
         bandwidth = 1.06 * len(deviations) ** -0.2 * (deviations.var() + 1e-24).sqrt()
-        value = bandwidth * _mixture_quantile(deviations / bandwidth, self.quantile)
+        log_tail = self.log_tail or math.log1p(-self.quantile)
+        value = bandwidth * _mixture_quantile(deviations / bandwidth, log_tail)
         shares = value.to(batch.risks).expand(len(deviations)) / len(deviations)
         return batch.total(shares)
+
+    def auto_weight(self, rows_per_environment: float) -> float:
+        return self.default_weight  # any other would be another method
 
     def search_space(self) -> dict[str, Any]:
         return {
             "penalty_weight": uniform(0.5, 0.5),
-            "penalty__quantile": [0.75, *(1 - 10.0**-k for k in (1, 3, 6, 9, 12, 15))],
+            "penalty__log_tail": [-1.0, -10.0, -100.0, -300.0, -1000.0, -3000.0],
         }
 
 
-def _mixture_quantile(centers: Tensor, quantile: float) -> Tensor:
+def _mixture_quantile(centers: Tensor, log_tail: float) -> Tensor:
     """Return a quantile of an even mixture of unit normals, differentiably."""
     # In terms of the log survival function, which is accurate near quantile 1.
-    target = math.log1p(-quantile) + math.log(len(centers))
+    target = log_tail + math.log(len(centers))
 
     def excess(point: Tensor) -> Tensor:
         return torch.special.log_ndtr(centers - point).logsumexp(dim=0) - target
 
     with torch.no_grad():
-        low = centers.min() + ndtri(quantile)
+        low = centers.min() - ndtri_exp(log_tail)
         width = centers.max() - centers.min()
         for _ in range(24):
             width = width / 2

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._core._checks import MatrixLike, check_labels
 from .._core._columns import clip_outliers
 from .._core._groups import encode_groups
-from .._core._persistence import VersionedStateMixin, restored_on_failure
+from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._text import format_names
 from ..exceptions import ColumnWarning
 from ._columns import _Categories, _Dates, choose_readers
@@ -43,16 +43,16 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Self:
         """Learn how to read and scale each column."""
-        with restored_on_failure(self):
-            self._fit(X, y, groups)
+        with fitted_aside(self) as encoder:
+            encoder._fit(X, y, groups)
         return self
 
     def fit_transform(
         self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> NDArray[np.float32]:
         """Fit, and encode the rows with mean targets that they had no part in."""
-        with restored_on_failure(self):
-            return self._encode(*self._fit(X, y, groups))
+        with fitted_aside(self) as encoder:
+            return encoder._encode(*encoder._fit(X, y, groups))
 
     def transform(self, X: MatrixLike) -> NDArray[np.float32]:
         """Encode the rows. A frame's columns are matched by name."""

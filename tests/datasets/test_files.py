@@ -1,5 +1,6 @@
 import gzip
 import hashlib
+import socket
 import struct
 import threading
 import tracemalloc
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from skinv.datasets import _mnist, fetch_mnist, make_cmnist
+from skinv.datasets import _mnist, fetch_mnist, make_10cmnist, make_cmnist
 from skinv.datasets._idx import FILE_NAMES, read_folder
 from tests.helpers import idx_bytes, write_idx_folder
 
@@ -93,7 +94,7 @@ def test_real_mnist(mnist):
     assert mnist.test.labels[:5].tolist() == [7, 2, 1, 0, 4]
 
 
-@pytest.mark.parametrize("subfolder", ["", "MNIST/raw", "mnist"])
+@pytest.mark.parametrize("subfolder", ["", "MNIST/raw", "mnist", "FashionMNIST/raw"])
 @pytest.mark.parametrize("spelling", ["-idx", ".idx"])
 @pytest.mark.parametrize(
     ("suffix", "compress"), [("", False), (".gz", True), (".gz", False)]
@@ -107,6 +108,47 @@ def test_every_common_layout_loads(tmp_path, subfolder, spelling, suffix, compre
     data = read_folder(tmp_path)
     assert_array_equal(data.train.images, arrays[0])
     assert_array_equal(data.test.labels, arrays[3])
+
+
+def test_unzipped_folders_load(tmp_path):
+    arrays = write_idx_folder(tmp_path / "kana" / "kana")
+    assert_array_equal(read_folder(tmp_path / "kana").train.images, arrays[0])
+    for name, array in zip(FILE_NAMES, arrays, strict=True):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / name.replace("-idx", ".idx")).write_bytes(idx_bytes(array))
+    assert_array_equal(read_folder(tmp_path).test.images, arrays[2])
+
+
+def test_of_several_data_sets_none_is_guessed(tmp_path):
+    for name in ("FashionMNIST", "KMNIST"):
+        write_idx_folder(tmp_path / name / "raw")
+    with pytest.raises(FileNotFoundError, match="FashionMNIST, KMNIST"):
+        make_cmnist(tmp_path)
+
+
+@pytest.mark.parametrize("make", [make_cmnist, make_10cmnist])
+def test_images_of_zeros_and_ones_are_black_and_white(tmp_path, make):
+    arrays, found = write_idx_folder(tmp_path), []
+    for white in (1, 255):
+        for i in (0, 2):
+            (tmp_path / FILE_NAMES[i]).write_bytes(idx_bytes(white * (arrays[i] > 99)))
+        found.append(make(tmp_path, random_state=0).train.X)
+    assert_array_equal(*found)
+
+
+def test_a_download_is_readable_as_other_files_are(mirror, tmp_path):
+    fetch_mnist(data_home=tmp_path)
+    modes = {path.stat().st_mode for path in (tmp_path / "mnist").iterdir()}
+    assert modes == {(mirror.folder / f"{IMAGES}.gz").stat().st_mode}
+
+
+def test_a_silent_server_is_given_up_on(tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/"
+        monkeypatch.setattr(_mnist, "_MIRRORS", (url,))
+        monkeypatch.setattr(_mnist, "_TIMEOUT", 0.05)
+        with pytest.raises(OSError, match="timed out"):
+            fetch_mnist(data_home=tmp_path)
 
 
 def header(*shape):

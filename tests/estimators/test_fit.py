@@ -23,7 +23,8 @@ def test_every_penalty_acts_with_many_classes_and_environments(penalty):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(200, 4)), rng.choice(list("abcd"), 200)
     groups = np.repeat(range(5), [1, 3, 26, 70, 100])
-    model = small(penalty, warmup_epochs=2, batch_size=90).fit(X, y, groups)
+    model = small(penalty, warmup_epochs=2, batch_size=90, penalty_weight=1)
+    model.fit(X, y, groups)
     plain = clone(model).set_params(penalty_weight=0).fit(X, y, groups)
     assert model.history_[1]["risk"] == plain.history_[1]["risk"]
     assert np.abs(weights_of(model) - weights_of(plain)).max() > 1e-3
@@ -37,7 +38,7 @@ def test_every_penalty_acts_with_many_classes_and_environments(penalty):
 def test_the_kernel_of_leir_widens_with_the_inputs(n_inputs, scale):
     table = make_spurious_classification(60, n_noise=n_inputs - 3, random_state=0)
     auto, same, other = (
-        weights_of(small(LEIR(gamma_scale=each)).fit(*table))
+        weights_of(small(LEIR(gamma_scale=each), penalty_weight=100).fit(*table))
         for each in ("auto", scale, 3)
     )
     assert_array_equal(auto, same)

@@ -167,7 +167,7 @@ def test_pixels_are_not_badly_scaled():
     train = make_cmnist("digits", random_state=0).train
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        model = clone(small(max_epochs=1)).fit(
+        model = small(max_epochs=1, penalty_weight=1).fit(
             train.X[:999], train.y[:999], train.groups[:999]
         )
     assert model.n_features_in_ == 192

@@ -40,11 +40,13 @@ FIXED_WIDTH = [
     CLOvE(width=1e-3),
     IRM(),
     IRM(unbiased=True),
+    IRM(normalize=True),
     IBIRM(bottleneck_weight=0.5),
     VREx(),
     GroupDRO(),
     EQRM(),
     EQRM(quantile=0.3),
+    EQRM(log_tail=-1000),
     CORAL(),
     Fishr(),
 ]
@@ -318,7 +320,10 @@ def test_dann_reverses_the_gradient_for_the_encoder_only(conditional):
             )
         logits = np.maximum(hidden, 0) @ params["head.weight"].T + head_bias
         losses = -log_softmax(logits, axis=1)[np.arange(len(h)), rows.groups]
-        return np.mean([rows.mean(losses, mask) for mask in rows.masks])
+        shares = rows.w / np.bincount(rows.groups, rows.w)[rows.groups]
+        if conditional:
+            shares = shares / np.bincount(rows.y, shares)[rows.y]
+        return np.average(losses, weights=shares)
 
     h, z = leaves(rows)
     value = module(make_batch(rows, h, z))

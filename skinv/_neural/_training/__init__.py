@@ -1,9 +1,11 @@
 """The one training loop. Nothing outside this package knows skorch."""
 
 from ._callbacks import WatchEncoder
+from ._compatibility import thaws
 from ._data import TrainingData, resolve_device
-from ._loop import TrainingPlan, train
-from ._modules import EncoderWithHead, make_mlp_encoder
+from ._loop import train
+from ._modules import EncoderWithHead, make_mlp_encoder, plain_torch
+from ._plan import TrainingPlan
 from ._sampling import rows_per_environment
 from ._sparse import SparseRows, suits_sparse_products
 
@@ -14,8 +16,10 @@ __all__ = [
     "TrainingPlan",
     "WatchEncoder",
     "make_mlp_encoder",
+    "plain_torch",
     "resolve_device",
     "rows_per_environment",
     "suits_sparse_products",
+    "thaws",
     "train",
 ]

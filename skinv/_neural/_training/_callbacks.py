@@ -21,11 +21,12 @@ class CosineDecay(Callback):
         self.n_steps = n_steps
 
     def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
-        n_decayed = net.n_steps_ - self.n_warmup_steps
-        if training and n_decayed > 0:
+        if training:
+            n_decayed = max(0, net.n_steps_ - self.n_warmup_steps)
             progress = n_decayed / (self.n_steps - self.n_warmup_steps)
+            share = net.plan.first_rate * (1 + math.cos(math.pi * progress)) / 2
             for group in net.optimizer_.param_groups:
-                group["lr"] = net.lr * (1 + math.cos(math.pi * progress)) / 2
+                group["lr"] = net.lr * share
 
 
 class RestartAfterWarmup(Callback):

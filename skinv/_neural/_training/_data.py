@@ -1,12 +1,14 @@
 """Training data, served a whole batch at a time."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from copy import copy
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import sparse
+from skorch.dataset import Dataset
 from torch import Tensor
 
 from ..._core._checks import MatrixLike
@@ -14,11 +16,14 @@ from ..._kernels import send
 from ._sampling import BalancedSampler, Indices
 from ._sparse import SparseRows
 
+# A batch of all rows is served this many times more before it is shuffled anew.
+_REPEATS = 9
+
 
 def resolve_device(device: str | torch.device) -> torch.device:
     """Return the device to train on, or say why it can't be used."""
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         resolved = torch.device(device)
     except RuntimeError:
@@ -35,6 +40,8 @@ def resolve_device(device: str | torch.device) -> torch.device:
             f"{n_gpus} CUDA devices. Use device='auto' or 'cpu', or check the driver, "
             "CUDA_VISIBLE_DEVICES and that torch is a CUDA build."
         )
+    if resolved.type == "cuda" and resolved.index is None:  # torch 2.4 needs an index
+        return torch.device("cuda", torch.cuda.current_device())
     return resolved
 
 
@@ -70,6 +77,16 @@ class TrainingData:
         target_dtype = dtype if targets.dtype.kind == "f" else torch.long
         self._targets = torch.tensor(targets, dtype=target_dtype, device=device)
         self._weights = torch.tensor(weights, dtype=dtype, device=device)
+
+    def pooled(self) -> "TrainingData":
+        """Return the same rows as one environment."""
+        other = copy(self)
+        other.environments = np.zeros_like(self.environments)
+        return other
+
+    def release_buffer(self) -> None:
+        """Leave the last batch's memory to it, so that the next can't overwrite it."""
+        self._buffer = None
 
     def take(
         self, rows: Indices, sizes: list[int], environments: Indices
@@ -109,7 +126,7 @@ class TrainingData:
         return send(torch.from_numpy(array), self.device)
 
 
-class Batches(torch.utils.data.Dataset[Any]):
+class Batches(Dataset):
     """Some rows of the data. Iterating over it yields the batches of one epoch."""
 
     def __init__(
@@ -120,9 +137,12 @@ class Batches(torch.utils.data.Dataset[Any]):
         seed: int,
         *,
         fixed: bool = False,
+        may_repeat: bool = False,
     ):
         self._data = data
-        self._n_rows = len(rows)
+        self._rows = rows
+        self._last: Any = None
+        self._may_repeat, self._n_repeats = may_repeat, 0
         rng = np.random.default_rng(seed)
         self._sampler = BalancedSampler(rows, data.environments, batch_size, rng)
         self.steps_per_epoch = self._sampler.steps_per_epoch
@@ -130,11 +150,33 @@ class Batches(torch.utils.data.Dataset[Any]):
         self._fixed_draws = list(self._draw_epoch()) if fixed else None
 
     def __len__(self) -> int:
-        return self._n_rows
+        return len(self._rows)
+
+    # Under these names, skorch's scoring callbacks look for the rows.
+    @property
+    def X(self) -> Self:
+        return self
+
+    @property
+    def y(self) -> Tensor:
+        return self._data._targets[self._data._send(self._rows)]
+
+    def in_order(self) -> Iterator[tuple[Inputs, Tensor]]:
+        """Yield every row once, in the order of `y`, for predictions."""
+        for rows in np.array_split(self._rows, self.steps_per_epoch):
+            yield self._data.take(rows, [len(rows)], rows[:0])
 
     def __iter__(self) -> Iterator[tuple[Inputs, Tensor]]:
+        if self._n_repeats:
+            self._n_repeats -= 1
+            yield self._last
+            return
         for draw in self._fixed_draws or self._draw_epoch():
-            yield self._data.take(*draw)
+            batch = self._data.take(*draw)
+            if len(draw[0]) == len(self) and self._may_repeat:
+                self._data.release_buffer()
+                self._last, self._n_repeats = batch, _REPEATS
+            yield batch
 
     def _draw_epoch(self) -> Iterator[tuple[Indices, list[int], Indices]]:
         return (self._sampler.draw() for _ in range(self.steps_per_epoch))

@@ -37,7 +37,9 @@ class EpochLog:
     def _by_environment(self, records: list[tuple[Tensor, Tensor]]) -> list[float]:
         """Average the values of each environment; NaN where it has none."""
         means = np.full(self._n_environments, np.nan)
-        if records:
+        if len(records) == 1:
+            means[records[0][0].tolist()] = records[0][1].tolist()
+        elif records:
             index, values = (
                 torch.cat(parts).cpu().numpy() for parts in zip(*records, strict=True)
             )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,14 @@ import torch
 from numpy.typing import NDArray
 from sklearn.utils import Tags
 from skorch import NeuralNet
-from skorch.callbacks import EarlyStopping, EpochTimer
+from skorch.callbacks import (
+    Callback,
+    EarlyStopping,
+    EpochTimer,
+    LRScheduler,
+    ParamMapper,
+)
+from skorch.utils import TeeGenerator
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
@@ -24,27 +30,19 @@ from ._callbacks import (
     RestartAfterWarmup,
     StopOnDivergence,
 )
+from ._compatibility import (
+    ForgetWarmupScores,
+    check_callbacks,
+    kept_epoch,
+    sits_out_warmup,
+)
 from ._data import Batches, Inputs, TrainingData
 from ._history import EpochLog
-from ._modules import EncoderWithHead
+from ._modules import EncoderWithHead, MLPEncoder
+from ._plan import TrainingPlan
 from ._sampling import Indices
 
-
-@dataclass(frozen=True, kw_only=True)
-class TrainingPlan:
-    """The settings of one fit, with every "auto" resolved."""
-
-    n_epochs: int
-    warmup_epochs: int
-    batch_size: int
-    penalty_weight: float
-    l2_weight: float
-    learning_rate: float
-    learning_rate_schedule: str
-    patience: int
-    n_classes: int | None
-    n_environments: int
-    seed: int
+_UNRECORDED = {"batches", "dur", "train_loss_best", "valid_loss_best"}
 
 
 class _Converged(Exception):
@@ -61,6 +59,9 @@ class TrainingLoop(NeuralNet):
         super().__init__(*args, **kwargs)
         self.plan = plan
         self._log = EpochLog(plan.n_environments)
+        self._has_freezer = False
+        self._listening: dict[str, list[Any]] = {}
+        self._lowest: dict[str, float] = {}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -89,21 +90,23 @@ class TrainingLoop(NeuralNet):
             ("epoch_timer", EpochTimer()),
             ("stop_on_divergence", StopOnDivergence()),
             ("restart_after_warmup", RestartAfterWarmup()),
+            ("forget_warmup_scores", ForgetWarmupScores()),
             ("flush_tiny_weights", FlushTinyWeights()),
         ]
 
     def initialize_optimizer(self) -> "TrainingLoop":
-        trainable = [p for p in self.module_.parameters() if p.requires_grad]
-        self._weights = [p for p in trainable if p.ndim > 1]
-        self._trainable = trainable
+        # Frozen ones too, which have no gradient until a callback thaws them.
+        parameters = list(self.module_.parameters())
+        self._weights = [p for p in parameters if p.ndim > 1]
         self._adversary = [p for p in self.criterion_.parameters() if p.requires_grad]
-        others = [p for p in trainable if p.ndim <= 1] + self._adversary
-        groups = [{"params": self._weights}, {"params": others}]
         # A penalty's gradient falls by orders of magnitude once it is nearly met. With
         # Adam's usual memory of 1,000 steps, training would all but stop there.
         betas = (0.9, 0.98)
-        self.optimizer_ = torch.optim.Adam(groups, self.lr, betas, fused=True)
+        self.optimizer_ = torch.optim.Adam(
+            parameters + self._adversary, self.lr, betas, fused=True
+        )
         self.n_steps_ = 0
+        self._parameters = parameters
         self._generator = torch.Generator().manual_seed(self.plan.seed)
         return self
 
@@ -114,6 +117,13 @@ class TrainingLoop(NeuralNet):
         if isinstance(dataset, Batches):
             return dataset
         return super().get_iterator(dataset, training=training)
+
+    def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Any:
+        if isinstance(X, Inputs):
+            return [self.evaluation_step((X, None)).to(device)]
+        if not isinstance(X, Batches):
+            return super().forward_iter(X, training=training, device=device)
+        return (self.evaluation_step(batch).to(device) for batch in X.in_order())
 
     def infer(self, x: Any, **fit_params: Any) -> Tensor:
         if isinstance(x, Inputs):
@@ -141,7 +151,8 @@ class TrainingLoop(NeuralNet):
         )
 
     def _penalty(self, record: Batch, *, learning: bool) -> Tensor:
-        self.criterion_.train(learning)
+        if self.criterion_.training != learning:
+            self.criterion_.train(learning)
         with torch.set_grad_enabled(learning):
             value = self.criterion_(record)
         if not isinstance(value, Tensor) or value.ndim != 0:
@@ -149,7 +160,8 @@ class TrainingLoop(NeuralNet):
                 "A penalty must return a scalar tensor, but this one returned "
                 f"{value!r}. Reduce it with .mean() or batch.total(...)."
             )
-        if learning and not value.requires_grad:
+        # A callback may freeze the encoder for a while.
+        if learning and not value.requires_grad and not self._has_freezer:
             raise ValueError(
                 "The penalty has no gradient, so it could never act. Compute it from "
                 "the batch with torch operations and without detaching; a penalty on "
@@ -157,10 +169,28 @@ class TrainingLoop(NeuralNet):
             )
         return value
 
+    def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
+        """Like skorch's, without the closure that only other optimisers need."""
+        for parameter in self._parameters + self._adversary:
+            parameter.grad = None
+        step = self.train_step_single(batch)
+        learnable = TeeGenerator(self.get_all_learnable_params())
+        self.notify(
+            "on_grad_computed", named_parameters=learnable, batch=batch, training=True
+        )
+        # The L2 term's gradient is added by hand, which saves its share of the graph.
+        decay = 2 * self.plan.l2_weight / max(1.0, self.penalty_weight)
+        for weight in self._weights:
+            if weight.grad is not None:
+                weight.grad.add_(weight.detach(), alpha=decay)
+        self.optimizer_.step()
+        return step
+
     def train_step_single(
         self, batch: tuple[Inputs, Tensor], **fit_params: Any
     ) -> dict[str, Any]:
-        self.module_.train()
+        if not self.module_.training or self._has_freezer:
+            self.module_.train()
         record = self._forward(batch, self._generator)
         weight, divisor = self.penalty_weight, max(1.0, self.penalty_weight)
         risk = record.risks.mean()
@@ -171,20 +201,21 @@ class TrainingLoop(NeuralNet):
         elif len(self.history[-1]["batches"]) == 1:
             # An idle penalty is only monitored, once an epoch.
             penalty = self._penalty(record, learning=False)
-        loss = risk if penalty is None or weight == 0 else risk + weight * penalty
+        loss = (
+            risk if penalty is None or weight == 0 else risk.add(penalty, alpha=weight)
+        )
 
         if penalty is not None and self._adversary:
             penalty.backward(inputs=self._adversary, retain_graph=True)
-        (loss / divisor).backward(inputs=self._trainable)
-        # Adam adds the L2 term's gradient itself, which saves its share of the graph.
-        decay = 2 * self.plan.l2_weight / divisor
-        self.optimizer_.param_groups[0]["weight_decay"] = decay
+        if trainable := [p for p in self._parameters if p.requires_grad]:
+            loss.backward(torch.full_like(loss, 1 / divisor), inputs=trainable)
 
         self._log.add(record, penalty)
         self.n_steps_ += 1
         with torch.no_grad():
-            l2 = sum(w.flatten().dot(w.flatten()) for w in self._weights)
-            loss = (loss + self.plan.l2_weight * l2) / divisor
+            loss, share = loss / divisor, self.plan.l2_weight / divisor
+            for flat in (w.flatten() for w in self._weights if w.requires_grad):
+                loss.add_(flat.dot(flat), alpha=share)
         return {"loss": loss, "risk": risk.detach(), "y_pred": record.output.detach()}
 
     @torch.no_grad()
@@ -213,23 +244,23 @@ class TrainingLoop(NeuralNet):
         if iterator is None:
             return
         self._log = EpochLog(self.plan.n_environments)
-        records = []
+        epoch, records = self.history[-1], []
         for batch in iterator:
             self.notify("on_batch_begin", batch=batch, training=training)
             step = step_fn(batch)
-            self.history.record_batch(f"{prefix}_loss", step["loss"])
-            self.history.record_batch(f"{prefix}_risk", step.pop("risk"))
-            self.history.record_batch(f"{prefix}_batch_size", len(batch[1]))
-            records.append(self.history[-1]["batches"][-1])
+            records.append(epoch["batches"][-1])
+            records[-1][f"{prefix}_loss"] = step["loss"]
+            records[-1][f"{prefix}_risk"] = step.pop("risk")
+            records[-1][f"{prefix}_batch_size"] = len(batch[1])
             self.notify("on_batch_end", batch=batch, training=training, **step)
 
-        epoch = self.history[-1]
         for key in (f"{prefix}_loss", f"{prefix}_risk"):
             values = torch.stack([record[key] for record in records]).tolist()
             for record, value in zip(records, values, strict=True):
                 record[key] = value
             epoch["risk" if key == "train_risk" else key] = sum(values) / len(values)
         epoch[f"{prefix}_batch_count"] = len(records)
+        self._mark_best(f"{prefix}_loss")
         if training:
             epoch.update(
                 self._log.summary(),
@@ -237,30 +268,60 @@ class TrainingLoop(NeuralNet):
                 learning_rate=self.optimizer_.param_groups[0]["lr"],
             )
 
+    def _mark_best(self, key: str) -> None:
+        """Tell checkpoints whether this loss is the lowest since the warm-up."""
+        if key not in self._lowest:  # a resumed run has a history
+            past = list(self.history)[self.plan.warmup_epochs : -1]
+            self._lowest[key] = min(
+                (each.get(key, np.inf) for each in past), default=np.inf
+            )
+        epoch = self.history[-1]
+        epoch[f"{key}_best"] = not self.in_warmup and epoch[key] < self._lowest[key]
+        if epoch[f"{key}_best"]:
+            self._lowest[key] = epoch[key]
+
+    def _listeners(self, method_name: str) -> list[Any]:
+        """Return the callbacks that do anything then; on small data the rest add up."""
+        if method_name not in self._listening:
+            idle = getattr(Callback, method_name)
+            self._listening[method_name] = [
+                callback
+                for _, callback in self.callbacks_
+                if getattr(getattr(callback, method_name), "__func__", None) is not idle
+            ]
+        return self._listening[method_name]
+
     def notify(self, method_name: str, **kwargs: Any) -> None:
-        """Like skorch's, but early stopping waits for the end of warm-up."""
+        """Like skorch's, but no epoch of the warm-up can be chosen as the best."""
         getattr(self, method_name)(self, **kwargs)
-        converged = False
-        for _, callback in self.callbacks_:
-            if method_name != "on_epoch_end" or not isinstance(callback, EarlyStopping):
+        converged, is_epoch_end = False, method_name == "on_epoch_end"
+        for callback in self._listeners(method_name):
+            if is_epoch_end and self.in_warmup and sits_out_warmup(callback, self):
+                continue
+            try:
                 getattr(callback, method_name)(self, **kwargs)
-            elif not self.in_warmup:
-                try:
-                    callback.on_epoch_end(self, **kwargs)
-                except KeyboardInterrupt:  # its way of saying stop
-                    if callback.misses_ < callback.patience:
-                        raise
-                    converged = True
+            except KeyboardInterrupt:  # EarlyStopping's way of saying stop
+                is_stopper = is_epoch_end and isinstance(callback, EarlyStopping)
+                if not is_stopper or callback.misses_ < callback.patience:
+                    raise
+                converged = True
         if converged:
             raise _Converged
 
     def fit(self, X: Any, y: Any = None, **fit_params: Any) -> "TrainingLoop":
         """Like skorch's, but Ctrl-C is not mistaken for the end of training."""
         self.initialize()
+        self.module_.train()
+        callbacks = [callback for _, callback in self.callbacks_]
+        self._has_freezer = any(isinstance(each, ParamMapper) for each in callbacks)
         self.notify("on_train_begin", X=X[0], y=None)
+        # LoadInitState brings the history of a run, which then goes on to its end.
+        self.n_steps_ = len(self.history) * X[0].steps_per_epoch
         with suppress(_Converged):
-            self.fit_loop(X)
+            self.fit_loop(X, epochs=self.max_epochs - len(self.history))
+        self.full_history_ = self.history  # a checkpoint puts its own in place
         self.notify("on_train_end", X=X[0], y=None)
+        self.kept_epoch_ = kept_epoch(callbacks, self.full_history_, self.history)
         return self
 
 
@@ -280,15 +341,18 @@ def train(
     held_out_rows: Indices | None,
     plan: TrainingPlan,
     *,
-    callbacks: Sequence[Any],
-    progress_label: str | None,
-) -> list[dict[str, Any]]:
-    """Train the network in place, and return one record per epoch."""
+    callbacks: Sequence[Any] = (),
+    progress_label: str | None = None,
+) -> tuple[list[dict[str, Any]], int]:
+    """Train the network in place. Return a record per epoch, and the epoch it keeps."""
     _keep_freed_pages()
-    batches = Batches(data, rows, plan.batch_size, plan.seed)
+    callbacks = check_callbacks(callbacks, has_held_out=held_out_rows is not None)
+    may_repeat = isinstance(network.encoder, MLPEncoder)  # others may work in place
+    batches = Batches(data, rows, plan.batch_size, plan.seed, may_repeat=may_repeat)
     held_out = None
     own_callbacks = []
-    if plan.learning_rate_schedule == "cosine":
+    is_scheduled = any(isinstance(each, LRScheduler) for _, each in callbacks)
+    if plan.learning_rate_schedule == "cosine" and not is_scheduled:
         steps = batches.steps_per_epoch
         decay = CosineDecay(plan.warmup_epochs * steps, plan.n_epochs * steps)
         own_callbacks.append(decay)
@@ -312,16 +376,15 @@ def train(
             lr=plan.learning_rate,
             max_epochs=plan.n_epochs,
             batch_size=plan.batch_size,
-            callbacks=[*own_callbacks, *callbacks],
+            callbacks=[*own_callbacks, *((n, c) if n else c for n, c in callbacks)],
             predict_nonlinearity=class_probabilities if plan.n_classes else None,
             device=data.device,
             verbose=0,
         )
-        # The caller may be inside torch.no_grad().
-        with torch.enable_grad():
-            net.fit((batches, held_out))
+        net.fit((batches, held_out))
     network.zero_grad()
-    return [
-        {key: value for key, value in epoch.items() if key not in ("batches", "dur")}
-        for epoch in net.history
+    history = [
+        {key: value for key, value in epoch.items() if key not in _UNRECORDED}
+        for epoch in net.full_history_
     ]
+    return history, net.kept_epoch_

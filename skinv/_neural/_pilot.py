@@ -1,0 +1,75 @@
+"""A short fit that ignores the environments, and so can test them fairly."""
+
+from copy import deepcopy
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..penalties import ERM, Batch, Penalty, TrainingSetup
+from ._training import EncoderWithHead, TrainingData, TrainingPlan, train
+from ._training._sampling import BalancedSampler, Indices
+
+_SHUFFLES = 300
+
+
+class Pilot:
+    """Trains a copy of the network on an eighth of the plan, when first asked."""
+
+    def __init__(
+        self,
+        network: EncoderWithHead,
+        data: TrainingData,
+        rows: Indices,
+        plan: TrainingPlan,
+        setup: TrainingSetup,
+    ):
+        self._untrained, self._data, self._rows = network, data, rows
+        self._plan = plan
+        self._setup = replace(setup, generator=torch.Generator().manual_seed(plan.seed))
+
+    @cached_property
+    def network(self) -> EncoderWithHead:
+        network, data = deepcopy(self._untrained), self._data.pooled()
+        plan = replace(
+            self._plan.without_penalty(),
+            n_epochs=max(1, self._plan.n_epochs // 8),
+            learning_rate_schedule="constant",
+        )
+        train(network, ERM().build(self._setup), data, self._rows, None, plan)
+        return network.eval()
+
+    def sees_a_difference(self, penalty: Penalty) -> bool:
+        """Tell whether the penalty tops all its values under shuffled environments."""
+        network, data, plan = self.network, self._data, self._plan
+        rng = np.random.default_rng(plan.seed)
+        sampler = BalancedSampler(self._rows, data.environments, plan.batch_size, rng)
+        inputs, targets = data.take(*sampler.draw())
+        module = penalty.build(self._setup).to(data.device, data.dtype).eval()
+        with torch.no_grad():
+            layers = network.layers(inputs.X)
+
+            def value(order: Tensor | slice) -> float:
+                batch = Batch(
+                    layers[0][order],
+                    layers[1][order],
+                    targets[order],
+                    inputs.sizes,
+                    weights=inputs.weights[order],
+                    environments=inputs.environments,
+                    generator=self._setup.generator,
+                )
+                return float(module(batch))
+
+            observed = value(slice(None))
+            orders = (rng.permutation(len(targets)) for _ in range(_SHUFFLES))
+            return all(value(torch.from_numpy(order)) < observed for order in orders)
+
+    def unused(self, columns: Indices) -> Indices:
+        """Drop those that it leans on: a column may matter only beside another."""
+        first = next(self.network.parameters()).detach().cpu()
+        sizes = first.norm(dim=0).numpy()[columns]
+        excess = sizes - np.median(sizes)
+        return columns[excess <= 5 * np.median(np.abs(excess))]

@@ -1,0 +1,137 @@
+"""What penalty_weight="auto" does to keep a penalty from doing harm."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.linear_model import LinearRegression
+from torch import nn
+
+from skinv import InvariantMLPClassifier, InvariantMLPRegressor, InvariantNetClassifier
+from skinv._neural._evidence import Sample
+from skinv.datasets import make_spurious_classification
+from skinv.exceptions import EnvironmentWarning, PenaltyWarning
+from skinv.model_selection import search_space
+from tests.helpers import small, weights_of
+
+
+def accuracy_under_reversal(model, X, y, site):
+    seen = site != 2
+    return model.fit(X[seen], y[seen], site[seen]).score(X[~seen], y[~seen])
+
+
+def draw(X, y, site):
+    return Sample.draw(X, y, site, np.arange(len(y)))
+
+
+@pytest.mark.parametrize("penalty", ["leir", "irm", "vrex", "eqrm", "mmd-rep"])
+@pytest.mark.parametrize("is_skewed", [False, True])
+def test_with_random_groups_it_trains_as_erm_and_says_so(penalty, is_skewed):
+    rng = np.random.default_rng(0)
+    X, site = rng.normal(size=(900, 5)), rng.choice(4, 900, p=[0.6, 0.3, 0.07, 0.03])
+    y = 3 * X[:, 0] + rng.lognormal(0, 2, 900) if is_skewed else np.exp(0.8 * X[:, 0])
+    model = small(penalty, InvariantMLPRegressor, max_epochs=24)
+    with pytest.warns(PenaltyWarning, match="has chosen 0"):
+        model.fit(X, y, site)
+    assert model.penalty_weight_ == 0
+    plain = small("erm", InvariantMLPRegressor, max_epochs=24).fit(X, y, site)
+    assert_array_equal(weights_of(model), weights_of(plain))
+    assert model.set_params(penalty_weight=1).fit(X, y, site).penalty_weight_ == 1
+
+
+def test_the_pilot_leaves_no_trace_on_dropout(table):
+    X, y, _ = table
+    site, encoder = np.arange(300) % 2, nn.Sequential(nn.Linear(5, 8), nn.Dropout(0.5))
+    model = InvariantNetClassifier(encoder, "irm", max_epochs=8, random_state=0)
+    with pytest.warns(PenaltyWarning):
+        found = model.fit(X, y, site).predict_proba(X)
+    assert_array_equal(
+        found, model.set_params(penalty="erm").fit(X, y, site).predict_proba(X)
+    )
+
+
+def test_the_columns_raise_no_false_alarm():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        X = np.c_[rng.lognormal(0, 2, (500, 20)), rng.random((500, 20)) < 0.01]
+        X[3, 0], site = 1e12, np.r_[np.arange(497) % 5, 5, 5, 6]
+        y = rng.lognormal(0, 2, (500, 1)) if seed % 2 else 1 * (rng.random(500) < 0.03)
+        assert not draw(X, y, site).environments_differ()
+
+
+def test_a_shortcut_that_no_column_shows_is_still_penalised():
+    X, y, site = make_spurious_classification(
+        2000, spurious_flips=(0, 0.3), random_state=0
+    )
+    X[:, 3] = np.sign(X[:, 3])
+    X[:, 4] *= X[:, 3]  # only their product is the shortcut
+    assert not draw(X, y, site).environments_differ()
+    model = small("vrex", hidden_layer_sizes=(32,), max_epochs=240, learning_rate=0.05)
+    assert model.fit(X, y, site).penalty_weight_ == 2500
+
+
+def test_a_stray_site_does_not_weaken_the_penalty():
+    X, y, site = make_spurious_classification(6000, random_state=0)
+    site[np.flatnonzero(site == 0)[:40]] = 7
+    model = small("irm", hidden_layer_sizes=(32,), max_epochs="auto")
+    with pytest.warns(EnvironmentWarning, match="7 have 40 rows.*spread over"):
+        assert accuracy_under_reversal(model, X, y, site) > 0.7
+    assert model.penalty_weight_ == pytest.approx(5000, rel=0.02)
+
+
+def test_idle_columns_are_ignored():
+    table = make_spurious_classification(6000, n_noise=30, random_state=1)
+    model = InvariantMLPClassifier("irm", hidden_layer_sizes=(32,), random_state=0)
+    assert accuracy_under_reversal(model, *table) > 0.7
+    assert set(model.ignored_features_) <= set(range(2, 32))
+    assert not model.coefs_[0][model.ignored_features_].any()
+    model.set_params(max_epochs=4, warm_start=True).fit(*table)
+    assert (~model.coefs_[0].any(axis=1)).sum() >= 28
+    for params in ({"screening": False}, {"penalty_weight": 9}, {"penalty": "erm"}):
+        assert not len(small("irm").set_params(**params).fit(*table).ignored_features_)
+
+
+def test_columns_that_matter_jointly_or_weakly_are_kept():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 24))
+    y = X[:, 0] * X[:, 1] + X[:, 2] + X[:, 3] ** 2 > 1
+    model = InvariantMLPClassifier(
+        None, screening=True, hidden_layer_sizes=32, random_state=0
+    )
+    assert model.fit(X, y).ignored_features_.min() >= 4
+    X = rng.normal(size=(1000, 300))
+    y = X.sum(axis=1, keepdims=True) + 8 * X[:, :1]
+    assert not len(draw(X, y, np.zeros(1000, int)).idle_columns())
+
+
+def test_leir_backs_off_where_wide_environments_lie_apart():
+    rng = np.random.default_rng(0)
+    site, y = np.arange(600) % 3, rng.integers(2, size=600)
+    X = rng.normal(size=(600, 60)) + y[:, None] * rng.normal(0, 0.3, (3, 60))[site]
+    assert small().fit(X, y, site).penalty_weight_ == 500
+    X += rng.normal(size=(3, 60))[site]
+    with pytest.warns(PenaltyWarning, match="overlap little.*chosen 1 instead of 500"):
+        assert small().fit(X, y, site).penalty_weight_ == 1
+
+
+def test_linear_irm_drops_effects_of_the_target():
+    rng = np.random.default_rng(0)
+    site = np.arange(3000) % 3
+    scale = np.array([0.2, 1, 2])[site]
+    causes = scale[:, None] * rng.normal(size=(3000, 5))
+    y = causes.sum(axis=1) + scale * rng.normal(size=3000)
+    effects = y[:, None] + rng.normal(size=(3000, 5))
+    X, shuffled = np.c_[causes, effects], np.c_[causes, rng.permutation(effects)]
+    irm = InvariantMLPRegressor("irm", hidden_layer_sizes=(), random_state=0).fit(
+        X, y, site
+    )
+    ours, plain = (
+        np.mean((model.predict(shuffled) - y) ** 2)
+        for model in (irm, LinearRegression().fit(X, y))
+    )
+    assert plain - ours > 0.8 * (plain - np.mean(scale**2))
+
+
+@pytest.mark.parametrize("penalty", ["irm", "ib-irm", "vrex", "leir"])
+def test_a_search_reaches_down_to_weak_penalties(penalty):
+    low, high = search_space(penalty)["penalty_weight"].support()
+    assert low <= 1 < 1e4 <= high
