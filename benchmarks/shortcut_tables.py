@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from joblib import Parallel, delayed
 
 from skinv import InvariantMLPClassifier
@@ -20,7 +21,10 @@ VARIATIONS: dict[str, dict[str, Any]] = {
     "1,000 rows each": {"n_rows": 1000},
     "12 idle columns": {"n_noise": 12},
     "30 idle columns": {"n_noise": 30},
-    "The same, `l2_weight=0.01`": {"n_noise": 30, "params": {"l2_weight": 0.01}},
+    "The same, `screening=False`": {"n_noise": 30, "params": {"screening": False}},
+    "2,000 rows each, 30 idle columns": {"n_rows": 2000, "n_noise": 30},
+    "2,000 rows each, 300 idle columns": {"n_rows": 2000, "n_noise": 300},
+    "A third site of 40 rows": {"n_strays": 40},
 }
 
 
@@ -29,6 +33,7 @@ def accuracy(
     seed: int,
     flips: tuple[float, ...] = (0.05, 0.25),
     n_rows: int = 4000,
+    n_strays: int = 0,
     params: dict[str, Any] | None = None,
     **options: Any,
 ) -> float:
@@ -39,6 +44,7 @@ def accuracy(
         **options,
     )
     seen = groups < len(flips)
+    groups[np.flatnonzero(seen)[:n_strays]] = -1
     model = InvariantMLPClassifier(penalty, random_state=seed, **params or {})
     return model.fit(X[seen], y[seen], groups[seen]).score(X[~seen], y[~seen])
 

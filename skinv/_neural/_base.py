@@ -3,10 +3,8 @@
 import math
 import warnings
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -24,17 +22,15 @@ from .._core._columns import raw_columns
 from .._core._persistence import VersionedStateMixin, fitted_aside, snapshot
 from .._core._sklearn import check_params
 from .._kernels import seeded_linear
-from ..penalties import ERM, Penalty, TrainingSetup
+from ..penalties import Penalty, TrainingSetup
 from ._environments import (
-    absorb_strays,
     encode_environments,
     hold_out_rows,
     warn_of_tiny,
 )
 from ._evidence import Sample
-from ._guard import has_work, is_wide, weight_for_overlap
+from ._guard import Draft
 from ._parameters import SharedParameters
-from ._pilot import Pilot
 from ._planning import plan_training
 from ._training import (
     EncoderWithHead,
@@ -142,7 +138,7 @@ class BaseInvariantModel(
         generator = torch.Generator().manual_seed(seed)
         with self._seeded(seed, device):
             network = self._make_network(X, targets, penalty, generator, resume=resume)
-            plan_for = partial(
+            make_plan = partial(
                 plan_training,
                 self.get_params(deep=False),
                 network=network,
@@ -150,8 +146,8 @@ class BaseInvariantModel(
                 earlier=earlier,
                 seed=seed,
             )
-            sizes = partial(np.bincount, minlength=len(self.environments_))
-            plan = plan_for(penalty, sizes(index[rows]))
+            sizes = np.bincount(index[rows], minlength=len(self.environments_))
+            plan = make_plan(penalty, sizes)
             setup = TrainingSetup(
                 n_environments=plan.n_environments,
                 n_inputs=math.prod(X.shape[1:]),
@@ -160,47 +156,49 @@ class BaseInvariantModel(
                 generator=generator,
                 is_linear=not network.has_trainable_encoder,
             )
-            sample = cache(partial(Sample.draw, X, targets, index, rows))
-            X, dtype = self._prepare_features(X, network, penalty, plan, device)
+            inputs, dtype = self._prepare_features(X, network, penalty, plan, device)
             weights = weights / weights[rows].mean()
-            data = TrainingData(X, targets, weights, index, device, dtype)
-            pilot = Pilot(network, data, rows, plan, setup)
+            draft = Draft(
+                penalty=penalty,
+                plan=plan,
+                setup=setup,
+                network=network,
+                data=TrainingData(inputs, targets, weights, index, device, dtype),
+                rows=rows,
+                make_plan=make_plan,
+                make_sample=partial(Sample.draw, X, targets, index, rows),
+            )
+            with self._seeded(seed, device):  # a pilot must leave no trace on the fit
+                self._safeguard(draft, earlier)
+            warn_of_tiny(draft.data.environments[rows], self.environments_)
 
-            # A warm start keeps to the verdict under which the penalty has acted.
-            is_guarded = self.penalty_weight == "auto" and penalty.is_noisy
-            is_settled = bool(earlier and earlier[-1]["penalty_weight"])
-            with self._seeded(seed, device):  # the pilot leaves no trace on the fit
-                if is_guarded and not (
-                    is_settled or has_work(penalty, sample(), pilot)
-                ):
-                    penalty, is_guarded = ERM(), False
-                ignored = self._screen(
-                    sample, pilot, is_guarded=is_guarded, resume=resume
-                )
-            if len(ignored):
-                network.ignore(ignored)
-                setup = replace(setup, n_inputs=setup.n_inputs - len(ignored))
-            if is_guarded:
-                data.environments = absorb_strays(index, rows, self.environments_)
-            warn_of_tiny(data.environments[rows], self.environments_)
-            plan = plan_for(penalty, sizes(data.environments[rows]))
-            if is_guarded and penalty.needs_overlap and is_wide(len(rows), setup):
-                weight = weight_for_overlap(plan.penalty_weight, penalty, sample())
-                plan = replace(plan, penalty_weight=weight)
-
-            name = "no penalty" if self.penalty is None else type(penalty).__name__
+            name = (
+                "no penalty" if self.penalty is None else type(draft.penalty).__name__
+            )
             history, kept_epoch = train(
                 network,
-                penalty.build(setup),
-                data,
+                draft.penalty.build(draft.setup),
+                draft.data,
                 rows,
                 held_out,
-                plan,
+                draft.plan,
                 callbacks=self.callbacks or [],
                 progress_label=name if self.verbose else None,
             )
         self._store_network(network.cpu())
-        self._store_history(earlier, history, kept_epoch, plan)
+        self._store_history(earlier, history, kept_epoch, draft.plan)
+
+    def _safeguard(self, draft: Draft, earlier: list[dict[str, Any]]) -> None:
+        is_auto = self.penalty_weight == "auto"
+        has_acted = earlier and earlier[-1]["penalty_weight"]  # then the verdict stands
+        if is_auto and draft.penalty.is_noisy and not has_acted:
+            draft.drop_idle_penalty()
+        is_guarded = is_auto and draft.penalty.is_noisy
+        self._screen(draft, is_guarded=is_guarded, resume=bool(earlier))
+        if is_guarded:
+            draft.absorb_strays(self.environments_)
+        if is_guarded and draft.penalty.needs_overlap:
+            draft.allow_for_overlap()
 
     def _read_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
         try:
@@ -230,16 +228,8 @@ class BaseInvariantModel(
             )
         return hold_out_rows(rows, index, fraction, seed) if fraction else (rows, None)
 
-    def _screen(
-        self,
-        sample: Callable[[], Sample],
-        pilot: Pilot,
-        *,
-        is_guarded: bool,
-        resume: bool,
-    ) -> Indices:
-        """Return the columns to train without."""
-        return np.arange(0)
+    def _screen(self, draft: Draft, *, is_guarded: bool, resume: bool) -> None:
+        """Have the draft ignore idle columns, if the architecture allows."""
 
     def _make_network(
         self,

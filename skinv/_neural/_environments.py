@@ -60,7 +60,7 @@ def absorb_strays(index: _Indices, rows: _Indices, names: NDArray[Any]) -> _Indi
         "others, so their rows are spread over those. To keep them apart, give "
         "penalty_weight a number.",
         EnvironmentWarning,
-        stacklevel=4,
+        stacklevel=6,
     )
     moved, hosts = is_stray[index], index[rows][~is_stray[index[rows]]]
     index = index.copy()

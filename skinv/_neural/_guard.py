@@ -1,52 +1,105 @@
 """What keeps ``penalty_weight="auto"`` from doing harm."""
 
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .._core._overlap import measure_overlap
 from ..exceptions import PenaltyWarning
-from ..penalties import Penalty, TrainingSetup
+from ..penalties import ERM, Penalty, TrainingSetup
+from ._environments import absorb_strays
 from ._evidence import Sample
 from ._pilot import Pilot
+from ._training import EncoderWithHead, TrainingData, TrainingPlan
+from ._training._sampling import Indices
 
 # Data is wide from this many inputs, if an environment has few rows for each.
 _WIDE_INPUTS, _FEW_ROWS_PER_INPUT = 50, 10
 _ENOUGH_OVERLAP, _OVERLAP_ROWS = 0.8, 2000
 
 
-def has_work(penalty: Penalty, sample: Sample, pilot: Pilot) -> bool:
-    """Tell whether there is more than noise to penalise, and warn if not."""
-    if sample.environments_differ() or pilot.sees_a_difference(penalty):
-        return True
-    warnings.warn(
-        f"The environments differ no more than shuffled ones would, so {penalty!r} "
-        "could only fit noise. penalty_weight='auto' has chosen 0, which trains as "
-        "penalty='erm' does. Check groups, or give penalty_weight a number.",
-        PenaltyWarning,
-        stacklevel=4,
-    )
-    return False
+@dataclass(kw_only=True)
+class Draft:
+    """A fit that is about to start. Its methods look at the data, and amend it."""
 
+    penalty: Penalty
+    plan: TrainingPlan
+    setup: TrainingSetup
+    network: EncoderWithHead
+    data: TrainingData
+    rows: Indices
+    make_plan: Callable[[Penalty, Indices], TrainingPlan]
+    make_sample: Callable[[], Sample]
 
-def is_wide(n_rows: int, setup: TrainingSetup) -> bool:
-    few = _FEW_ROWS_PER_INPUT * setup.n_inputs * setup.n_environments
-    return setup.n_inputs >= _WIDE_INPUTS and n_rows < few
+    @cached_property
+    def _sample(self) -> Sample:
+        return self.make_sample()
 
+    @cached_property
+    def _pilot(self) -> Pilot:
+        return Pilot(self.network, self.data, self.rows, self.plan, self.setup)
 
-def weight_for_overlap(weight: float, penalty: Penalty, sample: Sample) -> float:
-    """Lower the weight where the environments of wide data lie apart, and warn.
+    def drop_idle_penalty(self) -> None:
+        """Train as ERM, and say so, if there is only noise to penalise."""
+        if self._sample.environments_differ() or self._pilot.sees(self.penalty):
+            return
+        warnings.warn(
+            "The environments differ no more than shuffled ones would, so "
+            f"{self.penalty!r} could only fit noise. penalty_weight='auto' has chosen "
+            "0, which trains as penalty='erm' does. Check groups, or give "
+            "penalty_weight a number.",
+            PenaltyWarning,
+            stacklevel=5,
+        )
+        self.penalty = ERM()
+        self._replan()
 
-    The penalty could then be met only by merging rows that are unlike.
-    """
-    overlap = measure_overlap(sample.X[:_OVERLAP_ROWS], sample.index[:_OVERLAP_ROWS])
-    if overlap >= _ENOUGH_OVERLAP or weight <= 1:
-        return weight
-    # It falls to 1 as the overlap falls to half of what is enough.
-    lowered = weight ** max(0, 2 * overlap / _ENOUGH_OVERLAP - 1)
-    warnings.warn(
-        f"The environments overlap little ({overlap:.2f} of 1), so {penalty!r} has few "
-        f"like rows to compare. penalty_weight='auto' has chosen {lowered:.3g} instead "
-        f"of {weight:.3g}. To overrule that, give it a number.",
-        PenaltyWarning,
-        stacklevel=4,
-    )
-    return lowered
+    def idle_columns(self) -> Indices:
+        idle = self._sample.idle_columns()
+        return self._pilot.unused(idle) if len(idle) else idle
+
+    def ignore(self, columns: Indices) -> None:
+        if len(columns):
+            self.network.ignore(columns)
+            self.setup = replace(
+                self.setup, n_inputs=self.setup.n_inputs - len(columns)
+            )
+
+    def absorb_strays(self, names: NDArray[Any]) -> None:
+        self.data.environments = absorb_strays(self.data.environments, self.rows, names)
+        self._replan()
+
+    def allow_for_overlap(self) -> None:
+        """Lower the weight where the environments of wide data lie apart, and say so.
+
+        The penalty could then be met only by merging rows that are unlike.
+        """
+        weight, n_inputs = self.plan.penalty_weight, self.setup.n_inputs
+        few = _FEW_ROWS_PER_INPUT * n_inputs * self.setup.n_environments
+        if n_inputs < _WIDE_INPUTS or len(self.rows) >= few or weight <= 1:
+            return
+        first = slice(_OVERLAP_ROWS)
+        overlap = measure_overlap(self._sample.X[first], self._sample.index[first])
+        if overlap >= _ENOUGH_OVERLAP:
+            return
+        # It falls to 1 as the overlap falls to half of what is enough.
+        lowered = weight ** max(0, 2 * overlap / _ENOUGH_OVERLAP - 1)
+        self.plan = replace(self.plan, penalty_weight=lowered)
+        warnings.warn(
+            f"The environments overlap little ({overlap:.2f} of 1), so "
+            f"{self.penalty!r} has few like rows to compare. penalty_weight='auto' has "
+            f"chosen {lowered:.3g} instead of {weight:.4g}. To overrule that, give it "
+            "a number.",
+            PenaltyWarning,
+            stacklevel=5,
+        )
+
+    def _replan(self) -> None:
+        index = self.data.environments[self.rows]
+        sizes = np.bincount(index, minlength=self.setup.n_environments)
+        self.plan = self.make_plan(self.penalty, sizes)

@@ -1,6 +1,6 @@
 """Multi-layer perceptrons."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any
@@ -17,8 +17,7 @@ from .._core._checks import MatrixLike
 from .._core._sklearn import StrOptions
 from ..penalties import Penalty
 from ._base import BaseInvariantModel
-from ._evidence import Sample
-from ._pilot import Pilot
+from ._guard import Draft
 from ._scales import warn_about_feature_scales
 from ._tasks import ClassificationTask, RegressionTask, export_layer, import_layer
 from ._training import (
@@ -80,22 +79,12 @@ class _BaseMLP(BaseInvariantModel):
         widths = [X.shape[1], *hidden]
         return make_mlp_encoder(widths, generator, bias=self.encoder_bias), widths[-1]
 
-    def _screen(
-        self,
-        sample: Callable[[], Sample],
-        pilot: Pilot,
-        *,
-        is_guarded: bool,
-        resume: bool,
-    ) -> NDArray[np.intp]:
+    def _screen(self, draft: Draft, *, is_guarded: bool, resume: bool) -> None:
         ignored: NDArray[np.intp] = np.arange(0)
         if is_guarded if self.screening == "auto" else self.screening:
-            if resume:
-                ignored = self.ignored_features_
-            elif len(idle := sample().idle_columns()):
-                ignored = pilot.unused(idle)
+            ignored = self.ignored_features_ if resume else draft.idle_columns()
+        draft.ignore(ignored)
         self.ignored_features_: NDArray[np.intp] = ignored
-        return ignored
 
     def _prepare_features(
         self,

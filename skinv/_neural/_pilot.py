@@ -41,7 +41,7 @@ class Pilot:
         train(network, ERM().build(self._setup), data, self._rows, None, plan)
         return network.eval()
 
-    def sees_a_difference(self, penalty: Penalty) -> bool:
+    def sees(self, penalty: Penalty) -> bool:
         """Tell whether the penalty tops all its values under shuffled environments."""
         network, data, plan = self.network, self._data, self._plan
         rng = np.random.default_rng(plan.seed)

@@ -1,7 +1,7 @@
 """One metric in every environment, with its sampling error."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ _INVERSES: dict[str, Callable[[Any], Any]] = {
 }
 # With fewer degrees of freedom, an environment borrows part of its variance.
 _ENOUGH_FREEDOM = 10
+_LINEARISATIONS = 3
 _Z = stats.norm.isf(0.025)
 
 
@@ -56,7 +57,7 @@ class _Estimates(VersionedStateMixin):
     """A metric's `values` with 95% intervals, and NaN where it is undefined.
 
     `centres` and `variances` are on the `scale` on which environments are pooled. No
-    interval passes `most`.
+    interval passes `most`. A linear statistic has no bias, however few its rows.
     """
 
     values: _Floats
@@ -67,6 +68,7 @@ class _Estimates(VersionedStateMixin):
     sizes: NDArray[np.intp]
     scale: str
     most: float = np.inf
+    is_linear: bool = False
 
     @classmethod
     def of_shares(cls, values: _Floats, trials: Any, sizes: NDArray[np.intp]) -> Self:
@@ -110,7 +112,22 @@ class _Estimates(VersionedStateMixin):
     def pool(self, counts: NDArray[np.bool_]) -> RandomEffects:
         """Pool those environments that count, and have a value."""
         known = self.known(counts)
-        return RandomEffects.fit(self.centres[known], self.variances[known])
+        centres, variances = self.centres[known], self.variances[known]
+        if self.scale != "logit" and known.any():
+            # In few rows, a mean and its variance rise together, which biases weights.
+            sizes = self.sizes[known]
+            variances = steadied(variances, sizes, sizes**2 / 100)
+        pooled = RandomEffects.fit(centres, variances)
+        if pooled.n_environments < 2:
+            return pooled
+        if self.scale == "logit":
+            return _pool_shares(pooled, self.values[known], centres, variances)
+        if self.is_linear:
+            return pooled
+        # A curved statistic of few rows can be off by about its variance, and no
+        # number of environments averages that away.
+        drift = np.average(variances, weights=1 / (variances + pooled.tau**2 + 1e-300))
+        return replace(pooled, error=np.hypot(pooled.error, drift))
 
     def forecast(
         self, counts: NDArray[np.bool_], coverage: float, n_rows: int | None = None
@@ -131,6 +148,25 @@ class _Estimates(VersionedStateMixin):
         )
         numbers = np.minimum(numbers, self.most).tolist()
         return Forecast._make([*numbers, pooled.n_environments])
+
+
+def _pool_shares(
+    pooled: RandomEffects, values: _Floats, centres: _Floats, variances: _Floats
+) -> RandomEffects:
+    """Pool anew, with each logit linearised where its environment probably lies.
+
+    Weights by the observed shares would favour those that luck moved towards a half,
+    which in small environments drags the mean (Breslow and Clayton, 1993).
+    """
+    trials = 1 / (variances * special.expit(centres) * special.expit(-centres)) - 1
+    for _ in range(_LINEARISATIONS):
+        own = pooled.tau**2 / (pooled.tau**2 + variances)
+        likely = (pooled.mean + own * (centres - pooled.mean)).clip(-12, 12)
+        slopes = special.expit(likely) * special.expit(-likely)
+        centres = likely + (values - special.expit(likely)) / slopes
+        variances = 1 / (trials * slopes)
+        pooled = RandomEffects.fit(centres, variances)
+    return pooled
 
 
 def steadied(variances: _Floats, sizes: NDArray[np.intp], freedom: Any) -> _Floats:

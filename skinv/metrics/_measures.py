@@ -66,6 +66,8 @@ def measure_values(y: _Floats, predicted: _Floats, each: ByEnvironment) -> Measu
     misfit = x * (deviations - slope[each.index] * x)
     slope_variance = each.sum(misfit**2) / spread**2 * sizes / (sizes - 2)
     normal = _Estimates.of_normals
+    bias = normal(each.mean(errors), each.variance_of_mean(errors), sizes)
+    line = normal(slope, slope_variance, sizes, freedom=(sizes - 2).clip(0))
     return {
         "root_mean_squared_error": normal(
             np.sqrt(squared), _log_variance(errors**2, each) / 4, sizes, "log"
@@ -77,8 +79,8 @@ def measure_values(y: _Floats, predicted: _Floats, each: ByEnvironment) -> Measu
             sizes,
             "log of the rest",
         ),
-        "bias": normal(each.mean(errors), each.variance_of_mean(errors), sizes),
-        "slope": normal(slope, slope_variance, sizes, freedom=(sizes - 2).clip(0)),
+        "bias": replace(bias, is_linear=True),
+        "slope": replace(line, is_linear=True),
     }
 
 
@@ -101,7 +103,8 @@ def measure_resampled(
         return _Estimates.of_normals(
             values, variances / values**2, sizes, "log", freedom
         )
-    return _Estimates.of_normals(values, variances, sizes, freedom=freedom)
+    found = _Estimates.of_normals(values, variances, sizes, freedom=freedom)
+    return replace(found, is_linear=True)  # its unit, and so its bias, is unknown
 
 
 def log_losses(probabilities: _Floats, is_class: NDArray[np.bool_]) -> _Floats:

@@ -160,9 +160,7 @@ def test_a_candidate_that_fails_is_reported_and_left_out(action):
 
 
 def test_a_large_table_chooses_on_a_sample_and_refits_on_everything(monkeypatch):
-    monkeypatch.setitem(
-        sys.modules["skinv._auto._estimators"]._SAMPLE_ROWS, "quick", 150
-    )
+    monkeypatch.setitem(sys.modules["skinv._auto._base"]._SAMPLE_ROWS, "quick", 150)
     X, y, groups = linear_table(1000, list("aaaabbbbcd"))
     sizes = []
     model = quick(

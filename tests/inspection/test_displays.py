@@ -31,7 +31,7 @@ def case(request, table):
         groups, model = np.array(["_a", r"$\b$", "c"])[groups], small(warmup_epochs=2)
     else:
         y, groups = X[:, 0] + y, np.arange(300) % 42
-        model = small(model=InvariantMLPRegressor, warmup_epochs=2)
+        model = small(model=InvariantMLPRegressor, warmup_epochs=2, penalty_weight=9)
     return model.fit(X, y, groups), X, y, groups
 
 

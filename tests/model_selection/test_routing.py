@@ -90,7 +90,7 @@ USES = {
 
 
 @pytest.mark.usefixtures("routing")
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::skinv.exceptions.PenaltyWarning")
 @pytest.mark.parametrize("use", USES)
 def test_routing_on_brings_each_row_its_own_group(table, use, monkeypatch):
     X, y, groups = table

@@ -104,6 +104,17 @@ def test_the_forecast_holds_new_environments():
     assert 0.85 < np.mean(held) < 0.95
 
 
+@pytest.mark.parametrize("size", [20, 60])
+def test_many_small_environments_give_no_sure_but_wrong_forecast(size):
+    y, p, site = risks(1500, size)
+    report = validate_predictions(y, p, site)
+    truth = validate_predictions(y, p, site % 2).to_frame().mean()
+    assert report.forecast().estimate == pytest.approx(truth["AUC"], abs=0.01)
+    for row in report.tables["forecast"][:7]:
+        assert row["low"] < truth[row["metric"]] < row["high"], row
+    assert "No environment stands out" in " ".join(report.findings)
+
+
 def test_two_environments_give_no_range_though_strays_add_to_them():
     y, p, site = risks(2, 500)
     site[:4] = [2, 2, 3, 3]

@@ -3,11 +3,11 @@
 from ._callbacks import WatchEncoder
 from ._compatibility import thaws
 from ._data import TrainingData, resolve_device
-from ._loop import train
 from ._modules import EncoderWithHead, make_mlp_encoder, plain_torch
 from ._plan import TrainingPlan
 from ._sampling import rows_per_environment
 from ._sparse import SparseRows, suits_sparse_products
+from ._train import train
 
 __all__ = [
     "EncoderWithHead",

@@ -1,12 +1,14 @@
 """Where the best model does badly, and what is different there."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
 from ..._core._text import format_number, in_words, printable
 from ...metrics._calibration import ByEnvironment, match_prevalences, safe_logit
 from ...metrics._measures import judged_event, log_losses
 from ...metrics._names import everyday
+from ...metrics._pooling import RandomEffects
 from .._page import Table
 from ._evidence import _Evidence
 
@@ -82,13 +84,20 @@ def describe_levels(evidence: _Evidence, levels: Table) -> list[str]:
 def describe_worst(evidence: _Evidence, levels: Table, columns: Table) -> list[str]:
     metric, counts = evidence.criterion, evidence.counts
     found, label = evidence.measures[evidence.best][metric], everyday(metric)[0]
-    pooled, known = found.pool(counts), found.known(counts)
-    if pooled.n_environments < 2:
+    known = found.known(counts)
+    if known.sum() < 2:
         return []
-    if pooled.p_alike > 0.01:
-        return [f"No environment stands out: the {label} varies as by chance alone."]
+    # An environment that has been spared a rare, large loss looks surer than it is.
+    usual = np.mean((found.variances * found.sizes)[known]) / found.sizes
+    variances = np.maximum(found.variances, usual)
+    pooled = RandomEffects.fit(found.centres[known], variances[known])
+    if lone := _describe_lone_row(evidence, known):
+        return [lone]
+    # Among very many environments, the test finds even the faults of its own theory.
+    if pooled.p_alike > 0.01 or pooled.tau**2 < np.median(variances[known]) / 2:
+        return [f"No environment stands out: the {label} varies mostly by chance."]
     # A noisy score is drawn towards the rest, so that the worst is no mere fluke.
-    own = pooled.tau**2 / (pooled.tau**2 + found.variances + 1e-300)
+    own = pooled.tau**2 / (pooled.tau**2 + variances + 1e-300)
     rises = -1 if found.scale == "log of the rest" else 1
     merits = (
         evidence.direction(metric)
@@ -97,8 +106,6 @@ def describe_worst(evidence: _Evidence, levels: Table, columns: Table) -> list[s
         * (found.centres - pooled.mean)
     )
     worst = int(np.where(known, merits, np.inf).argmin())
-    if lone := _describe_lone_row(evidence, worst):
-        return [lone]
     text = (
         f"The model does worst in {evidence.name(worst)}, where its {label} is "
         f"{format_number(found.values[worst])}."
@@ -120,20 +127,19 @@ def describe_worst(evidence: _Evidence, levels: Table, columns: Table) -> list[s
     return [text]
 
 
-def _describe_lone_row(evidence: _Evidence, environment: int) -> str:
+def _describe_lone_row(evidence: _Evidence, counts: NDArray[np.bool_]) -> str:
     """Blame a wild value rather than its environment."""
-    if evidence.n_classes or evidence.sizes[environment] < 20:
+    if evidence.n_classes or len(evidence.y) < 50:
         return ""
-    rows = evidence.index == environment
-    y, predicted = evidence.y[rows], evidence.predicted[evidence.best][rows]
-    row = (squares := (y - predicted) ** 2).argmax()
-    if squares[row] <= 0.6 * squares.sum():
+    y, predicted = evidence.y, evidence.predicted[evidence.best]
+    row = (squares := (y - predicted) ** 2 * counts[evidence.index]).argmax()
+    if squares[row] <= squares.sum() / 2:
         return ""
     return (
-        f"A single row ({format_number(predicted[row])} predicted, "
-        f"{format_number(y[row])} observed) makes up most of the error in "
-        f"{evidence.name(environment)}. Check it for a mistake, as it widens the "
-        "forecast."
+        f"A single row in {evidence.name(evidence.index[row])} "
+        f"({format_number(predicted[row])} predicted, {format_number(y[row])} "
+        "observed) makes up most of all the error. Check it for a mistake, as it blurs "
+        "the rest."
     )
 
 
