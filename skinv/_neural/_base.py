@@ -29,7 +29,7 @@ from ._environments import (
     warn_of_tiny,
 )
 from ._evidence import Sample
-from ._guard import Draft
+from ._guard import Draft, warn_if_ruined
 from ._parameters import SharedParameters
 from ._planning import plan_training
 from ._training import (
@@ -37,6 +37,7 @@ from ._training import (
     TrainingData,
     TrainingPlan,
     plain_torch,
+    refuse_loading,
     resolve_device,
     thaws,
     train,
@@ -120,6 +121,8 @@ class BaseInvariantModel(
         penalty = self._check_penalty()
         device = resolve_device(self.device)
         resume = bool(self.warm_start) and self.__sklearn_is_fitted__()
+        if resume:
+            refuse_loading(self.callbacks or [])
         earlier: list[dict[str, Any]] = self.history_ if resume else []
         seed = int(check_random_state(self.random_state).randint(2**31))
 
@@ -185,6 +188,8 @@ class BaseInvariantModel(
                 callbacks=self.callbacks or [],
                 progress_label=name if self.verbose else None,
             )
+        if self.penalty_weight == "auto":
+            warn_if_ruined(history[-1]["risk"], draft.plan)
         self._store_network(network.cpu())
         self._store_history(earlier, history, kept_epoch, draft.plan)
 
@@ -194,7 +199,7 @@ class BaseInvariantModel(
         if is_auto and draft.penalty.is_noisy and not has_acted:
             draft.drop_idle_penalty()
         is_guarded = is_auto and draft.penalty.is_noisy
-        self._screen(draft, is_guarded=is_guarded, resume=bool(earlier))
+        self._screen(draft, is_guarded=is_guarded)
         if is_guarded:
             draft.absorb_strays(self.environments_)
         if is_guarded and draft.penalty.needs_overlap:
@@ -228,7 +233,7 @@ class BaseInvariantModel(
             )
         return hold_out_rows(rows, index, fraction, seed) if fraction else (rows, None)
 
-    def _screen(self, draft: Draft, *, is_guarded: bool, resume: bool) -> None:
+    def _screen(self, draft: Draft, *, is_guarded: bool) -> None:
         """Have the draft ignore idle columns, if the architecture allows."""
 
     def _make_network(

@@ -45,27 +45,21 @@ def encode_environments(
     return names.astype(object) if names.dtype.kind == "U" else names, index
 
 
-def absorb_strays(index: _Indices, rows: _Indices, names: NDArray[Any]) -> _Indices:
-    """Spread the rows of very small environments over the others, and say so.
+def absorb_strays(
+    index: _Indices, rows: _Indices, n_environments: int
+) -> tuple[_Indices, NDArray[np.bool_]]:
+    """Return the index with very small environments spread over the rest, and those.
 
     A penalty would chase their noise, or else have to be weak for all.
     """
-    sizes = np.bincount(index[rows], minlength=len(names))
-    is_stray = sizes < _STRAY_SIZE * np.median(sizes[index[rows]])
-    if not 0 < sizes[is_stray].sum() < _STRAY_ROWS * len(rows) or sum(~is_stray) < 2:
-        return index
-    warnings.warn(
-        f"The environments {format_names(names[is_stray & (sizes > 0)])} have "
-        f"{sizes[is_stray].max()} rows or fewer, too few for a penalty beside the "
-        "others, so their rows are spread over those. To keep them apart, give "
-        "penalty_weight a number.",
-        EnvironmentWarning,
-        stacklevel=6,
-    )
-    moved, hosts = is_stray[index], index[rows][~is_stray[index[rows]]]
+    sizes = np.bincount(index[rows], minlength=n_environments)
+    is_large = sizes >= _STRAY_SIZE * np.median(sizes[index[rows]])
+    if sizes[~is_large].sum() >= _STRAY_ROWS * len(rows) or is_large.sum() < 2:
+        return index, np.zeros(n_environments, dtype=bool)
+    moved, hosts = ~is_large[index], index[rows][is_large[index[rows]]]
     index = index.copy()
     index[moved] = np.random.default_rng(0).choice(hosts, moved.sum())
-    return index
+    return index, ~is_large & (sizes > 0)
 
 
 def warn_of_tiny(index: _Indices, names: NDArray[Any]) -> None:

@@ -1,6 +1,6 @@
 """What the columns say before any training: do environments differ, which are idle?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +23,7 @@ class Sample:
     X: _Floats
     targets: _Floats
     index: NDArray[np.intp]
+    rows: NDArray[np.intp]
     has_all_columns: bool
 
     @classmethod
@@ -49,11 +50,15 @@ class Sample:
             _tame(X.toarray() if sparse.issparse(X) else X),
             basis * len(rows) ** 0.5,
             np.unique(index[rows], return_inverse=True)[1],
+            rows,
             has_all,
         )
 
-    def environments_differ(self) -> bool:
-        """Test the means of the target, of each column, and of their products."""
+    def regrouped(self, index: NDArray[np.intp]) -> Self:
+        return replace(self, index=np.unique(index[self.rows], return_inverse=True)[1])
+
+    def environments_differ(self, *, in_inputs: bool = False) -> bool:
+        """Test the means of the target, of its products with the columns, or theirs."""
         sizes, rows = np.bincount(self.index), np.arange(len(self.index))
         members = sparse.csr_array((np.ones(len(rows), np.float32), (self.index, rows)))
         n_tests = (self.X.shape[1] + 1) * (self.targets.shape[1] + 1)
@@ -71,7 +76,7 @@ class Sample:
         return (
             differ(self.targets)
             or any(differ(self.X * target[:, None]) for target in self.targets.T)
-            or differ(self.X)
+            or (in_inputs and differ(self.X))
         )
 
     def idle_columns(self) -> NDArray[np.intp]:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._overlap import measure_overlap
-from ..exceptions import PenaltyWarning
+from .._core._text import format_names
+from ..exceptions import EnvironmentWarning, PenaltyWarning
 from ..penalties import ERM, Penalty, TrainingSetup
 from ._environments import absorb_strays
 from ._evidence import Sample
@@ -46,12 +47,12 @@ class Draft:
 
     def drop_idle_penalty(self) -> None:
         """Train as ERM, and say so, if there is only noise to penalise."""
-        if self._sample.environments_differ() or self._pilot.sees(self.penalty):
+        if self._differ(self._sample) or self._pilot.sees(self.penalty):
             return
         warnings.warn(
-            "The environments differ no more than shuffled ones would, so "
-            f"{self.penalty!r} could only fit noise. penalty_weight='auto' has chosen "
-            "0, which trains as penalty='erm' does. Check groups, or give "
+            "The environments differ no more than shuffled ones would, or have too few "
+            f"rows to tell, so {self.penalty!r} would fit noise. penalty_weight='auto' "
+            "has chosen 0, which trains as penalty='erm' does. Check groups, or give "
             "penalty_weight a number.",
             PenaltyWarning,
             stacklevel=5,
@@ -71,7 +72,20 @@ class Draft:
             )
 
     def absorb_strays(self, names: NDArray[Any]) -> None:
-        self.data.environments = absorb_strays(self.data.environments, self.rows, names)
+        """Spread very small environments over the others, if those give enough work."""
+        index, is_stray = absorb_strays(self.data.environments, self.rows, len(names))
+        if not is_stray.any() or not self._differ(self._sample.regrouped(index)):
+            return
+        sizes = np.bincount(self.data.environments[self.rows], minlength=len(names))
+        warnings.warn(
+            f"The environments {format_names(names[is_stray])} have "
+            f"{sizes[is_stray].max()} rows or fewer, too few for a penalty beside the "
+            "others, so their rows are spread over those. To keep them apart, give "
+            "penalty_weight a number.",
+            EnvironmentWarning,
+            stacklevel=5,
+        )
+        self.data.environments = index
         self._replan()
 
     def allow_for_overlap(self) -> None:
@@ -99,7 +113,27 @@ class Draft:
             stacklevel=5,
         )
 
+    def _differ(self, sample: Sample) -> bool:
+        # A shift of the inputs alone is work only for those that match features.
+        penalty = self.penalty
+        matches = penalty.layer == "representation" and not penalty.needs_overlap
+        return sample.environments_differ(in_inputs=matches)
+
     def _replan(self) -> None:
         index = self.data.environments[self.rows]
         sizes = np.bincount(index, minlength=self.setup.n_environments)
         self.plan = self.make_plan(self.penalty, sizes)
+
+
+def warn_if_ruined(risk: float, plan: TrainingPlan) -> None:
+    """Equal risks, for one, can also be reached by making all of them large."""
+    guessing = np.log(plan.n_classes) if plan.n_classes else 1
+    if plan.penalty_weight and risk > 1.5 * guessing:
+        warnings.warn(
+            "Under the penalty, the model fits its own training rows worse than a "
+            "constant would. The environments may differ in a way that it can't mend, "
+            f"such as their noise. Lower penalty_weight from "
+            f"{plan.penalty_weight:.4g}, or choose another penalty.",
+            PenaltyWarning,
+            stacklevel=4,
+        )

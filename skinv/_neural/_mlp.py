@@ -1,5 +1,6 @@
 """Multi-layer perceptrons."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
@@ -15,6 +16,7 @@ from torch import nn
 
 from .._core._checks import MatrixLike
 from .._core._sklearn import StrOptions
+from ..exceptions import ColumnWarning
 from ..penalties import Penalty
 from ._base import BaseInvariantModel
 from ._guard import Draft
@@ -79,10 +81,18 @@ class _BaseMLP(BaseInvariantModel):
         widths = [X.shape[1], *hidden]
         return make_mlp_encoder(widths, generator, bias=self.encoder_bias), widths[-1]
 
-    def _screen(self, draft: Draft, *, is_guarded: bool, resume: bool) -> None:
+    def _screen(self, draft: Draft, *, is_guarded: bool) -> None:
         ignored: NDArray[np.intp] = np.arange(0)
         if is_guarded if self.screening == "auto" else self.screening:
-            ignored = self.ignored_features_ if resume else draft.idle_columns()
+            ignored = draft.idle_columns()
+        if len(ignored) and self.screening == "auto":
+            warnings.warn(
+                f"{len(ignored)} of the {self.n_features_in_} columns show no link to "
+                "the target, and are ignored; see ignored_features_. Set "
+                "screening=False to keep them, or True to agree.",
+                ColumnWarning,
+                stacklevel=5,
+            )
         draft.ignore(ignored)
         self.ignored_features_: NDArray[np.intp] = ignored
 
@@ -201,8 +211,8 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         Adam's step size. "auto" is 0.05 over the square root of the most inputs that
         any layer has.
     learning_rate_schedule : {"cosine", "constant"}, default="cosine"
-        "cosine" lowers the rate to 0 after warm-up. Use "constant" beside a scheduler
-        callback of your own.
+        "cosine" lowers the rate to 0 after warm-up. skorch's ``LRScheduler`` takes its
+        place.
     max_epochs : int or "auto", default="auto"
         An epoch is ceil(rows / batch size) steps. "auto" is enough epochs for 500
         steps (1,000 for a penalised linear model), and at least 10.

@@ -1,5 +1,6 @@
 """A short fit that ignores the environments, and so can test them fairly."""
 
+import math
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
@@ -12,11 +13,11 @@ from ..penalties import ERM, Batch, Penalty, TrainingSetup
 from ._training import EncoderWithHead, TrainingData, TrainingPlan, train
 from ._training._sampling import BalancedSampler, Indices
 
-_SHUFFLES = 300
+_SHUFFLES, _LEAST_STEPS = 300, 60
 
 
 class Pilot:
-    """Trains a copy of the network on an eighth of the plan, when first asked."""
+    """Trains a copy of the network on a part of the plan, when first asked."""
 
     def __init__(
         self,
@@ -33,9 +34,12 @@ class Pilot:
     @cached_property
     def network(self) -> EncoderWithHead:
         network, data = deepcopy(self._untrained), self._data.pooled()
+        # Fewer steps would not find the columns that only matter together.
+        enough = math.ceil(_LEAST_STEPS * self._plan.batch_size / len(self._rows))
+        n_epochs = min(self._plan.n_epochs, max(enough, self._plan.n_epochs // 8))
         plan = replace(
             self._plan.without_penalty(),
-            n_epochs=max(1, self._plan.n_epochs // 8),
+            n_epochs=n_epochs,
             learning_rate_schedule="constant",
         )
         train(network, ERM().build(self._setup), data, self._rows, None, plan)

@@ -16,9 +16,15 @@ _Floats = NDArray[np.float64]
 # From each scale on which a metric is near normal, back to the metric.
 _INVERSES: dict[str, Callable[[Any], Any]] = {
     "identity": np.asarray,
-    "log": np.exp,
+    "log": lambda logs: np.exp(logs) * (logs > -690),  # the floor of a perfect score
+    "log of a count": np.exp,
     "logit": special.expit,
     "log of the rest": lambda logs: 1 - np.exp(logs),
+}
+# Where a metric counts events: the slope of that inverse, which its variance follows.
+_SLOPES: dict[str, Callable[[Any], Any]] = {
+    "log of a count": np.exp,
+    "logit": lambda logits: special.expit(logits) * special.expit(-logits),
 }
 # With fewer degrees of freedom, an environment borrows part of its variance.
 _ENOUGH_FREEDOM = 10
@@ -113,15 +119,17 @@ class _Estimates(VersionedStateMixin):
         """Pool those environments that count, and have a value."""
         known = self.known(counts)
         centres, variances = self.centres[known], self.variances[known]
-        if self.scale != "logit" and known.any():
+        if self.scale not in _SLOPES and known.any():
             # In few rows, a mean and its variance rise together, which biases weights.
             sizes = self.sizes[known]
             variances = steadied(variances, sizes, sizes**2 / 100)
         pooled = RandomEffects.fit(centres, variances)
         if pooled.n_environments < 2:
             return pooled
-        if self.scale == "logit":
-            return _pool_shares(pooled, self.values[known], centres, variances)
+        if self.scale in _SLOPES:
+            return _pool_counts(
+                pooled, self.scale, self.values[known], centres, variances
+            )
         if self.is_linear:
             return pooled
         # A curved statistic of few rows can be off by about its variance, and no
@@ -150,20 +158,25 @@ class _Estimates(VersionedStateMixin):
         return Forecast._make([*numbers, pooled.n_environments])
 
 
-def _pool_shares(
-    pooled: RandomEffects, values: _Floats, centres: _Floats, variances: _Floats
+def _pool_counts(
+    pooled: RandomEffects,
+    scale: str,
+    values: _Floats,
+    centres: _Floats,
+    variances: _Floats,
 ) -> RandomEffects:
-    """Pool anew, with each logit linearised where its environment probably lies.
+    """Pool anew, with each value linearised where its environment probably lies.
 
-    Weights by the observed shares would favour those that luck moved towards a half,
-    which in small environments drags the mean (Breslow and Clayton, 1993).
+    Weights by the observed counts would favour the environments that luck gave more
+    events, which drags the mean where they are few (Breslow and Clayton, 1993).
     """
-    trials = 1 / (variances * special.expit(centres) * special.expit(-centres)) - 1
+    # A share's logit had a trial added.
+    trials = 1 / (variances * _SLOPES[scale](centres)) - (scale == "logit")
     for _ in range(_LINEARISATIONS):
         own = pooled.tau**2 / (pooled.tau**2 + variances)
         likely = (pooled.mean + own * (centres - pooled.mean)).clip(-12, 12)
-        slopes = special.expit(likely) * special.expit(-likely)
-        centres = likely + (values - special.expit(likely)) / slopes
+        slopes = _SLOPES[scale](likely)
+        centres = likely + (values - _INVERSES[scale](likely)) / slopes
         variances = 1 / (trials * slopes)
         pooled = RandomEffects.fit(centres, variances)
     return pooled

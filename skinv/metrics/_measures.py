@@ -150,7 +150,7 @@ def _calibration(p: _Floats, y: NDArray[np.bool_], each: ByEnvironment) -> Measu
         high=observed.high / expected,
         centres=np.log(share / expected),
         variances=(1 - share) / (share * sizes),
-        scale="log",
+        scale="log of a count",
     )
     found = {"observed_over_expected": ratio}
     for name, fit in [("intercept", logistic_intercepts), ("slope", logistic_slopes)]:

@@ -22,8 +22,9 @@ def scorer_name(scoring: Any) -> str:
     if isinstance(scoring, str):
         return scoring
     if not (metric := metric_of(scoring)):
-        return getattr(scoring, "__name__", "score")
+        return getattr(scoring, "__name__", "score").replace("<lambda>", "score")
     name = getattr(metric, "__name__", "score").removesuffix("_score") or "score"
+    name = name.replace("<lambda>", "score")
     return name if sign_of(scoring) > 0 else f"neg_{name}"
 
 

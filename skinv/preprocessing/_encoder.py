@@ -192,6 +192,13 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
     def _check_table(self, X: MatrixLike) -> MatrixLike:
         """Return a frame as it is, and anything else as an array or a CSR matrix."""
         if not hasattr(X, "columns"):
+            if isinstance(X, list | tuple | pd.Series) and isinstance(
+                next(iter(X), 0), str
+            ):
+                raise ValueError(
+                    "X is a list of texts, but a table is needed. Make them a column, "
+                    "as in pandas.DataFrame({'text': X}), or encode them first."
+                )
             dtype = object if isinstance(X, list | tuple) else None
             return check_array(
                 X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False

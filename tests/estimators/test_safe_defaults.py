@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import LinearRegression
+from skorch.callbacks import Initializer
 from torch import nn
 
 from skinv import InvariantMLPClassifier, InvariantMLPRegressor, InvariantNetClassifier
 from skinv._neural._evidence import Sample
 from skinv.datasets import make_spurious_classification
-from skinv.exceptions import EnvironmentWarning, PenaltyWarning
+from skinv.exceptions import ColumnWarning, EnvironmentWarning, PenaltyWarning
 from skinv.model_selection import search_space
 from tests.helpers import small, weights_of
 
@@ -36,6 +37,34 @@ def test_with_random_groups_it_trains_as_erm_and_says_so(penalty, is_skewed):
     plain = small("erm", InvariantMLPRegressor, max_epochs=24).fit(X, y, site)
     assert_array_equal(weights_of(model), weights_of(plain))
     assert model.set_params(penalty_weight=1).fit(X, y, site).penalty_weight_ == 1
+
+
+def test_a_shift_of_an_idle_column_is_no_work_for_a_penalty_on_risks():
+    rng = np.random.default_rng(0)
+    X, site = rng.normal(size=(1000, 5)), np.arange(1000) % 5
+    X[:, 4] += site
+    y = 3 * X[:, 0] + rng.lognormal(0, 2, 1000)
+    with pytest.warns(PenaltyWarning, match="has chosen 0"):
+        small("vrex", InvariantMLPRegressor).fit(X, y, site)
+    assert small("dann", InvariantMLPRegressor).fit(X, y, site).penalty_weight_
+
+
+def test_a_ruined_fit_is_not_passed_in_silence():
+    rng = np.random.default_rng(0)
+    X, site = rng.normal(size=(2000, 1)), np.arange(2000) % 5
+    y = X[:, 0] + (site == 0) * (9 * rng.normal(size=2000) + 2)
+    model = small("vrex", InvariantMLPRegressor, max_epochs=200, learning_rate=0.05)
+    with pytest.warns(PenaltyWarning, match="worse than a constant"):
+        model.fit(X, y, site)
+
+
+def test_a_small_site_stays_if_it_alone_exposes_the_shortcut():
+    X, y, site = make_spurious_classification(
+        2700, spurious_flips=(0.1, 0.1, 0.9), random_state=0
+    )
+    kept = (site < 2) | (np.cumsum(site == 2) <= 80)
+    model = small("irm").fit(X[kept], y[kept], site[kept])
+    assert np.isfinite(model.history_[-1]["environment_risks"]).all()
 
 
 def test_the_pilot_leaves_no_trace_on_dropout(table):
@@ -81,11 +110,16 @@ def test_a_stray_site_does_not_weaken_the_penalty():
 def test_idle_columns_are_ignored():
     table = make_spurious_classification(6000, n_noise=30, random_state=1)
     model = InvariantMLPClassifier("irm", hidden_layer_sizes=(32,), random_state=0)
-    assert accuracy_under_reversal(model, *table) > 0.7
+    with pytest.warns(ColumnWarning, match="of the 33 columns show no link"):
+        assert accuracy_under_reversal(model, *table) > 0.7
     assert set(model.ignored_features_) <= set(range(2, 32))
     assert not model.coefs_[0][model.ignored_features_].any()
-    model.set_params(max_epochs=4, warm_start=True).fit(*table)
-    assert (~model.coefs_[0].any(axis=1)).sum() >= 28
+    model.set_params(max_epochs=4, warm_start=True)
+    X, y, site = table
+    X[:, 9] = y
+    model.set_params(callbacks=[Initializer("encoder*weight", nn.init.normal_)])
+    assert model.fit(X, y, site).coefs_[0][9].any()
+    assert (~model.coefs_[0].any(axis=1)).sum() == len(model.ignored_features_) > 20
     for params in ({"screening": False}, {"penalty_weight": 9}, {"penalty": "erm"}):
         assert not len(small("irm").set_params(**params).fit(*table).ignored_features_)
 
@@ -97,7 +131,7 @@ def test_columns_that_matter_jointly_or_weakly_are_kept():
     model = InvariantMLPClassifier(
         None, screening=True, hidden_layer_sizes=32, random_state=0
     )
-    assert model.fit(X, y).ignored_features_.min() >= 4
+    assert model.set_params(max_epochs=100).fit(X, y).ignored_features_.min() >= 4
     X = rng.normal(size=(1000, 300))
     y = X.sum(axis=1, keepdims=True) + 8 * X[:, :1]
     assert not len(draw(X, y, np.zeros(1000, int)).idle_columns())

@@ -71,6 +71,8 @@ def test_a_finished_run_loads(table, tmp_path):
     first = irm(final).fit(*table)
     loaded = irm(sk.LoadInitState(final), random_state=5).fit(*table)
     assert_array_equal(weights_of(loaded), weights_of(first))
+    with pytest.raises(ValueError, match="LoadInitState would replace"):
+        loaded.set_params(warm_start=True).fit(*table)
 
 
 @pytest.mark.parametrize("penalty", ["irm", "leir", "dann"])

@@ -115,6 +115,16 @@ def test_many_small_environments_give_no_sure_but_wrong_forecast(size):
     assert "No environment stands out" in " ".join(report.findings)
 
 
+def test_rare_events_are_pooled_without_bias():
+    rng = np.random.default_rng(0)
+    p = expit(rng.normal(-5.7, 1, 6000))
+    y = rng.random(6000) < p
+    report = validate_predictions(y, p, np.arange(6000) % 30)
+    ratio = report.forecast("observed/expected").estimate
+    assert ratio == pytest.approx(y.sum() / p.sum(), rel=0.1)
+    assert report.forecast("accuracy").estimate == pytest.approx(1 - y.mean(), abs=5e-4)
+
+
 def test_two_environments_give_no_range_though_strays_add_to_them():
     y, p, site = risks(2, 500)
     site[:4] = [2, 2, 3, 3]

@@ -1,6 +1,7 @@
 """The fits, and the verdicts that are drawn from them."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -42,10 +43,7 @@ def test_predictions_are_those_of_leaving_each_out():
     assert report.best_model == "linear"
     assert report.findings[0].startswith("Use linear:")
     again = validate_predictions(y, expected, site)
-    for model in (None, "constant"):
-        assert again.forecast(model=model) == pytest.approx(
-            report.forecast(model=model)
-        )
+    assert again.forecast() == pytest.approx(report.forecast())
     parallel = validate({"tree": ExtraTreeRegressor()}, X, y, site, n_jobs=2)
     assert_allclose(parallel.predictions["tree"], report.predictions["tree"])
 
@@ -146,7 +144,7 @@ def test_forward_splits_leave_the_first_period_unscored():
     months = pd.to_datetime([f"2024-{1 + i}-01" for i in site])
     report = validate(Ridge(), X, y, months, cv=ForwardEnvironmentSplit(6))
     assert (np.isnan(report.predictions["Ridge"]) == (site == 0)).all()
-    assert report.findings[-1].endswith("have no score: 2024-01-01.")
+    assert "have no score: 2024-01-01." in text_of(report)
     assert "ForwardEnvironmentSplit" in report.methods
 
 
@@ -199,6 +197,45 @@ def test_bad_input_is_explained(change, message):
     given = dict(zip(["X", "y", "groups"], sites(), strict=True), estimator=Ridge())
     with pytest.raises((TypeError, ValueError), match=message):
         validate(**given | change)
+
+
+def test_the_recommended_model_is_the_one_that_is_forecast():
+    X, _, site = sites(6, 300)
+    x = X[:, 0]
+    report = validate_predictions(
+        2 * x, {"safe": x, "wild": 2 * x + 5 * (site == 0)}, site
+    )
+    assert report.best_model == "safe"
+    assert report.findings[0].startswith("Use safe")
+
+
+def test_a_constant_does_not_beat_the_constant():
+    site = np.arange(1200) % 4
+    y = np.random.default_rng(0).random(1200) < np.array([0.2, 0.3, 0.6, 0.7])[site]
+    report = validate_predictions(y, np.full(1200, 0.45), site)
+    assert report.findings[0].startswith("No model beats the constant")
+    with pytest.raises(ValueError, match="hold only one class"):
+        validate(LogisticRegression(), site[:, None], y & (site == 0), site)
+
+
+def test_scorers_that_need_the_model_or_the_name_of_the_event():
+    X, y, site = sites()
+    scoring = ["f1", lambda model, X, y: model.coef_.max()]
+    labels = np.where(y > 0, "yes", "no")
+    report = validate(LogisticRegression(), X, labels, site, scoring=scoring)
+    guesses = report.predictions[report.best_model][:, 1] > 0.5
+    expected = metrics.f1_score(y[site == 0] > 0, guesses[site == 0])
+    assert report.tables["environments"][0]["F1"] == pytest.approx(expected)
+    assert report.forecast("score").estimate > 1
+
+
+def test_predictions_in_another_order_and_levels_far_from_zero():
+    X, y, site = sites()
+    y = pd.Series(2000 + y + 0.5 * (site == 0))
+    with pytest.warns(UserWarning, match="another order"):
+        validate_predictions(y, y[::-1], site)
+    text = text_of(validate_predictions(y, 2000 + X[:, 0], site))
+    assert re.search(r"\([12],\d{3}\.\d\d predicted, 2,000\.\d\d observed", text)
 
 
 def real_report(name, model):

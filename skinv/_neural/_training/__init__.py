@@ -1,7 +1,7 @@
 """The one training loop. Nothing outside this package knows skorch."""
 
 from ._callbacks import WatchEncoder
-from ._compatibility import thaws
+from ._compatibility import refuse_loading, thaws
 from ._data import TrainingData, resolve_device
 from ._modules import EncoderWithHead, make_mlp_encoder, plain_torch
 from ._plan import TrainingPlan
@@ -17,6 +17,7 @@ __all__ = [
     "WatchEncoder",
     "make_mlp_encoder",
     "plain_torch",
+    "refuse_loading",
     "resolve_device",
     "rows_per_environment",
     "suits_sparse_products",

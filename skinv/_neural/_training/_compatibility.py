@@ -12,6 +12,7 @@ from skorch.callbacks import (
     EarlyStopping,
     EpochScoring,
     InputShapeSetter,
+    LoadInitState,
     LRScheduler,
     PassthroughScoring,
     Unfreezer,
@@ -26,6 +27,14 @@ def _named(given: Sequence[Any]) -> list[Any]:
 
 def thaws(given: Sequence[Any]) -> bool:
     return any(isinstance(callback, Unfreezer) for _, callback in _named(given))
+
+
+def refuse_loading(given: Sequence[Any]) -> None:
+    if any(isinstance(callback, LoadInitState) for _, callback in _named(given)):
+        raise ValueError(
+            "The callback LoadInitState would replace the weights that warm_start "
+            "continues from. Use one of the two."
+        )
 
 
 def check_callbacks(given: Sequence[Any], *, has_held_out: bool) -> list[Any]:

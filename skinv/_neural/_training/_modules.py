@@ -70,9 +70,13 @@ class EncoderWithHead(nn.Module):
     def ignore(self, columns: NDArray[np.intp]) -> None:
         """Hold the first layer's weights of those inputs at 0."""
         weight = next(self.parameters())
-        mask = torch.ones_like(weight[0]).index_fill_(0, torch.tensor(columns), 0)
-        weight.detach().mul_(mask)
-        weight.register_hook(lambda gradient: gradient * mask.to(gradient))
+        self._mask = torch.ones_like(weight[0]).index_fill_(0, torch.tensor(columns), 0)
+        weight.register_hook(lambda gradient: gradient * self._mask.to(gradient))
+
+    def zero_ignored(self) -> None:
+        if hasattr(self, "_mask"):
+            weight = next(self.parameters()).detach()
+            weight.mul_(self._mask.to(weight))
 
     @property
     def has_trainable_encoder(self) -> bool:

@@ -1,6 +1,7 @@
 """Compare the models with each other and with a shuffled split, and recommend one."""
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -30,24 +31,32 @@ def too_few(n_environments: int) -> str:
     )
 
 
+def choose_best(evidence: _Evidence) -> str:
+    """Prefer a model that reliably beats the constant to one that does on average."""
+
+    def rank(model: str) -> tuple[bool, float]:
+        verdict = _compare(evidence, model, evidence.constant)["verdict"]
+        return verdict.startswith("better"), evidence.merit(model)
+
+    return max(evidence.own, key=rank)
+
+
 def compare_models(evidence: _Evidence) -> Table:
     """Set the models against both baselines, and the best against the user's others."""
     baselines = [name for name in (evidence.constant, evidence.linear) if name]
     pairs = [*product(evidence.own, baselines)]
     pairs += [(name, evidence.constant) for name in baselines[1:]]
-    best = evidence.best
-    pairs += [(best, other) for other in evidence.own if other != best]
-    # Any model might be the one that is reported, so each has its share of the 5%.
-    risk = 0.05 / (len(evidence.measures) - 1)
-    return [_compare(evidence, *pair, risk) for pair in pairs]
+    pairs += [(evidence.best, m) for m in evidence.own if m != evidence.best]
+    return [_compare(evidence, *pair) for pair in pairs]
 
 
-def _compare(evidence: _Evidence, model: str, other: str, risk: float) -> dict:
+def _compare(evidence: _Evidence, model: str, other: str) -> dict[str, Any]:
     """Make a paired t-test over the environments.
 
     Weights by precision would mute just the environment where a model goes wild.
     """
-    metric = evidence.criterion
+    # Any model might be the one that is reported, so each has its share of the 5%.
+    metric, risk = evidence.criterion, 0.05 / (len(evidence.measures) - 1)
     ours, theirs = (evidence.measures[name][metric] for name in (model, other))
     gains = evidence.direction(metric) * (ours.values - theirs.values)
     known = np.isfinite(gains) & evidence.counts
@@ -88,8 +97,8 @@ def recommend(evidence: _Evidence, comparison: Table) -> str:
     def beats(model: str | None, other: str | None, how: str = "better") -> bool:
         return verdicts.get((model, other), "").startswith(how)
 
-    winners = [model for model in evidence.own if beats(model, constant)]
-    if not winners and not beats(linear, constant):
+    chosen = evidence.best
+    if not beats(chosen, constant) and not beats(linear, constant):
         advice = "so do not rely on one in a new environment"
         if _ranks_well(evidence):
             advice = (
@@ -102,8 +111,7 @@ def recommend(evidence: _Evidence, comparison: Table) -> str:
             "No model beats the constant by a clear margin (the constant gives every "
             f"row the training average), {advice}."
         )
-    chosen = max(winners or evidence.own, key=evidence.merit)
-    if not winners:
+    if not beats(chosen, constant):
         return (
             "Use a plain linear model: it beats the constant (the training average) "
             f"in the held-out environments, which {chosen} does not clearly do."

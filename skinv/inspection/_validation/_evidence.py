@@ -49,6 +49,7 @@ class _Evidence(VersionedStateMixin):
     asked: list[str]
     constant: str
     linear: str | None
+    best: str = ""  # of the user's models, once they have been compared
 
     @classmethod
     def of(
@@ -104,10 +105,6 @@ class _Evidence(VersionedStateMixin):
     def own(self) -> list[str]:
         """The user's models."""
         return [m for m in self.measures if m not in (self.constant, self.linear)]
-
-    @property
-    def best(self) -> str:
-        return max(self.own, key=self.merit)
 
     @property
     def headline(self) -> str:

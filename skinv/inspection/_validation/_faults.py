@@ -1,5 +1,8 @@
 """Where the best model does badly, and what is different there."""
 
+import math
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
@@ -68,9 +71,7 @@ def describe_levels(evidence: _Evidence, levels: Table) -> list[str]:
         what = "the risk" if evidence.n_classes == 2 else "its chance of being right"
 
     def place(i: int) -> str:
-        predicted, observed = (
-            format_level(evidence, levels[i][key]) for key in ("predicted", "observed")
-        )
+        predicted, observed = format_levels(evidence, levels[i])
         return f"{evidence.name(i)} ({predicted} predicted, {observed} observed)"
 
     sentences = []
@@ -78,7 +79,8 @@ def describe_levels(evidence: _Evidence, levels: Table) -> list[str]:
     for level, verb in [("too low", "underestimates"), ("too high", "overestimates")]:
         if places := [place(i) for i in order if levels[i]["level"] == level]:
             sentences.append(f"The model {verb} {what} in {in_words(places)}.")
-    return sentences or [f"In no environment does the model clearly misjudge {what}."]
+    judged = "environment" + " of enough rows" * (not evidence.counts.all())
+    return sentences or [f"In no {judged} does the model clearly misjudge {what}."]
 
 
 def describe_worst(evidence: _Evidence, levels: Table, columns: Table) -> list[str]:
@@ -95,7 +97,8 @@ def describe_worst(evidence: _Evidence, levels: Table, columns: Table) -> list[s
         return [lone]
     # Among very many environments, the test finds even the faults of its own theory.
     if pooled.p_alike > 0.01 or pooled.tau**2 < np.median(variances[known]) / 2:
-        return [f"No environment stands out: the {label} varies mostly by chance."]
+        judged = "environment" + " of enough rows" * (not known.all())
+        return [f"No {judged} stands out: the {label} varies mostly by chance."]
     # A noisy score is drawn towards the rest, so that the worst is no mere fluke.
     own = pooled.tau**2 / (pooled.tau**2 + variances + 1e-300)
     rises = -1 if found.scale == "log of the rest" else 1
@@ -143,7 +146,14 @@ def _describe_lone_row(evidence: _Evidence, counts: NDArray[np.bool_]) -> str:
     )
 
 
-def format_level(evidence: _Evidence, level: float) -> str:
-    if not evidence.n_classes:
-        return format_number(level)
-    return f"{level:.0%}" if 0.1 <= level <= 0.99 or level in (0, 1) else f"{level:.1%}"
+def format_levels(evidence: _Evidence, row: dict[str, Any]) -> list[str]:
+    """Show the predicted and observed levels, in enough digits to tell them apart."""
+    pair = row["predicted"], row["observed"]
+    if evidence.n_classes:
+        return [
+            f"{p:.0%}" if 0.1 <= p <= 0.99 or p in (0, 1) else f"{p:.1%}" for p in pair
+        ]
+    gap = abs(pair[0] - pair[1])
+    if row["level"] and 0 < gap < min(10, abs(pair[1]) / 20):
+        return [f"{p:,.{1 - math.floor(math.log10(gap))}f}" for p in pair]
+    return list(map(format_number, pair))

@@ -11,7 +11,7 @@ from ...metrics._names import everyday
 from .. import _page as page
 from .._page import Ranged, Table
 from ._evidence import IDEALS
-from ._faults import format_level
+from ._faults import format_levels
 from ._plot_calibration import DecisionCurveDisplay, EnvironmentCalibrationDisplay
 from ._plot_scores import ForestDisplay, ModelComparisonDisplay
 
@@ -144,8 +144,8 @@ def _shift_sections(report: "Validation") -> list[str]:
     for i in _worst_first(report) if report.tables["diagnosis"] else []:
         found = report.tables["diagnosis"][i]
         row = {"environment": found["environment"]}
-        for key in ("predicted", "observed"):
-            row[key] = Ranged(format_level(report._evidence, found[key]))
+        levels = format_levels(report._evidence, found)
+        row["predicted"], row["observed"] = map(Ranged, levels)
         row["level"] = found["level"]
         row["loss from the level"] = Ranged(f"{found['removable']:.0%}")
         if unlike:

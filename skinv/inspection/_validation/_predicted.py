@@ -1,14 +1,15 @@
 """Validate predictions that were made elsewhere."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ..._core._checks import Task, check_labels, count_rows, native_labels, resolve_task
 from ..._core._text import format_names
-from ...metrics._calibration import ByEnvironment
 from .._labels import LabelSummary
 from ._evidence import Responses, _Evidence
 from ._models import check_names, check_target, unused_name
@@ -74,8 +75,10 @@ def validate_predictions(
         )
         for name, given in named.items()
     }
+    for given in named.values():
+        _warn_if_reordered(y, given)
     constant = unused_name("constant", named)
-    responses[constant] = _average_elsewhere(target, classes, labels.index)
+    responses[constant] = _average(target, classes)
     evidence = _Evidence.of(
         target,
         classes,
@@ -97,7 +100,7 @@ def validate_predictions(
         design=(
             f"We assessed predictions for {n_rows:,} rows in {len(labels.sizes):,} "
             "environments, which were made elsewhere and taken to be held out. As a "
-            "baseline we took the average of the other environments."
+            "baseline we took the average of all rows."
         ),
         notes=[],
     )
@@ -165,12 +168,21 @@ def _as_probabilities(values: NDArray[Any], name: str, classes: Any) -> Response
     return {"predict": classes[values.argmax(axis=1)], "predict_proba": values / sums}
 
 
-def _average_elsewhere(
-    y: NDArray[Any], classes: Any, index: NDArray[np.intp]
-) -> Responses:
-    each = ByEnvironment(index)
-    sums = each.sum(y[:, None] if classes is None else y[:, None] == classes)
-    means = ((sums.sum(axis=0) - sums) / (len(y) - each.sizes)[:, None])[index]
+def _average(y: NDArray[Any], classes: Any) -> Responses:
+    """Predict the mean of all rows, which the model's maker may have known."""
     if classes is None:
-        return {"predict": means[:, 0]}
-    return {"predict": classes[means.argmax(axis=1)], "predict_proba": means}
+        return {"predict": np.full(len(y), y.mean())}
+    shares = np.tile((y[:, None] == classes).mean(axis=0), (len(y), 1))
+    return {"predict": classes[shares.argmax(axis=1)], "predict_proba": shares}
+
+
+def _warn_if_reordered(y: Any, given: Any) -> None:
+    ours, theirs = (getattr(each, "index", None) for each in (y, given))
+    if not (isinstance(ours, pd.Index) and isinstance(theirs, pd.Index)):
+        return
+    if not ours.equals(theirs) and ours.isin(theirs).all() and theirs.isin(ours).all():
+        warnings.warn(
+            "y and the predictions have the same index in another order, but rows are "
+            "matched by position. If that is wrong, pass predictions.loc[y.index].",
+            stacklevel=3,
+        )

@@ -1,6 +1,7 @@
 """Measure the scorers that a user adds, with bootstrap errors."""
 
 from collections.abc import Mapping
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from ..._core._groups import rows_by_code
+from ..._core._sklearn import metric_of, with_defaults
 from ...metrics._measures import Measures, measure_resampled
 from ...metrics._names import everyday, scorer_name
 from ...metrics._scorer_base import BaseScorer
@@ -19,7 +21,7 @@ _MOST_RESAMPLES = 100
 _TAKEN = {"environment", "model", "size", "prevalence", "mean"}
 
 
-def check_scorers(scoring: Any) -> dict[str, Scorer]:
+def check_scorers(scoring: Any, classes: Any) -> dict[str, Scorer]:
     """Return them by name, with "neg_" in front of those that negate a loss."""
     if scoring is None:
         return {}
@@ -47,8 +49,19 @@ def check_scorers(scoring: Any) -> dict[str, Scorer]:
                 f"The name {key!r} in scoring is taken. Pass a dict with other names."
             )
         is_loss = everyday(scorer_name(each))[1] < 0
-        scorers[f"neg_{key}" if is_loss else key] = get_scorer(each)
+        scorers[f"neg_{key}" if is_loss else key] = _told_the_event(
+            get_scorer(each), classes
+        )
     return scorers
+
+
+def _told_the_event(scorer: Scorer, classes: Any) -> Scorer:
+    """Name the positive class, where scikit-learn's default of 1 is none."""
+    metric = metric_of(scorer)
+    is_needed = np.size(classes) == 2 and 1 not in classes.tolist()
+    if is_needed and metric and "pos_label" in signature(metric).parameters:
+        return with_defaults(scorer, pos_label=classes[1])
+    return scorer
 
 
 def add_scores(

@@ -13,6 +13,7 @@ from ...metrics._measures import Measures
 from ...metrics._names import everyday
 from .._page import Table
 from ._compare import (
+    choose_best,
     compare_models,
     describe_optimism,
     measure_optimism,
@@ -42,17 +43,18 @@ def summarise(
     **more: Any,
 ) -> Validation:
     """`design` opens the methods. Of `target` and `groups`, only names are read."""
+    evidence.best = choose_best(evidence)
     comparison, levels = compare_models(evidence), diagnose_levels(evidence)
     optimism = measure_optimism(evidence, shuffled or {})
     by_model = {model: _environments(evidence, model) for model in evidence.measures}
     findings = [
         recommend(evidence, comparison),
         *_describe_forecast(evidence),
+        *notes,
         *describe_optimism(evidence, optimism),
         *describe_levels(evidence, levels),
         *describe_worst(evidence, levels, columns or []),
         *_describe_gaps(evidence),
-        *notes,
     ]
     tables = {
         "environments": by_model[evidence.best],
@@ -112,7 +114,9 @@ def _describe_forecast(evidence: _Evidence) -> list[str]:
         f"In a new environment, expect the {everyday(metric)[0]} of {evidence.best} to "
         f"be about {estimate}"
     )
-    if forecast.n_environments > 2:
+    if found.scale == "log" and 0 < 1000 * forecast.low < forecast.high < np.inf:
+        text += ", though the environments differ too much for a useful range"
+    elif forecast.n_environments > 2:
         text += f", and between {low} and {high} in nine environments out of ten"
     caveat = too_few(forecast.n_environments)
     return [f"{text}.{_MEANINGS.get(metric, '')}", *filter(None, [caveat])]
@@ -158,8 +162,9 @@ def _methods(evidence: _Evidence) -> str:
     else:
         measured = (
             "The AUC's variance is DeLong's, steadied by Newcombe's formula where "
-            "cases are few. AUC and accuracy have Wilson intervals and were pooled as "
-            "logits; log loss, Brier score and observed/expected as logarithms."
+            "cases are few. AUC and accuracy (as logits) and observed/expected (as a "
+            "logarithm) have Wilson intervals, and were pooled by penalised "
+            "quasi-likelihood. Log loss and Brier score were pooled as logarithms."
         )
     if evidence.n_classes > 2:
         measured += (

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -116,8 +117,8 @@ def validate(
         random_state if isinstance(random_state, Integral) else rng.randint(2**31)
     )
     models, task = check_models(estimator, seed)
-    scorers = check_scorers(scoring)
     target, classes = check_target(y, task, count_rows(X))
+    scorers = check_scorers(scoring, classes)
     labels = LabelSummary.of(target, groups, task, len(target), "validate")
     data = Dataset(X, target, groups, "validate")
     splits, notes = _held_out_splits(cv, data, labels)
@@ -157,7 +158,9 @@ def validate(
         )
         add_scores(promised[name], scorers, result, result.folds, seed, budget=10)
     for name, result in held_out.items():
-        add_scores(evidence.measures[name], scorers, result, index, seed)
+        # A scorer may read what only the user's models have, such as their coef_.
+        with suppress(*[AttributeError, TypeError] * (name in plain)):
+            add_scores(evidence.measures[name], scorers, result, index, seed)
 
     shift = columns = None
     if has_table:
@@ -197,6 +200,11 @@ def _held_out_splits(
         if len(fresh := places[test][~is_tested[test]]):
             splits.append((places[train], fresh))
             is_tested[fresh] = True
+    if not labels.is_continuous and not np.ptp(labels.columns[is_tested], axis=0).any():
+        raise ValueError(
+            "The environments that can be held out hold only one class, so no model "
+            "can be judged there. Each class must occur in at least two environments."
+        )
     untested = np.setdiff1d(labels.index, labels.index[is_tested])
     names = in_words(printable(labels.environments[i]) for i in untested)
     note = f"These were never held out, and have no score: {names}."
