@@ -149,7 +149,7 @@ def _calibration(p: _Floats, y: NDArray[np.bool_], each: ByEnvironment) -> Measu
         low=observed.low / expected,
         high=observed.high / expected,
         centres=np.log(share / expected),
-        variances=(1 - share) / (share * sizes),
+        variances=np.maximum(1 - expected, (1 - share) / 3) / (share * sizes),
         scale="log of a count",
     )
     found = {"observed_over_expected": ratio}

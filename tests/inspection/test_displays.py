@@ -49,7 +49,8 @@ def test_training_curves_mark_the_warmup(case, ax):
     display = TrainingCurveDisplay.from_estimator(
         make_pipeline("passthrough", model), ax=ax
     )
-    assert ax.patches[0].get_width() == 2.5
+    shade = ax.patches[0]
+    assert shade.get_path().get_extents(shade.get_patch_transform()).width == 2.5
     assert_allclose(
         display.penalty_ax_.lines[0].get_ydata(),
         [record["penalty"] for record in model.history_],
