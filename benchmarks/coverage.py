@@ -140,7 +140,7 @@ def speed() -> None:
 
     rng, rows = np.random.default_rng(0), []
     cases = {name: (*read(name)[:3], classes) for name, classes in tables().items()}
-    for n_rows, n_environments in [(100_000, 5000), (1_000_000, 200)]:
+    for n_rows, n_environments in [(100_000, 5000), (500_000, 200)]:
         X = rng.normal(size=(n_rows, 20))
         y, groups = (
             X[:, 0] > rng.normal(size=n_rows),

@@ -14,7 +14,12 @@ SEEDS = (11, 12, 13)
 CANDIDATES = [
     {"penalty": ["erm"], "l2_weight": [3e-4, 1e-2]},
     {"penalty": ["irm", "vrex"], "penalty_weight": [1, 10, 100, 1e4]},
-    {"penalty": ["leir"], "penalty_weight": [1, 1e4], "penalty__gamma_scale": [2.0]},
+    {
+        "penalty": ["leir"],
+        "penalty_weight": [1, 1e4],
+        "penalty__gamma_scale": [2.0],
+        "penalty__n_queries": [64],
+    },
 ]
 RULES = {
     "accuracy": "accuracy",

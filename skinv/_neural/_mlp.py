@@ -127,6 +127,7 @@ class _BaseMLP(BaseInvariantModel):
         layers = [*map(export_layer, _hidden_layers(network))]
         layers.append(self._export_head(network.head))
         self.coefs_ = [weight for weight, _ in layers]
+        self.coefs_[0][self.ignored_features_] = 0  # a callback may have set them
         self.intercepts_ = [bias for _, bias in layers]
 
     def _restore_network(self, network: EncoderWithHead) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
 from skorch.callbacks import Initializer
 from torch import nn
@@ -122,6 +122,16 @@ def test_idle_columns_are_ignored():
     assert (~model.coefs_[0].any(axis=1)).sum() == len(model.ignored_features_) > 20
     for params in ({"screening": False}, {"penalty_weight": 9}, {"penalty": "erm"}):
         assert not len(small("irm").set_params(**params).fit(*table).ignored_features_)
+
+
+@pytest.mark.parametrize("hidden", [(), (8,)])
+def test_screening_is_the_same_on_the_sparse_path(hidden, monkeypatch):
+    table = make_spurious_classification(600, n_noise=30, random_state=0)
+    model = small("irm", hidden_layer_sizes=hidden, screening=True)
+    dense = weights_of(model.fit(*table))
+    monkeypatch.setattr("skinv._neural._mlp.suits_sparse_products", lambda *_: True)
+    assert_allclose(weights_of(model.fit(*table)), dense, atol=1e-4)
+    assert len(model.ignored_features_) > 20
 
 
 def test_columns_that_matter_jointly_or_weakly_are_kept():

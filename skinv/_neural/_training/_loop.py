@@ -233,8 +233,6 @@ class TrainingLoop(NeuralNet):
         """Like skorch's, but without waiting for the device after every step."""
         if iterator is None:
             return
-        if training and (self._has_freezer or not self._lowest):
-            self.module_.zero_ignored()  # at the start, and after an Initializer
         self._log = EpochLog(self.plan.n_environments)
         epoch, records = self.history[-1], []
         for batch in iterator:

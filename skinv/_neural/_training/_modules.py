@@ -11,21 +11,30 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ..._core._checks import MatrixLike
 from ..._kernels import seeded_linear
 from ._sparse import SparseProduct
 
 
+def _apply(layer: nn.Linear, X: Tensor | sparse.csr_array) -> Tensor:
+    """Apply a layer to dense or sparse rows; if it has kept columns, to just those."""
+    weight: Tensor = layer.weight
+    if (kept := vars(layer).get("kept")) is not None:
+        kept = kept.to(weight.device, non_blocking=True)
+        weight = weight.index_select(1, kept)
+        X = X.index_select(1, kept) if isinstance(X, Tensor) else X[:, kept.numpy()]
+    if isinstance(X, Tensor):
+        return functional.linear(X, weight, layer.bias)
+    product = SparseProduct.apply(X, weight)
+    return product if layer.bias is None else product.add_(layer.bias)
+
+
 class MLPEncoder(nn.ModuleList):
     def forward(self, X: Tensor | sparse.csr_array) -> Tensor:
         for layer in self:
-            if isinstance(X, Tensor):
-                X = layer(X)
-            else:
-                X = SparseProduct.apply(X, layer.weight)
-                X = X if layer.bias is None else X.add_(layer.bias)
-            X = X.relu_()
+            X = _apply(layer, X).relu_()  # type: ignore[arg-type]
         return X
 
 
@@ -68,15 +77,10 @@ class EncoderWithHead(nn.Module):
         return [part for part in parts if any(map(_keeps_statistics, part.modules()))]
 
     def ignore(self, columns: NDArray[np.intp]) -> None:
-        """Hold the first layer's weights of those inputs at 0."""
-        weight = next(self.parameters())
-        self._mask = torch.ones_like(weight[0]).index_fill_(0, torch.tensor(columns), 0)
-        weight.register_hook(lambda gradient: gradient * self._mask.to(gradient))
-
-    def zero_ignored(self) -> None:
-        if hasattr(self, "_mask"):
-            weight = next(self.parameters()).detach()
-            weight.mul_(self._mask.to(weight))
+        """Have an MLP's first layer skip those inputs, and set their weights to 0."""
+        first = next(layer for layer in self.modules() if isinstance(layer, nn.Linear))
+        first.kept = torch.tensor(np.delete(np.arange(first.in_features), columns))
+        first.weight.detach()[:, columns] = 0
 
     @property
     def has_trainable_encoder(self) -> bool:
@@ -85,12 +89,11 @@ class EncoderWithHead(nn.Module):
     def layers(self, X: Tensor | sparse.csr_array) -> tuple[Tensor, Tensor]:
         """Return the representation and the output."""
         representation = self.encoder(X)
-        if isinstance(representation, Tensor):
-            if representation.ndim != 2:
-                representation = representation.reshape(X.shape[0], -1)
-            output = self.head(representation)
-        else:  # a linear model of sparse rows, under a penalty that reads no features
-            output = SparseProduct.apply(X, self.head.weight) + self.head.bias
+        if isinstance(representation, Tensor) and representation.ndim != 2:
+            representation = representation.reshape(X.shape[0], -1)
+        output = _apply(self.head, representation)
+        if not isinstance(representation, Tensor):
+            # A linear model of sparse rows, under a penalty that reads no features.
             representation = output[:, :0]
         if self.center:
             output = output - output.mean(dim=1, keepdim=True)
