@@ -61,7 +61,8 @@ def plan_training(
     auto_epochs = max(_AUTO_MIN_EPOCHS, math.ceil(auto_steps / steps))
     n_epochs = int(given_or("max_epochs", auto_epochs))
 
-    warmup = given_or("warmup_epochs", penalty.default_warmup)
+    auto_warmup = penalty.auto_warmup(is_linear_regression=is_cramped and not n_classes)
+    warmup = given_or("warmup_epochs", auto_warmup)
     if not isinstance(warmup, Integral):
         warmup = math.floor(warmup * n_epochs)
     warmup = max(0, int(warmup) - len(earlier))

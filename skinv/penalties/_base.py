@@ -111,6 +111,10 @@ class Penalty(VersionedStateMixin, BaseEstimator):
         share = min(1.0, rows_per_environment / 4000) if self.is_noisy else 1.0
         return self.default_weight * share
 
+    def auto_warmup(self, *, is_linear_regression: bool) -> float:
+        """Return the share of the epochs that passes before the penalty acts."""
+        return self.default_warmup
+
     def search_space(self) -> dict[str, Any]:
         """Return distributions for ``penalty_weight`` and ``penalty__<parameter>``."""
         high = min(10 * self.default_weight, self.max_weight)

@@ -56,6 +56,10 @@ class IRM(Penalty):
         self.unbiased = unbiased
         self.normalize = normalize
 
+    def auto_warmup(self, *, is_linear_regression: bool) -> float:
+        # There are no features to learn, and the way back from least squares is long.
+        return 0.0 if is_linear_regression and self.normalize else self.default_warmup
+
     def build(self, setup: TrainingSetup) -> nn.Module:
         if self.normalize == "auto" and setup.is_linear and not setup.n_classes:
             return clone(self).set_params(normalize=True).build(setup)
