@@ -87,7 +87,9 @@ class EpochTimes(Callback):
 
 
 def epoch_times(penalty: str, data: Rows, **params: Any) -> np.ndarray:
-    ours(penalty, data, callbacks=[timer := EpochTimes()], **params)
+    # A given weight, as "auto" would turn the penalty off for made-up environments.
+    params = {"penalty_weight": 1e4, "callbacks": [timer := EpochTimes()], **params}
+    ours(penalty, data, **params)
     return np.diff(timer.stamps)
 
 
