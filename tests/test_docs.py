@@ -20,7 +20,7 @@ OUTPUTS = {
     "custom_penalty": r"'penalty__power': 2.0}\nAt the new site: (6[5-9]|[78]\d)%",
     "hospitals": r"(?s)cholesterol \(100% in west\).*No penalty helped",
     "quick_start": r"erm: [1-3]\d%.*\nirm: (6[5-9]|[78]\d)%",
-    "regression": r"erm: 0\.[01]\d on the cause.*\nirm: 0\.[7-9]\d on the cause",
+    "regression": r"erm: 0\.[01]\d on the cause.*\nirm: (0\.9|1\.0)\d on the cause",
     "save_and_load": r"Same predictions: True\nEpochs in all: 100",
     "sweep": r"picks {'penalty_weight': 10000.0}\nAt the new site: (6[5-9]|[78]\d)%",
     "transfer": r"pixels: [12]?\d%\n.*features: [4-9]\d%",

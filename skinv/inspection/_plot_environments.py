@@ -43,7 +43,7 @@ class EnvironmentScoresDisplay(Display):
     scores : array-like of shape (n_environments,)
     intervals : array-like of shape (n_environments, 2)
     score_name : str, default="score"
-        With "neg_" in front, the scores are drawn as positive losses.
+        With ``neg_`` in front, the scores are drawn as positive losses.
 
     Attributes
     ----------

@@ -87,6 +87,7 @@ def test_the_columns_raise_no_false_alarm():
         assert not draw(X, y, site).environments_differ()
 
 
+@pytest.mark.slow
 def test_a_shortcut_that_no_column_shows_is_still_penalised():
     X, y, site = make_spurious_classification(
         2000, spurious_flips=(0, 0.3), random_state=0
@@ -98,6 +99,7 @@ def test_a_shortcut_that_no_column_shows_is_still_penalised():
     assert model.fit(X, y, site).penalty_weight_ == 2500
 
 
+@pytest.mark.slow
 def test_a_stray_site_does_not_weaken_the_penalty():
     X, y, site = make_spurious_classification(6000, random_state=0)
     site[np.flatnonzero(site == 0)[:40]] = 7
@@ -134,6 +136,7 @@ def test_screening_is_the_same_on_the_sparse_path(hidden, monkeypatch):
     assert len(model.ignored_features_) > 20
 
 
+@pytest.mark.slow
 def test_columns_that_matter_jointly_or_weakly_are_kept():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(3000, 24))

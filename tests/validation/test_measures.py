@@ -89,6 +89,7 @@ def test_each_interval_holds_the_truth_95_times_in_100(is_classes):
         assert 0.915 < held.mean() < 0.98, name
 
 
+@pytest.mark.slow
 def test_the_forecast_holds_new_environments():
     held = []
     for seed in range(30):

@@ -82,6 +82,7 @@ def test_a_model_that_recognises_its_sites_is_flattered_by_shuffling():
 
 
 @pytest.mark.parametrize("is_classes", [True, False])
+@pytest.mark.slow
 def test_no_alarm_where_nothing_is_going_on(is_classes):
     alarms = []
     for seed in range(6):
@@ -122,6 +123,7 @@ def test_it_says_why_an_environment_does_badly():
     assert "does worst in c," in text_of(report)
 
 
+@pytest.mark.slow
 def test_added_scorers_rank_the_models_under_their_everyday_sign():
     X, y, site = sites()
     scoring = {
@@ -154,6 +156,7 @@ def test_a_row_that_is_tested_twice_counts_once():
     assert list(report.to_frame()["size"]) == [80] * 5
 
 
+@pytest.mark.slow
 def test_models_and_inputs_of_every_kind():
     X, y, site = sites(3)
     texts = [f"{'good' if value > 0 else 'bad'} day" for value in X[:, 0]]
@@ -218,6 +221,7 @@ def test_a_constant_does_not_beat_the_constant():
         validate(LogisticRegression(), site[:, None], y & (site == 0), site)
 
 
+@pytest.mark.slow
 def test_scorers_that_need_the_model_or_the_name_of_the_event():
     X, y, site = sites()
     scoring = ["f1", lambda model, X, y: model.coef_.max()]

@@ -73,7 +73,7 @@ class Validation(Report):
         Parameters
         ----------
         metric : str, default=None
-            A scorer's name without "neg_", such as "roc_auc", or a name in the tables,
+            A scorer's name without ``neg_``, such as "roc_auc", or a name in the tables,
             such as "RMSE". None is the first of ``scoring``, or else AUC or RMSE.
         model : str, default=None
             None is `best_model`.
