@@ -73,8 +73,8 @@ class Validation(Report):
         Parameters
         ----------
         metric : str, default=None
-            A scorer's name without ``neg_``, such as "roc_auc", or a name in the tables,
-            such as "RMSE". None is the first of ``scoring``, or else AUC or RMSE.
+            A scorer's name without ``neg_``, such as "roc_auc", or a name in the
+            tables, such as "RMSE". None is the first of ``scoring``, or AUC or RMSE.
         model : str, default=None
             None is `best_model`.
         coverage : float, default=0.9
