@@ -42,7 +42,8 @@ def test_a_pipeline_predicts_the_same_in_a_new_process(table, tmp_path, device):
     subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True
     )
-    assert_array_equal(joblib.load(tmp_path / "out"), pipeline.predict_proba(X))
+    # Some builds of BLAS round by where an array lies in memory.
+    assert_allclose(joblib.load(tmp_path / "out"), pipeline.predict_proba(X), atol=1e-6)
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
