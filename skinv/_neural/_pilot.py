@@ -38,7 +38,9 @@ class Pilot:
         enough = math.ceil(_LEAST_STEPS * self._plan.batch_size / len(self._rows))
         n_epochs = min(self._plan.n_epochs, max(enough, self._plan.n_epochs // 8))
         plan = replace(
-            self._plan.without_penalty(),
+            self._plan,
+            penalty_weight=0.0,
+            warmup_epochs=0,
             n_epochs=n_epochs,
             learning_rate_schedule="constant",
         )

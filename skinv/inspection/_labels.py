@@ -106,13 +106,13 @@ class LabelSummary:
         ]
         return rng.permutation(np.concatenate(drawn))
 
+    def has_contrast(self, rows: NDArray[Any]) -> bool:
+        """Tell whether those rows hold more than one class, or a continuous target."""
+        return self.is_continuous or bool(np.ptp(self.columns[rows], axis=0).any())
+
     def learnable(self, splits: Iterable[Split]) -> list[Split]:
         """Drop the splits whose training rows hold one class."""
-        kept = [
-            (train, test)
-            for train, test in splits
-            if self.is_continuous or np.ptp(self.columns[train], axis=0).any()
-        ]
+        kept = [(train, test) for train, test in splits if self.has_contrast(train)]
         if not kept:
             raise ValueError(
                 "Whichever environment is held out, the others hold one class, so "

@@ -1,7 +1,6 @@
 """What a fit is to do."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +19,3 @@ class TrainingPlan:
     n_classes: int | None
     n_environments: int
     seed: int
-
-    def without_penalty(self) -> Self:
-        return replace(self, penalty_weight=0.0, warmup_epochs=0)

@@ -82,7 +82,7 @@ class _Evidence(VersionedStateMixin):
 
     @property
     def sizes(self) -> NDArray[np.intp]:
-        return np.bincount(self.index)
+        return next(iter(self.measures[self.constant].values())).sizes
 
     @property
     def weights(self) -> NDArray[np.float64]:

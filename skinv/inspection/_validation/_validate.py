@@ -200,7 +200,7 @@ def _held_out_splits(
         if len(fresh := places[test][~is_tested[test]]):
             splits.append((places[train], fresh))
             is_tested[fresh] = True
-    if not labels.is_continuous and not np.ptp(labels.columns[is_tested], axis=0).any():
+    if not labels.has_contrast(is_tested):
         raise ValueError(
             "The environments that can be held out hold only one class, so no model "
             "can be judged there. Each class must occur in at least two environments."
