@@ -15,7 +15,7 @@ N_ROWS, N_FEATURES, GAMMA, GRAM_WEIGHT = 10_000, 256, 0.02, 0.01
 
 def dense(z: Tensor, y: Tensor) -> Tensor:
     kernel = torch.exp(-GAMMA * torch.cdist(z, z) ** 2)
-    others = kernel * (1 - torch.eye(len(z)))
+    others = kernel * (1 - torch.eye(len(z), device=z.device))
     # Slices and products, which is the cheapest way to write this densely.
     first, second = (
         part @ labels.to(z) / part.sum(dim=1)

@@ -31,23 +31,26 @@ def ours(penalty: str, data: Rows, **params: Any) -> InvariantMLPClassifier:
         "hidden_layer_sizes": (WIDTH,),
         "max_epochs": EPOCHS,
         "warmup_epochs": 0,
+        "device": "cpu",
     }
-    return InvariantMLPClassifier(penalty, random_state=0, **defaults | params).fit(
-        *data
-    )
+    model = InvariantMLPClassifier(penalty, random_state=0)
+    return model.set_params(**defaults | params).fit(*data)
 
 
 def network(n_features: int) -> nn.Module:
     return nn.Sequential(nn.Linear(n_features, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 1))
 
 
-def plain_loop(data: Rows, irm: bool) -> None:
-    X, y, groups = (torch.from_numpy(part) for part in data)
-    model = network(X.shape[1])
+def plain_loop(
+    data: Rows, irm: bool, epochs: int = EPOCHS, device: str = "cpu"
+) -> None:
+    X, y, groups = (torch.from_numpy(part).to(device) for part in data)
+    model = network(X.shape[1]).to(device)
     adam = torch.optim.Adam(model.parameters(), weight_decay=2e-3)
     members = [torch.nonzero(groups == e)[:, 0] for e in (0, 1)]
-    for _ in range(EPOCHS):
-        halves = (rows[torch.randperm(len(rows))].split(BATCH // 2) for rows in members)
+    for _ in range(epochs):
+        shuffled = (rows[torch.randperm(len(rows), device=device)] for rows in members)
+        halves = (rows.split(BATCH // 2) for rows in shuffled)
         for rows in map(torch.cat, zip(*halves, strict=True)):
             z, labels = model(X[rows])[:, 0], y[rows].float()
             loss = nn.functional.binary_cross_entropy_with_logits(z, labels)
