@@ -1,3 +1,4 @@
+from . import adaptation as adaptation
 from . import datasets as datasets
 from . import ensemble as ensemble
 from . import exceptions as exceptions
@@ -8,6 +9,7 @@ from . import metrics as metrics
 from . import model_selection as model_selection
 from . import penalties as penalties
 from . import preprocessing as preprocessing
+from . import shortcuts as shortcuts
 from ._auto import AutoClassifier as AutoClassifier
 from ._auto import AutoRegressor as AutoRegressor
 from ._core._transfer import freeze as freeze
@@ -16,7 +18,9 @@ from ._neural import InvariantMLPClassifier as InvariantMLPClassifier
 from ._neural import InvariantMLPRegressor as InvariantMLPRegressor
 from ._neural import InvariantNetClassifier as InvariantNetClassifier
 from ._neural import InvariantNetRegressor as InvariantNetRegressor
+from .adaptation import adapt as adapt
 from .inspection import validate as validate
 from .inspection import validate_predictions as validate_predictions
+from .shortcuts import find_shortcuts as find_shortcuts
 
 __version__: str

@@ -6,6 +6,7 @@ __all__ = [
     "EnvironmentWarning",
     "FeatureScaleWarning",
     "PenaltyWarning",
+    "ShortcutWarning",
 ]
 
 
@@ -31,3 +32,7 @@ class FeatureScaleWarning(UserWarning):
 
 class PenaltyWarning(UserWarning):
     """``penalty_weight="auto"`` has turned the penalty down or off."""
+
+
+class ShortcutWarning(UserWarning):
+    """No shortcut was found, so a classifier was trained without balancing."""

@@ -122,6 +122,19 @@ def sample_within_environments(
     return np.sort(shuffled[np.concatenate(parts)])
 
 
+def sample_evenly(
+    members: list[NDArray[np.intp]],
+    n_rows: int,
+    n_environments: int,
+    rng: np.random.RandomState,
+) -> NDArray[np.intp]:
+    """Draw rows evenly from the largest environments, in random order."""
+    largest = sorted(members, key=lambda rows: (-len(rows), rows[0]))[:n_environments]
+    counts = balanced_counts(np.array([len(rows) for rows in largest]), n_rows)
+    drawn = [rng.permutation(rows)[:n] for rows, n in zip(largest, counts, strict=True)]
+    return rng.permutation(np.concatenate(drawn))
+
+
 def _appearance(name: Any) -> Any:
     """Return the same value for names that a reader would take for the same."""
     if isinstance(name, tuple):

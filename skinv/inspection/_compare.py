@@ -32,7 +32,7 @@ from ..model_selection._held_out import (
 from ._held_out_scores import AGGREGATES, FEW_ENVIRONMENTS, HeldOutScores
 from ._labels import LabelSummary
 from ._performance import task_and_scoring
-from ._report import Report, Table, with_sign
+from .._reporting._report import Report, Table, with_sign
 
 if TYPE_CHECKING:
     from ..penalties import Penalty

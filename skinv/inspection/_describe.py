@@ -17,7 +17,7 @@ from ..exceptions import ColumnWarning
 from ._columns import NumericTable
 from ._labels import LabelSummary
 from ._links import link_changes
-from ._report import Report, Table
+from .._reporting._report import Report, Table
 
 _FOREST_ROWS, _FOREST_COLUMNS, _FOREST_ENVIRONMENTS = 5000, 200, 50
 _NOTABLE_MISSING_GAP = 0.2

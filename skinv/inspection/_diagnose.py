@@ -23,7 +23,7 @@ from ..metrics._subsets import Scoring
 from ._columns import dense_numbers, features_of
 from ._labels import LabelSummary
 from ._performance import score_environments, task_and_scoring
-from ._report import Report, Table, with_sign
+from .._reporting._report import Report, Table, with_sign
 
 _EIRS_ROWS, _EIRS_ENVIRONMENTS, _OVERLAP_ROWS = 10_000, 200, 3000
 _MIN_OVERLAP = 0.25

@@ -15,7 +15,7 @@ from ..metrics._subsets import Scoring
 from ..model_selection._held_out import HeldOut
 from ._labels import LabelSummary
 from ._performance import resampled_scores
-from ._report import Table
+from .._reporting._report import Table
 
 _Floats = NDArray[np.float64]
 

@@ -12,6 +12,7 @@ from scipy import sparse, stats
 
 from .._core._checks import Task, as_keys, check_labels, encode_target
 from .._core._columns import standardise
+from .._core._groups import sample_evenly
 from .._core._groups import (
     balanced_counts,
     check_groups,
@@ -23,7 +24,7 @@ from .._core._groups import (
 from .._core._text import format_names, format_number, printable
 from ..metrics._by_environment import shrink
 from ..model_selection._held_out import Split
-from ._report import Table
+from .._reporting._report import Table
 
 # Differences that are real but smaller than this, in class shares or in standard
 # deviations of the target, are not called a shift.
@@ -96,15 +97,7 @@ class LabelSummary:
     def sample(
         self, n_rows: int, n_environments: int, rng: np.random.RandomState
     ) -> NDArray[np.intp]:
-        """Draw rows evenly from the largest environments, in random order."""
-        largest = sorted(self.members, key=lambda rows: (-len(rows), rows[0]))[
-            :n_environments
-        ]
-        counts = balanced_counts(np.array([len(rows) for rows in largest]), n_rows)
-        drawn = [
-            rng.permutation(rows)[:n] for rows, n in zip(largest, counts, strict=True)
-        ]
-        return rng.permutation(np.concatenate(drawn))
+        return sample_evenly(self.members, n_rows, n_environments, rng)
 
     def has_contrast(self, rows: NDArray[Any]) -> bool:
         """Tell whether those rows hold more than one class, or a continuous target."""

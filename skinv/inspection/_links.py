@@ -16,7 +16,7 @@ from sklearn.utils import gen_batches
 
 from ._columns import NumericTable
 from ._labels import LabelSummary
-from ._report import Table
+from .._reporting._report import Table
 
 _Floats = NDArray[np.float64]
 

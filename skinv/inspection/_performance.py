@@ -19,7 +19,7 @@ from ..metrics._responses import estimator_task
 from ..metrics._scorer_base import BaseScorer
 from ..metrics._subsets import Scoring, SubsetScorer
 from ._labels import LabelSummary
-from ._report import Table
+from .._reporting._report import Table
 
 
 def task_and_scoring(

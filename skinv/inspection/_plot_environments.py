@@ -18,7 +18,7 @@ from ..metrics._subsets import Scoring
 from ._columns import features_of
 from ._labels import LabelSummary
 from ._performance import score_environments, task_and_scoring
-from ._plotting import PALETTE, Display, legend_beside, plain
+from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

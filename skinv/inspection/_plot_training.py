@@ -18,7 +18,7 @@ from .._core._nested import InvariantModel, unwrap
 from .._core._sklearn import take_rows
 from ..metrics import expected_labels
 from ..metrics._responses import estimator_task
-from ._plotting import PALETTE, Display, legend_beside, plain
+from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

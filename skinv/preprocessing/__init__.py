@@ -3,6 +3,7 @@
 # Saved files name the private classes here.
 from ._columns import _Categories, _Dates, _Numbers, _Text  # noqa: F401
 from ._encoder import _TableEncoder, make_table_encoder  # noqa: F401
+from ._features import _Features  # noqa: F401
 from ._views import _Ramps, _Straighten  # noqa: F401
 
 __all__ = ["make_table_encoder"]

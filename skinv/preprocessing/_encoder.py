@@ -68,6 +68,11 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         gaps = [f"{name} is missing" for name in names[self.has_gaps_]]
         return np.array([*names[self.varies_], *gaps] or ["constant"], dtype=object)
 
+    def _sources(self) -> NDArray[np.intp]:
+        """Return the column of X that each column of `transform` came from."""
+        places = np.array([i for i, r in self.readers_ for _ in r.labels()], np.intp)
+        return np.array([*places[self.varies_], *places[self.has_gaps_]] or [0])
+
     def _fit(
         self, X: MatrixLike, y: Any, groups: ArrayLike | None
     ) -> tuple[list[NDArray[Any]], dict[int, _Floats]]:

@@ -12,7 +12,7 @@ from ...metrics._calibration import ByEnvironment, match_prevalences, safe_logit
 from ...metrics._measures import judged_event, log_losses
 from ...metrics._names import everyday
 from ...metrics._pooling import RandomEffects
-from .._page import Table
+from ..._reporting._page import Table
 from ._evidence import _Evidence
 
 # A smaller error of level, in log odds or in the environment's RMSE, is not named.

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._core._text import format_number, in_words, printable
 from ...metrics._names import everyday
-from .. import _page as page
-from .._page import Ranged, Table
+from ..._reporting import _page as page
+from ..._reporting._page import Ranged, Table
 from ._evidence import IDEALS
 from ._faults import format_levels
 from ._plot_calibration import DecisionCurveDisplay, EnvironmentCalibrationDisplay

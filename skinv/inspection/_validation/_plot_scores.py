@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from ...metrics._estimates import Forecast
 from ...metrics._names import everyday
-from .._page import Table
-from .._plotting import PALETTE, Display, legend_above, plain
+from ..._reporting._page import Table
+from ..._reporting._plotting import PALETTE, Display, legend_above, plain
 from ._evidence import IDEALS
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from ...exceptions import EnvironmentWarning
 from ...metrics._estimates import Forecast
 from ...metrics._names import everyday
 from .._describe import ShiftDescription
-from .._report import Report, Table
+from ..._reporting._report import Report, Table
 from ._compare import too_few
 from ._evidence import _Evidence
 from ._layout import sections, short_tables

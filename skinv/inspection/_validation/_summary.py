@@ -11,7 +11,7 @@ from ..._core._text import format_number, in_words, printable
 from ...metrics._calibration import ByEnvironment
 from ...metrics._measures import Measures
 from ...metrics._names import everyday
-from .._page import Table
+from ..._reporting._page import Table
 from ._compare import (
     choose_best,
     compare_models,

@@ -16,7 +16,7 @@ from ...metrics._calibration import ByEnvironment
 from ...model_selection._held_out import Dataset
 from .._describe import ShiftDescription, describe_shift
 from .._labels import LabelSummary
-from .._page import Table
+from ..._reporting._page import Table
 
 _Floats = NDArray[np.float64]
 # By environment: the share of its rows that have the problem, and its p-value.

@@ -20,11 +20,17 @@ class Display(PublicPickleMixin):
     def _start(
         self, ax: "Axes | None", size: tuple[float, float] = (6.4, 4.2)
     ) -> "Axes":
-        if ax is None:
-            pyplot = require("matplotlib.pyplot", "plot", type(self).__name__)
-            _, ax = pyplot.subplots(figsize=size, layout="constrained")
+        ax = new_axes(ax, size, type(self).__name__)
         self.ax_, self.figure_ = ax, ax.figure
         return ax
+
+
+def new_axes(ax: "Axes | None", size: tuple[float, float], caller: str) -> "Axes":
+    """Return the given axes, or those of a new figure."""
+    if ax is not None:
+        return ax
+    pyplot = require("matplotlib.pyplot", "plot", caller)
+    return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
 def plain(name: Any) -> str:

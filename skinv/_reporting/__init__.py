@@ -1,0 +1,1 @@
+"""What every report shares: its text, its page and its plots."""

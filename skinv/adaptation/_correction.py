@@ -1,0 +1,108 @@
+"""A correction that depends on the features, for a site with many labels."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import softmax
+from sklearn.linear_model import RidgeCV
+
+from .._core._columns import clip_outliers
+from .._core._persistence import VersionedStateMixin
+from ..ensemble import _ForestClassifier, _ForestRegressor
+from ..metrics._logits import mean_loss
+
+_Floats = NDArray[np.float64]
+
+LEAST_CORRECTION_LABELS = 40
+_FOLDS = 5
+_RIDGES = np.logspace(-1, 4, 11)
+# A weight of 1 must gain as much as this many rows' loss.
+_CAUTION = 3.0
+
+
+@dataclass(eq=False)
+class _Correction(VersionedStateMixin):
+    """Local learners each propose a step from the logits, and `weights` mixes them.
+
+    One is linear in the features, and the others are forests that also see the logits.
+    """
+
+    coef: _Floats
+    intercept: _Floats
+    forests: list[Any]
+    weights: Any = None
+
+    @classmethod
+    def cross_fit(
+        cls, Z: NDArray[Any], logits: _Floats, y: NDArray[Any]
+    ) -> tuple[Self, _Floats]:
+        """Return the correction, and each row's step by learners that never saw it."""
+        folds = np.random.default_rng(0).permutation(len(y)) % _FOLDS
+        parts = [
+            cls._fit(Z[~test], logits[~test], y[~test])._steps(Z[test], logits[test])
+            for test in folds == np.arange(_FOLDS)[:, None]
+        ]
+        steps = np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
+        correction = cls._fit(Z, logits, y)
+        correction.weights = _weigh(steps, logits, y)
+        return correction, steps @ correction.weights
+
+    @classmethod
+    def _fit(cls, Z: NDArray[Any], logits: _Floats, y: NDArray[Any]) -> Self:
+        both = _with_logits(Z, logits)
+        if logits.shape[1] == 1:
+            errors = clip_outliers(y[:, None] - logits)
+            targets = [logits[:, 0] + errors[:, 0], errors[:, 0]]
+            forests = [_ForestRegressor(random_state=0).fit(both, t) for t in targets]
+        else:
+            p = softmax(logits, axis=1)
+            curvature = max(0.02, np.mean(p * (1 - p)))
+            errors = (np.eye(p.shape[1])[y] - p) / curvature / 2
+            forests = [_ForestClassifier(random_state=0).fit(both, y) if np.ptp(y) else None]
+        ridge = RidgeCV(_RIDGES).fit(Z.astype(np.float64), errors)
+        coef = np.reshape(ridge.coef_, (logits.shape[1], -1)).T
+        return cls(coef, np.ravel(ridge.intercept_), forests)
+
+    def _steps(self, Z: NDArray[Any], logits: _Floats) -> _Floats:
+        """Return an array of rows x logits x learners."""
+        both, steps = _with_logits(Z, logits), [Z @ self.coef + self.intercept]
+        if logits.shape[1] == 1:
+            whole, errors = (forest.predict(both)[:, None] for forest in self.forests)
+            steps += [whole - logits, errors]
+        elif (forest := self.forests[0]) is None:
+            steps += [0 * logits] * 2
+        else:
+            p = np.zeros_like(logits)
+            p[:, forest.classes_] = forest.predict_proba(both)
+            # A forest's votes are too timid, so they may also count more than once.
+            votes = np.log(p + 0.02 * softmax(logits, axis=1) + 1e-4)
+            steps += [votes - logits, votes]
+        return np.stack(steps, axis=-1)
+
+    def apply(self, Z: NDArray[Any], logits: _Floats) -> _Floats:
+        return logits + self._steps(Z, logits) @ self.weights
+
+
+def _with_logits(Z: NDArray[Any], logits: _Floats) -> _Floats:
+    # Repeated, so that a tree's random choice of columns often includes them.
+    if logits.shape[1] > 1:
+        logits = logits - logits.mean(axis=1, keepdims=True)
+    return np.hstack([Z, *[logits] * (1 + Z.shape[1] // (8 * logits.shape[1]))])
+
+
+def _weigh(steps: _Floats, logits: _Floats, y: NDArray[Any]) -> _Floats:
+    # The squared error is counted in units of its present value, as a log loss is.
+    unit = 1.0
+    if logits.shape[1] == 1:
+        y = logits[:, 0] + clip_outliers(y - logits[:, 0])
+        unit = 2 * mean_loss(logits, y) or 1.0
+
+    def objective(weights: _Floats) -> float:
+        loss = mean_loss(logits + steps @ weights, y) / unit
+        return len(y) * loss + _CAUTION * weights @ weights
+
+    n = steps.shape[-1]
+    return minimize(objective, np.zeros(n), bounds=[(0, 1)] * n, method="SLSQP").x

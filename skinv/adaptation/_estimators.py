@@ -1,0 +1,259 @@
+"""`adapt`, and the models that it returns."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import softmax
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    RegressorMixin,
+    is_classifier,
+    is_regressor,
+)
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._core._checks import (
+    MatrixLike,
+    as_keys,
+    check_labels,
+    count_rows,
+    encode_target,
+    is_missing,
+    native_labels,
+)
+from .._core._persistence import VersionedStateMixin, fitted_aside
+from .._core._sklearn import check_params
+from .._core._text import format_names
+from .._core._transfer import freeze
+from ..inspection import Validation
+from ..metrics import _HeldOutErrors
+from ._original import Original
+from ._steps import Steps
+
+_Floats = NDArray[np.float64]
+
+
+class _Adapted(VersionedStateMixin, BaseEstimator):
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "estimator": [BaseEstimator],
+        "validation": [Validation, None],
+    }
+
+    def __init__(self, estimator: Any, *, validation: Validation | None = None):
+        self.estimator = estimator
+        self.validation = validation
+
+    def fit(self, X: MatrixLike, y: ArrayLike | None = None) -> Self:
+        """Adapt the original model anew, as `skinv.adapt` does."""
+        with fitted_aside(self) as model:
+            model._fit(X, y)
+        return self
+
+    def _fit(self, X: MatrixLike, y: Any) -> None:
+        check_params(self)
+        check_is_fitted(self.estimator)
+        if not (n_rows := count_rows(X)):
+            raise ValueError("X has no rows. Pass some from the new environment.")
+        labelled, known = _labelled(y, n_rows)
+        steps = Steps(self._original, X, labelled, self._encode(known))
+        self._link, self._shift, self._errors = steps.link, steps.shift, steps.errors
+        self._correction, self._features = steps.correction, steps.features
+        self.adaptation_ = steps.report()
+
+    def _encode(self, y: NDArray[Any]) -> NDArray[Any]:
+        return encode_target(y, "regression", len(y))[:, 0] if len(y) else y
+
+    @property
+    def _original(self) -> Original:
+        return Original(self.estimator, self.validation)
+
+    def _logits(self, inputs: MatrixLike) -> _Floats:
+        original = self._original
+        if self._link is None:
+            logits = original.logits(inputs)
+        else:
+            stable, parts = original.model._stable_and_parts(inputs)
+            logits = stable + self._link.evidence(parts)
+        if self._shift is not None:
+            logits = self._shift.apply(logits)
+        if self._correction is not None and self._features is not None:
+            logits = self._correction.apply(self._features.transform(inputs), logits)
+        return logits
+
+    @property
+    def _is_unchanged(self) -> bool:
+        check_is_fitted(self)
+        return not self.adaptation_.steps
+
+    def _held_out_errors(self) -> _HeldOutErrors:
+        if self._errors is None:
+            raise ValueError(
+                "Intervals and sets need errors that the adapted model has made. Adapt "
+                "it with some labels."
+            )
+        return self._errors
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.estimator.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        return self.estimator.feature_names_in_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self.estimator).input_tags
+        tags.target_tags.required = False
+        return tags
+
+
+class AdaptedClassifier(ClassifierMixin, _Adapted):
+    """A fitted classifier, adapted to one environment. `skinv.adapt` makes it.
+
+    Parameters
+    ----------
+    estimator : classifier
+        The original, fitted and frozen by `skinv.freeze`.
+    validation : skinv.inspection.Validation, default=None
+        See `skinv.adapt`.
+
+    Attributes
+    ----------
+    adaptation_ : Adaptation
+        What was changed, and why.
+    classes_ : ndarray of shape (n_classes,)
+        The original's, whichever of them the new environment has shown.
+    """
+
+    def _encode(self, y: NDArray[Any]) -> NDArray[np.intp]:
+        self.classes_ = np.asarray(self.estimator.classes_)
+        y = np.asarray(native_labels(y))
+        if y.dtype.kind == self.classes_.dtype.kind == "M":
+            y = y.astype(self.classes_.dtype)
+        places = {label: i for i, label in enumerate(as_keys(self.classes_))}
+        if unknown := [v for v in dict.fromkeys(as_keys(y)) if v not in places]:
+            raise ValueError(
+                f"y holds {format_names(unknown)}, but the model's classes are "
+                f"{format_names(self.classes_)}. Spell the labels as in training, and "
+                "mark a row that has none with None or NaN."
+            )
+        return np.array([places[label] for label in as_keys(y)], dtype=np.intp)
+
+    def predict_proba(self, X: MatrixLike) -> _Floats:
+        """Return the probabilities, one column for each of ``classes_``."""
+        if self._is_unchanged and hasattr(self.estimator, "predict_proba"):
+            return self.estimator.predict_proba(X)
+        return softmax(self._logits(self._original.inputs(X)), axis=1)
+
+    def predict(self, X: MatrixLike) -> NDArray[Any]:
+        """Return each row's most probable class."""
+        if self._is_unchanged:
+            return self.estimator.predict(X)
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def predict_set(self, X: MatrixLike, coverage: float = 0.9) -> NDArray[np.bool_]:
+        """Mark the classes that can't be ruled out, for that share of the rows here."""
+        probabilities = self.predict_proba(X)
+        return self._held_out_errors().sets(probabilities, coverage, False)
+
+
+class AdaptedRegressor(RegressorMixin, _Adapted):
+    """A fitted regressor, adapted to one environment. `skinv.adapt` makes it.
+
+    Its parameters and attributes are those of `AdaptedClassifier`, without
+    ``classes_``.
+    """
+
+    def predict(self, X: MatrixLike) -> _Floats:
+        """Predict each row's target."""
+        if self._is_unchanged:
+            return self.estimator.predict(X)
+        return self._logits(self._original.inputs(X))[:, 0]
+
+    def predict_interval(self, X: MatrixLike, coverage: float = 0.9) -> _Floats:
+        """Return a low and a high bound, which hold that share of the targets here."""
+        check_is_fitted(self)
+        original = self._original
+        inputs = original.inputs(X)
+        scales = original.scales(inputs, original.logits(inputs))
+        predicted = self._logits(inputs)[:, 0]
+        return self._held_out_errors().intervals(predicted, scales, coverage, False)
+
+
+def _labelled(y: Any, n_rows: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """Return the rows that have a label, and those labels."""
+    if y is None:
+        return np.arange(0), np.arange(0)
+    values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    check_labels(np.zeros(values.shape, dtype=bool), "y", n_rows)
+    (rows,) = np.nonzero(~is_missing(values.ravel()))
+    return rows, values.ravel()[rows]
+
+
+def adapt(
+    fitted: BaseEstimator,
+    X: MatrixLike,
+    y: ArrayLike | None = None,
+    *,
+    validation: Validation | None = None,
+) -> AdaptedClassifier | AdaptedRegressor:
+    """Make a new model for the one environment that these rows come from.
+
+    With labels it moves the intercept; from 10 labels on, the slope; and from 40 on it
+    adds a correction by the features, if that helps on held-out local rows. A
+    `skinv.shortcuts.ShortcutBalancedClassifier` also learns how its shortcut is linked
+    to the label here, which needs no labels. Any other step without labels is taken
+    only if it clearly helped in at least five held-out environments.
+
+    Parameters
+    ----------
+    fitted : classifier or regressor
+        Of any kind, and of one target. It is copied, and stays as it is. One that was
+        adapted before starts again from its original.
+    X : array-like, data frame or sparse matrix
+        Rows from the new environment, as the model takes them. They should be a fair
+        sample: labelling only the doubtful or the positive rows shifts the model.
+    y : array-like of shape (n_samples,), default=None
+        Their targets, with None or NaN for the rows that have none.
+    validation : skinv.inspection.Validation, default=None
+        The result of `skinv.validate` for this model, which tells how much environments
+        differ. The automatic estimators know that themselves.
+
+    Returns
+    -------
+    AdaptedClassifier or AdaptedRegressor
+        Fitted. Its ``adaptation_`` says what was changed, and why.
+
+    References
+    ----------
+    Steyerberg et al., "Validation and updating of predictive logistic regression
+    models", Statistics in Medicine 23, 2004.
+
+    Eastwood et al., "Spuriosity didn't kill the classifier", NeurIPS 2023.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.linear_model import Ridge
+    >>> from skinv import adapt
+    >>> X = np.random.default_rng(0).normal(size=(300, 2))
+    >>> model = Ridge().fit(X[:200], X[:200, 0])
+    >>> local = adapt(model, X[200:220], X[200:220, 0] + 5)  # a site that runs higher
+    >>> local.adaptation_.steps, round(local.score(X[220:], X[220:, 0] + 5), 1)
+    (['intercept', 'slope'], 1.0)
+    """
+    if isinstance(fitted, _Adapted):
+        fitted, validation = fitted.estimator, validation or fitted.validation
+    is_estimator = isinstance(fitted, BaseEstimator)
+    if not (is_estimator and (is_classifier(fitted) or is_regressor(fitted))):
+        raise TypeError(
+            f"adapt takes a fitted classifier or regressor, but got {fitted!r:.80}."
+        )
+    check_is_fitted(fitted, msg="This %(name)s is not fitted. Fit it before adapt.")
+    kind = AdaptedClassifier if is_classifier(fitted) else AdaptedRegressor
+    return kind(freeze(fitted), validation=validation).fit(X, y)

@@ -1,0 +1,230 @@
+"""Which steps a site's rows allow, and the account of each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from .._core._checks import MatrixLike
+from .._core._sklearn import take_rows
+from .._core._text import format_number, in_words, printable
+from .._reporting._report import Report, Table
+from ..metrics import _HeldOutErrors
+from ..metrics._logits import mean_loss
+from ..preprocessing import _Features
+from ..shortcuts import ShortcutBalancedClassifier, _SiteLink
+from ._correction import LEAST_CORRECTION_LABELS, _Correction
+from ._errors import pool, replay
+from ._original import Original
+from ._shift import LEAST_SLOPE_LABELS, Prior, _Shift
+from ._unlabelled import LEAST_ENVIRONMENTS, LEAST_ROWS, try_steps
+
+_Floats = NDArray[np.float64]
+
+_FOLDS, _MOST_FEATURE_ROWS, _LEAST_GAIN = 5, 5000, 0.01
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class Adaptation(Report):
+    """What `skinv.adapt` changed, and why. Print it, or `save` it as a page.
+
+    Attributes
+    ----------
+    steps : list of str
+        Those that were taken, of "shortcut", "intercept", "slope", "correction",
+        "centring" and "class shares". If it is empty, the predictions are as they were.
+    n_rows, n_labels : int
+    findings : list of str
+    tables : dict of list of dict
+        ``"steps"`` tells of each step that was considered whether it was ``taken``, and
+        the ``reason``.
+    """
+
+    steps: list[str]
+    n_rows: int
+    n_labels: int
+
+    def _shown(self) -> dict[str, Table]:
+        return {}
+
+
+class Steps:
+    """Takes the steps, in order, for one site. `y` is known in the `labelled` rows."""
+
+    def __init__(
+        self, original: Original, X: MatrixLike, labelled: NDArray[np.intp], y: Any
+    ):
+        self._original, self._labelled, self._y = original, labelled, y
+        self._inputs = original.inputs(X)
+        self._logits = original.logits(self._inputs)
+        self._scales = original.scales(self._inputs, self._logits)
+        self._notes: Table = []
+        self.link: _SiteLink | None = None
+        self.shift: _Shift | None = None
+        self.correction: _Correction | None = None
+        self.features: _Features | None = None
+        self.errors: _HeldOutErrors | None = original.errors
+
+        if isinstance(original.model, ShortcutBalancedClassifier):
+            self._use_shortcuts(original.model)
+        if len(labelled):
+            self._use_labels()
+        elif self.link is None:
+            self._use_rows()
+
+    def report(self) -> Adaptation:
+        n_rows, n_labels = len(self._logits), len(self._labelled)
+        taken = [note["step"] for note in self._notes if note["taken"]]
+        given = f"{_count(n_rows, 'row')} with {_count(n_labels, 'label')}"
+        headline = f"The model was adapted on {given}."
+        if not taken:
+            headline = (
+                f"Nothing could safely be changed on {given}, so the predictions stay "
+                "as they were. Even ten or twenty labels usually help."
+            )
+        return Adaptation(
+            [headline, *(note["reason"] for note in self._notes)],
+            {"steps": self._notes},
+            steps=taken,
+            n_rows=n_rows,
+            n_labels=n_labels,
+        )
+
+    def _note(self, step: str, taken: Any, reason: str) -> None:
+        self._notes.append({"step": step, "taken": bool(taken), "reason": reason})
+
+    def _use_shortcuts(self, model: ShortcutBalancedClassifier) -> None:
+        if not model.shortcuts_.found:
+            return self._note("shortcut", False, "The model found no shortcut to use.")
+        is_trusted = model._adapts_well or len(self._labelled) >= LEAST_SLOPE_LABELS
+        if model._calibration is None or not is_trusted:
+            reason = "in the training environments, estimating its link did not help"
+            return self._note("shortcut", False, f"The shortcut stays unused: {reason}.")
+        stable, parts = model._stable_and_parts(self._inputs)
+        known = np.full(len(stable), -1)
+        known[self._labelled] = self._y
+        rows = np.arange(len(known)) if model._adapts_well else self._labelled
+        link = model._fit_link(stable[rows], [p[rows] for p in parts], known[rows])
+        if not link.is_clear:
+            reason = "these rows show no link to the label beyond chance"
+            return self._note("shortcut", False, f"The shortcut stays unused: {reason}.")
+        before, self._logits = self._logits, stable + link.evidence(parts)
+        self.link, self.errors = link, None
+        changed = np.mean(before.argmax(axis=1) != self._logits.argmax(axis=1))
+        return self._note(
+            "shortcut",
+            True,
+            "The shortcut is used again, as it is linked to the label here: alone, it "
+            f"would tell equally common classes apart in {link.accuracy:.0%} of rows. "
+            f"That changes {changed:.0%} of the predictions.",
+        )
+
+    def _use_labels(self) -> None:
+        # Held-out errors without the shortcut say nothing of those with it.
+        known = self._original.environments if self.link is None else []
+        prior, y = Prior.learn(known), self._y
+        logits = self._logits[self._labelled]
+        self.shift = prior.update(logits, y)
+        self._describe_shift(self.shift, prior)
+
+        folds, held_out = np.arange(len(y)) % _FOLDS, logits.copy()
+        for test in folds == np.arange(min(_FOLDS, len(y)) * (len(y) > 1))[:, None]:
+            held_out[test] = prior.update(logits[~test], y[~test]).apply(logits[test])
+        held_out += self._correct(self.shift.apply(logits), held_out)
+
+        def update(logits: _Floats, y: NDArray[Any]) -> _Floats:
+            return prior.update(logits[: len(y)], y).apply(logits)
+
+        borrowed = replay(self._original, update, len(y)) if known else []
+        self.errors = pool(borrowed, (held_out, y, self._scales[self._labelled]))
+
+    def _describe_shift(self, shift: _Shift, prior: Prior) -> None:
+        before, after = self._logits, shift.apply(self._logits)
+        if before.shape[1] == 1:
+            what, ends = "prediction", (before.mean(), after.mean())
+        else:
+            means = np.array([softmax(z, axis=1).mean(axis=0) for z in (before, after)])
+            moved = np.ptp(means, axis=0).argmax() if means.shape[1] > 2 else 1
+            name = printable(self._original.model.classes_[moved])
+            what, ends = f"probability of the class {name}", tuple(means[:, moved])
+        source = "a default spread between environments; pass validation for their own"
+        if prior.n_environments:
+            source = f"how much {prior.n_environments} held-out environments differed"
+        self._note(
+            "intercept",
+            True,
+            f"The intercept moves the mean {what} from {format_number(ends[0])} to "
+            f"{format_number(ends[1])}. The labels were weighed against {source}.",
+        )
+        reason = f"The slope stays, as that takes {LEAST_SLOPE_LABELS} labels."
+        if has_slope := len(self._y) >= LEAST_SLOPE_LABELS:
+            reason = f"The slope scales differences between rows by {1 + shift.tilt:.2f}."
+        self._note("slope", has_slope, reason)
+
+    def _correct(self, logits: _Floats, held_out: _Floats) -> Any:
+        """Fit the correction if it helps, and return its held-out steps."""
+        y, inputs = self._y, self._inputs
+        reason = f"that takes {LEAST_CORRECTION_LABELS} labels"
+        if len(y) >= LEAST_CORRECTION_LABELS:
+            reason = "the model's input is neither a table nor an array of numbers"
+        if len(y) >= LEAST_CORRECTION_LABELS and _Features.reads(inputs):
+            rows = np.arange(len(self._logits))[:: 1 + len(self._logits) // _MOST_FEATURE_ROWS]
+            features = _Features().fit(take_rows(inputs, rows))
+            Z = features.transform(take_rows(inputs, self._labelled))
+            correction, steps = _Correction.cross_fit(Z, logits, y)
+            gain = 1 - mean_loss(held_out + steps, y) / (mean_loss(held_out, y) or 1)
+            if _LEAST_GAIN < gain < 1:
+                self.correction, self.features = correction, features
+                self._note(
+                    "correction",
+                    True,
+                    "A correction by the features is added, as it cut the loss on "
+                    f"held-out local rows by {gain:.0%}.",
+                )
+                return steps
+            reason = "it gained nothing on held-out local rows"
+        self._note("correction", False, f"No correction uses the features: {reason}.")
+        return 0
+
+    def _use_rows(self) -> None:
+        known, is_classes = self._original.environments, self._logits.shape[1] > 1
+        names = ["centring", "class shares"][: 1 + is_classes]
+        lack = ""
+        if len(known) < LEAST_ENVIRONMENTS:
+            lack = (
+                f"it takes {LEAST_ENVIRONMENTS} held-out environments to show that it is "
+                f"safe, and there are {len(known) or 'none (pass validation)'}"
+            )
+        elif len(self._logits) < LEAST_ROWS:
+            lack = f"that takes {LEAST_ROWS} rows"
+        if lack:
+            for name in names:
+                self._note(name, False, f"{_PHRASES[name]} is not tried: {lack}.")
+            return
+        trials = try_steps(known)
+        best = max(trials, key=lambda trial: (trial.is_safe, trial.gain))
+        for trial in trials:
+            is_taken = trial is best and trial.is_safe
+            self._note(
+                trial.name,
+                is_taken,
+                f"{_PHRASES[trial.name]} is {'applied' if is_taken else 'left out'}: it "
+                f"helped in {trial.n_won} of {len(known)} held-out environments, and "
+                f"changed their loss by {-trial.gain:+.0%}.",
+            )
+        if best.is_safe:
+            self.shift = best.shift(self._logits)
+            borrowed = replay(self._original, lambda z, _: best.shift(z).apply(z), 0)
+            self.errors = pool(borrowed, None)
+
+
+_PHRASES = {
+    "centring": "Centring the predictions on their usual level",
+    "class shares": "Re-estimating the shares of the classes",
+}
+
+
+def _count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}" if n else f"no {noun}s"

@@ -1,0 +1,101 @@
+"""One way from tables, pixels and embeddings to numbers of like size."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import validate_data
+
+from .._core._checks import MatrixLike
+from .._core._persistence import VersionedStateMixin
+from ..exceptions import ColumnWarning
+from ._encoder import _TableEncoder
+from ._views import _Straighten
+
+_MOST_TABLE_COLUMNS = 100
+_SAMPLE_CELLS = 3_000_000
+
+
+class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
+    """Encodes a table, or scales a wide array of numbers by each column's range.
+
+    Dividing by the spread would blow up the pixels that are nearly always dark.
+
+    `names_` are those of X's columns, and `sources_` tells which of them each feature
+    came from.
+    """
+
+    @staticmethod
+    def reads(X: MatrixLike) -> bool:
+        """Tell tables and arrays from lists of texts, files and other objects."""
+        if hasattr(X, "shape"):
+            return len(X.shape) > 1
+        shapes = {np.shape(row) for row in X}
+        return len(shapes) == 1 and isinstance(X[0], list | tuple | np.ndarray)
+
+    def fit(self, X: MatrixLike, y: object = None) -> Self:
+        X = _flattened(X)
+        self.encoder_ = None
+        if _is_wide(X):
+            self._fit_ranges(validate_data(self, X, dtype=np.float32))
+            self.sources_ = np.arange(X.shape[1])
+            names = getattr(X, "columns", (f"x{i}" for i in self.sources_))
+            self.names_ = list(map(str, names))
+            return self
+        with warnings.catch_warnings():  # the user's model may never see this table
+            warnings.simplefilter("ignore", ColumnWarning)
+            encoder = _TableEncoder().set_output(transform="default").fit(X)
+        self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
+        self.names_, self.sources_ = encoder._names, encoder._sources()
+        return self
+
+    def _fit_ranges(self, X: NDArray[np.float32]) -> None:
+        n_rows = max(1000, _SAMPLE_CELLS // X.shape[1])
+        X = X[np.random.default_rng(0).permutation(len(X))[:n_rows]]
+        low = np.quantile(X, 0.001, axis=0, method="higher")
+        self.center_, high = np.quantile(X, [0.5, 0.999], axis=0, method="lower")
+        self.bounds_ = np.minimum(low, self.center_), high
+        self.scale_ = np.where(high > low, high - low, 1)
+
+    def transform(self, X: MatrixLike) -> NDArray[np.float32]:
+        X = _flattened(X)
+        if self.encoder_ is not None:
+            return _Straighten().transform(self.encoder_.transform(X))
+        if hasattr(X, "columns") and hasattr(self, "feature_names_in_"):
+            X = X[self.names_] if set(self.names_) <= set(X.columns) else X
+        Z = validate_data(self, X, dtype=np.float32, reset=False).clip(*self.bounds_)
+        Z -= self.center_
+        Z /= self.scale_
+        return Z
+
+    def by_column(self, weights: NDArray[Any]) -> NDArray[np.float64]:
+        """Express a change of the features as one of X's columns, of unit length.
+
+        A table's columns are in units of their spread. One that gave several features
+        takes the largest.
+        """
+        weights = weights * self.scale_ if self.encoder_ is None else weights
+        order, result = np.argsort(np.abs(weights)), np.zeros(len(self.names_))
+        result[self.sources_[order]] = weights[order]
+        return result / np.linalg.norm(result)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = _TableEncoder().__sklearn_tags__().input_tags
+        return tags
+
+
+def _flattened(X: MatrixLike) -> MatrixLike:
+    if isinstance(X, list | tuple) and len(X) and isinstance(X[0], np.ndarray):
+        X = np.asarray(X)
+    return X.reshape(len(X), -1) if isinstance(X, np.ndarray) and X.ndim > 2 else X
+
+
+def _is_wide(X: MatrixLike) -> bool:
+    if len(shape := getattr(X, "shape", ())) != 2 or shape[1] <= _MOST_TABLE_COLUMNS:
+        return False
+    values = np.asarray(X)  # of a sparse matrix, a single object
+    return values.dtype.kind in "biuf" and bool(np.isfinite(values).all())

@@ -1,0 +1,312 @@
+"""A classifier that is trained on rows weighted so that shortcuts tell it nothing."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    MetaEstimatorMixin,
+    clone,
+    is_classifier,
+)
+from sklearn.model_selection import KFold
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.utils import Tags, check_random_state, get_tags, indexable
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+from .._core._checks import MatrixLike, check_sample_weight, check_target, count_rows
+from .._core._groups import read_groups, rows_by_code
+from .._core._persistence import VersionedStateMixin, fitted_aside
+from .._core._routing import fit_routed
+from .._core._sklearn import check_params, take_rows
+from ..exceptions import ShortcutWarning
+from ..metrics._logits import logits_of, mean_loss
+from ..model_selection._held_out import Dataset
+from ..preprocessing import _Features
+from ._report import describe
+from ._shortcut import joint_basis
+from ._site import _Calibration, _SiteLink
+from ._survey import Survey, shortcut_scores
+from ._weights import balancing_weights
+
+_Floats = NDArray[np.float64]
+
+_FOLDS, _CALIBRATION_ROWS, _CHECKED_ENVIRONMENTS = 4, 5000, 30
+
+
+def _estimator_has(method: str) -> Callable[[Any], bool]:
+    def check(model: Any) -> bool:
+        estimator = getattr(model, "estimator_", model.estimator)
+        return estimator is None or hasattr(estimator, method)
+
+    return check
+
+
+class ShortcutBalancedClassifier(
+    VersionedStateMixin, ClassifierMixin, MetaEstimatorMixin, BaseEstimator
+):
+    """Find the shortcuts, and train a classifier that can gain nothing from them.
+
+    The rows that contradict a shortcut are weighed up, until it says nothing of the
+    class in any environment. There is no penalty to tune, and so no need for a test
+    environment. `skinv.adapt` can put the shortcut back to use at a new site.
+
+    Use it where a link may vanish or reverse. A feature whose link merely varies in
+    strength is removed too, which costs accuracy wherever that link still holds.
+
+    Parameters
+    ----------
+    estimator : classifier, default=None
+        Any that takes ``sample_weight``. It gets X as it is, and ``groups`` if it takes
+        them. None is a network without a penalty, behind an encoder of raw tables. It
+        is fitted up to four more times on parts of the rows, to calibrate `adapt`.
+    random_state : int, RandomState or None, default=None
+        Seeds the search, the folds and the default estimator.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        Fitted on the weighted rows. Where no shortcut is found it is fitted as usual,
+        with a `skinv.exceptions.ShortcutWarning`.
+    shortcuts_ : ShortcutReport
+    effective_share_ : float
+        The weighted rows are worth this share of as many unweighted ones.
+    classes_ : ndarray of shape (n_classes,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only where X has string column names.
+
+    See Also
+    --------
+    find_shortcuts : The search alone.
+    skinv.InvariantMLPClassifier : Penalties, which need no shortcut of low rank.
+
+    References
+    ----------
+    Makar et al., "Causally motivated shortcut removal using auxiliary labels", 2022.
+
+    Li and Li, "Propensity score weighting for causal inference with multiple
+    treatments", Annals of Applied Statistics 13, 2019.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.shortcuts import ShortcutBalancedClassifier
+    >>> X, y, site = make_spurious_classification(random_state=0)
+    >>> old, new = site < 2, site == 2  # the shortcut is reversed in the last
+    >>> model = ShortcutBalancedClassifier(LogisticRegression(), random_state=0)
+    >>> model.fit(X[old], y[old], groups=site[old]).score(X[new], y[new]) > 0.75
+    True
+    """
+
+    __metadata_request__fit = {"groups": True, "sample_weight": True}
+    __metadata_request__score = {"sample_weight": True}
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "estimator": [BaseEstimator, None],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        estimator: BaseEstimator | None = None,
+        *,
+        random_state: int | np.random.RandomState | None = None,
+    ):
+        self.estimator = estimator
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Find the shortcuts, weigh the rows, and fit the estimator.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix
+            A raw table, pixels or embeddings.
+        y : array-like of shape (n_samples,)
+        groups : array-like of shape (n_samples,)
+            Each row's environment.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The balancing weights multiply these. The search only skips rows of 0.
+
+        Returns
+        -------
+        self
+        """
+        with fitted_aside(self) as model:
+            model._fit(X, y, groups, sample_weight)
+        return self
+
+    def _fit(self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any) -> None:
+        check_params(self)
+        name, rng = type(self).__name__, check_random_state(self.random_state)
+        estimator = self._check_estimator(int(rng.randint(2**31)))
+        X = X if isinstance(X, list | tuple) else indexable(X)[0]
+        weights = check_sample_weight(sample_weight, count_rows(X))
+        y, groups = check_target(self, y, weights), read_groups(groups, len(weights), name)
+        if not weights.all():
+            (kept,) = np.nonzero(weights)
+            X, y, groups, weights = (take_rows(a, kept) for a in (X, y, groups, weights))
+            present, y = np.unique(y, return_inverse=True)
+            self.classes_ = self.classes_[present]
+
+        survey = Survey(X, y, self.classes_, groups, name, rng)
+        self.shortcuts_, self._features = describe(survey), survey.features
+        self._shortcuts = [candidate.shortcut for candidate in survey.candidates]
+        self._calibration, self._adapts_well, self.effective_share_ = None, False, 1.0
+        if not self._shortcuts:
+            warnings.warn(
+                f"{name} found no feature whose link to the label differs between the "
+                "environments, so its estimator is trained as usual. See shortcuts_.",
+                ShortcutWarning,
+                stacklevel=3,
+            )
+            given = None if sample_weight is None else weights
+            data = Dataset(X, self.classes_[y], groups, name, sample_weight=given)
+            self.estimator_, _ = data.fit(estimator, None)
+            return
+
+        scores = shortcut_scores(self._features, self._shortcuts, X)
+        basis = joint_basis(self._shortcuts, scores)
+        weights = balancing_weights(basis, y, survey.index, weights)
+        self.effective_share_ = float(1 / np.mean(weights**2))
+        data = Dataset(X, self.classes_[y], groups, name, sample_weight=weights)
+        self.estimator_, _ = data.fit(estimator, None)
+        rows, logits = self._hold_out(estimator, data, rng)
+        if len(np.unique(y[rows])) > 1:
+            self._calibration = _Calibration.fit(
+                logits, basis[rows], y[rows], weights[rows]
+            )
+            held_out = [each[rows] for each in scores]
+            self._check_adapting(logits, held_out, y[rows], survey.index[rows])
+
+    def _check_estimator(self, seed: int) -> BaseEstimator:
+        if self.estimator is None:
+            return _default_estimator(seed)
+        if not (is_classifier(self.estimator) and _takes_weights(self.estimator)):
+            raise TypeError(
+                f"{type(self).__name__} works by weighing rows, but {self.estimator!r} "
+                "is no classifier whose fit takes sample_weight. Choose one that is, "
+                "such as LogisticRegression or AutoClassifier."
+            )
+        return self.estimator
+
+    def _hold_out(
+        self, estimator: BaseEstimator, data: Dataset, rng: np.random.RandomState
+    ) -> tuple[NDArray[np.intp], _Floats]:
+        """Return enough rows to calibrate on, and their logits by copies of the model."""
+        rows, logits = np.arange(0), np.empty((0, len(self.classes_)))
+        for train, test in KFold(_FOLDS, shuffle=True, random_state=rng).split(data.y):
+            is_whole = len(np.unique(data.y[train])) == len(self.classes_)
+            if is_whole and len(rows) < _CALIBRATION_ROWS:
+                with warnings.catch_warnings():  # the full fit has given them
+                    warnings.simplefilter("ignore")
+                    model, _ = data.fit(estimator, train)
+                found = logits_of(model, take_rows(data.X, test))
+                rows, logits = np.hstack([rows, test]), np.vstack([logits, found])
+        return rows, logits
+
+    def _check_adapting(
+        self, logits: _Floats, scores: list[_Floats], y: Any, index: NDArray[np.intp]
+    ) -> None:
+        """Adapt to each training environment without its labels, and see if it helps."""
+        gain = 0.0
+        for rows in sorted(rows_by_code(index), key=len)[-_CHECKED_ENVIRONMENTS:]:
+            stable, parts = self._separate(logits[rows], [s[rows] for s in scores])
+            if len(rows) and (link := self._fit_link(stable, parts)).is_clear:
+                after = mean_loss(stable + link.evidence(parts), y[rows])
+                gain += len(rows) * (mean_loss(logits[rows], y[rows]) - after)
+        self._adapts_well = gain > 0
+
+    def _fit_link(self, stable: _Floats, parts: list[Any], y: Any = None) -> _SiteLink:
+        n_parts = [len(shortcut.centres) for shortcut in self._shortcuts]
+        return _SiteLink.fit(stable, parts, n_parts, y)
+
+    def _separate(
+        self, logits: _Floats, scores: list[_Floats]
+    ) -> tuple[_Floats, list[NDArray[np.intp]]]:
+        assert self._calibration is not None
+        basis = joint_basis(self._shortcuts, scores)
+        parts = [s.parts(each) for s, each in zip(self._shortcuts, scores, strict=True)]
+        return self._calibration.logits(logits, basis), parts
+
+    def _stable_and_parts(self, X: MatrixLike) -> tuple[_Floats, list[Any]]:
+        """Return the logits by the stable features, and each shortcut's parts."""
+        scores = shortcut_scores(self._features, self._shortcuts, X)
+        return self._separate(logits_of(self.estimator_, X), scores)
+
+    def predict(self, X: MatrixLike) -> NDArray[Any]:
+        """Return the estimator's classes."""
+        return self._fitted().predict(X)
+
+    @available_if(_estimator_has("predict_proba"))
+    def predict_proba(self, X: MatrixLike) -> _Floats:
+        """Return the estimator's probabilities, one column for each of ``classes_``."""
+        return self._fitted().predict_proba(X)
+
+    @available_if(_estimator_has("decision_function"))
+    def decision_function(self, X: MatrixLike) -> _Floats:
+        """Return the estimator's scores."""
+        return self._fitted().decision_function(X)
+
+    @available_if(_estimator_has("transform"))
+    def transform(self, X: MatrixLike) -> NDArray[Any]:
+        """Return the estimator's features, for transfer to another task."""
+        return self._fitted().transform(X)
+
+    @available_if(_estimator_has("transform"))
+    def fit_transform(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> NDArray[Any]:
+        """Fit, and return the estimator's features of the same rows."""
+        return self.fit(X, y, groups, sample_weight).transform(X)
+
+    def _fitted(self) -> Any:
+        check_is_fitted(self)
+        return self.estimator_
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._features.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        return (self._features.encoder_ or self._features).feature_names_in_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        inner = get_tags(_Features() if self.estimator is None else self.estimator)
+        tags.input_tags, tags.transformer_tags = inner.input_tags, inner.transformer_tags
+        return tags
+
+
+def _takes_weights(estimator: Any) -> bool:
+    if isinstance(estimator, Pipeline):
+        return _takes_weights(estimator[-1])
+    if has_fit_parameter(estimator, "sample_weight"):
+        return True
+    inner = getattr(estimator, "estimator", None)  # of a search, say
+    return inner is not None and _takes_weights(inner)
+
+
+def _default_estimator(seed: int) -> Pipeline:
+    from .._neural import InvariantMLPClassifier  # loads torch
+
+    network = InvariantMLPClassifier(None, early_stopping=True, random_state=seed)
+    return make_pipeline(_Features(), network)

@@ -1,0 +1,339 @@
+"""The report of `find_shortcuts`."""
+
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import check_random_state, check_scalar
+
+from .._core._checks import (
+    MatrixLike,
+    as_keys,
+    check_classes,
+    count_rows,
+    encode_target,
+    require_two_classes,
+    resolve_task,
+)
+from .._core._groups import verdict_weights
+from .._core._sklearn import take_rows
+from .._core._text import in_words, printable
+from .._reporting import _page as page
+from .._reporting._report import Report, Table
+from . import _pictures as pictures
+from ._survey import Survey
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_Floats = NDArray[np.float64]
+
+_END_ROWS, _SHOWN_COLUMNS = 6, 10
+UNSEEN = (
+    "A shortcut that is equally reliable in all of these environments can't be told "
+    "from a real signal."
+)
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class ShortcutReport(Report):
+    """The result of `find_shortcuts`. Print it, or `save` it as a page.
+
+    Attributes
+    ----------
+    found : bool
+        Whether any link changes by more than chance.
+    columns : list of str
+        The columns whose link changes, strongest first. An array's are "x0", "x1", ...
+    directions : ndarray of shape (n_shortcuts, n_columns)
+        How X's columns move along each shortcut, at unit length. A table's columns are
+        in units of their spread.
+    findings : list of str
+    tables : dict of list of dict
+        - ``"shortcuts"``: each one's columns, weakest and strongest link, and p-value.
+        - ``"links"``: each shortcut's correlation with the target, by environment.
+        - ``"columns"``: how far each column's correlation typically lies from its mean.
+        - ``"ends"``: the positions in X of the rows at each end of each shortcut.
+    """
+
+    found: bool
+    columns: list[str]
+    directions: _Floats
+    _pictures: list[_Floats]
+
+    def plot_links(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each shortcut's link to the target in each environment."""
+        if not self.found:
+            raise ValueError("No shortcut was found, so there is no link to draw.")
+        return pictures.draw_links(self.tables["links"], ax)
+
+    def plot_direction(self, shortcut: int = 0, ax: "Axes | None" = None) -> "Axes":
+        """Draw one of `directions` as an image, beside the rows at its two ends."""
+        if not self._pictures:
+            raise ValueError(
+                "There is no picture. It takes a shortcut, and an image_shape in "
+                "find_shortcuts."
+            )
+        last = len(self._pictures) - 1
+        check_scalar(shortcut, "shortcut", Integral, min_val=0, max_val=last)
+        return pictures.draw_ends(self._pictures[shortcut], ax)
+
+    def _title(self) -> str:
+        return "Shortcuts: links that change between environments"
+
+    def _shown(self) -> dict[str, Table]:
+        shown = {name: self.tables[name] for name in ("shortcuts", "links")}
+        return shown | {"columns": self.tables["columns"][:_SHOWN_COLUMNS]}
+
+    def _overview(self) -> list[str]:
+        """Return the HTML that a validation shows too."""
+        if not self.found:
+            return []
+        n_shown = min(len(self.tables["links"]), pictures.MOST_ENVIRONMENTS)
+        figure = page.figure(
+            self.plot_links,
+            (7.2, 1.2 + 0.2 * n_shown),
+            "The link is the correlation with the target. That of a stable feature "
+            "would be the same in every environment."
+            + (n_shown < len(self.tables["links"])) * " The largest are drawn.",
+        )
+        return [page.table(self.tables["shortcuts"]), figure]
+
+    def _sections(self) -> list[str]:
+        sections = [page.findings(self.findings), *self._overview()]
+        for i, mosaic in enumerate(self._pictures):
+            figure = page.figure(
+                partial(self.plot_direction, i),
+                (7.2, 0.5 + 6.4 * mosaic.shape[0] / mosaic.shape[1]),
+                "The first image is what grows brighter towards that end, and the "
+                "others are the rows that lie furthest there.",
+            )
+            sections.append(page.section(f"What shortcut {i + 1} looks like", figure))
+        titles = {
+            "links": "The link in each environment",
+            "ends": "The rows at each end",
+            "columns": "The columns that change most",
+        }
+        shown = self.tables | self._shown()
+        return sections + [
+            page.section(title, page.table(shown[name]))
+            for name, title in titles.items()
+            if shown[name]
+        ]
+
+
+def find_shortcuts(
+    X: MatrixLike,
+    y: ArrayLike,
+    groups: ArrayLike,
+    *,
+    task: str = "auto",
+    image_shape: tuple[int, ...] | None = None,
+    random_state: int | np.random.RandomState | None = 0,
+) -> ShortcutReport:
+    """Find the directions in X whose link to the target changes between environments.
+
+    Such a feature helps in the known environments, and may mislead in the next. Each
+    column and each of the first 20 principal components is tested against chance. Where
+    the environments don't differ, at most about 3 runs in 100 report a shortcut.
+
+    Parameters
+    ----------
+    X : data frame, array-like or sparse matrix
+        A raw table, pixels or embeddings. Of over 60,000 rows, 40 million cells or 300
+        environments, a sample is searched.
+    y : array-like of shape (n_samples,)
+    groups : array-like of shape (n_samples,)
+        Each row's environment.
+    task : {"auto", "classification", "regression"}, default="auto"
+    image_shape : tuple of int, default=None
+        Draw each row as an image of this shape: (height, width), with 1, 3 or 4
+        channels before or after. It is known where X holds unflattened images.
+    random_state : int, RandomState or None, default=0
+        Seeds the sample.
+
+    Returns
+    -------
+    ShortcutReport
+
+    See Also
+    --------
+    ShortcutBalancedClassifier : Trains a classifier that ignores them.
+    skinv.inspection.describe_shift : The other ways in which environments differ.
+
+    Examples
+    --------
+    >>> from skinv import find_shortcuts
+    >>> from skinv.datasets import make_spurious_classification
+    >>> report = find_shortcuts(*make_spurious_classification(random_state=0))
+    >>> report.found, report.columns
+    (True, ['x4'])
+    """
+    n_rows, classes = count_rows(X), None
+    if resolve_task(y, task) == "classification":
+        classes, target = check_classes(y, n_rows)
+        require_two_classes(target, np.ones(n_rows))
+    elif (target := encode_target(y, "regression", n_rows)).shape[1] > 1:
+        raise ValueError("y has several columns. Search for one target at a time.")
+    image_shape = pictures.check_shape(image_shape, X)
+    rng = check_random_state(random_state)
+    survey = Survey(X, target.ravel(), classes, groups, "find_shortcuts", rng)
+    return describe(survey, image_shape)
+
+
+def describe(
+    survey: Survey, image_shape: tuple[int, ...] | None = None
+) -> ShortcutReport:
+    names, test = survey.features.names_, survey.test
+    environments = as_keys(survey.environments[survey.searched])
+    counts = verdict_weights(test.each.sizes) > 0
+    tables: dict[str, Table] = {
+        "shortcuts": [],
+        "links": [
+            {"environment": name, "rows": int(size)}
+            for name, size in zip(environments, test.each.sizes, strict=True)
+        ],
+        "columns": _columns(survey),
+        "ends": [],
+    }
+    directions, mosaics, findings = [], [], []
+    for number, (shortcut, scores, _, p_value) in enumerate(survey.candidates, 1):
+        direction, score = _direction(survey, shortcut.columns, scores[:, 0])
+        links = _links(survey, score)
+        sizes = np.abs(direction)
+        main = np.argsort(-sizes, kind="stable")[: np.sum(sizes >= sizes.max() / 2)]
+        columns = in_words(printable(names[i]) for i in main)
+        tables["shortcuts"].append(
+            {
+                "shortcut": number,
+                "columns": columns,
+                "lowest link": float(np.nanmin(links[counts], initial=1)),
+                "highest link": float(np.nanmax(links[counts], initial=-1)),
+                "p-value": float(p_value),
+            }
+        )
+        for row, link in zip(tables["links"], links.tolist(), strict=True):
+            row[f"shortcut {number}"] = link
+        ends = survey.rows[np.argsort(score, kind="stable")]
+        ends = np.hstack([ends[:_END_ROWS], ends[::-1][:_END_ROWS]])
+        tables["ends"] += _ends(survey, number, ends)
+        directions.append(direction)
+        if image_shape:
+            rows = np.asarray(take_rows(survey.X, ends), dtype=np.float64)
+            mosaics.append(pictures.mosaic(direction, rows, image_shape))
+        what = columns if len(main) == 1 else f"a mix of {columns}"
+        findings.append(_finding(number, what, links, counts, environments))
+
+    columns_found = [row["column"] for row in tables["columns"]]
+    if directions and not columns_found:  # no one column shows it alone
+        sizes = np.abs(directions[0])
+        columns_found = [names[i] for i in np.argsort(-sizes)[:_SHOWN_COLUMNS]]
+    return ShortcutReport(
+        _findings(survey, findings),
+        tables,
+        found=bool(directions),
+        columns=columns_found,
+        directions=np.reshape(directions, (-1, len(names))),
+        _pictures=mosaics,
+    )
+
+
+def _columns(survey: Survey) -> Table:
+    features, change, rows = survey.features, survey.change, {}
+    for i in survey.changed[::-1]:  # so that a column's strongest feature stays
+        name = features.names_[features.sources_[i]]
+        rows.pop(name, None)
+        rows[name] = {
+            "column": name,
+            "change": float(change.size[i]),
+            "p-value": float(change.p_value[i]),
+        }
+    return list(rows.values())[::-1]
+
+
+def _direction(
+    survey: Survey, columns: NDArray[np.intp], score: _Floats
+) -> tuple[_Floats, _Floats]:
+    """Return how X moves with the score, both signed so that the largest move is up."""
+    # Within a class, or the stable features would seem to move with it too.
+    within = survey.test.residuals(score[:, None])[:, 0]
+    within = within if within.std() > 1e-3 else score - score.mean()
+    moves = np.zeros(survey.Z.shape[1])
+    moves[columns] = (within.astype(np.float32) @ survey.Z)[columns]
+    direction = survey.features.by_column(moves)
+    sign = np.sign(direction[np.abs(direction).argmax()])
+    return sign * direction + 0.0, sign * score
+
+
+def _links(survey: Survey, score: _Floats) -> _Floats:
+    """Correlate with the target, or with the mix of classes that the score follows."""
+    each, targets = survey.test.each, survey.test.targets
+    score = each.centre(score)
+    target = each.centre(survey.y[survey.rows].astype(np.float64))
+    if survey.classes is None:
+        target = targets[:, 0]
+    elif len(survey.classes) > 2:
+        by_class = each.sum(targets * score[:, None])
+        target = targets @ np.linalg.svd(by_class, full_matrices=False)[2][0]
+        target *= np.sign(target @ score) or 1
+    squares = each.sum(score**2), each.sum(target**2)
+    links = each.sum(score * target) / np.sqrt(squares[0] * squares[1] + 1e-12)
+    return np.where(squares[1] > 1e-9, links, np.nan)
+
+
+def _ends(survey: Survey, number: int, rows: NDArray[np.intp]) -> Table:
+    y = survey.y[rows] if survey.classes is None else survey.classes[survey.y[rows]]
+    environments = as_keys(survey.environments[survey.index[rows]])
+    return [
+        {
+            "shortcut": number,
+            "end": "low" if i < len(rows) // 2 else "high",
+            "row": int(rows[i]),
+            "environment": environments[i],
+            "target": target,
+        }
+        for i, target in enumerate(as_keys(y))
+    ]
+
+
+def _finding(
+    number: int, what: str, links: _Floats, counts: Any, environments: list[Any]
+) -> str:
+    def at(i: np.intp) -> str:
+        return f"{links[i]:.2f} in environment {printable(environments[i])}"
+
+    links = np.where(counts | np.isnan(links[counts]).all(), links, np.nan)
+    low, high = np.nanargmin(links), np.nanargmax(links)
+    reverses = bool(links[low] < -0.1 and links[high] > 0.1)
+    return (
+        f"Shortcut {number} is {what}. Its correlation with the target runs from "
+        f"{at(low)} to {at(high)}{reverses * ', so it already reverses'}."
+    )
+
+
+def _findings(survey: Survey, each: list[str]) -> list[str]:
+    n_rows, n_environments = len(survey.rows), len(survey.searched)
+    where = f"{n_rows:,} rows of {n_environments:,} environments"
+    where = f"a sample of {where}" if n_rows < len(survey.y) else where
+    if survey.test.n_free <= 0:
+        return [
+            "No link can be compared, as the target varies within fewer than two "
+            "environments. Pass environments that each hold several of its values."
+        ]
+    if not each:
+        return [
+            f"No shortcut was found in {where}: no link to the target changes by more "
+            "than chance. A weak one may need more rows to show.",
+            UNSEEN,
+        ]
+    subject = "One direction" if len(each) == 1 else f"{len(each)} directions"
+    return [
+        f"{subject} in X may be {'a shortcut' if len(each) == 1 else 'shortcuts'}: in "
+        f"{where}, the link to the target changes by more than chance.",
+        *each,
+        "A link that varies here may vanish or reverse elsewhere, but a real cause can "
+        "vary too. Only knowledge of the data can tell them apart.",
+    ]

@@ -1,0 +1,87 @@
+"""A shortcut: a few directions in the features, and the parts that rows fall into."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+
+from .._core._persistence import VersionedStateMixin
+
+_Floats = NDArray[np.float64]
+
+_SAMPLE_ROWS, _MOST_PARTS = 3000, 20
+# Parts are distinct if they leave less than this share of the variance that as many
+# parts would leave of evenly spread rows.
+_DISTINCT = 0.6
+
+
+@dataclass(eq=False)
+class _Shortcut(VersionedStateMixin):
+    """A row's scores are its `columns` times `filters`; its part is the nearest centre.
+
+    Unless the parts are distinct, as colours are, they only cut up a continuum.
+    """
+
+    columns: NDArray[np.intp]
+    filters: _Floats
+    centres: _Floats
+    is_distinct: bool
+
+    @classmethod
+    def along(
+        cls,
+        Z: NDArray[Any],
+        columns: NDArray[np.intp],
+        filters: _Floats,
+        n_classes: int,
+    ) -> Self:
+        """Scale the filters, and find the parts. The rows must be in random order."""
+        spread = _project(Z, columns, filters).var(axis=0).mean() ** 0.5
+        filters, rank = filters / spread, filters.shape[1]
+        scores = _project(Z[:_SAMPLE_ROWS], columns, filters)
+        most = min(max(2 * rank + 2, n_classes), _MOST_PARTS, len(scores))
+        total, fits = len(scores) * rank, {}
+        with warnings.catch_warnings():  # of fewer distinct rows than parts
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            for k in range(min(rank + 1, most), most + 1):
+                fit = KMeans(k, n_init=2, random_state=0).fit(scores)
+                fits[fit.inertia_ / total * k ** (2 / rank)] = fit.cluster_centers_
+                if fit.inertia_ < 1e-3 * total:
+                    break
+        if is_distinct := min(fits) < _DISTINCT:
+            return cls(columns, filters, fits[min(fits)], is_distinct)
+        return cls(columns, filters, fit.cluster_centers_, is_distinct)
+
+    @property
+    def has_fewest_parts(self) -> bool:
+        """Whether it is one feature's levels, and not two features added up."""
+        return self.is_distinct and len(self.centres) <= self.filters.shape[1] + 1
+
+    def scores(self, Z: NDArray[Any]) -> _Floats:
+        return _project(Z, self.columns, self.filters)
+
+    def parts(self, scores: _Floats) -> NDArray[np.intp]:
+        nearness = scores @ self.centres.T - (self.centres**2).sum(axis=1) / 2
+        return nearness.argmax(axis=1)
+
+    def basis(self, scores: _Floats) -> _Floats:
+        """Return columns in which the shortcut's evidence is taken to be linear."""
+        indicators = np.eye(len(self.centres))[self.parts(scores)]
+        if self.is_distinct:
+            return indicators
+        return np.hstack([indicators, scores - self.centres.mean(axis=0)])
+
+
+def joint_basis(shortcuts: list[_Shortcut], scores: list[_Floats]) -> _Floats:
+    return np.hstack([s.basis(each) for s, each in zip(shortcuts, scores, strict=True)])
+
+
+def _project(Z: NDArray[Any], columns: NDArray[np.intp], filters: _Floats) -> _Floats:
+    # Padding the filters is cheaper than copying the columns.
+    padded = np.zeros((Z.shape[1], filters.shape[1]), Z.dtype)
+    padded[columns] = filters
+    return (Z @ padded).astype(np.float64)
