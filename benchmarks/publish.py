@@ -19,7 +19,7 @@ def main(folder: Path) -> None:
     tuned = {
         method: next(iter(records[method]["selected"].values()))
         for method in METHODS
-        if method in records and method != "scratch"
+        if method in records and method not in ("scratch", "balanced")
     }
     write_json(ROOT / "skinv" / "experiments" / "tuned.json", tuned)
 

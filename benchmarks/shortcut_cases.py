@@ -35,8 +35,10 @@ def table(
     sign = 2.0 * hint - 1
     shortcut = {
         "binary": lambda: np.eye(n_classes)[hint][:, n_classes == 2 :],
-        "continuous": lambda: 2 * (1 - 2 * rates) ** 2 * np.sign(0.5 - rates) * (2 * y - 1)
-        + rng.normal(size=n),
+        "continuous": lambda: (
+            2 * (1 - 2 * rates) ** 2 * np.sign(0.5 - rates) * (2 * y - 1)
+            + rng.normal(size=n)
+        ),
         "two": lambda: np.column_stack([hint, flipped(y, rates)]),
         "spread": lambda: sign,
         "product": lambda: np.column_stack([(a := rng.choice([-1, 1], n)), a * sign]),
@@ -81,5 +83,7 @@ CASES: dict[str, Callable[[int], Rows]] = {
     "All columns mixed by a rotation": partial(table, kind="spread"),
     "500 rows each": partial(table, n_rows=500),
     "Flips 0.1 and 0.12": partial(table, flips=(0.1, 0.12)),
-    "The shortcut is a product of two columns": partial(table, n_idle=2, kind="product"),
+    "The shortcut is a product of two columns": partial(
+        table, n_idle=2, kind="product"
+    ),
 }

@@ -12,6 +12,7 @@ from sklearn.linear_model import RidgeCV
 from .._core._columns import clip_outliers
 from .._core._persistence import VersionedStateMixin
 from ..ensemble import _ForestClassifier, _ForestRegressor
+from ..linear_model import AnchorClassifier
 from ..metrics._logits import mean_loss
 
 _Floats = NDArray[np.float64]
@@ -20,19 +21,20 @@ LEAST_CORRECTION_LABELS = 40
 _FOLDS = 5
 _RIDGES = np.logspace(-1, 4, 11)
 # A weight of 1 must gain as much as this many rows' loss.
-_CAUTION = 3.0
+_CAUTION = 2.0
 
 
 @dataclass(eq=False)
 class _Correction(VersionedStateMixin):
     """Local learners each propose a step from the logits, and `weights` mixes them.
 
-    One is linear in the features, and the others are forests that also see the logits.
+    `coef` is a ridge regression of the errors. In regression the `learners` are forests
+    of the target and of the errors, and for classes a forest and a linear model.
     """
 
     coef: _Floats
     intercept: _Floats
-    forests: list[Any]
+    learners: list[Any]
     weights: Any = None
 
     @classmethod
@@ -56,34 +58,40 @@ class _Correction(VersionedStateMixin):
         if logits.shape[1] == 1:
             errors = clip_outliers(y[:, None] - logits)
             targets = [logits[:, 0] + errors[:, 0], errors[:, 0]]
-            forests = [_ForestRegressor(random_state=0).fit(both, t) for t in targets]
+            learners = [_ForestRegressor(random_state=0).fit(both, t) for t in targets]
         else:
             p = softmax(logits, axis=1)
-            curvature = max(0.02, np.mean(p * (1 - p)))
-            errors = (np.eye(p.shape[1])[y] - p) / curvature / 2
-            forests = [_ForestClassifier(random_state=0).fit(both, y) if np.ptp(y) else None]
+            curvature = 2 * max(0.02, np.mean(p * (1 - p)))
+            errors = (np.eye(p.shape[1])[y] - p) / curvature
+            kinds = _ForestClassifier(random_state=0), AnchorClassifier(1, alpha=3)
+            learners = [kind.fit(both, y) for kind in kinds if np.ptp(y)]
         ridge = RidgeCV(_RIDGES).fit(Z.astype(np.float64), errors)
         coef = np.reshape(ridge.coef_, (logits.shape[1], -1)).T
-        return cls(coef, np.ravel(ridge.intercept_), forests)
+        return cls(coef, np.ravel(ridge.intercept_), learners)
 
     def _steps(self, Z: NDArray[Any], logits: _Floats) -> _Floats:
-        """Return an array of rows x logits x learners."""
+        """Return an array of rows x logits x proposals."""
         both, steps = _with_logits(Z, logits), [Z @ self.coef + self.intercept]
         if logits.shape[1] == 1:
-            whole, errors = (forest.predict(both)[:, None] for forest in self.forests)
+            whole, errors = (each.predict(both)[:, None] for each in self.learners)
             steps += [whole - logits, errors]
-        elif (forest := self.forests[0]) is None:
-            steps += [0 * logits] * 2
+        elif not self.learners:  # the rows held one class
+            steps += [0 * logits] * 3
         else:
-            p = np.zeros_like(logits)
-            p[:, forest.classes_] = forest.predict_proba(both)
-            # A forest's votes are too timid, so they may also count more than once.
-            votes = np.log(p + 0.02 * softmax(logits, axis=1) + 1e-4)
-            steps += [votes - logits, votes]
+            forest, linear = (_votes(each, both, logits) for each in self.learners)
+            # A forest is too timid, so its votes may also be added to the logits.
+            steps += [forest - logits, forest, linear - logits]
         return np.stack(steps, axis=-1)
 
     def apply(self, Z: NDArray[Any], logits: _Floats) -> _Floats:
         return logits + self._steps(Z, logits) @ self.weights
+
+
+def _votes(learner: Any, X: _Floats, logits: _Floats) -> _Floats:
+    """Return its log probabilities, with a little left for classes that it lacks."""
+    p = 0.02 * softmax(logits, axis=1) + 1e-4
+    p[:, learner.classes_] += learner.predict_proba(X)
+    return np.log(p)
 
 
 def _with_logits(Z: NDArray[Any], logits: _Floats) -> _Floats:
@@ -102,7 +110,7 @@ def _weigh(steps: _Floats, logits: _Floats, y: NDArray[Any]) -> _Floats:
 
     def objective(weights: _Floats) -> float:
         loss = mean_loss(logits + steps @ weights, y) / unit
-        return len(y) * loss + _CAUTION * weights @ weights
+        return float(len(y) * loss + _CAUTION * weights @ weights)
 
     n = steps.shape[-1]
     return minimize(objective, np.zeros(n), bounds=[(0, 1)] * n, method="SLSQP").x

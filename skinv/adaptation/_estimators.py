@@ -1,9 +1,10 @@
 """`adapt`, and the models that it returns."""
 
+import warnings
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 from sklearn.base import (
@@ -29,10 +30,11 @@ from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sklearn import check_params
 from .._core._text import format_names
 from .._core._transfer import freeze
+from ..exceptions import EnvironmentWarning
 from ..inspection import Validation
 from ..metrics import _HeldOutErrors
 from ._original import Original
-from ._steps import Steps
+from ._steps import Steps, with_new_classes
 
 _Floats = NDArray[np.float64]
 
@@ -59,13 +61,18 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
         if not (n_rows := count_rows(X)):
             raise ValueError("X has no rows. Pass some from the new environment.")
         labelled, known = _labelled(y, n_rows)
-        steps = Steps(self._original, X, labelled, self._encode(known))
+        steps = Steps(self._original, X, labelled, self._encode(known), self._classes)
         self._link, self._shift, self._errors = steps.link, steps.shift, steps.errors
         self._correction, self._features = steps.correction, steps.features
-        self.adaptation_ = steps.report()
+        self._new_shares, self.adaptation_ = steps.new_shares, steps.report()
 
     def _encode(self, y: NDArray[Any]) -> NDArray[Any]:
         return encode_target(y, "regression", len(y))[:, 0] if len(y) else y
+
+    @property
+    def _classes(self) -> Any:
+        """The classes in the order of the logits."""
+        return self.classes_[np.argsort(self._columns)] if is_classifier(self) else None
 
     @property
     def _original(self) -> Original:
@@ -78,6 +85,7 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
         else:
             stable, parts = original.model._stable_and_parts(inputs)
             logits = stable + self._link.evidence(parts)
+        logits = with_new_classes(logits, self._new_shares)
         if self._shift is not None:
             logits = self._shift.apply(logits)
         if self._correction is not None and self._features is not None:
@@ -127,28 +135,28 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
     adaptation_ : Adaptation
         What was changed, and why.
     classes_ : ndarray of shape (n_classes,)
-        The original's, whichever of them the new environment has shown.
+        The original's, and any that it had never seen but the local labels hold.
     """
 
     def _encode(self, y: NDArray[Any]) -> NDArray[np.intp]:
-        self.classes_ = np.asarray(self.estimator.classes_)
-        y = np.asarray(native_labels(y))
-        if y.dtype.kind == self.classes_.dtype.kind == "M":
-            y = y.astype(self.classes_.dtype)
-        places = {label: i for i, label in enumerate(as_keys(self.classes_))}
-        if unknown := [v for v in dict.fromkeys(as_keys(y)) if v not in places]:
-            raise ValueError(
-                f"y holds {format_names(unknown)}, but the model's classes are "
-                f"{format_names(self.classes_)}. Spell the labels as in training, and "
-                "mark a row that has none with None or NaN."
-            )
-        return np.array([places[label] for label in as_keys(y)], dtype=np.intp)
+        """Number the labels, with any new classes after the original's."""
+        known, y = np.asarray(self.estimator.classes_), np.asarray(native_labels(y))
+        labels = as_keys(y.astype(known.dtype) if y.dtype.kind == "M" else y)
+        places = {label: i for i, label in enumerate(as_keys(known))}
+        self.classes_, self._columns = known, np.arange(len(known))
+        if new := [label for label in dict.fromkeys(labels) if label not in places]:
+            _check_new_classes(new, known, has_known=len(new) < len(set(labels)))
+            places |= {label: len(known) + i for i, label in enumerate(new)}
+            kind = known.dtype if known.dtype.kind in "iO" else None
+            classes = np.concatenate([known, np.array(new, kind)])
+            self.classes_, self._columns = np.unique(classes, return_index=True)
+        return np.array([places[label] for label in labels], dtype=np.intp)
 
     def predict_proba(self, X: MatrixLike) -> _Floats:
         """Return the probabilities, one column for each of ``classes_``."""
         if self._is_unchanged and hasattr(self.estimator, "predict_proba"):
             return self.estimator.predict_proba(X)
-        return softmax(self._logits(self._original.inputs(X)), axis=1)
+        return softmax(self._logits(self._original.inputs(X)), axis=1)[:, self._columns]
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """Return each row's most probable class."""
@@ -158,8 +166,9 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
 
     def predict_set(self, X: MatrixLike, coverage: float = 0.9) -> NDArray[np.bool_]:
         """Mark the classes that can't be ruled out, for that share of the rows here."""
-        probabilities = self.predict_proba(X)
-        return self._held_out_errors().sets(probabilities, coverage, False)
+        probabilities = self.predict_proba(X)[:, np.argsort(self._columns)]
+        sets = self._held_out_errors().sets(probabilities, coverage, False)
+        return sets[:, self._columns]
 
 
 class AdaptedRegressor(RegressorMixin, _Adapted):
@@ -183,6 +192,28 @@ class AdaptedRegressor(RegressorMixin, _Adapted):
         scales = original.scales(inputs, original.logits(inputs))
         predicted = self._logits(inputs)[:, 0]
         return self._held_out_errors().intervals(predicted, scales, coverage, False)
+
+
+def _check_new_classes(new: list[Any], known: NDArray[Any], *, has_known: bool) -> None:
+    """Warn of a further class among several, and refuse what is likelier a mistake."""
+    found = f"y holds {format_names(new)}, but the model's classes are "
+    found += f"{format_names(known)}."
+    is_alike = all(
+        isinstance(label, str) == isinstance(known[0], str)
+        and not (isinstance(label, Real) and (label == -1 or label % 1))
+        for label in new
+    )
+    if not (len(known) > 2 and has_known and is_alike):
+        raise ValueError(
+            f"{found} Spell the labels as in training, and mark a row that has none "
+            "with None or NaN."
+        )
+    warnings.warn(
+        f"{found} The adapted model has those classes too. If they are misspelt, "
+        "correct y.",
+        EnvironmentWarning,
+        stacklevel=6,
+    )
 
 
 def _labelled(y: Any, n_rows: int) -> tuple[NDArray[np.intp], NDArray[Any]]:

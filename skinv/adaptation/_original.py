@@ -21,7 +21,7 @@ _MOST_ENVIRONMENTS, _MOST_ROWS = 100, 1000
 
 
 class Original:
-    """A fitted model, as the `transformers` that X passes and the `model` after them."""
+    """A fitted model, as the `transformers` that X passes and the last `model`."""
 
     def __init__(self, fitted: Any, validation: Validation | None):
         self.transformers: list[Any] = []
@@ -30,7 +30,9 @@ class Original:
                 fitted = fitted.estimator
             elif type(fitted) is Pipeline:  # a subclass's steps may only act in fit
                 *steps, fitted = (step for _, step in fitted.steps)
-                self.transformers += [s for s in steps if s not in (None, "passthrough")]
+                self.transformers += [
+                    s for s in steps if s not in (None, "passthrough")
+                ]
             elif hasattr(fitted, "best_estimator_"):
                 fitted = fitted.best_estimator_
             else:
@@ -68,7 +70,7 @@ class Original:
             errors = getattr(self.model, "_errors", None)
             return errors if isinstance(errors, _HeldOutErrors) else None
         evidence = self._validation._evidence
-        classes = getattr(self.model, "classes_", None)
+        classes: Any = getattr(self.model, "classes_", None)
         if not np.array_equal(classes, evidence.classes):
             raise ValueError(
                 "validation is of another target than the model's: their classes "

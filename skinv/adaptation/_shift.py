@@ -60,7 +60,9 @@ class Prior:
             spreads = [_residuals(logits, y).var(ddof=1) for logits, y in environments]
             noise = float(np.mean(spreads)) or None
         vague = cls(level=1e4 if noise else 4.0, tilt_variance=4.0, noise=noise)
-        fits = [vague._mode(logits, y, 1.0, has_slope=True) for logits, y in environments]
+        fits = [
+            vague._mode(logits, y, 1.0, has_slope=True) for logits, y in environments
+        ]
         width = len(fits[0].shift.intercept)
         squares = [np.sum(f.shift.intercept**2) / (noise or 1) for f in fits]
         errors = [f.level_variance / (noise or 1) for f in fits]
@@ -83,7 +85,9 @@ class Prior:
             residuals = _residuals(logits, y)
             known = self.noise or np.mean(residuals**2) or 1.0
             n_known = _NOISE_ROWS if self.noise else 1
-            noise = (n_known * known + len(y) * residuals.var()) / (n_known + len(y) - 1)
+            noise = (n_known * known + len(y) * residuals.var()) / (
+                n_known + len(y) - 1
+            )
             level = self.level * (self.noise or noise) / noise
             prior = replace(self, noise=float(noise), level=level)
         has_slope = len(y) >= LEAST_SLOPE_LABELS
@@ -108,7 +112,9 @@ class Prior:
         variances = np.append(np.full(width, multiple * self.level), self.tilt_variance)
 
         def objective(theta: _Floats) -> tuple[float, _Floats, _Floats]:
-            loss, slope, curvature = _loss(start + theta[:-1] + theta[-1] * along, along, y)
+            loss, slope, curvature = _loss(
+                start + theta[:-1] + theta[-1] * along, along, y
+            )
             pull = (theta - means) / variances
             total = loss + pull @ (theta - means) / 2
             return total, slope + pull, curvature + np.diag(1 / variances)

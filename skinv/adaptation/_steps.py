@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from .._core._checks import MatrixLike
 from .._core._sklearn import take_rows
@@ -33,8 +33,9 @@ class Adaptation(Report):
     Attributes
     ----------
     steps : list of str
-        Those that were taken, of "shortcut", "intercept", "slope", "correction",
-        "centring" and "class shares". If it is empty, the predictions are as they were.
+        Those that were taken, of "shortcut", "classes", "intercept", "slope",
+        "correction", "centring" and "class shares". If it is empty, the predictions are
+        as they were.
     n_rows, n_labels : int
     findings : list of str
     tables : dict of list of dict
@@ -54,8 +55,14 @@ class Steps:
     """Takes the steps, in order, for one site. `y` is known in the `labelled` rows."""
 
     def __init__(
-        self, original: Original, X: MatrixLike, labelled: NDArray[np.intp], y: Any
+        self,
+        original: Original,
+        X: MatrixLike,
+        labelled: NDArray[np.intp],
+        y: NDArray[Any],
+        classes: Any,
     ):
+        self._classes, self.new_shares = classes, np.zeros(0)
         self._original, self._labelled, self._y = original, labelled, y
         self._inputs = original.inputs(X)
         self._logits = original.logits(self._inputs)
@@ -70,6 +77,7 @@ class Steps:
         if isinstance(original.model, ShortcutBalancedClassifier):
             self._use_shortcuts(original.model)
         if len(labelled):
+            self._add_classes()
             self._use_labels()
         elif self.link is None:
             self._use_rows()
@@ -101,15 +109,19 @@ class Steps:
         is_trusted = model._adapts_well or len(self._labelled) >= LEAST_SLOPE_LABELS
         if model._calibration is None or not is_trusted:
             reason = "in the training environments, estimating its link did not help"
-            return self._note("shortcut", False, f"The shortcut stays unused: {reason}.")
+            return self._note(
+                "shortcut", False, f"The shortcut stays unused: {reason}."
+            )
         stable, parts = model._stable_and_parts(self._inputs)
         known = np.full(len(stable), -1)
-        known[self._labelled] = self._y
+        known[self._labelled] = np.where(self._y < stable.shape[1], self._y, -1)
         rows = np.arange(len(known)) if model._adapts_well else self._labelled
         link = model._fit_link(stable[rows], [p[rows] for p in parts], known[rows])
         if not link.is_clear:
             reason = "these rows show no link to the label beyond chance"
-            return self._note("shortcut", False, f"The shortcut stays unused: {reason}.")
+            return self._note(
+                "shortcut", False, f"The shortcut stays unused: {reason}."
+            )
         before, self._logits = self._logits, stable + link.evidence(parts)
         self.link, self.errors = link, None
         changed = np.mean(before.argmax(axis=1) != self._logits.argmax(axis=1))
@@ -120,6 +132,14 @@ class Steps:
             f"would tell equally common classes apart in {link.accuracy:.0%} of rows. "
             f"That changes {changed:.0%} of the predictions.",
         )
+
+    def _add_classes(self) -> None:
+        width = self._logits.shape[1]
+        if self._classes is not None and len(self._classes) > width:
+            self.new_shares = np.bincount(self._y)[width:] / (len(self._y) + 1)
+            self._logits = with_new_classes(self._logits, self.new_shares)
+            names = in_words(map(printable, self._classes[width:]))
+            self._note("classes", True, f"These classes are new here: {names}.")
 
     def _use_labels(self) -> None:
         # Held-out errors without the shortcut say nothing of those with it.
@@ -137,7 +157,8 @@ class Steps:
         def update(logits: _Floats, y: NDArray[Any]) -> _Floats:
             return prior.update(logits[: len(y)], y).apply(logits)
 
-        borrowed = replay(self._original, update, len(y)) if known else []
+        is_like_known = known and not len(self.new_shares)
+        borrowed = replay(self._original, update, len(y)) if is_like_known else []
         self.errors = pool(borrowed, (held_out, y, self._scales[self._labelled]))
 
     def _describe_shift(self, shift: _Shift, prior: Prior) -> None:
@@ -147,7 +168,7 @@ class Steps:
         else:
             means = np.array([softmax(z, axis=1).mean(axis=0) for z in (before, after)])
             moved = np.ptp(means, axis=0).argmax() if means.shape[1] > 2 else 1
-            name = printable(self._original.model.classes_[moved])
+            name = printable(self._classes[moved])
             what, ends = f"probability of the class {name}", tuple(means[:, moved])
         source = "a default spread between environments; pass validation for their own"
         if prior.n_environments:
@@ -160,7 +181,9 @@ class Steps:
         )
         reason = f"The slope stays, as that takes {LEAST_SLOPE_LABELS} labels."
         if has_slope := len(self._y) >= LEAST_SLOPE_LABELS:
-            reason = f"The slope scales differences between rows by {1 + shift.tilt:.2f}."
+            reason = (
+                f"The slope scales differences between rows by {1 + shift.tilt:.2f}."
+            )
         self._note("slope", has_slope, reason)
 
     def _correct(self, logits: _Floats, held_out: _Floats) -> Any:
@@ -170,7 +193,8 @@ class Steps:
         if len(y) >= LEAST_CORRECTION_LABELS:
             reason = "the model's input is neither a table nor an array of numbers"
         if len(y) >= LEAST_CORRECTION_LABELS and _Features.reads(inputs):
-            rows = np.arange(len(self._logits))[:: 1 + len(self._logits) // _MOST_FEATURE_ROWS]
+            rows = np.arange(len(self._logits))
+            rows = rows[:: 1 + len(rows) // _MOST_FEATURE_ROWS]
             features = _Features().fit(take_rows(inputs, rows))
             Z = features.transform(take_rows(inputs, self._labelled))
             correction, steps = _Correction.cross_fit(Z, logits, y)
@@ -194,8 +218,8 @@ class Steps:
         lack = ""
         if len(known) < LEAST_ENVIRONMENTS:
             lack = (
-                f"it takes {LEAST_ENVIRONMENTS} held-out environments to show that it is "
-                f"safe, and there are {len(known) or 'none (pass validation)'}"
+                f"it takes {LEAST_ENVIRONMENTS} held-out environments to show that it "
+                f"is safe, and there are {len(known) or 'none (pass validation)'}"
             )
         elif len(self._logits) < LEAST_ROWS:
             lack = f"that takes {LEAST_ROWS} rows"
@@ -210,14 +234,22 @@ class Steps:
             self._note(
                 trial.name,
                 is_taken,
-                f"{_PHRASES[trial.name]} is {'applied' if is_taken else 'left out'}: it "
-                f"helped in {trial.n_won} of {len(known)} held-out environments, and "
-                f"changed their loss by {-trial.gain:+.0%}.",
+                f"{_PHRASES[trial.name]} is {'applied' if is_taken else 'left out'}: "
+                f"it helped in {trial.n_won} of {len(known)} held-out environments, "
+                f"and changed their loss by {-trial.gain:+.0%}.",
             )
         if best.is_safe:
             self.shift = best.shift(self._logits)
             borrowed = replay(self._original, lambda z, _: best.shift(z).apply(z), 0)
             self.errors = pool(borrowed, None)
+
+
+def with_new_classes(logits: _Floats, shares: _Floats) -> _Floats:
+    """Append a column for each class that the model lacks, at its local share."""
+    if not len(shares):
+        return logits
+    known = log_softmax(logits, axis=1) + np.log1p(-shares.sum())
+    return np.hstack([known, np.tile(np.log(shares), (len(logits), 1))])
 
 
 _PHRASES = {

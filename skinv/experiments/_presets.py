@@ -16,6 +16,7 @@ METHODS = (
     *PAPER_METHODS,
     "leir-transfer",
     *(name for name in PENALTIES if name not in PAPER_PENALTIES),
+    "balanced",
 )
 _GAUSSIAN_KERNELS = ("leir", "mmd-rep", "mmd-logit")
 # The usual ranges reach down to what real tables want, which is wasted on colour.
@@ -106,7 +107,7 @@ PRESETS = {
         Preset(
             name="quick",
             source="digits",
-            methods=(*PAPER_METHODS, "leir-transfer"),
+            methods=(*PAPER_METHODS, "leir-transfer", "balanced"),
             n_draws=2,
             n_epochs=20,
             n_seeds=2,

@@ -71,6 +71,8 @@ def roles_of(method: str) -> dict[str, Role]:
 
 
 def count_fits(method: str, preset: Preset) -> int:
+    if method == "balanced":
+        return preset.n_seeds
     roles = roles_of(method).values()
     return preset.n_draws + sum(r.n_seeds(preset) + r.has_curve for r in roles)
 

@@ -11,6 +11,8 @@ from sklearn.utils import Bunch
 from tabulate import tabulate
 
 from .._core._files import atomically
+from ..penalties._registry import PENALTIES
+from ._balanced import FEW_ROWS
 from ._figures import plot_curves, plot_datasets
 from ._presets import METHODS, PRESETS
 from ._protocol import SELECTION_SEED, Record
@@ -75,6 +77,11 @@ _TABLE_3 = {
     "clove": ("78.88 ± 6.92", "21.14 ± 2.43"),
     "leir": ("78.21 ± 1.3", "48.17 ± 2.93"),
 }
+_BALANCED = {
+    "balanced": "Balanced, having seen none",
+    "adapted on few": f"Adapted on {FEW_ROWS}, without labels",
+    "adapted": "Adapted on all, without labels",
+}
 _SAW_TEST = (
     "Selected by min(training accuracy, test accuracy) on CMNIST, as in the paper: "
     "**this selection saw the CMNIST test environment**."
@@ -133,15 +140,17 @@ def format_tables(records: dict[str, Record]) -> str:
     """Return the Markdown report of whichever methods have a record."""
     first = next(iter(records.values()))
     machines = " / ".join(sorted({record["machine"] for record in records.values()}))
-    penalties = [m for m in METHODS if m not in ("scratch", "leir-transfer")]
+    penalties = [m for m in METHODS if m in PENALTIES]
+    n_draws = max(len(record["draws"]) for record in records.values())
     parts = [
         f"# Results of the {first['preset']} preset",
         f"Written by `skinv reproduce --preset {first['preset']} --source "
         f"{first['source']} --out DIR`, on {machines}.",
-        f"Each method had {len(first['draws'])} random draws on seed {SELECTION_SEED}. "
-        "Cells give the mean ± standard deviation over other seeds, each with its own "
-        "data and palette, and the paper's figure in parentheses. Accuracies are in "
-        "percent. Nothing was selected on 10CMNIST's test set.",
+        bool(n_draws)
+        * f"Each search had {n_draws} random draws on seed {SELECTION_SEED}. "
+        + "Cells give the mean ± standard deviation over other seeds, each with its "
+        "own data and palette, and the paper's figure in parentheses. Accuracies are "
+        "in percent. Nothing was selected on 10CMNIST's test set.",
         *_table(
             records,
             "Table 1: where the invariance sits",
@@ -197,8 +206,16 @@ def format_tables(records: dict[str, Record]) -> str:
             ["cmnist_train", "cmnist_test"],
             (_row(method, "cmnist") for method in penalties),
         ),
-        "## Selected settings",
-        _settings_table(records),
+        *_table(
+            records,
+            "Without selection: the balanced classifier",
+            "`ShortcutBalancedClassifier` with its defaults, and `adapt`. **No label "
+            "or score of the test environment was used.** Each row says which of its "
+            "images the method saw. The probe is the unit-length one.",
+            ["cmnist_test", "unit_test"],
+            [(label, "balanced", role, ()) for role, label in _BALANCED.items()],
+        ),
+        *(["## Selected settings", _settings_table(records)] if n_draws else []),
     ]
     return "\n\n".join(parts) + "\n"
 

@@ -15,8 +15,9 @@ from .. import __version__
 from .._core._optional import require
 from .._neural._training import resolve_device
 from . import _protocol
+from ._balanced import run_balanced
 from ._measure import Trial, load_data
-from ._presets import METHODS, PRESETS
+from ._presets import METHODS, PRESETS, Preset
 from ._report import write_report
 from ._store import FOLDER_FORMAT_VERSION, read_records, write_json
 
@@ -43,7 +44,8 @@ def reproduce(
     preset : {"quick", "cpu", "paper"}, default="cpu"
         The budget and the search ranges.
     methods : list of str, default=None
-        Names of penalties, "scratch" and "leir-transfer". None is the preset's.
+        Names of penalties, "scratch", "leir-transfer" and "balanced". None is the
+        preset's.
     source : {"mnist", "digits"} or path-like, default=None
         See `skinv.datasets.make_cmnist`. None is the preset's.
     n_jobs : int, default=None
@@ -106,21 +108,7 @@ def reproduce(
         n_jobs = -1 if scheduler and n_jobs is None else n_jobs
         for method in methods:
             bar.set_description(method)
-            draws = _protocol.search(method, budget, trial, n_jobs, verbose)
-            bar.update(len(draws))
-            selected = _protocol.selected_settings(method, draws)
-            runs: list[_protocol.Record] = []
-            curves: list[_protocol.Record] = []
-            for result in _protocol.rerun(method, selected, budget, trial, n_jobs):
-                (curves if "epochs" in result else runs).append(result)
-                bar.update()
-            record = {
-                **header,
-                "draws": draws,
-                "selected": selected,
-                "runs": runs,
-                "curves": curves,
-            }
+            record = header | _run(method, budget, trial, n_jobs, bar)
             write_json(folder / "records" / f"{method}.json", record)
     # Records of other presets or data stay in the folder, but out of these tables.
     records = {
@@ -129,6 +117,23 @@ def reproduce(
         if all(record[key] == header[key] for key in ("preset", "data_key"))
     }
     return write_report(folder, records, trial.data.cmnist, trial.data.ten)
+
+
+def _run(
+    method: str, budget: Preset, trial: Trial, n_jobs: int | None, bar: tqdm
+) -> _protocol.Record:
+    record: _protocol.Record = {"draws": [], "selected": {}, "runs": [], "curves": []}
+    if method == "balanced":
+        record["runs"] = run_balanced(budget.n_seeds, trial, n_jobs)
+        bar.update(budget.n_seeds)
+        return record
+    record["draws"] = _protocol.search(method, budget, trial, n_jobs, not bar.disable)
+    bar.update(len(record["draws"]))
+    record["selected"] = _protocol.selected_settings(method, record["draws"])
+    for result in _protocol.rerun(method, record["selected"], budget, trial, n_jobs):
+        record["curves" if "epochs" in result else "runs"].append(result)
+        bar.update()
+    return record
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from .._core._checks import MatrixLike, Task, count_rows
 from .._core._groups import sample_within_environments
 from .._core._nested import find_model
 from .._core._sklearn import metric_of, take_rows
+from .._reporting._report import Report, Table, with_sign
 from ..exceptions import EnvironmentWarning
 from ..metrics._names import everyday, scorer_name
 from ..metrics._responses import estimator_task
@@ -32,7 +33,6 @@ from ..model_selection._held_out import (
 from ._held_out_scores import AGGREGATES, FEW_ENVIRONMENTS, HeldOutScores
 from ._labels import LabelSummary
 from ._performance import task_and_scoring
-from .._reporting._report import Report, Table, with_sign
 
 if TYPE_CHECKING:
     from ..penalties import Penalty

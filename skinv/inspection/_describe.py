@@ -13,11 +13,11 @@ from sklearn.utils import check_random_state
 
 from .._core._checks import MatrixLike, count_rows, resolve_task
 from .._core._text import printable
+from .._reporting._report import Report, Table
 from ..exceptions import ColumnWarning
 from ._columns import NumericTable
 from ._labels import LabelSummary
 from ._links import link_changes
-from .._reporting._report import Report, Table
 
 _FOREST_ROWS, _FOREST_COLUMNS, _FOREST_ENVIRONMENTS = 5000, 200, 50
 _NOTABLE_MISSING_GAP = 0.2

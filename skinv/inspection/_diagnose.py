@@ -15,6 +15,7 @@ from .._core._nested import unwrap
 from .._core._overlap import measure_overlap
 from .._core._sklearn import take_rows
 from .._core._text import printable
+from .._reporting._report import Report, Table, with_sign
 from ..metrics import eirs
 from ..metrics._eirs import shuffled_eirs
 from ..metrics._names import everyday, scorer_name
@@ -23,7 +24,6 @@ from ..metrics._subsets import Scoring
 from ._columns import dense_numbers, features_of
 from ._labels import LabelSummary
 from ._performance import score_environments, task_and_scoring
-from .._reporting._report import Report, Table, with_sign
 
 _EIRS_ROWS, _EIRS_ENVIRONMENTS, _OVERLAP_ROWS = 10_000, 200, 3000
 _MIN_OVERLAP = 0.25

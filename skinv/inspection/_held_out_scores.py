@@ -10,12 +10,12 @@ from scipy.stats import norm
 from sklearn.metrics import get_scorer
 
 from .._core._groups import rows_by_code
+from .._reporting._report import Table
 from ..metrics._by_environment import defined_only, shrink, weighted_mean
 from ..metrics._subsets import Scoring
 from ..model_selection._held_out import HeldOut
 from ._labels import LabelSummary
 from ._performance import resampled_scores
-from .._reporting._report import Table
 
 _Floats = NDArray[np.float64]
 

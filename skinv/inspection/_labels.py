@@ -12,19 +12,18 @@ from scipy import sparse, stats
 
 from .._core._checks import Task, as_keys, check_labels, encode_target
 from .._core._columns import standardise
-from .._core._groups import sample_evenly
 from .._core._groups import (
-    balanced_counts,
     check_groups,
     encode_groups,
     refuse_row_ids,
     rows_by_code,
+    sample_evenly,
     verdict_weights,
 )
 from .._core._text import format_names, format_number, printable
+from .._reporting._report import Table
 from ..metrics._by_environment import shrink
 from ..model_selection._held_out import Split
-from .._reporting._report import Table
 
 # Differences that are real but smaller than this, in class shares or in standard
 # deviations of the target, are not called a shift.

@@ -14,9 +14,9 @@ from scipy import stats
 from scipy.special import expit, logit, ndtri
 from sklearn.utils import gen_batches
 
+from .._reporting._report import Table
 from ._columns import NumericTable
 from ._labels import LabelSummary
-from .._reporting._report import Table
 
 _Floats = NDArray[np.float64]
 

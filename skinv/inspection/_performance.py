@@ -14,12 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 from .._core._checks import MatrixLike, Task, native_labels
 from .._core._routing import score_params
 from .._core._text import format_names
+from .._reporting._report import Table
 from ..metrics._by_environment import defined_only
 from ..metrics._responses import estimator_task
 from ..metrics._scorer_base import BaseScorer
 from ..metrics._subsets import Scoring, SubsetScorer
 from ._labels import LabelSummary
-from .._reporting._report import Table
 
 
 def task_and_scoring(

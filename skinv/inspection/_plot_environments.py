@@ -12,13 +12,13 @@ from sklearn.utils import check_random_state, indexable
 from .._core._checks import MatrixLike, check_labels, count_rows, resolve_task
 from .._core._groups import read_groups, rows_by_code
 from .._core._sklearn import take_rows
+from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 from ..metrics._names import everyday, scorer_name
 from ..metrics._responses import estimator_task
 from ..metrics._subsets import Scoring
 from ._columns import features_of
 from ._labels import LabelSummary
 from ._performance import score_environments, task_and_scoring
-from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -16,9 +16,9 @@ from .._core._checks import MatrixLike, as_keys, check_labels, count_rows
 from .._core._groups import encode_groups
 from .._core._nested import InvariantModel, unwrap
 from .._core._sklearn import take_rows
+from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 from ..metrics import expected_labels
 from ..metrics._responses import estimator_task
-from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -95,7 +95,8 @@ def _flattened(X: MatrixLike) -> MatrixLike:
 
 
 def _is_wide(X: MatrixLike) -> bool:
-    if len(shape := getattr(X, "shape", ())) != 2 or shape[1] <= _MOST_TABLE_COLUMNS:
+    shape = getattr(X, "shape", [])
+    if len(shape) != 2 or shape[1] <= _MOST_TABLE_COLUMNS:
         return False
     values = np.asarray(X)  # of a sparse matrix, a single object
     return values.dtype.kind in "biuf" and bool(np.isfinite(values).all())

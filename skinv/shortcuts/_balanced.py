@@ -10,7 +10,6 @@ from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
     MetaEstimatorMixin,
-    clone,
     is_classifier,
 )
 from sklearn.model_selection import KFold
@@ -22,7 +21,6 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from .._core._checks import MatrixLike, check_sample_weight, check_target, count_rows
 from .._core._groups import read_groups, rows_by_code
 from .._core._persistence import VersionedStateMixin, fitted_aside
-from .._core._routing import fit_routed
 from .._core._sklearn import check_params, take_rows
 from ..exceptions import ShortcutWarning
 from ..metrics._logits import logits_of, mean_loss
@@ -105,6 +103,8 @@ class ShortcutBalancedClassifier(
     True
     """
 
+    classes_: NDArray[Any]
+
     __metadata_request__fit = {"groups": True, "sample_weight": True}
     __metadata_request__score = {"sample_weight": True}
 
@@ -152,13 +152,18 @@ class ShortcutBalancedClassifier(
     def _fit(self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any) -> None:
         check_params(self)
         name, rng = type(self).__name__, check_random_state(self.random_state)
-        estimator = self._check_estimator(int(rng.randint(2**31)))
+        estimator = self._check_estimator()
         X = X if isinstance(X, list | tuple) else indexable(X)[0]
         weights = check_sample_weight(sample_weight, count_rows(X))
-        y, groups = check_target(self, y, weights), read_groups(groups, len(weights), name)
+        y, groups = (
+            check_target(self, y, weights),
+            read_groups(groups, len(weights), name),
+        )
         if not weights.all():
             (kept,) = np.nonzero(weights)
-            X, y, groups, weights = (take_rows(a, kept) for a in (X, y, groups, weights))
+            X, y, groups, weights = (
+                take_rows(a, kept) for a in (X, y, groups, weights)
+            )
             present, y = np.unique(y, return_inverse=True)
             self.classes_ = self.classes_[present]
 
@@ -192,9 +197,9 @@ class ShortcutBalancedClassifier(
             held_out = [each[rows] for each in scores]
             self._check_adapting(logits, held_out, y[rows], survey.index[rows])
 
-    def _check_estimator(self, seed: int) -> BaseEstimator:
+    def _check_estimator(self) -> BaseEstimator:
         if self.estimator is None:
-            return _default_estimator(seed)
+            return default_estimator(self.random_state)
         if not (is_classifier(self.estimator) and _takes_weights(self.estimator)):
             raise TypeError(
                 f"{type(self).__name__} works by weighing rows, but {self.estimator!r} "
@@ -206,7 +211,7 @@ class ShortcutBalancedClassifier(
     def _hold_out(
         self, estimator: BaseEstimator, data: Dataset, rng: np.random.RandomState
     ) -> tuple[NDArray[np.intp], _Floats]:
-        """Return enough rows to calibrate on, and their logits by copies of the model."""
+        """Return enough rows to calibrate on, and their held-out logits."""
         rows, logits = np.arange(0), np.empty((0, len(self.classes_)))
         for train, test in KFold(_FOLDS, shuffle=True, random_state=rng).split(data.y):
             is_whole = len(np.unique(data.y[train])) == len(self.classes_)
@@ -221,7 +226,7 @@ class ShortcutBalancedClassifier(
     def _check_adapting(
         self, logits: _Floats, scores: list[_Floats], y: Any, index: NDArray[np.intp]
     ) -> None:
-        """Adapt to each training environment without its labels, and see if it helps."""
+        """See if adapting without labels helps in the training environments."""
         gain = 0.0
         for rows in sorted(rows_by_code(index), key=len)[-_CHECKED_ENVIRONMENTS:]:
             stable, parts = self._separate(logits[rows], [s[rows] for s in scores])
@@ -292,7 +297,10 @@ class ShortcutBalancedClassifier(
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         inner = get_tags(_Features() if self.estimator is None else self.estimator)
-        tags.input_tags, tags.transformer_tags = inner.input_tags, inner.transformer_tags
+        tags.input_tags, tags.transformer_tags = (
+            inner.input_tags,
+            inner.transformer_tags,
+        )
         return tags
 
 
@@ -305,8 +313,11 @@ def _takes_weights(estimator: Any) -> bool:
     return inner is not None and _takes_weights(inner)
 
 
-def _default_estimator(seed: int) -> Pipeline:
+def default_estimator(seed: Any, device: str = "auto") -> Pipeline:
     from .._neural import InvariantMLPClassifier  # loads torch
 
-    network = InvariantMLPClassifier(None, early_stopping=True, random_state=seed)
+    # The few rows that weigh much are soon learnt by heart, above all by idle columns.
+    network = InvariantMLPClassifier(
+        None, early_stopping=True, screening=True, device=device, random_state=seed
+    )
     return make_pipeline(_Features(), network)

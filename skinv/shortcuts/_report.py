@@ -98,7 +98,8 @@ class ShortcutReport(Report):
             (7.2, 1.2 + 0.2 * n_shown),
             "The link is the correlation with the target. That of a stable feature "
             "would be the same in every environment."
-            + (n_shown < len(self.tables["links"])) * " The largest are drawn.",
+            + (n_shown < len(self.tables["links"]))
+            * " The largest are drawn.",
         )
         return [page.table(self.tables["shortcuts"]), figure]
 
@@ -242,7 +243,8 @@ def describe(
 
 
 def _columns(survey: Survey) -> Table:
-    features, change, rows = survey.features, survey.change, {}
+    features, change = survey.features, survey.change
+    rows: dict[str, Any] = {}
     for i in survey.changed[::-1]:  # so that a column's strongest feature stays
         name = features.names_[features.sources_[i]]
         rows.pop(name, None)

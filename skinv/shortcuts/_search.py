@@ -1,6 +1,6 @@
 """From the features whose link changes to a short list of shortcuts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ _COLUMN_RISK, _COMPONENT_RISK = 0.02, 0.01
 _TESTED_COMPONENTS, _MOST_COMPONENTS = 20, 200
 _MOST_COLUMNS, _MOST_GROUPS, MOST_SHORTCUTS = 1000, 12, 5
 _CORRELATION_ROWS, _RELATED = 5000, 0.3
+_REFINEMENTS = 6
 
 
 class Candidate(NamedTuple):
@@ -58,14 +59,29 @@ class Search:
             return self._candidate(self._components(columns), p_value)
 
         candidates = sorted(map(of, groups[:_MOST_GROUPS]), key=lambda c: -c.statistic)
-        if mixes := self._spread_out() + ([of(changed)] if len(groups) > 1 else []):
-            # A mix of columns comes first only if it shows more than they do apart.
+        # A change that is only one of spread would pass for a real one in a mix.
+        is_mixed = (change.p_value >= _COLUMN_RISK) | (change.size <= LEAST_SIZE)
+        is_mixed[changed] = True
+        mix = self._spread_out(np.flatnonzero(is_mixed & np.any(self.Z, axis=0)))
+        mixes = [*filter(None, [mix]), *map(of, [changed] * (len(groups) > 1))]
+        if mix and self._holds_without(mix, changed):
+            candidates.insert(0, mix)
+        elif mixes:
             mix = max(mixes, key=lambda candidate: candidate.statistic)
+            # A mix of columns comes first only if it shows more than they do apart.
             n_rivals = 1 if mix.shortcut.has_fewest_parts else 3
             rivals = sum(each.statistic for each in candidates[:n_rivals])
             is_first = mix.statistic > 1.25 * rivals
             candidates.insert(0 if is_first else len(candidates), mix)
         return self._without_repeats(candidates), changed, change
+
+    def _holds_without(self, mix: Candidate, changed: _Columns) -> bool:
+        """Tell whether the columns that show a change are just the tip of this one."""
+        is_other = ~np.isin(mix.shortcut.columns, changed)
+        others = replace(mix.shortcut, filters=mix.shortcut.filters * is_other[:, None])
+        return (
+            self.test.change(others.scores(self.Z)).statistic.sum() > mix.statistic / 2
+        )
 
     def _changed(self, Z: NDArray[Any], change: Change, risk: float) -> _Columns:
         (found,) = np.nonzero((change.p_value < risk) & (change.size > LEAST_SIZE))
@@ -84,24 +100,23 @@ class Search:
         return [changed[members] for members in rows_by_code(labels)]
 
     def _components(self, columns: _Columns) -> Components:
-        part = self.Z if len(columns) == self.Z.shape[1] else self.Z[:, columns]
-        columns = np.sort(columns) if part is self.Z else columns
+        part = self.Z.take(columns, axis=1)
         most = np.clip(len(part) // 10, _TESTED_COMPONENTS, _MOST_COMPONENTS)
         pca = PCA(min(most, *part.shape), random_state=0).fit(part)
         is_real = pca.explained_variance_ > 1e-5 * pca.explained_variance_[0]
         axes = pca.components_[is_real].T
         return Components(columns, axes, (part @ axes).astype(np.float64))
 
-    def _spread_out(self) -> list[Candidate]:
+    def _spread_out(self, columns: _Columns) -> Candidate | None:
         """Look for a change that is too thinly spread for any one column to show."""
-        if np.count_nonzero(np.ptp(self.Z, axis=0)) < 2:
-            return []
-        components = self._components(np.arange(self.Z.shape[1]))
+        if len(columns) <= _TESTED_COMPONENTS:
+            return None
+        components = self._components(columns)
         first = components.values[:, :_TESTED_COMPONENTS]
         change, n = self.test.change(first), first.shape[1]
         if not len(found := self._changed(first, change, _COMPONENT_RISK / n)):
-            return []
-        return [self._candidate(components, n * change.p_value[found].min())]
+            return None
+        return self._candidate(components, n * change.p_value[found].min())
 
     def _candidate(self, components: Components, p_value: float) -> Candidate:
         columns, axes, values = components
@@ -117,24 +132,23 @@ class Search:
         if values.shape[1] == 1:
             return best
         # The change points only roughly along the shortcut. Predicting the parts from
-        # all components sharpens it, unless that loses the change.
+        # all components sharpens it, or else drifts off to some other cluster.
         least, candidate = 0.8 * best.statistic, best
         inverse = np.linalg.pinv(self.test.residuals(values), rcond=1e-3)
-        for _ in range(4):
-            shortcut = candidate.shortcut
-            centres = shortcut.centres[shortcut.parts(candidate.scores)]
-            weights = inverse @ self.test.residuals(centres)
+        for _ in range(_REFINEMENTS):
+            halves = candidate.shortcut.coarse(candidate.scores)
+            weights = inverse @ self.test.residuals(halves)
             if np.abs(weights).max() < 1e-6:  # the parts are the classes
                 break
             if (candidate := along(weights)).statistic < least:
                 break
-            best = candidate
+            best = candidate if candidate.shortcut.is_distinct else best
         return best
 
     def _weights(self, values: _Floats) -> _Floats:
         """Return the mixes of the components in which the change stands out most."""
         change = self.test.change(values)
-        is_used = change.p_value <= max(0.01, change.p_value.min())
+        is_used = change.p_value <= max(0.1 / values.shape[1], change.p_value.min())
         residuals = self.test.residuals(values[:, is_used])
         variances, axes = np.linalg.eigh(residuals.T @ residuals / len(values))
         whiten = axes / np.sqrt(variances + 1e-3 * values[:, is_used].var(axis=0).max())
@@ -154,7 +168,9 @@ class Search:
             known = joint_basis([c.shortcut for c in kept], [c.scores for c in kept])
             before = self.test.change(candidate.scores).size.max()
             after = self.test.change(candidate.scores, known)
-            is_new = (after.p_value < 1e-3) & (after.size > max(LEAST_SIZE, before / 2))
+            is_new = (after.p_value < _COLUMN_RISK / self.Z.shape[1]) & (
+                after.size > max(LEAST_SIZE, before / 2)
+            )
             if is_new.any() and len(kept) < MOST_SHORTCUTS:
                 kept.append(candidate)
         return kept

@@ -52,9 +52,11 @@ class _Shortcut(VersionedStateMixin):
                 fits[fit.inertia_ / total * k ** (2 / rank)] = fit.cluster_centers_
                 if fit.inertia_ < 1e-3 * total:
                     break
-        if is_distinct := min(fits) < _DISTINCT:
-            return cls(columns, filters, fits[min(fits)], is_distinct)
-        return cls(columns, filters, fit.cluster_centers_, is_distinct)
+        # Further parts must be much tighter, or they only cut up a part's own spread.
+        for ratio, centres in fits.items():
+            if ratio < min(_DISTINCT, 3 * min(fits) + 1e-3):
+                return cls(columns, filters, centres, is_distinct=True)
+        return cls(columns, filters, fit.cluster_centers_, is_distinct=False)
 
     @property
     def has_fewest_parts(self) -> bool:
@@ -67,6 +69,12 @@ class _Shortcut(VersionedStateMixin):
     def parts(self, scores: _Floats) -> NDArray[np.intp]:
         nearness = scores @ self.centres.T - (self.centres**2).sum(axis=1) / 2
         return nearness.argmax(axis=1)
+
+    def coarse(self, scores: _Floats) -> _Floats:
+        """Replace each score by its part's centre, or in a continuum, by its side."""
+        if self.is_distinct or scores.shape[1] > 1:
+            return self.centres[self.parts(scores)]
+        return np.sign(scores - self.centres.mean())
 
     def basis(self, scores: _Floats) -> _Floats:
         """Return columns in which the shortcut's evidence is taken to be linear."""

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.inspection import permutation_importance
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -20,6 +21,7 @@ from skinv import (
 from skinv.ensemble import AnchorBoostingClassifier, AnchorBoostingRegressor
 from skinv.linear_model import AnchorClassifier, AnchorRegressor
 from skinv.penalties._registry import PENALTIES, resolve_penalty
+from skinv.shortcuts import ShortcutBalancedClassifier
 
 pytestmark = [
     pytest.mark.double,
@@ -136,6 +138,20 @@ def test_the_contract_of_the_anchor_learners(estimator, check):
     expected_failed_checks=expected_failures,
 )
 def test_the_contract_of_the_automatic_estimators(estimator, check):
+    check(estimator)
+
+
+class Balanced(SuppliesGroups, ShortcutBalancedClassifier):
+    pass
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::skinv.exceptions.ShortcutWarning")
+@parametrize_with_checks(
+    [Balanced(LogisticRegression())],
+    expected_failed_checks=lambda _: {"check_dtype_object": "The search reads text."},
+)
+def test_the_contract_of_the_balanced_classifier(estimator, check):
     check(estimator)
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import stats
 
 from ..._core._text import format_number
+from ..._reporting._page import Table
 from ...metrics._measures import Measures
 from ...metrics._names import everyday
-from ..._reporting._page import Table
 from ._evidence import _Evidence
 
 # Fewer environments than this say little about the next one.

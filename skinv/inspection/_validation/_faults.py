@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from ..._core._text import format_number, in_words, printable
+from ..._reporting._page import Table
 from ...metrics._calibration import ByEnvironment, match_prevalences, safe_logit
 from ...metrics._measures import judged_event, log_losses
 from ...metrics._names import everyday
 from ...metrics._pooling import RandomEffects
-from ..._reporting._page import Table
 from ._evidence import _Evidence
 
 # A smaller error of level, in log odds or in the environment's RMSE, is not named.

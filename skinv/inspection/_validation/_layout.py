@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..._core._text import format_number, in_words, printable
-from ...metrics._names import everyday
 from ..._reporting import _page as page
 from ..._reporting._page import Ranged, Table
+from ...metrics._names import everyday
 from ._evidence import IDEALS
 from ._faults import format_levels
 from ._plot_calibration import DecisionCurveDisplay, EnvironmentCalibrationDisplay
@@ -53,6 +53,7 @@ def sections(report: "Validation") -> list[str]:
         *_calibration_sections(report),
         _comparison_section(report),
         *_shift_sections(report),
+        *_shortcut_sections(report),
         _environments_section(report),
         page.section("Methods", page.paragraph(report.methods)),
     ]
@@ -163,6 +164,18 @@ def _shift_sections(report: "Validation") -> list[str]:
             page.table(rows),
         ]
     return [page.section("How the environments differ", *parts)] if parts else []
+
+
+def _shortcut_sections(report: "Validation") -> list[str]:
+    if report.shortcuts is None:
+        return []
+    warning = page.paragraph(
+        "Held-out scores can't show what a reversal would do. A model that leans on a "
+        "shortcut does well in every environment where it holds, and fails in the "
+        "first where it doesn't."
+    )
+    found = page.findings(report.shortcuts.findings), *report.shortcuts._overview()
+    return [page.section("Shortcuts: what might stop working", warning, *found)]
 
 
 def _environments_section(report: "Validation") -> str:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..._core._groups import rows_by_code
-from ...metrics._measures import judged_event
 from ..._reporting._plotting import PALETTE, Display, legend_beside, plain
+from ...metrics._measures import judged_event
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

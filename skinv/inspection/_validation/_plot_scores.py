@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...metrics._estimates import Forecast
-from ...metrics._names import everyday
 from ..._reporting._page import Table
 from ..._reporting._plotting import PALETTE, Display, legend_above, plain
+from ...metrics._estimates import Forecast
+from ...metrics._names import everyday
 from ._evidence import IDEALS
 
 if TYPE_CHECKING:

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from sklearn.utils import check_scalar
 
 from ..._core._checks import check_coverage
+from ..._reporting._report import Report, Table
 from ...exceptions import EnvironmentWarning
 from ...metrics._estimates import Forecast
 from ...metrics._names import everyday
+from ...shortcuts import ShortcutReport
 from .._describe import ShiftDescription
-from ..._reporting._report import Report, Table
 from ._compare import too_few
 from ._evidence import _Evidence
 from ._layout import sections, short_tables
@@ -48,12 +49,15 @@ class Validation(Report):
         A paragraph on what was done, for a paper.
     shift : ShiftDescription or None
         How the environments differ, where X is a table.
+    shortcuts : skinv.shortcuts.ShortcutReport or None
+        The links to the target that change between them, where X is a table.
     """
 
     best_model: str
     predictions: dict[str, NDArray[Any]]
     methods: str
     shift: ShiftDescription | None = None
+    shortcuts: ShortcutReport | None = None
     _evidence: _Evidence
     _subject: str
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from ... import __version__
 from ..._core._text import format_number, in_words, printable
+from ..._reporting._page import Table
 from ...metrics._calibration import ByEnvironment
 from ...metrics._measures import Measures
 from ...metrics._names import everyday
-from ..._reporting._page import Table
+from ...shortcuts import ShortcutReport
 from ._compare import (
     choose_best,
     compare_models,
@@ -40,6 +41,7 @@ def summarise(
     notes: list[str],
     shuffled: dict[str, Measures] | None = None,
     columns: Table | None = None,
+    shortcuts: ShortcutReport | None = None,
     **more: Any,
 ) -> Validation:
     """`design` opens the methods. Of `target` and `groups`, only names are read."""
@@ -54,6 +56,7 @@ def summarise(
         *describe_optimism(evidence, optimism),
         *describe_levels(evidence, levels),
         *describe_worst(evidence, levels, columns or []),
+        *_describe_shortcuts(shortcuts),
         *_describe_gaps(evidence),
     ]
     tables = {
@@ -73,6 +76,7 @@ def summarise(
         methods=f"{design} {_methods(evidence)}",
         _evidence=evidence,
         _subject=_subject(evidence, target, groups),
+        shortcuts=shortcuts,
         **more,
     )
 
@@ -120,6 +124,16 @@ def _describe_forecast(evidence: _Evidence) -> list[str]:
         text += f", and between {low} and {high} in nine environments out of ten"
     caveat = too_few(forecast.n_environments)
     return [f"{text}.{_MEANINGS.get(metric, '')}", *filter(None, [caveat])]
+
+
+def _describe_shortcuts(report: ShortcutReport | None) -> list[str]:
+    if report is None or not report.found:
+        return []
+    return [
+        f"The link of {in_words(map(printable, report.columns), 3)} to the target "
+        "changes between environments. Held-out scores can't show what a reversal of "
+        "such a link would do, unless one of these environments reverses it."
+    ]
 
 
 def _describe_gaps(evidence: _Evidence) -> list[str]:

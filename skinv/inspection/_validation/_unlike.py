@@ -1,5 +1,6 @@
 """How the data shifts, and in which columns an environment is unlike the others."""
 
+import warnings
 from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Any
@@ -12,11 +13,14 @@ from scipy import sparse, stats
 from ..._core._checks import MatrixLike, is_missing
 from ..._core._columns import as_numbers, raw_columns
 from ..._core._sklearn import take_rows
+from ..._reporting._page import Table
+from ...exceptions import EnvironmentWarning
 from ...metrics._calibration import ByEnvironment
 from ...model_selection._held_out import Dataset
+from ...shortcuts._report import ShortcutReport, describe
+from ...shortcuts._survey import Survey
 from .._describe import ShiftDescription, describe_shift
 from .._labels import LabelSummary
-from ..._reporting._page import Table
 
 _Floats = NDArray[np.float64]
 # By environment: the share of its rows that have the problem, and its p-value.
@@ -39,6 +43,16 @@ def describe_sample(data: Dataset, labels: LabelSummary, seed: int) -> ShiftDesc
     if is_large:
         shift.findings[0] = f"This describes a sample: {shift.findings[0]}"
     return shift
+
+
+def search_sample(data: Dataset, classes: Any, seed: int) -> ShortcutReport:
+    """Search for shortcuts in a sample of the same size."""
+    y = data.y if classes is None else np.searchsorted(classes, data.y)
+    rng = np.random.RandomState(seed)
+    with warnings.catch_warnings(action="ignore", category=EnvironmentWarning):
+        return describe(
+            Survey(data.X, y, classes, data.groups, "validate", rng, _SHIFT_CELLS)
+        )
 
 
 def unlike_columns(X: MatrixLike, labels: LabelSummary) -> Table:

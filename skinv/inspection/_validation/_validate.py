@@ -39,7 +39,7 @@ from ._models import (
 from ._result import Validation
 from ._scorers import add_scores, check_scorers
 from ._summary import summarise
-from ._unlike import describe_sample, unlike_columns
+from ._unlike import describe_sample, search_sample, unlike_columns
 
 _FOLDS, _SHUFFLED_FOLDS = 10, 5
 
@@ -162,10 +162,11 @@ def validate(
         with suppress(*[AttributeError, TypeError] * (name in plain)):
             add_scores(evidence.measures[name], scorers, result, index, seed)
 
-    shift = columns = None
+    shift = columns = shortcuts = None
     if has_table:
         shift = describe_sample(data, labels, seed)
         columns = unlike_columns(X, labels)
+        shortcuts = search_sample(data, classes, seed)
     return summarise(
         evidence,
         predictions={m: _in_row_order(r, len(target)) for m, r in held_out.items()},
@@ -176,6 +177,7 @@ def validate(
         shuffled=promised,
         columns=columns,
         shift=shift,
+        shortcuts=shortcuts,
     )
 
 

@@ -1,0 +1,165 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+
+from benchmarks.shortcut_cases import digits, table
+from skinv import AutoClassifier, adapt, make_transfer_pipeline
+from skinv.exceptions import ShortcutWarning
+from skinv.shortcuts import ShortcutBalancedClassifier
+from skinv.shortcuts._weights import balancing_weights
+from tests.helpers import small, text_of
+
+
+def split(X, y, groups):
+    old = groups < groups.max()
+    return (X[old], y[old], groups[old]), (X[~old], y[~old])
+
+
+def rows(**options):
+    defaults = {"flips": (0.05, 0.3), "n_rows": 1500, "n_idle": 2}
+    return split(*table(0, **defaults | options))
+
+
+def balanced(estimator=None):
+    return ShortcutBalancedClassifier(estimator or LogisticRegression(), random_state=0)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LinearSVC(),
+        make_pipeline(StandardScaler(), LogisticRegression()),
+        GridSearchCV(LogisticRegression(), {"C": [0.1, 1]}, cv=2),
+        HistGradientBoostingClassifier(max_iter=20, max_depth=3),
+        small("erm", max_epochs=100),
+        pytest.param(AutoClassifier(effort="quick"), marks=pytest.mark.slow),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_any_estimator_with_weights_survives_the_reversal_and_then_gains_by_it(
+    estimator,
+):
+    train, test = rows()
+    model = balanced(estimator).fit(*train)
+    assert model.score(*test) > 0.77
+    assert adapt(model, test[0]).score(*test) > 0.87
+    assert not hasattr(estimator, "classes_")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kind": "continuous"},
+        {"kind": "two"},
+        {"n_classes": 4},
+        {"flips": (0, 0.1, 0.3)},
+    ],
+    ids=str,
+)
+def test_other_kinds_of_shortcut(options):
+    train, test = rows(**options)
+    assert LogisticRegression().fit(*train[:2]).score(*test) < 0.5
+    assert balanced().fit(*train).score(*test) > 0.75
+
+
+def test_under_the_weights_the_shortcut_says_nothing_in_any_environment():
+    (X, y, groups), _ = rows()
+    part = X[:, -1].astype(int)
+    weights = balancing_weights(np.eye(2)[part], y, groups, np.ones(len(y)))
+    for cell in 2 * groups + part == np.arange(4)[:, None]:
+        assert np.average(y[cell], weights=weights[cell]) == pytest.approx(
+            0.5, abs=0.03
+        )
+
+
+def test_where_it_finds_none_it_is_its_estimator_and_says_so():
+    (X, y, groups), test = rows(flips=(0.1, 0.1))
+    with pytest.warns(ShortcutWarning, match="trained as usual"):
+        model = balanced().fit(X, y, groups)
+    expected = LogisticRegression().fit(X, y).predict_proba(test[0])
+    assert not model.shortcuts_.found
+    np.testing.assert_array_equal(model.predict_proba(test[0]), expected)
+    np.testing.assert_array_equal(
+        adapt(model, test[0]).predict_proba(test[0]), expected
+    )
+
+
+def test_the_default_reads_a_raw_table_and_can_be_frozen():
+    (X, y, groups), (new, labels) = rows(n_rows=800, n_idle=30)
+
+    def frame(X):
+        table = pd.DataFrame(X[:, :-1]).add_prefix("c")
+        return table.assign(tag=np.where(X[:, -1] > 0, "on", "off"))
+
+    names = np.array(["no", "yes"])
+    model = ShortcutBalancedClassifier(random_state=0).fit(frame(X), names[y], groups)
+    model = pickle.loads(pickle.dumps(model))
+    assert model.shortcuts_.columns == ["tag"]
+    assert model.score(frame(new), names[labels]) > 0.77
+    transfer = make_transfer_pipeline(model).fit(frame(new), labels)
+    np.testing.assert_array_equal(
+        transfer[0].transform(frame(new)), model.transform(frame(new))
+    )
+    assert not hasattr(balanced(), "transform")
+    assert not hasattr(balanced(LinearSVC()), "predict_proba")
+
+
+def test_rows_of_no_weight_change_nothing():
+    (X, y, groups), (new, _) = rows()
+    more = np.vstack([X, 50 * X[:300]]), np.r_[y, 1 - y[:300]], np.r_[groups, [7] * 300]
+    weighted = balanced().fit(*more, sample_weight=np.arange(len(y) + 300) < len(y))
+    expected = balanced().fit(X, y, groups).predict_proba(new)
+    np.testing.assert_allclose(weighted.predict_proba(new), expected)
+
+
+@pytest.mark.parametrize(
+    "estimator", [Ridge(), make_pipeline(StandardScaler(), KNeighborsClassifier())]
+)
+def test_an_estimator_that_cannot_be_balanced_is_refused(estimator):
+    with pytest.raises(TypeError, match="takes sample_weight"):
+        balanced(estimator).fit(*rows()[0])
+
+
+@pytest.mark.parametrize(("flip", "least"), [(0.1, 0.88), (0.5, 0.82), (0.9, 0.88)])
+def test_adapting_finds_the_link_of_the_site(flip, least):
+    train, (X, y) = rows()
+    model = balanced().fit(*train)
+    X[:, -1] = y ^ (np.random.default_rng(0).random(len(y)) < flip)
+    local = adapt(model, X[:500])
+    assert local.score(X, y) > least
+    assert local.adaptation_.steps == ["shortcut"] * (flip != 0.5)
+    if flip != 0.5:
+        assert abs(local._link.accuracy - 0.9) < 0.07
+        assert "The shortcut is used again" in text_of(local.adaptation_)
+
+
+def test_the_link_is_learnt_behind_a_pipeline_and_from_labels_too():
+    (X, y, groups), (new, labels) = rows()
+    pipeline = make_pipeline(StandardScaler(), balanced())
+    pipeline.fit(3 * X + 5, y, shortcutbalancedclassifier__groups=groups)
+    local = adapt(pipeline, 3 * new[:30] + 5, labels[:30])
+    assert local.adaptation_.steps == ["shortcut", "intercept", "slope"]
+    assert local.score(3 * new + 5, labels) > 0.86
+
+
+def test_without_a_stable_signal_no_link_is_made_up():
+    (X, y, groups), (new, _) = rows()
+    model = balanced().fit(X[:, 2:], y, groups)
+    assert adapt(model, new[:, 2:]).adaptation_.steps == []
+
+
+@pytest.mark.slow
+def test_the_defaults_on_coloured_digits(mnist):
+    train, test = split(*digits(21))
+    model = ShortcutBalancedClassifier(random_state=21).fit(*train)
+    assert model.score(*test) > 0.69
+    assert adapt(model, test[0]).score(*test) > 0.885
