@@ -9,6 +9,7 @@ from . import metrics as metrics
 from . import model_selection as model_selection
 from . import penalties as penalties
 from . import preprocessing as preprocessing
+from . import pretrained as pretrained
 from . import shortcuts as shortcuts
 from ._auto import AutoClassifier as AutoClassifier
 from ._auto import AutoRegressor as AutoRegressor

@@ -25,7 +25,7 @@ LAYERS = [
     ["model_selection"],
     ["metrics"],
     ["ensemble"],
-    ["linear_model", "preprocessing"],
+    ["linear_model", "preprocessing", "pretrained"],
     ["_neural"],
     ["penalties"],
     ["_kernels"],
@@ -34,7 +34,7 @@ LAYERS = [
     ["exceptions"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
-WITH_TORCH = {"experiments", "_neural", "penalties", "_kernels"}
+WITH_TORCH = {"experiments", "pretrained", "_neural", "penalties", "_kernels"}
 PUBLIC = [skinv, *(import_module(f"skinv.{n}") for n in DEPTH if n[0] != "_")]
 
 

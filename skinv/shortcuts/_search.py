@@ -71,7 +71,9 @@ class Search:
             # A mix of columns comes first only if it shows more than they do apart.
             n_rivals = 1 if mix.shortcut.has_fewest_parts else 3
             rivals = sum(each.statistic for each in candidates[:n_rivals])
-            is_first = mix.statistic > 1.25 * rivals
+            # A few columns are easier to understand, and so get a head start.
+            is_few = len(candidates[0].shortcut.columns) <= _TESTED_COMPONENTS
+            is_first = mix.statistic > rivals * (1 + is_few / 4)
             candidates.insert(0 if is_first else len(candidates), mix)
         return self._without_repeats(candidates), changed, change
 
