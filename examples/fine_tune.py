@@ -1,13 +1,12 @@
 """Fine-tune the last block of a pretrained text model, under a penalty.
 
 It needs the extra skinv[pretrained], and downloads a model of 90 MB. The notes are
-synthetic: whether the patient has a fever depends on the order of two words, which a
-frozen sentence embedding hardly keeps.
+synthetic. Each mentions a fever, and the task is to tell whether the patient has one.
 """
 
 import numpy as np
 
-from skinv import InvariantMLPClassifier, InvariantNetClassifier
+from skinv import InvariantNetClassifier
 from skinv.pretrained import TextEncoder
 
 rng = np.random.default_rng(0)
@@ -31,10 +30,6 @@ for label, place in zip(y, ward, strict=True):
 old, new = ward < 2, ward == 2
 
 encoder = TextEncoder()
-Z = encoder.fit_transform(notes)
-head = InvariantMLPClassifier("erm", hidden_layer_sizes=(), random_state=0)
-print(f"frozen: {head.fit(Z[old], y[old], ward[old]).score(Z[new], y[new]):.0%}")
-
 tokens = encoder.preprocess(notes)
 model = InvariantNetClassifier(
     encoder.backbone(n_blocks=1),
@@ -49,4 +44,4 @@ model = InvariantNetClassifier(
     random_state=0,
 )
 model.fit(tokens[old], y[old], ward[old])
-print(f"fine-tuned: {model.score(tokens[new], y[new]):.0%}")
+print(f"At the new ward: {model.score(tokens[new], y[new]):.0%}")

@@ -18,7 +18,7 @@ PAGES = [
 OUTPUTS = {
     "cnn": r"CMNIST test: (5[5-9]|[67]\d)%\n10CMNIST test: [3-9]\d%",
     "custom_penalty": r"'penalty__power': 2.0}\nAt the new site: (6[5-9]|[78]\d)%",
-    "fine_tune": r"frozen: \d+%\nfine-tuned: (8[5-9]|9\d|100)%",
+    "fine_tune": r"At the new ward: (8[5-9]|9\d|100)%",
     "hospitals": r"(?s)cholesterol \(100% in west\).*No penalty helped",
     "quick_start": r"erm: [1-3]\d%.*\nirm: (6[5-9]|[78]\d)%",
     "regression": r"erm: 0\.[01]\d on the cause.*\nirm: (0\.9|1\.0)\d on the cause",

@@ -95,6 +95,20 @@ def test_every_released_model_of_tables_loads(version):
     assert "Decision curve" in report._repr_html_()
 
 
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_every_released_adapted_model_loads(version):
+    saved = joblib.load(SAVED / f"format-{version}" / "adapted.joblib")
+    for model, expected in saved["classifiers"]:
+        assert_allclose(model.predict_proba(saved["X"]), expected, atol=1e-5)
+    model, expected = saved["regressor"]
+    assert_allclose(model.predict_interval(saved["X"]), expected, atol=1e-5)
+    for encoder, params in saved["encoders"]:
+        assert params.items() <= encoder.get_params().items()
+    for report, findings in saved["reports"]:
+        assert report.findings == findings
+        assert "<li>" in report._repr_html_()
+
+
 @pytest.mark.parametrize("version", range(1, FOLDER_FORMAT_VERSION + 1))
 def test_every_released_reproduce_folder_opens(version):
     folder = SAVED / f"reproduce-{version}"

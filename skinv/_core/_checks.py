@@ -96,6 +96,11 @@ def count_rows(X: MatrixLike) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
+def count_columns(X: MatrixLike) -> int:
+    """Count the values in a row, be it of a table or an image."""
+    return int(np.prod(X.shape[1:]) if hasattr(X, "shape") else np.size(X[0]))
+
+
 def as_keys(labels: NDArray[Any]) -> list[Hashable]:
     """Convert labels to Python scalars; dates stay, or they would become integers."""
     return list(labels) if labels.dtype.kind in "mM" else labels.tolist()

@@ -19,7 +19,10 @@ def warn_about_feature_scales(X: MatrixLike, names: NDArray[Any] | None) -> None
     size = np.sqrt(sample.power(2).mean(axis=0)).ravel()
     # A column that is mostly zero (a rare category, a corner pixel) is rightly small.
     mostly_set = np.diff(sample.indptr) > sample.shape[0] / 2
-    (columns,) = np.nonzero((size > 30) | (mostly_set & (size < 1e-3)))
+    is_faint = mostly_set & (size < 1e-3)
+    # An embedding may have a few dead units, and scaling would only make noise of them.
+    is_embedding = len(size) >= 100 and is_faint.mean() < 0.02
+    (columns,) = np.nonzero((size > 30) | (is_faint & (not is_embedding)))
     if len(columns):
         warnings.warn(
             "The features are badly scaled: columns "

@@ -9,11 +9,11 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.linear_model import RidgeCV
 
-from .._core._columns import clip_outliers
 from .._core._persistence import VersionedStateMixin
 from ..ensemble import _ForestClassifier, _ForestRegressor
 from ..linear_model import AnchorClassifier
 from ..metrics._logits import mean_loss
+from ._shift import tamed_errors
 
 _Floats = NDArray[np.float64]
 
@@ -56,7 +56,7 @@ class _Correction(VersionedStateMixin):
     def _fit(cls, Z: NDArray[Any], logits: _Floats, y: NDArray[Any]) -> Self:
         both = _with_logits(Z, logits)
         if logits.shape[1] == 1:
-            errors = clip_outliers(y[:, None] - logits)
+            errors = tamed_errors(logits, y)[:, None]
             targets = [logits[:, 0] + errors[:, 0], errors[:, 0]]
             learners = [_ForestRegressor(random_state=0).fit(both, t) for t in targets]
         else:
@@ -105,7 +105,7 @@ def _weigh(steps: _Floats, logits: _Floats, y: NDArray[Any]) -> _Floats:
     # The squared error is counted in units of its present value, as a log loss is.
     unit = 1.0
     if logits.shape[1] == 1:
-        y = logits[:, 0] + clip_outliers(y - logits[:, 0])
+        y = logits[:, 0] + tamed_errors(logits, y)
         unit = 2 * mean_loss(logits, y) or 1.0
 
     def objective(weights: _Floats) -> float:

@@ -16,7 +16,7 @@ Errors = tuple[_Floats, NDArray[Any], _Floats]
 # Updates an environment's logits, given the targets of its first rows.
 Update = Callable[[_Floats, NDArray[Any]], _Floats]
 
-_MOST_ENVIRONMENTS = 30
+_MOST_ENVIRONMENTS, _MOST_ROWS = 30, 2000
 # All other environments together count as this many of the site's own labels.
 _BORROWED_ROWS = 20
 
@@ -48,3 +48,10 @@ def pool(borrowed: list[Errors], own: Errors | None) -> _HeldOutErrors | None:
     predicted = logits[:, 0] if logits.shape[1] == 1 else softmax(logits, axis=1)
     index = np.zeros(len(y), dtype=np.intp)
     return _HeldOutErrors(predicted, y, index, np.concatenate(weights), scales)
+
+
+def expected_errors(logits: _Floats) -> _HeldOutErrors:
+    """Without labels, take each row to have each class as often as the model says."""
+    p = softmax(logits[:: 1 + len(logits) // _MOST_ROWS], axis=1)
+    rows, y = np.nonzero(p > 1e-3)
+    return _HeldOutErrors(p[rows], y, np.zeros_like(y), p[rows, y])

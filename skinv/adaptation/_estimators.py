@@ -64,6 +64,7 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
         steps = Steps(self._original, X, labelled, self._encode(known), self._classes)
         self._link, self._shift, self._errors = steps.link, steps.shift, steps.errors
         self._correction, self._features = steps.correction, steps.features
+        self._retrained, self._is_positive = steps.retrained, steps.is_positive
         self._new_shares, self.adaptation_ = steps.new_shares, steps.report()
 
     def _encode(self, y: NDArray[Any]) -> NDArray[Any]:
@@ -80,17 +81,24 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
 
     def _logits(self, inputs: MatrixLike) -> _Floats:
         original = self._original
-        if self._link is None:
-            logits = original.logits(inputs)
-        else:
-            stable, parts = original.model._stable_and_parts(inputs)
+        logits = before = original.logits(inputs)
+        if self._link is not None:
+            stable, parts = original.model._separate(inputs, logits)
             logits = stable + self._link.evidence(parts)
+        if self._retrained is not None:
+            Z = original.model._features.transform(inputs)
+            logits = self._retrained.apply(Z, logits)
         logits = with_new_classes(logits, self._new_shares)
         if self._shift is not None:
             logits = self._shift.apply(logits)
         if self._correction is not None and self._features is not None:
             logits = self._correction.apply(self._features.transform(inputs), logits)
-        return logits
+        # Counts and prices stay positive, unless the original itself says otherwise.
+        return (
+            np.where(before < 0, logits, logits.clip(0))
+            if self._is_positive
+            else logits
+        )
 
     @property
     def _is_unchanged(self) -> bool:
@@ -159,10 +167,19 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
         return softmax(self._logits(self._original.inputs(X)), axis=1)[:, self._columns]
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
-        """Return each row's most probable class."""
+        """Return each row's most probable class, or apply the original's threshold."""
         if self._is_unchanged:
             return self.estimator.predict(X)
+        if (decided := self._original.decide(self, X)) is not None:
+            return decided
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def decision_function(self, X: MatrixLike) -> _Floats:
+        """Return the log-odds of ``classes_[1]``, or for more classes, a logit each."""
+        if self._is_unchanged and hasattr(self.estimator, "decision_function"):
+            return self.estimator.decision_function(X)
+        logits = self._logits(self._original.inputs(X))[:, self._columns]
+        return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
     def predict_set(self, X: MatrixLike, coverage: float = 0.9) -> NDArray[np.bool_]:
         """Mark the classes that can't be ruled out, for that share of the rows here."""

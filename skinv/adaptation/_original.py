@@ -1,11 +1,14 @@
 """The model that is adapted, and what is known of its errors in other environments."""
 
+from copy import copy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import QuantileRegressor
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 
 from .._core._checks import MatrixLike
@@ -18,6 +21,7 @@ from ._unlabelled import Environment
 _Floats = NDArray[np.float64]
 
 _MOST_ENVIRONMENTS, _MOST_ROWS = 100, 1000
+_THRESHOLDS = FixedThresholdClassifier, TunedThresholdClassifierCV
 
 
 class Original:
@@ -57,6 +61,30 @@ class Original:
                 "or extreme values."
             )
         return logits
+
+    def check_takes_labels(self) -> None:
+        """Refuse a model whose output would change its meaning."""
+        losses = (getattr(self.model, name, None) for name in ("loss", "objective"))
+        if "quantile" in losses or isinstance(self.model, QuantileRegressor):
+            raise ValueError(
+                "The model predicts a quantile, which labels would move to the mean. "
+                "Adapt a model of the mean, and use its predict_interval."
+            )
+        if isinstance(self.model, _THRESHOLDS) and not hasattr(
+            self.model, "predict_proba"
+        ):
+            raise ValueError(
+                "The model's threshold is one of scores, which labels would turn into "
+                "log-odds. Calibrate it first, or set a threshold after adapt."
+            )
+
+    def decide(self, adapted: Any, X: MatrixLike) -> NDArray[Any] | None:
+        """Apply the model's own threshold, if it has one, to the adapted model."""
+        if not isinstance(self.model, _THRESHOLDS):
+            return None
+        rule = copy(self.model)
+        rule.estimator_ = adapted
+        return rule.predict(X)
 
     def scales(self, inputs: MatrixLike, logits: _Floats) -> _Floats:
         """Return how hard each row looks, in the units of `errors`."""

@@ -43,7 +43,7 @@ class Prior:
     variance of each intercept, in regression as a multiple of the noise.
     """
 
-    level: float = 0.25
+    level: float = 0.125
     tilt: float = 0.0
     tilt_variance: float = 0.05
     noise: float | None = None
@@ -57,8 +57,13 @@ class Prior:
             return cls()
         noise, default = None, cls()
         if environments[0][0].shape[1] == 1:
-            spreads = [_residuals(logits, y).var(ddof=1) for logits, y in environments]
+            spreads = [
+                tamed_errors(logits, y).var(ddof=1) for logits, y in environments
+            ]
             noise = float(np.mean(spreads)) or None
+            environments = [
+                (z, z[:, 0] + tamed_errors(z, y, noise)) for z, y in environments
+            ]
         vague = cls(level=1e4 if noise else 4.0, tilt_variance=4.0, noise=noise)
         fits = [
             vague._mode(logits, y, 1.0, has_slope=True) for logits, y in environments
@@ -75,14 +80,14 @@ class Prior:
         tilt = weights @ tilts / (weights.sum() + 0.5 / default.tilt_variance)
         variance = _excess((tilts - tilt) ** 2, np.array(errors))
         variance = (len(fits) * variance + default.tilt_variance) / (len(fits) + 1)
-        level = max(level, 0.1 * default.level / len(fits))
+        level = max(level, 0.2 * default.level / len(fits))
         return cls(level, float(tilt), variance, noise, len(fits))
 
     def update(self, logits: _Floats, y: NDArray[Any]) -> _Shift:
         """Return the posterior's shift. `y` holds class indices, or values."""
         prior = self
         if logits.shape[1] == 1:
-            residuals = _residuals(logits, y)
+            residuals = tamed_errors(logits, y, self.noise)
             known = self.noise or np.mean(residuals**2) or 1.0
             n_known = _NOISE_ROWS if self.noise else 1
             noise = (n_known * known + len(y) * residuals.var()) / (
@@ -90,6 +95,7 @@ class Prior:
             )
             level = self.level * (self.noise or noise) / noise
             prior = replace(self, noise=float(noise), level=level)
+            y = logits[:, 0] + residuals
         has_slope = len(y) >= LEAST_SLOPE_LABELS
         fits = [prior._mode(logits, y, m, has_slope=has_slope) for m in _MULTIPLES]
         weights = softmax(np.log([*_MULTIPLES.values()]) + [f.evidence for f in fits])
@@ -105,7 +111,7 @@ class Prior:
         unit = np.sqrt(self.noise or 1.0)
         along = has_slope * (logits - centre) / unit
         if width == 1:
-            start, y = np.zeros_like(logits), _residuals(logits, y) / unit
+            start, y = np.zeros_like(logits), (y - logits[:, 0]) / unit
         else:
             start = logits
         means = np.append(np.zeros(width), has_slope * self.tilt)
@@ -167,8 +173,19 @@ def _loss(
     return -logs[rows, y].sum(), slope, curvature
 
 
-def _residuals(logits: _Floats, y: NDArray[Any]) -> _Floats:
-    return clip_outliers(y - logits[:, 0])
+def tamed_errors(
+    logits: _Floats, y: NDArray[Any], noise: float | None = None
+) -> _Floats:
+    """Return a regression's errors, with the few wildest brought in.
+
+    Many large ones are the target's true tail, as with costs that are mostly zero.
+    """
+    errors = y - logits[:, 0]
+    clipped, ordered = clip_outliers(errors), np.sort(errors)
+    n_wild = min(1 + len(y) // 500, (len(y) - 1) // 2)
+    reach = np.median(errors) + 10 * np.sqrt(noise or 0) * np.array([-1, 1])
+    low = min(clipped.min(), ordered[n_wild], reach[0])
+    return errors.clip(low, max(clipped.max(), ordered[-1 - n_wild], reach[1]))
 
 
 def _excess(squares: _Floats, errors: _Floats) -> float:

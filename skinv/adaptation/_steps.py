@@ -1,5 +1,6 @@
 """Which steps a site's rows allow, and the account of each."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +10,16 @@ from scipy.special import log_softmax, softmax
 
 from .._core._checks import MatrixLike
 from .._core._sklearn import take_rows
-from .._core._text import format_number, in_words, printable
+from .._core._text import format_names, format_number, in_words, printable
 from .._reporting._report import Report, Table
+from ..exceptions import EnvironmentWarning
 from ..metrics import _HeldOutErrors
 from ..metrics._logits import mean_loss
 from ..preprocessing import _Features
-from ..shortcuts import ShortcutBalancedClassifier, _SiteLink
+from ..shortcuts import ShortcutBalancedClassifier
+from ..shortcuts._site import LEAST_RETRAINING_ROWS, _Retrained, _SiteLink
 from ._correction import LEAST_CORRECTION_LABELS, _Correction
-from ._errors import pool, replay
+from ._errors import expected_errors, pool, replay
 from ._original import Original
 from ._shift import LEAST_SLOPE_LABELS, Prior, _Shift
 from ._unlabelled import LEAST_ENVIRONMENTS, LEAST_ROWS, try_steps
@@ -33,9 +36,9 @@ class Adaptation(Report):
     Attributes
     ----------
     steps : list of str
-        Those that were taken, of "shortcut", "classes", "intercept", "slope",
-        "correction", "centring" and "class shares". If it is empty, the predictions are
-        as they were.
+        Those that were taken, of "shortcut", "self-training", "classes", "intercept",
+        "slope", "correction", "centring" and "class shares". If it is empty, the
+        predictions are as they were.
     n_rows, n_labels : int
     findings : list of str
     tables : dict of list of dict
@@ -68,7 +71,9 @@ class Steps:
         self._logits = original.logits(self._inputs)
         self._scales = original.scales(self._inputs, self._logits)
         self._notes: Table = []
+        self.is_positive = False
         self.link: _SiteLink | None = None
+        self.retrained: _Retrained | None = None
         self.shift: _Shift | None = None
         self.correction: _Correction | None = None
         self.features: _Features | None = None
@@ -77,6 +82,7 @@ class Steps:
         if isinstance(original.model, ShortcutBalancedClassifier):
             self._use_shortcuts(original.model)
         if len(labelled):
+            original.check_takes_labels()
             self._add_classes()
             self._use_labels()
         elif self.link is None:
@@ -112,7 +118,7 @@ class Steps:
             return self._note(
                 "shortcut", False, f"The shortcut stays unused: {reason}."
             )
-        stable, parts = model._stable_and_parts(self._inputs)
+        stable, parts = model._separate(self._inputs, self._logits)
         known = np.full(len(stable), -1)
         known[self._labelled] = np.where(self._y < stable.shape[1], self._y, -1)
         rows = np.arange(len(known)) if model._adapts_well else self._labelled
@@ -123,15 +129,30 @@ class Steps:
                 "shortcut", False, f"The shortcut stays unused: {reason}."
             )
         before, self._logits = self._logits, stable + link.evidence(parts)
-        self.link, self.errors = link, None
+        self.link = link
         changed = np.mean(before.argmax(axis=1) != self._logits.argmax(axis=1))
-        return self._note(
+        self._note(
             "shortcut",
             True,
             "The shortcut is used again, as it is linked to the label here: alone, it "
             f"would tell equally common classes apart in {link.accuracy:.0%} of rows. "
             f"That changes {changed:.0%} of the predictions.",
         )
+        if model._misleads(link, parts) and len(stable) >= LEAST_RETRAINING_ROWS:
+            self._retrain(model)
+        self.errors = expected_errors(self._logits)
+        return None
+
+    def _retrain(self, model: ShortcutBalancedClassifier) -> None:
+        Z = model._features.transform(self._inputs)
+        if retrained := _Retrained.fit(Z, self._logits):
+            self.retrained, self._logits = retrained, retrained.apply(Z, self._logits)
+            self._note(
+                "self-training",
+                True,
+                "The shortcut is reversed here, and hard to read. So a linear model "
+                "that learnt it anew from those predictions is averaged in.",
+            )
 
     def _add_classes(self) -> None:
         width = self._logits.shape[1]
@@ -146,6 +167,8 @@ class Steps:
         known = self._original.environments if self.link is None else []
         prior, y = Prior.learn(known), self._y
         logits = self._logits[self._labelled]
+        if self._classes is None:
+            self._check_values(logits[:, 0], prior)
         self.shift = prior.update(logits, y)
         self._describe_shift(self.shift, prior)
 
@@ -160,6 +183,19 @@ class Steps:
         is_like_known = known and not len(self.new_shares)
         borrowed = replay(self._original, update, len(y)) if is_like_known else []
         self.errors = pool(borrowed, (held_out, y, self._scales[self._labelled]))
+
+    def _check_values(self, predicted: _Floats, prior: Prior) -> None:
+        known = [self._logits, self._y, *(y for _, y in self._original.environments)]
+        self.is_positive = all(values.min() >= 0 for values in known)
+        usual = max(self._logits.std(), np.sqrt(prior.noise or 0))
+        if len(predicted) < 5 and 0 < 50 * usual < np.ptp(self._y - predicted):
+            warnings.warn(
+                f"The labels {format_names(self._y)} lie far further apart than the "
+                "model can explain, and are too few to tell which is wrong. If one "
+                "stands for an unknown target, replace it by NaN.",
+                EnvironmentWarning,
+                stacklevel=7,
+            )
 
     def _describe_shift(self, shift: _Shift, prior: Prior) -> None:
         before, after = self._logits, shift.apply(self._logits)

@@ -30,9 +30,9 @@ def _run_once(trial: Trial) -> list[Record]:
 
 
 def _measure(trial: Trial) -> dict[str, Record]:
-    estimator = default_estimator(trial.seed, trial.device)
-    model = ShortcutBalancedClassifier(estimator, random_state=trial.seed)
     X, y, groups = trial.rows()
+    estimator = default_estimator(X, trial.seed, trial.device)
+    model = ShortcutBalancedClassifier(estimator, random_state=trial.seed)
     model.fit(X, y, groups)
     test, ten = trial.data.cmnist.test, trial.data.ten
     models = {

@@ -66,9 +66,13 @@ class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
             return _Straighten().transform(self.encoder_.transform(X))
         if hasattr(X, "columns") and hasattr(self, "feature_names_in_"):
             X = X[self.names_] if set(self.names_) <= set(X.columns) else X
-        Z = validate_data(self, X, dtype=np.float32, reset=False).clip(*self.bounds_)
+        Z = validate_data(
+            self, X, dtype=np.float32, reset=False, ensure_all_finite=False
+        )
+        Z = Z.clip(*self.bounds_)
         Z -= self.center_
         Z /= self.scale_
+        Z[np.isnan(Z)] = 0
         return Z
 
     def by_column(self, weights: NDArray[Any]) -> NDArray[np.float64]:

@@ -18,7 +18,13 @@ from sklearn.utils import Tags, check_random_state, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from .._core._checks import MatrixLike, check_sample_weight, check_target, count_rows
+from .._core._checks import (
+    MatrixLike,
+    check_sample_weight,
+    check_target,
+    count_columns,
+    count_rows,
+)
 from .._core._groups import read_groups, rows_by_code
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sklearn import check_params, take_rows
@@ -152,7 +158,6 @@ class ShortcutBalancedClassifier(
     def _fit(self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any) -> None:
         check_params(self)
         name, rng = type(self).__name__, check_random_state(self.random_state)
-        estimator = self._check_estimator()
         X = X if isinstance(X, list | tuple) else indexable(X)[0]
         weights = check_sample_weight(sample_weight, count_rows(X))
         y, groups = (
@@ -167,10 +172,12 @@ class ShortcutBalancedClassifier(
             present, y = np.unique(y, return_inverse=True)
             self.classes_ = self.classes_[present]
 
+        estimator = self._check_estimator(X)
         survey = Survey(X, y, self.classes_, groups, name, rng)
         self.shortcuts_, self._features = describe(survey), survey.features
         self._shortcuts = [candidate.shortcut for candidate in survey.candidates]
-        self._calibration, self._adapts_well, self.effective_share_ = None, False, 1.0
+        self._calibration, self.effective_share_ = None, 1.0
+        self._adapts_well = False
         if not self._shortcuts:
             warnings.warn(
                 f"{name} found no feature whose link to the label differs between the "
@@ -194,12 +201,13 @@ class ShortcutBalancedClassifier(
             self._calibration = _Calibration.fit(
                 logits, basis[rows], y[rows], weights[rows]
             )
-            held_out = [each[rows] for each in scores]
-            self._check_adapting(logits, held_out, y[rows], survey.index[rows])
+            self._check_adapting(
+                take_rows(X, rows), logits, y[rows], survey.index[rows]
+            )
 
-    def _check_estimator(self) -> BaseEstimator:
+    def _check_estimator(self, X: MatrixLike) -> BaseEstimator:
         if self.estimator is None:
-            return default_estimator(self.random_state)
+            return default_estimator(X, self.random_state)
         if not (is_classifier(self.estimator) and _takes_weights(self.estimator)):
             raise TypeError(
                 f"{type(self).__name__} works by weighing rows, but {self.estimator!r} "
@@ -224,33 +232,43 @@ class ShortcutBalancedClassifier(
         return rows, logits
 
     def _check_adapting(
-        self, logits: _Floats, scores: list[_Floats], y: Any, index: NDArray[np.intp]
+        self, X: MatrixLike, logits: _Floats, y: Any, index: NDArray[np.intp]
     ) -> None:
         """See if adapting without labels helps in the training environments."""
-        gain = 0.0
-        for rows in sorted(rows_by_code(index), key=len)[-_CHECKED_ENVIRONMENTS:]:
-            stable, parts = self._separate(logits[rows], [s[rows] for s in scores])
-            if len(rows) and (link := self._fit_link(stable, parts)).is_clear:
-                after = mean_loss(stable + link.evidence(parts), y[rows])
+        (stable, parts), gain = self._separate(X, logits), 0.0
+        members = sorted(filter(len, rows_by_code(index)), key=len)
+        for rows in members[-_CHECKED_ENVIRONMENTS:]:
+            own = [each[rows] for each in parts]
+            if (link := self._fit_link(stable[rows], own)).is_clear:
+                after = mean_loss(stable[rows] + link.evidence(own), y[rows])
                 gain += len(rows) * (mean_loss(logits[rows], y[rows]) - after)
-        self._adapts_well = gain > 0
+        self._adapts_well, self._known_link = gain > 0, self._fit_link(stable, parts, y)
+
+    def _misleads(self, link: _SiteLink, parts: list[Any]) -> bool:
+        """Tell whether the site reverses a shortcut that can't be read exactly.
+
+        No weights can keep the estimator from the rest of such a one.
+        """
+        here, known = (each.evidence(parts) for each in (link, self._known_link))
+        is_reversed = np.sum((here.T - here.mean(axis=1)) * known.T) < 0
+        shortcuts = self._shortcuts
+        return is_reversed and any(
+            len(s.columns) > 1 and not s.is_distinct for s in shortcuts
+        )
 
     def _fit_link(self, stable: _Floats, parts: list[Any], y: Any = None) -> _SiteLink:
         n_parts = [len(shortcut.centres) for shortcut in self._shortcuts]
         return _SiteLink.fit(stable, parts, n_parts, y)
 
     def _separate(
-        self, logits: _Floats, scores: list[_Floats]
+        self, X: MatrixLike, logits: _Floats
     ) -> tuple[_Floats, list[NDArray[np.intp]]]:
+        """Return the logits by the stable features alone, and each shortcut's parts."""
         assert self._calibration is not None
+        scores = shortcut_scores(self._features, self._shortcuts, X)
         basis = joint_basis(self._shortcuts, scores)
         parts = [s.parts(each) for s, each in zip(self._shortcuts, scores, strict=True)]
         return self._calibration.logits(logits, basis), parts
-
-    def _stable_and_parts(self, X: MatrixLike) -> tuple[_Floats, list[Any]]:
-        """Return the logits by the stable features, and each shortcut's parts."""
-        scores = shortcut_scores(self._features, self._shortcuts, X)
-        return self._separate(logits_of(self.estimator_, X), scores)
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """Return the estimator's classes."""
@@ -309,15 +327,23 @@ def _takes_weights(estimator: Any) -> bool:
         return _takes_weights(estimator[-1])
     if has_fit_parameter(estimator, "sample_weight"):
         return True
+    if members := getattr(estimator, "estimators", None):  # that vote, or are stacked
+        return all(each == "drop" or _takes_weights(each) for _, each in members)
     inner = getattr(estimator, "estimator", None)  # of a search, say
     return inner is not None and _takes_weights(inner)
 
 
-def default_estimator(seed: Any, device: str = "auto") -> Pipeline:
+def default_estimator(X: MatrixLike, seed: Any, device: str = "auto") -> Pipeline:
     from .._neural import InvariantMLPClassifier  # loads torch
 
-    # The few rows that weigh much are soon learnt by heart, above all by idle columns.
+    # The few rows that weigh much are soon learnt by heart, the sooner the more columns
+    # there are.
     network = InvariantMLPClassifier(
-        None, early_stopping=True, screening=True, device=device, random_state=seed
+        None,
+        l2_weight=float(np.clip(0.1 * count_columns(X) / count_rows(X), 1e-3, 1e-2)),
+        early_stopping=True,
+        screening=True,
+        device=device,
+        random_state=seed,
     )
     return make_pipeline(_Features(), network)

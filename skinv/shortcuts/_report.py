@@ -225,8 +225,8 @@ def describe(
         if image_shape:
             rows = np.asarray(take_rows(survey.X, ends), dtype=np.float64)
             mosaics.append(pictures.mosaic(direction, rows, image_shape))
-        what = columns if len(main) == 1 else f"a mix of {columns}"
-        findings.append(_finding(number, what, links, counts, environments))
+        what = f"the column {columns}" if len(main) == 1 else f"a mix of {columns}"
+        findings.append(_finding(number, what, links, test.each.sizes, environments))
 
     columns_found = [row["column"] for row in tables["columns"]]
     if directions and not columns_found:  # no one column shows it alone
@@ -302,14 +302,16 @@ def _ends(survey: Survey, number: int, rows: NDArray[np.intp]) -> Table:
 
 
 def _finding(
-    number: int, what: str, links: _Floats, counts: Any, environments: list[Any]
+    number: int, what: str, links: _Floats, sizes: Any, environments: list[Any]
 ) -> str:
     def at(i: np.intp) -> str:
         return f"{links[i]:.2f} in environment {printable(environments[i])}"
 
+    counts = verdict_weights(sizes) > 0
     links = np.where(counts | np.isnan(links[counts]).all(), links, np.nan)
     low, high = np.nanargmin(links), np.nanargmax(links)
-    reverses = bool(links[low] < -0.1 and links[high] > 0.1)
+    is_clear = np.abs(links) > np.maximum(0.1, 3.5 / np.sqrt(sizes))
+    reverses = len(set(np.sign(links[is_clear]))) > 1
     return (
         f"Shortcut {number} is {what}. Its correlation with the target runs from "
         f"{at(low)} to {at(high)}{reverses * ', so it already reverses'}."

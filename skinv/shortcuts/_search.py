@@ -10,6 +10,7 @@ from sklearn.decomposition import PCA
 
 from .._core._groups import rows_by_code
 from ._change import LEAST_SIZE, Change, LinkTest
+from ._hidden import hidden_part_weights
 from ._shortcut import _Shortcut, joint_basis
 
 _Floats = NDArray[np.float64]
@@ -17,7 +18,7 @@ _Columns = NDArray[np.intp]
 
 # The chance of a false report, from the columns and from the principal components.
 _COLUMN_RISK, _COMPONENT_RISK = 0.02, 0.01
-_TESTED_COMPONENTS, _MOST_COMPONENTS = 20, 200
+_TESTED_COMPONENTS, _HIDDEN_COMPONENTS, _MOST_COMPONENTS = 20, 80, 200
 _MOST_COLUMNS, _MOST_GROUPS, MOST_SHORTCUTS = 1000, 12, 5
 _CORRELATION_ROWS, _RELATED = 5000, 0.3
 _REFINEMENTS = 6
@@ -145,6 +146,11 @@ class Search:
             if (candidate := along(weights)).statistic < least:
                 break
             best = candidate if candidate.shortcut.is_distinct else best
+        is_blurred = not best.shortcut.is_distinct and best.scores.shape[1] == 1
+        if is_blurred and self.n_classes and values.shape[1] > _TESTED_COMPONENTS:
+            first, score = values[:, :_HIDDEN_COMPONENTS], best.scores[:, 0]
+            if (weights := hidden_part_weights(first, score, self.test)).any():
+                return max(best, along(weights), key=lambda each: each.statistic)
         return best
 
     def _weights(self, values: _Floats) -> _Floats:

@@ -15,6 +15,7 @@ _Floats = NDArray[np.float64]
 _Parts = list[NDArray[np.intp]]
 
 _MOST_ROWS, _MOST_STEPS = 20_000, 500
+LEAST_RETRAINING_ROWS, _ROUNDS = 300, 6
 
 
 @dataclass(eq=False)
@@ -107,3 +108,34 @@ class _SiteLink(VersionedStateMixin):
         """Return what the rows' parts add to each class's logit."""
         pairs = zip(self.shares, parts, strict=True)
         return sum(np.log(shares)[each] for shares, each in pairs)
+
+
+@dataclass(eq=False)
+class _Retrained(VersionedStateMixin):
+    """A linear model that learnt from the site's own predicted classes.
+
+    Where the parts are blurred, it finds more of the shortcut than the search could.
+    """
+
+    coef: _Floats
+    intercept: _Floats
+
+    @classmethod
+    def fit(cls, Z: NDArray[Any], logits: _Floats) -> Self | None:
+        step = 1 + len(Z) // _MOST_ROWS
+        Z, logits = Z[::step], logits[::step]
+        labels = logits.argmax(axis=1)
+        model = LogisticRegression(C=1 / (Z.var(axis=0).sum() or 1), max_iter=300)
+        for _ in range(_ROUNDS):
+            if len(np.unique(labels)) < logits.shape[1]:
+                return None
+            labels = model.fit(Z, labels).predict(Z)
+        both = np.column_stack([model.coef_, model.intercept_])
+        both = np.vstack([-both, both]) if len(both) == 1 else both
+        # Its own labels make it too sure, so it is given the spread of the logits.
+        centred = logits - logits.mean(axis=1, keepdims=True)
+        both *= centred.std() / (Z @ both[:, :-1].T + both[:, -1]).std()
+        return cls(both[:, :-1].T, both[:, -1])
+
+    def apply(self, Z: NDArray[Any], logits: _Floats) -> _Floats:
+        return (logits + Z @ self.coef + self.intercept) / 2

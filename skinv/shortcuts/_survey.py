@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import gen_batches, indexable
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import MatrixLike, count_columns, count_rows
 from .._core._groups import check_groups, rows_by_code, sample_evenly
 from .._core._sklearn import take_rows
 from ..preprocessing import _Features
@@ -36,8 +36,7 @@ class Survey:
     ):
         self.X, self.y, self.classes = indexable(X)[0], y, classes
         self.environments, self.index = check_groups(groups, len(y), caller)
-        width = int(np.prod(getattr(X, "shape", (1,))[1:]))
-        n_rows = int(np.clip(most_cells // max(1, width), 2000, _MOST_ROWS))
+        n_rows = np.clip(most_cells // max(1, count_columns(X)), 2000, _MOST_ROWS)
         members = rows_by_code(self.index)
         self.rows = sample_evenly(members, n_rows, _MOST_ENVIRONMENTS, rng)
         sample = take_rows(self.X, self.rows)

@@ -6,11 +6,17 @@ import pandas as pd
 import pytest
 from scipy.special import expit, softmax
 from sklearn.base import clone
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import (
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+    QuantileRegressor,
+)
 from sklearn.metrics import log_loss, mean_squared_error
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -226,6 +232,51 @@ def test_class_shares_are_estimated_where_only_they_differ():
     assert after < before / 2
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.08),
+        TunedThresholdClassifierCV(LogisticRegression(), cv=2),
+    ],
+    ids=["fixed", "tuned"],
+)
+def test_a_decision_threshold_is_kept(rule):
+    X, y = site(level=-3, slope=1, n=3000, classes=True)
+    model = rule.fit(X, y)
+    local = adapt(model, X[:1], y[:1])
+    assert local.predict(X)[y].mean() > 0.55
+    assert np.mean(local.predict(X) == model.predict(X)) > 0.8
+
+
+def test_a_target_that_is_mostly_zero_keeps_its_mean():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(6000, 3)), rng.exponential(100, 6000)
+    y *= rng.random(6000) < 0.08
+    local = adapt(LinearRegression().fit(X, y), X[:1000], y[:1000])
+    assert local.predict(X).mean() == pytest.approx(y[:1000].mean(), rel=0.15)
+
+
+def test_counts_stay_positive_and_other_targets_need_not(linear):
+    rng, X = np.random.default_rng(0), site()[0]
+    model = PoissonRegressor(alpha=0).fit(X, rng.poisson(np.exp(X[:, 0])))
+    assert adapt(model, X[:8], np.zeros(8)).predict(X).min() == 0
+    assert adapt(linear, X[:8], np.zeros(8)).predict(X).min() < 0
+
+
+def test_a_wild_label_among_very_few_gets_a_warning(linear):
+    with pytest.warns(EnvironmentWarning, match="999"):
+        adapt(linear, site(n=3)[0], [0, 999, 1])
+
+
+def test_a_gap_that_a_wide_model_takes_does_not_stop_its_correction():
+    X = np.random.default_rng(0).normal(size=(300, 120))
+    model = HistGradientBoostingRegressor(max_iter=3).fit(X, X[:, 0])
+    local = adapt(model, X[:150], X[:150, 1])
+    X[0, 5] = np.nan
+    assert "correction" in local.adaptation_.steps
+    assert np.isfinite(local.predict(X)).all()
+
+
 def test_a_class_that_only_the_new_site_has():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1500, 4))
@@ -275,6 +326,7 @@ def test_the_original_stays_and_the_result_saves_clones_and_starts_anew(auto, tm
 
 def test_bad_input_names_its_cause(linear, logistic):
     X, y = site(n=30)
+    of_scores = FixedThresholdClassifier(LinearSVC(), threshold=-1).fit(X, y > 0)
     of_values = validate(LinearRegression(), *sites(1, 3))
     for error, cause, arguments, options in [
         (NotFittedError, "Fit it before adapt", (LinearRegression(), X), {}),
@@ -285,6 +337,8 @@ def test_bad_input_names_its_cause(linear, logistic):
         (ValueError, "as in training", (logistic, X, ["yes"] * 30), {}),
         (ValueError, "as in training", (logistic, X, [0, 1, 2] * 10), {}),
         (ValueError, "several targets", (LinearRegression().fit(X, X), X), {}),
+        (ValueError, "a quantile", (QuantileRegressor().fit(X, y), X, y), {}),
+        (ValueError, "Calibrate it", (of_scores, X, y > 0), {}),
         (ValueError, "another target", (logistic, X), {"validation": of_values}),
         (ValueError, "validation", (linear, X), {"validation": "report.html"}),
     ]:

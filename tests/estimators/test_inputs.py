@@ -163,6 +163,13 @@ def test_badly_scaled_features_get_a_warning(table, factor, model):
         clone(model).fit(pd.DataFrame(X, columns=NAMES), y, groups)
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_embedding_with_dead_units_is_not_badly_scaled():
+    X = np.random.default_rng(0).normal(0, 0.05, (60, 384))
+    X[:, :3] *= 1e-20
+    assert small(None).fit(X, X[:, 3] > 0).n_features_in_ == 384
+
+
 def test_pixels_are_not_badly_scaled():
     train = make_cmnist("digits", random_state=0).train
     with warnings.catch_warnings():

@@ -21,6 +21,8 @@ from skinv.experiments import reproduce
 from skinv.experiments._store import FOLDER_FORMAT_VERSION
 from skinv.penalties import LEIR
 from skinv.penalties._registry import PENALTIES
+from skinv.pretrained import ImageEncoder, TextEncoder
+from skinv.shortcuts import ShortcutBalancedClassifier
 from tests.helpers import messy_table
 
 
@@ -105,6 +107,25 @@ def table_models() -> dict:
     }
 
 
+def adapted_models() -> dict:
+    X, y, groups = make_spurious_classification(600, random_state=0)
+    model = ShortcutBalancedClassifier(linear_model.AnchorClassifier(1), random_state=0)
+    model.fit(X, y, groups)
+    values = linear_model.AnchorRegressor(1).fit(X, X[:, 0])
+    X, y = X[groups == 2], y[groups == 2]
+    classifiers = [model, skinv.adapt(model, X), skinv.adapt(model, X, X[:, 2] > 0)]
+    regressor = skinv.adapt(values, X[:60], X[:60, 1])
+    encoders = [TextEncoder(cache="embeddings"), ImageEncoder(size=112)]
+    reports = [model.shortcuts_, regressor.adaptation_]
+    return {
+        "X": X[:20],
+        "classifiers": [(each, each.predict_proba(X[:20])) for each in classifiers],
+        "regressor": (regressor, regressor.predict_interval(X[:20])),
+        "encoders": [(each, each.get_params()) for each in encoders],
+        "reports": [(each, each.findings) for each in reports],
+    }
+
+
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"format-{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
@@ -112,6 +133,7 @@ if __name__ == "__main__":
         *estimators(),
         ("others", other_objects()),
         ("tables", table_models()),
+        ("adapted", adapted_models()),
     ]:
         if not (path := folder / f"{name}.joblib").exists():
             joblib.dump(saved, path)

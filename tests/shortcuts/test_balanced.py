@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -37,6 +37,7 @@ def balanced(estimator=None):
     "estimator",
     [
         LinearSVC(),
+        VotingClassifier([("linear", LogisticRegression())], voting="soft"),
         make_pipeline(StandardScaler(), LogisticRegression()),
         GridSearchCV(LogisticRegression(), {"C": [0.1, 1]}, cv=2),
         HistGradientBoostingClassifier(max_iter=20, max_depth=3),
@@ -138,6 +139,7 @@ def test_adapting_finds_the_link_of_the_site(flip, least):
     assert local.score(X, y) > least
     assert local.adaptation_.steps == ["shortcut"] * (flip != 0.5)
     if flip != 0.5:
+        assert local.predict_set(X)[np.arange(len(y)), y].mean() > 0.88
         assert abs(local._link.accuracy - 0.9) < 0.07
         assert "The shortcut is used again" in text_of(local.adaptation_)
 
@@ -149,6 +151,22 @@ def test_the_link_is_learnt_behind_a_pipeline_and_from_labels_too():
     local = adapt(pipeline, 3 * new[:30] + 5, labels[:30])
     assert local.adaptation_.steps == ["shortcut", "intercept", "slope"]
     assert local.score(3 * new + 5, labels) > 0.86
+
+
+def test_a_shortcut_that_is_hard_to_read_is_learnt_anew_only_where_it_is_reversed():
+    rng = np.random.default_rng(0)
+    X, y, groups = table(0, flips=(0.05, 0.25), n_rows=2000, n_idle=0)
+    signals = np.column_stack(
+        [X[:, :2], (2 * X[:, 2] - 1) * rng.lognormal(0, 0.7, len(y))]
+    )
+    X = signals @ rng.normal(0, 0.15, (3, 120)) + rng.normal(size=(len(y), 120))
+    train, test = split(X, y, groups)
+    model = balanced().fit(*train)
+    local = adapt(model, test[0])
+    assert local.adaptation_.steps == ["shortcut", "self-training"]
+    assert adapt(model, train[0]).adaptation_.steps == ["shortcut"]
+    score, local._retrained = local.score(*test), None
+    assert score > local.score(*test) > model.score(*test)
 
 
 def test_without_a_stable_signal_no_link_is_made_up():

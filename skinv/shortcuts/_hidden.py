@@ -1,0 +1,42 @@
+"""Sharpen a direction whose two parts overlap, as a phrase's do in an embedding."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit
+
+from ._change import LinkTest
+
+_Floats = NDArray[np.float64]
+
+# Further steps drift towards stronger clusters, such as topics.
+_STEPS = 4
+
+
+def hidden_part_weights(values: _Floats, score: _Floats, test: LinkTest) -> _Floats:
+    """Return the mix of `values` that best tells a hidden part, which `score` hints at.
+
+    Each class in each environment has its own share of the part, and that is what sets
+    the rows that contradict a shortcut apart from any other cluster. This is EM for a
+    mixture of two normal distributions with a common covariance.
+    """
+    classes = test.targets.argmax(axis=1)
+    cells = np.unique(test.each.index * len(score) + classes, return_inverse=True)[1]
+
+    def prior(chances: _Floats) -> _Floats:
+        return logit((np.bincount(cells, chances) + 0.5) / (np.bincount(cells) + 1))[
+            cells
+        ]
+
+    residuals, score = test.residuals(values), score - score.mean()
+    precision = np.linalg.pinv(residuals.T @ residuals / len(score), hermitian=True)
+    # The prior counts twice at first, since a rough score understates it.
+    chances = expit(2 * prior(1.0 * (score > 0)) + 2 * score)
+    for _ in range(_STEPS):
+        surprises = test.residuals(chances[:, None])[:, 0]
+        variance = np.mean(surprises**2 + chances * (1 - chances)) + 1e-12
+        offset = surprises @ residuals / len(score) / variance
+        weights = precision @ offset
+        weights /= max(1e-6, 1 - variance * offset @ weights)  # within a part
+        evidence = residuals @ weights + offset @ weights * (chances - surprises - 0.5)
+        chances = expit(prior(chances) + evidence)
+    return weights[:, None]
