@@ -14,11 +14,12 @@ _Floats = NDArray[np.float64]
 
 
 class AutoClassifier(ClassifierMixin, _BaseAuto):
-    """The blend of models that does best in environments that it has not seen.
+    """Blend the classifiers that do best in environments that they have not seen.
 
-    It encodes a raw table, holds out whole environments in three folds, and has each
-    candidate predict them. It then finds the weighted average with the lowest log loss,
-    and refits its members on all rows.
+    An environment is a hospital, a site or a year, and ``groups`` names each row's.
+    ``fit`` encodes a raw table, holds out whole environments in three folds, and has
+    each candidate model predict them. It then finds the weighted average of the
+    candidates with the lowest log loss, and refits its members on all rows.
 
     Parameters
     ----------
@@ -73,17 +74,24 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     See Also
     --------
     AutoRegressor : The same for a continuous target.
+    validate : Forecasts its score in a new environment.
+    adapt : Adjusts it to the environment where it is used.
 
     References
     ----------
     Breiman, "Stacked regressions", Machine Learning 24, 1996.
 
+    Dunn, Wasserman and Ramdas, "Distribution-free prediction sets for two-layer
+    hierarchical models", JASA 118, 2023.
+
     Examples
     --------
     >>> from skinv import AutoClassifier
     >>> from skinv.datasets import make_spurious_classification
-    >>> X, y, site = make_spurious_classification(600, random_state=0)
+    >>> X, y, site = make_spurious_classification(300, random_state=0)
     >>> model = AutoClassifier(effort="quick", random_state=0).fit(X, y, groups=site)
+    >>> model.predict([[2, 2, 0, 0, 1], [-2, -2, 0, 0, -1]])
+    array([1, 0])
     >>> list(model.leaderboard_.columns)
     ['mean_loss', 'worst_loss', 'weight', 'fit_time', 'error']
     """
@@ -123,19 +131,34 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
 
 
 class AutoRegressor(RegressorMixin, _BaseAuto):
-    """The blend of regressors that does best in environments that it has not seen.
+    """Blend the regressors that do best in environments that they have not seen.
 
     Its parameters and attributes are those of `AutoClassifier`, without ``classes_``.
     The loss is the squared error. A target that is skewed to the right is also tried on
     a logarithmic scale. Predictions stay within the range of the training targets.
 
+    See Also
+    --------
+    AutoClassifier : The same for classes, with every parameter described.
+    validate : Forecasts its error in a new environment.
+    adapt : Adjusts it to the environment where it is used.
+
+    References
+    ----------
+    Breiman, "Stacked regressions", Machine Learning 24, 1996.
+
+    Dunn, Wasserman and Ramdas, "Distribution-free prediction sets for two-layer
+    hierarchical models", JASA 118, 2023.
+
     Examples
     --------
     >>> from skinv import AutoRegressor
     >>> from skinv.datasets import make_spurious_regression
-    >>> X, y, site = make_spurious_regression(600, random_state=0)
-    >>> AutoRegressor(effort="quick").fit(X, y, groups=site).predict(X[:2]).shape
-    (2,)
+    >>> X, y, site = make_spurious_regression(400, scales=(1, 2, 3, 4), random_state=0)
+    >>> old, new = site < 3, site == 3
+    >>> model = AutoRegressor(effort="quick", random_state=0)
+    >>> model.fit(X[old], y[old], groups=site[old]).score(X[new], y[new]) > 0.8
+    True
     """
 
     def predict(self, X: MatrixLike) -> _Floats:

@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 def freeze(fitted: BaseEstimator) -> FrozenEstimator:
     """Return a copy of a fitted estimator that ``fit`` and ``clone`` leave alone.
 
-    A plain ``Pipeline`` retrains its encoder, and ``clone`` drops the weights.
+    Use it to keep a trained network's features for another task. Without it, a
+    ``Pipeline`` would train the network again, and ``clone`` would drop its weights.
 
     Parameters
     ----------
@@ -24,15 +25,20 @@ def freeze(fitted: BaseEstimator) -> FrozenEstimator:
     -------
     FrozenEstimator
 
+    See Also
+    --------
+    make_transfer_pipeline : Freezes an encoder and puts a new model behind it.
+
     Examples
     --------
     >>> from sklearn.linear_model import LogisticRegression
     >>> from sklearn.pipeline import make_pipeline
     >>> from skinv import InvariantMLPClassifier, freeze
     >>> from skinv.datasets import make_spurious_classification
-    >>> X, y, groups = make_spurious_classification(300, random_state=0)
-    >>> model = InvariantMLPClassifier(max_epochs=5).fit(X, y, groups=groups)
-    >>> transfer = make_pipeline(freeze(model), LogisticRegression()).fit(X, y)
+    >>> X, y, site = make_spurious_classification(300, random_state=0)
+    >>> model = InvariantMLPClassifier("irm", max_epochs=5).fit(X, y, groups=site)
+    >>> transfer = make_pipeline(freeze(model), LogisticRegression())
+    >>> transfer = transfer.fit(X, X[:, 0] > 0)  # another task
     >>> bool((transfer[0].transform(X) == model.transform(X)).all())
     True
     """
@@ -50,7 +56,10 @@ def make_transfer_pipeline(
     *,
     normalize: bool = False,
 ) -> Pipeline:
-    """Put a probe behind a frozen encoder.
+    """Make a pipeline that reuses a fitted model's features for a new task.
+
+    The fitted model is the encoder, and stays frozen. Only the small model behind it,
+    which is called the probe, learns from the new task's labels.
 
     Parameters
     ----------
@@ -67,6 +76,28 @@ def make_transfer_pipeline(
     Pipeline
         With the steps ``"encoder"``, ``"normalizer"`` if asked for, and ``"probe"``.
         Fit it on the new task.
+
+    See Also
+    --------
+    freeze : Freezes an estimator for a pipeline of your own.
+    skinv.metrics.transfer_scorer : Selects an encoder by how well it transfers.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
+    Examples
+    --------
+    >>> from skinv import InvariantMLPClassifier, make_transfer_pipeline
+    >>> from skinv.datasets import make_spurious_classification
+    >>> X, y, site = make_spurious_classification(300, random_state=0)
+    >>> model = InvariantMLPClassifier("irm", max_epochs=5, random_state=0)
+    >>> transfer = make_transfer_pipeline(model.fit(X, y, groups=site))
+    >>> new_y = X[:, 0] > 0  # another task, which needs no environments
+    >>> transfer.fit(X[:200], new_y[:200]).score(X[200:], new_y[200:]) > 0.8
+    True
     """
     if not hasattr(fitted, "transform"):
         raise TypeError(

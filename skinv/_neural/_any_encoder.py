@@ -183,7 +183,7 @@ class _BaseNet(BaseInvariantModel):
 
 @dataclass(eq=False, repr=False)
 class InvariantNetClassifier(ClassificationTask, _BaseNet):
-    """An invariant classifier around any torch encoder.
+    """A classifier around any torch encoder, trained to work alike in all environments.
 
     A linear head is sized from the encoder's output, which is flattened to one vector
     per row. X may have any shape that the encoder takes. It arrives as floats, except
@@ -211,6 +211,17 @@ class InvariantNetClassifier(ClassificationTask, _BaseNet):
     input_shape_ : tuple of int
         The shape of one row of X.
 
+    See Also
+    --------
+    InvariantMLPClassifier : Builds its own encoder, and describes every parameter.
+    InvariantNetRegressor : The same for a continuous target.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
     Examples
     --------
     >>> from torch import nn
@@ -226,8 +237,30 @@ class InvariantNetClassifier(ClassificationTask, _BaseNet):
 
 @dataclass(eq=False, repr=False)
 class InvariantNetRegressor(RegressionTask, _BaseNet):
-    """An invariant regressor around any torch encoder.
+    """A regressor around any torch encoder, trained to work alike in all environments.
 
     It takes its encoder as `InvariantNetClassifier` does, and its target as
     `InvariantMLPRegressor` does.
+
+    See Also
+    --------
+    InvariantNetClassifier : The same for classes.
+    InvariantMLPRegressor : Builds its own encoder.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
+    Examples
+    --------
+    >>> from torch import nn
+    >>> from skinv import InvariantNetRegressor
+    >>> from skinv.datasets import make_spurious_regression
+    >>> X, y, site = make_spurious_regression(300, random_state=0)
+    >>> encoder = nn.Sequential(nn.Linear(2, 16), nn.Tanh())
+    >>> model = InvariantNetRegressor(encoder, "irm", max_epochs=5)
+    >>> model.fit(X, y, groups=site).transform(X).shape, model.predict(X).shape
+    ((300, 16), (300,))
     """

@@ -178,10 +178,14 @@ class _BaseMLP(BaseInvariantModel):
 class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
     """A multi-layer perceptron that is trained to work alike in all environments.
 
+    A penalty on the differences between environments keeps it from relying on a
+    shortcut: a feature whose link to the label changes from one to the next. The
+    default is LEIR, which learns an environment-invariant representation.
+
     Adam minimises ``(risk + l2_weight * sum(w^2) + weight * penalty) / max(1,
     weight)``, where the risk is the mean of the environments' cross-entropies.
-    `transform` returns the last hidden layer. The values behind "auto" may improve
-    between releases.
+    `transform` returns the last hidden layer, which is called the representation. The
+    values behind "auto" may improve between releases.
 
     Parameters
     ----------
@@ -270,22 +274,38 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
     feature_names_in_ : ndarray of shape (n_features,)
         Only where X has string column names.
 
+    See Also
+    --------
+    InvariantNetClassifier : The same around a torch encoder of your own.
+    skinv.penalties.LEIR : The default penalty.
+    skinv.inspection.compare_penalties : Tells whether a penalty helps on your data.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
     Examples
     --------
+    The shortcut is reversed at site 2, where a network without a penalty gets about 30%
+    of the rows right.
+
     >>> from skinv import InvariantMLPClassifier
     >>> from skinv.datasets import make_spurious_classification
-    >>> X, y, site = make_spurious_classification(12_000, random_state=0)
-    >>> seen = site < 2  # the shortcut is reversed at site 2
-    >>> model = InvariantMLPClassifier("irm", hidden_layer_sizes=(32,), random_state=0)
-    >>> model = model.fit(X[seen], y[seen], groups=site[seen])
-    >>> model.score(X[~seen], y[~seen]) > 0.65
+    >>> X, y, site = make_spurious_classification(
+    ...     1500, spurious_flips=(0, 0.4, 0.9), random_state=0
+    ... )
+    >>> old, new = site < 2, site == 2
+    >>> model = InvariantMLPClassifier("irm", max_epochs=40, random_state=0)
+    >>> model.fit(X[old], y[old], groups=site[old]).score(X[new], y[new]) > 0.6
     True
     """
 
 
 @dataclass(eq=False, repr=False)
 class InvariantMLPRegressor(RegressionTask, _BaseMLP):
-    """An invariant multi-layer perceptron for a continuous target.
+    """A multi-layer perceptron regressor, trained to work alike in all environments.
 
     Its parameters and attributes are those of `InvariantMLPClassifier`, without
     ``class_weight`` and ``classes_``. The risk is the squared error of the
@@ -298,13 +318,28 @@ class InvariantMLPRegressor(RegressionTask, _BaseMLP):
     ----------
     n_outputs_ : int
 
+    See Also
+    --------
+    InvariantMLPClassifier : The same for classes, with every parameter described.
+    skinv.linear_model.AnchorRegressor : A linear model that needs no torch.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
     Examples
     --------
+    The first column causes the target, and the second is its effect. Least squares
+    gives them the weights 0.1 and 0.9; invariant risk minimisation finds the cause.
+
     >>> from skinv import InvariantMLPRegressor
     >>> from skinv.datasets import make_spurious_regression
-    >>> X, y, groups = make_spurious_regression(random_state=0)
+    >>> X, y, site = make_spurious_regression(600, random_state=0)
     >>> model = InvariantMLPRegressor("irm", hidden_layer_sizes=(), random_state=0)
-    >>> cause, effect = model.fit(X, y, groups=groups).coefs_[0].ravel()
-    >>> bool(cause > effect)
-    True
+    >>> model = model.set_params(learning_rate=0.1, max_epochs=50)
+    >>> cause, effect = model.fit(X, y, groups=site).coefs_[0].ravel()
+    >>> round(cause), round(effect)
+    (1, 0)
     """

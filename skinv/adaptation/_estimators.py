@@ -129,7 +129,7 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
 
 
 class AdaptedClassifier(ClassifierMixin, _Adapted):
-    """A fitted classifier, adapted to one environment. `skinv.adapt` makes it.
+    """A fitted classifier that `skinv.adapt` has adjusted to one environment.
 
     Parameters
     ----------
@@ -144,6 +144,29 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
         What was changed, and why.
     classes_ : ndarray of shape (n_classes,)
         The original's, and any that it had never seen but the local labels hold.
+
+    See Also
+    --------
+    skinv.adapt : Makes it.
+    AdaptedRegressor : The same for a continuous target.
+
+    References
+    ----------
+    Steyerberg et al., "Validation and updating of predictive logistic regression
+    models", Statistics in Medicine 23, 2004.
+
+    Examples
+    --------
+    The event is much rarer at the new site than it was in training.
+
+    >>> import numpy as np
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skinv import adapt
+    >>> X = np.linspace(-3, 3, 200).reshape(-1, 1)
+    >>> model = LogisticRegression().fit(X, X[:, 0] > 0)
+    >>> local = adapt(model, X[::8], X[::8, 0] > 2)  # 25 local labels
+    >>> model.predict([[1]]), local.predict([[1]])
+    (array([ True]), array([False]))
     """
 
     def _encode(self, y: NDArray[Any]) -> NDArray[np.intp]:
@@ -189,10 +212,31 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
 
 
 class AdaptedRegressor(RegressorMixin, _Adapted):
-    """A fitted regressor, adapted to one environment. `skinv.adapt` makes it.
+    """A fitted regressor that `skinv.adapt` has adjusted to one environment.
 
     Its parameters and attributes are those of `AdaptedClassifier`, without
     ``classes_``.
+
+    See Also
+    --------
+    skinv.adapt : Makes it.
+    AdaptedClassifier : The same for classes.
+
+    References
+    ----------
+    Steyerberg et al., "Validation and updating of predictive logistic regression
+    models", Statistics in Medicine 23, 2004.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.linear_model import Ridge
+    >>> from skinv import adapt
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> model = Ridge().fit(X, X[:, 0])
+    >>> local = adapt(model, X[:20], X[:20, 0] + 5)  # a site that runs 5 higher
+    >>> model.predict([[1, 0]]).round(), local.predict([[1, 0]]).round()
+    (array([1.]), array([6.]))
     """
 
     def predict(self, X: MatrixLike) -> _Floats:
@@ -250,13 +294,14 @@ def adapt(
     *,
     validation: Validation | None = None,
 ) -> AdaptedClassifier | AdaptedRegressor:
-    """Make a new model for the one environment that these rows come from.
+    """Adjust a fitted model to the one environment that these rows come from.
 
-    With labels it moves the intercept; from 10 labels on, the slope; and from 40 on it
-    adds a correction by the features, if that helps on held-out local rows. A
-    `skinv.shortcuts.ShortcutBalancedClassifier` also learns how its shortcut is linked
-    to the label here, which needs no labels. Any other step without labels is taken
-    only if it clearly helped in at least five held-out environments.
+    With any labels it moves the model's intercept. From 10 labels on it also rescales
+    the predictions (the slope), and from 40 on it adds a correction by the features, if
+    that helps on held-out local rows. A `skinv.shortcuts.ShortcutBalancedClassifier`
+    also learns how its shortcut is linked to the label here, which needs no labels. Any
+    other step without labels is taken only if it clearly helped in at least five
+    held-out environments.
 
     Parameters
     ----------
@@ -277,12 +322,18 @@ def adapt(
     AdaptedClassifier or AdaptedRegressor
         Fitted. Its ``adaptation_`` says what was changed, and why.
 
+    See Also
+    --------
+    skinv.adaptation.Adaptation : The record of what was changed.
+    validate : Measures how much environments differ.
+
     References
     ----------
     Steyerberg et al., "Validation and updating of predictive logistic regression
     models", Statistics in Medicine 23, 2004.
 
-    Eastwood et al., "Spuriosity didn't kill the classifier", NeurIPS 2023.
+    Eastwood et al., "Spuriosity didn't kill the classifier: using invariant predictions
+    to harness spurious features", NeurIPS 2023.
 
     Examples
     --------

@@ -31,7 +31,9 @@ _FOLDS, _MOST_FEATURE_ROWS, _LEAST_GAIN = 5, 5000, 0.01
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class Adaptation(Report):
-    """What `skinv.adapt` changed, and why. Print it, or `save` it as a page.
+    """The record of what `skinv.adapt` changed, and why.
+
+    Print it, or `save` it as a web page.
 
     Attributes
     ----------
@@ -44,6 +46,21 @@ class Adaptation(Report):
     tables : dict of list of dict
         ``"steps"`` tells of each step that was considered whether it was ``taken``, and
         the ``reason``.
+
+    See Also
+    --------
+    skinv.adapt : Returns a model whose ``adaptation_`` is this record.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.linear_model import Ridge
+    >>> from skinv import adapt
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> model = Ridge().fit(X, X[:, 0])
+    >>> record = adapt(model, X[:5], X[:5, 0] + 5).adaptation_
+    >>> record.n_labels, record.steps  # five labels are too few for a slope
+    (5, ['intercept'])
     """
 
     steps: list[str]

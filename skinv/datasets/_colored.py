@@ -27,7 +27,7 @@ def make_cmnist(
     data_home: _Path | None = None,
     random_state: int | np.random.RandomState | None = None,
 ) -> Bunch:
-    """Make Colored MNIST (Arjovsky et al. 2019).
+    """Make Colored MNIST (CMNIST): digits whose colour is a shortcut to their label.
 
     The label says whether the digit is 5 or more, and is flipped for a quarter of
     the rows, so shape can predict 75% of them. The colour follows the label but for
@@ -40,7 +40,7 @@ def make_cmnist(
         MNIST through `fetch_mnist`, scikit-learn's bundled 8 x 8 digits resampled to
         MNIST's size, or a folder with four IDX files named like MNIST's.
     grayscale : bool, default=False
-        Draw every digit in white, for the oracle that cannot see colour. The rows,
+        Draw every digit in white, for a baseline that cannot see colour. The rows,
         labels and ``color`` stay those of the coloured data.
     data_home : path-like, default=None
         See `fetch_mnist`.
@@ -54,6 +54,16 @@ def make_cmnist(
         and ``image_shape``. Each part has ``X`` (float32 in [0, 1], flattened from
         ``image_shape``), ``y``, ``groups``, ``digit`` and ``color`` (0 is red, 1 is
         green).
+
+    See Also
+    --------
+    make_10cmnist : The task to which a model of this one is transferred.
+    make_spurious_classification : The same problem as a small table.
+
+    References
+    ----------
+    Arjovsky, Bottou, Gulrajani and Lopez-Paz, "Invariant risk minimization",
+    arXiv:1907.02893, 2019.
 
     Examples
     --------
@@ -87,7 +97,7 @@ def make_10cmnist(
     data_home: _Path | None = None,
     random_state: int | np.random.RandomState | None = None,
 ) -> Bunch:
-    """Make 10CMNIST, the transfer task of Eyre, Zemel and Creager (2022).
+    """Make 10CMNIST: ten classes of coloured digits, for testing transfer.
 
     The label is the digit. In training each class has a colour of its own, with no
     exception and no environment label. Validation digits take one of ten other
@@ -108,6 +118,17 @@ def make_10cmnist(
         ``train``, ``validation``, ``test``, ``image_shape`` and ``palette`` (20 RGB
         colours in 0-255; the first ten are the classes'). Each part has ``X``, ``y``
         and ``color``, an index into ``palette``.
+
+    See Also
+    --------
+    make_cmnist : The task on which the encoder is trained first.
+    skinv.make_transfer_pipeline : Reuses that encoder here.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
 
     Examples
     --------

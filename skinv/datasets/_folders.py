@@ -34,12 +34,22 @@ def load_image_folders(root: str | os.PathLike[str]) -> Bunch:
     --------
     skinv.pretrained.ImageEncoder : Turns the paths into features.
 
+    References
+    ----------
+    Gulrajani and Lopez-Paz, "In search of lost domain generalization", ICLR 2021.
+
     Examples
     --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
     >>> from skinv.datasets import load_image_folders
-    >>> data = load_image_folders("PACS")  # doctest: +SKIP
-    >>> str(data.groups[0]), str(data.y[0])  # doctest: +SKIP
-    ('art_painting', 'dog')
+    >>> with TemporaryDirectory() as root:
+    ...     for folder in "photo/cat", "photo/dog", "sketch/dog":
+    ...         Path(root, folder).mkdir(parents=True)
+    ...         Path(root, folder, "1.png").touch()
+    ...     data = load_image_folders(root)
+    >>> data.groups.tolist(), data.y.tolist()
+    (['photo', 'photo', 'sketch'], ['cat', 'dog', 'dog'])
     """
     root = Path(root).expanduser().absolute()
     if not root.is_dir():

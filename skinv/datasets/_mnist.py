@@ -11,6 +11,7 @@ from urllib.request import urlopen
 from sklearn.utils import Bunch
 
 from .._core._files import atomically
+from ._home import TIMEOUT, get_data_home
 from ._idx import FILE_NAMES, find_file, open_content, read_digits
 
 _MIRRORS = (
@@ -31,13 +32,14 @@ _SHA256 = dict(
     )
 )
 _MAX_BYTES = 50_000_000  # the largest file has 47 MB
-_TIMEOUT = 30  # seconds of silence
 
 
 def fetch_mnist(
     *, data_home: str | os.PathLike[str] | None = None, download_if_missing: bool = True
 ) -> Bunch:
-    """Load the MNIST digits of LeCun, Cortes and Burges (CC BY-SA 3.0).
+    """Load the MNIST handwritten digits, and download them if they are missing.
+
+    They are by LeCun, Cortes and Burges, under the licence CC BY-SA 3.0.
 
     Parameters
     ----------
@@ -57,9 +59,24 @@ def fetch_mnist(
     ------
     OSError
         If a file is missing and cannot be downloaded, or its content is not MNIST's.
+
+    See Also
+    --------
+    make_cmnist : Colours them, for a task with a shortcut.
+    make_10cmnist : Colours them, for the transfer task.
+
+    References
+    ----------
+    LeCun, Bottou, Bengio and Haffner, "Gradient-based learning applied to document
+    recognition", Proceedings of the IEEE 86, 1998.
+
+    Examples
+    --------
+    >>> from skinv.datasets import fetch_mnist
+    >>> fetch_mnist().train.images.shape  # doctest: +SKIP
+    (60000, 28, 28)
     """
-    home = Path(data_home or os.environ.get("SKINV_DATA") or "~/skinv_data")
-    home = home.expanduser()
+    home = get_data_home(data_home)
     paths = []
     for name in FILE_NAMES:
         path = find_file(home, name)
@@ -94,7 +111,7 @@ def _download(name: str, home: Path) -> Path:
         url = mirror + target.name
         try:
             # Only a whole, checked file gets the name that later calls look for.
-            with urlopen(url, timeout=_TIMEOUT) as reply, atomically(target) as scratch:
+            with urlopen(url, timeout=TIMEOUT) as reply, atomically(target) as scratch:
                 scratch.write_bytes(reply.read(_MAX_BYTES))
                 if not _has_content_of(scratch, name):
                     raise OSError("wrong SHA-256 checksum")

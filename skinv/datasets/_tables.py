@@ -44,12 +44,20 @@ def make_spurious_classification(
     groups : ndarray of shape (n_samples,)
         Each row's position in `spurious_flips`.
 
+    See Also
+    --------
+    make_spurious_regression : A similar problem with a continuous target.
+    make_cmnist : The same problem with images.
+
     Examples
     --------
+    The last column agrees with the label at two sites, and contradicts it at the third.
+
     >>> from skinv.datasets import make_spurious_classification
-    >>> X, y, groups = make_spurious_classification(random_state=0)
-    >>> X.shape, set(groups.tolist())
-    ((6000, 5), {0, 1, 2})
+    >>> X, y, site = make_spurious_classification(random_state=0)
+    >>> agrees = (X[:, -1] > 0) == y
+    >>> [round(float(agrees[site == i].mean()), 2) for i in range(3)]
+    [0.95, 0.75, 0.1]
     """
     check_scalar(label_noise, "label_noise", Real, min_val=0, max_val=1)
     check_scalar(n_informative, "n_informative", Integral, min_val=1)
@@ -72,8 +80,8 @@ def make_spurious_regression(
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.int64]]:
     """Make a regression with one cause and one effect of the target as features.
 
-    In an environment of scale s, x ~ N(0, s^2), y = x + N(0, s^2) and
-    z = y + N(0, 1) (Arjovsky et al. 2019). Least squares leans on z, to a degree that
+    In an environment of scale s, the cause is x ~ N(0, s^2), the target is y = x + N(0,
+    s^2), and the effect is z = y + N(0, 1). Least squares leans on z, to a degree that
     depends on s. The invariant weights on (x, z) are (1, 0).
 
     Parameters
@@ -93,6 +101,24 @@ def make_spurious_regression(
     y : ndarray of shape (n_samples,)
     groups : ndarray of shape (n_samples,)
         Each row's position in `scales`.
+
+    See Also
+    --------
+    make_spurious_classification : A similar problem with classes.
+    skinv.InvariantMLPRegressor : Recovers the cause.
+
+    References
+    ----------
+    Arjovsky, Bottou, Gulrajani and Lopez-Paz, "Invariant risk minimization",
+    arXiv:1907.02893, 2019.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from skinv.datasets import make_spurious_regression
+    >>> X, y, site = make_spurious_regression(random_state=0)
+    >>> LinearRegression().fit(X, y).coef_.round(1)  # it leans on the effect
+    array([0.1, 0.9])
     """
     check_scalar(n_noise, "n_noise", Integral, min_val=0)
     rng = check_random_state(random_state)

@@ -166,9 +166,10 @@ def _for_lightgbm(X: MatrixLike) -> MatrixLike:
 
 
 class AnchorBoostingRegressor(RegressorMixin, _BaseBoosting):
-    """Boosted trees that weigh the errors common to an environment separately.
+    """Boosted regression trees that guard against shifts between environments.
 
-    LightGBM minimises the loss of `skinv.linear_model.AnchorRegressor`. X may hold
+    LightGBM minimises the loss of `skinv.linear_model.AnchorRegressor`, which weighs
+    the error that all rows of an environment share apart from the rest. X may hold
     missing values.
 
     Parameters
@@ -208,25 +209,31 @@ class AnchorBoostingRegressor(RegressorMixin, _BaseBoosting):
 
     See Also
     --------
+    skinv.linear_model.AnchorRegressor : The same loss, with a linear model.
     skinv.AutoRegressor : Chooses among this and other models.
 
     References
     ----------
     Londschien, Burger, Rätsch and Bühlmann, "Domain generalization and adaptation in
-    intensive care with anchor regression", 2025.
+    intensive care with anchor regression", arXiv:2507.21783, 2025.
 
     Examples
     --------
-    >>> from skinv.datasets import make_spurious_regression
+    Within each site y rises with x, though across the sites it falls. With ``gamma=0``
+    the trees learn the first of these.
+
+    >>> import numpy as np
     >>> from skinv.ensemble import AnchorBoostingRegressor
-    >>> X, y, groups = make_spurious_regression(random_state=0)
-    >>> AnchorBoostingRegressor().fit(X, y, groups=groups).score(X, y) > 0.5
-    True
+    >>> site = np.arange(300) % 3
+    >>> X = np.random.default_rng(0).normal(site).reshape(-1, 1)
+    >>> model = AnchorBoostingRegressor(gamma=0).fit(X, X[:, 0] - 3 * site, groups=site)
+    >>> model.predict([[0], [1], [2]]).round()
+    array([-3., -2., -1.])
     """
 
 
 class AnchorBoostingClassifier(AnchorClassifierMixin, _BaseBoosting):
-    """Boosted trees for classes that weigh an environment's common errors separately.
+    """Boosted classification trees that guard against shifts between environments.
 
     LightGBM minimises the loss of `skinv.linear_model.AnchorClassifier`. The parameters
     and attributes are those of `AnchorBoostingRegressor`, and the trees sum to logits.
@@ -235,11 +242,22 @@ class AnchorBoostingClassifier(AnchorClassifierMixin, _BaseBoosting):
     ----------
     classes_ : ndarray of shape (n_classes,)
 
+    See Also
+    --------
+    AnchorBoostingRegressor : The same for a continuous target.
+    skinv.linear_model.AnchorClassifier : The same loss, with a linear model.
+
+    References
+    ----------
+    Londschien, Burger, Rätsch and Bühlmann, "Domain generalization and adaptation in
+    intensive care with anchor regression", arXiv:2507.21783, 2025.
+
     Examples
     --------
     >>> from skinv.datasets import make_spurious_classification
     >>> from skinv.ensemble import AnchorBoostingClassifier
-    >>> X, y, groups = make_spurious_classification(300, random_state=0)
-    >>> AnchorBoostingClassifier().fit(X, y, groups=groups).predict_proba(X).shape
-    (300, 2)
+    >>> X, y, site = make_spurious_classification(300, random_state=0)
+    >>> model = AnchorBoostingClassifier(n_estimators=50).fit(X, y, groups=site)
+    >>> model.predict([[2, 2, 0, 0, 1], [-2, -2, 0, 0, -1]])
+    array([1, 0])
     """

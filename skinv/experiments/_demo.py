@@ -27,7 +27,13 @@ EIRS sums how much the two training environments disagree: lower is more invaria
 
 
 def demo(
-    source: str | os.PathLike[str], out: Path, *, quick: bool, device: str, seed: int
+    source: str | os.PathLike[str],
+    out: Path,
+    *,
+    quick: bool,
+    device: str,
+    seed: int,
+    verbose: bool,
 ) -> None:
     if out.is_dir():
         raise IsADirectoryError(f"{out} is a folder. Name a file to save the model in.")
@@ -43,7 +49,7 @@ def demo(
             encoder_bias=False,
             max_epochs=20 if quick else 70,
             device=device,
-            verbose=True,
+            verbose=verbose,
             random_state=seed,
         )
 

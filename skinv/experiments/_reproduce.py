@@ -33,9 +33,11 @@ def reproduce(
     scheduler: str | None = None,
     verbose: bool = True,
 ) -> Path:
-    """Search, select and rerun each method, as ``skinv reproduce`` does.
+    """Run the paper's experiments, and write their tables and figures.
 
-    Every finished fit is stored, so a second call resumes an interrupted one.
+    For each method it searches the settings, selects the best, and trains those again
+    with new seeds, as the command ``skinv reproduce`` does. Every finished fit is
+    stored, so a second call resumes an interrupted one.
 
     Parameters
     ----------
@@ -62,6 +64,25 @@ def reproduce(
     -------
     Path
         The Markdown file with the tables.
+
+    See Also
+    --------
+    tuned_estimator : The settings that such a run selected.
+    skinv.datasets.make_cmnist : The data.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
+    Examples
+    --------
+    The "quick" preset needs no download, and takes about a minute.
+
+    >>> from skinv.experiments import reproduce
+    >>> reproduce("results", preset="quick", verbose=False).name  # doctest: +SKIP
+    'tables.md'
     """
     if preset not in PRESETS:
         raise ValueError(

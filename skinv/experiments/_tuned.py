@@ -32,6 +32,17 @@ def tuned_estimator(name: str) -> InvariantMLPClassifier:
     -------
     InvariantMLPClassifier
 
+    See Also
+    --------
+    reproduce : Runs the selection.
+    skinv.InvariantMLPClassifier : The estimator, whose defaults suit other data.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
     Examples
     --------
     >>> from skinv.experiments import tuned_estimator

@@ -46,7 +46,9 @@ _SHARED_FOLDS = 6
 
 @dataclass(repr=False, eq=False)
 class PenaltyComparison(Report):
-    """The result of `compare_penalties`. Print it, or call `to_frame`.
+    """Which penalties helped in held-out environments, as findings and tables.
+
+    `compare_penalties` returns it. Print it, or call `to_frame`.
 
     Attributes
     ----------
@@ -61,6 +63,23 @@ class PenaltyComparison(Report):
         The models that beat the constant there.
     scoring : str
         The scorer's name. `tables` keep its sign, and print a loss as positive.
+
+    See Also
+    --------
+    compare_penalties : Makes it.
+
+    Examples
+    --------
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.inspection import compare_penalties
+    >>> X, y, site = make_spurious_classification(
+    ...     360, spurious_flips=[0.1] * 12, random_state=0
+    ... )
+    >>> model = InvariantMLPClassifier(learning_rate=0.1, max_epochs=3)
+    >>> comparison = compare_penalties(model, X, y, site, ["groupdro"])
+    >>> comparison.helped, list(comparison.to_frame().index)
+    ([], ['constant', 'linear', 'no penalty', 'groupdro'])
     """
 
     helped: list[str]
@@ -124,6 +143,26 @@ def compare_penalties(
     Returns
     -------
     PenaltyComparison
+
+    See Also
+    --------
+    PenaltyComparison : The result.
+    skinv.validate : Compares models of any kind, and forecasts their scores.
+
+    Examples
+    --------
+    These twelve sites are all alike, so a penalty has nothing to gain.
+
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.inspection import compare_penalties
+    >>> X, y, site = make_spurious_classification(
+    ...     360, spurious_flips=[0.1] * 12, random_state=0
+    ... )
+    >>> model = InvariantMLPClassifier(learning_rate=0.1, max_epochs=3)
+    >>> comparison = compare_penalties(model, X, y, site, ["groupdro"])
+    >>> print(comparison.findings[0])
+    No penalty helped: none beats the same network without one.
     """
     task, scoring = task_and_scoring(estimator, scoring)
     rng, others = check_random_state(random_state), dict(others or {})

@@ -33,7 +33,9 @@ _ADVICE = _ON_LABEL_SHIFT, _ON_OVERLAP, _ON_GAPS = (
 
 @dataclass(repr=False, eq=False)
 class ShiftDescription(Report):
-    """The result of `describe_shift`. Print it, or call `to_frame`.
+    """How the environments differ, as findings and tables.
+
+    `describe_shift` returns it. Print it, or call `to_frame`.
 
     Attributes
     ----------
@@ -48,6 +50,20 @@ class ShiftDescription(Report):
         enough to matter.
     environment_accuracy : float
         How well the features predict the environment, as balanced accuracy.
+
+    See Also
+    --------
+    describe_shift : Makes it.
+
+    Examples
+    --------
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.inspection import describe_shift
+    >>> shift = describe_shift(*make_spurious_classification(300, random_state=0))
+    >>> shift.has_label_shift, shift.has_link_change
+    (False, True)
+    >>> print(shift.findings[-1])
+    The link to the label changes most for x4 (r = -0.72 to 0.98).
     """
 
     has_label_shift: bool
@@ -70,8 +86,9 @@ def describe_shift(
 ) -> ShiftDescription:
     """Describe how the environments differ, before any training.
 
-    It gives their sizes, the label shift, the missing values, how well a random forest
-    tells them apart, and the features whose link to the label changes most.
+    It gives their sizes, the differences in the label's distribution (label shift), the
+    missing values, how well a random forest tells them apart, and the features whose
+    link to the label changes most.
 
     Parameters
     ----------
@@ -90,11 +107,16 @@ def describe_shift(
     -------
     ShiftDescription
 
+    See Also
+    --------
+    ShiftDescription : The result.
+    skinv.find_shortcuts : Also finds changing links that span many columns.
+
     Examples
     --------
     >>> from skinv.datasets import make_spurious_classification
     >>> from skinv.inspection import describe_shift
-    >>> shift = describe_shift(*make_spurious_classification(900, random_state=0))
+    >>> shift = describe_shift(*make_spurious_classification(300, random_state=0))
     >>> shift.has_link_change, shift.tables["links"][0]["feature"]
     (True, 'x4')
     """

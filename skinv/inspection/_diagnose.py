@@ -51,7 +51,9 @@ _MEANINGS = {
 
 @dataclass(repr=False, eq=False)
 class EnvironmentReport(Report):
-    """The result of `environment_report`. Print it, or call `to_frame`.
+    """A fitted model's scores by environment, and whether it is invariant.
+
+    `environment_report` returns it. Print it, or call `to_frame`.
 
     Attributes
     ----------
@@ -68,6 +70,21 @@ class EnvironmentReport(Report):
         from 0 (never) to about 1 (as often as if the environments were shuffled).
     scoring : str
         The scorer's name. `tables` keep its sign, and print a loss as positive.
+
+    See Also
+    --------
+    environment_report : Makes it.
+    EnvironmentScoresDisplay : Draws the same scores.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.inspection import environment_report
+    >>> X, y, site = make_spurious_classification(300, random_state=0)
+    >>> report = environment_report(LogisticRegression().fit(X, y), X, y, site)
+    >>> report.to_frame()["score"].round(1).to_dict()
+    {0: 0.8, 1: 0.8, 2: 0.5}
     """
 
     worst_environment: Any
@@ -98,9 +115,12 @@ def environment_report(
     """Report a fitted model's score in each environment, and diagnose its invariance.
 
     Each environment gets its size, prevalence, score with a 95% interval, and
-    calibration: the expected calibration error, or a regressor's mean error. A layer
-    counts as invariant if its EIRS exceeds that under shuffled environments by less
-    than three standard deviations, or by too little to matter (0.03 for classes).
+    calibration: the expected calibration error, or a regressor's mean error.
+
+    The model's features and its output are then tested by `skinv.metrics.eirs`, which
+    measures how much the environments disagree on the label of similar rows. Each
+    counts as invariant if that score exceeds the one under shuffled environments by
+    less than three standard deviations, or by too little to matter (0.03 for classes).
     Tiny environments beside large ones are scored, but left out of that test.
 
     Parameters
@@ -121,12 +141,23 @@ def environment_report(
     -------
     EnvironmentReport
 
+    See Also
+    --------
+    EnvironmentReport : The result.
+    skinv.validate : Scores a model in environments that it has not seen.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
     Examples
     --------
     >>> from sklearn.linear_model import LogisticRegression
     >>> from skinv.datasets import make_spurious_classification
     >>> from skinv.inspection import environment_report
-    >>> X, y, groups = make_spurious_classification(900, random_state=0)
+    >>> X, y, groups = make_spurious_classification(300, random_state=0)
     >>> report = environment_report(LogisticRegression().fit(X, y), X, y, groups)
     >>> report.worst_environment, report.diagnosis
     (2, 'neither')

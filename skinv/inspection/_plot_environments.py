@@ -35,7 +35,9 @@ def _is_typical(points: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 class EnvironmentScoresDisplay(Display):
-    """The score in each environment with its 95% interval, the worst on top.
+    """Plot a fitted model's score in each environment, with the worst on top.
+
+    Each score has its 95% interval.
 
     Parameters
     ----------
@@ -49,6 +51,24 @@ class EnvironmentScoresDisplay(Display):
     ----------
     ax_, figure_
         The drawing.
+
+    See Also
+    --------
+    environment_report : The same scores as a table, with a diagnosis.
+    ForestDisplay : The scores of held-out environments, with a forecast.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.inspection import EnvironmentScoresDisplay
+    >>> X, y, site = make_spurious_classification(900, random_state=0)
+    >>> model = LogisticRegression().fit(X[site < 2], y[site < 2])
+    >>> display = EnvironmentScoresDisplay.from_estimator(model, X, y, site)
+    >>> display.environments, display.scores.round(1)
+    ([0, 1, 2], array([0.9, 0.7, 0.1]))
+    >>> plt.close()  # or plt.show()
     """
 
     def __init__(
@@ -113,7 +133,10 @@ class EnvironmentScoresDisplay(Display):
 
 
 class RepresentationDisplay(Display):
-    """The representation's first two principal components, by environment and label.
+    """Plot a model's features in two dimensions, by environment and label.
+
+    The axes are the first two principal components of the representation, which is what
+    the model's ``transform`` returns.
 
     Parameters
     ----------
@@ -126,6 +149,23 @@ class RepresentationDisplay(Display):
     ----------
     ax_, figure_
         The drawing.
+
+    See Also
+    --------
+    skinv.metrics.eirs : Measures the features' invariance in all dimensions.
+    ExpectedLabelsDisplay : Follows the features over training.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.inspection import RepresentationDisplay
+    >>> X, y, site = make_spurious_classification(300, random_state=0)
+    >>> model = InvariantMLPClassifier("irm", max_epochs=5).fit(X, y, groups=site)
+    >>> RepresentationDisplay.from_estimator(model, X, y, site).points.shape
+    (300, 2)
+    >>> plt.close()  # or plt.show()
     """
 
     def __init__(

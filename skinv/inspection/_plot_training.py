@@ -48,7 +48,9 @@ def _mark_warmup(ax: "Axes", warmup_epochs: int, last_epoch: int) -> None:
 
 
 class TrainingCurveDisplay(Display):
-    """The risk in each environment and the penalty, with the warm-up marked.
+    """Plot each environment's training loss and the penalty, epoch by epoch.
+
+    The warm-up, in which the penalty is still off, is marked.
 
     Parameters
     ----------
@@ -63,6 +65,24 @@ class TrainingCurveDisplay(Display):
         The drawing.
     penalty_ax_ : Axes or None
         The second, logarithmic axis, if there is a penalty.
+
+    See Also
+    --------
+    ExpectedLabelsDisplay : Follows the features over training.
+    skinv.InvariantMLPClassifier : Records the ``history_`` that it draws.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.inspection import TrainingCurveDisplay
+    >>> X, y, site = make_spurious_classification(300, random_state=0)
+    >>> model = InvariantMLPClassifier("irm", max_epochs=5).fit(X, y, groups=site)
+    >>> display = TrainingCurveDisplay.from_estimator(model)
+    >>> display.environments, len(display.history)
+    ([0, 1, 2], 5)
+    >>> plt.close()  # or plt.show()
     """
 
     def __init__(self, history: list[dict[str, Any]], environments: Sequence[Any]):
@@ -139,11 +159,12 @@ class TrainingCurveDisplay(Display):
 
 
 class ExpectedLabelsDisplay(Display):
-    """The label that each environment expects in strata of rows, over training.
+    """Plot whether the environments come to agree on the label during training.
 
-    This is Figure 1 of the LEIR paper. Each band spans the environments' mean E_K in
-    one stratum (of more than seven, the middle half); an invariant representation
-    closes the bands.
+    The rows are sorted into strata, such as their classes. In each stratum, a band
+    spans the environments' means of `skinv.metrics.expected_labels` (of more than seven
+    environments, the middle half). The bands close as the features become invariant.
+    This is Figure 1 of Eyre et al.
 
     Parameters
     ----------
@@ -157,6 +178,30 @@ class ExpectedLabelsDisplay(Display):
     ----------
     ax_, figure_
         The drawing.
+
+    See Also
+    --------
+    skinv.metrics.expected_labels : The quantity that it follows.
+    TrainingCurveDisplay : The losses over training.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.inspection import ExpectedLabelsDisplay
+    >>> X, y, site = make_spurious_classification(300, random_state=0)
+    >>> model = InvariantMLPClassifier("irm", max_epochs=5)
+    >>> display = ExpectedLabelsDisplay.from_estimator(model, X, y, site)
+    >>> display.expected.shape  # epochs, strata, environments
+    (5, 2, 3)
+    >>> plt.close()  # or plt.show()
     """
 
     def __init__(

@@ -59,7 +59,10 @@ def _moments(X: MatrixLike, weights: _Floats) -> tuple[_Floats, _Floats]:
 
 
 class AnchorRegressor(RegressorMixin, _BaseLinear):
-    """Ridge regression that weighs the errors common to an environment separately.
+    """Ridge regression that guards against shifts between environments.
+
+    This is anchor regression, with the environment as the anchor: the error that all
+    rows of an environment share is weighed apart from the rest.
 
     With residuals r, and their mean m in each row's environment, it minimises
     ``sum((r - m)^2) + gamma * sum(m^2) + alpha * sum(coef_^2)``. That is the least
@@ -92,6 +95,8 @@ class AnchorRegressor(RegressorMixin, _BaseLinear):
 
     Examples
     --------
+    Within each site y rises with x, though across the sites it falls.
+
     >>> from skinv.linear_model import AnchorRegressor
     >>> X, y, site = [[0], [1], [5], [6]], [3, 4, 0, 1], ["a", "a", "b", "b"]
     >>> AnchorRegressor(gamma=0, alpha=0).fit(X, y, groups=site).coef_.round(3)
@@ -139,7 +144,9 @@ class AnchorRegressor(RegressorMixin, _BaseLinear):
 
 
 class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
-    """Logistic regression that weighs the errors common to an environment separately.
+    """Logistic regression that guards against shifts between environments.
+
+    The error that all rows of an environment share is weighed apart from the rest.
 
     Let m be the mean of label minus probability in each row's environment. It minimises
     ``sum(log loss) + (gamma - 1) / 2 * sum(m^2) + alpha / 2 * sum(coef_^2)``.
@@ -166,7 +173,8 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
 
     See Also
     --------
-    AnchorRegressor : The method for a continuous target.
+    AnchorRegressor : The same for a continuous target.
+    skinv.ensemble.AnchorBoostingClassifier : The same loss, with boosted trees.
 
     References
     ----------

@@ -60,16 +60,21 @@ def environment_scores(
     dict
         The score of each environment, in sorted order.
 
+    See Also
+    --------
+    environment_scorer : Combines these scores, for a search.
+    skinv.inspection.environment_report : Adds intervals and a diagnosis.
+
     Examples
     --------
     >>> from sklearn.linear_model import LogisticRegression
     >>> from skinv.datasets import make_spurious_classification
     >>> from skinv.metrics import environment_scores
-    >>> X, y, groups = make_spurious_classification(random_state=0)
-    >>> model = LogisticRegression().fit(X[groups < 2], y[groups < 2])
-    >>> scores = environment_scores(model, X, y, groups)
-    >>> scores[0] > 0.9 and scores[2] < 0.4
-    True
+    >>> X, y, site = make_spurious_classification(900, random_state=0)
+    >>> model = LogisticRegression().fit(X[site < 2], y[site < 2])
+    >>> scores = environment_scores(model, X, y, site)
+    >>> {name: round(score, 1) for name, score in scores.items()}
+    {0: 0.9, 1: 0.7, 2: 0.1}
     """
     refuse_row_ids(encode_groups(groups, count_rows(X), "environment_scores")[1])
     params.update(groups=groups, sample_weight=sample_weight)

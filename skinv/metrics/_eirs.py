@@ -44,12 +44,13 @@ def eirs(
     batch_size: int | None = None,
     random_state: int | np.random.RandomState | None = None,
 ) -> float:
-    """Measure how much the environments disagree on the label near each row.
+    """Compute the environment-invariant representation score (EIRS); lower is better.
 
-    For every row and every pair of environments, it compares the two
-    `expected_labels`: by half the L1 distance between class distributions, or in
-    regression by the absolute difference, averaged over outputs. A pair in which one
-    side has no other row is left out. Lower is more invariant.
+    It measures how much the environments disagree on the label near each row. For every
+    row and every pair of environments, it compares the two `expected_labels`: by half
+    the L1 distance between class distributions, or in regression by the absolute
+    difference, averaged over outputs. A pair in which one side has no other row is left
+    out.
 
     It is never 0 on a finite sample, and is high even for good features where the
     environments hardly overlap or their class priors differ. A constant
@@ -83,12 +84,27 @@ def eirs(
     -------
     float
 
+    See Also
+    --------
+    expected_labels : The estimates that it compares.
+    skinv.penalties.LEIR : Trains a network to lower it.
+    skinv.inspection.environment_report : Tests it against chance.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
     Examples
     --------
+    The first two columns mean the same at every site, and the last one doesn't.
+
+    >>> from skinv.datasets import make_spurious_classification
     >>> from skinv.metrics import eirs
-    >>> Z, y = [0, 1, 2, 0, 1, 3], [0, 0, 1, 1, 0, 1]
-    >>> round(eirs(Z, y, list("aaabbb"), gamma=0.5), 4)
-    0.4304
+    >>> X, y, site = make_spurious_classification(600, random_state=0)
+    >>> round(eirs(X[:, :2], y, site), 1), round(eirs(X[:, -1], y, site), 1)
+    (0.1, 0.6)
     """
     points, index = _prepare(Z, y, groups, task, "eirs", gamma, gamma_scale)
     rows = np.arange(len(index))
@@ -121,8 +137,8 @@ def expected_labels(
 ) -> NDArray[np.float64]:
     """Estimate the label that each environment expects near each row.
 
-    This is the paper's E_K: the kernel-weighted mean label of an environment's rows,
-    with the row itself left out.
+    It is the mean label of an environment's rows, each weighted by a Gaussian kernel of
+    its distance, with the row itself left out. The paper calls it E_K.
 
     Parameters
     ----------
@@ -135,8 +151,20 @@ def expected_labels(
         Environments and classes are sorted. It is NaN for a row's own environment
         where that has no other row.
 
+    See Also
+    --------
+    eirs : Measures how much these estimates differ.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
     Examples
     --------
+    Near the second row, environment "a" expects class 0, and "b" expects class 1.
+
     >>> from skinv.metrics import expected_labels
     >>> expected_labels([0, 1, 0, 1], [0, 1, 1, 1], list("aabb"))[1].round(2)
     array([[1., 0.],

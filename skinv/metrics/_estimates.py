@@ -33,7 +33,9 @@ _Z = stats.norm.isf(0.025)
 
 
 class Forecast(NamedTuple):
-    """What `Validation.forecast` expects of a metric in a new environment.
+    """The value to expect of a metric in a new environment, with its interval.
+
+    It is the named tuple that `Validation.forecast` returns.
 
     Attributes
     ----------
@@ -47,6 +49,27 @@ class Forecast(NamedTuple):
         The 95% confidence interval of `estimate` itself.
     n_environments : int
         How many environments it rests on.
+
+    See Also
+    --------
+    Validation : Makes it.
+    ForestDisplay : Draws it below the scores that it rests on.
+
+    References
+    ----------
+    Debray et al., "A guide to systematic review and meta-analysis of prediction model
+    performance", BMJ 356, 2017.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skinv import validate_predictions
+    >>> rng = np.random.default_rng(0)
+    >>> risk, site = rng.uniform(size=600), np.arange(600) % 6
+    >>> y = rng.uniform(size=600) < risk
+    >>> auc = validate_predictions(y, risk, site).forecast("roc_auc")
+    >>> round(auc.low, 2), round(auc.high, 2), auc.n_environments
+    (0.8, 0.87, 6)
     """
 
     estimate: float

@@ -50,10 +50,10 @@ class _EnvironmentScorer(AggregatingScorer):
     prefer_skip_nested_validation=True,
 )
 def environment_scorer(scoring: Scoring = None, *, aggregate: str = "worst") -> Scorer:
-    """Make a scorer of the worst environment, or of their mean.
+    """Make a scorer that judges a model by its worst environment, or by their mean.
 
-    Environments count alike, but for tiny ones beside large ones: below 32 rows their
-    weight falls, and a handful of rows is left out with a warning.
+    Environments count alike, except for tiny ones beside large ones: below 32 rows
+    their weight falls, and one of a handful of rows is left out with a warning.
 
     Use it on environments that training has not seen, or where new environments
     resemble the known ones. On the training environments alone it still prefers a
@@ -73,6 +73,23 @@ def environment_scorer(scoring: Scoring = None, *, aggregate: str = "worst") -> 
     -------
     callable
         ``scorer(estimator, X, y, groups=...)``; greater is better.
+
+    See Also
+    --------
+    environment_scores : The score of each environment.
+    extrapolation_scorer : Expects a new environment to be worse still.
+    skinv.model_selection.EnvironmentSearchCV : Searches with such scorers.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.metrics import environment_scorer
+    >>> X, y, site = make_spurious_classification(900, random_state=0)
+    >>> model = LogisticRegression().fit(X[site < 2], y[site < 2])
+    >>> worst = environment_scorer("accuracy")
+    >>> round(model.score(X, y), 1), round(worst(model, X, y, groups=site), 1)
+    (0.6, 0.1)
     """
     check_scoring(scoring=scoring, allow_none=True)
     return _EnvironmentScorer(scoring, aggregate)
@@ -97,9 +114,10 @@ class _ExtrapolationScorer(AggregatingScorer):
     prefer_skip_nested_validation=True,
 )
 def extrapolation_scorer(scoring: Scoring = None, *, reach: float = 4.0) -> Scorer:
-    """Make a scorer of ``worst - reach * (best - worst)`` over the environments.
+    """Make a scorer that expects a new environment to be worse than the worst known.
 
-    It selects without a test environment: a model whose score varies between the
+    The score is ``worst - reach * (best - worst)`` over the environments, so it can
+    select a model without a test environment. A model whose score varies between the
     known environments is expected to vary further in a new one. That assumes the
     variation comes from a shortcut. Where some environments are simply harder, it
     prefers a model that is equally poor in all.
@@ -118,6 +136,29 @@ def extrapolation_scorer(scoring: Scoring = None, *, reach: float = 4.0) -> Scor
     callable
         ``scorer(estimator, X, y, groups=...)``; greater is better. It raises on rows
         of a single environment.
+
+    See Also
+    --------
+    environment_scorer : Judges by the worst known environment.
+    skinv.model_selection.WithinEnvironmentKFold : Keeps every environment in each fold.
+
+    Examples
+    --------
+    The last column is a shortcut. It raises the accuracy, yet this scorer prefers the
+    model without it.
+
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.metrics import extrapolation_scorer
+    >>> X, y, site = make_spurious_classification(
+    ...     2000, spurious_flips=(0.05, 0.25), random_state=0
+    ... )
+    >>> scorer = extrapolation_scorer("accuracy")
+    >>> for Z in X, X[:, :-1]:
+    ...     model = LogisticRegression().fit(Z, y)
+    ...     print(f"{model.score(Z, y):.2f} {scorer(model, Z, y, groups=site):.2f}")
+    0.82 0.02
+    0.78 0.76
     """
     check_scoring(scoring=scoring, allow_none=True)
     return _ExtrapolationScorer(scoring, reach)
@@ -162,7 +203,10 @@ class _InvarianceScorer(BaseScorer):
     prefer_skip_nested_validation=True,
 )
 def invariance_scorer(layer: str = "representation") -> Scorer:
-    """Make a scorer of the negated mean `eirs`.
+    """Make a scorer of how alike a model's features are in all environments.
+
+    The score is the negated mean `eirs`, the environment-invariant representation
+    score, so values nearer 0 are better.
 
     A constant representation is perfectly invariant, so use it beside a measure of
     accuracy, never alone. It works in batches of 10,000 rows, gives every row the
@@ -180,6 +224,32 @@ def invariance_scorer(layer: str = "representation") -> Scorer:
     callable
         ``scorer(estimator, X, y, groups=...)``; greater is better. It raises on rows
         of a single environment.
+
+    See Also
+    --------
+    eirs : The measure itself.
+    environment_scorer : A measure of accuracy to use beside it.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
+    Examples
+    --------
+    The last column is a shortcut, so a model of the other columns is the more
+    invariant.
+
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.metrics import invariance_scorer
+    >>> X, y, site = make_spurious_classification(600, random_state=0)
+    >>> scorer = invariance_scorer("output")
+    >>> for Z in X[:, -1:], X[:, :-1]:
+    ...     print(round(scorer(LogisticRegression().fit(Z, y), Z, y, groups=site), 2))
+    -0.6
+    -0.1
     """
     return _InvarianceScorer(layer)
 
@@ -215,8 +285,8 @@ def transfer_scorer(
 ) -> Scorer:
     """Make a scorer of how well a candidate's frozen features serve another task.
 
-    The scorer holds that task's data, and ignores the fold it is called with. As a
-    fit parameter, the data would be sliced whenever its length equalled X's.
+    It fits a small model, the probe, on the candidate's features of that task's rows.
+    The scorer holds those rows itself, and ignores the fold that it is called with.
 
     Parameters
     ----------
@@ -231,6 +301,23 @@ def transfer_scorer(
     -------
     callable
         ``scorer(estimator, X, y)``; greater is better.
+
+    See Also
+    --------
+    skinv.make_transfer_pipeline : The pipeline that it fits and scores.
+    invariance_scorer : Judges the features without a second task.
+
+    Examples
+    --------
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.metrics import transfer_scorer
+    >>> X, y, site = make_spurious_classification(300, random_state=0)
+    >>> new_y = X[:, 0] > 0  # the other task
+    >>> scorer = transfer_scorer(X[:200], new_y[:200], X[200:], new_y[200:])
+    >>> model = InvariantMLPClassifier("irm", max_epochs=5, random_state=0)
+    >>> scorer(model.fit(X, y, groups=site), X, y) > 0.8
+    True
     """
     check_consistent_length(X_train, y_train)
     check_consistent_length(X_valid, y_valid)

@@ -18,14 +18,16 @@ from .._core._text import format_names
 def infer_environments(
     reference: BaseEstimator, X: MatrixLike, y: ArrayLike
 ) -> NDArray[np.int64]:
-    """Split rows into the two environments in which a model is least invariant.
+    """Make up two environments for rows that have none, from a model's errors.
 
-    This is EIIL (Creager et al. 2021). Each row has a derivative g of its loss with
-    respect to a scale on the reference's output, and IRM's penalty squares the mean of
-    g in each environment. EIIL assigns the rows so as to maximise that penalty, with
-    each environment weighted by its size. The maximum lies at a split by the sign of
-    g, so no optimiser is needed. For two classes, it separates the rows that the
-    reference gets right from those it gets wrong.
+    This is environment inference for invariant learning (EIIL). For two classes, it
+    separates the rows that a reference model gets right from those that it gets wrong.
+
+    In general, each row has a derivative g of its loss with respect to a scale on the
+    reference's output, and `skinv.penalties.IRM` squares the mean of g in each
+    environment. EIIL assigns the rows so as to maximise that penalty, with each
+    environment weighted by its size. The maximum lies at a split by the sign of g, so
+    no optimiser is needed.
 
     The result reveals a shortcut only if the reference relies on it, so train that
     briefly or with strong regularisation. The environments depend on the labels:
@@ -41,7 +43,17 @@ def infer_environments(
     Returns
     -------
     ndarray of shape (n_samples,)
-        ``groups``: 1 where a bolder reference would do worse, 0 elsewhere.
+        ``groups``: 1 where a more confident reference would do worse, 0 elsewhere.
+
+    See Also
+    --------
+    skinv.InvariantMLPClassifier : Takes the result as ``groups``.
+    skinv.penalties.IRM : The penalty that the split maximises.
+
+    References
+    ----------
+    Creager, Jacobsen and Zemel, "Environment inference for invariant learning", ICML
+    2021.
 
     Examples
     --------

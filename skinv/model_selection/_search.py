@@ -35,11 +35,12 @@ from ._sweep import Sweep, apply_scorer, blank, configure
 
 
 class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
-    """``RandomizedSearchCV`` with the right defaults for environments.
+    """A randomised parameter search that keeps track of the environments.
 
-    ``groups`` reaches the estimator, the splitter and the scorers whatever the global
-    routing setting is. A configuration error or an undefined score stops the search.
-    A candidate that diverges gets NaN scores and the last rank, with a warning.
+    It extends ``RandomizedSearchCV``. ``groups`` reaches the estimator, the splitter
+    and the scorers whatever the global routing setting is. A configuration error or an
+    undefined score stops the search. A candidate that diverges gets NaN scores and the
+    last rank, with a warning.
 
     `environment_scorer` and `extrapolation_scorer` judge all held-out environments
     together: ``mean_test_score`` is the worst of them, not the mean of each fold's.
@@ -66,6 +67,12 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         Show a progress bar.
     pre_dispatch, random_state, return_train_score
         As in ``RandomizedSearchCV``, whose attributes it has too.
+
+    See Also
+    --------
+    skinv.metrics.environment_scorer : Scores by the worst environment.
+    HoldOutEnvironment : Selects on an environment that is never trained on.
+    search_space : The default distributions.
 
     Examples
     --------

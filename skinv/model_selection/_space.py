@@ -13,11 +13,12 @@ if TYPE_CHECKING:
 
 
 def search_space(penalty: "str | Penalty | None") -> dict[str, Any]:
-    """Return parameter distributions for an MLP with that penalty.
+    """Return the distributions to search for an invariant network with that penalty.
 
-    They cover what the LEIR paper searches: the width, the L2 weight, the learning
-    rate and, under a penalty, its weight, the warm-up and the kernel's width. The
-    ranges may improve between releases.
+    They suit `skinv.InvariantMLPClassifier` and `skinv.InvariantMLPRegressor`, and
+    cover what Eyre et al. search: the width, the L2 weight, the learning rate and,
+    under a penalty, its weight, the warm-up and the kernel's width. The ranges may
+    improve between releases.
 
     Parameters
     ----------
@@ -29,6 +30,16 @@ def search_space(penalty: "str | Penalty | None") -> dict[str, Any]:
     dict
         A new one, for ``RandomizedSearchCV``. For a network with an encoder of your
         own, remove ``"hidden_layer_sizes"``.
+
+    See Also
+    --------
+    EnvironmentSearchCV : Searches this space by default.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
 
     Examples
     --------

@@ -47,10 +47,11 @@ class EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
 
 
 class WithinEnvironmentKFold(EnvironmentSplitter):
-    """K folds that each hold every environment: the opposite of ``GroupKFold``.
+    """Split into K folds that each hold rows of every environment.
 
-    Each environment is split on its own, with its classes shared evenly among the
-    folds. One with fewer rows than folds is missing from some, with a warning.
+    It is the opposite of ``GroupKFold``. Each environment is split on its own, with its
+    classes shared evenly among the folds. One with fewer rows than folds is missing
+    from some, with a warning.
 
     Parameters
     ----------
@@ -63,6 +64,11 @@ class WithinEnvironmentKFold(EnvironmentSplitter):
         values, which could be either.
     random_state : int, RandomState or None, default=None
         Seeds the shuffling.
+
+    See Also
+    --------
+    HoldOutEnvironment : Tests on environments that training has not seen.
+    sklearn.model_selection.GroupKFold : Holds out whole environments in turn.
 
     Examples
     --------
@@ -125,7 +131,7 @@ class WithinEnvironmentKFold(EnvironmentSplitter):
 
 
 class HoldOutEnvironment(EnvironmentSplitter):
-    """One split, whose test fold is the named environments.
+    """Split once, with the named environments as the test fold.
 
     `EnvironmentSearchCV` keeps them out of its refit too; scikit-learn's own searches
     refit on everything. The split never depends on the labels.
@@ -133,11 +139,17 @@ class HoldOutEnvironment(EnvironmentSplitter):
     Parameters
     ----------
     environments : value of ``groups``, or list of them
-        The environments to hold out. That of several columns is a tuple.
+        The environments to hold out. Where ``groups`` has several columns, name each
+        by a tuple.
     validation_fraction : float, default=0.0
         The share of every other environment that joins the test fold.
     random_state : int, RandomState or None, default=None
         Seeds the choice of those rows.
+
+    See Also
+    --------
+    ForwardEnvironmentSplit : Holds out the latest environments.
+    sklearn.model_selection.LeaveOneGroupOut : Holds out each environment in turn.
 
     Examples
     --------
@@ -212,7 +224,7 @@ class HoldOutEnvironment(EnvironmentSplitter):
 
 
 class ForwardEnvironmentSplit(EnvironmentSplitter):
-    """Splits in which every test environment comes after those trained on.
+    """Split so that every test environment comes after those trained on.
 
     Use it for years or months, where training on the future would cheat. It is
     ``TimeSeriesSplit`` over the sorted environments: the last ones form `n_splits` test
@@ -224,6 +236,11 @@ class ForwardEnvironmentSplit(EnvironmentSplitter):
         The number of splits.
     gap : int, default=0
         The number of environments that are left out before each test block.
+
+    See Also
+    --------
+    HoldOutEnvironment : Holds out the environments that you name.
+    skinv.validate : Takes it as ``cv``.
 
     Examples
     --------

@@ -14,11 +14,11 @@ from ._batch import Batch
 
 
 class DANN(Penalty):
-    """Hide the environment from a discriminator (Ganin et al. 2016).
+    """Domain-adversarial neural network (DANN): make features hide the environment.
 
-    The penalty is the cross-entropy of a small network that predicts the environment
-    from the representation, averaged over environments. That network minimises it;
-    the encoder gets the gradient reversed, and so maximises it.
+    The penalty is the cross-entropy of a small network, the discriminator, that
+    predicts the environment from the representation, averaged over environments. That
+    network minimises it; the encoder gets the gradient reversed, and so maximises it.
 
     Parameters
     ----------
@@ -27,6 +27,33 @@ class DANN(Penalty):
         only within each class, and weigh the classes alike. It needs classes.
     hidden_size : int, default=64
         The width of the discriminator's hidden layer.
+
+    See Also
+    --------
+    MMD : Matches the distributions without an adversary.
+    CORAL : Matches only the means and covariances.
+
+    References
+    ----------
+    Ganin et al., "Domain-adversarial training of neural networks", Journal of Machine
+    Learning Research 17, 2016.
+
+    Examples
+    --------
+    One column gives the site away. Still, the discriminator's loss stays near that of
+    guessing, which is 0.69.
+
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import DANN
+    >>> X, y, site = make_spurious_classification(
+    ...     400, spurious_flips=(0.5, 0.5), random_state=0
+    ... )
+    >>> X[:, 2] = site
+    >>> model = InvariantMLPClassifier(DANN(), hidden_layer_sizes=(8,), random_state=0)
+    >>> model = model.set_params(learning_rate=0.05, max_epochs=50)
+    >>> model.fit(X, y, groups=site).history_[-1]["penalty"] > 0.6
+    True
     """
 
     default_weight = 10.0

@@ -16,7 +16,7 @@ from ._batch import Batch
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSetup:
-    """What is known of a fit when its penalty is built.
+    """The sizes of a fit, which `Penalty.build` receives before training starts.
 
     Attributes
     ----------
@@ -32,6 +32,27 @@ class TrainingSetup:
         The fit's own CPU generator, for initialising parameters.
     is_linear : bool
         Whether only the head is trained, so that the representation is fixed.
+
+    See Also
+    --------
+    Penalty : The base class of penalties.
+    Batch : What a penalty receives in each step.
+
+    Examples
+    --------
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import Penalty
+    >>> class Inspect(Penalty):
+    ...     def build(self, setup):
+    ...         print(setup.n_environments, setup.n_inputs, setup.n_features)
+    ...         return super().build(setup)
+    ...
+    ...     def forward(self, batch):
+    ...         return batch.risks.var()
+    >>> X, y, site = make_spurious_classification(300, random_state=0)
+    >>> model = InvariantMLPClassifier(Inspect(), max_epochs=1).fit(X, y, groups=site)
+    3 5 128
     """
 
     n_environments: int
@@ -43,10 +64,11 @@ class TrainingSetup:
 
 
 class Penalty(VersionedStateMixin, BaseEstimator):
-    """Base class of penalties: plain configuration, which ``fit`` never changes.
+    """The base class of all penalties, which you subclass to write another.
 
-    A subclass stores its constructor's arguments as scikit-learn estimators do, and
-    implements `forward`. One with state or parameters implements `build` instead.
+    A penalty holds only settings, and ``fit`` never changes it. A subclass stores its
+    constructor's arguments as scikit-learn estimators do, and implements `forward`. One
+    with state or parameters implements `build` instead.
 
     Attributes
     ----------
@@ -70,14 +92,25 @@ class Penalty(VersionedStateMixin, BaseEstimator):
         If False, a linear model's sparse rows stay sparse, and the batch has no
         features.
 
+    See Also
+    --------
+    Batch : What `forward` receives.
+    TrainingSetup : What `build` receives.
+
     Examples
     --------
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
     >>> from skinv.penalties import Penalty
     >>> class RiskRange(Penalty):
     ...     default_weight = 10.0
     ...
     ...     def forward(self, batch):
     ...         return batch.risks.max() - batch.risks.min()
+    >>> X, y, site = make_spurious_classification(300, random_state=0)
+    >>> model = InvariantMLPClassifier(RiskRange(), max_epochs=5)
+    >>> model.fit(X, y, groups=site).penalty_weight_
+    10.0
     """
 
     default_weight: float = 1.0
@@ -134,10 +167,33 @@ class _Stateless(nn.Module):
 
 
 class ERM(Penalty):
-    """No penalty: minimise the mean of the environments' risks.
+    """Empirical risk minimisation (ERM): ordinary training, without a penalty.
+
+    It minimises the mean of the environments' risks, where a risk is a mean loss. It is
+    the baseline for the other penalties.
 
     Unlike ``penalty=None`` it needs ``groups``, and every environment counts equally
     however many rows it has. ``penalty_weight`` has no effect on it.
+
+    See Also
+    --------
+    IRM : A penalty against shortcuts.
+    GroupDRO : Minimises the worst risk in place of the mean.
+
+    Examples
+    --------
+    It takes the shortcut, and so does worse than guessing where that is reversed.
+
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import ERM
+    >>> X, y, site = make_spurious_classification(
+    ...     1500, spurious_flips=(0, 0.4, 0.9), random_state=0
+    ... )
+    >>> old, new = site < 2, site == 2
+    >>> model = InvariantMLPClassifier(ERM(), max_epochs=40, random_state=0)
+    >>> model.fit(X[old], y[old], groups=site[old]).score(X[new], y[new]) < 0.4
+    True
     """
 
     reads_representation = False

@@ -20,7 +20,10 @@ def class_probabilities(output: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Batch:
-    """What the network made of one batch, with the rows sorted by environment.
+    """One training batch as a penalty sees it, with the rows sorted by environment.
+
+    It holds the network's features and outputs, and computes statistics of them by
+    environment.
 
     Parameters
     ----------
@@ -54,6 +57,10 @@ class Batch:
         The weights, scaled to sum to 1 in each environment.
     row_environments : Tensor of shape (rows,)
         The place of each row's environment in `sizes`.
+
+    See Also
+    --------
+    Penalty : Maps a batch to a number.
 
     Examples
     --------

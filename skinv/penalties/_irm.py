@@ -28,10 +28,12 @@ def _squared_gradients(batch: Batch, *, unbiased: bool) -> Tensor:
 
 
 class IRM(Penalty):
-    """IRMv1 (Arjovsky et al. 2019): no environment gains by rescaling the output.
+    """Invariant risk minimisation (IRM): one output must suit every environment.
 
-    The penalty is the mean over environments of g^2, where g = dR(w z)/dw at w = 1
-    for the environment's risk R and the output z.
+    A model that takes a shortcut is too bold in some environments and too timid in
+    others, so each would gain by rescaling its output. The penalty, known as IRMv1,
+    measures that. It is the mean over environments of g^2, where g = dR(w z)/dw at w =
+    1 for the environment's mean loss R and the output z.
 
     Parameters
     ----------
@@ -42,6 +44,32 @@ class IRM(Penalty):
         Divide g^2 by a hundred times R and the mean of z^2, in each environment. A
         quiet environment's g is otherwise too small to count, though it shows an
         unstable feature best. "auto" does so in linear regression.
+
+    See Also
+    --------
+    LEIR : Makes the features invariant too.
+    VREx : Compares the environments' losses.
+    IBIRM : Adds an information bottleneck.
+
+    References
+    ----------
+    Arjovsky, Bottou, Gulrajani and Lopez-Paz, "Invariant risk minimization",
+    arXiv:1907.02893, 2019.
+
+    Examples
+    --------
+    The shortcut is reversed at site 2, where `ERM` gets about 30% of the rows right.
+
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import IRM
+    >>> X, y, site = make_spurious_classification(
+    ...     1500, spurious_flips=(0, 0.4, 0.9), random_state=0
+    ... )
+    >>> old, new = site < 2, site == 2
+    >>> model = InvariantMLPClassifier(IRM(), max_epochs=40, random_state=0)
+    >>> model.fit(X[old], y[old], groups=site[old]).score(X[new], y[new]) > 0.6
+    True
     """
 
     reads_representation = False
@@ -79,7 +107,9 @@ class IRM(Penalty):
 
 
 class IBIRM(Penalty):
-    """IRM with an information bottleneck (Ahuja et al. 2021).
+    """Invariant risk minimisation with an information bottleneck (IB-IRM).
+
+    The bottleneck keeps the features from holding more than the task needs.
 
     The penalty is IRM's plus `bottleneck_weight` times the variance of the
     representation within an environment, averaged over features and environments.
@@ -88,6 +118,30 @@ class IBIRM(Penalty):
     ----------
     bottleneck_weight : float, default=1e-4
         The weight of the variance, relative to IRM's term.
+
+    See Also
+    --------
+    IRM : The same without the bottleneck.
+
+    References
+    ----------
+    Ahuja et al., "Invariance principle meets information bottleneck for
+    out-of-distribution generalization", NeurIPS 2021.
+
+    Examples
+    --------
+    The shortcut is reversed at site 2, where `ERM` gets about 30% of the rows right.
+
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import IBIRM
+    >>> X, y, site = make_spurious_classification(
+    ...     1500, spurious_flips=(0, 0.4, 0.9), random_state=0
+    ... )
+    >>> old, new = site < 2, site == 2
+    >>> model = InvariantMLPClassifier(IBIRM(), max_epochs=40, random_state=0)
+    >>> model.fit(X[old], y[old], groups=site[old]).score(X[new], y[new]) > 0.6
+    True
     """
 
     default_weight = 1e4

@@ -66,12 +66,16 @@ class _GaussianKernelPenalty(Penalty):
 
 
 class LEIR(_GaussianKernelPenalty):
-    """Learn an environment-invariant representation (Eyre, Zemel and Creager 2022).
+    """Learn an environment-invariant representation (LEIR).
 
-    The penalty is the mean EIRS of the representation (see `skinv.metrics.eirs`):
-    how much the environments disagree on the label near each row. A constant
-    representation has no EIRS either, so `gram_weight` times the mean of the kernel
-    matrix is added to keep the rows apart.
+    The representation is the network's last hidden layer. It is invariant if rows that
+    lie close together in it have the same expected label in every environment. Choose
+    this penalty where those features must serve another task later.
+
+    The penalty is the environment-invariant representation score, `skinv.metrics.eirs`,
+    which says how much the environments disagree on the label near each row. Mapping
+    all rows to one point would also lower that, so `gram_weight` times the mean of the
+    kernel matrix is added to keep the rows apart.
 
     Parameters
     ----------
@@ -88,6 +92,35 @@ class LEIR(_GaussianKernelPenalty):
     n_queries : int or None, default=32
         The rows at which the disagreement is measured in each step, each against the
         whole batch: an unbiased estimate. None is the exact, quadratic form.
+
+    See Also
+    --------
+    IRM : Makes only the output invariant.
+    skinv.metrics.eirs : The score that it lowers.
+    skinv.make_transfer_pipeline : Reuses the features for another task.
+
+    References
+    ----------
+    Eyre, Zemel and Creager, "Towards environment-invariant representation learning for
+    robust task transfer", ICML Workshop on Spurious Correlations, Invariance, and
+    Stability, 2022.
+
+    Examples
+    --------
+    The shortcut is reversed at site 2, where `ERM` gets about 30% of the rows right.
+
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import LEIR
+    >>> X, y, site = make_spurious_classification(
+    ...     1500, spurious_flips=(0, 0.4, 0.9), random_state=0
+    ... )
+    >>> old, new = site < 2, site == 2
+    >>> model = InvariantMLPClassifier(
+    ...     LEIR(), learning_rate=0.05, max_epochs=40, random_state=0
+    ... )
+    >>> model.fit(X[old], y[old], groups=site[old]).score(X[new], y[new]) > 0.55
+    True
     """
 
     default_weight = 1e4
@@ -136,10 +169,11 @@ class LEIR(_GaussianKernelPenalty):
 
 
 class MMD(_GaussianKernelPenalty):
-    """Match the environments' distributions by maximum mean discrepancy.
+    """Match the environments' distributions by maximum mean discrepancy (MMD).
 
-    The penalty is the squared MMD between the empirical distributions (Gretton et al.
-    2012) under a Gaussian kernel, averaged over pairs of environments.
+    It suits inputs that differ between environments, such as by a scanner's style. The
+    penalty is the squared MMD between the empirical distributions under a Gaussian
+    kernel, averaged over pairs of environments.
 
     Parameters
     ----------
@@ -158,6 +192,42 @@ class MMD(_GaussianKernelPenalty):
         The random frequencies at which the distributions are compared in each step
         (Rahimi and Recht 2007): an unbiased estimate from all rows. None is the exact,
         quadratic form.
+
+    See Also
+    --------
+    CORAL : Matches only the means and covariances.
+    LEIR : Matches the expected labels, and lets the distributions differ.
+
+    References
+    ----------
+    Gretton et al., "A kernel two-sample test", Journal of Machine Learning Research 13,
+    2012.
+
+    Veitch, D'Amour, Yadlowsky and Eisenstein, "Counterfactual invariance to spurious
+    correlations: why and how to pass stress tests", arXiv:2106.00545, 2021.
+
+    Makar et al., "Causally motivated shortcut removal using auxiliary labels", AISTATS
+    2022.
+
+    Rahimi and Recht, "Random features for large-scale kernel machines", NeurIPS 2007.
+
+    Examples
+    --------
+    One column gives the site away, but the learnt features hardly do.
+
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import MMD
+    >>> X, y, site = make_spurious_classification(
+    ...     400, spurious_flips=(0.5, 0.5), random_state=0
+    ... )
+    >>> X[:, 2] = site
+    >>> model = InvariantMLPClassifier(MMD(), hidden_layer_sizes=(8,), random_state=0)
+    >>> model = model.set_params(learning_rate=0.05, max_epochs=50)
+    >>> Z = model.fit(X, y, groups=site).transform(X)
+    >>> LogisticRegression().fit(Z, site).score(Z, site) < 0.65  # 0.5 is guessing
+    True
     """
 
     default_weight = 1e3
@@ -235,9 +305,10 @@ class MMD(_GaussianKernelPenalty):
 
 
 class CLOvE(Penalty):
-    """Calibration in every environment (Wald et al. 2021).
+    """Make the predicted probabilities calibrated in every environment (CLOvE).
 
-    The penalty is the sum over environments of the squared MMCE (Kumar et al. 2018),
+    A model that takes a shortcut can't be calibrated in all environments at once. The
+    penalty is the sum over environments of the squared maximum mean calibration error,
     mean_ij (c_i - r_i)(c_j - r_j) exp(-abs(r_i - r_j) / width), where r is the top
     class's probability and c is 1 where that class is right.
 
@@ -245,6 +316,37 @@ class CLOvE(Penalty):
     ----------
     width : float, default=0.4
         The width of the kernel over probabilities.
+
+    See Also
+    --------
+    IRM : Another penalty on the output, which also suits regression.
+    skinv.inspection.EnvironmentCalibrationDisplay : Draws each environment's
+        calibration.
+
+    References
+    ----------
+    Wald, Feder, Greenfeld and Shalit, "On calibration and out-of-domain
+    generalization", NeurIPS 2021.
+
+    Kumar, Sarawagi and Jain, "Trainable calibration measures for neural networks from
+    kernel mean embeddings", ICML 2018.
+
+    Examples
+    --------
+    The shortcut is reversed at site 2, where `ERM` gets about 30% of the rows right.
+
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import CLOvE
+    >>> X, y, site = make_spurious_classification(
+    ...     1500, spurious_flips=(0, 0.4, 0.9), random_state=0
+    ... )
+    >>> old, new = site < 2, site == 2
+    >>> model = InvariantMLPClassifier(
+    ...     CLOvE(), learning_rate=0.05, max_epochs=40, random_state=0
+    ... )
+    >>> model.fit(X[old], y[old], groups=site[old]).score(X[new], y[new]) > 0.5
+    True
     """
 
     reads_representation = False

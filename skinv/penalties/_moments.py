@@ -33,10 +33,40 @@ def _covariance_spread(batch: Batch, deviations: Tensor) -> Tensor:
 
 
 class CORAL(Penalty):
-    """Match the representation's mean and covariance (Sun and Saenko 2016).
+    """Correlation alignment (CORAL): match the features' means and covariances.
+
+    It suits inputs that differ between environments, such as by a scanner's style.
 
     The penalty is the mean squared difference between the means' entries plus that
     between the (population) covariances' entries, averaged over pairs of environments.
+
+    See Also
+    --------
+    MMD : Matches the whole distributions.
+    DANN : Matches them with an adversary.
+
+    References
+    ----------
+    Sun and Saenko, "Deep CORAL: correlation alignment for deep domain adaptation", ECCV
+    Workshops 2016.
+
+    Examples
+    --------
+    One column gives the site away, but the learnt features hardly do.
+
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import CORAL
+    >>> X, y, site = make_spurious_classification(
+    ...     400, spurious_flips=(0.5, 0.5), random_state=0
+    ... )
+    >>> X[:, 2] = site
+    >>> model = InvariantMLPClassifier(CORAL(), hidden_layer_sizes=(8,), random_state=0)
+    >>> model = model.set_params(learning_rate=0.05, max_epochs=50)
+    >>> Z = model.fit(X, y, groups=site).transform(X)
+    >>> LogisticRegression().fit(Z, site).score(Z, site) < 0.65  # 0.5 is guessing
+    True
     """
 
     default_weight = 1e3
@@ -57,11 +87,12 @@ class CORAL(Penalty):
 
 
 class Fishr(Penalty):
-    """Match the variance of the head's gradients (Rame et al. 2022).
+    """Make the loss's gradients vary alike in all environments (Fishr).
 
-    A row's gradient with respect to the head is its residual times [h, 1]. The
-    penalty is the squared distance between an environment's variances of those
-    entries and their mean over environments, averaged over environments.
+    A row's gradient with respect to the last layer is its residual times [h, 1], where
+    h is its representation. The penalty is the squared distance between an
+    environment's variances of those entries and their mean over environments, averaged
+    over environments.
 
     Parameters
     ----------
@@ -69,6 +100,31 @@ class Fishr(Penalty):
         Smooth the variances over steps, keeping this share of the past, and divide them
         by 1 - ema so that the gradient keeps its size. DomainBed's small batches need
         0.95.
+
+    See Also
+    --------
+    VREx : Compares the losses themselves.
+    CORAL : Compares the moments of the features.
+
+    References
+    ----------
+    Ramé, Dancette and Cord, "Fishr: invariant gradient variances for
+    out-of-distribution generalization", ICML 2022.
+
+    Examples
+    --------
+    The shortcut is reversed at site 2, where `ERM` gets about 30% of the rows right.
+
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import Fishr
+    >>> X, y, site = make_spurious_classification(
+    ...     1500, spurious_flips=(0, 0.4, 0.9), random_state=0
+    ... )
+    >>> old, new = site < 2, site == 2
+    >>> model = InvariantMLPClassifier(Fishr(), max_epochs=30, random_state=0)
+    >>> model.fit(X[old], y[old], groups=site[old]).score(X[new], y[new]) > 0.6
+    True
     """
 
     default_weight = 1e4

@@ -15,9 +15,35 @@ from ._batch import Batch
 
 
 class VREx(Penalty):
-    """Risk extrapolation (Krueger et al. 2021): the variance of the risks.
+    """Variance risk extrapolation (V-REx): make the loss alike in all environments.
 
+    The penalty is the variance of the environments' risks, which are their mean losses.
     It assumes that the label is equally noisy in every environment.
+
+    See Also
+    --------
+    EQRM : Minimises a high quantile of the risks.
+    GroupDRO : Minimises the worst risk.
+
+    References
+    ----------
+    Krueger et al., "Out-of-distribution generalization via risk extrapolation (REx)",
+    ICML 2021.
+
+    Examples
+    --------
+    The shortcut is reversed at site 2, where `ERM` gets about 30% of the rows right.
+
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import VREx
+    >>> X, y, site = make_spurious_classification(
+    ...     1500, spurious_flips=(0, 0.4, 0.9), random_state=0
+    ... )
+    >>> old, new = site < 2, site == 2
+    >>> model = InvariantMLPClassifier(VREx(), max_epochs=40, random_state=0)
+    >>> model.fit(X[old], y[old], groups=site[old]).score(X[new], y[new]) > 0.6
+    True
     """
 
     reads_representation = False
@@ -33,16 +59,43 @@ class VREx(Penalty):
 
 
 class GroupDRO(Penalty):
-    """Minimise the worst environment's risk (Sagawa et al. 2020).
+    """Group distributionally robust optimisation: minimise the worst loss.
 
-    Each step multiplies an environment's weight q by exp(step_size * risk) and
-    normalises. The penalty is sum(q * risks) - mean(risks), so a ``penalty_weight``
-    of 1 is the method itself, and smaller ones blend it with ERM.
+    An environment's risk is its mean loss. Each step multiplies the environment's
+    weight q by exp(step_size * risk) and normalises. The penalty is sum(q * risks) -
+    mean(risks), so a ``penalty_weight`` of 1 is the method itself, and smaller ones
+    blend it with `ERM`.
 
     Parameters
     ----------
     step_size : float, default=0.1
         How fast the weights follow the risks. 0 is ERM.
+
+    See Also
+    --------
+    ERM : Minimises the mean risk.
+    EQRM : Reaches beyond the worst known risk.
+
+    References
+    ----------
+    Sagawa, Koh, Hashimoto and Liang, "Distributionally robust neural networks for group
+    shifts", ICLR 2020.
+
+    Examples
+    --------
+    The shortcut fails at one site of three. Under `ERM`, the loss there is about 0.8,
+    and 0.2 at the others.
+
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import GroupDRO
+    >>> X, y, site = make_spurious_classification(
+    ...     600, spurious_flips=(0, 0, 0.5), random_state=0
+    ... )
+    >>> model = InvariantMLPClassifier(GroupDRO(step_size=1), hidden_layer_sizes=())
+    >>> model = model.set_params(learning_rate=0.1, max_epochs=40, random_state=0)
+    >>> max(model.fit(X, y, groups=site).history_[-1]["environment_risks"]) < 0.65
+    True
     """
 
     reads_representation = False
@@ -82,12 +135,13 @@ class _ReweightedRisk(nn.Module):
 
 
 class EQRM(Penalty):
-    """Minimise a quantile of the risk over environments (Eastwood et al. 2022).
+    """Empirical quantile risk minimisation (EQRM): keep the loss low almost everywhere.
 
-    The risks' distribution is a Gaussian kernel density estimate with the bandwidth
+    It minimises a high quantile of the environments' risks, which are their mean
+    losses. Their distribution is a Gaussian kernel density estimate with the bandwidth
     1.06 * std * m^(-1/5), for m environments and their sample standard deviation. The
     penalty is its quantile minus the mean risk, so a ``penalty_weight`` of 1 is the
-    method itself, and smaller ones blend it with ERM.
+    method itself, and smaller ones blend it with `ERM`.
 
     Parameters
     ----------
@@ -97,6 +151,31 @@ class EQRM(Penalty):
     log_tail : float below 0, default=None
         Gives the quantile as log(1 - quantile), in its place. That reaches the paper's
         extreme ones, such as -1000, which no float near 1 can express.
+
+    See Also
+    --------
+    VREx : Minimises the variance of the risks.
+    GroupDRO : Minimises the worst known risk.
+
+    References
+    ----------
+    Eastwood et al., "Probable domain generalization via quantile risk minimization",
+    NeurIPS 2022.
+
+    Examples
+    --------
+    The shortcut is reversed at site 2, where `ERM` gets about 30% of the rows right.
+
+    >>> from skinv import InvariantMLPClassifier
+    >>> from skinv.datasets import make_spurious_classification
+    >>> from skinv.penalties import EQRM
+    >>> X, y, site = make_spurious_classification(
+    ...     1500, spurious_flips=(0, 0.4, 0.9), random_state=0
+    ... )
+    >>> old, new = site < 2, site == 2
+    >>> model = InvariantMLPClassifier(EQRM(), max_epochs=30, random_state=0)
+    >>> model.fit(X[old], y[old], groups=site[old]).score(X[new], y[new]) > 0.6
+    True
     """
 
     reads_representation = False

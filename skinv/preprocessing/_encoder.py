@@ -307,6 +307,11 @@ def make_table_encoder() -> BaseEstimator:
     transformer
         With ``get_feature_names_out`` and ``set_output``.
 
+    See Also
+    --------
+    skinv.AutoClassifier : Applies this encoder by itself.
+    skinv.pretrained.TextEncoder : Encodes free text by its meaning.
+
     Examples
     --------
     >>> import pandas as pd

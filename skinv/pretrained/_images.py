@@ -43,7 +43,9 @@ def _load(source: Source, device: torch.device) -> tuple[Any, _ImageBackbone]:
 
 @dataclass(eq=False, repr=False)
 class ImageEncoder(BaseEncoder):
-    """Embed images with a pretrained model, prepared as its own configuration says.
+    """Turn images into features with a pretrained model.
+
+    Each image is prepared as the model's own configuration says.
 
     X holds paths, PIL images or arrays, of any sizes. An array is (height, width), with
     up to four channels before or after. It runs from 0 to 255, or to 1 as floats, or to
@@ -73,6 +75,7 @@ class ImageEncoder(BaseEncoder):
 
     See Also
     --------
+    TextEncoder : The same for texts.
     skinv.datasets.load_image_folders : Lists the files of several environments.
 
     References

@@ -38,7 +38,7 @@ def _load(source: Source, device: torch.device) -> Any:
 
 @dataclass(eq=False, repr=False)
 class TextEncoder(BaseEncoder):
-    """Embed texts with a pretrained model, as sentence-transformers would.
+    """Turn texts into features with a pretrained model, as sentence-transformers does.
 
     X is a list, a series or a table of one column. A missing text counts as empty, and
     a long one is cut where the model's input ends. It needs the extra
@@ -75,7 +75,8 @@ class TextEncoder(BaseEncoder):
 
     References
     ----------
-    Reimers and Gurevych, "Sentence-BERT", EMNLP 2019.
+    Reimers and Gurevych, "Sentence-BERT: sentence embeddings using Siamese
+    BERT-networks", EMNLP 2019.
 
     Examples
     --------

@@ -56,9 +56,10 @@ class ShortcutBalancedClassifier(
 ):
     """Find the shortcuts, and train a classifier that can gain nothing from them.
 
-    The rows that contradict a shortcut are weighed up, until it says nothing of the
-    class in any environment. There is no penalty to tune, and so no need for a test
-    environment. `skinv.adapt` can put the shortcut back to use at a new site.
+    A shortcut is a feature whose link to the label changes between environments. The
+    rows that contradict it get more weight, until it says nothing of the class in any
+    environment. There is no penalty to tune, and so no need for a test environment.
+    `skinv.adapt` can put the shortcut back to use at a new site.
 
     Use it where a link may vanish or reverse. A feature whose link merely varies in
     strength is removed too, which costs accuracy wherever that link still holds.
@@ -87,8 +88,8 @@ class ShortcutBalancedClassifier(
 
     See Also
     --------
-    find_shortcuts : The search alone.
-    skinv.InvariantMLPClassifier : Penalties, which need no shortcut of low rank.
+    skinv.find_shortcuts : The search alone.
+    skinv.InvariantMLPClassifier : Uses a penalty, and so need not find the shortcut.
 
     References
     ----------

@@ -40,7 +40,9 @@ UNSEEN = (
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class ShortcutReport(Report):
-    """The result of `find_shortcuts`. Print it, or `save` it as a page.
+    """The shortcuts that `skinv.find_shortcuts` found, with the evidence for each.
+
+    Print it, or `save` it as a web page.
 
     Attributes
     ----------
@@ -57,6 +59,21 @@ class ShortcutReport(Report):
         - ``"links"``: each shortcut's correlation with the target, by environment.
         - ``"columns"``: how far each column's correlation typically lies from its mean.
         - ``"ends"``: the positions in X of the rows at each end of each shortcut.
+
+    See Also
+    --------
+    skinv.find_shortcuts : Makes it.
+    ShortcutBalancedClassifier : Trains a classifier that ignores the shortcuts.
+
+    Examples
+    --------
+    >>> from skinv import find_shortcuts
+    >>> from skinv.datasets import make_spurious_classification
+    >>> report = find_shortcuts(*make_spurious_classification(300, random_state=0))
+    >>> report.columns
+    ['x4']
+    >>> report.to_frame("links")["shortcut 1"].round(1).to_dict()  # by environment
+    {0: 1.0, 1: 0.6, 2: -0.7}
     """
 
     found: bool
@@ -135,11 +152,12 @@ def find_shortcuts(
     image_shape: tuple[int, ...] | None = None,
     random_state: int | np.random.RandomState | None = 0,
 ) -> ShortcutReport:
-    """Find the directions in X whose link to the target changes between environments.
+    """Find the features whose link to the target changes between environments.
 
-    Such a feature helps in the known environments, and may mislead in the next. Each
-    column and each of the first 20 principal components is tested against chance. Where
-    the environments don't differ, at most about 3 runs in 100 report a shortcut.
+    Such a shortcut helps in the known environments, and may mislead in the next. It can
+    be one column or a direction across many, such as an image's colour. Each column and
+    each of the first 20 principal components is tested against chance. Where the
+    environments don't differ, at most about 3 runs in 100 report a shortcut.
 
     Parameters
     ----------
@@ -162,7 +180,7 @@ def find_shortcuts(
 
     See Also
     --------
-    ShortcutBalancedClassifier : Trains a classifier that ignores them.
+    skinv.shortcuts.ShortcutBalancedClassifier : Trains a classifier that ignores them.
     skinv.inspection.describe_shift : The other ways in which environments differ.
 
     Examples

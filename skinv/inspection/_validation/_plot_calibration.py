@@ -20,9 +20,10 @@ _ROWS_IN_BIN, _MOST_BINS = 30, 8
 
 
 class EnvironmentCalibrationDisplay(Display):
-    """What was observed against what was predicted, with a curve for each environment.
+    """Plot what was observed against what was predicted, for each environment.
 
-    The six curves that lie furthest from the diagonal are named.
+    A calibrated model follows the diagonal. The six curves that lie furthest from it
+    are named.
 
     Parameters
     ----------
@@ -34,6 +35,27 @@ class EnvironmentCalibrationDisplay(Display):
     ----------
     ax_, figure_
         The drawing.
+
+    See Also
+    --------
+    Validation : The result that it draws.
+    skinv.adapt : Corrects the calibration in one environment.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import numpy as np
+    >>> from skinv import validate_predictions
+    >>> from skinv.inspection import EnvironmentCalibrationDisplay
+    >>> rng = np.random.default_rng(0)
+    >>> risk, site = rng.uniform(size=600), np.arange(600) % 6
+    >>> y = rng.uniform(size=600) < risk
+    >>> report = validate_predictions(y, risk, site)
+    >>> display = EnvironmentCalibrationDisplay.from_validation(report)
+    >>> predicted, observed = display.curves[1]  # site 1, in three bins
+    >>> predicted.round(1), observed.round(1)
+    (array([0.2, 0.5, 0.9]), array([0.2, 0.6, 0.9]))
+    >>> plt.close()  # or plt.show()
     """
 
     def __init__(self, curves: Mapping[Any, ArrayLike], *, label: str = "value"):
@@ -96,10 +118,11 @@ class EnvironmentCalibrationDisplay(Display):
 
 
 class DecisionCurveDisplay(Display):
-    """The net benefit of acting on every row whose risk passes a threshold.
+    """Plot the net benefit of acting on every row whose risk passes a threshold.
 
     The net benefit is the share of rows that are true alarms, less the share of false
-    ones times the threshold's odds (Vickers and Elkin, 2006).
+    ones times the threshold's odds. A model is useful at the thresholds where it beats
+    acting on all rows and on none.
 
     Parameters
     ----------
@@ -111,6 +134,32 @@ class DecisionCurveDisplay(Display):
     ----------
     ax_, figure_
         The drawing.
+
+    See Also
+    --------
+    Validation : The result that it draws.
+    EnvironmentCalibrationDisplay : Shows whether the risks can be taken as stated.
+
+    References
+    ----------
+    Vickers and Elkin, "Decision curve analysis: a novel method for evaluating
+    prediction models", Medical Decision Making 26, 2006.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import numpy as np
+    >>> from skinv import validate_predictions
+    >>> from skinv.inspection import DecisionCurveDisplay
+    >>> rng = np.random.default_rng(0)
+    >>> risk, site = rng.uniform(size=600), np.arange(600) % 6
+    >>> y = rng.uniform(size=600) < risk
+    >>> report = validate_predictions(y, risk, site)
+    >>> display = DecisionCurveDisplay.from_validation(report)
+    >>> benefit = np.interp(0.5, display.thresholds, display.benefits["model"])
+    >>> print(f"{benefit:.1f}")  # of acting on every risk above 0.5
+    0.3
+    >>> plt.close()  # or plt.show()
     """
 
     def __init__(

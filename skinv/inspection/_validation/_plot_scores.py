@@ -21,9 +21,10 @@ _MOST_NAMES, _MOST_LINES = 75, 150
 
 
 class ForestDisplay(Display):
-    """A metric in each environment, and below them the forecast for the next.
+    """Plot a metric in each environment, and below them the forecast for the next.
 
-    Of more than 150 environments, that many are drawn, evenly from lowest to highest.
+    This is the forest plot of a meta-analysis. Of more than 150 environments, that many
+    are drawn, evenly from lowest to highest.
 
     Parameters
     ----------
@@ -39,6 +40,31 @@ class ForestDisplay(Display):
     ----------
     ax_, figure_
         The drawing.
+
+    See Also
+    --------
+    Validation : The result that it draws.
+    EnvironmentScoresDisplay : The scores of one fitted model.
+
+    References
+    ----------
+    Debray et al., "A guide to systematic review and meta-analysis of prediction model
+    performance", BMJ 356, 2017.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import numpy as np
+    >>> from skinv import validate_predictions
+    >>> from skinv.inspection import ForestDisplay
+    >>> rng = np.random.default_rng(0)
+    >>> risk, site = rng.uniform(size=600), np.arange(600) % 6
+    >>> y = rng.uniform(size=600) < risk
+    >>> report = validate_predictions(y, risk, site)
+    >>> display = ForestDisplay.from_validation(report)
+    >>> display.label, display.values.round(1)
+    ('AUC', array([0.9, 0.8, 0.8, 0.9, 0.8, 0.8]))
+    >>> plt.close()  # or plt.show()
     """
 
     def __init__(
@@ -137,7 +163,9 @@ class ForestDisplay(Display):
 
 
 class ModelComparisonDisplay(Display):
-    """Each model's gain over a baseline or another model, with its paired interval.
+    """Plot each model's gain over a baseline or another model, with its interval.
+
+    The interval is paired: both models are scored in the same environments.
 
     Parameters
     ----------
@@ -149,6 +177,26 @@ class ModelComparisonDisplay(Display):
     ----------
     ax_, figure_
         The drawing.
+
+    See Also
+    --------
+    Validation : The result that it draws.
+    DecisionCurveDisplay : Compares models by the decisions that they lead to.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import numpy as np
+    >>> from skinv import validate_predictions
+    >>> from skinv.inspection import ModelComparisonDisplay
+    >>> rng = np.random.default_rng(0)
+    >>> risk, site = rng.uniform(size=600), np.arange(600) % 6
+    >>> y = rng.uniform(size=600) < risk
+    >>> report = validate_predictions(y, risk, site)
+    >>> display = ModelComparisonDisplay.from_validation(report)
+    >>> [(row["against"], row["verdict"]) for row in display.comparison]
+    [('constant', 'better')]
+    >>> plt.close()  # or plt.show()
     """
 
     def __init__(self, comparison: Table, *, label: str = "score"):

@@ -27,7 +27,7 @@ def validate_predictions(
     *,
     task: str = "auto",
 ) -> Validation:
-    """Forecast a model's next environment from its predictions in the known ones.
+    """Forecast a model's score in a new environment from predictions made elsewhere.
 
     It is `validate` without the fits, and so without the linear baseline, the shuffled
     split and the look at the columns. The model must not have been trained on the
@@ -49,15 +49,25 @@ def validate_predictions(
     -------
     skinv.inspection.Validation
 
+    See Also
+    --------
+    validate : Fits the models too.
+    skinv.inspection.Validation : The result, with its tables and its web page.
+
+    References
+    ----------
+    Debray et al., "A guide to systematic review and meta-analysis of prediction model
+    performance", BMJ 356, 2017.
+
     Examples
     --------
     >>> import numpy as np
     >>> from skinv import validate_predictions
     >>> rng = np.random.default_rng(0)
-    >>> risk, site = rng.uniform(size=3000), np.arange(3000) % 10
-    >>> report = validate_predictions(rng.uniform(size=3000) < risk, risk, site)
-    >>> round(report.forecast("calibration slope").estimate, 1)
-    1.0
+    >>> risk, site = rng.uniform(size=600), np.arange(600) % 6
+    >>> y = rng.uniform(size=600) < risk
+    >>> round(validate_predictions(y, risk, site).forecast("roc_auc").estimate, 1)
+    0.8
     """
     named = predictions if isinstance(predictions, Mapping) else {"model": predictions}
     check_names(named, "predictions")

@@ -22,7 +22,10 @@ from ._layout import sections, short_tables
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class Validation(Report):
-    """The result of `validate` and `validate_predictions`. Print it, or `save` it.
+    """What to expect of a model in a new environment, as findings and tables.
+
+    `skinv.validate` and `skinv.validate_predictions` return it. Print it, or `save` it
+    as a web page.
 
     Attributes
     ----------
@@ -51,6 +54,30 @@ class Validation(Report):
         How the environments differ, where X is a table.
     shortcuts : skinv.shortcuts.ShortcutReport or None
         The links to the target that change between them, where X is a table.
+
+    See Also
+    --------
+    skinv.validate : Makes it.
+    Forecast : What its `forecast` returns.
+    ForestDisplay : Draws its scores and its forecast.
+
+    References
+    ----------
+    Debray et al., "A guide to systematic review and meta-analysis of prediction model
+    performance", BMJ 356, 2017.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skinv import validate_predictions
+    >>> rng = np.random.default_rng(0)
+    >>> risk, site = rng.uniform(size=600), np.arange(600) % 6
+    >>> y = rng.uniform(size=600) < risk
+    >>> report = validate_predictions(y, {"ours": risk, "theirs": risk**3}, site)
+    >>> report.best_model
+    'ours'
+    >>> print(report.findings[0])
+    Use ours: ...
     """
 
     best_model: str

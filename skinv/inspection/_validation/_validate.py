@@ -94,6 +94,8 @@ def validate(
     See Also
     --------
     validate_predictions : The same for predictions that were made elsewhere.
+    skinv.inspection.Validation : The result, with its tables and its web page.
+    adapt : Adjusts the model to the environment where it is used.
 
     References
     ----------
@@ -106,11 +108,11 @@ def validate(
     >>> from skinv import validate
     >>> from skinv.datasets import make_spurious_classification
     >>> X, y, site = make_spurious_classification(
-    ...     1200, spurious_flips=(0.1, 0.2, 0.3, 0.2, 0.4, 0.3), random_state=0
+    ...     500, spurious_flips=(0.1, 0.2, 0.3, 0.2, 0.4), random_state=0
     ... )
-    >>> estimate, low, high, *_ = validate(LogisticRegression(), X, y, site).forecast()
-    >>> 0.5 < low < estimate < high < 1
-    True
+    >>> auc = validate(LogisticRegression(), X, y, site).forecast("roc_auc")
+    >>> print(f"{auc.estimate:.2f}, from {auc.low:.2f} to {auc.high:.2f}")
+    0.86, from 0.51 to 0.97
     """
     rng = check_random_state(random_state)
     seed = int(

@@ -1,0 +1,73 @@
+"""Every public name has an example and neighbours, and a line in the manual."""
+
+import doctest
+import inspect
+import pkgutil
+import re
+from pathlib import Path
+
+import pytest
+from numpydoc.docscrape import NumpyDocString
+
+import skinv
+
+DOCS = Path(__file__).parents[1] / "docs"
+EXPORTED = [getattr(skinv, name) for name in skinv.__all__]
+PACKAGES = [skinv, *filter(inspect.ismodule, EXPORTED)]
+NAMES = [
+    f"{package.__name__}.{name}"
+    for package in PACKAGES
+    for name in package.__all__
+    if not inspect.ismodule(getattr(package, name))
+]
+# The reference shows a name that two packages export only once, under skinv itself.
+DOCUMENTED = [
+    name
+    for name in NAMES
+    if name.count(".") == 1 or name.split(".")[-1] not in skinv.__all__
+]
+
+
+def sections(name):
+    # Unlike inspect.getdoc, __doc__ is never a base class's.
+    return NumpyDocString(inspect.cleandoc(pkgutil.resolve_name(name).__doc__))
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_a_public_name_has_a_summary_and_an_example(name):
+    docstring = sections(name)
+    (summary,) = docstring["Summary"]
+    assert summary.endswith(".")
+    examples = doctest.DocTestParser().get_examples("\n".join(docstring["Examples"]))
+    assert any(example.want for example in examples), "No example shows a result."
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_a_public_name_has_neighbours_that_exist(name):
+    package = name.rpartition(".")[0]
+    neighbours = [
+        neighbour if "." in neighbour else f"{package}.{neighbour}"
+        for entry, _ in sections(name)["See Also"]
+        for neighbour, _ in entry
+    ]
+    assert 1 <= len(neighbours) <= 3
+    for neighbour in neighbours:
+        assert pkgutil.resolve_name(neighbour) is not pkgutil.resolve_name(name)
+        assert neighbour in NAMES or not neighbour.startswith("skinv.")
+
+
+def test_the_api_page_lists_exactly_the_public_names():
+    listed = []
+    for line in (DOCS / "api.md").read_text("utf-8").splitlines():
+        if heading := re.fullmatch(r"## `(.+)`", line):
+            package = heading[1]
+        elif row := re.fullmatch(r"\| `(\w+)` \| .+\. \|", line):
+            listed.append(f"{package}.{row[1]}")
+    assert sorted(listed) == sorted(NAMES)
+
+
+def test_the_reference_covers_every_public_name():
+    text = (DOCS / "reference.rst").read_text("utf-8")
+    covered = set(re.findall(r"^\.\. auto\w+:: (\S+)", text, re.MULTILINE))
+    for name in DOCUMENTED:
+        assert {name, name.rpartition(".")[0]} & covered, name
