@@ -1,114 +1,60 @@
 """The ``skinv`` command."""
 
-import argparse
+import io
 import sys
+import warnings
 from collections.abc import Sequence
-from pathlib import Path
+from importlib import import_module
+from typing import Any
 
-from .. import __version__
 from ..exceptions import DivergenceError
-from ..experiments import reproduce
-from ..experiments._demo import demo
-from ..experiments._presets import METHODS, PRESETS
+from ._arguments import make_parser
 
-
-def _make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="skinv", description="Models that keep working in a new environment."
-    )
-    parser.add_argument("--version", action="version", version=f"skinv {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-
-    tour = commands.add_parser(
-        "demo", help="train ERM, IRM and LEIR on coloured digits, and transfer them"
-    )
-    tour.add_argument(
-        "--source",
-        default="digits",
-        metavar="digits|mnist|FOLDER",
-        help="bundled digits (the default), MNIST, or a folder of IDX files",
-    )
-    tour.add_argument(
-        "--out",
-        type=Path,
-        default=Path("leir-transfer.joblib"),
-        metavar="FILE",
-        help="where to save the LEIR transfer pipeline (default: %(default)s)",
-    )
-    tour.add_argument("--seed", type=int, default=0, help="seeds data and models")
-    tour.add_argument(
-        "--quick", action="store_true", help="only check that it runs, in seconds"
-    )
-
-    paper = commands.add_parser(
-        "reproduce", help="reproduce the paper's tables and figures; resumes when rerun"
-    )
-    paper.add_argument(
-        "--preset",
-        choices=PRESETS,
-        required=True,
-        help="quick: a check; cpu: for two cores; paper: appendix D, for a GPU",
-    )
-    paper.add_argument(
-        "--out",
-        type=Path,
-        required=True,
-        metavar="DIR",
-        help="the folder for fits, records, tables and figures",
-    )
-    paper.add_argument(
-        "--methods",
-        nargs="+",
-        metavar="NAME",
-        help=f"any of {', '.join(METHODS)} (default: the preset's)",
-    )
-    paper.add_argument(
-        "--source", metavar="digits|mnist|FOLDER", help="default: the preset's"
-    )
-    paper.add_argument(
-        "--n-jobs", type=int, metavar="N", help="fits in parallel; -1 is every core"
-    )
-    paper.add_argument(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="a Dask scheduler whose workers share DIR",
-    )
-
-    for command in (tour, paper):
-        command.add_argument(
-            "--device", default="auto", help="auto (the default), cpu, cuda or cuda:N"
-        )
-    return parser
+# The advice of a message that was written for Python, and the same for a terminal.
+_ADVICE = {
+    "Drop it from X.": "Leave it out with --drop.",
+    "clean groups first": "correct the file",
+    "correct y.": "correct the file.",
+    "with None or NaN": "by an empty cell",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _make_parser().parse_args(argv)
+    args = make_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    args.verbose, args.notes = sys.stderr.isatty(), []
+
+    def note(message: Any, *_: Any) -> None:
+        if (line := _one_line(message)) not in args.notes:
+            args.notes.append(line)
+            print(f"skinv: note: {line}", file=sys.stderr)
+
     try:
-        if args.command == "demo":
-            demo(
-                args.source,
-                args.out,
-                quick=args.quick,
-                device=args.device,
-                seed=args.seed,
-            )
-        else:
-            methods = [name for word in args.methods or [] for name in word.split(",")]
-            tables = reproduce(
-                args.out,
-                preset=args.preset,
-                methods=methods,
-                source=args.source,
-                n_jobs=args.n_jobs,
-                device=args.device,
-                scheduler=args.scheduler,
-            )
-            print(f"{tables.read_text('utf-8')}\nWritten to {tables}")
+        # Imported only now, so that --help needn't wait for scikit-learn or torch.
+        command = getattr(import_module(args.module, __name__), args.command)
+        with warnings.catch_warnings(action="always", category=UserWarning):
+            warnings.showwarning = note  # type: ignore[assignment]
+            command(args)
     except (ValueError, OSError, ImportError, DivergenceError) as error:
-        print(f"skinv: error: {error}", file=sys.stderr)
+        print(f"skinv: error: {_one_line(error)}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("skinv: error: Out of memory. Use fewer rows.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         hint = " Run the same command to resume." if args.command == "reproduce" else ""
         print(f"\nskinv: interrupted.{hint}", file=sys.stderr)
         return 130
     return 0
+
+
+def _one_line(message: Any) -> str:
+    from .._core._text import printable
+
+    if isinstance(message, OSError) and message.filename:
+        message = f"{message.filename}: {message.strerror}."
+    text = printable(" ".join(str(message).splitlines()))
+    for for_python, for_terminal in _ADVICE.items():
+        text = text.replace(for_python, for_terminal)
+    return text

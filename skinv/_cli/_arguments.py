@@ -1,0 +1,251 @@
+"""The commands and their flags. It imports nothing that is slow to load."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .. import __version__
+
+_TRUST = "A model file runs code when it is loaded, so use only files that you trust."
+_FILE = "a CSV, TSV, Parquet or xlsx file"
+_COLUMNS: dict[str, Any] = {
+    "nargs": "+",
+    "action": "extend",
+    "default": [],
+    "metavar": "COLUMN",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        text = message if message.isprintable() else ascii(message)
+        self.exit(2, f"skinv: error: {text}. See {self.prog} --help.\n")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="skinv",
+        description="Models that keep working in a new environment, such as a "
+        "hospital, a site or a year.",
+        epilog=_TRUST,
+    )
+    parser.add_argument("--version", action="version", version=f"skinv {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, add_arguments in [
+        ("describe", "show how the environments of a table differ", _describe),
+        ("validate", "forecast how a model will do in a new environment", _validate),
+        ("fit", "fit the best model for a new environment, and save it", _fit),
+        ("predict", "predict the rows of a file with a saved model", _predict),
+        ("adapt", "adapt a saved model to the rows of one environment", _adapt),
+        ("demo", "train three networks on coloured digits, and transfer them", _demo),
+        ("reproduce", "reproduce the paper's results; resumes when rerun", _reproduce),
+    ]:
+        description = f"{summary[0].upper()}{summary[1:]}."
+        add_arguments(commands.add_parser(name, help=summary, description=description))
+    return parser
+
+
+def _describe(parser: argparse.ArgumentParser) -> None:
+    _add_training_table(parser)
+    parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
+    _add_reading(parser)
+
+
+def _validate(parser: argparse.ArgumentParser) -> None:
+    _add_training_table(parser)
+    parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
+    _add_fitting(parser)
+    _add_reading(parser)
+
+
+def _fit(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _TRUST
+    _add_training_table(parser)
+    _add_out(parser, "the model, such as model.joblib")
+    _add_fitting(parser)
+    _add_reading(parser)
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    _add_out(parser, f"the predictions, as {_FILE}")
+    parser.add_argument("--id", **_COLUMNS, help="columns to copy into the output")
+    parser.add_argument(
+        "--coverage",
+        type=_number(float, "between 0 and 1", lambda share: 0 < share < 1),
+        default=0.9,
+        metavar="SHARE",
+        help="the share of true values that the intervals hold (default: 0.9)",
+    )
+    _add_reading(parser)
+
+
+def _adapt(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    _add_out(parser, "the adapted model, such as local.joblib")
+    parser.add_argument(
+        "--target",
+        metavar="COLUMN",
+        help="the column of labels (default: the model's, if the file has it)",
+    )
+    _add_reading(parser)
+
+
+def _demo(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--source",
+        default="digits",
+        metavar="digits|mnist|FOLDER",
+        help="bundled digits (the default), MNIST, or a folder of IDX files",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("leir-transfer.joblib"),
+        metavar="FILE",
+        help="where to save the LEIR transfer pipeline (default: %(default)s)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="seeds data and models")
+    parser.add_argument(
+        "--quick", action="store_true", help="only check that it runs, in seconds"
+    )
+    _add_device(parser)
+
+
+def _reproduce(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--preset",
+        choices=("quick", "cpu", "paper"),
+        required=True,
+        help="quick: a check; cpu: for two cores; paper: appendix D, for a GPU",
+    )
+    _add_out(parser, "the folder for fits, records, tables and figures", "DIR")
+    parser.add_argument(
+        "--methods",
+        nargs="+",
+        metavar="NAME",
+        help="penalties such as leir and irm, or scratch, leir-transfer or balanced "
+        "(default: the preset's)",
+    )
+    parser.add_argument(
+        "--source", metavar="digits|mnist|FOLDER", help="default: the preset's"
+    )
+    _add_jobs(parser)
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="a Dask scheduler whose workers share DIR",
+    )
+    _add_device(parser)
+
+
+def _number(kind: type, what: str, holds: Callable[[Any], bool]) -> Any:
+    def number(text: str) -> Any:
+        if not holds(value := kind(text)):
+            raise argparse.ArgumentTypeError(f"must be {what}, not {text}")
+        return value
+
+    return number
+
+
+def _add_out(parser: argparse.ArgumentParser, what: str, name: str = "FILE") -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar=name, help=what)
+
+
+def _add_jobs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--n-jobs",
+        type=_number(int, "other than 0", bool),
+        metavar="N",
+        help="fits in parallel; -1 is every core",
+    )
+
+
+def _add_device(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(module="._paper")
+    parser.add_argument(
+        "--device", default="auto", help="auto (the default), cpu, cuda or cuda:N"
+    )
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _TRUST
+    parser.add_argument("model", type=Path, help="a file that fit or adapt has saved")
+    parser.add_argument("data", type=Path, help=_FILE)
+
+
+def _add_training_table(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, help=_FILE)
+    add("--target", required=True, metavar="COLUMN", help="what to predict")
+    add(
+        "--groups",
+        required=True,
+        action="append",
+        metavar="COLUMN",
+        help="each row's environment; repeat it to combine columns",
+    )
+    add("--drop", **_COLUMNS, help="columns to leave out, such as ids")
+    add("--text", **_COLUMNS, help="columns to keep as typed, as categories or text")
+    add("--numbers", **_COLUMNS, help="columns to read as numbers, whatever they hold")
+    add(
+        "--task",
+        choices=("classification", "regression"),
+        help="default: classification for text, and for up to 20 whole numbers",
+    )
+    add(
+        "--seed",
+        type=_number(int, "from 0 to 4294967295", lambda seed: 0 <= seed < 2**32),
+        default=0,
+        help="default: 0",
+    )
+
+
+def _add_fitting(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--effort",
+        choices=("quick", "standard", "thorough"),
+        default="standard",
+        help="how many models to try (default: standard)",
+    )
+    parser.add_argument(
+        "--time-limit",
+        type=_number(float, "above 0", lambda seconds: 0 < seconds < float("inf")),
+        metavar="SECONDS",
+        help="the most that one fit may take",
+    )
+    _add_jobs(parser)
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(module="._tables")
+    parser.add_argument(
+        "--json", action="store_true", help="print the result as one JSON object"
+    )
+    add = parser.add_argument_group("where the file leaves doubt").add_argument
+    add(
+        "--encoding",
+        default="utf-8-sig",
+        metavar="NAME",
+        help="such as cp1252 or utf-16 (default: UTF-8)",
+    )
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add("--decimal", choices=(".", ","), metavar=".|,", help="the decimal mark")
+    add("--dates", choices=("dmy", "mdy", "ymd"), help="the order of a date's parts")
+    add(
+        "--missing",
+        **_COLUMNS | {"metavar": "TEXT"},
+        help="further ways to write a missing value, such as -999",
+    )
+    add(
+        "--duplicates",
+        choices=("first", "both"),
+        help="which to keep of two columns that have one name",
+    )
+    add(
+        "--ragged",
+        choices=("skip", "fill"),
+        help="leave out rows with too few or too many cells, or fill and cut them",
+    )
+    add("--no-quotes", action="store_true", help='read " as an ordinary character')

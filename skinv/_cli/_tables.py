@@ -1,0 +1,191 @@
+"""The commands that work on a user's table. Each is one call of the Python API."""
+
+import json
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from tqdm import tqdm
+
+from .. import _auto, adaptation, inspection
+from .._core._files import atomically
+from .._core._text import format_names, printable
+from .._reporting._page import text_table
+from .._reporting._report import Report
+from ._datasets import Training, layout_of, read_local, read_new, read_training
+from ._writing import WRITERS, check_out, write_table
+
+_PAGE = (".html", ".htm")
+
+
+def describe(args: Namespace) -> None:
+    check_out(args.out, [args.data], _PAGE)
+    data = read_training(args)
+    report = inspection.describe_shift(
+        data.X, data.y, data.groups, task=data.task, random_state=args.seed
+    )
+    _show_report(args, data, report)
+
+
+def validate(args: Namespace) -> None:
+    check_out(args.out, [args.data], _PAGE)
+    data = read_training(args)
+    report = inspection.validate(
+        _model(args, data),
+        data.X,
+        data.y,
+        data.groups,
+        n_jobs=args.n_jobs,
+        verbose=args.verbose,
+        random_state=args.seed,
+    )
+    _show_report(args, data, report)
+
+
+def fit(args: Namespace) -> None:
+    check_out(args.out, [args.data])
+    data = read_training(args)
+    model = _model(args, data).set_params(n_jobs=args.n_jobs, verbose=args.verbose)
+    model.fit(data.X, data.y, groups=data.groups)
+    _save(model.set_params(verbose=False), data.layout, args.out)
+    candidates = model.leaderboard_.reset_index()
+    blend = candidates[candidates["weight"] > 0][["candidate", "weight", "mean_loss"]]
+    summary, about = _summary(data)
+    text = (
+        f"{summary}\n\nThe model blends these, chosen by their loss in held-out "
+        f"environments:\n{text_table(blend.to_dict('records'))}\n\nThose losses flatter "
+        "it a little. skinv validate forecasts how it will do."
+    )
+    _show(args, text, **about, leaderboard=candidates.to_dict("records"))
+
+
+def predict(args: Namespace) -> None:
+    check_out(args.out, [args.data, args.model], WRITERS)
+    model, written = _load(args.model), Counter[str]()
+
+    def blocks() -> Iterator[pd.DataFrame]:
+        with tqdm(unit="row", disable=not args.verbose) as bar:
+            for ids, X in read_new(args, model):
+                predicted = _predictions(model, X, args.coverage)
+                if both := [name for name in ids if name in predicted]:
+                    raise ValueError(
+                        f"The output has a column {both[0]!r} of its own. Rename that "
+                        "column in the file, or leave it out of --id."
+                    )
+                block = ids.join(predicted, how="right")
+                written.update(dict.fromkeys(block, len(block)))
+                bar.update(len(block))
+                yield block
+
+    write_table(args.out, blocks())
+    n_rows = written["prediction"]
+    text = f"Predicted {n_rows:,} row{'s' * (n_rows > 1)}: {format_names(written)}."
+    _show(args, text, n_rows=n_rows, columns=list(written))
+
+
+def adapt(args: Namespace) -> None:
+    check_out(args.out, [args.data, args.model])
+    model = _load(args.model)
+    local = adaptation.adapt(model, *read_local(args, model))
+    _save(local, layout_of(model), args.out)
+    done = local.adaptation_
+    about = {name: getattr(done, name) for name in ("n_rows", "n_labels", "steps")}
+    _show(args, repr(done), **about, findings=done.findings, tables=done.tables)
+
+
+def _model(args: Namespace, data: Training) -> Any:
+    kind = _auto.AutoRegressor if data.task == "regression" else _auto.AutoClassifier
+    return kind(effort=args.effort, time_limit=args.time_limit, random_state=args.seed)
+
+
+def _predictions(model: Any, X: pd.DataFrame, coverage: float) -> pd.DataFrame:
+    columns = {"prediction": np.ravel(model.predict(X))}
+    if is_classifier(model) and hasattr(model, "predict_proba"):
+        names = (f"probability_{label}" for label in model.classes_)
+        columns |= dict(zip(names, model.predict_proba(X).T, strict=True))
+    elif (
+        hasattr(model, "predict_interval") and getattr(model, "_errors", 1) is not None
+    ):
+        columns["low"], columns["high"] = model.predict_interval(X, coverage).T
+    return pd.DataFrame(columns)
+
+
+def _save(model: BaseEstimator, layout: dict[str, Any], out: Path) -> None:
+    model.file_layout_ = layout
+    with atomically(out) as scratch:
+        joblib.dump(model, scratch)
+
+
+def _load(path: Path) -> Any:
+    with path.open("rb") as file:
+        try:
+            model = joblib.load(file)
+        except Exception as error:  # a damaged pickle can raise anything
+            raise ValueError(
+                f"{path} can't be loaded as a model ({error!r:.200}). Name the file that "
+                "skinv fit saved first, and then the table."
+            ) from error
+    if not (
+        isinstance(model, BaseEstimator)
+        and (is_classifier(model) or is_regressor(model))
+        and hasattr(model, "feature_names_in_")
+    ):
+        raise ValueError(
+            f"{path} holds no model that was fitted on named columns. Make one with "
+            "skinv fit, or fit it on a data frame."
+        )
+    return model
+
+
+def _summary(data: Training) -> tuple[str, dict[str, Any]]:
+    """Say how the file was read, in words and for a script."""
+    kinds = {column["name"]: column["kind"] for column in data.layout["features"]}
+    n_environments = len(data.groups.drop_duplicates())
+    target = "an amount"
+    if data.task == "classification":
+        target = f"one of {format_names(np.unique(data.y))}"
+    lines = [
+        f"Read {len(data.y):,} rows from {n_environments:,} environments. The target "
+        f"{data.y.name!r} is {target}.",
+        *(
+            f"{kind.capitalize()}: {format_names(n for n in kinds if kinds[n] == kind)}."
+            for kind in sorted(set(kinds.values()))
+        ),
+    ]
+    about = {"n_rows": len(data.y), "n_environments": n_environments}
+    return "\n".join(lines), {**about, "task": data.task, "columns": kinds}
+
+
+def _show_report(args: Namespace, data: Training, report: Report) -> None:
+    if args.out:
+        report.save(args.out)
+    summary, about = _summary(data)
+    text = f"{summary}\n\n{report!r}"
+    _show(args, text, **about, findings=report.findings, tables=report.tables)
+
+
+def _show(args: Namespace, text: str, **result: Any) -> None:
+    if args.json:
+        result |= {"notes": args.notes, "out": args.out}
+        print(json.dumps(_plain(result), allow_nan=False))
+    else:
+        print(f"{text}\n\nSaved {printable(args.out)}" if args.out else text)
+
+
+def _plain(value: Any) -> Any:
+    """Return what strict JSON can hold, which has no NaN and no infinity."""
+    if isinstance(value, dict):
+        return {str(name): _plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return list(map(_plain, value))
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if isinstance(value, float):
+        return value if np.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)
