@@ -106,8 +106,8 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any]:
         for name in groups:
             if len(sites := set(converter.typed(block, name)) - {""}) > 1:
                 _note(
-                    f"The rows have {len(sites)} values of {name!r}, and are taken as one "
-                    "environment. To adapt to one of them, pass only its rows."
+                    f"The rows have {len(sites)} values of {name!r}, and are taken as "
+                    "one environment. To adapt to one of them, pass only its rows."
                 )
         features = _features(layout, names, converter, block)
         if target is None:
@@ -224,9 +224,9 @@ def _target(
         return y, task
     if n_values > min(MOST_CLASSES, max(_FEW_VALUES, len(y) / 2)):
         raise ValueError(
-            f"The target {y.name!r} has {n_values:,} classes in {len(y):,} rows. The limit "
-            f"is {MOST_CLASSES:,} classes, and half the rows. If it holds amounts, pass "
-            "--task regression."
+            f"The target {y.name!r} has {n_values:,} classes in {len(y):,} rows. The "
+            f"limit is {MOST_CLASSES:,} classes, and half the rows. If it holds "
+            "amounts, pass --task regression."
         )
     if not is_whole:
         return y.astype(object).map(str), task

@@ -59,8 +59,8 @@ def fit(args: Namespace) -> None:
     summary, about = _summary(data)
     text = (
         f"{summary}\n\nThe model blends these, chosen by their loss in held-out "
-        f"environments:\n{text_table(blend.to_dict('records'))}\n\nThose losses flatter "
-        "it a little. skinv validate forecasts how it will do."
+        f"environments:\n{text_table(blend.to_dict('records'))}\n\nThose losses "
+        "flatter it a little. skinv validate forecasts how it will do."
     )
     _show(args, text, **about, leaderboard=candidates.to_dict("records"))
 
@@ -128,8 +128,8 @@ def _load(path: Path) -> Any:
             model = joblib.load(file)
         except Exception as error:  # a damaged pickle can raise anything
             raise ValueError(
-                f"{path} can't be loaded as a model ({error!r:.200}). Name the file that "
-                "skinv fit saved first, and then the table."
+                f"{path} can't be loaded as a model ({error!r:.200}). Name the file "
+                "that skinv fit saved first, and then the table."
             ) from error
     if not (
         isinstance(model, BaseEstimator)
@@ -153,11 +153,10 @@ def _summary(data: Training) -> tuple[str, dict[str, Any]]:
     lines = [
         f"Read {len(data.y):,} rows from {n_environments:,} environments. The target "
         f"{data.y.name!r} is {target}.",
-        *(
-            f"{kind.capitalize()}: {format_names(n for n in kinds if kinds[n] == kind)}."
-            for kind in sorted(set(kinds.values()))
-        ),
     ]
+    for kind in sorted(set(kinds.values())):
+        names = format_names(name for name in kinds if kinds[name] == kind)
+        lines.append(f"{kind.capitalize()}: {names}.")
     about = {"n_rows": len(data.y), "n_environments": n_environments}
     return "\n".join(lines), {**about, "task": data.task, "columns": kinds}
 

@@ -89,7 +89,7 @@ class Converter:
         self._usual = usual if usual and usual["separator"] == table.separator else {}
         self._chosen: dict[str, str] = {}
         self._shown: dict[str, set[str]] = {h.flag: set() for h in _HABITS.values()}
-        self._strays: dict[tuple[str, str], str] = {}
+        self._examples: dict[str, str] = {}
 
     @property
     def habits(self) -> dict[str, Any]:
@@ -233,11 +233,11 @@ class Converter:
             if pd.isna(values).all() and is_stray.sum() > 2:
                 raise ValueError(
                     f"The column {column.name!r} should hold {column.kind}, but has "
-                    f"{stray} {self._table.at(rows[0])} of {self._table.path}, and none "
-                    "that can be read. Correct the file."
+                    f"{stray} {self._table.at(rows[0])} of {self._table.path}, and "
+                    "none that can be read. Correct the file."
                 )
-            what = f"Text among the {column.kind} of {column.name!r}, such as %s, is missing"
-            self._count(column, what, stray, rows)
+            what = f"Text among the {column.kind} of {column.name!r} is read as missing"
+            self._count(what, stray, rows)
         return values[cells.codes]
 
     def _text(self, column: Column, cells: _Cells) -> pd.Categorical:
@@ -253,17 +253,14 @@ class Converter:
             texts = [t if t in exact else known.get(_loosely(t), t) for t in texts]
             is_new = [text not in exact for text in texts]
             if any(is_new):
-                what = f"The model has never seen some values of {column.name!r}, such as %s"
-                self._count(
-                    column, what, _short(texts[np.argmax(is_new)]), cells.rows(is_new)
-                )
+                what = f"The model has never seen some values of {column.name!r}"
+                self._count(what, _short(texts[np.argmax(is_new)]), cells.rows(is_new))
         return pd.Categorical(np.array([t or None for t in texts], object)[cells.codes])
 
-    def _count(self, column: Column, what: str, example: str, rows: Any) -> None:
+    def _count(self, what: str, example: str, rows: NDArray[np.intp]) -> None:
         """Count under the first example, so that all blocks add to one note."""
-        before, _, after = what.rpartition("%s")
-        example = self._strays.setdefault((column.name, what), example)
-        self._table.count(before + example + after, rows)
+        example = self._examples.setdefault(what, example)
+        self._table.count(f"{what}, such as {example}", rows)
 
 
 def as_text(cell: Any) -> str:

@@ -52,9 +52,10 @@ def open_source(
 
 @contextmanager
 def _readable(path: Path, kind: str, *errors: type[Exception]) -> Iterator[None]:
+    errors += (OSError, EOFError, zlib.error)
     try:
         yield
-    except (*errors, OSError, EOFError, zlib.error) as error:
+    except errors as error:
         raise ValueError(
             f"{path} is damaged, or is no {kind} file ({error}). Save it again."
         ) from error
