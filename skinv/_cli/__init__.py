@@ -1,6 +1,7 @@
 """The ``skinv`` command."""
 
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ _ADVICE = {
     "correct y.": "correct the file.",
     "with None or NaN": "by an empty cell",
 }
+# Other libraries' messages may list every value of a column.
+_MOST_LETTERS = 1000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,7 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(action="always", category=UserWarning):
             warnings.showwarning = note  # type: ignore[assignment]
             command(args)
-    except (ValueError, OSError, ImportError, DivergenceError) as error:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as head, has had enough. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, TypeError, OSError, ImportError, DivergenceError) as error:
         print(f"skinv: error: {_one_line(error)}", file=sys.stderr)
         return 1
     except MemoryError:
@@ -57,4 +65,4 @@ def _one_line(message: Any) -> str:
     text = printable(" ".join(str(message).splitlines()))
     for for_python, for_terminal in _ADVICE.items():
         text = text.replace(for_python, for_terminal)
-    return text
+    return text if len(text) <= _MOST_LETTERS else f"{text[:_MOST_LETTERS]}..."

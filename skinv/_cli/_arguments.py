@@ -187,8 +187,6 @@ def _add_training_table(parser: argparse.ArgumentParser) -> None:
         help="each row's environment; repeat it to combine columns",
     )
     add("--drop", **_COLUMNS, help="columns to leave out, such as ids")
-    add("--text", **_COLUMNS, help="columns to keep as typed, as categories or text")
-    add("--numbers", **_COLUMNS, help="columns to read as numbers, whatever they hold")
     add(
         "--task",
         choices=("classification", "regression"),
@@ -233,12 +231,11 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--decimal", choices=(".", ","), metavar=".|,", help="the decimal mark")
     add("--dates", choices=("dmy", "mdy", "ymd"), help="the order of a date's parts")
+    add("--text", **_COLUMNS, help="columns to keep as typed, as categories or text")
+    add("--numbers", **_COLUMNS, help="columns to read as numbers, whatever they hold")
     add(
         "--missing",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="TEXT",
+        **_COLUMNS | {"metavar": "TEXT"},
         help="further ways to write a missing value, such as -999",
     )
     add(

@@ -2,7 +2,7 @@
 
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
-from .._core._text import format_names
+from .._core._text import format_names, in_words
 from ..exceptions import ColumnWarning
 from ._reading import Block, Column, Converter, Options, Table, open_table
 
@@ -25,6 +25,7 @@ class Training:
     y: pd.Series
     groups: pd.Series | pd.DataFrame
     task: str
+    features: list[Column]
     # In plain types, to be stored with a model as its `file_layout_`.
     layout: dict[str, Any]
 
@@ -37,12 +38,12 @@ def read_training(args: Namespace) -> Training:
             raise ValueError(f"{target!r} can't be both --target and --groups.")
         left_out = {target, *groups, *table.find_all(args.drop)}
         names = [name for name in table.names if name not in left_out]
-        kinds = dict.fromkeys(table.find_all(args.numbers), "numbers")
-        kinds |= dict.fromkeys(table.find_all(args.text), "text")
+        kinds = _kinds(args, table)
         block, converter = table.read([*names, target, *groups]), Converter(table)
 
         for name in groups:
-            block = _having(table, block, name, converter.typed(block, name) != "")
+            has_site = converter.environments(block, name) != ""
+            block = _having(table, block, name, has_site)
         kind = kinds.get(target, "numbers" if args.task == "regression" else None)
         label = _choose_target(table, converter, block, target, kind)
         chosen = {
@@ -53,7 +54,7 @@ def read_training(args: Namespace) -> Training:
                 f"{args.data} has no other column to predict {target!r} from."
             )
         if empty := [name for name in names if not chosen[name]]:
-            _note(f"Columns without values are left out: {format_names(empty)}.")
+            note(f"Columns without values are left out: {format_names(empty)}.")
         X = converter.convert(block, [*features, label])
         has_target = X[target].notna().to_numpy()
         block = _having(table, block, target, has_target)
@@ -74,7 +75,7 @@ def read_training(args: Namespace) -> Training:
         "missing": list(options.missing),
         "duplicates": options.duplicates,
     }
-    return Training(X, y, sites.squeeze(axis="columns"), task, layout)
+    return Training(X, y, sites.squeeze(axis="columns"), task, features, layout)
 
 
 def read_new(
@@ -84,11 +85,15 @@ def read_new(
     layout, names = layout_of(model), list(model.feature_names_in_)
     with open_table(args.data, _options(args, layout), names) as table:
         converter, ids = Converter(table, layout.get("habits")), table.find_all(args.id)
-        features = None
+        features, empty = None, names
         for block in table.blocks([*names, *ids]):
-            features = features or _features(layout, names, converter, block)
+            features = features or _features(args, model, table, converter, block)
             copied = pd.DataFrame({name: converter.typed(block, name) for name in ids})
-            yield copied, converter.convert(block, features)
+            X = converter.convert(block, features)
+            empty = [name for name in empty if X[name].isna().all()]
+            yield copied, X
+        if empty:
+            note(f"No row of {args.data} has a value for {format_names(empty)}.")
 
 
 def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any]:
@@ -98,18 +103,18 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any]:
         target = args.target or layout.get("target", {}).get("name")
         if not (args.target or (target and table.has(target))):
             lack = f"has no column {target!r}" if target else "has no known target"
-            _note(f"{args.data} {lack}, so no labels are used. --target names one.")
+            note(f"{args.data} {lack}, so no labels are used. --target names one.")
             target = None
         groups = [name for name in layout.get("groups", []) if table.has(name)]
         block = table.read([*names, *groups, *filter(None, [target])])
         converter = Converter(table, layout.get("habits"))
         for name in groups:
-            if len(sites := set(converter.typed(block, name)) - {""}) > 1:
-                _note(
+            if len(sites := set(converter.environments(block, name)) - {""}) > 1:
+                note(
                     f"The rows have {len(sites)} values of {name!r}, and are taken as "
                     "one environment. To adapt to one of them, pass only its rows."
                 )
-        features = _features(layout, names, converter, block)
+        features = _features(args, model, table, converter, block)
         if target is None:
             return converter.convert(block, features), None
         label = Column(**layout["target"]) if layout else _label_of(model)
@@ -118,7 +123,9 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any]:
         table.count(
             f"Rows without {target!r} count as unlabelled", block.numbers[y.isna()]
         )
-    return X, y.to_numpy(float if label.kind == "numbers" else object)
+    if _has_text_classes(model):  # which a class such as 0.5 is, too
+        return X, y.astype(object).map(str, na_action="ignore").to_numpy(object)
+    return X, y.to_numpy()
 
 
 def layout_of(model: Any) -> dict[str, Any]:
@@ -141,19 +148,49 @@ def _options(args: Namespace, layout: dict[str, Any] | None = None) -> Options:
     )
 
 
+def _kinds(args: Namespace, table: Table) -> dict[str, str]:
+    """Return what the user has said of the columns."""
+    numbers = dict.fromkeys(table.find_all(args.numbers), "numbers")
+    return numbers | dict.fromkeys(table.find_all(args.text), "text")
+
+
 def _features(
-    layout: dict[str, Any], names: list[str], converter: Converter, block: Block
+    args: Namespace, model: Any, table: Table, converter: Converter, block: Block
 ) -> list[Column]:
-    if layout:
+    """Read the columns as `fit` did, or for a model from Python, as they look here."""
+    found: dict[str, str] = {}
+    for name in model.feature_names_in_:
+        if (other := found.setdefault(table.find(name), name)) != name:
+            raise ValueError(
+                f"The model needs both {other!r} and {name!r}, but {table.path} has "
+                "only one of them."
+            )
+    if layout := layout_of(model):
         return [Column(**column) for column in layout["features"]]
-    chosen = (
-        converter.choose(block, name) or Column(name, "numbers") for name in names
+    kinds = _kinds(args, table)
+    chosen = [
+        converter.choose(block, name, kinds.get(spelt)) or Column(name, "numbers")
+        for spelt, name in found.items()
+    ]
+    said = in_words(f"{kind} in {names}" for kind, names in names_by_kind(chosen))
+    note(
+        f"{args.model} was not made by skinv fit, so the columns are read as they look "
+        f"here: {said}. If it was fitted otherwise, pass --text or --numbers."
     )
     return [replace(column, levels=None) for column in chosen]
 
 
+def names_by_kind(columns: Sequence[Column]) -> Iterator[tuple[str, str]]:
+    for kind in sorted({column.kind for column in columns}):
+        yield kind, format_names(each.name for each in columns if each.kind == kind)
+
+
+def _has_text_classes(model: Any) -> bool:
+    return is_classifier(model) and isinstance(model.classes_[0], str)
+
+
 def _label_of(model: Any) -> Column:
-    if is_classifier(model) and isinstance(model.classes_[0], str):
+    if _has_text_classes(model):
         return Column("", "text", list(map(str, model.classes_)))
     return Column("", "numbers")
 
@@ -178,7 +215,7 @@ def _choose_target(
         return column
     spellings = {level.casefold(): level for level in reversed(column.levels)}
     if merged := [each for each in column.levels if each not in spellings.values()]:
-        _note(
+        note(
             f"The classes {format_names(merged)} differ from others in letter case "
             f"alone, and are joined with them. --text {name!r} would keep them apart."
         )
@@ -212,7 +249,7 @@ def _target(
             taken, other = (
                 ("classes", "regression") if is_few else ("amounts", "classification")
             )
-            _note(
+            note(
                 f"The {n_values:,} whole numbers in {y.name!r} are taken as {taken}. "
                 f"If that is wrong, pass --task {other}."
             )
@@ -233,5 +270,5 @@ def _target(
     return y.astype(bool if {t.lower() for t in set(typed)} <= _TRUTH else int), task
 
 
-def _note(message: str) -> None:
+def note(message: str) -> None:
     warnings.warn(message, ColumnWarning, stacklevel=2)

@@ -18,7 +18,15 @@ from .._core._files import atomically
 from .._core._text import format_names, printable
 from .._reporting._page import text_table
 from .._reporting._report import Report
-from ._datasets import Training, layout_of, read_local, read_new, read_training
+from ._datasets import (
+    Training,
+    layout_of,
+    names_by_kind,
+    note,
+    read_local,
+    read_new,
+    read_training,
+)
 from ._writing import WRITERS, check_out, write_table
 
 _PAGE = (".html", ".htm")
@@ -92,6 +100,8 @@ def predict(args: Namespace) -> None:
 def adapt(args: Namespace) -> None:
     check_out(args.out, [args.data, args.model])
     model = _load(args.model)
+    if hasattr(model, "adaptation_"):
+        note(f"{args.model} was adapted before, so this starts from its original.")
     local = adaptation.adapt(model, *read_local(args, model))
     _save(local, layout_of(model), args.out)
     done = local.adaptation_
@@ -106,13 +116,16 @@ def _model(args: Namespace, data: Training) -> Any:
 
 def _predictions(model: Any, X: pd.DataFrame, coverage: float) -> pd.DataFrame:
     columns = {"prediction": np.ravel(model.predict(X))}
+    if len(columns["prediction"]) != len(X):
+        raise ValueError("The model predicts several targets. Fit one model for each.")
     if is_classifier(model) and hasattr(model, "predict_proba"):
         names = (f"probability_{label}" for label in model.classes_)
         columns |= dict(zip(names, model.predict_proba(X).T, strict=True))
-    elif (
-        hasattr(model, "predict_interval") and getattr(model, "_errors", 1) is not None
-    ):
-        columns["low"], columns["high"] = model.predict_interval(X, coverage).T
+    elif hasattr(model, "predict_interval"):
+        try:
+            columns["low"], columns["high"] = model.predict_interval(X, coverage).T
+        except ValueError as error:  # it has no held-out errors, and says why
+            note(f"The output has no intervals. {error}")
     return pd.DataFrame(columns)
 
 
@@ -145,7 +158,7 @@ def _load(path: Path) -> Any:
 
 def _summary(data: Training) -> tuple[str, dict[str, Any]]:
     """Say how the file was read, in words and for a script."""
-    kinds = {column["name"]: column["kind"] for column in data.layout["features"]}
+    kinds = {column.name: column.kind for column in data.features}
     n_environments = len(data.groups.drop_duplicates())
     target = "an amount"
     if data.task == "classification":
@@ -153,10 +166,8 @@ def _summary(data: Training) -> tuple[str, dict[str, Any]]:
     lines = [
         f"Read {len(data.y):,} rows from {n_environments:,} environments. The target "
         f"{data.y.name!r} is {target}.",
+        *(f"{kind.title()}: {names}." for kind, names in names_by_kind(data.features)),
     ]
-    for kind in sorted(set(kinds.values())):
-        names = format_names(name for name in kinds if kinds[name] == kind)
-        lines.append(f"{kind.capitalize()}: {names}.")
     about = {"n_rows": len(data.y), "n_environments": n_environments}
     return "\n".join(lines), {**about, "task": data.task, "columns": kinds}
 

@@ -101,6 +101,13 @@ class Converter:
         cells = _Cells(block, name, ())
         return np.array(list(map(as_text, cells.values)), object)[cells.codes]
 
+    def environments(self, block: Block, name: str) -> NDArray[np.object_]:
+        """Like `typed`, but "?" and the like are gaps too. "NA" may be a site."""
+        cells = _Cells(block, name, self._table.options.missing)
+        texts = map(as_text, cells.values)
+        kept = ["" if text.lower() in _MISSING_WORDS else text for text in texts]
+        return np.array(kept, object)[cells.codes]
+
     def choose(self, block: Block, name: str, kind: str | None = None) -> Column | None:
         """Tell how to read a column, unless it is empty. `kind` is the user's word."""
         cells = _Cells(block, name, self._table.options.missing)
@@ -149,9 +156,8 @@ class Converter:
         is_date = ~np.isnat([spelling.to_dates(sample, o) for o in orders]).all(axis=0)
         if np.average(is_date, weights=counts) >= 1 - _MOST_STRAY:
             if text := next(filter(spelling.has_short_year, cells.texts), None):
-                self._warn(
-                    cells, "dates from 1930 to 2029", f"it has {text!r}", "--text"
-                )
+                flags = "--dates or --text"
+                self._warn(cells, "dates from 1930 to 2029", f"it has {text!r}", flags)
             return "dates"
         is_other = is_number | is_date
         if np.average(is_other, weights=counts) > 0.5:
@@ -224,6 +230,10 @@ class Converter:
         else:
             values = np.array([spelling.to_number(v, choice) for v in cells.values])
             values[np.isinf(values)] = np.nan
+            if "%" in "".join(cells.texts):
+                what = f"Percentages in {column.name!r} are read as shares, 5% as 0.05"
+                has_sign = [str(value).endswith("%") for value in cells.values]
+                self._table.count(what, cells.rows(has_sign))
         is_stray = pd.isna(values)
         is_stray[is_stray] = [
             not _is_gap(cells.values[i]) for i in np.flatnonzero(is_stray)

@@ -21,7 +21,8 @@ Evidence = dict[str | None, str]
 _OTHER_MARK = {".": ",", ",": "."}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _ONES = str.maketrans("023456789", "111111111")
-_IN_BRACKETS = re.compile(r"\((.*)\)")
+# As accountants write a negative number: (1.5) or 1.5-.
+_DEBT = re.compile(r"\((.*)\)|(.*\d)-")
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(st|nd|rd|th|\.)?"
@@ -39,6 +40,8 @@ _FIRST_YEAR = 1930
 
 def to_number(cell: Any, mark: str) -> float:
     """Return NaN for a cell that is no number."""
+    if isinstance(cell, float):  # the commonest, and far quicker to tell than Real
+        return cell
     if isinstance(cell, timedelta):
         return cell.total_seconds()
     if not isinstance(cell, str):
@@ -50,8 +53,8 @@ def to_number(cell: Any, mark: str) -> float:
             pass
     text = unicodedata.normalize("NFKC", cell[:100]).lower()
     text = text.replace("\N{MINUS SIGN}", "-").replace("\u2019", "'")
-    if debt := _IN_BRACKETS.fullmatch(text):
-        text = f"-{debt[1]}"
+    if debt := _DEBT.fullmatch(text):
+        text = f"-{debt[1] or debt[2]}"
     text = re.sub(r"^-[$€£¥] ?", "-", text)
     return _TRUTH.get(text, parse_number(text, mark) / (100 if "%" in text else 1))
 

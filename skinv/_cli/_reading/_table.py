@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,13 +13,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._core._text import format_names
 from ...exceptions import ColumnWarning
 from ._formats import Source, open_source
 from ._names import Row, key, name_of, suggest
 from ._options import MOST_CELL_LETTERS, MOST_COLUMNS, Options
 
-# A block ends at this many bytes, at a rough count.
-_BLOCK_BYTES, _BYTES_PER_CELL = 20_000_000, 80
+# A block ends at this many bytes, at a rough count. A row's share allows for its output.
+_BLOCK_BYTES, _BYTES_PER_ROW, _BYTES_PER_CELL = 20_000_000, 1000, 80
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\W*", re.IGNORECASE)
 
 
@@ -46,31 +48,36 @@ class Table:
                 f"{MOST_COLUMNS:,}. Leave some out, or use skinv from Python."
             )
         self._places: dict[str, list[int]] = {}
-        self._names: dict[str, str] = {}
+        seen = Counter[str]()
         for place, name in enumerate(map(name_of, self._header)):
-            if key(name) in self._places and options.duplicates == "both":
-                name = f"{name} ({len(self._places[key(name)]) + 1})"
-                self._places[key(self._header[place])].append(place)
+            seen[name] += 1
+            if name and seen[name] > 1 and options.duplicates == "both":
+                name = f"{name} ({seen[name]})"
             if name:
-                self._places.setdefault(key(name), []).append(place)
-                self._names.setdefault(key(name), name)
-        if not self._names:
+                self._places.setdefault(name, []).append(place)
+        self.names, self._alike = list(self._places), dict[str, list[str]]()
+        if not self.names:
             raise ValueError(f"{path} is empty. It needs a header and rows under it.")
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._names.values())
+        for name in self.names:
+            self._alike.setdefault(key(name), []).append(name)
 
     def has(self, name: str) -> bool:
-        return key(name) in self._names
+        return key(name) in self._alike
 
     def find(self, name: str) -> str:
         """Return the column's name as the file spells it."""
+        if name in self._places:
+            return name
         if not self.has(name):
             raise ValueError(
                 f"{self.path} has no column {name!r}. {suggest(name, self.names)}"
             )
-        return self._names[key(name)]
+        if len(alike := self._alike[key(name)]) > 1:
+            raise ValueError(
+                f"{name!r} could be any of the columns {format_names(alike)} of "
+                f"{self.path}. Spell one of them exactly so."
+            )
+        return alike[0]
 
     def find_all(self, words: Iterable[str]) -> list[str]:
         """Like `find`, for names that may also be joined by commas."""
@@ -104,7 +111,8 @@ class Table:
         for number, cells in self._without_totals(self._even(self._filled())):
             numbers.append(number)
             rows.append(cells)
-            size += _BYTES_PER_CELL * len(cells) + self._letters(number, cells)
+            size += _BYTES_PER_ROW + _BYTES_PER_CELL * len(cells)
+            size += self._letters(number, cells)
             if size >= _BLOCK_BYTES:
                 yield self._block(numbers, rows, places)
                 numbers, rows, size, n_blocks = [], [], 0, n_blocks + 1
@@ -114,7 +122,7 @@ class Table:
             raise ValueError(f"{self.path} has a header, but no rows under it.")
 
     def _place(self, name: str) -> int:
-        first, *others = self._places[key(self.find(name))]
+        first, *others = self._places[self.find(name)]
         if others and not self.options.duplicates:
             raise ValueError(
                 f"Columns {first + 1} and {others[0] + 1} are both named {name!r}, "
