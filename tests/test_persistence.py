@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skinv import make_transfer_pipeline
+from skinv._cli import main
 from skinv._core._persistence import FORMAT_VERSION
 from skinv.datasets import make_spurious_classification
 from skinv.experiments._figures import plot_curves
@@ -107,6 +108,17 @@ def test_every_released_adapted_model_loads(version):
     for report, findings in saved["reports"]:
         assert report.findings == findings
         assert "<li>" in report._repr_html_()
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_every_released_model_of_the_command_loads(version, tmp_path, monkeypatch):
+    saved = joblib.load(SAVED / f"format-{version}" / "command.joblib")
+    monkeypatch.chdir(tmp_path)
+    Path("model.joblib").write_bytes(saved["file"])
+    Path("new.csv").write_text(saved["rows"], "utf-8")
+    assert main(["predict", "model.joblib", "new.csv", "--out", "out.csv"]) == 0
+    expected = pd.DataFrame(saved["predictions"])
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("version", range(1, FOLDER_FORMAT_VERSION + 1))

@@ -6,6 +6,7 @@ never changes an existing file.
 
 import shutil
 from collections.abc import Iterator
+from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,6 +16,7 @@ from torch import nn
 
 import skinv
 from skinv import ensemble, inspection, linear_model, metrics, model_selection
+from skinv._cli import main
 from skinv._core._persistence import FORMAT_VERSION
 from skinv.datasets import make_spurious_classification
 from skinv.experiments import reproduce
@@ -23,6 +25,7 @@ from skinv.penalties import LEIR
 from skinv.penalties._registry import PENALTIES
 from skinv.pretrained import ImageEncoder, TextEncoder
 from skinv.shortcuts import ShortcutBalancedClassifier
+from tests.commands.helpers import ROLES, clean_table, load, save, write
 from tests.helpers import messy_table
 
 
@@ -126,6 +129,24 @@ def adapted_models() -> dict:
     }
 
 
+def command_model() -> dict:
+    """The file that `skinv fit` saves, and a row that only its layout can read."""
+    table = clean_table(48)
+    habits = {"sep": ";", "decimal": ",", "date_format": "%d/%m/%Y", "na_rep": "-99"}
+    rows = "ward;seen;cost;dose;age\nINTENSIVE;01/02/2024;1.234;-99;50\n"
+    with TemporaryDirectory() as folder, chdir(folder):
+        save(table, "old.csv", **habits)
+        write(rows, "new.csv")
+        flags = f"{ROLES} --drop patient stay --missing -99 --effort quick"
+        main(f"fit old.csv {flags} --out model.joblib".split())
+        main(["predict", "model.joblib", "new.csv", "--out", "out.csv"])
+        return {
+            "file": Path("model.joblib").read_bytes(),
+            "rows": rows,
+            "predictions": load("out.csv").to_dict("list"),
+        }
+
+
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"format-{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
@@ -134,6 +155,7 @@ if __name__ == "__main__":
         ("others", other_objects()),
         ("tables", table_models()),
         ("adapted", adapted_models()),
+        ("command", command_model()),
     ]:
         if not (path := folder / f"{name}.joblib").exists():
             joblib.dump(saved, path)

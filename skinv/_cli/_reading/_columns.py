@@ -240,11 +240,13 @@ class Converter:
         ]
         if is_stray.any():
             stray, rows = _short(cells.values[is_stray.argmax()]), cells.rows(is_stray)
-            if pd.isna(values).all() and is_stray.sum() > 2:
+            # One word throughout stands for a gap, but several are another kind.
+            if pd.isna(values).all() and is_stray.sum() > 1:
                 raise ValueError(
                     f"The column {column.name!r} should hold {column.kind}, but has "
                     f"{stray} {self._table.at(rows[0])} of {self._table.path}, and "
-                    "none that can be read. Correct the file."
+                    "none that can be read. Correct the file, or pass such gaps to "
+                    "--missing."
                 )
             what = f"Text among the {column.kind} of {column.name!r} is read as missing"
             self._count(what, stray, rows)

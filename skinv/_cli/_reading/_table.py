@@ -19,7 +19,7 @@ from ._formats import Source, open_source
 from ._names import Row, key, name_of, suggest
 from ._options import MOST_CELL_LETTERS, MOST_COLUMNS, Options
 
-# A block ends at this many bytes, at a rough count. A row's share allows for its output.
+# A block ends at about this many bytes, which allow for each row's predictions.
 _BLOCK_BYTES, _BYTES_PER_ROW, _BYTES_PER_CELL = 20_000_000, 1000, 80
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\W*", re.IGNORECASE)
 

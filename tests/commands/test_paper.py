@@ -15,7 +15,7 @@ def test_demo_prints_the_accuracy_of_the_pipeline_it_saves(tmp_path, capsys):
     test = make_10cmnist("digits", random_state=0).test
     accuracy = joblib.load(tmp_path / "model").score(test.X[:2000], test.y[:2000])
     assert rows["LEIR"][-1] == f"{accuracy:.1%}"
-    assert "LEIR: 100%" in err
+    assert "%|" not in err, "progress bars show on a terminal only"
 
 
 @pytest.mark.parametrize(

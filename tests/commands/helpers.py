@@ -1,0 +1,55 @@
+"""A synthetic table of four sites, and ways to save it."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+ROLES = "--target sick --groups site"
+FEATURES = ["age", "dose", "cost", "seen", "ward"]
+
+
+def clean_table(n=120):
+    rng = np.random.default_rng(0)
+    days = pd.to_timedelta(rng.integers(600, size=n), "D")
+    table = pd.DataFrame(
+        {
+            "patient": [f"{i:03}" for i in range(n)],
+            "site": np.resize(["North", "NA", "Zürich", "South"], n),
+            "age": rng.integers(20, 90, n),
+            "dose": rng.normal(0, 3, n).round(2),
+            "cost": rng.uniform(500, 90_000, n).round(2),
+            "seen": pd.Timestamp("2023-01-01") + days,
+            "ward": rng.choice(["day care", "intensive", "café"], n),
+        }
+    )
+    risk = table["dose"] + 3 * (table["ward"] == "intensive") + rng.normal(size=n)
+    table.loc[[5, 17], "dose"] = np.nan
+    return table.assign(sick=np.where(risk > 1, "yes", "no"), stay=risk.round(2) + 20)
+
+
+def save(table, name, **options):
+    path = Path(name)
+    if path.suffix == ".xlsx":
+        table.to_excel(path, index=False, **options)
+    elif path.suffix == ".parquet":
+        table.to_parquet(path, **options)
+    else:
+        separator = "\t" if path.suffix == ".tsv" else ","
+        table.to_csv(path, **{"index": False, "sep": separator} | options)
+    return name
+
+
+def write(text, name="table.csv"):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return name
+
+
+def load(name, ids=("patient",)):
+    """Read what `skinv predict` has written."""
+    if name.endswith(".parquet"):
+        return pd.read_parquet(name)
+    options = {"dtype": dict.fromkeys(ids, str), "keep_default_na": False}
+    if name.endswith(".xlsx"):
+        return pd.read_excel(name, **options)
+    return pd.read_csv(name, sep="\t" if name.endswith(".tsv") else ",", **options)

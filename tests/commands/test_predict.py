@@ -1,0 +1,139 @@
+"""`predict` reads as `fit` did, block by block, and writes whole files or none."""
+
+import os
+from pathlib import Path
+
+import joblib
+import numpy as np
+import openpyxl
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+from skinv import AutoClassifier
+from skinv._cli import main
+from tests.commands.helpers import FEATURES, ROLES, clean_table, load, save, write
+
+
+@pytest.fixture
+def predict(models):
+    return f"predict {models['sick']}"
+
+
+@pytest.fixture(scope="module")
+def european(tmp_path_factory):
+    """A model from a file with habits of its own, and grades that look like numbers."""
+    folder, table = tmp_path_factory.mktemp("european"), clean_table()
+    table["ward"] = table["ward"].map({"intensive": "01", "café": "2", "day care": "B"})
+    habits = {"sep": ";", "decimal": ",", "date_format": "%d/%m/%Y", "na_rep": "-99"}
+    data = save(table, folder / "table.csv", **habits)
+    flags = f"{ROLES} --drop patient stay --missing -99 --effort quick".split()
+    assert main(["fit", str(data), *flags, "--out", str(folder / "model")]) == 0
+    return (folder / "model").as_posix()
+
+
+@pytest.fixture
+def rows_seen(monkeypatch):
+    """The frames that a classifier is asked to predict."""
+    frames, predict = [], AutoClassifier.predict
+    monkeypatch.setattr(
+        AutoClassifier, "predict", lambda m, X: frames.append(X) or predict(m, X)
+    )
+    return frames
+
+
+@pytest.mark.parametrize("ward", ["01", "1"], ids=["as typed", "without its zero"])
+def test_a_single_row_is_read_as_in_training(skinv, european, rows_seen, ward):
+    write(f"Ward;SEEN;cost;dose;age\n{ward};01/02/2024;1.234;-99;\n")
+    printed = skinv(f"predict {european} table.csv --out out.csv")
+    ((row,),) = (X.to_dict("records") for X in rows_seen)
+    assert (row["ward"], row["cost"], f"{row['seen']:%d %b}") == ("01", 1234, "01 Feb")
+    assert np.isnan([row["dose"], row["age"]]).all()
+    assert printed.err == (
+        "skinv: note: No row of table.csv has a value for 'age', 'dose'.\n"
+    )
+
+
+def test_a_file_from_elsewhere_takes_over_no_habits(refusal, european):
+    write("ward,seen,cost,dose,age\nB,01/02/2024,1.234,1,50\n")
+    assert "--dates" in refusal(f"predict {european} table.csv --out out.csv")
+
+
+def test_a_file_that_shows_other_habits_is_read_by_them(skinv, european, rows_seen):
+    write("ward;seen;cost;dose;age\nB;01/02/2024;1.234;0.5;50\nB;01/13/2024;1;1;50\n")
+    skinv(f"predict {european} table.csv --out out.csv")
+    assert (rows_seen[0]["cost"][0], rows_seen[0]["seen"][0].month) == (1.234, 1)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "xlsx"])
+@pytest.mark.usefixtures("small_blocks")
+def test_order_and_ids_are_kept_across_blocks(skinv, models, clean, rows_seen, suffix):
+    new = clean.sample(35, random_state=0)
+    save(new, f"new.{suffix}")
+    skinv(f"predict {models['sick']} new.{suffix} --id patient site --out out.{suffix}")
+    assert len(rows_seen) > 2
+    out, model = load(f"out.{suffix}"), joblib.load(models["sick"])
+    assert out.iloc[:, :2].to_dict("list") == new[["patient", "site"]].to_dict("list")
+    assert_allclose(out.iloc[:, 3:], model.predict_proba(new[FEATURES]), atol=1e-9)
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_all_blocks_add_to_one_note(skinv, predict, clean):
+    clean.loc[[3, 25], "ward"] = ["roof", "cellar"]
+    (line,) = skinv(
+        f"{predict} {save(clean[:30], 'new.csv')} --out out.csv"
+    ).err.splitlines()
+    assert line.endswith("values of 'ward', such as 'roof': 2 rows, first on line 5.")
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
+def test_a_late_mistake_leaves_the_old_output(refusal, predict, clean, suffix):
+    clean["seen"] = ["13/01/2024"] * 25 + ["01/13/2024"] * 95
+    write("old", out := f"out.{suffix}")
+    line = refusal(f"{predict} {save(clean, 'new.csv')} --out {out}")
+    assert "on line 27 of new.csv, disagrees with earlier rows" in line
+    assert Path(out).read_text() == "old"
+    assert sorted(os.listdir()) == ["new.csv", out]
+
+
+def test_an_interruption_leaves_no_output(models, clean, monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(AutoClassifier, "predict", interrupt)
+    save(clean, "new.csv")
+    assert main(["predict", models["sick"], "new.csv", "--out", "out.csv"]) == 130
+    assert capsys.readouterr().err.strip() == "skinv: interrupted."
+    assert os.listdir() == ["new.csv"]
+
+
+def test_no_output_replaces_an_input(refusal, models, predict, clean):
+    os.link(save(clean, "new.csv"), "link.csv")
+    for command in [
+        f"{predict} new.csv --out ./new.csv",
+        f"{predict} new.csv --out link.csv",
+        f"fit new.csv {ROLES} --out new.csv",
+        f"validate new.csv {ROLES} --out new.csv",
+        f"adapt {models['sick']} new.csv --out {models['sick']}",
+    ]:
+        assert "is also an input" in refusal(command)
+    assert_frame_equal(load("new.csv"), load(save(clean, "copy.csv")))
+
+
+def test_formulas_stay_text(skinv, predict, clean):
+    ids = ["=1+1", "+1+1", "-A1", "@SUM(1)", "-12", "a=b"]
+    save(clean[:6].assign(**{"=id": ids}), "new.csv")
+    for suffix in ("csv", "xlsx", "parquet"):
+        skinv(f"{predict} new.csv --id ' =id' --out out.{suffix}")
+    assert list(load("out.csv")["'=id"]) == [f"'{each}" for each in ids[:4]] + ids[4:]
+    assert list(load("out.parquet")["=id"]) == ids
+    cells = openpyxl.load_workbook("out.xlsx").active["A"]
+    assert [(c.value, c.data_type) for c in cells] == [(i, "s") for i in ["=id", *ids]]
+
+
+def test_too_many_rows_for_a_sheet_are_refused(refusal, predict, clean, monkeypatch):
+    monkeypatch.setattr("skinv._cli._writing._SHEET_ROWS", 100)
+    line = refusal(f"{predict} {save(clean, 'new.csv')} --out out.xlsx")
+    assert "A sheet holds only 100 rows. Write .csv or .parquet." in line
+    assert os.listdir() == ["new.csv"]
