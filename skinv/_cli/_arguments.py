@@ -235,7 +235,10 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add("--numbers", **_COLUMNS, help="columns to read as numbers, whatever they hold")
     add(
         "--missing",
-        **_COLUMNS | {"metavar": "TEXT"},
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="TEXT",
         help="further ways to write a missing value, such as -999",
     )
     add(

@@ -21,6 +21,8 @@ from ._options import MOST_CELL_LETTERS, MOST_COLUMNS, Options
 
 # A block ends at about this many bytes, which allow for each row's predictions.
 _BLOCK_BYTES, _BYTES_PER_ROW, _BYTES_PER_CELL = 20_000_000, 1000, 80
+# Each block costs time for each column, so a wide table gets larger blocks.
+_COUNTED_CELLS = 1000
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\W*", re.IGNORECASE)
 
 
@@ -111,7 +113,7 @@ class Table:
         for number, cells in self._without_totals(self._even(self._filled())):
             numbers.append(number)
             rows.append(cells)
-            size += _BYTES_PER_ROW + _BYTES_PER_CELL * len(cells)
+            size += _BYTES_PER_ROW + _BYTES_PER_CELL * min(len(cells), _COUNTED_CELLS)
             size += self._letters(number, cells)
             if size >= _BLOCK_BYTES:
                 yield self._block(numbers, rows, places)
