@@ -83,7 +83,7 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
         original = self._original
         logits = before = original.logits(inputs)
         if self._link is not None:
-            stable, parts = original.model._separate(inputs, logits)
+            stable, parts = original.model._separate(inputs)
             logits = stable + self._link.evidence(parts)
         if self._retrained is not None:
             Z = original.model._features.transform(inputs)

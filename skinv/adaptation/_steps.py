@@ -135,7 +135,7 @@ class Steps:
             return self._note(
                 "shortcut", False, f"The shortcut stays unused: {reason}."
             )
-        stable, parts = model._separate(self._inputs, self._logits)
+        stable, parts = model._separate(self._inputs)
         known = np.full(len(stable), -1)
         known[self._labelled] = np.where(self._y < stable.shape[1], self._y, -1)
         rows = np.arange(len(known)) if model._adapts_well else self._labelled

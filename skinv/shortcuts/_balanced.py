@@ -178,6 +178,7 @@ class ShortcutBalancedClassifier(
         self.shortcuts_, self._features = describe(survey), survey.features
         self._shortcuts = [candidate.shortcut for candidate in survey.candidates]
         self._calibration, self.effective_share_ = None, 1.0
+        self._fold_models: list[BaseEstimator] = []
         self._adapts_well = False
         if not self._shortcuts:
             warnings.warn(
@@ -220,7 +221,11 @@ class ShortcutBalancedClassifier(
     def _hold_out(
         self, estimator: BaseEstimator, data: Dataset, rng: np.random.RandomState
     ) -> tuple[NDArray[np.intp], _Floats]:
-        """Return enough rows to calibrate on, and their held-out logits."""
+        """Return enough rows to calibrate on, and their held-out logits.
+
+        Each fit is left with a slight lean of its own on the shortcuts. The calibration
+        cancels that of these models, so they are kept for adapting.
+        """
         rows, logits = np.arange(0), np.empty((0, len(self.classes_)))
         for train, test in KFold(_FOLDS, shuffle=True, random_state=rng).split(data.y):
             is_whole = len(np.unique(data.y[train])) == len(self.classes_)
@@ -228,6 +233,7 @@ class ShortcutBalancedClassifier(
                 with warnings.catch_warnings():  # the full fit has given them
                     warnings.simplefilter("ignore")
                     model, _ = data.fit(estimator, train)
+                self._fold_models.append(model)
                 found = logits_of(model, take_rows(data.X, test))
                 rows, logits = np.hstack([rows, test]), np.vstack([logits, found])
         return rows, logits
@@ -262,10 +268,12 @@ class ShortcutBalancedClassifier(
         return _SiteLink.fit(stable, parts, n_parts, y)
 
     def _separate(
-        self, X: MatrixLike, logits: _Floats
+        self, X: MatrixLike, logits: _Floats | None = None
     ) -> tuple[_Floats, list[NDArray[np.intp]]]:
         """Return the logits by the stable features alone, and each shortcut's parts."""
         assert self._calibration is not None
+        if logits is None:
+            logits = np.mean([logits_of(m, X) for m in self._fold_models], axis=0)
         scores = shortcut_scores(self._features, self._shortcuts, X)
         basis = joint_basis(self._shortcuts, scores)
         parts = [s.parts(each) for s, each in zip(self._shortcuts, scores, strict=True)]

@@ -144,6 +144,20 @@ def test_adapting_finds_the_link_of_the_site(flip, least):
         assert "The shortcut is used again" in text_of(local.adaptation_)
 
 
+class Leaning(LogisticRegression):
+    """Leans on the shortcut one way when fitted on all rows, and else the other."""
+
+    def fit(self, X, y, sample_weight=None):
+        super().fit(X, y, sample_weight)
+        self.coef_[0, -1] += 1 if len(y) == 3000 else -1
+        return self
+
+
+def test_the_link_is_right_though_each_fit_leans_on_the_shortcut_in_its_own_way():
+    train, test = rows()
+    assert adapt(balanced(Leaning()).fit(*train), test[0]).score(*test) > 0.85
+
+
 def test_the_link_is_learnt_behind_a_pipeline_and_from_labels_too():
     (X, y, groups), (new, labels) = rows()
     pipeline = make_pipeline(StandardScaler(), balanced())
