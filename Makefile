@@ -26,6 +26,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.time_to_accuracy
 
 .venv/runtime: setup.cfg constraints.txt

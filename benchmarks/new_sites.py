@@ -23,8 +23,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from skinv.datasets._home import get_data_home
+
 from .common import show
-from .real_tables import data_home
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results" / "new_sites.json"
 BASELINES = {
@@ -47,12 +48,12 @@ EFFORTS = ["quick", "standard", "thorough"]
 
 def tables() -> dict[str, bool]:
     """Return each table's name, and whether its target is a class."""
-    index = pd.read_csv(data_home() / "tables" / "index.tsv", sep="\t")
+    index = pd.read_csv(get_data_home() / "tables" / "index.tsv", sep="\t")
     return dict(zip(index["name"], index["task"] == "classification", strict=True))
 
 
 def read(name: str) -> tuple[pd.DataFrame, pd.Series, pd.Series, pd.Series]:
-    path = data_home() / "tables" / f"{name}.csv.gz"
+    path = get_data_home() / "tables" / f"{name}.csv.gz"
     X = pd.read_csv(path, keep_default_na=False, na_values=[""])
     return X, X.pop("target"), X.pop("environment"), X.pop("fold")
 

@@ -23,11 +23,11 @@ from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 from sklearn.preprocessing import StandardScaler
 
 from skinv import AutoClassifier, InvariantMLPClassifier, adapt, make_transfer_pipeline
+from skinv.datasets._home import get_data_home
 from skinv.pretrained import ImageEncoder, TextEncoder
 from skinv.shortcuts import ShortcutBalancedClassifier
 
 from .common import best_times, percent, show
-from .real_tables import data_home
 
 CACHE = os.environ.get("SKINV_CACHE", "~/.cache/skinv")
 TEXTS, IMAGES = TextEncoder(cache=CACHE), ImageEncoder(cache=CACHE)
@@ -43,12 +43,14 @@ PHRASES = {
 
 
 def texts(name: str) -> tuple[np.ndarray, ...]:
-    table = pd.read_csv(data_home() / "text" / f"{name}.csv.gz", keep_default_na=False)
+    table = pd.read_csv(
+        get_data_home() / "text" / f"{name}.csv.gz", keep_default_na=False
+    )
     return tuple(table[key].to_numpy() for key in ("text", "target", "environment"))
 
 
 def pacs() -> tuple[np.ndarray, ...]:
-    data = np.load(data_home() / "images" / "pacs_64.npz")
+    data = np.load(get_data_home() / "images" / "pacs_64.npz")
     return data["X"], data["y"], data["groups"]
 
 

@@ -1,7 +1,4 @@
-"""Readers for three UCI tables under $SKINV_DATA; docs/tables.md names the files."""
-
-import os
-from pathlib import Path
+"""Readers for three UCI tables under $SKINV_DATA, which docs/inspection.md names."""
 
 import numpy as np
 import pandas as pd
@@ -10,50 +7,33 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from skinv.datasets import fetch_heart_disease
+from skinv.datasets._home import get_data_home
+
 Table = tuple[pd.DataFrame, np.ndarray, np.ndarray]
-
-CATEGORIES = ["cp", "restecg", "slope", "thal", "hr", "weekday", "weathersit"]
-HEART_COLUMNS = (
-    "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal num"
-)
-
-
-def data_home() -> Path:
-    return Path(os.environ.get("SKINV_DATA", "~/skinv_data")).expanduser()
 
 
 def heart() -> Table:
-    hospitals = {
-        name: pd.read_csv(
-            data_home() / f"heart/processed.{name}.data",
-            names=HEART_COLUMNS.split(),
-            na_values="?",
-        )
-        for name in ("cleveland", "hungarian", "switzerland", "va")
-    }
-    frame = pd.concat(hospitals).replace({"chol": 0, "trestbps": 0}, np.nan)
-    return (
-        frame.drop(columns="num"),
-        frame["num"].to_numpy() > 0,
-        frame.index.get_level_values(0).to_numpy(),
-    )
+    data = fetch_heart_disease()
+    return data.X, data.y.to_numpy(), data.groups.to_numpy()
 
 
 def bike() -> Table:
-    frame = pd.read_csv(data_home() / "bike/hour.csv").sample(8000, random_state=0)
+    frame = pd.read_csv(get_data_home() / "bike/hour.csv").sample(8000, random_state=0)
     features = "holiday workingday temp atemp hum windspeed hr weekday weathersit"
+    frame = frame.astype(dict.fromkeys(["hr", "weekday", "weathersit"], "category"))
     groups = (2011 + frame["yr"]).astype(str) + "-" + frame["season"].astype(str)
     return frame[features.split()], frame["cnt"].to_numpy(float), groups.to_numpy()
 
 
 def parkinsons() -> Table:
-    frame = pd.read_csv(data_home() / "parkinsons/parkinsons_updrs.data")
+    frame = pd.read_csv(get_data_home() / "parkinsons/parkinsons_updrs.data")
     X = frame.drop(columns=["subject#", "motor_UPDRS", "total_UPDRS"])
     return X, frame["total_UPDRS"].to_numpy(), frame["subject#"].to_numpy()
 
 
 def preprocessor(X: pd.DataFrame) -> ColumnTransformer:
-    categories = [name for name in X if name in CATEGORIES]
+    categories = list(X.select_dtypes("category"))
     return make_column_transformer(
         (
             make_pipeline(

@@ -7,7 +7,11 @@ from hypothesis import settings
 from sklearn import config_context
 from threadpoolctl import threadpool_limits
 
-from skinv.datasets import fetch_mnist, make_spurious_classification
+from skinv.datasets import (
+    fetch_heart_disease,
+    fetch_mnist,
+    make_spurious_classification,
+)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=30
@@ -26,11 +30,12 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def no_mirrors():
-    """Replace the real MNIST mirrors by a port of our own that refuses."""
+    """Replace the real mirrors by a port of our own that refuses."""
     with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/"
         patch.setattr("skinv.datasets._mnist._MIRRORS", (url,))
+        patch.setattr("skinv.datasets._heart._ARCHIVE", url)
         patch.setenv("no_proxy", "127.0.0.1")
         yield
 
@@ -61,3 +66,11 @@ def mnist():
         return fetch_mnist(download_if_missing=False)
     except FileNotFoundError:
         pytest.skip("needs MNIST: point SKINV_DATA at a folder that holds mnist/")
+
+
+@pytest.fixture
+def heart():
+    try:
+        return fetch_heart_disease(download_if_missing=False)
+    except FileNotFoundError:
+        pytest.skip("needs UCI Heart Disease: point SKINV_DATA at a folder with heart/")

@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import struct
 
 import numpy as np
@@ -6,6 +7,7 @@ import pandas as pd
 from distributed import LocalCluster
 
 from skinv import InvariantMLPClassifier
+from skinv.datasets import _heart
 from skinv.datasets._idx import FILE_NAMES
 
 
@@ -72,3 +74,19 @@ def messy_table(n=300):
         }
     )
     return X, dose + rng.normal(0, 0.3, n) > 0, np.arange(n) % 4
+
+
+def write_heart_files(folder, monkeypatch):
+    """Write synthetic patients in the UCI's format, and let them pass its checksums."""
+    folder.mkdir(parents=True)
+    rng = np.random.default_rng(0)
+    codes = [range(30, 75), [0, 1], [1, 2, 3, 4], [0, *range(100, 180)]]
+    codes += [[0, *range(150, 300, 10)], [0, 1], [0, 1, 2], range(90, 200), [0, 1]]
+    codes += [range(4), [1, 2, 3, "?"], [0, 1, 2, "?"], [3, 6, 7, "?"]]
+    for name in _heart._SHA256:
+        columns = [rng.choice(each, 120) for each in codes]
+        columns.append((columns[9] + rng.integers(-2, 2, 120)).clip(0))
+        lines = [",".join(map(str, row)) for row in zip(*columns, strict=True)]
+        (folder / f"processed.{name}.data").write_text("\n".join(lines))
+        digest = hashlib.sha256(" ".join(lines).encode()).hexdigest()
+        monkeypatch.setitem(_heart._SHA256, name, digest)

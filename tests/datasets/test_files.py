@@ -146,7 +146,7 @@ def test_a_silent_server_is_given_up_on(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/"
         monkeypatch.setattr(_mnist, "_MIRRORS", (url,))
-        monkeypatch.setattr(_mnist, "_TIMEOUT", 0.05)
+        monkeypatch.setattr(_mnist, "TIMEOUT", 0.05)
         with pytest.raises(OSError, match="timed out"):
             fetch_mnist(data_home=tmp_path)
 

@@ -6,7 +6,6 @@ import polars as pl
 import pytest
 from scipy import sparse
 
-from benchmarks import real_tables
 from skinv.datasets import make_spurious_classification
 from skinv.inspection import describe_shift
 from tests.helpers import text_of
@@ -49,12 +48,10 @@ def test_describe_shift_finds_nothing_in_shuffled_environments(table, form):
     assert "No feature's correlation" in text_of(shift)
 
 
-def test_heart_has_label_shift_and_missing_cholesterol():
-    if not (real_tables.data_home() / "heart").is_dir():
-        pytest.skip("needs UCI Heart Disease in $SKINV_DATA/heart")
-    text = text_of(describe_shift(*real_tables.heart()))
+def test_heart_has_label_shift_and_missing_cholesterol(heart):
+    text = text_of(describe_shift(heart.X, heart.y, heart.groups))
     assert "36% (hungarian) to 93% (switzerland)" in text
-    assert "chol (100% in switzerland)" in text
+    assert "cholesterol (100% in switzerland)" in text
 
 
 @pytest.mark.parametrize("seed", range(5))
