@@ -83,9 +83,10 @@ class TrainingRows:
             splits = usable(self.dataset(raw=False, for_user=True).split(check_cv(cv)))
         elif not (splits := usable(self._by_environment(int(cv or 3)))):
             warnings.warn(
-                "No environment can be held out: there is only one, or the others have "
-                "too few rows or classes. The candidates are judged on shuffled rows "
-                "instead, which says little of a new environment.",
+                "No environment can be held out of this fit: it was given only one, as "
+                "when one of two is being validated, or the others have too few rows "
+                "or classes. The candidates are judged on shuffled rows instead, which "
+                "says little of a new environment.",
                 EnvironmentWarning,
                 stacklevel=5,
             )

@@ -16,6 +16,7 @@ _ADVICE = {
     "Drop it from X.": "Leave it out with --drop.",
     "clean groups first": "correct the file",
     "correct y.": "correct the file.",
+    "; see leaderboard_": "",
     "with None or NaN": "by an empty cell",
 }
 # Other libraries' messages may list every value of a column.

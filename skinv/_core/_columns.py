@@ -37,6 +37,12 @@ def raw_columns(X: MatrixLike) -> Iterator[tuple[str, NDArray[Any]]]:
             yield f"x{i}", values
 
 
+def categorical_columns(X: MatrixLike) -> set[int]:
+    """Return the places of the columns that a frame declares to be categories."""
+    kinds = (str(kind).lower() for kind in getattr(X, "dtypes", []))
+    return {i for i, kind in enumerate(kinds) if kind.startswith(("categor", "enum"))}
+
+
 def as_numbers(values: NDArray[Any]) -> tuple[_Floats | None, str, str]:
     """Return a column as floats with NaN for gaps, or None if it holds categories.
 

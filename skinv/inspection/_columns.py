@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from .._core._checks import MatrixLike, is_missing
-from .._core._columns import as_numbers, raw_columns, standardise
+from .._core._columns import as_numbers, categorical_columns, raw_columns, standardise
 from .._core._nested import InvariantModel, unwrap
 from ..metrics._responses import layer_values
 
@@ -43,8 +43,11 @@ class NumericTable:
             names = [f"x{i}" for i in range(X.shape[1])]
             return cls(names, values, names, gaps, {})
         names, columns, raw_names, masks, doubts = [], [], [], [], {}
-        for name, raw in raw_columns(X):
-            numbers, _, doubts[name] = as_numbers(raw)
+        categorical = categorical_columns(X)
+        for i, (name, raw) in enumerate(raw_columns(X)):
+            numbers = None
+            if i not in categorical:
+                numbers, _, doubts[name] = as_numbers(raw)
             missing = is_missing(raw if numbers is None else numbers)
             raw_names.append(name)
             masks.append(_as_column(missing))

@@ -14,7 +14,7 @@ from sklearn.utils import Tags, check_array, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._core._checks import MatrixLike, check_labels
-from .._core._columns import clip_outliers
+from .._core._columns import categorical_columns, clip_outliers
 from .._core._groups import encode_groups
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._text import format_names
@@ -89,13 +89,12 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         rows = np.sort(
             rng.permutation(n_rows)[: max(5000, _SAMPLE_CELLS // len(columns))]
         )
-        types = map(str, getattr(X, "dtypes", [""] * len(columns)))
+        categorical = categorical_columns(X)
 
         self.readers_: list[tuple[int, Any]] = []
-        for i, (name, kind) in enumerate(zip(self._names, types, strict=False)):
-            is_categorical = kind.lower().startswith(("categor", "enum"))
+        for i, name in enumerate(self._names):
             try:
-                readers = choose_readers(name, columns[i], is_categorical)
+                readers = choose_readers(name, columns[i], i in categorical)
             except (TypeError, ValueError) as error:
                 cause = f"The column {name!r} can't be read: {error}."
                 raise TypeError(f"{cause} Give each cell one value.") from error

@@ -40,7 +40,7 @@ class LinkTest:
     """
 
     def __init__(self, y: NDArray[Any], index: NDArray[np.intp], *, is_classes: bool):
-        self.each, self.is_classes = ByEnvironment(index), is_classes
+        self.y, self.each, self.is_classes = y, ByEnvironment(index), is_classes
         if is_classes:
             commonest = np.argsort(-np.bincount(y), kind="stable")[:_MOST_CLASSES]
             self.targets = shared = 1.0 * (y[:, None] == commonest)
@@ -86,6 +86,12 @@ class LinkTest:
                 scaled = centred * (spreads**-power)[self.each.index]
                 survives[b] &= self._change(scaled, None).p_value < 0.01
         return survives
+
+    def survives_in(self, Z: NDArray[Any], rows: NDArray[np.bool_]) -> NDArray[Any]:
+        """Mark the features that change among these rows too, or are constant there."""
+        index = np.unique(self.each.index[rows], return_inverse=True)[1]
+        test = LinkTest(self.y[rows], index, is_classes=self.is_classes)
+        return (test.change(Z[rows]).p_value < 0.01) | (np.ptp(Z[rows], axis=0) == 0)
 
     def _comparable(self, Z: NDArray[Any]) -> NDArray[Any]:
         """Where the target's spread differs, compare its slope on the feature.

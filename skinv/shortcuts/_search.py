@@ -41,10 +41,14 @@ class Components(NamedTuple):
 
 @dataclass
 class Search:
-    """`Z` holds the features in random order of rows, from the columns `sources`."""
+    """`Z` holds the features in random order of rows, from the columns `sources`.
+
+    `known` marks the rows that have a value, for each column that has gaps.
+    """
 
     Z: NDArray[np.float32]
     sources: _Columns
+    known: dict[int, NDArray[np.bool_]]
     test: LinkTest
     n_classes: int
 
@@ -52,7 +56,7 @@ class Search:
         """Return the shortcuts, the features that change, and all features' test."""
         change = self.test.change(self.Z)
         change = change._replace(p_value=(change.p_value * self.Z.shape[1]).clip(0, 1))
-        changed = self._changed(self.Z, change, _COLUMN_RISK)
+        changed = self._beyond_gaps(self._changed(self.Z, change, _COLUMN_RISK))
         groups = self._groups(changed)
 
         def of(columns: _Columns) -> Candidate:
@@ -90,6 +94,15 @@ class Search:
         (found,) = np.nonzero((change.p_value < risk) & (change.size > LEAST_SIZE))
         found = found[np.argsort(-change.statistic[found])[:_MOST_COLUMNS]]
         return found[self.test.survives_rescaling(Z[:, found])] if len(found) else found
+
+    def _beyond_gaps(self, changed: _Columns) -> _Columns:
+        """Drop the features whose link is only weaker where they are often missing."""
+        is_kept = np.ones(len(changed), dtype=bool)
+        for source in self.known.keys() & set(self.sources[changed]):
+            own = self.sources[changed] == source
+            features = self.Z[:, changed[own]]
+            is_kept[own] = self.test.survives_in(features, self.known[source])
+        return changed[is_kept]
 
     def _groups(self, changed: _Columns) -> list[_Columns]:
         """Join features that move together within a class, or code the same column."""

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.utils import gen_batches, indexable
 
-from .._core._checks import MatrixLike, count_columns, count_rows
+from .._core._checks import MatrixLike, count_columns, count_rows, is_missing
+from .._core._columns import raw_columns
 from .._core._groups import check_groups, rows_by_code, sample_evenly
 from .._core._sklearn import take_rows
 from ..preprocessing import _Features
@@ -45,8 +47,16 @@ class Survey:
         self.searched, index = np.unique(self.index[self.rows], return_inverse=True)
         self.test = LinkTest(y[self.rows], index, is_classes=classes is not None)
         n_classes = 0 if classes is None else len(classes)
-        search = Search(self.Z, self.features.sources_, self.test, n_classes)
+        known = _known(sample) if self.features.encoder_ is not None else {}
+        search = Search(self.Z, self.features.sources_, known, self.test, n_classes)
         self.candidates, self.changed, self.change = search.run()
+
+
+def _known(X: MatrixLike) -> dict[int, NDArray[np.bool_]]:
+    """Mark the rows that have a value, in each column where only some do."""
+    columns = () if sparse.issparse(X) else raw_columns(X)
+    masks = enumerate(~is_missing(values) for _, values in columns)
+    return {i: mask for i, mask in masks if mask.any() and not mask.all()}
 
 
 def shortcut_scores(

@@ -48,6 +48,13 @@ def test_describe_shift_finds_nothing_in_shuffled_environments(table, form):
     assert "No feature's correlation" in text_of(shift)
 
 
+def test_codes_that_are_declared_categories_are_not_read_as_numbers(table):
+    X, y, groups = table
+    frame = pd.DataFrame({"code": pd.Categorical(np.where(X[:, 0] > 0, "007", "010"))})
+    links = describe_shift(frame, y, groups).to_frame("links")
+    assert set(links.index) == {"code=007", "code=010"}
+
+
 def test_heart_has_label_shift_and_missing_cholesterol(heart):
     text = text_of(describe_shift(heart.X, heart.y, heart.groups))
     assert "36% (hungarian) to 93% (switzerland)" in text

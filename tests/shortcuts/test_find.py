@@ -109,6 +109,19 @@ def test_nothing_is_found_in_skewed_columns_with_an_outlier_and_a_tiny_site(task
     assert n_found <= 2
 
 
+@pytest.mark.parametrize("is_reversed", [False, True])
+@pytest.mark.parametrize("is_text", [False, True])
+def test_gaps_neither_make_a_shortcut_nor_hide_one(is_text, is_reversed):
+    rng, site = np.random.default_rng(0), np.arange(9000) % 3
+    cause = rng.normal(size=9000)
+    y = (cause + rng.normal(size=9000) > 0) ^ (is_reversed & (site == 1))
+    X = pd.DataFrame(
+        {"scan": np.where(cause > 0, "dark", "light") if is_text else cause}
+    )
+    X = X.mask(rng.random((9000, 1)) < np.array([0, 0.5, 0.95])[site, None])
+    assert find_shortcuts(X, y, site).found == is_reversed
+
+
 def test_nothing_found_says_what_that_leaves_open(tmp_path):
     X, y, groups = make_spurious_classification(
         900, spurious_flips=(0.1, 0.1), random_state=0
