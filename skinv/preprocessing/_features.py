@@ -86,6 +86,14 @@ class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
         result[self.sources_[order]] = weights[order]
         return result / np.linalg.norm(result)
 
+    def marks_gaps(self, feature: np.intp) -> bool:
+        """Tell whether a feature only says that its column has no value."""
+        if self.encoder_ is None:
+            return False
+        column = self.names_[self.sources_[feature]]
+        name = self.encoder_.get_feature_names_out()[feature]
+        return name in (f"{column} is missing", f"{column}=missing")
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags = _TableEncoder().__sklearn_tags__().input_tags

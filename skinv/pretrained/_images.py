@@ -19,7 +19,7 @@ from .._core._sklearn import Interval
 from ._backbones import _ImageBackbone, thaw_last_blocks
 from ._base import BaseEncoder, one_column
 from ._pixels import as_rgb, content_of
-from ._source import Source, explained
+from ._source import Source, loading
 
 
 @lru_cache(maxsize=2)
@@ -28,7 +28,7 @@ def _load(source: Source, device: torch.device) -> tuple[Any, _ImageBackbone]:
     processors = require(
         "transformers.models.auto.image_processing_auto", "pretrained", "ImageEncoder"
     )
-    with explained(source.name), torch.inference_mode(False):
+    with loading(source.name), torch.inference_mode(False):
         # With Pillow always, so that installing torchvision changes no feature.
         processor = processors.AutoImageProcessor.from_pretrained(
             source.name, backend="pil", **source.options

@@ -82,6 +82,20 @@ def _digest_file(path: Path, *version: int) -> bytes:
 
 
 @contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Explain a failure, and show the libraries' bars on a terminal only."""
+    logging = require("transformers.utils.logging", "pretrained", "A pretrained model")
+    previous = logging.set_tqdm_hook(
+        lambda bar, args, options: bar(*args, **{"disable": None} | options)
+    )
+    try:
+        with explained(name):
+            yield
+    finally:
+        logging.set_tqdm_hook(previous)
+
+
+@contextmanager
 def explained(name: str) -> Iterator[None]:
     """Add the ways out to whichever error the libraries raise on loading."""
     try:

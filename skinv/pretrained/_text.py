@@ -18,7 +18,7 @@ from .._core._checks import is_missing
 from .._core._optional import require
 from ._backbones import PADDING, _TextBackbone, thaw_last_blocks
 from ._base import BaseEncoder, one_column
-from ._source import Source, explained
+from ._source import Source, loading
 
 # No more of a text is read than this for each token that the model takes.
 _LETTERS_PER_TOKEN = 100
@@ -29,7 +29,7 @@ _LOCK = threading.Lock()
 @lru_cache(maxsize=2)
 def _load(source: Source, device: torch.device) -> Any:
     library = require("sentence_transformers", "pretrained", "TextEncoder")
-    with explained(source.name), torch.inference_mode(False):
+    with loading(source.name), torch.inference_mode(False):
         model = library.SentenceTransformer(
             source.name, device=str(device), **source.options
         )

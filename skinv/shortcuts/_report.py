@@ -220,7 +220,8 @@ def describe(
     }
     directions, mosaics, findings = [], [], []
     for number, (shortcut, scores, _, p_value) in enumerate(survey.candidates, 1):
-        direction, score = _direction(survey, shortcut.columns, scores[:, 0])
+        moves, score = _moves(survey, shortcut.columns, scores[:, 0])
+        direction = survey.features.by_column(moves)
         links = _links(survey, score)
         sizes = np.abs(direction)
         main = np.argsort(-sizes, kind="stable")[: np.sum(sizes >= sizes.max() / 2)]
@@ -243,7 +244,9 @@ def describe(
         if image_shape:
             rows = np.asarray(take_rows(survey.X, ends), dtype=np.float64)
             mosaics.append(pictures.mosaic(direction, rows, image_shape))
-        what = f"the column {columns}" if len(main) == 1 else f"a mix of {columns}"
+        what = (
+            _led_by(survey, moves, columns) if len(main) == 1 else f"a mix of {columns}"
+        )
         findings.append(_finding(number, what, links, test.each.sizes, environments))
 
     columns_found = [row["column"] for row in tables["columns"]]
@@ -274,10 +277,10 @@ def _columns(survey: Survey) -> Table:
     return list(rows.values())[::-1]
 
 
-def _direction(
+def _moves(
     survey: Survey, columns: NDArray[np.intp], score: _Floats
 ) -> tuple[_Floats, _Floats]:
-    """Return how X moves with the score, both signed so that the largest move is up."""
+    """Return how the features move with the score, both signed so that X moves up."""
     # Within a class, or the stable features would seem to move with it too.
     within = survey.test.residuals(score[:, None])[:, 0]
     within = within if within.std() > 1e-3 else score - score.mean()
@@ -285,7 +288,15 @@ def _direction(
     moves[columns] = (within.astype(np.float32) @ survey.Z)[columns]
     direction = survey.features.by_column(moves)
     sign = np.sign(direction[np.abs(direction).argmax()])
-    return sign * direction + 0.0, sign * score
+    return sign * moves + 0.0, sign * score
+
+
+def _led_by(survey: Survey, moves: _Floats, column: str) -> str:
+    """Say so if the link is that of a column's gaps, or of more than that column."""
+    is_gaps = survey.features.marks_gaps(np.abs(moves).argmax())
+    what = f"whether {column} is missing" if is_gaps else f"the column {column}"
+    is_alone = not np.ptp(survey.features.sources_[moves != 0])
+    return what if is_alone else f"a mix of columns, led by {what}"
 
 
 def _links(survey: Survey, score: _Floats) -> _Floats:

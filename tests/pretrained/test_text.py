@@ -230,3 +230,10 @@ def test_the_real_model_gives_its_reference_output():
         mean = model(**inputs).last_hidden_state[0].mean(dim=0).detach()
         np.testing.assert_allclose(row, mean / mean.norm(), atol=1e-4)
     assert len(encoder.revision_) == 40
+
+
+def test_loading_draws_no_bar_in_a_log(text_model, capsys):
+    _text._load.cache_clear()
+    capsys.readouterr()
+    TextEncoder(text_model).transform(TEXTS)
+    assert not capsys.readouterr().err

@@ -122,6 +122,21 @@ def test_gaps_neither_make_a_shortcut_nor_hide_one(is_text, is_reversed):
     assert find_shortcuts(X, y, site).found == is_reversed
 
 
+@pytest.mark.parametrize("is_text", [False, True])
+def test_gaps_that_are_a_shortcut_are_told_from_the_values(is_text):
+    X, y, site = make_spurious_classification(1500, random_state=0)
+    assert "is the column x4." in find_shortcuts(X, y, site).findings[1]
+    values = np.where(X[:, 3] > 0, "dark", "light") if is_text else X[:, 3]
+    table = pd.DataFrame({"age": X[:, 0], "scan": values})
+    table["scan"] = table["scan"].mask(X[:, 4] > 0)
+    assert "is whether scan is missing." in find_shortcuts(table, y, site).findings[1]
+
+
+def test_the_link_of_a_mix_is_not_passed_off_as_that_of_its_main_column(heart):
+    finding = find_shortcuts(heart.X, heart.y, heart.groups).findings[1]
+    assert "a mix of columns, led by whether st_slope is missing" in finding
+
+
 def test_nothing_found_says_what_that_leaves_open(tmp_path):
     X, y, groups = make_spurious_classification(
         900, spurious_flips=(0.1, 0.1), random_state=0
