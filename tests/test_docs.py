@@ -6,6 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import sklearn
+
+from .helpers import write_heart_files
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -36,13 +39,16 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setattr(sys, "argv", ["example"])
+    monkeypatch.setenv("SKINV_DATA", str(tmp_path))
+    write_heart_files(tmp_path / "heart", monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_of_a_page_runs_without_deprecations(page, monkeypatch, recwarn):
     monkeypatch.setattr("skinv._neural._planning._AUTO_STEPS", 20)
     code = "".join(BLOCK.findall(page.read_text("utf-8")))
-    exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
+    with sklearn.config_context():  # undoes a page's own settings
+        exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
     assert not [w for w in recwarn if issubclass(w.category, FutureWarning)]
 
 
