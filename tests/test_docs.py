@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import sklearn
 
-from .helpers import write_heart_files
+from tests.helpers import write_heart_files
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
