@@ -1,6 +1,7 @@
 """From the features whose link changes to a short list of shortcuts."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ _COLUMN_RISK, _COMPONENT_RISK = 0.02, 0.01
 _TESTED_COMPONENTS, _HIDDEN_COMPONENTS, _MOST_COMPONENTS = 20, 80, 200
 _MOST_COLUMNS, _MOST_GROUPS, MOST_SHORTCUTS = 1000, 12, 5
 _CORRELATION_ROWS, _RELATED = 5000, 0.3
-_REFINEMENTS = 6
+_REFINEMENTS, _RESTARTS = 6, 3
 
 
 class Candidate(NamedTuple):
@@ -67,7 +68,9 @@ class Search:
         # A change that is only one of spread would pass for a real one in a mix.
         is_mixed = (change.p_value >= _COLUMN_RISK) | (change.size <= LEAST_SIZE)
         is_mixed[changed] = True
-        mix = self._spread_out(np.flatnonzero(is_mixed & np.any(self.Z, axis=0)))
+        mixed = np.flatnonzero(is_mixed & np.any(self.Z, axis=0))
+        wide = self._components(mixed) if len(mixed) > _TESTED_COMPONENTS else None
+        mix = wide and self._spread_out(wide)
         mixes = [*filter(None, [mix]), *map(of, [changed] * (len(groups) > 1))]
         if mix and self._holds_without(mix, changed):
             candidates.insert(0, mix)
@@ -76,10 +79,10 @@ class Search:
             # A mix of columns comes first only if it shows more than they do apart.
             n_rivals = 1 if mix.shortcut.has_fewest_parts else 3
             rivals = sum(each.statistic for each in candidates[:n_rivals])
-            # A few columns are easier to understand, and so get a head start.
-            is_few = len(candidates[0].shortcut.columns) <= _TESTED_COMPONENTS
-            is_first = mix.statistic > rivals * (1 + is_few / 4)
+            is_first = mix.statistic > rivals * _head_start(candidates[0])
             candidates.insert(0 if is_first else len(candidates), mix)
+        if wide and candidates and (part := self._part_behind(candidates[0], wide)):
+            candidates.insert(0, part)
         return self._without_repeats(candidates), changed, change
 
     def _holds_without(self, mix: Candidate, changed: _Columns) -> bool:
@@ -123,27 +126,42 @@ class Search:
         axes = pca.components_[is_real].T
         return Components(columns, axes, (part @ axes).astype(np.float64))
 
-    def _spread_out(self, columns: _Columns) -> Candidate | None:
+    def _spread_out(self, components: Components) -> Candidate | None:
         """Look for a change that is too thinly spread for any one column to show."""
-        if len(columns) <= _TESTED_COMPONENTS:
-            return None
-        components = self._components(columns)
         first = components.values[:, :_TESTED_COMPONENTS]
         change, n = self.test.change(first), first.shape[1]
         if not len(found := self._changed(first, change, _COMPONENT_RISK / n)):
             return None
         return self._candidate(components, n * change.p_value[found].min())
 
+    def _part_behind(self, hint: Candidate, components: Components) -> Candidate | None:
+        """Look for two distinct parts, of which the best direction is just an echo.
+
+        Among many clusters, as in embedded texts, it may cut between the wrong ones.
+        """
+        if not self.n_classes or hint.scores.shape[1] > 1:
+            return None
+        first, part = components.values[:, :_HIDDEN_COMPONENTS], hint
+        for _ in range(_RESTARTS):
+            weights = hidden_part_weights(first, part.scores[:, 0], self.test)
+            if not weights.any():
+                return None
+            part = self._along(components, hint.p_value, weights)
+        lead = max(1.05, _head_start(hint) * hint.shortcut.is_distinct)
+        is_better = part.statistic > lead * hint.statistic
+        return part if is_better and part.shortcut.has_fewest_parts else None
+
+    def _along(
+        self, components: Components, p_value: float, weights: _Floats
+    ) -> Candidate:
+        filters = components.axes[:, : len(weights)] @ weights
+        shortcut = _Shortcut.along(self.Z, components.columns, filters, self.n_classes)
+        scores = shortcut.scores(self.Z)
+        statistic = self.test.change(scores).statistic.sum()
+        return Candidate(shortcut, scores, statistic, p_value)
+
     def _candidate(self, components: Components, p_value: float) -> Candidate:
-        columns, axes, values = components
-
-        def along(weights: _Floats) -> Candidate:
-            filters = axes[:, : len(weights)] @ weights
-            shortcut = _Shortcut.along(self.Z, columns, filters, self.n_classes)
-            scores = shortcut.scores(self.Z)
-            statistic = self.test.change(scores).statistic.sum()
-            return Candidate(shortcut, scores, statistic, p_value)
-
+        values, along = components.values, partial(self._along, components, p_value)
         best = along(self._weights(values[:, :_TESTED_COMPONENTS]))
         if values.shape[1] == 1:
             return best
@@ -195,3 +213,8 @@ class Search:
             if is_new.any() and len(kept) < MOST_SHORTCUTS:
                 kept.append(candidate)
         return kept
+
+
+def _head_start(candidate: Candidate) -> float:
+    """A few columns are easier to understand, so a mix must beat them clearly."""
+    return 1.25 if len(candidate.shortcut.columns) <= _TESTED_COMPONENTS else 1

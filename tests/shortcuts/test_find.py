@@ -62,6 +62,20 @@ def test_a_shortcut_that_is_spread_thinly_over_an_embedding():
     assert abs(found @ direction) > 0.9
 
 
+def test_a_shortcut_among_stronger_clusters_such_as_topics():
+    rng = np.random.default_rng(0)
+    site, y = np.repeat([0, 1], 1000), rng.integers(2, size=2000)
+    footer = y ^ (rng.random(2000) < np.array([0.05, 0.2])[site])
+    verdict = 4 * (y ^ (rng.random(2000) < 0.2)) + rng.integers(4, size=2000)
+    parts = verdict, rng.integers(7, size=2000), rng.integers(30, size=2000), footer
+    X = sum(
+        size * rng.normal(size=(30, 100))[part]
+        for size, part in zip([1, 1, 0.5, 0.5], parts, strict=True)
+    ) + 0.05 * rng.normal(size=(2000, 100))
+    (found,) = find_shortcuts(X, y, site).directions
+    assert abs(np.corrcoef(X @ found, footer)[0, 1]) > 0.95
+
+
 def test_a_category_in_a_raw_table():
     X, y, groups = messy_table(1200)
     agrees = np.random.default_rng(1).random(1200) < np.where(groups < 2, 0.95, 0.6)
