@@ -68,12 +68,12 @@ def test_a_shortcut_among_stronger_clusters_such_as_topics():
     footer = y ^ (rng.random(2000) < np.array([0.05, 0.2])[site])
     verdict = 4 * (y ^ (rng.random(2000) < 0.2)) + rng.integers(4, size=2000)
     parts = verdict, rng.integers(7, size=2000), rng.integers(30, size=2000), footer
-    X = sum(
-        size * rng.normal(size=(30, 100))[part]
-        for size, part in zip([1, 1, 0.5, 0.5], parts, strict=True)
-    ) + 0.05 * rng.normal(size=(2000, 100))
+    sizes = np.array([1, 1, 0.5, 0.5])[:, None, None]
+    vectors = sizes * rng.normal(size=(4, 30, 100))
+    X = sum(each[part] for each, part in zip(vectors, parts, strict=True))
+    X += 0.05 * rng.normal(size=X.shape)
     (found,) = find_shortcuts(X, y, site).directions
-    assert abs(np.corrcoef(X @ found, footer)[0, 1]) > 0.95
+    assert abs(np.corrcoef(found, vectors[3, 1] - vectors[3, 0])[0, 1]) > 0.95
 
 
 def test_a_category_in_a_raw_table():
