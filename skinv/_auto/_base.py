@@ -107,11 +107,11 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
             rows = rows if len(kept) == len(rows.y) else rows.take(kept)
             sample = rows.sample(_SAMPLE_ROWS[self.effort], rng)
         splits = sample.split(self.cv, is_classes=is_classes)
-        own = {}
+        own, margin = {}, np.inf
         if self.candidates is None:
             problem = Problem(
                 n_rows=len(rows.y),
-                n_columns=rows.encoded.shape[1],
+                spreads=self.encoder_._spreads(),
                 n_classes=len(self.classes_) if is_classes else 0,
                 is_skewed=not is_classes
                 and float(np.mean(standardise(sample.y) ** 3)) > 0.8,
@@ -120,12 +120,14 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
                 ),
             )
             own = default_candidates(problem, self.effort, int(rng.randint(2**31)))
+            margin = problem.margin
 
         contest = Contest(
             own={name: model for name, model in own.items() if name not in given},
             given=given,
             is_classes=is_classes,
             aggregate=self.aggregate,
+            margin=margin,
             keeps_folds=self.effort == "thorough" and sample is rows,
             scheduling={
                 "n_jobs": self.n_jobs,

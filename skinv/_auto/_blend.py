@@ -66,15 +66,21 @@ class HeldOutLoss:
 
 
 def blend_weights(
-    values: _Floats, loss: HeldOutLoss, aggregate: str, is_long_shot: NDArray[np.bool_]
+    values: _Floats,
+    loss: HeldOutLoss,
+    aggregate: str,
+    is_long_shot: NDArray[np.bool_],
+    margin: float = np.inf,
 ) -> _Floats:
     """Return a weight for each row of `values`, which holds one candidate's.
 
-    A long shot has no part in the even blend, and must earn all its weight.
+    A long shot has no part in the even blend, and must earn all its weight. Neither
+    has a candidate whose loss is above the best one's by more than the share `margin`.
     """
     alone = np.array(
         [loss.mean_and_worst(each)[aggregate == "worst"] for each in values]
     )
+    is_long_shot = is_long_shot | (alone / (1 + margin) > alone.min())
     weights = 1.0 * (np.arange(len(values)) == alone.argmin())
     # One that is far off would only spoil the scale of the search.
     kept = alone <= 1e4 * alone.min()

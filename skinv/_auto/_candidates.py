@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.pipeline import make_pipeline
 
 from .. import ensemble
-from ..linear_model import AnchorClassifier, AnchorRegressor
+from ..linear_model import AnchorClassifier, AnchorRegressor, _TemperedClassifier
 from ..preprocessing import _Ramps, _Straighten
 
 Candidates = dict[str, BaseEstimator]
@@ -21,22 +23,40 @@ LONG_SHOTS = ["boosting, anchored", "IRM network", "LEIR network"]
 # Boosting grows a tree for each class in each round.
 _MOST_BOOSTED_CLASSES = 30
 _LARGE_ROWS, _LARGE_CELLS = 50_000, 10_000_000
+_WIDE_COLUMNS = 256
 _TABLE_READERS = {"ColumnTransformer", "TableVectorizer", "_TableEncoder"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """What the choice of candidates may depend on. `n_classes` is 0 in regression."""
+    """What the choice of candidates may depend on. `n_classes` is 0 in regression.
+
+    `spreads` holds the encoded columns' scales in their own units.
+    """
 
     n_rows: int
-    n_columns: int
+    spreads: NDArray[np.float64]
     n_classes: int
     is_skewed: bool
     trains_on_several_environments: bool
 
     @property
     def is_large(self) -> bool:
-        return self.n_rows > _LARGE_ROWS or self.n_rows * self.n_columns > _LARGE_CELLS
+        n_cells = self.n_rows * len(self.spreads)
+        return self.n_rows > _LARGE_ROWS or n_cells > _LARGE_CELLS
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether classes are to be told from as many columns as an embedding has."""
+        return self.n_classes > 0 and len(self.spreads) >= _WIDE_COLUMNS
+
+    @property
+    def margin(self) -> float:
+        """How far behind the best a candidate may be, and still share the even blend.
+
+        On a wide table most candidates overfit, and an even blend would follow them.
+        """
+        return 0.02 if self.is_wide else np.inf
 
 
 def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
@@ -50,6 +70,8 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
         "linear, shrunk": make.linear(100),
         "linear, within environments": make.linear(5, gamma=0.05),
     }
+    if problem.is_wide:
+        found["linear, tempered"] = make.tempered()
     if problem.is_large:  # it has no room for a second copy, and stumps add up too
         found["additive"] = make.boosting(150, 0.15, 2)
     else:
@@ -105,6 +127,15 @@ class _Learners:
         if self.problem.n_classes:
             return AnchorClassifier(gamma, alpha=alpha, max_iter=100)
         return AnchorRegressor(gamma, alpha=5 * alpha)
+
+    def tempered(self) -> BaseEstimator:
+        spreads = self.problem.spreads / np.median(self.problem.spreads)
+        alpha: Any = len(spreads)
+        # Where the columns share one unit, those that vary more tend to matter more.
+        if np.mean((spreads > 0.5) & (spreads < 2)) > 0.9:
+            alpha = alpha / spreads.clip(0.1, 2)[:, None] ** 2
+        gamma = 0.05 if self.problem.trains_on_several_environments else 1
+        return _TemperedClassifier(gamma, alpha=alpha, max_iter=100)
 
     def boosting(
         self, rounds: int, rate: float, leaves: int, gamma: float = 1, **params: Any

@@ -30,6 +30,7 @@ class Contest:
     is_classes: bool
     aggregate: str
     keeps_folds: bool
+    margin: float
     scheduling: dict[str, Any]
     weights: dict[str, float] = field(default_factory=dict)
     errors: dict[str, Exception] = field(default_factory=dict)
@@ -180,7 +181,9 @@ class Contest:
             raise error
         values = np.array([*self.values.values()])
         is_long_shot = np.isin([*self.values], LONG_SHOTS)
-        weights = blend_weights(values, self.loss, self.aggregate, is_long_shot)
+        weights = blend_weights(
+            values, self.loss, self.aggregate, is_long_shot, self.margin
+        )
         heaviest_first = sorted(
             zip(self.values, weights.tolist(), strict=True), key=lambda pair: -pair[1]
         )

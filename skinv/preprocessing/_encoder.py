@@ -193,6 +193,11 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
             result[rows, :width] = np.hstack([z, np.isnan(values[:, self.has_gaps_])])
         return result
 
+    def _spreads(self) -> _Floats:
+        """Return what each column of the output was divided by."""
+        found = np.r_[self.scale_[self.varies_], np.ones(self.has_gaps_.sum())]
+        return found if len(found) else np.ones(1)
+
     def _check_table(self, X: MatrixLike) -> MatrixLike:
         """Return a frame as it is, and anything else as an array or a CSR matrix."""
         if not hasattr(X, "columns"):

@@ -233,6 +233,20 @@ def test_an_exactly_linear_link_is_learnt_exactly():
     assert quick(AutoRegressor).fit(X, y, groups).score(X, y) > 0.9999
 
 
+@pytest.mark.parametrize(("n_sites", "shares"), [(2, [0.9, 0.1]), (3, [0.6, 0.3, 0.1])])
+def test_an_embedding_gets_a_shrunk_model_that_is_still_calibrated(n_sites, shares):
+    rng = np.random.default_rng(0)
+    y = rng.choice(len(shares), 4600, p=shares)
+    X = 0.2 * rng.normal(size=(3, 256))[y] + rng.normal(size=(4600, 256))
+    model = quick(n_jobs=1).fit(X[:600], y[:600], np.arange(600) % n_sites)
+    assert next(iter(model.weights_)) == "linear, tempered"
+    losses = model.leaderboard_["mean_loss"]
+    assert losses["linear, tempered"] < 0.9 * losses["linear, shrunk"]
+    chances = pickle.loads(pickle.dumps(model)).predict_proba(X[600:])
+    accuracy = np.mean(chances.argmax(axis=1) == y[600:])
+    assert chances.max(axis=1).mean() == pytest.approx(accuracy, abs=0.02)
+
+
 def test_wild_values_and_sparse_rows_give_sound_predictions():
     X, y, groups = linear_table(300, range(3))
     fitted = AutoRegressor(random_state=0).fit(sparse.csr_array(X), y, groups)

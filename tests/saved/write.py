@@ -117,6 +117,7 @@ def adapted_models() -> dict:
     values = linear_model.AnchorRegressor(1).fit(X, X[:, 0])
     X, y = X[groups == 2], y[groups == 2]
     classifiers = [model, skinv.adapt(model, X), skinv.adapt(model, X, X[:, 2] > 0)]
+    classifiers.append(linear_model._TemperedClassifier(1, alpha=100).fit(X, y))
     regressor = skinv.adapt(values, X[:60], X[:60, 1])
     encoders = [TextEncoder(cache="embeddings"), ImageEncoder(size=112)]
     reports = [model.shortcuts_, regressor.adaptation_]
