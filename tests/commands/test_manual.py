@@ -13,8 +13,8 @@ ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "command_line.md").read_text("utf-8")
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+def blocks(language, page=PAGE):
+    return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.slow
@@ -31,3 +31,10 @@ def test_the_shell_examples_run():
     assert done.stdout.endswith(*blocks("json"))
     assert Path("predictions.csv").read_text().startswith("patient,prediction,prob")
     assert "<html" in Path("report.html").read_text("utf-8")
+
+
+def test_the_commands_in_the_readme_are_among_those_that_run():
+    shell = "".join(blocks("sh", (ROOT / "README.md").read_text("utf-8")))
+    commands = re.findall("^skinv .*", shell, re.MULTILINE)
+    assert commands
+    assert set(commands) <= set("".join(blocks("sh")).splitlines())
