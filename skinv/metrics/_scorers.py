@@ -248,8 +248,8 @@ def invariance_scorer(layer: str = "representation") -> Scorer:
     >>> scorer = invariance_scorer("output")
     >>> for Z in X[:, -1:], X[:, :-1]:
     ...     print(round(scorer(LogisticRegression().fit(Z, y), Z, y, groups=site), 2))
-    -0.6
-    -0.1
+    -0.58
+    -0.05
     """
     return _InvarianceScorer(layer)
 

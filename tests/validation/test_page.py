@@ -48,7 +48,8 @@ def test_the_page_is_whole_and_keeps_text_as_text(tmp_path):
     assert len(pictures) == 4
     assert all("<script>$\\frac$&\\x1b[2J東京" in text for text in pictures)
     assert re.findall("<h2>(\\w+)", page) == [
-        *["The", "Calibration", "Decision", "Comparison", "How", "Every", "Methods"]
+        *["The", "Calibration", "Decision", "Comparison", "How", "Shortcuts"],
+        *["Every", "Methods"],
     ]
     assert re.search("one at a time.*seed was 0.*scikit-learn 1", report.methods)
     copy = pickle.loads(pickle.dumps(report))
