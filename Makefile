@@ -11,7 +11,7 @@ test: .venv/dev
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 test-slow: .venv/dev
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: .venv/dev
 	$(BIN)/ruff check .
