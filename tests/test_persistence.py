@@ -31,6 +31,7 @@ ESTIMATORS = ["MLPClassifier", "MLPRegressor", "NetClassifier", "NetRegressor"]
 @pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 )
+@pytest.mark.slow
 def test_a_pipeline_predicts_the_same_in_a_new_process(table, tmp_path, device):
     X, y, _ = table
     pipeline = make_transfer_pipeline(small(device=device).fit(*table)).fit(X, y)

@@ -36,7 +36,10 @@ def median_heuristic(z: Tensor, gamma_scale: float) -> Tensor:
     squared = torch.pdist(z.detach()).square_()
     # By sorting, as CUDA has no deterministic median that doesn't make the host wait.
     ordered = functional.pad(squared, (0, 1), value=1.0)
-    ordered[:-1] = squared.sort().values
+    if ordered.is_cpu:  # NumPy sorts ten times as fast
+        ordered.numpy()[:-1].sort()
+    else:
+        ordered[:-1] = squared.sort().values
     ends = (squared == 0).sum() + len(squared)
     middle = torch.stack([(ends - 1) // 2, ends // 2])
     median = torch.where(squared.any(), ordered[middle].mean(), 1.0)

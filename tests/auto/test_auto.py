@@ -353,6 +353,7 @@ def test_ctrl_c_stops_the_fit_and_keeps_the_last_model(time_limit):
     assert_array_equal(model.predict(X), before)
 
 
+@pytest.mark.slow
 def test_the_default_effort_loads_no_torch_and_shows_progress():
     script = """
 import sys, skinv

@@ -85,6 +85,7 @@ def test_only_one_plain_metric_is_taken(table, scoring):
         compare_penalties(small(), *table, scoring=scoring)
 
 
+@pytest.mark.slow
 def test_the_linear_baseline_gets_the_class_weights(table):
     X, y, groups = table
     model = small(hidden_layer_sizes=(), class_weight={1: 50})
@@ -113,6 +114,7 @@ def test_a_class_that_only_one_environment_has(table, n_other_classes, monkeypat
         assert (scores.loc[0] < -5).all()
 
 
+@pytest.mark.slow
 def test_one_mistyped_name_does_not_decide_a_comparison():
     X, y, groups = make_spurious_classification(
         900, spurious_flips=(0.5,) * 3, random_state=0
@@ -127,6 +129,7 @@ def test_one_mistyped_name_does_not_decide_a_comparison():
     assert "'typo'" in text_of(result)
 
 
+@pytest.mark.slow
 def test_a_small_environment_counts_for_less(table):
     X, y, groups = table
     groups[:10], y[:10] = 3, X[:10, 0] + X[:10, 1] < 0

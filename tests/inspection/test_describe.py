@@ -63,6 +63,7 @@ def test_heart_has_label_shift_and_missing_cholesterol(heart):
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.slow
 def test_skew_an_outlier_and_a_tiny_environment_raise_no_alarm(seed, classes):
     rng = np.random.default_rng(seed)
     x, groups = rng.lognormal(size=12_000), rng.integers(12, size=12_000)

@@ -116,6 +116,7 @@ def test_every_form_gives_the_same_reports(form, monkeypatch):
     assert scores(*FORMS[form](*table)) == pytest.approx(scores(*table))
 
 
+@pytest.mark.slow
 def test_scores_intervals_and_calibration():
     X, y, groups = make_spurious_classification(1500, random_state=0)
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(

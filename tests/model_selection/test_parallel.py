@@ -41,6 +41,7 @@ def serial():
     return run()
 
 
+@pytest.mark.slow
 def test_two_processes(serial):
     assert_same(run(n_jobs=2), serial)
 
