@@ -70,12 +70,12 @@ def blend_weights(
     loss: HeldOutLoss,
     aggregate: str,
     is_long_shot: NDArray[np.bool_],
-    margin: float = np.inf,
+    margin: float,
 ) -> _Floats:
     """Return a weight for each row of `values`, which holds one candidate's.
 
-    A long shot has no part in the even blend, and must earn all its weight. Neither
-    has a candidate whose loss is above the best one's by more than the share `margin`.
+    A long shot has no part in the even blend, and must earn all its weight. So must
+    a candidate whose loss is above the best one's by more than the share `margin`.
     """
     alone = np.array(
         [loss.mean_and_worst(each)[aggregate == "worst"] for each in values]
