@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from .._core._files import atomically
+from .._core._files import atomically, destination
 from .._core._text import in_words, printable
 
 _FORMULA = re.compile(r"(?![+-][\d.,]*$)\s*[=+\-@]|[\t\r]")
@@ -23,15 +23,16 @@ def check_out(
     """Refuse now what would fail, or do harm, after the work is done."""
     if out is None:
         return
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+    file = destination(out)
+    if file.exists() and any(path.exists() and file.samefile(path) for path in inputs):
         raise ValueError(f"--out {out} is also an input. Choose another name.")
-    if out.exists() and not out.is_file():
+    if file.exists() and not file.is_file():
         raise ValueError(f"--out {out} is a folder or a device. Name a file.")
     if suffixes and out.suffix.lower() not in suffixes:
         raise ValueError(f"--out {out} must end in one of {in_words(suffixes)}.")
     if not suffixes and out.suffix.lower() in {*WRITERS, ".gz", ".html"}:
         raise ValueError(f"--out names the model file, so end {out} in .joblib.")
-    folder = next(path for path in out.absolute().parents if path.exists())
+    folder = next(path for path in file.parents if path.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise ValueError(f"--out {out} can't be written in {folder}. Choose another.")
 

@@ -110,15 +110,33 @@ def test_an_interruption_leaves_no_output(models, clean, monkeypatch, capsys):
 
 def test_no_output_replaces_an_input(refusal, models, predict, clean):
     os.link(save(clean, "new.csv"), "link.csv")
+    os.symlink("new.csv", "alias.csv")
+    folder, model = os.path.split(models["sick"])
     for command in [
         f"{predict} new.csv --out ./new.csv",
         f"{predict} new.csv --out link.csv",
+        f"{predict} new.csv --out nodir/../new.csv",
+        f"{predict} new.csv --out nodir/../alias.csv",
+        f"{predict} alias.csv --out a/b/../../link.csv",
+        f"adapt {models['sick']} new.csv --out {folder}/nodir/../{model}",
         f"fit new.csv {ROLES} --out new.csv",
         f"validate new.csv {ROLES} --out new.csv",
         f"adapt {models['sick']} new.csv --out {models['sick']}",
     ]:
         assert "is also an input" in refusal(command)
     assert_frame_equal(load("new.csv"), load(save(clean, "copy.csv")))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
+def test_a_replaced_output_keeps_its_mode_and_its_links(skinv, predict, clean, suffix):
+    real, link = Path(write("old", f"real.{suffix}")), Path(f"link.{suffix}")
+    real.chmod(0o640)
+    link.symlink_to(real)
+    skinv(f"{predict} {save(clean, 'new.csv')} --out nodir/../{link}")
+    assert link.is_symlink()
+    assert len(load(real.name)) == len(clean)
+    assert real.stat().st_mode & 0o777 == 0o640
+    assert not Path("nodir").exists()
 
 
 def test_formulas_stay_text(skinv, predict, clean):
