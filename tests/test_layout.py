@@ -16,7 +16,7 @@ import skinv
 ROOT = Path(skinv.__file__).parent
 # From the top: a package may import those in later rows.
 LAYERS = [
-    ["__init__", "__main__"],
+    ["__init__", "__main__", "_migrations"],
     ["_cli"],
     ["experiments"],
     ["adaptation"],

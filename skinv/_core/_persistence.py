@@ -3,15 +3,21 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any, SupportsIndex, TypeVar
 
-from ._migrations import FORMAT_VERSION, migrate
+FORMAT_VERSION = 4
 
 _Estimator = TypeVar("_Estimator")
 _VERSION_KEY = "_skinv_format_version"
+# Classes that only older files hold. Each opens as a bag of its attributes, which its
+# owner's step in `skinv._migrations` replaces.
+_RETIRED: set[tuple[str, str]] = set()
 
 
 def _unpickle(package: str, name: str) -> Any:
+    if (package, name) in _RETIRED:
+        return SimpleNamespace()
     return object.__new__(getattr(import_module(package), name))
 
 
@@ -45,7 +51,8 @@ class VersionedStateMixin(PublicPickleMixin):
                 f"but this release of skinv reads format versions up to "
                 f"{FORMAT_VERSION}. Upgrade skinv to load it."
             )
-        migrate(type(self), state, version)
+        if version < FORMAT_VERSION:
+            import_module("skinv._migrations").migrate(type(self), state, version)
         vars(self).update(state)
 
 

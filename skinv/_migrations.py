@@ -1,4 +1,7 @@
-"""Bring the state that an earlier release saved up to today's format."""
+"""Bring what an earlier release saved up to today's format.
+
+It is loaded only to open such a file, and so may import any package.
+"""
 
 from collections.abc import Callable
 from numbers import Integral
@@ -6,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 3
+from ._core._persistence import FORMAT_VERSION
 
 State = dict[str, Any]
 
