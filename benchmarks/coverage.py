@@ -149,7 +149,7 @@ def speed() -> None:
         cases[f"{n_rows:,} rows in {n_environments:,}"] = X, y, groups, True
     for name, (*table, is_classes) in cases.items():
         fits, start = [], time.perf_counter()
-        with patch("skinv.inspection._validation._validate.predict_held_out", timed):
+        with patch("skinv.validation._validate.predict_held_out", timed):
             validate(make_pipeline(make_table_encoder(), booster(is_classes)), *table)
         rest = time.perf_counter() - start - sum(fits)
         rows.append([name, f"{sum(fits):.1f}", f"{rest:.1f}"])

@@ -1,5 +1,7 @@
 """The course of a fit, from a raw table to a blend of models."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,26 +12,27 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, check_sample_weight, check_target, count_rows
-from .._core._columns import standardise
-from .._core._groups import encode_groups, missing_groups_error, refuse_row_ids
+from .._core._checks import MatrixLike, check_sample_weight, count_rows
+from .._core._groups import missing_groups_error
 from .._core._persistence import VersionedStateMixin, fitted_aside
+from .._core._sites import Sites
 from .._core._sklearn import Interval, StrOptions, check_params
-from ..metrics import _Difficulty, _HeldOutErrors
+from .._outcomes import estimator_task, outcome_of, training_target
+from ..metrics import HeldOutPredictions, _Conformal, _ErrorSummary
 from ..model_selection._scheduling import one_blas_thread
 from ..preprocessing import make_table_encoder
 from ._candidates import Problem, check_candidates, default_candidates, reads_tables
 from ._contest import Contest, part_of
-from ._rows import TrainingRows, without_wild_values
+from ._rows import TrainingRows
 
 _Floats = NDArray[np.float64]
 
 _SAMPLE_ROWS = {"quick": 10_000, "standard": 20_000, "thorough": 50_000}
-CHUNK_ROWS = 8192
+BLEND, CHUNK_ROWS = "blend", 8192
 _LIBRARIES = ("lightgbm", "numpy", "pandas", "scikit-learn", "skrub")
 
 
@@ -93,9 +96,9 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     def _fit(self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any) -> None:
         end = self.time_limit and time.time() + self.time_limit
         check_params(self)
-        rng, is_classes = check_random_state(self.random_state), is_classifier(self)
+        rng = check_random_state(self.random_state)
         given = {**(self.candidates or {}), **(self.extra_candidates or {})}
-        given = check_candidates(given, is_classes=is_classes)
+        given = check_candidates(given, estimator_task(self))
         if self.candidates is not None and not given:
             raise ValueError(
                 "candidates is empty. Pass some, or None for the defaults."
@@ -103,21 +106,14 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
 
         rows = sample = self._read(X, y, groups, sample_weight)
         if not np.iterable(self.cv):  # listed splits number the rows of the whole table
-            kept = np.flatnonzero(rows.sample_weight)
-            rows = rows if len(kept) == len(rows.y) else rows.take(kept)
+            kept = np.flatnonzero(np.asarray(rows.sites.sample_weight))
+            rows = rows if len(kept) == len(rows.target) else rows.take(kept)
             sample = rows.sample(_SAMPLE_ROWS[self.effort], rng)
-        splits = sample.split(self.cv, is_classes=is_classes)
+        splits = sample.split(self.cv)
         own, margin = {}, np.inf
         if self.candidates is None:
-            problem = Problem(
-                n_rows=len(rows.y),
-                spreads=self.encoder_._spreads(),
-                n_classes=len(self.classes_) if is_classes else 0,
-                is_skewed=not is_classes
-                and float(np.mean(standardise(sample.y) ** 3)) > 0.8,
-                trains_on_several_environments=all(
-                    np.ptp(sample.index[train]) for train, _ in splits
-                ),
+            problem = Problem.of(
+                sample, splits, len(rows.target), self.encoder_._spreads()
             )
             own = default_candidates(problem, self.effort, int(rng.randint(2**31)))
             margin = problem.margin
@@ -125,7 +121,6 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         contest = Contest(
             own={name: model for name, model in own.items() if name not in given},
             given=given,
-            is_classes=is_classes,
             aggregate=self.aggregate,
             margin=margin,
             keeps_folds=self.effort == "thorough" and sample is rows,
@@ -141,31 +136,30 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         self.weights_, self._records = contest.weights, contest.leaderboard()
         self._read_tables = [name for name in given if reads_tables(given[name])]
         self.library_versions_ = {name: version(name) for name in _LIBRARIES}
-        self._keep_errors(sample, *contest.blended())
+        record = contest.record.with_prediction(
+            BLEND, contest.record.blend(self.weights_)
+        )
+        scales = self._learn_scales(sample.encoded[record.rows], record)
+        self._errors = _ErrorSummary.of(record, BLEND, scales)
         contest.warn_of_failures()
 
-    def _keep_errors(self, sample: TrainingRows, rows: Any, predicted: _Floats) -> None:
-        y = sample.y[rows]
-        if is_classifier(self):
-            columns = np.searchsorted(self.classes_, np.unique(sample.y))
-            aligned = np.zeros((len(rows), len(self.classes_)))
-            aligned[:, columns] = predicted
-            predicted, y = aligned, np.searchsorted(self.classes_, y)
-        errors = _HeldOutErrors(
-            predicted, y, sample.index[rows], sample.sample_weight[rows]
-        )
-        if not is_classifier(self):
-            encoded = sample.encoded[rows]
-            self._difficulty, errors.scales = _Difficulty.cross_fit(encoded, errors)
-        self._errors = errors
+    def _learn_scales(self, encoded: NDArray[Any], record: HeldOutPredictions) -> Any:
+        """Return how hard each held-out row looks, and learn that for new ones."""
+        return 1.0
 
-    def _held_out_errors(self) -> _HeldOutErrors:
+    def _clean(self, target: NDArray[Any], weights: _Floats) -> NDArray[Any]:
+        return target
+
+    def _confine(self, prediction: _Floats) -> _Floats:
+        return prediction
+
+    def _conformal(self, conservative: bool) -> _Conformal:
         if self._errors is None:
             raise ValueError(
                 "This model was saved without its held-out errors, which intervals and "
                 "sets need. Fit it again."
             )
-        return self._errors
+        return self._errors.conservative if conservative else self._errors.usual
 
     def _read(
         self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any
@@ -180,35 +174,28 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         X = self.encoder_._check_table(X)
         n_rows = count_rows(X)
         weights = check_sample_weight(sample_weight, n_rows)
-        y = check_target(self, y, weights)
-        if is_classifier(self):
-            y = self.classes_[y]
-        else:
-            y = without_wild_values(y)
-            self._target_range = y[weights > 0].min(), y[weights > 0].max()
-        self.environments_, index = np.array([None]), np.zeros(n_rows, dtype=np.intp)
+        outcome, target = training_target(self, y, weights)
+        target = self._clean(target, weights)
+        sites, self.environments_ = Sites.of(np.zeros(n_rows, int)), np.array([None])
         if groups is not None:
-            self.environments_, index = encode_groups(groups, n_rows, name)
-            refuse_row_ids(index)
+            sites = Sites.read(groups, n_rows, name, least=1)
+            self.environments_ = sites.names
+        sites.sample_weight = weights
         encoded = self.encoder_.set_output(transform="default").fit_transform(
-            X, y, index
+            X, outcome.decode(target), sites.index
         )
-        names = index if groups is None else self.environments_[index]
-        return TrainingRows(X, encoded, y, names, index, weights)
+        return TrainingRows(X, encoded, outcome, target, sites)
 
-    def _blend(
-        self, X: MatrixLike, predict: Callable[[Any, MatrixLike], _Floats]
-    ) -> _Floats:
+    def _blend(self, X: MatrixLike) -> _Floats:
         check_is_fitted(self)
-        encoded = self.encoder_.transform(X)
+        outcome, encoded = outcome_of(self), self.encoder_.transform(X)
         parts = [encoded[rows] for rows in gen_batches(len(encoded), CHUNK_ROWS)]
         total: Any = 0
         for name, model in self.estimators_.items():
             inputs = [X] if name in self._read_tables else parts
-            total += self.weights_[name] * np.concatenate(
-                [predict(model, x) for x in inputs]
-            )
-        return total
+            prediction = np.concatenate([outcome.response(model, x) for x in inputs])
+            total += self.weights_[name] * self._confine(prediction)
+        return self._confine(total)  # rounding may pass the bounds
 
     @property
     def leaderboard_(self) -> pd.DataFrame:

@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.pipeline import make_pipeline
 
 from .. import ensemble
+from .._core._columns import standardise
+from .._core._sites import Split
+from .._outcomes import estimator_task
 from ..linear_model import AnchorClassifier, AnchorRegressor, _TemperedClassifier
 from ..preprocessing import _Ramps, _Straighten
+from ._rows import TrainingRows
 
 Candidates = dict[str, BaseEstimator]
 
@@ -39,6 +43,27 @@ class Problem:
     n_classes: int
     is_skewed: bool
     trains_on_several_environments: bool
+
+    @classmethod
+    def of(
+        cls,
+        sample: TrainingRows,
+        splits: list[Split],
+        n_rows: int,
+        spreads: NDArray[np.float64],
+    ) -> Self:
+        n_classes, index = (
+            len(getattr(sample.outcome, "classes", ())),
+            sample.sites.index,
+        )
+        return cls(
+            n_rows=n_rows,
+            spreads=spreads,
+            n_classes=n_classes,
+            is_skewed=not n_classes
+            and float(np.mean(standardise(sample.target) ** 3)) > 0.8,
+            trains_on_several_environments=all(np.ptp(index[t]) for t, _ in splits),
+        )
 
     @property
     def is_large(self) -> bool:
@@ -141,13 +166,14 @@ class _Learners:
         self, rounds: int, rate: float, leaves: int, gamma: float = 1, **params: Any
     ) -> BaseEstimator:
         # Several classes take a tree each, so they go in fewer and longer steps.
-        pace = (2 if self.problem.n_classes > 2 else 1) / (1 + self.is_thorough)
+        pace: float = 2 if self.problem.n_classes > 2 else 1
+        pace /= 2 if self.is_thorough else 1
         return self._build(
             ensemble,
             "AnchorBoosting",
             gamma=gamma,
             n_estimators=round(rounds / pace),
-            learning_rate=rate * pace * (1 + self.problem.is_large),
+            learning_rate=rate * pace * (2 if self.problem.is_large else 1),
             max_leaf_nodes=leaves * (3 if self.problem.is_large and leaves > 2 else 1),
             min_samples_leaf=min(10, 1 + self.problem.n_rows // 30),
             max_features=0.6,
@@ -155,14 +181,14 @@ class _Learners:
         )
 
     def forest(self, n_trees: int, share: float, **params: Any) -> BaseEstimator:
-        n_trees *= 1 + 2 * self.is_thorough
+        n_trees *= 3 if self.is_thorough else 1
         return self._build(
             ensemble, "_Forest", n_estimators=n_trees, max_features=share, **params
         )
 
     def network(self, *widths: int, **params: Any) -> BaseEstimator:
         # On few rows a network owes much to its random start, which a mean cancels.
-        n = (1 if self.problem.is_large else 2) + 2 * self.is_thorough
+        n = (1 if self.problem.is_large else 2) + (2 if self.is_thorough else 0)
         return self._build(
             ensemble, "_Network", hidden_layer_sizes=widths, n_networks=n, **params
         )
@@ -183,15 +209,14 @@ class _Learners:
         return getattr(package, stem + kind)(random_state=self.seed, **params)
 
 
-def check_candidates(given: Mapping[str, Any], *, is_classes: bool) -> Candidates:
+def check_candidates(given: Mapping[str, Any], task: str) -> Candidates:
     """Return a user's candidates, with probabilities for a classifier that has none."""
-    checked = {}
+    checked, is_classes = {}, task == "classification"
     for name, model in given.items():
-        is_right = is_classifier if is_classes else is_regressor
         if not (
             isinstance(name, str)
             and isinstance(model, BaseEstimator)
-            and is_right(model)
+            and estimator_task(model) == task
         ):
             kind = "classifier" if is_classes else "regressor"
             raise ValueError(

@@ -1,5 +1,7 @@
 """From a raw table of several environments to a model for the next one."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,10 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import gen_batches
 
-from .._core._checks import MatrixLike, count_rows
-from ._base import CHUNK_ROWS, _BaseAuto
+from .._core._checks import MatrixLike
+from ..metrics import HeldOutPredictions, _Difficulty
+from ._base import BLEND, CHUNK_ROWS, _BaseAuto
+from ._rows import without_wild_values
 
 _Floats = NDArray[np.float64]
 
@@ -98,14 +102,7 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
 
     def predict_proba(self, X: MatrixLike) -> _Floats:
         """Return the probabilities, one column for each of ``classes_``."""
-
-        def aligned(model: Any, X: MatrixLike) -> _Floats:
-            probabilities = np.zeros((count_rows(X), len(self.classes_)))
-            columns = np.searchsorted(self.classes_, model.classes_)
-            probabilities[:, columns] = model.predict_proba(X)
-            return probabilities
-
-        total = self._blend(X, aligned)
+        total = self._blend(X)
         return total / total.sum(axis=1, keepdims=True)
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
@@ -127,7 +124,7 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
             The columns are in the order of ``classes_``.
         """
         probabilities = self.predict_proba(X)
-        return self._held_out_errors().sets(probabilities, coverage, conservative)
+        return self._conformal(conservative).region(probabilities, 1, coverage)
 
 
 class AutoRegressor(RegressorMixin, _BaseAuto):
@@ -163,13 +160,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
 
     def predict(self, X: MatrixLike) -> _Floats:
         """Predict each row's target."""
-
-        def clipped(model: Any, X: MatrixLike) -> _Floats:
-            return (
-                np.ravel(model.predict(X)).astype(np.float64).clip(*self._target_range)
-            )
-
-        return self._blend(X, clipped)
+        return self._blend(X)
 
     def predict_interval(
         self, X: MatrixLike, coverage: float = 0.9, *, conservative: bool = False
@@ -195,9 +186,20 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         Lee, Barber and Willett, "Distribution-free inference with hierarchical data",
         2023.
         """
-        predicted, errors = self.predict(X), self._held_out_errors()
-        scales = self._scales(X, predicted)
-        return errors.intervals(predicted, scales, coverage, conservative)
+        predicted, conformal = self.predict(X), self._conformal(conservative)
+        return conformal.region(predicted, self._scales(X, predicted), coverage)
+
+    def _clean(self, target: _Floats, weights: _Floats) -> _Floats:
+        target = without_wild_values(target)
+        self._target_range = target[weights > 0].min(), target[weights > 0].max()
+        return target
+
+    def _confine(self, prediction: _Floats) -> _Floats:
+        return prediction.clip(*self._target_range)
+
+    def _learn_scales(self, encoded: NDArray[Any], record: HeldOutPredictions) -> Any:
+        self._difficulty, scales = _Difficulty.cross_fit(encoded, record, BLEND)
+        return scales
 
     def _scales(self, X: MatrixLike, predicted: _Floats) -> _Floats:
         encoded = self.encoder_.transform(X)

@@ -11,11 +11,12 @@ from sklearn.model_selection import KFold, check_cv
 from sklearn.utils import indexable
 
 from .._core._checks import MatrixLike
-from .._core._groups import balanced_counts, rows_by_code, verdict_weights
+from .._core._sites import Rows, Sites, Split
 from .._core._sklearn import take_rows
 from .._core._text import format_names
+from .._outcomes import Outcome
 from ..exceptions import ColumnWarning, EnvironmentWarning
-from ..model_selection._held_out import Dataset, Split, deal_environments
+from ..model_selection._held_out import Dataset
 
 _MOST_ENVIRONMENTS = 1000
 _SMALL_ENVIRONMENT = 32
@@ -23,65 +24,50 @@ _SMALL_ENVIRONMENT = 32
 
 @dataclass
 class TrainingRows:
-    """The table as given and as encoded. `index` numbers the `groups`."""
+    """The table as given and as encoded. Its `sites` hold the rows' weights."""
 
     raw: MatrixLike
     encoded: NDArray[np.float32]
-    y: NDArray[Any]
-    groups: NDArray[Any]
-    index: NDArray[np.intp]
-    sample_weight: NDArray[np.float64]
+    outcome: Outcome
+    target: NDArray[Any]
+    sites: Sites
 
-    def take(self, rows: NDArray[np.intp]) -> Self:
-        whole = vars(self) | {"raw": indexable(self.raw)[0]}
+    def take(self, rows: Rows) -> Self:
         return replace(
-            self, **{name: take_rows(part, rows) for name, part in whole.items()}
+            self,
+            raw=take_rows(indexable(self.raw)[0], rows),
+            encoded=self.encoded[rows],
+            target=self.target[rows],
+            sites=self.sites.take(rows),
         )
 
-    def dataset(self, *, raw: bool, for_user: bool) -> Dataset:
+    def dataset(self, *, raw: bool = False, for_user: bool = False) -> Dataset:
         """Weigh rows so that an environment counts as the square root of its size."""
-        sizes = np.bincount(self.index).clip(_SMALL_ENVIRONMENT)
-        weights = self.sample_weight / np.sqrt(sizes[self.index])
-        X = self.raw if raw else self.encoded
-        if for_user and not raw:  # some estimators want X as precise as the weights
+        sites, X = self.sites, self.raw if raw else self.encoded
+        roots = np.sqrt(sites.sizes.clip(_SMALL_ENVIRONMENT))
+        weights = sites.sample_weight / roots[sites.index]
+        if not for_user:  # numbers are much quicker to sort
+            sites = replace(sites, names=np.arange(len(sites)))
+        elif not raw:  # some estimators want X as precise as the weights
             X = X.astype(np.float64)
-        return Dataset(
-            X,
-            self.y,
-            self.groups if for_user else self.index,  # numbers are much quicker to sort
-            "fit",
-            sample_weight=weights / weights.mean(),
-        )
+        y = self.outcome.decode(self.target)
+        return Dataset(X, y, sites, sample_weight=weights / weights.mean())
 
     def sample(self, n_rows: int, rng: np.random.RandomState) -> Self:
         """Draw at most that many rows, evenly from the environments."""
-        if len(self.y) <= n_rows:
+        if len(self.target) <= n_rows:
             return self
-        members = sorted(
-            filter(len, rows_by_code(self.index)), key=lambda rows: rows[0]
-        )
-        members = [
-            members[i] for i in rng.permutation(len(members))[:_MOST_ENVIRONMENTS]
-        ]
-        counts = balanced_counts(np.array([len(rows) for rows in members]), n_rows)
-        drawn = [
-            rng.permutation(rows)[:n] for rows, n in zip(members, counts, strict=True)
-        ]
-        return self.take(np.sort(np.concatenate(drawn)))
+        return self.take(np.sort(self.sites.sample(n_rows, _MOST_ENVIRONMENTS, rng)))
 
-    def split(self, cv: Any, *, is_classes: bool) -> list[Split]:
+    def split(self, cv: Any) -> list[Split]:
         """Return the splits in which there is something to learn."""
 
         def usable(splits: Any) -> list[Split]:
-            return [
-                (train, test)
-                for train, test in splits
-                if not is_classes or np.any(self.y[train] != self.y[train[0]])
-            ]
+            return self.outcome.learnable_splits(self.target, splits)
 
         if not (cv is None or isinstance(cv, Integral)):
-            splits = usable(self.dataset(raw=False, for_user=True).split(check_cv(cv)))
-        elif not (splits := usable(self._by_environment(int(cv or 3)))):
+            splits = usable(self.dataset(for_user=True).split(check_cv(cv)))
+        elif not (splits := usable(self.sites.folds(int(cv or 3), tests_strays=False))):
             warnings.warn(
                 "No environment can be held out of this fit: it was given only one, as "
                 "when one of two is being validated, or the others have too few rows "
@@ -90,24 +76,14 @@ class TrainingRows:
                 EnvironmentWarning,
                 stacklevel=5,
             )
-            folds = KFold(min(3, len(self.y)), shuffle=True, random_state=0)
-            splits = usable(folds.split(self.y))
+            folds = KFold(min(3, len(self.target)), shuffle=True, random_state=0)
+            splits = usable(folds.split(self.target))
         if not splits:
             raise ValueError(
                 "No split leaves two classes to train on. Pass more rows, or another "
                 "cv."
             )
         return splits
-
-    def _by_environment(self, n_folds: int) -> list[Split]:
-        index = np.unique(self.index, return_inverse=True)[1]
-        # A handful of stray rows makes no fold, and always stays in training.
-        counts = verdict_weights(np.bincount(index)) > 0
-        if counts.sum() < 2:
-            return []
-        (rows,) = np.nonzero(counts[index])
-        folds = deal_environments(index[rows], n_folds)
-        return [(np.delete(np.arange(len(index)), rows[t]), rows[t]) for _, t in folds]
 
 
 def without_wild_values(y: NDArray[np.float64]) -> NDArray[np.float64]:

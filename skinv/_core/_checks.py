@@ -2,21 +2,16 @@
 
 from collections.abc import Callable, Hashable
 from datetime import UTC, date, datetime
-from numbers import Number, Real
-from typing import Any, Literal
+from numbers import Integral, Number, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import is_classifier
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-Task = Literal["classification", "regression"]
 # An array, a list, a data frame or a sparse matrix: no one type covers them.
 MatrixLike = Any
-
-# Below this many distinct values, an array says too little about what it holds.
-_FEW_VALUES = 20
 
 
 def _is_missing_value(value: object) -> bool:
@@ -106,45 +101,6 @@ def as_keys(labels: NDArray[Any]) -> list[Hashable]:
     return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
 
 
-def resolve_task(y: ArrayLike, task: str) -> Task:
-    """Tell classes from a continuous target, and refuse to guess at counts."""
-    if task == "classification":
-        return "classification"
-    if task == "regression":
-        return "regression"
-    if task != "auto":
-        raise ValueError(
-            f"task must be 'classification', 'regression' or 'auto', got {task!r}."
-        )
-    values = np.asarray(y)
-    if values.ndim == 2 and values.shape[1] > 1:
-        return "regression"
-    if values.dtype == object:
-        values = np.asarray(values.tolist())
-    is_categorical = str(getattr(y, "dtype", "")) == "category"
-    if is_categorical or values.dtype.kind not in "iuf":
-        return "classification"
-    values = values[np.isfinite(values)]
-    if np.any(values != np.round(values)):
-        return "regression"
-    n_values = len(np.unique(values))
-    if n_values > _FEW_VALUES:
-        raise ValueError(
-            f"y holds {n_values} distinct whole numbers, which could be classes or "
-            "a count. Pass task='classification' or task='regression'."
-        )
-    return "classification"
-
-
-def encode_target(y: ArrayLike, task: Task, n_rows: int) -> NDArray[Any]:
-    """Return class indices of shape (rows,), or floats of shape (rows, outputs)."""
-    if task == "classification":
-        return np.unique(check_labels(y, "y", n_rows), return_inverse=True)[1]
-    values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-    check_labels(np.empty(len(values), dtype=bool), "y", n_rows)
-    return values.reshape(n_rows, -1)
-
-
 def check_sample_weight(weights: ArrayLike | None, n_rows: int) -> NDArray[np.float64]:
     if weights is None:
         return np.ones(n_rows)
@@ -158,6 +114,14 @@ def check_sample_weight(weights: ArrayLike | None, n_rows: int) -> NDArray[np.fl
     if not checked.any():
         raise ValueError("Every sample_weight is zero. Give some rows a weight.")
     return checked
+
+
+def as_seed(random_state: Any) -> int:
+    """Return a whole number as it is, and else draw one."""
+    rng = check_random_state(random_state)
+    return int(
+        random_state if isinstance(random_state, Integral) else rng.randint(2**31)
+    )
 
 
 def check_coverage(coverage: Any) -> None:
@@ -180,23 +144,3 @@ def require_target(estimator: Any, y: ArrayLike | None) -> None:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-
-
-def require_two_classes(index: NDArray[np.intp], weights: NDArray[np.float64]) -> None:
-    if len(np.unique(index[weights > 0])) < 2:
-        raise ValueError(
-            "y holds only one class among the rows of non-zero weight. A classifier "
-            "needs at least two classes."
-        )
-
-
-def check_target(estimator: Any, y: Any, weights: NDArray[np.float64]) -> NDArray[Any]:
-    """Return one target as floats, or set ``classes_`` and return indices into it."""
-    require_target(estimator, y)
-    if not is_classifier(estimator):
-        return encode_target(column_or_1d(y, warn=True), "regression", len(weights))[
-            :, 0
-        ]
-    estimator.classes_, index = check_classes(y, len(weights))
-    require_two_classes(index, weights)
-    return index

@@ -15,8 +15,6 @@ from ._text import format_names
 
 # Below this many environments, lone rows among them may be just that.
 _FEW_VALUES = 20
-# An environment of this many rows counts in full, however large the others are.
-_ENOUGH_ROWS = 32
 
 
 def missing_groups_error(caller: str, advice: str = "") -> ValueError:
@@ -86,25 +84,6 @@ def is_tiny(sizes: NDArray[np.intp]) -> NDArray[np.bool_]:
     return (sizes > 0) & (sizes < min(32, sizes.max() / 20))
 
 
-def verdict_weights(sizes: NDArray[np.intp]) -> NDArray[np.float64]:
-    """Return how much each environment counts when they are judged together.
-
-    Environments count alike, except those too small for their score to mean much: below
-    32 rows and a quarter of the typical size, the weight falls with the size squared,
-    and in the end to 0.
-    """
-    ascending = np.sort(sizes)
-    totals = ascending.cumsum()
-    typical, small = ascending[
-        np.searchsorted(totals, totals[-1] * np.array([0.5, 0.05]))
-    ]
-    # Small environments that hold a twentieth of the rows together are no strays.
-    is_many = np.sum(sizes <= small) >= 5
-    enough = min(_ENOUGH_ROWS, typical / 4, small if is_many else np.inf)
-    weights = np.minimum(1, sizes / enough) ** 2
-    return np.where(weights < 0.05, 0, weights)
-
-
 def rows_by_code(codes: NDArray[np.intp]) -> list[NDArray[np.intp]]:
     """Return the positions of the rows with code 0, 1, ... in one sort."""
     order = np.argsort(codes, kind="stable")
@@ -120,19 +99,6 @@ def sample_within_environments(
         for members in rows_by_code(index[shuffled])
     ]
     return np.sort(shuffled[np.concatenate(parts)])
-
-
-def sample_evenly(
-    members: list[NDArray[np.intp]],
-    n_rows: int,
-    n_environments: int,
-    rng: np.random.RandomState,
-) -> NDArray[np.intp]:
-    """Draw rows evenly from the largest environments, in random order."""
-    largest = sorted(members, key=lambda rows: (-len(rows), rows[0]))[:n_environments]
-    counts = balanced_counts(np.array([len(rows) for rows in largest]), n_rows)
-    drawn = [rng.permutation(rows)[:n] for rows, n in zip(largest, counts, strict=True)]
-    return rng.permutation(np.concatenate(drawn))
 
 
 def _appearance(name: Any) -> Any:

@@ -1,10 +1,14 @@
 """Reach the model inside a pipeline, a search or another wrapper."""
 
+import re
+from hashlib import sha256
 from typing import Any
 
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+
+_INCIDENTAL = {"random_state", "n_jobs", "verbose", "memory"}
 
 
 class InvariantModel(BaseEstimator):
@@ -58,3 +62,25 @@ def unwrap(estimator: BaseEstimator) -> tuple[list[Any], BaseEstimator]:
         return [], estimator
     more, model = unwrap(inner)
     return steps + more, model
+
+
+def brief(thing: Any) -> str:
+    """Return its repr on one line, without the addresses that differ between runs."""
+    return " ".join(re.sub(r" at 0x\w+", "", repr(thing)).split())
+
+
+def fingerprint(model: Any) -> str:
+    """Return the same text for models that differ only in seeds, jobs and their fit."""
+
+    def outline(value: Any) -> Any:
+        if isinstance(value, FrozenEstimator):
+            return outline(value.estimator)
+        if isinstance(value, BaseEstimator):
+            return type(value).__name__, outline(value.get_params(deep=False))
+        if isinstance(value, dict):
+            return {k: outline(v) for k, v in value.items() if k not in _INCIDENTAL}
+        if isinstance(value, list | tuple):
+            return list(map(outline, value))
+        return brief(value)
+
+    return sha256(repr(outline(model)).encode()).hexdigest()

@@ -10,15 +10,27 @@ FORMAT_VERSION = 4
 
 _Estimator = TypeVar("_Estimator")
 _VERSION_KEY = "_skinv_format_version"
+# A file names a class by a public package. One that it doesn't export, or no longer
+# does, lives in one of these.
+_PRIVATE_HOMES = "skinv._core._sites", "skinv._outcomes", "skinv.validation"
 # Classes that only older files hold. Each opens as a bag of its attributes, which its
 # owner's step in `skinv._migrations` replaces.
-_RETIRED: set[tuple[str, str]] = set()
+_RETIRED = {("skinv.metrics", "_HeldOutErrors")}
+
+
+def _find(package: str, name: str) -> Any:
+    homes = map(import_module, [package, *_PRIVATE_HOMES])
+    return next((getattr(home, name) for home in homes if hasattr(home, name)), None)
 
 
 def _unpickle(package: str, name: str) -> Any:
     if (package, name) in _RETIRED:
         return SimpleNamespace()
-    return object.__new__(getattr(import_module(package), name))
+    if (cls := _find(package, name)) is None:
+        raise ValueError(
+            f"This release of skinv has no {package}.{name}. Upgrade skinv to load it."
+        )
+    return object.__new__(cls)
 
 
 _unpickle.__module__ = "skinv"
@@ -31,7 +43,7 @@ class PublicPickleMixin:
         cls = type(self)
         package = cls.__module__.partition("._")[0]
         is_ours = package.partition(".")[0] == "skinv"
-        if is_ours and getattr(import_module(package), cls.__name__, None) is cls:
+        if is_ours and _find(package, cls.__name__) is cls:
             return _unpickle, (package, cls.__name__), self.__getstate__()
         return super().__reduce_ex__(protocol)
 

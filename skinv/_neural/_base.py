@@ -20,9 +20,12 @@ from torch import nn
 from .._core._checks import MatrixLike, check_sample_weight, require_target
 from .._core._columns import raw_columns
 from .._core._persistence import VersionedStateMixin, fitted_aside, snapshot
+from .._core._sites import Sites
 from .._core._sklearn import check_params
 from .._kernels import seeded_linear
+from .._outcomes import outcome_of
 from ..penalties import Penalty, TrainingSetup
+from ..shift._labels import Labels
 from ._environments import (
     encode_environments,
     hold_out_rows,
@@ -161,6 +164,7 @@ class BaseInvariantModel(
             )
             inputs, dtype = self._prepare_features(X, network, penalty, plan, device)
             weights = weights / weights[rows].mean()
+            labels = Labels(outcome_of(self), targets, Sites(self.environments_, index))
             draft = Draft(
                 penalty=penalty,
                 plan=plan,
@@ -169,7 +173,7 @@ class BaseInvariantModel(
                 data=TrainingData(inputs, targets, weights, index, device, dtype),
                 rows=rows,
                 make_plan=make_plan,
-                make_sample=partial(Sample.draw, X, targets, index, rows),
+                make_sample=partial(Sample.draw, X, labels, rows),
             )
             with self._seeded(seed, device):  # a pilot must leave no trace on the fit
                 self._safeguard(draft, earlier)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core._overlap import measure_overlap
 from .._core._text import format_names
 from ..exceptions import EnvironmentWarning, PenaltyWarning
 from ..penalties import ERM, Penalty, TrainingSetup
+from ..shift._overlap import measure_overlap
 from ._environments import absorb_strays
 from ._evidence import Sample
 from ._pilot import Pilot
@@ -98,7 +98,9 @@ class Draft:
         if n_inputs < _WIDE_INPUTS or len(self.rows) >= few or weight <= 1:
             return
         first = slice(_OVERLAP_ROWS)
-        overlap = measure_overlap(self._sample.X[first], self._sample.index[first])
+        overlap = measure_overlap(
+            self._sample.X[first], self._sample.labels.sites.index[first]
+        )
         if overlap >= _ENOUGH_OVERLAP:
             return
         # It falls to 1 as the overlap falls to half of what is enough.

@@ -15,12 +15,11 @@ from .._core._checks import (
     MatrixLike,
     as_keys,
     check_classes,
-    encode_target,
     native_labels,
-    require_two_classes,
 )
 from .._core._persistence import snapshot
 from .._core._text import format_names
+from .._outcomes import outcome_of, read_target
 
 _Floats = NDArray[np.float64]
 _Layer = tuple[NDArray[Any], NDArray[Any]]
@@ -106,7 +105,7 @@ class ClassificationTask(ClassifierMixin):
             )
         targets = np.searchsorted(self.classes_, classes)[index]
         weights = weights * self._class_weights(targets, weights)[targets]
-        require_two_classes(targets, weights)
+        outcome_of(self).check_learnable(targets[weights > 0])
         return targets, weights
 
     def _class_weights(self, targets: NDArray[np.intp], weights: _Floats) -> _Floats:
@@ -154,7 +153,8 @@ class RegressionTask(RegressorMixin):
         self, y: ArrayLike, weights: _Floats, *, reset: bool
     ) -> tuple[_Floats, _Floats]:
         """Return the standardised target, and the row weights unchanged."""
-        values = encode_target(y, "regression", len(weights))
+        outcome, target = read_target(y, len(weights), "regression", several=True)
+        values = outcome.columns(target)
         if reset:
             self.n_outputs_ = values.shape[1]
             self._target_ndim = np.asarray(y).ndim

@@ -10,10 +10,9 @@ from scipy.special import softmax
 from sklearn.linear_model import RidgeCV
 
 from .._core._persistence import VersionedStateMixin
+from .._outcomes import Outcome
 from ..ensemble import _ForestClassifier, _ForestRegressor
 from ..linear_model import AnchorClassifier
-from ..metrics._logits import mean_loss
-from ._shift import tamed_errors
 
 _Floats = NDArray[np.float64]
 
@@ -26,12 +25,12 @@ _CAUTION = 2.0
 
 @dataclass(eq=False)
 class _Correction(VersionedStateMixin):
-    """Local learners each propose a step from the logits, and `weights` mixes them.
+    """Local learners each propose a step from the raw scores, and `weights` mixes them.
 
-    `coef` is a ridge regression of the errors. In regression the `learners` are forests
-    of the target and of the errors, and for classes a forest and a linear model.
+    `coef` is a ridge regression of the errors. The other `learners` suit the `task`.
     """
 
+    task: str
     coef: _Floats
     intercept: _Floats
     learners: list[Any]
@@ -39,52 +38,79 @@ class _Correction(VersionedStateMixin):
 
     @classmethod
     def cross_fit(
-        cls, Z: NDArray[Any], logits: _Floats, y: NDArray[Any]
+        cls, outcome: Outcome, Z: NDArray[Any], raw: _Floats, y: NDArray[Any]
     ) -> tuple[Self, _Floats]:
         """Return the correction, and each row's step by learners that never saw it."""
         folds = np.random.default_rng(0).permutation(len(y)) % _FOLDS
         parts = [
-            cls._fit(Z[~test], logits[~test], y[~test])._steps(Z[test], logits[test])
+            cls._fit(outcome, Z[~test], raw[~test], y[~test])._steps(Z[test], raw[test])
             for test in folds == np.arange(_FOLDS)[:, None]
         ]
         steps = np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
-        correction = cls._fit(Z, logits, y)
-        correction.weights = _weigh(steps, logits, y)
+        correction = cls._fit(outcome, Z, raw, y)
+        correction.weights = _weigh(outcome, steps, raw, y)
         return correction, steps @ correction.weights
 
     @classmethod
-    def _fit(cls, Z: NDArray[Any], logits: _Floats, y: NDArray[Any]) -> Self:
-        both = _with_logits(Z, logits)
-        if logits.shape[1] == 1:
-            errors = tamed_errors(logits, y)[:, None]
-            targets = [logits[:, 0] + errors[:, 0], errors[:, 0]]
-            learners = [_ForestRegressor(random_state=0).fit(both, t) for t in targets]
-        else:
-            p = softmax(logits, axis=1)
-            curvature = 2 * max(0.02, np.mean(p * (1 - p)))
-            errors = (np.eye(p.shape[1])[y] - p) / curvature
-            kinds = _ForestClassifier(random_state=0), AnchorClassifier(1, alpha=3)
-            learners = [kind.fit(both, y) for kind in kinds if np.ptp(y)]
+    def _fit(
+        cls, outcome: Outcome, Z: NDArray[Any], raw: _Floats, y: NDArray[Any]
+    ) -> Self:
+        gradient, hessian = outcome.gradient_hessian(outcome.working(y, raw, None), raw)
+        proposer = _PROPOSERS[outcome.task]
+        errors = -gradient / proposer.damped(hessian.mean())
         ridge = RidgeCV(_RIDGES).fit(Z.astype(np.float64), errors)
-        coef = np.reshape(ridge.coef_, (logits.shape[1], -1)).T
-        return cls(coef, np.ravel(ridge.intercept_), learners)
+        coef = np.reshape(ridge.coef_, (raw.shape[1], -1)).T
+        learners = proposer.fit(_with_raw_scores(Z, raw), raw, errors, y)
+        return cls(outcome.task, coef, np.ravel(ridge.intercept_), learners)
 
-    def _steps(self, Z: NDArray[Any], logits: _Floats) -> _Floats:
-        """Return an array of rows x logits x proposals."""
-        both, steps = _with_logits(Z, logits), [Z @ self.coef + self.intercept]
-        if logits.shape[1] == 1:
-            whole, errors = (each.predict(both)[:, None] for each in self.learners)
-            steps += [whole - logits, errors]
-        elif not self.learners:  # the rows held one class
-            steps += [0 * logits] * 3
-        else:
-            forest, linear = (_votes(each, both, logits) for each in self.learners)
-            # A forest is too timid, so its votes may also be added to the logits.
-            steps += [forest - logits, forest, linear - logits]
-        return np.stack(steps, axis=-1)
+    def _steps(self, Z: NDArray[Any], raw: _Floats) -> _Floats:
+        """Return an array of rows x raw scores x proposals."""
+        steps = _PROPOSERS[self.task].steps(
+            self.learners, _with_raw_scores(Z, raw), raw
+        )
+        return np.stack([Z @ self.coef + self.intercept, *steps], axis=-1)
 
-    def apply(self, Z: NDArray[Any], logits: _Floats) -> _Floats:
-        return logits + self._steps(Z, logits) @ self.weights
+    def apply(self, Z: NDArray[Any], raw: _Floats) -> _Floats:
+        return raw + self._steps(Z, raw) @ self.weights
+
+
+class _Values:
+    """Forests of the corrected scores, and of the errors."""
+
+    def damped(self, hessian: float) -> float:
+        return hessian
+
+    def fit(self, X: _Floats, raw: _Floats, errors: _Floats, y: Any) -> list[Any]:
+        targets = raw[:, 0] + errors[:, 0], errors[:, 0]
+        return [_ForestRegressor(random_state=0).fit(X, each) for each in targets]
+
+    def steps(self, learners: list[Any], X: _Floats, raw: _Floats) -> list[_Floats]:
+        whole, errors = (each.predict(X)[:, None] for each in learners)
+        return [whole - raw, errors]
+
+
+class _Classes:
+    """A forest and a linear model of the classes, unless the rows hold just one."""
+
+    def damped(self, hessian: float) -> float:
+        return 2 * max(0.02, hessian)
+
+    def fit(self, X: _Floats, raw: _Floats, errors: _Floats, y: Any) -> list[Any]:
+        kinds = _ForestClassifier(random_state=0), AnchorClassifier(1, alpha=3)
+        return [kind.fit(X, y) for kind in kinds if np.ptp(y)]
+
+    def steps(self, learners: list[Any], X: _Floats, raw: _Floats) -> list[_Floats]:
+        if not learners:
+            return [np.zeros_like(raw)] * 3
+        forest, linear = (_votes(each, X, raw) for each in learners)
+        # A forest is too timid, so its votes may also be added to the logits.
+        return [forest - raw, forest, linear - raw]
+
+
+_PROPOSERS: dict[str, _Values | _Classes] = {
+    "regression": _Values(),
+    "classification": _Classes(),
+}
 
 
 def _votes(learner: Any, X: _Floats, logits: _Floats) -> _Floats:
@@ -94,23 +120,21 @@ def _votes(learner: Any, X: _Floats, logits: _Floats) -> _Floats:
     return np.log(p)
 
 
-def _with_logits(Z: NDArray[Any], logits: _Floats) -> _Floats:
+def _with_raw_scores(Z: NDArray[Any], raw: _Floats) -> _Floats:
+    # Several scores matter only in their differences.
+    raw = raw - raw.mean(axis=1, keepdims=True) if raw.shape[1] > 1 else raw
     # Repeated, so that a tree's random choice of columns often includes them.
-    if logits.shape[1] > 1:
-        logits = logits - logits.mean(axis=1, keepdims=True)
-    return np.hstack([Z, *[logits] * (1 + Z.shape[1] // (8 * logits.shape[1]))])
+    return np.hstack([Z, *[raw] * (1 + Z.shape[1] // (8 * raw.shape[1]))])
 
 
-def _weigh(steps: _Floats, logits: _Floats, y: NDArray[Any]) -> _Floats:
-    # The squared error is counted in units of its present value, as a log loss is.
-    unit = 1.0
-    if logits.shape[1] == 1:
-        y = logits[:, 0] + tamed_errors(logits, y)
-        unit = 2 * mean_loss(logits, y) or 1.0
+def _weigh(outcome: Outcome, steps: _Floats, raw: _Floats, y: NDArray[Any]) -> _Floats:
+    columns = outcome.working(y, raw, None)
+    noise = outcome.dispersion(columns, raw, centred=False) or 1.0
+    before = outcome.objective(columns, raw)
 
     def objective(weights: _Floats) -> float:
-        loss = mean_loss(logits + steps @ weights, y) / unit
-        return float(len(y) * loss + _CAUTION * weights @ weights)
+        rises = outcome.objective(columns, raw + steps @ weights) - before
+        return float(rises.sum() / noise + _CAUTION * weights @ weights)
 
     n = steps.shape[-1]
     return minimize(objective, np.zeros(n), bounds=[(0, 1)] * n, method="SLSQP").x

@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 
-from ..metrics import _HeldOutErrors
-from ._original import Original
+from .._outcomes import Outcome
+from ..metrics import _Conformal
+from ._original import Environment
 
 _Floats = NDArray[np.float64]
-# Logits, targets and scales.
-Errors = tuple[_Floats, NDArray[Any], _Floats]
-# Updates an environment's logits, given the targets of its first rows.
+# Updates an environment's raw scores, given the targets of its first rows.
 Update = Callable[[_Floats, NDArray[Any]], _Floats]
 
 _MOST_ENVIRONMENTS, _MOST_ROWS = 30, 2000
@@ -21,37 +19,33 @@ _MOST_ENVIRONMENTS, _MOST_ROWS = 30, 2000
 _BORROWED_ROWS = 20
 
 
-def replay(original: Original, update: Update, n_labels: int) -> list[Errors]:
-    """Update each held-out environment likewise, and return its other rows' errors."""
-    if original.errors is None:
-        return []
-    scales = np.broadcast_to(original.errors.scales, original.errors.y.shape)
-    pairs = zip(original.environments, original.members, strict=True)
+def replay(
+    known: list[Environment], update: Update, n_labels: int
+) -> list[Environment]:
+    """Update each held-out environment likewise, and return its other rows."""
     results = []
-    for (logits, y), rows in list(pairs)[:_MOST_ENVIRONMENTS]:
+    for raw, y, scales in known[:_MOST_ENVIRONMENTS]:
         n = min(n_labels, len(y) // 2)
-        if n or not n_labels:
-            results.append((update(logits, y[:n])[n:], y[n:], scales[rows[n:]]))
+        results.append(Environment(update(raw, y[:n])[n:], y[n:], scales[n:]))
     return results
 
 
-def pool(borrowed: list[Errors], own: Errors | None) -> _HeldOutErrors | None:
+def pool(
+    outcome: Outcome, lowest: float, borrowed: list[Environment], *own: Environment
+) -> _Conformal:
     """Weigh the site's own held-out errors against those of other environments."""
     weights = [
         np.full(len(y), _BORROWED_ROWS / len(borrowed) / len(y)) for _, y, _ in borrowed
     ]
-    if own is not None:
-        borrowed, weights = [*borrowed, own], [*weights, np.ones(len(own[1]))]
-    if not borrowed:
-        return None
-    logits, y, scales = map(np.concatenate, zip(*borrowed, strict=True))
-    predicted = logits[:, 0] if logits.shape[1] == 1 else softmax(logits, axis=1)
-    index = np.zeros(len(y), dtype=np.intp)
-    return _HeldOutErrors(predicted, y, index, np.concatenate(weights), scales)
+    weights += [np.ones(len(each.target)) for each in own]
+    raw, y, scales = map(np.concatenate, zip(*borrowed, *own, strict=True))
+    scores = outcome.nonconformity(y, outcome.inverse(raw)) / scales
+    return _Conformal.of(outcome, scores, np.concatenate(weights), lowest)
 
 
-def expected_errors(logits: _Floats) -> _HeldOutErrors:
+def expected_errors(outcome: Outcome, logits: _Floats) -> _Conformal:
     """Without labels, take each row to have each class as often as the model says."""
-    p = softmax(logits[:: 1 + len(logits) // _MOST_ROWS], axis=1)
+    p = outcome.inverse(logits[:: 1 + len(logits) // _MOST_ROWS])
     rows, y = np.nonzero(p > 1e-3)
-    return _HeldOutErrors(p[rows], y, np.zeros_like(y), p[rows, y])
+    scores = outcome.nonconformity(y, p[rows])
+    return _Conformal.of(outcome, scores, p[rows, y], -np.inf)

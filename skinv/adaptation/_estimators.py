@@ -1,12 +1,13 @@
 """`adapt`, and the models that it returns."""
 
+from __future__ import annotations
+
 import warnings
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import softmax
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -22,7 +23,6 @@ from .._core._checks import (
     as_keys,
     check_labels,
     count_rows,
-    encode_target,
     is_missing,
     native_labels,
 )
@@ -30,9 +30,9 @@ from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sklearn import check_params
 from .._core._text import format_names
 from .._core._transfer import freeze
+from .._outcomes import Multiclass, read_target
 from ..exceptions import EnvironmentWarning
-from ..inspection import Validation
-from ..metrics import _HeldOutErrors
+from ..metrics import _Conformal
 from ._original import Original
 from ._steps import Steps, with_new_classes
 
@@ -42,10 +42,10 @@ _Floats = NDArray[np.float64]
 class _Adapted(VersionedStateMixin, BaseEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "estimator": [BaseEstimator],
-        "validation": [Validation, None],
+        "validation": "no_validation",
     }
 
-    def __init__(self, estimator: Any, *, validation: Validation | None = None):
+    def __init__(self, estimator: Any, *, validation: Any = None):
         self.estimator = estimator
         self.validation = validation
 
@@ -60,52 +60,62 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
         check_is_fitted(self.estimator)
         if not (n_rows := count_rows(X)):
             raise ValueError("X has no rows. Pass some from the new environment.")
+        if not (self.validation is None or hasattr(self.validation, "_errors_of")):
+            raise ValueError(
+                "The 'validation' parameter must be a result of skinv.validate, or "
+                f"None, but is a {type(self.validation).__name__}."
+            )
+        self._validated = self.validation and self.validation._errors_of(self.estimator)
+        original = Original(self.estimator, self._validated)
+        self._scale = self._outcome = original.outcome
         labelled, known = _labelled(y, n_rows)
-        steps = Steps(self._original, X, labelled, self._encode(known), self._classes)
+        target = self._encode(known)
+        steps = Steps(original, X, labelled, target, self._outcome)
         self._link, self._shift, self._errors = steps.link, steps.shift, steps.errors
         self._correction, self._features = steps.correction, steps.features
-        self._retrained, self._is_positive = steps.retrained, steps.is_positive
+        self._retrained, self._lowest = steps.retrained, steps.lowest
         self._new_shares, self.adaptation_ = steps.new_shares, steps.report()
 
     def _encode(self, y: NDArray[Any]) -> NDArray[Any]:
-        return encode_target(y, "regression", len(y))[:, 0] if len(y) else y
+        if len(y):
+            y = read_target(y, len(y), self._outcome.task)[1]
+        return self._outcome.encode(y)
 
-    @property
-    def _classes(self) -> Any:
-        """The classes in the order of the logits."""
-        return self.classes_[np.argsort(self._columns)] if is_classifier(self) else None
+    def __getstate__(self) -> dict[str, Any]:
+        """A report holds every row's target, which must not travel with a model."""
+        state = super().__getstate__()
+        return state | {"validation": state.get("_validated", self.validation)}
 
     @property
     def _original(self) -> Original:
-        return Original(self.estimator, self.validation)
+        return Original(self.estimator, self._validated, self._scale)
 
-    def _logits(self, inputs: MatrixLike) -> _Floats:
-        original = self._original
-        logits = before = original.logits(inputs)
+    def _original_scores(self, X: MatrixLike) -> tuple[MatrixLike, _Floats]:
+        """Return the last model's inputs, and its raw scores."""
+        check_is_fitted(self)
+        inputs = (original := self._original).inputs(X)
+        return inputs, original.raw_scores(inputs)
+
+    def _adjusted(self, inputs: MatrixLike, raw: _Floats) -> _Floats:
+        model = self._original.model
         if self._link is not None:
-            stable, parts = original.model._separate(inputs)
-            logits = stable + self._link.evidence(parts)
+            stable, parts = model._separate(inputs)
+            raw = stable + self._link.evidence(parts)
         if self._retrained is not None:
-            Z = original.model._features.transform(inputs)
-            logits = self._retrained.apply(Z, logits)
-        logits = with_new_classes(logits, self._new_shares)
+            raw = self._retrained.apply(model._features.transform(inputs), raw)
+        raw = with_new_classes(raw, self._new_shares)
         if self._shift is not None:
-            logits = self._shift.apply(logits)
+            raw = self._shift.apply(raw)
         if self._correction is not None and self._features is not None:
-            logits = self._correction.apply(self._features.transform(inputs), logits)
-        # Counts and prices stay positive, unless the original itself says otherwise.
-        return (
-            np.where(before < 0, logits, logits.clip(0))
-            if self._is_positive
-            else logits
-        )
+            raw = self._correction.apply(self._features.transform(inputs), raw)
+        return raw
 
     @property
     def _is_unchanged(self) -> bool:
         check_is_fitted(self)
         return not self.adaptation_.steps
 
-    def _held_out_errors(self) -> _HeldOutErrors:
+    def _conformal(self) -> _Conformal:
         if self._errors is None:
             raise ValueError(
                 "Intervals and sets need errors that the adapted model has made. Adapt "
@@ -169,7 +179,7 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
     (array([ True]), array([False]))
     """
 
-    def _encode(self, y: NDArray[Any]) -> NDArray[np.intp]:
+    def _encode(self, y: NDArray[Any]) -> NDArray[Any]:
         """Number the labels, with any new classes after the original's."""
         known, y = np.asarray(self.estimator.classes_), np.asarray(native_labels(y))
         labels = as_keys(y.astype(known.dtype) if y.dtype.kind == "M" else y)
@@ -181,13 +191,16 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
             kind = known.dtype if known.dtype.kind in "iO" else None
             classes = np.concatenate([known, np.array(new, kind)])
             self.classes_, self._columns = np.unique(classes, return_index=True)
+            self._outcome = Multiclass(classes)
         return np.array([places[label] for label in labels], dtype=np.intp)
 
     def predict_proba(self, X: MatrixLike) -> _Floats:
         """Return the probabilities, one column for each of ``classes_``."""
         if self._is_unchanged and hasattr(self.estimator, "predict_proba"):
             return self.estimator.predict_proba(X)
-        return softmax(self._logits(self._original.inputs(X)), axis=1)[:, self._columns]
+        return self._outcome.inverse(self._adjusted(*self._original_scores(X)))[
+            :, self._columns
+        ]
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """Return each row's most probable class, or apply the original's threshold."""
@@ -201,13 +214,13 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
         """Return the log-odds of ``classes_[1]``, or for more classes, a logit each."""
         if self._is_unchanged and hasattr(self.estimator, "decision_function"):
             return self.estimator.decision_function(X)
-        logits = self._logits(self._original.inputs(X))[:, self._columns]
+        logits = self._adjusted(*self._original_scores(X))[:, self._columns]
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
     def predict_set(self, X: MatrixLike, coverage: float = 0.9) -> NDArray[np.bool_]:
         """Mark the classes that can't be ruled out, for that share of the rows here."""
         probabilities = self.predict_proba(X)[:, np.argsort(self._columns)]
-        sets = self._held_out_errors().sets(probabilities, coverage, False)
+        sets = self._conformal().region(probabilities, 1, coverage)
         return sets[:, self._columns]
 
 
@@ -243,16 +256,18 @@ class AdaptedRegressor(RegressorMixin, _Adapted):
         """Predict each row's target."""
         if self._is_unchanged:
             return self.estimator.predict(X)
-        return self._logits(self._original.inputs(X))[:, 0]
+        return self._predicted(*self._original_scores(X))
 
     def predict_interval(self, X: MatrixLike, coverage: float = 0.9) -> _Floats:
         """Return a low and a high bound, which hold that share of the targets here."""
-        check_is_fitted(self)
-        original = self._original
-        inputs = original.inputs(X)
-        scales = original.scales(inputs, original.logits(inputs))
-        predicted = self._logits(inputs)[:, 0]
-        return self._held_out_errors().intervals(predicted, scales, coverage, False)
+        inputs, raw = self._original_scores(X)
+        scales = self._original.scales(inputs, raw)
+        return self._conformal().region(self._predicted(inputs, raw), scales, coverage)
+
+    def _predicted(self, inputs: MatrixLike, raw: _Floats) -> _Floats:
+        before, after = map(self._outcome.inverse, (raw, self._adjusted(inputs, raw)))
+        # Counts and prices stay positive, unless the original itself says otherwise.
+        return np.where(before < self._lowest, after, after.clip(self._lowest))
 
 
 def _check_new_classes(new: list[Any], known: NDArray[Any], *, has_known: bool) -> None:
@@ -267,11 +282,11 @@ def _check_new_classes(new: list[Any], known: NDArray[Any], *, has_known: bool) 
     if not (len(known) > 2 and has_known and is_alike):
         raise ValueError(
             f"{found} Spell the labels as in training, and mark a row that has none "
-            "with None or NaN."
+            "as missing."
         )
     warnings.warn(
         f"{found} The adapted model has those classes too. If they are misspelt, "
-        "correct y.",
+        "correct the labels.",
         EnvironmentWarning,
         stacklevel=6,
     )
@@ -292,16 +307,18 @@ def adapt(
     X: MatrixLike,
     y: ArrayLike | None = None,
     *,
-    validation: Validation | None = None,
+    validation: Any = None,
 ) -> AdaptedClassifier | AdaptedRegressor:
     """Adjust a fitted model to the one environment that these rows come from.
 
-    With any labels it moves the model's intercept. From 10 labels on it also rescales
-    the predictions (the slope), and from 40 on it adds a correction by the features, if
-    that helps on held-out local rows. A `skinv.shortcuts.ShortcutBalancedClassifier`
-    also learns how its shortcut is linked to the label here, which needs no labels. Any
-    other step without labels is taken only if it clearly helped in at least five
-    held-out environments.
+    The steps act on the model's own scale, such as log-odds or a Poisson model's
+    logarithm. With any labels it moves the model's intercept. From 10 labels on it also
+    rescales the predictions (the slope), and from 40 on it adds a correction by the
+    features, if that helps on held-out local rows.
+
+    A `skinv.shortcuts.ShortcutBalancedClassifier` also learns how its shortcut is
+    linked to the label here, which needs no labels. Any other step without labels is
+    taken only if it clearly helped in at least five held-out environments.
 
     Parameters
     ----------
@@ -314,8 +331,9 @@ def adapt(
     y : array-like of shape (n_samples,), default=None
         Their targets, with None or NaN for the rows that have none.
     validation : skinv.inspection.Validation, default=None
-        The result of `skinv.validate` for this model, which tells how much environments
-        differ. The automatic estimators know that themselves.
+        A result of `skinv.validate` that holds this model, with the same parameters.
+        It tells how much environments differ, which the automatic estimators know
+        themselves. A saved model keeps only a summary of it.
 
     Returns
     -------

@@ -2,32 +2,43 @@
 
 from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import QuantileRegressor
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 
-from .._core._checks import MatrixLike
-from .._core._groups import rows_by_code, verdict_weights
-from ..inspection import Validation
-from ..metrics import _HeldOutErrors
-from ..metrics._logits import as_logits, logits_of
-from ._unlabelled import Environment
+from .._core._checks import MatrixLike, count_rows
+from .._outcomes import Outcome, own_scale
+from ..metrics import _ErrorSummary
 
 _Floats = NDArray[np.float64]
 
-_MOST_ENVIRONMENTS, _MOST_ROWS = 100, 1000
 _THRESHOLDS = FixedThresholdClassifier, TunedThresholdClassifierCV
 
 
-class Original:
-    """A fitted model, as the `transformers` that X passes and the last `model`."""
+class Environment(NamedTuple):
+    """Rows that a model had not seen: its raw scores, and how hard each row looked."""
 
-    def __init__(self, fitted: Any, validation: Validation | None):
+    raw: _Floats
+    target: NDArray[Any]
+    scales: _Floats
+
+
+class Original:
+    """A fitted model, as the `transformers` that X passes and the last `model`.
+
+    Its errors elsewhere are those that were `validated`, or else those that it keeps.
+    """
+
+    def __init__(
+        self,
+        fitted: Any,
+        validated: _ErrorSummary | None,
+        outcome: Outcome | None = None,
+    ):
         self.transformers: list[Any] = []
         while True:
             if isinstance(fitted, FrozenEstimator):
@@ -41,35 +52,31 @@ class Original:
                 fitted = fitted.best_estimator_
             else:
                 break
-        self.model, self._validation = fitted, validation
+        self.model, self._validated = fitted, validated
+        self.outcome = outcome or own_scale(fitted)
+        own = getattr(fitted, "_errors", None)
+        self.errors = validated or (own if isinstance(own, _ErrorSummary) else None)
 
     def inputs(self, X: MatrixLike) -> MatrixLike:
         for transformer in self.transformers:
             X = transformer.transform(X)
         return X
 
-    def logits(self, inputs: MatrixLike) -> _Floats:
-        logits = logits_of(self.model, inputs)
-        if logits.shape[1] != len(getattr(self.model, "classes_", [None])):
+    def raw_scores(self, inputs: MatrixLike) -> _Floats:
+        raw = self.outcome.raw_scores(self.model, inputs)
+        if len(raw) != count_rows(inputs):
             raise ValueError(
                 "The model predicts several targets, but adapt takes one. Fit a model "
                 "for each target, and adapt each."
             )
-        if not np.isfinite(logits).all():
+        if not np.isfinite(raw).all():
             raise ValueError(
                 "The model predicts NaN or infinity for some rows. Check X for missing "
                 "or extreme values."
             )
-        return logits
+        return raw
 
     def check_takes_labels(self) -> None:
-        """Refuse a model whose output would change its meaning."""
-        losses = (getattr(self.model, name, None) for name in ("loss", "objective"))
-        if "quantile" in losses or isinstance(self.model, QuantileRegressor):
-            raise ValueError(
-                "The model predicts a quantile, which labels would move to the mean. "
-                "Adapt a model of the mean, and use its predict_interval."
-            )
         if isinstance(self.model, _THRESHOLDS) and not hasattr(
             self.model, "predict_proba"
         ):
@@ -86,41 +93,17 @@ class Original:
         rule.estimator_ = adapted
         return rule.predict(X)
 
-    def scales(self, inputs: MatrixLike, logits: _Floats) -> _Floats:
+    def scales(self, inputs: MatrixLike, raw: _Floats) -> _Floats:
         """Return how hard each row looks, in the units of `errors`."""
-        if self._validation is None and hasattr(self.model, "_difficulty"):
-            return self.model._scales(inputs, logits[:, 0])
-        return np.ones(len(logits))
-
-    @cached_property
-    def errors(self) -> _HeldOutErrors | None:
-        if self._validation is None:
-            errors = getattr(self.model, "_errors", None)
-            return errors if isinstance(errors, _HeldOutErrors) else None
-        evidence = self._validation._evidence
-        classes: Any = getattr(self.model, "classes_", None)
-        if not np.array_equal(classes, evidence.classes):
-            raise ValueError(
-                "validation is of another target than the model's: their classes "
-                "differ. Pass the result of validate on this model's training data."
-            )
-        if evidence.best not in evidence.predicted:
-            return None
-        predicted, weights = evidence.predicted[evidence.best], np.ones(len(evidence.y))
-        return _HeldOutErrors(predicted, evidence.y, evidence.index, weights)
-
-    @cached_property
-    def members(self) -> list[NDArray[np.intp]]:
-        """The rows of `errors` in each environment that counts, in random order."""
-        if self.errors is None:
-            return []
-        rng, members = np.random.default_rng(0), rows_by_code(self.errors.index)
-        counts = verdict_weights(np.bincount(self.errors.index)) > 0
-        chosen = rng.permutation(np.flatnonzero(counts))[:_MOST_ENVIRONMENTS]
-        return [rng.permutation(members[i])[:_MOST_ROWS] for i in chosen]
+        if self._validated is None and hasattr(self.model, "_difficulty"):
+            return self.model._scales(inputs, self.outcome.inverse(raw))
+        return np.ones(len(raw))
 
     @cached_property
     def environments(self) -> list[Environment]:
-        """The held-out logits and targets of each."""
-        errors: Any = self.errors
-        return [(as_logits(errors.predicted[r]), errors.y[r]) for r in self.members]
+        return [
+            Environment(self.outcome.link(prediction), target, scales)
+            for prediction, target, scales in (
+                self.errors.stand_ins() if self.errors else []
+            )
+        ]

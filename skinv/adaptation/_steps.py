@@ -1,28 +1,27 @@
 """Which steps a site's rows allow, and the account of each."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 
 from .._core._checks import MatrixLike
 from .._core._sklearn import take_rows
 from .._core._text import format_names, format_number, in_words, printable
+from .._outcomes import Outcome
 from .._reporting._report import Report, Table
 from ..exceptions import EnvironmentWarning
-from ..metrics import _HeldOutErrors
-from ..metrics._logits import mean_loss
 from ..preprocessing import _Features
 from ..shortcuts import ShortcutBalancedClassifier
 from ..shortcuts._site import LEAST_RETRAINING_ROWS, _Retrained, _SiteLink
 from ._correction import LEAST_CORRECTION_LABELS, _Correction
 from ._errors import expected_errors, pool, replay
-from ._original import Original
+from ._original import Environment, Original
 from ._shift import LEAST_SLOPE_LABELS, Prior, _Shift
-from ._unlabelled import LEAST_ENVIRONMENTS, LEAST_ROWS, try_steps
+from ._unlabelled import LEAST_ENVIRONMENTS, LEAST_ROWS, STEPS, Trial
 
 _Floats = NDArray[np.float64]
 
@@ -72,7 +71,10 @@ class Adaptation(Report):
 
 
 class Steps:
-    """Takes the steps, in order, for one site. `y` is known in the `labelled` rows."""
+    """Takes the steps, in order, for one site. `y` is known in the `labelled` rows.
+
+    The `outcome` is the original's, with any classes that are new here.
+    """
 
     def __init__(
         self,
@@ -80,21 +82,25 @@ class Steps:
         X: MatrixLike,
         labelled: NDArray[np.intp],
         y: NDArray[Any],
-        classes: Any,
+        outcome: Outcome,
     ):
-        self._classes, self.new_shares = classes, np.zeros(0)
+        self._outcome, self.new_shares = outcome, np.zeros(0)
         self._original, self._labelled, self._y = original, labelled, y
         self._inputs = original.inputs(X)
-        self._logits = original.logits(self._inputs)
-        self._scales = original.scales(self._inputs, self._logits)
+        self._raw = original.raw_scores(self._inputs)
+        self._scales = original.scales(self._inputs, self._raw)
         self._notes: Table = []
-        self.is_positive = False
+        seen = [
+            original.outcome.inverse(self._raw),
+            *(e.target for e in original.environments),
+        ]
+        self.lowest = outcome.lowest(*seen, *([y] if len(y) else []))
         self.link: _SiteLink | None = None
         self.retrained: _Retrained | None = None
         self.shift: _Shift | None = None
         self.correction: _Correction | None = None
         self.features: _Features | None = None
-        self.errors: _HeldOutErrors | None = original.errors
+        self.errors = original.errors.usual if original.errors else None
 
         if isinstance(original.model, ShortcutBalancedClassifier):
             self._use_shortcuts(original.model)
@@ -106,7 +112,7 @@ class Steps:
             self._use_rows()
 
     def report(self) -> Adaptation:
-        n_rows, n_labels = len(self._logits), len(self._labelled)
+        n_rows, n_labels = len(self._raw), len(self._labelled)
         taken = [note["step"] for note in self._notes if note["taken"]]
         given = f"{_count(n_rows, 'row')} with {_count(n_labels, 'label')}"
         headline = f"The model was adapted on {given}."
@@ -145,9 +151,9 @@ class Steps:
             return self._note(
                 "shortcut", False, f"The shortcut stays unused: {reason}."
             )
-        before, self._logits = self._logits, stable + link.evidence(parts)
+        before, self._raw = self._raw, stable + link.evidence(parts)
         self.link = link
-        changed = np.mean(before.argmax(axis=1) != self._logits.argmax(axis=1))
+        changed = np.mean(before.argmax(axis=1) != self._raw.argmax(axis=1))
         self._note(
             "shortcut",
             True,
@@ -157,13 +163,13 @@ class Steps:
         )
         if model._misleads(link, parts) and len(stable) >= LEAST_RETRAINING_ROWS:
             self._retrain(model)
-        self.errors = expected_errors(self._logits)
+        self.errors = expected_errors(self._original.outcome, self._raw)
         return None
 
     def _retrain(self, model: ShortcutBalancedClassifier) -> None:
         Z = model._features.transform(self._inputs)
-        if retrained := _Retrained.fit(Z, self._logits):
-            self.retrained, self._logits = retrained, retrained.apply(Z, self._logits)
+        if retrained := _Retrained.fit(Z, self._raw):
+            self.retrained, self._raw = retrained, retrained.apply(Z, self._raw)
             self._note(
                 "self-training",
                 True,
@@ -172,39 +178,40 @@ class Steps:
             )
 
     def _add_classes(self) -> None:
-        width = self._logits.shape[1]
-        if self._classes is not None and len(self._classes) > width:
+        width = self._raw.shape[1]
+        if len(classes := getattr(self._outcome, "classes", ())) > width:
             self.new_shares = np.bincount(self._y)[width:] / (len(self._y) + 1)
-            self._logits = with_new_classes(self._logits, self.new_shares)
-            names = in_words(map(printable, self._classes[width:]))
+            self._raw = with_new_classes(self._raw, self.new_shares)
+            names = in_words(map(printable, classes[width:]))
             self._note("classes", True, f"These classes are new here: {names}.")
 
     def _use_labels(self) -> None:
         # Held-out errors without the shortcut say nothing of those with it.
         known = self._original.environments if self.link is None else []
-        prior, y = Prior.learn(known), self._y
-        logits = self._logits[self._labelled]
-        if self._classes is None:
-            self._check_values(logits[:, 0], prior)
-        self.shift = prior.update(logits, y)
+        prior, y = Prior.learn(self._original.outcome, known), self._y
+        prior, raw = replace(prior, outcome=self._outcome), self._raw[self._labelled]
+        if self._outcome.has_dispersion:
+            self._check_values(self._outcome.inverse(raw), known)
+        self.shift = prior.update(raw, y)
         self._describe_shift(self.shift, prior)
 
-        folds, held_out = np.arange(len(y)) % _FOLDS, logits.copy()
-        for test in folds == np.arange(min(_FOLDS, len(y)) * (len(y) > 1))[:, None]:
-            held_out[test] = prior.update(logits[~test], y[~test]).apply(logits[test])
-        held_out += self._correct(self.shift.apply(logits), held_out)
+        folds, held_out = np.arange(len(y)) % _FOLDS, raw.copy()
+        for fold in np.unique(folds) if len(y) > 1 else []:
+            test = folds == fold
+            held_out[test] = prior.update(raw[~test], y[~test]).apply(raw[test])
+        held_out += self._correct(self.shift.apply(raw), held_out)
 
-        def update(logits: _Floats, y: NDArray[Any]) -> _Floats:
-            return prior.update(logits[: len(y)], y).apply(logits)
+        def update(raw: _Floats, y: NDArray[Any]) -> _Floats:
+            return prior.update(raw[: len(y)], y).apply(raw)
 
-        is_like_known = known and not len(self.new_shares)
-        borrowed = replay(self._original, update, len(y)) if is_like_known else []
-        self.errors = pool(borrowed, (held_out, y, self._scales[self._labelled]))
+        borrowed = [] if len(self.new_shares) else replay(known, update, len(y))
+        own = Environment(held_out, y, self._scales[self._labelled])
+        self.errors = pool(self._outcome, self.lowest, borrowed, own)
 
-    def _check_values(self, predicted: _Floats, prior: Prior) -> None:
-        known = [self._logits, self._y, *(y for _, y in self._original.environments)]
-        self.is_positive = all(values.min() >= 0 for values in known)
-        usual = max(self._logits.std(), np.sqrt(prior.noise or 0))
+    def _check_values(self, predicted: _Floats, known: list[Environment]) -> None:
+        inverse = self._outcome.inverse
+        noise = [np.var(y - inverse(raw)) for raw, y, _ in known] or [0]
+        usual = max(inverse(self._raw).std(), np.sqrt(np.mean(noise)))
         if len(predicted) < 5 and 0 < 50 * usual < np.ptp(self._y - predicted):
             warnings.warn(
                 f"The labels {format_names(self._y)} lie far further apart than the "
@@ -215,14 +222,8 @@ class Steps:
             )
 
     def _describe_shift(self, shift: _Shift, prior: Prior) -> None:
-        before, after = self._logits, shift.apply(self._logits)
-        if before.shape[1] == 1:
-            what, ends = "prediction", (before.mean(), after.mean())
-        else:
-            means = np.array([softmax(z, axis=1).mean(axis=0) for z in (before, after)])
-            moved = np.ptp(means, axis=0).argmax() if means.shape[1] > 2 else 1
-            name = printable(self._classes[moved])
-            what, ends = f"probability of the class {name}", tuple(means[:, moved])
+        before, after = map(self._outcome.inverse, (self._raw, shift.apply(self._raw)))
+        what, *ends = self._outcome.moved(before, after)
         source = "a default spread between environments; pass validation for their own"
         if prior.n_environments:
             source = f"how much {prior.n_environments} held-out environments differed"
@@ -239,19 +240,22 @@ class Steps:
             )
         self._note("slope", has_slope, reason)
 
-    def _correct(self, logits: _Floats, held_out: _Floats) -> Any:
+    def _correct(self, raw: _Floats, held_out: _Floats) -> Any:
         """Fit the correction if it helps, and return its held-out steps."""
         y, inputs = self._y, self._inputs
         reason = f"that takes {LEAST_CORRECTION_LABELS} labels"
         if len(y) >= LEAST_CORRECTION_LABELS:
             reason = "the model's input is neither a table nor an array of numbers"
         if len(y) >= LEAST_CORRECTION_LABELS and _Features.reads(inputs):
-            rows = np.arange(len(self._logits))
+            rows = np.arange(len(self._raw))
             rows = rows[:: 1 + len(rows) // _MOST_FEATURE_ROWS]
             features = _Features().fit(take_rows(inputs, rows))
             Z = features.transform(take_rows(inputs, self._labelled))
-            correction, steps = _Correction.cross_fit(Z, logits, y)
-            gain = 1 - mean_loss(held_out + steps, y) / (mean_loss(held_out, y) or 1)
+            correction, steps = _Correction.cross_fit(self._outcome, Z, raw, y)
+            before, after = (
+                self._outcome.mean_loss(y, held_out + s) for s in (0, steps)
+            )
+            gain = 1 - after / (before or 1)
             if _LEAST_GAIN < gain < 1:
                 self.correction, self.features = correction, features
                 self._note(
@@ -266,35 +270,34 @@ class Steps:
         return 0
 
     def _use_rows(self) -> None:
-        known, is_classes = self._original.environments, self._logits.shape[1] > 1
-        names = ["centring", "class shares"][: 1 + is_classes]
+        known, steps = self._original.environments, STEPS[self._outcome.task]
         lack = ""
         if len(known) < LEAST_ENVIRONMENTS:
             lack = (
                 f"it takes {LEAST_ENVIRONMENTS} held-out environments to show that it "
                 f"is safe, and there are {len(known) or 'none (pass validation)'}"
             )
-        elif len(self._logits) < LEAST_ROWS:
+        elif len(self._raw) < LEAST_ROWS:
             lack = f"that takes {LEAST_ROWS} rows"
         if lack:
-            for name in names:
-                self._note(name, False, f"{_PHRASES[name]} is not tried: {lack}.")
+            for step in steps:
+                self._note(step.name, False, f"{step.phrase} is not tried: {lack}.")
             return
-        trials = try_steps(known)
+        trials = [Trial.of(step, self._outcome, known) for step in steps]
         best = max(trials, key=lambda trial: (trial.is_safe, trial.gain))
         for trial in trials:
             is_taken = trial is best and trial.is_safe
             self._note(
-                trial.name,
+                trial.step.name,
                 is_taken,
-                f"{_PHRASES[trial.name]} is {'applied' if is_taken else 'left out'}: "
+                f"{trial.step.phrase} is {'applied' if is_taken else 'left out'}: "
                 f"it helped in {trial.n_won} of {len(known)} held-out environments, "
                 f"and changed their loss by {-trial.gain:+.0%}.",
             )
         if best.is_safe:
-            self.shift = best.shift(self._logits)
-            borrowed = replay(self._original, lambda z, _: best.shift(z).apply(z), 0)
-            self.errors = pool(borrowed, None)
+            self.shift = best.shift(self._raw)
+            borrowed = replay(known, lambda z, _: best.shift(z).apply(z), 0)
+            self.errors = pool(self._outcome, self.lowest, borrowed)
 
 
 def with_new_classes(logits: _Floats, shares: _Floats) -> _Floats:
@@ -305,11 +308,5 @@ def with_new_classes(logits: _Floats, shares: _Floats) -> _Floats:
     return np.hstack([known, np.tile(np.log(shares), (len(logits), 1))])
 
 
-_PHRASES = {
-    "centring": "Centring the predictions on their usual level",
-    "class shares": "Re-estimating the shares of the classes",
-}
-
-
 def _count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}" if n else f"no {noun}s"
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s" if n else f"no {noun}s"

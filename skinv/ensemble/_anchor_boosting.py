@@ -11,9 +11,9 @@ from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_random_state
 
-from .._core._anchor import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 from .._core._checks import MatrixLike
 from .._core._sklearn import Interval
+from ..linear_model._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 
 _Floats = NDArray[np.float64]
 
@@ -26,21 +26,21 @@ class _Objective:
 
     def __init__(self, loss: AnchorLoss, unit: float, learning_rate: float):
         self.loss, self.unit, self.learning_rate = loss, unit, learning_rate
-        self.baseline = loss.best_constant()
+        self.baseline = loss.best_constant
         self.offsets = np.zeros((len(loss.masses), len(self.baseline)))
 
     def __call__(self, sums: _Floats, dataset: object) -> tuple[_Floats, _Floats]:
         loss = self.loss
-        raw = sums.reshape(len(loss.index), -1) * self.unit + self.baseline
+        raw = sums.reshape(len(loss.sites.index), -1) * self.unit + self.baseline
         if loss.has_offsets:
             for _ in range(1 if self.offsets.any() else 10):
                 self._update_offsets(raw)
-            raw += self.offsets[loss.index]
+            raw += self.offsets[loss.sites.index]
         gradient, curvature = loss.derivatives(raw)
         # A leaf that holds a whole environment has this much more curvature than its
         # rows' own. Allow for what the learning rate does not, or steps would
         # overshoot.
-        stiffness = 1 + (loss.gamma - 1) * (0.5 if loss.is_classes else 1)
+        stiffness = 1 + (loss.gamma - 1) * (1 if loss.outcome.constant_hessian else 0.5)
         curvature = (curvature + 1e-9) * max(1, self.learning_rate * stiffness)
         gradient, curvature = (
             gradient * (loss.weights / self.unit),
@@ -50,13 +50,11 @@ class _Objective:
 
     def _update_offsets(self, raw: _Floats) -> None:
         loss = self.loss
-        gradient, curvature = loss.derivatives(raw + self.offsets[loss.index])
-        slope = loss.membership @ gradient + loss.offset_precision * self.offsets
-        step = slope / (loss.membership @ curvature + loss.offset_precision)
+        gradient, curvature = loss.derivatives(raw + self.offsets[loss.sites.index])
+        slope = loss.sites.sum(gradient) + loss.offset_precision * self.offsets
+        step = slope / (loss.sites.sum(curvature) + loss.offset_precision)
         self.offsets -= step.clip(-1, 1) / 2
-        self.offsets -= self.offsets.mean(
-            axis=0
-        )  # what they share is the trees' to learn
+        self.offsets -= self.offsets.mean(axis=0)  # what they share is for the trees
 
 
 class _BaseBoosting(BaseAnchorModel):
@@ -102,8 +100,7 @@ class _BaseBoosting(BaseAnchorModel):
         import lightgbm
 
         # LightGBM keeps gradients in single precision, so the target's unit must go.
-        variance = np.average((loss.targets - loss.mean) ** 2, 0, loss.weights[:, 0])
-        self._unit = 1.0 if loss.is_classes else float(np.sqrt(variance[0])) or 1.0
+        self._unit = loss.outcome.unit(loss.targets, loss.sites.sample_weight)
         objective = _Objective(loss, self._unit, self.learning_rate)
         params = {
             "objective": "none",

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit
 from sklearn.base import RegressorMixin
 from sklearn.tree import ExtraTreeRegressor
 from sklearn.utils import check_random_state
 
-from .._core._anchor import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
+from .._outcomes import FLOOR, outcome_of
 from ..linear_model import AnchorClassifier, AnchorRegressor
+from ..linear_model._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 
 _Floats = NDArray[np.float64]
 
@@ -26,8 +26,8 @@ _MOST_ROWS = 30_000  # that one tree draws
 class _Forest(BaseAnchorModel):
     """With `after_linear`, the trees start from a linear model, which can extrapolate.
 
-    In regression they learn its residuals, and for classes they can split on its
-    logits.
+    A subclass supplies that model as ``_linear()``, and ``_start(X)``: what the trees
+    split on, and what their mean is added to.
     """
 
     n_estimators: int = 50
@@ -39,24 +39,20 @@ class _Forest(BaseAnchorModel):
         rng, n_rows = check_random_state(self.random_state), len(X)
         targets, weights = loss.targets, loss.weights[:, 0]
         if self.after_linear:
-            linear = (
-                AnchorClassifier(1, alpha=5)
-                if loss.is_classes
-                else AnchorRegressor(1, alpha=25)
-            )
+            linear = self._linear()
             linear._minimise(X, loss)
             self.coef_, self.intercept_ = (
                 np.atleast_2d(linear.coef_).T,
                 linear.intercept_,
             )
-        self.scale_ = 1.0 if loss.is_classes else float(targets.std()) or 1.0
-        self.center_ = 0.0 if loss.is_classes else float(loss.mean[0])
+        self.scale_, self.center_ = loss.outcome.unit(targets), float(loss.mean[0])
 
         trees: list[Any] = []
         for seed in rng.randint(2**31, size=self.n_estimators):
             if not trees or n_rows > _MOST_ROWS:
                 rows = np.sort(rng.permutation(n_rows)[:_MOST_ROWS])
                 features, start = self._start(X[rows])
+                features = np.ascontiguousarray(features, dtype=np.float32)
                 residuals = (targets[rows] - start) / self.scale_
             # On indicators of the classes, the squared error is the Gini impurity.
             tree = ExtraTreeRegressor(
@@ -68,18 +64,6 @@ class _Forest(BaseAnchorModel):
                 tree.fit(features, residuals, weights[rows], check_input=False).tree_
             )
         self._store(trees)
-
-    def _start(self, X: NDArray[Any]) -> tuple[NDArray[np.float32], Any]:
-        """Return what the trees split on, and what their mean is added to."""
-        start = self.center_
-        if self.after_linear:
-            scores = X @ self.coef_ + self.intercept_
-            X, start = (
-                (np.hstack([X, scores, scores]), 0)
-                if hasattr(self, "classes_")
-                else (X, scores)
-            )
-        return np.ascontiguousarray(X, dtype=np.float32), start
 
     def _store(self, trees: list[Any]) -> None:
         def joined(name: str, dtype: type) -> NDArray[Any]:
@@ -97,7 +81,7 @@ class _Forest(BaseAnchorModel):
 
     def _raw_scores(self, X: NDArray[Any]) -> _Floats:
         X, start = self._start(X)
-        nodes = np.repeat(self.roots_, len(X))
+        X, nodes = X.astype(np.float32), np.repeat(self.roots_, len(X))
         moving = np.arange(len(nodes))
         while len(moving := moving[self.features_[nodes[moving]] >= 0]):
             at = nodes[moving]
@@ -106,16 +90,37 @@ class _Forest(BaseAnchorModel):
         total = np.zeros((len(X), self.values_.shape[1]))
         for leaves in nodes.reshape(-1, len(X)):
             total += self.values_[leaves]
-        mean = total / len(self.roots_)
-        if not hasattr(self, "classes_"):
-            return start + self.scale_ * mean
-        mean = mean.clip(1e-6, 1 - 1e-6)
-        return logit(mean) if mean.shape[1] == 1 else np.log(mean)
+        return outcome_of(self).intercept(
+            self._bounded(start + self.scale_ * (total / len(self.roots_)))
+        )
+
+    def _bounded(self, means: _Floats) -> _Floats:
+        return means
 
 
 class _ForestClassifier(AnchorClassifierMixin, _Forest):
-    pass
+    """Its trees can split on the linear model's logits."""
+
+    def _linear(self) -> AnchorClassifier:
+        return AnchorClassifier(1, alpha=5)
+
+    def _start(self, X: NDArray[Any]) -> tuple[NDArray[Any], Any]:
+        if not self.after_linear:
+            return X, 0
+        logits = X @ self.coef_ + self.intercept_
+        return np.hstack([X, logits, logits]), 0
+
+    def _bounded(self, means: _Floats) -> _Floats:
+        return means.clip(FLOOR, 1 - FLOOR)
 
 
 class _ForestRegressor(RegressorMixin, _Forest):
-    pass
+    """Its trees learn the linear model's residuals."""
+
+    def _linear(self) -> AnchorRegressor:
+        return AnchorRegressor(1, alpha=25)
+
+    def _start(self, X: NDArray[Any]) -> tuple[NDArray[Any], Any]:
+        if not self.after_linear:
+            return X, self.center_
+        return X, X @ self.coef_ + self.intercept_

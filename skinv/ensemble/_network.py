@@ -11,12 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
-from .._core._anchor import (
-    AnchorClassifierMixin,
-    AnchorLoss,
-    BaseAnchorModel,
-    probabilities,
-)
+from ..linear_model._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 from ..preprocessing import _Ramps
 
 _Singles = NDArray[np.float32]
@@ -39,23 +34,24 @@ class _Network(BaseAnchorModel):
 
     def _minimise(self, X: NDArray[Any], loss: AnchorLoss) -> None:
         rng = np.random.default_rng(self.random_state)
-        self.baseline_ = loss.best_constant()
-        self.scale_ = 1.0 if loss.is_classes else float(loss.targets.std()) or 1.0
-        targets = (
-            loss.targets
-            if loss.is_classes
-            else (loss.targets - loss.mean) / self.scale_
-        )
+        self.baseline_, targets = loss.best_constant, loss.targets
+        self.scale_ = loss.outcome.unit(targets)
+        start = self.baseline_
+        if loss.outcome.constant_hessian:  # then it can train without the target's unit
+            start, targets = 0 * start, (targets - start) / self.scale_
         self.ramps_ = _Ramps(n_columns=15).fit(X, targets) if self.ramps else None
         self.networks_ = [
-            self._train(X, targets.astype(np.float32), loss, rng)
+            self._train(
+                X, targets.astype(np.float32), start.astype(np.float32), loss, rng
+            )
             for _ in range(self.n_networks)
         ]
 
     def _train(
         self,
         X: NDArray[Any],
-        targets: _Singles,
+        targets: NDArray[Any],
+        start: _Singles,
         loss: AnchorLoss,
         rng: np.random.Generator,
     ) -> _Layers:
@@ -64,7 +60,6 @@ class _Network(BaseAnchorModel):
         n_steps = int(max(12 * np.sqrt(n_rows), 2 * n_rows / batch_size))
         expanded = self._expand(X) if n_rows * width <= _MOST_EXPANDED_CELLS else None
         weights = (loss.weights / loss.weights.mean() / batch_size).astype(np.float32)
-        start = self.baseline_.astype(np.float32)
 
         # The layers are views of one vector, which Adam updates at once.
         shapes = [
@@ -91,8 +86,8 @@ class _Network(BaseAnchorModel):
             *inputs, output = _forward(
                 layers, self._expand(X[rows]) if expanded is None else expanded[rows]
             )
-            output = probabilities(output + start) if loss.is_classes else output
-            error = (output - targets[rows]) * weights[rows]
+            error, _ = loss.outcome.gradient_hessian(targets[rows], output + start)
+            error *= weights[rows]
             for layer, slope, below in zip(
                 layers[::-1], slopes[::-1], inputs[::-1], strict=True
             ):
@@ -100,9 +95,7 @@ class _Network(BaseAnchorModel):
                 slope[-1] = error.sum(axis=0)
                 if layer is not layers[0]:
                     error = (error @ layer[:-1].T) * (below > 0)
-            gradient += (
-                1e-12  # keeps idle weights clear of denormal numbers, which are slow
-            )
+            gradient += 1e-12  # keeps idle weights from slow, denormal numbers
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient**2 - square)
             rate = _LEARNING_RATE * min(1, step / 20) * (1 - step / (n_steps + 1))

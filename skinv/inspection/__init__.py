@@ -1,20 +1,20 @@
 """Reports and plots: what to expect in a new environment, and how they differ."""
 
 from ..metrics._estimates import Forecast
+from ..shift import ShiftDescription, describe_shift
+from ..validation import (
+    DecisionCurveDisplay,
+    EnvironmentCalibrationDisplay,
+    ForestDisplay,
+    ModelComparisonDisplay,
+    Validation,
+    validate,
+    validate_predictions,
+)
 from ._compare import PenaltyComparison, compare_penalties
-from ._describe import ShiftDescription, describe_shift
 from ._diagnose import EnvironmentReport, environment_report
 from ._plot_environments import EnvironmentScoresDisplay, RepresentationDisplay
 from ._plot_training import ExpectedLabelsDisplay, TrainingCurveDisplay
-from ._validation._evidence import _Evidence as _Evidence  # for pickles
-from ._validation._plot_calibration import (
-    DecisionCurveDisplay,
-    EnvironmentCalibrationDisplay,
-)
-from ._validation._plot_scores import ForestDisplay, ModelComparisonDisplay
-from ._validation._predicted import validate_predictions
-from ._validation._result import Validation
-from ._validation._validate import validate
 
 __all__ = [
     "DecisionCurveDisplay",

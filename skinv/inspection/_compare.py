@@ -1,7 +1,9 @@
 """Whether a penalty helps in an environment that training has not seen."""
 
+from __future__ import annotations
+
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,36 +12,32 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import get_scorer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils import check_random_state
+from sklearn.utils import check_random_state, indexable
 
-from .._core._checks import MatrixLike, Task, count_rows
+from .._core._checks import MatrixLike, as_seed
 from .._core._groups import sample_within_environments
 from .._core._nested import find_model
+from .._core._sites import Sites, Split
 from .._core._sklearn import metric_of, take_rows
+from .._outcomes import _Estimates, estimator_task
 from .._reporting._report import Report, Table, with_sign
 from ..exceptions import EnvironmentWarning
-from ..metrics._names import everyday, scorer_name
-from ..metrics._responses import estimator_task
+from ..metrics._by_environment import defined_only
+from ..metrics._comparison import FEW_SITES, Gain, mean_gain, worst_gain, worst_score
+from ..metrics._names import everyday
+from ..metrics._resampled import one_scorer
 from ..metrics._subsets import Scoring
-from ..model_selection._held_out import (
-    Dataset,
-    Split,
-    deal_environments,
-    predict_held_out,
-)
-from ._held_out_scores import AGGREGATES, FEW_ENVIRONMENTS, HeldOutScores
-from ._labels import LabelSummary
-from ._performance import task_and_scoring
+from ..model_selection._held_out import Dataset, predict_held_out
+from ..shift._labels import Labels
+from ._performance import read_labels
 
 if TYPE_CHECKING:
     from ..penalties import Penalty
 
 _Models = dict[str, BaseEstimator]
 
-_CALLER = "compare_penalties"
 _PLAIN, _LINEAR, _CONSTANT = "no penalty", "linear", "constant"
 _SHARED_FOLDS = 6
 
@@ -92,7 +90,9 @@ class PenaltyComparison(Report):
             name: with_sign(table, sign, list(table[0])[1:])
             for name, table in self.tables.items()
         }
-        return shown | {"models": with_sign(self.tables["models"], sign, AGGREGATES)}
+        return shown | {
+            "models": with_sign(self.tables["models"], sign, ["mean", "worst"])
+        }
 
 
 def compare_penalties(
@@ -100,7 +100,7 @@ def compare_penalties(
     X: MatrixLike,
     y: ArrayLike,
     groups: ArrayLike,
-    penalties: "Sequence[str | Penalty] | Mapping[str, str | Penalty] | None" = None,
+    penalties: Sequence[str | Penalty] | Mapping[str, str | Penalty] | None = None,
     *,
     others: Mapping[str, BaseEstimator] | None = None,
     scoring: Scoring = None,
@@ -112,10 +112,10 @@ def compare_penalties(
 
     The penalties stand beside the same network without one (``"erm"``), a linear model
     and a constant. One model beats another if it is better in the mean or in the worst
-    environment, and worse in neither, by paired 95% intervals that allow for the
-    number of comparisons. Up to ten environments, the intervals come from resampling
-    each one's rows. More are held out in six folds, and are resampled themselves. An
-    environment of few rows beside large ones counts less, and a handful not at all.
+    environment, and worse in neither, by 95% intervals that allow for the number of
+    comparisons. The mean is tested as `skinv.validate` tests it. More than ten
+    environments are held out in six folds. An environment of few rows beside large
+    ones counts less, and a handful not at all.
 
     Parameters
     ----------
@@ -164,51 +164,50 @@ def compare_penalties(
     >>> print(comparison.findings[0])
     No penalty helped: none beats the same network without one.
     """
-    task, scoring = task_and_scoring(estimator, scoring)
+    labels = read_labels(estimator, X, y, groups, "compare_penalties")
+    task, (name, scorer) = labels.outcome.task, one_scorer(scoring, labels.outcome)
     rng, others = check_random_state(random_state), dict(others or {})
     baselines, penalised = _make_models(estimator, penalties, task, rng)
     _check_others(others, [*baselines, *penalised, "environment"], task)
-    data, labels, notes = _without_strays(X, y, groups, task)
-    n_comparisons = len(penalised) + len(others)
-    metric, sign = everyday(scorer_name(scoring))
+    X, labels, notes = _without_strays(X, labels)
+    outcome, sites, seed = labels.outcome, labels.sites, as_seed(random_state)
+    data = Dataset(X, outcome.decode(labels.target), sites)
+    n_comparisons, (metric, sign) = len(penalised) + len(others), everyday(name)
 
-    def score(models: _Models, splits: list[Split]) -> HeldOutScores:
-        results: Any = predict_held_out(
-            models,
-            data,
-            splits,
-            keep_models=not metric_of(get_scorer(scoring)),
-            n_jobs=n_jobs,
-            verbose=verbose,
-        )
-        if isinstance(results[_PLAIN], Exception):
-            raise results[_PLAIN]
-        for name in [name for name in models if isinstance(results[name], Exception)]:
-            notes.append(f"{name} diverged, and is left out.")
-            del results[name]
-        return HeldOutScores.of(results, labels, scoring, rng)
+    def score(models: _Models, splits: list[Split]) -> _Scores:
+        options: Any = {"n_jobs": n_jobs, "verbose": verbose}
+        options["keep_models"] = not metric_of(scorer)
+        fits = predict_held_out(models, outcome, data, splits, **options)
+        if _PLAIN in fits.errors:
+            raise fits.errors[_PLAIN]
+        notes.extend(f"{model} diverged, and is left out." for model in fits.errors)
+        found = {
+            model: fits.measure(model, {name: scorer}, seed)[name.removeprefix("neg_")]
+            for model in fits.estimators
+        }
+        return _Scores(found, fits.record.sites, name, sites)
 
     models, extra = baselines | penalised | others, {}
-    if len(labels.environments) > 2:
-        scores = score(models, _hold_out(labels))
+    n_folds = len(sites) if len(sites) <= FEW_SITES else _SHARED_FOLDS
+    splits = labels.learnable(sites.folds(n_folds))
+    if len(sites) > 2:
+        scores = score(models, splits)
         helped = scores.that_beat(_PLAIN, penalised, n_comparisons)
-        findings = [_describe_help(helped, scores, sign)]
+        findings = [_describe_help(helped, scores)]
     else:
         prefix, _ = find_model(estimator, "")
         alone = clone(baselines[_PLAIN]).set_params(**{f"{prefix}penalty": None})
-        scores = score(baselines | {_PLAIN: alone} | others, _hold_out(labels))
-        shuffled = rng.permutation(len(labels.index))
-        test = sample_within_environments(shuffled, labels.index, 0.3)
-        extra["within"] = score(
-            models, [(np.setdiff1d(shuffled, test), test)]
-        ).by_environment()
+        scores = score(baselines | {_PLAIN: alone} | others, splits)
+        shuffled = rng.permutation(len(sites.index))
+        test = sample_within_environments(shuffled, sites.index, 0.3)
+        within = score(models, [(np.setdiff1d(shuffled, test), test)])
+        extra["within"] = within.by_environment()
         helped, findings = [], [_TWO_ENVIRONMENTS]
 
     if others:
         better = ", ".join(scores.that_beat(_PLAIN, others, n_comparisons)) or "none"
         findings.append(f"Of the other models, these beat the plain network: {better}.")
-    winners = scores.that_beat(_CONSTANT, models, len(scores.scores) - 1)
-    is_few = len(labels.environments) <= FEW_ENVIRONMENTS
+    winners = scores.that_beat(_CONSTANT, models, len(scores.found) - 1)
     findings += [
         f"Better than the constant: {', '.join(winners)}."
         if winners
@@ -216,57 +215,87 @@ def compare_penalties(
         "does not carry over.",
         f"Scores are the {metric} on held-out environments; "
         f"{'greater' if sign > 0 else 'less'} is better. Gains are improvements over "
-        "the network with no penalty, ± a paired 95% interval from resampling "
-        f"{'the rows of these' if is_few else 'the'} environments. They rest on one "
-        "training run per fold.",
+        "the network with no penalty, ± a 95% interval. A mean gain within it still "
+        "counts if every environment shows it. They rest on one training run per fold.",
     ]
-    is_unscored = np.array(
-        [name not in scores.environments for name in labels.environments]
-    )
-    if is_unscored.any():
-        notes.append(
-            f"The scores leave out {labels.name(is_unscored)}, where there is none."
+    environments = scores.by_environment()
+    scored = {row["environment"] for row in environments}
+    if unscored := sites.listed(np.array([key not in scored for key in sites.keys])):
+        notes.append(f"The scores leave out {unscored}, where there is none.")
+    tables = {"models": scores.summary(n_comparisons), "environments": environments}
+    return PenaltyComparison(findings + notes, tables | extra, helped, winners, name)
+
+
+class _Scores:
+    """One metric of several models. Scores have the scorer's sign, unlike `found`."""
+
+    def __init__(
+        self, found: dict[str, _Estimates], sites: Sites, scoring: str, given: Sites
+    ):
+        self.found, self.sites, self.sign = found, sites, everyday(scoring)[1]
+        totals = np.sum([each.values for each in found.values()], axis=0)
+        sized = dict.fromkeys(given.keys, (np.nan, 0))
+        sized.update(
+            zip(sites.keys, zip(totals, sites.sizes, strict=True), strict=True)
         )
-    tables = {
-        "models": _summarise(scores, n_comparisons),
-        "environments": scores.by_environment(),
-        **extra,
-    }
-    return PenaltyComparison(
-        findings + notes, tables, helped, winners, scorer_name(scoring)
-    )
+        self._scored = defined_only(sized, scoring)
+
+    def gains(self, model: str, other: str, n_comparisons: int) -> dict[str, Gain]:
+        pair = self.found[model], self.found[other], self.sign, self.sites
+        risk = 0.05 / (2 * n_comparisons)
+        return {"mean": mean_gain(*pair, risk), "worst": worst_gain(*pair, risk)}
+
+    def that_beat(self, other: str, models: Iterable[str], n: int) -> list[str]:
+        """Return those that are better by one gain, and worse by neither."""
+        return [
+            model
+            for model in filter(self.found.__contains__, models)
+            if sum(gain.sign for gain in self.gains(model, other, n).values()) > 0
+        ]
+
+    def worst(self, model: str) -> float:
+        return self.sign * worst_score(self.found[model], self.sign, self.sites)
+
+    def summary(self, n_comparisons: int) -> Table:
+        table: Table = [{"model": model} for model in self.found]
+        for row, (model, found) in zip(table, self.found.items(), strict=True):
+            mean = self.sign * self.sites.average(found.values)
+            scores = {"mean": mean, "worst": self.worst(model)}
+            for each, gain in self.gains(model, _PLAIN, n_comparisons).items():
+                row[each] = scores[each]
+                row[f"{each} gain"], row[f"{each} ±"] = gain.value, gain.reach
+        return table
+
+    def by_environment(self) -> Table:
+        return [
+            {"environment": key}
+            | {m: self.sign * float(each.values[i]) for m, each in self.found.items()}
+            for i, key in enumerate(self.sites.keys)
+            if key in self._scored
+        ]
 
 
 def _without_strays(
-    X: MatrixLike, y: ArrayLike, groups: ArrayLike, task: Task
-) -> tuple[Dataset, LabelSummary, list[str]]:
+    X: MatrixLike, labels: Labels
+) -> tuple[MatrixLike, Labels, list[str]]:
     """Drop the environments of no weight: a network would count them in full."""
-    labels = LabelSummary.of(y, groups, task, count_rows(X), _CALLER)
-    data = Dataset(X, y, groups, _CALLER)
-    if labels.weights.all():
-        return data, labels, []
+    sites = labels.sites
+    if sites.counts.all():
+        return X, labels, []
     note = (
-        f"The environments {labels.name(labels.weights == 0)} have too few rows "
+        f"The environments {sites.listed(~sites.counts)} have too few rows "
         "beside the others, and are left out. Check groups for a mistyped name."
     )
-    if np.count_nonzero(labels.weights) < 2:
+    if sites.counts.sum() < 2:
         raise ValueError(
             f"{note} That leaves one environment, and a comparison takes two."
         )
     warnings.warn(note, EnvironmentWarning, stacklevel=3)
-    (rows,) = np.nonzero(labels.weights[labels.index])
-    X, y, groups = (take_rows(each, rows) for each in (data.X, data.y, data.groups))
-    labels = LabelSummary.of(y, groups, task, len(rows), _CALLER)
-    return Dataset(X, y, groups, _CALLER), labels, [note]
+    (rows,) = np.nonzero(sites.counts[sites.index])
+    return take_rows(indexable(X)[0], rows), labels.take(rows), [note]
 
 
-def _hold_out(labels: LabelSummary) -> list[Split]:
-    n_folds = len(labels.environments)
-    n_folds = n_folds if n_folds <= FEW_ENVIRONMENTS else _SHARED_FOLDS
-    return labels.learnable(deal_environments(labels.index, n_folds))
-
-
-def _check_others(others: _Models, taken: list[str], task: Task) -> None:
+def _check_others(others: _Models, taken: list[str], task: str) -> None:
     for label, other in others.items():
         if label in taken or not isinstance(label, str):
             raise ValueError(
@@ -292,7 +321,7 @@ def _flatten(X: MatrixLike) -> MatrixLike:
 
 
 def _make_models(
-    estimator: BaseEstimator, penalties: Any, task: Task, rng: np.random.RandomState
+    estimator: BaseEstimator, penalties: Any, task: str, rng: np.random.RandomState
 ) -> tuple[_Models, _Models]:
     """Return the baselines and the penalised networks, by label."""
     prefix, model = find_model(estimator, "Pass one, or a pipeline that ends in one.")
@@ -312,7 +341,7 @@ def _make_models(
         raise ValueError("Pass at least one penalty, and label none as a baseline is.")
     seed = rng.randint(2**31) if model.random_state is None else model.random_state
 
-    def network(penalty: "str | Penalty | None") -> BaseEstimator:
+    def network(penalty: str | Penalty | None) -> BaseEstimator:
         clone(model).set_params(penalty=penalty)._check_penalty()  # before any fit
         params = {f"{prefix}penalty": penalty, f"{prefix}random_state": seed}
         if (getattr(model, "screening", ""), model.penalty_weight) == ("auto", "auto"):
@@ -336,22 +365,12 @@ def _make_models(
     return baselines, {label: network(penalty) for label, penalty in penalties.items()}
 
 
-def _describe_help(helped: list[str], scores: HeldOutScores, sign: int) -> str:
+def _describe_help(helped: list[str], scores: _Scores) -> str:
     if not helped:
         return "No penalty helped: none beats the same network without one."
-    worst = {name: scores.overall(name, "worst")[0] for name in [*helped, _PLAIN]}
-    best = max(helped, key=worst.__getitem__)
+    best = max(helped, key=scores.worst)
+    ours, theirs = (scores.sign * scores.worst(model) for model in (best, _PLAIN))
     return (
         f"A penalty helped: {', '.join(helped)}. With {best}, the worst environment "
-        f"scores {sign * worst[best]:.3g}, against {sign * worst[_PLAIN]:.3g} without."
+        f"scores {ours:.3g}, against {theirs:.3g} without."
     )
-
-
-def _summarise(scores: HeldOutScores, n_comparisons: int) -> Table:
-    table: Table = [{"model": name} for name in scores.scores]
-    for row in table:
-        for each in AGGREGATES:
-            row[each] = float(scores.overall(row["model"], each)[0])
-            gain = scores.gain(row["model"], _PLAIN, each, n_comparisons)
-            row[f"{each} gain"], row[f"{each} ±"] = gain
-    return table

@@ -1,5 +1,7 @@
 """How a fitted model does in each environment, and where its invariance sits."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,21 +11,21 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import LinearRegression
 from sklearn.utils import check_random_state, indexable
 
-from .._core._checks import MatrixLike, Task, as_keys, count_rows
-from .._core._columns import standardise
+from .._core._checks import MatrixLike, as_keys, as_seed
 from .._core._nested import unwrap
-from .._core._overlap import measure_overlap
+from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._text import printable
+from .._outcomes import Outcome
 from .._reporting._report import Report, Table, with_sign
 from ..metrics import eirs
 from ..metrics._eirs import shuffled_eirs
-from ..metrics._names import everyday, scorer_name
+from ..metrics._names import everyday
 from ..metrics._responses import layer_values
 from ..metrics._subsets import Scoring
+from ..shift._overlap import measure_overlap
 from ._columns import dense_numbers, features_of
-from ._labels import LabelSummary
-from ._performance import score_environments, task_and_scoring
+from ._performance import read_labels, score_environments
 
 _EIRS_ROWS, _EIRS_ENVIRONMENTS, _OVERLAP_ROWS = 10_000, 200, 3000
 _MIN_OVERLAP = 0.25
@@ -163,25 +165,24 @@ def environment_report(
     (2, 'neither')
     """
     rng = check_random_state(random_state)
-    task, scoring = task_and_scoring(fitted, scoring)
-    labels = LabelSummary.of(y, groups, task, count_rows(X), "environment_report")
-    environments = score_environments(fitted, X, y, labels, scoring, rng)
-    worst_index, _ = labels.extremes(np.array([row["score"] for row in environments]))
+    labels = read_labels(fitted, X, y, groups, "environment_report")
+    outcome, sites = labels.outcome, labels.sites
+    environments, scoring = score_environments(
+        fitted, X, labels, scoring, as_seed(random_state)
+    )
+    worst_index, _ = sites.extremes(np.array([row["score"] for row in environments]))
     worst = environments[worst_index]
     # A tiny environment's noise would hide what the others show.
-    n_full = np.sum(labels.weights == 1)
-    rows = labels.sample(_EIRS_ROWS, np.clip(n_full, 2, _EIRS_ENVIRONMENTS), rng)
-    index, X = labels.index[rows], take_rows(indexable(X)[0], rows)
-    targets = (
-        labels.standardised()[rows] if labels.is_continuous else np.asarray(y)[rows]
-    )
+    n_full = np.sum(sites.weights == 1)
+    rows = sites.sample(_EIRS_ROWS, np.clip(n_full, 2, _EIRS_ENVIRONMENTS), rng)
+    index, X = sites.index[rows], take_rows(indexable(X)[0], rows)
+    targets = outcome.without_units(outcome.for_tensors(labels.target))[rows]
     groupings = {"all environments": index}
     if n_full > 2 and worst_index in index:  # among many, one would hardly show
         groupings["worst against the rest"] = 1 * (index == worst_index)
-    predicted = dense_numbers(layer_values(fitted, X, "output"))
-    predicted = standardise(predicted) if labels.is_continuous else predicted
+    predicted = outcome.without_units(dense_numbers(layer_values(fitted, X, "output")))
     features, outputs = (
-        {"layer": name, **_measure(values, targets, groupings, task, rng)}
+        {"layer": name, **_measure(values, targets, groupings, outcome, rng)}
         for name, values in [
             ("features", features_of(fitted, X)),
             ("outputs", predicted),
@@ -193,16 +194,16 @@ def environment_report(
         features = outputs | {"layer": "features", "compared": "along the outputs"}
     diagnosis = _diagnose(features["invariant"], outputs["invariant"])
 
-    metric, sign = everyday(scorer_name(scoring))
+    metric, sign = everyday(scoring)
     low, high = sorted([sign * worst["low"], sign * worst["high"]])
     findings = [
         f"The worst environment is {printable(worst['environment'])}, with {metric} "
         f"{sign * worst['score']:.3g} (95% interval: {low:.3g} to {high:.3g}).",
         f"Diagnosis: {diagnosis}. {_MEANINGS[diagnosis]} (Overlap: {overlap:.2f}.)",
-        *_describe_optimism(fitted, labels),
+        *_describe_optimism(fitted, sites),
     ]
     if 1 < n_full < len(environments):
-        names = labels.name(labels.weights < 1)
+        names = sites.listed(sites.weights < 1)
         findings.append(f"The diagnosis leaves out {names}, for too few rows.")
     if shift := labels.shift():
         findings.append(f"{shift} That alone raises EIRS, even for good features.")
@@ -213,17 +214,17 @@ def environment_report(
         )
     tables = {"environments": environments, "invariance": [features, outputs]}
     return EnvironmentReport(
-        findings, tables, worst["environment"], diagnosis, overlap, scorer_name(scoring)
+        findings, tables, worst["environment"], diagnosis, overlap, scoring
     )
 
 
-def _describe_optimism(fitted: BaseEstimator, labels: LabelSummary) -> list[str]:
+def _describe_optimism(fitted: BaseEstimator, sites: Sites) -> list[str]:
     trained_on = as_keys(getattr(unwrap(fitted)[1], "environments_", np.array([None])))
-    is_seen = np.array([name in trained_on for name in labels.environments])
+    is_seen = np.array([name in trained_on for name in sites.keys])
     if trained_on != [None] and not is_seen.any():
         return []
     cause = (
-        f"The model was trained on {labels.name(is_seen)}, so its scores there are"
+        f"The model was trained on {sites.listed(is_seen)}, so its scores there are"
         if is_seen.any()
         else "If the model was trained on these rows or environments, its scores are"
     )
@@ -245,14 +246,14 @@ def _measure(
     values: NDArray[np.float64],
     y: NDArray[Any],
     groupings: dict[str, NDArray[np.intp]],
-    task: Task,
+    outcome: Outcome,
     rng: np.random.RandomState,
 ) -> dict[str, Any]:
     """Judge a layer by the first grouping that faults it, or else by the first."""
     # A probability's standard deviation is a half at most.
-    unit = 2 * y.std(axis=0).mean() if task == "regression" else 1.0
-    if task == "regression":
-        y = _less_shared_trend(y, values)
+    unit, task = 1.0, outcome.task
+    if outcome.constant_hessian:  # the target is in the units of a linear fit
+        unit, y = 2 * y.std(axis=0).mean(), _less_shared_trend(y, values)
     rows: Table = []
     for name, index in groupings.items():
         value = eirs(values, y, index, task=task)

@@ -9,16 +9,16 @@ from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 from sklearn.utils import check_random_state, indexable
 
-from .._core._checks import MatrixLike, check_labels, count_rows, resolve_task
-from .._core._groups import read_groups, rows_by_code
+from .._core._checks import MatrixLike, as_seed, count_rows
+from .._core._groups import rows_by_code
 from .._core._sklearn import take_rows
+from .._outcomes import estimator_task
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
-from ..metrics._names import everyday, scorer_name
-from ..metrics._responses import estimator_task
+from ..metrics._names import everyday
 from ..metrics._subsets import Scoring
+from ..shift._labels import Labels
 from ._columns import features_of
-from ._labels import LabelSummary
-from ._performance import score_environments, task_and_scoring
+from ._performance import read_labels, score_environments
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -97,18 +97,16 @@ class EnvironmentScoresDisplay(Display):
         random_state: int | np.random.RandomState | None = 0,
     ) -> Self:
         """Score a fitted estimator as `environment_report` does, and plot that."""
-        task, scoring = task_and_scoring(estimator, scoring)
-        labels = LabelSummary.of(
-            y, groups, task, count_rows(X), cls.__name__, compares=False
+        labels = read_labels(estimator, X, y, groups, cls.__name__, least=1)
+        table, name = score_environments(
+            estimator, X, labels, scoring, as_seed(random_state)
         )
-        rng = check_random_state(random_state)
-        table = score_environments(estimator, X, y, labels, scoring, rng)
         table = [row for row in table if not np.isnan(row["score"])]
         return cls(
             [row["environment"] for row in table],
             [row["score"] for row in table],
             [(row["low"], row["high"]) for row in table],
-            score_name=scorer_name(scoring),
+            score_name=name,
         ).plot(ax=ax)
 
     def plot(self, ax: "Axes | None" = None) -> Self:
@@ -194,24 +192,19 @@ class RepresentationDisplay(Display):
         random_state: int | np.random.RandomState | None = 0,
     ) -> Self:
         """Project a fitted estimator's features of up to 2,000 rows, and plot them."""
-        n_rows, rng = count_rows(X), check_random_state(random_state)
-        task = resolve_task(y, estimator_task(estimator))
-        labels = LabelSummary.of(y, groups, task, n_rows, cls.__name__, compares=False)
-        rows = labels.sample(_MOST_POINTS, _MOST_POINTS // 2, rng)
+        rng, task = check_random_state(random_state), estimator_task(estimator)
+        labels = Labels.read(y, groups, count_rows(X), cls.__name__, task, least=1)
+        outcome, sites = labels.outcome, labels.sites
+        rows = sites.sample(_MOST_POINTS, _MOST_POINTS // 2, rng)
         features = features_of(estimator, take_rows(indexable(X)[0], rows))
         # Padded, as a single feature has only one component.
         features = np.pad(features, [(0, 0), (0, 1)])
         typical = features[_is_typical(features)]
         points = PCA(2, random_state=rng).fit(typical).transform(features)
-        y = (
-            labels.columns[:, 0]
-            if labels.is_continuous
-            else check_labels(y, "y", n_rows)
-        )
-        groups = read_groups(groups, n_rows, cls.__name__)
-        return cls(
-            points, y[rows], groups[rows], is_continuous=labels.is_continuous
-        ).plot(ax=ax, color_by=color_by)
+        y = outcome.decode(labels.target[rows]).reshape(len(rows), -1)[:, 0]
+        groups = sites.names[sites.index[rows]]
+        display = cls(points, y, groups, is_continuous=outcome.has_dispersion)
+        return display.plot(ax=ax, color_by=color_by)
 
     def plot(self, ax: "Axes | None" = None, *, color_by: str = "environment") -> Self:
         """Draw on `ax`, or on a new figure.

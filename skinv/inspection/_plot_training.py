@@ -16,9 +16,9 @@ from .._core._checks import MatrixLike, as_keys, check_labels, count_rows
 from .._core._groups import encode_groups
 from .._core._nested import InvariantModel, unwrap
 from .._core._sklearn import take_rows
+from .._outcomes import estimator_task, read_target
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 from ..metrics import expected_labels
-from ..metrics._responses import estimator_task
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -253,12 +253,12 @@ class ExpectedLabelsDisplay(Display):
             X = clone(estimator[:-1]).fit_transform(X, y)
         y, groups = np.asarray(y), encode_groups(groups, n_rows, cls.__name__)[1]
         task = estimator_task(model)
-        if strata is None and task == "regression":
-            first = y.reshape(n_rows, -1)[:, 0]
-            strata = np.where(first > np.median(first), "high y", "low y")
+        outcome, target = read_target(y, n_rows, task, several=True)
         rows = np.arange(n_rows)[:: math.ceil(n_rows / _WATCHED_ROWS)]
         names, codes = np.unique(
-            check_labels(y if strata is None else strata, "strata", n_rows)[rows],
+            check_labels(
+                outcome.levels(target) if strata is None else strata, "strata", n_rows
+            )[rows],
             return_inverse=True,
         )
         if len(names) > _MOST_STRATA:
@@ -270,7 +270,7 @@ class ExpectedLabelsDisplay(Display):
 
         def observe(epoch: int, features: NDArray[Any]) -> None:
             expected = expected_labels(features, y[rows], groups[rows], task=task)
-            expected = expected[:, :, 0 if task == "regression" else -1]
+            expected = expected[:, :, outcome.chief_column]
             epochs.append(epoch)
             means.append(
                 [np.nanmean(expected[codes == i], axis=0) for i in range(len(names))]

@@ -12,9 +12,9 @@ from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import gen_batches
 
-from .._core._anchor import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 from .._core._checks import MatrixLike
 from .._core._sklearn import Interval
+from ._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 
 _Floats = NDArray[np.float64]
 
@@ -136,7 +136,7 @@ class AnchorRegressor(RegressorMixin, _BaseLinear):
         gram, sums = self.alpha * np.eye(len(mean)), 0
         for rows in gen_batches(X.shape[0], 1 + _CELLS_AT_ONCE // X.shape[1]):
             part = (X[rows].toarray() if sparse.issparse(X) else X[rows]) - mean
-            sums = sums + loss.membership[:, rows] @ part
+            sums = sums + loss.sites.membership[:, rows] @ part
             part *= np.sqrt(loss.weights[rows])
             gram += part.T @ part
         means = sums / np.where(loss.masses > 0, loss.masses, 1)
@@ -204,23 +204,22 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
         n_features, total = len(mean), loss.masses.sum()
         # The unknowns are the coefficients, the intercept and any offsets. L-BFGS sees
         # each in units of its curvature, so that the columns' scales don't slow it.
-        sizes = np.concatenate(
-            [squares, [total], loss.masses[: loss.has_offsets and None, 0]]
-        )
+        sizes = np.r_[squares, total, loss.sites.masses if loss.has_offsets else []]
         precision = np.zeros((len(sizes), len(loss.mean)))
         precision[:n_features] = self.alpha
         if loss.has_offsets:
             precision[n_features + 1 :] = loss.offset_precision
-        curvature = sizes[:, None] * np.mean(loss.mean * (1 - loss.mean)) + precision
+        curvature = sizes[:, None] * loss.curvature.mean() + precision
         scale = np.sqrt(np.where(curvature > 0, curvature, 1) / total)
 
         def objective(scaled: _Floats) -> tuple[float, _Floats]:
             unknowns = scaled.reshape(scale.shape) / scale
             coef, intercept, offsets = np.split(unknowns, [n_features, n_features + 1])
             raw = _times(X, coef) + (intercept - mean @ coef)
-            raw += offsets[loss.index] if loss.has_offsets else 0
+            if loss.has_offsets:
+                raw += offsets[loss.sites.index]
             slopes = loss.derivatives(raw)[0]
-            by_environment = loss.membership @ slopes
+            by_environment = loss.sites.membership @ slopes
             pull = by_environment.sum(axis=0)
             by_coef = _transposed_times(X, loss.weights * slopes) - np.outer(mean, pull)
             gradient = np.vstack([by_coef, pull, by_environment[: len(offsets)]])
@@ -230,7 +229,7 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
             ).ravel() / total
 
         start = np.zeros_like(scale)
-        start[n_features] = loss.best_constant() * scale[n_features]
+        start[n_features] = loss.best_constant * scale[n_features]
         options = {"maxiter": self.max_iter, "gtol": 1e-5, "ftol": 1e-13}
         result = optimize.minimize(
             objective, start.ravel(), jac=True, method="L-BFGS-B", options=options

@@ -1,13 +1,14 @@
 """A heavily shrunk logistic regression, stretched until it is calibrated again."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from .._core._anchor import AnchorLoss
 from ._anchor import AnchorClassifier, _moments, _times
+from ._base import AnchorLoss
 
 _Floats = NDArray[np.float64]
 
@@ -32,10 +33,10 @@ class _TemperedClassifier(AnchorClassifier):
         folds = np.random.default_rng(0).permutation(len(weights)) % _FOLDS
         for fold in range(_FOLDS):
             kept = weights * np.where(folds == fold, 1e-9, _FOLDS / (_FOLDS - 1))
-            part = AnchorLoss(
-                loss.targets, loss.index, kept, loss.gamma, is_classes=True
+            sites = replace(loss.sites, sample_weight=kept)
+            super()._minimise(
+                X, AnchorLoss(loss.outcome, loss.targets, sites, loss.gamma)
             )
-            super()._minimise(X, part)
             held_out = _times(X[folds == fold], self.coef_.T) - self.coef_ @ mean
             scores[folds == fold] = held_out
         stretch, levels = _calibrate(scores, loss)
@@ -51,6 +52,6 @@ def _calibrate(scores: _Floats, loss: AnchorLoss) -> tuple[float, _Floats]:
         return loss.value(raw), np.r_[np.vdot(slopes, scores), slopes.sum(axis=0)]
 
     bounds = [(0, _MOST_STRETCH), *[(None, None)] * scores.shape[1]]
-    start = np.r_[1, loss.best_constant()]
+    start = np.r_[1, loss.best_constant]
     found = minimize(objective, start, jac=True, bounds=bounds).x
     return found[0], found[1:]

@@ -2,10 +2,10 @@
 
 # The private classes are here so that pickles can name them by this package.
 from ._by_environment import environment_scores
-from ._conformal import _Difficulty as _Difficulty
-from ._conformal import _HeldOutErrors as _HeldOutErrors
+from ._conformal import _Conformal as _Conformal
+from ._difficulty import _Difficulty as _Difficulty
 from ._eirs import eirs, expected_labels
-from ._estimates import _Estimates as _Estimates
+from ._record import HeldOutPredictions as HeldOutPredictions
 from ._scorers import _EnvironmentScorer as _EnvironmentScorer
 from ._scorers import _ExtrapolationScorer as _ExtrapolationScorer
 from ._scorers import _InvarianceScorer as _InvarianceScorer
@@ -16,6 +16,7 @@ from ._scorers import (
     invariance_scorer,
     transfer_scorer,
 )
+from ._summary import _ErrorSummary as _ErrorSummary
 
 __all__ = [
     "eirs",

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -13,12 +13,12 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from .._core._checks import MatrixLike, as_keys, check_labels, count_rows
 from .._core._groups import encode_groups, refuse_row_ids, rows_by_code
 from .._core._routing import UNASKED, declines_weights, score_params, score_requests
+from .._core._sites import Sites
 from .._core._sklearn import validate_params
 from .._core._text import format_names
 from ..exceptions import EnvironmentWarning
 from ._subsets import Scoring, SubsetScorer
 
-_Floats = NDArray[np.float64]
 # Each environment's score, which is NaN where the metric is undefined, and its size.
 SizedScores = dict[Hashable, tuple[float, int]]
 
@@ -76,7 +76,7 @@ def environment_scores(
     >>> {name: round(score, 1) for name, score in scores.items()}
     {0: 0.9, 1: 0.7, 2: 0.1}
     """
-    refuse_row_ids(encode_groups(groups, count_rows(X), "environment_scores")[1])
+    Sites.read(groups, count_rows(X), "environment_scores", least=1)
     params.update(groups=groups, sample_weight=sample_weight)
     scores = defined_only(score_each(estimator, X, y, scoring, params), scoring)
     return {name: score for name, (score, _) in scores.items()}
@@ -130,14 +130,3 @@ def defined_only(scores: SizedScores, scoring: Scoring) -> SizedScores:
             stacklevel=3,
         )
     return {name: entry for name, entry in scores.items() if not np.isnan(entry[0])}
-
-
-def weighted_mean(scores: _Floats, weights: _Floats) -> _Floats:
-    """Average over the last axis, with weights from `verdict_weights`."""
-    return np.average(scores, axis=-1, weights=np.broadcast_to(weights, scores.shape))
-
-
-def shrink(scores: _Floats, weights: _Floats) -> _Floats:
-    """Move the scores of light environments towards the mean, to find the worst by."""
-    mean = weighted_mean(scores, weights)[..., None]
-    return np.where(weights < 1, mean + weights * (scores - mean), scores)

@@ -1,141 +1,74 @@
-"""Intervals and sets that are calibrated on the errors in held-out environments."""
+"""Intervals and sets that are calibrated on held-out errors."""
 
 import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
-from sklearn.linear_model import ridge_regression
 
 from .._core._checks import check_coverage
-from .._core._columns import clip_outliers
-from .._core._groups import verdict_weights
 from .._core._persistence import VersionedStateMixin
+from .._outcomes import Outcome
 from ..exceptions import EnvironmentWarning
 
 _Floats = NDArray[np.float64]
 
-_MOST_FEATURES, _MOST_ROWS = 30, 10_000
-_RIDGES = (0.03, 0.3, 3)  # times the number of rows
+# Finer towards 1, where the quantiles rise fastest.
+_GRID = np.r_[np.arange(1, 495) / 500, 1 - np.geomspace(0.01, 1e-5, 60), 1]
 
 
 @dataclass(eq=False)
-class _HeldOutErrors(VersionedStateMixin):
-    """A model's predictions of rows from environments that it had not seen.
+class _Conformal(VersionedStateMixin):
+    """Quantiles of the outcome's nonconformity: `scores`, at the shares in `levels`.
 
-    `y` is the target or the class's column. `scales` is how hard each row looked.
+    They come from `n_units` exchangeable rows, or environments if `is_by_site`.
     """
 
-    predicted: NDArray[Any]
-    y: NDArray[Any]
-    index: NDArray[np.intp]
-    sample_weight: _Floats
-    scales: Any = 1.0
-
-    def intervals(
-        self, predicted: _Floats, scales: Any, coverage: float, conservative: bool
-    ) -> _Floats:
-        scores = np.abs(self.y - self.predicted) / self.scales
-        reach = self._quantile(scores, coverage, conservative) * scales
-        return np.column_stack([predicted - reach, predicted + reach])
-
-    def sets(
-        self, probabilities: _Floats, coverage: float, conservative: bool
-    ) -> NDArray[np.bool_]:
-        scores = _doubts(self.predicted)[np.arange(len(self.y)), self.y]
-        return _doubts(probabilities) <= self._quantile(scores, coverage, conservative)
-
-    def _quantile(self, scores: _Floats, coverage: float, conservative: bool) -> float:
-        """Give each environment an equal share, and the next row or environment one."""
-        check_coverage(coverage)
-        sizes = np.bincount(self.index)
-        shares = (sizes > 0) if conservative else verdict_weights(sizes)
-        totals = np.bincount(self.index, self.sample_weight).clip(1e-300)
-        weights = self.sample_weight * (shares / totals)[self.index]
-        n = np.count_nonzero(shares if conservative else weights)
-        level = coverage * (n + 1) / n - 1e-12
-        if level > 1:
-            units = "environments" if conservative else "rows"
-            result = "is unbounded" if conservative else "covers just those"
-            warnings.warn(
-                f"A coverage of {coverage:g} takes "
-                f"{np.ceil(coverage / (1 - coverage) - 1e-9):.0f} held-out {units}, "
-                f"but there are {n}, so the result {result}. Lower it, or add {units}.",
-                EnvironmentWarning,
-                stacklevel=4,
-            )
-            return np.inf if conservative else float(scores.max())
-        order = np.argsort(scores)
-        reached = weights[order].cumsum() / weights.sum()
-        return float(scores[order[np.searchsorted(reached[:-1], level)]])
-
-
-def _doubts(probabilities: NDArray[Any]) -> _Floats:
-    """Rank the classes for a set. The likeliest is always in, so that none is empty."""
-    doubts = 1 - probabilities.astype(np.float64)
-    doubts[np.arange(len(doubts)), probabilities.argmax(axis=1)] = -1
-    return doubts
-
-
-@dataclass(eq=False)
-class _Difficulty(VersionedStateMixin):
-    """Predicts the logarithm of an error's size, from the row and its prediction."""
-
-    knots: _Floats
-    columns: NDArray[np.intp]
-    coef: _Floats
-    intercept: float
-    bounds: _Floats
+    outcome: Outcome
+    scores: _Floats
+    levels: _Floats
+    n_units: int
+    lowest: float
+    is_by_site: bool = False
 
     @classmethod
-    def cross_fit(cls, X: NDArray[Any], errors: _HeldOutErrors) -> tuple[Self, _Floats]:
-        """Return the model, and each row's scale by a model that had not seen it."""
-        predicted, sizes = errors.predicted, np.abs(errors.y - errors.predicted)
-        # Without an offset, the errors that happen to be near 0 would decide the fit.
-        logs = np.log(sizes + (0.3 * clip_outliers(sizes).mean() or 1e-300))
-        knots = np.quantile(predicted, [0, 0.02, 0.2, 0.4, 0.6, 0.8, 0.98, 1])
-        features = _features(X, predicted, knots)
-        units = pd.factorize(errors.index)[0]
-        folds = (units if units.any() else np.arange(len(units))) % 3
-
-        def fit(rows: NDArray[np.bool_], ridge: float) -> Any:
-            (chosen,) = np.nonzero(rows if rows.any() else ~rows)
-            chosen = chosen[:: 1 + len(chosen) // _MOST_ROWS]
-            return cls._fit(features[chosen], logs[chosen], ridge, knots)
-
-        held_out = np.empty((len(_RIDGES), len(logs)))
-        for fold in np.unique(folds):
-            for i, ridge in enumerate(_RIDGES):
-                model = fit(folds != fold, ridge)
-                held_out[i, folds == fold] = model._logs(features[folds == fold])
-        best = ((held_out - logs) ** 2).sum(axis=1).argmin()
-        return fit(folds >= 0, _RIDGES[best]), np.exp(held_out[best])
-
-    @classmethod
-    def _fit(
-        cls, features: NDArray[Any], logs: _Floats, ridge: float, knots: _Floats
+    def of(
+        cls,
+        outcome: Outcome,
+        scores: _Floats,
+        weights: _Floats,
+        lowest: float,
+        n_sites: int = 0,
+        grid: _Floats | None = _GRID,
     ) -> Self:
-        means, target = features.mean(axis=0), logs - logs.mean()
-        features = features - means
-        links = np.abs(target.astype(features.dtype) @ features)
-        columns = np.argsort(-links, kind="stable")[:_MOST_FEATURES]
-        features = features[:, columns].astype(np.float64)
-        coef = ridge_regression(features, target, ridge * len(target))
-        bounds = np.quantile(logs.mean() + features @ coef, [0, 1])
-        return cls(knots, columns, coef, logs.mean() - means[columns] @ coef, bounds)
+        """Keep a `grid` of quantiles, or without one, every score."""
+        order = np.argsort(scores)
+        scores, levels = scores[order], weights[order].cumsum() / weights.sum()
+        if grid is not None:
+            scores, levels = scores[np.searchsorted(levels[:-1], grid - 1e-12)], grid
+        n_units = n_sites or np.count_nonzero(weights)
+        return cls(outcome, scores, levels, int(n_units), lowest, n_sites > 0)
 
-    def predict(self, X: NDArray[Any], predicted: _Floats) -> _Floats:
-        return np.exp(self._logs(_features(X, predicted, self.knots)))
+    def region(self, prediction: _Floats, scales: Any, coverage: float) -> NDArray[Any]:
+        """Return intervals or sets. `scales` is how hard each row looks."""
+        limits = self._quantile(coverage) * scales
+        return self.outcome.region(prediction, limits, self.lowest)
 
-    def _logs(self, features: NDArray[Any]) -> _Floats:
-        return (features[:, self.columns] @ self.coef + self.intercept).clip(
-            *self.bounds
+    def _quantile(self, coverage: float) -> float:
+        """Leave a share for the next row or environment."""
+        check_coverage(coverage)
+        level = coverage * (self.n_units + 1) / self.n_units - 1e-12
+        if level <= 1:
+            return float(self.scores[np.searchsorted(self.levels[:-1], level)])
+        units = "environments" if self.is_by_site else "rows"
+        result = "is unbounded" if self.is_by_site else "covers just those"
+        warnings.warn(
+            f"A coverage of {coverage:g} takes "
+            f"{np.ceil(coverage / (1 - coverage) - 1e-9):.0f} held-out {units}, but "
+            f"there are {self.n_units}, so the result {result}. Lower it, or add "
+            f"{units}.",
+            EnvironmentWarning,
+            stacklevel=4,
         )
-
-
-def _features(X: NDArray[Any], predicted: _Floats, knots: _Floats) -> NDArray[Any]:
-    """Errors may grow along a column or at both its ends, and with the prediction."""
-    steps = (predicted[:, None] - knots[:-1]) / np.diff(knots).clip(1e-150)
-    return np.hstack([X, 1.5 * np.abs(X), 3 * steps.clip(0, 1)], dtype=np.float32)
+        return np.inf if self.is_by_site else float(self.scores[-1])

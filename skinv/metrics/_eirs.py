@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.utils import check_array, check_random_state
 
-from .._core._checks import MatrixLike, encode_target, resolve_task
+from .._core._checks import MatrixLike
 from .._core._groups import check_groups
 from .._core._sklearn import Interval, StrOptions, validate_params
+from .._outcomes import read_target
 
 if TYPE_CHECKING:
     from .._kernels import LabelledPoints
@@ -221,7 +222,8 @@ def _prepare(
     Z = Z.toarray() if sparse.issparse(Z) else Z
     Z = check_array(Z, ensure_2d=False, dtype=np.float64, input_name="Z")
     _, index = check_groups(groups, len(Z), caller)
-    targets = encode_target(y, resolve_task(y, task), len(Z))
+    outcome, target = read_target(y, len(Z), task, several=True)
+    targets = outcome.for_tensors(target)
     return LabelledPoints(Z.reshape(len(Z), -1), targets, gamma, gamma_scale), index
 
 

@@ -1,35 +1,28 @@
-"""One metric in every environment, with its sampling error."""
+"""From one metric's estimates in the known environments to a forecast for the next.
+
+Saved forecasts name this module.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special, stats
+from scipy import special
 
-from .._core._persistence import VersionedStateMixin
+from .._outcomes._estimates import INVERSES, _Estimates, from_scale, steadied
 from ._pooling import RandomEffects
 
 _Floats = NDArray[np.float64]
 
-# From each scale on which a metric is near normal, back to the metric.
-_INVERSES: dict[str, Callable[[Any], Any]] = {
-    "identity": np.asarray,
-    "log": lambda logs: np.exp(logs) * (logs > -690),  # the floor of a perfect score
-    "log of a count": np.exp,
-    "logit": special.expit,
-    "log of the rest": lambda logs: 1 - np.exp(logs),
-}
-# Where a metric counts events: the slope of that inverse, which its variance follows.
+# Where a metric counts events: the slope of its scale's inverse, which its
+# variance follows.
 _SLOPES: dict[str, Callable[[Any], Any]] = {
     "log of a count": np.exp,
     "logit": lambda logits: special.expit(logits) * special.expit(-logits),
 }
-# With fewer degrees of freedom, an environment borrows part of its variance.
-_ENOUGH_FREEDOM = 10
 _LINEARISATIONS = 3
-_Z = stats.norm.isf(0.025)
 
 
 class Forecast(NamedTuple):
@@ -81,104 +74,49 @@ class Forecast(NamedTuple):
     n_environments: int
 
 
-@dataclass(eq=False)
-class _Estimates(VersionedStateMixin):
-    """A metric's `values` with 95% intervals, and NaN where it is undefined.
-
-    `centres` and `variances` are on the `scale` on which environments are pooled. No
-    interval passes `most`. A linear statistic has no bias, however few its rows.
-    """
-
-    values: _Floats
-    low: _Floats
-    high: _Floats
-    centres: _Floats
-    variances: _Floats
-    sizes: NDArray[np.intp]
-    scale: str
-    most: float = np.inf
-    is_linear: bool = False
-
-    @classmethod
-    def of_shares(cls, values: _Floats, trials: Any, sizes: NDArray[np.intp]) -> Self:
-        """Treat each value as the share of successes in that many trials."""
-        middle = (values * trials + _Z**2 / 2) / (trials + _Z**2)  # Wilson's interval
-        reach = _Z * np.sqrt(trials * values * (1 - values) + _Z**2 / 4)
-        reach /= trials + _Z**2
-        low = np.minimum(middle - reach, values).clip(0)
-        high = np.maximum(middle + reach, values).clip(max=1)
-        # Half a trial each way keeps the logit finite, and removes most of its bias.
-        hits, misses = values * trials + 0.5, (1 - values) * trials + 0.5
-        centres, variances = np.log(hits / misses), 1 / hits + 1 / misses
-        return cls(values, low, high, centres, variances, sizes, "logit")
-
-    @classmethod
-    def of_normals(
-        cls,
-        values: _Floats,
-        variances: _Floats,
-        sizes: NDArray[np.intp],
-        scale: str = "identity",
-        freedom: Any = None,
-    ) -> Self:
-        """Take the `variances` on that scale, each known with that much `freedom`."""
-        freedom = sizes - 1 if freedom is None else freedom
-        centres = values
-        if scale != "identity":
-            losses = values if scale == "log" else 1 - values
-            least = 1e-12 * np.nan_to_num(losses).max()  # a perfect score has no log
-            centres = np.log(losses.clip(least or 1e-300))
-        variances = steadied(variances, sizes, freedom)
-        reach = stats.t.isf(0.025, np.maximum(sizes - 1, _ENOUGH_FREEDOM))
-        reach = reach * np.sqrt(variances)
-        low, high = _from_scale(scale, centres - reach, centres + reach)
-        low, high = np.minimum(low, values), np.maximum(high, values)
-        return cls(values, low, high, centres, variances, sizes, scale)
-
-    def known(self, counts: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return counts & np.isfinite(self.centres) & np.isfinite(self.variances)
-
-    def pool(self, counts: NDArray[np.bool_]) -> RandomEffects:
-        """Pool those environments that count, and have a value."""
-        known = self.known(counts)
-        centres, variances = self.centres[known], self.variances[known]
-        if self.scale not in _SLOPES and known.any():
-            # In few rows, a mean and its variance rise together, which biases weights.
-            sizes = self.sizes[known]
-            variances = steadied(variances, sizes, sizes**2 / 100)
-        pooled = RandomEffects.fit(centres, variances)
-        if pooled.n_environments < 2:
-            return pooled
-        if self.scale in _SLOPES:
-            return _pool_counts(
-                pooled, self.scale, self.values[known], centres, variances
-            )
-        if self.is_linear:
-            return pooled
-        # A curved statistic of few rows can be off by about its variance, and no
-        # number of environments averages that away.
-        drift = np.average(variances, weights=1 / (variances + pooled.tau**2 + 1e-300))
-        return replace(pooled, error=np.hypot(pooled.error, drift))
-
-    def forecast(
-        self, counts: NDArray[np.bool_], coverage: float, n_rows: int | None = None
-    ) -> Forecast:
-        pooled, noise = self.pool(counts), 0.0
-        if n_rows and pooled.n_environments:
-            noise = (
-                np.median((self.variances * self.sizes)[self.known(counts)]) / n_rows
-            )
-        mean, tau = pooled.mean, pooled.tau
-        with np.errstate(invalid="ignore"):
-            spread = np.ptp(_from_scale(self.scale, mean - tau, mean + tau)) / 2
-        numbers = (
-            _from_scale(self.scale, mean)[0],
-            *_from_scale(self.scale, *pooled.new_interval(coverage, noise)),
-            spread,
-            *_from_scale(self.scale, *pooled.mean_interval(0.95)),
+def pool(found: _Estimates, counts: NDArray[np.bool_]) -> RandomEffects:
+    """Pool those environments that count, and have a value."""
+    known = found.known(counts)
+    centres, variances = found.centres[known], found.variances[known]
+    if found.scale not in _SLOPES and known.any():
+        # In few rows, a mean and its variance rise together, which biases weights.
+        sizes = found.sizes[known]
+        variances = steadied(variances, sizes, sizes**2 / 100)
+    pooled = RandomEffects.fit(centres, variances)
+    if pooled.n_environments < 2:
+        return pooled
+    if found.scale in _SLOPES:
+        return _pool_counts(
+            pooled, found.scale, found.values[known], centres, variances
         )
-        numbers = np.minimum(numbers, self.most).tolist()
-        return Forecast._make([*numbers, pooled.n_environments])
+    if found.is_linear:
+        return pooled
+    # A curved statistic of few rows can be off by about its variance, and no
+    # number of environments averages that away.
+    drift = np.average(variances, weights=1 / (variances + pooled.tau**2 + 1e-300))
+    return replace(pooled, error=np.hypot(pooled.error, drift))
+
+
+def forecast(
+    found: _Estimates,
+    counts: NDArray[np.bool_],
+    coverage: float,
+    n_rows: int | None = None,
+) -> Forecast:
+    pooled, noise = pool(found, counts), 0.0
+    if n_rows and pooled.n_environments:
+        noise = np.median((found.variances * found.sizes)[found.known(counts)]) / n_rows
+    mean, tau = pooled.mean, pooled.tau
+    with np.errstate(invalid="ignore"):
+        spread = np.ptp(from_scale(found.scale, mean - tau, mean + tau)) / 2
+    numbers = (
+        from_scale(found.scale, mean)[0],
+        *from_scale(found.scale, *pooled.new_interval(coverage, noise)),
+        spread,
+        *from_scale(found.scale, *pooled.mean_interval(0.95)),
+    )
+    numbers = np.minimum(numbers, found.most).tolist()
+    return Forecast._make([*numbers, pooled.n_environments])
 
 
 def _pool_counts(
@@ -199,27 +137,7 @@ def _pool_counts(
         own = pooled.tau**2 / (pooled.tau**2 + variances)
         likely = (pooled.mean + own * (centres - pooled.mean)).clip(-12, 12)
         slopes = _SLOPES[scale](likely)
-        centres = likely + (values - _INVERSES[scale](likely)) / slopes
+        centres = likely + (values - INVERSES[scale](likely)) / slopes
         variances = 1 / (trials * slopes)
         pooled = RandomEffects.fit(centres, variances)
     return pooled
-
-
-def steadied(variances: _Floats, sizes: NDArray[np.intp], freedom: Any) -> _Floats:
-    """Mix variances that rest on very little with what the others suggest.
-
-    Two rows that happen to agree would otherwise outweigh a whole hospital.
-    """
-    per_row = variances * sizes
-    freedom = np.where(np.isfinite(per_row), freedom, 0)
-    if not freedom.any():
-        return np.full(len(sizes), np.nan)
-    own = np.minimum(1, freedom / _ENOUGH_FREEDOM)
-    per_row = np.where(freedom > 0, per_row, 0)
-    return (own * per_row + (1 - own) * np.average(per_row, weights=own)) / sizes
-
-
-def _from_scale(scale: str, *points: Any) -> _Floats:
-    """Turn points on the scale into the metric, in ascending order."""
-    with np.errstate(over="ignore"):
-        return np.sort(_INVERSES[scale](np.array(points)), axis=0)

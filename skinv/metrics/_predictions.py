@@ -1,23 +1,24 @@
 """Stored predictions, which stand in for the model that made them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 
 from .._core._checks import MatrixLike
+from .._outcomes import Multiclass, Responses
 
 
 @dataclass(eq=False)
 class Predictions:
     """A model's responses by method. It takes row numbers where the model took X."""
 
-    responses: dict[str, NDArray[Any]]
+    responses: Responses
     tags: Tags
     classes_: Any = None
 
@@ -29,32 +30,11 @@ class Predictions:
             for name in methods
             if hasattr(model, name)
         }
-        classes = model.classes_ if is_classifier(model) else None
-        return cls(responses, get_tags(model), classes)
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        responses = {
-            name: np.concatenate([part.responses[name] for part in parts])
-            for name in parts[0].responses
-            if all(name in part.responses for part in parts)
-        }
-        return replace(parts[0], responses=responses)
+        return cls(responses, get_tags(model), getattr(model, "classes_", None))
 
     def over_classes(self, classes: NDArray[Any]) -> Self:
-        """Align the columns with sorted `classes`, which may hold unknown ones."""
-        if np.array_equal(classes, self.classes_):
-            return self
-        responses = dict(self.responses)
-        columns = np.searchsorted(classes, self.classes_)
-        for name in responses.keys() - {"predict"}:
-            given = responses[name]
-            if given.ndim == 1:  # the score of the second class against the first
-                given = np.column_stack([-given, given])
-            # An unknown class has no probability, and ranks below all others.
-            fill = 0 if name == "predict_proba" else given.min() - 1e3
-            responses[name] = np.full((len(given), len(classes)), fill, given.dtype)
-            responses[name][:, columns] = given
+        """Give a column to each of `classes`, which may hold unknown ones."""
+        responses = Multiclass(classes).align(self.responses, self.classes_)
         return replace(self, responses=responses, classes_=classes)
 
     def __getattr__(self, name: str) -> Callable[[NDArray[np.intp]], NDArray[Any]]:

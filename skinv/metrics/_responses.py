@@ -1,15 +1,9 @@
-"""Ask any fitted estimator for its task and for the values of its two layers."""
+"""Ask any fitted estimator for the values of its two layers."""
 
-from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.base import BaseEstimator
 
 from .._core._checks import MatrixLike
 from .._core._nested import trainable_models, unwrap
-
-
-def estimator_task(estimator: BaseEstimator) -> str:
-    if is_classifier(estimator):
-        return "classification"
-    return "regression" if is_regressor(estimator) else "auto"
 
 
 def layer_values(estimator: BaseEstimator, X: MatrixLike, layer: str) -> MatrixLike:

@@ -15,9 +15,10 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._core._checks import MatrixLike, count_rows
-from .._core._groups import missing_groups_error, verdict_weights
+from .._core._groups import missing_groups_error
 from .._core._persistence import VersionedStateMixin
 from .._core._routing import declines_weights, score_requests
+from .._core._sites import verdict_weights
 from .._core._sklearn import (
     ScorerProtocol,
     metric_of,

@@ -11,7 +11,8 @@ from sklearn.metrics import check_scoring
 from sklearn.utils import check_consistent_length, indexable
 
 from .._core._checks import MatrixLike, count_rows
-from .._core._groups import encode_groups, verdict_weights
+from .._core._groups import encode_groups
+from .._core._sites import Sites, shrink
 from .._core._sklearn import (
     Interval,
     StrOptions,
@@ -19,9 +20,9 @@ from .._core._sklearn import (
     validate_params,
 )
 from .._core._transfer import make_transfer_pipeline
-from ._by_environment import shrink, weighted_mean
+from .._outcomes import estimator_task
 from ._eirs import eirs
-from ._responses import estimator_task, layer_values
+from ._responses import layer_values
 from ._scorer_base import AggregatingScorer, BaseScorer, warn_of_tiny
 from ._subsets import Scorer, Scoring
 
@@ -38,7 +39,7 @@ class _EnvironmentScorer(AggregatingScorer):
 
     def _aggregate(self, scores: _Floats, weights: _Floats) -> float:
         if self.aggregate == "mean":
-            return float(weighted_mean(scores, weights))
+            return float(np.average(scores, weights=weights))
         return float(shrink(scores, weights).min())
 
     def __repr__(self) -> str:
@@ -176,16 +177,15 @@ class _InvarianceScorer(BaseScorer):
         groups: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> float:
-        names, index = encode_groups(groups, count_rows(X), repr(self))
+        sites = Sites(*encode_groups(groups, count_rows(X), repr(self)))
         # In EIRS every environment counts alike, so a tiny one would drown the others.
-        counts = verdict_weights(np.bincount(index)) > 0
-        warn_of_tiny(names[~counts])
-        self._require_two(counts.sum())
-        rows = np.flatnonzero(counts[index])
+        warn_of_tiny(sites.names[~sites.counts])
+        self._require_two(sites.counts.sum())
+        rows = np.flatnonzero(sites.counts[sites.index])
         return -eirs(
             layer_values(estimator, take_rows(indexable(X)[0], rows), self.layer),
             take_rows(y, rows),
-            index[rows],
+            sites.index[rows],
             task=estimator_task(estimator),
             batch_size=_EIRS_BATCH_SIZE,
             random_state=0,

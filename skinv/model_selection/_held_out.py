@@ -4,45 +4,33 @@ import time
 import warnings
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
-from sklearn.model_selection import GroupKFold
-from sklearn.utils import indexable
+from sklearn.utils import get_tags, indexable
 
-from .._core._checks import MatrixLike, count_rows, native_labels
-from .._core._groups import read_groups, refuse_row_ids
+from .._core._checks import MatrixLike, native_labels
 from .._core._routing import Params, fit_routed, score_params
+from .._core._sites import Rows, Sites, Split
 from .._core._sklearn import CallbackTask, metric_of, take_params, take_rows, take_split
+from .._outcomes import Measures, Outcome, Responses
+from ..metrics import HeldOutPredictions
 from ..metrics._predictions import Predictions
+from ..metrics._resampled import measure_scorer
 from ..metrics._subsets import Scorer, SubsetScorer
 from ._scheduling import run_tasks
 from ._split import EnvironmentSplitter
-
-Rows = NDArray[np.intp]
-Split = tuple[Rows, Rows]
-
-_ALL_METHODS = ("predict", "predict_proba", "decision_function")
 
 
 class Dataset:
     """The rows that many fits share, with their environments and other metadata."""
 
-    def __init__(
-        self,
-        X: MatrixLike,
-        y: Any,
-        groups: ArrayLike | None,
-        caller: str,
-        **params: Any,
-    ):
+    def __init__(self, X: MatrixLike, y: Any, sites: Sites, **params: Any):
         self.X, self.y = indexable(X, native_labels(y))
-        self.groups = read_groups(groups, count_rows(X), caller)
-        refuse_row_ids(np.unique(self.groups, return_inverse=True)[1])
+        self.sites, self.groups = sites, sites.names[sites.index]
         given = {name: value for name, value in params.items() if value is not None}
         self.params = {"groups": self.groups, **given}
 
@@ -54,9 +42,7 @@ class Dataset:
     def split(self, cv: Any) -> list[Split]:
         groups = self.groups
         if isinstance(groups[0], tuple) and not isinstance(cv, EnvironmentSplitter):
-            groups = np.unique(groups, return_inverse=True)[
-                1
-            ]  # NumPy would unpack them
+            groups = self.sites.index  # NumPy would unpack them
         with warnings.catch_warnings():  # KFold and its kin say so, needlessly here
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
             return list(cv.split(self.X, self.y, groups))
@@ -82,90 +68,137 @@ class Dataset:
 
 
 @dataclass
-class HeldOut:
-    """An estimator's predictions of the rows that each split kept from it.
+class CrossFit:
+    """The `record` of the estimators that could be fitted, and the others' `errors`.
 
-    Entry i of `predictions` is that of row ``rows[i]``, which lies in the environment
-    ``groups[i]`` and the split ``folds[i]``. Probabilities have a column for every
-    class in the data, whichever of them a split's training rows hold.
+    By name, `models` has each split's, if they were kept, and `seconds` their time.
     """
 
-    data: Dataset
-    predictions: Predictions
-    rows: Rows
-    folds: Rows
-    models: list[Any]
-    fit_time: float
+    record: HeldOutPredictions
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    estimators: dict[str, BaseEstimator] = field(default_factory=dict)
+    models: dict[str, list[Any]] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, Exception] = field(default_factory=dict)
 
-    @property
-    def groups(self) -> NDArray[Any]:
-        return self.data.groups[self.rows]
+    @classmethod
+    def empty(cls, outcome: Outcome, data: Dataset, splits: Sequence[Split]) -> Self:
+        rows = np.concatenate([test for _, test in splits])
+        folds = np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])
+        target, sites = outcome.encode(data.y)[rows], data.sites.take(rows)
+        return cls(HeldOutPredictions(outcome, target, sites, rows, folds, {}))
 
-    def scorer(self, scorer: Scorer, fold: int) -> SubsetScorer:
-        """Return what scores any of a split's test rows, given by their place in it.
+    @classmethod
+    def of_fitted(cls, name: str, model: Any, outcome: Outcome, data: Dataset) -> Self:
+        """Take a model as it is, and all the rows as held out from it."""
+        responses = {name: outcome.responses(model, data.X)}
+        record = HeldOutPredictions.of(
+            outcome, outcome.encode(data.y), data.sites, responses
+        )
+        return cls(record, {name: data}, {name: model}, {name: [model]})
 
-        A scorer that is no plain metric needs the models to have been kept.
+    def add(
+        self,
+        estimators: Mapping[str, BaseEstimator],
+        data: Dataset,
+        splits: Sequence[Split],
+        *,
+        methods: Sequence[str] | None = None,
+        keep_models: bool = False,
+        **scheduling: Any,
+    ) -> Self:
+        """Fit every estimator on every split, whose test rows must be the record's.
+
+        `scheduling` goes to `run_tasks`. An estimator that failed in a way that is
+        tolerated gets its first error.
         """
-        (entries,) = np.nonzero(self.folds == fold)
-        params = take_params(self.data.X, self.data.params, self.rows[entries])
-        model, X = self.predictions, entries
-        if not metric_of(scorer):
-            model, X = self.models[fold], take_rows(self.data.X, self.rows[entries])
-        y = take_rows(self.data.y, self.rows[entries])
-        return SubsetScorer(scorer, model, X, y, score_params(scorer, params))
+        pairs = [(name, i) for name in estimators for i in range(len(splits))]
+        if scheduling.get("deadline") is None:
+            pairs.sort(key=lambda pair: pair[1])  # so that a bad one fails early
+        tasks = [(estimators[name], splits[i]) for name, i in pairs]
+        fit = partial(_fit_and_predict, data, self.record.outcome, methods, keep_models)
+        results = dict(zip(pairs, run_tasks(fit, tasks, **scheduling), strict=True))
+        for name, estimator in estimators.items():
+            own = [results[name, i] for i in range(len(splits))]
+            if errors := [result for result in own if isinstance(result, Exception)]:
+                self.errors[name] = errors[0]
+                continue
+            parts, models, seconds = zip(*own, strict=True)
+            self.record.responses[name] = {
+                method: np.concatenate([part[method] for part in parts])
+                for method in parts[0]
+                if all(method in part for part in parts)
+            }
+            self.datasets[name], self.estimators[name] = data, estimator
+            self.models[name], self.seconds[name] = list(models), sum(seconds)
+        return self
 
+    def by_fold(self) -> Self:
+        """Return the same, with each fold in the place of an environment."""
+        sites = Sites.of(self.record.folds)
+        return replace(self, record=replace(self.record, sites=sites))
 
-def deal_environments(index: NDArray[np.intp], n_folds: int) -> list[Split]:
-    """Split into at most that many folds of whole environments, alike in size."""
-    _, first_rows, index = np.unique(index, return_index=True, return_inverse=True)
-    folds = GroupKFold(min(n_folds, len(first_rows)))
-    # By first appearance, so that renaming the environments changes no fold.
-    return list(folds.split(index, groups=first_rows[index]))
+    def measure(
+        self, model: str, scorers: Mapping[str, Scorer], seed: int, **options: Any
+    ) -> Measures:
+        """Return the standard measures, and those of the `scorers`."""
+        found = self.record.measure(model)
+        return found | self.score(model, scorers, found, seed, **options)
+
+    def score(
+        self,
+        model: str,
+        scorers: Mapping[str, Scorer],
+        standard: Measures,
+        seed: int,
+        **options: Any,
+    ) -> Measures:
+        """Measure the scorers. One that is no plain metric needs the kept models."""
+        of_fold = partial(self._scorer, model)
+        return {
+            name.removeprefix("neg_"): measure_scorer(
+                name, scorer, standard, self.record, of_fold, seed, **options
+            )
+            for name, scorer in scorers.items()
+        }
+
+    def _scorer(self, name: str, scorer: Scorer, fold: int) -> SubsetScorer:
+        """Return what scores any of a split's test rows, given by their place in it."""
+        data, record = self.datasets[name], self.record
+        (entries,) = np.nonzero(record.folds == fold)
+        rows = record.rows[entries]
+        if metric_of(scorer):
+            classes = getattr(record.outcome, "classes", None)
+            tags = get_tags(self.estimators[name])
+            model, X = Predictions(record.responses[name], tags, classes), entries
+        else:
+            model, X = self.models[name][fold], take_rows(data.X, rows)
+        params = score_params(scorer, take_params(data.X, data.params, rows))
+        return SubsetScorer(scorer, model, X, take_rows(data.y, rows), params)
 
 
 def predict_held_out(
     estimators: Mapping[str, BaseEstimator],
+    outcome: Outcome,
     data: Dataset,
     splits: Sequence[Split],
-    *,
-    methods: Sequence[str] = _ALL_METHODS,
-    keep_models: bool = False,
-    **scheduling: Any,
-) -> dict[str, HeldOut | Exception]:
-    """Fit every estimator on every split. `scheduling` goes to `run_tasks`.
-
-    An estimator that failed in a way that is tolerated gets its first error.
-    """
-    pairs = [(name, i) for name in estimators for i in range(len(splits))]
-    if (
-        scheduling.get("deadline") is None
-    ):  # so that one that can't be fitted fails early
-        pairs.sort(key=lambda pair: pair[1])
-    tasks = [(estimators[name], splits[i]) for name, i in pairs]
-    function = partial(_fit_and_predict, data, methods, keep_models)
-    outcomes = dict(zip(pairs, run_tasks(function, tasks, **scheduling), strict=True))
-    rows = np.concatenate([test for _, test in splits])
-    folds = np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])
-
-    results: dict[str, HeldOut | Exception] = {}
-    for name in estimators:
-        own = [outcomes[name, i] for i in range(len(splits))]
-        if errors := [outcome for outcome in own if isinstance(outcome, Exception)]:
-            results[name] = errors[0]
-            continue
-        parts, models, seconds = zip(*own, strict=True)
-        if parts[0].classes_ is not None:
-            classes = np.unique(data.y)
-            parts = tuple(part.over_classes(classes) for part in parts)
-        predictions = Predictions.concatenate(parts)
-        results[name] = HeldOut(data, predictions, rows, folds, [*models], sum(seconds))
-    return results
+    **options: Any,
+) -> CrossFit:
+    """Start a record of the estimators. The `options` are those of `CrossFit.add`."""
+    return CrossFit.empty(outcome, data, splits).add(
+        estimators, data, splits, **options
+    )
 
 
 def _fit_and_predict(
-    data: Dataset, methods: Sequence[str], keep: bool, estimator: Any, split: Split
-) -> tuple[Predictions, Any, float]:
+    data: Dataset,
+    outcome: Outcome,
+    methods: Sequence[str] | None,
+    keep: bool,
+    estimator: Any,
+    split: Split,
+) -> tuple[Responses, Any, float]:
     train, test = split
     model, seconds = data.fit(estimator, train)
-    predictions = Predictions.of(model, data.take(model, test, train)[0], methods)
-    return predictions, model if keep else None, seconds
+    responses = outcome.responses(model, data.take(model, test, train)[0], methods)
+    return responses, model if keep else None, seconds

@@ -9,10 +9,10 @@ from .._core._checks import (
     MatrixLike,
     check_labels,
     count_rows,
-    encode_target,
     native_labels,
 )
 from .._core._text import format_names
+from .._outcomes import read_target
 
 
 def infer_environments(
@@ -103,7 +103,8 @@ def _by_predictions(
     reference: BaseEstimator, X: MatrixLike, y: ArrayLike
 ) -> NDArray[np.float64]:
     """Return z . (z - y) on the standardised target, as the regressors train on it."""
-    targets = encode_target(y, "regression", count_rows(X))
+    outcome, target = read_target(y, count_rows(X), "regression", several=True)
+    targets = outcome.columns(target)
     predictions = np.asarray(reference.predict(X)).reshape(targets.shape)
     variances = targets.var(axis=0)
     products = (predictions - targets.mean(axis=0)) * (predictions - targets)

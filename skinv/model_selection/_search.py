@@ -14,9 +14,10 @@ from sklearn.model_selection import ParameterSampler, RandomizedSearchCV, check_
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, native_labels
+from .._core._checks import MatrixLike, count_rows, native_labels
 from .._core._persistence import VersionedStateMixin, restored_on_failure
 from .._core._routing import UNASKED, Params
+from .._core._sites import Sites, Split
 from .._core._sklearn import (
     CallbackTask,
     check_params,
@@ -24,10 +25,10 @@ from .._core._sklearn import (
     search_scorers,
     search_winner,
 )
+from .._outcomes import estimator_task
 from ..exceptions import DivergenceError
-from ..metrics._responses import estimator_task
 from ..metrics._scorer_base import AggregatingScorer
-from ._held_out import Dataset, Split
+from ._held_out import Dataset
 from ._scheduling import run_tasks
 from ._space import space_of
 from ._split import HoldOutEnvironment, WithinEnvironmentKFold
@@ -158,7 +159,8 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
                 "extrapolation_scorer(), or environment_scorer() with a cv that holds "
                 "environments out (both in skinv.metrics)."
             )
-        data = Dataset(X, y, groups, "EnvironmentSearchCV.fit", **params)
+        sites = Sites.read(groups, count_rows(X), "EnvironmentSearchCV.fit", least=1)
+        data = Dataset(X, y, sites, **params)
         if others := {name: None for name in params if name not in UNASKED}:
             self.get_metadata_routing().validate_metadata(method="fit", params=others)
         cv = self._splitter()

@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state, check_scalar
 
-from .._core._checks import MatrixLike, count_rows, encode_target, resolve_task
-from .._core._groups import encode_groups, refuse_row_ids, sample_within_environments
+from .._core._checks import MatrixLike, count_rows
+from .._core._groups import sample_within_environments
 from .._core._persistence import VersionedStateMixin
+from .._core._sites import Sites
 from .._core._text import format_names
+from .._outcomes import read_target
 from ..exceptions import EnvironmentWarning
 
 _Indices = NDArray[np.intp]
@@ -41,9 +43,8 @@ class EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
     def _encode(
         self, X: MatrixLike, groups: ArrayLike | None
     ) -> tuple[NDArray[Any], _Indices]:
-        environments, index = encode_groups(groups, count_rows(X), type(self).__name__)
-        refuse_row_ids(index)
-        return environments, index
+        sites = Sites.read(groups, count_rows(X), type(self).__name__, least=1)
+        return sites.names, sites.index
 
 
 class WithinEnvironmentKFold(EnvironmentSplitter):
@@ -114,9 +115,10 @@ class WithinEnvironmentKFold(EnvironmentSplitter):
             )
         # Numbered by first appearance, so that renaming changes no fold.
         cells = np.unique(index, return_index=True)[1][index]
-        if y is not None and resolve_task(y, self.task) == "classification":
-            classes = encode_target(y, "classification", n_rows)
-            cells = cells * n_rows + np.unique(classes, return_index=True)[1][classes]
+        if y is not None:
+            outcome, target = read_target(y, n_rows, self.task, several=True)
+            strata = outcome.strata(target)
+            cells = cells * n_rows + np.unique(strata, return_index=True)[1][strata]
 
         rows = np.arange(n_rows)
         if self.shuffle:

@@ -11,9 +11,10 @@ from sklearn.base import BaseEstimator, clone
 
 from .._core._checks import MatrixLike
 from .._core._routing import Params, score_params
+from .._core._sites import Split
 from .._core._sklearn import CallbackTask
 from ..metrics._scorer_base import AggregatingScorer
-from ._held_out import Dataset, Split
+from ._held_out import Dataset
 
 # One fit's times and scores, in the form that scikit-learn makes cv_results_ of.
 Fit = dict[str, Any]

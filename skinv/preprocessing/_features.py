@@ -86,6 +86,18 @@ class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
         result[self.sources_[order]] = weights[order]
         return result / np.linalg.norm(result)
 
+    def labels(self) -> list[str]:
+        """Name each feature by its column, and by any level or gap that it marks."""
+        columns = [self.names_[i] for i in self.sources_]
+        if self.encoder_ is None:
+            return columns
+        return [
+            name if name.startswith((f"{column}=", f"{column} is missing")) else column
+            for column, name in zip(
+                columns, self.encoder_.get_feature_names_out(), strict=True
+            )
+        ]
+
     def marks_gaps(self, feature: np.intp) -> bool:
         """Tell whether a feature only says that its column has no value."""
         if self.encoder_ is None:

@@ -18,24 +18,21 @@ from sklearn.utils import Tags, check_random_state, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from .._core._checks import (
-    MatrixLike,
-    check_sample_weight,
-    check_target,
-    count_columns,
-    count_rows,
-)
-from .._core._groups import read_groups, rows_by_code
+from .._core._checks import MatrixLike, check_sample_weight, count_columns, count_rows
+from .._core._groups import read_groups
 from .._core._persistence import VersionedStateMixin, fitted_aside
+from .._core._sites import Sites
 from .._core._sklearn import check_params, take_rows
+from .._outcomes import Multiclass, training_target
 from ..exceptions import ShortcutWarning
-from ..metrics._logits import logits_of, mean_loss
 from ..model_selection._held_out import Dataset
 from ..preprocessing import _Features
+from ..shift._labels import Labels
+from ..shift._survey import Survey
 from ._report import describe
-from ._shortcut import joint_basis
+from ._search import Search
+from ._shortcut import joint_basis, shortcut_scores
 from ._site import _Calibration, _SiteLink
-from ._survey import Survey, shortcut_scores
 from ._weights import balancing_weights
 
 _Floats = NDArray[np.float64]
@@ -161,22 +158,19 @@ class ShortcutBalancedClassifier(
         name, rng = type(self).__name__, check_random_state(self.random_state)
         X = X if isinstance(X, list | tuple) else indexable(X)[0]
         weights = check_sample_weight(sample_weight, count_rows(X))
-        y, groups = (
-            check_target(self, y, weights),
-            read_groups(groups, len(weights), name),
-        )
+        outcome, y = training_target(self, y, weights)
+        groups = read_groups(groups, len(weights), name)
         if not weights.all():
             (kept,) = np.nonzero(weights)
-            X, y, groups, weights = (
-                take_rows(a, kept) for a in (X, y, groups, weights)
-            )
-            present, y = np.unique(y, return_inverse=True)
-            self.classes_ = self.classes_[present]
+            X, groups, weights = (take_rows(a, kept) for a in (X, groups, weights))
+            outcome, y = training_target(self, outcome.decode(y[kept]), weights)
 
-        estimator = self._check_estimator(X)
-        survey = Survey(X, y, self.classes_, groups, name, rng)
-        self.shortcuts_, self._features = describe(survey), survey.features
-        self._shortcuts = [candidate.shortcut for candidate in survey.candidates]
+        estimator, sites = self._check_estimator(X), Sites.read(groups, len(y), name)
+        survey = Survey(X, Labels(outcome, y, sites), rng)
+        candidates = Search(survey).run()
+        self.shortcuts_, self._features = describe(survey, candidates), survey.features
+        self._shortcuts = [candidate.shortcut for candidate in candidates]
+        self._outcome = Multiclass(self.classes_)  # with a logit for each class
         self._calibration, self.effective_share_ = None, 1.0
         self._fold_models: list[BaseEstimator] = []
         self._adapts_well = False
@@ -188,24 +182,22 @@ class ShortcutBalancedClassifier(
                 stacklevel=3,
             )
             given = None if sample_weight is None else weights
-            data = Dataset(X, self.classes_[y], groups, name, sample_weight=given)
+            data = Dataset(X, self.classes_[y], sites, sample_weight=given)
             self.estimator_, _ = data.fit(estimator, None)
             return
 
         scores = shortcut_scores(self._features, self._shortcuts, X)
         basis = joint_basis(self._shortcuts, scores)
-        weights = balancing_weights(basis, y, survey.index, weights)
+        weights = balancing_weights(basis, y, sites.index, weights)
         self.effective_share_ = float(1 / np.mean(weights**2))
-        data = Dataset(X, self.classes_[y], groups, name, sample_weight=weights)
+        data = Dataset(X, self.classes_[y], sites, sample_weight=weights)
         self.estimator_, _ = data.fit(estimator, None)
         rows, logits = self._hold_out(estimator, data, rng)
         if len(np.unique(y[rows])) > 1:
             self._calibration = _Calibration.fit(
                 logits, basis[rows], y[rows], weights[rows]
             )
-            self._check_adapting(
-                take_rows(X, rows), logits, y[rows], survey.index[rows]
-            )
+            self._check_adapting(take_rows(X, rows), logits, y[rows], sites.take(rows))
 
     def _check_estimator(self, X: MatrixLike) -> BaseEstimator:
         if self.estimator is None:
@@ -234,21 +226,23 @@ class ShortcutBalancedClassifier(
                     warnings.simplefilter("ignore")
                     model, _ = data.fit(estimator, train)
                 self._fold_models.append(model)
-                found = logits_of(model, take_rows(data.X, test))
+                found = self._outcome.raw_scores(model, take_rows(data.X, test))
                 rows, logits = np.hstack([rows, test]), np.vstack([logits, found])
         return rows, logits
 
     def _check_adapting(
-        self, X: MatrixLike, logits: _Floats, y: Any, index: NDArray[np.intp]
+        self, X: MatrixLike, logits: _Floats, y: Any, sites: Sites
     ) -> None:
         """See if adapting without labels helps in the training environments."""
         (stable, parts), gain = self._separate(X, logits), 0.0
-        members = sorted(filter(len, rows_by_code(index)), key=len)
-        for rows in members[-_CHECKED_ENVIRONMENTS:]:
+        for rows in sorted(sites.members, key=len)[-_CHECKED_ENVIRONMENTS:]:
             own = [each[rows] for each in parts]
             if (link := self._fit_link(stable[rows], own)).is_clear:
-                after = mean_loss(stable[rows] + link.evidence(own), y[rows])
-                gain += len(rows) * (mean_loss(logits[rows], y[rows]) - after)
+                after = self._outcome.mean_loss(
+                    y[rows], stable[rows] + link.evidence(own)
+                )
+                before = self._outcome.mean_loss(y[rows], logits[rows])
+                gain += len(rows) * (before - after)
         self._adapts_well, self._known_link = gain > 0, self._fit_link(stable, parts, y)
 
     def _misleads(self, link: _SiteLink, parts: list[Any]) -> bool:
@@ -273,7 +267,9 @@ class ShortcutBalancedClassifier(
         """Return the logits by the stable features alone, and each shortcut's parts."""
         assert self._calibration is not None
         if logits is None:
-            logits = np.mean([logits_of(m, X) for m in self._fold_models], axis=0)
+            logits = np.mean(
+                [self._outcome.raw_scores(m, X) for m in self._fold_models], axis=0
+            )
         scores = shortcut_scores(self._features, self._shortcuts, X)
         basis = joint_basis(self._shortcuts, scores)
         parts = [s.parts(each) for s, each in zip(self._shortcuts, scores, strict=True)]

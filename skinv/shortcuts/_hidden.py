@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from ._change import LinkTest
+from .._core._sites import Sites
+from ..shift._links import LinkTest
 
 _Floats = NDArray[np.float64]
 
@@ -19,13 +20,11 @@ def hidden_part_weights(values: _Floats, score: _Floats, test: LinkTest) -> _Flo
     the rows that contradict a shortcut apart from any other cluster. This is EM for a
     mixture of two normal distributions with a common covariance.
     """
-    classes = test.targets.argmax(axis=1)
-    cells = np.unique(test.each.index * len(score) + classes, return_inverse=True)[1]
+    strata = test.outcome.strata(test.labels.target)
+    cells = Sites.of(test.sites.index * (strata.max() + 1) + strata)
 
     def prior(chances: _Floats) -> _Floats:
-        return logit((np.bincount(cells, chances) + 0.5) / (np.bincount(cells) + 1))[
-            cells
-        ]
+        return logit((cells.sum(chances) + 0.5) / (cells.sizes + 1))[cells.index]
 
     residuals, score = test.residuals(values), score - score.mean()
     precision = np.linalg.pinv(residuals.T @ residuals / len(score), hermitian=True)

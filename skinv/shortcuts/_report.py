@@ -9,22 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state, check_scalar
 
-from .._core._checks import (
-    MatrixLike,
-    as_keys,
-    check_classes,
-    count_rows,
-    encode_target,
-    require_two_classes,
-    resolve_task,
-)
-from .._core._groups import verdict_weights
+from .._core._checks import MatrixLike, as_keys, count_rows
+from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._text import in_words, printable
 from .._reporting import _page as page
 from .._reporting._report import Report, Table
+from ..shift._labels import Labels
+from ..shift._survey import Survey
 from . import _pictures as pictures
-from ._survey import Survey
+from ._search import Candidate, Search
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -110,14 +104,13 @@ class ShortcutReport(Report):
         if not self.found:
             return []
         n_shown = min(len(self.tables["links"]), pictures.MOST_ENVIRONMENTS)
-        figure = page.figure(
-            self.plot_links,
-            (7.2, 1.2 + 0.2 * n_shown),
+        caption = (
             "The link is the correlation with the target. That of a stable feature "
             "would be the same in every environment."
-            + (n_shown < len(self.tables["links"]))
-            * " The largest are drawn.",
         )
+        if n_shown < len(self.tables["links"]):
+            caption += " The largest are drawn."
+        figure = page.figure(self.plot_links, (7.2, 1.2 + 0.2 * n_shown), caption)
         return [page.table(self.tables["shortcuts"]), figure]
 
     def _sections(self) -> list[str]:
@@ -191,38 +184,35 @@ def find_shortcuts(
     >>> report.found, report.columns
     (True, ['x4'])
     """
-    n_rows, classes = count_rows(X), None
-    if resolve_task(y, task) == "classification":
-        classes, target = check_classes(y, n_rows)
-        require_two_classes(target, np.ones(n_rows))
-    elif (target := encode_target(y, "regression", n_rows)).shape[1] > 1:
+    labels = Labels.read(y, groups, count_rows(X), "find_shortcuts", task)
+    if labels.target.ndim > 1:
         raise ValueError("y has several columns. Search for one target at a time.")
+    labels.outcome.check_learnable(labels.target)
     image_shape = pictures.check_shape(image_shape, X)
-    rng = check_random_state(random_state)
-    survey = Survey(X, target.ravel(), classes, groups, "find_shortcuts", rng)
-    return describe(survey, image_shape)
+    survey = Survey(X, labels, check_random_state(random_state))
+    return describe(survey, Search(survey).run(), image_shape)
 
 
 def describe(
-    survey: Survey, image_shape: tuple[int, ...] | None = None
+    survey: Survey,
+    candidates: list[Candidate],
+    image_shape: tuple[int, ...] | None = None,
 ) -> ShortcutReport:
-    names, test = survey.features.names_, survey.test
-    environments = as_keys(survey.environments[survey.searched])
-    counts = verdict_weights(test.each.sizes) > 0
+    names, sites = survey.features.names_, survey.test.sites
     tables: dict[str, Table] = {
         "shortcuts": [],
         "links": [
             {"environment": name, "rows": int(size)}
-            for name, size in zip(environments, test.each.sizes, strict=True)
+            for name, size in zip(sites.keys, sites.sizes, strict=True)
         ],
         "columns": _columns(survey),
         "ends": [],
     }
     directions, mosaics, findings = [], [], []
-    for number, (shortcut, scores, _, p_value) in enumerate(survey.candidates, 1):
+    for number, (shortcut, scores, _, p_value) in enumerate(candidates, 1):
         moves, score = _moves(survey, shortcut.columns, scores[:, 0])
         direction = survey.features.by_column(moves)
-        links = _links(survey, score)
+        links = survey.test.correlations(score)
         sizes = np.abs(direction)
         main = np.argsort(-sizes, kind="stable")[: np.sum(sizes >= sizes.max() / 2)]
         columns = in_words(printable(names[i]) for i in main)
@@ -230,8 +220,8 @@ def describe(
             {
                 "shortcut": number,
                 "columns": columns,
-                "lowest link": float(np.nanmin(links[counts], initial=1)),
-                "highest link": float(np.nanmax(links[counts], initial=-1)),
+                "lowest link": float(np.nanmin(links[sites.counts], initial=1)),
+                "highest link": float(np.nanmax(links[sites.counts], initial=-1)),
                 "p-value": float(p_value),
             }
         )
@@ -247,7 +237,7 @@ def describe(
         what = (
             _led_by(survey, moves, columns) if len(main) == 1 else f"a mix of {columns}"
         )
-        findings.append(_finding(number, what, links, test.each.sizes, environments))
+        findings.append(_finding(number, what, links, sites))
 
     columns_found = [row["column"] for row in tables["columns"]]
     if directions and not columns_found:  # no one column shows it alone
@@ -264,7 +254,7 @@ def describe(
 
 
 def _columns(survey: Survey) -> Table:
-    features, change = survey.features, survey.change
+    features, change = survey.features, survey.verdict
     rows: dict[str, Any] = {}
     for i in survey.changed[::-1]:  # so that a column's strongest feature stays
         name = features.names_[features.sources_[i]]
@@ -299,25 +289,10 @@ def _led_by(survey: Survey, moves: _Floats, column: str) -> str:
     return what if is_alone else f"a mix of columns, led by {what}"
 
 
-def _links(survey: Survey, score: _Floats) -> _Floats:
-    """Correlate with the target, or with the mix of classes that the score follows."""
-    each, targets = survey.test.each, survey.test.targets
-    score = each.centre(score)
-    target = each.centre(survey.y[survey.rows].astype(np.float64))
-    if survey.classes is None:
-        target = targets[:, 0]
-    elif len(survey.classes) > 2:
-        by_class = each.sum(targets * score[:, None])
-        target = targets @ np.linalg.svd(by_class, full_matrices=False)[2][0]
-        target *= np.sign(target @ score) or 1
-    squares = each.sum(score**2), each.sum(target**2)
-    links = each.sum(score * target) / np.sqrt(squares[0] * squares[1] + 1e-12)
-    return np.where(squares[1] > 1e-9, links, np.nan)
-
-
 def _ends(survey: Survey, number: int, rows: NDArray[np.intp]) -> Table:
-    y = survey.y[rows] if survey.classes is None else survey.classes[survey.y[rows]]
-    environments = as_keys(survey.environments[survey.index[rows]])
+    labels = survey.labels
+    y = labels.outcome.decode(labels.target[rows])
+    environments = [labels.sites.keys[i] for i in labels.sites.index[rows]]
     return [
         {
             "shortcut": number,
@@ -330,27 +305,24 @@ def _ends(survey: Survey, number: int, rows: NDArray[np.intp]) -> Table:
     ]
 
 
-def _finding(
-    number: int, what: str, links: _Floats, sizes: Any, environments: list[Any]
-) -> str:
+def _finding(number: int, what: str, links: _Floats, sites: Sites) -> str:
     def at(i: np.intp) -> str:
-        return f"{links[i]:.2f} in environment {printable(environments[i])}"
+        return f"{links[i]:.2f} in environment {printable(sites.keys[i])}"
 
-    counts = verdict_weights(sizes) > 0
-    links = np.where(counts | np.isnan(links[counts]).all(), links, np.nan)
+    links = np.where(sites.counts | np.isnan(links[sites.counts]).all(), links, np.nan)
     low, high = np.nanargmin(links), np.nanargmax(links)
-    is_clear = np.abs(links) > np.maximum(0.1, 3.5 / np.sqrt(sizes))
-    reverses = len(set(np.sign(links[is_clear]))) > 1
+    is_clear = np.abs(links) > np.maximum(0.1, 3.5 / np.sqrt(sites.sizes))
+    ending = (
+        ", so it already reverses" if len(set(np.sign(links[is_clear]))) > 1 else ""
+    )
     return (
         f"Shortcut {number} is {what}. Its correlation with the target runs from "
-        f"{at(low)} to {at(high)}{reverses * ', so it already reverses'}."
+        f"{at(low)} to {at(high)}{ending}."
     )
 
 
 def _findings(survey: Survey, each: list[str]) -> list[str]:
-    n_rows, n_environments = len(survey.rows), len(survey.searched)
-    where = f"{n_rows:,} rows of {n_environments:,} environments"
-    where = f"a sample of {where}" if n_rows < len(survey.y) else where
+    where = survey.extent
     if survey.test.n_free <= 0:
         return [
             "No link can be compared, as the target varies within fewer than two "

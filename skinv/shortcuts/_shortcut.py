@@ -8,12 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import gen_batches, indexable
 
+from .._core._checks import MatrixLike, count_rows
 from .._core._persistence import VersionedStateMixin
+from .._core._sklearn import take_rows
+from ..preprocessing import _Features
 
 _Floats = NDArray[np.float64]
 
-_SAMPLE_ROWS, _MOST_PARTS = 3000, 20
+_SAMPLE_ROWS, _CHUNK_ROWS, _MOST_PARTS = 3000, 4096, 20
 # Parts are distinct if they leave less than this share of the variance that as many
 # parts would leave of evenly spread rows.
 _DISTINCT = 0.6
@@ -37,13 +41,13 @@ class _Shortcut(VersionedStateMixin):
         Z: NDArray[Any],
         columns: NDArray[np.intp],
         filters: _Floats,
-        n_classes: int,
+        n_strata: int,
     ) -> Self:
         """Scale the filters, and find the parts. The rows must be in random order."""
         spread = _project(Z, columns, filters).var(axis=0).mean() ** 0.5
         filters, rank = filters / spread, filters.shape[1]
         scores = _project(Z[:_SAMPLE_ROWS], columns, filters)
-        most = min(max(2 * rank + 2, n_classes), _MOST_PARTS, len(scores))
+        most = min(max(2 * rank + 2, n_strata), _MOST_PARTS, len(scores))
         total, fits = len(scores) * rank, {}
         with warnings.catch_warnings():  # of fewer distinct rows than parts
             warnings.simplefilter("ignore", ConvergenceWarning)
@@ -82,6 +86,17 @@ class _Shortcut(VersionedStateMixin):
         if self.is_distinct:
             return indicators
         return np.hstack([indicators, scores - self.centres.mean(axis=0)])
+
+
+def shortcut_scores(
+    features: _Features, shortcuts: list[_Shortcut], X: MatrixLike
+) -> list[NDArray[np.float64]]:
+    """Score every row on each shortcut, without holding all their features at once."""
+    (X,) = indexable(X)
+    batches = gen_batches(count_rows(X), _CHUNK_ROWS)
+    chunks = (features.transform(take_rows(X, rows)) for rows in batches)
+    scores = [[shortcut.scores(Z) for shortcut in shortcuts] for Z in chunks]
+    return [np.vstack(parts) for parts in zip(*scores, strict=True)]
 
 
 def joint_basis(shortcuts: list[_Shortcut], scores: list[_Floats]) -> _Floats:

@@ -37,7 +37,7 @@ class _Calibration(VersionedStateMixin):
         coef = np.zeros((n_classes, design.shape[1]))
         intercept = np.full(n_classes, -20.0)  # for a class that no fold held out
         intercept[model.classes_] = 0
-        known = model.classes_[len(model.classes_) == 2 :]
+        known = model.classes_[-len(model.coef_) :]  # two classes have one row
         coef[known], intercept[known] = model.coef_, model.intercept_
         return cls(coef.T, intercept)
 

@@ -23,6 +23,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from skinv import AutoClassifier, AutoRegressor, adapt, validate
+from skinv._outcomes import Continuous, Multiclass
 from skinv.adaptation._shift import Prior
 from skinv.datasets import make_spurious_classification
 from skinv.exceptions import EnvironmentWarning
@@ -64,11 +65,11 @@ def auto():
 
 
 def test_the_mode_is_the_normal_posterior_of_an_intercept():
-    mode = Prior(level=0.5, noise=4.0)._mode(
-        np.zeros((3, 1)), np.array([1.0, 2, 6]), 1, has_slope=False
+    mode = Prior(Continuous(), level=0.5, noise=4.0)._mode(
+        np.zeros((3, 1)), np.array([[1.0], [2], [6]]), 1, has_slope=False
     )
     assert mode.shift.intercept == pytest.approx(3 * 1.5 / (1.5 + 1))
-    assert mode.level_variance == pytest.approx(1 / (3 / 4 + 1 / 2))
+    assert mode.level_variance == pytest.approx(1 / (3 / 4 + 1 / 2) / 4)  # of noise
 
 
 def test_the_prior_recovers_the_spread_of_the_logits():
@@ -76,8 +77,8 @@ def test_the_prior_recovers_the_spread_of_the_logits():
     for level in rng.normal(size=200):
         logits = rng.normal(size=100)
         y = 1 * (rng.random(100) < expit(level + 0.5 * logits))
-        environments.append((np.column_stack([-logits / 2, logits / 2]), y))
-    prior = Prior.learn(environments)
+        environments.append((np.column_stack([-logits / 2, logits / 2]), y, 1))
+    prior = Prior.learn(Multiclass(np.arange(2)), environments)
     assert 2 * prior.level == pytest.approx(1, abs=0.25)  # two logits share it
     assert prior.tilt == pytest.approx(-0.5, abs=0.06)
 
@@ -259,7 +260,9 @@ def test_a_target_that_is_mostly_zero_keeps_its_mean():
 def test_counts_stay_positive_and_other_targets_need_not(linear):
     rng, X = np.random.default_rng(0), site()[0]
     model = PoissonRegressor(alpha=0).fit(X, rng.poisson(np.exp(X[:, 0])))
-    assert adapt(model, X[:8], np.zeros(8)).predict(X).min() == 0
+    assert adapt(model, X[:8], np.zeros(8)).predict(X).min() > 0
+    amounts = LinearRegression().fit(X, 10 + X[:, 0])
+    assert adapt(amounts, X[:8], np.zeros(8)).predict(X).min() == 0
     assert adapt(linear, X[:8], np.zeros(8)).predict(X).min() < 0
 
 

@@ -9,9 +9,11 @@ from torch import nn
 
 from skinv import InvariantMLPClassifier, InvariantMLPRegressor, InvariantNetClassifier
 from skinv._neural._evidence import Sample
+from skinv._outcomes import guess_task
 from skinv.datasets import make_spurious_classification
 from skinv.exceptions import ColumnWarning, EnvironmentWarning, PenaltyWarning
 from skinv.model_selection import search_space
+from skinv.shift._labels import Labels
 from tests.helpers import small, weights_of
 
 
@@ -21,7 +23,8 @@ def accuracy_under_reversal(model, X, y, site):
 
 
 def draw(X, y, site):
-    return Sample.draw(X, y, site, np.arange(len(y)))
+    labels = Labels.read(y, site, len(y), "draw", guess_task(y)[0], least=1)
+    return Sample.draw(X, labels, np.arange(len(y)))
 
 
 @pytest.mark.parametrize("penalty", ["leir", "irm", "vrex", "eqrm", "mmd-rep"])

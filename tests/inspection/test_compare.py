@@ -97,7 +97,7 @@ def test_the_linear_baseline_gets_the_class_weights(table):
 
 @pytest.mark.parametrize("n_other_classes", [1, 2])
 def test_a_class_that_only_one_environment_has(table, n_other_classes, monkeypatch):
-    monkeypatch.setattr("skinv.inspection._held_out_scores._ROW_RESAMPLES", 3)
+    monkeypatch.setattr("skinv.metrics._resampled._MOST_RESAMPLES", 3)
     X, y, groups = table
     y = np.where((groups == 0) & (X[:, 0] > 0), 2, y % n_other_classes)
     with warnings.catch_warnings(record=True) as caught:
@@ -162,7 +162,7 @@ def test_other_estimators_stand_beside_the_penalties(table):
 
 
 def test_a_scorer_of_ones_own_gets_the_real_rows(table, monkeypatch):
-    monkeypatch.setattr("skinv.inspection._held_out_scores._ROW_RESAMPLES", 3)
+    monkeypatch.setattr("skinv.metrics._resampled._MOST_RESAMPLES", 3)
     X, y, groups = table
 
     def profit(model, rows, labels):

@@ -13,18 +13,19 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 
+from skinv._core._sites import Sites
+from skinv._outcomes import estimator_task, read_target
 from skinv.exceptions import DivergenceError, EnvironmentWarning
 from skinv.metrics import environment_scorer, extrapolation_scorer
 from skinv.model_selection import EnvironmentSearchCV
 from skinv.model_selection._held_out import Dataset, predict_held_out
 
 
-def run(estimator, X, y, groups, n_jobs=None, **params):
-    data = Dataset(X, y, groups, "test", **params)
-    splits = data.split(LeaveOneGroupOut())
-    return predict_held_out(
-        {"model": estimator}, data, splits, keep_models=True, n_jobs=n_jobs
-    )["model"]
+def run(estimator, X, y, groups, **params):
+    data = Dataset(X, y, Sites.read(groups, len(y), "test"), **params)
+    outcome, _ = read_target(y, len(y), estimator_task(estimator))
+    splits, models = data.split(LeaveOneGroupOut()), {"model": estimator}
+    return predict_held_out(models, outcome, data, splits, keep_models=True, n_jobs=1)
 
 
 class Witness(RegressorMixin, BaseEstimator):
@@ -54,9 +55,10 @@ def test_groups_and_weights_arrive_with_their_rows(estimator, find, routing):
     groups = np.array(["a", "b", "c"])[ids % 3]
     with config_context(enable_metadata_routing=routing):
         held_out = run(estimator, ids[:, None], ids, groups, sample_weight=ids + 1.0)
-    assert_array_equal(held_out.predictions.predict(ids), held_out.rows)
-    assert_array_equal(held_out.groups, np.repeat(["a", "b", "c"], 10))
-    for model, left_out in zip(held_out.models, "abc", strict=True):
+    record = held_out.record
+    assert_array_equal(record.prediction("model"), record.rows)
+    assert_array_equal(record.sites.index, np.repeat([0, 1, 2], 10))
+    for model, left_out in zip(held_out.models["model"], "abc", strict=True):
         rows, given, weights = find(model).given_
         assert_array_equal(rows, ids[groups != left_out])
         assert_array_equal(given, groups[rows])
@@ -85,7 +87,7 @@ def test_any_estimator_predicts_as_in_scikit_learn(table, estimator, is_weighted
         params=weights if is_weighted else {},
     )
     assert_array_equal(
-        held_out.predictions.predict(np.arange(300)), expected[held_out.rows]
+        held_out.record.responses["model"]["predict"], expected[held_out.record.rows]
     )
 
 
@@ -93,9 +95,9 @@ def test_probabilities_line_up_where_training_lacks_a_class(table):
     X, y, groups = table
     y = np.where((groups == 1) & (X[:, 0] > 0), "a", np.where(y, "b", "c"))
     held_out = run(LogisticRegression(), X, y, groups)
-    p = held_out.predictions.predict_proba(np.flatnonzero(held_out.groups == 1))
+    p = held_out.record.prediction("model")[held_out.record.sites.index == 1]
     assert not p[:, 0].any()
-    assert_allclose(p[:, 1:], held_out.models[1].predict_proba(X[groups == 1]))
+    assert_allclose(p[:, 1:], held_out.models["model"][1].predict_proba(X[groups == 1]))
 
 
 @pytest.mark.parametrize("error", [DivergenceError, KeyError])
@@ -105,7 +107,7 @@ def test_only_divergence_is_survived(table, error):
 
     model = make_pipeline(FunctionTransformer(fail), DummyClassifier())
     if error is DivergenceError:
-        assert str(run(model, *table)) == "the cause"
+        assert str(run(model, *table).errors["model"]) == "the cause"
     else:
         with pytest.raises(KeyError, match="the cause"):
             run(model, *table)
@@ -184,7 +186,7 @@ def test_many_small_environments_are_not_strays():
 def test_tuples_are_held_out_by_a_splitter_of_scikit_learn(table):
     X, y, groups = table
     held_out = run(DummyClassifier(), X, y, [("a", g) for g in groups])
-    assert_array_equal(held_out.folds, groups[held_out.rows])
+    assert_array_equal(held_out.record.folds, groups[held_out.record.rows])
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,0 +1,43 @@
+"""What kind of target there is, and all that follows from that.
+
+Each kind is one `Outcome` in a file of its own. Other packages call its methods, and
+never ask which kind they hold.
+"""
+
+from ._base import Metric, Outcome, Responses
+from ._calibration import FLOOR
+from ._classes import Binary, Multiclass, of_classes
+from ._continuous import Continuous, Median, MultiOutput, Transformed
+from ._estimates import Measures, _Estimates
+from ._positive import Positive
+from ._resolve import (
+    estimator_task,
+    guess_task,
+    outcome_of,
+    own_scale,
+    read_target,
+    training_target,
+)
+
+__all__ = [
+    "FLOOR",
+    "Binary",
+    "Continuous",
+    "Measures",
+    "Median",
+    "Metric",
+    "MultiOutput",
+    "Multiclass",
+    "Outcome",
+    "Positive",
+    "Responses",
+    "Transformed",
+    "_Estimates",
+    "estimator_task",
+    "guess_task",
+    "of_classes",
+    "outcome_of",
+    "own_scale",
+    "read_target",
+    "training_target",
+]

@@ -1,0 +1,105 @@
+"""The intercept and the slope that would calibrate risks in each environment."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit
+
+from .._core._sites import Sites
+from ._estimates import Measures, _Estimates
+
+_Floats = NDArray[np.float64]
+
+# Trees and neighbours give probabilities of 0, which have no logarithm. Every loss and
+# logit takes this in their place. A higher one would blur the risks of rare events.
+FLOOR = 1e-6
+_MOST_STEPS = 60
+
+
+def measure_calibration(p: _Floats, y: NDArray[np.bool_], sites: Sites) -> Measures:
+    sizes, expected = sites.sizes, sites.mean(p)
+    expected[expected == 0] = np.nan
+    observed = _Estimates.of_shares(sites.mean(y), sizes, sizes)
+    share = (sites.sum(y) + 0.5) / (sizes + 1)
+    ratio = replace(
+        observed,
+        values=observed.values / expected,
+        low=observed.low / expected,
+        high=observed.high / expected,
+        centres=np.log(share / expected),
+        variances=np.maximum(1 - expected, (1 - share) / 3) / (share * sizes),
+        scale="log of a count",
+    )
+    found = {"observed_over_expected": ratio}
+    for name, fit in [("intercept", _logistic_intercepts), ("slope", _logistic_slopes)]:
+        values, variances = fit(safe_logit(p), y, sites)
+        # The likelihood gives these variances, so even a few rows need no help.
+        found[f"calibration_{name}"] = _Estimates.of_normals(
+            values, np.where(np.isnan(values), np.nan, variances), sizes, freedom=np.inf
+        )
+    return found
+
+
+def safe_logit(probabilities: _Floats) -> _Floats:
+    return logit(probabilities.clip(FLOOR, 1 - FLOOR))
+
+
+def _logistic_intercepts(
+    logits: _Floats, y: NDArray[np.bool_], sites: Sites
+) -> tuple[_Floats, _Floats]:
+    """Return what to add to the logits to match the prevalence, and its variance."""
+    shift, observed = np.zeros(len(sites)), sites.sum(y)
+    is_defined = (observed > 0) & (observed < sites.sizes)
+    for attempt in range(_MOST_STEPS):
+        p = expit(logits + shift[sites.index])
+        information = sites.sum(p * (1 - p)).clip(1e-12)
+        step = is_defined * (observed - sites.sum(p)) / information
+        if np.abs(step).max() < 1e-8:
+            break
+        reach = 3 * 0.9**attempt  # Newton's full steps can swing for ever
+        shift += step.clip(-reach, reach)
+    return np.where(is_defined, shift, np.nan), 1 / information
+
+
+def _logistic_slopes(
+    logits: _Floats, y: NDArray[np.bool_], sites: Sites
+) -> tuple[_Floats, _Floats]:
+    """Regress the outcome on the logits, and return the slope and its variance.
+
+    There is none where the logits are constant, or separate the classes.
+    """
+    (low, high), (other_low, other_high) = (
+        sites.range(logits, y),
+        sites.range(logits, ~y),
+    )
+    is_defined = (low < other_high - 1e-9) & (other_low < high - 1e-9)
+    x, slope = sites.centre(logits), np.zeros(len(sites))
+    intercept = safe_logit(sites.mean(y))
+    for _ in range(_MOST_STEPS):
+        p = expit(intercept[sites.index] + slope[sites.index] * x)
+        weights = (p * (1 - p)).clip(1e-12)
+        total = sites.sum(weights)
+        middle = sites.sum(weights * x) / total
+        deviations = x - middle[sites.index]
+        information = sites.sum(weights * deviations**2).clip(1e-300)
+        step = np.where(is_defined, sites.sum((y - p) * deviations) / information, 0)
+        intercept += is_defined * (sites.sum(y - p) / total - step * middle)
+        slope += step
+        if not (is_moving := np.abs(step) > 1e-7 * (1 + np.abs(slope))).any():
+            break
+    return np.where(is_defined & ~is_moving, slope, np.nan), 1 / information
+
+
+def match_prevalences(
+    probabilities: _Floats, is_class: NDArray[np.bool_], sites: Sites
+) -> _Floats:
+    """Shift each class's logit by environment, to where the log loss is least."""
+    shifted, observed = probabilities.clip(np.finfo(float).eps), sites.sum(is_class)
+    for _ in range(_MOST_STEPS):
+        expected = sites.sum(shifted)
+        if np.all(1e-4 * sites.sizes > np.abs(observed - expected).T):
+            break
+        shifted = shifted * (observed / expected.clip(1e-300))[sites.index]
+        shifted /= shifted.sum(axis=1, keepdims=True)
+    return shifted

@@ -1,1 +1,0 @@
-"""What to expect of a model in a new environment."""

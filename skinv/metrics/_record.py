@@ -1,0 +1,79 @@
+"""How models did where they had not been trained."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core._persistence import VersionedStateMixin
+from .._core._sites import Rows, Sites
+from .._outcomes import Measures, Outcome, Responses
+
+_Floats = NDArray[np.float64]
+
+
+@dataclass(eq=False)
+class HeldOutPredictions(VersionedStateMixin):
+    """Each model's `responses` to the same rows, with no features and no models.
+
+    `rows` tells where they lie in the user's table, and `folds` which split held each
+    out. Probabilities have a column for every class, whichever a model was trained on.
+    """
+
+    outcome: Outcome
+    target: NDArray[Any]
+    sites: Sites
+    rows: Rows
+    folds: Rows
+    responses: dict[str, Responses]
+
+    @classmethod
+    def of(
+        cls,
+        outcome: Outcome,
+        target: NDArray[Any],
+        sites: Sites,
+        responses: dict[str, Responses],
+    ) -> Self:
+        """Make a record of all the rows of a table, as one fold."""
+        rows = np.arange(len(target))
+        return cls(outcome, target, sites, rows, np.zeros_like(rows), responses)
+
+    def predicts(self, model: str) -> bool:
+        """Tell whether it gives predictions, as one that names classes doesn't."""
+        return self.outcome.method in self.responses[model]
+
+    def prediction(self, model: str) -> _Floats:
+        return np.asarray(self.responses[model][self.outcome.method], dtype=np.float64)
+
+    def with_prediction(self, model: str, prediction: _Floats) -> Self:
+        """Return a record that has one more model."""
+        decided = self.outcome.decode(self.outcome.decide(prediction))
+        given = {"predict": decided, self.outcome.method: prediction}
+        return replace(self, responses={**self.responses, model: given})
+
+    def blend(self, weights: Mapping[str, float]) -> _Floats:
+        return sum(weight * self.prediction(name) for name, weight in weights.items())  # type: ignore[return-value]
+
+    def loss(self, model: str) -> _Floats:
+        """Return its mean loss in each environment."""
+        return self.sites.mean(self.outcome.loss(self.target, self.prediction(model)))
+
+    def measure(self, model: str) -> Measures:
+        return self.outcome.measure(self.target, self.responses[model], self.sites)
+
+    def observed_expected(self, model: str) -> tuple[_Floats, _Floats]:
+        return self.outcome.observed_expected(self.target, self.prediction(model))
+
+    def in_row_order(self, model: str, n_rows: int) -> NDArray[Any]:
+        """Return predictions, or else classes, with NaN for rows never held out."""
+        responses = self.responses[model]
+        values = responses.get(self.outcome.method, responses["predict"])
+        if len(values) == n_rows:
+            return values[np.argsort(self.rows)]
+        kind = float if values.dtype.kind in "iuf" else object
+        whole = np.full((n_rows, *values.shape[1:]), np.nan, dtype=kind)
+        whole[self.rows] = values
+        return whole

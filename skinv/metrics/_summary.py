@@ -1,0 +1,123 @@
+"""What a model keeps of its held-out predictions: summaries, and no row."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core._groups import rows_by_code
+from .._core._persistence import VersionedStateMixin
+from .._core._sites import Rows, Sites
+from .._outcomes import Outcome
+from ._conformal import _Conformal
+from ._record import HeldOutPredictions
+
+_Floats = NDArray[np.float64]
+
+_MOST_SITES, _MOST_ROWS = 100, 1000
+# A bin has `_BIN_ROWS` rows or more, but an environment of `_LEAST_ROWS` gets one too.
+_BIN_ROWS, _LEAST_ROWS, _MOST_BINS, _MOST_CELLS = 10, 5, 30, 200_000
+_SHAPE_LEVELS = (np.arange(200) + 0.5) / 200
+
+
+class StandIn(NamedTuple):
+    """Made-up rows that have the errors of one held-out environment."""
+
+    prediction: _Floats
+    target: NDArray[Any]
+    scales: _Floats
+
+
+@dataclass(eq=False)
+class _ErrorSummary(VersionedStateMixin):
+    """Quantiles of the errors, and a calibration table for each environment.
+
+    `bins` has a row for each bin of like predictions: its ``site`` and ``size``, the
+    means of ``prediction``, ``observed`` and ``scale``, and the ``spread`` of its
+    errors. `shape` has the quantiles of errors in units of that spread.
+    """
+
+    usual: _Conformal
+    conservative: _Conformal
+    bins: dict[str, NDArray[Any]]
+    shape: _Floats
+
+    @classmethod
+    def of(
+        cls, record: HeldOutPredictions, model: str, scales: Any = 1.0, **options: Any
+    ) -> Self:
+        """`scales` is how hard each row looked. The `options` are `_Conformal`'s."""
+        outcome, target, sites = record.outcome, record.target, record.sites
+        scores = outcome.nonconformity(target, record.prediction(model)) / scales
+        options = {"lowest": outcome.lowest(target)} | options
+        # Each environment has an equal share, however many rows it has.
+        usual, alike = map(sites.row_weights, [sites.weights, np.ones(len(sites))])
+        return cls(
+            _Conformal.of(outcome, scores, usual, **options),
+            _Conformal.of(outcome, scores, alike, n_sites=len(sites), **options),
+            *_tabulate(record, model, np.broadcast_to(scales, scores.shape)),
+        )
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.usual.outcome
+
+    def _errors_of(self, model: Any) -> Self:
+        """Stand in for the validation that it sums up, in a saved adapted model."""
+        return self
+
+    def stand_ins(self) -> list[StandIn]:
+        """Make up rows for each environment, in random order."""
+        rng, bins, found = np.random.default_rng(0), self.bins, []
+        for members in rows_by_code(bins["site"]) if bins else []:
+            targets = []
+            for i in members:
+                draws = rng.choice(self.shape, bins["size"][i])
+                deviations = bins["spread"][i] * draws / (draws.std() or 1)
+                mean, lowest = bins["observed"][i], self.usual.lowest
+                targets.append(self.outcome.imitate(mean, deviations, lowest))
+            rows = np.repeat(members, bins["size"][members])
+            order = rng.permutation(len(rows))
+            rows, target = rows[order], np.concatenate(targets)[order]
+            found.append(StandIn(bins["prediction"][rows], target, bins["scale"][rows]))
+        return found
+
+
+def _tabulate(
+    record: HeldOutPredictions, model: str, scales: _Floats
+) -> tuple[dict[str, NDArray[Any]], _Floats]:
+    if not (parts := _binned_rows(record, model)):
+        return {}, np.zeros(1)
+    rows = np.concatenate(parts)
+    bins = Sites.of(np.repeat(np.arange(len(parts)), list(map(len, parts))))
+    outcome, prediction = record.outcome, record.prediction(model)[rows]
+    raw = outcome.link(prediction)
+    columns = outcome.working(record.target[rows], raw, None)
+    errors = -bins.centre(outcome.gradient_hessian(columns, raw)[0][:, 0])
+    spreads = np.sqrt(bins.mean(errors**2))
+    table = {
+        "site": Sites.of(record.sites.index[[part[0] for part in parts]]).index,
+        "size": bins.sizes,
+        "prediction": bins.mean(prediction),
+        "observed": bins.mean(columns),
+        "scale": bins.mean(scales[rows]),
+        "spread": spreads,
+    }
+    return table, np.quantile(errors / spreads[bins.index].clip(1e-300), _SHAPE_LEVELS)
+
+
+def _binned_rows(record: HeldOutPredictions, model: str) -> list[Rows]:
+    outcome, sites, prediction = record.outcome, record.sites, record.prediction(model)
+    decided, expected = outcome.decide(prediction), record.observed_expected(model)[1]
+    rng, strata = np.random.default_rng(0), outcome.strata(decided)
+    chosen = np.flatnonzero(sites.counts & (sites.sizes >= _LEAST_ROWS))
+    chosen, parts = rng.permutation(chosen)[:_MOST_SITES], []
+    for i in chosen:
+        rows = rng.permutation(sites.members[i])[:_MOST_ROWS]
+        room = _MOST_CELLS // (len(chosen) * prediction[0].size)
+        n_bins = max(1, min(len(rows) // _BIN_ROWS, _MOST_BINS, room))
+        parts += np.array_split(
+            rows[np.lexsort((expected[rows], strata[rows]))], n_bins
+        )
+    return parts

@@ -1,0 +1,152 @@
+"""In which columns an environment is unlike the others: gaps, range and categories."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse, stats
+
+from .._core._checks import MatrixLike, is_missing
+from .._core._columns import as_numbers, categorical_columns, raw_columns
+from .._core._sites import Sites
+from .._reporting._page import Table
+from ._levels import level_differences
+
+_Floats = NDArray[np.float64]
+# By environment: the share of its rows that have the problem, and its p-value.
+_Problem = tuple[str, _Floats, _Floats]
+
+_RISK, _NOTABLE_SHARE, _NOTABLE_MISSING = 0.01, 0.05, 0.2
+_MOST_COLUMNS, _MOST_NAMED = 1000, 10
+
+
+@dataclass
+class ColumnComparison:
+    """`missing` has a row for each column with gaps, and `uneven` those that differ.
+
+    `unlike` lists what a model would meet in one environment and in none of the others.
+    `gap_shares` is each environment's share of empty cells, and `doubts` says how text
+    was read that may be numbers.
+    """
+
+    missing: Table
+    uneven: Table
+    unlike: Table
+    gap_shares: _Floats
+    doubts: dict[str, str]
+
+    @classmethod
+    def of(cls, X: MatrixLike, sites: Sites) -> Self:
+        columns, doubts = _read(X)
+        risk, missing, unlike = _RISK / len(columns), [], []
+        gap_shares = np.zeros(len(sites))
+        for i, (name, values) in enumerate(columns.items()):
+            problems = []
+            if (gaps := is_missing(values)).any():
+                difference = level_differences(1.0 * gaps[:, None], sites, risk)[0]
+                missing.append((difference, _gap_row(name, gaps, sites)))
+                gap_shares += sites.mean(gaps) / max(len(columns), *np.shape(X)[1:2])
+                if difference > _NOTABLE_MISSING:
+                    problems.append(_gap_problem(gaps, sites))
+            if i < _MOST_COLUMNS and not gaps.all():
+                problems += _value_problems(values, gaps, sites)
+            for problem, shares, p in problems:
+                is_named = (shares >= _NOTABLE_SHARE) & (p < risk / len(sites))
+                places = np.flatnonzero(is_named & sites.counts)
+                unlike += [(j, -shares[j], name, problem) for j in places]
+        missing.sort(key=lambda pair: (-pair[0], pair[1]["least"] - pair[1]["most"]))
+        return cls(
+            [row for _, row in missing],
+            [row for difference, row in missing if difference > _NOTABLE_MISSING],
+            [
+                {
+                    "environment": sites.keys[j],
+                    "column": name,
+                    "problem": problem,
+                    "share": float(-share),
+                }
+                for j, found in groupby(sorted(unlike), key=lambda row: row[0])
+                for _, share, name, problem in islice(found, _MOST_NAMED)
+            ],
+            gap_shares,
+            doubts,
+        )
+
+
+def known_rows(
+    X: MatrixLike, places: Collection[int]
+) -> Iterator[tuple[int, NDArray[np.bool_]]]:
+    """Mark the rows that have a value, in those of these columns where only some do."""
+    if sparse.issparse(X):
+        return
+    for i, values in enumerate(_read(X)[0].values()):
+        if i in places and 0 < (gaps := is_missing(values)).sum() < len(gaps):
+            yield i, ~gaps
+
+
+def _read(X: MatrixLike) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+    """Return the columns as floats or categories, and any doubts about them."""
+    if sparse.issparse(X):
+        X = sparse.csc_array(X, dtype=np.float64)
+        fullest = np.argsort(-np.diff(X.indptr), kind="stable")[:_MOST_COLUMNS]
+        chosen = np.union1d(fullest, np.flatnonzero(~np.isfinite(X.sum(axis=0))))
+        values = X[:, chosen].toarray(order="F")
+        values[np.isinf(values)] = np.nan
+        return {f"x{j}": v for j, v in zip(chosen, values.T, strict=True)}, {}
+    columns, doubts, categorical = {}, {}, categorical_columns(X)
+    for i, (name, raw) in enumerate(raw_columns(X)):
+        numbers, _, doubt = (None, "", "") if i in categorical else as_numbers(raw)
+        columns[name] = raw.astype(object) if numbers is None else numbers
+        if doubt:
+            doubts[name] = doubt
+    return columns, doubts
+
+
+def _gap_row(name: str, gaps: NDArray[np.bool_], sites: Sites) -> dict[str, Any]:
+    shares = sites.mean(gaps)
+    least, most = sites.extremes(shares)
+    return {
+        "feature": name,
+        "overall": float(gaps.mean()),
+        "least": float(shares[least]),
+        "most": float(shares[most]),
+        "most in": sites.keys[most],
+    }
+
+
+def _gap_problem(gaps: NDArray[np.bool_], sites: Sites) -> _Problem:
+    count, sizes = sites.sum(gaps), sites.sizes
+    shares, elsewhere = count / sizes, (count.sum() - count) / (len(gaps) - sizes)
+    p_values = stats.binom.sf(count - 1, sizes, gaps.mean())
+    return (
+        "missing",
+        np.where(shares - elsewhere > _NOTABLE_MISSING, shares, 0),
+        p_values,
+    )
+
+
+def _value_problems(
+    values: NDArray[Any], gaps: NDArray[np.bool_], sites: Sites
+) -> Iterator[_Problem]:
+    # The chance that a row lies in this environment, if it has nothing to do with it.
+    chance = sites.sum(~gaps) / np.sum(~gaps)
+    if values.dtype == object:
+        levels = Sites.of(pd.factorize(values[~gaps].astype(str))[0])
+        first, last = levels.range(sites.index[~gaps].astype(float))
+        # A level that is seen once, as ids and free text are, must lie somewhere.
+        sizes, homes = levels.sizes, first.astype(np.intp)
+        is_own = (first == last) & (sizes > 2)
+        shares = np.bincount(homes, is_own * sizes, len(sites)) / sites.sizes
+        repeats = np.bincount(homes, is_own * (sizes - 1), len(sites))
+        yield "an unseen category", shares, len(sizes) * chance**repeats
+        return
+    low, high = sites.range(values)
+    for side, sign, ends in [("below", -1, -low), ("above", 1, high)]:
+        # Only the environment that reaches furthest can pass all the others.
+        runner_up = np.partition(ends, -2)[-2]
+        count = sites.sum(sign * values > runner_up)
+        yield f"{side} the others' range", count / sites.sizes, chance**count

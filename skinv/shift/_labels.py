@@ -1,0 +1,76 @@
+"""The target's distribution in each environment."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from numpy.typing import ArrayLike, NDArray
+
+from .._core._sites import Sites, Split
+from .._core._text import printable
+from .._outcomes import Outcome, read_target
+from .._reporting._report import Table
+from ._levels import level_differences
+
+
+@dataclass
+class Labels:
+    """Each row's encoded target, and its environment."""
+
+    outcome: Outcome
+    target: NDArray[Any]
+    sites: Sites
+
+    @classmethod
+    def read(
+        cls,
+        y: ArrayLike,
+        groups: ArrayLike,
+        n_rows: int,
+        caller: str,
+        task: str,
+        *,
+        least: int = 2,
+    ) -> Self:
+        """Check a user's y, of any number of outputs, and at `least` so many groups."""
+        outcome, target = read_target(y, n_rows, task, several=True)
+        return cls(outcome, target, Sites.read(groups, n_rows, caller, least=least))
+
+    def take(self, rows: Any) -> Self:
+        return replace(self, target=self.target[rows], sites=self.sites.take(rows))
+
+    def learnable(self, splits: Iterable[Split]) -> list[Split]:
+        """Drop the splits whose training rows hold one class."""
+        if not (kept := self.outcome.learnable_splits(self.target, splits)):
+            raise ValueError(
+                "Whichever environment is held out, the others hold one class, so "
+                "there is nothing to learn. Check that groups is not the label."
+            )
+        return kept
+
+    def table(self, *, short: bool = False) -> Table:
+        sites, names = self.sites, self.outcome.column_names(short=short)
+        means = sites.mean(self.outcome.columns(self.target)).tolist()
+        return [
+            {"environment": key, "size": size, **dict(zip(names, row, strict=True))}
+            for key, size, row in zip(
+                sites.keys, sites.sizes.tolist(), means, strict=True
+            )
+        ]
+
+    def shift(self) -> str | None:
+        """Describe the label shift, if there is one beyond sampling noise."""
+        outcome, sites = self.outcome, self.sites
+        columns = outcome.columns(self.target)
+        differences = level_differences(outcome.without_units(columns), sites)
+        if differences.max() <= outcome.notable_shift:
+            return None
+        column = differences.argmax()
+        means = sites.mean(columns[:, column])
+        ends = list(sites.extremes(means))
+        low, high = (
+            f"{shown} ({printable(sites.keys[i])})"
+            for shown, i in zip(outcome.format(*means[ends]), ends, strict=True)
+        )
+        name = outcome.column_names()[column]
+        return f"Label shift: the {name} runs from {low} to {high}."

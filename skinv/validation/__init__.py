@@ -1,0 +1,21 @@
+"""What to expect of a model in a new environment: verdicts, and their page.
+
+The manual shows these names in `skinv` and `skinv.inspection`.
+"""
+
+from ._evidence import _Evidence as _Evidence  # saved files name it here
+from ._plot_calibration import DecisionCurveDisplay, EnvironmentCalibrationDisplay
+from ._plot_scores import ForestDisplay, ModelComparisonDisplay
+from ._predicted import validate_predictions
+from ._result import Validation
+from ._validate import validate
+
+__all__ = [
+    "DecisionCurveDisplay",
+    "EnvironmentCalibrationDisplay",
+    "ForestDisplay",
+    "ModelComparisonDisplay",
+    "Validation",
+    "validate",
+    "validate_predictions",
+]

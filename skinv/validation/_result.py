@@ -1,0 +1,173 @@
+"""What `validate` returns."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_scalar
+
+from .._core._checks import check_coverage
+from .._core._nested import fingerprint
+from .._core._text import format_names
+from .._reporting._report import Report, Table
+from ..exceptions import EnvironmentWarning
+from ..metrics import _ErrorSummary
+from ..metrics._estimates import Forecast, forecast
+from ..metrics._names import everyday
+from ..shift import ShiftDescription
+from ..shortcuts import ShortcutReport
+from ._compare import too_few
+from ._evidence import _Evidence
+from ._layout import sections, short_tables
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class Validation(Report):
+    """What to expect of a model in a new environment, as findings and tables.
+
+    `skinv.validate` and `skinv.validate_predictions` return it. Print it, or `save` it
+    as a web page.
+
+    Attributes
+    ----------
+    findings : list of str
+        The recommendation first, then the forecast and what could go wrong.
+    tables : dict of list of dict
+        Metrics have their everyday names and signs in all of them.
+
+        - ``"environments"``: the best model's metrics with their 95% intervals, and
+          ``"all models"``: the same for every model.
+        - ``"forecast"``: each model's 90% `Forecast` of each metric.
+        - ``"comparison"``: paired gains over the baselines and the other models.
+        - ``"optimism"``: how much a shuffled split would have over-promised.
+        - ``"diagnosis"``: where the best model's level is too high or too low, and the
+          share of its loss there that is ``removable`` by a shift of the intercept.
+        - ``"columns"``: those that are missing in an environment, or lie outside the
+          range of the others.
+    best_model : str
+        The name of the best of the user's models, even if a baseline beats it.
+    predictions : dict of ndarray by model
+        Each row's held-out value, or its probabilities in the order of the sorted
+        classes, or else its class. Rows that no split held out have NaN.
+    methods : str
+        A paragraph on what was done, for a paper.
+    shift : ShiftDescription or None
+        How the environments differ, where X is a table.
+    shortcuts : skinv.shortcuts.ShortcutReport or None
+        The links to the target that change between them, where X is a table.
+
+    See Also
+    --------
+    skinv.validate : Makes it.
+    Forecast : What its `forecast` returns.
+    ForestDisplay : Draws its scores and its forecast.
+
+    References
+    ----------
+    Debray et al., "A guide to systematic review and meta-analysis of prediction model
+    performance", BMJ 356, 2017.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skinv import validate_predictions
+    >>> rng = np.random.default_rng(0)
+    >>> risk, site = rng.uniform(size=600), np.arange(600) % 6
+    >>> y = rng.uniform(size=600) < risk
+    >>> report = validate_predictions(y, {"ours": risk, "theirs": risk**3}, site)
+    >>> report.best_model
+    'ours'
+    >>> print(report.findings[0])
+    Use ours: ...
+    """
+
+    best_model: str
+    predictions: dict[str, NDArray[Any]]
+    methods: str
+    shift: ShiftDescription | None = None
+    shortcuts: ShortcutReport | None = None
+    _evidence: _Evidence
+    _subject: str
+
+    def forecast(
+        self,
+        metric: str | None = None,
+        *,
+        model: str | None = None,
+        coverage: float = 0.9,
+        n_rows: int | None = None,
+    ) -> Forecast:
+        """Say what a metric will be in a new environment like the known ones.
+
+        It warns if there are fewer than five environments. With fewer than three, the
+        interval spans all that the metric can be.
+
+        Parameters
+        ----------
+        metric : str, default=None
+            A scorer's name without ``neg_``, such as "roc_auc", or a name in the
+            tables, such as "RMSE". None is the first of ``scoring``, or AUC or RMSE.
+        model : str, default=None
+            None is `best_model`.
+        coverage : float, default=0.9
+            The share of new environments that the interval should hold.
+        n_rows : int, default=None
+            If given, the interval is for the score observed on that many rows, and so
+            is wider. Otherwise it is for the environment's true score.
+
+        Returns
+        -------
+        Forecast
+            A named tuple that starts with ``estimate``, ``low`` and ``high``.
+        """
+        check_coverage(coverage)
+        if n_rows is not None:
+            check_scalar(n_rows, "n_rows", Integral, min_val=1)
+        metric, found = self._evidence.find(metric, model)
+        result = forecast(found, self._evidence.sites.counts, coverage, n_rows)
+        if not result.n_environments:
+            raise ValueError(
+                f"The {everyday(metric)[0]} is undefined in every environment, for too "
+                "few rows or classes, or predictions that don't vary. Choose another."
+            )
+        if caveat := too_few(result.n_environments):
+            warnings.warn(caveat, EnvironmentWarning, stacklevel=2)
+        return result
+
+    def _errors_of(self, model: Any) -> _ErrorSummary | None:
+        """Sum up the held-out errors of that very model, for `skinv.adapt`."""
+        evidence, wanted = self._evidence, fingerprint(model)
+        classes: Any = getattr(evidence.outcome, "classes", None)
+        if not np.array_equal(getattr(model, "classes_", None), classes):  # type: ignore[arg-type]
+            raise ValueError(
+                "validation is of another target than the model's: their classes "
+                "differ. Pass the result of validate on this model's training data."
+            )
+        names = [name for name, its in evidence.fingerprints.items() if its == wanted]
+        if not evidence.fingerprints and len(evidence.own) == 1:
+            names = evidence.own
+        if not names:
+            warnings.warn(
+                f"validation is not used, as none of its models "
+                f"({format_names(evidence.own)}) is known to be this one, with the "
+                "same parameters. Validate the model that you adapt.",
+                EnvironmentWarning,
+                stacklevel=5,
+            )
+            return None
+        record, name = evidence.record, min(names, key=evidence.merit)
+        return _ErrorSummary.of(record, name) if record.predicts(name) else None
+
+    def _title(self) -> str:
+        return "What to expect in a new environment"
+
+    def _shown(self) -> dict[str, Table]:
+        return short_tables(self)
+
+    def _sections(self) -> list[str]:
+        return sections(self)
