@@ -106,6 +106,7 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (4, "_BaseAuto"): _summarise_errors,
     (4, "_Evidence"): _add_record,
     (4, "_Adapted"): _add_scale,
+    (4, "_BaseBoosting"): lambda state: state.update(_fill=None),
     (4, "_Correction"): _add_task,
     (4, "ShortcutBalancedClassifier"): _add_logits,
     (4, "ShiftDescription"): lambda state: state.update(_facts=state["findings"]),

@@ -13,21 +13,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_random_state, gen_batches
+from sklearn.utils import Tags, check_random_state, gen_batches, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import MatrixLike, check_sample_weight, count_rows
 from .._core._groups import missing_groups_error
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
-from .._core._sklearn import Interval, StrOptions, check_params
+from .._core._sklearn import Interval, StrOptions, check_params, take_rows
 from .._outcomes import estimator_task, outcome_of, training_target
 from ..metrics import HeldOutPredictions, _Conformal, _ErrorSummary
 from ..model_selection._scheduling import one_blas_thread
 from ..preprocessing import make_table_encoder
 from ._candidates import Problem, check_candidates, default_candidates, reads_tables
 from ._contest import Contest, part_of
-from ._rows import TrainingRows
+from ._rows import TrainingRows, renumbered
 
 _Floats = NDArray[np.float64]
 
@@ -104,12 +104,12 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
                 "candidates is empty. Pass some, or None for the defaults."
             )
 
-        rows = sample = self._read(X, y, groups, sample_weight)
-        if not np.iterable(self.cv):  # listed splits number the rows of the whole table
-            kept = np.flatnonzero(np.asarray(rows.sites.sample_weight))
-            rows = rows if len(kept) == len(rows.target) else rows.take(kept)
-            sample = rows.sample(_SAMPLE_ROWS[self.effort], rng)
-        splits = sample.split(self.cv)
+        rows, cv = self._read(X, y, groups, sample_weight)
+        # Listed splits number the rows of the whole table.
+        sample = (
+            rows if np.iterable(cv) else rows.sample(_SAMPLE_ROWS[self.effort], rng)
+        )
+        splits = sample.split(cv)
         own, margin = {}, np.inf
         if self.candidates is None:
             problem = Problem.of(
@@ -147,7 +147,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         """Return how hard each held-out row looks, and learn that for new ones."""
         return 1.0
 
-    def _clean(self, target: NDArray[Any], weights: _Floats) -> NDArray[Any]:
+    def _clean(self, target: NDArray[Any]) -> NDArray[Any]:
         return target
 
     def _confine(self, prediction: _Floats) -> _Floats:
@@ -163,7 +163,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
 
     def _read(
         self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any
-    ) -> TrainingRows:
+    ) -> tuple[TrainingRows, Any]:
+        """Return the rows that have a weight, and `cv` as it applies to them."""
         name = type(self).__name__
         if groups is None and (self.cv is None or isinstance(self.cv, Integral)):
             raise missing_groups_error(
@@ -174,17 +175,22 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         X = self.encoder_._check_table(X)
         n_rows = count_rows(X)
         weights = check_sample_weight(sample_weight, n_rows)
-        outcome, target = training_target(self, y, weights)
-        target = self._clean(target, weights)
-        sites, self.environments_ = Sites.of(np.zeros(n_rows, int)), np.array([None])
+        sites, cv = Sites(np.array([None]), np.zeros(n_rows, dtype=np.intp)), self.cv
         if groups is not None:
             sites = Sites.read(groups, n_rows, name, least=1)
-            self.environments_ = sites.names
         sites.sample_weight = weights
+        if y is not None and not (is_kept := weights > 0).all():
+            X, y = (
+                take_rows(part, np.flatnonzero(is_kept)) for part in indexable(X, y)
+            )
+            sites = sites.take(is_kept)
+            cv = renumbered(cv, is_kept) if np.iterable(cv) else cv
+        outcome, target = training_target(self, y, weights[weights > 0])
+        target, self.environments_ = self._clean(target), sites.names
         encoded = self.encoder_.set_output(transform="default").fit_transform(
             X, outcome.decode(target), sites.index
         )
-        return TrainingRows(X, encoded, outcome, target, sites)
+        return TrainingRows(X, encoded, outcome.for_choosing(target), target, sites), cv
 
     def _blend(self, X: MatrixLike) -> _Floats:
         check_is_fitted(self)

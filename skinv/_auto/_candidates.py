@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from .. import ensemble
 from .._core._columns import standardise
 from .._core._sites import Split
-from .._outcomes import estimator_task
+from .._outcomes import HeavyTailed, estimator_task
 from ..linear_model import AnchorClassifier, AnchorRegressor, _TemperedClassifier
 from ..preprocessing import _Ramps, _Straighten
 from ._rows import TrainingRows
@@ -28,6 +28,7 @@ LONG_SHOTS = ["boosting, anchored", "IRM network", "LEIR network"]
 _MOST_BOOSTED_CLASSES = 30
 _LARGE_ROWS, _LARGE_CELLS = 50_000, 10_000_000
 _WIDE_COLUMNS = 256
+_CROWDED_CLASSES, _CROWDED_CELLS = 100, 3_000_000
 _TABLE_READERS = {"ColumnTransformer", "TableVectorizer", "_TableEncoder"}
 
 
@@ -42,6 +43,7 @@ class Problem:
     spreads: NDArray[np.float64]
     n_classes: int
     is_skewed: bool
+    has_heavy_tails: bool
     trains_on_several_environments: bool
 
     @classmethod
@@ -62,6 +64,7 @@ class Problem:
             n_classes=n_classes,
             is_skewed=not n_classes
             and float(np.mean(standardise(sample.target) ** 3)) > 0.8,
+            has_heavy_tails=isinstance(sample.outcome, HeavyTailed),
             trains_on_several_environments=all(np.ptp(index[t]) for t, _ in splits),
         )
 
@@ -69,6 +72,12 @@ class Problem:
     def is_large(self) -> bool:
         n_cells = self.n_rows * len(self.spreads)
         return self.n_rows > _LARGE_ROWS or n_cells > _LARGE_CELLS
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether the classes are so many that one pass over the logits is slow."""
+        n_cells = self.n_rows * self.n_classes
+        return self.n_classes > _CROWDED_CLASSES and n_cells > _CROWDED_CELLS
 
     @property
     def is_wide(self) -> bool:
@@ -80,8 +89,9 @@ class Problem:
         """How far behind the best a candidate may be, and still share the even blend.
 
         On a wide table most candidates overfit, and an even blend would follow them.
+        So it would those that chase wild values.
         """
-        return 0.02 if self.is_wide else np.inf
+        return 0.02 if self.is_wide or self.has_heavy_tails else np.inf
 
 
 def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
@@ -97,6 +107,11 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
     }
     if problem.is_wide:
         found["linear, tempered"] = make.tempered()
+    if problem.is_crowded:
+        kept = CONSTANT, "linear", "linear, tempered"
+        found = {name: model for name, model in found.items() if name in kept}
+        found["linear, exact"] = make.linear(0.2)
+        return found if effort == "quick" else found | {"network": make.network(64)}
     if problem.is_large:  # it has no room for a second copy, and stumps add up too
         found["additive"] = make.boosting(150, 0.15, 2)
     else:
@@ -105,6 +120,10 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
         found["linear, exact"] = make_pipeline(_Straighten(), make.linear(slight))
     if problem.is_skewed:
         found["linear, log target"] = ensemble._LogTarget(make.linear(2))
+    if problem.has_heavy_tails:
+        for name in ("linear", "linear, shrunk", "additive"):
+            found[f"{name}, robust"] = ensemble._TamedTarget(found[name])
+        found["boosting, robust"] = ensemble._TamedTarget(make.boosting(60, 0.08, 8))
 
     if effort != "quick":
         found |= {
@@ -150,7 +169,8 @@ class _Learners:
 
     def linear(self, alpha: float, gamma: float = 1) -> BaseEstimator:
         if self.problem.n_classes:
-            return AnchorClassifier(gamma, alpha=alpha, max_iter=100)
+            steps = 30 if self.problem.is_crowded else 100
+            return AnchorClassifier(gamma, alpha=alpha, max_iter=steps)
         return AnchorRegressor(gamma, alpha=5 * alpha)
 
     def tempered(self) -> BaseEstimator:

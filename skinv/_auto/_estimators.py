@@ -132,7 +132,9 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
 
     Its parameters and attributes are those of `AutoClassifier`, without ``classes_``.
     The loss is the squared error. A target that is skewed to the right is also tried on
-    a logarithmic scale. Predictions stay within the range of the training targets.
+    a logarithmic scale. One with wild values on both sides also gets robust candidates,
+    and a loss that grows only as a logarithm for large errors. Predictions stay within
+    the range of the training targets.
 
     See Also
     --------
@@ -180,6 +182,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         Returns
         -------
         ndarray of shape (n_samples, 2)
+            If no training target was negative, neither is a bound.
 
         References
         ----------
@@ -189,9 +192,9 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         predicted, conformal = self.predict(X), self._conformal(conservative)
         return conformal.region(predicted, self._scales(X, predicted), coverage)
 
-    def _clean(self, target: _Floats, weights: _Floats) -> _Floats:
+    def _clean(self, target: _Floats) -> _Floats:
         target = without_wild_values(target)
-        self._target_range = target[weights > 0].min(), target[weights > 0].max()
+        self._target_range = target.min(), target.max()
         return target
 
     def _confine(self, prediction: _Floats) -> _Floats:

@@ -20,6 +20,7 @@ from ..model_selection._held_out import Dataset
 
 _MOST_ENVIRONMENTS = 1000
 _SMALL_ENVIRONMENT = 32
+_ENOUGH_IN_STRATUM = 200
 
 
 @dataclass
@@ -31,6 +32,8 @@ class TrainingRows:
     outcome: Outcome
     target: NDArray[Any]
     sites: Sites
+    # How many rows of the table one row stands for, in a sample of a rare class.
+    worth: float = 1.0
 
     def take(self, rows: Rows) -> Self:
         return replace(
@@ -51,13 +54,31 @@ class TrainingRows:
         elif not raw:  # some estimators want X as precise as the weights
             X = X.astype(np.float64)
         y = self.outcome.decode(self.target)
-        return Dataset(X, y, sites, sample_weight=weights / weights.mean())
+        return Dataset(X, y, sites, sample_weight=self.worth * weights / weights.mean())
 
     def sample(self, n_rows: int, rng: np.random.RandomState) -> Self:
-        """Draw at most that many rows, evenly from the environments."""
+        """Draw about that many rows, evenly from the environments.
+
+        A rare class gets further rows, whose weights fall to keep its share.
+        """
         if len(self.target) <= n_rows:
             return self
-        return self.take(np.sort(self.sites.sample(n_rows, _MOST_ENVIRONMENTS, rng)))
+        sites, strata = self.sites, self.outcome.strata(self.target)
+        is_drawn = np.zeros(len(strata), dtype=bool)
+        is_drawn[sites.sample(n_rows, _MOST_ENVIRONMENTS, rng)] = True
+        rates = (np.bincount(sites.index, is_drawn) / sites.sizes)[sites.index]
+        expected, totals = np.bincount(strata, rates), np.bincount(strata, rates > 0)
+        wanted = np.minimum(totals, min(_ENOUGH_IN_STRATUM, n_rows / len(totals) / 10))
+        extra = ((wanted - expected).clip(0) / (totals - expected).clip(1e-9))[strata]
+        if not extra.any():
+            return self.take(np.flatnonzero(is_drawn))
+        (rows,) = np.nonzero(is_drawn | (rates > 0) & (rng.random(len(extra)) < extra))
+        sample, factors = (
+            self.take(rows),
+            rates[rows] / (rates + (1 - rates) * extra)[rows],
+        )
+        sample.sites.sample_weight = factors * sample.sites.sample_weight
+        return replace(sample, worth=1 / Sites.of(strata[rows]).mean(factors).min())
 
     def split(self, cv: Any) -> list[Split]:
         """Return the splits in which there is something to learn."""
@@ -84,6 +105,15 @@ class TrainingRows:
                 "cv."
             )
         return splits
+
+
+def renumbered(splits: Any, is_kept: NDArray[np.bool_]) -> list[Split]:
+    """Number the rows of listed splits among those that are kept."""
+    places = np.cumsum(is_kept) - 1
+    return [
+        (places[train][is_kept[train]], places[test][is_kept[test]])
+        for train, test in splits
+    ]
 
 
 def without_wild_values(y: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -7,7 +7,7 @@ never ask which kind they hold.
 from ._base import Metric, Outcome, Responses
 from ._calibration import FLOOR
 from ._classes import Binary, Multiclass, of_classes
-from ._continuous import Continuous, Median, MultiOutput, Transformed
+from ._continuous import Continuous, HeavyTailed, Median, MultiOutput, Transformed
 from ._estimates import Measures, _Estimates
 from ._positive import Positive
 from ._resolve import (
@@ -23,6 +23,7 @@ __all__ = [
     "FLOOR",
     "Binary",
     "Continuous",
+    "HeavyTailed",
     "Measures",
     "Median",
     "Metric",

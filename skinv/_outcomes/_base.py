@@ -120,6 +120,10 @@ class Outcome(VersionedStateMixin, ABC):
                 "classifier needs at least two classes."
             )
 
+    def for_choosing(self, target: Target) -> "Outcome":
+        """Return the outcome whose loss tells models of this target apart best."""
+        return self
+
     def lowest(self, *values: NDArray[Any]) -> float:
         """Return a bound that these targets or predictions show to be natural."""
         return -np.inf

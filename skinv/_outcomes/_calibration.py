@@ -74,21 +74,33 @@ def _logistic_slopes(
         sites.range(logits, ~y),
     )
     is_defined = (low < other_high - 1e-9) & (other_low < high - 1e-9)
-    x, slope = sites.centre(logits), np.zeros(len(sites))
-    intercept = safe_logit(sites.mean(y))
-    for _ in range(_MOST_STEPS):
-        p = expit(intercept[sites.index] + slope[sites.index] * x)
+    x, signs = sites.centre(logits), np.where(y, -1, 1)
+
+    def loss(line: _Floats) -> _Floats:
+        intercept, slope = line[:, sites.index]
+        return sites.sum(np.logaddexp(0, signs * (intercept + slope * x)))
+
+    line = np.array([safe_logit(sites.mean(y)), np.zeros(len(sites))])
+    least, share = loss(line), np.ones(len(sites))
+    for _ in range(3 * _MOST_STEPS):
+        p = expit(line[0, sites.index] + line[1, sites.index] * x)
         weights = (p * (1 - p)).clip(1e-12)
         total = sites.sum(weights)
         middle = sites.sum(weights * x) / total
         deviations = x - middle[sites.index]
         information = sites.sum(weights * deviations**2).clip(1e-300)
-        step = np.where(is_defined, sites.sum((y - p) * deviations) / information, 0)
-        intercept += is_defined * (sites.sum(y - p) / total - step * middle)
-        slope += step
-        if not (is_moving := np.abs(step) > 1e-7 * (1 + np.abs(slope))).any():
+        turn = sites.sum((y - p) * deviations) / information
+        step = np.where(is_defined, [sites.sum(y - p) / total - turn * middle, turn], 0)
+        if not (is_moving := np.any(np.abs(step) > 1e-7 * (1 + np.abs(line)), 0)).any():
             break
-    return np.where(is_defined & ~is_moving, slope, np.nan), 1 / information
+        # Newton's step overshoots where a few risks lie far from the rest.
+        after = loss(line + share * step)
+        is_better = after <= least * (1 + 1e-12)
+        line += np.where(is_better, share * step, 0)
+        least, share = np.where(
+            is_better, [after, np.ones_like(share)], [least, share / 4]
+        )
+    return np.where(is_defined & ~is_moving, line[1], np.nan), 1 / information
 
 
 def match_prevalences(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, log_softmax, logit, logsumexp, softmax
+from scipy.special import expit, log_softmax, logit, softmax
 
 from .._core._checks import MatrixLike
 from .._core._sites import Sites
@@ -185,10 +185,13 @@ class Multiclass(Outcome):
         return prediction[np.arange(len(target)), target].astype(np.float64)
 
     def loss_and_slope(self, target: Target, values: Floats) -> tuple[Floats, Floats]:
-        return -np.log((values + 1e-3) / (1 + 1e-3)), -1 / (values + 1e-3)  # SAME
+        values = values.clip(self.floor)
+        return -np.log(values), -1 / values
 
     def objective(self, columns: Floats, raw: Floats) -> Floats:
-        return logsumexp(raw, axis=1) - np.einsum("ij,ij->i", columns, raw)
+        # SciPy's logsumexp takes several times as long, which tells with many classes.
+        raw = raw - raw.max(axis=1, keepdims=True)
+        return np.log(np.exp(raw).sum(axis=1)) - np.einsum("ij,ij->i", columns, raw)
 
     def gradient_hessian(self, columns: Floats, raw: Floats) -> tuple[Floats, Floats]:
         p = self._means(raw)

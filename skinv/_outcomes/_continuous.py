@@ -44,6 +44,15 @@ class Continuous(Outcome):
         knots = np.quantile(contrasts, [0, 0.1, 0.3, 0.5, 0.7, 0.9], axis=0)
         return np.hstack([np.maximum(contrasts, knot) for knot in knots])
 
+    def for_choosing(self, target: Target) -> Outcome:
+        low, high = np.quantile(target, [0.1, 0.9])
+        tame = target.clip(2 * low - high, 2 * high - low)
+        fewer, more = sorted([np.sum(target < tame), np.sum(target > tame)])
+        # A tail on one side is skew, which belongs to the mean.
+        if high > low and fewer >= max(1, more / 6) and target.var() > 1.5 * tame.var():
+            return HeavyTailed(float(high - low) / 3)
+        return self
+
     def lowest(self, *values: NDArray[Any]) -> float:
         return 0.0 if all(each.min() >= 0 for each in values) else -np.inf
 
@@ -197,6 +206,20 @@ class MultiOutput(Continuous):
 
     def column_names(self, *, short: bool = False) -> list[str]:
         return [f"mean of y{i}" for i in range(self.n_outputs)]
+
+
+@dataclass(eq=False)
+class HeavyTailed(Continuous):
+    """Values with wild ones on both sides, which would decide any squared error.
+
+    The loss is the square up to about `scale`, and then grows as a logarithm.
+    """
+
+    scale: float
+
+    def loss_and_slope(self, target: Target, values: Floats) -> tuple[Floats, Floats]:
+        squares = (values / self.scale) ** 2
+        return self.scale**2 * np.log1p(squares), 2 * values / (1 + squares)
 
 
 class Median(Continuous):

@@ -10,7 +10,6 @@ from typing import Any
 
 from tabulate import tabulate
 
-from .._core._optional import require
 from .._core._text import format_number, printable
 
 Table = list[dict[str, Any]]
@@ -82,19 +81,21 @@ class Ranged(str):
 
     @classmethod
     def of(cls, value: float, low: float, high: float) -> "Ranged":
-        ends = list(map(format_number, (low, high)))
-        return cls(format_number(value) + all(ends) * " ({} to {})".format(*ends))
+        shown, start, end = map(format_number, (value, low, high))
+        return cls(f"{shown} ({start} to {end})" if start and end else shown)
 
 
 def figure(draw: Callable[[Any], Any], size: tuple[float, float], caption: str) -> str:
     """Have `draw` fill some axes, without pyplot's windows or the user's style."""
-    style = require("matplotlib.style", "plot", "A report's page")
-    drawing, picture = require("matplotlib.figure", "plot", ""), io.BytesIO()
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "skinv", "font.size": 9}
+    from matplotlib import style  # slow to load
+    from matplotlib.figure import Figure
+
+    picture = io.BytesIO()
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "skinv", "font.size": 9}
     settings["axes.formatter.limits"] = (-5, 8)
     with style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        canvas = drawing.Figure(size, layout="constrained")
+        canvas = Figure(size, layout="constrained")
         draw(canvas.subplots())
         no_credits = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         canvas.savefig(picture, format="svg", metadata=no_credits)

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from .._core._optional import require
 from .._core._persistence import PublicPickleMixin
 from .._core._text import printable
 from ._page import shorten
@@ -20,16 +19,17 @@ class Display(PublicPickleMixin):
     def _start(
         self, ax: "Axes | None", size: tuple[float, float] = (6.4, 4.2)
     ) -> "Axes":
-        ax = new_axes(ax, size, type(self).__name__)
+        ax = new_axes(ax, size)
         self.ax_, self.figure_ = ax, ax.figure
         return ax
 
 
-def new_axes(ax: "Axes | None", size: tuple[float, float], caller: str) -> "Axes":
+def new_axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
     """Return the given axes, or those of a new figure."""
     if ax is not None:
         return ax
-    pyplot = require("matplotlib.pyplot", "plot", caller)
+    from matplotlib import pyplot  # slow to load
+
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 

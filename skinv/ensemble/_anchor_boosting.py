@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.sparsefuncs import csc_median_axis_0
 
 from .._core._checks import MatrixLike
 from .._core._sklearn import Interval
@@ -17,6 +18,7 @@ from ..linear_model._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorMo
 
 _Floats = NDArray[np.float64]
 
+_MEDIAN_ROWS = 5000
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SHARE = Interval(Real, 0, 1, closed="right")
 
@@ -101,8 +103,9 @@ class _BaseBoosting(BaseAnchorModel):
 
         # LightGBM keeps gradients in single precision, so the target's unit must go.
         self._unit = loss.outcome.unit(loss.targets, loss.sites.sample_weight)
-        objective = _Objective(loss, self._unit, self.learning_rate)
+        self._fill = _medians_where_whole(X)
         params = {
+            "num_iterations": self.n_estimators,
             "objective": "none",
             "num_class": len(loss.mean),
             "learning_rate": self.learning_rate,
@@ -116,19 +119,22 @@ class _BaseBoosting(BaseAnchorModel):
             "force_col_wise": True,
             "feature_pre_filter": False,
             "verbosity": -1,
-        } | (self.lightgbm_params or {})
+        }
+        params = _overridden(params, self.lightgbm_params or {})
+        objective = _Objective(loss, self._unit, params["learning_rate"])
         dataset = lightgbm.Dataset(
             _for_lightgbm(X), np.zeros(X.shape[0]), params=params
         )
         booster = lightgbm.Booster(params, dataset)
         # With no column to split, LightGBM would fail.
         if any(map(dataset.feature_num_bin, range(X.shape[1]))):
-            for _ in range(self.n_estimators):
+            for _ in range(params["num_iterations"]):
                 booster.update(fobj=objective)
         self.booster_ = lightgbm.Booster(model_str=booster.model_to_string())
         self.baseline_ = objective.baseline
 
     def _raw_scores(self, X: MatrixLike) -> _Floats:
+        X = X if self._fill is None else _filled(X, self._fill)
         sums = self.booster_.predict(
             _for_lightgbm(X), raw_score=True, num_threads=self._n_threads()
         )
@@ -158,6 +164,36 @@ class _BaseBoosting(BaseAnchorModel):
         return tags
 
 
+def _overridden(params: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Let a user's value win under any of its names; LightGBM prefers the main one."""
+    from lightgbm.basic import _ConfigAliases
+
+    main = {alias: name for name in params for alias in _ConfigAliases.get(name)}
+    if taken := [key for key in given if main.get(key) in ("objective", "num_class")]:
+        raise ValueError(
+            f"lightgbm_params can't set {taken[0]!r}, as the loss is the anchor loss. "
+            "For another, use LightGBM's own estimators."
+        )
+    return params | {main.get(key, key): value for key, value in given.items()}
+
+
+def _medians_where_whole(X: MatrixLike) -> _Floats:
+    """Return what stands in for a gap. LightGBM would take 0 where it has met none."""
+    sample = X[:: 1 + X.shape[0] // _MEDIAN_ROWS]
+    if sparse.issparse(X):
+        medians = csc_median_axis_0(sparse.csc_matrix(sample))
+    else:
+        medians = np.median(sample, axis=0)
+    return np.where(np.isnan(np.ravel(X.sum(axis=0))), np.nan, medians)
+
+
+def _filled(X: MatrixLike, fill: _Floats) -> MatrixLike:
+    if not sparse.issparse(X):
+        return np.where(np.isnan(X), fill.astype(X.dtype), X)
+    data = np.where(np.isnan(X.data), fill[X.indices].astype(X.dtype), X.data)
+    return sparse.csr_array((data, X.indices, X.indptr), X.shape)
+
+
 def _for_lightgbm(X: MatrixLike) -> MatrixLike:
     return sparse.csr_matrix(X) if sparse.issparse(X) else X
 
@@ -167,7 +203,7 @@ class AnchorBoostingRegressor(RegressorMixin, _BaseBoosting):
 
     LightGBM minimises the loss of `skinv.linear_model.AnchorRegressor`, which weighs
     the error that all rows of an environment share apart from the rest. X may hold
-    missing values.
+    missing values. In a column that had none in training, the median stands in.
 
     Parameters
     ----------
@@ -188,7 +224,8 @@ class AnchorBoostingRegressor(RegressorMixin, _BaseBoosting):
     l2_regularization : float, default=1.0
         The weight of the squared leaf values.
     lightgbm_params : dict, default=None
-        Further parameters of LightGBM, such as ``{"extra_trees": True}``.
+        Further parameters of LightGBM, such as ``{"extra_trees": True}``. Under any of
+        LightGBM's names for it, a value here overrides the parameters above.
     n_jobs : int, default=None
         The number of threads. On macOS it is always 1, since more can crash a process
         that also uses torch.

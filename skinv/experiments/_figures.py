@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sklearn.utils import Bunch
 
-from .._core._optional import require
 from ..inspection import ExpectedLabelsDisplay
 from ._protocol import Record
 
@@ -23,8 +22,9 @@ _STRATA = {"red 0-4": _RED, "red 5-9": _RED, "green 0-4": _GREEN, "green 5-9": _
 
 
 def _new_figure(width: float, height: float) -> "Figure":
-    module = require("matplotlib.figure", "plot", "Drawing the figures")
-    return module.Figure(figsize=(width, height), layout="constrained")
+    from matplotlib.figure import Figure  # slow to load
+
+    return Figure(figsize=(width, height), layout="constrained")
 
 
 def plot_curves(records: dict[str, Record]) -> "Figure | None":

@@ -1,6 +1,5 @@
 """Markdown tables from the records, beside the paper's figures."""
 
-import warnings
 from collections.abc import Iterable
 from itertools import zip_longest
 from pathlib import Path
@@ -223,17 +222,13 @@ def format_tables(records: dict[str, Record]) -> str:
 def write_report(
     folder: Path, records: dict[str, Record], cmnist: Bunch, ten: Bunch
 ) -> Path:
-    """Write the tables and, where matplotlib is installed, the figures."""
+    """Write the tables and the figures."""
     with atomically(folder / "tables.md") as scratch:
         scratch.write_text(format_tables(records), "utf-8")
-    try:
-        figures = {
-            "figure1.png": plot_curves(records),
-            "figure2.png": plot_datasets(cmnist, ten),
-        }
-    except ImportError as error:
-        warnings.warn(f"{error} Run again then; the fits are stored.", stacklevel=3)
-        figures = {}
+    figures = {
+        "figure1.png": plot_curves(records),
+        "figure2.png": plot_datasets(cmnist, ten),
+    }
     for name, figure in figures.items():
         if figure is None:
             (folder / name).unlink(missing_ok=True)  # it would be of other records

@@ -1,7 +1,7 @@
 """Run many fits on joblib's current backend."""
 
-import ctypes
 import os
+import sys
 import threading
 import time
 import warnings
@@ -88,14 +88,19 @@ def _before(deadline: float, function: Callable[..., Any], *task: Any) -> Any:
     outcome: Future[Any] = Future()
     config = get_config()
 
+    def stop_if_unwanted(*event: Any) -> None:
+        if is_unwanted:
+            raise SystemExit
+
     def work() -> None:
         with suppress(SystemExit), config_context(**config):
+            sys.setprofile(stop_if_unwanted)  # it runs before each call in this thread
             try:
                 outcome.set_result(function(*task))
             except (Exception, KeyboardInterrupt) as error:
                 outcome.set_exception(error)
 
-    thread = threading.Thread(target=work, daemon=True)
+    thread, is_unwanted = threading.Thread(target=work, daemon=True), False
     try:
         if time.time() < deadline:
             thread.start()
@@ -104,9 +109,8 @@ def _before(deadline: float, function: Callable[..., Any], *task: Any) -> Any:
             raise TimeoutError("Not done within time_limit.")
         return outcome.result()
     finally:
-        if thread.ident and not outcome.done():  # ends it at its next line of Python
-            target, signal = ctypes.c_ulong(thread.ident), ctypes.py_object(SystemExit)
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(target, signal)
+        is_unwanted = not outcome.done()
+        if thread.is_alive():
             thread.join(0.05)
 
 

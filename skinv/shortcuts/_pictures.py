@@ -54,7 +54,7 @@ def mosaic(direction: _Floats, ends: _Floats, shape: tuple[int, ...]) -> _Floats
 
 
 def draw_ends(image: _Floats, ax: "Axes | None") -> "Axes":
-    ax = new_axes(ax, (7.2, 2.6), "plot_direction")
+    ax = new_axes(ax, (7.2, 2.6))
     ax.imshow(image, interpolation="nearest")
     height = len(image) / 2
     ax.set_yticks([0.5 * height, 1.5 * height], ["low end", "high end"])
@@ -68,7 +68,7 @@ def draw_ends(image: _Floats, ax: "Axes | None") -> "Axes":
 def draw_links(links: Table, ax: "Axes | None") -> "Axes":
     largest = sorted(links, key=lambda row: -row["rows"])[:MOST_ENVIRONMENTS]
     rows = sorted(largest, key=lambda row: np.nan_to_num(row["shortcut 1"]))
-    ax = new_axes(ax, (7.2, 1.2 + 0.2 * len(rows)), "plot_links")
+    ax = new_axes(ax, (7.2, 1.2 + 0.2 * len(rows)))
     names = [name for name in rows[0] if name.startswith("shortcut")]
     for name, colour, marker in zip(names, PALETTE, "os^Dv", strict=False):
         values = [row[name] for row in rows]
