@@ -27,7 +27,7 @@ def _add_held_out(state: State) -> None:
         # Only a whole number tells which rows early stopping held out.
         is_known = state["early_stopping"] and isinstance(seed, Integral)
         seed = int(np.random.RandomState(seed if is_known else 0).randint(2**31))
-        state["_held_out"] = seed, state["validation_fraction"] * is_known
+        state["_held_out"] = seed, state["validation_fraction"] if is_known else 0.0
 
 
 def _add_screening(state: State) -> None:

@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import pkgutil
+import pydoc
 import re
 from pathlib import Path
 
@@ -71,3 +72,9 @@ def test_the_reference_covers_every_public_name():
     covered = set(re.findall(r"^\.\. auto\w+:: (\S+)", text, re.MULTILINE))
     for name in DOCUMENTED:
         assert {name, name.rpartition(".")[0]} & covered, name
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_help_shows_no_private_type_of_numpy(name):
+    text = pydoc.render_doc(pkgutil.resolve_name(name), renderer=pydoc.plaintext)
+    assert not re.search(r"numpy\._typing|numpy\.dtype\[", text)

@@ -94,3 +94,26 @@ def test_every_public_name_shows_its_source(module):
     for name in module.__all__:
         if not inspect.ismodule(value := getattr(module, name)):
             assert re.search(rf"(class|def) {name}\b", inspect.getsource(value))
+
+
+KINDS = {"Binary", "Continuous", "Median", "Multiclass", "MultiOutput", "Positive"}
+TASKS = {"classification", "regression"}
+# These choose candidates, or read what a user has asked for.
+MAY_ASK = ["_outcomes/", "_auto/_candidates.py", "inspection/_compare.py", "_cli/"]
+
+
+def asks_for_the_kind(node):
+    if isinstance(node, ast.Compare):
+        return any(getattr(part, "value", None) in TASKS for part in ast.walk(node))
+    is_check = isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance"
+    return is_check and any(getattr(p, "id", None) in KINDS for p in ast.walk(node))
+
+
+def test_only_the_outcomes_ask_which_kind_of_target_there_is():
+    asking = {
+        path.relative_to(ROOT).as_posix()
+        for path in ROOT.rglob("*.py")
+        if any(map(asks_for_the_kind, ast.walk(ast.parse(path.read_text("utf-8")))))
+    }
+    assert "_outcomes/_resolve.py" in asking
+    assert not [path for path in asking if not path.startswith(tuple(MAY_ASK))]

@@ -123,7 +123,7 @@ def _warn_about_look_alikes(environments: NDArray[Any]) -> None:
         warnings.warn(
             f"The environments {', '.join(alike[:10])} differ only in letter case, "
             "spaces, invisible characters, Unicode form or rounding, and are treated "
-            "as distinct. If they are the same, clean groups first.",
+            "as distinct. If they are the same, spell them alike.",
             EnvironmentWarning,
             stacklevel=4,
         )

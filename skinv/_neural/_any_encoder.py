@@ -1,5 +1,7 @@
 """Estimators around any torch encoder."""
 
+from __future__ import annotations
+
 import inspect
 import threading
 from collections.abc import Callable, Iterator

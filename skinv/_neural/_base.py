@@ -1,5 +1,7 @@
 """The course of a fit, which all the networks share."""
 
+from __future__ import annotations
+
 import math
 import warnings
 from abc import ABCMeta, abstractmethod
@@ -137,13 +139,12 @@ class BaseInvariantModel(
         rows, held_out = self._split(
             np.flatnonzero(weights), index, seed, resume=resume
         )
-        if self._n_classes:
-            penalty.check_classes(targets[rows], index[rows])
+        self._check_targets(penalty, targets[rows], index[rows])
 
         seed += len(earlier)  # so that a warm start draws other batches
         generator = torch.Generator().manual_seed(seed)
         with self._seeded(seed, device):
-            network = self._make_network(X, targets, penalty, generator, resume=resume)
+            network = self._make_network(X, penalty, generator, resume=resume)
             make_plan = partial(
                 plan_training,
                 self.get_params(deep=False),
@@ -243,21 +244,18 @@ class BaseInvariantModel(
     def _make_network(
         self,
         X: MatrixLike,
-        targets: NDArray[Any],
         penalty: Penalty,
         generator: torch.Generator,
         *,
         resume: bool,
     ) -> EncoderWithHead:
         encoder, width = self._make_encoder(X, generator, resume=resume)
-        n_outputs = self._n_classes or targets.shape[1]
-        if self._n_classes == 2:
-            n_outputs = 1
+        n_outputs, center = self._head_shape
         head = seeded_linear(width, n_outputs, generator)
         network = EncoderWithHead(
             encoder,
             head,
-            center=(self._n_classes or 0) > 2,
+            center=center,
             thaws=thaws(self.callbacks or []),
         )
         if not network.has_trainable_encoder:

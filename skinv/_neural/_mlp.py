@@ -1,5 +1,7 @@
 """Multi-layer perceptrons."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass

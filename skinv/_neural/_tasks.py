@@ -1,5 +1,7 @@
 """Classification and regression: from targets to tensors, and back to predictions."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +22,7 @@ from .._core._checks import (
 from .._core._persistence import snapshot
 from .._core._text import format_names
 from .._outcomes import outcome_of, read_target
+from ..penalties import Penalty
 
 _Floats = NDArray[np.float64]
 _Layer = tuple[NDArray[Any], NDArray[Any]]
@@ -91,6 +94,14 @@ class ClassificationTask(ClassifierMixin):
     def _n_classes(self) -> int:
         return len(self.classes_)
 
+    @property
+    def _head_shape(self) -> tuple[int, bool]:
+        """The number of outputs, and whether they are centred."""
+        return (1, False) if self._n_classes == 2 else (self._n_classes, True)
+
+    def _check_targets(self, penalty: Penalty, targets: Any, index: Any) -> None:
+        penalty.check_classes(targets, index)
+
     def _encode_targets(
         self, y: ArrayLike, weights: _Floats, *, reset: bool
     ) -> tuple[NDArray[np.intp], _Floats]:
@@ -142,6 +153,13 @@ class RegressionTask(RegressorMixin):
     """Squared error on a standardised target, so that its units don't matter."""
 
     _n_classes = None
+
+    @property
+    def _head_shape(self) -> tuple[int, bool]:
+        return self.n_outputs_, False
+
+    def _check_targets(self, penalty: Penalty, targets: Any, index: Any) -> None:
+        """Any values will do."""
 
     def predict(self, X: MatrixLike) -> _Floats:
         """Return the predictions, in the units and the shape of the training target."""

@@ -130,6 +130,10 @@ class Outcome(VersionedStateMixin, ABC):
 
     # Predictions
 
+    def suits(self, model: Any) -> bool:
+        """Tell whether a fitted model is one of this very target."""
+        return not hasattr(model, "classes_")
+
     def known_to(self, model: Any) -> "Outcome":
         """Return the outcome that spans this target and a model fitted elsewhere."""
         return self
@@ -257,6 +261,10 @@ class Outcome(VersionedStateMixin, ABC):
     @abstractmethod
     def region(self, prediction: Floats, limits: Any, lowest: float) -> NDArray[Any]:
         """Return the targets whose nonconformity is within the `limits`."""
+
+    def without_wild(self, target: Target, prediction: Floats) -> Target:
+        """Bring in the few targets that would decide a mean by themselves."""
+        return target
 
     @abstractmethod
     def imitate(self, mean: Floats, deviations: Floats, lowest: float) -> Target:

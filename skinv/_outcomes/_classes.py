@@ -84,6 +84,9 @@ class Multiclass(Outcome):
     def is_learnable(self, target: Target) -> bool:
         return bool(np.any(target != target[:1]))
 
+    def suits(self, model: Any) -> bool:
+        return np.array_equal(getattr(model, "classes_", []), self.classes)
+
     def known_to(self, model: Any) -> Outcome:
         known = np.asarray(model.classes_)
         if known.dtype.kind == self.classes.dtype.kind == "M":

@@ -160,6 +160,10 @@ class Continuous(Outcome):
         bounds = np.where(prediction < lowest, -np.inf, lowest)
         return np.sort(ends, axis=1).clip(bounds[:, None])
 
+    def without_wild(self, target: Target, prediction: Floats) -> Target:
+        errors = tamed((target - prediction)[:, None])[:, 0]
+        return self.confine(prediction + errors, target)
+
     def imitate(self, mean: Floats, deviations: Floats, lowest: float) -> Target:
         values = mean + deviations - deviations.mean()
         if values.min() > lowest:

@@ -281,8 +281,8 @@ def _check_new_classes(new: list[Any], known: NDArray[Any], *, has_known: bool) 
     )
     if not (len(known) > 2 and has_known and is_alike):
         raise ValueError(
-            f"{found} Spell the labels as in training, and mark a row that has none "
-            "as missing."
+            f"{found} Spell the labels as in training, and leave the label missing "
+            "where a row has none."
         )
     warnings.warn(
         f"{found} The adapted model has those classes too. If they are misspelt, "

@@ -1,5 +1,7 @@
 """Which steps a site's rows allow, and the account of each."""
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any

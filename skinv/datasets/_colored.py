@@ -1,5 +1,7 @@
 """Digits whose colour is a spurious feature: CMNIST and 10CMNIST."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 

@@ -1,5 +1,7 @@
 """Small synthetic tables in which the last column is spurious."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from numbers import Integral, Real
 

@@ -1,5 +1,7 @@
 """The anchor loss, minimised by LightGBM."""
 
+from __future__ import annotations
+
 import sys
 from numbers import Integral, Real
 from typing import Any

@@ -141,13 +141,13 @@ def format_tables(records: dict[str, Record]) -> str:
     machines = " / ".join(sorted({record["machine"] for record in records.values()}))
     penalties = [m for m in METHODS if m in PENALTIES]
     n_draws = max(len(record["draws"]) for record in records.values())
+    searches = f"Each search had {n_draws} random draws on seed {SELECTION_SEED}. "
     parts = [
         f"# Results of the {first['preset']} preset",
         f"Written by `skinv reproduce --preset {first['preset']} --source "
         f"{first['source']} --out DIR`, on {machines}.",
-        bool(n_draws)
-        * f"Each search had {n_draws} random draws on seed {SELECTION_SEED}. "
-        + "Cells give the mean ± standard deviation over other seeds, each with its "
+        f"{searches if n_draws else ''}"
+        "Cells give the mean ± standard deviation over other seeds, each with its "
         "own data and palette, and the paper's figure in parentheses. Accuracies are "
         "in percent. Nothing was selected on 10CMNIST's test set.",
         *_table(

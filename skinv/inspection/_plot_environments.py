@@ -1,5 +1,7 @@
 """Pictures of a fitted model in each environment."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -93,7 +95,7 @@ class EnvironmentScoresDisplay(Display):
         groups: ArrayLike,
         *,
         scoring: Scoring = None,
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> Self:
         """Score a fitted estimator as `environment_report` does, and plot that."""
@@ -109,7 +111,7 @@ class EnvironmentScoresDisplay(Display):
             score_name=name,
         ).plot(ax=ax)
 
-    def plot(self, ax: "Axes | None" = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         order = np.argsort(self.scores)
         ranks = np.arange(len(order))
@@ -188,7 +190,7 @@ class RepresentationDisplay(Display):
         groups: ArrayLike,
         *,
         color_by: str = "environment",
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> Self:
         """Project a fitted estimator's features of up to 2,000 rows, and plot them."""
@@ -206,7 +208,7 @@ class RepresentationDisplay(Display):
         display = cls(points, y, groups, is_continuous=outcome.has_dispersion)
         return display.plot(ax=ax, color_by=color_by)
 
-    def plot(self, ax: "Axes | None" = None, *, color_by: str = "environment") -> Self:
+    def plot(self, ax: Axes | None = None, *, color_by: str = "environment") -> Self:
         """Draw on `ax`, or on a new figure.
 
         Colour shows the "environment" or the "label", and the marker the other one.

@@ -1,5 +1,7 @@
 """Pictures of the course of training."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from itertools import cycle
@@ -40,7 +42,7 @@ def _require_model(estimator: BaseEstimator, caller: str) -> InvariantModel:
     return model
 
 
-def _mark_warmup(ax: "Axes", warmup_epochs: int, last_epoch: int) -> None:
+def _mark_warmup(ax: Axes, warmup_epochs: int, last_epoch: int) -> None:
     if warmup_epochs:
         ax.axvspan(0, warmup_epochs + 0.5, color="0.93", label="warm-up", zorder=0)
     ax.set(xlabel="Epoch", xlim=(0, last_epoch))
@@ -91,14 +93,14 @@ class TrainingCurveDisplay(Display):
 
     @classmethod
     def from_estimator(
-        cls, estimator: BaseEstimator, *, ax: "Axes | None" = None
+        cls, estimator: BaseEstimator, *, ax: Axes | None = None
     ) -> Self:
         """Plot the history of a fitted skinv estimator, pipeline or search."""
         check_is_fitted(estimator)
         model = _require_model(estimator, cls.__name__)
         return cls(model.history_, as_keys(model.environments_)).plot(ax=ax)
 
-    def plot(self, ax: "Axes | None" = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         ax = self._start(ax, (7.5, 4.2))
         # A warm start may have had other environments.
@@ -226,7 +228,7 @@ class ExpectedLabelsDisplay(Display):
         groups: ArrayLike,
         *,
         strata: ArrayLike | None = None,
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
     ) -> Self:
         """Train a clone of the estimator, follow 4,000 of the rows, and plot them.
 
@@ -284,7 +286,7 @@ class ExpectedLabelsDisplay(Display):
 
     def plot(
         self,
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
         *,
         colors: Sequence[str] = PALETTE,
         linestyles: Sequence[str] = ("-", "--"),

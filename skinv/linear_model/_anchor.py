@@ -1,5 +1,7 @@
 """Anchor regression and classification."""
 
+from __future__ import annotations
+
 import warnings
 from numbers import Integral, Real
 from typing import Any

@@ -1,5 +1,7 @@
 """Any scikit-learn metric, environment by environment."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Hashable
 from typing import Any

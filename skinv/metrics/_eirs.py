@@ -1,5 +1,7 @@
 """The environment-invariant representation score (Eyre, Zemel and Creager 2022)."""
 
+from __future__ import annotations
+
 import os
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
@@ -214,7 +216,7 @@ def _prepare(
     caller: str,
     gamma: float | str,
     gamma_scale: float,
-) -> tuple["LabelledPoints", NDArray[np.intp]]:
+) -> tuple[LabelledPoints, NDArray[np.intp]]:
     """Return the checked rows under their kernel, and each one's environment."""
     from .._kernels import LabelledPoints  # loads torch
 

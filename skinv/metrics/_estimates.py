@@ -3,6 +3,8 @@
 Saved forecasts name this module.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -131,8 +133,9 @@ def _pool_counts(
     Weights by the observed counts would favour the environments that luck gave more
     events, which drags the mean where they are few (Breslow and Clayton, 1993).
     """
-    # A share's logit had a trial added.
-    trials = 1 / (variances * _SLOPES[scale](centres)) - (scale == "logit")
+    trials = 1 / (variances * _SLOPES[scale](centres))
+    if scale == "logit":  # it had a trial added
+        trials -= 1
     for _ in range(_LINEARISATIONS):
         own = pooled.tau**2 / (pooled.tau**2 + variances)
         likely = (pooled.mean + own * (centres - pooled.mean)).clip(-12, 12)

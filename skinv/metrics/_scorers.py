@@ -1,5 +1,7 @@
 """Scorers for model selection across environments."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from numbers import Real
 

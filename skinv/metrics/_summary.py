@@ -92,15 +92,14 @@ def _tabulate(
     rows = np.concatenate(parts)
     bins = Sites.of(np.repeat(np.arange(len(parts)), list(map(len, parts))))
     outcome, prediction = record.outcome, record.prediction(model)[rows]
-    raw = outcome.link(prediction)
-    columns = outcome.working(record.target[rows], raw, None)
-    errors = -bins.centre(outcome.gradient_hessian(columns, raw)[0][:, 0])
+    target = outcome.without_wild(record.target[rows], prediction)
+    errors = bins.centre(np.subtract(*outcome.observed_expected(target, prediction)))
     spreads = np.sqrt(bins.mean(errors**2))
     table = {
         "site": Sites.of(record.sites.index[[part[0] for part in parts]]).index,
         "size": bins.sizes,
         "prediction": bins.mean(prediction),
-        "observed": bins.mean(columns),
+        "observed": bins.mean(outcome.columns(target)),
         "scale": bins.mean(scales[rows]),
         "spread": spreads,
     }

@@ -1,5 +1,7 @@
 """Environment inference (Creager, Jacobsen and Zemel 2021)."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, is_classifier

@@ -1,5 +1,7 @@
 """A randomised search that always passes the environments on."""
 
+from __future__ import annotations
+
 import warnings
 from itertools import product
 from numbers import Integral
@@ -166,7 +168,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         cv = self._splitter()
         with (
             restored_on_failure(self),
-            CallbackTask.root(self, 1 + bool(self.refit)) as task,
+            CallbackTask.root(self, 2 if self.refit else 1) as task,
             task.running(X=X, y=y),
         ):
             self._search(data, data.split(cv), task)

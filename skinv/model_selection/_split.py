@@ -1,5 +1,7 @@
 """Cross-validation within environments, and across them."""
 
+from __future__ import annotations
+
 import re
 import warnings
 from collections.abc import Callable, Iterator

@@ -1,5 +1,7 @@
 """The interface between a penalty and the one training loop."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar

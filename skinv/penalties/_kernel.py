@@ -1,5 +1,7 @@
 """Penalties that are sums over a kernel matrix: LEIR, MMD and CLOvE."""
 
+from __future__ import annotations
+
 from numbers import Integral, Real
 from typing import Any
 

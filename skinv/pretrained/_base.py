@@ -1,5 +1,7 @@
 """What the encoders share: pinning the model, and embedding through the cache."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass

@@ -1,5 +1,7 @@
 """Images as the embeddings of a vision model."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from copy import deepcopy

@@ -1,5 +1,7 @@
 """Texts as the embeddings of a sentence model."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections.abc import Sequence

@@ -155,7 +155,11 @@ class LinkTest:
         statistic = (scores**2 / variances.clip(1e-12)).sum(axis=0)
         excess = (scores**2).sum(axis=0) - self.n_free * common
         size = np.sqrt(excess.clip(0) / (len(Z) * Z.var(axis=0)).clip(1e-12))
-        p_value = stats.chi2.sf(statistic * (self.n_free > 0), max(1, self.n_free))
+        p_value = (
+            stats.chi2.sf(statistic, self.n_free)
+            if self.n_free > 0
+            else np.ones(len(size))
+        )
         return Change(scores, statistic, p_value, size)
 
 

@@ -1,5 +1,7 @@
 """A classifier that is trained on rows weighted so that shortcuts tell it nothing."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self

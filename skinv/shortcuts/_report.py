@@ -1,5 +1,7 @@
 """The report of `find_shortcuts`."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -75,13 +77,13 @@ class ShortcutReport(Report):
     directions: _Floats
     _pictures: list[_Floats]
 
-    def plot_links(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_links(self, ax: Axes | None = None) -> Axes:
         """Draw each shortcut's link to the target in each environment."""
         if not self.found:
             raise ValueError("No shortcut was found, so there is no link to draw.")
         return pictures.draw_links(self.tables["links"], ax)
 
-    def plot_direction(self, shortcut: int = 0, ax: "Axes | None" = None) -> "Axes":
+    def plot_direction(self, shortcut: int = 0, ax: Axes | None = None) -> Axes:
         """Draw one of `directions` as an image, beside the rows at its two ends."""
         if not self._pictures:
             raise ValueError(

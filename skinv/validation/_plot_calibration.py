@@ -1,5 +1,7 @@
 """Pictures of a validation's predictions: can they be taken at face value?"""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -64,10 +66,10 @@ class EnvironmentCalibrationDisplay(Display):
     @classmethod
     def from_validation(
         cls,
-        validation: "Validation",
+        validation: Validation,
         *,
         model: str | None = None,
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
     ) -> Self:
         """Bin the rows of the 80 largest environments by their prediction.
 
@@ -86,7 +88,7 @@ class EnvironmentCalibrationDisplay(Display):
             curves[sites.keys[i]] = np.transpose(points)
         return cls(curves, label=evidence.outcome.words.quantity).plot(ax=ax)
 
-    def plot(self, ax: "Axes | None" = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         ax = self._start(ax, (7.2, 4.4))
         gaps = {name: np.abs(c[0] - c[1]).mean() for name, c in self.curves.items()}
@@ -167,9 +169,7 @@ class DecisionCurveDisplay(Display):
         self.prevalence = prevalence
 
     @classmethod
-    def from_validation(
-        cls, validation: "Validation", *, ax: "Axes | None" = None
-    ) -> Self:
+    def from_validation(cls, validation: Validation, *, ax: Axes | None = None) -> Self:
         """Plot the models that give probabilities, over all held-out rows."""
         evidence = validation._evidence
         if not evidence.outcome.has_risks:
@@ -190,7 +190,7 @@ class DecisionCurveDisplay(Display):
             benefits[name] = (true - false * thresholds / (1 - thresholds)) / len(y)
         return cls(thresholds, benefits, float(y.mean())).plot(ax=ax)
 
-    def plot(self, ax: "Axes | None" = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         ax, thresholds, share = (
             self._start(ax, (7.2, 3.4)),
@@ -215,7 +215,7 @@ class DecisionCurveDisplay(Display):
 
 
 def _observed_expected(
-    validation: "Validation", model: str | None
+    validation: Validation, model: str | None
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     evidence = validation._evidence
     evidence.find(None, model)  # for its message about an unknown model

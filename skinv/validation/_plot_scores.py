@@ -1,5 +1,7 @@
 """Pictures of a validation's scores: by environment, and by model."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -86,11 +88,11 @@ class ForestDisplay(Display):
     @classmethod
     def from_validation(
         cls,
-        validation: "Validation",
+        validation: Validation,
         metric: str | None = None,
         *,
         model: str | None = None,
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
     ) -> Self:
         """Plot a metric and a model, named as for `Validation.forecast`."""
         evidence = validation._evidence
@@ -110,7 +112,7 @@ class ForestDisplay(Display):
             return 5
         return 1.7 + min(0.22 * n_environments, 1.2 + 0.075 * n_environments)
 
-    def plot(self, ax: "Axes | None" = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         order = np.argsort(self.values)[: np.isfinite(self.values).sum()]
         if not len(order):
@@ -203,14 +205,12 @@ class ModelComparisonDisplay(Display):
         self.label = label
 
     @classmethod
-    def from_validation(
-        cls, validation: "Validation", *, ax: "Axes | None" = None
-    ) -> Self:
+    def from_validation(cls, validation: Validation, *, ax: Axes | None = None) -> Self:
         """Plot the comparison by the metric that ranks the models."""
         label = everyday(validation._evidence.criterion)[0]
         return cls(validation.tables["comparison"], label=label).plot(ax=ax)
 
-    def plot(self, ax: "Axes | None" = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         rows = self.comparison
         ax = self._start(ax, (7.2, 0.9 + 0.28 * len(rows)))

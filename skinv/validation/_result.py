@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_scalar
 
@@ -142,8 +141,7 @@ class Validation(Report):
     def _errors_of(self, model: Any) -> _ErrorSummary | None:
         """Sum up the held-out errors of that very model, for `skinv.adapt`."""
         evidence, wanted = self._evidence, fingerprint(model)
-        classes: Any = getattr(evidence.outcome, "classes", None)
-        if not np.array_equal(getattr(model, "classes_", None), classes):  # type: ignore[arg-type]
+        if not evidence.outcome.suits(model):
             raise ValueError(
                 "validation is of another target than the model's: their classes "
                 "differ. Pass the result of validate on this model's training data."

@@ -158,3 +158,37 @@ def test_on_macos_lightgbm_starts_no_threads(monkeypatch):
 def test_missing_groups_are_an_error_that_names_the_fix(table, model):
     with pytest.raises(ValueError, match=r"needs groups.*gamma=1"):
         model().fit(*table[:2])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_gap_where_training_had_none_is_the_median_and_not_zero(form):
+    X = np.random.default_rng(0).normal(100, 10, (301, 2))
+    y = X.sum(axis=1)
+    X[X[:, 1] > 110, 1] = np.nan
+    model = AnchorBoostingRegressor(1, n_estimators=60).fit(form(X), y)
+    rows = [[np.nan, 100], [np.median(X[:, 0]), 100], [100, np.nan]]
+    gap, median, learnt = model.predict(form(np.array(rows)))
+    assert gap == median
+    assert learnt > 210
+
+
+@pytest.mark.parametrize(
+    ("alias", "name", "value"),
+    [
+        ("min_child_samples", "min_samples_leaf", 60),
+        ("reg_lambda", "l2_regularization", 50.0),
+        ("eta", "learning_rate", 0.9),
+        ("num_boost_round", "n_estimators", 2),
+    ],
+)
+def test_an_alias_of_lightgbm_overrides_our_default(confounded, alias, name, value):
+    def predict(**params):
+        model = AnchorBoostingRegressor(n_estimators=5).set_params(**params)
+        return model.fit(*confounded[:3]).predict(confounded[0])
+
+    assert_array_equal(
+        predict(lightgbm_params={alias: value}), predict(**{name: value})
+    )
+    assert not np.allclose(predict(**{name: value}), predict())
+    with pytest.raises(ValueError, match="can't set 'loss'"):
+        predict(lightgbm_params={"loss": "huber"})

@@ -8,9 +8,12 @@ from scipy import stats
 from scipy.special import expit, logit, softmax
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 
-from skinv import validate_predictions
+from skinv import AutoClassifier, validate, validate_predictions
+from skinv.datasets import make_spurious_classification
 from skinv.exceptions import EnvironmentWarning
+from skinv.inspection import environment_report
 
 
 def risks(n_sites=6, size=150, spread=0.0, seed=0):
@@ -210,3 +213,34 @@ def test_bad_predictions_are_explained(change, message):
 def test_bad_requests_are_explained(options, message):
     with pytest.raises(ValueError, match=message):
         validate_predictions(*risks()).forecast(**options)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_slope_is_a_logistic_regressions_where_a_few_risks_are_far_off(seed):
+    rng, site = np.random.default_rng(seed), np.arange(9000) % 3
+    logits = np.where(rng.random(9000) < 0.02, logit(0.8), logit(0.01))
+    logits += rng.normal(0, 0.2, 9000)
+    y = rng.random(9000) < expit(logits)
+    table = validate_predictions(y, expit(logits), site).to_frame()
+    for i, slope in table["calibration slope"].items():
+        fit = LogisticRegression(C=1e12, tol=1e-10).fit(
+            logits[site == i, None], y[site == i]
+        )
+        assert slope == pytest.approx(fit.coef_[0, 0], rel=1e-4)
+
+
+def test_a_loss_and_an_interval_are_the_same_in_every_report():
+    X, y, site = make_spurious_classification(300, random_state=0)
+    model = KNeighborsClassifier(1)  # its probabilities are 0 or 1
+    auto = AutoClassifier(candidates={"model": model}).fit(X, y, site)
+    encoded = auto.encoder_.transform(X)
+    held_out = validate(model, encoded, y, site).to_frame()["log loss"]
+    assert auto.leaderboard_["mean_loss"].item() == pytest.approx(held_out.mean())
+    model.fit(X[::2], y[::2])
+    table = validate_predictions(y, model.predict_proba(X), site).to_frame()
+    for scoring, label in [("roc_auc", "AUC"), ("neg_log_loss", "log loss")]:
+        rows = environment_report(model, X, y, site, scoring=scoring).to_frame()
+        assert_allclose(
+            np.sort(rows[["score", "low", "high"]].abs()),
+            table[[f"{label} low", label, f"{label} high"]],
+        )

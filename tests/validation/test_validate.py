@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn import metrics, model_selection
 from sklearn.dummy import DummyRegressor
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -262,3 +262,42 @@ def test_parkinsons():
     text = real_report("parkinsons", DecisionTreeRegressor(max_depth=8))
     assert text.startswith("- No model beats the constant")
     assert "shuffled split flatters" in text
+
+
+def test_a_deviance_gets_a_linear_baseline_that_it_can_score():
+    X, _, site = sites()
+    y = np.random.default_rng(0).poisson(np.exp(X[:, 0]))
+    report = validate(
+        PoissonRegressor(), X, y, site, scoring="neg_mean_poisson_deviance"
+    )
+    assert "mean poisson deviance of PoissonRegressor" in report.findings[1]
+    assert report.predictions["linear"].min() > 0
+    assert "Poisson regression" in report.methods
+
+
+def test_a_baseline_that_cannot_be_scored_or_fitted_costs_nothing():
+    X, y, site = sites()
+
+    def picky(model, X, y):
+        if isinstance(model, Ridge | PoissonRegressor):
+            raise KeyError("not this one")
+        return -np.abs(model.predict(X) - y).mean()
+
+    report = validate(KNeighborsRegressor(), X, y, site, scoring=picky, cv=2)
+    assert "expect the picky" in report.findings[1]
+    assert "No linear baseline" in text_of(report)
+    assert list(report.predictions) == ["KNeighborsRegressor", "constant"]
+
+
+@pytest.mark.parametrize("curve", [np.square, np.exp, np.sin])
+@pytest.mark.parametrize("is_classes", [False, True])
+@pytest.mark.parametrize("change", [0, 1])
+def test_all_parts_tell_a_fixed_curve_from_a_changing_link(curve, is_classes, change):
+    X, _, site = sites(3, 600)
+    X[:, 0] += 1.5 * (site - 1)
+    y = curve(X[:, 0]) + 2 * change * (site - 1) * X[:, 1] + X[:, 2] / 2
+    X, y = X[:, :2], y > np.median(y) if is_classes else y
+    report = validate(LogisticRegression() if is_classes else Ridge(), X, y, site)
+    assert report.shortcuts.columns[:1] == (["x1"] if change else [])
+    assert report.shift.has_link_change == bool(change)
+    assert ("changes most for x1 " in text_of(report.shift)) == bool(change)
