@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ._core._persistence import FORMAT_VERSION
+from .preprocessing import Column, _Categories, _Dates, _Numbers
 
 State = dict[str, Any]
 
@@ -33,6 +34,57 @@ def _add_screening(state: State) -> None:
         state["ignored_features_"] = np.arange(0)
 
 
+def _add_reading(state: State) -> None:
+    """Move what an encoder's coders knew of cells into its `columns_`."""
+    state |= dict.fromkeys(["missing", "decimal", "dates", "text", "numbers"])
+    state |= {"columns": None, "automatic": False, "keep": None}
+    if "readers_" not in state:
+        return
+    columns = [Column(name, "empty") for name in state["_names"]]
+    for i, coder in reversed(state["readers_"]):
+        if isinstance(coder, _Numbers):
+            mark = vars(coder).pop("decimal_mark")
+            columns[i] = Column(coder.name, "numbers", habit=mark, per_cent=1)
+        elif isinstance(coder, _Dates):
+            order = "dmy" if (vars(coder).pop("format") or "")[:2] == "%d" else "mdy"
+            columns[i] = Column(coder.name, "dates", habit=order)
+        else:
+            levels = list(coder.levels) if isinstance(coder, _Categories) else []
+            columns[i] = Column(coder.name, "text", levels=levels, as_typed=True)
+    state["columns_"], state["dropped_columns_"] = columns, {}
+
+
+def _move_layout(state: State) -> None:
+    """Hand what `skinv fit` knew of the cells to the model's encoder."""
+    state["encoder"] = state["keep"] = None
+    if not (layout := state.get("file_layout_")):
+        return
+    habits = layout["habits"]
+
+    def column(name: str, kind: str, levels: Any, as_typed: bool) -> Column:
+        return Column(
+            name,
+            kind,
+            layout["missing"],
+            habit={"numbers": habits["decimal"], "dates": habits["dates"]}.get(kind),
+            levels=[*(levels or []), ""],
+            is_open=levels is None,
+            as_typed=as_typed,
+        )
+
+    columns = [column(**each) for each in layout["features"]]
+    if [each.name for each in columns] != state["encoder_"]._names:  # it was refitted
+        del state["file_layout_"]
+        return
+    state["encoder_"].columns_ = columns
+    state["file_layout_"] = {
+        "target": column(**layout["target"]),
+        "groups": layout["groups"],
+        "separator": habits["separator"],
+        "duplicates": layout["duplicates"],
+    }
+
+
 # By the version that a step leads to, and the name of the class or of one of its bases.
 _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (2, "ShiftDescription"): _add_link_verdict,
@@ -42,6 +94,9 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (3, "IRM"): lambda state: state.update(normalize="auto"),
     (3, "EQRM"): lambda state: state.update(log_tail=None),
     (3, "Fishr"): lambda state: state.update(ema=0.0),
+    (4, "_TableEncoder"): _add_reading,
+    (4, "_BaseAuto"): _move_layout,
+    (4, "_Adapted"): lambda state: state.pop("file_layout_", None),
 }
 
 

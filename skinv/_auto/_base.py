@@ -1,7 +1,7 @@
 """The course of a fit, from a raw table to a blend of models."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from numbers import Integral, Real
@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils import Tags, check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
@@ -21,7 +21,7 @@ from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sklearn import Interval, StrOptions, check_params
 from ..metrics import _Difficulty, _HeldOutErrors
 from ..model_selection._scheduling import one_blas_thread
-from ..preprocessing import make_table_encoder
+from ..preprocessing import _TableEncoder, make_table_encoder
 from ._candidates import Problem, check_candidates, default_candidates, reads_tables
 from ._contest import Contest, part_of
 from ._rows import TrainingRows, without_wild_values
@@ -39,6 +39,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     aggregate: str = "mean"
     candidates: Mapping[str, BaseEstimator] | None = None
     extra_candidates: Mapping[str, BaseEstimator] | None = None
+    encoder: BaseEstimator | None = None
+    keep: Collection[str] | None = None
     cv: Any = None
     time_limit: float | None = None
     n_jobs: int | None = None
@@ -53,6 +55,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         "aggregate": [StrOptions({"mean", "worst"})],
         "candidates": [Mapping, None],
         "extra_candidates": [Mapping, None],
+        "encoder": [_TableEncoder, None],
+        "keep": ["array-like", set, None],
         "cv": ["cv_object"],
         "time_limit": [Interval(Real, 0, None, closed="neither"), None],
         "n_jobs": [Integral, None],
@@ -176,7 +180,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
                 name,
                 "If there are no environments, pass a splitter, as in cv=KFold(3).",
             )
-        self.encoder_ = make_table_encoder()
+        self.encoder_ = clone(self.encoder or make_table_encoder())
+        self.encoder_.set_params(automatic=True, keep=self.keep)
         X = self.encoder_._check_table(X)
         n_rows = count_rows(X)
         weights = check_sample_weight(sample_weight, n_rows)
@@ -191,10 +196,12 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
             self.environments_, index = encode_groups(groups, n_rows, name)
             refuse_row_ids(index)
         encoded = self.encoder_.set_output(transform="default").fit_transform(
-            X, y, index
+            X, y, index, weights
         )
         names = index if groups is None else self.environments_[index]
-        return TrainingRows(X, encoded, y, names, index, weights)
+        return TrainingRows(
+            self.encoder_._without_dropped(X), encoded, y, names, index, weights
+        )
 
     def _blend(
         self, X: MatrixLike, predict: Callable[[Any, MatrixLike], _Floats]
@@ -204,7 +211,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         parts = [encoded[rows] for rows in gen_batches(len(encoded), CHUNK_ROWS)]
         total: Any = 0
         for name, model in self.estimators_.items():
-            inputs = [X] if name in self._read_tables else parts
+            is_raw = name in self._read_tables
+            inputs = [self.encoder_._without_dropped(X)] if is_raw else parts
             total += self.weights_[name] * np.concatenate(
                 [predict(model, x) for x in inputs]
             )
@@ -214,6 +222,10 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     def leaderboard_(self) -> pd.DataFrame:
         check_is_fitted(self)
         return pd.DataFrame(self._records).set_index("candidate")
+
+    @property
+    def dropped_columns_(self) -> dict[str, str]:
+        return self.encoder_.dropped_columns_
 
     @property
     def n_features_in_(self) -> int:

@@ -37,6 +37,12 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         probabilities is calibrated. One that fails is left out, with a warning.
     extra_candidates : dict of estimators by name, default=None
         Tried likewise, beside the others. One with a default's name replaces it.
+    encoder : transformer, default=None
+        One from `skinv.preprocessing.make_table_encoder`, whose parameters settle how
+        doubtful cells are read, such as a code for "missing".
+    keep : list of str, default=None
+        Columns to use even if they look like an id or copy the target. An array's are
+        named "x0", "x1" and so on.
     cv : int, splitter or iterable, default=None
         A number is that many folds of whole environments, and None is 3. Use
         `skinv.model_selection.ForwardEnvironmentSplit` for years or months.
@@ -63,6 +69,9 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     weights_ : dict of float by name
         Their weights, which sum to 1.
     encoder_ : transformer
+    dropped_columns_ : dict of str by name
+        Why each id and each copy of the target was left out. A frame of new rows
+        needn't have them.
     classes_ : ndarray of shape (n_classes,)
     environments_ : ndarray of shape (n_environments,)
     n_features_in_ : int

@@ -11,14 +11,6 @@ from typing import Any
 from ..exceptions import DivergenceError
 from ._arguments import make_parser
 
-# The advice of a message that was written for Python, and the same for a terminal.
-_ADVICE = {
-    "Drop it from X.": "Leave it out with --drop.",
-    "clean groups first": "correct the file",
-    "correct y.": "correct the file.",
-    "; see leaderboard_": "",
-    "with None or NaN": "by an empty cell",
-}
 # Other libraries' messages may list every value of a column.
 _MOST_LETTERS = 1000
 
@@ -64,6 +56,4 @@ def _one_line(message: Any) -> str:
     if isinstance(message, OSError) and message.filename:
         message = f"{message.filename}: {message.strerror}."
     text = printable(" ".join(str(message).splitlines()))
-    for for_python, for_terminal in _ADVICE.items():
-        text = text.replace(for_python, for_terminal)
     return text if len(text) <= _MOST_LETTERS else f"{text[:_MOST_LETTERS]}..."

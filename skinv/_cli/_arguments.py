@@ -47,6 +47,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def _describe(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(keep=[])
     _add_training_table(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
     _add_reading(parser)
@@ -201,6 +202,11 @@ def _add_training_table(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_fitting(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--keep",
+        **_COLUMNS,
+        help="columns to use even if they look like an id or copy the target",
+    )
     parser.add_argument(
         "--effort",
         choices=("quick", "standard", "thorough"),

@@ -3,7 +3,7 @@
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,9 @@ from sklearn.base import is_classifier
 
 from .._core._text import format_names, in_words
 from ..exceptions import ColumnWarning
-from ._reading import Block, Column, Converter, Options, Table, open_table
+from ..preprocessing._cells import Column
+from ..preprocessing._inputs import reading_of
+from ._reading import Block, Converter, Options, Table, open_table
 
 MOST_CLASSES, _FEW_VALUES = 1000, 20
 _TRUTH = {"true", "false"}
@@ -26,7 +28,8 @@ class Training:
     groups: pd.Series | pd.DataFrame
     task: str
     features: list[Column]
-    # In plain types, to be stored with a model as its `file_layout_`.
+    keep: list[str]
+    # What a model stores as its `file_layout_`: all that is not about its features.
     layout: dict[str, Any]
 
 
@@ -38,7 +41,12 @@ def read_training(args: Namespace) -> Training:
             raise ValueError(f"{target!r} can't be both --target and --groups.")
         left_out = {target, *groups, *table.find_all(args.drop)}
         names = [name for name in table.names if name not in left_out]
-        kinds = _kinds(args, table)
+        kinds, keep = _kinds(args, table), table.find_all(args.keep)
+        if both := [name for name in keep if name in left_out]:
+            raise ValueError(
+                f"--keep names {format_names(both)}, but so does --target, --groups or "
+                "--drop."
+            )
         block, converter = table.read([*names, target, *groups]), Converter(table)
 
         for name in groups:
@@ -46,14 +54,12 @@ def read_training(args: Namespace) -> Training:
             block = _having(table, block, name, has_site)
         kind = kinds.get(target, "numbers" if args.task == "regression" else None)
         label = _choose_target(table, converter, block, target, kind)
-        chosen = {
-            name: converter.choose(block, name, kinds.get(name)) for name in names
-        }
-        if not (features := [column for column in chosen.values() if column]):
+        chosen = [converter.choose(block, name, kinds.get(name)) for name in names]
+        if not (features := [column for column in chosen if column.kind != "empty"]):
             raise ValueError(
                 f"{args.data} has no other column to predict {target!r} from."
             )
-        if empty := [name for name in names if not chosen[name]]:
+        if empty := [column.name for column in chosen if column.kind == "empty"]:
             note(f"Columns without values are left out: {format_names(empty)}.")
         X = converter.convert(block, [*features, label])
         has_target = X[target].notna().to_numpy()
@@ -67,47 +73,50 @@ def read_training(args: Namespace) -> Training:
             "environments, so --groups must name a column with at least two values."
         )
     y, task = _target(X.pop(target), converter.typed(block, target), args.task)
+    *features, label = map(converter.reader.learnt, [*features, label])
     layout = {
-        "features": list(map(asdict, features)),
-        "target": asdict(label),
+        "target": label,
         "groups": groups,
-        "habits": converter.habits,
-        "missing": list(options.missing),
+        "separator": table.separator,
         "duplicates": options.duplicates,
     }
-    return Training(X, y, sites.squeeze(axis="columns"), task, features, layout)
+    keep = [name for name in keep if name in X]
+    return Training(X, y, sites.squeeze(axis="columns"), task, features, keep, layout)
 
 
 def read_new(
     args: Namespace, model: Any
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     """Yield the id columns and the features of each block of rows."""
-    layout, names = layout_of(model), list(model.feature_names_in_)
-    with open_table(args.data, _options(args, layout), names) as table:
-        converter, ids = Converter(table, layout.get("habits")), table.find_all(args.id)
-        features, empty = None, names
+    names = _needed(model)
+    with open_table(args.data, _options(args, model), names) as table:
+        converter, ids = Converter(table), table.find_all(args.id)
+        features: list[Column] = []
+        filled: set[str] = set()
         for block in table.blocks([*names, *ids]):
             features = features or _features(args, model, table, converter, block)
             copied = pd.DataFrame({name: converter.typed(block, name) for name in ids})
             X = converter.convert(block, features)
-            empty = [name for name in empty if X[name].isna().all()]
+            filled.update(n for n in names if n not in filled and X[n].notna().any())
             yield copied, X
-        if empty:
+        if empty := [
+            c.name for c in features if c.name not in filled and c.kind != "empty"
+        ]:
             note(f"No row of {args.data} has a value for {format_names(empty)}.")
 
 
 def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any]:
     """Return the features, and the labels with gaps, or None if the file has none."""
-    layout, names = layout_of(model), list(model.feature_names_in_)
-    with open_table(args.data, _options(args, layout), names) as table:
-        target = args.target or layout.get("target", {}).get("name")
+    layout, names = _layout_of(model), _needed(model)
+    with open_table(args.data, _options(args, model), names) as table:
+        target = args.target or (layout["target"].name if layout else None)
         if not (args.target or (target and table.has(target))):
             lack = f"has no column {target!r}" if target else "has no known target"
             note(f"{args.data} {lack}, so no labels are used. --target names one.")
             target = None
         groups = [name for name in layout.get("groups", []) if table.has(name)]
         block = table.read([*names, *groups, *filter(None, [target])])
-        converter = Converter(table, layout.get("habits"))
+        converter = Converter(table)
         for name in groups:
             if len(sites := set(converter.environments(block, name)) - {""}) > 1:
                 note(
@@ -117,7 +126,7 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any]:
         features = _features(args, model, table, converter, block)
         if target is None:
             return converter.convert(block, features), None
-        label = Column(**layout["target"]) if layout else _label_of(model)
+        label = _here(layout["target"], layout, table) if layout else _label_of(model)
         X = converter.convert(block, [*features, replace(label, name=target)])
         y = X.pop(target)
         table.count(
@@ -128,24 +137,29 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any]:
     return X, y.to_numpy()
 
 
-def layout_of(model: Any) -> dict[str, Any]:
-    """Return what `fit` stored, unless the model comes from Python or was refitted."""
-    layout = getattr(model, "file_layout_", {})
-    names = [column["name"] for column in layout.get("features", [])]
-    return layout if names == list(model.feature_names_in_) else {}
+def _layout_of(model: Any) -> dict[str, Any]:
+    """Return what `fit` stored, unless the model comes from Python."""
+    if hasattr(model, "adaptation_"):
+        return _layout_of(model.estimator)
+    return getattr(model, "file_layout_", {})
 
 
-def _options(args: Namespace, layout: dict[str, Any] | None = None) -> Options:
-    given = Options(
-        **{field.name: getattr(args, field.name) for field in fields(Options)}
-    )
-    if not layout:
-        return given
-    return replace(
-        given,
-        missing=[*layout["missing"], *given.missing],
-        duplicates=given.duplicates or layout["duplicates"],
-    )
+def _needed(model: Any) -> list[str]:
+    if reading := reading_of(model):
+        return [column.name for column in reading if column.kind != "dropped"]
+    return list(model.feature_names_in_)
+
+
+def _here(column: Column, layout: dict[str, Any], table: Table) -> Column:
+    """Under another separator the file comes from elsewhere, and so may its habits."""
+    is_alike = layout.get("separator", table.separator) == table.separator
+    return column if is_alike else replace(column, habit=None)
+
+
+def _options(args: Namespace, model: Any = None) -> Options:
+    given = {field.name: getattr(args, field.name) for field in fields(Options)}
+    given["duplicates"] = args.duplicates or _layout_of(model).get("duplicates")
+    return Options(**given)
 
 
 def _kinds(args: Namespace, table: Table) -> dict[str, str]:
@@ -157,27 +171,28 @@ def _kinds(args: Namespace, table: Table) -> dict[str, str]:
 def _features(
     args: Namespace, model: Any, table: Table, converter: Converter, block: Block
 ) -> list[Column]:
-    """Read the columns as `fit` did, or for a model from Python, as they look here."""
+    """Read the columns as the model does, or if it has no reading, as they look here."""
     found: dict[str, str] = {}
-    for name in model.feature_names_in_:
+    for name in _needed(model):
         if (other := found.setdefault(table.find(name), name)) != name:
             raise ValueError(
                 f"The model needs both {other!r} and {name!r}, but {table.path} has "
                 "only one of them."
             )
-    if layout := layout_of(model):
-        return [Column(**column) for column in layout["features"]]
-    kinds = _kinds(args, table)
-    chosen = [
-        converter.choose(block, name, kinds.get(spelt)) or Column(name, "numbers")
-        for spelt, name in found.items()
-    ]
+    if reading := reading_of(model):
+        layout = _layout_of(model)
+        return [_here(c, layout, table) for c in reading if c.kind != "dropped"]
+    kinds, chosen = _kinds(args, table), []
+    for spelt, name in found.items():
+        column = converter.choose(block, name, kinds.get(spelt))
+        kind = "numbers" if column.kind == "empty" else column.kind
+        chosen.append(Column(name, kind, as_typed=column.as_typed))
     said = in_words(f"{kind} in {names}" for kind, names in names_by_kind(chosen))
     note(
-        f"{args.model} was not made by skinv fit, so the columns are read as they look "
-        f"here: {said}. If it was fitted otherwise, pass --text or --numbers."
+        f"{args.model} has no table encoder of skinv's, so the columns are read as "
+        f"they look here: {said}. If it was fitted otherwise, pass --text or --numbers."
     )
-    return [replace(column, levels=None) for column in chosen]
+    return chosen
 
 
 def names_by_kind(columns: Sequence[Column]) -> Iterator[tuple[str, str]]:
@@ -191,7 +206,7 @@ def _has_text_classes(model: Any) -> bool:
 
 def _label_of(model: Any) -> Column:
     if _has_text_classes(model):
-        return Column("", "text", list(map(str, model.classes_)))
+        return Column("", "text", levels=list(map(str, model.classes_)), is_open=False)
     return Column("", "numbers")
 
 
@@ -205,13 +220,13 @@ def _having(table: Table, block: Block, name: str, has: NDArray[np.bool_]) -> Bl
 def _choose_target(
     table: Table, converter: Converter, block: Block, name: str, kind: str | None
 ) -> Column:
-    column = converter.choose(block, name, kind) or Column(name, "numbers")
+    column = converter.choose(block, name, kind)
     if column.kind == "dates":
         raise ValueError(
             f"The target {name!r} holds dates. Predict a number of days instead, or "
             "pass --text to take them as classes."
         )
-    if column.levels is None or column.as_typed:
+    if column.as_typed:
         return column
     spellings = {level.casefold(): level for level in reversed(column.levels)}
     if merged := [each for each in column.levels if each not in spellings.values()]:

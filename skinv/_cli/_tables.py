@@ -18,9 +18,9 @@ from .._core._files import atomically
 from .._core._text import format_names, printable
 from .._reporting._page import text_table
 from .._reporting._report import Report
+from ..preprocessing import _TableEncoder
 from ._datasets import (
     Training,
-    layout_of,
     names_by_kind,
     note,
     read_local,
@@ -61,7 +61,8 @@ def fit(args: Namespace) -> None:
     data = read_training(args)
     model = _model(args, data).set_params(n_jobs=args.n_jobs, verbose=args.verbose)
     model.fit(data.X, data.y, groups=data.groups)
-    _save(model.set_params(verbose=False), data.layout, args.out)
+    model.file_layout_ = data.layout
+    _save(model.set_params(verbose=False), args.out)
     candidates = model.leaderboard_.reset_index()
     blend = candidates[candidates["weight"] > 0][["candidate", "weight", "mean_loss"]]
     summary, about = _summary(data)
@@ -70,6 +71,7 @@ def fit(args: Namespace) -> None:
         f"environments:\n{text_table(blend.to_dict('records'))}\n\nThose losses "
         "flatter it a little. skinv validate forecasts how it will do."
     )
+    about["dropped_columns"] = model.dropped_columns_
     _show(args, text, **about, leaderboard=candidates.to_dict("records"))
 
 
@@ -93,7 +95,8 @@ def predict(args: Namespace) -> None:
 
     write_table(args.out, blocks())
     n_rows = written["prediction"]
-    text = f"Predicted {n_rows:,} row{'s' * (n_rows > 1)}: {format_names(written)}."
+    rows = "1 row" if n_rows == 1 else f"{n_rows:,} rows"
+    text = f"Predicted {rows}: {format_names(written)}."
     _show(args, text, n_rows=n_rows, columns=list(written))
 
 
@@ -103,7 +106,7 @@ def adapt(args: Namespace) -> None:
     if hasattr(model, "adaptation_"):
         note(f"{args.model} was adapted before, so this starts from its original.")
     local = adaptation.adapt(model, *read_local(args, model))
-    _save(local, layout_of(model), args.out)
+    _save(local, args.out)
     done = local.adaptation_
     about = {name: getattr(done, name) for name in ("n_rows", "n_labels", "steps")}
     _show(args, repr(done), **about, findings=done.findings, tables=done.tables)
@@ -111,7 +114,13 @@ def adapt(args: Namespace) -> None:
 
 def _model(args: Namespace, data: Training) -> Any:
     kind = _auto.AutoRegressor if data.task == "regression" else _auto.AutoClassifier
-    return kind(effort=args.effort, time_limit=args.time_limit, random_state=args.seed)
+    return kind(
+        effort=args.effort,
+        encoder=_TableEncoder(columns=data.features),
+        keep=data.keep,
+        time_limit=args.time_limit,
+        random_state=args.seed,
+    )
 
 
 def _predictions(model: Any, X: pd.DataFrame, coverage: float) -> pd.DataFrame:
@@ -129,8 +138,7 @@ def _predictions(model: Any, X: pd.DataFrame, coverage: float) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _save(model: BaseEstimator, layout: dict[str, Any], out: Path) -> None:
-    model.file_layout_ = layout
+def _save(model: BaseEstimator, out: Path) -> None:
     with atomically(out) as scratch:
         joblib.dump(model, scratch)
 

@@ -16,6 +16,7 @@ from ..exceptions import EnvironmentWarning
 from ..metrics import _HeldOutErrors
 from ..metrics._logits import mean_loss
 from ..preprocessing import _Features
+from ..preprocessing._inputs import reading_of
 from ..shortcuts import ShortcutBalancedClassifier
 from ..shortcuts._site import LEAST_RETRAINING_ROWS, _Retrained, _SiteLink
 from ._correction import LEAST_CORRECTION_LABELS, _Correction
@@ -248,7 +249,8 @@ class Steps:
         if len(y) >= LEAST_CORRECTION_LABELS and _Features.reads(inputs):
             rows = np.arange(len(self._logits))
             rows = rows[:: 1 + len(rows) // _MOST_FEATURE_ROWS]
-            features = _Features().fit(take_rows(inputs, rows))
+            reading = reading_of(self._original.model)
+            features = _Features().fit(take_rows(inputs, rows), reading=reading)
             Z = features.transform(take_rows(inputs, self._labelled))
             correction, steps = _Correction.cross_fit(Z, logits, y)
             gain = 1 - mean_loss(held_out + steps, y) / (mean_loss(held_out, y) or 1)

@@ -1,6 +1,7 @@
 """From a raw table to numbers that any model can learn from."""
 
 # Saved files name the private classes here.
+from ._cells import Column  # noqa: F401
 from ._columns import _Categories, _Dates, _Numbers, _Text  # noqa: F401
 from ._encoder import _TableEncoder, make_table_encoder  # noqa: F401
 from ._features import _Features  # noqa: F401

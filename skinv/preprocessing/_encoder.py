@@ -1,63 +1,72 @@
 """The transformer behind `make_table_encoder`."""
 
-import warnings
-from collections import Counter
+from __future__ import annotations
+
+from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.decomposition import TruncatedSVD
-from sklearn.utils import Tags, check_array, gen_batches
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags, gen_batches
+from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, check_labels
-from .._core._columns import categorical_columns, clip_outliers
+from .._core._checks import MatrixLike, check_labels, check_sample_weight, count_rows
+from .._core._columns import clip_outliers
 from .._core._groups import encode_groups
 from .._core._persistence import VersionedStateMixin, fitted_aside
-from .._core._text import format_names
-from ..exceptions import ColumnWarning
-from ._columns import _Categories, _Dates, choose_readers
-from ._suspects import suspicion
+from .._core._sklearn import check_params, take_rows
+from ._columns import _Categories, choose_coders
+from ._inputs import ReadsTables
+from ._suspects import sample_rows
 
 _Floats = NDArray[np.float64]
 
-_SAMPLE_CELLS, _CELLS_AT_ONCE = 2_000_000, 2**21
-_MOST_SPARSE_COLUMNS, _SPARSE_COMPONENTS = 500, 100
+_CELLS_AT_ONCE = 2**21
 _MOST_CLASSES, _N_FOLDS = 20, 5
 # Scaled values bend away from the diagonal, and never pass this.
 BOUND = 4
+_PUBLIC = "missing", "decimal", "dates", "text", "numbers"
 
 
-class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
-    """See `make_table_encoder`."""
+class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
+    """See `make_table_encoder`, and for its parameters `ReadsTables`."""
 
-    __metadata_request__fit = {"groups": True}
-
-    _names: list[str]
-    _is_named: bool
+    __metadata_request__fit = {"groups": True, "sample_weight": True}
 
     def fit(
-        self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Learn how to read and scale each column."""
+        """Learn how to read and scale each column, from the rows that have weight."""
         with fitted_aside(self) as encoder:
-            encoder._fit(X, y, groups)
+            encoder._fit(X, y, groups, sample_weight)
         return self
 
     def fit_transform(
-        self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> NDArray[np.float32]:
         """Fit, and encode the rows with mean targets that they had no part in."""
         with fitted_aside(self) as encoder:
-            return encoder._encode(*encoder._fit(X, y, groups))
+            has_weight, columns, held_out = encoder._fit(X, y, groups, sample_weight)
+            if has_weight.all():
+                return encoder._encode(columns, held_out)
+            encoded = encoder._encode(encoder._read_new(X), {})
+            encoded[has_weight] = encoder._encode(columns, held_out)
+            return encoded
 
     def transform(self, X: MatrixLike) -> NDArray[np.float32]:
         """Encode the rows. A frame's columns are matched by name."""
         check_is_fitted(self)
-        return self._encode(self._columns(X, reset=False), {})
+        return self._encode(self._read_new(X), {})
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[Any]:
         """Return the names of the columns that `transform` gives."""
@@ -74,52 +83,41 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         return np.array([*places[self.varies_], *places[self.has_gaps_]] or [0])
 
     def _fit(
-        self, X: MatrixLike, y: Any, groups: ArrayLike | None
-    ) -> tuple[list[NDArray[Any]], dict[int, _Floats]]:
-        """Return the columns, and by reader, the mean targets for the training rows."""
-        columns = self._columns(X, reset=True)
-        n_rows = len(columns[0])
-        y = (
-            None
-            if y is None or (np.ndim(y) == 2 and np.shape(y)[1] > 1)
-            else check_labels(y, "y", n_rows)
-        )
-        index = None if groups is None else encode_groups(groups, n_rows, "fit")[1]
-        rng = np.random.default_rng(0)
-        rows = np.sort(
-            rng.permutation(n_rows)[: max(5000, _SAMPLE_CELLS // len(columns))]
-        )
-        categorical = categorical_columns(X)
+        self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any
+    ) -> tuple[NDArray[np.bool_], list[NDArray[Any]], dict[int, _Floats]]:
+        """Return the rows of weight, their columns, and by coder their mean targets."""
+        check_params(self)
+        X = self._check_table(X)
+        n_rows = count_rows(X)
+        weights = check_sample_weight(sample_weight, n_rows)
+        if not (has_weight := weights > 0).all():
+            X = take_rows(X, np.flatnonzero(has_weight))
+        if y is not None:
+            has_several = np.ndim(y) == 2 and np.shape(y)[1] > 1
+            y = None if has_several else check_labels(y, "y", n_rows)[has_weight]
+        index = None
+        if groups is not None:
+            index = pd.factorize(encode_groups(groups, n_rows, "fit")[1][has_weight])[0]
 
-        self.readers_: list[tuple[int, Any]] = []
-        for i, name in enumerate(self._names):
-            try:
-                readers = choose_readers(name, columns[i], i in categorical)
-            except (TypeError, ValueError) as error:
-                cause = f"The column {name!r} can't be read: {error}."
-                raise TypeError(f"{cause} Give each cell one value.") from error
-            self.readers_ += [(i, reader) for reader in readers]
-            sample = (None if each is None else each[rows] for each in (y, index))
-            is_date = any(isinstance(reader, _Dates) for reader in readers)
-            if problem := suspicion(
-                name,
-                columns[i][rows],
-                *sample,
-                share=len(rows) / n_rows,
-                is_date=is_date,
-            ):
-                warnings.warn(
-                    f"The column {name!r} {problem}. Drop it from X.", ColumnWarning, 4
-                )
-        held_out = {} if y is None else self._fit_mean_targets(columns, y, index)
+        columns = self._fit_reading(X, y, index)
+        self.readers_: list[tuple[int, Any]] = [
+            (i, coder)
+            for i, column in enumerate(self.columns_)
+            for coder in choose_coders(column, columns[i])
+        ]
+        held_out = {}
+        if y is not None:
+            held_out = self._fit_mean_targets(columns, y, index, weights[has_weight])
+        rows = sample_rows(len(columns[0]), len(columns))
         self._fit_scales(self._read(columns, rows, held_out))
-        return columns, held_out
+        return has_weight, columns, held_out
 
     def _fit_mean_targets(
         self,
         columns: list[NDArray[Any]],
         y: NDArray[Any],
         index: NDArray[np.intp] | None,
+        weights: _Floats,
     ) -> dict[int, _Floats]:
         crowded = {
             place: (reader, reader.codes(columns[i]))
@@ -134,21 +132,20 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
             targets = clip_outliers(y.astype(np.float64))[:, None]
         else:
             targets = 1.0 * (y[:, None] == classes[: min(len(classes) - 1, 10) or 1])
-        targets -= targets.mean(axis=0)
+        weights = weights / weights.mean()
+        targets -= np.average(targets, axis=0, weights=weights)
         # By environment where they are known: a new one had no part in the means
         # either.
-        units = (
-            np.arange(len(y))
-            if index is None or not index.any()
-            else pd.factorize(index)[0]
-        )
+        units = np.arange(len(y)) if index is None or not index.any() else index
         folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _N_FOLDS
         held_out = {}
         for place, (reader, codes) in crowded.items():
-            reader.means = reader.mean_targets(codes, targets)
+            reader.means = reader.mean_targets(codes, targets, weights)
             held_out[place] = np.empty_like(targets)
             for test in folds == np.arange(_N_FOLDS)[:, None]:
-                means = reader.mean_targets(codes[~test], targets[~test])
+                means = reader.mean_targets(
+                    codes[~test], targets[~test], weights[~test]
+                )
                 held_out[place][test] = means[codes[test]]
         return held_out
 
@@ -198,76 +195,6 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         found = np.r_[self.scale_[self.varies_], np.ones(self.has_gaps_.sum())]
         return found if len(found) else np.ones(1)
 
-    def _check_table(self, X: MatrixLike) -> MatrixLike:
-        """Return a frame as it is, and anything else as an array or a CSR matrix."""
-        if not hasattr(X, "columns"):
-            if isinstance(X, list | tuple | pd.Series) and isinstance(
-                next(iter(X), 0), str
-            ):
-                raise ValueError(
-                    "X is a list of texts, but a table is needed. Make them a column, "
-                    "as in pandas.DataFrame({'text': X}), or encode them first."
-                )
-            dtype = object if isinstance(X, list | tuple) else None
-            return check_array(
-                X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False
-            )
-        if not all(X.shape):
-            raise ValueError(f"X has the shape {X.shape}. Pass rows and columns.")
-        if twice := [name for name, n in Counter(map(str, X.columns)).items() if n > 1]:
-            raise ValueError(
-                f"X has several columns named {format_names(twice)}. Rename them."
-            )
-        return X
-
-    def _columns(self, X: MatrixLike, *, reset: bool) -> list[NDArray[Any]]:
-        """Return the raw columns, in the order of those in `fit`."""
-        X = self._check_table(X)
-        if is_frame := hasattr(X, "columns"):
-            names = list(map(str, X.columns))
-            series = (s for _, s in X.items()) if hasattr(X, "items") else X
-            by_name = dict(zip(names, series, strict=True))
-            if not reset and self._is_named:
-                if missing := [name for name in self._names if name not in by_name]:
-                    raise ValueError(
-                        f"X lacks the columns {format_names(missing)}, which fit was "
-                        "given. Add them, with missing values if they are unknown."
-                    )
-                return [by_name[name].to_numpy() for name in self._names]
-        else:
-            names = [f"x{i}" for i in range(X.shape[1])] if reset else []
-        validate_data(self, X, reset=reset, skip_check_array=True)
-        if reset:
-            self._names, self._is_named = names, is_frame
-            self._fit_sparse(X)
-        if self._kept is not None:
-            return self._reduce(X)
-        if is_frame:
-            return [series.to_numpy() for series in by_name.values()]
-        return list((X.toarray() if sparse.issparse(X) else X).T)
-
-    def _fit_sparse(self, X: MatrixLike) -> None:
-        """Choose what stands for a matrix that would be too wide when dense."""
-        self._kept = None
-        if (
-            sparse.issparse(X)
-            and X.shape[1] > _MOST_SPARSE_COLUMNS + _SPARSE_COMPONENTS
-        ):
-            counts = np.bincount(X.indices, minlength=X.shape[1])
-            self._kept = np.sort(
-                np.argsort(-counts, kind="stable")[:_MOST_SPARSE_COLUMNS]
-            )
-            svd = TruncatedSVD(_SPARSE_COMPONENTS, random_state=0)
-            self._components = svd.fit(_tamed(X)).components_.T.astype(
-                np.float32, order="C"
-            )
-            self._names = [self._names[i] for i in self._kept]
-            self._names += [f"component {i}" for i in range(self._components.shape[1])]
-
-    def _reduce(self, X: MatrixLike) -> list[NDArray[Any]]:
-        X = sparse.csr_array(X, dtype=np.float32)
-        return [*X[:, self._kept].toarray().T, *(_tamed(X) @ self._components).T]
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "scale_")
 
@@ -279,32 +206,52 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         return tags
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        return "make_table_encoder()"
+        given = {name: getattr(self, name) for name in _PUBLIC}
+        words = (f"{k}={v!r}" for k, v in given.items() if v is not None)
+        return f"make_table_encoder({', '.join(words)})"
 
 
-def _tamed(X: sparse.csr_array) -> sparse.csr_array:
-    """Keep gaps and wild values out of the components."""
-    X = sparse.csr_array(X, dtype=np.float32, copy=True)
-    X.data = np.arcsinh(np.nan_to_num(X.data, posinf=0, neginf=0))
-    return X
-
-
-def make_table_encoder() -> BaseEstimator:
+def make_table_encoder(
+    *,
+    missing: Collection[Any] | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    text: Collection[str] | None = None,
+    numbers: Collection[str] | None = None,
+) -> BaseEstimator:
     """Make a transformer from a raw table to dense, finite, scaled floats.
 
     It takes pandas and polars frames, arrays and sparse matrices, and matches a frame's
-    columns by name. It warns of a column that is an id, copies the target or only names
-    the environment. ``fit`` needs y and ``groups`` for the last two.
+    columns by name. It reads cells such as ``76%``, ``1.234,5`` and ``31/01/2024`` as
+    the ``skinv`` command does, reads new rows as it read those of ``fit``, and warns
+    where cells leave doubt. It also warns of a column that is an id, copies the target
+    or only names the environment. ``fit`` needs y and ``groups`` for the last two, and
+    learns nothing from rows whose ``sample_weight`` is 0.
 
     - Numbers are centred on their median and scaled to z, and become
       ``z / sqrt(1 + (z / 4)^2)``, so that no wild value can run away. A missing or
       infinite one becomes 0, with an indicator if training had any.
     - Categories give indicators of their 30 commonest levels, and if there are more,
-      each level's mean target. An unseen level gets zeros.
+      each level's mean target. An unseen level gets zeros, unless it is a known
+      one in other letter case or another type, as ``Yes`` and ``3.0`` may be.
     - Dates give the time, and the places in the year, the week and the day.
     - Free text gives 30 components of its character n-grams, by skrub.
     - A sparse matrix of over 600 columns gives its 500 fullest, and 100 components.
     - Constant columns are dropped.
+
+    Parameters
+    ----------
+    missing : list, default=None
+        Further ways to write a missing value in any column, such as ``[-999]``.
+    decimal : {".", ","}, default=None
+        The decimal mark of numbers in text. By default the cells show it.
+    dates : {"dmy", "mdy", "ymd"}, default=None
+        The order of the parts of dates in text. By default the cells show it.
+    text : list of str, default=None
+        Columns to keep as typed, as categories or free text. An array's are named
+        "x0", "x1" and so on.
+    numbers : list of str, default=None
+        Columns to read as numbers, whatever they hold.
 
     Returns
     -------
@@ -324,4 +271,6 @@ def make_table_encoder() -> BaseEstimator:
     >>> make_table_encoder().fit(X).get_feature_names_out().tolist()
     ['age', 'ward=a', 'ward=b', 'age is missing']
     """
-    return _TableEncoder()
+    return _TableEncoder(
+        missing=missing, decimal=decimal, dates=dates, text=text, numbers=numbers
+    )

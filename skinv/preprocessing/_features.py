@@ -12,6 +12,7 @@ from sklearn.utils.validation import validate_data
 from .._core._checks import MatrixLike
 from .._core._persistence import VersionedStateMixin
 from ..exceptions import ColumnWarning
+from ._cells import Column
 from ._encoder import _TableEncoder
 from ._views import _Straighten
 
@@ -36,10 +37,13 @@ class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
         shapes = {np.shape(row) for row in X}
         return len(shapes) == 1 and isinstance(X[0], list | tuple | np.ndarray)
 
-    def fit(self, X: MatrixLike, y: object = None) -> Self:
-        X = _flattened(X)
+    def fit(
+        self, X: MatrixLike, y: object = None, reading: list[Column] | None = None
+    ) -> Self:
+        """Given a model's `reading` of X, read the same columns in the same way."""
+        X, known = _flattened(X), _known(X, reading or [])
         self.encoder_ = None
-        if _is_wide(X):
+        if _is_wide(X) and not any(c.missing or c.kind == "dropped" for c in known):
             self._fit_ranges(validate_data(self, X, dtype=np.float32))
             self.sources_ = np.arange(X.shape[1])
             names = getattr(X, "columns", (f"x{i}" for i in self.sources_))
@@ -47,7 +51,9 @@ class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
             return self
         with warnings.catch_warnings():  # the user's model may never see this table
             warnings.simplefilter("ignore", ColumnWarning)
-            encoder = _TableEncoder().set_output(transform="default").fit(X)
+            encoder = (
+                _TableEncoder(columns=known).set_output(transform="default").fit(X)
+            )
         self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
         self.names_, self.sources_ = encoder._names, encoder._sources()
         return self
@@ -104,6 +110,14 @@ def _flattened(X: MatrixLike) -> MatrixLike:
     if isinstance(X, list | tuple) and len(X) and isinstance(X[0], np.ndarray):
         X = np.asarray(X)
     return X.reshape(len(X), -1) if isinstance(X, np.ndarray) and X.ndim > 2 else X
+
+
+def _known(X: MatrixLike, reading: list[Column]) -> list[Column]:
+    """Add the columns of a frame that the model ignores."""
+    names, given = {column.name for column in reading}, getattr(X, "columns", [])
+    if names.isdisjoint(map(str, given)):
+        return reading
+    return reading + [Column(str(n), "dropped") for n in given if str(n) not in names]
 
 
 def _is_wide(X: MatrixLike) -> bool:

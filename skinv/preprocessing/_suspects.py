@@ -1,66 +1,115 @@
 """Notice columns that would mislead a model."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-_MIN_ROWS = 30
+from ._cells import Columns
+
+_SAMPLE_CELLS, _MIN_ROWS, _MIN_RARE_ROWS = 2_000_000, 30, 5
 _NAMED_AS_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
+_COPY = "copies the target, so every score will flatter the model"
+_SITE = "only names the environment, so a new one will have a value never seen"
+_ID = "looks like an id, which says nothing of a new row"
 
 
-def suspicion(
-    name: str,
-    values: NDArray[Any],
-    y: NDArray[Any] | None,
-    environments: NDArray[np.intp] | None,
-    *,
-    share: float,
-    is_date: bool,
-) -> str | None:
+class Suspect(NamedTuple):
+    """`reason` follows the column's name. A certain one is best not learnt from."""
+
+    reason: str
+    is_certain: bool
+
+
+def sample_rows(n_rows: int, n_columns: int) -> NDArray[np.intp]:
+    rows = np.random.default_rng(0).permutation(n_rows)
+    return np.sort(rows[: max(5000, _SAMPLE_CELLS // n_columns)])
+
+
+def find_suspects(
+    columns: Columns,
+    y: NDArray[Any] | None = None,
+    environments: NDArray[np.intp] | None = None,
+) -> dict[str, Suspect]:
+    """Judge columns whose cells are read. Amounts in y must be floats."""
+    n_rows = len(next(iter(columns.values())))
+    rows = sample_rows(n_rows, len(columns))
+    y, environments = (None if v is None else v[rows] for v in (y, environments))
+    found = {
+        name: suspect
+        for name, values in columns.items()
+        if (suspect := _judge(name, values[rows], y, environments, len(rows) / n_rows))
+    }
+    if sum(each.is_certain for each in found.values()) == len(columns):
+        # Nothing else is left to learn from, as in a toy example.
+        return {name: Suspect(each.reason, False) for name, each in found.items()}
+    return found
+
+
+def _judge(
+    name: str, values: NDArray[Any], y: Any, environments: Any, share: float
+) -> Suspect | None:
     """Say what is wrong with a column, from that share of its rows."""
     codes, uniques = pd.factorize(values)
-    if len(values) < _MIN_ROWS or len(uniques) < 2:
+    n_known = np.sum(is_known := codes >= 0)
+    if n_known < _MIN_ROWS or len(uniques) < 2:
         return None
-    if y is not None and (_match(codes, pd.factorize(y)[0]) or _rank_alike(values, y)):
-        return "copies the target, so every score will flatter the model"
-    if environments is not None and _match(codes, environments):
-        return "only names the environment, so a new one will have a value never seen"
-    if (
-        len(uniques) == len(values)
-        and not is_date
-        and _is_like_an_id(name, values, share)
-    ):
-        return "looks like an id, which says nothing of a new row"
+    if y is not None and (copy := _copy(values[is_known], y[is_known])):
+        return copy
+    if environments is not None and _match(codes[is_known], environments[is_known]):
+        return Suspect(_SITE, False)
+    is_unique = len(uniques) == n_known > 0.9 * len(values)
+    if is_unique and _is_like_an_id(name, uniques, share):
+        return Suspect(_ID, True)
     return None
+
+
+def _copy(values: NDArray[Any], y: NDArray[Any]) -> Suspect | None:
+    """An amount may follow a column exactly, so only its very numbers are certain."""
+    codes = pd.factorize(values)[0]
+    is_relabelled = _match(codes, pd.factorize(y)[0])
+    # A few rare events could coincide with a rare value by chance.
+    is_sure = len(codes) - np.bincount(codes).max() >= _MIN_RARE_ROWS
+    is_classes = y.dtype.kind != "f" or codes.max() == 1 or values.dtype == object
+    if is_relabelled and is_classes:
+        return Suspect(_COPY, bool(is_sure))
+    if y.dtype.kind not in "iuf" or values.dtype.kind == "M":
+        return None
+    if values.dtype == object:  # numbers that were declared to be text or categories
+        if not values[0].lstrip("-")[:1].isdigit():
+            return None
+        values = pd.to_numeric(values, errors="coerce")
+    is_finite = np.isfinite(values) & np.isfinite(y)
+    values, y = values[is_finite].astype(np.float64), y[is_finite].astype(np.float64)
+    if not (is_relabelled or _rank_alike(values, y)):
+        return None
+    # A few targets may have been clipped.
+    equal = (np.isclose(values, y.round(n), 1e-6, 0).mean() for n in range(16))
+    return Suspect(_COPY, bool(is_sure and max(equal) > 0.95))
 
 
 def _match(a: NDArray[np.intp], b: NDArray[np.intp]) -> bool:
     """Tell whether each of two labellings gives the other."""
-    a, b = a[a >= 0], b[a >= 0]
     n = len(pd.unique(a))
-    return n <= len(a) / 3 and n == len(pd.unique(b)) == len(
-        pd.unique(a * (b.max() + 1) + b)
-    )
+    if n > len(a) / 3:
+        return False
+    return n == len(pd.unique(b)) == len(pd.unique(a * (b.max() + 1) + b))
 
 
 def _rank_alike(values: NDArray[Any], y: NDArray[Any]) -> bool:
-    if values.dtype.kind not in "iuf" or y.dtype.kind not in "iuf":
+    if len(y) < _MIN_ROWS or not (np.ptp(values) and np.ptp(y)):
         return False
-    known = np.isfinite(values) & np.isfinite(y)
-    if known.sum() < _MIN_ROWS or not (np.ptp(values[known]) and np.ptp(y[known])):
-        return False
-    return abs(np.corrcoef(rankdata(values[known]), rankdata(y[known]))[0, 1]) > 0.9999
+    return abs(np.corrcoef(rankdata(values), rankdata(y))[0, 1]) > 0.9999
 
 
 def _is_like_an_id(name: str, values: NDArray[Any], share: float) -> bool:
-    if _NAMED_AS_ID.search(name):
-        return True
-    if values.dtype.kind not in "iuf":
-        return all(isinstance(value, str) and " " not in value for value in values)
+    if values.dtype == object:
+        return bool(_NAMED_AS_ID.search(name)) or not any(" " in v for v in values)
+    if values.dtype.kind == "M" or np.any(values != np.round(values)):
+        return False
     # Measurements would have collided in so narrow a range.
     is_dense = np.ptp(values.astype(np.float64)) * share < 3 * len(values)
-    return bool(is_dense and np.all(values % 1 == 0))
+    return bool(is_dense or _NAMED_AS_ID.search(name))

@@ -176,7 +176,14 @@ def _parquet_rows(path: Path, file: IO[bytes]) -> Iterator[Row]:
         # pandas stores an index without a name under such a one.
         yield 0, ["" if name.startswith("__index_level_") else name for name in names]
         batches = table.iter_batches(1 + _PARQUET_CELLS // (1 + len(names)))
-        columns = ([column.to_pylist() for column in batch] for batch in batches)
+        columns = (map(_parquet_cells, batch) for batch in batches)
         yield from enumerate(
             chain.from_iterable(zip(*each, strict=True) for each in columns), 1
         )
+
+
+def _parquet_cells(column: Any) -> list[Any]:
+    cells = column.to_pylist()
+    if column.type.num_fields:  # lists and records
+        return [None if cell is None else str(cell) for cell in cells]
+    return cells

@@ -1,0 +1,308 @@
+"""The one reading of cells, for frames and files, in training and afterwards.
+
+It neither warns nor stops at a doubt. It makes a `Note`, and its caller decides.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .._core._checks import MatrixLike
+from .._core._columns import categorical_columns, raw_columns
+from .._core._persistence import VersionedStateMixin
+from . import _spelling as spelling
+from ._kinds import Cells, kind_of
+from ._notes import HABITS, Note
+
+Columns = dict[str, NDArray[Any]]
+
+_MOST_RARE_LEVELS, _FEW_ROWS = 200, 5
+_GAPS_OF_PANDAS = {"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<NA>"}
+_EVIDENCE = {"numbers": spelling.decimal_evidence, "dates": spelling.date_evidence}
+# The kinds of NumPy array that hold such a column already.
+_DTYPES = {"numbers": "biuf", "dates": "M"}
+
+
+@dataclass(frozen=True)
+class Column(VersionedStateMixin):
+    """How a column is read. A fitted encoder keeps one for each."""
+
+    name: str
+    kind: str  # "numbers", "dates", "text", "empty" or "dropped"
+    missing: Sequence[str] = ()  # further ways to write a gap
+
+    habit: str | None = None  # its decimal mark or order of dates, if that is known
+    per_cent: int = 100  # what a percentage is divided by
+    largest_share: float | None = None  # of its percentages, if it had any
+    has_points: bool = False  # whether it had 1.234 for over a thousand, and no commas
+
+    levels: Sequence[str] = ()  # the commonest first; the empty one is a gap
+    is_open: bool = True  # whether it had many values only once, which are no levels
+    as_typed: bool = False  # whether even "NA" is a value
+
+
+class Reader:
+    """Reads the columns of one table, block by block, and always in the same way.
+
+    `decimal` and `dates` overrule what the cells show. `doubts_points` is for a table
+    in which even 1.234 is unclear.
+    """
+
+    def __init__(
+        self,
+        missing: Iterable[Any] = (),
+        decimal: str | None = None,
+        dates: str | None = None,
+        *,
+        doubts_points: bool = False,
+    ):
+        self.notes: list[Note] = []
+        self._missing = list(map(spelling.as_text, missing))
+        self._given = {"numbers": decimal, "dates": dates}
+        self._doubts_points = doubts_points
+        # By kind: the habits that cells have shown, and whether one was not the usual.
+        self._shown = defaultdict[str, set[str]](set)
+        self._is_foreign = defaultdict[str, bool](bool)
+        # By column: the habit that it is read with, and what else training should keep.
+        self._chosen: dict[str, str] = {}
+        self._learnt = defaultdict[str, dict[str, Any]](dict)
+
+    def choose(self, name: str, values: NDArray[Any], kind: str | None) -> Column:
+        """Tell how to read a column. `kind` is the user's word, or "categories"."""
+        as_typed = kind == "text"
+        if kind is None and values.dtype.kind in "biufmM":
+            kind = "dates" if values.dtype.kind == "M" else "numbers"
+            kind = "empty" if pd.isna(values).all() else kind
+        if kind is None:
+            cells = Cells(name, values, self._missing)
+            kind, notes = kind_of(cells, self._given["dates"])
+            self.notes += notes
+        elif kind == "categories":
+            is_dates = pd.api.types.infer_dtype(values).startswith("date")
+            kind = "dates" if is_dates else "text"
+        column = Column(name, kind, self._missing, as_typed=as_typed)
+        return with_levels(column, values)
+
+    def read(
+        self, table: Columns, columns: Sequence[Column], exact: Collection[str] = ()
+    ) -> Columns:
+        """Return numbers, dates, and texts with None for a gap.
+
+        An array of numbers or dates keeps its type. In the `exact` columns, pandas has
+        not made gaps of any words.
+        """
+        # All evidence comes first, as one column may settle the doubt about another.
+        found = {
+            column.name: self._survey(column, table[column.name])
+            for column in columns
+            if column.kind in HABITS
+            and table[column.name].dtype.kind not in _DTYPES[column.kind]
+        }
+        read = {}
+        for column in columns:
+            name, values = column.name, table[column.name]
+            if column.kind == "text":
+                read[name] = self._text(column, values, is_exact=name in exact)
+            elif column.kind in HABITS:
+                values = self._parse(column, *found[name]) if name in found else values
+                read[name] = _without(values, [*column.missing, *self._missing])
+                self._doubt_size(column, read[name], was_text=name in found)
+            else:
+                read[name] = np.full(len(values), np.nan)
+        return read
+
+    def learnt(self, column: Column) -> Column:
+        """Add what the rows that were read have shown, for reading later ones."""
+        if column.kind not in HABITS:
+            return column
+        habit = self._given[column.kind] or self._usual(column)
+        return replace(column, **{"habit": habit} | self._learnt[column.name])
+
+    def _cells(self, column: Column, values: NDArray[Any]) -> Cells:
+        return Cells(column.name, values, [*column.missing, *self._missing])
+
+    def _survey(
+        self, column: Column, values: NDArray[Any]
+    ) -> tuple[Cells, spelling.Evidence]:
+        cells = self._cells(column, values)
+        evidence = _EVIDENCE[column.kind](cells.texts)
+        shown = set(filter(None, evidence))
+        self._shown[column.kind] |= shown
+        self._is_foreign[column.kind] |= bool(column.habit and shown - {column.habit})
+        return cells, evidence
+
+    def _usual(self, column: Column) -> str | None:
+        """Return the habit of training, unless the table's cells show another."""
+        if column.habit and not self._is_foreign[column.kind]:
+            return column.habit
+        shown = self._shown[column.kind]
+        return next(iter(shown)) if len(shown) == 1 else None
+
+    def _settle(self, column: Column, cells: Cells, evidence: spelling.Evidence) -> str:
+        """Choose by the user's word, the column, the other columns, or training."""
+        name, kind = column.name, column.kind
+        default = column.habit or ("." if kind == "numbers" else "mdy")
+        if (given := self._given[kind]) or not evidence:
+            return given or self._chosen.get(name, default)
+
+        def n_unread(habit: str) -> int:
+            return pd.isna(_parsed(column, cells, habit))[cells.codes].sum()
+
+        shown = sorted(
+            filter(None, evidence), key=lambda h: cells.values.index(evidence[h])
+        )
+        habit: str | None
+        if len(shown) > 1:
+            habit = self._chosen.get(name, column.habit or min(shown, key=n_unread))
+        else:
+            habit = self._chosen.get(name) or next(iter(shown), self._usual(column))
+        if habit is None:
+            habit, text = default, evidence[None]
+            is_plain = kind == "numbers" and "," not in text
+            if is_plain and not (self._doubts_points or self._shown[kind]):
+                return self._chosen.setdefault(name, ".")
+            self.notes += cells.note_on("unclear", text, kind, habit)
+        elif others := [each for each in shown if each != habit]:
+            later = others[0] if name in self._chosen else shown[-1]
+            self.notes += cells.note_on("mixed", evidence[later], kind, habit)
+        elif habit == "," != column.habit and "." in evidence.get(None, ""):
+            self.notes += cells.note_on("comma", evidence[None], kind, habit)
+        self._chosen[name] = self._learnt[name]["habit"] = habit
+        return habit
+
+    def _parse(
+        self, column: Column, cells: Cells, evidence: spelling.Evidence
+    ) -> NDArray[Any]:
+        habit, letters = self._settle(column, cells, evidence), "".join(cells.texts)
+        values = _parsed(column, cells, habit)
+        if habit == "," and "." in letters and "," not in letters:
+            self._learnt[column.name]["has_points"] = True
+        is_known = column.largest_share is not None or column.per_cent == 1
+        if column.kind == "numbers" and "%" in letters and not is_known:
+            largest = np.nan_to_num(abs(values)).max()
+            self._learnt[column.name]["largest_share"] = float(largest)
+            self.notes += cells.note("percent", ["%" in str(v) for v in cells.values])
+        is_stray = pd.isna(values)
+        is_stray[is_stray] = [
+            not spelling.is_gap(cells.values[i]) for i in np.flatnonzero(is_stray)
+        ]
+        # One word throughout stands for a gap, but several are another kind.
+        topic = "unread" if pd.isna(values).all() and is_stray.sum() > 1 else "stray"
+        self.notes += cells.note(topic, is_stray, column.kind)
+        return values[cells.codes]
+
+    def _doubt_size(self, column: Column, values: Any, *, was_text: bool) -> None:
+        """Notice 76 for 76%, and what pandas makes of 1.234 for over a thousand."""
+        if column.largest_share:
+            topic, is_odd = "no percent", abs(values) > 10 * column.largest_share
+        elif column.has_points and not was_text:
+            topic, is_odd = "points", (abs(values) < 1000) & (abs(values) % 1 > 0)
+        else:
+            return
+        if len(rows := np.flatnonzero(is_odd)):
+            self.notes.append(Note(topic, column.name, values[rows[0]], rows))
+
+    def _text(self, column: Column, values: Any, *, is_exact: bool) -> NDArray[Any]:
+        cells, levels = self._cells(column, values), set(column.levels)
+        texts = _texts(column, cells)
+        if not column.as_typed:
+            self.notes += cells.note("NA", [str(v) == "NA" for v in cells.values])
+        if not levels.issuperset(filter(None, texts)):
+            known = {spelling.loosely(each): each for each in reversed(column.levels)}
+            if "" in levels and not column.as_typed:
+                known.setdefault("none", "")  # of which pandas may have made the gaps
+            texts = [
+                t if t in levels else known.get(spelling.loosely(t), t) for t in texts
+            ]
+        if not column.is_open:
+            self._note_unseen(cells, [bool(t) and t not in levels for t in texts])
+            lost = [each for each in column.levels if each in _GAPS_OF_PANDAS]
+            if lost and not is_exact and set(lost).isdisjoint(texts):
+                texts[-1] = "" if "" in levels else lost[0]
+                if len(rows := np.flatnonzero(pd.isna(values))):
+                    topic = "restored" if texts[-1] else "lost"
+                    self.notes.append(Note(topic, column.name, lost[0], rows))
+        return cells.spread([text or None for text in texts])
+
+    def _note_unseen(self, cells: Cells, is_new: list[bool]) -> None:
+        for note in cells.note("unseen", is_new):
+            self.notes.append(note)
+            if len(note.rows) >= max(_FEW_ROWS, len(cells.codes) / 2):
+                self.notes.append(replace(note, topic="mostly unseen"))
+
+
+def with_levels(column: Column, values: NDArray[Any]) -> Column:
+    """Give a column of text the levels that these rows have."""
+    if column.kind != "text":
+        return column
+    cells = Cells(column.name, values, column.missing)
+    counts = pd.Series(cells.spread(_texts(column, cells))).value_counts()
+    is_open = (counts == 1).sum() > min(_MOST_RARE_LEVELS, len(values) / 10)
+    # A name or a patient's notes must not end up in a model.
+    levels = counts.index[counts > 1] if is_open else counts.index
+    return replace(column, levels=list(levels), is_open=bool(is_open))
+
+
+def _texts(column: Column, cells: Cells) -> list[str]:
+    texts = list(map(spelling.as_text, cells.values))
+    if column.as_typed:
+        return texts
+    return [
+        "" if t == "NA" or t.lower() in spelling.MISSING_WORDS else " ".join(t.split())
+        for t in texts
+    ]
+
+
+def _parsed(column: Column, cells: Cells, habit: str) -> NDArray[Any]:
+    if column.kind == "dates":
+        return spelling.to_dates(cells.values, habit)
+    return spelling.to_numbers(cells.values, habit, column.per_cent)
+
+
+def _without(values: NDArray[Any], missing: Sequence[str]) -> NDArray[Any]:
+    """Make gaps of the codes for "missing", however they were spelt or stored."""
+    if not missing:
+        return values
+    if values.dtype.kind == "M":
+        days = spelling.to_dates(missing, "dmy"), spelling.to_dates(missing, "mdy")
+        return np.where(np.isin(values, days), np.datetime64("NaT", "us"), values)
+    codes = spelling.to_numbers([code.replace(",", ".") for code in missing], ".")
+    in_float32 = codes[codes % 1 != 0].astype(np.float32)
+    return np.where(np.isin(values, [*codes, *in_float32]), np.nan, values)
+
+
+class ReadTable(NamedTuple):
+    """Columns by name: float64, datetime64[us], or texts with None for a gap."""
+
+    columns: Columns
+    notes: dict[str, list[Note]]
+
+    @classmethod
+    def of(cls, columns: Columns, notes: Collection[Note]) -> "ReadTable":
+        by_column: dict[str, list[Note]] = {}
+        for note in notes:
+            by_column.setdefault(note.column, []).append(note)
+        return cls({name: _plain(each) for name, each in columns.items()}, by_column)
+
+
+def read_table(X: MatrixLike) -> ReadTable:
+    """Read a frame, a dense array or a list of rows as an encoder would in `fit`."""
+    reader, table = Reader(), dict(raw_columns(X))
+    kinds = declared_kinds(X)
+    columns = [reader.choose(n, values, kinds.get(n)) for n, values in table.items()]
+    return ReadTable.of(reader.read(table, columns), reader.notes)
+
+
+def declared_kinds(X: MatrixLike) -> dict[str, str]:
+    return {str(X.columns[i]): "categories" for i in categorical_columns(X)}
+
+
+def _plain(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype.kind in "biuf":
+        return np.where(np.isfinite(values), values.astype(np.float64), np.nan)
+    return values.astype("M8[us]") if values.dtype.kind == "M" else values

@@ -1,0 +1,235 @@
+"""The encoder's first half: from any X to columns that are read, by name."""
+
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.decomposition import TruncatedSVD
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from .._core._checks import MatrixLike, count_rows
+from .._core._nested import unwrap
+from .._core._sklearn import StrOptions
+from .._core._text import format_names
+from ..exceptions import ColumnWarning
+from ._cells import Column, Columns, Reader, ReadTable, declared_kinds, with_levels
+from ._suspects import find_suspects
+
+_MOST_SPARSE_COLUMNS, _SPARSE_COMPONENTS = 500, 100
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ReadsTables(BaseEstimator):
+    """Chooses how each column is read, and keeps that as `columns_`.
+
+    Beside those of `make_table_encoder`, its parameters are:
+
+    - `columns`, for those whose reading is settled already, by a file or a model.
+    - `automatic`, which drops ids and copies of the target, apart from those in `keep`.
+      `dropped_columns_` then has the reasons by name.
+    """
+
+    missing: Collection[Any] | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    text: Collection[str] | None = None
+    numbers: Collection[str] | None = None
+    columns: Sequence[Column] | None = None
+    automatic: bool = False
+    keep: Collection[str] | None = None
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "decimal": [StrOptions({".", ","}), None],
+        "dates": [StrOptions({"dmy", "mdy", "ymd"}), None],
+        **{
+            name: ["array-like", set, None]
+            for name in ("missing", "text", "numbers", "keep")
+        },
+    }
+
+    def read_table(self, X: MatrixLike) -> ReadTable:
+        """Read new rows as those of `fit` were, without the dropped columns."""
+        reader, table = Reader(), self._table(X)
+        columns = [column for column in self.columns_ if column.kind != "dropped"]
+        read = reader.read(table, columns, exact=declared_kinds(X))
+        return ReadTable.of(read, reader.notes)
+
+    def _read_new(self, X: MatrixLike) -> list[NDArray[Any]]:
+        reader = Reader()
+        read = reader.read(self._table(X), self.columns_, exact=declared_kinds(X))
+        _warn(note.warning for note in reader.notes if note.topic != "NA")
+        return list(read.values())
+
+    def _fit_reading(
+        self, X: MatrixLike, y: NDArray[Any] | None, index: NDArray[np.intp] | None
+    ) -> list[NDArray[Any]]:
+        validate_data(self, X, skip_check_array=True)
+        self._is_named = hasattr(X, "columns")
+        names = getattr(X, "columns", (f"x{i}" for i in range(X.shape[1])))
+        self._names = list(map(str, names))
+        kinds = declared_kinds(X)
+        kinds |= dict.fromkeys(self._named_in("numbers"), "numbers")
+        kinds |= dict.fromkeys(self._named_in("text"), "text")
+        keep = self._named_in("keep")
+        self._fit_sparse(X)
+
+        table, known = self._in_order(X), {c.name: c for c in self.columns or ()}
+        missing = () if self.missing is None else self.missing
+        reader = Reader(missing, self.decimal, self.dates)
+        columns = [
+            with_levels(known[name], values)
+            if name in known
+            else reader.choose(name, values, kinds.get(name))
+            for name, values in table.items()
+        ]
+        read = reader.read(table, columns)
+        self._judge(read, y, index, keep)
+        dropped = self.dropped_columns_
+        self.columns_: list[Column] = [
+            Column(each.name, "dropped")
+            if each.name in dropped
+            else reader.learnt(each)
+            for each in columns
+        ]
+        _warn(note.warning for note in reader.notes if note.column not in dropped)
+        return list(read.values())
+
+    def _named_in(self, parameter: str) -> list[str]:
+        given = getattr(self, parameter)
+        names = [] if given is None else list(map(str, given))
+        if unknown := [name for name in names if name not in self._names]:
+            raise ValueError(
+                f"{parameter} names {format_names(unknown)}, but the columns are "
+                f"{format_names(self._names)}."
+            )
+        return names
+
+    def _judge(self, read: Columns, y: Any, index: Any, keep: list[str]) -> None:
+        """Warn of the columns that would mislead, and tell which of them to drop."""
+        suspects = find_suspects(read, y, index)
+        messages, self.dropped_columns_ = [], dict[str, str]()
+        for name, (reason, is_certain) in suspects.items():
+            if name in keep:
+                continue
+            advice = "Drop that column."
+            if self.automatic and is_certain:
+                self.dropped_columns_[name] = reason
+                advice = "It is left out, unless keep (or --keep) names it."
+            messages.append(f"The column {name!r} {reason}. {advice}")
+        _warn(messages)
+
+    def _without_dropped(self, X: MatrixLike) -> MatrixLike:
+        """Return the raw table for another model, which may go by places in an array."""
+        if not self.dropped_columns_:
+            return X
+        if self._is_named and hasattr(X, "columns"):
+            return X[[c for c in X.columns if str(c) not in self.dropped_columns_]]
+        is_kept = np.array([column.kind != "dropped" for column in self.columns_])
+        return X if sparse.issparse(X) else np.where(is_kept, self._check_table(X), 0)
+
+    def _check_table(self, X: MatrixLike) -> MatrixLike:
+        """Return a frame as it is, and anything else as an array or a CSR matrix."""
+        if not hasattr(X, "columns"):
+            if isinstance(X, list | tuple | pd.Series) and isinstance(
+                next(iter(X), 0), str
+            ):
+                raise ValueError(
+                    "X is a list of texts, but a table is needed. Make them a column, "
+                    "as in pandas.DataFrame({'text': X}), or encode them first."
+                )
+            dtype = object if isinstance(X, list | tuple) else None
+            return check_array(
+                X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False
+            )
+        if not all(X.shape):
+            raise ValueError(f"X has the shape {X.shape}. Pass rows and columns.")
+        if twice := [name for name, n in Counter(map(str, X.columns)).items() if n > 1]:
+            raise ValueError(
+                f"X has several columns named {format_names(twice)}. Rename them."
+            )
+        return X
+
+    def _table(self, X: MatrixLike) -> Columns:
+        """Return the raw columns of new rows, under the names of those in `fit`."""
+        X = self._check_table(X)
+        if not (self._is_named and hasattr(X, "columns")):
+            validate_data(self, X, reset=False, skip_check_array=True)
+            return self._in_order(X)
+        by_name = dict(zip(map(str, X.columns), _series(X), strict=True))
+        needed = [column.name for column in self.columns_ if column.kind != "dropped"]
+        if missing := [name for name in needed if name not in by_name]:
+            raise ValueError(
+                f"X lacks the columns {format_names(missing)}, which fit was given. "
+                "Add them, with missing values if they are unknown."
+            )
+        table = dict.fromkeys(self._names, np.empty(count_rows(X)))
+        return table | {name: by_name[name].to_numpy() for name in needed}
+
+    def _in_order(self, X: MatrixLike) -> Columns:
+        if self._kept is not None:
+            columns = self._reduce(X)
+        elif hasattr(X, "columns"):
+            columns = [series.to_numpy() for series in _series(X)]
+        else:
+            columns = list((X.toarray() if sparse.issparse(X) else X).T)
+        return dict(zip(self._names, columns, strict=True))
+
+    def _fit_sparse(self, X: MatrixLike) -> None:
+        """Choose what stands for a matrix that would be too wide when dense."""
+        self._kept = None
+        if (
+            sparse.issparse(X)
+            and X.shape[1] > _MOST_SPARSE_COLUMNS + _SPARSE_COMPONENTS
+        ):
+            counts = np.bincount(X.indices, minlength=X.shape[1])
+            self._kept = np.sort(
+                np.argsort(-counts, kind="stable")[:_MOST_SPARSE_COLUMNS]
+            )
+            svd = TruncatedSVD(_SPARSE_COMPONENTS, random_state=0)
+            self._components = svd.fit(_tamed(X)).components_.T.astype(
+                np.float32, order="C"
+            )
+            self._names = [self._names[i] for i in self._kept]
+            self._names += [f"component {i}" for i in range(self._components.shape[1])]
+
+    def _reduce(self, X: MatrixLike) -> list[NDArray[Any]]:
+        X = sparse.csr_array(X, dtype=np.float32)
+        return [*X[:, self._kept].toarray().T, *(_tamed(X) @ self._components).T]
+
+
+def _tamed(X: sparse.csr_array) -> sparse.csr_array:
+    """Keep gaps and wild values out of the components."""
+    X = sparse.csr_array(X, dtype=np.float32, copy=True)
+    X.data = np.arcsinh(np.nan_to_num(X.data, posinf=0, neginf=0))
+    return X
+
+
+def _series(X: MatrixLike) -> Iterable[Any]:
+    return (series for _, series in X.items()) if hasattr(X, "items") else X
+
+
+def _warn(messages: Iterable[str | None]) -> None:
+    for message in filter(None, messages):
+        warnings.warn(message, ColumnWarning, stacklevel=5)
+
+
+def reading_of(model: BaseEstimator) -> list[Column] | None:
+    """Return how a fitted model reads its columns, if a table encoder gets them first."""
+    steps, last = unwrap(model)
+    first = steps[0] if steps else last
+    if isinstance(first, ReadsTables):
+        return first.columns_
+    if hasattr(first, "adaptation_"):
+        return reading_of(first.estimator)
+    inner = getattr(getattr(first, "_features", first), "encoder_", first)
+    if inner is model or not isinstance(inner, BaseEstimator):
+        return None
+    return reading_of(inner)

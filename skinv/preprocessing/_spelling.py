@@ -1,0 +1,186 @@
+"""Read one cell as people write it, and tell which habit it follows."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+# A text for each habit that the texts show, and under None one that fits several.
+Evidence = dict[str | None, str]
+
+# "None" and "-" are missing among numbers, but are often meant among words.
+MISSING_WORDS = {"?", "n/a", "#n/a", "nan", "null"}
+_BLANKS = {"", "-", "--", ".", "na", "none", *MISSING_WORDS}
+# An error such as #DIV/0!, an infinity, or the date 0000-00-00.
+_NO_VALUE = re.compile(r"#.*[!?]|[+-]?inf(inity)?|00+([-/.]00+){2}([ t][0:.]+)?")
+
+_OTHER_MARK = {".": ",", ",": "."}
+# By decimal mark: a number whose digits may be grouped in threes by the other mark.
+_NUMBERS = {
+    mark: re.compile(
+        rf"[+-]?(([1-9]\d{{0,2}}([{other} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
+        r"(e[+-]?\d+)?"
+    )
+    for mark, other in _OTHER_MARK.items()
+}
+_DURATION = re.compile(r"-?\d{1,5} days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?")
+_TRUTH = {"true": 1.0, "false": 0.0}
+_ONES = str.maketrans("023456789", "111111111")
+# As accountants write a negative number: (1.5) or 1.5-.
+_DEBT = re.compile(r"\((.*)\)|(.*\d)-")
+
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d\d?(st|nd|rd|th|\.)?"
+_TIME = r"(,?[ T]+\d\d?(:\d\d.{0,22}| ?[AP]M)?)?"
+_IN_FIGURES = re.compile(rf"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d){_TIME}")
+_SHORT_YEAR = re.compile(rf"({_DAY}[- /]{_MONTH}[- /])(\d\d)\b", re.IGNORECASE)
+_DATE = re.compile(
+    rf"(\d{{4}}([-/. ])(\d\d?|{_MONTH})\2\d\d?|\d{{4}}-\d\d|"
+    r"([a-z]+day,? |(mon|tue|wed|thu|fri|sat|sun),? )?"
+    rf"({_DAY}[- /.]?{_MONTH}|{_MONTH}([- /] ?{_DAY})?)( [\d:]{{8}}( UTC| GMT)?)?"
+    rf",?[- /]?\d{{4}}){_TIME}",
+    re.IGNORECASE,
+)
+# As in spreadsheets, a year of two digits lies in the hundred years from this one.
+_FIRST_YEAR = 1930
+
+
+def as_text(cell: Any) -> str:
+    """Spell a cell as a CSV file would."""
+    if isinstance(cell, float | np.floating) and cell.is_integer():
+        cell = int(cell)
+    elif isinstance(cell, datetime) and cell.time() == time():
+        cell = cell.date()
+    return unicodedata.normalize("NFC", str(cell))
+
+
+def loosely(text: str) -> str:
+    """Undo what another program or typist does to Yes, to TRUE, to 007 and to 3.0."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if text.isdigit():  # a float would lose the end of a long code
+        return text.lstrip("0") or "0"
+    try:
+        number = float(_TRUTH.get(text, text))
+    except ValueError:
+        return text
+    return as_text(number) if number.is_integer() else f"{number:.7g}"
+
+
+def is_gap(cell: Any) -> bool:
+    """Tell whether a cell among numbers or dates plainly has no value."""
+    if not isinstance(cell, str):
+        return isinstance(cell, float | np.floating) and bool(np.isinf(cell))
+    return (text := cell.lower()) in _BLANKS or bool(_NO_VALUE.fullmatch(text))
+
+
+def to_number(cell: Any, mark: str, per_cent: int = 100) -> float:
+    """Return NaN for a cell that is no number. A duration is in seconds."""
+    if isinstance(cell, float):  # the commonest, and far quicker to tell than Real
+        return cell
+    if not isinstance(cell, str):
+        if isinstance(cell, timedelta | np.timedelta64):
+            return pd.Timedelta(cell).total_seconds()
+        return float(cell) if isinstance(cell, Real | Decimal | np.bool_) else np.nan
+    if _OTHER_MARK[mark] not in cell and "_" not in cell:
+        try:
+            return float(cell.replace(mark, "."))
+        except ValueError:
+            pass
+    if _DURATION.fullmatch(cell):
+        return pd.Timedelta(cell).total_seconds()
+    text = " ".join(unicodedata.normalize("NFKC", cell[:100]).lower().split())
+    text = text.replace("\N{MINUS SIGN}", "-").replace("\u2019", "'")
+    if debt := _DEBT.fullmatch(text):
+        text = f"-{debt[1] or debt[2]}"
+    bare = re.sub(r"^-[$€£¥] ?", "-", text).strip(" %$€£¥")
+    if not _NUMBERS[mark].fullmatch(bare):
+        return _TRUTH.get(text, np.nan)
+    number = float(re.sub(rf"[^\de+{mark}-]", "", bare).replace(mark, "."))
+    return number / per_cent if "%" in text else number
+
+
+def to_numbers(cells: Sequence[Any], mark: str, per_cent: int = 100) -> NDArray[Any]:
+    numbers = np.array([to_number(cell, mark, per_cent) for cell in cells], float)
+    return np.where(np.isinf(numbers), np.nan, numbers)
+
+
+def decimal_evidence(texts: Iterable[str]) -> Evidence:
+    # Texts that differ in their digits alone say the same, but for a leading zero.
+    shapes = {
+        (text.translate(_ONES), text.lstrip("+-$€£¥ ")[:1] == "0"): text
+        for text in reversed(list(texts))
+        if "." in text or "," in text
+    }
+    found: Evidence = {}
+    for text in shapes.values():
+        if marks := [m for m in _OTHER_MARK if not np.isnan(to_number(text, m))]:
+            found[marks[0] if len(marks) == 1 else None] = text
+    return found
+
+
+def date_evidence(texts: Iterable[str]) -> Evidence:
+    found: Evidence = {}
+    for text in texts:
+        if parts := _in_figures(text):
+            first, second = int(parts[1]), int(parts[3])
+            if 0 < min(first, second) <= 12 < max(first, second) <= 31:
+                found.setdefault("dmy" if first > 12 else "mdy", text)
+            elif first != second and max(first, second) <= 12:
+                found.setdefault(None, text)
+    return found
+
+
+def has_short_year(text: str) -> bool:
+    parts = _in_figures(text)
+    return len(parts[4]) == 2 if parts else bool(_SHORT_YEAR.match(text))
+
+
+def to_dates(cells: Sequence[Any], order: str) -> NDArray[np.datetime64]:
+    """Return NaT for a cell that is no date. A time with a zone becomes UTC."""
+    texts = np.array([_without_doubt(cell, order) for cell in cells], dtype=object)
+    dates = np.full(len(texts), np.datetime64("NaT", "us"))
+    for form in ("ISO8601", "mixed"):  # the first is far quicker
+        if (left := np.isnat(dates) & pd.notna(texts)).any():
+            with warnings.catch_warnings(action="ignore"):
+                read = pd.to_datetime(
+                    texts[left], errors="coerce", format=form, utc=True
+                )
+            dates[left] = read.tz_localize(None).to_numpy()
+    return dates
+
+
+def _in_figures(text: str) -> re.Match[str] | None:
+    parts = _IN_FIGURES.fullmatch(text)
+    is_version = parts and parts[2] == "." and len(parts[1] + parts[3] + parts[4]) < 6
+    return None if is_version else parts
+
+
+def _without_doubt(cell: Any, order: str) -> str | None:
+    """Spell a date so that pandas needn't guess. Anything else gives None."""
+    if isinstance(cell, pd.Period):
+        cell = cell.start_time
+    if not isinstance(cell, str):
+        return str(cell) if isinstance(cell, date | np.datetime64) else None
+    if parts := _in_figures(cell):
+        found = dict(zip(order, parts.group(1, 3, 4), strict=True))
+        if int(found["m"]) > 12 or len(found["d"]) > 2:
+            return None
+        clock = (parts[5] or "").lstrip(",")
+        return f"{_in_full(found['y'])}-{found['m']:0>2}-{found['d']:0>2}{clock}"
+    if parts := _SHORT_YEAR.match(cell):
+        cell = f"{parts[1]}{_in_full(parts[4])}{cell[parts.end() :]}"
+    return cell if _DATE.fullmatch(cell) else None
+
+
+def _in_full(year: str) -> int:
+    return (
+        int(year) if len(year) == 4 else _FIRST_YEAR + (int(year) - _FIRST_YEAR) % 100
+    )
