@@ -68,7 +68,7 @@ def _move_layout(state: State) -> None:
             layout["missing"],
             habit={"numbers": habits["decimal"], "dates": habits["dates"]}.get(kind),
             levels=[*(levels or []), ""],
-            is_open=levels is None,
+            coverage=0 if levels is None else 1,
             as_typed=as_typed,
         )
 

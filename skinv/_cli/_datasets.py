@@ -13,8 +13,7 @@ from sklearn.base import is_classifier
 
 from .._core._text import format_names, in_words
 from ..exceptions import ColumnWarning
-from ..preprocessing._cells import Column
-from ..preprocessing._inputs import reading_of
+from ..preprocessing import Column, reading_of
 from ._reading import Block, Converter, Options, Table, open_table
 
 MOST_CLASSES, _FEW_VALUES = 1000, 20
@@ -206,7 +205,7 @@ def _has_text_classes(model: Any) -> bool:
 
 def _label_of(model: Any) -> Column:
     if _has_text_classes(model):
-        return Column("", "text", levels=list(map(str, model.classes_)), is_open=False)
+        return Column("", "text", levels=list(map(str, model.classes_)), coverage=1)
     return Column("", "numbers")
 
 

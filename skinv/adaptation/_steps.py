@@ -15,8 +15,7 @@ from .._reporting._report import Report, Table
 from ..exceptions import EnvironmentWarning
 from ..metrics import _HeldOutErrors
 from ..metrics._logits import mean_loss
-from ..preprocessing import _Features
-from ..preprocessing._inputs import reading_of
+from ..preprocessing import _Features, reading_of
 from ..shortcuts import ShortcutBalancedClassifier
 from ..shortcuts._site import LEAST_RETRAINING_ROWS, _Retrained, _SiteLink
 from ._correction import LEAST_CORRECTION_LABELS, _Correction

@@ -6,14 +6,12 @@ It neither warns nor stops at a doubt. It makes a `Note`, and its caller decides
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._core._checks import MatrixLike
-from .._core._columns import categorical_columns, raw_columns
 from .._core._persistence import VersionedStateMixin
 from . import _spelling as spelling
 from ._kinds import Cells, kind_of
@@ -42,7 +40,7 @@ class Column(VersionedStateMixin):
     has_points: bool = False  # whether it had 1.234 for over a thousand, and no commas
 
     levels: Sequence[str] = ()  # the commonest first; the empty one is a gap
-    is_open: bool = True  # whether it had many values only once, which are no levels
+    coverage: float = 0  # the share of training's rows that the levels stand for
     as_typed: bool = False  # whether even "NA" is a value
 
 
@@ -86,7 +84,19 @@ class Reader:
             is_dates = pd.api.types.infer_dtype(values).startswith("date")
             kind = "dates" if is_dates else "text"
         column = Column(name, kind, self._missing, as_typed=as_typed)
-        return with_levels(column, values)
+        return _with_levels(column, values)
+
+    def choose_all(
+        self, table: Columns, kinds: dict[str, str], known: Iterable[Column]
+    ) -> list[Column]:
+        """Like `choose`, but the `known` columns keep all except their levels."""
+        by_name = {column.name: column for column in known}
+        return [
+            _with_levels(by_name[name], values)
+            if name in by_name
+            else self.choose(name, values, kinds.get(name))
+            for name, values in table.items()
+        ]
 
     def read(
         self, table: Columns, columns: Sequence[Column], exact: Collection[str] = ()
@@ -219,8 +229,8 @@ class Reader:
             texts = [
                 t if t in levels else known.get(spelling.loosely(t), t) for t in texts
             ]
-        if not column.is_open:
-            self._note_unseen(cells, [bool(t) and t not in levels for t in texts])
+        self._note_unseen(column, cells, [bool(t) and t not in levels for t in texts])
+        if column.coverage == 1:
             lost = [each for each in column.levels if each in _GAPS_OF_PANDAS]
             if lost and not is_exact and set(lost).isdisjoint(texts):
                 texts[-1] = "" if "" in levels else lost[0]
@@ -229,23 +239,25 @@ class Reader:
                     self.notes.append(Note(topic, column.name, lost[0], rows))
         return cells.spread([text or None for text in texts])
 
-    def _note_unseen(self, cells: Cells, is_new: list[bool]) -> None:
+    def _note_unseen(self, column: Column, cells: Cells, is_new: list[bool]) -> None:
         for note in cells.note("unseen", is_new):
-            self.notes.append(note)
-            if len(note.rows) >= max(_FEW_ROWS, len(cells.codes) / 2):
+            if column.coverage == 1:
+                self.notes.append(note)
+            is_most = len(note.rows) >= max(_FEW_ROWS, len(cells.codes) / 2)
+            if is_most and column.coverage > 0.8:  # unlike ids and free text
                 self.notes.append(replace(note, topic="mostly unseen"))
 
 
-def with_levels(column: Column, values: NDArray[Any]) -> Column:
+def _with_levels(column: Column, values: NDArray[Any]) -> Column:
     """Give a column of text the levels that these rows have."""
     if column.kind != "text":
         return column
     cells = Cells(column.name, values, column.missing)
     counts = pd.Series(cells.spread(_texts(column, cells))).value_counts()
-    is_open = (counts == 1).sum() > min(_MOST_RARE_LEVELS, len(values) / 10)
-    # A name or a patient's notes must not end up in a model.
-    levels = counts.index[counts > 1] if is_open else counts.index
-    return replace(column, levels=list(levels), is_open=bool(is_open))
+    if (counts == 1).sum() > min(_MOST_RARE_LEVELS, len(values) / 10):
+        counts = counts[counts > 1]  # no name or patient's note may end up in a model
+    coverage = float(counts.sum() / len(values))
+    return replace(column, levels=list(counts.index), coverage=coverage)
 
 
 def _texts(column: Column, cells: Cells) -> list[str]:
@@ -274,35 +286,3 @@ def _without(values: NDArray[Any], missing: Sequence[str]) -> NDArray[Any]:
     codes = spelling.to_numbers([code.replace(",", ".") for code in missing], ".")
     in_float32 = codes[codes % 1 != 0].astype(np.float32)
     return np.where(np.isin(values, [*codes, *in_float32]), np.nan, values)
-
-
-class ReadTable(NamedTuple):
-    """Columns by name: float64, datetime64[us], or texts with None for a gap."""
-
-    columns: Columns
-    notes: dict[str, list[Note]]
-
-    @classmethod
-    def of(cls, columns: Columns, notes: Collection[Note]) -> "ReadTable":
-        by_column: dict[str, list[Note]] = {}
-        for note in notes:
-            by_column.setdefault(note.column, []).append(note)
-        return cls({name: _plain(each) for name, each in columns.items()}, by_column)
-
-
-def read_table(X: MatrixLike) -> ReadTable:
-    """Read a frame, a dense array or a list of rows as an encoder would in `fit`."""
-    reader, table = Reader(), dict(raw_columns(X))
-    kinds = declared_kinds(X)
-    columns = [reader.choose(n, values, kinds.get(n)) for n, values in table.items()]
-    return ReadTable.of(reader.read(table, columns), reader.notes)
-
-
-def declared_kinds(X: MatrixLike) -> dict[str, str]:
-    return {str(X.columns[i]): "categories" for i in categorical_columns(X)}
-
-
-def _plain(values: NDArray[Any]) -> NDArray[Any]:
-    if values.dtype.kind in "biuf":
-        return np.where(np.isfinite(values), values.astype(np.float64), np.nan)
-    return values.astype("M8[us]") if values.dtype.kind == "M" else values

@@ -1,6 +1,7 @@
 """One way from tables, pixels and embeddings to numbers of like size."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -38,10 +39,10 @@ class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
         return len(shapes) == 1 and isinstance(X[0], list | tuple | np.ndarray)
 
     def fit(
-        self, X: MatrixLike, y: object = None, reading: list[Column] | None = None
+        self, X: MatrixLike, y: object = None, reading: Sequence[Column] = ()
     ) -> Self:
         """Given a model's `reading` of X, read the same columns in the same way."""
-        X, known = _flattened(X), _known(X, reading or [])
+        X, known = _flattened(X), _known(X, list(reading))
         self.encoder_ = None
         if _is_wide(X) and not any(c.missing or c.kind == "dropped" for c in known):
             self._fit_ranges(validate_data(self, X, dtype=np.float32))

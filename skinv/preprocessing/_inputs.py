@@ -16,12 +16,12 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from .._core._checks import MatrixLike, count_rows
-from .._core._nested import unwrap
 from .._core._sklearn import StrOptions
 from .._core._text import format_names
 from ..exceptions import ColumnWarning
-from ._cells import Column, Columns, Reader, ReadTable, declared_kinds, with_levels
+from ._cells import Column, Columns, Reader
 from ._suspects import find_suspects
+from ._table import declared_kinds
 
 _MOST_SPARSE_COLUMNS, _SPARSE_COMPONENTS = 500, 100
 
@@ -55,13 +55,6 @@ class ReadsTables(BaseEstimator):
         },
     }
 
-    def read_table(self, X: MatrixLike) -> ReadTable:
-        """Read new rows as those of `fit` were, without the dropped columns."""
-        reader, table = Reader(), self._table(X)
-        columns = [column for column in self.columns_ if column.kind != "dropped"]
-        read = reader.read(table, columns, exact=declared_kinds(X))
-        return ReadTable.of(read, reader.notes)
-
     def _read_new(self, X: MatrixLike) -> list[NDArray[Any]]:
         reader = Reader()
         read = reader.read(self._table(X), self.columns_, exact=declared_kinds(X))
@@ -81,15 +74,10 @@ class ReadsTables(BaseEstimator):
         keep = self._named_in("keep")
         self._fit_sparse(X)
 
-        table, known = self._in_order(X), {c.name: c for c in self.columns or ()}
+        table = self._in_order(X)
         missing = () if self.missing is None else self.missing
         reader = Reader(missing, self.decimal, self.dates)
-        columns = [
-            with_levels(known[name], values)
-            if name in known
-            else reader.choose(name, values, kinds.get(name))
-            for name, values in table.items()
-        ]
+        columns = reader.choose_all(table, kinds, self.columns or ())
         read = reader.read(table, columns)
         self._judge(read, y, index, keep)
         dropped = self.dropped_columns_
@@ -219,17 +207,3 @@ def _series(X: MatrixLike) -> Iterable[Any]:
 def _warn(messages: Iterable[str | None]) -> None:
     for message in filter(None, messages):
         warnings.warn(message, ColumnWarning, stacklevel=5)
-
-
-def reading_of(model: BaseEstimator) -> list[Column] | None:
-    """Return how a fitted model reads its columns, if a table encoder gets them first."""
-    steps, last = unwrap(model)
-    first = steps[0] if steps else last
-    if isinstance(first, ReadsTables):
-        return first.columns_
-    if hasattr(first, "adaptation_"):
-        return reading_of(first.estimator)
-    inner = getattr(getattr(first, "_features", first), "encoder_", first)
-    if inner is model or not isinstance(inner, BaseEstimator):
-        return None
-    return reading_of(inner)

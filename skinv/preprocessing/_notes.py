@@ -19,22 +19,21 @@ _IN_WORDS = {
     "dmy": "with the day first",
     "mdy": "with the month first",
 }
-_SETTLE = "convert the column, or use make_table_encoder({option}={other!r})"
-_NAME_GAPS = "correct such cells, or list them in make_table_encoder(missing=...)"
+_SETTLE = "convert the column, or encode with make_table_encoder({option}={other!r})"
 # By topic: what was found, and what to do in Python if that is wrong.
 _SENTENCES = {
     "codes": (
         "The column {column!r} is read as text, since it has codes such as {value!r}",
-        "convert the column, or use make_table_encoder(numbers=[{column!r}])",
+        "convert the column, or encode with make_table_encoder(numbers=[{column!r}])",
     ),
     "words": (
         "The column {column!r} is read as text, since it has {value!r}",
-        _NAME_GAPS,
+        "correct such cells, or encode with make_table_encoder(missing=[...])",
     ),
     "short year": (
         "The column {column!r} is read as dates from 1930 to 2029, since it has "
         "{value!r}",
-        "convert the column, or use make_table_encoder(dates='ymd')",
+        "convert the column, or encode with make_table_encoder(dates='ymd')",
     ),
     "unclear": (
         "{value!r} in the column {column!r} doesn't show {doubt}, and is read {how}",
@@ -74,7 +73,7 @@ _SENTENCES = {
     ),
     "NA": (
         "'NA' in {column!r} is read as missing",
-        "use make_table_encoder(text=[{column!r}])",
+        "encode with make_table_encoder(text=[{column!r}])",
     ),
     "lost": (
         "The column {column!r} has gaps but no {value!r}, which pandas loads as a gap, "

@@ -13,6 +13,7 @@ from ._cells import Columns
 _SAMPLE_CELLS, _MIN_ROWS, _MIN_RARE_ROWS = 2_000_000, 30, 5
 _NAMED_AS_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
 _COPY = "copies the target, so every score will flatter the model"
+_NEAR_COPY = "all but copies the target, so every score may flatter the model"
 _SITE = "only names the environment, so a new one will have a value never seen"
 _ID = "looks like an id, which says nothing of a new row"
 
@@ -34,7 +35,7 @@ def find_suspects(
     y: NDArray[Any] | None = None,
     environments: NDArray[np.intp] | None = None,
 ) -> dict[str, Suspect]:
-    """Judge columns whose cells are read. Amounts in y must be floats."""
+    """Judge columns whose cells are read."""
     n_rows = len(next(iter(columns.values())))
     rows = sample_rows(n_rows, len(columns))
     y, environments = (None if v is None else v[rows] for v in (y, environments))
@@ -68,27 +69,25 @@ def _judge(
 
 
 def _copy(values: NDArray[Any], y: NDArray[Any]) -> Suspect | None:
-    """An amount may follow a column exactly, so only its very numbers are certain."""
+    """Find the target under other labels, in another unit or on another scale."""
     codes = pd.factorize(values)[0]
-    is_relabelled = _match(codes, pd.factorize(y)[0])
-    # A few rare events could coincide with a rare value by chance.
-    is_sure = len(codes) - np.bincount(codes).max() >= _MIN_RARE_ROWS
-    is_classes = y.dtype.kind != "f" or codes.max() == 1 or values.dtype == object
-    if is_relabelled and is_classes:
-        return Suspect(_COPY, bool(is_sure))
-    if y.dtype.kind not in "iuf" or values.dtype.kind == "M":
+    if _match(codes, pd.factorize(y)[0]):
+        # A few rare events could coincide with a rare value by chance.
+        n_rare = len(codes) - np.bincount(codes).max()
+        return Suspect(_COPY, bool(n_rare >= _MIN_RARE_ROWS))
+    if y.dtype.kind not in "iuf" or values.dtype.kind not in "iuf":
         return None
-    if values.dtype == object:  # numbers that were declared to be text or categories
-        if not values[0].lstrip("-")[:1].isdigit():
-            return None
-        values = pd.to_numeric(values, errors="coerce")
     is_finite = np.isfinite(values) & np.isfinite(y)
-    values, y = values[is_finite].astype(np.float64), y[is_finite].astype(np.float64)
-    if not (is_relabelled or _rank_alike(values, y)):
+    ranks, of_y = rankdata(values[is_finite]), rankdata(y[is_finite])
+    if len(ranks) < _MIN_ROWS or not (np.ptp(ranks) and np.ptp(of_y)):
         return None
-    # A few targets may have been clipped.
-    equal = (np.isclose(values, y.round(n), 1e-6, 0).mean() for n in range(16))
-    return Suspect(_COPY, bool(is_sure and max(equal) > 0.95))
+    if abs(correlation := np.corrcoef(ranks, of_y)[0, 1]) <= 0.9999:
+        return None
+    # Yesterday's price comes as close, but only a copy keeps the order of all rows.
+    of_y *= np.sign(correlation)
+    if np.all(np.diff(of_y[np.lexsort([of_y, ranks])]) >= 0):
+        return Suspect(_COPY, True)
+    return Suspect(_NEAR_COPY, False)
 
 
 def _match(a: NDArray[np.intp], b: NDArray[np.intp]) -> bool:
@@ -97,12 +96,6 @@ def _match(a: NDArray[np.intp], b: NDArray[np.intp]) -> bool:
     if n > len(a) / 3:
         return False
     return n == len(pd.unique(b)) == len(pd.unique(a * (b.max() + 1) + b))
-
-
-def _rank_alike(values: NDArray[Any], y: NDArray[Any]) -> bool:
-    if len(y) < _MIN_ROWS or not (np.ptp(values) and np.ptp(y)):
-        return False
-    return abs(np.corrcoef(rankdata(values), rankdata(y))[0, 1]) > 0.9999
 
 
 def _is_like_an_id(name: str, values: NDArray[Any], share: float) -> bool:

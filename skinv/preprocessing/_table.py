@@ -1,0 +1,39 @@
+"""A raw table's typed columns and the doubts about them, for reports."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core._checks import MatrixLike
+from .._core._columns import categorical_columns, raw_columns
+from ._cells import Column, Columns, Reader
+from ._notes import Note
+
+
+class TypedTable(NamedTuple):
+    """The columns hold float64, datetime64[us], or texts with None for a gap."""
+
+    columns: Columns
+    doubts: list[Note]
+
+
+def read_table(X: MatrixLike, known: Iterable[Column] = ()) -> TypedTable:
+    """Read a frame, a dense array or a list of rows as an encoder would in `fit`.
+
+    `known` is a fitted model's reading, whose dropped columns come back empty.
+    """
+    reader, table, kinds = Reader(), dict(raw_columns(X)), declared_kinds(X)
+    read = reader.read(table, reader.choose_all(table, kinds, known))
+    return TypedTable({name: _plain(v) for name, v in read.items()}, reader.notes)
+
+
+def declared_kinds(X: MatrixLike) -> dict[str, str]:
+    return {str(X.columns[i]): "categories" for i in categorical_columns(X)}
+
+
+def _plain(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype.kind in "biuf":
+        return np.where(np.isfinite(values), values.astype(np.float64), np.nan)
+    return values.astype("M8[us]") if values.dtype.kind == "M" else values
