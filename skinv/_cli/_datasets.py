@@ -97,7 +97,7 @@ def read_new(
             copied = pd.DataFrame({name: converter.typed(block, name) for name in ids})
             X = converter.convert(block, features)
             filled.update(n for n in names if n not in filled and X[n].notna().any())
-            yield copied, X
+            yield copied, _whole(X, model)
         if empty := [
             c.name for c in features if c.name not in filled and c.kind != "empty"
         ]:
@@ -124,10 +124,10 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any]:
                 )
         features = _features(args, model, table, converter, block)
         if target is None:
-            return converter.convert(block, features), None
+            return _whole(converter.convert(block, features), model), None
         label = _here(layout["target"], layout, table) if layout else _label_of(model)
         X = converter.convert(block, [*features, replace(label, name=target)])
-        y = X.pop(target)
+        y, X = X[target], _whole(X.drop(columns=target), model)
         table.count(
             f"Rows without {target!r} count as unlabelled", block.numbers[y.isna()]
         )
@@ -147,6 +147,11 @@ def _needed(model: Any) -> list[str]:
     if reading := reading_of(model):
         return [column.name for column in reading if column.kind != "dropped"]
     return list(model.feature_names_in_)
+
+
+def _whole(X: pd.DataFrame, model: Any) -> pd.DataFrame:
+    """Add the dropped columns without values, as a wrapper may still ask for them."""
+    return X.reindex(columns=model.feature_names_in_)
 
 
 def _here(column: Column, layout: dict[str, Any], table: Table) -> Column:

@@ -66,6 +66,7 @@ class Reader:
         # By kind: the habits that cells have shown, and whether one was not the usual.
         self._shown = defaultdict[str, set[str]](set)
         self._is_foreign = defaultdict[str, bool](bool)
+        self._written: set[str] = set()  # the columns that had any text
         # By column: the habit that it is read with, and what else training should keep.
         self._chosen: dict[str, str] = {}
         self._learnt = defaultdict[str, dict[str, Any]](dict)
@@ -130,7 +131,9 @@ class Reader:
         """Add what the rows that were read have shown, for reading later ones."""
         if column.kind not in HABITS:
             return column
-        habit = self._given[column.kind] or self._usual(column)
+        # Cells that came as numbers or dates needn't share the others' habit.
+        usual = self._usual(column) if column.name in self._written else column.habit
+        habit = self._given[column.kind] or usual
         return replace(column, **{"habit": habit} | self._learnt[column.name])
 
     def _cells(self, column: Column, values: NDArray[Any]) -> Cells:
@@ -140,7 +143,12 @@ class Reader:
         self, column: Column, values: NDArray[Any]
     ) -> tuple[Cells, spelling.Evidence]:
         cells = self._cells(column, values)
-        evidence = _EVIDENCE[column.kind](cells.texts)
+        texts = cells.texts
+        if column.habit == "ymd":  # 24/01/31 would seem to show that the day is first
+            texts = [text for text in texts if not spelling.has_short_year(text)]
+        evidence = _EVIDENCE[column.kind](texts)
+        if any(cells.texts):
+            self._written.add(column.name)
         shown = set(filter(None, evidence))
         self._shown[column.kind] |= shown
         self._is_foreign[column.kind] |= bool(column.habit and shown - {column.habit})

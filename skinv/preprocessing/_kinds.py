@@ -78,7 +78,7 @@ def kind_of(cells: Cells, order: str | None) -> tuple[str, list[Note]]:
     is_date = ~np.isnat([spelling.to_dates(sample, o) for o in orders]).all(axis=0)
     if np.average(is_date, weights=counts) >= 1 - _MOST_STRAY:
         short = next(filter(spelling.has_short_year, cells.texts), None)
-        return "dates", cells.note_on("short year", short)
+        return "dates", [] if order else cells.note_on("short year", short)
     is_other = is_number | is_date
     if np.average(is_other, weights=counts) > 0.5:
         word = sample[np.argmin(is_other)]

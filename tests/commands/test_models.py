@@ -137,7 +137,8 @@ def test_fit_copes_with_an_awkward_table_and_says_what_it_noticed(skinv, clean):
     assert sum(row["weight"] for row in result["leaderboard"]) == pytest.approx(1)
     assert printed.err.splitlines() == [f"skinv: note: {n}" for n in result["notes"]]
     assert "'patient' looks like an id" in printed.err
-    assert "Leave it out with --drop." in printed.err
+    assert "It is left out, unless keep (or --keep) names it." in printed.err
+    assert list(result["dropped_columns"]) == ["patient"]
     skinv("predict model.joblib table.csv --out out.csv")
     assert np.median(abs(load("out.csv")["prediction"] - clean["stay"])) < 2
 

@@ -193,3 +193,24 @@ def test_a_network_points_to_it_and_trains_behind_it():
             small().fit(raw, y, groups)
     pipeline = make_pipeline(make_table_encoder(), small("erm", max_epochs=50))
     assert pipeline.fit(X, y, groups=groups).score(X, y) > 0.7
+
+
+def test_rows_of_weight_zero_influence_nothing():
+    X, y, groups = messy_table()
+    X, y = X.drop(columns="note"), y + np.arange(300) / 300
+    junk = X[:100].assign(dose="lost", ward="moon", born="12/31/1999", unit="g")
+    rows = pd.concat([junk, X]), np.r_[[1e6] * 100, y], np.r_[[9] * 100, groups]
+    weighted, plain = make_table_encoder(), make_table_encoder()
+    with pytest.warns(ColumnWarning, match="'dose'|'born'"):
+        Z = weighted.fit_transform(*rows, sample_weight=np.arange(400) >= 100)
+    assert_array_equal(Z[100:], plain.fit_transform(X, y, groups))
+    assert_array_equal(weighted.transform(X), plain.transform(X))
+    assert weighted.columns_ == plain.columns_
+
+
+def test_a_mean_target_leans_to_the_heavier_rows():
+    X = pd.DataFrame({"c": [f"c{i // 4}" for i in range(160)]})
+    y = np.arange(160) % 2
+    weights = np.where(y == (X["c"] == "c0"), 3, 1)
+    means = make_table_encoder().fit(X, y, sample_weight=weights).transform(X)[:, -1]
+    assert means[0] != means[4] == means[8]

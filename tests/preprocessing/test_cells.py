@@ -1,0 +1,217 @@
+"""Cells as people write them give what the clean ones give, or a message."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+
+from skinv.exceptions import ColumnWarning
+from skinv.preprocessing import make_table_encoder, read_table
+
+pytestmark = pytest.mark.filterwarnings("error::skinv.exceptions.ColumnWarning")
+
+
+def column(cells, dtype=None):
+    return pd.DataFrame({"x": pd.Series(cells, dtype=dtype)})
+
+
+def days(*texts):
+    return np.array(texts, "M8[us]")
+
+
+@pytest.mark.parametrize(
+    ("cells", "meant", "topics"),
+    [
+        (["76%", "5 %", "?"], [0.76, 0.05, np.nan], ["percent"]),
+        (["$1,200.50", "-$3", "(4)"], [1200.5, -3, -4], []),
+        (["1.200,50 €", "2,5", "n/a"], [1200.5, 2.5, np.nan], []),
+        (["1,200", "7"], [1200, 7], ["unclear"]),
+        (["1.5", "2,5", "3.5"], [1.5, np.nan, 3.5], ["mixed", "stray"]),
+        (["TRUE", "false", None], [1, 0, np.nan], []),
+        ([1, np.inf], [1, np.nan], []),
+        (["31/01/2024", "01/02/2024"], days("2024-01-31", "2024-02-01"), []),
+        (["01/02/2024", "01/03/2024"], days("2024-01-02", "2024-01-03"), ["unclear"]),
+        (["31.01.99", "01.02.24"], days("1999-01-31", "2024-02-01"), ["short year"]),
+        (["2024-01-31", "0000-00-00"], days("2024-01-31", "NaT"), []),
+        (["31/01/2024", "00/00/0000"], days("2024-01-31", "NaT"), []),
+        (["007", "12"], ["007", "12"], ["codes"]),
+        ([" a ", "?", "NA", None], ["a", None, None, None], ["NA"]),
+    ],
+)
+def test_a_table_gives_typed_columns_and_doubts(cells, meant, topics):
+    for X in (column(cells), pl.DataFrame({"x": cells}, strict=False)):
+        columns, doubts = read_table(X)
+        assert_array_equal(columns["x"], meant)
+        assert [doubt.topic for doubt in doubts] == topics
+        assert all("'x'" in doubt.finding for doubt in doubts)
+
+
+def test_a_table_may_be_read_as_a_model_reads_it():
+    X = column([1.5, -999])
+    known = make_table_encoder(missing=[-999]).fit(X).columns_
+    assert_array_equal(read_table(X, known).columns["x"], [1.5, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("cells", "doubt", "option", "meant"),
+    [
+        (
+            ["01/02/2024", "01/03/2024", "02/03/2024"],
+            "whether day or month is first",
+            {"dates": "dmy"},
+            days("2024-02-01", "2024-03-01", "2024-03-02"),
+        ),
+        (
+            ["24/01/31", "23/02/05", "22/02/05"],
+            "dates from 1930 to 2029",
+            {"dates": "ymd"},
+            days("2024-01-31", "2023-02-05", "2022-02-05"),
+        ),
+        (
+            ["1,200", "7", "3"],
+            "which mark is the decimal one",
+            {"decimal": ","},
+            [1.2, 7, 3],
+        ),
+        (["01", "02", "10"], "codes such as '01'", {"numbers": ["x"]}, [1, 2, 10]),
+        (["1", "2", "5", "lost"], "'lost'", {"missing": ["lost"]}, [1, 2, 5, np.nan]),
+    ],
+)
+def test_a_doubt_names_the_option_that_settles_it(cells, doubt, option, meant):
+    X, (name,) = column(cells), option
+    with pytest.warns(ColumnWarning, match=rf"{doubt}.*make_table_encoder\({name}="):
+        make_table_encoder().fit(X)
+    encoder = make_table_encoder(**option).fit(X)
+    expected = make_table_encoder().fit_transform(column(meant))
+    assert_array_equal(encoder.transform(X), expected)
+    assert_array_equal(encoder.transform(X[:1]), expected[:1])
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ({"dates": "dym"}, "'dates' parameter"),
+        ({"text": "x"}, "'text' parameter"),
+        ({"numbers": ["y"]}, "numbers names 'y', but the columns are 'x'"),
+    ],
+)
+def test_a_wrong_option_is_refused(option, message):
+    with pytest.raises(ValueError, match=message):
+        make_table_encoder(**option).fit(column([1, 2]))
+
+
+@pytest.mark.parametrize(
+    "gap",
+    [
+        column([-99.9]),
+        column([-99.9], "float32"),
+        column(["-99,9"]),
+        column(["-99.90"]),
+    ],
+)
+def test_a_code_for_missing_is_known_in_any_type(gap):
+    encoder = make_table_encoder(missing=[-99.9]).fit(column([1, 2, 4, -99.9]))
+    assert encoder.transform(gap).tolist() == [[0, 1]]
+
+
+def test_numbers_that_were_never_text_say_nothing_of_the_decimal_mark():
+    X = pd.DataFrame({"a": [0.5, 1.5, 2.5], "b": ["1,840", "0,5", "7"]})
+    encoder = make_table_encoder().fit(X)
+    assert_array_equal(encoder.transform(X[:1].astype(str)), encoder.transform(X)[:1])
+
+
+def test_percentages_that_lost_their_sign_are_noticed():
+    with pytest.warns(ColumnWarning, match="read as shares"):
+        encoder = make_table_encoder().fit(column(["76%", "5%", "20%"]))
+    assert_array_equal(
+        encoder.transform(column(["76%"])), encoder.transform(column([0.76]))
+    )
+    with pytest.warns(ColumnWarning, match="fitted on percentages, but 76 is far"):
+        encoder.transform(column([76]))
+
+
+def test_thousands_that_pandas_took_for_decimals_are_noticed():
+    encoder = make_table_encoder(decimal=",").fit(column(["1.200", "7", "30"]))
+    with pytest.warns(ColumnWarning, match="points between its thousands, but 1.2"):
+        encoder.transform(column([1.2]))
+
+
+CODES = [
+    column([3, 10], "category"),
+    column([3.0, 10.0], "category"),
+    column(pd.Series([3, 10], dtype="float32"), "category"),
+    column(["3", "10"], "category"),
+    column(["3.0", "10.0"], "category"),
+    column(["003", "010"], "category"),
+]
+TRUTHS = [
+    column([True, False]),
+    column([True, False], "boolean"),
+    column([True, False], "category"),
+    column([1, 0], "category"),
+    column([1.0, 0.0]),
+    column(["TRUE", "FALSE"]),
+    column(["true", "false"], "category"),
+]
+FRACTIONS = [
+    column([250.01, 0.1], "category"),
+    column(pd.Series([250.01, 0.1], dtype="float32"), "category"),
+    column(["250.01", "0.10"], "category"),
+]
+
+
+@pytest.mark.parametrize("forms", [CODES, TRUTHS, FRACTIONS])
+def test_a_level_is_known_in_any_type(forms):
+    for fitted_on in forms:
+        encoder = make_table_encoder().fit(pd.concat([fitted_on] * 2))
+        expected = encoder.transform(fitted_on)
+        assert (expected[0] != expected[1]).all()
+        for X in forms:
+            plain = column(X["x"].to_numpy())
+            assert_array_equal(encoder.transform(X), expected)
+            assert_array_equal(encoder.transform(plain), expected)
+
+
+@pytest.mark.parametrize("codes", [["V57", "V57"], ["V57", "E878.1"], ["V45.81"] * 9])
+def test_a_few_codes_with_letters_make_a_column_of_codes(codes):
+    X = column([f"{250 + i % 25}.01" for i in range(200)] + codes)
+    with pytest.warns(ColumnWarning, match=f"as text, since it has codes.*{codes[0]}"):
+        encoder = make_table_encoder().fit(X)
+    assert not [name for name in encoder.get_feature_names_out() if "missing" in name]
+    assert encoder.transform(X[:1]).any()
+    assert_array_equal(encoder.transform(column([250.01])), encoder.transform(X[:1]))
+
+
+def test_a_slip_among_measurements_leaves_them_numbers():
+    X = column([*map(str, np.arange(200) / 8), "O5", "O5"])
+    with pytest.warns(ColumnWarning, match="holds numbers, so 'O5' is taken"):
+        assert make_table_encoder().fit_transform(X).shape[1] == 2
+
+
+@pytest.mark.parametrize("spell", [str.title, str.upper, " {} ".format, str.encode])
+def test_a_level_is_known_in_any_letter_case(spell):
+    X = column(["yes", "not sure"] * 5)
+    encoder = make_table_encoder().fit(X)
+    assert_array_equal(encoder.transform(X.map(spell)), encoder.transform(X))
+
+
+def test_levels_that_training_told_apart_by_case_stay_apart():
+    Z = make_table_encoder().fit_transform(column(["a", "A"] * 2))
+    assert (Z[0] != Z[1]).all()
+
+
+@pytest.mark.parametrize("n_rare", [0, 300])
+def test_a_column_of_unseen_values_is_named_and_a_few_are_not(n_rare):
+    rare = [f"r{i}" for i in range(n_rare)]
+    encoder = make_table_encoder().fit(column(["yes", "no"] * 1000 + rare))
+    assert not encoder.transform(column(["Y"] + ["yes"] * 9))[0].any()
+    with pytest.warns(ColumnWarning, match="never seen most values of 'x'.* 'Y'"):
+        encoder.transform(column(["Y", "N"] * 5))
+
+
+def test_an_encoder_keeps_no_names():
+    X = column([f"Person {i}" for i in range(20)])
+    encoder = make_table_encoder().fit(X)
+    assert not encoder.columns_[0].levels
+    assert not encoder.transform(column(list("abcdef"))).any()
