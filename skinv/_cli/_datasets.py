@@ -175,7 +175,7 @@ def _kinds(args: Namespace, table: Table) -> dict[str, str]:
 def _features(
     args: Namespace, model: Any, table: Table, converter: Converter, block: Block
 ) -> list[Column]:
-    """Read the columns as the model does, or if it has no reading, as they look here."""
+    """Read the columns as the model does, or else as they look here."""
     found: dict[str, str] = {}
     for name in _needed(model):
         if (other := found.setdefault(table.find(name), name)) != name:

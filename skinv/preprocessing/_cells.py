@@ -133,8 +133,8 @@ class Reader:
             return column
         # Cells that came as numbers or dates needn't share the others' habit.
         usual = self._usual(column) if column.name in self._written else column.habit
-        habit = self._given[column.kind] or usual
-        return replace(column, **{"habit": habit} | self._learnt[column.name])
+        column = replace(column, habit=self._given[column.kind] or usual)
+        return replace(column, **self._learnt[column.name])
 
     def _cells(self, column: Column, values: NDArray[Any]) -> Cells:
         return Cells(column.name, values, [*column.missing, *self._missing])

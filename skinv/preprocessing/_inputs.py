@@ -115,7 +115,7 @@ class ReadsTables(BaseEstimator):
         _warn(messages)
 
     def _without_dropped(self, X: MatrixLike) -> MatrixLike:
-        """Return the raw table for another model, which may go by places in an array."""
+        """Return X for another model. An array keeps its places, with zeros there."""
         if not self.dropped_columns_:
             return X
         if self._is_named and hasattr(X, "columns"):

@@ -32,6 +32,7 @@ _NUMBERS = {
     for mark, other in _OTHER_MARK.items()
 }
 _DURATION = re.compile(r"-?\d{1,5} days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?")
+_AS_BYTES = re.compile(r"^b'(.*)'$")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _ONES = str.maketrans("023456789", "111111111")
 # As accountants write a negative number: (1.5) or 1.5-.
@@ -64,6 +65,7 @@ def as_text(cell: Any) -> str:
 
 def loosely(text: str) -> str:
     """Undo what another program or typist does to Yes, to TRUE, to 007 and to 3.0."""
+    text = _AS_BYTES.sub(r"\1", text)
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     if text.isdigit():  # a float would lose the end of a long code
         return text.lstrip("0") or "0"

@@ -145,4 +145,5 @@ def test_a_wrapper_needs_no_column_that_its_model_dropped(skinv, table):
     new = save(X.assign(y=table[1]), "new.parquet")
     skinv(f"adapt model.joblib {new} --target y --out local.joblib")
     skinv(f"predict local.joblib {new} --out out.csv")
-    assert np.mean(load("out.csv")["prediction"] == table[1]) > 0.75
+    local = adapt(model, X := X.assign(id=np.nan), table[1])
+    assert_allclose(load("out.csv").iloc[:, 1:], local.predict_proba(X))

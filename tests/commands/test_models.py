@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import joblib
@@ -99,7 +100,11 @@ def test_adapt_reads_the_classes_that_fit_has_read(skinv, clean, classes):
 @pytest.mark.parametrize(
     "target", ["sick", pytest.param("stay", marks=pytest.mark.slow)]
 )
-def test_validate(skinv, clean, target):
+def test_validate(skinv, clean, monkeypatch, target):
+    if target == "sick":  # one candidate is far quicker, and the slow case tries all
+        quick = partial(AutoClassifier, candidates={"linear": LogisticRegression()})
+        monkeypatch.setattr("skinv._auto.AutoClassifier", quick)
+        monkeypatch.setitem(MODELS, target, quick)
     save(clean[["site", "dose", "ward", target]], "table.csv")
     flags = f"--target {target} --groups site --effort quick --out report.html --json"
     result = strict_json(skinv(f"validate table.csv {flags}").out)

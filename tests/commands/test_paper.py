@@ -7,6 +7,7 @@ from skinv._cli import main
 from skinv.datasets import make_10cmnist
 
 
+@pytest.mark.slow
 def test_demo_prints_the_accuracy_of_the_pipeline_it_saves(tmp_path, capsys):
     assert main(["demo", "--quick", "--out", str(tmp_path / "model")]) == 0
     out, err = capsys.readouterr()

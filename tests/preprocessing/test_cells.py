@@ -189,8 +189,10 @@ def test_a_slip_among_measurements_leaves_them_numbers():
         assert make_table_encoder().fit_transform(X).shape[1] == 2
 
 
-@pytest.mark.parametrize("spell", [str.title, str.upper, " {} ".format, str.encode])
-def test_a_level_is_known_in_any_letter_case(spell):
+@pytest.mark.parametrize(
+    "spell", [str.title, str.upper, " {} ".format, str.encode, "b'{}'".format]
+)
+def test_a_level_is_known_in_another_spelling(spell):
     X = column(["yes", "not sure"] * 5)
     encoder = make_table_encoder().fit(X)
     assert_array_equal(encoder.transform(X.map(spell)), encoder.transform(X))

@@ -30,7 +30,8 @@ _CHOICES = {
     "short year": "--dates or --text",
 }
 _COUNTED = {
-    "stray": "Text among the {kind} of {column!r} is read as missing, such as {value!r}",
+    "stray": "Text among the {kind} of {column!r} is read as missing, such as "
+    "{value!r}",
     "unseen": "{finding}, such as {value!r}",
     "percent": "{finding}",
     "NA": "{finding} (--text would keep it)",
