@@ -14,6 +14,7 @@ from sklearn.base import is_classifier
 from .._core._text import format_names, in_words
 from ..exceptions import ColumnWarning
 from ..preprocessing import Column, reading_of
+from ..preprocessing._cells import count_levels
 from ._reading import Block, Converter, Options, Table, open_table
 
 MOST_CLASSES, _FEW_VALUES = 1000, 20
@@ -190,7 +191,7 @@ def _features(
     for spelt, name in found.items():
         column = converter.choose(block, name, kinds.get(spelt))
         kind = "numbers" if column.kind == "empty" else column.kind
-        chosen.append(Column(name, kind, as_typed=column.as_typed))
+        chosen.append(replace(column, kind=kind))
     said = in_words(f"{kind} in {names}" for kind, names in names_by_kind(chosen))
     note(
         f"{args.model} has no table encoder of skinv's, so the columns are read as "
@@ -230,17 +231,17 @@ def _choose_target(
             f"The target {name!r} holds dates. Predict a number of days instead, or "
             "pass --text to take them as classes."
         )
-    if column.as_typed:
+    if column.kind != "text":
         return column
-    spellings = {level.casefold(): level for level in reversed(column.levels)}
-    if merged := [each for each in column.levels if each not in spellings.values()]:
+    levels = count_levels(column, block.cells[name]).index
+    is_merged = (levels if column.as_typed else levels.str.casefold()).duplicated()
+    if is_merged.any():
         note(
-            f"The classes {format_names(merged)} differ from others in letter case "
-            f"alone, and are joined with them. --text {name!r} would keep them apart."
+            f"The classes {format_names(levels[is_merged])} differ from others in "
+            f"letter case alone, and are joined with them. --text {name!r} would keep "
+            "them apart."
         )
-    return replace(
-        column, levels=[each for each in column.levels if each not in merged]
-    )
+    return replace(column, levels=list(levels[~is_merged]), coverage=1)
 
 
 def _labels(texts: NDArray[np.object_]) -> NDArray[Any]:

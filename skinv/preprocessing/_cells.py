@@ -84,18 +84,17 @@ class Reader:
         elif kind == "categories":
             is_dates = pd.api.types.infer_dtype(values).startswith("date")
             kind = "dates" if is_dates else "text"
-        column = Column(name, kind, self._missing, as_typed=as_typed)
-        return _with_levels(column, values)
+        return Column(name, kind, self._missing, as_typed=as_typed)
 
     def choose_all(
         self, table: Columns, kinds: dict[str, str], known: Iterable[Column]
     ) -> list[Column]:
-        """Like `choose`, but the `known` columns keep all except their levels."""
+        """Choose for the columns that are not `known`, and find the levels of all."""
         by_name = {column.name: column for column in known}
         return [
-            _with_levels(by_name[name], values)
-            if name in by_name
-            else self.choose(name, values, kinds.get(name))
+            _with_levels(
+                by_name.get(name) or self.choose(name, values, kinds.get(name)), values
+            )
             for name, values in table.items()
         ]
 
@@ -256,15 +255,22 @@ class Reader:
                 self.notes.append(replace(note, topic="mostly unseen"))
 
 
+def count_levels(column: Column, values: NDArray[Any]) -> pd.Series:
+    """Return the number of rows of each text, the commonest first."""
+    cells = Cells(column.name, values, column.missing)
+    return pd.Series(cells.spread(_texts(column, cells))).value_counts()
+
+
 def _with_levels(column: Column, values: NDArray[Any]) -> Column:
     """Give a column of text the levels that these rows have."""
     if column.kind != "text":
         return column
-    cells = Cells(column.name, values, column.missing)
-    counts = pd.Series(cells.spread(_texts(column, cells))).value_counts()
+    counts = count_levels(column, values)
     if (counts == 1).sum() > min(_MOST_RARE_LEVELS, len(values) / 10):
         counts = counts[counts > 1]  # no name or patient's note may end up in a model
     coverage = float(counts.sum() / len(values))
+    if not column.as_typed:  # a single Yes among many a yes is a slip, and no level
+        counts = counts[(counts > 1) | ~counts.index.map(spelling.loosely).duplicated()]
     return replace(column, levels=list(counts.index), coverage=coverage)
 
 

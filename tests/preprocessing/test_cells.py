@@ -198,9 +198,10 @@ def test_a_level_is_known_in_another_spelling(spell):
     assert_array_equal(encoder.transform(X.map(spell)), encoder.transform(X))
 
 
-def test_levels_that_training_told_apart_by_case_stay_apart():
-    Z = make_table_encoder().fit_transform(column(["a", "A"] * 2))
-    assert (Z[0] != Z[1]).all()
+def test_training_tells_levels_apart_by_case_unless_one_is_a_slip():
+    Z = make_table_encoder().fit_transform(column(["a", "A", "b"] * 5 + ["B"]))
+    assert (Z[0] != Z[1]).any()
+    assert_array_equal(Z[-1], Z[2])
 
 
 @pytest.mark.parametrize("n_rare", [0, 300])
