@@ -121,7 +121,9 @@ class ReadsTables(BaseEstimator):
         if self._is_named and hasattr(X, "columns"):
             return X[[c for c in X.columns if str(c) not in self.dropped_columns_]]
         is_kept = np.array([column.kind != "dropped" for column in self.columns_])
-        return X if sparse.issparse(X) else np.where(is_kept, self._check_table(X), 0)
+        if sparse.issparse(X := self._check_table(X)):
+            return X.multiply(is_kept).tocsr()
+        return np.where(is_kept, X, np.zeros((), np.asarray(X).dtype))
 
     def _check_table(self, X: MatrixLike) -> MatrixLike:
         """Return a frame as it is, and anything else as an array or a CSR matrix."""

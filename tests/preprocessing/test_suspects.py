@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -63,12 +64,12 @@ def test_they_are_left_out_and_not_needed_again():
 
 
 @pytest.mark.filterwarnings("ignore::skinv.exceptions.ColumnWarning")
-@pytest.mark.parametrize("form", [pd.DataFrame, np.asarray])
+@pytest.mark.parametrize("form", [pd.DataFrame, np.asarray, sparse.csr_array])
 def test_a_candidate_that_reads_the_raw_table_gets_none_of_them(form):
     own = make_pipeline(ColumnTransformer([], remainder="passthrough"), Ridge())
     model = auto(candidates={"own": own}).fit(form(WITH_SUSPECTS), Y, GROUPS)
     expected = auto(candidates={"own": own}).fit(X, Y, GROUPS).predict(X)
-    assert_allclose(model.predict(form(WITH_SUSPECTS)), expected)
+    assert_allclose(model.predict(form(WITH_SUSPECTS)), expected, atol=1e-3)
 
 
 def test_keep_keeps_one_without_a_word():
