@@ -93,7 +93,8 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         if not (has_weight := weights > 0).all():
             X = take_rows(X, np.flatnonzero(has_weight))
         if y is not None:
-            has_several = np.ndim(y) == 2 and np.shape(y)[1] > 1
+            shape = np.asarray(y).shape
+            has_several = len(shape) == 2 and shape[1] > 1
             y = None if has_several else check_labels(y, "y", n_rows)[has_weight]
         index = None
         if groups is not None:
@@ -226,7 +227,8 @@ def make_table_encoder(
     the ``skinv`` command does, reads new rows as it read those of ``fit``, and warns
     where cells leave doubt. It also warns of a column that is an id, copies the target
     or only names the environment. ``fit`` needs y and ``groups`` for the last two, and
-    learns nothing from rows whose ``sample_weight`` is 0.
+    learns nothing from rows whose ``sample_weight`` is 0. Other weights count in the
+    mean targets alone.
 
     - Numbers are centred on their median and scaled to z, and become
       ``z / sqrt(1 + (z / 4)^2)``, so that no wild value can run away. A missing or
