@@ -101,15 +101,17 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
             index = pd.factorize(encode_groups(groups, n_rows, "fit")[1][has_weight])[0]
 
         columns = self._fit_reading(X, y, index)
+        rows, order = sample_rows(len(columns[0]), len(columns)), [*range(len(columns))]
+        if self.automatic:  # trees and networks depend on the order of their inputs
+            order.sort(key=lambda i: (_content(columns[i][rows]), self._names[i]))
         self.readers_: list[tuple[int, Any]] = [
             (i, coder)
-            for i, column in enumerate(self.columns_)
-            for coder in choose_coders(column, columns[i])
+            for i in order
+            for coder in choose_coders(self.columns_[i], columns[i])
         ]
         held_out = {}
         if y is not None:
             held_out = self._fit_mean_targets(columns, y, index, weights[has_weight])
-        rows = sample_rows(len(columns[0]), len(columns))
         self._fit_scales(self._read(columns, rows, held_out))
         return has_weight, columns, held_out
 
@@ -210,6 +212,12 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         given = {name: getattr(self, name) for name in _PUBLIC}
         words = (f"{k}={v!r}" for k, v in given.items() if v is not None)
         return f"make_table_encoder({', '.join(words)})"
+
+
+def _content(values: NDArray[Any]) -> tuple[bytes, str]:
+    """Return a key to sort by. Ranks come first, as no unit or type changes them."""
+    ranks, distinct = pd.factorize(values, sort=True)
+    return ranks.tobytes(), str(distinct[:100].tolist())
 
 
 def make_table_encoder(

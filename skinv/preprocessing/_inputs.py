@@ -34,7 +34,8 @@ class ReadsTables(BaseEstimator):
 
     - `columns`, for those whose reading is settled already, by a file or a model.
     - `automatic`, which drops ids and copies of the target, apart from those in `keep`.
-      `dropped_columns_` then has the reasons by name.
+      `dropped_columns_` then has the reasons by name. It also orders the output by what
+      the columns hold, so that their order in X doesn't matter.
     """
 
     missing: Collection[Any] | None = None

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
+from skinv import AutoClassifier
 from skinv.exceptions import ColumnWarning
 from skinv.preprocessing import make_table_encoder
 from tests.helpers import messy_table, small
@@ -214,3 +215,17 @@ def test_a_mean_target_leans_to_the_heavier_rows():
     weights = np.where(y == (X["c"] == "c0"), 3, 1)
     means = make_table_encoder().fit(X, y, sample_weight=weights).transform(X)[:, -1]
     assert means[0] != means[4] == means[8]
+
+
+def test_the_order_of_the_columns_changes_no_automatic_prediction():
+    X, y, groups = messy_table(120)
+    X = X.drop(columns="note").assign(rate=np.exp(X["dose"]), twin=X["ward"])
+    orders = X, X.iloc[:, ::-1], X.iloc[:, ::-1].to_numpy()
+    expected, *others = (
+        AutoClassifier(effort="quick", random_state=0)
+        .fit(table, y, groups)
+        .predict_proba(table)
+        for table in orders
+    )
+    for found in others:
+        assert_array_equal(found, expected)
