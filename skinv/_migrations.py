@@ -3,6 +3,7 @@
 It is loaded only to open such a file, and so may import any package.
 """
 
+import re
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -13,6 +14,7 @@ from ._core._persistence import FORMAT_VERSION
 from ._core._sites import Sites
 from ._outcomes import Continuous, Multiclass, Outcome, of_classes
 from .metrics import HeldOutPredictions, _ErrorSummary
+from .preprocessing import Column, _Categories, _Dates, _Numbers
 
 State = dict[str, Any]
 
@@ -50,7 +52,8 @@ def _summarised(errors: Any, outcome: Outcome) -> _ErrorSummary | None:
     return _ErrorSummary.of(record, "model", errors.scales, grid=None, lowest=-np.inf)
 
 
-def _summarise_errors(state: State) -> None:
+def _update_auto(state: State) -> None:
+    _move_layout(state)
     state["_errors"] = _summarised(state["_errors"], _outcome(state.get("classes_")))
 
 
@@ -69,6 +72,7 @@ _OLD_FLOOR = 1e-4
 
 
 def _add_scale(state: State) -> None:
+    state.pop("file_layout_", None)  # the original has it too
     if "adaptation_" not in state:
         return
     state["_scale"] = state["_outcome"] = Continuous()
@@ -94,6 +98,58 @@ def _add_logits(state: State) -> None:
         state["_outcome"] = Multiclass(state["classes_"], _OLD_FLOOR)
 
 
+def _add_reading(state: State) -> None:
+    """Move what an encoder's coders knew of cells into its `columns_`."""
+    state |= dict.fromkeys(["missing", "decimal", "dates", "text", "numbers"])
+    state |= {"columns": None, "automatic": False, "keep": None}
+    if "readers_" not in state:
+        return
+    columns = [Column(name, "empty") for name in state["_names"]]
+    for i, coder in reversed(state["readers_"]):
+        if isinstance(coder, _Numbers):
+            mark = vars(coder).pop("decimal_mark")
+            columns[i] = Column(coder.name, "numbers", habit=mark, per_cent=1)
+        elif isinstance(coder, _Dates):
+            parts = "".join(re.findall("%([dmY])", vars(coder).pop("format") or ""))
+            order = "ydm" if parts == "Ydm" else "dmy" if parts[:1] == "d" else "mdy"
+            columns[i] = Column(coder.name, "dates", habit=order)
+        else:
+            levels = list(coder.levels) if isinstance(coder, _Categories) else []
+            columns[i] = Column(coder.name, "text", levels=levels, as_typed=True)
+    state["columns_"], state["dropped_columns_"] = columns, {}
+
+
+def _move_layout(state: State) -> None:
+    """Hand what `skinv fit` knew of the cells to the model's encoder."""
+    state["encoder"] = state["keep"] = None
+    if not (layout := state.get("file_layout_")):
+        return
+    habits = layout["habits"]
+
+    def column(name: str, kind: str, levels: Any, as_typed: bool) -> Column:
+        return Column(
+            name,
+            kind,
+            layout["missing"],
+            habit={"numbers": habits["decimal"], "dates": habits["dates"]}.get(kind),
+            levels=[*(levels or []), ""],
+            coverage=0 if levels is None else 1,
+            as_typed=as_typed,
+        )
+
+    columns = [column(**each) for each in layout["features"]]
+    if [each.name for each in columns] != state["encoder_"]._names:  # it was refitted
+        del state["file_layout_"]
+        return
+    state["encoder_"].columns_ = columns
+    state["file_layout_"] = {
+        "target": column(**layout["target"]),
+        "groups": layout["groups"],
+        "separator": habits["separator"],
+        "duplicates": layout["duplicates"],
+    }
+
+
 # By the version that a step leads to, and the name of the class or of one of its bases.
 _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (2, "ShiftDescription"): _add_link_verdict,
@@ -103,13 +159,14 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (3, "IRM"): lambda state: state.update(normalize="auto"),
     (3, "EQRM"): lambda state: state.update(log_tail=None),
     (3, "Fishr"): lambda state: state.update(ema=0.0),
-    (4, "_BaseAuto"): _summarise_errors,
     (4, "_Evidence"): _add_record,
     (4, "_Adapted"): _add_scale,
     (4, "_BaseBoosting"): lambda state: state.update(_fill=None),
     (4, "_Correction"): _add_task,
     (4, "ShortcutBalancedClassifier"): _add_logits,
     (4, "ShiftDescription"): lambda state: state.update(_facts=state["findings"]),
+    (4, "_TableEncoder"): _add_reading,
+    (4, "_BaseAuto"): _update_auto,
 }
 
 

@@ -34,7 +34,7 @@ CASES = {
     "heavy tails": (kinds.HeavyTailed(2.0), 1, normal),
     "median": (kinds.Median(), 1, normal),
     "poisson": (kinds.Positive(1), 1, lambda mean, rng: 1.0 * rng.poisson(mean)),
-    "gamma": (kinds.Positive(2), 1, lambda mean, rng: rng.gamma(3, mean / 3)),
+    "gamma": (kinds.Positive(2), 1, lambda mean, rng: rng.gamma(9, mean / 9)),
     "log": (kinds.Transformed(LOG), 1, lambda m, rng: rng.lognormal(np.log(m), 0.3)),
 }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from numbers import Integral, Real
@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, check_random_state, gen_batches, indexable
 from sklearn.utils.validation import check_is_fitted
 
@@ -24,7 +24,7 @@ from .._core._sklearn import Interval, StrOptions, check_params, take_rows
 from .._outcomes import estimator_task, outcome_of, training_target
 from ..metrics import HeldOutPredictions, _Conformal, _ErrorSummary
 from ..model_selection._scheduling import one_blas_thread
-from ..preprocessing import make_table_encoder
+from ..preprocessing import _TableEncoder, make_table_encoder, read_amounts
 from ._candidates import Problem, check_candidates, default_candidates, reads_tables
 from ._contest import Contest, part_of
 from ._rows import TrainingRows, renumbered
@@ -42,6 +42,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     aggregate: str = "mean"
     candidates: Mapping[str, BaseEstimator] | None = None
     extra_candidates: Mapping[str, BaseEstimator] | None = None
+    encoder: BaseEstimator | None = None
+    keep: Collection[str] | None = None
     cv: Any = None
     time_limit: float | None = None
     n_jobs: int | None = None
@@ -56,6 +58,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         "aggregate": [StrOptions({"mean", "worst"})],
         "candidates": [Mapping, None],
         "extra_candidates": [Mapping, None],
+        "encoder": [_TableEncoder, None],
+        "keep": ["array-like", set, None],
         "cv": ["cv_object"],
         "time_limit": [Interval(Real, 0, None, closed="neither"), None],
         "n_jobs": [Integral, None],
@@ -171,7 +175,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
                 name,
                 "If there are no environments, pass a splitter, as in cv=KFold(3).",
             )
-        self.encoder_ = make_table_encoder()
+        self.encoder_ = clone(self.encoder or make_table_encoder())
+        self.encoder_.set_params(automatic=True, keep=self.keep)
         X = self.encoder_._check_table(X)
         n_rows = count_rows(X)
         weights = check_sample_weight(sample_weight, n_rows)
@@ -185,12 +190,14 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
             )
             sites = sites.take(is_kept)
             cv = renumbered(cv, is_kept) if np.iterable(cv) else cv
+        y = read_amounts(y, estimator_task(self))
         outcome, target = training_target(self, y, weights[weights > 0])
         target, self.environments_ = self._clean(target), sites.names
         encoded = self.encoder_.set_output(transform="default").fit_transform(
-            X, outcome.decode(target), sites.index
+            X, outcome.decode(target), sites.index, sites.sample_weight
         )
-        return TrainingRows(X, encoded, outcome.for_choosing(target), target, sites), cv
+        raw, outcome = self.encoder_._without_dropped(X), outcome.for_choosing(target)
+        return TrainingRows(raw, encoded, outcome, target, sites), cv
 
     def _blend(self, X: MatrixLike) -> _Floats:
         check_is_fitted(self)
@@ -198,7 +205,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         parts = [encoded[rows] for rows in gen_batches(len(encoded), CHUNK_ROWS)]
         total: Any = 0
         for name, model in self.estimators_.items():
-            inputs = [X] if name in self._read_tables else parts
+            is_raw = name in self._read_tables
+            inputs = [self.encoder_._without_dropped(X)] if is_raw else parts
             prediction = np.concatenate([outcome.response(model, x) for x in inputs])
             total += self.weights_[name] * self._confine(prediction)
         return self._confine(total)  # rounding may pass the bounds
@@ -207,6 +215,10 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     def leaderboard_(self) -> pd.DataFrame:
         check_is_fitted(self)
         return pd.DataFrame(self._records).set_index("candidate")
+
+    @property
+    def dropped_columns_(self) -> dict[str, str]:
+        return self.encoder_.dropped_columns_
 
     @property
     def n_features_in_(self) -> int:

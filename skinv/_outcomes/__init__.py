@@ -11,6 +11,7 @@ from ._continuous import Continuous, HeavyTailed, Median, MultiOutput, Transform
 from ._estimates import Measures, _Estimates
 from ._positive import Positive
 from ._resolve import (
+    averaged_columns,
     estimator_task,
     guess_task,
     outcome_of,
@@ -34,6 +35,7 @@ __all__ = [
     "Responses",
     "Transformed",
     "_Estimates",
+    "averaged_columns",
     "estimator_task",
     "guess_task",
     "of_classes",

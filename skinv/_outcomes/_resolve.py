@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import is_classifier, is_regressor
 from sklearn.compose import TransformedTargetRegressor
@@ -11,6 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, column_or_1d
 
 from .._core._checks import check_classes, check_labels, require_target
+from .._core._columns import clip_outliers
 from ._base import Outcome, Target
 from ._classes import Multiclass, of_classes
 from ._continuous import Continuous, Median, MultiOutput, Transformed
@@ -53,6 +55,14 @@ def guess_task(y: Any) -> tuple[str, int]:
     if np.any(values != np.round(values)):
         return "regression", 0
     return "regression" if len(values) > _FEW_VALUES else "classification", len(values)
+
+
+def averaged_columns(y: NDArray[Any]) -> NDArray[np.float64]:
+    """Return a few columns whose means sum up a target of either task."""
+    if guess_task(y)[0] == "regression":
+        return clip_outliers(y.astype(np.float64))[:, None]
+    classes = pd.Series(y).value_counts().index.to_numpy()
+    return 1.0 * (y[:, None] == classes[: min(len(classes) - 1, 10) or 1])
 
 
 def read_target(

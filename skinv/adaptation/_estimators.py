@@ -33,6 +33,7 @@ from .._core._transfer import freeze
 from .._outcomes import Multiclass, read_target
 from ..exceptions import EnvironmentWarning
 from ..metrics import _Conformal
+from ..preprocessing import read_amounts
 from ._original import Original
 from ._steps import Steps, with_new_classes
 
@@ -68,7 +69,7 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
         self._validated = self.validation and self.validation._errors_of(self.estimator)
         original = Original(self.estimator, self._validated)
         self._scale = self._outcome = original.outcome
-        labelled, known = _labelled(y, n_rows)
+        labelled, known = _labelled(read_amounts(y, self._outcome.task), n_rows)
         target = self._encode(known)
         steps = Steps(original, X, labelled, target, self._outcome)
         self._link, self._shift, self._errors = steps.link, steps.shift, steps.errors

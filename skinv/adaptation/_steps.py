@@ -16,7 +16,7 @@ from .._core._text import format_names, format_number, in_words, printable
 from .._outcomes import Outcome
 from .._reporting._report import Report, Table
 from ..exceptions import EnvironmentWarning
-from ..preprocessing import _Features
+from ..preprocessing import _Features, reading_of
 from ..shortcuts import ShortcutBalancedClassifier
 from ..shortcuts._site import LEAST_RETRAINING_ROWS, _Retrained, _SiteLink
 from ._correction import LEAST_CORRECTION_LABELS, _Correction
@@ -251,7 +251,8 @@ class Steps:
         if len(y) >= LEAST_CORRECTION_LABELS and _Features.reads(inputs):
             rows = np.arange(len(self._raw))
             rows = rows[:: 1 + len(rows) // _MOST_FEATURE_ROWS]
-            features = _Features().fit(take_rows(inputs, rows))
+            reading = reading_of(self._original.model)
+            features = _Features().fit(take_rows(inputs, rows), reading=reading)
             Z = features.transform(take_rows(inputs, self._labelled))
             correction, steps = _Correction.cross_fit(self._outcome, Z, raw, y)
             before, after = (

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from scipy import sparse, stats
 
 from .._core._checks import MatrixLike, is_missing
-from .._core._columns import as_numbers, categorical_columns, raw_columns
 from .._core._sites import Sites
 from .._reporting._page import Table
+from ..preprocessing import read_table
+from ..preprocessing._notes import Note
 from ._levels import level_differences
 
 _Floats = NDArray[np.float64]
@@ -29,15 +30,15 @@ class ColumnComparison:
     """`missing` has a row for each column with gaps, and `uneven` those that differ.
 
     `unlike` lists what a model would meet in one environment and in none of the others.
-    `gap_shares` is each environment's share of empty cells, and `doubts` says how text
-    was read that may be numbers.
+    `gap_shares` is each environment's share of empty cells, and `doubts` tells what
+    was assumed in reading them.
     """
 
     missing: Table
     uneven: Table
     unlike: Table
     gap_shares: _Floats
-    doubts: dict[str, str]
+    doubts: list[Note]
 
     @classmethod
     def of(cls, X: MatrixLike, sites: Sites) -> Self:
@@ -88,7 +89,7 @@ def known_rows(
             yield i, ~gaps
 
 
-def _read(X: MatrixLike) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+def _read(X: MatrixLike) -> tuple[dict[str, NDArray[Any]], list[Note]]:
     """Return the columns as floats or categories, and any doubts about them."""
     if sparse.issparse(X):
         X = sparse.csc_array(X, dtype=np.float64)
@@ -96,14 +97,14 @@ def _read(X: MatrixLike) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
         chosen = np.union1d(fullest, np.flatnonzero(~np.isfinite(X.sum(axis=0))))
         values = X[:, chosen].toarray(order="F")
         values[np.isinf(values)] = np.nan
-        return {f"x{j}": v for j, v in zip(chosen, values.T, strict=True)}, {}
-    columns, doubts, categorical = {}, {}, categorical_columns(X)
-    for i, (name, raw) in enumerate(raw_columns(X)):
-        numbers, _, doubt = (None, "", "") if i in categorical else as_numbers(raw)
-        columns[name] = raw.astype(object) if numbers is None else numbers
-        if doubt:
-            doubts[name] = doubt
-    return columns, doubts
+        return {f"x{j}": v for j, v in zip(chosen, values.T, strict=True)}, []
+    columns, notes = read_table(X)
+    for name, values in columns.items():
+        if values.dtype.kind == "M":
+            columns[name] = np.where(
+                np.isnat(values), np.nan, values.astype(np.float64)
+            )
+    return columns, [note for note in notes if note.warning]
 
 
 def _gap_row(name: str, gaps: NDArray[np.bool_], sites: Sites) -> dict[str, Any]:

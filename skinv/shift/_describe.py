@@ -136,10 +136,11 @@ def describe(
         findings.append(
             (f"Too few rows to be compared: {sites.listed(~sites.counts)}.", "")
         )
-    for name, doubt in columns.doubts.items():
-        fact = f"The column {printable(name)} holds text, and was read as {doubt}."
-        findings.append((fact, ""))
-        warnings.warn(f"{fact} Convert it if that is wrong.", ColumnWarning, 3)
+    for doubt in columns.doubts:
+        findings.append((f"{doubt.finding}.", ""))
+        warnings.warn(
+            f"{doubt.finding}. If that is wrong, convert the column.", ColumnWarning, 3
+        )
     environments = [
         row | {"missing": share}
         for row, share in zip(labels.table(), columns.gap_shares.tolist(), strict=True)

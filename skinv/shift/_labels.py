@@ -10,6 +10,7 @@ from .._core._sites import Sites, Split
 from .._core._text import printable
 from .._outcomes import Outcome, read_target
 from .._reporting._report import Table
+from ..preprocessing import read_amounts
 from ._levels import level_differences
 
 
@@ -33,7 +34,7 @@ class Labels:
         least: int = 2,
     ) -> Self:
         """Check a user's y, of any number of outputs, and at `least` so many groups."""
-        outcome, target = read_target(y, n_rows, task, several=True)
+        outcome, target = read_target(read_amounts(y, task), n_rows, task, several=True)
         return cls(outcome, target, Sites.read(groups, n_rows, caller, least=least))
 
     def take(self, rows: Any) -> Self:

@@ -21,20 +21,16 @@ from .._outcomes import read_target
 from ..exceptions import EnvironmentWarning
 from ..metrics._resampled import check_scorers
 from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
-from ..preprocessing import make_table_encoder
-from ..shift import _describe
-from ..shift._columns import ColumnComparison
+from ..preprocessing import read_amounts
 from ..shift._labels import Labels
-from ..shift._survey import Survey
-from ..shortcuts import _report
-from ..shortcuts._search import Search
 from ._baselines import Baselines
 from ._evidence import _Evidence
 from ._models import check_models, is_table
 from ._result import Validation
 from ._summary import summarise
+from ._table import Table
 
-_FOLDS, _SHUFFLED_FOLDS, _SURVEY_CELLS = 10, 5, 600_000
+_FOLDS, _SHUFFLED_FOLDS = 10, 5
 
 
 def validate(
@@ -109,7 +105,7 @@ def validate(
     """
     seed = as_seed(random_state)
     models, task = check_models(estimator, seed)
-    outcome, target = read_target(y, count_rows(X), task)
+    outcome, target = read_target(read_amounts(y, task), count_rows(X), task)
     outcome.check_learnable(target)
     scorers = check_scorers(scoring, outcome)
     labels = Labels(outcome, target, Sites.read(groups, len(target), "validate"))
@@ -135,9 +131,9 @@ def validate(
     }
 
     baselines, surveyed = Baselines(fits, data, splits, scorers, seed), {}
-    if is_table(X, models) and (encoded := _encode(X, notes)) is not None:
-        baselines.add_linear(encoded)
-        surveyed = _survey(X, labels, seed)
+    if is_table(X, models) and (table := Table.read(X, models, labels, notes)):
+        baselines.add_linear(table.encoded)
+        surveyed = table.survey(labels, seed)
     evidence = _Evidence(
         record=fits.record,
         measures=measures | baselines.measures,
@@ -209,30 +205,6 @@ def _failures(fits: CrossFit) -> list[str]:
     for note in notes:
         warnings.warn(printable(note), EnvironmentWarning, stacklevel=4)
     return notes
-
-
-def _encode(X: MatrixLike, notes: list[str]) -> MatrixLike | None:
-    """Encode the table once for all splits, which is much quicker. It sees no label."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return make_table_encoder().set_output(transform="default").fit_transform(X)
-    except (TypeError, ValueError) as error:
-        notes.append(
-            "There is no linear baseline and no look at the columns, as X could not be "
-            f"read as a table. {error}"
-        )
-        return None
-
-
-def _survey(X: MatrixLike, labels: Labels, seed: int) -> dict[str, Any]:
-    """Describe the shift and the shortcuts from one test, so that they agree."""
-    rng, columns = np.random.RandomState(seed), ColumnComparison.of(X, labels.sites)
-    survey = Survey(X, labels, rng, _SURVEY_CELLS)
-    return {
-        "columns": columns.unlike,
-        "shift": _describe.describe(survey, columns, rng),
-        "shortcuts": _report.describe(survey, Search(survey).run()),
-    }
 
 
 def _how(cv: Any, n_splits: int, n_sites: int) -> str:

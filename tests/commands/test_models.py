@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import joblib
@@ -99,7 +100,11 @@ def test_adapt_reads_the_classes_that_fit_has_read(skinv, clean, classes):
 @pytest.mark.parametrize(
     "target", ["sick", pytest.param("stay", marks=pytest.mark.slow)]
 )
-def test_validate(skinv, clean, target):
+def test_validate(skinv, clean, monkeypatch, target):
+    if target == "sick":  # one candidate is far quicker, and the slow case tries all
+        quick = partial(AutoClassifier, candidates={"linear": LogisticRegression()})
+        monkeypatch.setattr("skinv._auto.AutoClassifier", quick)
+        monkeypatch.setitem(MODELS, target, quick)
     save(clean[["site", "dose", "ward", target]], "table.csv")
     flags = f"--target {target} --groups site --effort quick --out report.html --json"
     result = strict_json(skinv(f"validate table.csv {flags}").out)
@@ -137,7 +142,8 @@ def test_fit_copes_with_an_awkward_table_and_says_what_it_noticed(skinv, clean):
     assert sum(row["weight"] for row in result["leaderboard"]) == pytest.approx(1)
     assert printed.err.splitlines() == [f"skinv: note: {n}" for n in result["notes"]]
     assert "'patient' looks like an id" in printed.err
-    assert "Leave it out with --drop." in printed.err
+    assert "It is left out, unless keep (or --keep) names it." in printed.err
+    assert list(result["dropped_columns"]) == ["patient"]
     skinv("predict model.joblib table.csv --out out.csv")
     assert np.median(abs(load("out.csv")["prediction"] - clean["stay"])) < 2
 

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 
-from skinv import AutoClassifier, validate, validate_predictions
+from skinv import AutoClassifier, AutoRegressor, validate, validate_predictions
 from skinv.exceptions import EnvironmentWarning
 from skinv.model_selection import ForwardEnvironmentSplit
 from skinv.preprocessing import make_table_encoder
@@ -301,3 +301,19 @@ def test_all_parts_tell_a_fixed_curve_from_a_changing_link(curve, is_classes, ch
     assert report.shortcuts.columns[:1] == (["x1"] if change else [])
     assert report.shift.has_link_change == bool(change)
     assert ("changes most for x1 " in text_of(report.shift)) == bool(change)
+
+
+def test_the_report_reads_cells_as_its_model_does_and_no_baseline_cheats():
+    X, y, site = sites()
+    frame = pd.DataFrame({"dose": X[:, 0], "lab": np.where(site == 2, -999, X[:, 1])})
+    frame["cents"] = y.round(2) * 100
+    model = AutoRegressor(
+        candidates={"ridge": Ridge()}, encoder=make_table_encoder(missing=[-999])
+    )
+    with pytest.warns(UserWarning, match="'cents' copies the target"):
+        report = validate(model, frame, [f"${v:.2f}" for v in y], site, cv=2)
+    assert report.forecast(model="linear").estimate == pytest.approx(0.5, abs=0.1)
+    assert "No baseline uses it" in text_of(report)
+    assert ("lab", "missing") in [
+        (row["column"], row["problem"]) for row in report.tables["columns"]
+    ]
