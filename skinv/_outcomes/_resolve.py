@@ -39,6 +39,11 @@ def estimator_task(estimator: Any) -> str:
     return "regression" if is_regressor(estimator) else "auto"
 
 
+def holds_amounts(task: str) -> bool:
+    """Tell whether text in that task's target stands for numbers, and not for names."""
+    return task == "regression"
+
+
 def guess_task(y: Any) -> tuple[str, int]:
     """Return the likelier task, and if y holds whole numbers, how many distinct ones.
 

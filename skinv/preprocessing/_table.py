@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._core._checks import MatrixLike
 from .._core._columns import categorical_columns, raw_columns
+from .._outcomes import holds_amounts
 from ..exceptions import ColumnWarning
 from ._cells import Column, Columns, Reader
 from ._notes import Note
@@ -34,15 +35,15 @@ def read_table(X: MatrixLike, known: Iterable[Column] = ()) -> TypedTable:
 def read_amounts(y: Any, task: str) -> Any:
     """Read a regression's target that is written as text, such as $1,200 or 76%."""
     values = np.asarray(y)
-    if task != "regression" or values.dtype.kind not in "OUS" or values.ndim != 1:
+    if not holds_amounts(task) or values.dtype.kind not in "OUS" or values.ndim != 1:
         return y
     reader = Reader()
     amounts = reader.read({"y": values}, [Column("y", "numbers")])["y"]
     for note in reader.notes:
         if note.topic in ("stray", "unread"):
             raise ValueError(
-                f"y holds {note.value!r}, which is no number. Correct such rows, or use "
-                "a classifier."
+                f"y holds {note.value!r}, which is no number. Correct such rows, or "
+                "use a classifier."
             )
         warnings.warn(f"{note.finding}. If that is wrong, convert y.", ColumnWarning, 4)
     return amounts

@@ -1,5 +1,6 @@
 """In which columns an environment is unlike the others: gaps, range and categories."""
 
+import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
@@ -13,6 +14,7 @@ from scipy import sparse, stats
 from .._core._checks import MatrixLike, is_missing
 from .._core._sites import Sites
 from .._reporting._page import Table
+from ..exceptions import ColumnWarning
 from ..preprocessing import read_table
 from ..preprocessing._notes import Note
 from ._levels import level_differences
@@ -76,6 +78,12 @@ class ColumnComparison:
             gap_shares,
             doubts,
         )
+
+
+def warn_of(doubts: list[Note]) -> None:
+    for doubt in filter(lambda doubt: doubt.warning, doubts):
+        message = f"{doubt.finding}. If that is wrong, convert the column."
+        warnings.warn(message, ColumnWarning, stacklevel=4)
 
 
 def known_rows(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +12,7 @@ from sklearn.utils import check_random_state
 from .._core._checks import MatrixLike, count_rows
 from .._core._text import printable
 from .._reporting._report import Report, Table
-from ..exceptions import ColumnWarning
-from ._columns import ColumnComparison
+from ._columns import ColumnComparison, warn_of
 from ._labels import Labels
 from ._overlap import predict_environment
 from ._survey import Survey
@@ -136,11 +134,8 @@ def describe(
         findings.append(
             (f"Too few rows to be compared: {sites.listed(~sites.counts)}.", "")
         )
-    for doubt in columns.doubts:
-        findings.append((f"{doubt.finding}.", ""))
-        warnings.warn(
-            f"{doubt.finding}. If that is wrong, convert the column.", ColumnWarning, 3
-        )
+    findings += [(f"{doubt.finding}.", "") for doubt in columns.doubts]
+    warn_of(columns.doubts)
     environments = [
         row | {"missing": share}
         for row, share in zip(labels.table(), columns.gap_shares.tolist(), strict=True)

@@ -1,5 +1,6 @@
 """Which links of a user's table change, as far as a sample of it shows."""
 
+import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.utils import indexable
 
 from .._core._checks import MatrixLike, count_columns
 from .._core._sklearn import take_rows
+from ..exceptions import ColumnWarning
 from ..preprocessing import _Features
 from ._columns import known_rows
 from ._labels import Labels
@@ -59,7 +61,8 @@ class Survey:
         self.rows = labels.sites.sample(n_rows, _MOST_ENVIRONMENTS, rng)
         sample = take_rows(self.X, self.rows)
         self.features = _Features().fit(sample)
-        self.Z = self.features.transform(sample)
+        with warnings.catch_warnings(action="ignore", category=ColumnWarning):
+            self.Z = self.features.transform(sample)  # callers tell of doubts, once
         self.test = LinkTest(labels.take(self.rows))
         self.verdict = self.test.verdict(self.Z, COLUMN_RISK)
         self.changed = self._beyond_gaps(sample)

@@ -17,6 +17,8 @@ from .._core._sklearn import take_rows
 from .._core._text import in_words, printable
 from .._reporting import _page as page
 from .._reporting._report import Report, Table
+from ..preprocessing import read_table
+from ..shift._columns import warn_of
 from ..shift._labels import Labels
 from ..shift._survey import Survey
 from . import _pictures as pictures
@@ -192,6 +194,8 @@ def find_shortcuts(
     labels.outcome.check_learnable(labels.target)
     image_shape = pictures.check_shape(image_shape, X)
     survey = Survey(X, labels, check_random_state(random_state))
+    if hasattr(X, "columns"):
+        warn_of(read_table(take_rows(X, survey.rows)).doubts)
     return describe(survey, Search(survey).run(), image_shape)
 
 

@@ -116,22 +116,22 @@ def test_a_sparse_matrix_is_described_as_its_dense_copy_is():
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (lambda texts: ["?", *texts[1:]], r"decimal point, and '\?' as missing"),
-        (lambda texts: [f"{t} %" for t in texts], "decimal point"),
-        (lambda texts: ["broken", *texts[1:]], "'broken' as missing"),
-        (lambda texts: [t.replace(".", ",") for t in texts], "decimal comma"),
+        (lambda texts: ["?", *texts[1:]], None),
+        (lambda texts: [f"{t} %" for t in texts], "Percentages in 'lab'"),
+        (lambda texts: ["broken", *texts[1:]], "'broken' is taken as missing"),
+        (lambda texts: [t.replace(".", ",") for t in texts], None),
     ],
 )
-def test_stray_text_does_not_hide_a_shortcut(table, spoil, words):
+def test_stray_text_does_not_hide_a_shortcut(table, spoil, words, recwarn):
     X, y, groups = table
     frame = pd.DataFrame(
         {"a": X[:, 0], "lab": spoil([f"{x:.4f}" for x in X[:, 4] + X[:, 3] / 9])}
     )
-    with pytest.warns(UserWarning, match=f"lab holds text.*{words}"):
-        shift = describe_shift(frame, y, groups)
+    shift = describe_shift(frame, y, groups)
     assert shift.has_link_change
     assert shift.tables["links"][0]["feature"] == "lab"
-    assert "lab holds text" in text_of(shift)
+    assert [words in str(each.message) for each in recwarn] == ([True] if words else [])
+    assert not words or words in text_of(shift)
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
