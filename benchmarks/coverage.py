@@ -96,7 +96,7 @@ def run_fold(name: str, is_classes: bool, fold: int) -> pd.DataFrame:
     known, truth = (X[~test], y[~test], groups[~test]), y[test].to_numpy()
     auto = (AutoClassifier if is_classes else AutoRegressor)(random_state=0)
     columns = {}
-    for method in ["skinv", *["MAPIE"] * bool(find_spec("mapie"))]:
+    for method in ["skinv", "MAPIE"] if find_spec("mapie") else ["skinv"]:
         if method == "MAPIE":
             found = mapie(auto, *known, X[test])
         else:
