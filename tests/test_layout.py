@@ -69,6 +69,7 @@ def test_one_module_knows_the_private_names_of_scikit_learn():
     assert users == {ROOT / "_core" / "_sklearn.py"}
 
 
+@pytest.mark.slow
 def test_judging_an_ordinary_model_loads_no_torch():
     script = """
 import sys

@@ -34,14 +34,13 @@ def log_floor(dtype: torch.dtype) -> float:
 def median_heuristic(z: Tensor, gamma_scale: float) -> Tensor:
     """Return `gamma_scale` over the median squared distance of rows that differ."""
     squared = torch.pdist(z.detach()).square_()
-    # By sorting, as CUDA has no deterministic median that doesn't make the host wait.
-    ordered = functional.pad(squared, (0, 1), value=1.0)
-    if ordered.is_cpu:  # NumPy sorts ten times as fast
-        ordered.numpy()[:-1].sort()
-    else:
-        ordered[:-1] = squared.sort().values
     ends = (squared == 0).sum() + len(squared)
     middle = torch.stack([(ends - 1) // 2, ends // 2])
+    ordered = functional.pad(squared, (0, 1), value=1.0)
+    if ordered.is_cpu:  # NumPy finds the middle far sooner than torch
+        ordered.numpy()[:-1].partition(middle.numpy().clip(0, max(0, len(squared) - 1)))
+    else:  # CUDA has no deterministic median that doesn't make the host wait
+        ordered[:-1] = squared.sort().values
     median = torch.where(squared.any(), ordered[middle].mean(), 1.0)
     smallest = torch.finfo(z.dtype).tiny ** 0.5
     return gamma_scale / median.clamp(min=smallest)

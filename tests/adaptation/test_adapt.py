@@ -146,6 +146,7 @@ def test_rows_without_a_label_change_no_update(logistic, linear, gap):
 
 
 @pytest.mark.parametrize("n", [20, 200])
+@pytest.mark.slow
 def test_where_nothing_differs_labels_do_no_harm_even_with_a_wild_one(n):
     model = AutoRegressor(effort="quick", random_state=0).fit(*sites(0, 6))
     ratios = []
@@ -304,6 +305,7 @@ def test_texts_go_through_their_pipeline():
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_every_form_of_input(form):
     rows = make_spurious_classification(300, random_state=0)
     (X, y, _), plain = FORMS[form](*rows), LogisticRegression().fit(*rows[:2])

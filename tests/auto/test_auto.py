@@ -234,6 +234,7 @@ def test_an_exactly_linear_link_is_learnt_exactly():
 
 
 @pytest.mark.parametrize(("n_sites", "shares"), [(2, [0.9, 0.1]), (3, [0.6, 0.3, 0.1])])
+@pytest.mark.slow
 def test_an_embedding_gets_a_shrunk_model_that_is_still_calibrated(n_sites, shares):
     rng = np.random.default_rng(0)
     y = rng.choice(len(shares), 4600, p=shares)
@@ -306,6 +307,7 @@ def test_the_result_is_the_same_in_processes_and_on_dask(table):
         assert_array_equal(predict(n_jobs=-1), serial)
 
 
+@pytest.mark.slow
 def test_the_time_limit_stops_a_fit_that_would_never_end():
     ended = threading.Event()
 
@@ -329,6 +331,7 @@ def test_with_no_time_at_all_there_is_still_the_constant(table):
         assert quick(time_limit=1e-9).fit(*table).weights_ == {"constant": 1}
 
 
+@pytest.mark.slow
 def test_a_member_that_is_not_refitted_in_time_keeps_a_folds_model():
     slow = Scripted(lambda y: time.sleep(60 * (len(y) == 90)) or 0)
     with pytest.warns(FitFailedWarning, match="cut short 'slow'"):

@@ -46,6 +46,7 @@ def test_the_kernel_of_leir_widens_with_the_inputs(n_inputs, scale):
 
 
 @pytest.mark.parametrize("penalty", ["irm", "vrex", "leir"])
+@pytest.mark.slow
 def test_penalties_drop_the_shortcut(penalty):
     X, y, groups = make_spurious_classification(12_000, random_state=1)
     seen = groups < 2

@@ -129,6 +129,7 @@ def test_rows_of_zero_weight_are_absent(table):
 @pytest.mark.filterwarnings("ignore::skinv.exceptions.EnvironmentWarning")
 @pytest.mark.parametrize("penalty", list(PENALTIES))
 @pytest.mark.parametrize("sizes", [(20_000, 3), (4,) * 5000], ids=["lopsided", "many"])
+@pytest.mark.slow
 def test_extreme_environments(penalty, sizes):
     groups = np.repeat(np.arange(len(sizes)), sizes)
     X, y, _ = make_spurious_classification(len(groups), random_state=0)

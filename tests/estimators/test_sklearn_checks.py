@@ -84,6 +84,7 @@ def test_scikit_learn_contract(estimator, check):
     ],
     ids=lambda estimator: f"{type(estimator).__name__}-{estimator.penalty}",
 )
+@pytest.mark.slow
 def test_the_part_of_the_contract_that_a_penalty_could_break(estimator):
     for check in (
         estimator_checks.check_estimators_overwrite_params,

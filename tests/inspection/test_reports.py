@@ -161,6 +161,7 @@ def test_control_characters_are_shown_escaped(table):
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
 @pytest.mark.parametrize("column", [2, 4])
+@pytest.mark.slow
 def test_the_diagnosis_ignores_units(column, unit):
     X, y, groups = make_spurious_classification(
         1500, spurious_flips=(0.05, 0.4), random_state=0
@@ -177,6 +178,7 @@ def test_the_diagnosis_ignores_units(column, unit):
 
 
 @pytest.mark.parametrize("n_wild", [1, 60])
+@pytest.mark.slow
 def test_wild_targets_and_their_units_do_not_change_the_diagnosis(n_wild):
     rng = np.random.default_rng(0)
     groups, X = np.arange(1500) % 3, rng.normal(size=(1500, 2))
@@ -192,6 +194,7 @@ def test_wild_targets_and_their_units_do_not_change_the_diagnosis(n_wild):
 
 
 @pytest.mark.parametrize(("n_environments", "n_idle"), [(3, 60), (20, 0)])
+@pytest.mark.slow
 def test_the_table_shows_what_many_columns_or_environments_would_hide(
     n_environments, n_idle
 ):
@@ -207,6 +210,7 @@ def test_the_table_shows_what_many_columns_or_environments_would_hide(
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_shuffled_environments_are_not_faulted(seed):
     rng = np.random.default_rng(seed)
     X, groups = rng.lognormal(size=(1500, 3)), rng.integers(6, size=1500)

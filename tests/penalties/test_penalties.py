@@ -195,6 +195,7 @@ def test_a_penalty_reads_only_the_public_record_and_leaves_it_as_it_was(name):
         [*FIXED_WIDTH[1:], LEIR(gamma=0.4, n_queries=7), MMD(gamma=0.4, n_queries=7)]
     ),
 )
+@pytest.mark.slow
 def test_gradcheck(penalty, n_classes, sizes):
     rows = make_rows(n_classes, sizes)
     module = build(penalty, rows, n_classes)
@@ -251,6 +252,7 @@ def test_symmetry_saves_a_third_of_the_products(monkeypatch):
 @pytest.mark.parametrize(
     "penalty", [LEIR(), MMD(), MMD("output", "conditional")], ids=repr
 )
+@pytest.mark.slow
 def test_sampled_estimates_average_to_the_exact_value_and_gradient(penalty):
     rows = make_rows(3, (7, 13))
     exact = value_and_gradient(penalty.set_params(n_queries=None).forward, rows)

@@ -187,6 +187,7 @@ def test_a_progress_bar_shows_only_when_asked(text_model, capsys):
 
 
 @pytest.mark.usefixtures("routing")
+@pytest.mark.slow
 def test_from_raw_text_through_a_validation_a_file_and_adapt(text_model, tmp_path):
     texts, y, groups = reviews()
     pipeline = make_pipeline(TextEncoder(text_model), AutoClassifier(effort="quick"))

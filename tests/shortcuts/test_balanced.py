@@ -94,6 +94,7 @@ def test_where_it_finds_none_it_is_its_estimator_and_says_so():
     )
 
 
+@pytest.mark.slow
 def test_the_default_reads_a_raw_table_and_can_be_frozen():
     (X, y, groups), (new, labels) = rows(n_rows=800, n_idle=30)
 

@@ -69,6 +69,7 @@ def test_other_tasks(model, n_classes, n_sites, n_pictures, tmp_path):
     assert not re.search(r"neg_|\bnan\b|\binf\b|00:00", page + "".join(pictures))
 
 
+@pytest.mark.slow
 def test_thousands_of_environments_stay_small(tmp_path):
     rng = np.random.default_rng(0)
     p = rng.random(50_000)

@@ -258,6 +258,7 @@ def test_heart():
     assert "overestimates the risk in hungarian" in text
 
 
+@pytest.mark.slow
 def test_parkinsons():
     text = real_report("parkinsons", DecisionTreeRegressor(max_depth=8))
     assert text.startswith("- No model beats the constant")
