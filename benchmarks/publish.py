@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from skinv.experiments._presets import METHODS
+from skinv.experiments._presets import METHODS, UNTUNED
 from skinv.experiments._store import read_records, write_json
 
 ROOT = Path(__file__).parents[1]
@@ -19,7 +19,7 @@ def main(folder: Path) -> None:
     tuned = {
         method: next(iter(records[method]["selected"].values()))
         for method in METHODS
-        if method in records and method not in ("scratch", "balanced")
+        if method in records and method not in ("scratch", *UNTUNED)
     }
     write_json(ROOT / "skinv" / "experiments" / "tuned.json", tuned)
 

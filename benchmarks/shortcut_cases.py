@@ -57,13 +57,37 @@ def digits(seed: int, source: str = "mnist", mark: str = "colour") -> Rows:
         for name in ("X", "y", "groups", "color")
     )
     if mark != "colour":
-        images = X.reshape(-1, *data.image_shape)[:, 0]
-        if mark == "corner":
-            images[colour == 1, :2, :2] = 1
-        else:
-            images = np.maximum(images, 0.15 * colour[:, None, None], dtype=np.float32)
-        X = images.reshape(len(X), -1)
+        X = add_mark(X.reshape(-1, *data.image_shape)[:, 0], colour, mark)
     return X, y, groups
+
+
+def add_mark(images: np.ndarray, is_marked: np.ndarray, mark: str) -> np.ndarray:
+    """Return the flattened images, some with a white corner or a lighter ground."""
+    marks = np.zeros_like(images)
+    if mark == "corner":
+        marks[is_marked == 1, :2, :2] = 1
+    else:
+        marks[is_marked == 1] = 0.15
+    return np.maximum(images, marks).reshape(len(images), -1)
+
+
+def rotated_table(seed: int, n_rows: int = 2000) -> tuple[Rows, tuple, tuple]:
+    """Two environments of one task, and the training and test rows of a related one.
+
+    Of ten rotated columns, three are causes, one copies the label, and six are idle. A
+    label is the sign of two causes' sum, with 20% flipped.
+    """
+    rng, rotation = np.random.default_rng(seed), ortho_group.rvs(10, random_state=seed)
+
+    def draw(causes: list[int], flips: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        X = rng.normal(size=(len(flips), 10))
+        y = (X[:, causes].sum(axis=1) > 0) ^ (rng.random(len(X)) < 0.2)
+        X[:, 3] = y ^ (rng.random(len(X)) < flips)
+        return X @ rotation, 1 * y
+
+    groups = np.repeat([0, 1], n_rows)
+    source = *draw([0, 1], np.array([0.05, 0.25])[groups]), groups
+    return source, *(draw([1, 2], np.full(n_rows, flip)) for flip in (0.05, 0.9))
 
 
 CASES: dict[str, Callable[[int], Rows]] = {

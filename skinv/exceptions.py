@@ -129,12 +129,13 @@ class PenaltyWarning(UserWarning):
 
 
 class ShortcutWarning(UserWarning):
-    """Warns that no shortcut was found, so that a classifier is trained as usual.
+    """Warns that no shortcut was found, or that one could not be erased.
 
     See Also
     --------
     skinv.shortcuts.ShortcutBalancedClassifier : Gives this warning.
-    skinv.find_shortcuts : The search that found nothing.
+    skinv.shortcuts.ShortcutEraser : Gives it too.
+    skinv.find_shortcuts : The search that they make.
 
     Examples
     --------

@@ -4,7 +4,6 @@ import struct
 
 import numpy as np
 import pandas as pd
-from distributed import LocalCluster
 
 from skinv import InvariantMLPClassifier
 from skinv.datasets import _heart
@@ -22,6 +21,8 @@ def weights_of(model):
 
 
 def local_cluster(n_workers=2):
+    from distributed import LocalCluster  # the tests of a GPU go without Dask
+
     return LocalCluster(
         n_workers=n_workers,
         threads_per_worker=1,

@@ -122,6 +122,13 @@ def test_every_released_model_of_the_command_loads(version, tmp_path, monkeypatc
     pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("version", range(4, FORMAT_VERSION + 1))
+def test_every_released_eraser_loads(version):
+    saved = joblib.load(SAVED / f"format-{version}" / "erasers.joblib")
+    for eraser, X, expected in saved:
+        assert_allclose(eraser.transform(X), expected, atol=1e-8)
+
+
 @pytest.mark.parametrize("version", range(1, FOLDER_FORMAT_VERSION + 1))
 def test_every_released_reproduce_folder_opens(version):
     folder = SAVED / f"reproduce-{version}"

@@ -126,7 +126,8 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
         "--methods",
         nargs="+",
         metavar="NAME",
-        help="penalties such as leir and irm, or scratch, leir-transfer or balanced "
+        help="penalties such as leir and irm, or scratch, leir-transfer, "
+        "balanced or eraser "
         "(default: the preset's)",
     )
     parser.add_argument(

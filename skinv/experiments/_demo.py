@@ -10,6 +10,7 @@ from .._core._files import atomically
 from .._core._transfer import make_transfer_pipeline
 from .._neural import InvariantMLPClassifier
 from ..datasets import make_10cmnist, make_cmnist
+from ..shortcuts import ShortcutEraser
 from ._measure import first_rows, layer_eirs
 
 _HEADERS = [
@@ -23,7 +24,8 @@ _HEADERS = [
 _LEGEND = """\
 Colour predicts the label in training and misleads in the test; shape alone allows 75%.
 EIRS sums how much the two training environments disagree: lower is more invariant.
-10CMNIST is a new task without environment labels, learnt on the frozen features."""
+10CMNIST is a new task without environment labels, learnt on the frozen features.
+The eraser goes beyond the paper: it trains no network, and only removes the colour."""
 
 
 def demo(
@@ -68,6 +70,11 @@ def demo(
                 f"{transfer.score(ten.test.X, ten.test.y):.1%}",
             ]
         )
+    eraser = ShortcutEraser(random_state=seed).fit(train.X, train.y, train.groups)
+    transfer = make_transfer_pipeline(eraser, normalize=True).fit(
+        ten.train.X, ten.train.y
+    )
+    rows.append(["Eraser", *[""] * 4, f"{transfer.score(ten.test.X, ten.test.y):.1%}"])
     scratch = network(None).fit(ten.train.X, ten.train.y)
     rows.append(
         ["From scratch", *[""] * 4, f"{scratch.score(ten.test.X, ten.test.y):.1%}"]

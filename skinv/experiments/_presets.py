@@ -11,12 +11,13 @@ from ..penalties._registry import PENALTIES, resolve_penalty
 from ._tuned import Settings
 
 PAPER_PENALTIES = ("leir", "irm", "erm", "mmd-rep", "mmd-logit", "clove")
+UNTUNED = ("balanced", "eraser")
 PAPER_METHODS = (*PAPER_PENALTIES, "scratch")
 METHODS = (
     *PAPER_METHODS,
     "leir-transfer",
     *(name for name in PENALTIES if name not in PAPER_PENALTIES),
-    "balanced",
+    *UNTUNED,
 )
 _GAUSSIAN_KERNELS = ("leir", "mmd-rep", "mmd-logit")
 # The usual ranges reach down to what real tables want, which is wasted on colour.
@@ -107,7 +108,7 @@ PRESETS = {
         Preset(
             name="quick",
             source="digits",
-            methods=(*PAPER_METHODS, "leir-transfer", "balanced"),
+            methods=(*PAPER_METHODS, "leir-transfer", *UNTUNED),
             n_draws=2,
             n_epochs=20,
             n_seeds=2,

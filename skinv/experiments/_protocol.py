@@ -10,7 +10,7 @@ import numpy as np
 from ..model_selection import EnvironmentSearchCV, HoldOutEnvironment
 from ..model_selection._scheduling import run_tasks
 from ._measure import Trial
-from ._presets import PAPER_PENALTIES, Preset
+from ._presets import PAPER_PENALTIES, UNTUNED, Preset
 from ._store import CachedFit
 from ._tuned import Settings
 
@@ -71,7 +71,7 @@ def roles_of(method: str) -> dict[str, Role]:
 
 
 def count_fits(method: str, preset: Preset) -> int:
-    if method == "balanced":
+    if method in UNTUNED:
         return preset.n_seeds
     roles = roles_of(method).values()
     return preset.n_draws + sum(r.n_seeds(preset) + r.has_curve for r in roles)

@@ -11,10 +11,10 @@ from tabulate import tabulate
 
 from .._core._files import atomically
 from ..penalties._registry import PENALTIES
-from ._balanced import FEW_ROWS
 from ._figures import plot_curves, plot_datasets
 from ._presets import METHODS, PRESETS
 from ._protocol import SELECTION_SEED, Record
+from ._untuned import FEW_ROWS
 
 _LABELS = {
     "leir": "LEIR",
@@ -81,6 +81,7 @@ _BALANCED = {
     "adapted on few": f"Adapted on {FEW_ROWS}, without labels",
     "adapted": "Adapted on all, without labels",
 }
+_ERASED = {"eraser": "Eraser", "with leir": "Eraser, then LEIR"}
 _SAW_TEST = (
     "Selected by min(training accuracy, test accuracy) on CMNIST, as in the paper: "
     "**this selection saw the CMNIST test environment**."
@@ -213,6 +214,15 @@ def format_tables(records: dict[str, Record]) -> str:
             "images the method saw. The probe is the unit-length one.",
             ["cmnist_test", "unit_test"],
             [(label, "balanced", role, ()) for role, label in _BALANCED.items()],
+        ),
+        *_table(
+            records,
+            "Beyond the paper: the eraser",
+            "`ShortcutEraser` with its defaults, alone and in front of a LEIR network "
+            "without biases. **Nothing was selected, and no test row was seen.** The "
+            "probe is the unit-length one.",
+            ["cmnist_test", "unit_test"],
+            [(label, "eraser", role, ()) for role, label in _ERASED.items()],
         ),
         *(["## Selected settings", _settings_table(records)] if n_draws else []),
     ]

@@ -15,11 +15,11 @@ from .. import __version__
 from .._core._optional import require
 from .._neural._training import resolve_device
 from . import _protocol
-from ._balanced import run_balanced
 from ._measure import Trial, load_data
-from ._presets import METHODS, PRESETS, Preset
+from ._presets import METHODS, PRESETS, UNTUNED, Preset
 from ._report import write_report
 from ._store import FOLDER_FORMAT_VERSION, read_records, write_json
+from ._untuned import run_untuned
 
 
 def reproduce(
@@ -46,8 +46,8 @@ def reproduce(
     preset : {"quick", "cpu", "paper"}, default="cpu"
         The budget and the search ranges.
     methods : list of str, default=None
-        Names of penalties, "scratch", "leir-transfer" and "balanced". None is the
-        preset's.
+        Names of penalties, "scratch", "leir-transfer", "balanced" and "eraser". None is
+        the preset's.
     source : {"mnist", "digits"} or path-like, default=None
         See `skinv.datasets.make_cmnist`. None is the preset's.
     n_jobs : int, default=None
@@ -144,8 +144,8 @@ def _run(
     method: str, budget: Preset, trial: Trial, n_jobs: int | None, bar: tqdm
 ) -> _protocol.Record:
     record: _protocol.Record = {"draws": [], "selected": {}, "runs": [], "curves": []}
-    if method == "balanced":
-        record["runs"] = run_balanced(budget.n_seeds, trial, n_jobs)
+    if method in UNTUNED:
+        record["runs"] = run_untuned(method, budget.n_seeds, trial, n_jobs)
         bar.update(budget.n_seeds)
         return record
     record["draws"] = _protocol.search(method, budget, trial, n_jobs, not bar.disable)

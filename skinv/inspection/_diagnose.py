@@ -23,12 +23,17 @@ from ..metrics._eirs import shuffled_eirs
 from ..metrics._names import everyday
 from ..metrics._responses import layer_values
 from ..metrics._subsets import Scoring
+from ..preprocessing import _Features
+from ..shift._labels import Labels
 from ..shift._overlap import measure_overlap
+from ..shift._survey import Survey
+from ..shortcuts._parts import Parts
+from ..shortcuts._search import Search
 from ._columns import dense_numbers, features_of
 from ._performance import read_labels, score_environments
 
 _EIRS_ROWS, _EIRS_ENVIRONMENTS, _OVERLAP_ROWS = 10_000, 200, 3000
-_MIN_OVERLAP = 0.25
+_MIN_OVERLAP, _NOTABLE_LEAK = 0.25, 0.2
 # In probability: an excess over the noise floor that is too small to matter, and a
 # disagreement that is too large to pass for noise.
 _TOLERANCE, _MAX_LIMIT = 0.03, 0.2
@@ -123,6 +128,8 @@ def environment_report(
     measures how much the environments disagree on the label of similar rows. Each
     counts as invariant if that score exceeds the one under shuffled environments by
     less than three standard deviations, or by too little to matter (0.03 for classes).
+    The features must also pass a probe: where `skinv.find_shortcuts` finds a shortcut
+    in X, no classifier may read it from them among rows of the same label.
     Tiny environments beside large ones are scored, but left out of that test.
 
     Parameters
@@ -181,14 +188,17 @@ def environment_report(
     if n_full > 2 and worst_index in index:  # among many, one would hardly show
         groupings["worst against the rest"] = 1 * (index == worst_index)
     predicted = outcome.without_units(dense_numbers(layer_values(fitted, X, "output")))
+    layers = {"features": features_of(fitted, X), "outputs": predicted}
     features, outputs = (
         {"layer": name, **_measure(values, targets, groupings, outcome, rng)}
-        for name, values in [
-            ("features", features_of(fitted, X)),
-            ("outputs", predicted),
-        ]
+        for name, values in layers.items()
     )
-    overlap = features["overlap"]
+    overlap, notes = features["overlap"], []
+    if features["invariant"] and (
+        leak := _leak(X, layers["features"], labels.take(rows), rng)
+    ):
+        features |= {"compared": "by a probe", "invariant": False}
+        notes.append(leak)
     if outputs["invariant"] is False and features["invariant"] is not False:
         # What shows in the outputs is in the features, however many others hide it.
         features = outputs | {"layer": "features", "compared": "along the outputs"}
@@ -200,6 +210,7 @@ def environment_report(
         f"The worst environment is {printable(worst['environment'])}, with {metric} "
         f"{sign * worst['score']:.3g} (95% interval: {low:.3g} to {high:.3g}).",
         f"Diagnosis: {diagnosis}. {_MEANINGS[diagnosis]} (Overlap: {overlap:.2f}.)",
+        *notes,
         *_describe_optimism(fitted, sites),
     ]
     if 1 < n_full < len(environments):
@@ -216,6 +227,28 @@ def environment_report(
     return EnvironmentReport(
         findings, tables, worst["environment"], diagnosis, overlap, scoring
     )
+
+
+def _leak(
+    X: MatrixLike, features: NDArray[Any], labels: Labels, rng: np.random.RandomState
+) -> str:
+    """Say so if a probe reads a shortcut from the features, however faint it is there.
+
+    EIRS goes by distances, and so overlooks what is merely small.
+    """
+    if not _Features.reads(X) or labels.target.ndim > 1:
+        return ""
+    survey = Survey(X, labels, rng)
+    for candidate in Search(survey).run():
+        parts = Parts.of(survey, candidate, survey.Z)
+        leak, error = parts.leak(features[survey.rows], np.arange(len(survey.rows)))
+        if leak > max(_NOTABLE_LEAK, 3 * error):
+            return (
+                "Among rows of the same label, a probe reads a shortcut from the "
+                f"standardised features (a leak of {leak:.2f}, where 0 is guessing and "
+                "1 is certainty). ShortcutEraser in front of the model can remove it."
+            )
+    return ""
 
 
 def _describe_optimism(fitted: BaseEstimator, sites: Sites) -> list[str]:

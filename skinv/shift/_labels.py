@@ -40,6 +40,12 @@ class Labels:
     def take(self, rows: Any) -> Self:
         return replace(self, target=self.target[rows], sites=self.sites.take(rows))
 
+    def check_single(self) -> None:
+        """Require one target that varies, as a search for shortcuts does."""
+        if self.target.ndim > 1:
+            raise ValueError("y has several columns. Search for one target at a time.")
+        self.outcome.check_learnable(self.target)
+
     def learnable(self, splits: Iterable[Split]) -> list[Split]:
         """Drop the splits whose training rows hold one class."""
         if not (kept := self.outcome.learnable_splits(self.target, splits)):

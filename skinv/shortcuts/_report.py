@@ -189,9 +189,7 @@ def find_shortcuts(
     (True, ['x4'])
     """
     labels = Labels.read(y, groups, count_rows(X), "find_shortcuts", task)
-    if labels.target.ndim > 1:
-        raise ValueError("y has several columns. Search for one target at a time.")
-    labels.outcome.check_learnable(labels.target)
+    labels.check_single()
     image_shape = pictures.check_shape(image_shape, X)
     survey = Survey(X, labels, check_random_state(random_state))
     if hasattr(X, "columns"):

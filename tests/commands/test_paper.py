@@ -12,7 +12,7 @@ def test_demo_prints_the_accuracy_of_the_pipeline_it_saves(tmp_path, capsys):
     assert main(["demo", "--quick", "--out", str(tmp_path / "model")]) == 0
     out, err = capsys.readouterr()
     rows = {line.split()[0]: line.split() for line in out.splitlines() if "%" in line}
-    assert {"ERM", "IRM", "LEIR", "From"} <= rows.keys()
+    assert {"ERM", "IRM", "LEIR", "Eraser", "From"} <= rows.keys()
     test = make_10cmnist("digits", random_state=0).test
     accuracy = joblib.load(tmp_path / "model").score(test.X[:2000], test.y[:2000])
     assert rows["LEIR"][-1] == f"{accuracy:.1%}"

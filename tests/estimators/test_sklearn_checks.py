@@ -21,7 +21,7 @@ from skinv import (
 from skinv.ensemble import AnchorBoostingClassifier, AnchorBoostingRegressor
 from skinv.linear_model import AnchorClassifier, AnchorRegressor
 from skinv.penalties._registry import PENALTIES, resolve_penalty
-from skinv.shortcuts import ShortcutBalancedClassifier
+from skinv.shortcuts import ShortcutBalancedClassifier, ShortcutEraser
 
 pytestmark = [
     pytest.mark.double,
@@ -153,6 +153,18 @@ class Balanced(SuppliesGroups, ShortcutBalancedClassifier):
     expected_failed_checks=lambda _: {"check_dtype_object": "The search reads text."},
 )
 def test_the_contract_of_the_balanced_classifier(estimator, check):
+    check(estimator)
+
+
+class Eraser(ShortcutEraser):
+    def fit(self, X, y, groups=None):
+        n_rows = X.shape[0] if sparse.issparse(X) else len(np.atleast_1d(np.asarray(X)))
+        return super().fit(X, y, np.arange(n_rows) % 2)
+
+
+@pytest.mark.filterwarnings("ignore::skinv.exceptions.ShortcutWarning")
+@parametrize_with_checks([Eraser()])
+def test_the_contract_of_the_eraser(estimator, check):
     check(estimator)
 
 

@@ -9,7 +9,7 @@ from sklearn.model_selection import ParameterSampler
 from skinv import InvariantMLPClassifier
 from skinv._cli import main
 from skinv.experiments import reproduce, tuned_estimator
-from skinv.experiments._presets import METHODS, PRESETS
+from skinv.experiments._presets import METHODS, PRESETS, UNTUNED
 from skinv.experiments._protocol import select, selected_settings
 from skinv.experiments._report import format_tables
 from skinv.experiments._store import atomically, fit_key, read_records
@@ -138,7 +138,7 @@ def test_selection_rules():
     ]
 
 
-@pytest.mark.parametrize("method", [each for each in METHODS if each != "balanced"])
+@pytest.mark.parametrize("method", [each for each in METHODS if each not in UNTUNED])
 def test_the_paper_preset_follows_appendix_d(method, table):
     preset = PRESETS["paper"]
     (drawn,) = ParameterSampler(preset.space(method), 1, random_state=0)
@@ -169,7 +169,7 @@ def test_the_quick_preset_writes_everything(tmp_path):
 def test_the_documented_tables_and_tuned_settings_come_from_the_records():
     records = read_records(RESULTS)
     assert format_tables(records) == (RESULTS / "tables.md").read_text("utf-8")
-    for method in set(METHODS) - {"scratch", "balanced"}:
+    for method in set(METHODS) - {"scratch", *UNTUNED}:
         settings = next(
             iter(selected_settings(method, records[method]["draws"]).values())
         )

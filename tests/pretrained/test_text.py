@@ -4,7 +4,6 @@ import sys
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import torch
 from huggingface_hub import constants
@@ -62,10 +61,10 @@ def test_it_gives_the_models_own_output_in_the_order_of_the_rows(text_model, dev
     [
         tuple,
         np.array,
-        pl.Series,
+        lambda texts: pytest.importorskip("polars").Series(texts),
         lambda texts: pd.Series(texts, index=[9, 3, 5, 1, 0], dtype="category"),
         lambda texts: pd.DataFrame({"note": texts}),
-        lambda texts: pl.DataFrame({"note": texts}),
+        lambda texts: pytest.importorskip("polars").DataFrame({"note": texts}),
     ],
 )
 def test_every_form_of_a_column(text_model, form):

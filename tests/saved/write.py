@@ -24,7 +24,7 @@ from skinv.experiments._store import FOLDER_FORMAT_VERSION
 from skinv.penalties import LEIR
 from skinv.penalties._registry import PENALTIES
 from skinv.pretrained import ImageEncoder, TextEncoder
-from skinv.shortcuts import ShortcutBalancedClassifier
+from skinv.shortcuts import ShortcutBalancedClassifier, ShortcutEraser
 from tests.commands.helpers import ROLES, clean_table, load, save, write
 from tests.helpers import messy_table
 
@@ -130,6 +130,17 @@ def adapted_models() -> dict:
     }
 
 
+def erasers() -> list:
+    """One that projects and one that aligns, with rows and what it makes of them."""
+    rng = np.random.default_rng(0)
+    X, y, groups = make_spurious_classification(3000, random_state=0)
+    shapes, is_green = rng.gamma(2, [3, 2, 1], (3000, 3)), X[:, -1:] > 0
+    tables = X, np.hstack([shapes * ~is_green, shapes * is_green])
+    fitted = [ShortcutEraser(random_state=0).fit(each, y, groups) for each in tables]
+    assert [each.methods_ for each in fitted] == [["projected"], ["aligned"]]
+    return [(e, t[:9], e.transform(t[:9])) for e, t in zip(fitted, tables, strict=True)]
+
+
 def command_model() -> dict:
     """The file that `skinv fit` saves, and a row that only its layout can read."""
     table = clean_table(48)
@@ -157,6 +168,7 @@ if __name__ == "__main__":
         ("tables", table_models()),
         ("adapted", adapted_models()),
         ("command", command_model()),
+        ("erasers", erasers()),
     ]:
         if not (path := folder / f"{name}.joblib").exists():
             joblib.dump(saved, path)

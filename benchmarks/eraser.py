@@ -1,0 +1,183 @@
+"""Transfer through the frozen eraser, beside no encoder and one that knows the answer.
+
+    python -m benchmarks.eraser [images] [tables] [texts] [speed]
+
+A probe is a logistic regression. It learns a task in which the shortcut helps, and is
+scored where the shortcut misleads.
+"""
+
+import sys
+import time
+import warnings
+from functools import partial
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy.stats import ortho_group
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+from skinv import InvariantMLPClassifier, make_transfer_pipeline
+from skinv.datasets import make_10cmnist, make_cmnist
+from skinv.shortcuts import ShortcutEraser
+
+from .common import percent, show
+from .shortcut_cases import add_mark, digits, rotated_table
+
+SEEDS, PROBE_ROWS = range(101, 106), 20_000
+
+
+def erase(X, y, groups, seed: int) -> ShortcutEraser:
+    with warnings.catch_warnings(action="ignore"):
+        return ShortcutEraser(random_state=seed).fit(X, y, groups)
+
+
+def transfer(encoder, train, test, *, normalize: bool = True, probe=None) -> float:
+    encoder = encoder or FunctionTransformer().fit(train[0])
+    model = make_transfer_pipeline(encoder, probe, normalize=normalize).fit(*train)
+    return balanced_accuracy_score(test[1], model.predict(test[0]))
+
+
+def over_seeds(cases: dict, columns: list[str]) -> None:
+    """Show each case's mean scores, the eraser's first, and what the eraser did."""
+    rows = []
+    for name, case in cases.items():
+        erasers, scores = zip(*Parallel(-1)(map(delayed(case), SEEDS)), strict=True)
+        methods = {" and ".join(each.methods_) or "nothing" for each in erasers}
+        leak = np.mean([each.leaks_.max(initial=0) for each in erasers])
+        cells = *map(percent, np.transpose(scores)), f"{100 * np.min(scores, 0)[0]:.1f}"
+        rows.append([name, *cells, " or ".join(sorted(methods)), f"{leak:.2f}"])
+        print(rows[-1], file=sys.stderr, flush=True)
+    show(rows, ["Data", *columns, "The eraser's worst seed", "Method", "Leak"])
+
+
+def colours(seed: int, source: str = "mnist", rotate: bool = False):
+    old, ten = (
+        make_cmnist(source, random_state=seed).train,
+        make_10cmnist(source, random_state=seed),
+    )
+    X, train, test = old.X, ten.train.X[:PROBE_ROWS], ten.test.X
+    grey = [x.reshape(len(x), 3, -1).sum(axis=1) for x in (train, test)]
+    if rotate:
+        rotation = ortho_group.rvs(X.shape[1], random_state=seed).astype(np.float32)
+        X, train, test = X @ rotation, train @ rotation, test @ rotation
+    return score_images(
+        (X, old.y, old.groups),
+        [train, test],
+        grey,
+        [ten.train.y[:PROBE_ROWS], ten.test.y],
+        seed,
+    )
+
+
+def marks(seed: int, mark: str):
+    """Tell even digits from odd. The mark is wrong in 5% of rows, and then in 90%."""
+    X, y, groups = digits(seed, mark=mark)
+    data, rng = (
+        make_cmnist(grayscale=True, random_state=seed + 1),
+        np.random.default_rng(seed),
+    )
+    grey = [data.train.X[:PROBE_ROWS, :196], data.test.X[:, :196]]
+    labels = [data.train.digit[:PROBE_ROWS] % 2, data.test.digit % 2]
+    marked = [
+        add_mark(x.reshape(-1, 14, 14), label ^ (rng.random(len(x)) < flip), mark)
+        for x, label, flip in zip(grey, labels, (0.05, 0.9), strict=True)
+    ]
+    old = groups < 2
+    return score_images((X[old], y[old], groups[old]), marked, grey, labels, seed)
+
+
+def score_images(source, marked, grey, labels, seed: int):
+    eraser = erase(*source, seed)
+    tasks, plain = (list(zip(each, labels, strict=True)) for each in (marked, grey))
+    return eraser, [
+        transfer(eraser, *tasks),
+        transfer(eraser, *tasks, normalize=False),
+        transfer(None, *tasks),
+        transfer(None, *plain),
+    ]
+
+
+def images() -> None:
+    over_seeds(
+        {
+            "10CMNIST": colours,
+            "The same, with rotated columns": partial(colours, rotate=True),
+            "Coloured 8 x 8 digits": partial(colours, source="digits"),
+            "Grey digits with a corner mark": partial(marks, mark="corner"),
+            "Grey digits on a lighter ground": partial(marks, mark="ground"),
+        },
+        ["Eraser", "Without unit length", "No encoder", "Unmarked"],
+    )
+
+
+def rotated(seed: int):
+    source, train, test = rotated_table(seed)
+    eraser = erase(*source, seed)
+    leir = InvariantMLPClassifier("leir", random_state=seed).fit(*source)
+    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    score = partial(transfer, train=train, test=test, normalize=False)
+    return eraser, [score(eraser), score(eraser, probe=probe), score(leir), score(None)]
+
+
+def tables() -> None:
+    over_seeds(
+        {"The rotated table": rotated},
+        ["Eraser", "Then standardised", "LEIR", "No encoder"],
+    )
+
+
+def reviews(seed: int, both, y, task):
+    from .pretrained import FLIPS, plant
+
+    rng = np.random.default_rng(seed)
+    part = rng.permutation(len(y)) % 10
+    old, train, test = part < 6, np.isin(part, [6, 7]), part > 7
+    groups = part[old] % 2
+    eraser = erase(
+        plant(both[:, old], y[old], FLIPS[groups], rng), y[old], groups, seed
+    )
+    X = plant(both, task, np.where(test, FLIPS[2], FLIPS[0]), rng)
+    probe = LogisticRegression(class_weight="balanced", max_iter=1000)
+    rows = (X[train], task[train]), (X[test], task[test])
+    return eraser, [transfer(each, *rows, probe=probe) for each in (eraser, None)]
+
+
+def texts() -> None:
+    from . import pretrained
+
+    X, y, products = pretrained.texts("reviews")
+    tasks = {"the same label": y, "a new label": products == "books"}
+    cases = {}
+    for name, phrases in {
+        "Long phrases": pretrained.PHRASES["long"],
+        "No phrase": ("", ""),
+    }.items():
+        both = np.array([pretrained.TEXTS.transform(phrase + X) for phrase in phrases])
+        for label, task in tasks.items():
+            cases[f"{name}, {label}"] = partial(reviews, both=both, y=y, task=task)
+    over_seeds(cases, ["Eraser", "No encoder"])
+
+
+def speed() -> None:
+    data, rows = make_cmnist(random_state=0).train, []
+    for n_rows in 12_500, 25_000, 50_000:
+        seconds = []
+        for model in ShortcutEraser(), InvariantMLPClassifier("leir"):
+            start = time.perf_counter()
+            model.set_params(random_state=0).fit(
+                data.X[:n_rows], data.y[:n_rows], data.groups[:n_rows]
+            )
+            seconds.append(time.perf_counter() - start)
+        rows.append(
+            [f"{n_rows:,}", f"{seconds[0]:.1f}", f"{seconds[0] / seconds[1]:.2f}"]
+        )
+    show(rows, ["Rows of CMNIST", "Seconds", "Over those of default LEIR"])
+
+
+if __name__ == "__main__":
+    parts = {"images": images, "tables": tables, "texts": texts, "speed": speed}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

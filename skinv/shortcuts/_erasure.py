@@ -1,0 +1,87 @@
+"""The two linear maps that remove a shortcut's mark from rows."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core._persistence import VersionedStateMixin
+from .._core._sites import Rows
+from ..shift._labels import Labels
+from ..shift._links import LinkTest
+from ._alignment import common_coordinates
+from ._parts import Parts
+
+_Floats = NDArray[np.float64]
+
+_CLOUD_ROWS, _LEAST_CLOUD_ROWS = 3000, 200
+_CLEAR = 4.5  # standard errors
+
+
+@dataclass(eq=False)
+class _Projection(VersionedStateMixin):
+    """Takes out the directions in which the mark moves some `columns`."""
+
+    method = "projected"
+
+    columns: Rows
+    centre: _Floats
+    scale: _Floats
+    directions: _Floats
+
+    @classmethod
+    def fit(
+        cls, X: NDArray[Any], parts: Parts, labels: Labels, rows: Rows, named: Rows
+    ) -> Self:
+        """Regress X on the mark within classes. The search has `named` some columns."""
+        test, X = LinkTest(labels.take(rows)), X[rows]
+        marks, residuals = test.residuals(parts.strengths[rows]), test.residuals(X)
+        moves = np.linalg.lstsq(marks, residuals, rcond=None)[0]
+        is_moved = np.isin(np.arange(X.shape[1]), named)
+        if parts.is_exact:
+            # A move that is only sampling error would write the mark into its column.
+            explained = np.einsum("ij,ij->j", moves, marks.T @ residuals)
+            left = np.einsum("ij,ij->j", residuals, residuals) - explained
+            squares = len(X) * explained / left.clip(1e-300) / marks.shape[1]
+            is_moved |= squares > _CLEAR**2
+            rest = squares[~is_moved & (left > 0)]
+            if len(rest) and rest.mean() > 1 + 3 * np.sqrt(2 / len(rest)):
+                is_moved[:] = True
+        scale = np.ptp(X, axis=0).astype(np.float64)
+        (columns,) = np.nonzero(is_moved & (scale > 0))
+        _, sizes, axes = np.linalg.svd(moves[:, columns] / scale[columns], False)
+        centre = X[:, columns].mean(axis=0, dtype=np.float64)
+        return cls(
+            columns, centre, scale[columns], axes[sizes > 1e-6 * sizes.max(initial=0)]
+        )
+
+    def apply(self, X: NDArray[Any]) -> NDArray[Any]:
+        values, X = (X[:, self.columns] - self.centre) / self.scale, X.copy()
+        values -= values @ self.directions.T @ self.directions
+        # A scaler could blow rounding error up into the mark again.
+        values[np.abs(values) < 1e-10] = 0
+        X[:, self.columns] = self.centre + self.scale * values
+        return X
+
+
+@dataclass(eq=False)
+class _Alignment(VersionedStateMixin):
+    """Reads each row's coordinates, and writes them as the first part would."""
+
+    method = "aligned"
+
+    reads: _Floats
+    writes: _Floats
+
+    @classmethod
+    def fit(cls, X: NDArray[Any], parts: Parts, rows: Rows) -> Self | None:
+        """Return None where the rows or the columns are too few to align."""
+        clouds = [X[each].astype(np.float64) for each in parts.alike(rows, _CLOUD_ROWS)]
+        if len(clouds[0]) < _LEAST_CLOUD_ROWS or X.shape[1] < len(clouds):
+            return None
+        maps = common_coordinates(clouds)
+        return maps and cls(*maps)
+
+    def apply(self, X: NDArray[Any]) -> NDArray[Any]:
+        return (X @ self.reads @ self.writes).astype(X.dtype)
