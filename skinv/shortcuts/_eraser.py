@@ -232,15 +232,19 @@ def _erase(
     train, test = np.split(rows, [2 * len(X) // 3])
     steps: list[_Step] = []
     all_parts = [Parts.of(survey, candidate, X) for candidate in candidates]
+    named = np.arange(0)
     for candidate, parts in zip(candidates, all_parts, strict=True):
-        named = survey.features.sources_[candidate.shortcut.columns]
-        projected = _Projection.fit(trial, parts, labels, train, named).apply(trial)
+        named = np.r_[named, survey.features.sources_[candidate.shortcut.columns]]
+        tried = _Projection.fit(trial, parts, labels, train, named)
+        projected = tried.apply(trial)
         overlap = parts.overlap(projected, test) if parts.is_distinct else 1
         if overlap < _APART and (step := _Alignment.fit(X, parts, train)):
             aligned = step.apply(X)
             if parts.overlap(aligned, test) > overlap + _WORTH_ALIGNING:
                 steps, X, trial = [*steps, step], aligned, aligned
                 break
-        steps.append(_Projection.fit(X, parts, labels, rows, named))
-        X, trial = steps[-1].apply(X), projected
+        steps.append(final := _Projection.fit(X, parts, labels, rows, named))
+        X, trial = final.apply(X), projected
+        # A projection writes a little of the other marks into all its columns.
+        named = np.r_[tried.columns, final.columns]
     return steps, [parts.leak(trial, test)[0] for parts in all_parts[: len(steps)]], X

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import stats
 
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Rows
@@ -16,7 +17,7 @@ from ._parts import Parts
 _Floats = NDArray[np.float64]
 
 _CLOUD_ROWS, _LEAST_CLOUD_ROWS = 3000, 200
-_CLEAR = 4.5  # standard errors
+_CLEAR, _RISK = 4.5, 1e-3  # for one column, in standard errors, and for all others
 
 
 @dataclass(eq=False)
@@ -46,7 +47,7 @@ class _Projection(VersionedStateMixin):
             squares = len(X) * explained / left.clip(1e-300) / marks.shape[1]
             is_moved |= squares > _CLEAR**2
             rest = squares[~is_moved & (left > 0)]
-            if len(rest) and rest.mean() > 1 + 3 * np.sqrt(2 / len(rest)):
+            if stats.chi2.sf(rest.sum(), len(rest)) < _RISK:
                 is_moved[:] = True
         scale = np.ptp(X, axis=0).astype(np.float64)
         (columns,) = np.nonzero(is_moved & (scale > 0))
