@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -13,6 +14,9 @@ from skinv.datasets import (
     make_spurious_classification,
 )
 
+# With torch and thousands of tests in memory, frequent collections take a long time.
+gc.set_threshold(100_000, 20, 100)
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=30
 )
@@ -21,6 +25,13 @@ settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     torch.set_num_threads(1)
     threadpool_limits(1)
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the longest tests, so that no worker is left alone with them."""
+    items.sort(
+        key=lambda item: item.path.name not in ("test_docs.py", "test_reproduce.py")
+    )
 
 
 def pytest_runtest_setup(item):

@@ -59,6 +59,7 @@ class Scripted(RegressorMixin, BaseEstimator):
     "effort", ["quick", "standard", pytest.param("thorough", marks=pytest.mark.slow)]
 )
 @pytest.mark.parametrize("model", [AutoClassifier, AutoRegressor])
+@pytest.mark.slow
 def test_a_raw_table_gives_a_model_that_survives_saving(model, effort):
     X, y, groups = messy_table()
     y = (

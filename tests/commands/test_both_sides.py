@@ -69,6 +69,7 @@ def expected():
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 @given(HABITS, st.lists(st.integers(0, len(MEANT) - 1), min_size=1, max_size=3))
+@pytest.mark.slow
 def test_both_sides_predict_as_from_clean_cells(skinv, expected, suffix, habits, rows):
     table = spelt(habits)
     data, new = save(table, f"old.{suffix}"), save(table.iloc[rows], f"new.{suffix}")

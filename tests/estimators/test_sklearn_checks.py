@@ -67,6 +67,7 @@ PENALISED = {**MLP, "penalty_weight": 0.1}
         InvariantNetRegressor(Encoder, None, **FAST),
     ],
 )
+@pytest.mark.slow
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 

@@ -51,6 +51,7 @@ def tiny(tmp_path, monkeypatch):
     return command, fits, options
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_and_repeats_no_fit(tiny, tmp_path):
     command, fits, options = tiny
     assert main([*command, str(tmp_path / "whole")]) == 0

@@ -169,6 +169,7 @@ def test_it_needs_groups_and_shows_progress(table, capsys):
     assert "4/4" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_extrapolation_finds_the_invariant_model_where_accuracy_does_not():
     X, y, groups = make_spurious_classification(12_000, random_state=0)
     seen = groups < 2

@@ -133,6 +133,7 @@ def root(tmp_path):
 
 
 @pytest.mark.usefixtures("routing")
+@pytest.mark.slow
 def test_from_folders_through_a_validation_and_a_file(image_model, root):
     data = load_image_folders(root)
     pipeline = make_pipeline(ImageEncoder(image_model), AutoClassifier(effort="quick"))
