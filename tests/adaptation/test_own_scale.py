@@ -41,6 +41,7 @@ def coverage(model, X, y):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_model_of_a_logarithm_is_moved_by_a_factor(model, n_labels):
     model.fit(*amounts(2, 2000, 0)[:2])
     X, y, mean = amounts(0.5, 1000, 1)

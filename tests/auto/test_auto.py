@@ -187,6 +187,7 @@ def test_a_large_table_chooses_on_a_sample_and_refits_on_everything(monkeypatch)
     ],
     ids=["two", "thousands", "one far larger", "60 rows", "a stray"],
 )
+@pytest.mark.slow
 def test_environments_as_users_bring_them(n_rows, groups):
     X, y, groups = linear_table(n_rows, groups)
     new_X, new_y, _ = linear_table(500, [0], seed=1)

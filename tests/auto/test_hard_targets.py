@@ -18,6 +18,7 @@ def table(n, seed=0):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_rare_events_all_reach_the_sample_and_keep_their_share(seed, monkeypatch):
     monkeypatch.setitem(_SAMPLE_ROWS, "quick", 1000)
     rng, X, site = table(20_000, seed)
@@ -36,6 +37,7 @@ def test_rare_events_all_reach_the_sample_and_keep_their_share(seed, monkeypatch
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_cauchy_noise_hides_neither_the_signal_nor_its_own_width(seed):
     rng, X, site = table(1600, seed)
     y = X[:, 0] + rng.standard_cauchy(len(X))

@@ -83,6 +83,7 @@ def test_both_sides_predict_as_from_clean_cells(skinv, expected, suffix, habits,
         assert_allclose(model.predict(table), expected)
 
 
+@pytest.mark.slow
 def test_what_flags_settled_survives_clone_and_adapt(skinv):
     """No cell here shows which way it is meant."""
     meant = MEANT.assign(

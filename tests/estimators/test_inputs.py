@@ -25,6 +25,7 @@ from tests.helpers import small, weights_of
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_every_form_gives_the_same_results(table, form):
     def results(X, y, groups):
         model = small(batch_size=100).fit(X, y, groups)

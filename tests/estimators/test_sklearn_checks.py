@@ -126,6 +126,7 @@ def expected_failures(estimator):
     ],
     expected_failed_checks=expected_failures,
 )
+@pytest.mark.slow
 def test_the_contract_of_the_anchor_learners(estimator, check):
     check(estimator)
 

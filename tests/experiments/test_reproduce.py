@@ -64,6 +64,7 @@ def test_an_interrupted_run_resumes_and_repeats_no_fit(tiny, tmp_path):
     assert read_records(tmp_path / "resumed") == read_records(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_damaged_fits_and_other_data_are_not_reused(tiny, tmp_path):
     command, fits, _ = tiny
     main([*command, str(tmp_path / "out")])

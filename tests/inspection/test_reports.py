@@ -104,6 +104,7 @@ def test_a_model_may_take_text_columns_itself(table):
 @pytest.mark.parametrize(
     "form", ["date objects", "intervals", "pandas", "polars", "coo"]
 )
+@pytest.mark.slow
 def test_every_form_gives_the_same_reports(form, monkeypatch):
     monkeypatch.setattr("skinv.metrics._resampled._MOST_RESAMPLES", 3)
 

@@ -206,6 +206,7 @@ def test_gradcheck(penalty, n_classes, sizes):
 
 
 @pytest.mark.parametrize(("penalty", "n_classes", "sizes"), cases(SCALED))
+@pytest.mark.slow
 def test_scaled_gamma_differentiates_the_spread(penalty, n_classes, sizes, monkeypatch):
     rows = make_rows(n_classes, sizes)
     start = torch.tensor(rows.h if penalty.layer == "representation" else rows.z)

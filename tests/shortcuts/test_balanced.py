@@ -42,10 +42,11 @@ def balanced(estimator=None):
         GridSearchCV(LogisticRegression(), {"C": [0.1, 1]}, cv=2),
         HistGradientBoostingClassifier(max_iter=20, max_depth=3),
         small("erm", max_epochs=100),
-        pytest.param(AutoClassifier(effort="quick"), marks=pytest.mark.slow),
+        AutoClassifier(effort="quick"),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )
+@pytest.mark.slow
 def test_any_estimator_with_weights_survives_the_reversal_and_then_gains_by_it(
     estimator,
 ):

@@ -293,6 +293,7 @@ def test_a_baseline_that_cannot_be_scored_or_fitted_costs_nothing():
 @pytest.mark.parametrize("curve", [np.square, np.exp, np.sin])
 @pytest.mark.parametrize("is_classes", [False, True])
 @pytest.mark.parametrize("change", [0, 1])
+@pytest.mark.slow
 def test_all_parts_tell_a_fixed_curve_from_a_changing_link(curve, is_classes, change):
     X, _, site = sites(3, 600)
     X[:, 0] += 1.5 * (site - 1)
