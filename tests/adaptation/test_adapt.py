@@ -316,6 +316,7 @@ def test_every_form_of_input(form):
     assert np.mean(local.predict(X) == model.predict(X)) > 0.8
 
 
+@pytest.mark.slow
 def test_the_original_stays_and_the_result_saves_clones_and_starts_anew(auto, tmp_path):
     (X, y), before = site(level=3, slope=0, n=60), pickle.dumps(auto)
     local = adapt(auto, X, y + 3 * X[:, 1])

@@ -86,6 +86,7 @@ def test_adapt_without_labels_says_so(skinv, models, clean):
 
 
 @pytest.mark.parametrize("classes", [(0.5, 1.5), (False, True), (0, 1)])
+@pytest.mark.slow
 def test_adapt_reads_the_classes_that_fit_has_read(skinv, clean, classes):
     clean["sick"] = np.where(clean["sick"] == "yes", *classes)
     save(clean[["site", "sick", "dose"]], "table.csv")

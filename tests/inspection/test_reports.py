@@ -57,6 +57,7 @@ class Fixed(ClassifierMixin, BaseEstimator):
         ([0, 1, 5], [0, 1], "undetermined"),
     ],
 )
+@pytest.mark.slow
 def test_diagnosis(features, logit, diagnosis):
     X, y, groups = make_spurious_classification(
         3000, spurious_flips=(0.05, 0.3), random_state=0

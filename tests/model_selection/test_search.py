@@ -43,6 +43,7 @@ def make_search(estimator=None, space=None, **params):
         {"scoring": "accuracy", "refit": lambda results: 1},
     ],
 )
+@pytest.mark.slow
 def test_it_equals_randomized_search(table, routing, options):
     X, y, groups = table
     options = {

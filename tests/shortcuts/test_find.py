@@ -169,6 +169,7 @@ def test_nothing_found_says_what_that_leaves_open(tmp_path):
     assert not find_shortcuts(0 * X, y, groups).found
 
 
+@pytest.mark.slow
 def test_the_picture_of_colour_is_red_against_green(tmp_path):
     data = make_cmnist("digits", random_state=0)
     X, y, groups = (data.train[name][:8000] for name in ("X", "y", "groups"))

@@ -39,6 +39,7 @@ def test_many_environments_take_turns_with_enough_rows_each():
     assert len({e for _, _, environments in draws for e in environments}) == 500
 
 
+@pytest.mark.slow
 def test_a_tiny_environment_does_not_leak_labels_into_expected_labels():
     own, expected = [], []
 

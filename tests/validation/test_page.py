@@ -60,6 +60,7 @@ def test_the_page_is_whole_and_keeps_text_as_text(tmp_path):
     ("model", "n_classes", "n_sites", "n_pictures"),
     [(LogisticRegression(), 7, 2, 3), (LinearSVC(), 2, 30, 2), (Ridge(), 9, 3, 3)],
 )
+@pytest.mark.slow
 def test_other_tasks(model, n_classes, n_sites, n_pictures, tmp_path):
     X, y, site = table(n_classes, n_sites)
     days = pd.Timestamp("2024-03-01", tz="UTC") + pd.to_timedelta(site, "D")
