@@ -28,6 +28,12 @@ def categorical_columns(X: MatrixLike) -> set[int]:
     return {i for i, kind in enumerate(kinds) if kind.startswith(("categor", "enum"))}
 
 
+def fullest_columns(X: MatrixLike, n_columns: int) -> NDArray[np.intp]:
+    """Return the columns of a sparse matrix that store most values, fullest first."""
+    counts = np.bincount(X.tocsr().indices, minlength=X.shape[1])
+    return np.argsort(-counts, kind="stable")[:n_columns]
+
+
 def clip_outliers(values: _Floats) -> _Floats:
     """Bring each column's wild values in to three ranges beyond its middle 80%.
 

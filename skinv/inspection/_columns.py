@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from .._core._checks import MatrixLike
-from .._core._columns import standardise
+from .._core._columns import fullest_columns, standardise
 from .._core._nested import InvariantModel, unwrap
 from ..metrics._responses import layer_values
 from ..preprocessing import _Features
@@ -20,8 +20,7 @@ def dense_numbers(X: MatrixLike) -> NDArray[np.float64]:
     """Return any table as finite numbers; of a sparse one, the fullest columns."""
     if sparse.issparse(X):
         X = sparse.csc_array(X)
-        fullest = np.argsort(-np.diff(X.indptr), kind="stable")
-        X = X[:, fullest[:_MOST_SPARSE_FEATURES]].toarray()
+        X = X[:, fullest_columns(X, _MOST_SPARSE_FEATURES)].toarray()
     X = X if np.ndim(X) > 1 else np.reshape(X, (-1, 1))
     values = np.asarray(X)
     if values.dtype.kind in "biuf" and np.isfinite(values).all():

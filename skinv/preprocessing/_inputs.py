@@ -16,6 +16,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from .._core._checks import MatrixLike, count_rows
+from .._core._columns import fullest_columns
 from .._core._sklearn import StrOptions
 from .._core._text import format_names
 from ..exceptions import ColumnWarning
@@ -180,10 +181,7 @@ class ReadsTables(BaseEstimator):
             sparse.issparse(X)
             and X.shape[1] > _MOST_SPARSE_COLUMNS + _SPARSE_COMPONENTS
         ):
-            counts = np.bincount(X.indices, minlength=X.shape[1])
-            self._kept = np.sort(
-                np.argsort(-counts, kind="stable")[:_MOST_SPARSE_COLUMNS]
-            )
+            self._kept = np.sort(fullest_columns(X, _MOST_SPARSE_COLUMNS))
             svd = TruncatedSVD(_SPARSE_COMPONENTS, random_state=0)
             self._components = svd.fit(_tamed(X)).components_.T.astype(
                 np.float32, order="C"

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse, stats
 
 from .._core._checks import MatrixLike, is_missing
+from .._core._columns import fullest_columns
 from .._core._sites import Sites
 from .._reporting._page import Table
 from ..exceptions import ColumnWarning
@@ -101,7 +102,7 @@ def _read(X: MatrixLike) -> tuple[dict[str, NDArray[Any]], list[Note]]:
     """Return the columns as floats or categories, and any doubts about them."""
     if sparse.issparse(X):
         X = sparse.csc_array(X, dtype=np.float64)
-        fullest = np.argsort(-np.diff(X.indptr), kind="stable")[:_MOST_COLUMNS]
+        fullest = fullest_columns(X, _MOST_COLUMNS)
         chosen = np.union1d(fullest, np.flatnonzero(~np.isfinite(X.sum(axis=0))))
         values = X[:, chosen].toarray(order="F")
         values[np.isinf(values)] = np.nan

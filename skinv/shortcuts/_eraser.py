@@ -13,6 +13,7 @@ from sklearn.utils import Tags, check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._core._checks import MatrixLike, require_target
+from .._core._columns import fullest_columns
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sklearn import StrOptions, check_params
 from ..exceptions import ShortcutWarning
@@ -173,10 +174,7 @@ class ShortcutEraser(
         labels.check_single()
         self._columns, searched = np.arange(X.shape[1]), X
         if sparse.issparse(X):
-            fullest = np.argsort(
-                -np.bincount(X.indices, minlength=X.shape[1]), kind="stable"
-            )
-            self._columns = np.sort(fullest[:_MOST_SPARSE_COLUMNS])
+            self._columns = np.sort(fullest_columns(X, _MOST_SPARSE_COLUMNS))
             searched = X[:, self._columns]
         rng = check_random_state(self.random_state)
         survey = Survey(searched, labels, rng)
