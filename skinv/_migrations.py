@@ -38,6 +38,12 @@ def _add_screening(state: State) -> None:
         state["ignored_features_"] = np.arange(0)
 
 
+def _add_erasing(state: State) -> None:
+    state["erasing"] = "auto"
+    if "history_" in state:
+        state["erasures_"] = []
+
+
 def _outcome(classes: Any) -> Outcome:
     return Continuous() if classes is None else of_classes(classes)
 
@@ -159,6 +165,7 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (3, "IRM"): lambda state: state.update(normalize="auto"),
     (3, "EQRM"): lambda state: state.update(log_tail=None),
     (3, "Fishr"): lambda state: state.update(ema=0.0),
+    (4, "_BaseMLP"): _add_erasing,
     (4, "_Evidence"): _add_record,
     (4, "_Adapted"): _add_scale,
     (4, "_BaseBoosting"): lambda state: state.update(_fill=None),

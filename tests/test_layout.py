@@ -30,6 +30,7 @@ LAYERS = [
     ["_neural"],
     ["penalties"],
     ["_kernels"],
+    ["_erasure"],
     ["shift"],
     ["preprocessing"],
     ["_outcomes"],

@@ -12,7 +12,10 @@ _Estimator = TypeVar("_Estimator")
 _VERSION_KEY = "_skinv_format_version"
 # A file names a class by a public package. One that it doesn't export, or no longer
 # does, lives in one of these.
-_PRIVATE_HOMES = "skinv._core._sites", "skinv._outcomes", "skinv.validation"
+_PRIVATE_HOMES = [
+    f"skinv.{name}"
+    for name in ("_core._sites", "_outcomes", "shift", "_erasure", "validation")
+]
 # Classes that only older files hold. Each opens as a bag of its attributes, which its
 # owner's step in `skinv._migrations` replaces.
 _RETIRED = {("skinv.metrics", "_HeldOutErrors")}

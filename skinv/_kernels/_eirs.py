@@ -1,8 +1,14 @@
 """E_K, EIRS and LEIR (Eyre, Zemel and Creager 2022) on kernel tiles."""
 
+import math
+from collections.abc import Sequence
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from ._device import send
 from ._segments import Segments
 from ._tiles import Term, centered, fill_own, log_floor, log_kernel_tiles
 
@@ -61,24 +67,22 @@ def expected_labels(
     return result
 
 
-def _pairwise_signs(values: Tensor, present: Tensor) -> Tensor:
+def _pairwise_signs(values: Tensor, absent: Tensor | None) -> Tensor:
     """Return s such that sum(s * values) adds |a - b| over pairs along axis 0.
 
     Among m sorted values the k-th is added k times and subtracted m - 1 - k times.
     """
-    order = values.masked_fill(~present, torch.inf).argsort(dim=0)
-    positions = torch.arange(len(values), dtype=values.dtype, device=values.device)
-    ranks = torch.empty_like(values).scatter_(
-        0, order, positions[:, None, None].expand_as(values)
-    )
-    return (2 * ranks - (present.sum(dim=0) - 1)) * present
+    last = values if absent is None else values.masked_fill(absent, torch.inf)
+    signs = 2 * last.argsort(dim=0).argsort(dim=0) - (len(values) - 1)
+    if absent is None:
+        return signs
+    return (signs + absent.sum(dim=0)).masked_fill_(absent, 0)
 
 
-def pairs_per_row(segments: Segments, dtype: torch.dtype) -> Tensor:
+def pairs_per_row(sizes: Sequence[int]) -> NDArray[np.intp]:
     """Count the pairs of environments in which both sides have another row."""
-    is_alone = segments.sum(torch.ones_like(segments.index))[segments.index] == 1
-    n_present = len(segments) - is_alone.to(dtype)
-    return n_present * (n_present - 1) / 2
+    n_present = len(sizes) - (np.array(sizes) == 1)
+    return np.repeat(n_present * (n_present - 1) // 2, sizes)
 
 
 def leir_term(
@@ -90,31 +94,33 @@ def leir_term(
     reduction: str = "mean",
 ) -> Term:
     """Return the term whose sum over the rows is EIRS + gram_weight * mean K."""
-    columns = _with_mass(labels, weights)
-    n_terms = weights.dot(pairs_per_row(segments, weights.dtype))
-    tiny = torch.finfo(weights.dtype).tiny
-    eirs_share = weights / n_terms.clamp(min=tiny) if reduction == "mean" else weights
-    gram_share = gram_weight * weights / weights.sum().square()
+    columns, total = _with_mass(labels, weights), weights.sum()
+    has_lone_row = 1 in segments.sizes
+    eirs_share: Tensor | float = 1.0
+    if reduction == "mean" and has_lone_row:
+        pairs = send(torch.from_numpy(pairs_per_row(segments.sizes)), weights.device)
+        eirs_share = 1 / (weights * pairs).sum().clamp(min=torch.finfo().tiny)
+    elif reduction == "mean":
+        eirs_share = 1 / max(1, math.comb(len(segments), 2)) / total
+    gram_share = gram_weight / total.square()
 
     def term(
         tile: Tensor, queries: Tensor, wants_gradient: bool
     ) -> tuple[Tensor, Tensor | None]:
         sums, log_peaks = _neighbour_sums(tile, queries, columns, segments)
-        present = sums[:, -1:] > 0
-        mass = sums[:, -1:].masked_fill(~present, 1)
-        expected = sums[:, :-1] / mass
-        signs = _pairwise_signs(expected, present) * eirs_share[queries]
-        peaks = log_peaks.clamp(log_floor(tile.dtype), 0).exp() * gram_share[queries]
-        gram = (peaks * sums[:, -1:]).sum(dim=(0, 1))
-        diagonal = gram_share[queries] * weights[queries]
-        values = (signs * expected).sum(dim=(0, 1)) + gram + diagonal
+        own, found = weights.index_select(0, queries), sums[:, -1:]
+        absent = found == 0 if has_lone_row else None
+        mass = found if absent is None else found.masked_fill(absent, 1)
+        expected, own_gram = sums[:, :-1] / mass, own * gram_share
+        signs = _pairwise_signs(expected, absent) * (own * eirs_share)
+        peaks = log_peaks.clamp_(log_floor(tile.dtype), 0).exp_().mul_(own_gram)
+        gaps = (signs * expected).sum(dim=1, keepdim=True)
+        values = gaps.addcmul(peaks, found).sum(dim=(0, 1)).addcmul_(own_gram, own)
         if not wants_gradient:
             return values, None
 
         # d E_K / d log K_j = K_j w_j (y_j - E_K) / mass, which is linear in `columns`.
-        by_label = signs / mass
-        by_mass = peaks - (by_label * expected).sum(dim=1, keepdim=True)
-        factors = torch.cat([by_label, by_mass], dim=1)
+        factors = torch.cat([signs / mass, peaks - gaps / mass], dim=1)
         return values, segments.multiply_(tile, columns, factors)
 
     return term

@@ -40,7 +40,7 @@ class LabelledPoints:
         term = leir_term(labels, z.new_ones(len(z)), segments, reduction="sum")
         queries = sample_queries(len(z), n_queries, torch.Generator())
         total, _ = kernel_sum(z, self.gamma, term, queries)
-        return total.item(), int(pairs_per_row(segments, z.dtype).sum())
+        return total.item(), int(pairs_per_row(segments.sizes).sum())
 
     def expected_labels(self, index: _Indices) -> NDArray[np.float64]:
         """Return E_K, of shape (rows, environments, classes or outputs)."""

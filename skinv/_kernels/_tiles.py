@@ -73,8 +73,8 @@ def log_kernel_tiles(
     buffer = z.new_empty(len(z) * width)
     for rows in queries.split(width):
         tile = buffer[: len(z) * len(rows)].view(len(z), len(rows))
-        torch.add(offsets[:, None], offsets[rows], out=tile)
-        yield tile.addmm_(z, (2 * gamma * z[rows]).T), rows
+        torch.add(offsets[:, None], offsets.index_select(0, rows), out=tile)
+        yield tile.addmm_(z, z.index_select(0, rows).mul_(2 * gamma).T), rows
 
 
 def centered(z: Tensor) -> tuple[Tensor, Tensor]:
@@ -152,7 +152,8 @@ class _KernelSum(torch.autograd.Function):
             if slope is None or not wants_gradient:
                 continue
             slope = _fold(slope, waiting) if folds else slope
-            points, pull_on_points = z[rows], slope.T @ z[: len(slope)]
+            points = z.index_select(0, rows)
+            pull_on_points = (z[: len(slope)].T @ slope).T  # faster than its transpose
             mass[: len(slope)] += slope.sum(dim=1)
             mass.index_add_(0, rows, slope.sum(dim=0))
             pull_dot_z += 2 * (points * pull_on_points).sum()
@@ -180,7 +181,7 @@ class _KernelSum(torch.autograd.Function):
         z, mass, pull, slope, rows, pull_on_points = ctx.saved_tensors
         factor = upstream[0] * ctx.factor
         gradient = (z * (-factor * mass)[:, None]).addmm_(slope, factor * z[rows])
-        gradient.index_add_(0, rows, factor * pull_on_points)
+        gradient.index_put_((rows,), factor * pull_on_points, accumulate=True)
         if pull is not None:
             gradient.addcmul_(pull, factor)
         return gradient, None, None, None, None, None

@@ -33,7 +33,6 @@ from ._environments import (
     hold_out_rows,
     warn_of_tiny,
 )
-from ._evidence import Sample
 from ._guard import Draft, warn_if_ruined
 from ._parameters import SharedParameters
 from ._planning import plan_training
@@ -174,7 +173,8 @@ class BaseInvariantModel(
                 data=TrainingData(inputs, targets, weights, index, device, dtype),
                 rows=rows,
                 make_plan=make_plan,
-                make_sample=partial(Sample.draw, X, labels, rows),
+                X=X,
+                labels=labels,
             )
             with self._seeded(seed, device):  # a pilot must leave no trace on the fit
                 self._safeguard(draft, earlier)
@@ -204,9 +204,9 @@ class BaseInvariantModel(
         if is_auto and draft.penalty.is_noisy and not has_acted:
             draft.drop_idle_penalty()
         is_guarded = is_auto and draft.penalty.is_noisy
-        self._screen(draft, is_guarded=is_guarded)
         if is_guarded:
             draft.absorb_strays(self.environments_)
+        self._choose_inputs(draft, is_guarded=is_guarded)
         if is_guarded and draft.penalty.needs_overlap:
             draft.allow_for_overlap()
 
@@ -238,8 +238,8 @@ class BaseInvariantModel(
             )
         return hold_out_rows(rows, index, fraction, seed) if fraction else (rows, None)
 
-    def _screen(self, draft: Draft, *, is_guarded: bool) -> None:
-        """Have the draft ignore idle columns, if the architecture allows."""
+    def _choose_inputs(self, draft: Draft, *, is_guarded: bool) -> None:
+        """Have the draft drop idle columns and shortcuts, if the architecture can."""
 
     def _make_network(
         self,

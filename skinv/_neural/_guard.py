@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._core._checks import MatrixLike
 from .._core._text import format_names
+from .._erasure import Erasing
 from ..exceptions import EnvironmentWarning, PenaltyWarning
 from ..penalties import ERM, Penalty, TrainingSetup
+from ..shift._labels import Labels
 from ..shift._overlap import measure_overlap
+from ..shift._survey import surveyed_rows
 from ._environments import absorb_strays
 from ._evidence import Sample
 from ._pilot import Pilot
@@ -35,11 +39,12 @@ class Draft:
     data: TrainingData
     rows: Indices
     make_plan: Callable[[Penalty, Indices], TrainingPlan]
-    make_sample: Callable[[], Sample]
+    X: MatrixLike
+    labels: Labels
 
     @cached_property
     def _sample(self) -> Sample:
-        return self.make_sample()
+        return Sample.draw(self.X, self.labels, self.rows)
 
     @cached_property
     def _pilot(self) -> Pilot:
@@ -47,7 +52,7 @@ class Draft:
 
     def drop_idle_penalty(self) -> None:
         """Train as ERM, and say so, if there is only noise to penalise."""
-        if self._differ(self._sample) or self._pilot.sees(self.penalty):
+        if self._has_work():
             return
         warnings.warn(
             "The environments differ no more than shuffled ones would, or have too few "
@@ -70,6 +75,26 @@ class Draft:
             self.setup = replace(
                 self.setup, n_inputs=self.setup.n_inputs - len(columns)
             )
+
+    def erase(self, ignored: Indices, *, if_clean: bool, may_ease: bool) -> list[str]:
+        """Hide from the network the shortcuts that a search finds, and say how.
+
+        If that leaves the penalty only noise to fit, it need not outweigh the risk.
+        """
+        labels, rng = self.labels.take(self.rows), np.random.RandomState(self.plan.seed)
+        chosen = surveyed_rows(self.X.shape[1], labels.sites, rng)
+        X, labels = self.X[self.rows[chosen]], labels.take(chosen)
+        if labels.target.ndim > 1 or len(labels.sites) < 2:
+            return []
+        erasure = (found := Erasing(X, labels, rng, ignored)).erasure
+        if not erasure.steps or (if_clean and not found.is_clean_cut(rng)):
+            return []
+        self.network.erase(erasure.factors(X.shape[1]))
+        self._sample = Sample.draw(erasure.apply(X), labels, np.arange(X.shape[0]))
+        vars(self).pop("_pilot", None)
+        if may_ease and self.plan.penalty_weight > 1 and not self._has_work():
+            self.plan = replace(self.plan, penalty_weight=1.0)
+        return erasure.methods
 
     def absorb_strays(self, names: NDArray[Any]) -> None:
         """Spread very small environments over the others, if those give enough work."""
@@ -114,6 +139,9 @@ class Draft:
             PenaltyWarning,
             stacklevel=5,
         )
+
+    def _has_work(self) -> bool:
+        return self._differ(self._sample) or self._pilot.sees(self.penalty)
 
     def _differ(self, sample: Sample) -> bool:
         # A shift of the inputs alone is work only for those that match features.

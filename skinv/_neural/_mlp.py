@@ -19,7 +19,7 @@ from torch import nn
 from .._core._checks import MatrixLike
 from .._core._sklearn import StrOptions
 from ..exceptions import ColumnWarning
-from ..penalties import Penalty
+from ..penalties import LEIR, Penalty
 from ._base import BaseInvariantModel
 from ._guard import Draft
 from ._scales import warn_about_feature_scales
@@ -51,12 +51,14 @@ class _BaseMLP(BaseInvariantModel):
     hidden_layer_sizes: Sequence[int] | int = (128,)
     encoder_bias: bool = True
     screening: bool | str = "auto"
+    erasing: bool | str = "auto"
 
     _parameter_constraints = {
         **BaseInvariantModel._parameter_constraints,
         "hidden_layer_sizes": ["array-like", Integral],
         "encoder_bias": ["boolean"],
         "screening": ["boolean", StrOptions({"auto"})],
+        "erasing": ["boolean", StrOptions({"auto"})],
     }
 
     def _validate_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
@@ -83,7 +85,7 @@ class _BaseMLP(BaseInvariantModel):
         widths = [X.shape[1], *hidden]
         return make_mlp_encoder(widths, generator, bias=self.encoder_bias), widths[-1]
 
-    def _screen(self, draft: Draft, *, is_guarded: bool) -> None:
+    def _choose_inputs(self, draft: Draft, *, is_guarded: bool) -> None:
         ignored: NDArray[np.intp] = np.arange(0)
         if is_guarded if self.screening == "auto" else self.screening:
             ignored = draft.idle_columns()
@@ -97,6 +99,10 @@ class _BaseMLP(BaseInvariantModel):
             )
         draft.ignore(ignored)
         self.ignored_features_: NDArray[np.intp] = ignored
+        self.erasures_: list[str] = []
+        is_auto = self.erasing == "auto"
+        if is_guarded and isinstance(draft.penalty, LEIR) if is_auto else self.erasing:
+            self.erasures_ = draft.erase(ignored, if_clean=is_auto, may_ease=is_guarded)
 
     def _prepare_features(
         self,
@@ -212,6 +218,11 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         Ignore the columns that show no link to the target, if they are at least ten
         and half of all. A network would use them to memorise its way around a penalty.
         "auto" does so under a penalty whose weight is "auto".
+    erasing : bool or "auto", default="auto"
+        Hide the shortcuts that `skinv.shortcuts.ShortcutEraser` finds from the first
+        layer, since a penalty only makes them faint. "auto" does so under LEIR with the
+        weight "auto", if that removes all that changes between the environments. That
+        weight then falls to 1, unless the penalty still sees a difference.
     l2_weight : float, default=1e-3
         The weight of the sum of squared weights; biases are exempt.
     learning_rate : float or "auto", default="auto"
@@ -267,6 +278,8 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         The values in force in the last fit.
     ignored_features_ : ndarray of int
         The columns that `screening` has given a weight of 0.
+    erasures_ : list of str
+        For each shortcut that `erasing` has hidden, "projected" or "aligned".
     n_epochs_ : int
         The epochs that the last fit ran.
     best_epoch_ : int

@@ -23,6 +23,7 @@ from .._core._persistence import snapshot
 from .._core._text import format_names
 from .._outcomes import outcome_of, read_target
 from ..penalties import Penalty
+from ._training import effective_weight
 
 _Floats = NDArray[np.float64]
 _Layer = tuple[NDArray[Any], NDArray[Any]]
@@ -30,7 +31,7 @@ _Layer = tuple[NDArray[Any], NDArray[Any]]
 
 def export_layer(layer: nn.Linear) -> _Layer:
     """Return float32 weights of shape (inputs, outputs), and the bias."""
-    weight = np.array(layer.weight.detach().numpy().T, dtype=np.float32, order="C")
+    weight = effective_weight(layer).detach().numpy().T.astype(np.float32, order="C")
     if layer.bias is None:
         return weight, np.zeros(weight.shape[1], dtype=np.float32)
     return weight, layer.bias.detach().numpy().astype(np.float32)

@@ -16,6 +16,7 @@ from .._core._nested import unwrap
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._text import printable
+from .._erasure import Parts
 from .._outcomes import Outcome
 from .._reporting._report import Report, Table, with_sign
 from ..metrics import eirs
@@ -26,9 +27,8 @@ from ..metrics._subsets import Scoring
 from ..preprocessing import _Features
 from ..shift._labels import Labels
 from ..shift._overlap import measure_overlap
+from ..shift._search import Search
 from ..shift._survey import Survey
-from ..shortcuts._parts import Parts
-from ..shortcuts._search import Search
 from ._columns import dense_numbers, features_of
 from ._performance import read_labels, score_environments
 

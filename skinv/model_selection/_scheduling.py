@@ -13,6 +13,7 @@ from functools import cache, partial
 from typing import Any
 
 import psutil
+from joblib.externals.loky import process_executor
 from joblib.parallel import get_active_backend, parallel_config
 from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
@@ -57,7 +58,7 @@ def run_tasks(
             pre_dispatch=pre_dispatch,
             batch_size=1,
             return_as="generator",
-            initializer=_exit_with,
+            initializer=_set_up_worker,
             initargs=(os.getpid(),),
         )(delayed(function)(*task) for task in tasks)
     with tqdm(total=len(tasks), unit="fit", disable=not verbose) as bar:
@@ -114,8 +115,10 @@ def _before(deadline: float, function: Callable[..., Any], *task: Any) -> Any:
             thread.join(0.05)
 
 
-def _exit_with(parent: int) -> None:
-    """End this worker once its parent is killed, which joblib does not see to."""
+def _set_up_worker(parent: int) -> None:
+    """End this worker once its parent is killed, but not for growing as CUDA's do."""
+    # joblib takes 300 MB more than after the first task for a leak, and starts anew.
+    process_executor._MAX_MEMORY_LEAK_SIZE = 4 * 10**9
 
     def watch() -> None:
         while psutil.pid_exists(parent) and os.getppid() == first:

@@ -18,14 +18,11 @@ from ._base import Penalty, TrainingSetup
 from ._batch import Batch
 
 _POSITIVE = Interval(Real, 0, None, closed="neither")
+_QUERIES = [Interval(Integral, 1, None, closed="left"), None]
 # Rows behind the median distance of a training step: 8,128 pairs.
 _MEDIAN_ROWS = 128
 # The least and the greatest gamma_scale="auto".
 _AUTO_SCALES = (2.0, 8.0)
-
-
-def _segments(batch: Batch) -> _kernels.Segments:
-    return _kernels.Segments(batch.sizes, batch.output.device)
 
 
 class _GaussianKernelPenalty(Penalty):
@@ -33,12 +30,12 @@ class _GaussianKernelPenalty(Penalty):
 
     gamma: float | str
     gamma_scale: float | str
-    n_queries: int | None
+    n_queries: int | str | None
 
     _parameter_constraints = {
         "gamma": [StrOptions({"scale"}), _POSITIVE],
         "gamma_scale": [_POSITIVE],
-        "n_queries": [Interval(Integral, 1, None, closed="left"), None],
+        "n_queries": _QUERIES,
     }
 
     def _gamma(self, z: Tensor) -> Tensor | float:
@@ -50,7 +47,8 @@ class _GaussianKernelPenalty(Penalty):
 
     def _sum(self, term: _kernels.Term, batch: Batch) -> Tensor:
         z = getattr(batch, self.layer)
-        rows = _kernels.sample_queries(len(z), self.n_queries, batch.generator)
+        n_queries = 32 if isinstance(self.n_queries, str) else self.n_queries
+        rows = _kernels.sample_queries(len(z), n_queries, batch.generator)
         gamma, queries = self._gamma(z), _kernels.send(rows, z.device)
         value, parts = _kernels.kernel_sum(
             z, gamma, term, queries, scale_free=self.gamma == "scale"
@@ -91,9 +89,10 @@ class LEIR(_GaussianKernelPenalty):
     gram_weight : float, default=0.01
         The weight of the kernel's mean; the default is the paper's. Images do better
         with up to 1, but on a table that also rewards keeping a discrete shortcut.
-    n_queries : int or None, default=32
+    n_queries : "auto", int or None, default="auto"
         The rows at which the disagreement is measured in each step, each against the
-        whole batch: an unbiased estimate. None is the exact, quadratic form.
+        whole batch: an unbiased estimate. None is the exact, quadratic form. "auto" is
+        32, or 16 under the default kernel from 64 inputs up, as that is less noisy.
 
     See Also
     --------
@@ -134,6 +133,7 @@ class LEIR(_GaussianKernelPenalty):
         **_GaussianKernelPenalty._parameter_constraints,
         "gamma_scale": [StrOptions({"auto"}), _POSITIVE],
         "gram_weight": [Interval(Real, 0, None, closed="left")],
+        "n_queries": [StrOptions({"auto"}), *_QUERIES],
     }
 
     def __init__(
@@ -141,7 +141,7 @@ class LEIR(_GaussianKernelPenalty):
         gamma: float | str = "scale",
         gamma_scale: float | str = "auto",
         gram_weight: float = 0.01,
-        n_queries: int | None = 32,
+        n_queries: int | str | None = "auto",
     ):
         self.gamma = gamma
         self.gamma_scale = gamma_scale
@@ -152,13 +152,16 @@ class LEIR(_GaussianKernelPenalty):
         if self.gamma_scale != "auto":
             return super().build(setup)
         scale = float(np.clip(128 / setup.n_inputs, *_AUTO_SCALES))
-        return clone(self).set_params(gamma_scale=scale).build(setup)
+        chosen = clone(self).set_params(gamma_scale=scale)
+        if (self.n_queries, self.gamma, scale) == ("auto", "scale", _AUTO_SCALES[0]):
+            chosen.n_queries = 16
+        return chosen.build(setup)
 
     def forward(self, batch: Batch) -> Tensor:
         dtype = batch.representation.dtype
         labels = _kernels.label_columns(batch.targets, batch.n_classes, dtype)
         term = _kernels.leir_term(
-            labels, batch.weights, _segments(batch), gram_weight=self.gram_weight
+            labels, batch.weights, batch._segments, gram_weight=self.gram_weight
         )
         return self._sum(term, batch)
 
@@ -234,6 +237,7 @@ class MMD(_GaussianKernelPenalty):
 
     default_weight = 1e3
     is_noisy = True
+    n_queries: int | None
     _parameter_constraints = {
         **_GaussianKernelPenalty._parameter_constraints,
         "layer": [StrOptions({"representation", "output"})],
@@ -293,7 +297,7 @@ class MMD(_GaussianKernelPenalty):
             # P(y) / P(y | e), up to a factor per environment that normalising removes.
             ratios = counts.sum(dim=0) / counts.masked_fill(counts == 0, 1)
             masses = (masses * ratios[batch.row_environments]).sum(dim=1, keepdim=True)
-        z, segments = getattr(batch, self.layer), _segments(batch)
+        z, segments = getattr(batch, self.layer), batch._segments
         if self.n_queries is None or self.n_queries >= len(z):
             return self._sum(_kernels.mmd_term(masses, segments), batch)
         waves = _kernels.fourier_features(
@@ -364,7 +368,7 @@ class CLOvE(Penalty):
         confidence, predicted = batch.probabilities.max(dim=1)
         is_right = (predicted == batch.targets).to(confidence)
         errors = (is_right - confidence) * batch.row_shares
-        blocks = _segments(batch).blocks
+        blocks = batch._segments.blocks
         shares = map(
             _kernels.laplace_quadratic_form,
             blocks(confidence / self.width),

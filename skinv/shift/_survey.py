@@ -9,6 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.utils import indexable
 
 from .._core._checks import MatrixLike, count_columns
+from .._core._sites import Rows, Sites
 from .._core._sklearn import take_rows
 from ..exceptions import ColumnWarning
 from ..preprocessing import _Features
@@ -42,6 +43,16 @@ class Components(NamedTuple):
         return cls(columns, axes, (part @ axes).astype(np.float64))
 
 
+def surveyed_rows(
+    n_columns: int,
+    sites: Sites,
+    rng: np.random.RandomState,
+    most_cells: int = _MOST_CELLS,
+) -> Rows:
+    n_rows = np.clip(most_cells // max(1, n_columns), 2000, _MOST_ROWS)
+    return sites.sample(n_rows, _MOST_ENVIRONMENTS, rng)
+
+
 class Survey:
     """The features `Z` of some `rows` in random order, and the verdict on their links.
 
@@ -57,8 +68,7 @@ class Survey:
         most_cells: int = _MOST_CELLS,
     ):
         self.X, self.labels = indexable(X)[0], labels
-        n_rows = np.clip(most_cells // max(1, count_columns(X)), 2000, _MOST_ROWS)
-        self.rows = labels.sites.sample(n_rows, _MOST_ENVIRONMENTS, rng)
+        self.rows = surveyed_rows(count_columns(X), labels.sites, rng, most_cells)
         sample = take_rows(self.X, self.rows)
         self.features = _Features().fit(sample)
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):

@@ -2,11 +2,9 @@
 
 from ._balanced import ShortcutBalancedClassifier
 from ._eraser import ShortcutEraser
+from ._report import ShortcutReport, find_shortcuts
 
 # Saved files name the private classes here.
-from ._erasure import _Alignment, _Projection  # noqa: F401
-from ._report import ShortcutReport, find_shortcuts
-from ._shortcut import _Shortcut  # noqa: F401
 from ._site import _Calibration, _Retrained, _SiteLink  # noqa: F401
 
 __all__ = [

@@ -30,10 +30,10 @@ from ..exceptions import ShortcutWarning
 from ..model_selection._held_out import Dataset
 from ..preprocessing import _Features
 from ..shift._labels import Labels
+from ..shift._search import Search
+from ..shift._shortcut import joint_basis, shortcut_scores
 from ..shift._survey import Survey
 from ._report import describe
-from ._search import Search
-from ._shortcut import joint_basis, shortcut_scores
 from ._site import _Calibration, _SiteLink
 from ._weights import balancing_weights
 

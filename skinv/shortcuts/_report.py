@@ -20,9 +20,9 @@ from .._reporting._report import Report, Table
 from ..preprocessing import read_table
 from ..shift._columns import warn_of
 from ..shift._labels import Labels
+from ..shift._search import Candidate, Search
 from ..shift._survey import Survey
 from . import _pictures as pictures
-from ._search import Candidate, Search
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

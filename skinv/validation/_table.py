@@ -15,9 +15,9 @@ from ..preprocessing import _TableEncoder, find_suspects, read_table
 from ..shift import _describe
 from ..shift._columns import ColumnComparison
 from ..shift._labels import Labels
+from ..shift._search import Search
 from ..shift._survey import Survey
 from ..shortcuts import _report
-from ..shortcuts._search import Search
 
 _SURVEY_CELLS = 600_000
 

@@ -3,7 +3,7 @@
 from ._callbacks import WatchEncoder
 from ._compatibility import refuse_loading, thaws
 from ._data import TrainingData, resolve_device
-from ._modules import EncoderWithHead, make_mlp_encoder, plain_torch
+from ._modules import EncoderWithHead, effective_weight, make_mlp_encoder, plain_torch
 from ._plan import TrainingPlan
 from ._sampling import rows_per_environment
 from ._sparse import SparseRows, suits_sparse_products
@@ -15,6 +15,7 @@ __all__ = [
     "TrainingData",
     "TrainingPlan",
     "WatchEncoder",
+    "effective_weight",
     "make_mlp_encoder",
     "plain_torch",
     "refuse_loading",

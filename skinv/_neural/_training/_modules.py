@@ -14,13 +14,35 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..._core._checks import MatrixLike
+from ..._erasure._maps import Factors
 from ..._kernels import seeded_linear
 from ._sparse import SparseProduct
 
 
+class _Erased(nn.Module):
+    """Gives a layer's weights the effect of erasing its inputs first.
+
+    That costs less than erasing the rows, and leaves sparse ones sparse.
+    """
+
+    def __init__(self, factors: Factors):
+        super().__init__()
+        for name, values in zip(("kept", "left", "right"), factors, strict=True):
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        kept, left, right = self.buffers()
+        return torch.addmm(weight * kept, weight @ right.T, left.T)
+
+
+def effective_weight(layer: nn.Linear) -> Tensor:
+    erased = layer._modules.get("erased")
+    return layer.weight if erased is None else erased(layer.weight)
+
+
 def _apply(layer: nn.Linear, X: Tensor | sparse.csr_array) -> Tensor:
     """Apply a layer to dense or sparse rows; if it has kept columns, to just those."""
-    weight: Tensor = layer.weight
+    weight = effective_weight(layer)
     if (kept := vars(layer).get("kept")) is not None:
         kept = kept.to(weight.device, non_blocking=True)
         weight = weight.index_select(1, kept)
@@ -76,9 +98,17 @@ class EncoderWithHead(nn.Module):
         parts = self.encoder.modules()
         return [part for part in parts if any(map(_keeps_statistics, part.modules()))]
 
+    @property
+    def _first(self) -> nn.Linear:
+        return next(layer for layer in self.modules() if isinstance(layer, nn.Linear))
+
+    def erase(self, steps: list[Factors]) -> None:
+        """Have an MLP's first layer read its inputs as those steps would leave them."""
+        self._first.erased = nn.Sequential(*map(_Erased, reversed(steps)))
+
     def ignore(self, columns: NDArray[np.intp]) -> None:
         """Have an MLP's first layer skip those inputs, and set their weights to 0."""
-        first = next(layer for layer in self.modules() if isinstance(layer, nn.Linear))
+        first = self._first
         first.kept = torch.tensor(np.delete(np.arange(first.in_features), columns))
         first.weight.detach()[:, columns] = 0
 

@@ -1,12 +1,14 @@
-"""The two linear maps that remove a shortcut's mark from rows."""
+"""The linear maps that remove a shortcut's mark from rows."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import sparse, stats
+from sklearn.utils import gen_batches
 
+from .._core._checks import MatrixLike
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Rows
 from ..shift._labels import Labels
@@ -15,8 +17,10 @@ from ._alignment import common_coordinates
 from ._parts import Parts
 
 _Floats = NDArray[np.float64]
+# A map without its intercept: it sends X to ``X * kept + X @ left @ right``.
+Factors = tuple[_Floats, _Floats, _Floats]
 
-_CLOUD_ROWS, _LEAST_CLOUD_ROWS = 3000, 200
+_CLOUD_ROWS, _LEAST_CLOUD_ROWS, _CELLS_AT_ONCE = 3000, 200, 2**22
 _CLEAR, _RISK = 4.5, 1e-3  # for one column, in standard errors, and for all others
 
 
@@ -60,10 +64,16 @@ class _Projection(VersionedStateMixin):
     def apply(self, X: NDArray[Any]) -> NDArray[Any]:
         values, X = (X[:, self.columns] - self.centre) / self.scale, X.copy()
         values -= values @ self.directions.T @ self.directions
-        # A scaler could blow rounding error up into the mark again.
-        values[np.abs(values) < 1e-10] = 0
+        # A scaler could blow a trace of error up into the mark again.
+        values[np.abs(values) < 1e-4] = 0
         X[:, self.columns] = self.centre + self.scale * values
         return X
+
+    def factors(self, n_columns: int) -> Factors:
+        left, right = np.zeros((2, len(self.directions), n_columns))
+        left[:, self.columns] = -self.directions / self.scale
+        right[:, self.columns] = self.directions * self.scale
+        return np.ones(n_columns), left.T, right
 
 
 @dataclass(eq=False)
@@ -86,3 +96,48 @@ class _Alignment(VersionedStateMixin):
 
     def apply(self, X: NDArray[Any]) -> NDArray[Any]:
         return (X @ self.reads @ self.writes).astype(X.dtype)
+
+    def factors(self, n_columns: int) -> Factors:
+        return np.zeros(n_columns), self.reads, self.writes
+
+
+@dataclass(eq=False)
+class _Erasure(VersionedStateMixin):
+    """Applies its `steps` in turn to some `columns`, and leaves the others alone."""
+
+    columns: Rows
+    steps: list[_Projection | _Alignment]
+
+    @property
+    def methods(self) -> list[str]:
+        return [step.method for step in self.steps]
+
+    def searched(self, X: MatrixLike) -> NDArray[Any]:
+        X = X if len(self.columns) == X.shape[1] else X[:, self.columns]
+        return X.toarray() if sparse.issparse(X) else X
+
+    def apply(self, X: MatrixLike) -> MatrixLike:
+        if not self.steps:
+            return X
+        batches = gen_batches(X.shape[0], 1 + _CELLS_AT_ONCE // len(self.columns))
+        parts = [self._apply(X[rows]) for rows in batches]
+        return sparse.vstack(parts, "csr") if sparse.issparse(X) else np.vstack(parts)
+
+    def _apply(self, X: MatrixLike) -> MatrixLike:
+        erased = self.searched(X)
+        for step in self.steps:
+            erased = step.apply(erased)
+        if not sparse.issparse(X):
+            X = X.copy()
+            X[:, self.columns] = erased
+            return X
+        picks = sparse.eye_array(X.shape[1], dtype=X.dtype, format="csr")[self.columns]
+        return X - X @ picks.T @ picks + type(X)(erased) @ picks
+
+    def factors(self, n_columns: int) -> list[Factors]:
+        """Return each step's, for an X of that many columns."""
+        picks = sparse.eye_array(n_columns, format="csr")[self.columns]
+        return [
+            (1 + (kept - 1) @ picks, picks.T @ left, right @ picks)
+            for kept, left, right in (s.factors(len(self.columns)) for s in self.steps)
+        ]

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from .._core._groups import rows_by_code
-from ..shift._links import LEAST_SIZE
-from ..shift._survey import COLUMN_RISK, TESTED_COMPONENTS, Components, Survey
 from ._hidden import hidden_part_weights
+from ._links import LEAST_SIZE
 from ._shortcut import _Shortcut, joint_basis
+from ._survey import COLUMN_RISK, TESTED_COMPONENTS, Components, Survey
 
 _Floats = NDArray[np.float64]
 _Columns = NDArray[np.intp]

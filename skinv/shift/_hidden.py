@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from .._core._sites import Sites
-from ..shift._links import LinkTest
+from ._links import LinkTest
 
 _Floats = NDArray[np.float64]
 

@@ -12,12 +12,12 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import StandardScaler
 
 from .._core._sites import Rows
+from ..shift._hidden import hidden_part_weights
 from ..shift._overlap import measure_overlap
+from ..shift._search import Candidate
+from ..shift._shortcut import _Shortcut
 from ..shift._survey import Survey
 from ._alignment import separate_clouds
-from ._hidden import hidden_part_weights
-from ._search import Candidate
-from ._shortcut import _Shortcut
 
 _Floats = NDArray[np.float64]
 
