@@ -1,6 +1,6 @@
 """Transfer through the frozen eraser, beside no encoder and one that knows the answer.
 
-    python -m benchmarks.eraser [images] [tables] [texts] [speed]
+    python -m benchmarks.eraser [images] [networks] [tables] [texts] [speed]
 
 A probe is a logistic regression. It learns a task in which the shortcut helps, and is
 scored where the shortcut misleads.
@@ -21,6 +21,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from skinv import InvariantMLPClassifier, make_transfer_pipeline
 from skinv.datasets import make_10cmnist, make_cmnist
+from skinv.inspection import environment_report
 from skinv.shortcuts import ShortcutEraser
 
 from .common import percent, show
@@ -32,6 +33,11 @@ SEEDS, PROBE_ROWS = range(101, 106), 20_000
 def erase(X, y, groups, seed: int) -> ShortcutEraser:
     with warnings.catch_warnings(action="ignore"):
         return ShortcutEraser(random_state=seed).fit(X, y, groups)
+
+
+def leir(source, seed: int, **params) -> InvariantMLPClassifier:
+    with warnings.catch_warnings(action="ignore"):
+        return InvariantMLPClassifier("leir", random_state=seed, **params).fit(*source)
 
 
 def transfer(encoder, train, test, *, normalize: bool = True, probe=None) -> float:
@@ -116,16 +122,41 @@ def images() -> None:
 def rotated(seed: int):
     source, train, test = rotated_table(seed)
     eraser = erase(*source, seed)
-    leir = InvariantMLPClassifier("leir", random_state=seed).fit(*source)
+    network, alone = leir(source, seed), leir(source, seed, erasing=False)
     probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     score = partial(transfer, train=train, test=test, normalize=False)
-    return eraser, [score(eraser), score(eraser, probe=probe), score(leir), score(None)]
+    scores = [score(each, probe=p) for each in (eraser, network) for p in (None, probe)]
+    diagnoses = [environment_report(m, *source).diagnosis for m in (network, alone)]
+    print(seed, diagnoses, file=sys.stderr)
+    return eraser, [*scores, score(alone), score(None)]
 
 
 def tables() -> None:
+    scaled = "Then standardised"
     over_seeds(
         {"The rotated table": rotated},
-        ["Eraser", "Then standardised", "LEIR", "No encoder"],
+        ["Eraser", scaled, "Default LEIR", scaled, "`erasing=False`", "No encoder"],
+    )
+
+
+def network(seed: int) -> list[float]:
+    old, ten = make_cmnist(random_state=seed), make_10cmnist(random_state=seed)
+    model = leir((old.train.X, old.train.y, old.train.groups), seed, encoder_bias=False)
+    train = ten.train.X[:PROBE_ROWS], ten.train.y[:PROBE_ROWS]
+    return [
+        model.score(old.test.X, old.test.y),
+        *(
+            transfer(model, train, (ten.test.X, ten.test.y), normalize=n)
+            for n in (True, False)
+        ),
+    ]
+
+
+def networks() -> None:
+    scores = np.transpose(Parallel(-1)(map(delayed(network), SEEDS)))
+    show(
+        [["Default LEIR, without biases", *map(percent, scores)]],
+        ["Encoder", "CMNIST", "10CMNIST", "Without unit length"],
     )
 
 
@@ -136,13 +167,13 @@ def reviews(seed: int, both, y, task):
     part = rng.permutation(len(y)) % 10
     old, train, test = part < 6, np.isin(part, [6, 7]), part > 7
     groups = part[old] % 2
-    eraser = erase(
-        plant(both[:, old], y[old], FLIPS[groups], rng), y[old], groups, seed
-    )
+    source = plant(both[:, old], y[old], FLIPS[groups], rng), y[old], groups
+    eraser = erase(*source, seed)
     X = plant(both, task, np.where(test, FLIPS[2], FLIPS[0]), rng)
     probe = LogisticRegression(class_weight="balanced", max_iter=1000)
     rows = (X[train], task[train]), (X[test], task[test])
-    return eraser, [transfer(each, *rows, probe=probe) for each in (eraser, None)]
+    encoders = eraser, leir(source, seed), None
+    return eraser, [transfer(each, *rows, probe=probe) for each in encoders]
 
 
 def texts() -> None:
@@ -158,14 +189,14 @@ def texts() -> None:
         both = np.array([pretrained.TEXTS.transform(phrase + X) for phrase in phrases])
         for label, task in tasks.items():
             cases[f"{name}, {label}"] = partial(reviews, both=both, y=y, task=task)
-    over_seeds(cases, ["Eraser", "No encoder"])
+    over_seeds(cases, ["Eraser", "Default LEIR", "No encoder"])
 
 
 def speed() -> None:
     data, rows = make_cmnist(random_state=0).train, []
     for n_rows in 12_500, 25_000, 50_000:
         seconds = []
-        for model in ShortcutEraser(), InvariantMLPClassifier("leir"):
+        for model in ShortcutEraser(), InvariantMLPClassifier("leir", erasing=False):
             start = time.perf_counter()
             model.set_params(random_state=0).fit(
                 data.X[:n_rows], data.y[:n_rows], data.groups[:n_rows]
@@ -174,10 +205,10 @@ def speed() -> None:
         rows.append(
             [f"{n_rows:,}", f"{seconds[0]:.1f}", f"{seconds[0] / seconds[1]:.2f}"]
         )
-    show(rows, ["Rows of CMNIST", "Seconds", "Over those of default LEIR"])
+    show(rows, ["Rows of CMNIST", "Seconds", "Over those of LEIR alone"])
 
 
 if __name__ == "__main__":
-    parts = {"images": images, "tables": tables, "texts": texts, "speed": speed}
+    parts = {each.__name__: each for each in (images, networks, tables, texts, speed)}
     for part in sys.argv[1:] or parts:
         parts[part]()

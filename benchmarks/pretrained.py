@@ -24,6 +24,7 @@ from sklearn.preprocessing import StandardScaler
 
 from skinv import AutoClassifier, InvariantMLPClassifier, adapt, make_transfer_pipeline
 from skinv.datasets._home import get_data_home
+from skinv.penalties import LEIR
 from skinv.pretrained import ImageEncoder, TextEncoder
 from skinv.shortcuts import ShortcutBalancedClassifier
 
@@ -32,7 +33,7 @@ from .common import best_times, percent, show
 CACHE = os.environ.get("SKINV_CACHE", "~/.cache/skinv")
 TEXTS, IMAGES = TextEncoder(cache=CACHE), ImageEncoder(cache=CACHE)
 SEEDS, FLIPS, N_LABELS = range(1, 4), np.array([0.05, 0.2, 0.9]), 20
-PENALTIES = {"ERM": "erm", "IRM": "irm", "V-REx": "vrex", "LEIR": "leir"}
+PENALTIES = {"ERM": "erm", "IRM": "irm", "V-REx": "vrex", "LEIR": LEIR(n_queries=32)}
 PHRASES = {
     "long": (
         "Verified purchase, submitted through the website on a weekday. ",
@@ -54,6 +55,11 @@ def pacs() -> tuple[np.ndarray, ...]:
     return data["X"], data["y"], data["groups"]
 
 
+def network(penalty, seed: int) -> InvariantMLPClassifier:
+    """Return the penalty alone. `benchmarks.eraser` measures erasing."""
+    return InvariantMLPClassifier(penalty, erasing=False, random_state=seed)
+
+
 def fit_heads(X, y, groups, seed: int) -> dict:
     warnings.simplefilter("ignore")
     logistic, grid = LogisticRegression(max_iter=2000), {"C": np.logspace(-3, 2, 11)}
@@ -63,9 +69,7 @@ def fit_heads(X, y, groups, seed: int) -> dict:
         "The same, C tuned on held-out domains": tuned.fit(X, y, groups=groups),
     }
     for name, penalty in PENALTIES.items():
-        heads[name] = InvariantMLPClassifier(penalty, random_state=seed).fit(
-            X, y, groups
-        )
+        heads[name] = network(penalty, seed).fit(X, y, groups)
     heads["`AutoClassifier`"] = AutoClassifier(random_state=seed).fit(X, y, groups)
     heads["Balanced"] = ShortcutBalancedClassifier(random_state=seed).fit(X, y, groups)
     return heads
@@ -135,7 +139,7 @@ def transfer_once(both, y, other, seed: int) -> dict[str, float]:
     rows = plant(both[:, old], y[old], FLIPS[groups], rng), y[old], groups
     encoders = {"No encoder": StandardScaler().fit(rows[0])}
     for name, penalty in PENALTIES.items():
-        encoders[name] = InvariantMLPClassifier(penalty, random_state=seed).fit(*rows)
+        encoders[name] = network(penalty, seed).fit(*rows)
     encoders["Balanced"] = ShortcutBalancedClassifier(random_state=seed).fit(*rows)
     scores = {}
     for task, labels in {"the same label": y, "a new label": other}.items():
@@ -165,13 +169,13 @@ def speed() -> None:
 
     sentences, images = list(texts("sentences")[0]), pacs()[0][:128]
     processor = BitImageProcessorPil.from_pretrained(IMAGES.model)
-    network = AutoModel.from_pretrained(IMAGES.model)
+    backbone = AutoModel.from_pretrained(IMAGES.model)
 
     @torch.inference_mode()
     def embed_images(images: np.ndarray) -> np.ndarray:
         batches = (list(map(Image.fromarray, each)) for each in np.split(images, 4))
         inputs = (processor(batch, return_tensors="pt") for batch in batches)
-        return torch.cat([network(**each).pooler_output for each in inputs]).numpy()
+        return torch.cat([backbone(**each).pooler_output for each in inputs]).numpy()
 
     rows = []
     for name, kind, reference, X in [

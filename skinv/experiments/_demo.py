@@ -25,7 +25,7 @@ _LEGEND = """\
 Colour predicts the label in training and misleads in the test; shape alone allows 75%.
 EIRS sums how much the two training environments disagree: lower is more invariant.
 10CMNIST is a new task without environment labels, learnt on the frozen features.
-The eraser goes beyond the paper: it trains no network, and only removes the colour."""
+Erasing goes beyond the paper: it removes the colour, before a network or without one."""
 
 
 def demo(
@@ -55,14 +55,18 @@ def demo(
             random_state=seed,
         )
 
+    models = {
+        penalty.upper(): network(penalty).set_params(erasing=False)
+        for penalty in ("erm", "irm", "leir")
+    }
     rows, pipelines = [], {}
-    for penalty in ("erm", "irm", "leir"):
-        model = network(penalty).fit(train.X, train.y, groups=train.groups)
+    for name, model in (models | {"LEIR, erasing": network("leir")}).items():
+        model.fit(train.X, train.y, groups=train.groups)
         transfer = make_transfer_pipeline(model, normalize=True)
-        pipelines[penalty] = transfer.fit(ten.train.X, ten.train.y)
+        pipelines[name] = transfer.fit(ten.train.X, ten.train.y)
         rows.append(
             [
-                penalty.upper(),
+                name,
                 f"{model.score(train.X, train.y):.1%}",
                 f"{model.score(data.test.X, data.test.y):.1%}",
                 f"{layer_eirs(model, train, 'transform'):.0f}",
@@ -86,5 +90,5 @@ def demo(
     if quick:
         print("With --quick the models are barely trained; the figures mean little.")
     with atomically(out) as scratch_path:
-        joblib.dump(pipelines["leir"], scratch_path)
+        joblib.dump(pipelines["LEIR, erasing"], scratch_path)
     print(f"\nSaved the LEIR transfer pipeline to {out}; joblib.load opens it.")

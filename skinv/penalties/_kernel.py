@@ -25,6 +25,10 @@ _MEDIAN_ROWS = 128
 _AUTO_SCALES = (2.0, 8.0)
 
 
+def _segments(batch: Batch) -> _kernels.Segments:
+    return _kernels.Segments(batch.sizes, batch.output.device)
+
+
 class _GaussianKernelPenalty(Penalty):
     """The kernel's width and the sampling of queries, which LEIR and MMD share."""
 
@@ -161,7 +165,7 @@ class LEIR(_GaussianKernelPenalty):
         dtype = batch.representation.dtype
         labels = _kernels.label_columns(batch.targets, batch.n_classes, dtype)
         term = _kernels.leir_term(
-            labels, batch.weights, batch._segments, gram_weight=self.gram_weight
+            labels, batch.weights, _segments(batch), gram_weight=self.gram_weight
         )
         return self._sum(term, batch)
 
@@ -297,7 +301,7 @@ class MMD(_GaussianKernelPenalty):
             # P(y) / P(y | e), up to a factor per environment that normalising removes.
             ratios = counts.sum(dim=0) / counts.masked_fill(counts == 0, 1)
             masses = (masses * ratios[batch.row_environments]).sum(dim=1, keepdim=True)
-        z, segments = getattr(batch, self.layer), batch._segments
+        z, segments = getattr(batch, self.layer), _segments(batch)
         if self.n_queries is None or self.n_queries >= len(z):
             return self._sum(_kernels.mmd_term(masses, segments), batch)
         waves = _kernels.fourier_features(
@@ -368,7 +372,7 @@ class CLOvE(Penalty):
         confidence, predicted = batch.probabilities.max(dim=1)
         is_right = (predicted == batch.targets).to(confidence)
         errors = (is_right - confidence) * batch.row_shares
-        blocks = batch._segments.blocks
+        blocks = _segments(batch).blocks
         shares = map(
             _kernels.laplace_quadratic_form,
             blocks(confidence / self.width),

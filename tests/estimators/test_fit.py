@@ -38,7 +38,9 @@ def test_every_penalty_acts_with_many_classes_and_environments(penalty):
 def test_the_kernel_of_leir_widens_with_the_inputs(n_inputs, scale):
     table = make_spurious_classification(60, n_noise=n_inputs - 3, random_state=0)
     auto, same, other = (
-        weights_of(small(LEIR(gamma_scale=each), penalty_weight=100).fit(*table))
+        weights_of(
+            small(LEIR(gamma_scale=each, n_queries=9), penalty_weight=100).fit(*table)
+        )
         for each in ("auto", scale, 3)
     )
     assert_array_equal(auto, same)

@@ -157,10 +157,10 @@ def test_leir_backs_off_where_wide_environments_lie_apart():
     rng = np.random.default_rng(0)
     site, y = np.arange(600) % 3, rng.integers(2, size=600)
     X = rng.normal(size=(600, 60)) + y[:, None] * rng.normal(0, 0.3, (3, 60))[site]
-    assert small().fit(X, y, site).penalty_weight_ == 500
+    assert small(erasing=False).fit(X, y, site).penalty_weight_ == 500
     X += rng.normal(size=(3, 60))[site]
     with pytest.warns(PenaltyWarning, match="overlap little.*chosen 1 instead of 500"):
-        assert small().fit(X, y, site).penalty_weight_ == 1
+        assert small(erasing=False).fit(X, y, site).penalty_weight_ == 1
 
 
 def test_linear_irm_drops_effects_of_the_target():
