@@ -14,6 +14,7 @@ from ._core._persistence import FORMAT_VERSION
 from ._core._sites import Sites
 from ._outcomes import Continuous, Multiclass, Outcome, of_classes
 from .metrics import HeldOutPredictions, _ErrorSummary
+from .metrics._names import everyday
 from .preprocessing import Column, _Categories, _Dates, _Numbers
 
 State = dict[str, Any]
@@ -55,7 +56,8 @@ def _summarised(errors: Any, outcome: Outcome) -> _ErrorSummary | None:
     sites = Sites.of(errors.index, errors.sample_weight)
     record = HeldOutPredictions.of(outcome, errors.y, sites, {})
     record = record.with_prediction("model", errors.predicted)
-    return _ErrorSummary.of(record, "model", errors.scales, grid=None, lowest=-np.inf)
+    options: Any = {"grid": None, "lowest": -np.inf, "target": None}
+    return _ErrorSummary.of(record, "model", errors.scales, **options)
 
 
 def _update_auto(state: State) -> None:
@@ -75,6 +77,15 @@ def _add_record(state: State) -> None:
 
 # Probabilities were raised by this much before their logarithm was taken.
 _OLD_FLOOR = 1e-4
+
+
+def _add_tables(state: State) -> None:
+    tables, rows = state["tables"], state["findings"]
+    tables["findings"] = [{"kind": "note", "finding": row, "about": []} for row in rows]
+    tables |= {name: [] for name in ("subgroups", "thresholds", "participants")}
+    evidence = state["_evidence"]
+    metric = everyday(evidence.criterion_of(*evidence.measures))[0]
+    tables["comparison"] = [row | {"metric": metric} for row in tables["comparison"]]
 
 
 def _add_scale(state: State) -> None:
@@ -167,6 +178,7 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (3, "Fishr"): lambda state: state.update(ema=0.0),
     (4, "_BaseMLP"): _add_erasing,
     (4, "_Evidence"): _add_record,
+    (4, "Validation"): _add_tables,
     (4, "_Adapted"): _add_scale,
     (4, "_BaseBoosting"): lambda state: state.update(_fill=None),
     (4, "_Correction"): _add_task,

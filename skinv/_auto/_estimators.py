@@ -120,20 +120,27 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         return self.classes_[best]
 
     def predict_set(
-        self, X: MatrixLike, coverage: float = 0.9, *, conservative: bool = False
+        self,
+        X: MatrixLike,
+        coverage: float = 0.9,
+        *,
+        conservative: bool = False,
+        by_class: bool = True,
     ) -> NDArray[np.bool_]:
         """Mark the classes that can't be ruled out for each row.
 
-        The likeliest is always marked, and a harder row gets more. The parameters are
-        those of `AutoRegressor.predict_interval`.
+        The likeliest is always marked, and a harder row gets more. The rows of each
+        class have it marked as often as `coverage` says. ``by_class=False`` promises
+        that only over all rows, which gives smaller sets that may miss most of a rare
+        class. The other parameters are those of `AutoRegressor.predict_interval`.
 
         Returns
         -------
         ndarray of bool, of shape (n_samples, n_classes)
             The columns are in the order of ``classes_``.
         """
-        probabilities = self.predict_proba(X)
-        return self._conformal(conservative).region(probabilities, 1, coverage)
+        probabilities, conformal = self.predict_proba(X), self._conformal(conservative)
+        return conformal.region(probabilities, 1, coverage, by_class)
 
 
 class AutoRegressor(RegressorMixin, _BaseAuto):

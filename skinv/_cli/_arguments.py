@@ -56,6 +56,21 @@ def _describe(parser: argparse.ArgumentParser) -> None:
 def _validate(parser: argparse.ArgumentParser) -> None:
     _add_training_table(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
+    add = parser.add_argument
+    add(
+        "--event",
+        metavar="CLASS",
+        help="the class whose risk is judged (default: 1, true or yes, or the rarer)",
+    )
+    add("--baseline", **_COLUMNS, help="existing scores to beat; the model gets none")
+    add("--subgroups", **_COLUMNS, help="columns to break the results down by")
+    add(
+        "--thresholds",
+        nargs="+",
+        type=_number(float, "between 0 and 1", lambda risk: 0 < risk < 1),
+        metavar="RISK",
+        help="risks at which you would act, such as 0.1",
+    )
     _add_fitting(parser)
     _add_reading(parser)
 
@@ -178,6 +193,7 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_training_table(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(baseline=[], subgroups=[])
     add = parser.add_argument
     add("data", type=Path, help=_FILE)
     add("--target", required=True, metavar="COLUMN", help="what to predict")

@@ -36,6 +36,8 @@ class Training:
     keep: list[str]
     # What a model stores as its `file_layout_`: all that is not about its features.
     layout: dict[str, Any]
+    baseline: pd.DataFrame | None
+    subgroups: pd.DataFrame | None
 
 
 def read_training(args: Namespace) -> Training:
@@ -44,15 +46,21 @@ def read_training(args: Namespace) -> Training:
         target, groups = table.find(args.target), table.find_all(args.groups)
         if target in groups:
             raise ValueError(f"{target!r} can't be both --target and --groups.")
-        left_out = {target, *groups, *table.find_all(args.drop)}
+        scores, subgroups = map(table.find_all, (args.baseline, args.subgroups))
+        if target in (asides := [*dict.fromkeys(scores + subgroups)]):
+            raise ValueError(
+                f"{target!r} is the target, and so no --baseline or --subgroups."
+            )
+        left_out = {target, *groups, *scores, *table.find_all(args.drop)}
         names = [name for name in table.names if name not in left_out]
         kinds, keep = _kinds(args, table), table.find_all(args.keep)
         if both := [name for name in keep if name in left_out]:
             raise ValueError(
-                f"--keep names {format_names(both)}, but so does --target, --groups or "
-                "--drop."
+                f"--keep names {format_names(both)}, but so does --target, --groups, "
+                "--baseline or --drop."
             )
-        block, converter = table.read([*names, target, *groups]), Converter(table)
+        block = table.read([*dict.fromkeys([*names, target, *groups, *asides])])
+        converter = Converter(table)
 
         for name in groups:
             has_site = converter.environments(block, name) != ""
@@ -66,7 +74,11 @@ def read_training(args: Namespace) -> Training:
             )
         if empty := [column.name for column in chosen if column.kind == "empty"]:
             note(f"Columns without values are left out: {format_names(empty)}.")
-        X = converter.convert(block, [*features, label])
+        others = [
+            converter.choose(block, n, kinds.get(n)) for n in asides if n not in names
+        ]
+        unused = [column for column in chosen if column.name in {*empty} & {*asides}]
+        X = converter.convert(block, [*features, label, *others, *unused])
         has_target = X[target].notna().to_numpy()
         block = _having(table, block, target, has_target)
         X = X[has_target].reset_index(drop=True)
@@ -85,8 +97,10 @@ def read_training(args: Namespace) -> Training:
         "separator": table.separator,
         "duplicates": options.duplicates,
     }
+    asked = [X[columns] if columns else None for columns in (scores, subgroups)]
+    X, sites = X[[column.name for column in features]], sites.squeeze(axis="columns")
     keep = [name for name in keep if name in X]
-    return Training(X, y, sites.squeeze(axis="columns"), task, features, keep, layout)
+    return Training(X, y, sites, task, features, keep, layout, *asked)
 
 
 def read_new(

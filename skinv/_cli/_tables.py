@@ -44,15 +44,21 @@ def describe(args: Namespace) -> None:
 def validate(args: Namespace) -> None:
     check_out(args.out, [args.data], _PAGE)
     data = read_training(args)
+    of_the_file = list(args.notes)
     report = inspection.validate(
         _model(args, data),
         data.X,
         data.y,
         data.groups,
+        pos_label=args.event,
+        baseline=data.baseline,
+        subgroups=data.subgroups,
+        thresholds=args.thresholds,
         n_jobs=args.n_jobs,
         verbose=args.verbose,
         random_state=args.seed,
     )
+    report._warn_of(of_the_file)
     _show_report(args, data, report)
 
 

@@ -59,6 +59,9 @@ class Sites(VersionedStateMixin):
         weights = None if self.sample_weight is None else self.sample_weight[rows]
         return type(self)(self.names[present], index, weights)
 
+    def as_one(self) -> Self:
+        return type(self)(np.array(["all"]), np.zeros_like(self.index))
+
     def __len__(self) -> int:
         return len(self.names)
 

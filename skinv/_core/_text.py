@@ -37,9 +37,14 @@ def in_words(items: Iterable[str], limit: int = 4) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
-def format_number(value: float) -> str:
-    """Give three decimals below 1, and three digits above; nothing for NaN."""
-    size = abs(value)
+def format_number(value: float, beside: Iterable[float] = ()) -> str:
+    """Give three decimals below 1, and three digits above; nothing for NaN.
+
+    A tiny value keeps two digits, unless it is as good as 0 `beside` the others.
+    """
+    size, most = abs(value), max(map(abs, filter(np.isfinite, beside)), default=0)
+    if size < 0.01 <= most or size < 1e-9 * most:
+        return f"{round(value, 3) + 0.0:.3f}"
     if not np.isfinite(value):
         return "" if np.isnan(value) else "-∞" if value < 0 else "∞"
     if size >= 1e9 or 0 < size < 0.01:

@@ -5,8 +5,9 @@ never ask which kind they hold.
 """
 
 from ._base import Metric, Outcome, Responses
+from ._binary import Binary, of_classes
 from ._calibration import FLOOR
-from ._classes import Binary, Multiclass, of_classes
+from ._classes import Multiclass
 from ._continuous import Continuous, HeavyTailed, Median, MultiOutput, Transformed
 from ._estimates import Measures, _Estimates
 from ._positive import Positive

@@ -19,8 +19,10 @@ _FORMULA_ROWS = 5
 
 def auc_by_site(
     is_class: NDArray[np.bool_], scores: _Floats, sites: Sites
-) -> _Estimates:
+) -> tuple[_Estimates, _Floats]:
     """Average each class against the rest, over the classes that an environment has.
+
+    Each row's influence on that comes with it.
 
     DeLong's variance fails with few cases or a perfect ranking, and there Newcombe's
     formula (2006) takes over.
@@ -45,7 +47,8 @@ def auc_by_site(
     observed = sites.sum(influence**2) / n_judged**2 / (values * (1 - values))
     freedom = np.where(observed > 0, fewest / n_judged - 1, 0)
     mixed = freedom * np.nan_to_num(observed) + _FORMULA_ROWS * formula / n_judged**2
-    return _Estimates.of_shares(values, (freedom + _FORMULA_ROWS) / mixed, sizes)
+    found = _Estimates.of_shares(values, (freedom + _FORMULA_ROWS) / mixed, sizes)
+    return found, influence / n_judged[index]
 
 
 def _wins(scores: _Floats, y: NDArray[np.bool_], index: NDArray[np.intp]) -> Any:

@@ -30,12 +30,14 @@ class Metric(NamedTuple):
 
 
 class Words(NamedTuple):
-    """What a report calls things. `methods` tells how the measures were computed."""
+    """What a report calls things. `methods` and `pooling` tell how it measures."""
 
     loss: str
     level: str
     quantity: str
     methods: str
+    pooling: str = ""
+    predictions: str = "predictions"
 
 
 class Outcome(VersionedStateMixin, ABC):
@@ -58,6 +60,8 @@ class Outcome(VersionedStateMixin, ABC):
     metrics: ClassVar[dict[str, Metric]]
     headlines: ClassVar[list[str]]
     criteria: ClassVar[list[str]]
+    # The measures of calibration: of the level, and of the slope.
+    calibration: ClassVar[tuple[str, str]]
     # Whether the loss is a square of the raw scores, which then have the target's unit.
     constant_hessian: ClassVar[bool] = False
     # Whether the size of the noise is free, or follows from the mean.
@@ -120,6 +124,15 @@ class Outcome(VersionedStateMixin, ABC):
                 "classifier needs at least two classes."
             )
 
+    def with_event(self, label: Any, target: Target | None = None) -> "Outcome":
+        """Return the outcome that speaks of that class, or by default the target's."""
+        if label is not None:
+            raise ValueError(
+                "pos_label (--event) names the event among two classes, but the target "
+                "doesn't have just two. Leave it out."
+            )
+        return self
+
     def for_choosing(self, target: Target) -> "Outcome":
         """Return the outcome whose loss tells models of this target apart best."""
         return self
@@ -149,6 +162,14 @@ class Outcome(VersionedStateMixin, ABC):
     @abstractmethod
     def read(self, given: NDArray[Any], headings: list[str], name: str) -> Responses:
         """Check predictions that were made elsewhere, of shape (rows, columns)."""
+
+    def read_score(self, given: NDArray[Any], name: str) -> Responses:
+        """Check one column of an existing score or rule, such as clinical points."""
+        return self.read(given[:, None], [], name)
+
+    def unrounded(self, prediction: Floats) -> tuple[Floats, float]:
+        """Undo what rounding has made absurd, and give its step, or else 0."""
+        return prediction, 0.0
 
     def raw_scores(self, model: Any, X: MatrixLike) -> Floats:
         return self.link(self.response(model, X))
@@ -233,6 +254,16 @@ class Outcome(VersionedStateMixin, ABC):
         """Return those of the `metrics` that the responses allow."""
 
     @abstractmethod
+    def influence(
+        self, metric: str, target: Target, responses: Responses, sites: Sites
+    ) -> Floats:
+        """Return each row's part in its environment's sampling error of a criterion."""
+
+    @abstractmethod
+    def wild_rows(self, losses: Floats) -> NDArray[np.intp]:
+        """Return the few rows whose losses are beyond reason, worst first."""
+
+    @abstractmethod
     def observed_expected(
         self, target: Target, prediction: Floats
     ) -> tuple[Floats, Floats]:
@@ -285,9 +316,9 @@ class Outcome(VersionedStateMixin, ABC):
         first = self.columns(target)[:, 0]
         return np.where(first > np.median(first), "high y", "low y")
 
-    def subject(self, name: str) -> str:
+    def subject(self, name: str | None) -> str:
         """Say what is predicted, given the name of the user's column."""
-        return name
+        return name or "the target"
 
     @abstractmethod
     def format(self, *levels: float) -> list[str]:

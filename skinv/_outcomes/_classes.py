@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, log_softmax, logit, softmax
+from scipy.special import log_softmax, softmax
 
 from .._core._checks import MatrixLike
 from .._core._sites import Sites
@@ -21,12 +21,16 @@ _MOST_CONTRASTS = 50
 _ROUNDING = 0.0051
 # The logit of its choice, for a classifier that only names a class.
 _VOTE = 2.0
-_METHODS = (
+# A model that gave what happened less than this was all but certain, and wrong.
+_CERTAIN = 1e-4
+METHODS = (
     "The AUC's variance is DeLong's, steadied by Newcombe's formula where cases are "
-    "few. AUC and accuracy (as logits) and observed/expected (as a logarithm) have "
-    "Wilson intervals, and were pooled by penalised quasi-likelihood. Log loss (with "
-    "probabilities of at least one in a million) and Brier score were pooled as "
-    "logarithms."
+    "few. AUC, accuracy and observed/expected have Wilson intervals. The log loss "
+    "takes a probability to be at least one in a million."
+)
+POOLING = (
+    "AUC and accuracy were pooled as logits and observed/expected as a logarithm, by "
+    "penalised quasi-likelihood, and log loss and Brier score as logarithms."
 )
 
 
@@ -49,6 +53,7 @@ class Multiclass(Outcome):
     }
     headlines = ["roc_auc", "accuracy"]
     criteria = ["log_loss", "roc_auc", "accuracy"]
+    calibration = "observed_over_expected", "calibration_slope"
     chief_column, notable_shift = -1, 0.05
 
     @property
@@ -76,7 +81,7 @@ class Multiclass(Outcome):
 
     @property
     def marginal(self) -> Outcome:
-        return Binary(np.arange(2))
+        return _of_classes(np.arange(2))
 
     def strata(self, target: Target) -> NDArray[np.intp]:
         return target
@@ -101,7 +106,7 @@ class Multiclass(Outcome):
                     f"{problem} Pass labels of the task that it was fitted on."
                 )
             warnings.warn(f"{problem} Those rows count as mistakes.", stacklevel=4)
-        return of_classes(np.union1d(known, self.classes))
+        return _of_classes(np.union1d(known, self.classes))
 
     def responses(self, model: Any, X: MatrixLike, methods: Any = None) -> Responses:
         methods = methods or ["predict", "predict_proba", "decision_function"]
@@ -149,6 +154,14 @@ class Multiclass(Outcome):
             )
         decided = self.decode(self.decide(values))
         return {"predict": decided, "predict_proba": values / sums}
+
+    def read_score(self, given: NDArray[Any], name: str) -> Responses:
+        if unknown := set(given.tolist()) - set(self.classes.tolist()):
+            raise ValueError(
+                f"{name} must name one of y's classes in each row, but holds "
+                f"{format_names(unknown, 3)}."
+            )
+        return {"predict": given}
 
     def _completed(self, probabilities: Floats) -> Floats:
         return probabilities
@@ -217,11 +230,10 @@ class Multiclass(Outcome):
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def measure(self, target: Target, responses: Responses, sites: Sites) -> Measures:
         found, sizes = {}, sites.sizes
-        if (scores := self._scores(responses)) is not None:
-            is_class = self.columns(target) > 0
-            found["roc_auc"] = auc_by_site(is_class, scores[:, self._modelled], sites)
-        is_right = responses["predict"].ravel() == self.decode(target)
-        found["accuracy"] = _Estimates.of_shares(sites.mean(is_right), sizes, sizes)
+        found["roc_auc"] = self._auc(target, responses, sites)[0]
+        if "predict" in responses:
+            is_right = responses["predict"].ravel() == self.decode(target)
+            found["accuracy"] = _Estimates.of_shares(sites.mean(is_right), sizes, sizes)
         if "predict_proba" in responses:
             p = responses["predict_proba"].astype(np.float64)
             found["log_loss"] = _Estimates.of_losses(self.loss(target, p), sites)
@@ -235,6 +247,41 @@ class Multiclass(Outcome):
             happened, stated = self.observed_expected(target, p)
             found |= measure_calibration(stated, happened > 0, sites)
         return {name: found[name] for name in self.metrics if name in found}
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def _auc(
+        self, target: Target, responses: Responses, sites: Sites
+    ) -> tuple[_Estimates, Floats]:
+        if (scores := self._scores(responses)) is None:  # a rule ranks in two steps
+            scores = 1.0 * (responses["predict"].reshape(-1, 1) == self.classes)
+        return auc_by_site(self.columns(target) > 0, scores[:, self._modelled], sites)
+
+    def influence(
+        self, metric: str, target: Target, responses: Responses, sites: Sites
+    ) -> Floats:
+        if metric == "roc_auc":
+            return self._auc(target, responses, sites)[1]
+        if metric == "accuracy":
+            values = 1.0 * (responses["predict"].ravel() == self.decode(target))
+        else:
+            values = self.loss(target, responses["predict_proba"])
+        return sites.centre(values) / sites.sizes[sites.index]
+
+    def wild_rows(self, losses: Floats) -> NDArray[np.intp]:
+        (rows,) = np.nonzero(losses > -np.log(_CERTAIN))
+        is_few = len(rows) <= len(losses) / 50
+        is_much = losses[rows].sum() > losses.sum() / 20
+        return rows if is_few and is_much else rows[:0]
+
+    def unrounded(self, prediction: Floats) -> tuple[Floats, float]:
+        """A risk that is rounded to 0 was under half a step, and so about a quarter."""
+        if prediction.all() or np.isin(prediction, [0, 1]).all():
+            return prediction, 0.0
+        for step in (0.1, 0.05, 0.01, 0.001):
+            if np.allclose(prediction, step * np.round(prediction / step), 0, 1e-6):
+                lifted = (prediction < step / 2) * step / 2 / prediction.shape[1]
+                return prediction * (1 - lifted.sum(axis=1)[:, None]) + lifted, step
+        return prediction, 0.0
 
     def observed_expected(
         self, target: Target, prediction: Floats
@@ -266,7 +313,7 @@ class Multiclass(Outcome):
         return self.relevant(target, _doubts(prediction))
 
     def region(self, prediction: Floats, limits: Any, lowest: float) -> NDArray[Any]:
-        return _doubts(prediction) <= np.reshape(limits, (-1, 1))
+        return _doubts(prediction) <= limits
 
     def imitate(self, mean: Floats, deviations: Floats, lowest: float) -> Target:
         shares = self._completed(mean[None])[0]
@@ -276,11 +323,11 @@ class Multiclass(Outcome):
     @property
     def words(self) -> Words:
         methods = (
-            f"{_METHODS} The AUC is the mean of each class against the rest, and "
+            f"{METHODS} The AUC is the mean of each class against the rest, and "
             "calibration is that of the likeliest class."
         )
         level, quantity = "its chance of being right", "share of right answers"
-        return Words("log loss", level, quantity, methods)
+        return Words("log loss", level, quantity, methods, POOLING, "probabilities")
 
     def column_names(self, *, short: bool = False) -> list[str]:
         names = map(printable, self.classes[self._modelled])
@@ -289,8 +336,8 @@ class Multiclass(Outcome):
     def levels(self, target: Target) -> NDArray[Any]:
         return self.decode(target)
 
-    def subject(self, name: str) -> str:
-        return f"{name} ({len(self.classes)} classes)"
+    def subject(self, name: str | None) -> str:
+        return f"{name or 'the target'} ({len(self.classes)} classes)"
 
     def format(self, *levels: float) -> list[str]:
         return [
@@ -306,55 +353,10 @@ class Multiclass(Outcome):
         return name, before[most], after[most]
 
 
-class Binary(Multiclass):
-    """The second class is the event, and its log-odds are the one raw score."""
+def _of_classes(classes: NDArray[Any]) -> Multiclass:
+    from ._binary import of_classes  # which imports this module
 
-    has_risks, _modelled = True, np.array([1])
-    hessian_times, information = Outcome.hessian_times, Outcome.information
-
-    def _completed(self, probabilities: Floats) -> Floats:
-        if probabilities.shape[1] > 1:
-            return probabilities
-        return np.hstack([1 - probabilities, probabilities]).clip(0, 1)
-
-    def _from_logits(self, logits: Floats) -> Floats:
-        return np.diff(logits, axis=1)
-
-    def inverse(self, raw: Floats) -> Floats:
-        return expit(np.hstack([-raw, raw]))
-
-    def objective(self, columns: Floats, raw: Floats) -> Floats:
-        return (np.logaddexp(0, raw) - columns * raw)[:, 0]
-
-    def _means(self, raw: Floats) -> Floats:
-        return expit(raw)
-
-    def intercept(self, mean: Floats) -> Floats:
-        return logit(mean.clip(1e-12, 1 - 1e-12))
-
-    @property
-    def scorer_defaults(self) -> dict[str, Any]:
-        return {} if 1 in self.classes.tolist() else {"pos_label": self.classes[1]}
-
-    def observed_expected(
-        self, target: Target, prediction: Floats
-    ) -> tuple[Floats, Floats]:
-        return 1.0 * target, prediction[:, 1]
-
-    @property
-    def words(self) -> Words:
-        return Words("log loss", "the risk", "risk", _METHODS)
-
-    def column_names(self, *, short: bool = False) -> list[str]:
-        return ["prevalence"] if short else super().column_names()
-
-    def subject(self, name: str) -> str:
-        return f"the risk that {name} is {printable(self.classes[1])}"
-
-
-def of_classes(classes: NDArray[Any]) -> Multiclass:
-    classes = np.asarray(classes)
-    return Binary(classes) if len(classes) == 2 else Multiclass(classes)
+    return of_classes(classes)
 
 
 def _by_class(scores: NDArray[Any]) -> NDArray[Any]:

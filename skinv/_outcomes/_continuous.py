@@ -28,6 +28,7 @@ class Continuous(Outcome):
     }
     # R^2 would judge each environment against its own mean, which no model knows.
     headlines = criteria = ["root_mean_squared_error"]
+    calibration = "bias", "slope"
     constant_hessian = has_dispersion = True
     notable_shift = 0.2
 
@@ -131,6 +132,19 @@ class Continuous(Outcome):
             "slope": replace(line, is_linear=True),
         }
 
+    def influence(
+        self, metric: str, target: Target, responses: Responses, sites: Sites
+    ) -> Floats:
+        squares = (responses["predict"] - target) ** 2
+        divisors = 2 * np.sqrt(sites.mean(squares)).clip(1e-300) * sites.sizes
+        return sites.centre(squares) / divisors[sites.index]
+
+    def wild_rows(self, losses: Floats) -> NDArray[np.intp]:
+        worst = np.argsort(-losses)[: min(20, len(losses) // 50) + 1]
+        is_apart = losses[worst[:-1]] > 4 * losses[worst[1:]]
+        is_most = losses[worst[:-1]].cumsum() > losses.sum() / 2
+        return worst[: 1 + np.flatnonzero(is_apart & is_most).max(initial=-1)]
+
     def observed_expected(
         self, target: Target, prediction: Floats
     ) -> tuple[Floats, Floats]:
@@ -174,11 +188,9 @@ class Continuous(Outcome):
 
     @property
     def words(self) -> Words:
-        methods = (
-            "Standard errors are by the delta method, and RMSE, MAE and 1 - R2 were "
-            "pooled as logarithms."
-        )
-        return Words("squared error", "the target", "value", methods)
+        methods = "Standard errors are by the delta method."
+        pooling = "RMSE, MAE and 1 - R2 were pooled as logarithms."
+        return Words("squared error", "the target", "value", methods, pooling)
 
     def column_names(self, *, short: bool = False) -> list[str]:
         return ["mean" if short else "mean of y"]

@@ -1,7 +1,7 @@
 """One metric in every environment, with its sampling error."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -86,6 +86,15 @@ class _Estimates(VersionedStateMixin):
         means = sites.mean(losses)
         variances = sites.variance_of_mean(np.nan_to_num(losses / means[sites.index]))
         return cls.of_normals(means**power, variances * power**2, sites.sizes, "log")
+
+    def among(self, is_present: NDArray[np.bool_]) -> Self:
+        """Lay it out over more environments, with no value in the others."""
+        filled: Any = {"sizes": np.zeros(len(is_present), dtype=np.intp)}
+        for name in ("values", "low", "high", "centres", "variances"):
+            filled[name] = np.full(len(is_present), np.nan)
+        for name, values in filled.items():
+            values[is_present] = getattr(self, name)
+        return replace(self, **filled)
 
     def known(self, counts: NDArray[np.bool_]) -> NDArray[np.bool_]:
         return counts & np.isfinite(self.centres) & np.isfinite(self.variances)

@@ -14,7 +14,8 @@ from sklearn.utils import check_array, column_or_1d
 from .._core._checks import check_classes, check_labels, require_target
 from .._core._columns import clip_outliers
 from ._base import Outcome, Target
-from ._classes import Multiclass, of_classes
+from ._binary import of_classes
+from ._classes import Multiclass
 from ._continuous import Continuous, Median, MultiOutput, Transformed
 from ._positive import Positive
 

@@ -16,20 +16,30 @@ Table = list[dict[str, Any]]
 
 _MOST_TEXT_ROWS, MOST_PAGE_ROWS = 50, 100
 _MOST_LETTERS = 200
+WIDTH = 6  # of a figure, in inches: a wider one is hard to read on a phone
 # These hold users' names, which may be numbers such as 2020.5.
 _NAME_COLUMNS = {"environment", "most in"}
 
 
-def _cell(column: str, value: Any) -> str:
-    if value is None:
+def _cell(column: str, row: dict[str, Any]) -> str:
+    if (value := row[column]) is None:
         return ""
     if not isinstance(value, float) or column in _NAME_COLUMNS:
         return shorten(printable(value), _MOST_LETTERS)
-    return "<0.001" if column == "p-value" and value < 0.001 else format_number(value)
+    if column == "p-value":
+        return "<0.001" if value < 0.001 else format_number(value, [1])
+    others = (v for k, v in row.items() if isinstance(v, float) and k != "p-value")
+    return format_number(value, others)
+
+
+def _without_blanks(table: Table) -> Table:
+    """Drop the columns that would show nothing."""
+    shown = [key for key in table[0] if any(_cell(key, row) for row in table)]
+    return [{key: row[key] for key in shown} for row in table]
 
 
 def _cells(table: Table, limit: int) -> list[list[str]]:
-    cells = [[_cell(*entry) for entry in row.items()] for row in table[:limit]]
+    cells = [[_cell(column, row) for column in row] for row in table[:limit]]
     if len(table) > limit:
         cells.append([f"({len(table) - limit:,} more)", *[""] * (len(table[0]) - 1)])
     return cells
@@ -42,6 +52,7 @@ def shorten(text: str, limit: int) -> str:
 
 
 def text_table(table: Table) -> str:
+    table = _without_blanks(table)
     return tabulate(
         _cells(table, _MOST_TEXT_ROWS),
         list(map(printable, table[0])),
@@ -54,6 +65,7 @@ def table(table: Table) -> str:
     """Lay out a table. In a cell, a range in brackets goes on a line of its own."""
     if not table:
         return ""
+    table = _without_blanks(table)
     kinds = [
         "name" if i == 0 or column in _NAME_COLUMNS else type(value).__name__.lower()
         for i, (column, value) in enumerate(table[0].items())
@@ -81,8 +93,13 @@ class Ranged(str):
 
     @classmethod
     def of(cls, value: float, low: float, high: float) -> "Ranged":
-        shown, start, end = map(format_number, (value, low, high))
+        shown, start, end = (format_number(v, (low, high)) for v in (value, low, high))
         return cls(f"{shown} ({start} to {end})" if start and end else shown)
+
+    @classmethod
+    def span(cls, low: float, high: float) -> "Ranged":
+        ends = [format_number(end, (low, high)) for end in (low, high)]
+        return cls(" to ".join(ends) if all(ends) else "")
 
 
 def figure(draw: Callable[[Any], Any], size: tuple[float, float], caption: str) -> str:
@@ -116,6 +133,11 @@ def paragraph(text: str) -> str:
 def findings(texts: Iterable[str]) -> str:
     items = "".join(f"<li>{escape(text)}</li>" for text in texts)
     return f'<ul class="findings">{items}</ul>'
+
+
+def warnings_box(texts: list[str]) -> str:
+    box = f'<div class="warnings"><b>About the data</b>{findings(texts)}</div>'
+    return box if texts else ""
 
 
 def section(title: str, *parts: str) -> str:

@@ -44,4 +44,10 @@ def legend_beside(ax: "Axes", **options: Any) -> None:
 
 
 def legend_above(ax: "Axes") -> None:
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, ncols=2)
+    ax.legend(
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        ncols=3,
+        columnspacing=1,
+    )

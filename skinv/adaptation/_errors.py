@@ -40,7 +40,7 @@ def pool(
     weights += [np.ones(len(each.target)) for each in own]
     raw, y, scales = map(np.concatenate, zip(*borrowed, *own, strict=True))
     scores = outcome.nonconformity(y, outcome.inverse(raw)) / scales
-    return _Conformal.of(outcome, scores, np.concatenate(weights), lowest)
+    return _Conformal.of(outcome, scores, np.concatenate(weights), lowest, target=y)
 
 
 def expected_errors(outcome: Outcome, logits: _Floats) -> _Conformal:
@@ -48,4 +48,4 @@ def expected_errors(outcome: Outcome, logits: _Floats) -> _Conformal:
     p = outcome.inverse(logits[:: 1 + len(logits) // _MOST_ROWS])
     rows, y = np.nonzero(p > 1e-3)
     scores = outcome.nonconformity(y, p[rows])
-    return _Conformal.of(outcome, scores, p[rows, y], -np.inf)
+    return _Conformal.of(outcome, scores, p[rows, y], -np.inf, target=y)

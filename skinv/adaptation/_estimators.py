@@ -218,10 +218,12 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
         logits = self._adjusted(*self._original_scores(X))[:, self._columns]
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
-    def predict_set(self, X: MatrixLike, coverage: float = 0.9) -> NDArray[np.bool_]:
-        """Mark the classes that can't be ruled out, for that share of the rows here."""
+    def predict_set(
+        self, X: MatrixLike, coverage: float = 0.9, *, by_class: bool = True
+    ) -> NDArray[np.bool_]:
+        """Mark the classes that can't be ruled out here, as `AutoClassifier` does."""
         probabilities = self.predict_proba(X)[:, np.argsort(self._columns)]
-        sets = self._conformal().region(probabilities, 1, coverage)
+        sets = self._conformal().region(probabilities, 1, coverage, by_class)
         return sets[:, self._columns]
 
 

@@ -25,7 +25,7 @@ _LEGEND = """\
 Colour predicts the label in training and misleads in the test; shape alone allows 75%.
 EIRS sums how much the two training environments disagree: lower is more invariant.
 10CMNIST is a new task without environment labels, learnt on the frozen features.
-Erasing goes beyond the paper: it removes the colour, before a network or without one."""
+Erasing goes beyond the paper: it removes the colour, with or without a network."""
 
 
 def demo(

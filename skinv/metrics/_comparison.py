@@ -41,11 +41,17 @@ class Gain(NamedTuple):
 
 
 def mean_gain(
-    ours: _Estimates, theirs: _Estimates, direction: int, sites: Sites, risk: float
+    ours: _Estimates,
+    theirs: _Estimates,
+    direction: int,
+    sites: Sites,
+    risk: float,
+    variances: _Floats | None = None,
 ) -> Gain:
     """Make a paired t-test over the environments.
 
-    Weights by precision would mute just the environment where a model goes wild.
+    Weights by precision would mute just the environment where a model goes wild. The
+    `variances` are those of each environment's gain, if the rows could be paired.
     """
     gains = direction * (ours.values - theirs.values)
     known, mean = np.isfinite(gains) & sites.counts, sites.average(gains)
@@ -58,12 +64,19 @@ def mean_gain(
         p = 2 * stats.t.sf(abs(mean) / (error + 1e-300), n - 1)
 
     # Few environments can't prove a gain in new ones, but can in themselves.
-    widths = np.hypot(ours.high - ours.low, theirs.high - theirs.low)[known]
-    noise = np.linalg.norm(weights * widths / 2) / max(weights.sum(), 1e-300)
-    is_unanimous = np.all(gains * mean > 0) and abs(mean) > noise
+    reaches = np.hypot(ours.high - ours.low, theirs.high - theirs.low) / 2
+    if variances is not None:
+        reaches = stats.norm.isf(risk / 2) * np.sqrt(variances)
+    noise = np.linalg.norm(weights * reaches[known]) / max(weights.sum(), 1e-300)
+    is_unanimous = len(gains) > 0 and np.all(gains * mean > 0) and abs(mean) > noise
     is_notable = abs(mean) > _NOTABLE * abs(sites.average(theirs.values))
     is_general = bool(abs(mean) > reach)
-    sign = int(np.sign(mean)) if is_notable and (is_general or is_unanimous) else 0
+    if variances is not None and not is_general and (is_unanimous or len(gains) == 1):
+        # The interval and the p-value must be those of the verdict.
+        z = stats.norm.isf(risk / 2) * abs(mean) / (noise + 1e-300)
+        reach, p, is_general = noise, 2 * stats.norm.sf(z), len(gains) == 1
+    is_clear = is_notable and (abs(mean) > reach or is_unanimous)
+    sign = int(np.sign(mean)) if is_clear else 0
     return Gain(mean, float(reach), sign, is_general, float(p), int(np.sum(gains > 0)))
 
 

@@ -25,6 +25,8 @@ _SLOPES: dict[str, Callable[[Any], Any]] = {
     "logit": lambda logits: special.expit(logits) * special.expit(-logits),
 }
 _LINEARISATIONS = 3
+# The prior median of the spread between environments, on the scale of pooling.
+PRIOR_SCALE = 0.3
 
 
 class Forecast(NamedTuple):
@@ -64,7 +66,7 @@ class Forecast(NamedTuple):
     >>> y = rng.uniform(size=600) < risk
     >>> auc = validate_predictions(y, risk, site).forecast("roc_auc")
     >>> round(auc.low, 2), round(auc.high, 2), auc.n_environments
-    (0.8, 0.87, 6)
+    (0.79, 0.87, 6)
     """
 
     estimate: float
@@ -76,27 +78,22 @@ class Forecast(NamedTuple):
     n_environments: int
 
 
-def pool(found: _Estimates, counts: NDArray[np.bool_]) -> RandomEffects:
-    """Pool those environments that count, and have a value."""
-    known = found.known(counts)
+def pool(found: _Estimates, known: NDArray[np.bool_]) -> RandomEffects:
+    """Pool the `known` environments, of which there must be two."""
     centres, variances = found.centres[known], found.variances[known]
-    if found.scale not in _SLOPES and known.any():
-        # In few rows, a mean and its variance rise together, which biases weights.
-        sizes = found.sizes[known]
-        variances = steadied(variances, sizes, sizes**2 / 100)
-    pooled = RandomEffects.fit(centres, variances)
-    if pooled.n_environments < 2:
-        return pooled
+    sizes, scale = found.sizes[known], PRIOR_SCALE
     if found.scale in _SLOPES:
-        return _pool_counts(
-            pooled, found.scale, found.values[known], centres, variances
-        )
-    if found.is_linear:
-        return pooled
+        return _pool_counts(found.scale, found.values[known], centres, variances)
+    # In few rows, a mean and its variance rise together, which biases weights.
+    variances = steadied(variances, sizes, sizes**2 / 100)
+    if found.is_linear:  # its unit is the noise of one row
+        scale *= np.sqrt(np.median(variances * sizes)) or np.ptp(centres) or 1e-300
+        return RandomEffects.fit(centres, variances, scale)
     # A curved statistic of few rows can be off by about its variance, and no
     # number of environments averages that away.
-    drift = np.average(variances, weights=1 / (variances + pooled.tau**2 + 1e-300))
-    return replace(pooled, error=np.hypot(pooled.error, drift))
+    pooled = RandomEffects.fit(centres, variances, scale)
+    drift = np.average(variances, weights=1 / (variances + pooled.tau**2))
+    return replace(pooled, errors=np.hypot(pooled.errors, drift))
 
 
 def forecast(
@@ -105,30 +102,31 @@ def forecast(
     coverage: float,
     n_rows: int | None = None,
 ) -> Forecast:
-    pooled, noise = pool(found, counts), 0.0
-    if n_rows and pooled.n_environments:
-        noise = np.median((found.variances * found.sizes)[found.known(counts)]) / n_rows
+    """Of one environment, give its own value and interval, and no range."""
+    known = found.known(counts)
+    if (n_known := int(known.sum())) < 2:
+        value, low, high = (
+            float(each[known].sum()) if n_known else np.nan
+            for each in (found.values, found.low, found.high)
+        )
+        return Forecast(value, np.nan, np.nan, np.nan, low, high, n_known)
+    pooled, noise = pool(found, known), 0.0
+    if n_rows:
+        noise = np.median((found.variances * found.sizes)[known]) / n_rows
     mean, tau = pooled.mean, pooled.tau
-    with np.errstate(invalid="ignore"):
-        spread = np.ptp(from_scale(found.scale, mean - tau, mean + tau)) / 2
     numbers = (
         from_scale(found.scale, mean)[0],
         *from_scale(found.scale, *pooled.new_interval(coverage, noise)),
-        spread,
+        np.ptp(from_scale(found.scale, mean - tau, mean + tau)) / 2,
         *from_scale(found.scale, *pooled.mean_interval(0.95)),
     )
-    numbers = np.minimum(numbers, found.most).tolist()
-    return Forecast._make([*numbers, pooled.n_environments])
+    return Forecast._make([*np.minimum(numbers, found.most).tolist(), n_known])
 
 
 def _pool_counts(
-    pooled: RandomEffects,
-    scale: str,
-    values: _Floats,
-    centres: _Floats,
-    variances: _Floats,
+    scale: str, values: _Floats, centres: _Floats, variances: _Floats
 ) -> RandomEffects:
-    """Pool anew, with each value linearised where its environment probably lies.
+    """Pool with each value linearised where its environment probably lies.
 
     Weights by the observed counts would favour the environments that luck gave more
     events, which drags the mean where they are few (Breslow and Clayton, 1993).
@@ -136,11 +134,12 @@ def _pool_counts(
     trials = 1 / (variances * _SLOPES[scale](centres))
     if scale == "logit":  # it had a trial added
         trials -= 1
+    pooled = RandomEffects.fit(centres, variances, PRIOR_SCALE)
     for _ in range(_LINEARISATIONS):
-        own = pooled.tau**2 / (pooled.tau**2 + variances)
-        likely = (pooled.mean + own * (centres - pooled.mean)).clip(-12, 12)
+        own, mean = pooled.tau**2 / (pooled.tau**2 + variances), pooled.mean
+        likely = (mean + own * (centres - mean)).clip(-12, 12)
         slopes = _SLOPES[scale](likely)
         centres = likely + (values - INVERSES[scale](likely)) / slopes
         variances = 1 / (trials * slopes)
-        pooled = RandomEffects.fit(centres, variances)
+        pooled = RandomEffects.fit(centres, variances, PRIOR_SCALE)
     return pooled

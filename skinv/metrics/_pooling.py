@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize, stats
+from scipy import optimize, special
 
 _Floats = NDArray[np.float64]
 
@@ -14,65 +14,68 @@ _Floats = NDArray[np.float64]
 class RandomEffects:
     """Each environment has its own true value, drawn from a normal distribution.
 
-    That has the `mean`, known to within `error`, and the standard deviation `tau`.
-    `p_alike` is the p-value of Cochran's test that all true values are the same.
+    Few environments can't tell its standard deviation, so that is integrated out under
+    a half-Cauchy prior (Röver et al. 2021). Each of the `taus` has its posterior share
+    in `chances`, and under each, the mean is normal with those `means` and `errors`.
     """
 
-    mean: float
-    error: float
-    tau: float
-    n_environments: int
-    p_alike: float
+    taus: _Floats
+    chances: _Floats
+    means: _Floats
+    errors: _Floats
 
     @classmethod
-    def fit(cls, estimates: _Floats, variances: _Floats) -> Self:
-        """Estimate tau by REML, and the mean's error after Knapp and Hartung (2003)."""
-        n = len(estimates)
-        if n < 2:
-            return cls(float(estimates[0]) if n else np.nan, np.inf, np.nan, n, 1.0)
+    def fit(cls, estimates: _Floats, variances: _Floats, scale: float) -> Self:
+        """`scale` is the prior's median. It takes at least two estimates."""
         origin = np.median(estimates)
-        unit = np.ptp(estimates) or np.sqrt(variances.max())
-        if not unit:
-            return cls(float(origin), 0.0, 0.0, n, 1.0)
-        values, variances = (estimates - origin) / unit, variances / unit**2 + 1e-24
+        values, variances = (estimates - origin) / scale, variances / scale**2
+        taus = np.geomspace(1e-8, 1e5 * max(1, np.ptp(values)), 60)
+        logs = _posterior(taus, values, variances)[0]
+        first, last = np.flatnonzero(logs > logs.max() - 16)[[0, -1]]
+        taus = np.geomspace(taus[max(first - 1, 0)], taus[min(last + 1, 59)], 200)
+        logs, means, errors = _posterior(taus, values, variances)
+        chances = special.softmax(logs)
+        return cls(scale * taus, chances, origin + scale * means, scale * errors)
 
-        tau = _restricted_maximum(values, variances)
-        mean, precision, misfit = _weigh(values, variances + tau**2)
-        # Environments that agree by luck must not make the mean look surer than it is.
-        error = np.sqrt(max(1, misfit / (n - 1)) / precision)
-        p_alike = stats.chi2.sf(_weigh(values, variances)[2], n - 1)
-        return cls(origin + unit * mean, unit * error, unit * tau, n, float(p_alike))
+    @property
+    def tau(self) -> float:
+        """The posterior median of the standard deviation."""
+        below = self.chances.cumsum() - self.chances / 2
+        return float(np.exp(np.interp(0.5, below, np.log(self.taus))))
 
-    def mean_interval(self, coverage: float) -> tuple[float, float]:
-        return self._interval(coverage, self.n_environments - 1, self.error)
+    @property
+    def mean(self) -> float:
+        """The posterior median of the mean."""
+        return self._quantile(0.5, self.errors)
 
-    def new_interval(self, coverage: float, noise: float = 0) -> tuple[float, float]:
+    def mean_interval(self, coverage: float) -> list[float]:
+        return self._interval(coverage, self.errors)
+
+    def new_interval(self, coverage: float, noise: float = 0) -> list[float]:
         """Bound a new environment's value, as measured with that variance."""
-        spread = np.sqrt(self.tau**2 + self.error**2 + noise)
-        return self._interval(coverage, self.n_environments - 2, spread)
+        return self._interval(coverage, np.sqrt(self.taus**2 + self.errors**2 + noise))
 
-    def _interval(self, coverage: float, df: int, scale: float) -> tuple[float, float]:
-        reach = stats.t.ppf((1 + coverage) / 2, df) * scale if df > 0 else np.inf
-        return self.mean - reach, self.mean + reach
+    def _interval(self, coverage: float, spreads: _Floats) -> list[float]:
+        return [self._quantile((1 + end) / 2, spreads) for end in (-coverage, coverage)]
+
+    def _quantile(self, share: float, spreads: _Floats) -> float:
+        def excess(value: float) -> float:
+            return self.chances @ special.ndtr((value - self.means) / spreads) - share
+
+        own = self.means + special.ndtri(share) * spreads
+        low, high = own.min(), own.max()
+        if not excess(low) < 0 < excess(high):  # they all agree, to rounding
+            return float(low)
+        return optimize.brentq(excess, low, high, xtol=1e-9 * spreads.min())
 
 
-def _weigh(values: _Floats, variances: _Floats) -> tuple[float, float, float]:
-    """Return the weighted mean, its precision, and the weighted squares around it."""
-    weights = 1 / variances
-    mean = np.average(values, weights=weights)
-    return float(mean), float(weights.sum()), float(weights @ (values - mean) ** 2)
-
-
-def _restricted_maximum(values: _Floats, variances: _Floats) -> float:
-    def deviance(tau: float) -> float:
-        _, precision, misfit = _weigh(values, variances + tau**2)
-        return np.log(variances + tau**2).sum() + np.log(precision) + misfit
-
-    # The likelihood can have two peaks, so a grid first finds the higher.
-    grid = np.r_[0, np.geomspace(1e-6, 2, 50)]
-    best = int(np.argmin([deviance(tau) for tau in grid]))
-    if best == 0:
-        return 0.0
-    bounds = grid[best - 1], grid[min(best + 1, len(grid) - 1)]
-    found = optimize.minimize_scalar(deviance, bounds=bounds, options={"xatol": 1e-10})
-    return float(found.x)
+def _posterior(
+    taus: _Floats, values: _Floats, variances: _Floats
+) -> tuple[_Floats, _Floats, _Floats]:
+    """Return the log density of each log tau, and the mean and its error under it."""
+    weights = 1 / (variances + taus[:, None] ** 2)
+    precision = weights.sum(axis=1)
+    means = weights @ values / precision
+    misfit = np.sum(weights * (values - means[:, None]) ** 2, axis=1)
+    likelihood = (np.log(weights).sum(axis=1) - np.log(precision) - misfit) / 2
+    return likelihood + np.log(taus / (1 + taus**2)), means, precision**-0.5

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ class HeldOutPredictions(VersionedStateMixin):
 
     `rows` tells where they lie in the user's table, and `folds` which split held each
     out. Probabilities have a column for every class, whichever a model was trained on.
+    An existing score may have gaps, and then marks its other rows as "known".
     """
 
     outcome: Outcome
@@ -43,7 +45,22 @@ class HeldOutPredictions(VersionedStateMixin):
 
     def predicts(self, model: str) -> bool:
         """Tell whether it gives predictions, as one that names classes doesn't."""
-        return self.outcome.method in self.responses[model]
+        given = self.responses[model]
+        return self.outcome.method in given and "known" not in given
+
+    def take(self, entries: Any) -> Self:
+        responses: dict[str, Responses] = {
+            model: {method: values[entries] for method, values in given.items()}
+            for model, given in self.responses.items()
+        }
+        target, sites = self.target[entries], self.sites.take(entries)
+        rows, folds = self.rows[entries], self.folds[entries]
+        return type(self)(self.outcome, target, sites, rows, folds, responses)
+
+    def known(self, *models: str) -> NDArray[np.bool_]:
+        """Mark the rows that all those models have an answer for."""
+        marks = (self.responses[model].get("known", True) for model in models)
+        return reduce(np.logical_and, marks, np.ones(len(self.rows), dtype=bool))
 
     def prediction(self, model: str) -> _Floats:
         return np.asarray(self.responses[model][self.outcome.method], dtype=np.float64)
@@ -62,7 +79,17 @@ class HeldOutPredictions(VersionedStateMixin):
         return self.sites.mean(self.outcome.loss(self.target, self.prediction(model)))
 
     def measure(self, model: str) -> Measures:
-        return self.outcome.measure(self.target, self.responses[model], self.sites)
+        part = self if (known := self.known(model)).all() else self.take(known)
+        found = self.outcome.measure(part.target, part.responses[model], part.sites)
+        return {k: each.among(self.sites.holding(known)) for k, each in found.items()}
+
+    def gain_variances(self, metric: str, *pair: str) -> _Floats:
+        """Return each environment's variance of two models' difference in a metric."""
+        ours, theirs = (
+            self.outcome.influence(metric, self.target, self.responses[m], self.sites)
+            for m in pair
+        )
+        return self.sites.sum((ours - theirs) ** 2)
 
     def observed_expected(self, model: str) -> tuple[_Floats, _Floats]:
         return self.outcome.observed_expected(self.target, self.prediction(model))
@@ -70,10 +97,14 @@ class HeldOutPredictions(VersionedStateMixin):
     def in_row_order(self, model: str, n_rows: int) -> NDArray[Any]:
         """Return predictions, or else classes, with NaN for rows never held out."""
         responses = self.responses[model]
-        values = responses.get(self.outcome.method, responses["predict"])
+        values = responses.get(self.outcome.method, responses.get("predict"))
+        if values is None:  # points
+            scores = responses["decision_function"]
+            values = self.outcome.observed_expected(self.target, scores)[1]
+        values, rows = values[known := self.known(model)], self.rows[known]
         if len(values) == n_rows:
-            return values[np.argsort(self.rows)]
+            return values[np.argsort(rows)]
         kind = float if values.dtype.kind in "iuf" else object
         whole = np.full((n_rows, *values.shape[1:]), np.nan, dtype=kind)
-        whole[self.rows] = values
+        whole[rows] = values
         return whole

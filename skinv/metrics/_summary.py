@@ -50,12 +50,14 @@ class _ErrorSummary(VersionedStateMixin):
         """`scales` is how hard each row looked. The `options` are `_Conformal`'s."""
         outcome, target, sites = record.outcome, record.target, record.sites
         scores = outcome.nonconformity(target, record.prediction(model)) / scales
-        options = {"lowest": outcome.lowest(target)} | options
+        options = {"lowest": outcome.lowest(target), "target": target, **options}
         # Each environment has an equal share, however many rows it has.
-        usual, alike = map(sites.row_weights, [sites.weights, np.ones(len(sites))])
+        weights = sites.row_weights(sites.weights)
         return cls(
-            _Conformal.of(outcome, scores, usual, **options),
-            _Conformal.of(outcome, scores, alike, n_sites=len(sites), **options),
+            _Conformal.of(outcome, scores, weights, **options),
+            _Conformal.of(
+                outcome, scores, np.ones(len(scores)), sites=sites, **options
+            ),
             *_tabulate(record, model, np.broadcast_to(scales, scores.shape)),
         )
 

@@ -8,12 +8,15 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from .._core._text import printable
 from ._cells import Columns
 
 _SAMPLE_CELLS, _MIN_ROWS, _MIN_RARE_ROWS = 2_000_000, 30, 5
+_GAP_RISK = 1e-10
 _NAMED_AS_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
 _COPY = "copies the target, so every score will flatter the model"
 _NEAR_COPY = "all but copies the target, so every score may flatter the model"
+_GAPS = "{} only where the target is {}, so it may have been recorded after the outcome"
 _SITE = "only names the environment, so a new one will have a value never seen"
 _ID = "looks like an id, which says nothing of a new row"
 
@@ -23,6 +26,10 @@ class Suspect(NamedTuple):
 
     reason: str
     is_certain: bool
+
+    @property
+    def leaks(self) -> bool:
+        return self.reason not in (_SITE, _ID)
 
 
 def sample_rows(n_rows: int, n_columns: int) -> NDArray[np.intp]:
@@ -56,6 +63,8 @@ def _judge(
     """Say what is wrong with a column, from that share of its rows."""
     codes, uniques = pd.factorize(values)
     n_known = np.sum(is_known := codes >= 0)
+    if y is not None and (gaps := _telling_gaps(is_known, y)):
+        return gaps
     if n_known < _MIN_ROWS or len(uniques) < 2:
         return None
     if y is not None and (copy := _copy(values[is_known], y[is_known])):
@@ -65,6 +74,26 @@ def _judge(
     is_unique = len(uniques) == n_known > 0.9 * len(values)
     if is_unique and _is_like_an_id(name, uniques, share):
         return Suspect(_ID, True)
+    return None
+
+
+def _telling_gaps(is_known: NDArray[np.bool_], y: NDArray[Any]) -> Suspect | None:
+    """Find a column that is filled, or empty, for one outcome alone."""
+    if is_known.all() or not is_known.any():
+        return None
+    for verb, rows in [("has values", is_known), ("is empty", ~is_known)]:
+        seen, n = pd.unique(y[rows]), rows.sum()
+        if len(seen) == 1:
+            is_like, where = y == seen[0], printable(seen[0])
+        elif y.dtype.kind == "f" and len(seen) > 2:
+            low, high = seen.min(), seen.max()
+            is_like, where = (y >= low) & (y <= high), f"{low:.4g} to {high:.4g}"
+        else:
+            continue
+        is_beyond_chance = n * np.log(is_like.mean()) < np.log(_GAP_RISK)
+        if is_beyond_chance and n >= is_like.sum() * (0.2 if len(seen) == 1 else 0.9):
+            is_exact = len(seen) == 1 and n == is_like.sum()
+            return Suspect(_GAPS.format(verb, where), bool(is_exact))
     return None
 
 

@@ -114,7 +114,9 @@ class ShortcutReport(Report):
         )
         if n_shown < len(self.tables["links"]):
             caption += " The largest are drawn."
-        figure = page.figure(self.plot_links, (7.2, 1.2 + 0.2 * n_shown), caption)
+        figure = page.figure(
+            self.plot_links, (page.WIDTH, 1.2 + 0.2 * n_shown), caption
+        )
         return [page.table(self.tables["shortcuts"]), figure]
 
     def _sections(self) -> list[str]:
@@ -122,7 +124,7 @@ class ShortcutReport(Report):
         for i, mosaic in enumerate(self._pictures):
             figure = page.figure(
                 partial(self.plot_direction, i),
-                (7.2, 0.5 + 6.4 * mosaic.shape[0] / mosaic.shape[1]),
+                (page.WIDTH, 0.5 + 5.3 * mosaic.shape[0] / mosaic.shape[1]),
                 "The first image is what grows brighter towards that end, and the "
                 "others are the rows that lie furthest there.",
             )
@@ -220,6 +222,9 @@ def describe(
         sizes = np.abs(direction)
         main = np.argsort(-sizes, kind="stable")[: np.sum(sizes >= sizes.max() / 2)]
         columns = in_words(printable(names[i]) for i in main)
+        what = f"a mix of {columns}"
+        if len(main) == 1:
+            columns, what = _led_by(survey, moves, columns)
         tables["shortcuts"].append(
             {
                 "shortcut": number,
@@ -238,9 +243,6 @@ def describe(
         if image_shape:
             rows = np.asarray(take_rows(survey.X, ends), dtype=np.float64)
             mosaics.append(pictures.mosaic(direction, rows, image_shape))
-        what = (
-            _led_by(survey, moves, columns) if len(main) == 1 else f"a mix of {columns}"
-        )
         findings.append(_finding(number, what, links, sites))
 
     columns_found = [row["column"] for row in tables["columns"]]
@@ -285,12 +287,20 @@ def _moves(
     return sign * moves + 0.0, sign * score
 
 
-def _led_by(survey: Survey, moves: _Floats, column: str) -> str:
-    """Say so if the link is that of a column's gaps, or of more than that column."""
-    is_gaps = survey.features.marks_gaps(np.abs(moves).argmax())
-    what = f"whether {column} is missing" if is_gaps else f"the column {column}"
-    is_alone = not np.ptp(survey.features.sources_[moves != 0])
-    return what if is_alone else f"a mix of columns, led by {what}"
+def _led_by(survey: Survey, moves: _Floats, column: str) -> tuple[str, str]:
+    """Name a column's gaps or one level if that is meant, briefly and in a sentence."""
+    features, strongest = survey.features, np.abs(moves).argmax()
+    name, label = column, printable(features.labels()[strongest])
+    what = f"the column {column}"
+    if features.marks_gaps(strongest):
+        name, what = f"the gaps in {column}", f"whether {column} is missing"
+    elif (
+        np.sum(features.sources_ == features.sources_[strongest]) > 2
+        and label != column
+    ):
+        name = what = f"the level {label[len(column) + 1 :]} of {column}"
+    is_alone = not np.ptp(features.sources_[moves != 0])
+    return name, what if is_alone else f"a mix of columns, led by {what}"
 
 
 def _ends(survey: Survey, number: int, rows: NDArray[np.intp]) -> Table:

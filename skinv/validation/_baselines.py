@@ -16,19 +16,27 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from .._core._checks import MatrixLike
 from .._core._sites import Rows, Split
 from .._outcomes import Measures
+from ..linear_model import AnchorClassifier, AnchorRegressor
 from ..metrics._subsets import Scorer
 from ..model_selection._held_out import CrossFit, Dataset
 from ._models import unused_name
 
 _LINEAR_ROWS = 50_000
 _CONSTANTS = {"classification": DummyClassifier(), "regression": DummyRegressor()}
-# The first that the scorers can judge is taken. A deviance needs positive predictions.
-_LINEAR = {
-    "classification": {"logistic regression": LogisticRegression(max_iter=200)},
-    "regression": {
-        "ridge regression": Ridge(),
-        "Poisson regression": PoissonRegressor(alpha=1e-3),
-    },
+_WITHIN = " with an intercept for each environment"
+# Of each list, the better is taken, and a later list only if the scorers can judge none
+# of the first: a deviance needs positive predictions.
+_LINEAR: dict[str, list[dict[str, BaseEstimator]]] = {
+    "classification": [
+        {
+            "logistic regression": LogisticRegression(max_iter=200),
+            f"logistic regression{_WITHIN}": AnchorClassifier(0, max_iter=200),
+        }
+    ],
+    "regression": [
+        {"ridge regression": Ridge(), f"ridge regression{_WITHIN}": AnchorRegressor(0)},
+        {"Poisson regression": PoissonRegressor(alpha=1e-3)},
+    ],
 }
 
 
@@ -60,20 +68,29 @@ class Baselines:
             )
 
     def add_linear(self, encoded: MatrixLike) -> None:
-        responses, rng = self._fits.record.responses, np.random.default_rng(self._seed)
-        name = unused_name("linear", responses)
+        record, rng = self._fits.record, np.random.default_rng(self._seed)
+        name = unused_name("linear", record.responses)
         splits = [(self._draw(train, rng), test) for train, test in self._splits]
         excused = set(self._lacking(self.measures[self.constant]))
-        for kind, model in _LINEAR[self._outcome.task].items():
-            found = self._measure(name, model, encoded, splits)
-            if found and set(self._lacking(found)) <= excused:
-                self.linear, self.measures[name] = name, found
+        for kinds in _LINEAR[self._outcome.task]:
+            fits = {}
+            for kind, model in kinds.items():
+                found = self._measure(name, model, encoded, splits)
+                if found and set(self._lacking(found)) <= excused:
+                    loss = record.sites.average(record.loss(name))
+                    fits[loss] = kind, found, record.responses[name]
+                record.responses.pop(name, None)
+            if fits:
+                kind, self.measures[name], record.responses[name] = fits[min(fits)]
+                self.linear = name
                 self.design += (
-                    f", and {kind} on at most {_LINEAR_ROWS:,} rows, whose columns "
-                    "were scaled and one-hot encoded beforehand without the target"
+                    f", and {kind}"
+                    + " (the better here of those with one intercept and with several)"
+                    * (len(fits) > 1)
+                    + f", fitted on at most {_LINEAR_ROWS:,} rows whose columns were "
+                    "filled, scaled and one-hot encoded beforehand without the target"
                 )
                 return
-            responses.pop(name, None)
         self.notes.append(
             "No linear baseline is shown, as none could be both fitted and scored."
         )

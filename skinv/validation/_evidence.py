@@ -13,12 +13,15 @@ from ..metrics import HeldOutPredictions
 from ..metrics._estimates import Forecast, forecast
 from ..metrics._names import everyday
 
+COVERAGE = 0.9
+
 
 @dataclass(eq=False, kw_only=True)
 class _Evidence(VersionedStateMixin):
     """The `record`, each model's `measures`, and the names of the two baselines.
 
-    `asked` names the user's scorers. `fingerprints` tell the user's models apart.
+    `asked` names the user's scorers, and `existing` any scores that are there only to
+    be beaten. `fingerprints` tell the user's models apart.
     """
 
     record: HeldOutPredictions
@@ -27,6 +30,7 @@ class _Evidence(VersionedStateMixin):
     linear: str | None = None
     asked: list[str] = field(default_factory=list)
     fingerprints: dict[str, str] = field(default_factory=dict)
+    existing: tuple[str, ...] = ()
     best: str = ""  # of the user's models, once they have been compared
 
     @property
@@ -40,29 +44,37 @@ class _Evidence(VersionedStateMixin):
     @property
     def own(self) -> list[str]:
         """The user's models."""
-        return [m for m in self.measures if m not in (self.constant, self.linear)]
+        others = self.constant, self.linear, *self.existing
+        return [model for model in self.measures if model not in others]
 
     @property
     def headline(self) -> str:
         """The metric that is forecast."""
-        return self._first_measured(self.outcome.headlines)
+        return self._first_measured(self.outcome.headlines, self.best, self.constant)
 
     @property
     def criterion(self) -> str:
-        """The metric that ranks the models."""
-        return self._first_measured(self.outcome.criteria)
+        """The metric that judges the best model."""
+        return self.criterion_of(self.best, self.constant)
 
-    def _first_measured(self, standard: list[str]) -> str:
-        asked = [name.removeprefix("neg_") for name in self.asked]
-        return next(
-            metric
-            for metric in [*asked, *standard]
-            if all(
-                metric in found
-                and np.isfinite(self.sites.average(found[metric].values))
-                for found in self.measures.values()
-            )
+    def criterion_of(self, *models: str) -> str:
+        """Return the metric that compares just those, whatever form others have."""
+        return self._first_measured(self.outcome.criteria, *models)
+
+    @property
+    def preferences(self) -> list[str]:
+        """The metrics that could rank models, from the most wanted."""
+        return [
+            name.removeprefix("neg_") for name in self.asked
+        ] + self.outcome.criteria
+
+    def _first_measured(self, standard: list[str], *models: str) -> str:
+        wanted = [*self.preferences[: len(self.asked)], *standard]
+        shared = [m for m in wanted if all(m in self.measures[n] for n in models)]
+        has_value = (
+            m for m in shared if all(np.isfinite(self.mean(n, m)) for n in models)
         )
+        return next(has_value, shared[-1])
 
     def about(self, metric: str) -> Metric:
         direction = -1 if f"neg_{metric}" in self.asked else 1
@@ -71,15 +83,22 @@ class _Evidence(VersionedStateMixin):
     def mean(self, model: str, metric: str) -> float:
         return self.sites.average(self.measures[model][metric].values)
 
-    def merit(self, model: str) -> float:
-        return self.about(self.criterion).direction * self.mean(model, self.criterion)
+    def merit(self, model: str) -> tuple[int, float]:
+        """Return a key that is greatest for the best model of the most wanted form."""
+        metric = self.criterion_of(model, self.constant)
+        value = self.about(metric).direction * self.mean(model, metric)
+        return -self.preferences.index(metric), value
 
-    def forecast(self, found: _Estimates) -> Forecast:
-        return forecast(found, self.sites.counts, 0.9)
+    def forecast(self, model: str, metric: str) -> Forecast:
+        return forecast(self.measures[model][metric], self.sites.counts, COVERAGE)
 
-    def name(self, environment: Any) -> str:
+    def name(self, place: Any) -> str:
+        return self.named(self.sites.keys[place])
+
+    @staticmethod
+    def named(environment: Any) -> str:
         """Name it so that, in a sentence, a number is not taken for a score."""
-        text = printable(self.sites.keys[environment])
+        text = printable(environment)
         return text if any(map(str.isalpha, text)) else f"environment {text}"
 
     def find(self, metric: str | None, model: str | None) -> tuple[str, _Estimates]:

@@ -1,132 +1,178 @@
-"""Where the best model does badly, and what is different there."""
+"""What is wrong with the best model: as a whole, in a few rows, or in some places."""
+
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import stats
 
 from .._core._text import format_number, in_words, printable
 from .._reporting._page import Table
 from ..metrics._names import everyday
-from ..metrics._pooling import RandomEffects
+from ..shortcuts import ShortcutReport
+from ._contrast import NOTABLE_LEVEL, level_test
 from ._evidence import _Evidence
+from ._findings import Finding
 
-# A smaller error of level, in log odds or in the environment's RMSE, is not named.
-_NOTABLE = 0.2
+MOST_NAMED = 3
+_WHOLE_RISK, _SLOPES, _CLEAR = 0.003, (0.8, 1.25), 3
+_MOST_ROWS, _STRONG_CHANGE = 0.5, 0.5
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def diagnose_levels(evidence: _Evidence) -> Table:
-    """Say by environment whether predictions run too high or low, and what it costs."""
+def level_fault(evidence: _Evidence) -> int:
+    """Return 1 if predictions run too high as a whole, -1 if too low, and else 0."""
     record, best, sites = evidence.record, evidence.best, evidence.sites
-    if not record.predicts(best):
-        return []
-    outcome, target, prediction = record.outcome, record.target, record.prediction(best)
-    observed, expected = map(sites.mean, record.observed_expected(best))
-    size, variance = outcome.level_errors(target, prediction, sites)
-    releveled = sites.mean(
-        outcome.loss(target, outcome.releveled(target, prediction, sites))
-    )
-
-    # The level that the model learnt from the other environments is noisy too.
-    totals, n_others = variance * sites.sizes, (len(target) - sites.sizes).clip(1)
-    noise = np.sqrt(variance / sites.sizes + (totals.sum() - totals) / n_others**2)
-    is_real = np.abs(expected - observed) > stats.norm.isf(0.025 / len(sites)) * noise
-    is_named = is_real & (np.abs(size) > _NOTABLE) & sites.counts
-    columns = {
-        "environment": sites.keys,
-        "observed": observed.tolist(),
-        "predicted": expected.tolist(),
-        "level": np.where(
-            is_named, np.where(size > 0, "too high", "too low"), ""
-        ).tolist(),
-        "removable": np.nan_to_num(1 - releveled / record.loss(best))
-        .clip(0, 1)
-        .tolist(),
-    }
-    return [
-        dict(zip(columns, row, strict=True))
-        for row in zip(*columns.values(), strict=True)
-    ]
+    prediction, metric = record.prediction(best), evidence.outcome.calibration[0]
+    (size,), (is_clear,) = level_test(record, prediction, sites.as_one(), _WHOLE_RISK)
+    each = level_test(record, prediction, sites, _WHOLE_RISK)[0][sites.counts]
+    is_in_each = np.all(np.sign(size) * each > NOTABLE_LEVEL / 2)
+    is_general = is_in_each or _excludes_the_ideal(evidence, metric)
+    return int(np.sign(size)) if is_clear and is_general else 0
 
 
-def describe_levels(evidence: _Evidence, levels: Table) -> list[str]:
-    if not levels:
-        return []
-    what = evidence.outcome.words.level
-
-    def place(i: int) -> str:
-        return _place(evidence, i, levels[i]["predicted"], levels[i]["observed"])
-
-    sentences = []
-    order = np.argsort([-abs(row["predicted"] - row["observed"]) for row in levels])
-    for level, verb in [("too low", "underestimates"), ("too high", "overestimates")]:
-        if places := [place(i) for i in order if levels[i]["level"] == level]:
-            sentences.append(f"The model {verb} {what} in {in_words(places)}.")
-    judged = _judged(evidence.sites.counts)
-    return sentences or [f"In no {judged} does the model clearly misjudge {what}."]
+def slope_fault(evidence: _Evidence) -> float | None:
+    """Return the pooled calibration slope, if it is clearly and notably off."""
+    metric = evidence.outcome.calibration[1]
+    slope = evidence.forecast(evidence.best, metric).estimate
+    if not (slope < _SLOPES[0] or slope > _SLOPES[1]):
+        return None
+    found = evidence.measures[evidence.best][metric]
+    known = found.known(evidence.sites.counts)
+    gaps = np.sign(slope - 1) * (found.values[known] - 1)
+    weights = 1 / found.variances[known].clip(1e-30)
+    is_clear = weights @ gaps > _CLEAR * np.sqrt(weights.sum())
+    is_general = np.all(gaps > 0.1) or _excludes_the_ideal(evidence, metric)
+    return slope if is_clear and is_general else None
 
 
-def describe_worst(evidence: _Evidence, levels: Table, columns: Table) -> list[str]:
-    metric, counts = evidence.criterion, evidence.sites.counts
-    found, label = evidence.measures[evidence.best][metric], everyday(metric)[0]
-    known = found.known(counts)
-    if known.sum() < 2:
-        return []
-    # An environment that has been spared a rare, large loss looks surer than it is.
-    usual = np.mean((found.variances * found.sizes)[known]) / found.sizes
-    variances = np.maximum(found.variances, usual)
-    pooled = RandomEffects.fit(found.centres[known], variances[known])
-    if lone := _describe_lone_row(evidence, known):
-        return [lone]
-    # Among very many environments, the test finds even the faults of its own theory.
-    if pooled.p_alike > 0.01 or pooled.tau**2 < np.median(variances[known]) / 2:
-        return [f"No {_judged(known)} stands out: the {label} varies mostly by chance."]
-    # A noisy score is drawn towards the rest, so that the worst is no mere fluke.
-    own = pooled.tau**2 / (pooled.tau**2 + variances + 1e-300)
-    rises = -1 if found.scale == "log of the rest" else 1
-    merits = rises * (own + 1e-9) * (found.centres - pooled.mean)
-    merits *= evidence.about(metric).direction
-    worst = int(np.where(known, merits, np.inf).argmin())
-    text = (
-        f"The model does worst in {evidence.name(worst)}, where its {label} is "
-        f"{format_number(found.values[worst])}."
-    )
-    if levels:
-        text += (
-            " Shifting all its predictions there to the local level would remove "
-            f"{levels[worst]['removable']:.0%} of the {evidence.outcome.words.loss}."
+def _excludes_the_ideal(evidence: _Evidence, metric: str) -> bool:
+    pooled, ideal = evidence.forecast(evidence.best, metric), evidence.about(metric)
+    return not pooled.estimate_low <= (ideal.reference or 0) <= pooled.estimate_high
+
+
+def describe_calibration(
+    evidence: _Evidence, level: int, slope: float | None, has_odd_levels: bool
+) -> list[Finding]:
+    outcome, faults = evidence.outcome, []
+    if level:
+        observed, expected = evidence.record.observed_expected(evidence.best)
+        where = " on the whole" if has_odd_levels else " everywhere"
+        faults.append(
+            f"too {'high' if level > 0 else 'low'}{where * (len(evidence.sites) > 1)} "
+            f"({levels_in_words(evidence, expected.mean(), observed.mean())})"
         )
-    name = evidence.sites.keys[worst]
-    problems = [
-        f"{printable(row['column'])} is {row['problem']} in {row['share']:.0%} of rows"
-        for row in columns
-        if row["environment"] == name
-    ]
-    if problems:
-        text += f" Unlike elsewhere, {in_words(problems[:3])}."
-    return [text]
+    if slope is not None:
+        faults.append(
+            f"too {'extreme' if slope < 1 else 'close to the average'} (a calibration "
+            f"slope of {slope:.2f}, where 1 is right)"
+        )
+    text = f"The {outcome.words.predictions} of {evidence.best} are "
+    return [Finding("calibration", f"{text}{', and '.join(faults)}.")] if faults else []
 
 
-def _describe_lone_row(evidence: _Evidence, counts: NDArray[np.bool_]) -> str:
-    """Blame a wild value rather than its environment."""
-    record, best, index = evidence.record, evidence.best, evidence.sites.index
-    if not record.predicts(best) or len(index) < 50:
-        return ""
-    losses = record.outcome.loss(record.target, record.prediction(best))
-    row = (losses := np.where(counts[index], losses, 0)).argmax()
-    if losses[row] <= losses.sum() / 2:
-        return ""
-    observed, expected = record.observed_expected(best)
-    return (
-        f"A single row in {_place(evidence, index[row], expected[row], observed[row])} "
-        "makes up most of all the error. Check it for a mistake, as it blurs the rest."
+def levels_in_words(evidence: _Evidence, predicted: float, observed: float) -> str:
+    return "{} predicted, {} observed".format(
+        *evidence.outcome.format(predicted, observed)
     )
 
 
-def _place(evidence: _Evidence, i: int, predicted: float, observed: float) -> str:
-    said, seen = evidence.outcome.format(predicted, observed)
-    return f"{evidence.name(i)} ({said} predicted, {seen} observed)"
+def describe_wild_rows(evidence: _Evidence) -> list[Finding]:
+    record, best = evidence.record, evidence.best
+    losses = record.outcome.loss(record.target, record.prediction(best))
+    if not len(wild := record.outcome.wild_rows(losses)):
+        return []
+    observed, expected = (each[wild[0]] for each in record.observed_expected(best))
+    rows = "A single row makes" if len(wild) == 1 else f"Just {len(wild)} rows make"
+    text = (
+        f"{rows} up {losses[wild].sum() / losses.sum():.0%} of the "
+        f"{record.outcome.words.loss}, so look for a mistake there: "
+        f"{name_rows(record.rows[wild])} "
+        f"({'the first has ' * (len(wild) > 1)}"
+        f"{levels_in_words(evidence, expected, observed)})."
+    )
+    return [Finding("rows", text)]
 
 
-def _judged(counts: NDArray[np.bool_]) -> str:
-    return "environment" if counts.all() else "environment of enough rows"
+def name_rows(rows: Any) -> str:
+    return f"position{'s' * (len(rows) > 1)} {in_words(map(str, rows), 6)}, from 0"
+
+
+def odd_levels(diagnosis: Table, level: str) -> list[int]:
+    """Return the places of the environments with that fault, furthest off first."""
+    gaps = {
+        i: abs(row["predicted"] - row["observed"])
+        for i, row in enumerate(diagnosis)
+        if row.get("level") == level
+    }
+    return sorted(gaps, key=gaps.__getitem__, reverse=True)
+
+
+def describe_environments(
+    evidence: _Evidence, diagnosis: Table, columns: Table
+) -> list[Finding]:
+    """Put into words what the `diagnosis` marks, which the plots draw too."""
+    keys, label = evidence.sites.keys, everyday(evidence.headline)[0]
+    broken = [row for row in columns if row["share"] >= _MOST_ROWS]
+
+    def places(chosen: list[int], details: list[str]) -> str:
+        # The first may have a plain cause.
+        if causes := [row for row in broken if row["environment"] == keys[chosen[0]]]:
+            details[0] += "; {column} is {problem} there".format(**causes[0])
+        pairs = zip(chosen, details, strict=True)
+        return in_words((f"{evidence.name(i)} ({d})" for i, d in pairs), MOST_NAMED)
+
+    findings, parts, named = [], list[str](), []
+    for level, verb in [("too low", "underestimates"), ("too high", "overestimates")]:
+        if chosen := odd_levels(diagnosis, level):
+            pairs = (
+                (diagnosis[i]["predicted"], diagnosis[i]["observed"]) for i in chosen
+            )
+            details = [levels_in_words(evidence, *pair) for pair in pairs]
+            what = "it" if parts else evidence.outcome.words.level
+            parts.append(f"{verb} {what} in {places(chosen, details)}")
+            named += [keys[i] for i in chosen]
+    if parts:
+        findings.append(Finding("level", f"The model {', and '.join(parts)}.", named))
+    if worse := [i for i, row in enumerate(diagnosis) if row["score"]]:
+        direction = evidence.about(evidence.headline).direction
+        worse.sort(key=lambda i: direction * diagnosis[i]["own score"])
+        details = [format_number(diagnosis[i]["own score"]) for i in worse]
+        others = format_number(diagnosis[worse[0]]["others' score"])
+        text = (
+            f"The model's {label} is clearly worse in {places(worse, details)} than the "
+            f"{others} of the others taken together."
+        )
+        findings.append(Finding("score", text, [keys[i] for i in worse]))
+    if not findings and any(np.isfinite(row["others' score"]) for row in diagnosis):
+        level = ", or has a level error of its own" * ("level" in diagnosis[0])
+        text = f"No environment has a clearly worse {label} than the others{level}."
+        findings.append(Finding("quiet", text))
+    return findings + _describe_columns(evidence, broken)
+
+
+def _describe_columns(evidence: _Evidence, broken: Table) -> list[Finding]:
+    if not broken:
+        return []
+    broken = sorted(broken, key=lambda row: -row["share"])
+    cases = (
+        f"{row['column']} is {row['problem']} in {row['share']:.0%} of the rows of "
+        + evidence.named(row["environment"])
+        for row in broken
+    )
+    text = f"Unlike elsewhere, {in_words(cases, MOST_NAMED)}"
+    text += " such cases follow below." if len(broken) > MOST_NAMED else "."
+    return [Finding("column", text, dict.fromkeys(r["environment"] for r in broken))]
+
+
+def describe_shortcuts(report: ShortcutReport | None) -> list[Finding]:
+    if report is None or not report.found:
+        return []
+    first, *others = report.tables["shortcuts"]
+    low, high = first["lowest link"], first["highest link"]
+    text = (
+        f"The link of {printable(first['columns'])} to the target changes between "
+        f"environments (a correlation of {low:.2f} to {high:.2f})"
+        + (f", as {'do other links' if others[1:] else 'does another'}" * bool(others))
+        + ", so it may be a shortcut that fails in a new one."
+    )
+    return [
+        Finding("strong shortcut" if high - low > _STRONG_CHANGE else "shortcut", text)
+    ]

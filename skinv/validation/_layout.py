@@ -1,256 +1,205 @@
-"""What a validation shows on its page, and in a terminal."""
+"""The sections of a validation's page."""
 
-from collections import defaultdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from .._core._text import format_number, in_words, printable
 from .._reporting import _page as page
-from .._reporting._page import Ranged, Table
 from ..metrics._names import everyday
-from ._plot_calibration import DecisionCurveDisplay, EnvironmentCalibrationDisplay
+from . import _shown as shown
+from ._plot_calibration import EnvironmentCalibrationDisplay, PooledCalibrationDisplay
+from ._plot_decisions import DecisionCurveDisplay
 from ._plot_scores import ForestDisplay, ModelComparisonDisplay
 
 if TYPE_CHECKING:
     from ._result import Validation
 
-_WIDTH = 7.2
-
-
-def short_tables(report: "Validation") -> dict[str, Table]:
-    evidence = report._evidence
-    metrics = dict.fromkeys([evidence.headline, evidence.criterion])
-    return {
-        "forecast": _forecast(report),
-        "comparison": _comparison(report),
-        "environments": _by_environment(report, list(metrics)),
-    }
+_METRICS_AT_ONCE = 4
+_LEFT_TO_AUTHORS = (
+    "For TRIPOD+AI and TRIPOD-Cluster, add what the data can't tell: their source and "
+    "dates, who was eligible, how the outcome and the columns were measured, why the "
+    "sample is of this size, the intended use, and ethics, funding and registration."
+)
 
 
 def sections(report: "Validation") -> list[str]:
-    return [
+    rows = report.tables["findings"]
+    parts = [
         page.paragraph(report._subject),
-        page.findings(report.findings),
-        _forecast_section(report),
-        *_calibration_sections(report),
-        _comparison_section(report),
-        *_shift_sections(report),
-        *_shortcut_sections(report),
-        _environments_section(report),
-        page.section("Methods", page.paragraph(report.methods)),
+        page.findings(row["finding"] for row in rows if row["kind"] != "data"),
+        page.warnings_box([row["finding"] for row in rows if row["kind"] == "data"]),
     ]
+    has_several = len(report._evidence.sites) > 1
+    for title, content in {
+        "The forecast" if has_several else "The scores": _forecast(report),
+        "Calibration: can the predictions be taken at face value?": _calibration(
+            report
+        ),
+        "Decision curve: is it worth acting on?": _decisions(report),
+        "Comparison": _comparison(report),
+        "Subgroups": _subgroups(report),
+        "Participants": _participants(report),
+        "How the environments differ": _shift(report) if has_several else [],
+        "Shortcuts: what might stop working": _shortcuts(report),
+        "Every environment": _environments(report) if has_several else [],
+        "Methods": [page.paragraph(report.methods), page.paragraph(_LEFT_TO_AUTHORS)],
+    }.items():
+        parts += [page.section(title, *content)] if content else []
+    return parts
 
 
-def _forecast_section(report: "Validation") -> str:
+def _figure(display: Any, report: "Validation", height: float, caption: str) -> str:
+    draw = partial(display.from_validation, report)
+    return page.figure(lambda ax: draw(ax=ax), (page.WIDTH, height), caption)
+
+
+def _forecast(report: "Validation") -> list[str]:
     evidence = report._evidence
     label, n = everyday(evidence.headline)[0], len(evidence.sites)
-    drawn = " (150 of them, evenly from lowest to highest)" if n > 150 else ""
-    readings = {
-        everyday(key)[0]: m.reading for key, m in evidence.outcome.metrics.items()
-    }
-    forest = page.figure(
-        partial(_draw, ForestDisplay, report),
-        (_WIDTH, ForestDisplay._height(n)),
-        f"The {label} of {report.best_model} in each environment that it had not seen"
-        f"{drawn}. The bottom line is the range to expect in a new one like them.",
+    readings = {everyday(k)[0]: m.reading for k, m in evidence.outcome.metrics.items()}
+    table = page.table(
+        [
+            row | {"how to read it": readings.get(row["metric"], "")}
+            for row in shown.forecast(report)
+        ]
     )
-    rows = [
-        {"metric": row["metric"], "how to read it": readings.get(row["metric"], "")}
-        | row
-        for row in _forecast(report)
-    ]
-    return page.section("The forecast", forest, page.table(rows))
+    if n == 1:
+        return [table]
+    drawn = " (150 of them, evenly from lowest to highest)" if n > 150 else ""
+    caption = (
+        f"The {label} of {report.best_model} in each environment that it had not seen"
+        f"{drawn}. The bottom line is the range to expect in a new one like them."
+    )
+    if evidence.headline == "roc_auc":
+        caption += " An AUC of 0.5 is guessing, and 1 is a perfect ranking."
+    spread = "The spread is the standard deviation between environments, without noise."
+    forest = _figure(ForestDisplay, report, ForestDisplay._height(n), caption)
+    return [forest, table, page.paragraph(spread)]
 
 
-def _calibration_sections(report: "Validation") -> list[str]:
+def _calibration(report: "Validation") -> list[str]:
     evidence = report._evidence
     if not evidence.record.predicts(report.best_model):
         return []
     caption = (
-        "Each point is a group of rows with like predictions in one environment. Above "
-        "the dotted line the model predicts too little, and below it too much."
+        "All rows together. Above the dotted line the model predicts too little, and "
+        "below it too much. The bars show where its predictions lie."
     )
-    if len(evidence.sites) > 80:
-        caption += " The 80 largest environments are drawn."
-    if len(evidence.sites) > 6:
-        caption += " The six furthest from the line are named."
-    draw = partial(_draw, EnvironmentCalibrationDisplay, report)
-    calibration = page.figure(draw, (_WIDTH, 4.2), caption)
-    found = [
-        page.section(
-            "Calibration: are the predictions at the right level?", calibration
+    parts = [_figure(PooledCalibrationDisplay, report, 3.6, caption)]
+    if len(evidence.sites) > 1:
+        caption = (
+            "Each point is a group of rows with like predictions in one environment."
         )
-    ]
-    if evidence.outcome.has_risks:
-        decisions = page.figure(
-            partial(_draw, DecisionCurveDisplay, report),
-            (_WIDTH, 3.2),
-            "Choose the risk at which you would act. The model is worth using if its "
-            "curve lies above both acting on all and acting on none there. A net "
-            "benefit of 0.1 is as good as finding 10 cases in 100 rows with no false "
-            "alarm.",
-        )
-        found.append(page.section("Decision curve: is it worth acting on?", decisions))
-    return found
+        if len(evidence.sites) > 80:
+            caption += " The 80 largest environments are drawn."
+        if any(row["level"] for row in report.tables["diagnosis"]):
+            caption += " Those in colour are furthest off among the clearly misjudged."
+        parts.append(_figure(EnvironmentCalibrationDisplay, report, 3.6, caption))
+    return parts
 
 
-def _comparison_section(report: "Validation") -> str:
-    evidence, comparison = report._evidence, report.tables["comparison"]
-    label = everyday(evidence.criterion)[0]
-    means = [
-        f"{format_number(evidence.mean(model, evidence.criterion))} for {model}"
-        for model in sorted(evidence.measures, key=evidence.merit, reverse=True)
-    ]
-    parts = [
-        page.paragraph(
-            f"Averaged over the environments, the {label} is {in_words(means, 30)}."
-        ),
-        page.figure(
-            partial(_draw, ModelComparisonDisplay, report),
-            (_WIDTH, 0.8 + 0.26 * len(comparison)),
-            "Right of the dotted line, the first model is the better. A line that "
-            "crosses it leaves open which would win in other environments.",
-        ),
-        page.table(_comparison(report)),
-    ]
-    if optimism := report.tables["optimism"]:
-        parts += [
+def _decisions(report: "Validation") -> list[str]:
+    evidence = report._evidence
+    if not (evidence.outcome.has_risks and evidence.record.predicts(report.best_model)):
+        return []
+    caption = (
+        "Choose the risk at which you would act. The model is worth using if its curve "
+        "lies above both acting on all and acting on none there. A net benefit of 0.1 "
+        "is as good as finding 10 cases in 100 rows with no false alarm."
+    )
+    curve = _figure(DecisionCurveDisplay, report, 3, caption)
+    return [curve, page.table(shown.thresholds(report))]
+
+
+def _comparison(report: "Validation") -> list[str]:
+    label, rows = everyday(report._evidence.criterion)[0], report.tables["comparison"]
+    caption = (
+        "Right of the dotted line, the first model is the better. A line that crosses "
+        "it leaves that open."
+    )
+    parts = [page.table(shown.comparison(report))]
+    if (n_drawn := sum(row["metric"] == label for row in rows)) > 1:
+        height = 0.8 + 0.26 * n_drawn
+        parts.insert(0, _figure(ModelComparisonDisplay, report, height, caption))
+    if any(row["verdict"].endswith("each") for row in rows):
+        parts.append(
             page.paragraph(
-                "An ordinary shuffled split tests a model on rows from the "
-                "environments that it was trained on. This is what it would have "
-                "promised:"
-            ),
-            page.table(
-                [r | {"flatters": "yes" if r["flatters"] else ""} for r in optimism]
-            ),
-        ]
-    return page.section("Comparison", *parts)
-
-
-def _shift_sections(report: "Validation") -> list[str]:
-    parts = [page.findings(report.shift._facts)] if report.shift else []
-    unlike, rows = _unlike(report.tables["columns"]), []
-    for i in _worst_first(report) if report.tables["diagnosis"] else []:
-        found = report.tables["diagnosis"][i]
-        row = {"environment": found["environment"]}
-        levels = report._evidence.outcome.format(found["predicted"], found["observed"])
-        row["predicted"], row["observed"] = map(Ranged, levels)
-        row["level"] = found["level"]
-        row["loss from the level"] = Ranged(f"{found['removable']:.0%}")
-        if unlike:
-            row["columns unlike the others' (share of rows)"] = unlike.get(
-                found["environment"], ""
+                "“In each” holds for these environments, as does its interval. They "
+                "are too few to show that it will hold in a new one."
             )
-        rows.append(row)
-    if rows:
-        parts += [
-            page.paragraph(
-                "The environments follow, worst first. The loss from the level is the "
-                "share that would go if all predictions there were shifted to match "
-                "the local average, which takes only a few local labels."
-            ),
-            page.table(rows),
-        ]
-    return [page.section("How the environments differ", *parts)] if parts else []
+        )
+    if optimism := shown.optimism(report):
+        text = (
+            "An ordinary shuffled split tests a model on rows from the environments "
+            "that it was trained on. This is what it would have promised, beside the "
+            "held-out environments' mean by size."
+        )
+        parts += [page.paragraph(text), page.table(optimism)]
+    return parts
 
 
-def _shortcut_sections(report: "Validation") -> list[str]:
+def _in_parts(report: "Validation") -> list[list[str]]:
+    """Split the metrics into tables that fit the page: scores, and then levels."""
+    evidence = report._evidence
+    metrics = list(evidence.measures[report.best_model])
+    levels = [metric for metric in metrics if not evidence.about(metric).direction]
+    scores = [metric for metric in metrics if metric not in levels]
+    starts = range(0, len(scores), _METRICS_AT_ONCE)
+    return [
+        *(scores[i : i + _METRICS_AT_ONCE] for i in starts),
+        *filter(None, [levels]),
+    ]
+
+
+def _subgroups(report: "Validation") -> list[str]:
+    if not report.tables["subgroups"]:
+        return []
+    text = (
+        f"The scores of {report.best_model} with their 95% intervals, over the rows of "
+        "all environments. A narrow band of a strong predictor has a lower AUC or R2 "
+        "by nature, since its rows are more alike."
+    )
+    parts = [
+        m for m in _in_parts(report) if set(m) & set(report._evidence.outcome.metrics)
+    ]
+    return [
+        page.paragraph(text),
+        *(page.table(shown.subgroups(report, m)) for m in parts),
+    ]
+
+
+def _participants(report: "Validation") -> list[str]:
+    by_site, by_column = shown.participants(report)
+    text = "The columns that go most with the target are shown here, and all below."
+    parts = [page.paragraph(text)] if by_column else []
+    return [*parts, *filter(None, map(page.table, (by_site, by_column)))]
+
+
+def _shift(report: "Validation") -> list[str]:
+    # The next section speaks of the links.
+    facts = report.shift._facts[1:4] if report.shift else []
+    parts = [page.findings(facts)] if facts else []
+    if rows := shown.levels(report):
+        text = "The environments follow, with the worst score first."
+        if "level" in rows[0]:
+            text += (
+                " The loss from the level is the share that would go if all "
+                "predictions there were shifted to the local average, which takes a "
+                "few local labels."
+            )
+        parts += [page.paragraph(text), page.table(rows)]
+    return parts
+
+
+def _shortcuts(report: "Validation") -> list[str]:
     if report.shortcuts is None:
         return []
-    warning = page.paragraph(
-        "Held-out scores can't show what a reversal would do. A model that leans on a "
-        "shortcut does well in every environment where it holds, and fails in the "
-        "first where it doesn't."
+    return [page.findings(report.shortcuts.findings), *report.shortcuts._overview()]
+
+
+def _environments(report: "Validation") -> list[str]:
+    text = (
+        f"The scores of {report.best_model} with their 95% intervals, worst first. A "
+        "blank is undefined there, for too few rows or classes."
     )
-    found = page.findings(report.shortcuts.findings), *report.shortcuts._overview()
-    return [page.section("Shortcuts: what might stop working", warning, *found)]
-
-
-def _environments_section(report: "Validation") -> str:
-    metrics = list(report._evidence.measures[report.best_model])
-    levels = [
-        metric for metric in metrics if not report._evidence.about(metric).direction
-    ]
-    groups = [[metric for metric in metrics if metric not in levels], levels]
-    if len(metrics) <= 7 and len(report._evidence.sites) > 12:
-        groups = [metrics]
-    return page.section(
-        "Every environment",
-        page.paragraph(
-            f"The scores of {report.best_model} with their 95% intervals, worst first. "
-            "A blank is undefined there, for too few rows or classes."
-        ),
-        *(page.table(_by_environment(report, each)) for each in groups if each),
-    )
-
-
-def _draw(display: Any, report: "Validation", ax: Any) -> None:
-    display.from_validation(report, ax=ax)
-
-
-def _unlike(columns: Table) -> dict[Any, str]:
-    """Put each environment's odd columns into a line."""
-    found: dict[Any, Any] = defaultdict(lambda: defaultdict(list))
-    for row in columns:
-        entry = f"{printable(row['column'])} ({row['share']:.0%})"
-        found[row["environment"]][row["problem"]].append(entry)
-    return {
-        name: "; ".join(f"{key}: {in_words(each, 3)}" for key, each in problems.items())
-        for name, problems in found.items()
-    }
-
-
-def _worst_first(report: "Validation") -> list[int]:
-    evidence = report._evidence
-    values = evidence.measures[report.best_model][evidence.criterion].values
-    merits = evidence.about(evidence.criterion).direction * values
-    return np.lexsort((merits, ~evidence.sites.counts)).tolist()
-
-
-def _forecast(report: "Validation") -> Table:
-    return [
-        {
-            "metric": row["metric"],
-            "pooled (95% CI)": Ranged.of(
-                row["estimate"], row["estimate_low"], row["estimate_high"]
-            ),
-            "spread": row["spread"],
-            "90% of new environments": Ranged(
-                f"{format_number(row['low'])} to {format_number(row['high'])}"
-                if row["n_environments"] > 2
-                else "too few to tell"
-            ),
-        }
-        for row in report.tables["forecast"]
-        if row["model"] == report.best_model
-    ]
-
-
-def _comparison(report: "Validation") -> Table:
-    label = everyday(report._evidence.criterion)[0]
-    return [
-        {
-            "model": row["model"],
-            "against": row["against"],
-            f"gain in {label}": Ranged.of(row["gain"], row["low"], row["high"]),
-            **{key: row[key] for key in ("p-value", "environments won", "verdict")},
-        }
-        for row in report.tables["comparison"]
-    ]
-
-
-def _by_environment(report: "Validation", metrics: list[str]) -> Table:
-    rows, labels = report.tables["environments"], [everyday(m)[0] for m in metrics]
-    about = [
-        key for key in ("environment", "size", "prevalence", "mean") if key in rows[0]
-    ]
-    return [
-        {key: rows[i][key] for key in about}
-        | {
-            label: Ranged.of(*(rows[i][label + end] for end in ("", " low", " high")))
-            for label in labels
-        }
-        for i in _worst_first(report)
-    ]
+    tables = (shown.by_environment(report, metrics) for metrics in _in_parts(report))
+    return [page.paragraph(text), *map(page.table, tables)]

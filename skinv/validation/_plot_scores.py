@@ -36,6 +36,8 @@ class ForestDisplay(Display):
     label : str, default="score"
     reference : float, default=None
         A value to mark, such as an AUC of 0.5.
+    worse : list, default=()
+        The environments to mark as clearly worse than the others.
 
     Attributes
     ----------
@@ -68,6 +70,8 @@ class ForestDisplay(Display):
     >>> plt.close()  # or plt.show()
     """
 
+    worse: Sequence[Any] = ()
+
     def __init__(
         self,
         environments: Sequence[Any],
@@ -77,6 +81,7 @@ class ForestDisplay(Display):
         *,
         label: str = "score",
         reference: float | None = None,
+        worse: Sequence[Any] = (),
     ):
         self.environments = environments
         self.values = np.asarray(values)
@@ -84,6 +89,7 @@ class ForestDisplay(Display):
         self.forecast = forecast
         self.label = label
         self.reference = reference
+        self.worse = worse
 
     @classmethod
     def from_validation(
@@ -97,13 +103,19 @@ class ForestDisplay(Display):
         """Plot a metric and a model, named as for `Validation.forecast`."""
         evidence = validation._evidence
         metric, found = evidence.find(metric, model)
+        is_judged = (metric, model or evidence.best) == (
+            evidence.headline,
+            evidence.best,
+        )
+        diagnosis = validation.tables["diagnosis"] if is_judged else []
         return cls(
             evidence.sites.keys,
             found.values,
             np.column_stack([found.low, found.high]),
-            evidence.forecast(found),
+            validation._tabulated(metric, model),
             label=everyday(metric)[0],
             reference=evidence.about(metric).reference,
+            worse=[row["environment"] for row in diagnosis if row.get("score")],
         ).plot(ax=ax)
 
     @staticmethod
@@ -127,19 +139,19 @@ class ForestDisplay(Display):
         ax.hlines(range(n), *intervals, color=PALETTE[4], label="95% interval")
         size = 5 if n < 30 else 2.5
         ax.plot(self.values[order], range(n), "o", color=PALETTE[0], markersize=size)
+        if marked := [
+            k for k, i in enumerate(order) if self.environments[i] in self.worse
+        ]:
+            style: Any = {"color": PALETTE[5], "markersize": size + 1}
+            ax.plot(
+                self.values[order][marked], marked, "s", label="clearly worse", **style
+            )
         pooled, new = n - 1 + 1.5 * step, n - 1 + 2.5 * step
         ends = np.clip([forecast.estimate_low, forecast.estimate_high], left, right)
         ax.hlines(pooled, *ends, color="k")
         ax.plot(forecast.estimate, pooled, "D", color="k", markersize=6)
-        is_known = forecast.n_environments > 2
-        ax.hlines(
-            new,
-            *np.clip([forecast.low, forecast.high], left, right),
-            color=PALETTE[5],
-            linewidth=5 if is_known else 1.5,
-            linestyle="-" if is_known else ":",
-            label="90% of new environments" if is_known else "too few to tell",
-        )
+        ends = np.clip([forecast.low, forecast.high], left, right)
+        ax.hlines(new, *ends, color=PALETTE[2], linewidth=5, label="90% of new ones")
         ax.axvline(forecast.estimate, color="0.6", linewidth=0.8, zorder=0)
         if self.reference is not None:
             ax.axvline(self.reference, color="0.4", linestyle=":", linewidth=1)
@@ -208,7 +220,8 @@ class ModelComparisonDisplay(Display):
     def from_validation(cls, validation: Validation, *, ax: Axes | None = None) -> Self:
         """Plot the comparison by the metric that ranks the models."""
         label = everyday(validation._evidence.criterion)[0]
-        return cls(validation.tables["comparison"], label=label).plot(ax=ax)
+        rows = [r for r in validation.tables["comparison"] if r["metric"] == label]
+        return cls(rows, label=label).plot(ax=ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""

@@ -8,24 +8,32 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .._core._checks import check_labels, count_rows, native_labels
-from .._core._sites import Sites
 from .._outcomes import Outcome, Responses, read_target
 from ..metrics import HeldOutPredictions
 from ._evidence import _Evidence
+from ._faults import name_rows
 from ._models import check_names, unused_name
 from ._result import Validation
+from ._study import Study, read_score
 from ._summary import summarise
+
+# Whole numbers beyond this may well be percentages.
+_MOST_POINTS = 30
 
 
 def validate_predictions(
     y: ArrayLike,
     predictions: ArrayLike | Mapping[str, ArrayLike],
-    groups: ArrayLike,
+    groups: ArrayLike | None = None,
     *,
     task: str = "auto",
+    pos_label: Any = None,
+    baseline: Any = None,
+    subgroups: Any = None,
+    thresholds: ArrayLike | None = None,
 ) -> Validation:
     """Forecast a model's score in a new environment from predictions made elsewhere.
 
@@ -38,12 +46,16 @@ def validate_predictions(
     y : array-like of shape (n_samples,)
     predictions : array-like, or a dict of them by the models' names
         For regression, the values. For classes, a column of probabilities for each in
-        sorted order, or a frame whose columns are named by them; of two classes, the
-        second's alone will do. Predicted classes give only the accuracy.
-    groups : array-like of shape (n_samples,)
-        Each row's environment.
+        sorted order, or a frame whose columns are named by them; of two classes, one
+        column will do, which is the second's unless `pos_label` names the other.
+        Predicted classes, and whole numbers such as points, are judged by their AUC.
+        Those may have gaps.
+    groups : array-like of shape (n_samples,), default=None
+        Each row's environment. None, or a single one, gives all but the forecast.
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" raises where y and the predictions could be either.
+    pos_label, baseline, subgroups, thresholds : default=None
+        As in `validate`.
 
     Returns
     -------
@@ -74,24 +86,82 @@ def validate_predictions(
     n_rows = count_rows(y)
     checked = native_labels(check_labels(y, "y", n_rows))
     outcome, target = read_target(checked, n_rows, task, predictions=named.values())
-    outcome.check_learnable(target)
-    sites, responses = Sites.read(groups, n_rows, "validate_predictions"), {}
+    options = {"pos_label": pos_label, "baseline": baseline, "subgroups": subgroups}
+    study = Study.read(
+        outcome,
+        target,
+        y,
+        groups,
+        "validate_predictions",
+        thresholds=thresholds,
+        **options,
+    )
+    as_given, outcome = outcome.with_event(pos_label), study.labels.outcome
+    record = HeldOutPredictions.of(outcome, target, study.labels.sites, {})
     for name, given in named.items():
         argument = f"predictions[{name!r}]" if named is predictions else "predictions"
-        responses[name] = _read(given, argument, outcome, n_rows)
         _warn_if_reordered(y, given)
-    record = HeldOutPredictions.of(outcome, target, sites, responses)
+        if (score := _as_score(given, outcome, n_rows)) is not None:
+            study.add_scores(record, {name: read_score(score, name, outcome)})
+            if (
+                np.ptp(record.responses[name].get("decision_function", 0))
+                > 2 * _MOST_POINTS
+            ):
+                study.note(
+                    f"The whole numbers of {name} are taken as points, so only their "
+                    "ranking is judged; if they are percentages, divide them by 100."
+                )
+        else:
+            record.responses[name] = _read(given, argument, as_given, n_rows)
+            record = _unrounded(record, name, study)
+    existing = study.add_scores(record, study.existing)
     # The mean of all rows, which the model's maker may have known.
-    constant = unused_name("constant", named)
+    constant = unused_name("constant", record.responses)
     record = record.with_prediction(constant, outcome.baseline(target))
     measures = {name: record.measure(name) for name in record.responses}
-    design = (
-        f"We assessed predictions for {n_rows:,} rows in {len(sites):,} environments, "
-        "which were made elsewhere and taken to be held out. As a baseline we took the "
-        "average of all rows."
+    study.methods.append(
+        "We assessed predictions that were made elsewhere, and took them to be held "
+        "out. As a baseline we took the average of all rows."
     )
-    evidence = _Evidence(record=record, measures=measures, constant=constant)
-    return summarise(evidence, y, groups, design)
+    evidence = _Evidence(
+        record=record, measures=measures, constant=constant, existing=existing
+    )
+    return summarise(evidence, study)
+
+
+def _as_score(given: Any, outcome: Outcome, n_rows: int) -> NDArray[Any] | None:
+    """Return the values of one column of points, or of a rule for two classes."""
+    if not outcome.has_risks or np.shape(given) not in [(n_rows,), (n_rows, 1)]:
+        return None
+    values = pd.Series(np.asarray(given, dtype=object).ravel()).infer_objects()
+    numbers = pd.to_numeric(values, errors="coerce").astype(np.float64)
+    if numbers.count() < values.count():
+        return values.to_numpy()
+    return None if np.any(numbers.dropna() % 1) else values.to_numpy()
+
+
+def _unrounded(
+    record: HeldOutPredictions, name: str, study: Study
+) -> HeldOutPredictions:
+    """Keep a risk that was only rounded to 0 from deciding every verdict."""
+    if not record.predicts(name):
+        return record
+    given, outcome = record.prediction(name), record.outcome
+    prediction, step = outcome.unrounded(given)
+    if not step:
+        return record
+    (wrong,) = np.nonzero(outcome.relevant(record.target, given) < step / 2)
+    text = (
+        f"The {outcome.words.predictions} of {name} are rounded to {step:g}, so 0 is "
+        f"read as {prediction.min():.2g}"
+    )
+    if len(wrong):
+        text += (
+            f", without which {len(wrong):,} of the rows would count as certain and "
+            f"wrong ({name_rows(wrong)})"
+        )
+    study.note(f"{text}.", "caveat" if len(wrong) else "note")
+    return record.with_prediction(name, prediction)
 
 
 def _read(given: Any, name: str, outcome: Outcome, n_rows: int) -> Responses:

@@ -20,9 +20,11 @@ from ..metrics._estimates import Forecast, forecast
 from ..metrics._names import everyday
 from ..shift import ShiftDescription
 from ..shortcuts import ShortcutReport
-from ._compare import too_few
-from ._evidence import _Evidence
-from ._layout import sections, short_tables
+from ._evidence import COVERAGE, _Evidence
+from ._findings import Finding, in_order
+from ._layout import sections
+from ._shown import short_tables
+from ._verdict import too_few
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -35,17 +37,23 @@ class Validation(Report):
     Attributes
     ----------
     findings : list of str
-        The recommendation first, then the forecast and what could go wrong.
+        The verdict first, then the gravest faults, the forecast, and the rest. A sign
+        of a leak takes the place of them all.
     tables : dict of list of dict
         Metrics have their everyday names and signs in all of them.
 
         - ``"environments"``: the best model's metrics with their 95% intervals, and
           ``"all models"``: the same for every model.
+        - ``"findings"``: each one's ``kind``, and the environments it is ``about``.
         - ``"forecast"``: each model's 90% `Forecast` of each metric.
         - ``"comparison"``: paired gains over the baselines and the other models.
         - ``"optimism"``: how much a shuffled split would have over-promised.
-        - ``"diagnosis"``: where the best model's level is too high or too low, and the
-          share of its loss there that is ``removable`` by a shift of the intercept.
+        - ``"diagnosis"``: where the best model's ``score`` is worse than elsewhere, or
+          its ``level`` too high or too low, and the share of its loss there that is
+          ``removable`` by a shift of the intercept.
+        - ``"subgroups"``: the metrics and the diagnosis for each subgroup.
+        - ``"thresholds"``: sensitivity, specificity and predictive values.
+        - ``"participants"``: each column's median or share, by environment.
         - ``"columns"``: those that are missing in an environment, or lie outside the
           range of the others.
     best_model : str
@@ -103,8 +111,7 @@ class Validation(Report):
     ) -> Forecast:
         """Say what a metric will be in a new environment like the known ones.
 
-        It warns if there are fewer than five environments. With fewer than three, the
-        interval spans all that the metric can be.
+        It takes two environments, and warns if there are fewer than five.
 
         Parameters
         ----------
@@ -128,7 +135,14 @@ class Validation(Report):
         if n_rows is not None:
             check_scalar(n_rows, "n_rows", Integral, min_val=1)
         metric, found = self._evidence.find(metric, model)
-        result = forecast(found, self._evidence.sites.counts, coverage, n_rows)
+        result = self._tabulated(metric, model)
+        if (coverage, n_rows) != (COVERAGE, None):
+            result = forecast(found, self._evidence.sites.counts, coverage, n_rows)
+        if result.n_environments == 1:
+            raise ValueError(
+                f"A forecast takes two environments, but only one has a value of the "
+                f"{everyday(metric)[0]}. to_frame() has that, with its interval."
+            )
         if not result.n_environments:
             raise ValueError(
                 f"The {everyday(metric)[0]} is undefined in every environment, for too "
@@ -137,6 +151,20 @@ class Validation(Report):
         if caveat := too_few(result.n_environments):
             warnings.warn(caveat, EnvironmentWarning, stacklevel=2)
         return result
+
+    def _tabulated(self, metric: str, model: str | None = None) -> Forecast:
+        """Return the forecast that the page shows."""
+        wanted = model or self.best_model, everyday(metric)[0]
+        for row in self.tables["forecast"]:
+            if (row["model"], row["metric"]) == wanted:
+                return Forecast._make(row[name] for name in Forecast._fields)
+        return self._evidence.forecast(wanted[0], metric)
+
+    def _warn_of(self, notes: list[str]) -> None:
+        """Add warnings about the data, from the reading of a file."""
+        rows = in_order([Finding("data", note) for note in notes])
+        self.tables["findings"] += rows
+        self.findings += [row["finding"] for row in rows]
 
     def _errors_of(self, model: Any) -> _ErrorSummary | None:
         """Sum up the held-out errors of that very model, for `skinv.adapt`."""
@@ -162,7 +190,10 @@ class Validation(Report):
         return _ErrorSummary.of(record, name) if record.predicts(name) else None
 
     def _title(self) -> str:
-        return "What to expect in a new environment"
+        is_single = len(self._evidence.sites) == 1
+        return (
+            "How the model did" if is_single else "What to expect in a new environment"
+        )
 
     def _shown(self) -> dict[str, Table]:
         return short_tables(self)

@@ -10,14 +10,20 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
+from .._auto._base import _BaseAuto
 from .._core._checks import MatrixLike
+from .._core._text import printable
+from ..exceptions import ColumnWarning
 from ..preprocessing import _TableEncoder, find_suspects, read_table
+from ..preprocessing._cells import Columns
+from ..preprocessing._suspects import Suspect
 from ..shift import _describe
 from ..shift._columns import ColumnComparison
-from ..shift._labels import Labels
 from ..shift._search import Search
 from ..shift._survey import Survey
 from ..shortcuts import _report
+from ._leaks import describe_twins, leak, telltale_feature
+from ._study import Study
 
 _SURVEY_CELLS = 600_000
 
@@ -30,23 +36,19 @@ class Table(NamedTuple):
 
     @classmethod
     def read(
-        cls,
-        X: MatrixLike,
-        models: Mapping[str, BaseEstimator],
-        labels: Labels,
-        notes: list[str],
+        cls, X: MatrixLike, models: Mapping[str, BaseEstimator], study: Study
     ) -> Self | None:
-        """Read cells as the models' own encoder does, and add to the `notes`.
+        """Read cells as the models' own encoder does, and tell the `study` of them.
 
         The table is encoded once for all splits, which is much quicker, without y.
         """
-        given = next(filter(None, map(_encoder_of, models.values())), None)
+        given = next(filter(None, map(encoder_of, models.values())), None)
         encoder = clone(given or _TableEncoder()).set_output(transform="default")
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(record=True, action="always") as caught:
                 encoded = encoder.fit_transform(X)
         except (TypeError, ValueError) as error:
-            notes.append(
+            study.note(
                 "There is no linear baseline and no look at the columns, as X could "
                 f"not be read as a table. {error}"
             )
@@ -54,27 +56,69 @@ class Table(NamedTuple):
         if sparse.issparse(X):
             return cls(X, encoded)
         columns = read_table(X, encoder.columns_).columns
-        suspects = find_suspects(columns, labels.outcome.decode(labels.target))
-        for name, (reason, is_certain) in suspects.items():
-            if is_certain:
-                encoded[:, encoder._sources() == encoder._names.index(name)] = 0
-                notes.append(f"The column {name!r} {reason}. No baseline uses it.")
+        suspects = _check_columns(columns, models, study)
+        for message in (str(w.message) for w in caught if w.category is ColumnWarning):
+            if not any(each.reason in message for each in suspects.values()):
+                study.note(message, "data")
+        left_out = [
+            n for n, each in suspects.items() if each.is_certain or not each.leaks
+        ]
+        sources = np.array(encoder._names)[encoder._sources()]
+        encoded[:, np.isin(sources, left_out)] = 0
+        kept = {name: v for name, v in columns.items() if name not in left_out}
+        study.predictors = columns
+        study.columns = kept | study.columns
+        if len(study.labels.sites) > 1:
+            study.findings += describe_twins(kept, study.labels)
+        if (feature := telltale_feature(encoded, study.labels)) is not None:
+            study.note(
+                f"The column {str(sources[feature])!r} alone all but gives the target "
+                "away, so check that it is known before the outcome.",
+                "copy",
+            )
         # What the user has settled must hold in the look at the columns too.
         return cls(_as_frame(columns) if given else X, encoded)
 
-    def survey(self, labels: Labels, seed: int) -> dict[str, Any]:
+    def survey(self, study: Study, seed: int) -> None:
         """Describe the shift and the shortcuts from one test, so that they agree."""
         rng = np.random.RandomState(seed)
-        columns = ColumnComparison.of(self.X, labels.sites)
-        survey = Survey(self.X, labels, rng, _SURVEY_CELLS)
-        return {
-            "columns": columns.unlike,
-            "shift": _describe.describe(survey, columns, rng),
-            "shortcuts": _report.describe(survey, Search(survey).run()),
-        }
+        columns = ColumnComparison.of(self.X, study.labels.sites)
+        survey = Survey(self.X, study.labels, rng, _SURVEY_CELLS)
+        study.unlike, study.shift = (
+            columns.unlike,
+            _describe.describe(survey, columns, rng),
+        )
+        study.shortcuts = _report.describe(survey, Search(survey).run())
 
 
-def _encoder_of(model: Any) -> _TableEncoder | None:
+def _check_columns(
+    columns: Columns, models: Mapping[str, BaseEstimator], study: Study
+) -> dict[str, Suspect]:
+    """Tell of the columns that would mislead."""
+    labels = study.labels
+    y, index = labels.outcome.decode(labels.target), labels.sites.index
+    suspects = find_suspects(columns, y, index)
+    for name, suspect in suspects.items():
+        fact = f"column {name!r} {suspect.reason}"
+        if suspect.is_certain and all(_leaves_out(m, name) for m in models.values()):
+            study.note(
+                f"The {fact}, and it was left out.", "copy" if suspect.leaks else "data"
+            )
+        elif suspect.leaks:
+            study.findings.append(leak(f"the {fact}; drop it, and validate again"))
+            warnings.warn(printable(f"The {fact}."), ColumnWarning, stacklevel=4)
+        else:
+            study.note(f"The {fact}.", "data")
+    return suspects
+
+
+def _leaves_out(model: Any, column: str) -> bool:
+    return isinstance(model, _BaseAuto) and (
+        model.keep is None or column not in model.keep
+    )
+
+
+def encoder_of(model: Any) -> _TableEncoder | None:
     """Return the table encoder that gets X first, if a user has passed one."""
     while isinstance(model, Pipeline):
         model = model.steps[0][1]

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold, check_cv
 
 from .._core._checks import MatrixLike, as_seed, count_rows
 from .._core._nested import brief, fingerprint
-from .._core._sites import Sites, Split
+from .._core._sites import Split
 from .._core._sklearn import metric_of
 from .._core._text import in_words, printable
 from .._outcomes import read_target
@@ -25,8 +26,11 @@ from ..preprocessing import read_amounts
 from ..shift._labels import Labels
 from ._baselines import Baselines
 from ._evidence import _Evidence
+from ._findings import Finding
+from ._methods import describe_models, is_blend
 from ._models import check_models, is_table
 from ._result import Validation
+from ._study import Study
 from ._summary import summarise
 from ._table import Table
 
@@ -37,8 +41,12 @@ def validate(
     estimator: BaseEstimator | Mapping[str, BaseEstimator],
     X: MatrixLike,
     y: ArrayLike,
-    groups: ArrayLike,
+    groups: ArrayLike | None = None,
     *,
+    pos_label: Any = None,
+    baseline: Any = None,
+    subgroups: Any = None,
+    thresholds: ArrayLike | None = None,
     scoring: Any = None,
     cv: Any = None,
     n_jobs: int | None = None,
@@ -59,9 +67,21 @@ def validate(
     X : array-like, data frame or sparse matrix
         Anything but a table, such as a list of texts, gets no linear baseline.
     y : array-like of shape (n_samples,)
-        Of two classes, the second in sorted order is the event whose risk is judged.
-    groups : array-like of shape (n_samples,)
-        Each row's environment.
+    groups : array-like of shape (n_samples,), default=None
+        Each row's environment. A model that was fitted elsewhere and wrapped by
+        `skinv.freeze` needs none, and then gets all but the forecast.
+    pos_label : one of two classes, default=None
+        The event whose risk is judged. None is 1, true or yes where the labels are
+        such, and otherwise the rarer class.
+    baseline : array-like, or a frame or dict of them, default=None
+        An existing score to beat: points, risks or a yes/no rule, which are compared
+        by AUC, or predicted values. Rows where it has a gap are left out of that.
+    subgroups : data frame, series or dict of columns, default=None
+        Columns to break the results down by, each of 50 levels at most. Numbers and
+        dates of over ten values are cut into quarters.
+    thresholds : array-like of float, default=None
+        Risks at which you would act, for the sensitivity, specificity and predictive
+        values. None is three round ones near the prevalence.
     scoring : str, scorer, or a list or dict of them, default=None
         Measured beside the standard metrics, with bootstrap intervals. The first then
         ranks the models, which otherwise the log loss or the RMSE does.
@@ -106,34 +126,50 @@ def validate(
     seed = as_seed(random_state)
     models, task = check_models(estimator, seed)
     outcome, target = read_target(read_amounts(y, task), count_rows(X), task)
-    outcome.check_learnable(target)
-    scorers = check_scorers(scoring, outcome)
-    labels = Labels(outcome, target, Sites.read(groups, len(target), "validate"))
+    options = {"pos_label": pos_label, "baseline": baseline, "subgroups": subgroups}
+    study = Study.read(
+        outcome, target, y, groups, "validate", thresholds=thresholds, **options
+    )
+    labels, outcome = study.labels, study.labels.outcome
+    scorers, is_single = check_scorers(scoring, outcome), len(labels.sites) == 1
     data = Dataset(X, outcome.decode(target), labels.sites)
-    splits, notes = _held_out_splits(cv, data, labels)
-    n_folds = int(np.clip(len(splits), 2, _SHUFFLED_FOLDS))
-    mixed = KFold(n_folds, shuffle=True, random_state=seed).split(target)
+    splits = _whole(models, labels) if is_single else _held_out_splits(cv, data, study)
+    table = Table.read(X, models, study) if is_table(X, models) else None
 
-    def predict(models: dict[str, Any], splits: list[Split]) -> CrossFit:
-        keep = not all(map(metric_of, scorers.values()))
+    def predict(models: dict[str, Any], splits: list[Split], keep: bool) -> CrossFit:
+        keep = keep or not all(map(metric_of, scorers.values()))
         options: Any = {"keep_models": keep, "n_jobs": n_jobs, "verbose": verbose}
         fits = predict_held_out(models, outcome, data, splits, **options)
-        notes.extend(_failures(fits))
+        study.findings += [Finding("note", text) for text in _failures(fits)]
         return fits
 
-    fits = predict(models, splits)
+    fits = predict(models, splits, any(map(is_blend, models.values())))
     models = dict(fits.estimators)
     measures = {name: fits.measure(name, scorers, seed) for name in models}
-    shuffled = predict(models, labels.learnable(mixed)).by_fold()
-    promised = {
-        name: shuffled.measure(name, scorers, seed, budget=10)
-        for name in shuffled.estimators
-    }
-
-    baselines, surveyed = Baselines(fits, data, splits, scorers, seed), {}
-    if is_table(X, models) and (table := Table.read(X, models, labels, notes)):
-        baselines.add_linear(table.encoded)
-        surveyed = table.survey(labels, seed)
+    existing = study.add_scores(fits.record, study.existing)
+    measures |= {name: fits.record.measure(name) for name in existing}
+    baselines, promised = Baselines(fits, data, splits, scorers, seed), {}
+    design = "We assessed models that were fitted elsewhere, as they were."
+    if not is_single:
+        n_folds = int(np.clip(len(splits), 2, _SHUFFLED_FOLDS))
+        mixed = KFold(n_folds, shuffle=True, random_state=seed).split(target)
+        shuffled = predict(models, labels.learnable(mixed), False).by_fold()
+        promised = {
+            name: shuffled.measure(name, scorers, seed, budget=10)
+            for name in shuffled.estimators
+        }
+        design = (
+            "We used internal-external cross-validation: the environments were held "
+            f"out {_how(cv, len(splits), len(fits.record.sites))}, and predicted by "
+            f"models that were fitted anew without them. Shuffled {n_folds}-fold "
+            f"cross-validation served for contrast. The seed was {seed}."
+        )
+        if table:
+            baselines.add_linear(table.encoded)
+            table.survey(study, seed)
+    study.findings += [Finding("note", text) for text in baselines.notes]
+    study.methods += [design, *describe_models(fits, models, study.predictors)]
+    study.methods.append(f"As baselines we took {baselines.design}.")
     evidence = _Evidence(
         record=fits.record,
         measures=measures | baselines.measures,
@@ -141,27 +177,26 @@ def validate(
         linear=baselines.linear,
         asked=list(scorers),
         fingerprints={name: fingerprint(model) for name, model in models.items()},
+        existing=existing,
     )
-    design = (
-        "We used internal-external cross-validation: "
-        f"{len(evidence.sites):,} environments ({len(fits.record.rows):,} rows) were "
-        f"held out {_how(cv, len(splits), len(evidence.sites))}, and predicted by "
-        "models that were fitted anew without them. We tested "
-        f"{'; '.join(map(brief, models.values()))}. As baselines we took "
-        f"{baselines.design}. Shuffled {n_folds}-fold cross-validation served for "
-        f"contrast. The seed was {seed}."
-    )
-    if scorers:
-        design += " Added scorers have bootstrap intervals."
-    notes += baselines.notes
-    return summarise(evidence, y, groups, design, notes, promised, **surveyed)
+    return summarise(evidence, study, promised)
 
 
-def _held_out_splits(
-    cv: Any, data: Dataset, labels: Labels
-) -> tuple[list[Split], list[str]]:
-    """Return splits that test a row once at most, and a note on those left untested."""
-    sites = labels.sites
+def _whole(models: Mapping[str, Any], labels: Labels) -> list[Split]:
+    """Return the one split that tests models from elsewhere in a single environment."""
+    if not all(isinstance(model, FrozenEstimator) for model in models.values()):
+        raise ValueError(
+            "validate holds out environments, but groups is missing or holds only one "
+            "environment. Pass rows from at least two. To test a model that was fitted "
+            "elsewhere, wrap it in skinv.freeze, or use validate_predictions."
+        )
+    rows = np.arange(len(labels.target))
+    return [(rows, rows)]
+
+
+def _held_out_splits(cv: Any, data: Dataset, study: Study) -> list[Split]:
+    """Return splits that test a row once at most, and note those left untested."""
+    labels, sites = study.labels, study.labels.sites
     if cv is None or isinstance(cv, Integral):
         given = sites.folds(_FOLDS if cv is None else int(cv))
     else:
@@ -185,9 +220,9 @@ def _held_out_splits(
             "can be judged there. Each class must occur in at least two environments."
         )
     untested = np.flatnonzero(~sites.holding(is_tested))
-    names = in_words(printable(sites.keys[i]) for i in untested)
-    note = f"These were never held out, and have no score: {names}."
-    return splits, [note] if names else []
+    if names := in_words(printable(sites.keys[i]) for i in untested):
+        study.note(f"These were never held out, and have no score: {names}.")
+    return splits
 
 
 def _failures(fits: CrossFit) -> list[str]:

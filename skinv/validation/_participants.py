@@ -1,0 +1,59 @@
+"""Who the rows are, by environment."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .._core._text import printable
+from .._reporting._page import Table
+from ..preprocessing._cells import Columns
+from ..shift._labels import Labels
+from ._scores import count_rows_of
+
+# The summary of fewer rows would give them away.
+_LEAST_ROWS = 5
+_MOST_COLUMNS, _MOST_LEVELS = 100, 30
+
+
+def describe_participants(labels: Labels, columns: Columns) -> Table:
+    """Give each environment, and then all together, a summary of each column.
+
+    The columns that go most with the target come first.
+    """
+    found: dict[str, Any] = {}
+    for name, values in list(columns.items())[:_MOST_COLUMNS]:
+        found |= _summarised(name, values)
+    frame = pd.DataFrame(found, index=range(len(labels.target)))
+    target = labels.outcome.contrasts(labels.target)[:, 0]
+    with np.errstate(all="ignore"):
+        links = frame.corrwith(pd.Series(target)).abs().fillna(0)
+    frame = frame[links.sort_values(ascending=False, kind="stable").index]
+    gaps = pd.DataFrame(columns).isna().mean(axis=1).to_numpy()
+    rows, whole = [], Labels(labels.outcome, labels.target, labels.sites.as_one())
+    for each in (labels, whole)[: 1 + (len(labels.sites) > 1)]:
+        groups = frame.groupby(each.sites.index)
+        is_share = frame.columns.astype(str).str.endswith("(share)")
+        cells = groups.median().where(
+            np.tile(~is_share, (len(each.sites), 1)), groups.mean()
+        )
+        cells = cells.where(groups.count() >= _LEAST_ROWS)
+        if np.any(gaps):
+            cells.insert(0, "missing cells (share)", each.sites.mean(gaps))
+        summaries = cells.to_dict("records") or [{}] * len(each.sites)
+        rows += [a | b for a, b in zip(count_rows_of(each), summaries, strict=True)]
+    return rows
+
+
+def _summarised(name: str, values: NDArray[Any]) -> dict[str, Any]:
+    """Return the numbers whose median or mean sums a column up, under their label."""
+    series = pd.Series(values)
+    counts = series.value_counts()
+    if values.dtype.kind == "f" and len(counts) > 2:
+        return {f"{name} (median)": values}
+    if values.dtype.kind == "M" or not 1 < len(counts) <= _MOST_LEVELS:
+        return {}
+    level = counts.index.max() if len(counts) == 2 else counts.index[0]
+    shown = f"{level:g}" if isinstance(level, float) else printable(level)
+    return {f"{name} = {shown} (share)": (1.0 * (series == level)).mask(series.isna())}

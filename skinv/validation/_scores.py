@@ -1,0 +1,92 @@
+"""The tables of scores: by environment, pooled, and at thresholds."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._outcomes import Measures, Outcome, _Estimates
+from .._reporting._page import Table
+from ..metrics import HeldOutPredictions
+from ..metrics._names import everyday
+from ..shift._labels import Labels
+from ._evidence import _Evidence
+
+_ROUND_RISKS = np.array([1, 2, 5, 10, 20, 50, 100, 200, 300, 500, 700, 800, 900]) / 1000
+
+
+def count_rows_of(labels: Labels) -> Table:
+    """Give each environment its size, any events, and the target's mean."""
+    rows = labels.table(short=True)
+    if not labels.outcome.has_risks:
+        return rows
+    return [{**row, "events": round(row["size"] * row["prevalence"])} for row in rows]
+
+
+def score_rows(record: HeldOutPredictions, measures: Measures) -> Table:
+    rows = count_rows_of(Labels(record.outcome, record.target, record.sites))
+    for metric, found in measures.items():
+        for row, cells in zip(rows, _cells(everyday(metric)[0], found), strict=True):
+            row |= cells
+    return rows
+
+
+def _cells(label: str, found: _Estimates) -> Table:
+    keys = [label + end for end in ("", " low", " high")]
+    values = np.column_stack([found.values, found.low, found.high]).tolist()
+    return [dict(zip(keys, each, strict=True)) for each in values]
+
+
+def forecast_rows(evidence: _Evidence) -> Table:
+    return [
+        {"model": model, "metric": everyday(metric)[0], **forecast._asdict()}
+        for model, measures in evidence.measures.items()
+        for metric in measures
+        if (forecast := evidence.forecast(model, metric)).n_environments
+    ]
+
+
+def check_thresholds(thresholds: ArrayLike | None, outcome: Outcome) -> Any:
+    if thresholds is None:
+        return None
+    if not outcome.has_risks:
+        raise ValueError("thresholds are risks, and take a target of two classes.")
+    values = np.unique(np.asarray(thresholds, dtype=np.float64))
+    if not (len(values) and np.all((values > 0) & (values < 1))):
+        raise ValueError(
+            f"thresholds must be risks between 0 and 1, such as 0.1 for 10%, but got "
+            f"{thresholds!r}."
+        )
+    return values
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def threshold_rows(evidence: _Evidence, thresholds: NDArray[Any] | None) -> Table:
+    """Say what follows from acting on the rows whose risk reaches each threshold."""
+    if not (evidence.outcome.has_risks and evidence.record.predicts(evidence.best)):
+        return []
+    events, risks = evidence.record.observed_expected(evidence.best)
+    if thresholds is None:
+        middle = np.abs(np.log(_ROUND_RISKS[1:-1] / events.mean())).argmin() + 1
+        thresholds = _ROUND_RISKS[middle - 1 : middle + 2]
+    true, false = (n_reaching(risks[events == k], thresholds) for k in (1, 0))
+    n_events, n_others, n = events.sum(), np.sum(events == 0), len(events)
+    shares = {
+        "sensitivity": (true, n_events),
+        "specificity": (n_others - false, n_others),
+        "positive predictive value": (true, true + false),
+        "negative predictive value": (n_others - false, n - true - false),
+    }
+    rows = [
+        {"threshold": float(threshold), "acted on": float(count / n)}
+        for threshold, count in zip(thresholds, true + false, strict=True)
+    ]
+    for label, (hits, trials) in shares.items():
+        found = _Estimates.of_shares(hits / trials, trials, trials)
+        for row, cells in zip(rows, _cells(label, found), strict=True):
+            row |= cells
+    return rows
+
+
+def n_reaching(risks: NDArray[Any], thresholds: NDArray[Any]) -> NDArray[np.intp]:
+    return len(risks) - np.searchsorted(np.sort(risks), thresholds - 1e-12)

@@ -1,0 +1,43 @@
+"""A smooth curve of the outcome over the prediction, with its error."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.interpolate import CubicSpline
+
+from .._outcomes import Outcome
+
+_Floats = NDArray[np.float64]
+
+_KNOTS, _STEPS = [0.05, 0.35, 0.65, 0.95], 25
+
+
+def smooth_curve(outcome: Outcome, observed: _Floats, expected: _Floats) -> _Floats:
+    """Regress on a natural spline of the raw score (Austin and Steyerberg 2019).
+
+    Return a grid of predictions, the curve there, and the ends of its 95% band.
+    """
+    low, high = np.quantile(expected, [0.005, 0.995])
+    grid = np.linspace(low, high, 100)
+    x, at = outcome.intercept(expected), outcome.intercept(grid)
+    knots = np.unique(np.quantile(x, _KNOTS))
+    design, rows = _basis(x, knots), _basis(at, knots)
+    raw = np.full(len(x), outcome.intercept(observed.mean(keepdims=True))[0])
+    for _ in range(_STEPS):
+        gradient, weights = outcome.gradient_hessian(observed, raw)
+        # A little ridge keeps it finite where the classes lie apart.
+        inverse = np.linalg.inv(design.T * weights @ design + 1e-6 * np.eye(len(knots)))
+        coef = inverse @ (design.T @ (weights * raw - gradient))
+        raw = design @ coef
+    scores = design * gradient[:, None] @ inverse
+    errors = np.sqrt(np.sum(rows @ (scores.T @ scores) * rows, axis=1).clip(0))
+    lines = rows @ coef + np.outer([0, -1.96, 1.96], errors)
+    return np.vstack([grid, outcome.gradient_hessian(0 * lines, lines)[0]])
+
+
+def _basis(x: _Floats, knots: _Floats) -> _Floats:
+    """Return cubic splines that each peak at one knot, and go on straight outside."""
+    if len(knots) < 2:
+        return np.ones((len(x), 1))
+    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+    inside = x.clip(knots[0], knots[-1])
+    return spline(inside) + spline(inside, 1) * (x - inside)[:, None]

@@ -1,0 +1,135 @@
+"""What a user says of the study, which both ways to validate read alike."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .._core._checks import count_rows, is_missing
+from .._core._sites import Sites
+from .._core._text import printable
+from .._outcomes import Outcome, Responses
+from .._reporting._page import Table
+from ..metrics import HeldOutPredictions
+from ..preprocessing import read_table
+from ..preprocessing._cells import Columns
+from ..shift import ShiftDescription
+from ..shift._labels import Labels
+from ..shortcuts import ShortcutReport
+from ._findings import Finding
+from ._models import unused_name
+from ._scores import check_thresholds
+from ._subgroups import read_subgroups
+
+
+@dataclass(kw_only=True)
+class Study:
+    """All that a report needs beside the held-out predictions.
+
+    `columns` describe the participants, and `unlike` lists the odd ones by environment.
+    """
+
+    labels: Labels
+    names: tuple[Any, Any]  # of the target's column, and of the environments'
+    columns: Columns
+    subgroups: dict[str, Sites]
+    existing: dict[str, Responses]
+    thresholds: NDArray[Any] | None
+    findings: list[Finding]
+    predictors: Columns = field(default_factory=dict)
+    methods: list[str] = field(default_factory=list)
+    unlike: Table = field(default_factory=list)
+    shift: ShiftDescription | None = None
+    shortcuts: ShortcutReport | None = None
+
+    @classmethod
+    def read(
+        cls,
+        outcome: Outcome,
+        target: NDArray[Any],
+        y: Any,
+        groups: Any,
+        caller: str,
+        **given: Any,
+    ) -> Self:
+        n_rows, outcome = len(target), outcome.with_event(given["pos_label"], target)
+        outcome.check_learnable(target)
+        with _recorded(findings := list[Finding]()):
+            places = np.full(n_rows, "all") if groups is None else groups
+            sites = Sites.read(places, n_rows, caller, least=1)
+            columns = _read_columns(given["subgroups"], "subgroups", n_rows)
+            existing = _read_columns(given["baseline"], "baseline", n_rows)
+        return cls(
+            labels=Labels(outcome, target, sites),
+            names=(getattr(y, "name", None), getattr(groups, "name", None)),
+            columns=columns,
+            subgroups=read_subgroups(columns),
+            existing={n: read_score(v, n, outcome) for n, v in existing.items()},
+            thresholds=check_thresholds(given["thresholds"], outcome),
+            findings=findings,
+        )
+
+    def note(self, text: str, kind: str = "note") -> None:
+        self.findings.append(Finding(kind, text))
+
+    def add_scores(
+        self, record: HeldOutPredictions, scores: Mapping[str, Responses]
+    ) -> tuple[str, ...]:
+        """Put them into the record, and return their names there."""
+        names = []
+        for given, responses in scores.items():
+            names.append(name := unused_name(given, record.responses))
+            own = {method: v[record.rows] for method, v in responses.items()}
+            record.responses[name] = own
+            if not record.outcome.is_learnable(record.target[record.known(name)]):
+                raise ValueError(
+                    f"{given!r} has values for too few rows, or for one class alone, "
+                    "so it can't be scored. Leave it out."
+                )
+            if "decision_function" not in own:
+                continue
+            if record.sites.average(record.measure(name)["roc_auc"].values) < 0.5:
+                own["decision_function"] = -own["decision_function"]
+                self.note(f"A lower {name} is taken to mean a higher risk.")
+        return tuple(names)
+
+
+def read_score(values: NDArray[Any], name: str, outcome: Outcome) -> Responses:
+    """Read points or a rule, whose gaps get a stand-in that no measure looks at."""
+    if (gaps := is_missing(values)).all():
+        raise ValueError(f"{name!r} has no values. Leave it out.")
+    found = outcome.read_score(
+        np.where(gaps, values[gaps.argmin()], values), repr(name)
+    )
+    return {**found, "known": ~gaps} if gaps.any() else found
+
+
+def _read_columns(given: Any, argument: str, n_rows: int) -> Columns:
+    if given is None:
+        return {}
+    if isinstance(given, Mapping):
+        given = pd.DataFrame({name: pd.array(each) for name, each in given.items()})
+    elif np.ndim(given) == 1:
+        name = getattr(given, "name", None) or argument.removesuffix("s")
+        given = pd.DataFrame({name: pd.array(given)})
+    if np.ndim(given) != 2 or count_rows(given) != n_rows:
+        raise ValueError(
+            f"{argument} must hold a value for each of the {n_rows:,} rows, but has "
+            f"the shape {np.shape(given)}. Pass columns, as in X[['sex']], not names."
+        )
+    return read_table(given).columns
+
+
+@contextmanager
+def _recorded(findings: list[Finding]) -> Iterator[None]:
+    """Keep the warnings of a block for the page, and still give them."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        yield
+    for each in caught or []:
+        findings.append(Finding("data", printable(each.message)))
+        warnings.warn(each.message, stacklevel=5)
