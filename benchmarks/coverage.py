@@ -1,6 +1,6 @@
 """How often forecasts, intervals and sets hold in a new environment.
 
-    python -m benchmarks.coverage [forecasts] [intervals] [speed]
+    python -m benchmarks.coverage [forecasts] [few] [intervals] [speed]
 
 The tables are those of benchmarks.new_sites. MAPIE is compared if it is installed.
 """
@@ -9,20 +9,28 @@ import sys
 import time
 import warnings
 from importlib.util import find_spec
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from sklearn import ensemble, metrics
-from sklearn.model_selection import train_test_split
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import (
+    LeaveOneGroupOut,
+    cross_val_predict,
+    train_test_split,
+)
 from sklearn.pipeline import make_pipeline
 
-from skinv import AutoClassifier, AutoRegressor, validate
+from skinv import AutoClassifier, AutoRegressor, validate, validate_predictions
 from skinv.model_selection._held_out import predict_held_out
 from skinv.preprocessing import make_table_encoder
 
 from .common import show
 from .new_sites import read, tables
+
+DRAWS = 40
 
 
 def booster(is_classes: bool):
@@ -73,6 +81,56 @@ def forecasts() -> None:
         ["all", m, len(held), f"{np.mean(held):.1%}"] for m, held in totals.items()
     ]
     show(rows, ["Table", "Metric", "Environments", "Held"])
+
+
+def few_hold(name: str, is_classes: bool, n_known: int) -> list[tuple[bool, float]]:
+    """Train and forecast on a few environments that are drawn, and test on another."""
+    warnings.simplefilter("ignore")
+    X, y, groups, _ = read(name)
+    X, y, groups = (
+        make_table_encoder().fit_transform(X),
+        y.to_numpy(),
+        groups.to_numpy(),
+    )
+    sizes = pd.Series(groups).value_counts()
+    names, rng, held = sizes.index[sizes >= 30], np.random.default_rng(n_known), []
+    model = LogisticRegression(C=0.1, max_iter=300) if is_classes else Ridge(10)
+    method = "predict_proba" if is_classes else "predict"
+    options = {"task": "classification" if is_classes else "regression"}
+    for _ in range(DRAWS * (len(names) > n_known)):
+        *known, other = rng.permutation(names)[: n_known + 1]
+        old, new = np.isin(groups, known), groups == other
+        if is_classes and any(
+            set(y[groups == each]) != set(y) for each in (*known, other)
+        ):
+            continue
+        rows = X[old], y[old]
+        held_out = cross_val_predict(
+            model, *rows, groups=groups[old], cv=LeaveOneGroupOut(), method=method
+        )
+        report = validate_predictions(y[old], held_out, groups[old], **options)
+        _, low, high, *_ = report.forecast(n_rows=int(new.sum()))
+        predicted = getattr(model.fit(*rows), method)(X[new])
+        there = validate_predictions(y[new], predicted, **options).to_frame()
+        score = there["AUC" if is_classes else "RMSE"].item()
+        held.append((low <= score <= high, high - low if is_classes else high / low))
+    return held
+
+
+def few() -> None:
+    rows = []
+    for is_classes, n_known in product([True, False], [2, 3, 4]):
+        names = [name for name, its in tables().items() if its == is_classes]
+        runs = Parallel(2)(delayed(few_hold)(n, is_classes, n_known) for n in names)
+        held, widths = np.concatenate([run for run in runs if run]).T
+        width = (
+            f"{np.median(widths):.2f}"
+            if is_classes
+            else f"a factor of {np.median(widths):.1f}"
+        )
+        metric = "AUC" if is_classes else "RMSE"
+        rows.append([metric, n_known, len(held), f"{held.mean():.1%}", width])
+    show(rows, ["Metric", "Known environments", "Draws", "Held", "Median width"])
 
 
 def mapie(auto, X, y, groups, X_new):
@@ -158,5 +216,6 @@ def speed() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in sys.argv[1:] or ["forecasts", "intervals", "speed"]:
-        {"forecasts": forecasts, "intervals": intervals, "speed": speed}[part]()
+    parts = {each.__name__: each for each in (forecasts, few, intervals, speed)}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

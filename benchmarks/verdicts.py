@@ -24,7 +24,8 @@ from skinv.validation._findings import ALARMS
 from .common import show
 from .new_sites import read, tables
 
-FALSE = {*ALARMS, "leak", "copy"}
+# That a few rows make up most of the loss is true however the sites are dealt.
+FALSE = {*ALARMS, "leak", "copy"} - {"rows"}
 
 
 class Case:
@@ -47,9 +48,11 @@ class Case:
             self.signal = 1.0 * (self.y == pd.Series(self.y).mode()[0])
 
     def validate(self, X=None, y=None, groups=None):
-        model = (
-            LogisticRegression(C=0.1, max_iter=300) if self.is_classes else Ridge(10)
-        )
+        model = Ridge(10)
+        if self.is_classes:  # shrunk so as to be about calibrated
+            model = LogisticRegression(
+                C=0.1 if len(set(self.y)) == 2 else 1, max_iter=300
+            )
         rows = (self.y, self.groups) if y is None else (y, groups)
         return validate(
             make_pipeline(make_table_encoder(), model),
@@ -116,7 +119,7 @@ def wild_rows(case):
     if not case.is_classes:
         y = case.y.astype(float)
         y[:3] = y.mean() - 100 * y.std()
-        return case.judge(case.predicted, y), "rows", "3 rows"
+        return case.judge(case.predicted, y), "rows", "rows make"
     predicted, n = case.predicted.copy(), len(case.y) // 100
     places = np.unique(case.y, return_inverse=True)[1][:n]
     predicted[:n] = np.eye(case.n_classes)[(places + 1) % case.n_classes]

@@ -4,6 +4,7 @@ import struct
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from skinv import InvariantMLPClassifier
 from skinv.datasets import _heart
@@ -91,3 +92,14 @@ def write_heart_files(folder, monkeypatch):
         (folder / f"processed.{name}.data").write_text("\n".join(lines))
         digest = hashlib.sha256(" ".join(lines).encode()).hexdigest()
         monkeypatch.setitem(_heart._SHA256, name, digest)
+
+
+def trial(n_rows=6000, n_sites=16, seed=0):
+    """Return events in 8% of the rows, their true risks, and sites."""
+    rng = np.random.default_rng(seed)
+    risk = expit(rng.normal(-3.1, 1.4, n_rows))
+    return rng.random(n_rows) < risk, risk, np.arange(n_rows) % n_sites
+
+
+def of_kind(report, kind):
+    return [row for row in report.tables["findings"] if row["kind"] == kind]

@@ -115,7 +115,7 @@ def test_every_metric_is_measured_within_its_interval(case):
 def test_a_summary_covers_and_imitates_the_rows(case, coverage):
     outcome, raw, target = case
     summary = _ErrorSummary.of(record_of(*case), "model")
-    region = summary.usual.region(outcome.inverse(raw), 1, coverage)
+    region = summary.usual.region(outcome.inverse(raw), 1, coverage, by_class=False)
     if region.dtype == bool:
         is_held = region[np.arange(N), target]
     else:

@@ -87,7 +87,7 @@ def pool(found: _Estimates, known: NDArray[np.bool_]) -> RandomEffects:
     # In few rows, a mean and its variance rise together, which biases weights.
     variances = steadied(variances, sizes, sizes**2 / 100)
     if found.is_linear:  # its unit is the noise of one row
-        scale *= np.sqrt(np.median(variances * sizes)) or np.ptp(centres) or 1e-300
+        scale *= np.sqrt(np.median(variances * sizes)) or np.ptp(centres) or 1e-100
         return RandomEffects.fit(centres, variances, scale)
     # A curved statistic of few rows can be off by about its variance, and no
     # number of environments averages that away.

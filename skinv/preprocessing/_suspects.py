@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from .._core._text import printable
+from .._outcomes import guess_task
 from ._cells import Columns
 
 _SAMPLE_CELLS, _MIN_ROWS, _MIN_RARE_ROWS = 2_000_000, 30, 5
@@ -100,7 +101,8 @@ def _telling_gaps(is_known: NDArray[np.bool_], y: NDArray[Any]) -> Suspect | Non
 def _copy(values: NDArray[Any], y: NDArray[Any]) -> Suspect | None:
     """Find the target under other labels, in another unit or on another scale."""
     codes = pd.factorize(values)[0]
-    if _match(codes, pd.factorize(y)[0]):
+    # Where rows are repeated, any two measurements give each other.
+    if _match(codes, pd.factorize(y)[0]) and guess_task(y)[0] == "classification":
         # A few rare events could coincide with a rare value by chance.
         n_rare = len(codes) - np.bincount(codes).max()
         return Suspect(_COPY, bool(n_rare >= _MIN_RARE_ROWS))

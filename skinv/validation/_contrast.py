@@ -26,15 +26,15 @@ def contrast(
     model: str,
     found: _Estimates,
     direction: int,
-    *,
-    is_off: bool,
     risk: float = RISK,
 ) -> Table:
-    """Give each set a row. If the whole `is_off` in level, a set must be more so."""
+    """Give each set a row, with the faults that the others don't share."""
     is_worse, others = _worse(found, direction, record.sites, risk)
+    if record.outcome.has_dispersion and direction < 0:
+        is_worse &= _errs_more_often(record, model, risk)
     columns = {"environment": record.sites.keys}
     if record.predicts(model):
-        columns |= _levels(record, model, is_off, risk)
+        columns |= _levels(record, model, risk)
     columns["score"] = np.where(is_worse, "worse", "").tolist()
     columns["own score"], columns["others' score"] = (
         found.values.tolist(),
@@ -46,31 +46,44 @@ def contrast(
 
 @np.errstate(divide="ignore", invalid="ignore")
 def level_test(
-    record: HeldOutPredictions, prediction: _Floats, sites: Sites, risk: float
+    record: HeldOutPredictions, model: str, sites: Sites, risk: float
 ) -> tuple[_Floats, NDArray[np.bool_]]:
     """Return how far each level is too high, and whether that is clear and notable."""
-    outcome, target = record.outcome, record.target
-    observed, expected = map(sites.mean, outcome.observed_expected(target, prediction))
-    size, variance = outcome.level_errors(target, prediction, sites)
+    outcome, n_rows = record.outcome, len(record.rows)
+    size, variance = outcome.level_errors(
+        record.target, record.prediction(model), sites
+    )
+    observed, expected = record.observed_expected(model)
     # The level that the model learnt from the other environments is noisy too.
-    totals, n_others = variance * sites.sizes, (len(target) - sites.sizes).clip(1)
+    totals, n_others = variance * sites.sizes, (n_rows - sites.sizes).clip(1)
     noise = np.sqrt(variance / sites.sizes + (totals.sum() - totals) / n_others**2)
-    limit = stats.norm.isf(risk / 2 / sites.counts.sum())
-    is_real = np.abs(expected - observed) > limit * noise
+    # A set's own error must pass that of the others, as well as 0.
+    sums = sites.sum(expected - observed)
+    own, others = sums / sites.sizes, (sums.sum() - sums) / n_others
+    beyond = np.minimum(np.abs(own), np.sign(own) * (own - others))
+    is_real = beyond > stats.norm.isf(risk / 2 / sites.counts.sum()) * noise
     return size, is_real & (np.abs(size) > NOTABLE_LEVEL) & sites.counts
 
 
 @np.errstate(divide="ignore", invalid="ignore")
+def _errs_more_often(
+    record: HeldOutPredictions, model: str, risk: float
+) -> NDArray[np.bool_]:
+    """Test the ranks of the losses, so that a few wild rows can't condemn their set."""
+    losses = record.outcome.loss(record.target, record.responses[model]["predict"])
+    ranks, sizes = stats.rankdata(losses), record.sites.sizes
+    noise = ranks.std() * np.sqrt(1 / sizes - 1 / len(ranks))
+    return record.sites.mean(ranks) - ranks.mean() > stats.norm.isf(risk) * noise
+
+
+@np.errstate(divide="ignore", invalid="ignore")
 def _levels(
-    record: HeldOutPredictions, model: str, is_off: bool, risk: float
+    record: HeldOutPredictions, model: str, risk: float
 ) -> dict[str, list[object]]:
     outcome, target, sites = record.outcome, record.target, record.sites
     prediction = record.prediction(model)
-    size, is_named = level_test(record, prediction, sites, risk)
-    if is_off:
-        shifted = outcome.releveled(target, prediction, sites.as_one())
-        beyond, is_beyond = level_test(record, shifted, sites, risk)
-        is_named &= is_beyond & (size * beyond > 0)
+    size, is_named = level_test(record, model, sites, risk)
+    is_named &= len(sites) > 1
     observed, expected = map(sites.mean, record.observed_expected(model))
     left = outcome.loss(target, outcome.releveled(target, prediction, sites))
     removable = np.nan_to_num(1 - sites.mean(left) / record.loss(model)).clip(0, 1)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from .._core._text import format_number, in_words, printable
 from .._reporting._page import Table
@@ -17,14 +18,16 @@ _WHOLE_RISK, _SLOPES, _CLEAR = 0.003, (0.8, 1.25), 3
 _MOST_ROWS, _STRONG_CHANGE = 0.5, 0.5
 
 
-def level_fault(evidence: _Evidence) -> int:
+def level_fault(evidence: _Evidence, has_odd_levels: bool) -> int:
     """Return 1 if predictions run too high as a whole, -1 if too low, and else 0."""
     record, best, sites = evidence.record, evidence.best, evidence.sites
-    prediction, metric = record.prediction(best), evidence.outcome.calibration[0]
-    (size,), (is_clear,) = level_test(record, prediction, sites.as_one(), _WHOLE_RISK)
-    each = level_test(record, prediction, sites, _WHOLE_RISK)[0][sites.counts]
-    is_in_each = np.all(np.sign(size) * each > NOTABLE_LEVEL / 2)
-    is_general = is_in_each or _excludes_the_ideal(evidence, metric)
+    (size,), (is_clear,) = level_test(record, best, sites.as_one(), _WHOLE_RISK)
+    each = level_test(record, best, sites, _WHOLE_RISK)[0][sites.counts]
+    is_general = (
+        not has_odd_levels
+        or np.all(np.sign(size) * each > NOTABLE_LEVEL / 2)
+        or _excludes_the_ideal(evidence, evidence.outcome.calibration[0])
+    )
     return int(np.sign(size)) if is_clear and is_general else 0
 
 
@@ -39,7 +42,9 @@ def slope_fault(evidence: _Evidence) -> float | None:
     gaps = np.sign(slope - 1) * (found.values[known] - 1)
     weights = 1 / found.variances[known].clip(1e-30)
     is_clear = weights @ gaps > _CLEAR * np.sqrt(weights.sum())
-    is_general = np.all(gaps > 0.1) or _excludes_the_ideal(evidence, metric)
+    misfit = weights @ (gaps - np.average(gaps, weights=weights)) ** 2
+    is_alike = stats.chi2.sf(misfit, len(gaps) - 1) > 0.05
+    is_general = is_alike or np.all(gaps > 0.1) or _excludes_the_ideal(evidence, metric)
     return slope if is_clear and is_general else None
 
 
@@ -119,14 +124,14 @@ def describe_environments(
         pairs = zip(chosen, details, strict=True)
         return in_words((f"{evidence.name(i)} ({d})" for i, d in pairs), MOST_NAMED)
 
-    findings, parts, named = [], list[str](), []
+    findings, parts, named = [], [], []
     for level, verb in [("too low", "underestimates"), ("too high", "overestimates")]:
         if chosen := odd_levels(diagnosis, level):
             pairs = (
                 (diagnosis[i]["predicted"], diagnosis[i]["observed"]) for i in chosen
             )
             details = [levels_in_words(evidence, *pair) for pair in pairs]
-            what = "it" if parts else evidence.outcome.words.level
+            what = evidence.outcome.words.level
             parts.append(f"{verb} {what} in {places(chosen, details)}")
             named += [keys[i] for i in chosen]
     if parts:
@@ -137,8 +142,8 @@ def describe_environments(
         details = [format_number(diagnosis[i]["own score"]) for i in worse]
         others = format_number(diagnosis[worse[0]]["others' score"])
         text = (
-            f"The model's {label} is clearly worse in {places(worse, details)} than the "
-            f"{others} of the others taken together."
+            f"The model's {label} is clearly worse in {places(worse, details)} than "
+            f"the {others} of the others taken together."
         )
         findings.append(Finding("score", text, [keys[i] for i in worse]))
     if not findings and any(np.isfinite(row["others' score"]) for row in diagnosis):

@@ -52,22 +52,14 @@ def read_subgroups(columns: Columns) -> dict[str, Sites]:
     return {name: split_into_groups(name, values) for name, values in columns.items()}
 
 
-def measure_subgroups(
-    evidence: _Evidence, subgroups: dict[str, Sites], *, is_off: bool
-) -> Table:
+def measure_subgroups(evidence: _Evidence, subgroups: dict[str, Sites]) -> Table:
     """Score each group over all its rows, and test it against the others."""
-    best, table = evidence.best, []
+    best, metric, table = evidence.best, _metric(evidence), []
     for column, groups in subgroups.items():
         record = replace(evidence.record, sites=groups.take(evidence.record.rows))
-        measures = record.measure(best)
-        metric = _metric(evidence)
+        measures, direction = record.measure(best), evidence.about(metric).direction
         verdicts = contrast(
-            record,
-            best,
-            measures[metric],
-            evidence.about(metric).direction,
-            is_off=is_off,
-            risk=RISK / len(subgroups),
+            record, best, measures[metric], direction, RISK / len(subgroups)
         )
         for row, verdict in zip(score_rows(record, measures), verdicts, strict=True):
             row |= verdict

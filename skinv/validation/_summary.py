@@ -24,20 +24,17 @@ def summarise(
     record, comparison = evidence.record, compare_models(evidence)
     verdict, findings = Verdict(evidence, comparison), list(study.findings)
 
-    # The whole is judged first, and the parts then by how they differ from it.
-    level, slope = 0, None
-    if record.predicts(best):
-        findings += faults.describe_wild_rows(evidence)
-        level = faults.level_fault(evidence)
-        if verdict.is_useful or ranks_well(evidence):
-            slope = faults.slope_fault(evidence)
     metric, found = evidence.find(None, None)
-    direction = evidence.about(metric).direction
-    diagnosis = contrast(record, best, found, direction, is_off=bool(level))
-    subgroups = measure_subgroups(evidence, study.subgroups, is_off=bool(level))
+    diagnosis = contrast(record, best, found, evidence.about(metric).direction)
+    subgroups = measure_subgroups(evidence, study.subgroups)
     optimism = measure_optimism(evidence, shuffled or {})
 
-    has_odd_levels = any(row.get("level") for row in diagnosis)
+    has_odd_levels, level, slope = any(row.get("level") for row in diagnosis), 0, None
+    if record.predicts(best):
+        findings += faults.describe_wild_rows(evidence)
+        level = faults.level_fault(evidence, has_odd_levels)
+        if verdict.is_useful or ranks_well(evidence):
+            slope = faults.slope_fault(evidence)
     findings += [
         *verdict.findings(bool(level) or slope is not None, has_odd_levels),
         *describe_forecast(evidence, evidence.forecast(best, metric)),

@@ -69,7 +69,7 @@ class Table(NamedTuple):
         study.predictors = columns
         study.columns = kept | study.columns
         if len(study.labels.sites) > 1:
-            study.findings += describe_twins(kept, study.labels)
+            study.findings[:0] = describe_twins(kept, study.labels)
         if (feature := telltale_feature(encoded, study.labels)) is not None:
             study.note(
                 f"The column {str(sources[feature])!r} alone all but gives the target "

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from skinv.metrics._pooling import RandomEffects
 
@@ -23,38 +24,50 @@ def log_risk_ratios():
     )
 
 
-def test_the_published_example():
-    """Viechtbauer, Journal of Statistical Software 36(3), 2010."""
-    pooled = RandomEffects.fit(*log_risk_ratios())
-    assert (round(pooled.mean, 4), round(pooled.tau**2, 4)) == (-0.7145, 0.3132)
+def by_quadrature(values, variances, scale):
+    """Return the distribution functions of tau, the mean and a new value."""
+
+    def density(tau):
+        covariance = np.diag(variances + tau**2) + 1e5  # an all but flat prior
+        likelihood = stats.multivariate_normal(
+            cov=stats.Covariance.from_cholesky(np.linalg.cholesky(covariance)),
+            mean=0 * values,
+        ).pdf(values)
+        return likelihood * stats.halfcauchy.pdf(tau, scale=scale)
+
+    taus = np.r_[0, np.geomspace(1e-4, 1e3, 1500)]
+    masses = np.array(list(map(density, taus))) * np.gradient(taus)
+    masses /= masses.sum()
+    weights = 1 / (variances + taus[:, None] ** 2)
+    means, squares = weights @ values / weights.sum(axis=1), 1 / weights.sum(axis=1)
+    return (
+        lambda tau: np.interp(tau, taus, masses.cumsum() - masses / 2),
+        lambda mean: masses @ stats.norm.cdf(mean, means, np.sqrt(squares)),
+        lambda new: masses @ stats.norm.cdf(new, means, np.sqrt(squares + taus**2)),
+    )
 
 
-# From metafor 4.8.0: r <- rma(y, v, method="REML", test="adhoc"), with its b, se, tau2
-# and 95% interval, and then predict(r, pi.type="riley", level=90).
-@pytest.mark.parametrize("unit", [1, 1e-9, 1e9])
 @pytest.mark.parametrize(
-    ("given", "expected"),
+    ("values", "variances"),
     [
-        (
-            log_risk_ratios(),
-            [-0.714532, 0.180792, 0.313243, -1.108444, -0.320621, -1.770795, 0.341730],
-        ),
-        (
-            ([1.9, 1.2, 0.7, 1.5], np.square([0.16, 0.2, 0.4, 0.19])),
-            [1.403388, 0.236118, 0.151325, 0.651956, 2.154819, 0.074629, 2.732146],
-        ),
-        (
-            ([0.5, 0.52, 0.49, 0.51, 0.5], np.square([0.1, 0.2, 0.1, 0.3, 0.15])),
-            [0.498614, 0.059702, 0, 0.332854, 0.664374, 0.358113, 0.639115],
-        ),
-        (
-            ([-3, 0.1, 0.2, 0.15, 8, 0.05], np.square([2, 0.01, 0.02, 0.05, 5, 0.3])),
-            [0.146283, 0.039008, 0.002687, 0.046011, 0.246556, 0.007990, 0.284576],
-        ),
+        log_risk_ratios(),
+        ([1.9, 1.2], np.square([0.16, 0.2])),
+        ([0.5, 0.52, 0.49, 0.51, 0.5], np.square([0.1, 0.2, 0.1, 0.3, 0.15])),
+        ([-3, 0.1, 0.2, 0.15, 8, 0.05], np.square([2, 0.01, 0.02, 0.05, 5, 0.3])),
     ],
 )
-def test_it_agrees_with_metafor(given, expected, unit):
-    pooled = RandomEffects.fit(np.multiply(given[0], unit), given[1] * unit**2)
-    found = [pooled.mean, pooled.error, pooled.tau**2 / unit]
-    found += [*pooled.mean_interval(0.95), *pooled.new_interval(0.9)]
-    assert_allclose(np.divide(found, unit), expected, atol=2e-6)
+def test_it_agrees_with_quadrature_in_any_unit(values, variances):
+    values = np.array(values)
+    of_tau, of_mean, of_new = by_quadrature(values, variances, 0.3)
+    for unit in 1, 1e-9, 1e9:
+        pooled = RandomEffects.fit(values * unit, variances * unit**2, 0.3 * unit)
+        shares = [of_tau(pooled.tau / unit), of_mean(pooled.mean / unit)]
+        shares += [of_mean(end / unit) for end in pooled.mean_interval(0.95)]
+        shares += [of_new(end / unit) for end in pooled.new_interval(0.9)]
+        assert_allclose(shares, [0.5, 0.5, 0.025, 0.975, 0.05, 0.95], atol=3e-4)
+
+
+def test_environments_that_agree_by_luck_still_leave_room_for_the_next():
+    pooled = RandomEffects.fit(np.zeros(16), np.full(16, 0.04), 0.3)
+    assert pooled.tau > 0.02
+    assert pooled.new_interval(0.9)[1] > 1.2 * 1.645 * 0.2 / 4

@@ -116,7 +116,24 @@ def test_many_small_environments_give_no_sure_but_wrong_forecast(size):
     assert report.forecast().estimate == pytest.approx(truth["AUC"], abs=0.01)
     for row in report.tables["forecast"][:7]:
         assert row["low"] < truth[row["metric"]] < row["high"], row
-    assert "No environment stands out" in " ".join(report.findings)
+    assert "No environment has a clearly worse" in " ".join(report.findings)
+
+
+@pytest.mark.parametrize("is_classes", [True, False])
+def test_tiny_clinics_beside_two_hospitals_leave_their_score_in_range(is_classes):
+    y, p, _ = risks(1, 8100)
+    y = y if is_classes else p + np.random.default_rng(1).normal(size=len(p))
+    sizes = [3000, 3000, *np.arange(200) % 20 + 1]
+    common = validate_predictions(y, p).to_frame().iloc[0]
+    report = validate_predictions(y, p, np.repeat(np.arange(202), sizes))
+    for row in report.tables["forecast"][:5]:
+        assert row["low"] < common[row["metric"]] < row["high"], row
+
+
+@pytest.mark.filterwarnings("ignore:So few")
+def test_three_like_hospitals_give_a_useful_range():
+    reports = (validate_predictions(*risks(3, 600, 0.1, seed)) for seed in range(6))
+    assert 0.08 < np.mean([np.ptp(each.forecast()[1:3]) for each in reports]) < 0.2
 
 
 def test_rare_events_are_pooled_without_bias():
@@ -129,15 +146,15 @@ def test_rare_events_are_pooled_without_bias():
     assert report.forecast("accuracy").estimate == pytest.approx(1 - y.mean(), abs=5e-4)
 
 
-def test_two_environments_give_no_range_though_strays_add_to_them():
+def test_two_environments_give_a_rough_range_which_strays_leave_alone():
     y, p, site = risks(2, 500)
     site[:4] = [2, 2, 3, 3]
     y[:4] = [0, 1, 0, 1]
     report = validate_predictions(y, p, site)
-    with pytest.warns(EnvironmentWarning, match=r"Too few environments \(2\)"):
-        assert report.forecast()[1:3] == (0, 1)
-    with pytest.warns(EnvironmentWarning):
-        assert report.forecast("brier_score")[1:3] == (0, 1)
+    with pytest.warns(EnvironmentWarning, match=r"So few environments \(2\)"):
+        _, low, high, *_ = report.forecast()
+    assert 0.5 < low < 0.75 < high < 0.9
+    assert "these 2 and a prior" in report.findings[1]
     assert "leaves out environment 2 and environment 3" in report.findings[-1]
 
 
@@ -179,7 +196,8 @@ def test_forms_of_predictions_agree():
         found = validate_predictions(names, given, site).forecast("neg_log_loss")
         assert found == pytest.approx(expected)
     guesses = validate_predictions(names, np.where(p > 0.5, "sick", "healthy"), site)
-    assert guesses.forecast() == validate_predictions(y, p, site).forecast("accuracy")
+    risked = validate_predictions(y, p, site)
+    assert guesses.forecast("accuracy") == risked.forecast("accuracy")
 
 
 @pytest.mark.parametrize(

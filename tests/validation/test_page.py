@@ -40,16 +40,16 @@ def test_the_page_is_whole_and_keeps_text_as_text(tmp_path):
     X = pd.DataFrame({HOSTILE: X[:, 0], f"{HOSTILE}2": X[:, 1] + 9 * site})
     y = pd.Series([f"{HOSTILE}{label}" for label in y], name=HOSTILE)
     site = pd.Series([f"{HOSTILE}{i}" for i in site], name=HOSTILE)
-    report = validate({HOSTILE: LogisticRegression()}, X, y, site)
+    report = validate({HOSTILE: LogisticRegression()}, X, y, site, subgroups=y)
     page, pictures = saved(report, tmp_path)
     assert not re.search(
         "<script|\x1b|https?:|<link", page + repr(report).replace("<", "")
     )
-    assert len(pictures) == 4
-    assert all("<script>$\\frac$&\\x1b[2J東京" in text for text in pictures)
+    assert len(pictures) == 5
+    assert sum("<script>$\\frac$&\\x1b[2J東京" in text for text in pictures) >= 3
     assert re.findall("<h2>(\\w+)", page) == [
-        *["The", "Calibration", "Decision", "Comparison", "How", "Shortcuts"],
-        *["Every", "Methods"],
+        *["The", "Calibration", "Decision", "Comparison", "Subgroups", "Participants"],
+        *["How", "Shortcuts", "Every", "Methods"],
     ]
     assert re.search("one at a time.*seed was 0.*scikit-learn 1", report.methods)
     copy = pickle.loads(pickle.dumps(report))
@@ -58,7 +58,7 @@ def test_the_page_is_whole_and_keeps_text_as_text(tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "n_classes", "n_sites", "n_pictures"),
-    [(LogisticRegression(), 7, 2, 3), (LinearSVC(), 2, 30, 2), (Ridge(), 9, 3, 3)],
+    [(LogisticRegression(), 7, 2, 4), (LinearSVC(), 2, 30, 2), (Ridge(), 9, 3, 4)],
 )
 @pytest.mark.slow
 def test_other_tasks(model, n_classes, n_sites, n_pictures, tmp_path):

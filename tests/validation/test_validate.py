@@ -41,7 +41,9 @@ def test_predictions_are_those_of_leaving_each_out():
     assert_allclose(report.predictions["linear"], expected)
     assert list(report.predictions) == ["linear", "tree", "constant", "linear baseline"]
     assert report.best_model == "linear"
-    assert report.findings[0].startswith("Use linear:")
+    assert report.findings[0].startswith(
+        "Use linear or a plain linear model, which will"
+    )
     again = validate_predictions(y, expected, site)
     assert again.forecast() == pytest.approx(report.forecast())
     parallel = validate({"tree": ExtraTreeRegressor()}, X, y, site, n_jobs=2)
@@ -95,9 +97,10 @@ def test_no_alarm_where_nothing_is_going_on(is_classes):
         report = validate(model, X, y > 3 if is_classes else y, site)
         assert report.findings[0].startswith("No model beats the constant")
         assert not report.tables["columns"]
-        assert is_classes or "500 observed) makes up most" in text_of(report)
+        assert is_classes or re.search("mistake there: positions? 9", text_of(report))
         alarms += [
-            word in text_of(report) for word in ("flatters", "estimates", "does worst")
+            word in text_of(report)
+            for word in ("flatters", "estimates", "clearly worse in")
         ]
     assert sum(alarms) <= 2
 
@@ -120,7 +123,7 @@ def test_it_says_why_an_environment_does_badly():
     }
     assert report.tables["diagnosis"][2]["removable"] > 0.9
     assert "underestimates the target in c (" in text_of(report)
-    assert "does worst in c," in text_of(report)
+    assert "RMSE is clearly worse in c (" in text_of(report)
 
 
 @pytest.mark.slow
@@ -178,7 +181,7 @@ def test_the_automatic_classifier_with_two_environments():
         report = validate(
             AutoClassifier(effort="quick"), X[["dose", "ward"]], y, site % 2
         )
-    assert "Too few environments (2)" in text_of(report)
+    assert "going by these 2 and a prior" in text_of(report)
     assert report.to_frame()["AUC"].min() > 0.85
 
 
@@ -271,7 +274,7 @@ def test_a_deviance_gets_a_linear_baseline_that_it_can_score():
     report = validate(
         PoissonRegressor(), X, y, site, scoring="neg_mean_poisson_deviance"
     )
-    assert "mean poisson deviance of PoissonRegressor" in report.findings[1]
+    assert "mean poisson deviance of PoissonRegressor" in text_of(report)
     assert report.predictions["linear"].min() > 0
     assert "Poisson regression" in report.methods
 
@@ -280,7 +283,7 @@ def test_a_baseline_that_cannot_be_scored_or_fitted_costs_nothing():
     X, y, site = sites()
 
     def picky(model, X, y):
-        if isinstance(model, Ridge | PoissonRegressor):
+        if not isinstance(model, KNeighborsRegressor | DummyRegressor):
             raise KeyError("not this one")
         return -np.abs(model.predict(X) - y).mean()
 
@@ -315,7 +318,7 @@ def test_the_report_reads_cells_as_its_model_does_and_no_baseline_cheats():
     with pytest.warns(UserWarning, match="'cents' copies the target"):
         report = validate(model, frame, [f"${v:.2f}" for v in y], site, cv=2)
     assert report.forecast(model="linear").estimate == pytest.approx(0.5, abs=0.1)
-    assert "No baseline uses it" in text_of(report)
+    assert "copies the target, so every score will flatter" in report.findings[1]
     assert ("lab", "missing") in [
         (row["column"], row["problem"]) for row in report.tables["columns"]
     ]
