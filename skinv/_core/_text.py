@@ -40,11 +40,12 @@ def in_words(items: Iterable[str], limit: int = 4) -> str:
 def format_number(value: float, beside: Iterable[float] = ()) -> str:
     """Give three decimals below 1, and three digits above; nothing for NaN.
 
-    A tiny value keeps two digits, unless it is as good as 0 `beside` the others.
+    A tiny value keeps two digits, or the decimals of those that it stands `beside`.
     """
     size, most = abs(value), max(map(abs, filter(np.isfinite, beside)), default=0)
-    if size < 0.01 <= most or size < 1e-9 * most:
-        return f"{round(value, 3) + 0.0:.3f}"
+    if size < 0.01 and (most >= 1e-6 or size < 1e-9 * most):
+        decimals = int(np.clip(1 - np.floor(np.log10(most)), 3, 7))
+        return f"{round(value, decimals) + 0.0:.{decimals}f}"
     if not np.isfinite(value):
         return "" if np.isnan(value) else "-∞" if value < 0 else "∞"
     if size >= 1e9 or 0 < size < 0.01:

@@ -53,7 +53,7 @@ class ShortcutReport(Report):
         in units of their spread.
     findings : list of str
     tables : dict of list of dict
-        - ``"shortcuts"``: each one's columns, weakest and strongest link, and p-value.
+        - ``"shortcuts"``: each one's columns, range of links, reversal and p-value.
         - ``"links"``: each shortcut's correlation with the target, by environment.
         - ``"columns"``: how far each column's correlation typically lies from its mean.
         - ``"ends"``: the positions in X of the rows at each end of each shortcut.
@@ -231,6 +231,7 @@ def describe(
                 "columns": columns,
                 "lowest link": float(np.nanmin(links[sites.counts], initial=1)),
                 "highest link": float(np.nanmax(links[sites.counts], initial=-1)),
+                "reverses": "yes" if _reverses(links, sites) else "",
                 "p-value": float(p_value),
             }
         )
@@ -319,16 +320,18 @@ def _ends(survey: Survey, number: int, rows: NDArray[np.intp]) -> Table:
     ]
 
 
+def _reverses(links: _Floats, sites: Sites) -> bool:
+    is_clear = np.abs(links) > np.maximum(0.1, 3.5 / np.sqrt(sites.sizes))
+    return len(set(np.sign(links[is_clear & sites.counts]))) > 1
+
+
 def _finding(number: int, what: str, links: _Floats, sites: Sites) -> str:
     def at(i: np.intp) -> str:
         return f"{links[i]:.2f} in environment {printable(sites.keys[i])}"
 
     links = np.where(sites.counts | np.isnan(links[sites.counts]).all(), links, np.nan)
     low, high = np.nanargmin(links), np.nanargmax(links)
-    is_clear = np.abs(links) > np.maximum(0.1, 3.5 / np.sqrt(sites.sizes))
-    ending = (
-        ", so it already reverses" if len(set(np.sign(links[is_clear]))) > 1 else ""
-    )
+    ending = ", so it already reverses" if _reverses(links, sites) else ""
     return (
         f"Shortcut {number} is {what}. Its correlation with the target runs from "
         f"{at(low)} to {at(high)}{ending}."

@@ -31,6 +31,7 @@ class _Evidence(VersionedStateMixin):
     asked: list[str] = field(default_factory=list)
     fingerprints: dict[str, str] = field(default_factory=dict)
     existing: tuple[str, ...] = ()
+    noun: str = "environment"  # what the user calls one
     best: str = ""  # of the user's models, once they have been compared
 
     @property
@@ -95,11 +96,10 @@ class _Evidence(VersionedStateMixin):
     def name(self, place: Any) -> str:
         return self.named(self.sites.keys[place])
 
-    @staticmethod
-    def named(environment: Any) -> str:
+    def named(self, environment: Any) -> str:
         """Name it so that, in a sentence, a number is not taken for a score."""
         text = printable(environment)
-        return text if any(map(str.isalpha, text)) else f"environment {text}"
+        return text if any(map(str.isalpha, text)) else f"{self.noun} {text}"
 
     def find(self, metric: str | None, model: str | None) -> tuple[str, _Estimates]:
         """Return the key and the values of the metric that a user names."""

@@ -1,5 +1,6 @@
 """What is wrong with the best model: as a whole, in a few rows, or in some places."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ._findings import Finding
 
 MOST_NAMED = 3
 _WHOLE_RISK, _SLOPES, _CLEAR = 0.003, (0.8, 1.25), 3
-_MOST_ROWS, _STRONG_CHANGE = 0.5, 0.5
+_MOST_ROWS = 0.5
 
 
 def level_fault(evidence: _Evidence, has_odd_levels: bool) -> int:
@@ -142,13 +143,19 @@ def describe_environments(
         details = [format_number(diagnosis[i]["own score"]) for i in worse]
         others = format_number(diagnosis[worse[0]]["others' score"])
         text = (
-            f"The model's {label} is clearly worse in {places(worse, details)} than "
-            f"the {others} of the others taken together."
+            f"The model's {label} is about {others} elsewhere, but clearly worse in "
+            f"{places(worse, details)}."
         )
         findings.append(Finding("score", text, [keys[i] for i in worse]))
     if not findings and any(np.isfinite(row["others' score"]) for row in diagnosis):
-        level = ", or has a level error of its own" * ("level" in diagnosis[0])
-        text = f"No environment has a clearly worse {label} than the others{level}."
+        scores = [r["own score"] for r in diagnosis if np.isfinite(r["others' score"])]
+        text = (
+            f"The {label} runs from {format_number(min(scores))} to "
+            f"{format_number(max(scores))}, but no environment is clearly worse than "
+            "the others"
+        )
+        level = f", and in none is {evidence.outcome.words.level} clearly further off"
+        text += level * ("level" in diagnosis[0]) + "."
         findings.append(Finding("quiet", text))
     return findings + _describe_columns(evidence, broken)
 
@@ -162,8 +169,8 @@ def _describe_columns(evidence: _Evidence, broken: Table) -> list[Finding]:
         + evidence.named(row["environment"])
         for row in broken
     )
-    text = f"Unlike elsewhere, {in_words(cases, MOST_NAMED)}"
-    text += " such cases follow below." if len(broken) > MOST_NAMED else "."
+    text = f"Unlike elsewhere, {', and '.join(islice(cases, 2))}"
+    text += f" (2 of {len(broken):,} such cases)." if len(broken) > 2 else "."
     return [Finding("column", text, dict.fromkeys(r["environment"] for r in broken))]
 
 
@@ -175,9 +182,11 @@ def describe_shortcuts(report: ShortcutReport | None) -> list[Finding]:
     text = (
         f"The link of {printable(first['columns'])} to the target changes between "
         f"environments (a correlation of {low:.2f} to {high:.2f})"
-        + (f", as {'do other links' if others[1:] else 'does another'}" * bool(others))
-        + ", so it may be a shortcut that fails in a new one."
+        + ", so it may be a shortcut that fails in a new one"
+        + (
+            f"; {len(others)} more follow{'s' * (len(others) == 1)} below."
+            if others
+            else "."
+        )
     )
-    return [
-        Finding("strong shortcut" if high - low > _STRONG_CHANGE else "shortcut", text)
-    ]
+    return [Finding("reversed shortcut" if first["reverses"] else "shortcut", text)]

@@ -64,8 +64,8 @@ def describe_optimism(evidence: _Evidence, optimism: Table) -> list[Finding]:
             "optimism",
             f"An ordinary shuffled split flatters {row['model']}: its {label} would be "
             f"{format_number(row['shuffled'])} there, against "
-            f"{format_number(row['held out'])} as a mean by size of the held-out "
-            "environments.",
+            f"{format_number(row['held out'])} in the held-out environments "
+            "(weighted by size).",
         )
         for row in rows[:1]
     ]

@@ -41,11 +41,14 @@ def split_into_groups(name: str, values: NDArray[Any]) -> Sites:
 def _label(values: pd.Series) -> str:
     if values.isna().any():
         return "missing"
-    ends = [
-        f"{v:.6g}" if isinstance(v, float) else printable(v)
-        for v in values.agg(["min", "max"])
-    ]
+    ends = [_in_brief(v) for v in values.agg(["min", "max"])]
     return " to ".join(dict.fromkeys(ends))
+
+
+def _in_brief(value: Any) -> str:
+    if not isinstance(value, float):
+        return printable(value)
+    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def read_subgroups(columns: Columns) -> dict[str, Sites]:
@@ -88,5 +91,5 @@ def describe_subgroups(evidence: _Evidence, table: Table) -> list[Finding]:
     if faults:
         text = f"The model does clearly worse {in_words(faults.values(), MOST_NAMED)}."
         return [Finding("subgroup", text, faults)]
-    columns = in_words(dict.fromkeys(row["column"] for row in table))
+    columns = " or ".join(dict.fromkeys(row["column"] for row in table))
     return [Finding("quiet", f"No subgroup by {columns} is served clearly worse.")]

@@ -1,5 +1,6 @@
 """Turn the evidence into a `Validation`: first its tables, and from those its words."""
 
+from .._core._text import printable
 from .._outcomes import Measures
 from . import _faults as faults
 from ._compare import choose_best, compare_models
@@ -20,6 +21,7 @@ from ._verdict import Verdict, describe_forecast, ranks_well
 def summarise(
     evidence: _Evidence, study: Study, shuffled: dict[str, Measures] | None = None
 ) -> Validation:
+    evidence.noun = printable(study.names[1] or evidence.noun)
     evidence.best = best = choose_best(evidence)
     record, comparison = evidence.record, compare_models(evidence)
     verdict, findings = Verdict(evidence, comparison), list(study.findings)

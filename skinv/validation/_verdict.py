@@ -77,8 +77,8 @@ class Verdict:
         if self._rows[best, linear]["gain"] > _TIE * usual:
             return f"Use {best}: it {beats}, but its lead on {_LINEAR} may be chance."
         return (
-            f"Use {best} or {_LINEAR}, which will do as well: {best} {beats}, but the "
-            "two tie."
+            f"Use {best} or {_LINEAR}, which will do as well: {best} {beats}, but not "
+            "the linear model."
         )
 
     def _backwards(self) -> str:
@@ -135,10 +135,10 @@ def describe_forecast(evidence: _Evidence, forecast: Forecast) -> list[Finding]:
     elif found.scale == "log" and 0 < 1000 * forecast.low < forecast.high:
         text += f"{estimate}, though they differ too much for a useful range."
     else:
-        basis = f"these {n} and" if too_few(n) else "these and"
+        basis = f"{'just ' * bool(too_few(n))}{n:,} known ones and"
         text += (
             f"{estimate}, and between {low} and {high} nine times out of ten, going by "
-            f"{basis} a prior for how much environments usually differ."
+            f"{basis} a prior for how much they differ."
         )
     return [Finding("forecast", text), *_describe_left_out(evidence)]
 

@@ -116,7 +116,7 @@ def test_many_small_environments_give_no_sure_but_wrong_forecast(size):
     assert report.forecast().estimate == pytest.approx(truth["AUC"], abs=0.01)
     for row in report.tables["forecast"][:7]:
         assert row["low"] < truth[row["metric"]] < row["high"], row
-    assert "No environment has a clearly worse" in " ".join(report.findings)
+    assert "no environment is clearly worse" in " ".join(report.findings)
 
 
 @pytest.mark.parametrize("is_classes", [True, False])
@@ -154,7 +154,7 @@ def test_two_environments_give_a_rough_range_which_strays_leave_alone():
     with pytest.warns(EnvironmentWarning, match=r"So few environments \(2\)"):
         _, low, high, *_ = report.forecast()
     assert 0.5 < low < 0.75 < high < 0.9
-    assert "these 2 and a prior" in report.findings[1]
+    assert "just 2 known ones and a prior" in report.findings[1]
     assert "leaves out environment 2 and environment 3" in report.findings[-1]
 
 

@@ -123,7 +123,7 @@ def test_it_says_why_an_environment_does_badly():
     }
     assert report.tables["diagnosis"][2]["removable"] > 0.9
     assert "underestimates the target in c (" in text_of(report)
-    assert "RMSE is clearly worse in c (" in text_of(report)
+    assert "but clearly worse in c (" in text_of(report)
 
 
 @pytest.mark.slow
@@ -181,7 +181,7 @@ def test_the_automatic_classifier_with_two_environments():
         report = validate(
             AutoClassifier(effort="quick"), X[["dose", "ward"]], y, site % 2
         )
-    assert "going by these 2 and a prior" in text_of(report)
+    assert "just 2 known ones and a prior" in text_of(report)
     assert report.to_frame()["AUC"].min() > 0.85
 
 
