@@ -167,6 +167,9 @@ def run_fold(name: str, is_classes: bool, fold: int) -> pd.DataFrame:
             holds = (found[:, 0] <= truth) & (truth <= found[:, 1])
             width = (found[:, 1] - found[:, 0]) / y.std()
         columns |= {f"{method} covers": 100 * holds, f"{method} width": width}
+        if method == "skinv":
+            is_rarest = is_classes & (truth == y.value_counts().index[-1])
+            columns["of the rarest class"] = np.where(is_rarest, 100 * holds, np.nan)
     return pd.DataFrame(columns).groupby(groups[test].to_numpy()).mean()
 
 
@@ -179,7 +182,13 @@ def intervals() -> None:
     frame.loc["mean"] = frame.mean()
     show(
         [
-            [name, *(f"{v:.2f}" if "width" in k else f"{v:.1f}%" for k, v in r.items())]
+            [
+                name,
+                *(
+                    f"{v:.2f}" if "width" in k else f"{v:.1f}%" * (v == v)
+                    for k, v in r.items()
+                ),
+            ]
             for name, r in frame.iterrows()
         ],
         ["Table", *frame],

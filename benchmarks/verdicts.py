@@ -51,7 +51,7 @@ class Case:
         model = Ridge(10)
         if self.is_classes:  # shrunk so as to be about calibrated
             model = LogisticRegression(
-                C=0.1 if len(set(self.y)) == 2 else 1, max_iter=300
+                C=0.1 if len(set(self.y)) == 2 else 3, max_iter=300
             )
         rows = (self.y, self.groups) if y is None else (y, groups)
         return validate(

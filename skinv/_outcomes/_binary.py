@@ -98,6 +98,8 @@ class Binary(Multiclass):
         return Words("log loss", "the risk", "risk", METHODS, POOLING, "risks")
 
     def column_names(self, *, short: bool = False) -> list[str]:
+        if self.event is not None and not short:
+            return ["share of events"]
         return ["prevalence"] if short else super().column_names()
 
     def subject(self, name: str | None) -> str:

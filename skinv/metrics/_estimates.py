@@ -66,7 +66,7 @@ class Forecast(NamedTuple):
     >>> y = rng.uniform(size=600) < risk
     >>> auc = validate_predictions(y, risk, site).forecast("roc_auc")
     >>> round(auc.low, 2), round(auc.high, 2), auc.n_environments
-    (0.79, 0.87, 6)
+    (0.78, 0.88, 6)
     """
 
     estimate: float

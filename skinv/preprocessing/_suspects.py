@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from .._core._text import printable
-from .._outcomes import guess_task
 from ._cells import Columns
 
 _SAMPLE_CELLS, _MIN_ROWS, _MIN_RARE_ROWS = 2_000_000, 30, 5
@@ -102,7 +101,8 @@ def _copy(values: NDArray[Any], y: NDArray[Any]) -> Suspect | None:
     """Find the target under other labels, in another unit or on another scale."""
     codes = pd.factorize(values)[0]
     # Where rows are repeated, any two measurements give each other.
-    if _match(codes, pd.factorize(y)[0]) and guess_task(y)[0] == "classification":
+    is_measured = y.dtype.kind in "iuf" and len(pd.unique(y)) > _MIN_ROWS
+    if _match(codes, pd.factorize(y)[0]) and not is_measured:
         # A few rare events could coincide with a rare value by chance.
         n_rare = len(codes) - np.bincount(codes).max()
         return Suspect(_COPY, bool(n_rare >= _MIN_RARE_ROWS))

@@ -143,8 +143,8 @@ def describe_environments(
         details = [format_number(diagnosis[i]["own score"]) for i in worse]
         others = format_number(diagnosis[worse[0]]["others' score"])
         text = (
-            f"The model's {label} is about {others} elsewhere, but clearly worse in "
-            f"{places(worse, details)}."
+            f"The model's {label} is clearly worse in {places(worse, details)}, "
+            f"against {others} for the others pooled."
         )
         findings.append(Finding("score", text, [keys[i] for i in worse]))
     if not findings and any(np.isfinite(row["others' score"]) for row in diagnosis):

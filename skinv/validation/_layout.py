@@ -41,7 +41,9 @@ def sections(report: "Validation") -> list[str]:
         "How the environments differ": _shift(report) if has_several else [],
         "Shortcuts: what might stop working": _shortcuts(report),
         "Every environment": _environments(report) if has_several else [],
-        "Methods": [page.paragraph(report.methods), page.paragraph(_LEFT_TO_AUTHORS)],
+        "Methods": [
+            *map(page.paragraph, [*report.methods.split("\n\n"), _LEFT_TO_AUTHORS])
+        ],
     }.items():
         parts += [page.section(title, *content)] if content else []
     return parts

@@ -83,7 +83,7 @@ def describe_methods(evidence: _Evidence, study: Study) -> str:
             f"{best} was compared with {in_words(evidence.existing)} on the rows that "
             "had both."
         )
-    parts.append(f"Measures have 95% intervals. {outcome.words.methods}")
+    parts.append(f"\nMeasures have 95% intervals. {outcome.words.methods}")
     if evidence.asked:
         parts.append("Added scorers have bootstrap intervals.")
     if len(sites) > 1:
@@ -122,7 +122,7 @@ def describe_methods(evidence: _Evidence, study: Study) -> str:
         f"The software was skinv {__version__}, {', '.join(libraries)} and Python "
         f"{platform.python_version()}."
     )
-    return " ".join(parts)
+    return " ".join(parts).replace(" \n", "\n\n")
 
 
 def describe_subject(evidence: _Evidence, study: Study) -> str:

@@ -62,7 +62,7 @@ class Validation(Report):
         Each row's held-out value, or its probabilities in the order of the sorted
         classes, or else its class. Rows that no split held out have NaN.
     methods : str
-        A paragraph on what was done, for a paper.
+        Two paragraphs on what was done, for a paper.
     shift : ShiftDescription or None
         How the environments differ, where X is a table.
     shortcuts : skinv.shortcuts.ShortcutReport or None

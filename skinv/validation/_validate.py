@@ -121,7 +121,7 @@ def validate(
     ... )
     >>> auc = validate(LogisticRegression(), X, y, site).forecast("roc_auc")
     >>> print(f"{auc.estimate:.2f}, from {auc.low:.2f} to {auc.high:.2f}")
-    0.86, from 0.51 to 0.97
+    0.86, from 0.61 to 0.96
     """
     seed = as_seed(random_state)
     models, task = check_models(estimator, seed)

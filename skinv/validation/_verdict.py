@@ -15,7 +15,7 @@ from ._findings import Finding
 # Fewer environments than this say little about the next one.
 FEW_ENVIRONMENTS = 5
 # A lead of less than this share of the score is a tie.
-_TIE = 0.02
+_TIE = 0.01
 _LINEAR, _CONSTANT = "a plain linear model", "giving every row the average"
 
 
@@ -59,11 +59,18 @@ class Verdict:
             return backwards
         if winners := [m for m in rivals(evidence) if self._sign(best, m) < 0]:
             return f"Use {winners[0]}: it does clearly better than {best}."
-        beats = f"beats the constant ({_CONSTANT})"
+        beats, sign, lead = (
+            f"beats the constant ({_CONSTANT})",
+            self._sign(best, linear),
+            0,
+        )
+        if linear:
+            usual = abs(evidence.mean(linear, evidence.criterion_of(best, linear)))
+            lead = self._rows[best, linear]["gain"] / (usual or 1)
         if self._sign(linear, evidence.constant) > 0:
             if not self.is_useful:
                 return f"Use {_LINEAR}: it {beats}, which {best} does not clearly do."
-            if self._sign(best, linear) < 0:
+            if sign < 0 and lead < -_TIE:
                 return f"Use {_LINEAR}: {best} {beats}, but the linear model beats it."
         if not self.is_useful:
             return self._without_a_lead(is_miscalibrated, has_odd_levels)
@@ -71,14 +78,14 @@ class Verdict:
             return f"Use {best}, but recalibrate it first: it {beats} all the same."
         if not linear:
             return f"Use {best}: it {beats}."
-        if self._sign(best, linear) > 0:
+        if lead > _TIE and sign > 0:
             return f"Use {best}: it {beats}, and {_LINEAR} too."
-        usual = abs(evidence.mean(linear, evidence.criterion_of(best, linear)))
-        if self._rows[best, linear]["gain"] > _TIE * usual:
+        if lead > _TIE:
             return f"Use {best}: it {beats}, but its lead on {_LINEAR} may be chance."
+        rest = f"gains under {_TIE:.0%} on" if sign > 0 else "not"
         return (
-            f"Use {best} or {_LINEAR}, which will do as well: {best} {beats}, but not "
-            "the linear model."
+            f"Use {best} or {_LINEAR}, which will do as well: {best} {beats}, but "
+            f"{rest} the linear model."
         )
 
     def _backwards(self) -> str:

@@ -231,4 +231,4 @@ def test_a_validation_warns_of_what_its_scores_cannot_show():
     report = validate(LogisticRegression(), *rows)
     assert report.shortcuts.columns == ["x4"]
     assert "The link of x4 to the target changes" in text_of(report)
-    assert "what a reversal would do" in report._repr_html_()
+    assert "may vanish or reverse elsewhere" in report._repr_html_()

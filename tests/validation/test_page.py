@@ -51,7 +51,7 @@ def test_the_page_is_whole_and_keeps_text_as_text(tmp_path):
         *["The", "Calibration", "Decision", "Comparison", "Subgroups", "Participants"],
         *["How", "Shortcuts", "Every", "Methods"],
     ]
-    assert re.search("one at a time.*seed was 0.*scikit-learn 1", report.methods)
+    assert re.search("(?s)one at a time.*seed was 0.*scikit-learn 1", report.methods)
     copy = pickle.loads(pickle.dumps(report))
     assert copy._repr_html_() in (tmp_path / "report.html").read_text("utf-8")
 

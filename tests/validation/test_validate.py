@@ -123,7 +123,7 @@ def test_it_says_why_an_environment_does_badly():
     }
     assert report.tables["diagnosis"][2]["removable"] > 0.9
     assert "underestimates the target in c (" in text_of(report)
-    assert "but clearly worse in c (" in text_of(report)
+    assert "RMSE is clearly worse in c (" in text_of(report)
 
 
 @pytest.mark.slow
