@@ -22,6 +22,7 @@ from sklearn.model_selection import (
     train_test_split,
 )
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from skinv import AutoClassifier, AutoRegressor, validate, validate_predictions
 from skinv.model_selection._held_out import predict_held_out
@@ -83,8 +84,11 @@ def forecasts() -> None:
     show(rows, ["Table", "Metric", "Environments", "Held"])
 
 
-def few_hold(name: str, is_classes: bool, n_known: int) -> list[tuple[bool, float]]:
-    """Train and forecast on a few environments that are drawn, and test on another."""
+def few_hold(name: str, is_classes: bool, n_known: int) -> list[list[bool]]:
+    """Draw a few environments and one more, and forecast the score in that one.
+
+    First the models learn from just those few, and then they come from elsewhere.
+    """
     warnings.simplefilter("ignore")
     X, y, groups, _ = read(name)
     X, y, groups = (
@@ -94,26 +98,30 @@ def few_hold(name: str, is_classes: bool, n_known: int) -> list[tuple[bool, floa
     )
     sizes = pd.Series(groups).value_counts()
     names, rng, held = sizes.index[sizes >= 30], np.random.default_rng(n_known), []
+    # Given row numbers in place of a table, validate skips its look at the columns.
+    rows, look_up = np.arange(len(y)), FunctionTransformer(X.__getitem__)
     model = LogisticRegression(C=0.1, max_iter=300) if is_classes else Ridge(10)
-    method = "predict_proba" if is_classes else "predict"
-    options = {"task": "classification" if is_classes else "regression"}
-    for _ in range(DRAWS * (len(names) > n_known)):
-        *known, other = rng.permutation(names)[: n_known + 1]
-        old, new = np.isin(groups, known), groups == other
-        if is_classes and any(
-            set(y[groups == each]) != set(y) for each in (*known, other)
-        ):
-            continue
-        rows = X[old], y[old]
-        held_out = cross_val_predict(
-            model, *rows, groups=groups[old], cv=LeaveOneGroupOut(), method=method
-        )
-        report = validate_predictions(y[old], held_out, groups[old], **options)
+    model, task = (
+        make_pipeline(look_up, model),
+        "classification" if is_classes else "regression",
+    )
+    method, metric = ("predict_proba", "AUC") if is_classes else ("predict", "RMSE")
+    (elsewhere, *_) = validate(model, rows, y, groups).predictions.values()
+
+    def holds(report, new, predicted) -> bool:
         _, low, high, *_ = report.forecast(n_rows=int(new.sum()))
-        predicted = getattr(model.fit(*rows), method)(X[new])
-        there = validate_predictions(y[new], predicted, **options).to_frame()
-        score = there["AUC" if is_classes else "RMSE"].item()
-        held.append((low <= score <= high, high - low if is_classes else high / low))
+        there = validate_predictions(y[new], predicted, task=task).to_frame()
+        return low <= there[metric].item() <= high
+
+    for _ in range(DRAWS * (len(names) > n_known)):
+        *known, other = drawn = rng.permutation(names)[: n_known + 1]
+        if is_classes and any(set(y[groups == each]) != set(y) for each in drawn):
+            continue
+        old, new = np.isin(groups, known), groups == other
+        own = validate(model, rows[old], y[old], groups[old])
+        predicted = getattr(model.fit(rows[old], y[old]), method)(rows[new])
+        given = validate_predictions(y[old], elsewhere[old], groups[old], task=task)
+        held.append([holds(own, new, predicted), holds(given, new, elsewhere[new])])
     return held
 
 
@@ -122,15 +130,19 @@ def few() -> None:
     for is_classes, n_known in product([True, False], [2, 3, 4]):
         names = [name for name, its in tables().items() if its == is_classes]
         runs = Parallel(2)(delayed(few_hold)(n, is_classes, n_known) for n in names)
-        held, widths = np.concatenate([run for run in runs if run]).T
-        width = (
-            f"{np.median(widths):.2f}"
-            if is_classes
-            else f"a factor of {np.median(widths):.1f}"
-        )
-        metric = "AUC" if is_classes else "RMSE"
-        rows.append([metric, n_known, len(held), f"{held.mean():.1%}", width])
-    show(rows, ["Metric", "Known environments", "Draws", "Held", "Median width"])
+        held = np.concatenate([run for run in runs if run])
+        shares = [f"{share:.1%}" for share in held.mean(axis=0)]
+        rows.append(["AUC" if is_classes else "RMSE", n_known, len(held), *shares])
+    show(
+        rows,
+        [
+            "Metric",
+            "Known environments",
+            "Draws",
+            "`validate`",
+            "`validate_predictions`",
+        ],
+    )
 
 
 def mapie(auto, X, y, groups, X_new):

@@ -1,11 +1,8 @@
-"""Penalties make the output invariant; the eraser makes the features invariant too."""
-
-from sklearn.pipeline import make_pipeline
+"""A penalty makes the output invariant. Default LEIR makes the features so too."""
 
 from skinv import InvariantMLPClassifier
 from skinv.datasets import make_cmnist
 from skinv.inspection import RepresentationDisplay, environment_report
-from skinv.shortcuts import ShortcutEraser
 
 train = make_cmnist("digits", random_state=0).train
 fresh = make_cmnist("digits", random_state=1).train
@@ -18,12 +15,4 @@ for penalty in ("erm", "irm", "leir"):
     model.fit(train.X, train.y, groups=train.groups)
     print(f"{penalty}: {environment_report(model, *rows).diagnosis}")
 
-eraser = ShortcutEraser(random_state=0)
-model.set_params(penalty=None)
-erased = make_pipeline(eraser.fit(train.X, train.y, train.groups), model)
-model.fit(eraser.transform(train.X), train.y)
-print(f"eraser: {environment_report(erased, *rows).diagnosis}")
-
-RepresentationDisplay.from_estimator(erased, *rows).figure_.savefig(
-    "representation.png"
-)
+RepresentationDisplay.from_estimator(model, *rows).figure_.savefig("representation.png")

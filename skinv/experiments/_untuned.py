@@ -67,7 +67,7 @@ def _erased(trial: Trial) -> dict[str, Record]:
     eraser = ShortcutEraser(random_state=trial.seed).fit(X, y, groups)
     # "auto" would turn the penalty off, since the environments then no longer differ.
     network = InvariantMLPClassifier(
-        "leir",
+        LEIR(n_queries=32),
         penalty_weight=LEIR.default_weight,
         encoder_bias=False,
         device=trial.device,

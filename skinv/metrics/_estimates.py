@@ -27,6 +27,9 @@ _SLOPES: dict[str, Callable[[Any], Any]] = {
 _LINEARISATIONS = 3
 # The prior median of the spread between environments, on the scale of pooling.
 PRIOR_SCALE = 0.3
+# How far a score moves once a model learns from a second environment, in those scales:
+# for a share such as the AUC, and for all else. Measured on the benchmark's tables.
+_REFIT_SHARE, _REFIT = 0.8, 1.5
 
 
 class Forecast(NamedTuple):
@@ -101,8 +104,13 @@ def forecast(
     counts: NDArray[np.bool_],
     coverage: float,
     n_rows: int | None = None,
+    *,
+    is_refitted: bool = False,
 ) -> Forecast:
-    """Of one environment, give its own value and interval, and no range."""
+    """Of one environment, give its own value and interval, and no range.
+
+    A model that `is_refitted` on all environments is not quite the one that was scored.
+    """
     known = found.known(counts)
     if (n_known := int(known.sum())) < 2:
         value, low, high = (
@@ -113,6 +121,9 @@ def forecast(
     pooled, noise = pool(found, known), 0.0
     if n_rows:
         noise = np.median((found.variances * found.sizes)[known]) / n_rows
+    if is_refitted:
+        change = _REFIT_SHARE if found.scale == "logit" else _REFIT
+        noise += (change * pooled.scale / (counts.sum() - 1)) ** 2
     mean, tau = pooled.mean, pooled.tau
     numbers = (
         from_scale(found.scale, mean)[0],

@@ -23,6 +23,7 @@ class RandomEffects:
     chances: _Floats
     means: _Floats
     errors: _Floats
+    scale: float
 
     @classmethod
     def fit(cls, estimates: _Floats, variances: _Floats, scale: float) -> Self:
@@ -35,7 +36,7 @@ class RandomEffects:
         taus = np.geomspace(taus[max(first - 1, 0)], taus[min(last + 1, 59)], 200)
         logs, means, errors = _posterior(taus, values, variances)
         chances = special.softmax(logs)
-        return cls(scale * taus, chances, origin + scale * means, scale * errors)
+        return cls(scale * taus, chances, origin + scale * means, scale * errors, scale)
 
     @property
     def tau(self) -> float:

@@ -31,6 +31,7 @@ class _Evidence(VersionedStateMixin):
     asked: list[str] = field(default_factory=list)
     fingerprints: dict[str, str] = field(default_factory=dict)
     existing: tuple[str, ...] = ()
+    refitted: tuple[str, ...] = ()  # the models that will learn from all environments
     noun: str = "environment"  # what the user calls one
     best: str = ""  # of the user's models, once they have been compared
 
@@ -90,8 +91,17 @@ class _Evidence(VersionedStateMixin):
         value = self.about(metric).direction * self.mean(model, metric)
         return -self.preferences.index(metric), value
 
-    def forecast(self, model: str, metric: str) -> Forecast:
-        return forecast(self.measures[model][metric], self.sites.counts, COVERAGE)
+    def forecast(
+        self,
+        model: str,
+        metric: str,
+        coverage: float = COVERAGE,
+        n_rows: int | None = None,
+    ) -> Forecast:
+        found, counts = self.measures[model][metric], self.sites.counts
+        return forecast(
+            found, counts, coverage, n_rows, is_refitted=model in self.refitted
+        )
 
     def name(self, place: Any) -> str:
         return self.named(self.sites.keys[place])

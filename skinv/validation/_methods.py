@@ -92,8 +92,10 @@ def describe_methods(evidence: _Evidence, study: Study) -> str:
             "Bayesian random-effects meta-analysis (Debray et al., BMJ 2017), with a "
             "flat prior on the mean and a half-Cauchy prior of scale "
             f"{PRIOR_SCALE} on the spread (Röver et al., Research Synthesis Methods "
-            "2021). It gives posterior medians and 90% prediction intervals. An "
-            "environment is named only where a test finds a fault, with Bonferroni's "
+            "2021). It gives posterior medians and 90% prediction intervals"
+            + ", widened for the final model's refit"
+            * (best in evidence.refitted)
+            + ". An environment is named only where a test finds a fault, with Bonferroni's "
             "correction for their number."
         )
     test = "a t-test over environments" if len(sites) > 1 else "a test over rows"

@@ -16,7 +16,7 @@ from .._core._text import format_names
 from .._reporting._report import Report, Table
 from ..exceptions import EnvironmentWarning
 from ..metrics import _ErrorSummary
-from ..metrics._estimates import Forecast, forecast
+from ..metrics._estimates import Forecast
 from ..metrics._names import everyday
 from ..shift import ShiftDescription
 from ..shortcuts import ShortcutReport
@@ -134,10 +134,10 @@ class Validation(Report):
         check_coverage(coverage)
         if n_rows is not None:
             check_scalar(n_rows, "n_rows", Integral, min_val=1)
-        metric, found = self._evidence.find(metric, model)
+        metric, model = self._evidence.find(metric, model)[0], model or self.best_model
         result = self._tabulated(metric, model)
         if (coverage, n_rows) != (COVERAGE, None):
-            result = forecast(found, self._evidence.sites.counts, coverage, n_rows)
+            result = self._evidence.forecast(model, metric, coverage, n_rows)
         if result.n_environments == 1:
             raise ValueError(
                 f"A forecast takes two environments, but only one has a value of the "

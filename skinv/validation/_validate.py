@@ -178,6 +178,9 @@ def validate(
         asked=list(scorers),
         fingerprints={name: fingerprint(model) for name, model in models.items()},
         existing=existing,
+        refitted=tuple(
+            n for n, m in models.items() if not isinstance(m, FrozenEstimator)
+        ),
     )
     return summarise(evidence, study, promised)
 

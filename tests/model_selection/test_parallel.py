@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from collections import Counter
 
 import dask
@@ -9,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client
+from joblib.externals.loky import get_reusable_executor
 from numpy.testing import assert_allclose
 from sklearn.dummy import DummyClassifier
 from threadpoolctl import threadpool_info
@@ -16,6 +18,7 @@ from threadpoolctl import threadpool_info
 from skinv.datasets import make_spurious_classification
 from skinv.metrics import environment_scorer
 from skinv.model_selection import EnvironmentSearchCV
+from skinv.model_selection._scheduling import run_tasks
 from tests.helpers import local_cluster, small
 
 
@@ -173,3 +176,15 @@ def test_callbacks_hear_of_every_fit():
     search.set_callbacks(Listener()).fit(*make_spurious_classification(60))
     assert heard.count("candidate-split-evaluation") == 4
     assert heard[-3:] == ["refit-with-best-params", "fit", "teardown"]
+
+
+@pytest.mark.slow
+def test_a_worker_that_grows_as_under_cuda_is_kept():
+    def grow(step):
+        if step > 1 and not hasattr(np, "ballast"):
+            np.ballast = np.ones(45_000_000)
+        time.sleep(0.6)
+        return os.getpid()
+
+    assert len(set(run_tasks(grow, [(i,) for i in range(10)], n_jobs=2))) == 2
+    get_reusable_executor().shutdown()

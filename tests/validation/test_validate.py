@@ -45,7 +45,9 @@ def test_predictions_are_those_of_leaving_each_out():
         "Use linear or a plain linear model, which will"
     )
     again = validate_predictions(y, expected, site)
-    assert again.forecast() == pytest.approx(report.forecast())
+    fixed, refitted = again.forecast(), report.forecast()
+    assert fixed[3:] == pytest.approx(refitted[3:])
+    assert refitted.low < fixed.low < fixed.high < refitted.high
     parallel = validate({"tree": ExtraTreeRegressor()}, X, y, site, n_jobs=2)
     assert_allclose(parallel.predictions["tree"], report.predictions["tree"])
 
