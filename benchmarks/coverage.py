@@ -17,8 +17,6 @@ from joblib import Parallel, delayed
 from sklearn import ensemble, metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import (
-    LeaveOneGroupOut,
-    cross_val_predict,
     train_test_split,
 )
 from sklearn.pipeline import make_pipeline

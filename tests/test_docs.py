@@ -28,7 +28,7 @@ OUTPUTS = {
     "save_and_load": r"Same predictions: True\nEpochs in all: 100",
     "sweep": r"picks {'penalty_weight': 10000.0}\nAt the new site: (6[5-9]|[78]\d)%",
     "transfer": r"pixels: [12]?\d%\n.*features: [4-9]\d%",
-    "where_invariance_sits": r"erm: neither\n(.* only\n){2}eraser: .*representation",
+    "where_invariance_sits": r"erm: neither\nirm: .* only\nleir: .*representation",
 }
 
 pytestmark = pytest.mark.slow

@@ -95,8 +95,8 @@ def describe_methods(evidence: _Evidence, study: Study) -> str:
             "2021). It gives posterior medians and 90% prediction intervals"
             + ", widened for the final model's refit"
             * (best in evidence.refitted)
-            + ". An environment is named only where a test finds a fault, with Bonferroni's "
-            "correction for their number."
+            + ". An environment is named only where a test finds a fault, with "
+            "Bonferroni's correction for their number."
         )
     test = "a t-test over environments" if len(sites) > 1 else "a test over rows"
     label = everyday(evidence.criterion)[0]
