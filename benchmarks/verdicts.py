@@ -73,7 +73,8 @@ class Case:
 
     def stretched(self, factor: float):
         raw = np.log(self.predicted.clip(1e-9)) if self.is_classes else self.predicted
-        raw = raw.mean(axis=0) + factor * (raw - raw.mean(axis=0))
+        centre = raw.mean(axis=0) * (self.n_classes <= 2)
+        raw = centre + factor * (raw - centre)
         return self.judge(softmax(raw, axis=1) if self.is_classes else raw)
 
     def raised(self, rows, size: float):
@@ -92,7 +93,7 @@ class Case:
 
 
 def too_high(case):
-    return case.n_classes <= 2 and (case.raised(1, 0.5), "calibration", "everywhere")
+    return case.n_classes <= 2 and (case.raised(1, 0.5), "calibration", "observed)")
 
 
 def too_extreme(case):

@@ -84,8 +84,12 @@ def _add_tables(state: State) -> None:
     tables["findings"] = [{"kind": "note", "finding": row, "about": []} for row in rows]
     tables |= {name: [] for name in ("subgroups", "thresholds", "participants")}
     evidence = state["_evidence"]
-    metric = everyday(evidence.criterion_of(*evidence.measures))[0]
-    tables["comparison"] = [row | {"metric": metric} for row in tables["comparison"]]
+    added = {
+        "metric": everyday(evidence.criterion_of(*evidence.measures))[0],
+        "coverage": 1 - 0.05 / (len(evidence.measures) - 1),
+        "environments": int(evidence.sites.counts.sum()),
+    }
+    tables["comparison"] = [row | added for row in tables["comparison"]]
 
 
 def _add_scale(state: State) -> None:

@@ -31,6 +31,7 @@ class Gain(NamedTuple):
     is_general: bool
     p_value: float = np.nan
     n_won: int = 0
+    n_compared: int = 0
 
     @property
     def verdict(self) -> str:
@@ -77,7 +78,8 @@ def mean_gain(
         reach, p, is_general = noise, 2 * stats.norm.sf(z), len(gains) == 1
     is_clear = is_notable and (abs(mean) > reach or is_unanimous)
     sign = int(np.sign(mean)) if is_clear else 0
-    return Gain(mean, float(reach), sign, is_general, float(p), int(np.sum(gains > 0)))
+    n_won = int(np.sum(gains > 0))
+    return Gain(mean, float(reach), sign, is_general, float(p), n_won, len(gains))
 
 
 def worst_score(found: _Estimates, direction: int, sites: Sites) -> float:

@@ -63,7 +63,7 @@ def _judge(
     """Say what is wrong with a column, from that share of its rows."""
     codes, uniques = pd.factorize(values)
     n_known = np.sum(is_known := codes >= 0)
-    if y is not None and (gaps := _telling_gaps(is_known, y)):
+    if y is not None and (gaps := _telling_gaps(codes, y, environments)):
         return gaps
     if n_known < _MIN_ROWS or len(uniques) < 2:
         return None
@@ -77,11 +77,22 @@ def _judge(
     return None
 
 
-def _telling_gaps(is_known: NDArray[np.bool_], y: NDArray[Any]) -> Suspect | None:
+def _telling_gaps(
+    codes: NDArray[np.intp], y: NDArray[Any], sites: Any
+) -> Suspect | None:
     """Find a column that is filled, or empty, for one outcome alone."""
-    if is_known.all() or not is_known.any():
-        return None
-    for verb, rows in [("has values", is_known), ("is empty", ~is_known)]:
+    if sites is not None:  # one that has a single outcome shows nothing
+        is_mixed = pd.Series(y).groupby(sites).transform("nunique").to_numpy() > 1
+        codes, y = codes[is_mixed], y[is_mixed]
+    is_known, counts = codes >= 0, np.bincount(codes + 1)
+    cases = {"has values": is_known, "is empty": ~is_known}
+    if (
+        len(counts) > _MIN_ROWS and counts.max() > len(codes) / 2
+    ):  # 0 may stand for none
+        cases["varies"] = is_known & (codes + 1 != counts.argmax())
+    for verb, rows in cases.items():
+        if rows.all() or not rows.any():
+            continue
         seen, n = pd.unique(y[rows]), rows.sum()
         if len(seen) == 1:
             is_like, where = y == seen[0], printable(seen[0])

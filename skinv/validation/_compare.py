@@ -2,6 +2,8 @@
 
 from itertools import product
 
+import numpy as np
+
 from .._reporting._page import Table
 from ..metrics._comparison import Gain, mean_gain
 from ..metrics._names import everyday
@@ -42,8 +44,10 @@ def compare_models(evidence: _Evidence) -> Table:
             "gain": found.value,
             "low": found.value - found.reach,
             "high": found.value + found.reach,
+            "coverage": 1 - _risk(evidence, model),
             "p-value": found.p_value,
             "environments won": found.n_won,
+            "environments": found.n_compared,
             "verdict": found.verdict,
         }
         for (model, other), found in gains.items()
@@ -54,13 +58,18 @@ def gain(evidence: _Evidence, *pair: str) -> Gain:
     record, metric = evidence.record, evidence.criterion_of(*pair)
     ours, theirs = (evidence.measures[name][metric] for name in pair)
     if not (known := record.known(*pair)).all():
+        if not known.any():
+            return Gain(np.nan, np.nan, 0, False)
         record = record.take(known)
         ours, theirs = (record.measure(name)[metric] for name in pair)
     variances = None
     if metric in evidence.outcome.criteria:
         variances = record.gain_variances(metric, *pair)
-    # Any model of this form might be the one that is reported, so they share the 5%.
-    form = evidence.merit(pair[0])[0]
-    risk = 0.05 / max(1, sum(evidence.merit(m)[0] == form for m in evidence.own))
-    direction = evidence.about(metric).direction
+    direction, risk = evidence.about(metric).direction, _risk(evidence, pair[0])
     return mean_gain(ours, theirs, direction, record.sites, risk, variances)
+
+
+def _risk(evidence: _Evidence, model: str) -> float:
+    """Any model of this form might be the one that is reported, so they share 5%."""
+    form = evidence.merit(model)[0]
+    return 0.05 / max(1, sum(evidence.merit(m)[0] == form for m in evidence.own))

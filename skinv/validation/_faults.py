@@ -16,7 +16,7 @@ from ._findings import Finding
 
 MOST_NAMED = 3
 _WHOLE_RISK, _SLOPES, _CLEAR = 0.003, (0.8, 1.25), 3
-_MOST_ROWS = 0.5
+_MOST_ROWS, _MOST_SITES = 0.5, 0.7
 
 
 def level_fault(evidence: _Evidence, has_odd_levels: bool) -> int:
@@ -26,7 +26,7 @@ def level_fault(evidence: _Evidence, has_odd_levels: bool) -> int:
     each = level_test(record, best, sites, _WHOLE_RISK)[0][sites.counts]
     is_general = (
         not has_odd_levels
-        or np.all(np.sign(size) * each > NOTABLE_LEVEL / 2)
+        or np.mean(np.sign(size) * each > NOTABLE_LEVEL / 2) > _MOST_SITES
         or _excludes_the_ideal(evidence, evidence.outcome.calibration[0])
     )
     return int(np.sign(size)) if is_clear and is_general else 0
@@ -55,12 +55,16 @@ def _excludes_the_ideal(evidence: _Evidence, metric: str) -> bool:
 
 
 def describe_calibration(
-    evidence: _Evidence, level: int, slope: float | None, has_odd_levels: bool
+    evidence: _Evidence, level: int, slope: float | None
 ) -> list[Finding]:
     outcome, faults = evidence.outcome, []
     if level:
         observed, expected = evidence.record.observed_expected(evidence.best)
-        where = " on the whole" if has_odd_levels else " everywhere"
+        is_alike = (level * evidence.sites.mean(expected - observed) > 0)[
+            evidence.sites.counts
+        ]
+        where = " almost everywhere" if is_alike.mean() > 0.8 else " on the whole"
+        where = " everywhere" if is_alike.all() else where
         faults.append(
             f"too {'high' if level > 0 else 'low'}{where * (len(evidence.sites) > 1)} "
             f"({levels_in_words(evidence, expected.mean(), observed.mean())})"

@@ -7,8 +7,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from .._core._sites import Sites
 from .._core._text import format_number
+from ..metrics._names import everyday
 from ..preprocessing._suspects import sample_rows
 from ..shift._labels import Labels
 from ._evidence import _Evidence
@@ -20,7 +20,7 @@ _LEAST_EVENTS, _NOTABLE_TWINS = 10, 0.05
 
 
 def leak(cause: str) -> Finding:
-    return Finding("leak", f"Do not trust the scores on this page: {cause}.")
+    return Finding("leak", f"Do not trust the scores on this page{cause}.")
 
 
 def telltale_feature(encoded: NDArray[Any], labels: Labels) -> int | None:
@@ -41,57 +41,61 @@ def telltale_feature(encoded: NDArray[Any], labels: Labels) -> int | None:
 
 
 def describe_twins(columns: dict[str, Any], labels: Labels) -> list[Finding]:
-    """Find rows that recur in another environment, target and all.
+    """Find rows that recur in another environment, target and all, beyond chance.
 
-    Few columns of few values make twins by chance, but those often differ in target.
+    Rows of few values have twins by nature. Those lie within environments as readily as
+    across them, and survive a shuffle of any one column.
     """
-    rng, sites = np.random.default_rng(0), labels.sites
-    codes = [pd.factorize(values)[0] for values in columns.values()]
+    rng, index = np.random.default_rng(0), labels.sites.index
+    codes = sorted((pd.factorize(values)[0] for values in columns.values()), key=np.max)
     if not codes:
         return []
-    share, by_chance, with_target = (
-        _twin_share(each, sites)
-        for each in (
-            codes,
-            [rng.permutation(c) for c in codes],
-            [*codes, labels.target],
-        )
+    rows, whole = _alike(codes), _alike([*codes, labels.target])
+    share = _spread(whole, index)
+    by_chance = min(
+        3
+        * _spread(
+            _alike([*codes[:-1], rng.permutation(codes[-1]), labels.target]), index
+        ),
+        1.5 * _spread(whole, rng.permutation(index)),
     )
-    # With a rare event, most twins agree in any case.
-    agreement = np.sum(
-        (np.unique(labels.target, return_counts=True)[1] / len(codes[0])) ** 2
-    )
-    is_copied = with_target >= share * (1 - (1 - agreement) / 10)
-    if share < _NOTABLE_TWINS + 3 * by_chance or not is_copied:
+    # Twins by nature often differ in their target.
+    if share < _NOTABLE_TWINS + by_chance or share < 0.98 * _spread(rows, index):
         return []
     return [
         leak(
-            f"{with_target:.0%} of the rows are duplicates of rows in another "
-            "environment, so a model is tested on what it was trained on; keep each "
-            "row once"
+            f": {share:.0%} of the rows are duplicates of rows in another environment, "
+            "so a model is tested on what it was trained on; keep each row once"
         )
     ]
 
 
-def _twin_share(columns: list[NDArray[Any]], sites: Sites) -> float:
+def _alike(columns: list[NDArray[Any]]) -> NDArray[np.intp]:
     frame = pd.DataFrame(dict(enumerate(columns)))
-    rows = Sites.of(pd.util.hash_pandas_object(frame, index=False).to_numpy())
-    first, last = rows.range(sites.index.astype(np.float64))
-    return float(np.mean((first < last)[rows.index]))
+    return pd.factorize(pd.util.hash_pandas_object(frame, index=False))[0]
+
+
+def _spread(rows: NDArray[np.intp], sites: NDArray[np.intp]) -> float:
+    """Return the share of rows that have twins, of which no two share a site."""
+    sizes = np.bincount(rows)
+    n_sites = np.bincount(
+        np.unique(rows * (sites.max() + 1) + sites) // (sites.max() + 1)
+    )
+    return float(sizes[(sizes > 1) & (n_sites == sizes)].sum() / len(rows))
 
 
 def describe_perfection(evidence: _Evidence) -> list[Finding]:
     """Doubt a model that hardly errs, where no column shows why."""
-    outcome, target = evidence.outcome, evidence.record.target
-    if not outcome.has_risks or np.bincount(target).min() < 5 * _LEAST_EVENTS:
+    outcome, best = evidence.outcome, evidence.best
+    metric = "roc_auc" if "roc_auc" in evidence.measures[best] else "r2"
+    score = evidence.forecast(best, metric).estimate
+    n_rarest = np.bincount(outcome.strata(evidence.record.target)).min()
+    if n_rarest < 5 * _LEAST_EVENTS or not score > (
+        _PERFECT if outcome.has_risks else 0.999
+    ):
         return []
-    auc = evidence.forecast(evidence.best, "roc_auc").estimate
-    if not auc > _PERFECT:
-        return []
-    return [
-        Finding(
-            "copy",
-            f"An AUC of {format_number(auc)} is rare without a leak, so check that "
-            f"{evidence.best} uses nothing that is known only after the outcome.",
-        )
-    ]
+    text = (
+        f"An {everyday(metric)[0]} of {format_number(score)} is rare without a leak, "
+        f"so check that {best} uses nothing that is known only after the outcome."
+    )
+    return [Finding("copy", text)]

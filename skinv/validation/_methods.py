@@ -98,9 +98,12 @@ def describe_methods(evidence: _Evidence, study: Study) -> str:
             + ". An environment is named only where a test finds a fault, with "
             "Bonferroni's correction for their number."
         )
-    test = "a t-test over environments" if len(sites) > 1 else "a test over rows"
-    label = everyday(evidence.criterion)[0]
-    parts.append(f"Models were compared by their {label}, paired in {test}.")
+    others = (model for model in evidence.measures if model != best)
+    labels = dict.fromkeys(everyday(evidence.criterion_of(best, m))[0] for m in others)
+    test = "a normal test over the rows"
+    if len(sites) > 1:
+        test = f"a t-test over the environments or, for a gain in each of them, {test}"
+    parts.append(f"Models were compared in pairs by {in_words(labels)}, with {test}.")
     if (
         n_models := sum(
             evidence.merit(m)[0] == evidence.merit(best)[0] for m in evidence.own
@@ -137,6 +140,8 @@ def describe_subject(evidence: _Evidence, study: Study) -> str:
     )
     if outcome.has_risks:
         text += f" with {outcome.columns(record.target).sum():,.0f} events"
+    if not (known := record.known(evidence.best)).all():
+        text += f" (though it has a value for only {known.sum():,} of the rows)"
     if n_sites == 1:
         return f"{text} from one environment."
     is_named = place and place != "environment"

@@ -51,8 +51,8 @@ def check_models(given: Any, seed: int) -> tuple[dict[str, BaseEstimator], str]:
 
 
 def _default_name(model: Any) -> str:
-    while isinstance(model, Pipeline):
-        model = model[-1]
+    while isinstance(model, Pipeline | FrozenEstimator):
+        model = model[-1] if isinstance(model, Pipeline) else model.estimator
     return type(model).__name__
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -94,13 +93,13 @@ def validate_predictions(
         groups,
         "validate_predictions",
         thresholds=thresholds,
+        predictions=named,
         **options,
     )
     as_given, outcome = outcome.with_event(pos_label), study.labels.outcome
     record = HeldOutPredictions.of(outcome, target, study.labels.sites, {})
     for name, given in named.items():
         argument = f"predictions[{name!r}]" if named is predictions else "predictions"
-        _warn_if_reordered(y, given)
         if (score := _as_score(given, outcome, n_rows)) is not None:
             study.add_scores(record, {name: read_score(score, name, outcome)})
             if (
@@ -170,15 +169,3 @@ def _read(given: Any, name: str, outcome: Outcome, n_rows: int) -> Responses:
     columns = [native_labels(check_labels(part, name, n_rows)) for part in parts]
     headings = list(map(str, getattr(given, "columns", [])))
     return outcome.read(np.column_stack(columns), headings, name)
-
-
-def _warn_if_reordered(y: Any, given: Any) -> None:
-    ours, theirs = (getattr(each, "index", None) for each in (y, given))
-    if not (isinstance(ours, pd.Index) and isinstance(theirs, pd.Index)):
-        return
-    if not ours.equals(theirs) and ours.isin(theirs).all() and theirs.isin(ours).all():
-        warnings.warn(
-            "y and the predictions have the same index in another order, but rows are "
-            "matched by position. If that is wrong, pass predictions.loc[y.index].",
-            stacklevel=3,
-        )

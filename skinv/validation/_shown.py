@@ -44,18 +44,20 @@ def forecast(report: "Validation") -> Table:
 
 
 def comparison(report: "Validation") -> Table:
-    n_sites = report._evidence.sites.counts.sum()
+    rows, has_several = report.tables["comparison"], len(report._evidence.sites) > 1
+    level, *others = {f"{100 * row['coverage']:.3g}%" for row in rows}
+    heading = f"gain ({'95% interval, or wider' if others else level + ' interval'})"
     return [
         {
             **{key: row[key] for key in ("model", "against", "metric")},
-            "gain (95% interval)": Ranged.of(row["gain"], row["low"], row["high"]),
+            heading: Ranged.of(row["gain"], row["low"], row["high"]),
             "p-value": row["p-value"],
             "won": Ranged(
-                f"{row['environments won']:,} of {n_sites:,}" * int(n_sites > 1)
+                f"{row['environments won']:,} of {row['environments']:,}" * has_several
             ),
             "verdict": row["verdict"],
         }
-        for row in report.tables["comparison"]
+        for row in rows
     ]
 
 

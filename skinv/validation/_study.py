@@ -62,6 +62,8 @@ class Study:
         with _recorded(findings := list[Finding]()):
             places = np.full(n_rows, "all") if groups is None else groups
             sites = Sites.read(places, n_rows, caller, least=1)
+            for argument in given.keys() & {"subgroups", "baseline", "predictions"}:
+                _warn_if_reordered(y, given[argument], argument)
             columns = _read_columns(given["subgroups"], "subgroups", n_rows)
             existing = _read_columns(given["baseline"], "baseline", n_rows)
         return cls(
@@ -91,11 +93,18 @@ class Study:
                     f"{given!r} has values for too few rows, or for one class alone, "
                     "so it can't be scored. Leave it out."
                 )
-            if "decision_function" not in own:
+            if not record.outcome.has_risks or not (
+                "predict" not in own or given in self.existing
+            ):
                 continue
             if record.sites.average(record.measure(name)["roc_auc"].values) < 0.5:
-                own["decision_function"] = -own["decision_function"]
-                self.note(f"A lower {name} is taken to mean a higher risk.")
+                if "predict" in own:
+                    own["predict"] = record.outcome.decode(
+                        1 - record.outcome.encode(own["predict"])
+                    )
+                else:
+                    own["decision_function"] = -own["decision_function"]
+                self.note(f"{name} is turned round, as it ranks the rows backwards.")
         return tuple(names)
 
 
@@ -122,7 +131,40 @@ def _read_columns(given: Any, argument: str, n_rows: int) -> Columns:
             f"{argument} must hold a value for each of the {n_rows:,} rows, but has "
             f"the shape {np.shape(given)}. Pass columns, as in X[['sex']], not names."
         )
+    if isinstance(given, pd.DataFrame):
+        given = given.apply(_as_points if argument == "baseline" else _as_words)
     return read_table(given).columns
+
+
+def _as_points(column: pd.Series) -> pd.Series:
+    is_ordered = column.dtype == "category" and column.cat.ordered
+    return column.cat.codes.mask(column.isna()) if is_ordered else column
+
+
+def _as_words(column: pd.Series) -> pd.Series:
+    is_truth = pd.api.types.is_bool_dtype(column)
+    return (
+        column.map({True: "yes", False: "no"}).astype("category")
+        if is_truth
+        else column
+    )
+
+
+def _warn_if_reordered(y: Any, given: Any, argument: str) -> None:
+    for each in given.values() if isinstance(given, Mapping) else [given]:
+        ours, theirs = (getattr(part, "index", None) for part in (y, each))
+        if not (isinstance(ours, pd.Index) and isinstance(theirs, pd.Index)):
+            continue
+        if (
+            not ours.equals(theirs)
+            and ours.isin(theirs).all()
+            and theirs.isin(ours).all()
+        ):
+            warnings.warn(
+                f"y and {argument} have the same index in another order, but rows are "
+                f"matched by position. If that is wrong, pass {argument}.loc[y.index].",
+                stacklevel=3,
+            )
 
 
 @contextmanager

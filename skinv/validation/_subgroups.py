@@ -48,7 +48,7 @@ def _label(values: pd.Series) -> str:
 def _in_brief(value: Any) -> str:
     if not isinstance(value, float):
         return printable(value)
-    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{round(value, 2):.12g}" if abs(value) >= 10 else f"{value:.4g}"
 
 
 def read_subgroups(columns: Columns) -> dict[str, Sites]:
@@ -91,5 +91,7 @@ def describe_subgroups(evidence: _Evidence, table: Table) -> list[Finding]:
     if faults:
         text = f"The model does clearly worse {in_words(faults.values(), MOST_NAMED)}."
         return [Finding("subgroup", text, faults)]
-    columns = " or ".join(dict.fromkeys(row["column"] for row in table))
-    return [Finding("quiet", f"No subgroup by {columns} is served clearly worse.")]
+    tested = (row["column"] for row in table if np.isfinite(row["others' score"]))
+    columns = " or ".join(dict.fromkeys(tested))
+    text = f"No subgroup by {columns} is served clearly worse."
+    return [Finding("quiet", text)] if columns else []

@@ -40,7 +40,7 @@ def summarise(
     findings += [
         *verdict.findings(bool(level) or slope is not None, has_odd_levels),
         *describe_forecast(evidence, evidence.forecast(best, metric)),
-        *faults.describe_calibration(evidence, level, slope, has_odd_levels),
+        *faults.describe_calibration(evidence, level, slope),
         *faults.describe_environments(evidence, diagnosis, study.unlike),
         *faults.describe_shortcuts(study.shortcuts),
         *describe_subgroups(evidence, subgroups),

@@ -105,7 +105,8 @@ def _check_columns(
                 f"The {fact}, and it was left out.", "copy" if suspect.leaks else "data"
             )
         elif suspect.leaks:
-            study.findings.append(leak(f"the {fact}; drop it, and validate again"))
+            cause = f", unless the model ignores the column {name!r}: it "
+            study.findings.append(leak(cause + suspect.reason))
             warnings.warn(printable(f"The {fact}."), ColumnWarning, stacklevel=4)
         else:
             study.note(f"The {fact}.", "data")

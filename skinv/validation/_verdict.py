@@ -58,7 +58,8 @@ class Verdict:
         if backwards := self._backwards():
             return backwards
         if winners := [m for m in rivals(evidence) if self._sign(best, m) < 0]:
-            return f"Use {winners[0]}: it does clearly better than {best}."
+            winner = min(winners, key=lambda name: self._rows[best, name]["gain"])
+            return f"Use {winner}: it does clearly better than {best}."
         beats, sign, lead = (
             f"beats the constant ({_CONSTANT})",
             self._sign(best, linear),
@@ -117,6 +118,10 @@ class Verdict:
 
     def _against(self, rival: str) -> str:
         evidence, best, row = self._evidence, self._best, self._rows[self._best, rival]
+        if np.isnan(row["gain"]):
+            return (
+                f"{best} can't be compared with {rival}, for too few rows or classes."
+            )
         verb = {1: "beats", 0: "does not clearly beat", -1: "is beaten by"}
         ends = row["low"], row["high"]
         size, low, high = (format_number(v, ends) for v in (row["gain"], *ends))
@@ -124,7 +129,8 @@ class Verdict:
         return (
             f"{best} {verb[self._sign(best, rival)]} {rival}"
             + (" in each of these environments" if is_local else "")
-            + f": its gain in {row['metric']} is {size} (95% interval {low} to {high})"
+            + f": its gain in {row['metric']} is {size} "
+            + f"({100 * row['coverage']:.3g}% interval {low} to {high})"
             + ("." if known.all() else f", on the {known.sum():,} rows that have both.")
         )
 

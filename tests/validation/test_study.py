@@ -168,3 +168,29 @@ def test_a_set_holds_a_rare_class_as_often_as_it_promises():
         assert 0.85 < sets[y, 1].mean() < 0.98
         assert sets[~y, 0].mean() > 0.88
         assert each.predict_set(X, by_class=False)[y, 1].mean() < 0.3
+
+
+def test_rules_in_any_coding_get_one_gain_and_the_best_is_recommended():
+    y, risk, site = trial(3000, 4)
+    rule = risk > 0.1
+    grades = pd.Categorical.from_codes(1 * rule, ["low", "high"], ordered=True)
+    scores = {"rule": rule, "inverse": ~rule, "grade": grades, "exact": risk}
+    report = validate_predictions(y, np.full(3000, 0.08), site, baseline=scores)
+    gains = report.to_frame("comparison").set_index("against")["gain"]
+    assert gains["rule"] == pytest.approx(gains["inverse"]) == gains["grade"]
+    assert report.findings[0].startswith("Use exact")
+    with pytest.warns(UserWarning, match="y and baseline have the same index"):
+        validate_predictions(pd.Series(y), risk, baseline=pd.Series(risk)[::-1])
+
+
+def test_scores_that_share_no_row_and_intervals_among_several_models():
+    y, risk, site = trial(3000, 4)
+    points = np.round(logit(risk))
+    apart = (
+        {"a": np.where(site < 2, points, np.nan)},
+        np.where(site < 2, np.nan, points),
+    )
+    text = " ".join(validate_predictions(y, apart[0], site, baseline=apart[1]).findings)
+    assert "a can't be compared with baseline" in text
+    report = validate_predictions(y, {"a": risk, "b": risk**2}, site, baseline=points)
+    assert "(97.5% interval" in report.findings[1]

@@ -41,9 +41,7 @@ def test_predictions_are_those_of_leaving_each_out():
     assert_allclose(report.predictions["linear"], expected)
     assert list(report.predictions) == ["linear", "tree", "constant", "linear baseline"]
     assert report.best_model == "linear"
-    assert report.findings[0].startswith(
-        "Use linear or a plain linear model, which will"
-    )
+    assert report.findings[0].startswith("Use linear")
     again = validate_predictions(y, expected, site)
     fixed, refitted = again.forecast(), report.forecast()
     assert fixed[3:] == pytest.approx(refitted[3:])

@@ -15,6 +15,8 @@ from skinv.exceptions import ColumnWarning
 from skinv.inspection import EnvironmentCalibrationDisplay, ForestDisplay
 from skinv.linear_model import AnchorClassifier
 from skinv.preprocessing import make_table_encoder
+from skinv.shift._labels import Labels
+from skinv.validation._leaks import describe_twins
 from tests.helpers import of_kind, trial
 
 
@@ -97,7 +99,7 @@ def test_a_linear_model_with_intercepts_by_site_will_do():
     rng, site = np.random.default_rng(0), np.maximum(np.arange(4000) % 16, 7)
     X = rng.normal(size=(4000, 2)) + 2 * (site == 7)[:, None] * [0, 1]
     y = rng.random(4000) < expit(X[:, 0] + 2.5 * (site == 7))
-    report = validate(AnchorClassifier(0.01), X, y, site, cv=3)
+    report = validate(AnchorClassifier(0, alpha=2), X, y, site, cv=3)
     assert "with an intercept for each environment" in report.methods
     assert "will do as well" in report.findings[0]
 
@@ -115,12 +117,14 @@ def leaky(fill):
     return pd.DataFrame({"age": logit(risk), "late": fill(y, risk)}), y, site
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fill",
     [
         lambda y, risk: np.where(y, "dead", "alive"),
         lambda y, risk: np.where(y & (np.arange(900) % 2 == 0), risk, np.nan),
         lambda y, risk: np.where(y, np.nan, risk),
+        lambda y, risk: np.where(y & (np.arange(900) % 4 > 0), risk, 0),
     ],
 )
 def test_a_leak_gets_no_recommendation(fill):
@@ -153,6 +157,7 @@ def test_a_noisy_copy_and_rows_at_several_sites():
     X, y = np.tile(rng.normal(size=(200, 3)), (5, 1)), np.tile(rng.random(200) < 0.5, 5)
     report = validate(KNeighborsClassifier(1), X, y, np.arange(1000) // 200)
     assert "100% of the rows are duplicates" in report.findings[0]
+    X = rng.normal(size=(1000, 3))
     coarse = validate(
         LogisticRegression(), X.round(), X[:, 0].round() > 0, np.arange(1000) % 7
     )
@@ -167,3 +172,40 @@ def test_a_rare_level_is_no_shortcut_and_a_changing_one_is_named():
     assert not find_shortcuts(X, 3 * (grade == "IV") + noise > 2.5, site).found
     y = (grade == "III") * np.where(site % 2, 2, -2) + noise > 0
     assert "the level III of grade" in find_shortcuts(X, y, site).findings[1]
+
+
+@pytest.mark.parametrize("n_sites", [2, 4, 12])
+def test_patients_with_the_same_few_answers_are_no_duplicates(n_sites):
+    rng = np.random.default_rng(n_sites)
+    frailty = rng.normal(size=(1500, 1))
+    X = 1.0 * (1.5 * frailty + rng.normal(size=(1500, 30)) > 1.3)
+    y, site = (
+        rng.random(1500) < expit(1.8 * frailty[:, 0] - 3),
+        np.arange(1500) % n_sites,
+    )
+    labels = Labels.read(y, site, 1500, "test", "classification")
+    assert not describe_twins(dict(enumerate(X.T)), labels)
+    X[:, 0] += rng.normal(size=1500)
+    X[1:300:2], labels.target[1:300:2] = X[:300:2], y[:300:2]
+    assert "20% of the rows" in describe_twins(dict(enumerate(X.T)), labels)[0].text
+
+
+def test_a_site_that_is_right_keeps_a_fault_from_being_everywhere():
+    y, risk, site = trial(12_000, 4)
+    report = validate_predictions(
+        y, expit(logit(risk) + np.where(site, 0.6, -0.2)), site
+    )
+    assert "too high on the whole" in report.findings[1]
+
+
+def test_a_column_that_a_site_without_events_lacks_is_no_leak():
+    X, y, site = leaky(lambda y, risk: np.where(np.arange(900) % 3, risk, np.nan))
+    model = make_pipeline(make_table_encoder(), LogisticRegression())
+    assert not of_kind(validate(model, X, y & (site > 0), site), "leak")
+
+
+def test_perfect_values_are_doubted():
+    x, site = np.random.default_rng(0).normal(size=300), np.arange(300) % 3
+    assert (
+        "rare without a leak" in validate_predictions(x, x.round(3), site).findings[1]
+    )
