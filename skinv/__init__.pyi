@@ -20,6 +20,8 @@ from ._neural import InvariantMLPRegressor as InvariantMLPRegressor
 from ._neural import InvariantNetClassifier as InvariantNetClassifier
 from ._neural import InvariantNetRegressor as InvariantNetRegressor
 from .adaptation import adapt as adapt
+from .inspection import explain as explain
+from .inspection import simplify as simplify
 from .shortcuts import find_shortcuts as find_shortcuts
 from .validation import validate as validate
 from .validation import validate_predictions as validate_predictions

@@ -62,6 +62,8 @@ def _summarised(errors: Any, outcome: Outcome) -> _ErrorSummary | None:
 
 def _update_auto(state: State) -> None:
     _move_layout(state)
+    state |= {"known_sites": True, "_known": None}
+    state.setdefault("_difficulty", None)
     state["_errors"] = _summarised(state["_errors"], _outcome(state.get("classes_")))
 
 

@@ -1,5 +1,6 @@
 """Estimators that choose and blend others by their predictions in new environments."""
 
 from ._estimators import AutoClassifier, AutoRegressor
+from ._known import _KnownSites, _SiteCodes  # noqa: F401 (saved files name them here)
 
 __all__ = ["AutoClassifier", "AutoRegressor"]

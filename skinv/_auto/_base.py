@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Mapping
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from numbers import Integral, Real
@@ -13,26 +14,36 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import FitFailedWarning
 from sklearn.utils import Tags, check_random_state, gen_batches, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import MatrixLike, check_sample_weight, count_rows
-from .._core._groups import missing_groups_error
+from .._core._groups import find_environments, missing_groups_error
 from .._core._persistence import VersionedStateMixin, fitted_aside
-from .._core._sites import Sites
+from .._core._sites import Sites, as_splits
 from .._core._sklearn import Interval, StrOptions, check_params, take_rows
+from .._core._text import printable
 from .._outcomes import estimator_task, outcome_of, training_target
-from ..metrics import HeldOutPredictions, _Conformal, _ErrorSummary
+from ..metrics import HeldOutPredictions, _Conformal, _Difficulty, _ErrorSummary
 from ..model_selection._scheduling import one_blas_thread
 from ..preprocessing import _TableEncoder, make_table_encoder, read_amounts
-from ._candidates import Problem, check_candidates, default_candidates, reads_tables
-from ._contest import Contest, part_of
+from ._candidates import (
+    Candidates,
+    Problem,
+    check_candidates,
+    default_candidates,
+    known_site_candidates,
+    reads_tables,
+)
+from ._contest import BLEND, Contest, part_of
+from ._known import _KnownSites, _SiteCodes
 from ._rows import TrainingRows, renumbered
 
 _Floats = NDArray[np.float64]
 
 _SAMPLE_ROWS = {"quick": 10_000, "standard": 20_000, "thorough": 50_000}
-BLEND, CHUNK_ROWS = "blend", 8192
+CHUNK_ROWS = 8192
 _LIBRARIES = ("lightgbm", "numpy", "pandas", "scikit-learn", "skrub")
 
 
@@ -44,14 +55,16 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     extra_candidates: Mapping[str, BaseEstimator] | None = None
     encoder: BaseEstimator | None = None
     keep: Collection[str] | None = None
+    known_sites: bool = True
     cv: Any = None
     time_limit: float | None = None
     n_jobs: int | None = None
     verbose: bool = False
     random_state: int | np.random.RandomState | None = None
 
-    __metadata_request__fit = {"groups": True, "sample_weight": True}
+    __metadata_request__fit = {"groups": True, "sample_weight": True, "subjects": True}
     __metadata_request__score = {"sample_weight": True}
+    __metadata_request__predict = {"groups": True}
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "effort": [StrOptions(set(_SAMPLE_ROWS))],
@@ -60,6 +73,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         "extra_candidates": [Mapping, None],
         "encoder": [_TableEncoder, None],
         "keep": ["array-like", set, None],
+        "known_sites": ["boolean"],
         "cv": ["cv_object"],
         "time_limit": [Interval(Real, 0, None, closed="neither"), None],
         "n_jobs": [Integral, None],
@@ -73,6 +87,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         y: ArrayLike,
         groups: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
     ) -> Self:
         """Judge the candidates on held-out environments, and refit the best blend.
 
@@ -88,16 +103,21 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
             Each row's environment. Required, unless `cv` is a splitter that needs none.
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight within its environment. Rows of weight 0 are left out.
+        subjects : array-like of shape (n_samples,), default=None
+            Who each row is about, as in `skinv.validate`. The model keeps no id, and
+            leaves out a column of X that holds them.
 
         Returns
         -------
         self
         """
         with fitted_aside(self) as model, one_blas_thread():
-            model._fit(X, y, groups, sample_weight)
+            model._fit(X, y, groups, sample_weight, subjects)
         return self
 
-    def _fit(self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any) -> None:
+    def _fit(
+        self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any, subjects: Any
+    ) -> None:
         end = self.time_limit and time.time() + self.time_limit
         check_params(self)
         rng = check_random_state(self.random_state)
@@ -108,13 +128,13 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
                 "candidates is empty. Pass some, or None for the defaults."
             )
 
-        rows, cv = self._read(X, y, groups, sample_weight)
+        rows, cv = self._read(X, y, groups, sample_weight, subjects)
         # Listed splits number the rows of the whole table.
         sample = (
             rows if np.iterable(cv) else rows.sample(_SAMPLE_ROWS[self.effort], rng)
         )
         splits = sample.split(cv)
-        own, margin = {}, np.inf
+        own, margin = Candidates(), np.inf
         if self.candidates is None:
             problem = Problem.of(
                 sample, splits, len(rows.target), self.encoder_._spreads()
@@ -122,12 +142,38 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
             own = default_candidates(problem, self.effort, int(rng.randint(2**31)))
             margin = problem.margin
 
-        contest = Contest(
+        contest = self._contest(own, given, margin, is_whole=sample is rows)
+        contest.hold_out(sample, splits, part_of(end, 0.7 if sample is rows else 0.4))
+        self.estimators_ = contest.refit(rows, part_of(end, 0.95))
+        self.weights_, self._records = contest.weights, contest.leaderboard()
+        self._read_tables = [name for name in given if reads_tables(given[name])]
+        self.library_versions_ = {name: version(name) for name in _LIBRARIES}
+        record = contest.blended()
+        self._difficulty, scales = self._learn_scales(
+            sample.encoded[record.rows], record
+        )
+        self._errors = _ErrorSummary.of(record, BLEND, scales)
+        contest.warn_of_failures()
+
+        self._known = None
+        if self.known_sites and len(rows.sites) > 1:
+            if self.candidates is None:
+                own = known_site_candidates(
+                    problem, self.effort, int(rng.randint(2**31))
+                )
+            given = {n: model for n, model in given.items() if not reads_tables(model)}
+            contest = self._contest(own, given, margin, is_whole=sample is rows)
+            self._known = self._fit_known(contest, rows, rng, end)
+
+    def _contest(
+        self, own: Candidates, given: Candidates, margin: float, *, is_whole: bool
+    ) -> Contest:
+        return Contest(
             own={name: model for name, model in own.items() if name not in given},
             given=given,
             aggregate=self.aggregate,
             margin=margin,
-            keeps_folds=self.effort == "thorough" and sample is rows,
+            keeps_folds=self.effort == "thorough" and is_whole,
             scheduling={
                 "n_jobs": self.n_jobs,
                 "verbose": bool(self.verbose),
@@ -135,21 +181,42 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
                 "one_thread": True,
             },
         )
-        contest.hold_out(sample, splits, part_of(end, 0.7 if sample is rows else 0.4))
-        self.estimators_ = contest.refit(rows, part_of(end, 0.95))
-        self.weights_, self._records = contest.weights, contest.leaderboard()
-        self._read_tables = [name for name in given if reads_tables(given[name])]
-        self.library_versions_ = {name: version(name) for name in _LIBRARIES}
-        record = contest.record.with_prediction(
-            BLEND, contest.record.blend(self.weights_)
+
+    def _fit_known(
+        self, contest: Contest, rows: TrainingRows, rng: Any, end: float | None
+    ) -> _KnownSites | None:
+        """Choose on rows held out within environments. A part of that is no use."""
+        codes, rows = _SiteCodes.fit(rows, rows.sites.deal(10, rng))
+        sample = rows.sample(_SAMPLE_ROWS[self.effort], rng)
+        splits = rows.outcome.learnable_splits(
+            sample.target, as_splits(sample.sites.deal(3, rng))
         )
-        scales = self._learn_scales(sample.encoded[record.rows], record)
-        self._errors = _ErrorSummary.of(record, BLEND, scales)
-        contest.warn_of_failures()
+        if not (splits and (contest.own or contest.given)):
+            return None
+        try:
+            contest.hold_out(sample, splits, part_of(end, 0.6))
+            estimators = contest.refit(rows, part_of(end, 0.95))
+        except (
+            Exception
+        ) as error:  # a user's candidate may need the columns as they were
+            contest.errors[""] = error
+        if "" in contest.errors or contest.is_late:
+            warnings.warn(
+                "Known environments will be predicted like new ones, as their blend "
+                f"could not be fitted: {printable([*contest.errors.values()][-1])}",
+                FitFailedWarning,
+                stacklevel=4,
+            )
+            return None
+        record = contest.blended()
+        encoded = sample.encoded[record.rows]
+        difficulty, scales = self._learn_scales(encoded, record.by_fold())
+        errors = _ErrorSummary.of(record, BLEND, scales).usual
+        return _KnownSites(codes, estimators, contest.weights, errors, difficulty)
 
     def _learn_scales(self, encoded: NDArray[Any], record: HeldOutPredictions) -> Any:
-        """Return how hard each held-out row looks, and learn that for new ones."""
-        return 1.0
+        """Return a model of how hard rows look, and its view of the held-out ones."""
+        return None, 1.0
 
     def _clean(self, target: NDArray[Any]) -> NDArray[Any]:
         return target
@@ -166,7 +233,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         return self._errors.conservative if conservative else self._errors.usual
 
     def _read(
-        self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any
+        self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any, subjects: Any
     ) -> tuple[TrainingRows, Any]:
         """Return the rows that have a weight, and `cv` as it applies to them."""
         name = type(self).__name__
@@ -180,13 +247,14 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         X = self.encoder_._check_table(X)
         n_rows = count_rows(X)
         weights = check_sample_weight(sample_weight, n_rows)
-        sites, cv = Sites(np.array([None]), np.zeros(n_rows, dtype=np.intp)), self.cv
+        sites, cv = Sites.single(n_rows, subjects), self.cv
         if groups is not None:
-            sites = Sites.read(groups, n_rows, name, least=1)
+            sites = Sites.read(groups, n_rows, name, least=1, subjects=subjects)
         sites.sample_weight = weights
         if y is not None and not (is_kept := weights > 0).all():
-            X, y = (
-                take_rows(part, np.flatnonzero(is_kept)) for part in indexable(X, y)
+            X, y, subjects = (
+                part if part is None else take_rows(part, np.flatnonzero(is_kept))
+                for part in indexable(X, y, subjects)
             )
             sites = sites.take(is_kept)
             cv = renumbered(cv, is_kept) if np.iterable(cv) else cv
@@ -194,22 +262,78 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         outcome, target = training_target(self, y, weights[weights > 0])
         target, self.environments_ = self._clean(target), sites.names
         encoded = self.encoder_.set_output(transform="default").fit_transform(
-            X, outcome.decode(target), sites.index, sites.sample_weight
+            X, outcome.decode(target), sites.index, sites.sample_weight, subjects
         )
         raw, outcome = self.encoder_._without_dropped(X), outcome.for_choosing(target)
+        sites = sites.with_duplicates(raw, target)
         return TrainingRows(raw, encoded, outcome, target, sites), cv
 
-    def _blend(self, X: MatrixLike) -> _Floats:
-        check_is_fitted(self)
-        outcome, encoded = outcome_of(self), self.encoder_.transform(X)
-        parts = [encoded[rows] for rows in gen_batches(len(encoded), CHUNK_ROWS)]
-        total: Any = 0
-        for name, model in self.estimators_.items():
-            is_raw = name in self._read_tables
-            inputs = [self.encoder_._without_dropped(X)] if is_raw else parts
-            prediction = np.concatenate([outcome.response(model, x) for x in inputs])
-            total += self.weights_[name] * self._confine(prediction)
+    def _blend(self, X: MatrixLike, groups: Any = None) -> _Floats:
+        total: Any = None
+        for rows, encoded, known in self._parts(X, groups):
+            models, weights = (
+                (known.estimators, known.weights)
+                if known
+                else (self.estimators_, self.weights_)
+            )
+            parts = [encoded[chunk] for chunk in gen_batches(len(encoded), CHUNK_ROWS)]
+            blend: Any = 0
+            for name, model in models.items():
+                inputs = parts
+                if name in self._read_tables and not known:
+                    raw = self.encoder_._without_dropped(X)
+                    inputs = [
+                        raw
+                        if rows.all()
+                        else take_rows(indexable(raw)[0], np.flatnonzero(rows))
+                    ]
+                prediction = [outcome_of(self).response(model, x) for x in inputs]
+                blend += weights[name] * self._confine(np.concatenate(prediction))
+            total = np.empty((len(rows), *blend.shape[1:])) if total is None else total
+            total[rows] = blend
         return self._confine(total)  # rounding may pass the bounds
+
+    def _regions(
+        self,
+        X: MatrixLike,
+        groups: Any,
+        prediction: _Floats,
+        conservative: bool,
+        *options: Any,
+    ) -> NDArray[Any]:
+        """Return intervals or sets, from the errors of each row's own blend."""
+        total: Any = None
+        for rows, encoded, known in self._parts(X, groups):
+            errors = known.errors if known else self._conformal(conservative)
+            difficulty = known.difficulty if known else self._difficulty
+            scales = _scales(difficulty, encoded, prediction[rows])
+            region = errors.region(prediction[rows], scales, *options)
+            total = (
+                np.empty((len(rows), region.shape[1]), region.dtype)
+                if total is None
+                else total
+            )
+            total[rows] = region
+        return total
+
+    def _parts(
+        self, X: MatrixLike, groups: Any
+    ) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.float32], _KnownSites | None]]:
+        """Yield the rows of new environments and then those of known ones, encoded."""
+        check_is_fitted(self)
+        encoded = self.encoder_.transform(X)
+        places = self._places(groups, len(encoded))
+        if (is_new := places < 0).any():
+            yield is_new, encoded if is_new.all() else encoded[is_new], None
+        if self._known and not is_new.all():
+            coded = self._known.codes.append(encoded[~is_new], places[~is_new])
+            yield ~is_new, coded, self._known
+
+    def _places(self, groups: Any, n_rows: int) -> NDArray[np.intp]:
+        """Return each row's place in `environments_`, or -1 to predict it as new."""
+        if groups is None or self._known is None:
+            return np.full(n_rows, -1)
+        return find_environments(groups, n_rows, self.environments_)
 
     @property
     def leaderboard_(self) -> pd.DataFrame:
@@ -248,3 +372,14 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags = make_table_encoder().__sklearn_tags__().input_tags
         return tags
+
+
+def _scales(
+    difficulty: _Difficulty | None, encoded: NDArray[Any], predicted: _Floats
+) -> Any:
+    if difficulty is None:
+        return 1.0
+    chunks = gen_batches(len(encoded), CHUNK_ROWS)
+    return np.concatenate(
+        [difficulty.predict(encoded[c], predicted[c]) for c in chunks]
+    )

@@ -153,6 +153,31 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
     return {name: model for name, model in found.items() if _suits(model, problem)}
 
 
+def known_site_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
+    """Return those for rows that carry their environment."""
+    make = _Learners(problem, seed, is_thorough=effort == "thorough")
+    usual = default_candidates(problem, effort, seed)
+    kept = (
+        CONSTANT,
+        "linear",
+        "linear, shrunk",
+        "linear, tempered",
+        "linear, log target",
+    )
+    found = {
+        name: model for name, model in usual.items() if name in kept or "robust" in name
+    }
+    if problem.is_crowded:
+        return found
+    found["additive"] = usual["additive"]
+    rounds, rate = (100, 0.1) if effort == "quick" else (220, 0.06)
+    found["boosting"] = make.boosting(rounds, rate, 31)
+    if "extra trees" in usual:
+        found["extra trees"] = make.forest(50, 0.5 if problem.n_classes else 0.8)
+        found["network"] = usual.get("network, log target", make.network(64, 64))
+    return {name: model for name, model in found.items() if _suits(model, problem)}
+
+
 def _suits(model: BaseEstimator, problem: Problem) -> bool:
     if hasattr(model, "max_leaf_nodes") and problem.n_classes > _MOST_BOOSTED_CLASSES:
         return False

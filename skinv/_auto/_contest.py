@@ -21,6 +21,8 @@ from ._blend import blend_weights, overall_loss
 from ._candidates import CONSTANT, LONG_SHOTS, Candidates, reads_tables
 from ._rows import TrainingRows
 
+BLEND = "blend"
+
 
 @dataclass(kw_only=True)
 class Contest:
@@ -37,6 +39,13 @@ class Contest:
     @property
     def record(self) -> HeldOutPredictions:
         return self.fits.record
+
+    @property
+    def is_late(self) -> bool:
+        return any(isinstance(error, TimeoutError) for error in self.errors.values())
+
+    def blended(self) -> HeldOutPredictions:
+        return self.record.with_prediction(BLEND, self.record.blend(self.weights))
 
     def hold_out(
         self, rows: TrainingRows, splits: list[Split], deadline: float | None

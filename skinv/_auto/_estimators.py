@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import gen_batches
 
 from .._core._checks import MatrixLike
 from ..metrics import HeldOutPredictions, _Difficulty
-from ._base import BLEND, CHUNK_ROWS, _BaseAuto
+from ._base import _BaseAuto, _scales
+from ._contest import BLEND
 from ._rows import without_wild_values
 
 _Floats = NDArray[np.float64]
@@ -47,6 +47,9 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     keep : list of str, default=None
         Columns to use even if they look like an id or copy the target. An array's are
         named "x0", "x1" and so on.
+    known_sites : bool, default=True
+        Also fit a second blend, for rows whose environment is one of these, which the
+        ``groups`` of `predict` tell. False saves up to half of the time.
     cv : int, splitter or iterable, default=None
         A number is that many folds of whole environments, and None is 3. Use
         `skinv.model_selection.ForwardEnvironmentSplit` for years or months.
@@ -109,14 +112,28 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     ['mean_loss', 'worst_loss', 'weight', 'fit_time', 'error']
     """
 
-    def predict_proba(self, X: MatrixLike) -> _Floats:
-        """Return the probabilities, one column for each of ``classes_``."""
-        total = self._blend(X)
+    __metadata_request__predict_proba = {"groups": True}
+
+    def predict_proba(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
+        """Return a probability for each of ``classes_``. See `predict` for `groups`."""
+        total = self._blend(X, groups)
         return total / total.sum(axis=1, keepdims=True)
 
-    def predict(self, X: MatrixLike) -> NDArray[Any]:
-        """Return each row's most probable class."""
-        best = self.predict_proba(X).argmax(axis=1)
+    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> NDArray[Any]:
+        """Return each row's most probable class.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
+        groups : array-like of shape (n_samples,), or one environment, default=None
+            A row from one of ``environments_`` gets the blend that knows them, whatever
+            the type or letter case of its name. Any other row is predicted as new.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        best = self.predict_proba(X, groups).argmax(axis=1)
         return self.classes_[best]
 
     def predict_set(
@@ -124,6 +141,7 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         X: MatrixLike,
         coverage: float = 0.9,
         *,
+        groups: ArrayLike | None = None,
         conservative: bool = False,
         by_class: bool = True,
     ) -> NDArray[np.bool_]:
@@ -139,8 +157,8 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         ndarray of bool, of shape (n_samples, n_classes)
             The columns are in the order of ``classes_``.
         """
-        probabilities, conformal = self.predict_proba(X), self._conformal(conservative)
-        return conformal.region(probabilities, 1, coverage, by_class)
+        probabilities = self.predict_proba(X, groups)
+        return self._regions(X, groups, probabilities, conservative, coverage, by_class)
 
 
 class AutoRegressor(RegressorMixin, _BaseAuto):
@@ -176,12 +194,17 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
     True
     """
 
-    def predict(self, X: MatrixLike) -> _Floats:
-        """Predict each row's target."""
-        return self._blend(X)
+    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
+        """Predict each row's target. See `AutoClassifier.predict` for `groups`."""
+        return self._blend(X, groups)
 
     def predict_interval(
-        self, X: MatrixLike, coverage: float = 0.9, *, conservative: bool = False
+        self,
+        X: MatrixLike,
+        coverage: float = 0.9,
+        *,
+        groups: ArrayLike | None = None,
+        conservative: bool = False,
     ) -> _Floats:
         """Bound each row's target, more widely where such rows were hard to predict.
 
@@ -191,6 +214,8 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         coverage : float, default=0.9
             The share of rows to hold, on average over new environments like the known
             ones. In any one of them it may be more or less.
+        groups : array-like of shape (n_samples,), or one environment, default=None
+            Rows from a known environment get the errors that were made within those.
         conservative : bool, default=False
             Allow for a next environment that is worse than all known ones. At 0.9 that
             takes nine environments, and with fewer the interval is infinite.
@@ -205,8 +230,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         Lee, Barber and Willett, "Distribution-free inference with hierarchical data",
         2023.
         """
-        predicted, conformal = self.predict(X), self._conformal(conservative)
-        return conformal.region(predicted, self._scales(X, predicted), coverage)
+        return self._regions(X, groups, self.predict(X, groups), conservative, coverage)
 
     def _clean(self, target: _Floats) -> _Floats:
         target = without_wild_values(target)
@@ -217,14 +241,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         return prediction.clip(*self._target_range)
 
     def _learn_scales(self, encoded: NDArray[Any], record: HeldOutPredictions) -> Any:
-        self._difficulty, scales = _Difficulty.cross_fit(encoded, record, BLEND)
-        return scales
+        return _Difficulty.cross_fit(encoded, record, BLEND)
 
     def _scales(self, X: MatrixLike, predicted: _Floats) -> _Floats:
-        encoded = self.encoder_.transform(X)
-        return np.concatenate(
-            [
-                self._difficulty.predict(encoded[rows], predicted[rows])
-                for rows in gen_batches(len(encoded), CHUNK_ROWS)
-            ]
-        )
+        return _scales(self._difficulty, self.encoder_.transform(X), predicted)

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import KFold, check_cv
+from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 
 from .._core._checks import MatrixLike
-from .._core._sites import Rows, Sites, Split
+from .._core._sites import Rows, Sites, Split, as_splits
 from .._core._sklearn import take_rows
 from .._core._text import format_names
 from .._outcomes import Outcome
@@ -54,7 +54,9 @@ class TrainingRows:
         elif not raw:  # some estimators want X as precise as the weights
             X = X.astype(np.float64)
         y = self.outcome.decode(self.target)
-        return Dataset(X, y, sites, sample_weight=self.worth * weights / weights.mean())
+        weights *= self.worth / weights.mean()
+        subjects = sites.subjects if for_user else None
+        return Dataset(X, y, sites, sample_weight=weights, subjects=subjects)
 
     def sample(self, n_rows: int, rng: np.random.RandomState) -> Self:
         """Draw about that many rows, evenly from the environments.
@@ -97,8 +99,7 @@ class TrainingRows:
                 EnvironmentWarning,
                 stacklevel=5,
             )
-            folds = KFold(min(3, len(self.target)), shuffle=True, random_state=0)
-            splits = usable(folds.split(self.target))
+            splits = usable(as_splits(self.sites.deal(3, np.random.RandomState(0))))
         if not splits:
             raise ValueError(
                 "No split leaves two classes to train on. Pass more rows, or another "

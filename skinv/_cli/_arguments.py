@@ -35,6 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
     for name, summary, add_arguments in [
         ("describe", "show how the environments of a table differ", _describe),
         ("validate", "forecast how a model will do in a new environment", _validate),
+        ("explain", "show which columns a model needs, and how they act", _explain),
         ("fit", "fit the best model for a new environment, and save it", _fit),
         ("predict", "predict the rows of a file with a saved model", _predict),
         ("adapt", "adapt a saved model to the rows of one environment", _adapt),
@@ -57,11 +58,7 @@ def _validate(parser: argparse.ArgumentParser) -> None:
     _add_training_table(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
     add = parser.add_argument
-    add(
-        "--event",
-        metavar="CLASS",
-        help="the class whose risk is judged (default: 1, true or yes, or the rarer)",
-    )
+    _add_event(parser)
     add("--baseline", **_COLUMNS, help="existing scores to beat; the model gets none")
     add("--subgroups", **_COLUMNS, help="columns to break the results down by")
     add(
@@ -73,6 +70,28 @@ def _validate(parser: argparse.ArgumentParser) -> None:
     )
     _add_fitting(parser)
     _add_reading(parser)
+
+
+def _explain(parser: argparse.ArgumentParser) -> None:
+    _add_training_table(parser)
+    parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
+    _add_event(parser)
+    parser.add_argument(
+        "--row",
+        type=_number(int, "0 or more", lambda place: place >= 0),
+        metavar="N",
+        help="also give the reasons for this row's prediction, counting from 0",
+    )
+    _add_fitting(parser)
+    _add_reading(parser)
+
+
+def _add_event(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--event",
+        metavar="CLASS",
+        help="the class whose risk is meant (default: 1, true or yes, or the rarer)",
+    )
 
 
 def _fit(parser: argparse.ArgumentParser) -> None:
@@ -105,6 +124,7 @@ def _adapt(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="the column of labels (default: the model's, if the file has it)",
     )
+    _add_subjects(parser)
     _add_reading(parser)
 
 
@@ -204,6 +224,7 @@ def _add_training_table(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="each row's environment; repeat it to combine columns",
     )
+    _add_subjects(parser)
     add("--drop", **_COLUMNS, help="columns to leave out, such as ids")
     add(
         "--task",
@@ -215,6 +236,16 @@ def _add_training_table(parser: argparse.ArgumentParser) -> None:
         type=_number(int, "from 0 to 4294967295", lambda seed: 0 <= seed < 2**32),
         default=0,
         help="default: 0",
+    )
+
+
+def _add_subjects(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--subjects",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="who each row is about, such as a patient; repeat it to combine columns",
     )
 
 

@@ -38,6 +38,7 @@ class Training:
     layout: dict[str, Any]
     baseline: pd.DataFrame | None
     subgroups: pd.DataFrame | None
+    subjects: pd.DataFrame | None
 
 
 def read_training(args: Namespace) -> Training:
@@ -51,15 +52,19 @@ def read_training(args: Namespace) -> Training:
             raise ValueError(
                 f"{target!r} is the target, and so no --baseline or --subgroups."
             )
-        left_out = {target, *groups, *scores, *table.find_all(args.drop)}
+        if target in (subjects := table.find_all(args.subjects)):
+            raise ValueError(f"{target!r} can't be both --target and --subjects.")
+        left_out = {target, *groups, *subjects, *scores, *table.find_all(args.drop)}
         names = [name for name in table.names if name not in left_out]
         kinds, keep = _kinds(args, table), table.find_all(args.keep)
         if both := [name for name in keep if name in left_out]:
             raise ValueError(
                 f"--keep names {format_names(both)}, but so does --target, --groups, "
-                "--baseline or --drop."
+                "--subjects, --baseline or --drop."
             )
-        block = table.read([*dict.fromkeys([*names, target, *groups, *asides])])
+        block = table.read(
+            [*dict.fromkeys([*names, target, *groups, *subjects, *asides])]
+        )
         converter = Converter(table)
 
         for name in groups:
@@ -83,6 +88,7 @@ def read_training(args: Namespace) -> Training:
         block = _having(table, block, target, has_target)
         X = X[has_target].reset_index(drop=True)
         sites = pd.DataFrame({n: _labels(converter.typed(block, n)) for n in groups})
+        who = _subjects(converter, block, subjects)
 
     if len(sites.drop_duplicates()) < 2:
         raise ValueError(
@@ -94,38 +100,48 @@ def read_training(args: Namespace) -> Training:
     layout = {
         "target": label,
         "groups": groups,
+        "subjects": subjects,
         "separator": table.separator,
         "duplicates": options.duplicates,
     }
     asked = [X[columns] if columns else None for columns in (scores, subgroups)]
     X, sites = X[[column.name for column in features]], sites.squeeze(axis="columns")
     keep = [name for name in keep if name in X]
-    return Training(X, y, sites, task, features, keep, layout, *asked)
+    return Training(X, y, sites, task, features, keep, layout, *asked, who)
 
 
 def read_new(
     args: Namespace, model: Any
-) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-    """Yield the id columns and the features of each block of rows."""
+) -> Iterator[tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame | None]]:
+    """Yield each block's ids, features and, if the model can use them, environments."""
     names = _needed(model)
     with open_table(args.data, _options(args, model), names) as table:
         converter, ids = Converter(table), table.find_all(args.id)
         features: list[Column] = []
         filled: set[str] = set()
-        for block in table.blocks([*names, *ids]):
+        groups = (
+            _layout_of(model).get("groups", [])
+            if getattr(model, "_known", None)
+            else []
+        )
+        groups = table.find_all(groups) if all(map(table.has, groups)) else []
+        for block in table.blocks([*names, *ids, *groups]):
             features = features or _features(args, model, table, converter, block)
             copied = pd.DataFrame({name: converter.typed(block, name) for name in ids})
             X = converter.convert(block, features)
             filled.update(n for n in names if n not in filled and X[n].notna().any())
-            yield copied, _whole(X, model)
+            sites = pd.DataFrame(
+                {name: converter.typed(block, name) for name in groups}
+            )
+            yield copied, _whole(X, model), sites if groups else None
         if empty := [
             c.name for c in features if c.name not in filled and c.kind != "empty"
         ]:
             note(f"No row of {args.data} has a value for {format_names(empty)}.")
 
 
-def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any]:
-    """Return the features, and the labels with gaps, or None if the file has none."""
+def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any, Any]:
+    """Return the features, and if the file has them, the labels and the subjects."""
     layout, names = _layout_of(model), _needed(model)
     with open_table(args.data, _options(args, model), names) as table:
         target = args.target or (layout["target"].name if layout else None)
@@ -134,8 +150,11 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any]:
             note(f"{args.data} {lack}, so no labels are used. --target names one.")
             target = None
         groups = [name for name in layout.get("groups", []) if table.has(name)]
-        block = table.read([*names, *groups, *filter(None, [target])])
-        converter = Converter(table)
+        usual = layout.get("subjects", [])
+        subjects = table.find_all(args.subjects or usual * all(map(table.has, usual)))
+        wanted = [*names, *groups, *subjects, *filter(None, [target])]
+        block, converter = table.read([*dict.fromkeys(wanted)]), Converter(table)
+        who = _subjects(converter, block, subjects)
         for name in groups:
             if len(sites := set(converter.environments(block, name)) - {""}) > 1:
                 note(
@@ -144,7 +163,7 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any]:
                 )
         features = _features(args, model, table, converter, block)
         if target is None:
-            return _whole(converter.convert(block, features), model), None
+            return _whole(converter.convert(block, features), model), None, who
         label = _here(layout["target"], layout, table) if layout else _label_of(model)
         X = converter.convert(block, [*features, replace(label, name=target)])
         y, X = X[target], _whole(X.drop(columns=target), model)
@@ -152,8 +171,13 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any]:
             f"Rows without {target!r} count as unlabelled", block.numbers[y.isna()]
         )
     if _has_text_classes(model):  # which a class such as 0.5 is, too
-        return X, y.astype(object).map(str, na_action="ignore").to_numpy(object)
-    return X, y.to_numpy()
+        return X, y.astype(object).map(str, na_action="ignore").to_numpy(object), who
+    return X, y.to_numpy(), who
+
+
+def _subjects(converter: Converter, block: Block, names: list[str]) -> Any:
+    ids = pd.DataFrame({name: converter.environments(block, name) for name in names})
+    return ids.mask(ids == "") if names else None
 
 
 def _layout_of(model: Any) -> dict[str, Any]:

@@ -36,7 +36,12 @@ def describe(args: Namespace) -> None:
     check_out(args.out, [args.data], _PAGE)
     data = read_training(args)
     report = inspection.describe_shift(
-        data.X, data.y, data.groups, task=data.task, random_state=args.seed
+        data.X,
+        data.y,
+        data.groups,
+        subjects=data.subjects,
+        task=data.task,
+        random_state=args.seed,
     )
     _show_report(args, data, report)
 
@@ -50,6 +55,7 @@ def validate(args: Namespace) -> None:
         data.X,
         data.y,
         data.groups,
+        subjects=data.subjects,
         pos_label=args.event,
         baseline=data.baseline,
         subgroups=data.subgroups,
@@ -62,11 +68,37 @@ def validate(args: Namespace) -> None:
     _show_report(args, data, report)
 
 
+def explain(args: Namespace) -> None:
+    check_out(args.out, [args.data], _PAGE)
+    data = read_training(args)
+    if args.row is not None and args.row >= len(data.y):
+        raise ValueError(f"--row counts from 0, and there are {len(data.y):,} rows.")
+    report = inspection.explain(
+        _model(args, data),
+        data.X,
+        data.y,
+        data.groups,
+        subjects=data.subjects,
+        pos_label=args.event,
+        n_jobs=args.n_jobs,
+        verbose=args.verbose,
+        random_state=args.seed,
+    )
+    if args.row is not None:
+        reasons = report.reasons(data.X.iloc[[args.row]])
+        report.tables["reasons"] = reasons.reset_index().to_dict("records")
+        report.findings.append(
+            "Row {row} gets {prediction:.4g}, against {usual:.4g} for a usual one, and "
+            "its reasons add up to that gap.".format(row=args.row, **reasons.attrs)
+        )
+    _show_report(args, data, report)
+
+
 def fit(args: Namespace) -> None:
     check_out(args.out, [args.data])
     data = read_training(args)
     model = _model(args, data).set_params(n_jobs=args.n_jobs, verbose=args.verbose)
-    model.fit(data.X, data.y, groups=data.groups)
+    model.fit(data.X, data.y, groups=data.groups, subjects=data.subjects)
     model.file_layout_ = data.layout
     _save(model.set_params(verbose=False), args.out)
     candidates = model.leaderboard_.reset_index()
@@ -83,12 +115,14 @@ def fit(args: Namespace) -> None:
 
 def predict(args: Namespace) -> None:
     check_out(args.out, [args.data, args.model], WRITERS)
-    model, written = _load(args.model), Counter[str]()
+    model, written, known = _load(args.model), Counter[str](), list[int]()
 
     def blocks() -> Iterator[pd.DataFrame]:
         with tqdm(unit="row", disable=not args.verbose) as bar:
-            for ids, X in read_new(args, model):
-                predicted = _predictions(model, X, args.coverage)
+            for ids, X, sites in read_new(args, model):
+                predicted = _predictions(model, X, args.coverage, sites)
+                if sites is not None:
+                    known.append(int(np.sum(model._places(sites, len(X)) >= 0)))
                 if both := [name for name in ids if name in predicted]:
                     raise ValueError(
                         f"The output has a column {both[0]!r} of its own. Rename that "
@@ -103,7 +137,12 @@ def predict(args: Namespace) -> None:
     n_rows = written["prediction"]
     rows = "1 row" if n_rows == 1 else f"{n_rows:,} rows"
     text = f"Predicted {rows}: {format_names(written)}."
-    _show(args, text, n_rows=n_rows, columns=list(written))
+    if known:
+        text += (
+            f" Rows from known environments: {sum(known):,}. Any others were predicted "
+            "as from a new one."
+        )
+    _show(args, text, n_rows=n_rows, n_known=sum(known), columns=list(written))
 
 
 def adapt(args: Namespace) -> None:
@@ -111,7 +150,8 @@ def adapt(args: Namespace) -> None:
     model = _load(args.model)
     if hasattr(model, "adaptation_"):
         note(f"{args.model} was adapted before, so this starts from its original.")
-    local = adaptation.adapt(model, *read_local(args, model))
+    X, y, subjects = read_local(args, model)
+    local = adaptation.adapt(model, X, y, subjects=subjects)
     _save(local, args.out)
     done = local.adaptation_
     about = {name: getattr(done, name) for name in ("n_rows", "n_labels", "steps")}
@@ -129,16 +169,20 @@ def _model(args: Namespace, data: Training) -> Any:
     )
 
 
-def _predictions(model: Any, X: pd.DataFrame, coverage: float) -> pd.DataFrame:
-    columns = {"prediction": np.ravel(model.predict(X))}
+def _predictions(
+    model: Any, X: pd.DataFrame, coverage: float, sites: Any
+) -> pd.DataFrame:
+    where = {} if sites is None else {"groups": sites}
+    columns = {"prediction": np.ravel(model.predict(X, **where))}
     if len(columns["prediction"]) != len(X):
         raise ValueError("The model predicts several targets. Fit one model for each.")
     if is_classifier(model) and hasattr(model, "predict_proba"):
         names = (f"probability_{label}" for label in model.classes_)
-        columns |= dict(zip(names, model.predict_proba(X).T, strict=True))
+        columns |= dict(zip(names, model.predict_proba(X, **where).T, strict=True))
     elif hasattr(model, "predict_interval"):
         try:
-            columns["low"], columns["high"] = model.predict_interval(X, coverage).T
+            ends = model.predict_interval(X, coverage, **where)
+            columns["low"], columns["high"] = ends.T
         except ValueError as error:  # it has no held-out errors, and says why
             note(f"The output has no intervals. {error}")
     return pd.DataFrame(columns)

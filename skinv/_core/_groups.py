@@ -3,15 +3,18 @@
 import unicodedata
 import warnings
 from collections import defaultdict
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ..exceptions import EnvironmentWarning
-from ._checks import check_labels
+from ._checks import as_keys, check_labels
 from ._columns import raw_columns
-from ._text import format_names
+from ._text import format_names, printable
 
 # Below this many environments, lone rows among them may be just that.
 _FEW_VALUES = 20
@@ -112,6 +115,65 @@ def _appearance(name: Any) -> Any:
         return name
     words = unicodedata.normalize("NFKC", name).casefold().split()
     return "".join(filter(str.isprintable, " ".join(words))).strip()
+
+
+def find_environments(
+    groups: Any, n_rows: int, names: NDArray[Any]
+) -> NDArray[np.intp]:
+    """Return each row's place among the `names`, or -1 for another or a missing one.
+
+    One label stands for all rows. A name may come in another type or letter case.
+    """
+    if hasattr(groups, "columns") or np.ndim(groups) == 2:
+        parts = [part.astype(object) for _, part in raw_columns(groups)]
+        groups = parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
+    elif np.ndim(groups) == 0 or (
+        isinstance(groups, tuple) and isinstance(names[0], tuple)
+    ):
+        groups = [groups] * n_rows
+    codes, labels = pd.factorize(pd.Series(list(groups), dtype=object))
+    if len(codes) != n_rows:
+        raise ValueError(
+            f"groups has {len(codes)} values, but X has {n_rows} rows. Pass one "
+            "environment for each row, or a single one for all."
+        )
+    exact, alike = {}, defaultdict(list)
+    for place, name in enumerate(as_keys(names)):
+        exact[printable(name)] = place
+        alike[_loosely(name)].append(place)
+    places = []
+    for label in labels:
+        found = (
+            [exact[key]]
+            if (key := printable(label)) in exact
+            else alike[_loosely(label)]
+        )
+        if len(found) > 1:
+            warnings.warn(
+                f"The environment {key!r} could be {format_names(names[found])}, and "
+                "is taken to be a new one. Spell it as in training.",
+                EnvironmentWarning,
+                stacklevel=4,
+            )
+        places.append(found[0] if len(found) == 1 else -1)
+    return np.array([*places, -1], dtype=np.intp)[codes]
+
+
+def _loosely(name: Any) -> Any:
+    """Return the same for 7, 7.0 and "007", and for a date and its text."""
+    if isinstance(name, tuple):
+        return tuple(map(_loosely, name))
+    is_fraction = isinstance(name, float) and not name.is_integer()
+    text = (
+        name
+        if isinstance(name, str)
+        else _appearance(name)
+        if is_fraction
+        else printable(name)
+    )
+    with suppress(ArithmeticError):
+        return Decimal(text).normalize()
+    return _appearance(text)
 
 
 def _warn_about_look_alikes(environments: NDArray[Any]) -> None:

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-_INCIDENTAL = {"random_state", "n_jobs", "verbose", "memory"}
+_INCIDENTAL = {"random_state", "n_jobs", "verbose", "memory", "known_sites"}
 
 
 class InvariantModel(BaseEstimator):

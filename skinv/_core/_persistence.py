@@ -14,7 +14,14 @@ _VERSION_KEY = "_skinv_format_version"
 # does, lives in one of these.
 _PRIVATE_HOMES = [
     f"skinv.{name}"
-    for name in ("_core._sites", "_outcomes", "shift", "_erasure", "validation")
+    for name in (
+        "_core._sites",
+        "_outcomes",
+        "shift",
+        "_erasure",
+        "validation",
+        "_auto",
+    )
 ]
 # Classes that only older files hold. Each opens as a bag of its attributes, which its
 # owner's step in `skinv._migrations` replaces.

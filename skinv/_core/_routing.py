@@ -20,7 +20,7 @@ from ._sklearn import is_own_score, metric_of, own_requests
 Params = dict[str, Any]
 
 # These go to whatever takes them and has not declined. Others must be requested.
-UNASKED = ("groups", "sample_weight")
+UNASKED = ("groups", "sample_weight", "subjects")
 
 
 def fit_routed(estimator: BaseEstimator, X: MatrixLike, y: Any, params: Params) -> Any:

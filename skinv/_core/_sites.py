@@ -1,6 +1,7 @@
 """Which rows belong together: sums, weights, folds and samples by environment."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any, Self
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.model_selection import GroupKFold
 
-from ._checks import as_keys
+from ._checks import MatrixLike, as_keys
 from ._groups import (
     balanced_counts,
     check_groups,
@@ -19,6 +20,7 @@ from ._groups import (
     rows_by_code,
 )
 from ._persistence import VersionedStateMixin
+from ._subjects import find_duplicates, read_subjects
 from ._text import format_names
 
 _Floats = NDArray[np.float64]
@@ -27,28 +29,43 @@ Split = tuple[Rows, Rows]
 
 # An environment of this many rows counts in full, however large the others are.
 _ENOUGH_ROWS = 32
+# What all environments suggest of a design effect counts as this many subjects of one.
+_BORROWED_SUBJECTS = 10
 
 
 @dataclass(eq=False)
 class Sites(VersionedStateMixin):
     """The environments' sorted `names`, and each row's `index` among them.
 
-    None is without rows. Sums and means follow `sample_weight`, if there is one.
+    None is without rows. Sums and means follow `sample_weight`, if there is one. Rows
+    with the same number in `subjects` are not independent.
     """
 
     names: NDArray[Any]
     index: Rows
     sample_weight: _Floats | None = None
+    subjects: Rows | None = None
 
     @classmethod
     def read(
-        cls, groups: ArrayLike | None, n_rows: int, caller: str, *, least: int = 2
+        cls,
+        groups: ArrayLike | None,
+        n_rows: int,
+        caller: str,
+        *,
+        least: int = 2,
+        subjects: Any = None,
     ) -> Self:
         """Check a user's ``groups``, of which there must be at `least` one or two."""
         encode = check_groups if least > 1 else encode_groups
         names, index = encode(groups, n_rows, caller)
         refuse_row_ids(index)
-        return cls(names, index)
+        return cls(names, index, None, read_subjects(subjects, n_rows))
+
+    @classmethod
+    def single(cls, n_rows: int, subjects: Any = None) -> Self:
+        index = np.zeros(n_rows, dtype=np.intp)
+        return cls(np.array([None]), index, None, read_subjects(subjects, n_rows))
 
     @classmethod
     def of(cls, codes: ArrayLike, sample_weight: _Floats | None = None) -> Self:
@@ -57,10 +74,21 @@ class Sites(VersionedStateMixin):
     def take(self, rows: Any) -> Self:
         present, index = np.unique(self.index[rows], return_inverse=True)
         weights = None if self.sample_weight is None else self.sample_weight[rows]
-        return type(self)(self.names[present], index, weights)
+        subjects = None if self.subjects is None else self.subjects[rows]
+        return type(self)(self.names[present], index, weights, subjects)
+
+    def regrouped(self, codes: ArrayLike) -> Self:
+        """Take other sets of the same rows, such as folds, for the environments."""
+        return replace(self.of(codes), subjects=self.subjects)
 
     def as_one(self) -> Self:
-        return type(self)(np.array(["all"]), np.zeros_like(self.index))
+        return replace(self.regrouped(0 * self.index), names=np.array(["all"]))
+
+    def with_duplicates(self, X: MatrixLike, target: NDArray[Any]) -> Self:
+        """Where there are no subjects, take exact duplicates for one."""
+        if self.subjects is not None:
+            return self
+        return replace(self, subjects=find_duplicates(X, target, self.index))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -112,7 +140,8 @@ class Sites(VersionedStateMixin):
         return values - self.mean(values)[self.index]
 
     def variance_of_mean(self, values: _Floats) -> _Floats:
-        return self.mean(self.centre(values) ** 2) / (self.sizes - 1)
+        variances = self.mean(self.centre(values) ** 2) / (self.sizes - 1)
+        return variances * self.inflation(values)
 
     def range(
         self, values: _Floats, where: Any = slice(None)
@@ -127,6 +156,49 @@ class Sites(VersionedStateMixin):
         """Share out each environment's total among its rows."""
         weights = 1 if self.sample_weight is None else self.sample_weight
         return weights * (totals / self.masses.clip(1e-300))[self.index]
+
+    # Subjects
+
+    @cached_property
+    def clusters(self) -> "Sites | None":
+        """Each subject's rows in each environment, unless those are all of them."""
+        if self.subjects is None:
+            return None
+        found = Sites.of(self.index * (self.subjects.max() + 1) + self.subjects)
+        return found if len(found) > len(self) else None
+
+    @cached_property
+    def one_each(self) -> Rows:
+        """The first row of each subject in each environment."""
+        if self.clusters is None:
+            return np.arange(len(self.index))
+        return np.sort(np.unique(self.clusters.index, return_index=True)[1])
+
+    @cached_property
+    def n_subjects(self) -> Rows:
+        return np.bincount(self.index[self.one_each])
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def inflation(self, influence: NDArray[Any]) -> _Floats:
+        """Return the factor by which subjects raise the variance of a statistic.
+
+        It is the cluster-robust variance of the rows' `influence` over the plain one.
+        Where subjects are few, it leans on the correlation within all of them.
+        """
+        if (clusters := self.clusters) is None:
+            return np.ones(len(self))
+        plain = Sites(self.names, self.index)
+        values = plain.centre(np.nan_to_num(1.0 * influence))
+        robust = plain.sum(values * clusters.sum(values)[clusters.index])
+        own = robust / plain.sum(values**2) * (1 - 1 / self.sizes)
+        own /= 1 - 1 / self.n_subjects
+        freedom = np.where(np.isfinite(own), self.n_subjects - 1, 0)
+        excess = freedom * np.nan_to_num(own - 1)
+        room = plain.mean(clusters.sizes[clusters.index]) - 1
+        # With nothing to go by, a subject's rows are taken to be all alike.
+        correlation = (excess.sum() + room.mean()) / (freedom @ room + room.mean())
+        excess += _BORROWED_SUBJECTS * np.nan_to_num(correlation) * room
+        return 1 + (excess / (freedom + _BORROWED_SUBJECTS)).clip(0)
 
     # From environments to a verdict
 
@@ -165,7 +237,32 @@ class Sites(VersionedStateMixin):
         if (n_tested := len(np.unique(firsts))) < 2:
             return []
         folds = GroupKFold(min(n_folds, n_tested)).split(tested, groups=firsts)
-        return [(np.delete(rows, tested[test]), tested[test]) for _, test in folds]
+        return self.apart((np.delete(rows, tested[t]), tested[t]) for _, t in folds)
+
+    def deal(self, n_folds: int, rng: np.random.RandomState) -> Rows:
+        """Give each subject a fold, so that each has its share of every environment."""
+        units = np.arange(len(self.index)) if self.clusters is None else self.subjects
+        _, starts, units = np.unique(units, return_index=True, return_inverse=True)
+        firsts = np.array([members[0] for members in self.members])
+        order = rng.permutation(len(starts))
+        order = order[np.argsort(firsts[self.index[starts[order]]], kind="stable")]
+        return np.argsort(order)[units] % n_folds
+
+    def apart(self, splits: Iterable[Split]) -> list[Split]:
+        """Train on no row of a subject who is tested.
+
+        Where that would take most rows, as when the same subjects return every year,
+        they are tested a third at a time.
+        """
+        if (subjects := self.subjects) is None:
+            return list(splits)
+        found, rows = [], np.arange(len(subjects))
+        for train, test in ((rows[a], rows[b]) for a, b in splits):
+            is_most = np.isin(subjects[train], subjects[test]).mean() > 0.5
+            for k in range(n_parts := 3 if is_most else 1):
+                part = test[subjects[test] % n_parts == k]
+                found.append((train[~np.isin(subjects[train], subjects[part])], part))
+        return [(train, test) for train, test in found if len(train) and len(test)]
 
     def sample(self, n_rows: int, n_sites: int, rng: np.random.RandomState) -> Rows:
         """Draw rows evenly from the largest environments, in random order."""
@@ -173,6 +270,11 @@ class Sites(VersionedStateMixin):
         counts = balanced_counts(np.array([len(rows) for rows in largest]), n_rows)
         pairs = zip(largest, counts, strict=True)
         return rng.permutation(np.hstack([rng.permutation(r)[:n] for r, n in pairs]))
+
+
+def as_splits(folds: Rows) -> list[Split]:
+    pairs = ((folds != k, folds == k) for k in np.unique(folds))
+    return [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in pairs]
 
 
 def verdict_weights(sizes: Rows) -> _Floats:

@@ -47,7 +47,8 @@ def auc_by_site(
     observed = sites.sum(influence**2) / n_judged**2 / (values * (1 - values))
     freedom = np.where(observed > 0, fewest / n_judged - 1, 0)
     mixed = freedom * np.nan_to_num(observed) + _FORMULA_ROWS * formula / n_judged**2
-    found = _Estimates.of_shares(values, (freedom + _FORMULA_ROWS) / mixed, sizes)
+    trials = (freedom + _FORMULA_ROWS) / mixed / sites.inflation(influence)
+    found = _Estimates.of_shares(values, trials, sizes)
     return found, influence / n_judged[index]
 
 

@@ -316,6 +316,10 @@ class Outcome(VersionedStateMixin, ABC):
         first = self.columns(target)[:, 0]
         return np.where(first > np.median(first), "high y", "low y")
 
+    def shown_prediction(self, target: Target) -> tuple[int, str]:
+        """Return the one column of the predictions to draw, and what it is."""
+        return 0, "Prediction"
+
     def subject(self, name: str | None) -> str:
         """Say what is predicted, given the name of the user's column."""
         return name or "the target"

@@ -20,7 +20,8 @@ _MOST_STEPS = 60
 def measure_calibration(p: _Floats, y: NDArray[np.bool_], sites: Sites) -> Measures:
     sizes, expected = sites.sizes, sites.mean(p)
     expected[expected == 0] = np.nan
-    observed = _Estimates.of_shares(sites.mean(y), sizes, sizes)
+    trials = sizes / sites.inflation(y - p)
+    observed = _Estimates.of_shares(sites.mean(y), trials, sizes)
     share = (sites.sum(y) + 0.5) / (sizes + 1)
     ratio = replace(
         observed,
@@ -28,7 +29,7 @@ def measure_calibration(p: _Floats, y: NDArray[np.bool_], sites: Sites) -> Measu
         low=observed.low / expected,
         high=observed.high / expected,
         centres=np.log(share / expected),
-        variances=np.maximum(1 - expected, (1 - share) / 3) / (share * sizes),
+        variances=np.maximum(1 - expected, (1 - share) / 3) / (share * trials),
         scale="log of a count",
     )
     found = {"observed_over_expected": ratio}
@@ -59,7 +60,7 @@ def _logistic_intercepts(
             break
         reach = 3 * 0.9**attempt  # Newton's full steps can swing for ever
         shift += step.clip(-reach, reach)
-    return np.where(is_defined, shift, np.nan), 1 / information
+    return np.where(is_defined, shift, np.nan), sites.inflation(y - p) / information
 
 
 def _logistic_slopes(
@@ -100,7 +101,8 @@ def _logistic_slopes(
         least, share = np.where(
             is_better, [after, np.ones_like(share)], [least, share / 4]
         )
-    return np.where(is_defined & ~is_moving, line[1], np.nan), 1 / information
+    variances = sites.inflation((y - p) * deviations) / information
+    return np.where(is_defined & ~is_moving, line[1], np.nan), variances
 
 
 def match_prevalences(

@@ -229,11 +229,10 @@ class Multiclass(Outcome):
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def measure(self, target: Target, responses: Responses, sites: Sites) -> Measures:
-        found, sizes = {}, sites.sizes
-        found["roc_auc"] = self._auc(target, responses, sites)[0]
+        found = {"roc_auc": self._auc(target, responses, sites)[0]}
         if "predict" in responses:
             is_right = responses["predict"].ravel() == self.decode(target)
-            found["accuracy"] = _Estimates.of_shares(sites.mean(is_right), sizes, sizes)
+            found["accuracy"] = _Estimates.of_hits(is_right, sites)
         if "predict_proba" in responses:
             p = responses["predict_proba"].astype(np.float64)
             found["log_loss"] = _Estimates.of_losses(self.loss(target, p), sites)
@@ -335,6 +334,12 @@ class Multiclass(Outcome):
 
     def levels(self, target: Target) -> NDArray[Any]:
         return self.decode(target)
+
+    def shown_prediction(self, target: Target) -> tuple[int, str]:
+        shown = self._modelled[
+            np.bincount(target, minlength=len(self.classes))[self._modelled].argmax()
+        ]
+        return int(shown), f"Probability of {printable(self.classes[shown])}"
 
     def subject(self, name: str | None) -> str:
         return f"{name or 'the target'} ({len(self.classes)} classes)"

@@ -116,6 +116,7 @@ class Continuous(Outcome):
         slope = sites.sum(x * deviations) / spread
         misfit = x * (deviations - slope[sites.index] * x)
         slope_variance = sites.sum(misfit**2) / spread**2 * sizes / (sizes - 2)
+        slope_variance *= sites.inflation(misfit)
         normal = _Estimates.of_normals
         bias = normal(sites.mean(errors), sites.variance_of_mean(errors), sizes)
         line = normal(slope, slope_variance, sizes, freedom=(sizes - 2).clip(0))

@@ -58,6 +58,12 @@ class _Estimates(VersionedStateMixin):
         return cls(values, low, high, centres, variances, sizes, "logit")
 
     @classmethod
+    def of_hits(cls, is_hit: NDArray[np.bool_], sites: Sites) -> Self:
+        """Take each environment's share of those rows."""
+        trials = sites.sizes / sites.inflation(is_hit)
+        return cls.of_shares(sites.mean(is_hit), trials, sites.sizes)
+
+    @classmethod
     def of_normals(
         cls,
         values: _Floats,

@@ -17,7 +17,6 @@ from ..linear_model import AnchorClassifier
 _Floats = NDArray[np.float64]
 
 LEAST_CORRECTION_LABELS = 40
-_FOLDS = 5
 _RIDGES = np.logspace(-1, 4, 11)
 # A weight of 1 must gain as much as this many rows' loss.
 _CAUTION = 2.0
@@ -38,17 +37,22 @@ class _Correction(VersionedStateMixin):
 
     @classmethod
     def cross_fit(
-        cls, outcome: Outcome, Z: NDArray[Any], raw: _Floats, y: NDArray[Any]
+        cls,
+        outcome: Outcome,
+        Z: NDArray[Any],
+        raw: _Floats,
+        y: NDArray[Any],
+        folds: NDArray[np.intp],
+        worth: float,
     ) -> tuple[Self, _Floats]:
         """Return the correction, and each row's step by learners that never saw it."""
-        folds = np.random.default_rng(0).permutation(len(y)) % _FOLDS
         parts = [
             cls._fit(outcome, Z[~test], raw[~test], y[~test])._steps(Z[test], raw[test])
-            for test in folds == np.arange(_FOLDS)[:, None]
+            for test in folds == np.unique(folds)[:, None]
         ]
         steps = np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
         correction = cls._fit(outcome, Z, raw, y)
-        correction.weights = _weigh(outcome, steps, raw, y)
+        correction.weights = _weigh(outcome, steps, raw, y, worth)
         return correction, steps @ correction.weights
 
     @classmethod
@@ -127,14 +131,16 @@ def _with_raw_scores(Z: NDArray[Any], raw: _Floats) -> _Floats:
     return np.hstack([Z, *[raw] * (1 + Z.shape[1] // (8 * raw.shape[1]))])
 
 
-def _weigh(outcome: Outcome, steps: _Floats, raw: _Floats, y: NDArray[Any]) -> _Floats:
+def _weigh(
+    outcome: Outcome, steps: _Floats, raw: _Floats, y: NDArray[Any], worth: float
+) -> _Floats:
     columns = outcome.working(y, raw, None)
     noise = outcome.dispersion(columns, raw, centred=False) or 1.0
     before = outcome.objective(columns, raw)
 
     def objective(weights: _Floats) -> float:
         rises = outcome.objective(columns, raw + steps @ weights) - before
-        return float(rises.sum() / noise + _CAUTION * weights @ weights)
+        return float(worth * rises.sum() / noise + _CAUTION * weights @ weights)
 
     n = steps.shape[-1]
     return minimize(objective, np.zeros(n), bounds=[(0, 1)] * n, method="SLSQP").x

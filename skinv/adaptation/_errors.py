@@ -31,13 +31,20 @@ def replay(
 
 
 def pool(
-    outcome: Outcome, lowest: float, borrowed: list[Environment], *own: Environment
+    outcome: Outcome,
+    lowest: float,
+    borrowed: list[Environment],
+    *own: Environment,
+    worth: float = 1,
 ) -> _Conformal:
-    """Weigh the site's own held-out errors against those of other environments."""
+    """Weigh the site's own held-out errors against those of other environments.
+
+    Each of its own is `worth` that share of an independent row.
+    """
     weights = [
         np.full(len(y), _BORROWED_ROWS / len(borrowed) / len(y)) for _, y, _ in borrowed
     ]
-    weights += [np.ones(len(each.target)) for each in own]
+    weights += [np.full(len(each.target), worth) for each in own]
     raw, y, scales = map(np.concatenate, zip(*borrowed, *own, strict=True))
     scores = outcome.nonconformity(y, outcome.inverse(raw)) / scales
     return _Conformal.of(outcome, scores, np.concatenate(weights), lowest, target=y)

@@ -15,7 +15,7 @@ from sklearn.base import (
     is_classifier,
     is_regressor,
 )
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import (
@@ -27,7 +27,8 @@ from .._core._checks import (
     native_labels,
 )
 from .._core._persistence import VersionedStateMixin, fitted_aside
-from .._core._sklearn import check_params
+from .._core._sites import Sites
+from .._core._sklearn import check_params, take_rows
 from .._core._text import format_names
 from .._core._transfer import freeze
 from .._outcomes import Multiclass, read_target
@@ -41,6 +42,8 @@ _Floats = NDArray[np.float64]
 
 
 class _Adapted(VersionedStateMixin, BaseEstimator):
+    __metadata_request__fit = {"subjects": True}
+
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "estimator": [BaseEstimator],
         "validation": "no_validation",
@@ -50,13 +53,18 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
         self.estimator = estimator
         self.validation = validation
 
-    def fit(self, X: MatrixLike, y: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
+    ) -> Self:
         """Adapt the original model anew, as `skinv.adapt` does."""
         with fitted_aside(self) as model:
-            model._fit(X, y)
+            model._fit(X, y, subjects)
         return self
 
-    def _fit(self, X: MatrixLike, y: Any) -> None:
+    def _fit(self, X: MatrixLike, y: Any, subjects: Any) -> None:
         check_params(self)
         check_is_fitted(self.estimator)
         if not (n_rows := count_rows(X)):
@@ -71,7 +79,10 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
         self._scale = self._outcome = original.outcome
         labelled, known = _labelled(read_amounts(y, self._outcome.task), n_rows)
         target = self._encode(known)
-        steps = Steps(original, X, labelled, target, self._outcome)
+        site = Sites.single(n_rows, subjects).take(labelled)
+        if subjects is None and len(labelled):
+            site = site.with_duplicates(take_rows(indexable(X)[0], labelled), target)
+        steps = Steps(original, X, labelled, target, self._outcome, site)
         self._link, self._shift, self._errors = steps.link, steps.shift, steps.errors
         self._correction, self._features = steps.correction, steps.features
         self._retrained, self._lowest = steps.retrained, steps.lowest
@@ -310,6 +321,7 @@ def adapt(
     X: MatrixLike,
     y: ArrayLike | None = None,
     *,
+    subjects: ArrayLike | None = None,
     validation: Any = None,
 ) -> AdaptedClassifier | AdaptedRegressor:
     """Adjust a fitted model to the one environment that these rows come from.
@@ -333,6 +345,9 @@ def adapt(
         sample: labelling only the doubtful or the positive rows shifts the model.
     y : array-like of shape (n_samples,), default=None
         Their targets, with None or NaN for the rows that have none.
+    subjects : array-like of shape (n_samples,), default=None
+        Who each row is about, as in `skinv.validate`. One subject's labels count for
+        less, the more alike their errors are.
     validation : skinv.inspection.Validation, default=None
         A result of `skinv.validate` that holds this model, with the same parameters.
         It tells how much environments differ, which the automatic estimators know
@@ -376,4 +391,4 @@ def adapt(
         )
     check_is_fitted(fitted, msg="This %(name)s is not fitted. Fit it before adapt.")
     kind = AdaptedClassifier if is_classifier(fitted) else AdaptedRegressor
-    return kind(freeze(fitted), validation=validation).fit(X, y)
+    return kind(freeze(fitted), validation=validation).fit(X, y, subjects)

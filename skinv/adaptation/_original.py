@@ -95,7 +95,7 @@ class Original:
 
     def scales(self, inputs: MatrixLike, raw: _Floats) -> _Floats:
         """Return how hard each row looks, in the units of `errors`."""
-        if self._validated is None and hasattr(self.model, "_difficulty"):
+        if self._validated is None and getattr(self.model, "_difficulty", None):
             return self.model._scales(inputs, self.outcome.inverse(raw))
         return np.ones(len(raw))
 

@@ -38,7 +38,8 @@ class Prior:
     """How environments differ. The defaults are for a user who can't say.
 
     `noise` is the dispersion within an environment, where the outcome has one. `level`
-    is the variance of each intercept, in the square of `_unit`.
+    is the variance of each intercept, in the square of `_unit`. A label is `worth` that
+    share of an independent one.
     """
 
     outcome: Outcome
@@ -47,6 +48,7 @@ class Prior:
     tilt_variance: float = 0.05
     noise: float | None = None
     n_environments: int = 0
+    worth: float = 1.0
 
     @property
     def _unit(self) -> float:
@@ -95,7 +97,7 @@ class Prior:
             if self.outcome.has_dispersion
             else self
         )
-        has_slope = len(y) >= LEAST_SLOPE_LABELS
+        has_slope = round(len(y) * self.worth) >= LEAST_SLOPE_LABELS
         fits = [prior._mode(raw, columns, m, has_slope=has_slope) for m in _MULTIPLES]
         weights = softmax(np.log([*_MULTIPLES.values()]) + [f.evidence for f in fits])
         intercept = weights @ [fit.shift.intercept for fit in fits]
@@ -108,7 +110,8 @@ class Prior:
             for centred in (False, True)
         )
         known, n_known = self.noise or total or 1.0, _NOISE_ROWS if self.noise else 1
-        noise = (n_known * known + len(raw) * within) / (n_known + len(raw) - 1)
+        n = len(raw) * self.worth
+        noise = (n_known * known + n * within) / (n_known + n - 1)
         local = replace(self, noise=float(noise))
         if self.noise:  # the known environments' levels differ as much as before
             return replace(local, level=self.level * (self._unit / local._unit) ** 2)
@@ -156,7 +159,7 @@ class Prior:
         self, raw: _Floats, along: _Floats, columns: _Floats
     ) -> tuple[float, _Floats, _Floats]:
         """Return the loss, with its two derivatives in the intercepts and the tilt."""
-        outcome, noise = self.outcome, self.noise or 1.0
+        outcome, noise = self.outcome, (self.noise or 1.0) / self.worth
         gradient = outcome.gradient_hessian(columns, raw)[0]
         bent = outcome.hessian_times(raw, along)
         mixed = bent.sum(axis=0, keepdims=True)

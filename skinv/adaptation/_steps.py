@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from .._core._checks import MatrixLike
+from .._core._sites import Rows, Sites
 from .._core._sklearn import take_rows
 from .._core._text import format_names, format_number, in_words, printable
 from .._outcomes import Outcome
@@ -75,7 +76,8 @@ class Adaptation(Report):
 class Steps:
     """Takes the steps, in order, for one site. `y` is known in the `labelled` rows.
 
-    The `outcome` is the original's, with any classes that are new here.
+    The `outcome` is the original's, with any classes that are new here. The `site`
+    holds the subjects of the labelled rows.
     """
 
     def __init__(
@@ -85,7 +87,10 @@ class Steps:
         labelled: NDArray[np.intp],
         y: NDArray[Any],
         outcome: Outcome,
+        site: Sites,
     ):
+        # How many independent labels one of these is worth.
+        self._site, self._worth = site, 1.0
         self._outcome, self.new_shares = outcome, np.zeros(0)
         self._original, self._labelled, self._y = original, labelled, y
         self._inputs = original.inputs(X)
@@ -117,6 +122,8 @@ class Steps:
         n_rows, n_labels = len(self._raw), len(self._labelled)
         taken = [note["step"] for note in self._notes if note["taken"]]
         given = f"{_count(n_rows, 'row')} with {_count(n_labels, 'label')}"
+        if self._n_worth < n_labels:
+            given += f" (worth {self._n_worth:,}, as a subject's rows are alike)"
         headline = f"The model was adapted on {given}."
         if not taken:
             headline = (
@@ -191,24 +198,33 @@ class Steps:
         # Held-out errors without the shortcut say nothing of those with it.
         known = self._original.environments if self.link is None else []
         prior, y = Prior.learn(self._original.outcome, known), self._y
-        prior, raw = replace(prior, outcome=self._outcome), self._raw[self._labelled]
+        raw = self._raw[self._labelled]
+        errors = np.subtract(
+            *self._outcome.observed_expected(y, self._outcome.inverse(raw))
+        )
+        self._worth = 1 / self._site.inflation(errors)[0]
+        prior = replace(prior, outcome=self._outcome, worth=self._worth)
         if self._outcome.has_dispersion:
             self._check_values(self._outcome.inverse(raw), known)
         self.shift = prior.update(raw, y)
         self._describe_shift(self.shift, prior)
 
-        folds, held_out = np.arange(len(y)) % _FOLDS, raw.copy()
+        folds, held_out = self._site.deal(_FOLDS, np.random.RandomState(0)), raw.copy()
         for fold in np.unique(folds) if len(y) > 1 else []:
             test = folds == fold
             held_out[test] = prior.update(raw[~test], y[~test]).apply(raw[test])
-        held_out += self._correct(self.shift.apply(raw), held_out)
+        held_out += self._correct(self.shift.apply(raw), held_out, folds)
 
         def update(raw: _Floats, y: NDArray[Any]) -> _Floats:
-            return prior.update(raw[: len(y)], y).apply(raw)
+            return replace(prior, worth=1).update(raw[: len(y)], y).apply(raw)
 
-        borrowed = [] if len(self.new_shares) else replay(known, update, len(y))
+        borrowed = [] if len(self.new_shares) else replay(known, update, self._n_worth)
         own = Environment(held_out, y, self._scales[self._labelled])
-        self.errors = pool(self._outcome, self.lowest, borrowed, own)
+        self.errors = pool(self._outcome, self.lowest, borrowed, own, worth=self._worth)
+
+    @property
+    def _n_worth(self) -> int:
+        return round(len(self._y) * self._worth)
 
     def _check_values(self, predicted: _Floats, known: list[Environment]) -> None:
         inverse = self._outcome.inverse
@@ -236,25 +252,27 @@ class Steps:
             f"{format_number(ends[1])}. The labels were weighed against {source}.",
         )
         reason = f"The slope stays, as that takes {LEAST_SLOPE_LABELS} labels."
-        if has_slope := len(self._y) >= LEAST_SLOPE_LABELS:
+        if has_slope := self._n_worth >= LEAST_SLOPE_LABELS:
             reason = (
                 f"The slope scales differences between rows by {1 + shift.tilt:.2f}."
             )
         self._note("slope", has_slope, reason)
 
-    def _correct(self, raw: _Floats, held_out: _Floats) -> Any:
+    def _correct(self, raw: _Floats, held_out: _Floats, folds: Rows) -> Any:
         """Fit the correction if it helps, and return its held-out steps."""
         y, inputs = self._y, self._inputs
         reason = f"that takes {LEAST_CORRECTION_LABELS} labels"
-        if len(y) >= LEAST_CORRECTION_LABELS:
+        if has_enough := self._n_worth >= LEAST_CORRECTION_LABELS:
             reason = "the model's input is neither a table nor an array of numbers"
-        if len(y) >= LEAST_CORRECTION_LABELS and _Features.reads(inputs):
+        if has_enough and _Features.reads(inputs):
             rows = np.arange(len(self._raw))
             rows = rows[:: 1 + len(rows) // _MOST_FEATURE_ROWS]
             reading = reading_of(self._original.model)
             features = _Features().fit(take_rows(inputs, rows), reading=reading)
             Z = features.transform(take_rows(inputs, self._labelled))
-            correction, steps = _Correction.cross_fit(self._outcome, Z, raw, y)
+            correction, steps = _Correction.cross_fit(
+                self._outcome, Z, raw, y, folds, self._worth
+            )
             before, after = (
                 self._outcome.mean_loss(y, held_out + s) for s in (0, steps)
             )

@@ -14,8 +14,11 @@ from ..validation import (
 )
 from ._compare import PenaltyComparison, compare_penalties
 from ._diagnose import EnvironmentReport, environment_report
+from ._explain import Explanation, explain
 from ._plot_environments import EnvironmentScoresDisplay, RepresentationDisplay
 from ._plot_training import ExpectedLabelsDisplay, TrainingCurveDisplay
+from ._simplify import SimplifiedClassifier, SimplifiedRegressor, simplify
+from ._terms import _Terms  # noqa: F401 (saved files name it here)
 
 __all__ = [
     "DecisionCurveDisplay",
@@ -23,6 +26,7 @@ __all__ = [
     "EnvironmentReport",
     "EnvironmentScoresDisplay",
     "ExpectedLabelsDisplay",
+    "Explanation",
     "Forecast",
     "ForestDisplay",
     "ModelComparisonDisplay",
@@ -30,11 +34,15 @@ __all__ = [
     "PooledCalibrationDisplay",
     "RepresentationDisplay",
     "ShiftDescription",
+    "SimplifiedClassifier",
+    "SimplifiedRegressor",
     "TrainingCurveDisplay",
     "Validation",
     "compare_penalties",
     "describe_shift",
     "environment_report",
+    "explain",
+    "simplify",
     "validate",
     "validate_predictions",
 ]

@@ -48,11 +48,14 @@ class _Conformal(VersionedStateMixin):
         sites: Sites | None = None,
         target: NDArray[Any] | None = None,
         grid: _Floats | None = _GRID,
+        subjects: NDArray[np.intp] | None = None,
     ) -> Self:
         """Keep a `grid` of quantiles, or without one, every score.
 
-        Given `sites`, they are the units, and each has an equal share.
+        Given `sites`, they are the units, and each has an equal share. Otherwise the
+        `subjects` are, or the rows.
         """
+        units = np.arange(len(scores)) if subjects is None else subjects
         by_class: Any = None
         if target is not None and not outcome.has_dispersion:
             strata, by_class = outcome.strata(target), {}
@@ -60,7 +63,8 @@ class _Conformal(VersionedStateMixin):
             kinds = Sites.of(np.where(is_common[strata], strata, -1))
             for key, rows in zip(kinds.keys, kinds.members, strict=True):
                 if weights[rows].any():
-                    rest = lowest, sites and sites.take(rows), None, _CLASS_GRID
+                    own = sites and sites.take(rows)
+                    rest = lowest, own, None, _CLASS_GRID, units[rows]
                     by_class[key] = cls.of(outcome, scores[rows], weights[rows], *rest)
         if sites:
             weights = sites.row_weights(np.ones(len(sites)))
@@ -68,7 +72,7 @@ class _Conformal(VersionedStateMixin):
         scores, levels = scores[order], weights[order].cumsum() / weights.sum()
         if grid is not None:
             scores, levels = scores[np.searchsorted(levels[:-1], grid - 1e-12)], grid
-        n_units = len(sites) if sites else int(np.count_nonzero(weights))
+        n_units = len(sites) if sites else len(np.unique(units[weights > 0]))
         return cls(outcome, scores, levels, n_units, lowest, bool(sites), by_class)
 
     def region(

@@ -39,8 +39,9 @@ class _Difficulty(VersionedStateMixin):
         logs = np.log(sizes + (0.3 * clip_outliers(sizes).mean() or 1e-300))
         knots = np.quantile(predicted, [0, 0.02, 0.2, 0.4, 0.6, 0.8, 0.98, 1])
         features = _features(X, predicted, knots)
-        units = pd.factorize(record.sites.index)[0]
-        folds = (units if units.any() else np.arange(len(units))) % _FOLDS
+        folds = pd.factorize(record.sites.index)[0] % _FOLDS
+        if not folds.any():
+            folds = record.sites.deal(_FOLDS, np.random.RandomState(0))
 
         def fit(rows: NDArray[np.bool_], ridge: float) -> Any:
             (chosen,) = np.nonzero(rows if rows.any() else ~rows)

@@ -57,6 +57,10 @@ class HeldOutPredictions(VersionedStateMixin):
         rows, folds = self.rows[entries], self.folds[entries]
         return type(self)(self.outcome, target, sites, rows, folds, responses)
 
+    def by_fold(self) -> Self:
+        """Return the same, with each fold in the place of an environment."""
+        return replace(self, sites=self.sites.regrouped(self.folds))
+
     def known(self, *models: str) -> NDArray[np.bool_]:
         """Mark the rows that all those models have an answer for."""
         marks = (self.responses[model].get("known", True) for model in models)
@@ -89,7 +93,9 @@ class HeldOutPredictions(VersionedStateMixin):
             self.outcome.influence(metric, self.target, self.responses[m], self.sites)
             for m in pair
         )
-        return self.sites.sum((ours - theirs) ** 2)
+        return self.sites.sum((ours - theirs) ** 2) * self.sites.inflation(
+            ours - theirs
+        )
 
     def observed_expected(self, model: str) -> tuple[_Floats, _Floats]:
         return self.outcome.observed_expected(self.target, self.prediction(model))

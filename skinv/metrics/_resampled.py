@@ -12,6 +12,7 @@ from sklearn import config_context
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from .._core._groups import rows_by_code
+from .._core._sites import Rows, Sites
 from .._core._sklearn import metric_of, with_defaults
 from .._outcomes import Outcome, _Estimates
 from .._outcomes._estimates import steadied
@@ -104,17 +105,26 @@ def measure_scorer(
         present, local = np.unique(sites.index[entries], return_inverse=True)
         # An environment that several folds share gets the mean of their scores.
         for i, rows in zip(present, rows_by_code(local), strict=True):
-            totals[i] += len(rows) * _resampled(score, rows, n_resamples, rng)
+            own = sites.take(entries[rows])
+            totals[i] += len(rows) * _resampled(score, rows, own, n_resamples, rng)
     return _estimates(name, totals / sites.sizes[:, None], sites.sizes)
 
 
 def _resampled(
-    score: SubsetScorer, rows: NDArray[np.intp], n: int, rng: np.random.RandomState
+    score: SubsetScorer, rows: Rows, site: Sites, n: int, rng: np.random.RandomState
 ) -> _Floats:
-    """Return the score of the rows, followed by those of n bootstrap samples."""
+    """Return the score of the rows, followed by those of n draws of their subjects."""
+
+    def draw() -> Rows:
+        if site.clusters is None:
+            return rng.choice(rows, len(rows))
+        members = site.clusters.members
+        chosen = rng.choice(len(members), len(members))
+        return rows[np.concatenate([members[i] for i in chosen])]
+
     observed = score(rows)
     with config_context(skip_parameter_validation=True):
-        return np.r_[observed, [score(rng.choice(rows, len(rows))) for _ in range(n)]]
+        return np.r_[observed, [score(draw()) for _ in range(n)]]
 
 
 @np.errstate(divide="ignore", invalid="ignore")

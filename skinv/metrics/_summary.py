@@ -51,6 +51,7 @@ class _ErrorSummary(VersionedStateMixin):
         outcome, target, sites = record.outcome, record.target, record.sites
         scores = outcome.nonconformity(target, record.prediction(model)) / scales
         options = {"lowest": outcome.lowest(target), "target": target, **options}
+        options["subjects"] = sites.subjects
         # Each environment has an equal share, however many rows it has.
         weights = sites.row_weights(sites.weights)
         return cls(
@@ -114,8 +115,11 @@ def _binned_rows(record: HeldOutPredictions, model: str) -> list[Rows]:
     rng, strata = np.random.default_rng(0), outcome.strata(decided)
     chosen = np.flatnonzero(sites.counts & (sites.sizes >= _LEAST_ROWS))
     chosen, parts = rng.permutation(chosen)[:_MOST_SITES], []
+    # Stand-ins are independent, so there must be no more than the rows are worth.
+    errors = np.subtract(*record.observed_expected(model))
+    worth = (sites.sizes / sites.inflation(errors)).clip(_LEAST_ROWS, _MOST_ROWS)
     for i in chosen:
-        rows = rng.permutation(sites.members[i])[:_MOST_ROWS]
+        rows = rng.permutation(sites.members[i])[: round(worth[i])]
         room = _MOST_CELLS // (len(chosen) * prediction[0].size)
         n_bins = max(1, min(len(rows) // _BIN_ROWS, _MOST_BINS, room))
         parts += np.array_split(

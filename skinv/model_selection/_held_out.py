@@ -45,7 +45,7 @@ class Dataset:
             groups = self.sites.index  # NumPy would unpack them
         with warnings.catch_warnings():  # KFold and its kin say so, needlessly here
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            return list(cv.split(self.X, self.y, groups))
+            return self.sites.apart(cv.split(self.X, self.y, groups))
 
     def take(
         self, estimator: BaseEstimator, rows: Rows | None, train: Rows | None = None
@@ -134,9 +134,7 @@ class CrossFit:
         return self
 
     def by_fold(self) -> Self:
-        """Return the same, with each fold in the place of an environment."""
-        sites = Sites.of(self.record.folds)
-        return replace(self, record=replace(self.record, sites=sites))
+        return replace(self, record=self.record.by_fold())
 
     def measure(
         self, model: str, scorers: Mapping[str, Scorer], seed: int, **options: Any

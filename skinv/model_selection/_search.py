@@ -148,7 +148,8 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
             Each row's environment.
         **params
             Other metadata, for whatever requests it. ``sample_weight`` goes to every
-            step and scorer that takes it and has not declined it.
+            step and scorer that takes it and has not declined it. So does
+            ``subjects``, and no split then trains on a subject whom it tests.
 
         Returns
         -------
@@ -161,7 +162,8 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
                 "extrapolation_scorer(), or environment_scorer() with a cv that holds "
                 "environments out (both in skinv.metrics)."
             )
-        sites = Sites.read(groups, count_rows(X), "EnvironmentSearchCV.fit", least=1)
+        options: Any = {"least": 1, "subjects": params.get("subjects")}
+        sites = Sites.read(groups, count_rows(X), "EnvironmentSearchCV.fit", **options)
         data = Dataset(X, y, sites, **params)
         if others := {name: None for name in params if name not in UNASKED}:
             self.get_metadata_routing().validate_metadata(method="fit", params=others)

@@ -16,6 +16,7 @@ from .._core._checks import MatrixLike, check_labels, check_sample_weight, count
 from .._core._columns import clip_outliers
 from .._core._groups import encode_groups
 from .._core._persistence import VersionedStateMixin, fitted_aside
+from .._core._sites import Sites
 from .._core._sklearn import check_params, take_rows
 from .._outcomes import averaged_columns
 from ._columns import _Categories, choose_coders
@@ -34,7 +35,7 @@ _PUBLIC = "missing", "decimal", "dates", "text", "numbers"
 class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
     """See `make_table_encoder`, and for its parameters `ReadsTables`."""
 
-    __metadata_request__fit = {"groups": True, "sample_weight": True}
+    __metadata_request__fit = {"groups": True, "sample_weight": True, "subjects": True}
 
     def fit(
         self,
@@ -42,10 +43,11 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         y: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
     ) -> Self:
         """Learn how to read and scale each column, from the rows that have weight."""
         with fitted_aside(self) as encoder:
-            encoder._fit(X, y, groups, sample_weight)
+            encoder._fit(X, y, groups, sample_weight, subjects)
         return self
 
     def fit_transform(
@@ -54,10 +56,13 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         y: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
     ) -> NDArray[np.float32]:
         """Fit, and encode the rows with mean targets that they had no part in."""
         with fitted_aside(self) as encoder:
-            has_weight, columns, held_out = encoder._fit(X, y, groups, sample_weight)
+            has_weight, columns, held_out = encoder._fit(
+                X, y, groups, sample_weight, subjects
+            )
             if has_weight.all():
                 return encoder._encode(columns, held_out)
             encoded = encoder._encode(encoder._read_new(X), {})
@@ -84,15 +89,19 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         return np.array([*places[self.varies_], *places[self.has_gaps_]] or [0])
 
     def _fit(
-        self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any
+        self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any, subjects: Any
     ) -> tuple[NDArray[np.bool_], list[NDArray[Any]], dict[int, _Floats]]:
         """Return the rows of weight, their columns, and by coder their mean targets."""
         check_params(self)
         X = self._check_table(X)
         n_rows = count_rows(X)
         weights = check_sample_weight(sample_weight, n_rows)
-        if not (has_weight := weights > 0).all():
-            X = take_rows(X, np.flatnonzero(has_weight))
+        whole = Sites.single(n_rows, subjects).take(has_weight := weights > 0)
+        if not has_weight.all():
+            rows = np.flatnonzero(has_weight)
+            X, subjects = (
+                p if p is None else take_rows(p, rows) for p in (X, subjects)
+            )
         if y is not None:
             shape = np.asarray(y).shape
             has_several = len(shape) == 2 and shape[1] > 1
@@ -101,7 +110,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         if groups is not None:
             index = pd.factorize(encode_groups(groups, n_rows, "fit")[1][has_weight])[0]
 
-        columns = self._fit_reading(X, y, index)
+        columns = self._fit_reading(X, y, index, subjects)
         rows, order = sample_rows(len(columns[0]), len(columns)), [*range(len(columns))]
         if self.automatic:  # trees and networks depend on the order of their inputs
             order.sort(key=lambda i: (_content(columns[i][rows]), self._names[i]))
@@ -112,7 +121,9 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         ]
         held_out = {}
         if y is not None:
-            held_out = self._fit_mean_targets(columns, y, index, weights[has_weight])
+            # By environment where they are known: a new one had no part in the means.
+            units = index if index is not None and index.any() else whole.subjects
+            held_out = self._fit_mean_targets(columns, y, units, weights[has_weight])
         self._fit_scales(self._read(columns, rows, held_out))
         return has_weight, columns, held_out
 
@@ -120,7 +131,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         self,
         columns: list[NDArray[Any]],
         y: NDArray[Any],
-        index: NDArray[np.intp] | None,
+        units: NDArray[np.intp] | None,
         weights: _Floats,
     ) -> dict[int, _Floats]:
         crowded = {
@@ -134,9 +145,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         targets = averaged_columns(y)
         weights = weights / weights.mean()
         targets -= np.average(targets, axis=0, weights=weights)
-        # By environment where they are known: a new one had no part in the means
-        # either.
-        units = np.arange(len(y)) if index is None or not index.any() else index
+        units = np.arange(len(y)) if units is None else units
         folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _N_FOLDS
         held_out = {}
         for place, (reader, codes) in crowded.items():

@@ -21,7 +21,7 @@ from .._core._sklearn import StrOptions
 from .._core._text import format_names
 from ..exceptions import ColumnWarning
 from ._cells import Column, Columns, Reader
-from ._suspects import find_suspects
+from ._suspects import Suspect, find_suspects
 from ._table import declared_kinds
 
 _MOST_SPARSE_COLUMNS, _SPARSE_COMPONENTS = 500, 100
@@ -63,9 +63,8 @@ class ReadsTables(BaseEstimator):
         _warn(note.warning for note in reader.notes if note.topic != "NA")
         return list(read.values())
 
-    def _fit_reading(
-        self, X: MatrixLike, y: NDArray[Any] | None, index: NDArray[np.intp] | None
-    ) -> list[NDArray[Any]]:
+    def _fit_reading(self, X: MatrixLike, *about: Any) -> list[NDArray[Any]]:
+        """`about` is what `find_suspects` takes beside the columns."""
         validate_data(self, X, skip_check_array=True)
         self._is_named = hasattr(X, "columns")
         names = getattr(X, "columns", (f"x{i}" for i in range(X.shape[1])))
@@ -81,7 +80,7 @@ class ReadsTables(BaseEstimator):
         reader = Reader(missing, self.decimal, self.dates)
         columns = reader.choose_all(table, kinds, self.columns or ())
         read = reader.read(table, columns)
-        self._judge(read, y, index, keep)
+        self._judge(find_suspects(read, *about), keep)
         dropped = self.dropped_columns_
         self.columns_: list[Column] = [
             Column(each.name, "dropped")
@@ -102,18 +101,17 @@ class ReadsTables(BaseEstimator):
             )
         return names
 
-    def _judge(self, read: Columns, y: Any, index: Any, keep: list[str]) -> None:
+    def _judge(self, suspects: dict[str, Suspect], keep: list[str]) -> None:
         """Warn of the columns that would mislead, and tell which of them to drop."""
-        suspects = find_suspects(read, y, index)
         messages, self.dropped_columns_ = [], dict[str, str]()
-        for name, (reason, is_certain) in suspects.items():
+        for name, suspect in suspects.items():
             if name in keep:
                 continue
-            advice = "Drop that column."
-            if self.automatic and is_certain:
-                self.dropped_columns_[name] = reason
-                advice = "It is left out, unless keep (or --keep) names it."
-            messages.append(f"The column {name!r} {reason}. {advice}")
+            advice = suspect.advice
+            if self.automatic and suspect.is_certain:
+                self.dropped_columns_[name] = suspect.reason
+                advice = " It is left out, unless keep (or --keep) names it."
+            messages.append(f"The column {name!r} {suspect.reason}.{advice}")
         _warn(messages)
 
     def _without_dropped(self, X: MatrixLike) -> MatrixLike:

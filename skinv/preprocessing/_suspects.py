@@ -1,6 +1,7 @@
 """Notice columns that would mislead a model."""
 
 import re
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,17 +9,26 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from .._core._columns import raw_columns
+from .._core._sites import Sites
 from .._core._text import printable
+from .._outcomes import averaged_columns
 from ._cells import Columns
 
 _SAMPLE_CELLS, _MIN_ROWS, _MIN_RARE_ROWS = 2_000_000, 30, 5
-_GAP_RISK = 1e-10
+_GAP_RISK, _LEAST_SUBJECTS = 1e-10, 20
 _NAMED_AS_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
+_NAMED_AS_SUBJECT = re.compile(r"(?i)(patient|subject|person|participant)\W?(id|no)?$")
 _COPY = "copies the target, so every score will flatter the model"
 _NEAR_COPY = "all but copies the target, so every score may flatter the model"
 _GAPS = "{} only where the target is {}, so it may have been recorded after the outcome"
 _SITE = "only names the environment, so a new one will have a value never seen"
 _ID = "looks like an id, which says nothing of a new row"
+_SUBJECT = "only names the subject, which says nothing of a new one"
+_REPEATS = (
+    "looks like the id of a subject who has several rows; if it is, pass it as "
+    "subjects (or --subjects), or every interval will be too narrow"
+)
 
 
 class Suspect(NamedTuple):
@@ -29,7 +39,11 @@ class Suspect(NamedTuple):
 
     @property
     def leaks(self) -> bool:
-        return self.reason not in (_SITE, _ID)
+        return self.reason not in (_SITE, _ID, _SUBJECT, _REPEATS)
+
+    @property
+    def advice(self) -> str:
+        return "" if self.reason == _REPEATS else " Drop that column."
 
 
 def sample_rows(n_rows: int, n_columns: int) -> NDArray[np.intp]:
@@ -41,12 +55,14 @@ def find_suspects(
     columns: Columns,
     y: NDArray[Any] | None = None,
     environments: NDArray[np.intp] | None = None,
+    subjects: Any = None,
 ) -> dict[str, Suspect]:
-    """Judge columns whose cells are read."""
+    """Judge columns whose cells are read. `subjects` is as the user gave it."""
     n_rows = len(next(iter(columns.values())))
     rows = sample_rows(n_rows, len(columns))
+    found = _subject_columns(columns, y, environments, subjects)
     y, environments = (None if v is None else v[rows] for v in (y, environments))
-    found = {
+    found |= {
         name: suspect
         for name, values in columns.items()
         if (suspect := _judge(name, values[rows], y, environments, len(rows) / n_rows))
@@ -55,6 +71,54 @@ def find_suspects(
         # Nothing else is left to learn from, as in a toy example.
         return {name: Suspect(each.reason, False) for name, each in found.items()}
     return found
+
+
+def _subject_columns(
+    columns: Columns, y: Any, sites: Any, subjects: Any
+) -> dict[str, Suspect]:
+    """Find the columns that repeat the `subjects`, or else those that may be some."""
+    labels = {
+        name: values
+        for name, values in columns.items()
+        if values.dtype == object
+        or (values.dtype.kind == "f" and not np.any(values[:1000] % 1 > 0))
+    }
+    if subjects is None:
+        if y is None or sites is None:
+            return {}
+        names = (n for n, v in labels.items() if _has_repeated_rows(n, v, y, sites))
+        return dict.fromkeys(names, Suspect(_REPEATS, False))
+    found, ids = {}, [each for _, each in raw_columns(subjects)]
+    for (name, values), given in product(labels.items(), ids):
+        codes, uniques = pd.factorize(values)
+        if len(uniques) < 2 or not np.array_equal(codes, pd.factorize(given)[0]):
+            continue
+        # A measurement too may be constant within subjects, and differ among all.
+        is_same = np.array_equal(values, pd.to_numeric(given, errors="coerce"))
+        if is_same or values.dtype == object or _is_like_an_id(name, uniques, 1):
+            found[name] = Suspect(_SUBJECT, True)
+    return found
+
+
+def _has_repeated_rows(
+    name: str, values: NDArray[Any], y: NDArray[Any], sites: NDArray[np.intp]
+) -> bool:
+    """Tell a subject by its name, or by rows that share an environment and a target."""
+    codes, uniques = pd.factorize(values, use_na_sentinel=False)
+    sizes = np.bincount(codes)
+    if np.sum(sizes > 1) < _LEAST_SUBJECTS or len(sizes) > len(codes) / 1.2:
+        return False
+    if _NAMED_AS_ID.search(name) or _NAMED_AS_SUBJECT.search(name):
+        return not _match(codes, sites)
+    if len(sizes) < 5 * (sites.max() + 1) or not _is_like_an_id(name, uniques, 1):
+        return False
+    order = np.argsort(codes, kind="stable")
+    first, second = (p[np.diff(codes[order]) == 0] for p in (order[:-1], order[1:]))
+    same_site = np.sum((np.bincount(sites) / len(sites)) ** 2)
+    if np.mean(sites[first] != sites[second]) >= (1 - same_site) / 20:
+        return False
+    within = Sites.of(sites).centre(averaged_columns(y))
+    return bool(np.vdot(within[first], within[second]) > np.sum(within[first] ** 2) / 3)
 
 
 def _judge(
@@ -142,7 +206,7 @@ def _match(a: NDArray[np.intp], b: NDArray[np.intp]) -> bool:
 
 def _is_like_an_id(name: str, values: NDArray[Any], share: float) -> bool:
     if values.dtype == object:
-        return bool(_NAMED_AS_ID.search(name)) or not any(" " in v for v in values)
+        return bool(_NAMED_AS_ID.search(name)) or not any(" " in str(v) for v in values)
     if values.dtype.kind == "M" or np.any(values != np.round(values)):
         return False
     # Measurements would have collided in so narrow a range.

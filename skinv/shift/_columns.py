@@ -47,18 +47,19 @@ class ColumnComparison:
     def of(cls, X: MatrixLike, sites: Sites) -> Self:
         columns, doubts = _read(X)
         risk, missing, unlike = _RISK / len(columns), [], []
-        gap_shares = np.zeros(len(sites))
+        gap_shares, firsts = np.zeros(len(sites)), sites.one_each
+        subjects = sites.take(firsts)
         for i, (name, values) in enumerate(columns.items()):
-            problems = []
+            difference = 0
             if (gaps := is_missing(values)).any():
                 difference = level_differences(1.0 * gaps[:, None], sites, risk)[0]
                 missing.append((difference, _gap_row(name, gaps, sites)))
                 gap_shares += sites.mean(gaps) / max(len(columns), *np.shape(X)[1:2])
-                if difference > _NOTABLE_MISSING:
-                    problems.append(_gap_problem(gaps, sites))
-            if i < _MOST_COLUMNS and not gaps.all():
-                problems += _value_problems(values, gaps, sites)
-            for problem, shares, p in problems:
+            asked = difference > _NOTABLE_MISSING, i < _MOST_COLUMNS
+            problems = tested = _problems(values, gaps, sites, *asked)
+            if sites.clusters is not None:  # a subject's further rows prove no more
+                tested = _problems(values[firsts], gaps[firsts], subjects, *asked)
+            for (problem, shares, _), (*_, p) in zip(problems, tested, strict=False):
                 is_named = (shares >= _NOTABLE_SHARE) & (p < risk / len(sites))
                 places = np.flatnonzero(is_named & sites.counts)
                 unlike += [(j, -shares[j], name, problem) for j in places]
@@ -126,6 +127,19 @@ def _gap_row(name: str, gaps: NDArray[np.bool_], sites: Sites) -> dict[str, Any]
         "most": float(shares[most]),
         "most in": sites.keys[most],
     }
+
+
+def _problems(
+    values: NDArray[Any],
+    gaps: NDArray[np.bool_],
+    sites: Sites,
+    of_gaps: bool,
+    of_values: bool,
+) -> list[_Problem]:
+    found = [_gap_problem(gaps, sites)] if of_gaps else []
+    if of_values and not gaps.all():
+        found += _value_problems(values, gaps, sites)
+    return found
 
 
 def _gap_problem(gaps: NDArray[np.bool_], sites: Sites) -> _Problem:

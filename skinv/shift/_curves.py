@@ -36,7 +36,11 @@ def curve_changes(
         parts = np.ones(len(Z)), places, np.arange(len(Z) + 1)
         cells = sparse.csc_array(parts, (len(sites) * n_bins, len(Z))) @ moments
         n, sums, squares = np.split(cells.T.reshape(-1, len(sites), n_bins), [1, 1 + k])
-        costs, p = _test_slopes(n, sums, squares, outcome, sites)
+        inflation = np.ones(len(sites))
+        if sites.clusters is not None:
+            links = sites.centre(feature) * sites.centre(contrasts[:, 0])
+            inflation = sites.inflation(links)
+        costs, p = _test_slopes(n, sums, squares, outcome, sites, inflation)
         sizes[j] = np.sqrt(np.max(costs / contrasts.var(axis=0)))
         p_values[j] = min(1, k * np.nanmin(p, initial=1))
     return sizes, p_values
@@ -78,7 +82,12 @@ def _shared_curve(
 
 
 def _test_slopes(
-    n: _Floats, sums: _Floats, squares: _Floats, outcome: Outcome, sites: Sites
+    n: _Floats,
+    sums: _Floats,
+    squares: _Floats,
+    outcome: Outcome,
+    sites: Sites,
+    inflation: _Floats,
 ) -> tuple[_Floats, _Floats]:
     """Return the squared error that the shared curve costs, and Cochran's p-value.
 
@@ -103,6 +112,7 @@ def _test_slopes(
     # The larger of what the model and the residuals say: each fails on some skew.
     variances = (n * noise * x**2).sum(axis=2)
     variances = np.maximum(variances, (errors * x**2).sum(axis=2)) / information**2
+    variances *= inflation
 
     precision = usable / (variances + 1e-18)
     mean = (precision * slopes).sum(axis=1) / precision.sum(axis=1).clip(1e-300)

@@ -67,6 +67,7 @@ def describe_shift(
     y: ArrayLike,
     groups: ArrayLike,
     *,
+    subjects: ArrayLike | None = None,
     task: str = "auto",
     random_state: int | np.random.RandomState | None = 0,
 ) -> ShiftDescription:
@@ -84,6 +85,8 @@ def describe_shift(
         The targets.
     groups : array-like of shape (n_samples,)
         Each row's environment.
+    subjects : array-like of shape (n_samples,), default=None
+        Who each row is about, as in `skinv.validate`.
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" raises for whole numbers with over 20 values, which could be either.
     random_state : int, RandomState or None, default=0
@@ -107,7 +110,10 @@ def describe_shift(
     >>> shift.has_link_change, shift.tables["links"][0]["feature"]
     (True, 'x4')
     """
-    labels = Labels.read(y, groups, count_rows(X), "describe_shift", task)
+    labels = Labels.read(
+        y, groups, count_rows(X), "describe_shift", task, subjects=subjects
+    )
+    labels.sites = labels.sites.with_duplicates(X, labels.target)
     rng = check_random_state(random_state)
     columns = ColumnComparison.of(X, labels.sites)
     return describe(Survey(X, labels, rng), columns, rng)

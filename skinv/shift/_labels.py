@@ -30,12 +30,11 @@ class Labels:
         n_rows: int,
         caller: str,
         task: str,
-        *,
-        least: int = 2,
+        **options: Any,
     ) -> Self:
-        """Check a user's y, of any number of outputs, and at `least` so many groups."""
+        """Check a user's y, of any number of outputs. `options` go to `Sites.read`."""
         outcome, target = read_target(read_amounts(y, task), n_rows, task, several=True)
-        return cls(outcome, target, Sites.read(groups, n_rows, caller, least=least))
+        return cls(outcome, target, Sites.read(groups, n_rows, caller, **options))
 
     def take(self, rows: Any) -> Self:
         return replace(self, target=self.target[rows], sites=self.sites.take(rows))

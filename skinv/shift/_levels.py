@@ -18,6 +18,7 @@ def level_differences(
 
     The columns share the `risk` of a false alarm, and must be of about unit size.
     """
+    values, sites = values[sites.one_each], sites.take(sites.one_each)
     counts, sizes = sites.counts, sites.sizes[sites.counts]
     means, squares = (sites.mean(each)[counts] for each in (values, values * values))
     grand = sizes @ means / sizes.sum()

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse, stats
 from sklearn.utils import gen_batches
 
+from .._core._sites import Sites
 from ._curves import curve_changes
 from ._labels import Labels
 
@@ -133,7 +134,9 @@ class LinkTest:
     def _has_uneven_target(self) -> bool:
         if not self.outcome.has_dispersion or self.targets.shape[1] > 1:
             return False
-        parts = [self.targets[rows, 0] for rows in self.sites.members]
+        firsts = self.sites.one_each
+        members = self.sites.take(firsts).members
+        parts = [self.targets[firsts[rows], 0] for rows in members]
         with np.errstate(all="ignore"):
             return len(parts) > 1 and bool(stats.levene(*parts).pvalue < 0.01)
 
@@ -143,15 +146,29 @@ class LinkTest:
         common = squares.sum(axis=0).clip(1e-30) / len(centred)
         return np.sqrt((squares / common + 1) / self.sites.sizes[:, None])
 
+    def _robust_variances(self, residuals: _Floats) -> _Floats | None:
+        """Sum each score's parts by subject before they are squared."""
+        if (clusters := self.sites.clusters) is None:
+            return None
+        cells, n = self._contrasts.tocoo(), len(clusters)
+        pairs = Sites.of(cells.row.astype(np.intp) * n + clusters.index[cells.col])
+        shape = len(pairs), len(residuals)
+        parts = sparse.csr_array((cells.data, (pairs.index, cells.col)), shape)
+        return Sites.of(pairs.names // n).sum((parts @ residuals) ** 2)
+
     def _change(self, Z: NDArray[Any], given: _Floats | None) -> Change:
         residuals = self.residuals(Z, given)
         scores = self._contrasts @ residuals
+        robust = self._robust_variances(residuals)
         squares = np.square(residuals, out=residuals)
         n_left = max(1, len(Z) - len(self.sites) - self._shared.shape[1])
         common = squares.sum(axis=0) / n_left
         # An environment's own noise guards against wild values, and the common noise
         # against a few rows that happen to agree.
         variances = np.maximum(self._contrasts.power(2) @ squares, common)
+        if robust is not None:
+            common *= (robust.sum(axis=0) / variances.sum(axis=0).clip(1e-12)).clip(1)
+            variances = np.maximum(robust, common)
         statistic = (scores**2 / variances.clip(1e-12)).sum(axis=0)
         excess = (scores**2).sum(axis=0) - self.n_free * common
         size = np.sqrt(excess.clip(0) / (len(Z) * Z.var(axis=0)).clip(1e-12))

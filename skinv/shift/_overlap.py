@@ -32,7 +32,8 @@ def predict_environment(
 ) -> tuple[float, float]:
     """Return a forest's out-of-bag balanced accuracy, and that of guessing."""
     n_environments = np.clip(np.sum(sites.weights == 1), 2, _FOREST_ENVIRONMENTS)
-    rows = sites.sample(_FOREST_ROWS, n_environments, rng)
+    firsts = sites.one_each  # or the forest would know a subject again
+    rows = firsts[sites.take(firsts).sample(_FOREST_ROWS, n_environments, rng)]
     Z, index = Z[rows], sites.index[rows]
     forest = RandomForestClassifier(
         50,

@@ -147,6 +147,7 @@ def find_shortcuts(
     y: ArrayLike,
     groups: ArrayLike,
     *,
+    subjects: ArrayLike | None = None,
     task: str = "auto",
     image_shape: tuple[int, ...] | None = None,
     random_state: int | np.random.RandomState | None = 0,
@@ -166,6 +167,8 @@ def find_shortcuts(
     y : array-like of shape (n_samples,)
     groups : array-like of shape (n_samples,)
         Each row's environment.
+    subjects : array-like of shape (n_samples,), default=None
+        Who each row is about, as in `skinv.validate`.
     task : {"auto", "classification", "regression"}, default="auto"
     image_shape : tuple of int, default=None
         Draw each row as an image of this shape: (height, width), with 1, 3 or 4
@@ -190,8 +193,11 @@ def find_shortcuts(
     >>> report.found, report.columns
     (True, ['x4'])
     """
-    labels = Labels.read(y, groups, count_rows(X), "find_shortcuts", task)
+    labels = Labels.read(
+        y, groups, count_rows(X), "find_shortcuts", task, subjects=subjects
+    )
     labels.check_single()
+    labels.sites = labels.sites.with_duplicates(X, labels.target)
     image_shape = pictures.check_shape(image_shape, X)
     survey = Survey(X, labels, check_random_state(random_state))
     if hasattr(X, "columns"):
@@ -321,7 +327,7 @@ def _ends(survey: Survey, number: int, rows: NDArray[np.intp]) -> Table:
 
 
 def _reverses(links: _Floats, sites: Sites) -> bool:
-    is_clear = np.abs(links) > np.maximum(0.1, 3.5 / np.sqrt(sites.sizes))
+    is_clear = np.abs(links) > np.maximum(0.1, 3.5 / np.sqrt(sites.n_subjects))
     return len(set(np.sign(links[is_clear & sites.counts]))) > 1
 
 

@@ -54,6 +54,7 @@ def level_test(
         record.target, record.prediction(model), sites
     )
     observed, expected = record.observed_expected(model)
+    variance = variance * sites.inflation(expected - observed)
     # The level that the model learnt from the other environments is noisy too.
     totals, n_others = variance * sites.sizes, (n_rows - sites.sizes).clip(1)
     noise = np.sqrt(variance / sites.sizes + (totals.sum() - totals) / n_others**2)
@@ -72,7 +73,8 @@ def _errs_more_often(
     """Test the ranks of the losses, so that a few wild rows can't condemn their set."""
     losses = record.outcome.loss(record.target, record.responses[model]["predict"])
     ranks, sizes = stats.rankdata(losses), record.sites.sizes
-    noise = ranks.std() * np.sqrt(1 / sizes - 1 / len(ranks))
+    inflation = record.sites.inflation(ranks)
+    noise = ranks.std() * np.sqrt(inflation * (1 / sizes - 1 / len(ranks)))
     return record.sites.mean(ranks) - ranks.mean() > stats.norm.isf(risk) * noise
 
 

@@ -46,8 +46,12 @@ def describe_twins(columns: dict[str, Any], labels: Labels) -> list[Finding]:
     Rows of few values have twins by nature. Those lie within environments as readily as
     across them, and survive a shuffle of any one column.
     """
-    rng, index = np.random.default_rng(0), labels.sites.index
-    codes = sorted((pd.factorize(values)[0] for values in columns.values()), key=np.max)
+    firsts: Any = slice(None)
+    if labels.sites.subjects is not None:  # no split tests and trains on one of those
+        firsts = np.unique(labels.sites.subjects, return_index=True)[1]
+    rng, labels = np.random.default_rng(0), labels.take(firsts)
+    codes = sorted((pd.factorize(v[firsts])[0] for v in columns.values()), key=np.max)
+    index = labels.sites.index
     if not codes:
         return []
     rows, whole = _alike(codes), _alike([*codes, labels.target])

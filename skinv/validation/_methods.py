@@ -84,6 +84,11 @@ def describe_methods(evidence: _Evidence, study: Study) -> str:
             "had both."
         )
     parts.append(f"\nMeasures have 95% intervals. {outcome.words.methods}")
+    if sites.subjects is not None:
+        parts.append(
+            "No split trained on a subject whom it tested, and variances were "
+            "cluster-robust by subject."
+        )
     if evidence.asked:
         parts.append("Added scorers have bootstrap intervals.")
     if len(sites) > 1:
@@ -138,6 +143,8 @@ def describe_subject(evidence: _Evidence, study: Study) -> str:
         f"{evidence.best} predicts {outcome.subject(target)}. It was tested on "
         f"{len(record.rows):,} rows"
     )
+    if record.sites.subjects is not None:
+        text += f" of {len(np.unique(record.sites.subjects)):,} subjects"
     if outcome.has_risks:
         text += f" with {outcome.columns(record.target).sum():,.0f} events"
     if not (known := record.known(evidence.best)).all():

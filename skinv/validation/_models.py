@@ -41,7 +41,13 @@ def check_models(given: Any, seed: int) -> tuple[dict[str, BaseEstimator], str]:
                 for key, value in params
                 if key.rpartition("__")[2] == "random_state" and value is None
             ]
-            model.set_params(**dict.fromkeys(unseeded, seed))
+            # No held-out row comes from a known environment.
+            idle = [
+                key for key, _ in params if key.rpartition("__")[2] == "known_sites"
+            ]
+            model.set_params(
+                **dict.fromkeys(unseeded, seed), **dict.fromkeys(idle, False)
+            )
     task, *others = {estimator_task(model) for model in models.values()}
     if others:
         raise ValueError(

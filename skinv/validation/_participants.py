@@ -39,6 +39,10 @@ def describe_participants(labels: Labels, columns: Columns) -> Table:
             np.tile(~is_share, (len(each.sites), 1)), groups.mean()
         )
         cells = cells.where(groups.count() >= _LEAST_ROWS)
+        cells.loc[each.sites.n_subjects < _LEAST_ROWS] = np.nan
+        if each.sites.subjects is not None:
+            n_subjects = pd.Series(each.sites.subjects).groupby(each.sites.index)
+            cells.insert(0, "subjects", n_subjects.nunique())
         if np.any(gaps):
             cells.insert(0, "missing cells (share)", each.sites.mean(gaps))
         summaries = cells.to_dict("records") or [{}] * len(each.sites)

@@ -205,7 +205,8 @@ class PooledCalibrationDisplay(Display):
         """Draw the range that holds 99% of the predictions."""
         outcome = validation._evidence.outcome
         observed, expected = observed_expected(validation, model)
-        curve = smooth_curve(outcome.marginal, observed, expected)
+        whole = validation._evidence.sites.as_one()
+        curve = smooth_curve(outcome.marginal, observed, expected, whole)
         histogram = np.histogram(expected, 50, (curve[0, 0], curve[0, -1]))
         return cls(curve, histogram, label=outcome.words.quantity).plot(ax=ax)
 

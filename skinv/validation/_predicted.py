@@ -29,6 +29,7 @@ def validate_predictions(
     groups: ArrayLike | None = None,
     *,
     task: str = "auto",
+    subjects: ArrayLike | None = None,
     pos_label: Any = None,
     baseline: Any = None,
     subgroups: Any = None,
@@ -53,7 +54,7 @@ def validate_predictions(
         Each row's environment. None, or a single one, gives all but the forecast.
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" raises where y and the predictions could be either.
-    pos_label, baseline, subgroups, thresholds : default=None
+    subjects, pos_label, baseline, subgroups, thresholds : default=None
         As in `validate`.
 
     Returns
@@ -92,6 +93,8 @@ def validate_predictions(
         y,
         groups,
         "validate_predictions",
+        _side_by_side(named, n_rows),
+        subjects=subjects,
         thresholds=thresholds,
         predictions=named,
         **options,
@@ -126,6 +129,13 @@ def validate_predictions(
         record=record, measures=measures, constant=constant, existing=existing
     )
     return summarise(evidence, study)
+
+
+def _side_by_side(named: Mapping[str, Any], n_rows: int) -> pd.DataFrame:
+    """Join the predictions, by which rows are told to be duplicates."""
+    parts = (np.asarray(each) for each in named.values())
+    fitting = [p.reshape(n_rows, -1) for p in parts if p.shape[:1] == (n_rows,)]
+    return pd.DataFrame(np.hstack([np.zeros((n_rows, 1)), *fitting]))
 
 
 def _as_score(given: Any, outcome: Outcome, n_rows: int) -> NDArray[Any] | None:

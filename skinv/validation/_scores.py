@@ -69,22 +69,25 @@ def threshold_rows(evidence: _Evidence, thresholds: NDArray[Any] | None) -> Tabl
     if thresholds is None:
         middle = np.abs(np.log(_ROUND_RISKS[1:-1] / events.mean())).argmin() + 1
         thresholds = _ROUND_RISKS[middle - 1 : middle + 2]
-    true, false = (n_reaching(risks[events == k], thresholds) for k in (1, 0))
-    n_events, n_others, n = events.sum(), np.sum(events == 0), len(events)
-    shares = {
-        "sensitivity": (true, n_events),
-        "specificity": (n_others - false, n_others),
-        "positive predictive value": (true, true + false),
-        "negative predictive value": (n_others - false, n - true - false),
-    }
-    rows = [
-        {"threshold": float(threshold), "acted on": float(count / n)}
-        for threshold, count in zip(thresholds, true + false, strict=True)
-    ]
-    for label, (hits, trials) in shares.items():
-        found = _Estimates.of_shares(hits / trials, trials, trials)
-        for row, cells in zip(rows, _cells(label, found), strict=True):
-            row |= cells
+    rows, whole = [], evidence.sites.as_one()
+    for threshold in thresholds:
+        is_event, is_acted_on = events > 0, risks >= threshold - 1e-12
+        rows.append(
+            {"threshold": float(threshold), "acted on": is_acted_on.mean().item()}
+        )
+        for label, among in {
+            "sensitivity": is_event,
+            "specificity": ~is_event,
+            "positive predictive value": is_acted_on,
+            "negative predictive value": ~is_acted_on,
+        }.items():
+            cells = dict.fromkeys([label, f"{label} low", f"{label} high"], np.nan)
+            if among.any():
+                is_right = (is_event == is_acted_on)[among]
+                (cells,) = _cells(
+                    label, _Estimates.of_hits(is_right, whole.take(among))
+                )
+            rows[-1] |= cells
     return rows
 
 

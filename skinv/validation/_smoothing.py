@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
 
+from .._core._sites import Sites
 from .._outcomes import Outcome
 
 _Floats = NDArray[np.float64]
@@ -11,7 +12,9 @@ _Floats = NDArray[np.float64]
 _KNOTS, _STEPS = [0.05, 0.35, 0.65, 0.95], 25
 
 
-def smooth_curve(outcome: Outcome, observed: _Floats, expected: _Floats) -> _Floats:
+def smooth_curve(
+    outcome: Outcome, observed: _Floats, expected: _Floats, whole: Sites
+) -> _Floats:
     """Regress on a natural spline of the raw score (Austin and Steyerberg 2019).
 
     Return a grid of predictions, the curve there, and the ends of its 95% band.
@@ -29,6 +32,8 @@ def smooth_curve(outcome: Outcome, observed: _Floats, expected: _Floats) -> _Flo
         coef = inverse @ (design.T @ (weights * raw - gradient))
         raw = design @ coef
     scores = design * gradient[:, None] @ inverse
+    if whole.clusters is not None:
+        scores = whole.clusters.sum(scores)
     errors = np.sqrt(np.sum(rows @ (scores.T @ scores) * rows, axis=1).clip(0))
     lines = rows @ coef + np.outer([0, -1.96, 1.96], errors)
     return np.vstack([grid, outcome.gradient_hessian(0 * lines, lines)[0]])

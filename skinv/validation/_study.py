@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._core._checks import count_rows, is_missing
+from .._core._checks import MatrixLike, count_rows, is_missing
 from .._core._sites import Sites
 from .._core._text import printable
 from .._outcomes import Outcome, Responses
@@ -36,6 +36,7 @@ class Study:
 
     labels: Labels
     names: tuple[Any, Any]  # of the target's column, and of the environments'
+    subjects: Any  # as the user gave them
     columns: Columns
     subgroups: dict[str, Sites]
     existing: dict[str, Responses]
@@ -55,19 +56,37 @@ class Study:
         y: Any,
         groups: Any,
         caller: str,
+        X: MatrixLike,
         **given: Any,
     ) -> Self:
         n_rows, outcome = len(target), outcome.with_event(given["pos_label"], target)
         outcome.check_learnable(target)
         with _recorded(findings := list[Finding]()):
             places = np.full(n_rows, "all") if groups is None else groups
-            sites = Sites.read(places, n_rows, caller, least=1)
-            for argument in given.keys() & {"subgroups", "baseline", "predictions"}:
+            sites = Sites.read(
+                places, n_rows, caller, least=1, subjects=given["subjects"]
+            )
+            for argument in given.keys() & {
+                "subgroups",
+                "subjects",
+                "baseline",
+                "predictions",
+            }:
                 _warn_if_reordered(y, given[argument], argument)
             columns = _read_columns(given["subgroups"], "subgroups", n_rows)
             existing = _read_columns(given["baseline"], "baseline", n_rows)
+        if given["subjects"] is None:
+            sites = sites.with_duplicates(X, target)
+            if sites.subjects is not None:
+                n_copies = n_rows - sites.n_subjects.sum()
+                text = (
+                    f"{n_copies:,} rows are exact duplicates of others in their "
+                    "environment, and count with those as one subject."
+                )
+                findings.append(Finding("data", text))
         return cls(
             labels=Labels(outcome, target, sites),
+            subjects=given["subjects"],
             names=(getattr(y, "name", None), getattr(groups, "name", None)),
             columns=columns,
             subgroups=read_subgroups(columns),

@@ -59,7 +59,10 @@ def measure_subgroups(evidence: _Evidence, subgroups: dict[str, Sites]) -> Table
     """Score each group over all its rows, and test it against the others."""
     best, metric, table = evidence.best, _metric(evidence), []
     for column, groups in subgroups.items():
-        record = replace(evidence.record, sites=groups.take(evidence.record.rows))
+        own = replace(
+            groups.take(evidence.record.rows), subjects=evidence.sites.subjects
+        )
+        record = replace(evidence.record, sites=own)
         measures, direction = record.measure(best), evidence.about(metric).direction
         verdicts = contrast(
             record, best, measures[metric], direction, RISK / len(subgroups)

@@ -97,7 +97,7 @@ def _check_columns(
     """Tell of the columns that would mislead."""
     labels = study.labels
     y, index = labels.outcome.decode(labels.target), labels.sites.index
-    suspects = find_suspects(columns, y, index)
+    suspects = find_suspects(columns, y, index, study.subjects)
     for name, suspect in suspects.items():
         fact = f"column {name!r} {suspect.reason}"
         if suspect.is_certain and all(_leaves_out(m, name) for m in models.values()):

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import KFold, check_cv
+from sklearn.model_selection import check_cv
 
 from .._core._checks import MatrixLike, as_seed, count_rows
 from .._core._nested import brief, fingerprint
-from .._core._sites import Split
+from .._core._sites import Split, as_splits
 from .._core._sklearn import metric_of
 from .._core._text import in_words, printable
 from .._outcomes import read_target
@@ -43,6 +43,7 @@ def validate(
     y: ArrayLike,
     groups: ArrayLike | None = None,
     *,
+    subjects: ArrayLike | None = None,
     pos_label: Any = None,
     baseline: Any = None,
     subgroups: Any = None,
@@ -70,6 +71,11 @@ def validate(
     groups : array-like of shape (n_samples,), default=None
         Each row's environment. A model that was fitted elsewhere and wrapped by
         `skinv.freeze` needs none, and then gets all but the forecast.
+    subjects : array-like of shape (n_samples,) or data frame, default=None
+        Who each row is about, where a patient or a machine has several. No split then
+        trains on a subject whom it tests, and every interval and test allows for rows
+        that are alike. If each environment numbers its subjects anew, pass both
+        columns. None takes exact duplicates within an environment for one subject.
     pos_label : one of two classes, default=None
         The event whose risk is judged. None is 1, true or yes where the labels are
         such, and otherwise the rarer class.
@@ -128,11 +134,19 @@ def validate(
     outcome, target = read_target(read_amounts(y, task), count_rows(X), task)
     options = {"pos_label": pos_label, "baseline": baseline, "subgroups": subgroups}
     study = Study.read(
-        outcome, target, y, groups, "validate", thresholds=thresholds, **options
+        outcome,
+        target,
+        y,
+        groups,
+        "validate",
+        X,
+        thresholds=thresholds,
+        subjects=subjects,
+        **options,
     )
     labels, outcome = study.labels, study.labels.outcome
     scorers, is_single = check_scorers(scoring, outcome), len(labels.sites) == 1
-    data = Dataset(X, outcome.decode(target), labels.sites)
+    data = Dataset(X, outcome.decode(target), labels.sites, subjects=subjects)
     splits = _whole(models, labels) if is_single else _held_out_splits(cv, data, study)
     table = Table.read(X, models, study) if is_table(X, models) else None
 
@@ -152,7 +166,7 @@ def validate(
     design = "We assessed models that were fitted elsewhere, as they were."
     if not is_single:
         n_folds = int(np.clip(len(splits), 2, _SHUFFLED_FOLDS))
-        mixed = KFold(n_folds, shuffle=True, random_state=seed).split(target)
+        mixed = as_splits(labels.sites.deal(n_folds, np.random.RandomState(seed)))
         shuffled = predict(models, labels.learnable(mixed), False).by_fold()
         promised = {
             name: shuffled.measure(name, scorers, seed, budget=10)

@@ -155,3 +155,15 @@ def test_too_many_rows_for_a_sheet_are_refused(refusal, predict, clean, monkeypa
     line = refusal(f"{predict} {save(clean, 'new.csv')} --out out.xlsx")
     assert "A sheet holds only 100 rows. Write .csv or .parquet." in line
     assert os.listdir() == ["new.csv"]
+
+
+def test_the_sites_column_is_used_where_the_file_has_it(clean, models, skinv):
+    clean["site"] = clean["site"].str.upper().mask(clean.index >= 100, "East")
+    out = skinv(f"predict {models['stay']} {save(clean, 'new.csv')} --out out.csv").out
+    assert "Rows from known environments: 100." in out
+    model = joblib.load(models["stay"])
+    assert_allclose(
+        load("out.csv")["prediction"], model.predict(clean, clean["site"]), rtol=1e-5
+    )
+    save(clean.drop(columns="site"), "new.csv")
+    assert "known" not in skinv(f"predict {models['stay']} new.csv --out out.csv").out

@@ -1,4 +1,4 @@
-"""The flags of a clinical study."""
+"""The commands that write a report."""
 
 import json
 from pathlib import Path
@@ -40,3 +40,12 @@ def test_the_event_a_comparator_and_subgroups_reach_the_page(skinv):
 def test_mistakes_are_refused_before_any_fit(clean, refusal, flags, message):
     save(clean, "table.csv")
     assert message in refusal(f"{VALIDATE} {flags}")
+
+
+@pytest.mark.slow
+def test_explain_names_the_columns_and_one_rows_reasons(skinv):
+    save(clean_table(300), "table.csv")
+    out = skinv(VALIDATE.replace("validate", "explain") + " --row 2 --out why.html").out
+    assert "AutoClassifier needs dose (" in " ".join(out.split())
+    assert "Row 2 gets" in out
+    assert "<h2>One row" in Path("why.html").read_text("utf-8")

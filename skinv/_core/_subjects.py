@@ -1,0 +1,63 @@
+"""Who each row is about: as a user says, or as exact duplicates show."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ._checks import MatrixLike
+from ._columns import raw_columns
+
+_Codes = NDArray[np.intp]
+
+# Fewer duplicates than this share change no result. More copies than this of each row
+# are the few values that a table can take.
+_LEAST_SHARE, _MOST_COPIES = 0.01, 30
+
+
+def read_subjects(subjects: Any, n_rows: int) -> _Codes | None:
+    """Number them by first appearance. A row that names none is its own subject.
+
+    It is None where they group no rows, or all.
+    """
+    if subjects is None:
+        return None
+    if np.ndim(subjects) == 0 or len(subjects) != n_rows:
+        raise ValueError(
+            f"subjects must hold a value for each of the {n_rows:,} rows, but has the "
+            f"shape {np.shape(subjects)}. Pass a column, not its name."
+        )
+    frame = pd.DataFrame(dict(enumerate(v for _, v in raw_columns(subjects))))
+    codes = frame.groupby(list(frame), sort=False).ngroup().to_numpy()
+    codes = pd.factorize(np.where(codes >= 0, codes, -1 - np.arange(n_rows)))[0]
+    return codes if 1 < codes.max() + 1 < n_rows else None
+
+
+def find_duplicates(
+    X: MatrixLike, target: NDArray[Any], sites: _Codes
+) -> _Codes | None:
+    """Number the rows so that copies within an environment are one subject.
+
+    Rows of few values also have twins by nature, but those differ in their target
+    almost as often as any two rows do.
+    """
+    if sparse.issparse(X):
+        X = X @ np.random.default_rng(0).random((X.shape[1], 1))
+    elif not hasattr(X, "shape"):
+        X = pd.DataFrame(X) if np.ndim(X[0]) == 1 else pd.Series(X, dtype=object)
+    keys, most = sites, (1 - _LEAST_SHARE) * len(sites)
+    for _, values in raw_columns(X):
+        if (keys := _refined(keys, values)).max() + 1 > most:
+            return None
+    rows = np.random.default_rng(0).permutation(len(keys))
+    copies, by_chance = _refined(keys, target), _refined(keys, target[rows])
+    is_beyond_chance = copies.max() - keys.max() <= (by_chance.max() - keys.max()) / 4
+    is_found = max(1, len(keys) / _MOST_COPIES - 1) <= copies.max() < most
+    return copies if is_found and is_beyond_chance else None
+
+
+def _refined(keys: _Codes, values: NDArray[Any]) -> _Codes:
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(values), False, categorize=False)
+    return pd.factorize(keys * len(keys) + pd.factorize(hashes)[0])[0]

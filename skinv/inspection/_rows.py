@@ -1,0 +1,82 @@
+"""A user's table, whose columns can be changed one at a time."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from .._core._checks import MatrixLike, count_rows
+from .._core._sites import Sites, Split
+from .._outcomes import read_target
+from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
+from ..preprocessing import read_amounts
+from ..shift._labels import Labels
+from ..validation._models import check_models
+
+_FOLDS = 5
+
+
+def as_frame(X: MatrixLike, caller: str) -> pd.DataFrame:
+    """Return a frame with a fresh index. An array's columns are "x0", "x1", ..."""
+    if hasattr(X, "columns"):
+        frame = X if isinstance(X, pd.DataFrame) else X.to_pandas()
+        return frame.reset_index(drop=True)
+    if sparse.issparse(X) or np.ndim(X) != 2:
+        raise ValueError(
+            f"{caller} speaks of a table's columns, so pass a data frame or a dense "
+            "array of two dimensions."
+        )
+    frame = pd.DataFrame(X)
+    return frame.set_axis([f"x{i}" for i in frame.columns], axis="columns")
+
+
+class HeldOutModels:
+    """An estimator's fits on folds of whole environments, with the rows they need."""
+
+    def __init__(
+        self,
+        estimator: Any,
+        X: MatrixLike,
+        y: Any,
+        groups: Any,
+        caller: str,
+        seed: int,
+        subjects: Any,
+    ):
+        if not isinstance(estimator, BaseEstimator):
+            raise TypeError(
+                f"{caller} takes one scikit-learn classifier or regressor, but got "
+                f"{type(estimator).__name__}."
+            )
+        models, task = check_models(estimator, seed)
+        self.name, self.estimator = models.popitem()
+        self.frame, self._is_array = as_frame(X, caller), not hasattr(X, "columns")
+        outcome, target = read_target(read_amounts(y, task), count_rows(X), task)
+        outcome.check_learnable(target)
+        sites = Sites.read(groups, len(target), caller, subjects=subjects)
+        self.labels = Labels(outcome, target, sites.with_duplicates(X, target))
+        X = self.as_given(self.frame)
+        self.data = Dataset(
+            X, outcome.decode(target), self.labels.sites, subjects=subjects
+        )
+        self.splits: list[Split] = self.labels.learnable(
+            self.labels.sites.folds(_FOLDS)
+        )
+
+    def as_given(self, frame: pd.DataFrame) -> MatrixLike:
+        return frame.to_numpy() if self._is_array else frame
+
+    def fit(self, **scheduling: Any) -> Self:
+        self.fits: CrossFit = predict_held_out(
+            {self.name: self.estimator},
+            self.labels.outcome,
+            self.data,
+            self.splits,
+            keep_models=True,
+            tolerate=(),
+            **scheduling,
+        )
+        self.models = self.fits.models[self.name]
+        return self

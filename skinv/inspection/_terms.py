@@ -1,0 +1,162 @@
+"""The terms of a short equation, and the choice among them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from .._core._persistence import VersionedStateMixin
+from .._core._text import printable
+from .._outcomes import Outcome
+
+_Floats = NDArray[np.float64]
+
+_MOST_LEVELS, _LEAST_ROWS = 10, 10
+# A further term must add this share of what the best column explains.
+_WORTH_A_TERM = 0.004
+
+
+@dataclass(frozen=True)
+class _Terms(VersionedStateMixin):
+    """One column's terms: its `levels`, or a line within `bounds`, bent at `knots`.
+
+    A missing number is taken as `fill`, and may have a term of its own.
+    """
+
+    name: str
+    levels: tuple[str, ...] = ()
+    bounds: tuple[float, ...] = ()
+    knots: tuple[float, ...] = ()
+    fill: float = 0
+    marks_gaps: bool = False
+
+    @classmethod
+    def choices(cls, name: str, values: NDArray[Any]) -> list[Self]:
+        """Return the forms that a column may take. Dates and free text have none."""
+        known, forms = values[~pd.isna(values)], []
+        has_gaps = [False, True][
+            : 1 + (_LEAST_ROWS <= len(values) - len(known) < len(values))
+        ]
+        if values.dtype == object:
+            counts = pd.Series(known).value_counts()[:_MOST_LEVELS]
+            levels = tuple(sorted(counts.index[1:][counts[1:] >= _LEAST_ROWS]))
+            forms = [
+                cls(name, levels, marks_gaps=gaps)
+                for gaps in has_gaps
+                if levels or gaps
+            ]
+        elif values.dtype.kind == "f" and len(known) and np.ptp(known):
+            low, *knots, high = np.quantile(
+                known, [0.005, 0.25, 0.5, 0.75, 0.995], method="nearest"
+            )
+            low, high = (low, high) if low < high else (known.min(), known.max())
+            digits = 2 - math.floor(math.log10(high - low))
+            low, high, *knots = (float(round(v, digits)) for v in (low, high, *knots))
+            bends = [
+                (),
+                *((knot,) for knot in dict.fromkeys(knots) if low < knot < high),
+            ]
+            forms = [
+                cls(name, (), (low, high), bend, knots[1], gaps)
+                for bend in bends
+                for gaps in has_gaps
+            ]
+        return forms
+
+    def design(self, values: NDArray[Any]) -> _Floats:
+        gaps, parts = pd.isna(values), [values == level for level in self.levels]
+        if self.bounds:
+            x = np.where(gaps, self.fill, values).astype(np.float64).clip(*self.bounds)
+            parts = [x, *(np.maximum(x - knot, 0) for knot in self.knots)]
+        return np.column_stack(parts + [gaps] * self.marks_gaps).astype(np.float64)
+
+    def texts(self) -> list[str]:
+        name = printable(self.name)
+        parts = [f"[{name} is {printable(level)}]" for level in self.levels]
+        if self.bounds:
+            parts = [
+                name,
+                *(f"max({name} {'-+'[k < 0]} {abs(k):.12g}, 0)" for k in self.knots),
+            ]
+        return parts + [f"[{name} is missing]"] * self.marks_gaps
+
+    def rule(self) -> list[str]:
+        if not self.bounds:
+            return []
+        low, high = self.bounds
+        return [
+            f"Keep {printable(self.name)} between {low:.12g} and {high:.12g}, and take "
+            f"it as {self.fill:.12g} if it is missing."
+        ]
+
+
+def choose_terms(
+    outcome: Outcome, columns: dict[str, NDArray[Any]], wanted: _Floats, most: int
+) -> list[_Terms]:
+    """Add the column that brings the equation nearest to `wanted`, one at a time.
+
+    Each is judged by a score test, which needs no fit of its own.
+    """
+    forms = [
+        form
+        for name, values in columns.items()
+        for form in _Terms.choices(name, values)
+    ]
+    chosen, design, price = list[_Terms](), np.ones((len(wanted), 1)), 0.0
+    while forms and len(chosen) < most:
+        gradient, weights = outcome.gradient_hessian(
+            wanted, design @ fit_line(outcome, design, wanted)
+        )
+        roots = np.sqrt(weights.mean(axis=1, keepdims=True)).clip(1e-6)
+        basis, gains, sizes = np.linalg.qr(roots * design)[0], [], []
+        for form in forms:
+            block = roots * _standardised(form.design(columns[form.name]))[0]
+            block -= basis @ (basis.T @ block)
+            scores = block.T @ (gradient / roots)
+            information = block.T @ block + 1e-6 * np.sum(roots**2) * np.eye(
+                len(scores)
+            )
+            gains.append(np.vdot(scores, np.linalg.solve(information, scores)))
+            sizes.append(len(scores))
+        price = price or _WORTH_A_TERM * max(gains)
+        if not (merits := gains - price * np.array(sizes)).max() > 0:
+            break
+        chosen.append(best := forms[merits.argmax()])
+        design = np.hstack([design, best.design(columns[best.name])])
+        forms = [form for form in forms if form.name != best.name]
+    return chosen
+
+
+def fit_line(outcome: Outcome, design: _Floats, wanted: _Floats) -> _Floats:
+    """Return the coefficients of a design whose first column is 1, by raw score."""
+    Z, means, spreads = _standardised(design)
+    Z[:, 0], unit = 1, outcome.unit(wanted)
+    start = outcome.intercept(wanted.mean(axis=0))
+
+    def objective(flat: _Floats) -> tuple[float, _Floats]:
+        raw = start + unit * Z @ flat.reshape(Z.shape[1], -1)
+        slope = Z.T @ outcome.gradient_hessian(wanted, raw)[0] / (unit * len(Z))
+        value = outcome.objective(wanted, raw).mean() / unit**2
+        # A little ridge keeps it finite where the classes lie apart.
+        return value + 1e-6 * flat @ flat, slope.ravel() + 2e-6 * flat
+
+    flat = minimize(
+        objective,
+        np.zeros(Z.shape[1] * len(start)),
+        jac=True,
+        method="L-BFGS-B",
+        tol=1e-10,
+    ).x
+    coef = unit * flat.reshape(Z.shape[1], -1) / spreads[:, None]
+    coef[0] += start - means[1:] @ coef[1:]
+    return coef
+
+
+def _standardised(design: _Floats) -> tuple[_Floats, _Floats, _Floats]:
+    means, spreads = design.mean(axis=0), design.std(axis=0)
+    spreads[spreads == 0] = 1
+    return (design - means) / spreads, means, spreads
