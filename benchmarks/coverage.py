@@ -162,7 +162,9 @@ def run_fold(name: str, is_classes: bool, fold: int) -> pd.DataFrame:
     X, y, groups, folds = read(name)
     test = folds == fold
     known, truth = (X[~test], y[~test], groups[~test]), y[test].to_numpy()
-    auto = (AutoClassifier if is_classes else AutoRegressor)(random_state=0)
+    auto = (AutoClassifier if is_classes else AutoRegressor)(
+        known_sites=False, random_state=0
+    )
     columns = {}
     for method in ["skinv", "MAPIE"] if find_spec("mapie") else ["skinv"]:
         if method == "MAPIE":

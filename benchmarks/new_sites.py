@@ -88,7 +88,7 @@ def fit(method: str, is_classes: bool, X, y, groups, folder: str):
         from skinv import AutoClassifier, AutoRegressor
 
         auto = AutoClassifier if is_classes else AutoRegressor
-        return auto(effort=method, random_state=0).fit(X, y, groups)
+        return auto(effort=method, known_sites=False, random_state=0).fit(X, y, groups)
     numbers = X.select_dtypes(["number", "bool"]).columns
     columns = make_column_transformer(
         (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), numbers),
@@ -142,7 +142,15 @@ def run(method: str) -> None:
                 "seconds": round(np.mean(seconds), 2),
             }
             RESULTS.write_text(json.dumps(results, indent=1) + "\n", "utf-8")
-            print(method, name, results[method][name], file=sys.stderr, flush=True)
+            by_fold = [round(np.mean(each), 5) for each in losses]
+            print(
+                method,
+                name,
+                results[method][name],
+                by_fold,
+                file=sys.stderr,
+                flush=True,
+            )
 
 
 def report() -> None:

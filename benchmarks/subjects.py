@@ -68,7 +68,7 @@ def run(seed: int, n_rows: int, is_told: bool) -> dict[str, float]:
     return found | {"Intervals cover, after `adapt` on 20 subjects": np.mean(shares)}
 
 
-def main(n_runs: int = 60) -> None:
+def main(n_runs: int = 40) -> None:
     means = {
         way: pd.DataFrame(
             Parallel(-1)(delayed(run)(seed, *how) for seed in range(n_runs))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -14,16 +13,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
-from sklearn.exceptions import FitFailedWarning
 from sklearn.utils import Tags, check_random_state, gen_batches, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import MatrixLike, check_sample_weight, count_rows
 from .._core._groups import find_environments, missing_groups_error
 from .._core._persistence import VersionedStateMixin, fitted_aside
-from .._core._sites import Sites, as_splits
+from .._core._sites import Sites
 from .._core._sklearn import Interval, StrOptions, check_params, take_rows
-from .._core._text import printable
 from .._outcomes import estimator_task, outcome_of, training_target
 from ..metrics import HeldOutPredictions, _Conformal, _Difficulty, _ErrorSummary
 from ..model_selection._scheduling import one_blas_thread
@@ -37,7 +34,7 @@ from ._candidates import (
     reads_tables,
 )
 from ._contest import BLEND, Contest, part_of
-from ._known import _KnownSites, _SiteCodes
+from ._known import _KnownSites
 from ._rows import TrainingRows, renumbered
 
 _Floats = NDArray[np.float64]
@@ -163,7 +160,9 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
                 )
             given = {n: model for n, model in given.items() if not reads_tables(model)}
             contest = self._contest(own, given, margin, is_whole=sample is rows)
-            self._known = self._fit_known(contest, rows, rng, end)
+            self._known = _KnownSites.fit(
+                contest, rows, _SAMPLE_ROWS[self.effort], self._learn_scales, rng, end
+            )
 
     def _contest(
         self, own: Candidates, given: Candidates, margin: float, *, is_whole: bool
@@ -181,38 +180,6 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
                 "one_thread": True,
             },
         )
-
-    def _fit_known(
-        self, contest: Contest, rows: TrainingRows, rng: Any, end: float | None
-    ) -> _KnownSites | None:
-        """Choose on rows held out within environments. A part of that is no use."""
-        codes, rows = _SiteCodes.fit(rows, rows.sites.deal(10, rng))
-        sample = rows.sample(_SAMPLE_ROWS[self.effort], rng)
-        splits = rows.outcome.learnable_splits(
-            sample.target, as_splits(sample.sites.deal(3, rng))
-        )
-        if not (splits and (contest.own or contest.given)):
-            return None
-        try:
-            contest.hold_out(sample, splits, part_of(end, 0.6))
-            estimators = contest.refit(rows, part_of(end, 0.95))
-        except (
-            Exception
-        ) as error:  # a user's candidate may need the columns as they were
-            contest.errors[""] = error
-        if "" in contest.errors or contest.is_late:
-            warnings.warn(
-                "Known environments will be predicted like new ones, as their blend "
-                f"could not be fitted: {printable([*contest.errors.values()][-1])}",
-                FitFailedWarning,
-                stacklevel=4,
-            )
-            return None
-        record = contest.blended()
-        encoded = sample.encoded[record.rows]
-        difficulty, scales = self._learn_scales(encoded, record.by_fold())
-        errors = _ErrorSummary.of(record, BLEND, scales).usual
-        return _KnownSites(codes, estimators, contest.weights, errors, difficulty)
 
     def _learn_scales(self, encoded: NDArray[Any], record: HeldOutPredictions) -> Any:
         """Return a model of how hard rows look, and its view of the held-out ones."""

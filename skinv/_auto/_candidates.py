@@ -146,6 +146,11 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
         }
     if effort == "thorough":
         found["boosting, anchored"] = make.boosting(120, 0.06, 8, gamma=4)
+        if not problem.is_large:
+            found["boosting, shifted"] = ensemble._Shifted(make.boosting(80, 0.11, 16))
+            found["boosting, jittered"] = ensemble._Shifted(
+                make.boosting(100, 0.12, 24), 0.15
+            )
         if problem.trains_on_several_environments:
             found |= {
                 f"{p.upper()} network": make.invariant(p) for p in ("irm", "leir")
@@ -157,19 +162,15 @@ def known_site_candidates(problem: Problem, effort: str, seed: int) -> Candidate
     """Return those for rows that carry their environment."""
     make = _Learners(problem, seed, is_thorough=effort == "thorough")
     usual = default_candidates(problem, effort, seed)
-    kept = (
-        CONSTANT,
-        "linear",
-        "linear, shrunk",
-        "linear, tempered",
-        "linear, log target",
-    )
+    # An environment's level is now a column, which anchors would only fight.
     found = {
-        name: model for name, model in usual.items() if name in kept or "robust" in name
+        name: model
+        for name, model in usual.items()
+        if name.startswith((CONSTANT, "linear", "additive", "boosting, robust"))
+        and not name.endswith(("anchored", "within environments"))
     }
     if problem.is_crowded:
         return found
-    found["additive"] = usual["additive"]
     rounds, rate = (100, 0.1) if effort == "quick" else (220, 0.06)
     found["boosting"] = make.boosting(rounds, rate, 31)
     if "extra trees" in usual:
@@ -179,7 +180,8 @@ def known_site_candidates(problem: Problem, effort: str, seed: int) -> Candidate
 
 
 def _suits(model: BaseEstimator, problem: Problem) -> bool:
-    if hasattr(model, "max_leaf_nodes") and problem.n_classes > _MOST_BOOSTED_CLASSES:
+    is_boosted = hasattr(getattr(model, "estimator", model), "max_leaf_nodes")
+    if is_boosted and problem.n_classes > _MOST_BOOSTED_CLASSES:
         return False
     return problem.trains_on_several_environments or getattr(model, "gamma", 1) == 1
 

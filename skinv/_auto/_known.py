@@ -1,15 +1,20 @@
 """A second blend, for rows from the environments that the model was trained on."""
 
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.exceptions import FitFailedWarning
 
 from .._core._persistence import VersionedStateMixin
-from .._core._sites import Rows, Sites
-from ..metrics import _Conformal, _Difficulty
+from .._core._sites import Rows, Sites, as_splits
+from .._core._text import printable
+from ..metrics import HeldOutPredictions, _Conformal, _Difficulty, _ErrorSummary
 from ._candidates import Candidates
+from ._contest import BLEND, Contest, part_of
 from ._rows import TrainingRows
 
 _Floats = NDArray[np.float64]
@@ -57,6 +62,42 @@ class _KnownSites(VersionedStateMixin):
     weights: dict[str, float]
     errors: _Conformal
     difficulty: _Difficulty | None
+
+    @classmethod
+    def fit(
+        cls,
+        contest: Contest,
+        rows: TrainingRows,
+        n_sampled: int,
+        learn_scales: Callable[[NDArray[Any], HeldOutPredictions], Any],
+        rng: np.random.RandomState,
+        end: float | None,
+    ) -> Self | None:
+        """Choose on rows held out within environments. A part of that is no use."""
+        codes, rows = _SiteCodes.fit(rows, rows.sites.deal(10, rng))
+        sample = rows.sample(n_sampled, rng)
+        splits = as_splits(sample.sites.deal(3, rng))
+        splits = rows.outcome.learnable_splits(sample.target, splits)
+        if not (splits and (contest.own or contest.given)):
+            return None
+        failure: object = None
+        try:
+            contest.hold_out(sample, splits, part_of(end, 0.6))
+            estimators = contest.refit(rows, part_of(end, 0.95))
+        except Exception as error:  # a user's candidate may need its old columns
+            failure = error
+        if failure := failure or (contest.is_late and "Not done within time_limit."):
+            warnings.warn(
+                "Known environments will be predicted like new ones, as their blend "
+                f"could not be fitted: {printable(failure)}",
+                FitFailedWarning,
+                stacklevel=4,
+            )
+            return None
+        record = contest.blended()
+        difficulty, scales = learn_scales(sample.encoded[record.rows], record.by_fold())
+        errors = _ErrorSummary.of(record, BLEND, scales).usual
+        return cls(codes, estimators, contest.weights, errors, difficulty)
 
 
 def _pooled_means(columns: _Floats, sites: Sites, is_used: NDArray[Any]) -> _Floats:

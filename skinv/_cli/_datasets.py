@@ -36,9 +36,9 @@ class Training:
     keep: list[str]
     # What a model stores as its `file_layout_`: all that is not about its features.
     layout: dict[str, Any]
+    subjects: pd.DataFrame | None
     baseline: pd.DataFrame | None
     subgroups: pd.DataFrame | None
-    subjects: pd.DataFrame | None
 
 
 def read_training(args: Namespace) -> Training:
@@ -107,7 +107,7 @@ def read_training(args: Namespace) -> Training:
     asked = [X[columns] if columns else None for columns in (scores, subgroups)]
     X, sites = X[[column.name for column in features]], sites.squeeze(axis="columns")
     keep = [name for name in keep if name in X]
-    return Training(X, y, sites, task, features, keep, layout, *asked, who)
+    return Training(X, y, sites, task, features, keep, layout, who, *asked)
 
 
 def read_new(

@@ -241,7 +241,7 @@ class Sites(VersionedStateMixin):
 
     def deal(self, n_folds: int, rng: np.random.RandomState) -> Rows:
         """Give each subject a fold, so that each has its share of every environment."""
-        units = np.arange(len(self.index)) if self.clusters is None else self.subjects
+        units: Any = self.subjects if self.clusters else np.arange(len(self.index))
         _, starts, units = np.unique(units, return_index=True, return_inverse=True)
         firsts = np.array([members[0] for members in self.members])
         order = rng.permutation(len(starts))

@@ -12,9 +12,9 @@ from ._columns import raw_columns
 
 _Codes = NDArray[np.intp]
 
-# Fewer duplicates than this share change no result. More copies than this of each row
-# are the few values that a table can take.
-_LEAST_SHARE, _MOST_COPIES = 0.01, 30
+# Fewer duplicates than this share change no result. Very many copies, or those of very
+# few rows, are just the values that a table can take.
+_LEAST_SHARE, _MOST_COPIES, _LEAST_COPIED = 0.01, 30, 5
 
 
 def read_subjects(subjects: Any, n_rows: int) -> _Codes | None:
@@ -40,22 +40,33 @@ def find_duplicates(
 ) -> _Codes | None:
     """Number the rows so that copies within an environment are one subject.
 
-    Rows of few values also have twins by nature, but those differ in their target
-    almost as often as any two rows do.
+    Rows of few values also have twins by nature, but those lie across environments
+    as readily as within them, or differ in their target almost as any two rows do.
     """
     if sparse.issparse(X):
         X = X @ np.random.default_rng(0).random((X.shape[1], 1))
     elif not hasattr(X, "shape"):
         X = pd.DataFrame(X) if np.ndim(X[0]) == 1 else pd.Series(X, dtype=object)
-    keys, most = sites, (1 - _LEAST_SHARE) * len(sites)
+    keys, most = 0 * sites, (1 - _LEAST_SHARE) * len(sites)
     for _, values in raw_columns(X):
         if (keys := _refined(keys, values)).max() + 1 > most:
             return None
     rows = np.random.default_rng(0).permutation(len(keys))
-    copies, by_chance = _refined(keys, target), _refined(keys, target[rows])
-    is_beyond_chance = copies.max() - keys.max() <= (by_chance.max() - keys.max()) / 4
-    is_found = max(1, len(keys) / _MOST_COPIES - 1) <= copies.max() < most
-    return copies if is_found and is_beyond_chance else None
+    twins, shuffled = _refined(keys, target), _refined(keys, target[rows])
+    if 4 * (twins.max() - keys.max()) > shuffled.max() - keys.max():
+        return None
+    copies = _refined(twins, sites)
+    by_chance = _n_pairs(sites) / _n_pairs(0 * sites)
+    is_local = _n_pairs(copies) >= _n_pairs(twins) * (1 + by_chance) / 2
+    sizes = np.bincount(copies)
+    is_notable = np.sum(sizes > 1) >= _LEAST_COPIED and len(sizes) <= most
+    is_notable &= sizes.mean() <= _MOST_COPIES
+    return copies if is_local and is_notable else None
+
+
+def _n_pairs(keys: _Codes) -> float:
+    sizes = np.bincount(keys).astype(np.float64)
+    return float(sizes @ (sizes - 1))
 
 
 def _refined(keys: _Codes, values: NDArray[Any]) -> _Codes:

@@ -7,6 +7,7 @@ from ._fold_mean import _FoldMean  # noqa: F401
 from ._forest import _ForestClassifier, _ForestRegressor  # noqa: F401
 from ._log_target import _LogTarget  # noqa: F401
 from ._network import _NetworkClassifier, _NetworkRegressor  # noqa: F401
+from ._shifted import _Shifted  # noqa: F401
 from ._tamed_target import _TamedTarget  # noqa: F401
 
 __all__ = ["AnchorBoostingClassifier", "AnchorBoostingRegressor"]

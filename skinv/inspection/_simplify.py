@@ -78,7 +78,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
 
     def _fit(self, X: MatrixLike, y: Any, groups: Any, subjects: Any) -> None:
         check_params(self)
-        vars(self).pop("comparison_", None)
+        self.__dict__.pop("comparison_", None)
         frame, y = as_frame(X, "simplify"), read_amounts(y, estimator_task(self))
         outcome, target = training_target(self, y, np.ones(len(frame)))
         self._outcome = outcome.with_event(self.pos_label, target)
@@ -109,7 +109,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         if self.columns_:
             with warnings.catch_warnings(action="ignore", category=ColumnWarning):
                 self.encoder_.fit(self._chosen(frame))
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array(self._names, dtype=object)
         design = self._design(frame.iloc[rows])

@@ -70,7 +70,8 @@ class _Terms(VersionedStateMixin):
     def design(self, values: NDArray[Any]) -> _Floats:
         gaps, parts = pd.isna(values), [values == level for level in self.levels]
         if self.bounds:
-            x = np.where(gaps, self.fill, values).astype(np.float64).clip(*self.bounds)
+            x = np.where(gaps, self.fill, values).astype(np.float64)
+            x = x.clip(self.bounds[0], self.bounds[1])
             parts = [x, *(np.maximum(x - knot, 0) for knot in self.knots)]
         return np.column_stack(parts + [gaps] * self.marks_gaps).astype(np.float64)
 

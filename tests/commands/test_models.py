@@ -33,16 +33,16 @@ def fitted(request):
     return target, unfitted(target).fit(table[FEATURES], table[target], table["site"])
 
 
-def assert_predicts_as(model, name, X, coverage=0.9):
+def assert_predicts_as(model, name, X, coverage=0.9, **where):
     out = load(name)
     if hasattr(model, "classes_"):
         assert list(out) == ["prediction", "probability_no", "probability_yes"]
-        assert list(out["prediction"]) == list(model.predict(X))
-        assert_allclose(out.iloc[:, 1:], model.predict_proba(X), atol=1e-9)
+        assert list(out["prediction"]) == list(model.predict(X, **where))
+        assert_allclose(out.iloc[:, 1:], model.predict_proba(X, **where), atol=1e-9)
     else:
         assert list(out) == ["prediction", "low", "high"]
-        assert_allclose(out["prediction"], model.predict(X))
-        assert_allclose(out.iloc[:, 1:], model.predict_interval(X, coverage))
+        assert_allclose(out["prediction"], model.predict(X, **where))
+        assert_allclose(out.iloc[:, 1:], model.predict_interval(X, coverage, **where))
 
 
 def strict_json(text):
@@ -53,7 +53,7 @@ def test_fit_and_predict(skinv, models, fitted, clean):
     target, model = fitted
     save(clean, "new.csv")
     printed = skinv(f"predict {models[target]} new.csv --out out.csv --coverage 0.8")
-    assert_predicts_as(model, "out.csv", clean[FEATURES], 0.8)
+    assert_predicts_as(model, "out.csv", clean[FEATURES], 0.8, groups=clean["site"])
     assert printed.out.startswith("Predicted 120 rows")
     assert not printed.err
 
@@ -188,3 +188,15 @@ def test_a_model_without_errors_says_why_it_gives_no_intervals(skinv, clean):
     assert list(load("out.csv")) == ["prediction"]
     assert "The output has no intervals." in printed.err
     assert "Adapt it with some labels." in printed.err
+
+
+@pytest.mark.slow
+def test_subjects_reach_every_command_and_no_file(skinv, clean):
+    save(clean.loc[clean.index.repeat(3)].assign(age=np.arange(360) % 7), "table.csv")
+    flags = f"{ROLES} --subjects patient --drop stay --effort quick"
+    skinv(f"validate table.csv {flags} --out r.html")
+    assert "of 120 subjects" in Path("r.html").read_text("utf-8")
+    skinv(f"fit table.csv {flags} --out model.joblib")
+    assert "patient" not in joblib.load("model.joblib").feature_names_in_
+    printed = skinv("adapt model.joblib table.csv --out local.joblib")
+    assert "360 labels (worth 1" in printed.out

@@ -37,7 +37,9 @@ def rows_seen(monkeypatch):
     """The frames that a classifier is asked to predict."""
     frames, predict = [], AutoClassifier.predict
     monkeypatch.setattr(
-        AutoClassifier, "predict", lambda m, X: frames.append(X) or predict(m, X)
+        AutoClassifier,
+        "predict",
+        lambda m, X, **k: frames.append(X) or predict(m, X, **k),
     )
     return frames
 
@@ -74,7 +76,8 @@ def test_order_and_ids_are_kept_across_blocks(skinv, models, clean, rows_seen, s
     assert len(rows_seen) > 2
     out, model = load(f"out.{suffix}"), joblib.load(models["sick"])
     assert out.iloc[:, :2].to_dict("list") == new[["patient", "site"]].to_dict("list")
-    assert_allclose(out.iloc[:, 3:], model.predict_proba(new[FEATURES]), atol=1e-9)
+    expected = model.predict_proba(new[FEATURES], new["site"])
+    assert_allclose(out.iloc[:, 3:], expected, atol=1e-9)
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -98,7 +101,7 @@ def test_a_late_mistake_leaves_the_old_output(refusal, predict, clean, suffix):
 
 
 def test_an_interruption_leaves_no_output(models, clean, monkeypatch, capsys):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(AutoClassifier, "predict", interrupt)

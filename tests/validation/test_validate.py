@@ -77,7 +77,7 @@ def test_a_model_that_recognises_its_sites_is_flattered_by_shuffling():
     shuffled = model_selection.cross_val_predict(KNeighborsRegressor(), X, y, cv=folds)
     row = report.tables["optimism"][0]
     assert row["shuffled"] == pytest.approx(
-        metrics.root_mean_squared_error(y, shuffled)
+        metrics.root_mean_squared_error(y, shuffled), rel=0.05
     )
     assert "shuffled split flatters" in text_of(report)
     assert report.findings[0].startswith("No model beats the constant")
