@@ -62,7 +62,13 @@ def _summarised(errors: Any, outcome: Outcome) -> _ErrorSummary | None:
 
 def _update_auto(state: State) -> None:
     _move_layout(state)
-    state |= {"known_sites": True, "_known": None}
+    state |= {
+        "known_sites": True,
+        "_known": None,
+        "_outcome": _outcome(state.get("classes_")),
+    }
+    if "_target_range" in state or "classes_" not in state:
+        state |= {"loss": "squared_error"}
     state.setdefault("_difficulty", None)
     state["_errors"] = _summarised(state["_errors"], _outcome(state.get("classes_")))
 

@@ -99,7 +99,8 @@ def test_every_public_name_shows_its_source(module):
 
 
 KINDS = {"Binary", "Continuous", "Median", "Multiclass", "MultiOutput", "Positive"}
-TASKS = {"classification", "regression"}
+KINDS |= {"Counts", "Course", "Survival"}
+TASKS = {"classification", "regression", "counts", "survival"}
 # These choose candidates, or read what a user has asked for.
 MAY_ASK = ["_outcomes/", "_auto/_candidates.py", "inspection/_compare.py", "_cli/"]
 

@@ -2,5 +2,6 @@
 
 from ._estimators import AutoClassifier, AutoRegressor
 from ._known import _KnownSites, _SiteCodes  # noqa: F401 (saved files name them here)
+from ._survival import AutoSurvival
 
-__all__ = ["AutoClassifier", "AutoRegressor"]
+__all__ = ["AutoClassifier", "AutoRegressor", "AutoSurvival"]

@@ -20,8 +20,8 @@ from .._core._checks import MatrixLike, check_sample_weight, count_rows
 from .._core._groups import find_environments, missing_groups_error
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
-from .._core._sklearn import Interval, StrOptions, check_params, take_rows
-from .._outcomes import estimator_task, outcome_of, training_target
+from .._core._sklearn import Interval, StrOptions, check_params, take_params, take_rows
+from .._outcomes import Outcome, estimator_task, training_target
 from ..metrics import HeldOutPredictions, _Conformal, _Difficulty, _ErrorSummary
 from ..model_selection._scheduling import one_blas_thread
 from ..preprocessing import _TableEncoder, make_table_encoder, read_amounts
@@ -60,7 +60,6 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     random_state: int | np.random.RandomState | None = None
 
     __metadata_request__fit = {"groups": True, "sample_weight": True, "subjects": True}
-    __metadata_request__score = {"sample_weight": True}
     __metadata_request__predict = {"groups": True}
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -108,13 +107,23 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         -------
         self
         """
+        return self._fit_aside(X, y, groups, sample_weight, subjects)
+
+    def _fit_aside(self, *given: Any, **options: Any) -> Self:
         with fitted_aside(self) as model, one_blas_thread():
-            model._fit(X, y, groups, sample_weight, subjects)
+            model._fit(*given, **options)
         return self
 
     def _fit(
-        self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any, subjects: Any
+        self,
+        X: MatrixLike,
+        y: Any,
+        groups: Any,
+        sample_weight: Any,
+        subjects: Any,
+        **options: Any,
     ) -> None:
+        """The `options` tell how to read y."""
         end = self.time_limit and time.time() + self.time_limit
         check_params(self)
         rng = check_random_state(self.random_state)
@@ -125,7 +134,9 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
                 "candidates is empty. Pass some, or None for the defaults."
             )
 
-        rows, cv = self._read(X, y, groups, sample_weight, subjects)
+        rows, cv = self._read(X, y, groups, sample_weight, subjects, **options)
+        for model in given.values():
+            rows.outcome.check_model(model)
         # Listed splits number the rows of the whole table.
         sample = (
             rows if np.iterable(cv) else rows.sample(_SAMPLE_ROWS[self.effort], rng)
@@ -172,7 +183,9 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
             given=given,
             aggregate=self.aggregate,
             margin=margin,
-            keeps_folds=self.effort == "thorough" and is_whole,
+            keeps_folds=self.effort == "thorough"
+            and is_whole
+            and not self._outcome.is_timed,
             scheduling={
                 "n_jobs": self.n_jobs,
                 "verbose": bool(self.verbose),
@@ -185,8 +198,11 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         """Return a model of how hard rows look, and its view of the held-out ones."""
         return None, 1.0
 
-    def _clean(self, target: NDArray[Any]) -> NDArray[Any]:
+    def _clean(self, outcome: Outcome, target: NDArray[Any]) -> NDArray[Any]:
         return target
+
+    def _choosing(self, outcome: Outcome, target: NDArray[Any]) -> Outcome:
+        return outcome.for_choosing(target)
 
     def _confine(self, prediction: _Floats) -> _Floats:
         return prediction
@@ -200,7 +216,13 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         return self._errors.conservative if conservative else self._errors.usual
 
     def _read(
-        self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any, subjects: Any
+        self,
+        X: MatrixLike,
+        y: Any,
+        groups: Any,
+        sample_weight: Any,
+        subjects: Any,
+        **options: Any,
     ) -> tuple[TrainingRows, Any]:
         """Return the rows that have a weight, and `cv` as it applies to them."""
         name = type(self).__name__
@@ -219,21 +241,24 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
             sites = Sites.read(groups, n_rows, name, least=1, subjects=subjects)
         sites.sample_weight = weights
         if y is not None and not (is_kept := weights > 0).all():
+            kept = np.flatnonzero(is_kept)
+            options = take_params(X, options, kept)
             X, y, subjects = (
-                part if part is None else take_rows(part, np.flatnonzero(is_kept))
+                part if part is None else take_rows(part, kept)
                 for part in indexable(X, y, subjects)
             )
             sites = sites.take(is_kept)
             cv = renumbered(cv, is_kept) if np.iterable(cv) else cv
         y = read_amounts(y, estimator_task(self))
-        outcome, target = training_target(self, y, weights[weights > 0])
-        target, self.environments_ = self._clean(target), sites.names
+        outcome, target = training_target(self, y, weights[weights > 0], **options)
+        target = self._clean(outcome, outcome.in_sites(target, sites))
+        self.environments_, self._outcome = sites.names, self._choosing(outcome, target)
         encoded = self.encoder_.set_output(transform="default").fit_transform(
-            X, outcome.decode(target), sites.index, sites.sample_weight, subjects
+            X, outcome.for_encoder(target), sites.index, sites.sample_weight, subjects
         )
-        raw, outcome = self.encoder_._without_dropped(X), outcome.for_choosing(target)
+        raw = self.encoder_._without_dropped(X)
         sites = sites.with_duplicates(raw, target)
-        return TrainingRows(raw, encoded, outcome, target, sites), cv
+        return TrainingRows(raw, encoded, self._outcome, target, sites), cv
 
     def _blend(self, X: MatrixLike, groups: Any = None) -> _Floats:
         total: Any = None
@@ -254,7 +279,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
                         if rows.all()
                         else take_rows(indexable(raw)[0], np.flatnonzero(rows))
                     ]
-                prediction = [outcome_of(self).response(model, x) for x in inputs]
+                prediction = [self._outcome.response(model, x) for x in inputs]
                 blend += weights[name] * self._confine(np.concatenate(prediction))
             total = np.empty((len(rows), *blend.shape[1:])) if total is None else total
             total[rows] = blend

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from .. import ensemble
 from .._core._columns import standardise
 from .._core._sites import Split
-from .._outcomes import HeavyTailed, estimator_task
+from .._outcomes import HeavyTailed, Outcome, can_serve, estimator_task
 from ..linear_model import AnchorClassifier, AnchorRegressor, _TemperedClassifier
 from ..preprocessing import _Ramps, _Straighten
 from ._rows import TrainingRows
@@ -45,6 +45,9 @@ class Problem:
     is_skewed: bool
     has_heavy_tails: bool
     trains_on_several_environments: bool
+    outcome: Outcome
+    # The variance of counts over their mean, by which each tells less than it seems to.
+    dispersion: float = 1.0
 
     @classmethod
     def of(
@@ -54,16 +57,19 @@ class Problem:
         n_rows: int,
         spreads: NDArray[np.float64],
     ) -> Self:
-        n_classes, index = (
-            len(getattr(sample.outcome, "classes", ())),
-            sample.sites.index,
-        )
+        outcome, target, index = sample.outcome, sample.target, sample.sites.index
+        n_classes, dispersion = len(getattr(outcome, "classes", ())), 1.0
+        if outcome.task == "counts":
+            observed, expected = target["count"], outcome.baseline(target)
+            dispersion = np.sum((observed - expected) ** 2) / expected.sum() or 1.0
         return cls(
             n_rows=n_rows,
             spreads=spreads,
-            n_classes=n_classes,
-            is_skewed=not n_classes
-            and float(np.mean(standardise(sample.target) ** 3)) > 0.8,
+            outcome=outcome,
+            dispersion=dispersion,
+            n_classes=0 if outcome.is_timed else n_classes,
+            is_skewed=outcome.task == "regression"
+            and float(np.mean(standardise(target) ** 3)) > 0.8,
             has_heavy_tails=isinstance(sample.outcome, HeavyTailed),
             trains_on_several_environments=all(np.ptp(index[t]) for t, _ in splits),
         )
@@ -96,6 +102,8 @@ class Problem:
 
 def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
     """Return the candidates by name, with the most useful for their time first."""
+    if problem.outcome.has_rates:
+        return rate_candidates(problem, effort, seed)
     make = _Learners(problem, seed, is_thorough=effort == "thorough")
     rounds, rate = (100, 0.08) if effort == "quick" else (220, 0.05)
     found = {
@@ -162,6 +170,10 @@ def known_site_candidates(problem: Problem, effort: str, seed: int) -> Candidate
     """Return those for rows that carry their environment."""
     make = _Learners(problem, seed, is_thorough=effort == "thorough")
     usual = default_candidates(problem, effort, seed)
+    if problem.outcome.has_rates:
+        return {
+            n: m for n, m in usual.items() if not n.endswith(("environments", "late"))
+        }
     # An environment's level is now a column, which anchors would only fight.
     found = {
         name: model
@@ -177,6 +189,58 @@ def known_site_candidates(problem: Problem, effort: str, seed: int) -> Candidate
         found["extra trees"] = make.forest(50, 0.5 if problem.n_classes else 0.8)
         found["network"] = usual.get("network, log target", make.network(64, 64))
     return {name: model for name, model in found.items() if _suits(model, problem)}
+
+
+def rate_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
+    """Return those for counts, or wrapped, for times. Few events keep them small."""
+    unit, more = problem.dispersion, 3 if effort == "thorough" else 1
+
+    def linear(alpha: float, gamma: float = 1) -> BaseEstimator:
+        return ensemble._LinearRate(gamma, alpha * unit)
+
+    def boosting(rounds: int, leaves: int, **params: Any) -> BaseEstimator:
+        return ensemble._BoostingRate(
+            1,
+            n_estimators=rounds * more,
+            learning_rate=(0.12 if problem.is_large else 0.05) / more,
+            max_leaf_nodes=leaves * (3 if problem.is_large else 1),
+            min_samples_leaf=min(20, 1 + problem.n_rows // 30),
+            max_features=0.5,
+            l2_regularization=10 * unit,
+            lightgbm_params={"max_bin": 63, "max_delta_step": 1, **params},
+            random_state=seed,
+        )
+
+    found = {
+        "linear": linear(3),
+        "boosting": boosting(100, 4),
+        "linear, shrunk": linear(20 + 3 * len(problem.spreads)),
+    }
+    if problem.trains_on_several_environments:
+        found["linear, within environments"] = linear(10, gamma=0.05)
+    if not problem.is_large:
+        found["additive"] = make_pipeline(_Ramps(0.3), linear(8))
+    if effort != "quick":
+        trees: Any = {"n_estimators": 50 * more, "random_state": seed}
+        found["boosting, random splits"] = boosting(120, 8, extra_trees=True)
+        found["extra trees"] = ensemble._ForestRate(max_features=0.5, **trees)
+    if effort == "thorough" or (effort == "standard" and not problem.is_large):
+        found["extra trees after linear"] = ensemble._ForestRate(
+            max_features=0.3, after_linear=True, **trees
+        )
+    if not problem.outcome.is_timed:
+        return {CONSTANT: DummyRegressor(), **found}
+    course: Any = problem.outcome
+    timed = {
+        n: ensemble._Hazards(m, course=course)
+        for n, m in {CONSTANT: None, **found}.items()
+    }
+    for name in ("additive", "extra trees") * (effort != "quick"):
+        if name in found:
+            timed[f"{name}, early and late"] = ensemble._Hazards(
+                found[name], course.horizon, course
+            )
+    return timed
 
 
 def _suits(model: BaseEstimator, problem: Problem) -> bool:
@@ -263,9 +327,11 @@ def check_candidates(given: Mapping[str, Any], task: str) -> Candidates:
         if not (
             isinstance(name, str)
             and isinstance(model, BaseEstimator)
-            and estimator_task(model) == task
+            and can_serve(estimator_task(model), task)
         ):
-            kind = "classifier" if is_classes else "regressor"
+            kind = {"classification": "classifier", "survival": "survival model"}.get(
+                task, "regressor"
+            )
             raise ValueError(
                 f"The candidate {name!r} must be a scikit-learn {kind}, named by a "
                 f"string, but is {model!r}. Pass them as {{'name': {kind}()}}."

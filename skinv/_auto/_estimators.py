@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
 
 from .._core._checks import MatrixLike
+from .._core._sklearn import StrOptions
+from .._outcomes import explained_deviance, exposure_for
 from ..metrics import HeldOutPredictions, _Difficulty
 from ._base import _BaseAuto, _scales
 from ._contest import BLEND
@@ -112,6 +117,7 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     ['mean_loss', 'worst_loss', 'weight', 'fit_time', 'error']
     """
 
+    __metadata_request__score = {"sample_weight": True}
     __metadata_request__predict_proba = {"groups": True}
 
     def predict_proba(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
@@ -161,14 +167,22 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         return self._regions(X, groups, probabilities, conservative, coverage, by_class)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class AutoRegressor(RegressorMixin, _BaseAuto):
     """Blend the regressors that do best in environments that they have not seen.
 
-    Its parameters and attributes are those of `AutoClassifier`, without ``classes_``.
-    The loss is the squared error. A target that is skewed to the right is also tried on
-    a logarithmic scale. One with wild values on both sides also gets robust candidates,
-    and a loss that grows only as a logarithm for large errors. Predictions stay within
-    the range of the training targets.
+    Beside `loss`, its parameters and attributes are those of `AutoClassifier`, without
+    ``classes_``. Under the squared error, a target that is skewed to the right is also
+    tried on a logarithmic scale. One with wild values on both sides also gets robust
+    candidates, and a loss that grows only as a logarithm for large errors. Predictions
+    stay within the range of the training targets, or of their rates.
+
+    Parameters
+    ----------
+    loss : {"squared_error", "poisson"}, default="squared_error"
+        "poisson" is for counts, such as claims or admissions. The model then learns a
+        rate, which ``exposure`` multiplies, and its intervals are whole numbers. A
+        candidate of your own gets the rates, with the exposure as their weight.
 
     See Also
     --------
@@ -194,9 +208,74 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
     True
     """
 
-    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
-        """Predict each row's target. See `AutoClassifier.predict` for `groups`."""
-        return self._blend(X, groups)
+    loss: str = "squared_error"
+
+    __metadata_request__fit = {
+        "groups": True,
+        "sample_weight": True,
+        "subjects": True,
+        "exposure": True,
+    }
+    __metadata_request__predict = {"groups": True, "exposure": True}
+    __metadata_request__score = {"sample_weight": True, "exposure": True}
+
+    _parameter_constraints = {
+        **_BaseAuto._parameter_constraints,
+        "loss": [StrOptions({"squared_error", "poisson"})],
+    }
+
+    @property
+    def _takes_exposure(self) -> bool:
+        return self.loss == "poisson"
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> Self:
+        """Fit as `AutoClassifier.fit` does.
+
+        `exposure` is what each count was counted over, such as years or people. It
+        takes ``loss="poisson"``.
+        """
+        _refuse_exposure(exposure, unless=self._takes_exposure)
+        return self._fit_aside(X, y, groups, sample_weight, subjects, exposure=exposure)
+
+    def predict(
+        self,
+        X: MatrixLike,
+        groups: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> _Floats:
+        """Predict each row's target. See `AutoClassifier.predict` for `groups`.
+
+        A model that was fitted with an `exposure` needs one. 1 gives the rates.
+        """
+        prediction = self._blend(X, groups)
+        _refuse_exposure(exposure, unless=self._outcome.has_rates)
+        return prediction * exposure_for(self, self._outcome, exposure, len(prediction))
+
+    def score(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> float:
+        """Return R2, or for counts the explained share of the Poisson deviance."""
+        predicted = self.predict(X, exposure=exposure)
+        if self._outcome.has_rates:
+            return explained_deviance(y, predicted, exposure, sample_weight)
+        return r2_score(y, predicted, sample_weight=sample_weight)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self._takes_exposure
+        return tags
 
     def predict_interval(
         self,
@@ -204,6 +283,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         coverage: float = 0.9,
         *,
         groups: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
         conservative: bool = False,
     ) -> _Floats:
         """Bound each row's target, more widely where such rows were hard to predict.
@@ -216,6 +296,8 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
             ones. In any one of them it may be more or less.
         groups : array-like of shape (n_samples,), or one environment, default=None
             Rows from a known environment get the errors that were made within those.
+        exposure : array-like of shape (n_samples,), or one number, default=None
+            As in `predict`.
         conservative : bool, default=False
             Allow for a next environment that is worse than all known ones. At 0.9 that
             takes nine environments, and with fewer the interval is infinite.
@@ -230,9 +312,14 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         Lee, Barber and Willett, "Distribution-free inference with hierarchical data",
         2023.
         """
-        return self._regions(X, groups, self.predict(X, groups), conservative, coverage)
+        return self._regions(
+            X, groups, self.predict(X, groups, exposure), conservative, coverage
+        )
 
-    def _clean(self, target: _Floats) -> _Floats:
+    def _clean(self, outcome: Any, target: _Floats) -> _Floats:
+        if outcome.has_rates:
+            self._target_range = outcome.bounds(target)
+            return target
         target = without_wild_values(target)
         self._target_range = target.min(), target.max()
         return target
@@ -241,7 +328,14 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         return prediction.clip(*self._target_range)
 
     def _learn_scales(self, encoded: NDArray[Any], record: HeldOutPredictions) -> Any:
+        if record.outcome.has_rates:  # their noise follows from their mean
+            return super()._learn_scales(encoded, record)
         return _Difficulty.cross_fit(encoded, record, BLEND)
 
     def _scales(self, X: MatrixLike, predicted: _Floats) -> _Floats:
         return _scales(self._difficulty, self.encoder_.transform(X), predicted)
+
+
+def _refuse_exposure(exposure: Any, *, unless: bool) -> None:
+    if exposure is not None and not unless:
+        raise ValueError("An exposure belongs to counts, which take loss='poisson'.")

@@ -53,10 +53,16 @@ class TrainingRows:
             sites = replace(sites, names=np.arange(len(sites)))
         elif not raw:  # some estimators want X as precise as the weights
             X = X.astype(np.float64)
-        y = self.outcome.decode(self.target)
         weights *= self.worth / weights.mean()
         subjects = sites.subjects if for_user else None
-        return Dataset(X, y, sites, sample_weight=weights, subjects=subjects)
+        return Dataset.of(
+            X,
+            self.outcome,
+            self.target,
+            sites,
+            sample_weight=weights,
+            subjects=subjects,
+        )
 
     def sample(self, n_rows: int, rng: np.random.RandomState) -> Self:
         """Draw about that many rows, evenly from the environments.
@@ -102,8 +108,8 @@ class TrainingRows:
             splits = usable(as_splits(self.sites.deal(3, np.random.RandomState(0))))
         if not splits:
             raise ValueError(
-                "No split leaves two classes to train on. Pass more rows, or another "
-                "cv."
+                "No split leaves two classes, or any events, to train on. Pass more "
+                "rows, or another cv."
             )
         return splits
 

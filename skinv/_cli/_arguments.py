@@ -50,6 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
 def _describe(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(keep=[])
     _add_training_table(parser)
+    _add_event(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
     _add_reading(parser)
 
@@ -90,13 +91,15 @@ def _add_event(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--event",
         metavar="CLASS",
-        help="the class whose risk is meant (default: 1, true or yes, or the rarer)",
+        help="the class or the cause whose risk is meant (default: 1, true or yes, or "
+        "the rarer class)",
     )
 
 
 def _fit(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _TRUST
     _add_training_table(parser)
+    _add_event(parser)
     _add_out(parser, "the model, such as model.joblib")
     _add_fitting(parser)
     _add_reading(parser)
@@ -112,6 +115,9 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         default=0.9,
         metavar="SHARE",
         help="the share of true values that the intervals hold (default: 0.9)",
+    )
+    _add_horizon(
+        parser, "the times by which to give risks (default: the model's)", nargs="+"
     )
     _add_reading(parser)
 
@@ -225,6 +231,20 @@ def _add_training_table(parser: argparse.ArgumentParser) -> None:
         help="each row's environment; repeat it to combine columns",
     )
     _add_subjects(parser)
+    add(
+        "--time",
+        metavar="COLUMN",
+        help="each row's time to the target's event, or to its censoring",
+    )
+    _add_horizon(
+        parser, "the time by which risks matter most (default: the events' median)"
+    )
+    add("--counts", action="store_true", help="the target counts events")
+    add(
+        "--exposure",
+        metavar="COLUMN",
+        help="what each count is counted over, such as years",
+    )
     add("--drop", **_COLUMNS, help="columns to leave out, such as ids")
     add(
         "--task",
@@ -237,6 +257,11 @@ def _add_training_table(parser: argparse.ArgumentParser) -> None:
         default=0,
         help="default: 0",
     )
+
+
+def _add_horizon(parser: argparse.ArgumentParser, what: str, **options: Any) -> None:
+    time = _number(float, "above 0", lambda value: 0 < value < float("inf"))
+    parser.add_argument("--horizon", type=time, metavar="TIME", help=what, **options)
 
 
 def _add_subjects(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,5 @@
 """Read the rows that a model learns from, and later read others in the same way."""
 
-import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -12,37 +11,33 @@ from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
 from .._core._text import format_names, in_words
-from .._outcomes import guess_task
-from ..exceptions import ColumnWarning
+from .._outcomes import estimator_task, holds_amounts
 from ..preprocessing import Column, reading_of
 from ..preprocessing._cells import count_levels
+from ._notes import note
 from ._reading import Block, Converter, Options, Table, open_table
-
-MOST_CLASSES, _FEW_VALUES = 1000, 20
-_OTHER_TASK = {
-    "classification": ("classes", "regression"),
-    "regression": ("amounts", "classification"),
-}
-_TRUTH = {"true", "false"}
+from ._targets import as_events, as_target, event_codes
 
 
 @dataclass
 class Training:
     X: pd.DataFrame
-    y: pd.Series
+    y: pd.Series | pd.DataFrame
     groups: pd.Series | pd.DataFrame
     task: str
     features: list[Column]
     keep: list[str]
     # What a model stores as its `file_layout_`: all that is not about its features.
     layout: dict[str, Any]
-    subjects: pd.DataFrame | None
+    # The subjects and any exposure, by the names of their arguments.
+    about: dict[str, Any]
+    pos_label: str | None
     baseline: pd.DataFrame | None
     subgroups: pd.DataFrame | None
 
 
 def read_training(args: Namespace) -> Training:
-    options = _options(args)
+    options, task = _options(args), _task(args)
     with open_table(args.data, options, [args.target, *args.groups]) as table:
         target, groups = table.find(args.target), table.find_all(args.groups)
         if target in groups:
@@ -54,7 +49,17 @@ def read_training(args: Namespace) -> Training:
             )
         if target in (subjects := table.find_all(args.subjects)):
             raise ValueError(f"{target!r} can't be both --target and --subjects.")
-        left_out = {target, *groups, *subjects, *scores, *table.find_all(args.drop)}
+        spans = table.find_all(filter(None, [args.time, args.exposure]))
+        if {target, *groups} & {*spans}:
+            raise ValueError(f"{spans[0]!r} can't also be the --target or --groups.")
+        left_out = {
+            target,
+            *groups,
+            *subjects,
+            *spans,
+            *scores,
+            *table.find_all(args.drop),
+        }
         names = [name for name in table.names if name not in left_out]
         kinds, keep = _kinds(args, table), table.find_all(args.keep)
         if both := [name for name in keep if name in left_out]:
@@ -63,14 +68,14 @@ def read_training(args: Namespace) -> Training:
                 "--subjects, --baseline or --drop."
             )
         block = table.read(
-            [*dict.fromkeys([*names, target, *groups, *subjects, *asides])]
+            [*dict.fromkeys([*names, target, *groups, *subjects, *spans, *asides])]
         )
         converter = Converter(table)
 
         for name in groups:
             has_site = converter.environments(block, name) != ""
             block = _having(table, block, name, has_site)
-        kind = kinds.get(target, "numbers" if args.task == "regression" else None)
+        kind = kinds.get(target, "numbers" if holds_amounts(task or "") else None)
         label = _choose_target(table, converter, block, target, kind)
         chosen = [converter.choose(block, name, kinds.get(name)) for name in names]
         if not (features := [column for column in chosen if column.kind != "empty"]):
@@ -83,10 +88,12 @@ def read_training(args: Namespace) -> Training:
             converter.choose(block, n, kinds.get(n)) for n in asides if n not in names
         ]
         unused = [column for column in chosen if column.name in {*empty} & {*asides}]
-        X = converter.convert(block, [*features, label, *others, *unused])
-        has_target = X[target].notna().to_numpy()
-        block = _having(table, block, target, has_target)
-        X = X[has_target].reset_index(drop=True)
+        lengths = [_choose_span(converter, block, name) for name in spans]
+        X = converter.convert(block, [*features, label, *lengths, *others, *unused])
+        for name in (target, *spans):
+            has_value = X[name].notna().to_numpy()
+            block = _having(table, block, name, has_value)
+            X = X[has_value].reset_index(drop=True)
         sites = pd.DataFrame({n: _labels(converter.typed(block, n)) for n in groups})
         who = _subjects(converter, block, subjects)
 
@@ -95,25 +102,65 @@ def read_training(args: Namespace) -> Training:
             f"All rows have the same {format_names(groups)}. skinv compares "
             "environments, so --groups must name a column with at least two values."
         )
-    y, task = _target(X.pop(target), converter.typed(block, target), args.task)
+    y, codes, about = X.pop(target), None, {"subjects": who}
+    if task == "survival":
+        y = as_events(y, X[spans[0]], codes := event_codes(y, args.event))
+    elif task != "counts":
+        y, task = as_target(y, converter.typed(block, target), task)
+    elif spans:
+        about["exposure"] = X[spans[0]]
     *features, label = map(converter.reader.learnt, [*features, label])
     layout = {
         "target": label,
         "groups": groups,
         "subjects": subjects,
+        "span": converter.reader.learnt(lengths[0]) if spans else None,
+        "codes": codes,
         "separator": table.separator,
         "duplicates": options.duplicates,
     }
     asked = [X[columns] if columns else None for columns in (scores, subgroups)]
     X, sites = X[[column.name for column in features]], sites.squeeze(axis="columns")
     keep = [name for name in keep if name in X]
-    return Training(X, y, sites, task, features, keep, layout, who, *asked)
+    event = None if codes else args.event
+    return Training(X, y, sites, task, features, keep, layout, about, event, *asked)
+
+
+def _task(args: Namespace) -> Any:
+    """Return the task that the flags name, if they do."""
+    named = [
+        args.task,
+        args.time and "survival",
+        (args.counts or args.exposure) and "counts",
+    ]
+    task, *others = [*filter(None, named)] or [None]
+    if others:
+        raise ValueError("Pass only one of --task, --time and --counts.")
+    if args.horizon and not args.time:
+        raise ValueError("--horizon needs --time, the column of each row's follow-up.")
+    return task
+
+
+def _choose_span(converter: Converter, block: Block, name: str) -> Column:
+    """Read a time or an exposure."""
+    if converter.choose(block, name, None).kind == "dates":
+        raise ValueError(
+            f"{name!r} holds dates, but must be a length, such as the days from the "
+            "start of each row's follow-up."
+        )
+    return converter.choose(block, name, "numbers")
+
+
+def _span_of(model: Any, table: Table) -> list[Column]:
+    """Return the model's column of the time or the exposure, if it has one."""
+    layout = _layout_of(model)
+    return [_here(layout["span"], layout, table)] if layout.get("span") else []
 
 
 def read_new(
     args: Namespace, model: Any
-) -> Iterator[tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame | None]]:
-    """Yield each block's ids, features and, if the model can use them, environments."""
+) -> Iterator[tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]]:
+    """Yield each block's ids and features, and any groups and exposure of `predict`."""
     names = _needed(model)
     with open_table(args.data, _options(args, model), names) as table:
         converter, ids = Converter(table), table.find_all(args.id)
@@ -125,23 +172,26 @@ def read_new(
             else []
         )
         groups = table.find_all(groups) if all(map(table.has, groups)) else []
-        for block in table.blocks([*names, *ids, *groups]):
+        spans = _span_of(model, table) if estimator_task(model) == "counts" else []
+        for block in table.blocks([*names, *ids, *groups, *(c.name for c in spans)]):
             features = features or _features(args, model, table, converter, block)
             copied = pd.DataFrame({name: converter.typed(block, name) for name in ids})
-            X = converter.convert(block, features)
+            X = converter.convert(block, features + spans)
             filled.update(n for n in names if n not in filled and X[n].notna().any())
             sites = pd.DataFrame(
                 {name: converter.typed(block, name) for name in groups}
             )
-            yield copied, _whole(X, model), sites if groups else None
+            about = {"groups": sites} if groups else {}
+            about |= {"exposure": X[spans[0].name]} if spans else {}
+            yield copied, _whole(X, model), about
         if empty := [
             c.name for c in features if c.name not in filled and c.kind != "empty"
         ]:
             note(f"No row of {args.data} has a value for {format_names(empty)}.")
 
 
-def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any, Any]:
-    """Return the features, and if the file has them, the labels and the subjects."""
+def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any, dict[str, Any]]:
+    """Return the features, any labels, and what else `adapt` takes."""
     layout, names = _layout_of(model), _needed(model)
     with open_table(args.data, _options(args, model), names) as table:
         target = args.target or (layout["target"].name if layout else None)
@@ -153,8 +203,10 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any, Any]:
         usual = layout.get("subjects", [])
         subjects = table.find_all(args.subjects or usual * all(map(table.has, usual)))
         wanted = [*names, *groups, *subjects, *filter(None, [target])]
+        spans = _span_of(model, table) if target else []
+        wanted += [column.name for column in spans]
         block, converter = table.read([*dict.fromkeys(wanted)]), Converter(table)
-        who = _subjects(converter, block, subjects)
+        about = {"subjects": _subjects(converter, block, subjects)}
         for name in groups:
             if len(sites := set(converter.environments(block, name)) - {""}) > 1:
                 note(
@@ -163,16 +215,25 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any, Any]:
                 )
         features = _features(args, model, table, converter, block)
         if target is None:
-            return _whole(converter.convert(block, features), model), None, who
+            return _whole(converter.convert(block, features), model), None, about
         label = _here(layout["target"], layout, table) if layout else _label_of(model)
-        X = converter.convert(block, [*features, replace(label, name=target)])
-        y, X = X[target], _whole(X.drop(columns=target), model)
+        X = converter.convert(block, [*features, *spans, replace(label, name=target)])
+        y, span = X[target], X[spans[0].name] if spans else None
+        X = _whole(X, model)
         table.count(
             f"Rows without {target!r} count as unlabelled", block.numbers[y.isna()]
         )
+    if estimator_task(model) == "survival":
+        if span is None:
+            raise ValueError(
+                f"{args.model} names no column of times. Adapt it in Python."
+            )
+        return X, as_events(y, span, layout["codes"]), about
+    if span is not None:
+        y, about["exposure"] = y.mask(span.isna()), span.fillna(1)
     if _has_text_classes(model):  # which a class such as 0.5 is, too
-        return X, y.astype(object).map(str, na_action="ignore").to_numpy(object), who
-    return X, y.to_numpy(), who
+        return X, y.astype(object).map(str, na_action="ignore").to_numpy(object), about
+    return X, y.to_numpy(), about
 
 
 def _subjects(converter: Converter, block: Block, names: list[str]) -> Any:
@@ -293,42 +354,3 @@ def _labels(texts: NDArray[np.object_]) -> NDArray[Any]:
     numbers = pd.to_numeric(distinct, errors="coerce")
     is_same = list(map(str, numbers)) == list(distinct) and np.isfinite(numbers).all()
     return pd.to_numeric(texts) if is_same else texts
-
-
-def _target(
-    y: pd.Series, typed: NDArray[np.object_], task: str | None
-) -> tuple[pd.Series, str]:
-    """Return the target in the type that its cells suggest, and the task."""
-    n_values, is_text = y.nunique(), y.dtype == "category"
-    if n_values < 2:
-        raise ValueError(
-            f"All rows have the same {y.name!r}, so there is nothing to learn."
-        )
-    is_whole = not is_text and bool(((y % 1 == 0) & (y.abs() < 2**53)).all())
-    if task is None:
-        task, n_whole = guess_task(y)
-        if n_whole > 2:
-            taken, other = _OTHER_TASK[task]
-            note(
-                f"The {n_values:,} whole numbers in {y.name!r} are taken as {taken}. "
-                f"If that is wrong, pass --task {other}."
-            )
-    if task == "regression":
-        if is_text:
-            raise ValueError(
-                "A target under --text has classes, so drop --task regression."
-            )
-        return y, task
-    if n_values > min(MOST_CLASSES, max(_FEW_VALUES, len(y) / 2)):
-        raise ValueError(
-            f"The target {y.name!r} has {n_values:,} classes in {len(y):,} rows. The "
-            f"limit is {MOST_CLASSES:,} classes, and half the rows. If it holds "
-            "amounts, pass --task regression."
-        )
-    if not is_whole:
-        return y.astype(object).map(str), task
-    return y.astype(bool if {t.lower() for t in set(typed)} <= _TRUTH else int), task
-
-
-def note(message: str) -> None:
-    warnings.warn(message, ColumnWarning, stacklevel=2)

@@ -4,29 +4,32 @@ import json
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_classifier
 from tqdm import tqdm
 
 from .. import _auto, adaptation, inspection
 from .._core._files import atomically
+from .._core._nested import through
 from .._core._text import format_names, printable
+from .._outcomes import estimator_task
 from .._reporting._page import text_table
 from .._reporting._report import Report
 from ..preprocessing import _TableEncoder
 from ._datasets import (
     Training,
     names_by_kind,
-    note,
     read_local,
     read_new,
     read_training,
 )
+from ._notes import note
 from ._writing import WRITERS, check_out, write_table
 
 _PAGE = (".html", ".htm")
@@ -35,11 +38,15 @@ _PAGE = (".html", ".htm")
 def describe(args: Namespace) -> None:
     check_out(args.out, [args.data], _PAGE)
     data = read_training(args)
+    if args.exposure or args.horizon:
+        raise ValueError(
+            "describe takes no --exposure and no --horizon. validate does."
+        )
     report = inspection.describe_shift(
         data.X,
         data.y,
         data.groups,
-        subjects=data.subjects,
+        subjects=data.about["subjects"],
         task=data.task,
         random_state=args.seed,
     )
@@ -55,8 +62,9 @@ def validate(args: Namespace) -> None:
         data.X,
         data.y,
         data.groups,
-        subjects=data.subjects,
-        pos_label=args.event,
+        horizon=args.horizon,
+        pos_label=data.pos_label,
+        **data.about,
         baseline=data.baseline,
         subgroups=data.subgroups,
         thresholds=args.thresholds,
@@ -78,8 +86,9 @@ def explain(args: Namespace) -> None:
         data.X,
         data.y,
         data.groups,
-        subjects=data.subjects,
-        pos_label=args.event,
+        horizon=args.horizon,
+        pos_label=data.pos_label,
+        **data.about,
         n_jobs=args.n_jobs,
         verbose=args.verbose,
         random_state=args.seed,
@@ -98,7 +107,7 @@ def fit(args: Namespace) -> None:
     check_out(args.out, [args.data])
     data = read_training(args)
     model = _model(args, data).set_params(n_jobs=args.n_jobs, verbose=args.verbose)
-    model.fit(data.X, data.y, groups=data.groups, subjects=data.subjects)
+    model.fit(data.X, data.y, groups=data.groups, **data.about)
     model.file_layout_ = data.layout
     _save(model.set_params(verbose=False), args.out)
     candidates = model.leaderboard_.reset_index()
@@ -119,10 +128,11 @@ def predict(args: Namespace) -> None:
 
     def blocks() -> Iterator[pd.DataFrame]:
         with tqdm(unit="row", disable=not args.verbose) as bar:
-            for ids, X, sites in read_new(args, model):
-                predicted = _predictions(model, X, args.coverage, sites)
-                if sites is not None:
-                    known.append(int(np.sum(model._places(sites, len(X)) >= 0)))
+            for ids, X, about in read_new(args, model):
+                predicted = _predictions(model, X, args, about)
+                if "groups" in about:
+                    places = model._places(about["groups"], len(X))
+                    known.append(int(np.sum(places >= 0)))
                 if both := [name for name in ids if name in predicted]:
                     raise ValueError(
                         f"The output has a column {both[0]!r} of its own. Rename that "
@@ -134,7 +144,7 @@ def predict(args: Namespace) -> None:
                 yield block
 
     write_table(args.out, blocks())
-    n_rows = written["prediction"]
+    n_rows = max(written.values(), default=0)
     rows = "1 row" if n_rows == 1 else f"{n_rows:,} rows"
     text = f"Predicted {rows}: {format_names(written)}."
     if known:
@@ -150,8 +160,8 @@ def adapt(args: Namespace) -> None:
     model = _load(args.model)
     if hasattr(model, "adaptation_"):
         note(f"{args.model} was adapted before, so this starts from its original.")
-    X, y, subjects = read_local(args, model)
-    local = adaptation.adapt(model, X, y, subjects=subjects)
+    X, y, given = read_local(args, model)
+    local = adaptation.adapt(model, X, y, **given)
     _save(local, args.out)
     done = local.adaptation_
     about = {name: getattr(done, name) for name in ("n_rows", "n_labels", "steps")}
@@ -159,7 +169,12 @@ def adapt(args: Namespace) -> None:
 
 
 def _model(args: Namespace, data: Training) -> Any:
-    kind = _auto.AutoRegressor if data.task == "regression" else _auto.AutoClassifier
+    kind: Any = {
+        "classification": _auto.AutoClassifier,
+        "regression": _auto.AutoRegressor,
+        "counts": partial(_auto.AutoRegressor, loss="poisson"),
+        "survival": partial(_auto.AutoSurvival, horizon=args.horizon),
+    }[data.task]
     return kind(
         effort=args.effort,
         encoder=_TableEncoder(columns=data.features),
@@ -170,9 +185,12 @@ def _model(args: Namespace, data: Training) -> Any:
 
 
 def _predictions(
-    model: Any, X: pd.DataFrame, coverage: float, sites: Any
+    model: Any, X: pd.DataFrame, args: Namespace, where: dict[str, Any]
 ) -> pd.DataFrame:
-    where = {} if sites is None else {"groups": sites}
+    if estimator_task(model) == "survival":
+        return _risks(model, X, args.horizon, where)
+    if args.horizon:
+        raise ValueError("--horizon takes a model that was fitted with --time.")
     columns = {"prediction": np.ravel(model.predict(X, **where))}
     if len(columns["prediction"]) != len(X):
         raise ValueError("The model predicts several targets. Fit one model for each.")
@@ -181,10 +199,26 @@ def _predictions(
         columns |= dict(zip(names, model.predict_proba(X, **where).T, strict=True))
     elif hasattr(model, "predict_interval"):
         try:
-            ends = model.predict_interval(X, coverage, **where)
+            ends = model.predict_interval(X, args.coverage, **where)
             columns["low"], columns["high"] = ends.T
         except ValueError as error:  # it has no held-out errors, and says why
             note(f"The output has no intervals. {error}")
+    return pd.DataFrame(columns)
+
+
+def _risks(
+    model: Any, X: pd.DataFrame, times: Any, where: dict[str, Any]
+) -> pd.DataFrame:
+    model, X = through(model, X)
+    if not hasattr(model, "causes_"):
+        raise ValueError(f"{type(model).__name__} gives its risks only in Python.")
+    columns, times = {}, times or [model.horizon_]
+    for cause in model.causes_:
+        stem = f"risk_of_{cause}" if len(model.causes_) > 1 else "risk"
+        names = (f"{stem}_by_{time:.12g}" for time in times)
+        columns |= dict(
+            zip(names, model.predict_risk(X, times, cause, **where).T, strict=True)
+        )
     return pd.DataFrame(columns)
 
 
@@ -204,7 +238,7 @@ def _load(path: Path) -> Any:
             ) from error
     if not (
         isinstance(model, BaseEstimator)
-        and (is_classifier(model) or is_regressor(model))
+        and estimator_task(model) != "auto"
         and hasattr(model, "feature_names_in_")
     ):
         raise ValueError(
@@ -218,12 +252,14 @@ def _summary(data: Training) -> tuple[str, dict[str, Any]]:
     """Say how the file was read, in words and for a script."""
     kinds = {column.name: column.kind for column in data.features}
     n_environments = len(data.groups.drop_duplicates())
-    target = "an amount"
+    target = {"counts": "a count", "survival": "an event in time"}.get(
+        data.task, "an amount"
+    )
     if data.task == "classification":
         target = f"one of {format_names(np.unique(data.y))}"
     lines = [
         f"Read {len(data.y):,} rows from {n_environments:,} environments. The target "
-        f"{data.y.name!r} is {target}.",
+        f"{data.layout['target'].name!r} is {target}.",
         *(f"{kind.title()}: {names}." for kind, names in names_by_kind(data.features)),
     ]
     about = {"n_rows": len(data.y), "n_environments": n_environments}

@@ -22,6 +22,20 @@ def raw_columns(X: MatrixLike) -> Iterator[tuple[str, NDArray[Any]]]:
             yield f"x{i}", values
 
 
+def as_fields(**columns: NDArray[Any]) -> NDArray[Any]:
+    """Join columns in a structured array, whose rows are taken like any others."""
+    kinds = [(name, values.dtype) for name, values in columns.items()]
+    joined = np.empty(len(next(iter(columns.values()))), kinds)
+    for name, values in columns.items():
+        joined[name] = values
+    return joined
+
+
+def fields_of(y: NDArray[Any]) -> list[NDArray[Any]]:
+    """Return the fields of a structured array, or else the array."""
+    return [y[name] for name in y.dtype.names] if y.dtype.names else [y]
+
+
 def categorical_columns(X: MatrixLike) -> set[int]:
     """Return the places of the columns that a frame declares to be categories."""
     kinds = (str(kind).lower() for kind in getattr(X, "dtypes", []))

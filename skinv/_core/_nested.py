@@ -1,6 +1,7 @@
 """Reach the model inside a pipeline, a search or another wrapper."""
 
 import re
+from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
@@ -62,6 +63,36 @@ def unwrap(estimator: BaseEstimator) -> tuple[list[Any], BaseEstimator]:
         return [], estimator
     more, model = unwrap(inner)
     return steps + more, model
+
+
+def through(estimator: Any, X: Any) -> tuple[Any, Any]:
+    """Return the model behind any wrappers, and what it would get of X."""
+    steps, model = unwrap(estimator)
+    for step in steps:
+        X = step.transform(X)
+    return model, X
+
+
+def wrapped(estimator: Any) -> Iterator[Any]:
+    """Yield it, and then each model within it, whether fitted or not."""
+    while estimator is not None:
+        yield estimator
+        is_pipeline = isinstance(estimator, Pipeline)
+        estimator = (
+            estimator[-1] if is_pipeline else getattr(estimator, "estimator", None)
+        )
+
+
+def own_task(estimator: Any) -> str | None:
+    """Return "counts" or "survival" for such a model, which no tag tells."""
+    for model in wrapped(estimator):
+        if hasattr(model, "predict_risk") or hasattr(model, "_predict_risk_score"):
+            return "survival"  # the second marks scikit-survival's
+    return "counts" if takes_exposure(estimator) else None
+
+
+def takes_exposure(estimator: Any) -> bool:
+    return any(getattr(model, "_takes_exposure", False) for model in wrapped(estimator))
 
 
 def brief(thing: Any) -> str:

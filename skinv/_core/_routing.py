@@ -15,6 +15,7 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 from sklearn.utils.validation import has_fit_parameter
 
 from ._checks import MatrixLike
+from ._nested import brief, takes_exposure, wrapped
 from ._sklearn import is_own_score, metric_of, own_requests
 
 Params = dict[str, Any]
@@ -25,6 +26,8 @@ UNASKED = ("groups", "sample_weight", "subjects")
 
 def fit_routed(estimator: BaseEstimator, X: MatrixLike, y: Any, params: Params) -> Any:
     """Fit a clone of ours with those of `params` that it, or a part of it, takes."""
+    if "exposure" in params and not takes_exposure(estimator):
+        y, params = _as_rates(estimator, y, params)
     with config_context(enable_metadata_routing=True):
         try:
             wanted = fit_requests(estimator, params)
@@ -44,6 +47,18 @@ def fit_routed(estimator: BaseEstimator, X: MatrixLike, y: Any, params: Params) 
     }
     with config_context(enable_metadata_routing=False):
         return estimator.fit(X, y, **wanted)
+
+
+def _as_rates(estimator: Any, counts: Any, params: Params) -> tuple[Any, Params]:
+    """A rate with its exposure as the weight has the likelihood of the count."""
+    if not any(has_fit_parameter(each, "sample_weight") for each in wrapped(estimator)):
+        raise ValueError(
+            f"{brief(estimator)} takes no sample_weight, so it can't learn from counts "
+            "with an exposure. Use a model that does."
+        )
+    exposure = (params := dict(params)).pop("exposure")
+    params["sample_weight"] = exposure * params.get("sample_weight", 1)
+    return counts / exposure, params
 
 
 def fit_requests(estimator: BaseEstimator, params: Params) -> Params:

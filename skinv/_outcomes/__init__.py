@@ -7,12 +7,16 @@ never ask which kind they hold.
 from ._base import Metric, Outcome, Responses
 from ._binary import Binary, of_classes
 from ._calibration import FLOOR
+from ._censoring import as_times, concordance, incidence_curve, is_timed
 from ._classes import Multiclass
 from ._continuous import Continuous, HeavyTailed, Median, MultiOutput, Transformed
+from ._counts import Counts, explained_deviance, exposure_for
+from ._course import Course, as_hazards, as_risks
 from ._estimates import Measures, _Estimates
 from ._positive import Positive
 from ._resolve import (
     averaged_columns,
+    can_serve,
     estimator_task,
     guess_task,
     holds_amounts,
@@ -21,11 +25,14 @@ from ._resolve import (
     read_target,
     training_target,
 )
+from ._survival import Survival
 
 __all__ = [
     "FLOOR",
     "Binary",
     "Continuous",
+    "Counts",
+    "Course",
     "HeavyTailed",
     "Measures",
     "Median",
@@ -35,12 +42,22 @@ __all__ = [
     "Outcome",
     "Positive",
     "Responses",
+    "Survival",
     "Transformed",
     "_Estimates",
+    "as_hazards",
+    "as_risks",
+    "as_times",
     "averaged_columns",
+    "can_serve",
+    "concordance",
     "estimator_task",
+    "explained_deviance",
+    "exposure_for",
     "guess_task",
     "holds_amounts",
+    "incidence_curve",
+    "is_timed",
     "of_classes",
     "outcome_of",
     "own_scale",

@@ -3,6 +3,7 @@
 A call to scikit-learn for each environment and resample would take minutes.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,52 +18,62 @@ _Floats = NDArray[np.float64]
 _FORMULA_ROWS = 5
 
 
+class Order:
+    """Sums over the rows of each row's environment that lie below, at or above it."""
+
+    def __init__(self, values: NDArray[Any], index: NDArray[np.intp]):
+        ranks = np.unique(values, return_inverse=True)[1]
+        keys, self._place = np.unique(index * len(index) + ranks, return_inverse=True)
+        homes = keys // len(index)
+        first, last = (np.searchsorted(homes, homes, end) for end in ("left", "right"))
+        self._first, self._last = first[self._place], last[self._place]
+
+    def sums(self, weights: NDArray[Any]) -> tuple[_Floats, _Floats, _Floats]:
+        tied, place = np.bincount(self._place, weights), self._place
+        before = np.r_[0, tied.cumsum()]
+        below = before[place] - before[self._first]
+        return below, tied[place], before[self._last] - before[place + 1]
+
+    def wins(self, cases: NDArray[Any], controls: NDArray[Any]) -> _Floats:
+        """Weigh each row's pairs that rank rightly. A tie counts a half."""
+        (_, tied_cases, above), (below, tied, _) = self.sums(cases), self.sums(controls)
+        return cases * (below + tied / 2) + controls * (above + tied_cases / 2)
+
+
 def auc_by_site(
-    is_class: NDArray[np.bool_], scores: _Floats, sites: Sites
+    is_class: NDArray[np.bool_],
+    scores: _Floats,
+    sites: Sites,
+    weights: _Floats | None = None,
+    adjust: Callable[[_Floats], _Floats] = np.asarray,
 ) -> tuple[_Estimates, _Floats]:
     """Average each class against the rest, over the classes that an environment has.
 
-    Each row's influence on that comes with it.
-
-    DeLong's variance fails with few cases or a perfect ranking, and there Newcombe's
-    formula (2006) takes over.
+    Each row's influence on that comes with it, which `adjust` corrects for `weights`
+    that are estimates themselves. DeLong's variance fails with few cases or a perfect
+    ranking, and there Newcombe's formula (2006) takes over.
     """
-    sizes, index = sites.sizes, sites.index
-    total, n_judged, formula, fewest = (np.zeros(len(sizes)) for _ in range(4))
-    influence = np.zeros(len(index))
+    index, influence = sites.index, np.zeros(len(sites.index))
+    weights = np.ones(len(index)) if weights is None else weights
+    total, n_judged, formula, fewest = (np.zeros(len(sites)) for _ in range(4))
     for y, score in zip(is_class.T, scores.T, strict=True):
-        cases = sites.sum(y)
-        is_judged, pairs = (cases > 0) & (cases < sizes), cases * (sizes - cases)
-        wins = _wins(score, y, index)
-        auc = np.nan_to_num(sites.sum(y * wins) / pairs)
-        others = np.where(y, (sizes - cases)[index], cases[index])
-        influence += np.nan_to_num((wins - auc[index] * others) / pairs[index])
-        crowding = (sizes / 2 - 1) * ((1 - auc) / (2 - auc) + auc / (1 + auc))
-        formula += np.where(is_judged, (1 + crowding) / pairs, 0)
-        fewest += np.minimum(cases, sizes - cases)
-        total, n_judged = total + auc, n_judged + is_judged
+        ours, theirs = weights * y, weights * ~y
+        cases, controls = sites.sum(ours), sites.sum(theirs)
+        wins, pairs = Order(score, index).wins(ours, theirs), cases * controls
+        auc = np.nan_to_num(sites.sum(wins) / (2 * pairs)).clip(0, 1)
+        own_pairs = ours * controls[index] + theirs * cases[index]
+        influence += np.nan_to_num((wins - auc[index] * own_pairs) / pairs[index])
+        n, m = sites.sum(ours > 0), sites.sum(theirs > 0)
+        crowding = ((n + m) / 2 - 1) * ((1 - auc) / (2 - auc) + auc / (1 + auc))
+        formula += np.where(pairs > 0, (1 + crowding) / (n * m), 0)
+        fewest += np.minimum(n, m)
+        total, n_judged = total + auc, n_judged + (pairs > 0)
 
-    values = total / n_judged
+    values, influence = total / n_judged, adjust(influence)
     # Both are the inverse of a number of coin tosses that would be as telling.
     observed = sites.sum(influence**2) / n_judged**2 / (values * (1 - values))
-    freedom = np.where(observed > 0, fewest / n_judged - 1, 0)
-    mixed = freedom * np.nan_to_num(observed) + _FORMULA_ROWS * formula / n_judged**2
+    freedom = np.where((observed > 0) & (observed < np.inf), fewest / n_judged - 1, 0)
+    mixed = np.nan_to_num(freedom * observed) + _FORMULA_ROWS * formula / n_judged**2
     trials = (freedom + _FORMULA_ROWS) / mixed / sites.inflation(influence)
-    found = _Estimates.of_shares(values, trials, sizes)
+    found = _Estimates.of_shares(values, trials, sites.sizes)
     return found, influence / n_judged[index]
-
-
-def _wins(scores: _Floats, y: NDArray[np.bool_], index: NDArray[np.intp]) -> Any:
-    """Count the rows of the other class, in its environment, that each ranks rightly.
-
-    A tie counts a half.
-    """
-    ranks = np.unique(scores, return_inverse=True)[1]
-    keys, place = np.unique(index * len(y) + ranks, return_inverse=True)
-    homes = keys // len(y)
-    first, last = (np.searchsorted(homes, homes, side) for side in ("left", "right"))
-    cases, controls = (np.bincount(place, part) for part in (y, ~y))
-    cases_before, controls_before = (np.r_[0, n.cumsum()] for n in (cases, controls))
-    below = controls_before[:-1] - controls_before[first] + controls / 2
-    above = cases_before[last] - cases_before[1:] + cases / 2
-    return np.where(y, below[place], above[place])

@@ -68,6 +68,10 @@ class Outcome(VersionedStateMixin, ABC):
     has_dispersion: ClassVar[bool] = False
     # Whether `observed_expected` gives events and their risks, which one may act on.
     has_risks: ClassVar[bool] = False
+    # Whether sites differ by a factor on a rate, which is then all that adapts.
+    has_rates: ClassVar[bool] = False
+    # Whether rows have a follow-up. They then get no intervals, and no other scorers.
+    is_timed: ClassVar[bool] = False
     # The output or the class to show, where there is room for one.
     chief_column: ClassVar[int] = 0
     # The least difference between two means `without_units` that is worth a word.
@@ -82,6 +86,30 @@ class Outcome(VersionedStateMixin, ABC):
     def decode(self, target: Target) -> NDArray[Any]:
         """Return the values that an estimator is fitted on."""
         return target
+
+    def metadata(self, target: Target) -> dict[str, Any]:
+        """Return what else an estimator is fitted on, by its argument's name."""
+        return {}
+
+    def for_encoder(self, target: Target) -> NDArray[Any]:
+        """Return what no column may copy. Of several fields, the last is averaged."""
+        return self.decode(target)
+
+    def in_sites(self, target: Target, sites: Sites) -> Target:
+        """Complete a target with what follows from its environment's other rows."""
+        return target
+
+    def judged(self, target: Target) -> NDArray[np.bool_]:
+        """Mark the rows of the environments in which predictions can be scored."""
+        return np.ones(len(target), dtype=bool)
+
+    def is_case(self, target: Target) -> NDArray[np.bool_]:
+        """Mark the rows that are seen to have the event, if it `has_risks`."""
+        return self.columns(target)[:, 0] > 0
+
+    def cases(self, target: Target) -> tuple[Floats, Floats]:
+        """Return each row's weight as an event, and as none."""
+        return 1.0 * self.is_case(target), 1.0 - self.is_case(target)
 
     @abstractmethod
     def columns(self, target: Target) -> Floats: ...
@@ -147,6 +175,10 @@ class Outcome(VersionedStateMixin, ABC):
         """Tell whether a fitted model is one of this very target."""
         return not hasattr(model, "classes_")
 
+    def check_model(self, model: Any) -> None:
+        """Refuse a model that can't learn this target."""
+        return
+
     def known_to(self, model: Any) -> "Outcome":
         """Return the outcome that spans this target and a model fitted elsewhere."""
         return self
@@ -154,6 +186,19 @@ class Outcome(VersionedStateMixin, ABC):
     def responses(self, model: Any, X: MatrixLike, methods: Any = None) -> Responses:
         """Call those of the `methods` that the model has; by default, all of use."""
         return {"predict": np.asarray(model.predict(X)).ravel()}
+
+    def as_responses(self, prediction: Floats) -> Responses:
+        return {
+            "predict": self.decode(self.decide(prediction)),
+            self.method: prediction,
+        }
+
+    def exposed(self, prediction: Floats, target: Target) -> Floats:
+        """Turn what `responses` gave for one unit of exposure into the rows' own."""
+        return prediction
+
+    def for_users(self, prediction: NDArray[Any]) -> NDArray[Any]:
+        return prediction
 
     def response(self, model: Any, X: MatrixLike) -> Floats:
         """Return the model's prediction."""
@@ -284,6 +329,10 @@ class Outcome(VersionedStateMixin, ABC):
     @abstractmethod
     def releveled(self, target: Target, prediction: Floats, sites: Sites) -> Floats:
         """Move the predictions to each environment's own level."""
+
+    def for_regions(self, target: Target, prediction: Floats) -> "Outcome":
+        """Return the outcome whose `nonconformity` suits those held-out errors."""
+        return self
 
     @abstractmethod
     def nonconformity(self, target: Target, prediction: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """The intercept and the slope that would calibrate risks in each environment."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +18,16 @@ FLOOR = 1e-6
 _MOST_STEPS = 60
 
 
-def measure_calibration(p: _Floats, y: NDArray[np.bool_], sites: Sites) -> Measures:
+def ratio_of_risks(
+    p: _Floats, y: NDArray[Any], sites: Sites, worth: Any = 1
+) -> _Estimates:
+    """Return observed over expected, where a row is `worth` that share of a trial."""
     sizes, expected = sites.sizes, sites.mean(p)
     expected[expected == 0] = np.nan
-    trials = sizes / sites.inflation(y - p)
-    observed = _Estimates.of_shares(sites.mean(y), trials, sizes)
-    share = (sites.sum(y) + 0.5) / (sizes + 1)
-    ratio = replace(
+    trials = worth * sizes / sites.inflation(y - p)
+    observed = _Estimates.of_shares(sites.mean(y).clip(0, 1), trials, sizes)
+    share = (sizes * observed.values + 0.5) / (sizes + 1)
+    return replace(
         observed,
         values=observed.values / expected,
         low=observed.low / expected,
@@ -32,8 +36,11 @@ def measure_calibration(p: _Floats, y: NDArray[np.bool_], sites: Sites) -> Measu
         variances=np.maximum(1 - expected, (1 - share) / 3) / (share * trials),
         scale="log of a count",
     )
-    found = {"observed_over_expected": ratio}
-    for name, fit in [("intercept", _logistic_intercepts), ("slope", _logistic_slopes)]:
+
+
+def measure_calibration(p: _Floats, y: NDArray[np.bool_], sites: Sites) -> Measures:
+    sizes, found = sites.sizes, {"observed_over_expected": ratio_of_risks(p, y, sites)}
+    for name, fit in [("intercept", _logistic_intercepts), ("slope", logistic_slopes)]:
         values, variances = fit(safe_logit(p), y, sites)
         # The likelihood gives these variances, so even a few rows need no help.
         found[f"calibration_{name}"] = _Estimates.of_normals(
@@ -63,7 +70,7 @@ def _logistic_intercepts(
     return np.where(is_defined, shift, np.nan), sites.inflation(y - p) / information
 
 
-def _logistic_slopes(
+def logistic_slopes(
     logits: _Floats, y: NDArray[np.bool_], sites: Sites
 ) -> tuple[_Floats, _Floats]:
     """Regress the outcome on the logits, and return the slope and its variance.

@@ -152,8 +152,7 @@ class Multiclass(Outcome):
                 f"The rows of {name} don't sum to 1, as the classes' probabilities "
                 "must. If its columns are several models, pass them as a dict."
             )
-        decided = self.decode(self.decide(values))
-        return {"predict": decided, "predict_proba": values / sums}
+        return self.as_responses(values / sums)
 
     def read_score(self, given: NDArray[Any], name: str) -> Responses:
         if unknown := set(given.tolist()) - set(self.classes.tolist()):

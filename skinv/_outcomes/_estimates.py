@@ -60,8 +60,11 @@ class _Estimates(VersionedStateMixin):
     @classmethod
     def of_hits(cls, is_hit: NDArray[np.bool_], sites: Sites) -> Self:
         """Take each environment's share of those rows."""
-        trials = sites.sizes / sites.inflation(is_hit)
-        return cls.of_shares(sites.mean(is_hit), trials, sites.sizes)
+        weights = (
+            np.ones(len(is_hit)) if sites.sample_weight is None else sites.sample_weight
+        )
+        trials = sites.masses**2 / sites.sum(weights) / sites.inflation(is_hit)
+        return cls.of_shares(sites.mean(is_hit).clip(0, 1), trials, sites.sizes)
 
     @classmethod
     def of_normals(

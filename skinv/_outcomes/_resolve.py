@@ -12,12 +12,16 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, column_or_1d
 
 from .._core._checks import check_classes, check_labels, require_target
-from .._core._columns import clip_outliers
+from .._core._columns import clip_outliers, fields_of
+from .._core._nested import own_task
 from ._base import Outcome, Target
 from ._binary import of_classes
+from ._censoring import is_timed
 from ._classes import Multiclass
 from ._continuous import Continuous, Median, MultiOutput, Transformed
+from ._counts import Counts
 from ._positive import Positive
+from ._survival import Survival
 
 # Up to this many whole numbers are taken for classes.
 _FEW_VALUES = 20
@@ -35,14 +39,21 @@ _POWERS = {"poisson": 1, "gamma": 2, "tweedie": 1.5}
 
 
 def estimator_task(estimator: Any) -> str:
+    if task := own_task(estimator):
+        return task
     if is_classifier(estimator):
         return "classification"
     return "regression" if is_regressor(estimator) else "auto"
 
 
+def can_serve(task: str, wanted: str) -> bool:
+    """Tell whether a model of that task can learn the one that is wanted."""
+    return task == wanted or (task, wanted) == ("regression", "counts")
+
+
 def holds_amounts(task: str) -> bool:
     """Tell whether text in that task's target stands for numbers, and not for names."""
-    return task == "regression"
+    return task in ("regression", "counts")
 
 
 def guess_task(y: Any) -> tuple[str, int]:
@@ -65,6 +76,7 @@ def guess_task(y: Any) -> tuple[str, int]:
 
 def averaged_columns(y: NDArray[Any]) -> NDArray[np.float64]:
     """Return a few columns whose means sum up a target of either task."""
+    y = fields_of(y)[-1]
     if guess_task(y)[0] == "regression":
         return clip_outliers(y.astype(np.float64))[:, None]
     classes = pd.Series(y).value_counts().index.to_numpy()
@@ -78,11 +90,30 @@ def read_target(
     *,
     several: bool = False,
     predictions: Iterable[Any] = (),
+    exposure: Any = None,
+    horizon: Any = None,
 ) -> tuple[Outcome, Target]:
     """Check y, and return its outcome and its encoded values.
 
     `several` allows several outputs. Any `predictions` of y help to tell the task.
+    An `exposure` makes it counts, which are never guessed.
     """
+    if task == "survival" or (task == "auto" and is_timed(y)):
+        if exposure is not None:
+            raise ValueError("Times to an event take no exposure. Leave it out.")
+        return Survival.read_target(y, n_rows, horizon)
+    if horizon is not None or (is_timed(y) and not several):
+        raise ValueError(
+            "A horizon, and a y of time and event, belong together, and take a model "
+            "of times to an event, such as AutoSurvival."
+        )
+    if task == "counts" or exposure is not None:
+        if task == "classification":
+            raise ValueError("An exposure belongs to counts, which take a regressor.")
+        outcome = Counts(has_exposure=exposure is not None)
+        return outcome, outcome.encode(
+            read_target(y, n_rows, "regression")[1], exposure
+        )
     if task == "auto":
         task = _settle_task(y, [np.asarray(each) for each in predictions])
     if task == "classification":
@@ -90,7 +121,8 @@ def read_target(
         return of_classes(classes), index
     if task != "regression":
         raise ValueError(
-            f"task must be 'classification', 'regression' or 'auto', got {task!r}."
+            f"task must be 'classification', 'regression', 'counts', 'survival' or "
+            f"'auto', got {task!r}."
         )
     if not several:
         check_labels(y, "y", n_rows)
@@ -119,20 +151,23 @@ def _settle_task(y: Any, predictions: list[NDArray[Any]]) -> str:
 
 
 def training_target(
-    estimator: Any, y: Any, weights: NDArray[np.float64]
+    estimator: Any, y: Any, weights: NDArray[np.float64], **options: Any
 ) -> tuple[Outcome, Target]:
     """Read the y of a ``fit``, and give a classifier its ``classes_``."""
     require_target(estimator, y)
-    outcome, target = read_target(y, len(weights), estimator_task(estimator))
+    outcome, target = read_target(y, len(weights), estimator_task(estimator), **options)
+    outcome = getattr(estimator, "_fixed_outcome", outcome)
     outcome.check_learnable(target[weights > 0])
-    if isinstance(outcome, Multiclass):
+    if outcome.task == "classification" and isinstance(outcome, Multiclass):
         estimator.classes_ = outcome.classes
     return outcome, target
 
 
 def outcome_of(fitted: Any) -> Outcome:
     """Return the outcome of a fitted model of one target."""
-    return of_classes(fitted.classes_) if is_classifier(fitted) else Continuous()
+    if is_classifier(fitted):
+        return of_classes(fitted.classes_)
+    return getattr(fitted, "_fixed_outcome", Continuous())
 
 
 def own_scale(fitted: Any) -> Outcome:

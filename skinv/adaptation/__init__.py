@@ -1,10 +1,19 @@
 """Fit a finished model to the one environment where it is used."""
 
-from ._estimators import AdaptedClassifier, AdaptedRegressor, adapt
+from ._adapt import adapt
+from ._estimators import AdaptedClassifier, AdaptedRegressor
+from ._factor import AdaptedRate, AdaptedSurvival
 from ._steps import Adaptation
 
 # Saved files name the private classes here.
 from ._correction import _Correction  # noqa: F401  # isort: skip
 from ._shift import _Shift  # noqa: F401  # isort: skip
 
-__all__ = ["Adaptation", "AdaptedClassifier", "AdaptedRegressor", "adapt"]
+__all__ = [
+    "Adaptation",
+    "AdaptedClassifier",
+    "AdaptedRate",
+    "AdaptedRegressor",
+    "AdaptedSurvival",
+    "adapt",
+]

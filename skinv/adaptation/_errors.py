@@ -16,7 +16,7 @@ Update = Callable[[_Floats, NDArray[Any]], _Floats]
 
 _MOST_ENVIRONMENTS, _MOST_ROWS = 30, 2000
 # All other environments together count as this many of the site's own labels.
-_BORROWED_ROWS = 20
+BORROWED_ROWS = 20
 
 
 def replay(
@@ -42,7 +42,7 @@ def pool(
     Each of its own is `worth` that share of an independent row.
     """
     weights = [
-        np.full(len(y), _BORROWED_ROWS / len(borrowed) / len(y)) for _, y, _ in borrowed
+        np.full(len(y), BORROWED_ROWS / len(borrowed) / len(y)) for _, y, _ in borrowed
     ]
     weights += [np.full(len(each.target), worth) for each in own]
     raw, y, scales = map(np.concatenate, zip(*borrowed, *own, strict=True))

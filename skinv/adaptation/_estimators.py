@@ -4,55 +4,38 @@ from __future__ import annotations
 
 import warnings
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import (
-    BaseEstimator,
     ClassifierMixin,
     RegressorMixin,
-    is_classifier,
-    is_regressor,
 )
-from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import (
     MatrixLike,
     as_keys,
-    check_labels,
     count_rows,
-    is_missing,
     native_labels,
 )
-from .._core._persistence import VersionedStateMixin, fitted_aside
+from .._core._persistence import fitted_aside
 from .._core._sites import Sites
-from .._core._sklearn import check_params, take_rows
+from .._core._sklearn import take_rows
 from .._core._text import format_names
-from .._core._transfer import freeze
 from .._outcomes import Multiclass, read_target
 from ..exceptions import EnvironmentWarning
-from ..metrics import _Conformal
 from ..preprocessing import read_amounts
+from ._base import _BaseAdapted, labelled_rows
 from ._original import Original
 from ._steps import Steps, with_new_classes
 
 _Floats = NDArray[np.float64]
 
 
-class _Adapted(VersionedStateMixin, BaseEstimator):
-    __metadata_request__fit = {"subjects": True}
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "estimator": [BaseEstimator],
-        "validation": "no_validation",
-    }
-
-    def __init__(self, estimator: Any, *, validation: Any = None):
-        self.estimator = estimator
-        self.validation = validation
-
+class _Adapted(_BaseAdapted):
     def fit(
         self,
         X: MatrixLike,
@@ -65,19 +48,10 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
         return self
 
     def _fit(self, X: MatrixLike, y: Any, subjects: Any) -> None:
-        check_params(self)
-        check_is_fitted(self.estimator)
-        if not (n_rows := count_rows(X)):
-            raise ValueError("X has no rows. Pass some from the new environment.")
-        if not (self.validation is None or hasattr(self.validation, "_errors_of")):
-            raise ValueError(
-                "The 'validation' parameter must be a result of skinv.validate, or "
-                f"None, but is a {type(self.validation).__name__}."
-            )
-        self._validated = self.validation and self.validation._errors_of(self.estimator)
-        original = Original(self.estimator, self._validated)
+        self._check_and_read(X)
+        n_rows, original = count_rows(X), Original(self.estimator, self._validated)
         self._scale = self._outcome = original.outcome
-        labelled, known = _labelled(read_amounts(y, self._outcome.task), n_rows)
+        labelled, known = labelled_rows(read_amounts(y, self._outcome.task), n_rows)
         target = self._encode(known)
         site = Sites.single(n_rows, subjects).take(labelled)
         if subjects is None and len(labelled):
@@ -92,11 +66,6 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
         if len(y):
             y = read_target(y, len(y), self._outcome.task)[1]
         return self._outcome.encode(y)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A report holds every row's target, which must not travel with a model."""
-        state = super().__getstate__()
-        return state | {"validation": state.get("_validated", self.validation)}
 
     @property
     def _original(self) -> Original:
@@ -126,28 +95,6 @@ class _Adapted(VersionedStateMixin, BaseEstimator):
     def _is_unchanged(self) -> bool:
         check_is_fitted(self)
         return not self.adaptation_.steps
-
-    def _conformal(self) -> _Conformal:
-        if self._errors is None:
-            raise ValueError(
-                "Intervals and sets need errors that the adapted model has made. Adapt "
-                "it with some labels."
-            )
-        return self._errors
-
-    @property
-    def n_features_in_(self) -> int:
-        return self.estimator.n_features_in_
-
-    @property
-    def feature_names_in_(self) -> NDArray[Any]:
-        return self.estimator.feature_names_in_
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags = get_tags(self.estimator).input_tags
-        tags.target_tags.required = False
-        return tags
 
 
 class AdaptedClassifier(ClassifierMixin, _Adapted):
@@ -304,91 +251,3 @@ def _check_new_classes(new: list[Any], known: NDArray[Any], *, has_known: bool) 
         EnvironmentWarning,
         stacklevel=6,
     )
-
-
-def _labelled(y: Any, n_rows: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
-    """Return the rows that have a label, and those labels."""
-    if y is None:
-        return np.arange(0), np.arange(0)
-    values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
-    check_labels(np.zeros(values.shape, dtype=bool), "y", n_rows)
-    (rows,) = np.nonzero(~is_missing(values.ravel()))
-    return rows, values.ravel()[rows]
-
-
-def adapt(
-    fitted: BaseEstimator,
-    X: MatrixLike,
-    y: ArrayLike | None = None,
-    *,
-    subjects: ArrayLike | None = None,
-    validation: Any = None,
-) -> AdaptedClassifier | AdaptedRegressor:
-    """Adjust a fitted model to the one environment that these rows come from.
-
-    The steps act on the model's own scale, such as log-odds or a Poisson model's
-    logarithm. With any labels it moves the model's intercept. From 10 labels on it also
-    rescales the predictions (the slope), and from 40 on it adds a correction by the
-    features, if that helps on held-out local rows.
-
-    A `skinv.shortcuts.ShortcutBalancedClassifier` also learns how its shortcut is
-    linked to the label here, which needs no labels. Any other step without labels is
-    taken only if it clearly helped in at least five held-out environments.
-
-    Parameters
-    ----------
-    fitted : classifier or regressor
-        Of any kind, and of one target. It is copied, and stays as it is. One that was
-        adapted before starts again from its original.
-    X : array-like, data frame or sparse matrix
-        Rows from the new environment, as the model takes them. They should be a fair
-        sample: labelling only the doubtful or the positive rows shifts the model.
-    y : array-like of shape (n_samples,), default=None
-        Their targets, with None or NaN for the rows that have none.
-    subjects : array-like of shape (n_samples,), default=None
-        Who each row is about, as in `skinv.validate`. One subject's labels count for
-        less, the more alike their errors are.
-    validation : skinv.inspection.Validation, default=None
-        A result of `skinv.validate` that holds this model, with the same parameters.
-        It tells how much environments differ, which the automatic estimators know
-        themselves. A saved model keeps only a summary of it.
-
-    Returns
-    -------
-    AdaptedClassifier or AdaptedRegressor
-        Fitted. Its ``adaptation_`` says what was changed, and why.
-
-    See Also
-    --------
-    skinv.adaptation.Adaptation : The record of what was changed.
-    validate : Measures how much environments differ.
-
-    References
-    ----------
-    Steyerberg et al., "Validation and updating of predictive logistic regression
-    models", Statistics in Medicine 23, 2004.
-
-    Eastwood et al., "Spuriosity didn't kill the classifier: using invariant predictions
-    to harness spurious features", NeurIPS 2023.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from sklearn.linear_model import Ridge
-    >>> from skinv import adapt
-    >>> X = np.random.default_rng(0).normal(size=(300, 2))
-    >>> model = Ridge().fit(X[:200], X[:200, 0])
-    >>> local = adapt(model, X[200:220], X[200:220, 0] + 5)  # a site that runs higher
-    >>> local.adaptation_.steps, round(local.score(X[220:], X[220:, 0] + 5), 1)
-    (['intercept', 'slope'], 1.0)
-    """
-    if isinstance(fitted, _Adapted):
-        fitted, validation = fitted.estimator, validation or fitted.validation
-    is_estimator = isinstance(fitted, BaseEstimator)
-    if not (is_estimator and (is_classifier(fitted) or is_regressor(fitted))):
-        raise TypeError(
-            f"adapt takes a fitted classifier or regressor, but got {fitted!r:.80}."
-        )
-    check_is_fitted(fitted, msg="This %(name)s is not fitted. Fit it before adapt.")
-    kind = AdaptedClassifier if is_classifier(fitted) else AdaptedRegressor
-    return kind(freeze(fitted), validation=validation).fit(X, y, subjects)

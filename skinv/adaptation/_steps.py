@@ -41,8 +41,8 @@ class Adaptation(Report):
     ----------
     steps : list of str
         Those that were taken, of "shortcut", "self-training", "classes", "intercept",
-        "slope", "correction", "centring" and "class shares". If it is empty, the
-        predictions are as they were.
+        "slope", "correction", "centring", "class shares" and "factor". If it is empty,
+        the predictions are as they were.
     n_rows, n_labels : int
     findings : list of str
     tables : dict of list of dict

@@ -35,6 +35,8 @@ class _Forest(BaseAnchorModel):
     after_linear: bool = False
     random_state: int | None = None
 
+    _least_rows = 3
+
     def _minimise(self, X: NDArray[Any], loss: AnchorLoss) -> None:
         rng, n_rows = check_random_state(self.random_state), len(X)
         targets, weights = loss.targets, loss.weights[:, 0]
@@ -57,7 +59,7 @@ class _Forest(BaseAnchorModel):
             # On indicators of the classes, the squared error is the Gini impurity.
             tree = ExtraTreeRegressor(
                 max_features=min(self.max_features, 8 / np.sqrt(X.shape[1])),
-                min_samples_leaf=3 + len(rows) // 5000,
+                min_samples_leaf=self._least_rows + len(rows) // 5000,
                 random_state=seed,
             )
             trees.append(

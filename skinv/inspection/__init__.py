@@ -6,6 +6,7 @@ from ..validation import (
     DecisionCurveDisplay,
     EnvironmentCalibrationDisplay,
     ForestDisplay,
+    IncidenceDisplay,
     ModelComparisonDisplay,
     PooledCalibrationDisplay,
     Validation,
@@ -17,7 +18,13 @@ from ._diagnose import EnvironmentReport, environment_report
 from ._explain import Explanation, explain
 from ._plot_environments import EnvironmentScoresDisplay, RepresentationDisplay
 from ._plot_training import ExpectedLabelsDisplay, TrainingCurveDisplay
-from ._simplify import SimplifiedClassifier, SimplifiedRegressor, simplify
+from ._simplified import (
+    SimplifiedClassifier,
+    SimplifiedRate,
+    SimplifiedRegressor,
+    SimplifiedSurvival,
+)
+from ._simplify import simplify
 from ._terms import _Terms  # noqa: F401 (saved files name it here)
 
 __all__ = [
@@ -29,13 +36,16 @@ __all__ = [
     "Explanation",
     "Forecast",
     "ForestDisplay",
+    "IncidenceDisplay",
     "ModelComparisonDisplay",
     "PenaltyComparison",
     "PooledCalibrationDisplay",
     "RepresentationDisplay",
     "ShiftDescription",
     "SimplifiedClassifier",
+    "SimplifiedRate",
     "SimplifiedRegressor",
+    "SimplifiedSurvival",
     "TrainingCurveDisplay",
     "Validation",
     "compare_penalties",

@@ -213,6 +213,8 @@ def explain(
     groups: ArrayLike,
     *,
     subjects: ArrayLike | None = None,
+    horizon: float | None = None,
+    exposure: ArrayLike | None = None,
     pos_label: Any = None,
     n_jobs: int | None = None,
     verbose: bool = False,
@@ -221,21 +223,21 @@ def explain(
     """Find out which columns a model needs in environments that it has not seen.
 
     Whole environments are held out in five folds. In each, one column at a time is
-    shuffled, and the rise of the log loss or the squared error is its importance.
+    shuffled, and the rise of the loss that ranks models in `validate` is its
+    importance.
 
     Parameters
     ----------
-    estimator : classifier or regressor
+    estimator : classifier, regressor or survival model
         Of any kind. It is fitted anew, unless `skinv.freeze` has wrapped it.
     X : data frame or array-like of shape (n_samples, n_features)
         The table as the estimator takes it, of at most 300 columns.
     y : array-like of shape (n_samples,)
     groups : array-like of shape (n_samples,)
         Each row's environment.
-    subjects : array-like of shape (n_samples,), default=None
-        Who each row is about, as in `skinv.validate`.
-    pos_label : one of two classes, default=None
-        The event whose risk is shown, as in `skinv.validate`.
+    subjects, horizon, exposure, pos_label : default=None
+        As in `skinv.validate`. The curves and the reasons are of the event's risk by
+        the horizon, or of a count's rate.
     n_jobs : int, default=None
         Fits in parallel.
     verbose : bool, default=False
@@ -270,7 +272,18 @@ def explain(
     ['x2']
     """
     seed = as_seed(random_state)
-    held_out = HeldOutModels(estimator, X, y, groups, "explain", seed, subjects)
+    held_out = HeldOutModels(
+        estimator,
+        X,
+        y,
+        groups,
+        "explain",
+        seed,
+        subjects=subjects,
+        pos_label=pos_label,
+        horizon=horizon,
+        exposure=exposure,
+    )
     frame, labels, rng = held_out.frame, held_out.labels, np.random.RandomState(seed)
     if frame.shape[1] > _MOST_COLUMNS or frame.columns.has_duplicates:
         raise ValueError(

@@ -53,7 +53,10 @@ def measure_importance(
             ]
             X = held_out.as_given(pd.concat(versions, ignore_index=True))
             prediction = predict(record.outcome, held_out.models[fold], X)
-            found = record.outcome.loss(np.tile(target, len(versions)), prediction)
+            targets = np.tile(target, len(versions))
+            found = record.outcome.loss(
+                targets, record.outcome.exposed(prediction, targets)
+            )
             losses[batch, entries] = found.reshape(len(versions), -1)
 
     losses /= sites.average(sites.mean(losses[0])) or 1

@@ -9,11 +9,9 @@ from sklearn.base import BaseEstimator
 
 from .._core._checks import MatrixLike, count_rows
 from .._core._sites import Sites, Split
-from .._outcomes import read_target
 from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
-from ..preprocessing import read_amounts
 from ..shift._labels import Labels
-from ..validation._models import check_models
+from ..validation._models import check_models, read_for
 
 _FOLDS = 5
 
@@ -43,8 +41,12 @@ class HeldOutModels:
         groups: Any,
         caller: str,
         seed: int,
+        *,
         subjects: Any,
+        pos_label: Any,
+        **options: Any,
     ):
+        """The `options` are the horizon and the exposure."""
         if not isinstance(estimator, BaseEstimator):
             raise TypeError(
                 f"{caller} takes one scikit-learn classifier or regressor, but got "
@@ -53,13 +55,19 @@ class HeldOutModels:
         models, task = check_models(estimator, seed)
         self.name, self.estimator = models.popitem()
         self.frame, self._is_array = as_frame(X, caller), not hasattr(X, "columns")
-        outcome, target = read_target(read_amounts(y, task), count_rows(X), task)
+        outcome, target = read_for(
+            {"": self.estimator}, task, y, count_rows(X), **options
+        )
+        if outcome.is_timed:
+            outcome = outcome.with_event(pos_label)
         outcome.check_learnable(target)
         sites = Sites.read(groups, len(target), caller, subjects=subjects)
-        self.labels = Labels(outcome, target, sites.with_duplicates(X, target))
+        self.labels = Labels(
+            outcome, outcome.in_sites(target, sites), sites.with_duplicates(X, target)
+        )
         X = self.as_given(self.frame)
-        self.data = Dataset(
-            X, outcome.decode(target), self.labels.sites, subjects=subjects
+        self.data = Dataset.of(
+            X, outcome, self.labels.target, self.labels.sites, subjects=subjects
         )
         self.splits: list[Split] = self.labels.learnable(
             self.labels.sites.folds(_FOLDS)

@@ -5,6 +5,9 @@ from ._by_environment import environment_scores
 from ._conformal import _Conformal as _Conformal
 from ._difficulty import _Difficulty as _Difficulty
 from ._eirs import eirs, expected_labels
+from ._rates import _DevianceScorer as _DevianceScorer
+from ._rates import _HorizonScorer as _HorizonScorer
+from ._rates import exposure_scorer, horizon_scorer
 from ._record import HeldOutPredictions as HeldOutPredictions
 from ._scorers import _EnvironmentScorer as _EnvironmentScorer
 from ._scorers import _ExtrapolationScorer as _ExtrapolationScorer
@@ -23,7 +26,9 @@ __all__ = [
     "environment_scorer",
     "environment_scores",
     "expected_labels",
+    "exposure_scorer",
     "extrapolation_scorer",
+    "horizon_scorer",
     "invariance_scorer",
     "transfer_scorer",
 ]

@@ -9,6 +9,7 @@ _LABELS = {
     "f1": "F1",
     "mean_absolute_error": "MAE",
     "mean_absolute_percentage_error": "MAPE",
+    "mean_poisson_deviance": "deviance",
     "mean_squared_error": "MSE",
     "observed_over_expected": "observed/expected",
     "r2": "R2",

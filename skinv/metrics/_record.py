@@ -71,8 +71,7 @@ class HeldOutPredictions(VersionedStateMixin):
 
     def with_prediction(self, model: str, prediction: _Floats) -> Self:
         """Return a record that has one more model."""
-        decided = self.outcome.decode(self.outcome.decide(prediction))
-        given = {"predict": decided, self.outcome.method: prediction}
+        given = self.outcome.as_responses(prediction)
         return replace(self, responses={**self.responses, model: given})
 
     def blend(self, weights: Mapping[str, float]) -> _Floats:
@@ -107,6 +106,7 @@ class HeldOutPredictions(VersionedStateMixin):
         if values is None:  # points
             scores = responses["decision_function"]
             values = self.outcome.observed_expected(self.target, scores)[1]
+        values = self.outcome.for_users(values)
         values, rows = values[known := self.known(model)], self.rows[known]
         if len(values) == n_rows:
             return values[np.argsort(rows)]

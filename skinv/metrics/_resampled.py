@@ -32,6 +32,8 @@ def check_scorers(scoring: Any, outcome: Outcome) -> dict[str, Scorer]:
     """Return them by name, with "neg_" in front of those that negate a loss."""
     if scoring is None:
         return {}
+    if outcome.is_timed:
+        raise ValueError("scoring can't judge times to an event. Leave it out.")
     if isinstance(scoring, set):
         scoring = sorted(scoring)
     if isinstance(scoring, Mapping):

@@ -18,6 +18,8 @@ _Floats = NDArray[np.float64]
 _MOST_SITES, _MOST_ROWS = 100, 1000
 # A bin has `_BIN_ROWS` rows or more, but an environment of `_LEAST_ROWS` gets one too.
 _BIN_ROWS, _LEAST_ROWS, _MOST_BINS, _MOST_CELLS = 10, 5, 30, 200_000
+# How much the logarithms of rates usually differ between environments.
+LEVEL_VARIANCE = 0.125
 _SHAPE_LEVELS = (np.arange(200) + 0.5) / 200
 
 
@@ -35,13 +37,15 @@ class _ErrorSummary(VersionedStateMixin):
 
     `bins` has a row for each bin of like predictions: its ``site`` and ``size``, the
     means of ``prediction``, ``observed`` and ``scale``, and the ``spread`` of its
-    errors. `shape` has the quantiles of errors in units of that spread.
+    errors. `shape` has the quantiles of errors in units of that spread. An outcome that
+    `has_rates` has no bins, but the `level_variance` of log(observed / expected).
     """
 
     usual: _Conformal
     conservative: _Conformal
     bins: dict[str, NDArray[Any]]
     shape: _Floats
+    level_variance: float | None = None
 
     @classmethod
     def of(
@@ -49,6 +53,10 @@ class _ErrorSummary(VersionedStateMixin):
     ) -> Self:
         """`scales` is how hard each row looked. The `options` are `_Conformal`'s."""
         outcome, target, sites = record.outcome, record.target, record.sites
+        level = _level_variance(record, model) if outcome.has_rates else None
+        if outcome.is_timed:
+            return cls(None, None, {}, np.zeros(1), level)  # type: ignore[arg-type]
+        outcome = outcome.for_regions(target, record.prediction(model))
         scores = outcome.nonconformity(target, record.prediction(model)) / scales
         options = {"lowest": outcome.lowest(target), "target": target, **options}
         options["subjects"] = sites.subjects
@@ -60,6 +68,7 @@ class _ErrorSummary(VersionedStateMixin):
                 outcome, scores, np.ones(len(scores)), sites=sites, **options
             ),
             *_tabulate(record, model, np.broadcast_to(scales, scores.shape)),
+            level,
         )
 
     @property
@@ -87,10 +96,24 @@ class _ErrorSummary(VersionedStateMixin):
         return found
 
 
+@np.errstate(divide="ignore", invalid="ignore")
+def _level_variance(record: HeldOutPredictions, model: str) -> float:
+    """Take the environments' squared logs less their noise, beside a usual one."""
+    (observed, expected), sites = record.observed_expected(model), record.sites
+    totals = np.array([sites.sum(observed), sites.sum(expected)]).clip(0) + 0.5
+    noise = (
+        sites.variance_of_mean(observed - expected) * sites.sizes**2 / totals.prod(0)
+    )
+    noise = np.fmax(noise, 1 / totals[1])
+    weights = sites.counts * (LEVEL_VARIANCE / (LEVEL_VARIANCE + noise)) ** 2
+    excess = max(0, weights @ (np.log(totals[0] / totals[1]) ** 2 - noise))
+    return float((excess + LEVEL_VARIANCE) / (weights.sum() + 1))
+
+
 def _tabulate(
     record: HeldOutPredictions, model: str, scales: _Floats
 ) -> tuple[dict[str, NDArray[Any]], _Floats]:
-    if not (parts := _binned_rows(record, model)):
+    if record.outcome.has_rates or not (parts := _binned_rows(record, model)):
         return {}, np.zeros(1)
     rows = np.concatenate(parts)
     bins = Sites.of(np.repeat(np.arange(len(parts)), list(map(len, parts))))

@@ -33,6 +33,20 @@ class Dataset:
         self.sites, self.groups = sites, sites.names[sites.index]
         given = {name: value for name, value in params.items() if value is not None}
         self.params = {"groups": self.groups, **given}
+        self._target: Any = None
+
+    @classmethod
+    def of(
+        cls, X: MatrixLike, outcome: Outcome, target: Any, sites: Sites, **params: Any
+    ) -> Self:
+        data = cls(
+            X, outcome.decode(target), sites, **outcome.metadata(target), **params
+        )
+        data._target = target
+        return data
+
+    def target(self, outcome: Outcome) -> Any:
+        return outcome.encode(self.y) if self._target is None else self._target
 
     def with_features(self, X: MatrixLike) -> Self:
         other = copy(self)
@@ -85,7 +99,7 @@ class CrossFit:
     def empty(cls, outcome: Outcome, data: Dataset, splits: Sequence[Split]) -> Self:
         rows = np.concatenate([test for _, test in splits])
         folds = np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])
-        target, sites = outcome.encode(data.y)[rows], data.sites.take(rows)
+        target, sites = data.target(outcome)[rows], data.sites.take(rows)
         return cls(HeldOutPredictions(outcome, target, sites, rows, folds, {}))
 
     @classmethod
@@ -118,6 +132,7 @@ class CrossFit:
         tasks = [(estimators[name], splits[i]) for name, i in pairs]
         fit = partial(_fit_and_predict, data, self.record.outcome, methods, keep_models)
         results = dict(zip(pairs, run_tasks(fit, tasks, **scheduling), strict=True))
+        exposed = partial(self.record.outcome.exposed, target=self.record.target)
         for name, estimator in estimators.items():
             own = [results[name, i] for i in range(len(splits))]
             if errors := [result for result in own if isinstance(result, Exception)]:
@@ -125,7 +140,7 @@ class CrossFit:
                 continue
             parts, models, seconds = zip(*own, strict=True)
             self.record.responses[name] = {
-                method: np.concatenate([part[method] for part in parts])
+                method: exposed(np.concatenate([part[method] for part in parts]))
                 for method in parts[0]
                 if all(method in part for part in parts)
             }

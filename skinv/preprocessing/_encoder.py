@@ -18,7 +18,7 @@ from .._core._groups import encode_groups
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
 from .._core._sklearn import check_params, take_rows
-from .._outcomes import averaged_columns
+from .._outcomes import as_times, averaged_columns, is_timed
 from ._columns import _Categories, choose_coders
 from ._inputs import ReadsTables
 from ._suspects import sample_rows
@@ -102,7 +102,10 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
             X, subjects = (
                 p if p is None else take_rows(p, rows) for p in (X, subjects)
             )
-        if y is not None:
+        if is_timed(y) and len(y) == n_rows:  # a frame's columns become fields too
+            y = y if hasattr(y, "dtype") else as_times(y).to_records(index=False)
+            y = np.asarray(y)[has_weight]
+        elif y is not None:
             shape = np.asarray(y).shape
             has_several = len(shape) == 2 and shape[1] > 1
             y = None if has_several else check_labels(y, "y", n_rows)[has_weight]

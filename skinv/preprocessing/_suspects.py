@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from .._core._columns import raw_columns
+from .._core._columns import fields_of, raw_columns
 from .._core._sites import Sites
 from .._core._text import printable
 from .._outcomes import averaged_columns
@@ -64,8 +64,13 @@ def find_suspects(
     y, environments = (None if v is None else v[rows] for v in (y, environments))
     found |= {
         name: suspect
+        for each in ([None] if y is None else fields_of(y))
         for name, values in columns.items()
-        if (suspect := _judge(name, values[rows], y, environments, len(rows) / n_rows))
+        if (
+            suspect := _judge(
+                name, values[rows], each, environments, len(rows) / n_rows
+            )
+        )
     }
     if sum(each.is_certain for each in found.values()) == len(columns):
         # Nothing else is left to learn from, as in a toy example.

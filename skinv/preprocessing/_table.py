@@ -34,8 +34,8 @@ def read_table(X: MatrixLike, known: Iterable[Column] = ()) -> TypedTable:
 
 def read_amounts(y: Any, task: str) -> Any:
     """Read a regression's target that is written as text, such as $1,200 or 76%."""
-    values = np.asarray(y)
-    if not holds_amounts(task) or values.dtype.kind not in "OUS" or values.ndim != 1:
+    values = np.asarray(y if holds_amounts(task) else None)
+    if values.dtype.kind not in "OUS" or values.ndim != 1:
         return y
     reader = Reader()
     amounts = reader.read({"y": values}, [Column("y", "numbers")])["y"]

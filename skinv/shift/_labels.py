@@ -34,7 +34,8 @@ class Labels:
     ) -> Self:
         """Check a user's y, of any number of outputs. `options` go to `Sites.read`."""
         outcome, target = read_target(read_amounts(y, task), n_rows, task, several=True)
-        return cls(outcome, target, Sites.read(groups, n_rows, caller, **options))
+        sites = Sites.read(groups, n_rows, caller, **options)
+        return cls(outcome, outcome.in_sites(target, sites), sites)
 
     def take(self, rows: Any) -> Self:
         return replace(self, target=self.target[rows], sites=self.sites.take(rows))
@@ -46,11 +47,14 @@ class Labels:
         self.outcome.check_learnable(self.target)
 
     def learnable(self, splits: Iterable[Split]) -> list[Split]:
-        """Drop the splits whose training rows hold one class."""
+        """Drop the splits with nothing to learn, and the rows that can't be judged."""
+        is_judged = self.outcome.judged(self.target)
+        splits = ((a, b[is_judged[b]]) for a, b in splits if is_judged[b].any())
         if not (kept := self.outcome.learnable_splits(self.target, splits)):
             raise ValueError(
-                "Whichever environment is held out, the others hold one class, so "
-                "there is nothing to learn. Check that groups is not the label."
+                "Whichever environment is held out, the others hold one class or no "
+                "event, so there is nothing to learn. Check that groups is not the "
+                "label."
             )
         return kept
 
@@ -66,8 +70,9 @@ class Labels:
 
     def shift(self) -> str | None:
         """Describe the label shift, if there is one beyond sampling noise."""
-        outcome, sites = self.outcome, self.sites
-        columns = outcome.columns(self.target)
+        judged = self.take(self.outcome.judged(self.target))
+        outcome, sites = self.outcome, judged.sites
+        columns = outcome.columns(judged.target)
         differences = level_differences(outcome.without_units(columns), sites)
         if differences.max() <= outcome.notable_shift:
             return None

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state, check_scalar
 
 from .._core._checks import MatrixLike, as_keys, count_rows
+from .._core._columns import fields_of
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._text import in_words, printable
@@ -312,7 +313,7 @@ def _led_by(survey: Survey, moves: _Floats, column: str) -> tuple[str, str]:
 
 def _ends(survey: Survey, number: int, rows: NDArray[np.intp]) -> Table:
     labels = survey.labels
-    y = labels.outcome.decode(labels.target[rows])
+    y = fields_of(labels.outcome.decode(labels.target[rows]))[0]
     environments = [labels.sites.keys[i] for i in labels.sites.index[rows]]
     return [
         {

@@ -6,6 +6,7 @@ The manual shows these names in `skinv` and `skinv.inspection`.
 from ._evidence import _Evidence as _Evidence  # saved files name it here
 from ._plot_calibration import EnvironmentCalibrationDisplay, PooledCalibrationDisplay
 from ._plot_decisions import DecisionCurveDisplay
+from ._plot_incidence import IncidenceDisplay
 from ._plot_scores import ForestDisplay, ModelComparisonDisplay
 from ._predicted import validate_predictions
 from ._result import Validation
@@ -15,6 +16,7 @@ __all__ = [
     "DecisionCurveDisplay",
     "EnvironmentCalibrationDisplay",
     "ForestDisplay",
+    "IncidenceDisplay",
     "ModelComparisonDisplay",
     "PooledCalibrationDisplay",
     "Validation",

@@ -16,13 +16,19 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from .._core._checks import MatrixLike
 from .._core._sites import Rows, Split
 from .._outcomes import Measures
+from ..ensemble import _Hazards, _LinearRate
 from ..linear_model import AnchorClassifier, AnchorRegressor
 from ..metrics._subsets import Scorer
 from ..model_selection._held_out import CrossFit, Dataset
 from ._models import unused_name
 
 _LINEAR_ROWS = 50_000
-_CONSTANTS = {"classification": DummyClassifier(), "regression": DummyRegressor()}
+_CONSTANTS = {
+    "classification": DummyClassifier(),
+    "regression": DummyRegressor(),
+    "counts": DummyRegressor(),
+    "survival": _Hazards(),
+}
 _WITHIN = " with an intercept for each environment"
 # Of each list, the better is taken, and a later list only if the scorers can judge none
 # of the first: a deviance needs positive predictions.
@@ -36,6 +42,18 @@ _LINEAR: dict[str, list[dict[str, BaseEstimator]]] = {
     "regression": [
         {"ridge regression": Ridge(), f"ridge regression{_WITHIN}": AnchorRegressor(0)},
         {"Poisson regression": PoissonRegressor(alpha=1e-3)},
+    ],
+    "counts": [
+        {
+            "Poisson regression": _LinearRate(),
+            f"Poisson regression{_WITHIN}": _LinearRate(0),
+        }
+    ],
+    "survival": [
+        {
+            "proportional hazards regression": _Hazards(_LinearRate()),
+            f"proportional hazards regression{_WITHIN}": _Hazards(_LinearRate(0)),
+        }
     ],
 }
 
@@ -59,7 +77,7 @@ class Baselines:
         self.constant = unused_name("constant", fits.record.responses)
         self.linear: str | None = None
         self.design, self.notes = "the training average", list[str]()
-        model, X = _CONSTANTS[self._outcome.task], data.y[:, None]
+        model, X = _CONSTANTS[self._outcome.task], np.zeros((len(data.y), 1))
         self.measures = {self.constant: self._measure(self.constant, model, X, splits)}
         if lacking := self._lacking(self.measures[self.constant]):
             self.notes.append(
@@ -121,6 +139,6 @@ class Baselines:
         """Take enough rows for a linear model, and one of each stratum."""
         if len(rows) <= _LINEAR_ROWS:
             return rows
-        strata = self._outcome.strata(self._outcome.encode(self._data.y[rows]))
+        strata = self._outcome.strata(self._data.target(self._outcome)[rows])
         firsts = rows[np.unique(strata, return_index=True)[1]]
         return np.union1d(rng.choice(rows, _LINEAR_ROWS, replace=False), firsts)

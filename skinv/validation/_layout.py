@@ -8,6 +8,7 @@ from ..metrics._names import everyday
 from . import _shown as shown
 from ._plot_calibration import EnvironmentCalibrationDisplay, PooledCalibrationDisplay
 from ._plot_decisions import DecisionCurveDisplay
+from ._plot_incidence import IncidenceDisplay
 from ._plot_scores import ForestDisplay, ModelComparisonDisplay
 
 if TYPE_CHECKING:
@@ -173,7 +174,14 @@ def _participants(report: "Validation") -> list[str]:
     by_site, by_column = shown.participants(report)
     text = "The columns that go most with the target are shown here, and all below."
     parts = [page.paragraph(text)] if by_column else []
-    return [*parts, *filter(None, map(page.table, (by_site, by_column)))]
+    parts += filter(None, map(page.table, (by_site, by_column)))
+    if report._evidence.outcome.is_timed:
+        caption = (
+            "The share who have had the event, allowing for censoring. A curve ends "
+            "where fewer than five rows are left."
+        )
+        parts.append(_figure(IncidenceDisplay, report, 3.4, caption))
+    return parts
 
 
 def _shift(report: "Validation") -> list[str]:

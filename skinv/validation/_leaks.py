@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from .._core._columns import fields_of
 from .._core._text import format_number
 from ..metrics._names import everyday
 from ..preprocessing._suspects import sample_rows
@@ -27,15 +28,20 @@ def telltale_feature(encoded: NDArray[Any], labels: Labels) -> int | None:
     """Return a feature that alone all but gives the target away."""
     rows = sample_rows(*encoded.shape)
     target, *others = labels.outcome.contrasts(labels.target[rows]).T
-    ranks, has_risks = rankdata(encoded[rows], axis=0), labels.outcome.has_risks
-    if others or (has_risks and min(target.sum(), (1 - target).sum()) < _LEAST_EVENTS):
+    if others:
         return None
-    if has_risks:
-        lead = ranks[target > 0].mean(axis=0) - ranks[target == 0].mean(axis=0)
+    if labels.outcome.has_risks:
+        cases, controls = (w > 0 for w in labels.outcome.cases(labels.target[rows]))
+        if min(cases.sum(), controls.sum()) < _LEAST_EVENTS:
+            return None
+        ranks = rankdata(encoded[rows := rows[cases | controls]], axis=0)
+        cases = cases[cases | controls]
+        lead = ranks[cases].mean(axis=0) - ranks[~cases].mean(axis=0)
         links = 0.5 + np.abs(lead) / len(rows) - _GIVES_AWAY
     else:
         with np.errstate(all="ignore"):
-            links = pd.DataFrame(ranks).corrwith(pd.Series(rankdata(target)))
+            ranks = pd.DataFrame(rankdata(encoded[rows], axis=0))
+            links = ranks.corrwith(pd.Series(rankdata(target)))
         links = links.abs().fillna(0).to_numpy() - _PERFECT
     return int(links.argmax()) if links.max() > 0 else None
 
@@ -51,16 +57,13 @@ def describe_twins(columns: dict[str, Any], labels: Labels) -> list[Finding]:
         firsts = np.unique(labels.sites.subjects, return_index=True)[1]
     rng, labels = np.random.default_rng(0), labels.take(firsts)
     codes = sorted((pd.factorize(v[firsts])[0] for v in columns.values()), key=np.max)
-    index = labels.sites.index
+    index, target = labels.sites.index, fields_of(labels.outcome.decode(labels.target))
     if not codes:
         return []
-    rows, whole = _alike(codes), _alike([*codes, labels.target])
+    rows, whole = _alike(codes), _alike([*codes, *target])
     share = _spread(whole, index)
     by_chance = min(
-        3
-        * _spread(
-            _alike([*codes[:-1], rng.permutation(codes[-1]), labels.target]), index
-        ),
+        3 * _spread(_alike([*codes[:-1], rng.permutation(codes[-1]), *target]), index),
         1.5 * _spread(whole, rng.permutation(index)),
     )
     # Twins by nature often differ in their target.
@@ -92,6 +95,8 @@ def describe_perfection(evidence: _Evidence) -> list[Finding]:
     """Doubt a model that hardly errs, where no column shows why."""
     outcome, best = evidence.outcome, evidence.best
     metric = "roc_auc" if "roc_auc" in evidence.measures[best] else "r2"
+    if metric not in evidence.measures[best]:
+        return []
     score = evidence.forecast(best, metric).estimate
     n_rarest = np.bincount(outcome.strata(evidence.record.target)).min()
     if n_rarest < 5 * _LEAST_EVENTS or not score > (

@@ -66,6 +66,8 @@ def _describe_blend(name: str, fitted: list[Any]) -> str:
         for learner, share in weights.items()
         if share >= 0.005
     )
+    if hasattr(first, "causes_"):
+        name += ", a model of each cause's hazard,"
     how = "whole environments" if first.cv is None else f"rows by {brief(first.cv)}"
     return (
         f"{name} was a weighted average of up to {len(first.leaderboard_)} learners "
@@ -123,7 +125,7 @@ def describe_methods(evidence: _Evidence, study: Study) -> str:
             f"Results by {in_words(study.subgroups, _MOST_NAMED)} are over the rows of "
             "all environments together."
         )
-    if outcome.has_risks:
+    if outcome.has_risks and not outcome.is_timed:
         parts.append("The validation neither resampled nor reweighted the classes.")
     libraries = (
         f"{name} {version(name)}" for name in ("scikit-learn", "scipy", "numpy")
@@ -146,7 +148,7 @@ def describe_subject(evidence: _Evidence, study: Study) -> str:
     if record.sites.subjects is not None:
         text += f" of {len(np.unique(record.sites.subjects)):,} subjects"
     if outcome.has_risks:
-        text += f" with {outcome.columns(record.target).sum():,.0f} events"
+        text += f" with {outcome.is_case(record.target).sum():,.0f} events"
     if not (known := record.known(evidence.best)).all():
         text += f" (though it has a value for only {known.sum():,} of the rows)"
     if n_sites == 1:

@@ -4,13 +4,16 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from .._core._checks import MatrixLike
-from .._outcomes import estimator_task
+from .._core._nested import wrapped
+from .._outcomes import Outcome, can_serve, estimator_task, is_timed, read_target
+from ..preprocessing import read_amounts
 
 
 def check_names(named: Mapping[Any, Any], argument: str) -> None:
@@ -29,9 +32,9 @@ def check_models(given: Any, seed: int) -> tuple[dict[str, BaseEstimator], str]:
     for name, model in named.items():
         if not isinstance(model, BaseEstimator) or estimator_task(model) == "auto":
             raise TypeError(
-                "validate takes a scikit-learn classifier or regressor, or a dict of "
-                f"them, but got {type(model).__name__}. For predictions that you have "
-                "already, use validate_predictions."
+                "validate takes a scikit-learn classifier or regressor, a survival "
+                f"model, or a dict of them, but got {type(model).__name__}. For "
+                "predictions that you have already, use validate_predictions."
             )
         models[name] = model = clone(model)
         if not isinstance(model, FrozenEstimator):
@@ -48,12 +51,33 @@ def check_models(given: Any, seed: int) -> tuple[dict[str, BaseEstimator], str]:
             model.set_params(
                 **dict.fromkeys(unseeded, seed), **dict.fromkeys(idle, False)
             )
-    task, *others = {estimator_task(model) for model in models.values()}
-    if others:
+    tasks = {estimator_task(model) for model in models.values()}
+    task = next((t for t in tasks if all(can_serve(each, t) for each in tasks)), None)
+    if task is None:
         raise ValueError(
-            "estimator mixes classifiers and regressors. Validate each kind by itself."
+            "estimator mixes classifiers and regressors, or survival models. Validate "
+            "each kind by itself."
         )
     return models, task
+
+
+def read_for(
+    models: Mapping[str, Any],
+    task: str,
+    y: Any,
+    n_rows: int,
+    horizon: Any,
+    exposure: Any,
+) -> tuple[Outcome, NDArray[Any]]:
+    """Read y as those models take it, by default at the first one's own horizon."""
+    if horizon is None and is_timed(y):
+        parts = (part for model in models.values() for part in wrapped(model))
+        horizon = next(filter(None, (getattr(p, "horizon", None) for p in parts)), None)
+    options = {"horizon": horizon, "exposure": exposure}
+    outcome, target = read_target(read_amounts(y, task), n_rows, task, **options)
+    for model in models.values():
+        outcome.check_model(model)
+    return outcome, target
 
 
 def _default_name(model: Any) -> str:

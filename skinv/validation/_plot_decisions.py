@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 from ._plot_calibration import observed_expected
-from ._scores import n_reaching
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,8 +78,8 @@ class DecisionCurveDisplay(Display):
         evidence = validation._evidence
         if not evidence.outcome.has_risks:
             raise ValueError("A decision curve takes a target of two classes.")
-        events, best = observed_expected(validation, None)
-        record, y = evidence.record, events > 0
+        y, best = observed_expected(validation, None)
+        record = evidence.record
         highest = np.clip(np.quantile(best, 0.995), min(0.5, 5 * y.mean()), 0.95)
         thresholds, benefits = np.linspace(0, highest, 101)[1:], {}
         models = filter(record.predicts, filter(None, [*evidence.own, evidence.linear]))
@@ -88,7 +87,11 @@ class DecisionCurveDisplay(Display):
             : len(PALETTE) - 1
         ]:
             risk = record.observed_expected(name)[1]
-            true, false = (n_reaching(risk[rows], thresholds) for rows in (y, ~y))
+            edges = np.r_[thresholds - 1e-12, np.inf]
+            true, false = (
+                np.histogram(risk, edges, weights=each)[0][::-1].cumsum()[::-1]
+                for each in record.outcome.cases(record.target)
+            )
             benefits[name] = (true - false * thresholds / (1 - thresholds)) / len(y)
         return cls(thresholds, benefits, float(y.mean())).plot(ax=ax)
 

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from .._core._checks import check_labels, count_rows, native_labels
-from .._outcomes import Outcome, Responses, read_target
+from .._outcomes import Outcome, Responses, is_timed, read_target
 from ..metrics import HeldOutPredictions
 from ._evidence import _Evidence
 from ._faults import name_rows
@@ -30,6 +30,8 @@ def validate_predictions(
     *,
     task: str = "auto",
     subjects: ArrayLike | None = None,
+    horizon: float | None = None,
+    exposure: ArrayLike | None = None,
     pos_label: Any = None,
     baseline: Any = None,
     subgroups: Any = None,
@@ -49,12 +51,14 @@ def validate_predictions(
         sorted order, or a frame whose columns are named by them; of two classes, one
         column will do, which is the second's unless `pos_label` names the other.
         Predicted classes, and whole numbers such as points, are judged by their AUC.
-        Those may have gaps.
+        Those may have gaps. For times to an event, each row's risk by the `horizon`,
+        and for counts, the expected count.
     groups : array-like of shape (n_samples,), default=None
         Each row's environment. None, or a single one, gives all but the forecast.
-    task : {"auto", "classification", "regression"}, default="auto"
-        "auto" raises where y and the predictions could be either.
-    subjects, pos_label, baseline, subgroups, thresholds : default=None
+    task : {"auto", "classification", "regression", "counts"}, default="auto"
+        "auto" raises where y and the predictions could be either of the first two. It
+        takes y for counts only if there is an `exposure`.
+    subjects, horizon, exposure, pos_label, baseline, subgroups, thresholds
         As in `validate`.
 
     Returns
@@ -84,8 +88,17 @@ def validate_predictions(
     named = predictions if isinstance(predictions, Mapping) else {"model": predictions}
     check_names(named, "predictions")
     n_rows = count_rows(y)
-    checked = native_labels(check_labels(y, "y", n_rows))
-    outcome, target = read_target(checked, n_rows, task, predictions=named.values())
+    if is_timed(y) and horizon is None:
+        raise ValueError("Pass horizon, the time by which the predictions are risks.")
+    checked = y if is_timed(y) else native_labels(check_labels(y, "y", n_rows))
+    outcome, target = read_target(
+        checked,
+        n_rows,
+        task,
+        predictions=named.values(),
+        horizon=horizon,
+        exposure=exposure,
+    )
     options = {"pos_label": pos_label, "baseline": baseline, "subgroups": subgroups}
     study = Study.read(
         outcome,
@@ -100,7 +113,9 @@ def validate_predictions(
         **options,
     )
     as_given, outcome = outcome.with_event(pos_label), study.labels.outcome
+    target = study.labels.target
     record = HeldOutPredictions.of(outcome, target, study.labels.sites, {})
+    record = record.take(outcome.judged(target))
     for name, given in named.items():
         argument = f"predictions[{name!r}]" if named is predictions else "predictions"
         if (score := _as_score(given, outcome, n_rows)) is not None:
@@ -114,12 +129,13 @@ def validate_predictions(
                     "ranking is judged; if they are percentages, divide them by 100."
                 )
         else:
-            record.responses[name] = _read(given, argument, as_given, n_rows)
+            read = _read(given, argument, as_given, n_rows).items()
+            record.responses[name] = {method: v[record.rows] for method, v in read}
             record = _unrounded(record, name, study)
     existing = study.add_scores(record, study.existing)
     # The mean of all rows, which the model's maker may have known.
     constant = unused_name("constant", record.responses)
-    record = record.with_prediction(constant, outcome.baseline(target))
+    record = record.with_prediction(constant, outcome.baseline(record.target))
     measures = {name: record.measure(name) for name in record.responses}
     study.methods.append(
         "We assessed predictions that were made elsewhere, and took them to be held "
@@ -167,7 +183,7 @@ def _unrounded(
     if len(wrong):
         text += (
             f", without which {len(wrong):,} of the rows would count as certain and "
-            f"wrong ({name_rows(wrong)})"
+            f"wrong ({name_rows(record.rows[wrong])})"
         )
     study.note(f"{text}.", "caveat" if len(wrong) else "note")
     return record.with_prediction(name, prediction)

@@ -1,5 +1,6 @@
 """The tables of scores: by environment, pooled, and at thresholds."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ def count_rows_of(labels: Labels) -> Table:
     rows = labels.table(short=True)
     if not labels.outcome.has_risks:
         return rows
-    return [{**row, "events": round(row["size"] * row["prevalence"])} for row in rows]
+    events = labels.sites.sum(labels.outcome.is_case(labels.target))
+    return [row | {"events": int(n)} for row, n in zip(rows, events, strict=True)]
 
 
 def score_rows(record: HeldOutPredictions, measures: Measures) -> Table:
@@ -66,12 +68,14 @@ def threshold_rows(evidence: _Evidence, thresholds: NDArray[Any] | None) -> Tabl
     if not (evidence.outcome.has_risks and evidence.record.predicts(evidence.best)):
         return []
     events, risks = evidence.record.observed_expected(evidence.best)
+    weights = sum(evidence.outcome.cases(evidence.record.target))
+    is_event = evidence.outcome.is_case(evidence.record.target)
     if thresholds is None:
         middle = np.abs(np.log(_ROUND_RISKS[1:-1] / events.mean())).argmin() + 1
         thresholds = _ROUND_RISKS[middle - 1 : middle + 2]
-    rows, whole = [], evidence.sites.as_one()
+    rows, whole = [], replace(evidence.sites.as_one(), sample_weight=weights)
     for threshold in thresholds:
-        is_event, is_acted_on = events > 0, risks >= threshold - 1e-12
+        is_acted_on = risks >= threshold - 1e-12
         rows.append(
             {"threshold": float(threshold), "acted on": is_acted_on.mean().item()}
         )
@@ -82,14 +86,10 @@ def threshold_rows(evidence: _Evidence, thresholds: NDArray[Any] | None) -> Tabl
             "negative predictive value": ~is_acted_on,
         }.items():
             cells = dict.fromkeys([label, f"{label} low", f"{label} high"], np.nan)
-            if among.any():
+            if np.any(among * weights):
                 is_right = (is_event == is_acted_on)[among]
                 (cells,) = _cells(
                     label, _Estimates.of_hits(is_right, whole.take(among))
                 )
             rows[-1] |= cells
     return rows
-
-
-def n_reaching(risks: NDArray[Any], thresholds: NDArray[Any]) -> NDArray[np.intp]:
-    return len(risks) - np.searchsorted(np.sort(risks), thresholds - 1e-12)

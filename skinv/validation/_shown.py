@@ -112,7 +112,7 @@ def participants(report: "Validation") -> tuple[Table, Table]:
     if not (rows := report.tables["participants"]):
         return [], []
     names = [key for key in rows[0] if key.endswith(("(median)", "(share)"))]
-    level = [key for key in ("prevalence", "mean") if key in rows[0]]
+    level = [key for key in ("prevalence", "risk", "mean") if key in rows[0]]
     by_site = [
         {"environment": row["environment"], **_counts(row)}
         | {
@@ -138,7 +138,7 @@ def participants(report: "Validation") -> tuple[Table, Table]:
 def _summary(key: str, value: float) -> str:
     if np.isnan(value):
         return ""
-    if key.endswith(("(share)", "prevalence")):
+    if key.endswith(("(share)", "prevalence")) or key == "risk":
         return f"{value:.0%}" if value >= 0.1 or not value else f"{value:.1%}"
     return (
         f"{value:.0f}" if value % 1 == 0 and abs(value) < 1e4 else format_number(value)

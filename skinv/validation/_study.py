@@ -75,6 +75,15 @@ class Study:
                 _warn_if_reordered(y, given[argument], argument)
             columns = _read_columns(given["subgroups"], "subgroups", n_rows)
             existing = _read_columns(given["baseline"], "baseline", n_rows)
+        target = outcome.in_sites(target, sites)
+        if (is_short := sites.holding(~outcome.judged(target))).any():
+            if is_short.all():
+                raise ValueError(
+                    "No environment follows a row to the horizon. Lower it."
+                )
+            names = sites.listed(is_short)
+            text = f"These follow no row to the horizon, and have no score: {names}."
+            findings.append(Finding("note", text))
         if given["subjects"] is None:
             sites = sites.with_duplicates(X, target)
             if sites.subjects is not None:

@@ -96,7 +96,7 @@ def _check_columns(
 ) -> dict[str, Suspect]:
     """Tell of the columns that would mislead."""
     labels = study.labels
-    y, index = labels.outcome.decode(labels.target), labels.sites.index
+    y, index = labels.outcome.for_encoder(labels.target), labels.sites.index
     suspects = find_suspects(columns, y, index, study.subjects)
     for name, suspect in suspects.items():
         fact = f"column {name!r} {suspect.reason}"

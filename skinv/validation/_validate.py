@@ -18,17 +18,15 @@ from .._core._nested import brief, fingerprint
 from .._core._sites import Split, as_splits
 from .._core._sklearn import metric_of
 from .._core._text import in_words, printable
-from .._outcomes import read_target
 from ..exceptions import EnvironmentWarning
 from ..metrics._resampled import check_scorers
 from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
-from ..preprocessing import read_amounts
 from ..shift._labels import Labels
 from ._baselines import Baselines
 from ._evidence import _Evidence
 from ._findings import Finding
 from ._methods import describe_models, is_blend
-from ._models import check_models, is_table
+from ._models import check_models, is_table, read_for
 from ._result import Validation
 from ._study import Study
 from ._summary import summarise
@@ -44,6 +42,8 @@ def validate(
     groups: ArrayLike | None = None,
     *,
     subjects: ArrayLike | None = None,
+    horizon: float | None = None,
+    exposure: ArrayLike | None = None,
     pos_label: Any = None,
     baseline: Any = None,
     subgroups: Any = None,
@@ -62,12 +62,13 @@ def validate(
 
     Parameters
     ----------
-    estimator : classifier or regressor, or a dict of them by name
-        Of any kind, pipelines and searches included. Each gets X as it is, and
-        ``groups`` if it takes them.
+    estimator : classifier, regressor or survival model, or a dict of them by name
+        Of any kind, pipelines, searches and scikit-survival's included. Each gets X as
+        it is, and ``groups`` if it takes them.
     X : array-like, data frame or sparse matrix
         Anything but a table, such as a list of texts, gets no linear baseline.
     y : array-like of shape (n_samples,)
+        Or times to an event, as `AutoSurvival` takes them.
     groups : array-like of shape (n_samples,), default=None
         Each row's environment. A model that was fitted elsewhere and wrapped by
         `skinv.freeze` needs none, and then gets all but the forecast.
@@ -76,7 +77,13 @@ def validate(
         trains on a subject whom it tests, and every interval and test allows for rows
         that are alike. If each environment numbers its subjects anew, pass both
         columns. None takes exact duplicates within an environment for one subject.
-    pos_label : one of two classes, default=None
+    horizon : float, default=None
+        For times to an event, the time by which risks are judged. None is the model's
+        own, or else the time by which half of the events have happened.
+    exposure : array-like of shape (n_samples,), default=None
+        What each count in y was counted over. A regressor that takes no exposure
+        learns the rates, with the exposure as their weight.
+    pos_label : one of two classes, or a cause, default=None
         The event whose risk is judged. None is 1, true or yes where the labels are
         such, and otherwise the rarer class.
     baseline : array-like, or a frame or dict of them, default=None
@@ -131,7 +138,7 @@ def validate(
     """
     seed = as_seed(random_state)
     models, task = check_models(estimator, seed)
-    outcome, target = read_target(read_amounts(y, task), count_rows(X), task)
+    outcome, target = read_for(models, task, y, count_rows(X), horizon, exposure)
     options = {"pos_label": pos_label, "baseline": baseline, "subgroups": subgroups}
     study = Study.read(
         outcome,
@@ -146,7 +153,7 @@ def validate(
     )
     labels, outcome = study.labels, study.labels.outcome
     scorers, is_single = check_scorers(scoring, outcome), len(labels.sites) == 1
-    data = Dataset(X, outcome.decode(target), labels.sites, subjects=subjects)
+    data = Dataset.of(X, outcome, labels.target, labels.sites, subjects=subjects)
     splits = _whole(models, labels) if is_single else _held_out_splits(cv, data, study)
     table = Table.read(X, models, study) if is_table(X, models) else None
 
@@ -236,7 +243,9 @@ def _held_out_splits(cv: Any, data: Dataset, study: Study) -> list[Split]:
             "The environments that can be held out hold only one class, so no model "
             "can be judged there. Each class must occur in at least two environments."
         )
-    untested = np.flatnonzero(~sites.holding(is_tested))
+    untested = np.flatnonzero(
+        ~sites.holding(is_tested | ~labels.outcome.judged(labels.target))
+    )
     if names := in_words(printable(sites.keys[i]) for i in untested):
         study.note(f"These were never held out, and have no score: {names}.")
     return splits

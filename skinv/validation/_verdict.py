@@ -95,6 +95,11 @@ class Verdict:
             return ""
         if not (auc := evidence.forecast(best, "roc_auc")).estimate_high < 0.47:
             return ""
+        if evidence.outcome.is_timed:
+            return (
+                f"Check that {best} gives risks and not chances of survival, since it "
+                f"ranks the rows backwards (AUC {format_number(auc.estimate)})."
+            )
         return (
             f"Check which class {best} predicts, since it ranks the rows backwards "
             f"(AUC {format_number(auc.estimate)}): one column of risks is that of the "

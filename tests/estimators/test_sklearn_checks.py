@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -136,7 +138,11 @@ def test_the_contract_of_the_anchor_learners(estimator, check):
 @parametrize_with_checks(
     [
         auto(effort="quick", cv=KFold(2, shuffle=True, random_state=0))
-        for auto in (AutoClassifier, AutoRegressor)
+        for auto in (
+            AutoClassifier,
+            AutoRegressor,
+            partial(AutoRegressor, loss="poisson"),
+        )
     ],
     expected_failed_checks=expected_failures,
 )

@@ -57,6 +57,8 @@ def test_every_kind_has_a_case():
         return {cls}.union(*map(family, cls.__subclasses__()))
 
     tested = {type(outcome) for outcome, *_ in CASES.values()}
+    # These have a target of several fields, and files of their own beside this one.
+    tested |= {kinds.Counts, kinds.Survival, kinds.Course}
     assert family(kinds.Outcome) - tested == {kinds.Outcome, kinds.MultiOutput}
 
 

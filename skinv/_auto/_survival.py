@@ -1,0 +1,152 @@
+"""From a raw table of follow-up in several environments to risks in the next one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._core._checks import MatrixLike, check_sample_weight
+from .._core._sites import Sites
+from .._core._sklearn import Interval
+from .._outcomes import Survival, concordance
+from ._base import _BaseAuto
+
+_Floats = NDArray[np.float64]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AutoSurvival(_BaseAuto):
+    """Blend the models of times to an event that do best in unseen environments.
+
+    It predicts the risk of an event by any time, from rows whose follow-up may have
+    ended without one. Several causes may compete. Each candidate models each cause's
+    hazard, and the blend averages their risks. The other parameters and attributes are
+    those of `AutoClassifier`.
+
+    Parameters
+    ----------
+    horizon : float, default=None
+        The time that matters most. The blend is chosen by the follow-up until then,
+        and None is all of it.
+
+    Attributes
+    ----------
+    horizon_ : float
+        The time that `predict` speaks of: the `horizon`, or else the one by which half
+        of the training rows' events had happened.
+    causes_ : tuple of int
+    follow_up_ : float
+        The longest time in training, beyond which it refuses to predict.
+
+    See Also
+    --------
+    AutoClassifier : Describes the other parameters.
+    validate : Forecasts its score in a new environment.
+    adapt : Adjusts its hazards to the environment where it is used.
+
+    References
+    ----------
+    LeBlanc and Crowley, "Relative risk trees for censored survival data", Biometrics
+    48, 1992.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from skinv import AutoSurvival
+    >>> rng = np.random.default_rng(0)
+    >>> X, site = rng.normal(size=(1500, 1)), np.arange(1500) % 3
+    >>> death, lost = rng.exponential(np.exp(-X[:, 0])), rng.exponential(2, 1500)
+    >>> y = pd.DataFrame({"time": np.minimum(death, lost), "event": death < lost})
+    >>> model = AutoSurvival(effort="quick", random_state=0).fit(X, y, groups=site)
+    >>> model.predict_risk([[0], [1]], times=[0.5, 1]).round(1)
+    array([[0.4, 0.6],
+           [0.7, 0.9]])
+    """
+
+    horizon: float | None = None
+
+    __metadata_request__score = {"sample_weight": True}
+
+    _parameter_constraints = {
+        **_BaseAuto._parameter_constraints,
+        "horizon": [Interval(Real, 0, None, closed="neither"), None],
+    }
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
+    ) -> Self:
+        """Fit as `AutoClassifier.fit` does.
+
+        y is a frame with the columns ``time`` and ``event``, or scikit-survival's
+        structured array. The event is 0 for a row that was censored at its time, and
+        otherwise its cause: 1, 2 and so on, up to 10.
+        """
+        given = X, y, groups, sample_weight, subjects
+        return self._fit_aside(*given, horizon=self.horizon)
+
+    def predict_risk(
+        self,
+        X: MatrixLike,
+        times: ArrayLike,
+        cause: int = 1,
+        groups: ArrayLike | None = None,
+    ) -> _Floats:
+        """Return the chance that the cause has struck by each time, before any other.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
+        times : float or array-like of shape (n_times,)
+            From 0 to ``follow_up_``.
+        cause : int, default=1
+        groups : array-like of shape (n_samples,), or one environment, default=None
+            As in `AutoClassifier.predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_times)
+        """
+        check_is_fitted(self)
+        course: Any = self._outcome
+        times = course.check_times(times, cause)
+        return course.risks_at(self._blend(X, groups), times, cause)
+
+    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
+        """Return the risk of the first cause by ``horizon_``."""
+        check_is_fitted(self)
+        return self.predict_risk(X, self.horizon_, self.causes_[0], groups)[:, 0]
+
+    def score(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the concordance of `predict`, as scikit-survival's estimators do."""
+        risks = self.predict(X)
+        target = Survival.read_target(y, n_rows := len(risks), None)[1]
+        weights = check_sample_weight(sample_weight, n_rows)
+        found = concordance(
+            target, self.causes_[0], risks, Sites.single(n_rows), weights
+        )
+        return float(found.values.item())
+
+    def _choosing(self, outcome: Any, target: NDArray[Any]) -> Any:
+        course = replace(outcome.for_choosing(target), until=self.horizon or np.inf)
+        self.horizon_, self.causes_ = course.horizon, course.causes
+        self.follow_up_ = float(course.times[-1])
+        return course
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags

@@ -1,0 +1,301 @@
+"""Adapt a model of counts or of times to an event, by a factor on its rates."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import indexable
+from sklearn.utils.validation import check_is_fitted
+
+from .._core._checks import MatrixLike, count_rows
+from .._core._nested import unwrap
+from .._core._persistence import fitted_aside
+from .._core._sites import Rows, Sites
+from .._core._sklearn import take_rows
+from .._core._text import format_names, format_number
+from .._outcomes import (
+    Counts,
+    Course,
+    Survival,
+    as_hazards,
+    as_risks,
+    as_times,
+    explained_deviance,
+    exposure_for,
+    read_target,
+)
+from ..metrics import _Conformal
+from ..metrics._summary import LEVEL_VARIANCE
+from ..preprocessing import read_amounts
+from ._base import _BaseAdapted, labelled_rows
+from ._errors import BORROWED_ROWS
+from ._steps import Adaptation
+
+_Floats = NDArray[np.float64]
+
+# As many local rows are as telling of the dispersion as a Poisson count's is usual.
+_USUAL_ROWS = 3
+
+
+class _ByFactor(_BaseAdapted):
+    def _start(self, X: MatrixLike) -> Any:
+        """Return the errors that the original has made elsewhere, if they are known."""
+        self._check_and_read(X)
+        return self._validated or getattr(unwrap(self.estimator)[1], "_errors", None)
+
+    def _weigh(
+        self,
+        observed: _Floats,
+        expected: _Floats,
+        site: Sites,
+        errors: Any,
+        dispersion: float = 1,
+    ) -> float:
+        """Return the mean of a gamma posterior, and note what it rests on."""
+        variance = getattr(errors, "level_variance", None)
+        noise = dispersion * site.inflation(observed - expected)[0]
+        borrowed = noise / (variance or LEVEL_VARIANCE)
+        factor = float((observed.sum() + borrowed) / (expected.sum() + borrowed))
+        source = "how much the held-out environments differed"
+        if variance is None:
+            source = (
+                "a default spread between environments; pass validation for their own"
+            )
+        self._reasons.append(
+            f"is multiplied by {factor:.2f}, as {observed.sum():,.0f} events were seen "
+            f"where {format_number(expected.sum())} were expected. They were weighed "
+            f"against {source}."
+        )
+        return factor
+
+    def _report(self, n_rows: int, n_labels: int, what: list[str]) -> None:
+        reasons = [f"{a} {b}" for a, b in zip(what, self._reasons, strict=False)]
+        headline = f"The model was adapted on {n_labels:,} labelled rows of {n_rows:,}."
+        if not n_labels:
+            headline = "A rate can't be adapted without labels, so it stays as it was."
+        notes = [{"step": "factor", "taken": True, "reason": text} for text in reasons]
+        self.adaptation_ = Adaptation(
+            [headline, *reasons],
+            {"steps": notes},
+            steps=["factor"] * bool(n_labels),
+            n_rows=n_rows,
+            n_labels=n_labels,
+        )
+        del self._reasons
+
+
+class AdaptedRate(RegressorMixin, _ByFactor):
+    """A fitted model of counts, whose rates `skinv.adapt` has multiplied by a factor.
+
+    Its parameters are those of `AdaptedClassifier`.
+
+    Attributes
+    ----------
+    factor_ : float
+    adaptation_ : Adaptation
+
+    See Also
+    --------
+    skinv.adapt : Makes it.
+    AdaptedSurvival : The same for times to an event.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.dummy import DummyRegressor
+    >>> from skinv import adapt
+    >>> one_a_year = DummyRegressor().fit([[0]], [1])
+    >>> local = adapt(one_a_year, np.zeros((50, 1)), [30] * 50, exposure=[10] * 50)
+    >>> local.predict([[0]], exposure=2).round()
+    array([6.])
+    """
+
+    __metadata_request__fit = {"subjects": True, "exposure": True}
+    __metadata_request__predict = {"exposure": True}
+    __metadata_request__score = {"sample_weight": True, "exposure": True}
+    _takes_exposure = True
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> Self:
+        """Adapt the original model anew, as `skinv.adapt` does."""
+        with fitted_aside(self) as model:
+            model._fit(X, y, subjects, exposure)
+        return self
+
+    def _fit(self, X: MatrixLike, y: Any, subjects: Any, exposure: Any) -> None:
+        errors, n_rows, self._reasons = self._start(X), count_rows(X), list[str]()
+        own = getattr(unwrap(self.estimator)[1], "_outcome", None)
+        needs_one = exposure is not None or getattr(own, "has_exposure", False)
+        self._outcome = outcome = Counts(has_exposure=needs_one)
+        rows, counts = labelled_rows(read_amounts(y, outcome.task), n_rows)
+        self.factor_, self._errors = 1.0, errors and errors.usual
+        if len(rows):
+            exposure = exposure_for(self.estimator, outcome, exposure, n_rows)[rows]
+            target = read_target(counts, len(rows), exposure=exposure)[1]
+            X, site = _labelled(X, rows, subjects, target)
+            expected = outcome.exposed(
+                outcome.response(self.estimator, X), target
+            ).clip(1e-30)
+            observed = target["count"]
+            level = expected * (observed.sum() + 0.5) / expected.sum()
+            spread = np.sum((observed - level) ** 2) / level.mean()
+            dispersion = (spread + _USUAL_ROWS) / (len(rows) - 1 + _USUAL_ROWS)
+            self.factor_ = self._weigh(observed, expected, site, errors, dispersion)
+            self._calibrate(target, self.factor_ * expected, site)
+        self._report(n_rows, len(rows), ["The rate"])
+
+    def _calibrate(self, target: NDArray[Any], expected: _Floats, site: Sites) -> None:
+        """Join the local errors with those elsewhere, which count as a few rows."""
+        known = (
+            self._errors if self._errors and self._errors.outcome.has_rates else None
+        )
+        outcome = known.outcome if known else Counts().for_regions(target, expected)
+        scores = outcome.nonconformity(target, expected)
+        weights = np.full(
+            len(scores), 1 / site.inflation(target["count"] - expected)[0]
+        )
+        if known:
+            scores = np.r_[scores, known.scores]
+            weights = np.r_[weights, BORROWED_ROWS * np.diff(known.levels, prepend=0)]
+        self._errors = _Conformal.of(outcome, scores, weights, 0)
+
+    def predict(self, X: MatrixLike, exposure: ArrayLike | None = None) -> _Floats:
+        """Return the expected counts. If it learnt from an exposure, it needs one."""
+        check_is_fitted(self)
+        rates = self.factor_ * self._outcome.response(self.estimator, X)
+        return rates * exposure_for(self, self._outcome, exposure, len(rates))
+
+    def predict_interval(
+        self, X: MatrixLike, coverage: float = 0.9, *, exposure: ArrayLike | None = None
+    ) -> _Floats:
+        """Return whole numbers between which that share of the counts here lie."""
+        expected = self.predict(X, exposure)
+        return self._conformal().region(expected, 1, coverage)
+
+    def score(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> float:
+        """Return the share of the Poisson deviance that is explained."""
+        return explained_deviance(y, self.predict(X, exposure), exposure, sample_weight)
+
+
+class AdaptedSurvival(_ByFactor):
+    """A fitted survival model, whose hazards `skinv.adapt` has multiplied by a factor.
+
+    Its parameters are those of `AdaptedClassifier`.
+
+    Attributes
+    ----------
+    factors_ : dict of float by cause
+    horizon_ : float
+        The original's, or else the middle one of the times that it knows.
+    causes_ : tuple of int
+    adaptation_ : Adaptation
+
+    See Also
+    --------
+    skinv.adapt : Makes it.
+    AdaptedRate : The same for counts.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from skinv import AutoSurvival, adapt
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(900, 1))
+    >>> y = pd.DataFrame({"time": rng.exponential(size=900), "event": 1})
+    >>> model = AutoSurvival(effort="quick").fit(X, y, groups=np.arange(900) % 3)
+    >>> round(adapt(model, X, y.assign(time=y["time"] / 2)).factors_[1])
+    2
+    """
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
+    ) -> Self:
+        """Adapt the original model anew, as `skinv.adapt` does."""
+        with fitted_aside(self) as model:
+            model._fit(X, y, subjects)
+        return self
+
+    def _fit(self, X: MatrixLike, y: Any, subjects: Any) -> None:
+        errors, n_rows, self._reasons = self._start(X), count_rows(X), list[str]()
+        self._course = course = _course_of(unwrap(self.estimator)[1])
+        self.horizon_, self.causes_ = course.horizon, course.causes
+        self.factors_, rows = dict.fromkeys(course.causes, 1.0), np.arange(0)
+        if y is not None:
+            if len(y := as_times(y)) != n_rows:
+                raise ValueError(f"y has {len(y):,} rows, but X has {n_rows:,}.")
+            (rows,) = np.nonzero(y.notna().all(axis="columns"))
+        if len(rows):
+            if len(course.causes) > 1:  # so 1 and 2 are causes
+                y.columns = ["time", "cause"]
+            outcome, target = Survival.read_target(y.iloc[rows], len(rows), None)
+            if target["event"].any() and not set(outcome.causes) <= set(course.causes):
+                raise ValueError(
+                    f"y has the causes {format_names(outcome.causes)}, but the model "
+                    f"knows {format_names(course.causes)}. Code the events as in "
+                    "training."
+                )
+            X, site = _labelled(X, rows, subjects, target)
+            expected = course.accrued(
+                as_hazards(course.response(self.estimator, X)), target
+            )
+            for cause, *pair in zip(
+                course.causes, course.events(target).T, expected.T, strict=True
+            ):
+                self.factors_[cause] = self._weigh(pair[0], pair[1], site, errors)
+        self._report(
+            n_rows, len(rows), [f"The hazard of cause {k}" for k in course.causes]
+        )
+
+    def predict_risk(self, X: MatrixLike, times: ArrayLike, cause: int = 1) -> _Floats:
+        """Return the chance of that cause by each time, as `AutoSurvival` does."""
+        check_is_fitted(self)
+        times = self._course.check_times(times, cause)
+        hazards = as_hazards(self._course.response(self.estimator, X))
+        hazards *= np.array([*self.factors_.values()])[:, None]
+        return self._course.risks_at(as_risks(hazards), times, cause)
+
+    def predict(self, X: MatrixLike) -> _Floats:
+        """Return the risk of the first cause by ``horizon_``."""
+        check_is_fitted(self)
+        return self.predict_risk(X, self.horizon_, self.causes_[0])[:, 0]
+
+
+def _labelled(
+    X: MatrixLike, rows: Rows, subjects: Any, target: NDArray[Any]
+) -> tuple[MatrixLike, Sites]:
+    site, X = (
+        Sites.single(count_rows(X), subjects).take(rows),
+        take_rows(indexable(X)[0], rows),
+    )
+    return X, site.with_duplicates(X, target)
+
+
+def _course_of(model: BaseEstimator) -> Course:
+    """Return the times at which the model's risks are known."""
+    if hasattr(model, "follow_up_"):
+        return model._outcome
+    if not hasattr(model, "predict_survival_function"):
+        raise TypeError(
+            f"adapt needs a model's risks over time, which {type(model).__name__} "
+            "doesn't give. Adapt an AutoSurvival, or a model with a survival function."
+        )
+    times = np.quantile(model.unique_times_, np.linspace(0, 1, 201), method="nearest")
+    return Course(horizon=float(times[100]), times=np.unique(np.r_[0, times]))
