@@ -97,6 +97,16 @@ def test_every_released_model_of_tables_loads(version):
     assert "Decision curve" in report._repr_html_()
 
 
+@pytest.mark.parametrize("version", range(4, FORMAT_VERSION + 1))
+def test_every_released_model_of_times_counts_and_known_sites_loads(version):
+    models, reports = joblib.load(SAVED / f"format-{version}" / "later.joblib")
+    for model, X, given, expected in models:
+        assert_allclose(1.0 * model.predict(X, **given), 1.0 * expected, atol=1e-5)
+    for report, findings in reports:
+        assert report.findings == findings
+        assert "figure" in report._repr_html_()
+
+
 @pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
 def test_every_released_adapted_model_loads(version):
     saved = joblib.load(SAVED / f"format-{version}" / "adapted.joblib")

@@ -212,7 +212,7 @@ def _risks(
     model, X = through(model, X)
     if not hasattr(model, "causes_"):
         raise ValueError(f"{type(model).__name__} gives its risks only in Python.")
-    columns, times = {}, times or [model.horizon_]
+    columns, times = dict[str, Any](), times or [model.horizon_]
     for cause in model.causes_:
         stem = f"risk_of_{cause}" if len(model.causes_) > 1 else "risk"
         names = (f"{stem}_by_{time:.12g}" for time in times)

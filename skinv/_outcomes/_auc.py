@@ -29,7 +29,8 @@ class Order:
         self._first, self._last = first[self._place], last[self._place]
 
     def sums(self, weights: NDArray[Any]) -> tuple[_Floats, _Floats, _Floats]:
-        tied, place = np.bincount(self._place, weights), self._place
+        place = self._place
+        tied = np.bincount(place, weights).astype(np.float64)
         before = np.r_[0, tied.cumsum()]
         below = before[place] - before[self._first]
         return below, tied[place], before[self._last] - before[place + 1]

@@ -109,7 +109,8 @@ class Outcome(VersionedStateMixin, ABC):
 
     def cases(self, target: Target) -> tuple[Floats, Floats]:
         """Return each row's weight as an event, and as none."""
-        return 1.0 * self.is_case(target), 1.0 - self.is_case(target)
+        events = self.is_case(target).astype(np.float64)
+        return events, 1 - events
 
     @abstractmethod
     def columns(self, target: Target) -> Floats: ...

@@ -113,7 +113,7 @@ def logistic_slopes(
 
 
 def match_prevalences(
-    probabilities: _Floats, is_class: NDArray[np.bool_], sites: Sites
+    probabilities: _Floats, is_class: NDArray[Any], sites: Sites
 ) -> _Floats:
     """Shift each class's logit by environment, to where the log loss is least."""
     shifted, observed = probabilities.clip(np.finfo(float).eps), sites.sum(is_class)

@@ -260,9 +260,8 @@ class AdaptedSurvival(_ByFactor):
                 course.causes, course.events(target).T, expected.T, strict=True
             ):
                 self.factors_[cause] = self._weigh(pair[0], pair[1], site, errors)
-        self._report(
-            n_rows, len(rows), [f"The hazard of cause {k}" for k in course.causes]
-        )
+        names = [f"The hazard of cause {cause}" for cause in course.causes]
+        self._report(n_rows, len(rows), names if names[1:] else ["The hazard"])
 
     def predict_risk(self, X: MatrixLike, times: ArrayLike, cause: int = 1) -> _Floats:
         """Return the chance of that cause by each time, as `AutoSurvival` does."""

@@ -8,7 +8,7 @@ from ._forest import _ForestClassifier, _ForestRegressor  # noqa: F401
 from ._hazards import _Hazards  # noqa: F401
 from ._log_target import _LogTarget  # noqa: F401
 from ._network import _NetworkClassifier, _NetworkRegressor  # noqa: F401
-from ._rates import _BoostingRate, _ForestRate, _LinearRate, _NetworkRate  # noqa: F401
+from ._rates import _BoostingRate, _ForestRate, _LinearRate  # noqa: F401
 from ._shifted import _Shifted  # noqa: F401
 from ._tamed_target import _TamedTarget  # noqa: F401
 

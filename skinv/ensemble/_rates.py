@@ -11,7 +11,6 @@ from .._outcomes import Positive
 from ..linear_model._anchor import AnchorClassifier, _BaseLinear
 from ._anchor_boosting import _BaseBoosting
 from ._forest import _Forest
-from ._network import _Network
 
 _Floats = NDArray[np.float64]
 
@@ -40,10 +39,6 @@ class _LinearRate(_RateMixin, _BaseLinear):
 
 
 class _BoostingRate(_RateMixin, _BaseBoosting):
-    pass
-
-
-class _NetworkRate(_RateMixin, _Network):
     pass
 
 

@@ -68,7 +68,7 @@ def threshold_rows(evidence: _Evidence, thresholds: NDArray[Any] | None) -> Tabl
     if not (evidence.outcome.has_risks and evidence.record.predicts(evidence.best)):
         return []
     events, risks = evidence.record.observed_expected(evidence.best)
-    weights = sum(evidence.outcome.cases(evidence.record.target))
+    weights = np.add(*evidence.outcome.cases(evidence.record.target))
     is_event = evidence.outcome.is_case(evidence.record.target)
     if thresholds is None:
         middle = np.abs(np.log(_ROUND_RISKS[1:-1] / events.mean())).argmin() + 1

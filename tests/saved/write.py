@@ -27,6 +27,7 @@ from skinv.pretrained import ImageEncoder, TextEncoder
 from skinv.shortcuts import ShortcutBalancedClassifier, ShortcutEraser
 from tests.commands.helpers import ROLES, clean_table, load, save, write
 from tests.helpers import messy_table
+from tests.outcomes.helpers import claims, follow_up
 
 
 def estimators() -> Iterator[tuple[str, dict]]:
@@ -141,6 +142,38 @@ def erasers() -> list:
     return [(e, t[:9], e.transform(t[:9])) for e, t in zip(fitted, tables, strict=True)]
 
 
+def later_models() -> list:
+    """Each with the arguments of its `predict`, and what that returns."""
+    X, y, site, _ = follow_up(150, 3)
+    _, counts, _, years, _ = claims(150, 3)
+    timed = skinv.AutoSurvival(effort="quick", random_state=0).fit(X, y, site)
+    rates = skinv.AutoRegressor(loss="poisson", effort="quick", random_state=0)
+    rates.fit(X, counts, site, exposure=years)
+    shifted = ensemble._Shifted(ensemble.AnchorBoostingRegressor(1, n_estimators=3))
+    line, learner = linear_model.AnchorClassifier(), timed.estimators_["linear"]
+    cases = [
+        (timed, {"groups": [0, 1, 9]}),
+        (rates, {"groups": [0, 1, 9], "exposure": 2}),
+        (skinv.adapt(timed, X, y), {}),
+        (skinv.adapt(rates, X, counts, exposure=years), {"exposure": 2}),
+        (skinv.simplify(learner, X, y, site), {}),
+        (skinv.simplify(line, X, X[:, 0] > 0.5, site), {}),
+        (ensemble._ForestRate(n_estimators=2, after_linear=True).fit(X, years), {}),
+        (shifted.fit(X, years, site, np.ones(150)), {}),
+    ]
+    reports = [
+        skinv.explain(line, X, X[:, 0] > 0.5, site),
+        skinv.validate(learner, X, y, site, subjects=np.arange(150) // 2),
+    ]
+    return [
+        [
+            (model, X[:3], given, model.predict(X[:3], **given))
+            for model, given in cases
+        ],
+        [(each, each.findings) for each in reports],
+    ]
+
+
 def command_model() -> dict:
     """The file that `skinv fit` saves, and a row that only its layout can read."""
     table = clean_table(48)
@@ -169,6 +202,7 @@ if __name__ == "__main__":
         ("adapted", adapted_models()),
         ("command", command_model()),
         ("erasers", erasers()),
+        ("later", later_models()),
     ]:
         if not (path := folder / f"{name}.joblib").exists():
             joblib.dump(saved, path)
