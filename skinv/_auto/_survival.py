@@ -39,7 +39,7 @@ class AutoSurvival(_BaseAuto):
     ----------
     horizon_ : float
         The time that `predict` speaks of: the `horizon`, or else the one by which half
-        of the training rows' events had happened.
+        of the first cause's events had happened in training.
     causes_ : tuple of int
     follow_up_ : float
         The longest time in training, beyond which it refuses to predict.
@@ -133,7 +133,7 @@ class AutoSurvival(_BaseAuto):
     ) -> float:
         """Return the concordance of `predict`, as scikit-survival's estimators do."""
         risks = self.predict(X)
-        target = Survival.read_target(y, n_rows := len(risks), None)[1]
+        target = Survival.read_target(y, n_rows := len(risks), asks=False)[1]
         weights = check_sample_weight(sample_weight, n_rows)
         found = concordance(
             target, self.causes_[0], risks, Sites.single(n_rows), weights

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
 from .._core._text import format_names, in_words
-from .._outcomes import estimator_task, holds_amounts
+from .._outcomes import estimator_task, holds_amounts, read_target
 from ..preprocessing import Column, reading_of
 from ..preprocessing._cells import count_levels
 from ._notes import note
@@ -105,6 +105,8 @@ def read_training(args: Namespace) -> Training:
     y, codes, about = X.pop(target), None, {"subjects": who}
     if task == "survival":
         y = as_events(y, X[spans[0]], codes := event_codes(y, args.event))
+        if args.event and not codes:  # to refuse a cause that there isn't
+            read_target(y, len(y))[0].with_event(args.event)
     elif task != "counts":
         y, task = as_target(y, converter.typed(block, target), task)
     elif spans:

@@ -56,8 +56,7 @@ def as_target(
 def event_codes(status: pd.Series, event: str | None) -> dict[str, int] | None:
     """Return each value's cause, or 0 for censored, unless they are just those."""
     values = np.array(sorted(status.dropna().unique()))
-    is_coded = values.dtype.kind == "f" and (0 in values or event is None)
-    if is_coded:
+    if values.dtype.kind == "f" and (event is None or len(values) != 2):
         return None
     names = np.array([_as_name(value) for value in values])
     outcome = of_classes(names)

@@ -133,6 +133,10 @@ def check_coverage(coverage: Any) -> None:
 
 def check_classes(y: ArrayLike, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """Return the sorted classes, and each row's index among them."""
+    if getattr(getattr(y, "dtype", None), "names", None):
+        raise ValueError(
+            "y has fields, not classes. AutoSurvival takes times to an event."
+        )
     labels = native_labels(check_labels(y, "y", n_rows))
     column_or_1d(y, warn=True)
     if labels.dtype.kind not in "mM":

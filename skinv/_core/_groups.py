@@ -163,6 +163,7 @@ def _loosely(name: Any) -> Any:
     """Return the same for 7, 7.0 and "007", and for a date and its text."""
     if isinstance(name, tuple):
         return tuple(map(_loosely, name))
+    name = int(name) if isinstance(name, bool | np.bool_) else name
     is_fraction = isinstance(name, float) and not name.is_integer()
     text = (
         name

@@ -86,8 +86,9 @@ def wrapped(estimator: Any) -> Iterator[Any]:
 def own_task(estimator: Any) -> str | None:
     """Return "counts" or "survival" for such a model, which no tag tells."""
     for model in wrapped(estimator):
-        if hasattr(model, "predict_risk") or hasattr(model, "_predict_risk_score"):
-            return "survival"  # the second marks scikit-survival's
+        bases = {base.__name__ for base in type(model).__mro__}
+        if hasattr(model, "predict_risk") or "SurvivalAnalysisMixin" in bases:
+            return "survival"  # the second is scikit-survival's
     return "counts" if takes_exposure(estimator) else None
 
 

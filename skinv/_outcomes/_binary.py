@@ -59,6 +59,9 @@ class Binary(Multiclass):
     def read_score(self, given: NDArray[Any], name: str) -> Responses:
         if set(given.tolist()) <= set(self.classes.tolist()):
             return {"predict": given}
+        return self._as_ranking(given, name)
+
+    def _as_ranking(self, given: NDArray[Any], name: str) -> Responses:
         answers = _answers(given)
         scores = numbers_in(given if answers is None else answers, name)
         return {"decision_function": self._in_order(np.c_[-scores, scores])}

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._core._sites import Sites
-from .._core._text import format_names
+from .._core._text import format_names, in_words
 from ._auc import Order
 from ._estimates import _Estimates
 
@@ -23,7 +23,7 @@ _FORM = (
 def is_timed(y: Any) -> bool:
     names = {str(name).casefold() for name in getattr(y, "columns", ())}
     has_fields = getattr(getattr(y, "dtype", None), "names", None)
-    return bool(has_fields) or names in ({"time", "event"}, {"time", "cause"})
+    return bool(has_fields) or ("time" in names and bool(names & {"event", "cause"}))
 
 
 def as_times(y: Any) -> pd.DataFrame:
@@ -38,7 +38,7 @@ def as_times(y: Any) -> pd.DataFrame:
     if frame.shape[1] == 2 and frame.dtypes.iloc[0] == np.bool_:
         frame.columns = pd.Index(["event", "time"])
     names = ["time", "cause" if "cause" in frame else "event"]
-    if not set(names) <= set(frame):
+    if not set(names) <= set(frame) or {"event", "cause"} <= set(frame):
         raise ValueError(f"y has the columns {format_names(frame.columns)}. {_FORM}")
     for name in names:
         numbers = pd.to_numeric(frame[name], errors="coerce")
@@ -50,14 +50,15 @@ def as_times(y: Any) -> pd.DataFrame:
     return frame[names].apply(pd.to_numeric).astype(np.float64)
 
 
-def read_times(y: Any, n_rows: int) -> tuple[_Floats, NDArray[np.intp]]:
+def read_times(y: Any, n_rows: int, *, asks: bool) -> tuple[_Floats, NDArray[np.intp]]:
+    """Where no row is censored, it `asks` whether the first code means that."""
     time, event = (frame := as_times(y)).to_numpy().T
     if len(time) != n_rows:
         raise ValueError(f"y has {len(time):,} rows, but X has {n_rows:,}.")
     if not (is_known := np.isfinite(time + event)).all():
         raise ValueError(
             f"y lacks a finite time or an event in {np.sum(~is_known):,} rows, first "
-            f"at position {is_known.argmin()}. Drop those rows."
+            f"at position {is_known.argmin()}. A censored row needs the event 0."
         )
     if not np.isin(event, range(_MOST_CAUSES + 1)).all():
         hint = "Are the two swapped?" if len(np.unique(time)) <= _MOST_CAUSES else _FORM
@@ -71,11 +72,12 @@ def read_times(y: Any, n_rows: int) -> tuple[_Floats, NDArray[np.intp]]:
             f"position {np.argmax(time < 0)}. Count it from the start of each row's "
             "follow-up."
         )
-    if set(event) == {1, 2} and "cause" not in frame:
+    if asks and 0 < event.min() < event.max() and "cause" not in frame:
+        codes = in_words(f"{code:g}" for code in np.unique(event))
         raise ValueError(
-            "The event is coded 1 and 2, with no 0. If 1 means censored, as in R, "
-            "subtract 1 (or pass --event 2). If both are causes and no row is "
-            "censored, name the column cause."
+            f"The event is coded {codes}, with no 0. "
+            "If 1 means censored, as in R, subtract 1 (or of two codes, pass --event "
+            "2). If all are causes and no row is censored, name the column cause."
         )
     return time, event.astype(np.intp)
 

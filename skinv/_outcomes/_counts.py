@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 
 from .._core._checks import MatrixLike, check_labels
 from .._core._columns import as_fields, clip_outliers
-from .._core._nested import takes_exposure, through
+from .._core._nested import takes_exposure, through, wrapped
 from .._core._sites import Sites
 from .._core._text import format_names
 from ._base import Floats, Metric, Outcome, Responses, Target, Words
@@ -81,6 +81,12 @@ class Counts(Positive):
 
     def for_choosing(self, target: Target) -> Outcome:
         return self
+
+    def check_model(self, model: Any) -> None:
+        for part in wrapped(model):
+            own = getattr(vars(part).get("_outcome"), "has_exposure", self.has_exposure)
+            if own != self.has_exposure:
+                raise _mismatch(part, own)
 
     def responses(self, model: Any, X: MatrixLike, methods: Any = None) -> Responses:
         if takes_exposure(model):
@@ -211,14 +217,24 @@ def read_exposure(exposure: Any, n_rows: int) -> Floats:
 
 def exposure_for(model: Any, outcome: Outcome, exposure: Any, n_rows: int) -> Floats:
     """Read the exposure of new rows, which a model that learnt from one must get."""
-    if exposure is None and getattr(outcome, "has_exposure", False):
-        raise ValueError(
-            f"This {type(model).__name__} was fitted with an exposure, so pass each "
-            "row's, or exposure=1 for the rates. Inside a search or a Pipeline, "
-            "scikit-learn hands it on only after "
-            "sklearn.set_config(enable_metadata_routing=True)."
-        )
-    return read_exposure(exposure, n_rows)
+    is_needed, values = (
+        getattr(outcome, "has_exposure", False),
+        read_exposure(exposure, n_rows),
+    )
+    if exposure is None if is_needed else np.any(values != 1):
+        raise _mismatch(model, is_needed)
+    return values
+
+
+def _mismatch(model: Any, had_exposure: bool) -> ValueError:
+    name = type(model).__name__
+    if not had_exposure:
+        return ValueError(f"This {name} was fitted without an exposure, so takes none.")
+    return ValueError(
+        f"This {name} was fitted with an exposure, so pass each row's, or exposure=1 "
+        "for the rates. Inside a search or a Pipeline, scikit-learn hands it on only "
+        "after sklearn.set_config(enable_metadata_routing=True)."
+    )
 
 
 def explained_deviance(y: Any, expected: Floats, exposure: Any, weights: Any) -> float:

@@ -44,9 +44,9 @@ class Course(Survival):
 
     def check_times(self, times: Any, cause: Any) -> Floats:
         """Check what a user asks a model for."""
-        if cause not in self.causes:
+        if np.ndim(cause) or cause not in self.causes:
             raise ValueError(
-                f"The cause is {cause!r}, but the model knows "
+                f"The cause is {cause!r:.30}, but the model knows "
                 f"{format_names(self.causes)}."
             )
         times = np.ravel(np.asarray(times, dtype=np.float64))
@@ -82,6 +82,24 @@ class Course(Survival):
     def events(self, target: Target) -> NDArray[np.bool_]:
         is_within = target["time"] <= self.times[-1]
         return (target["event"] * is_within)[:, None] == self.causes
+
+    def is_learnable(self, target: Target) -> bool:
+        return bool(target["event"].any())
+
+    def common(self, target: Target, events: NDArray[Any], rates: Any = 1.0) -> Floats:
+        """Return Breslow's estimate of each cell's hazard at a rate of 1."""
+        cells, shares = self.stays(target)
+        leaving, partly, struck = (
+            np.bincount(cells, np.ones(len(cells)) * each, len(self.times))
+            for each in (rates, rates * shares, events)
+        )
+        return struck / (leaving.sum() - leaving.cumsum() + partly).clip(1e-9)
+
+    def contrasts(self, target: Target) -> Floats:
+        """Return each cause's martingale residuals, which any follow-up has."""
+        events = self.events(target)
+        common = np.array([[self.common(target, each) for each in events.T]])
+        return events - self.accrued(common, target)
 
     def accrued(self, hazards: Floats, target: Target) -> Floats:
         """Sum hazards by row (or for all), cause and cell, over each row's stay."""

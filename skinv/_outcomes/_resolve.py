@@ -98,11 +98,11 @@ def read_target(
     `several` allows several outputs. Any `predictions` of y help to tell the task.
     An `exposure` makes it counts, which are never guessed.
     """
-    if task == "survival" or (task == "auto" and is_timed(y)):
+    if task == "survival" or (task == "auto" and (is_timed(y) or horizon is not None)):
         if exposure is not None:
             raise ValueError("Times to an event take no exposure. Leave it out.")
         return Survival.read_target(y, n_rows, horizon)
-    if horizon is not None or (is_timed(y) and not several):
+    if horizon is not None or is_timed(y):
         raise ValueError(
             "A horizon, and a y of time and event, belong together, and take a model "
             "of times to an event, such as AutoSurvival."

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .._core._checks import MatrixLike
 from .._core._columns import as_fields
-from .._core._nested import own_task, through, wrapped
+from .._core._nested import own_task, through, unwrap, wrapped
 from .._core._sites import Sites
 from .._core._text import format_names, printable
 from ._auc import auc_by_site
@@ -55,11 +55,14 @@ class Survival(Binary):
     headlines, criteria = ["roc_auc"], ["brier_score", "roc_auc"]
 
     @classmethod
-    def read_target(cls, y: Any, n_rows: int, horizon: Any) -> tuple[Self, Target]:
-        """Without a horizon, take the median time of the events."""
-        time, event = read_times(y, n_rows)
+    def read_target(
+        cls, y: Any, n_rows: int, horizon: Any = None, *, asks: bool = True
+    ) -> tuple[Self, Target]:
+        """Without a horizon, take the median time of the first cause."""
+        time, event = read_times(y, n_rows, asks=asks)
+        causes = tuple(np.unique(event[event > 0]).tolist()) or (1,)
         if horizon is None:
-            times = time[(event > 0) & (time > 0)]
+            times = time[(event == causes[0]) & (time > 0)]
             horizon = np.quantile(times, 0.5, method="lower") if len(times) else 0
         elif (
             np.ndim(horizon)
@@ -70,7 +73,6 @@ class Survival(Binary):
                 f"The horizon must be a time above 0 and within the follow-up, which "
                 f"ends at {time.max():g}, but is {horizon!r}. Give it in y's unit."
             )
-        causes = tuple(np.unique(event[event > 0]).tolist()) or (1,)
         outcome = cls(horizon=float(horizon), causes=causes, cause=causes[0])
         blank = np.zeros(n_rows)
         return outcome, as_fields(time=time, event=event, weight=blank, observed=blank)
@@ -91,8 +93,8 @@ class Survival(Binary):
         sites, target = Sites(sites.names, sites.index), target.copy()
         censoring = Censoring(target, self.horizon, sites)
         weights = censoring.weights
-        # The weights fall short where the last row is lost before the horizon.
-        is_followed = (sites.mean(weights) > 1 - 1e-7)[sites.index]
+        is_followed = sites.holding(target["time"] >= self.horizon)
+        is_followed = (is_followed | ~sites.holding(weights == 0))[sites.index]
         observed = censoring.adjust(weights * self.is_case(target))
         target["weight"] = weights * is_followed
         target["observed"] = np.where(is_followed, observed, np.nan)
@@ -118,7 +120,7 @@ class Survival(Binary):
         return self.is_case(target).astype(np.intp)
 
     def is_learnable(self, target: Target) -> bool:
-        return bool(self.is_case(target).any())
+        return bool(self.is_case(target).any() and target["time"].max() >= self.horizon)
 
     def check_learnable(self, target: Target) -> None:
         if not target["event"].any():
@@ -126,20 +128,21 @@ class Survival(Binary):
                 "y has no events: every row is censored. Code an event as 1, and a "
                 "censored row as 0."
             )
-        if not self.is_learnable(target):
-            raise ValueError(
-                f"y has no event by {self.horizon:g}. Take a later horizon."
-            )
 
     def with_event(self, label: Any, target: Target | None = None) -> Outcome:
-        if label is None:
-            return self
-        if printable(label) not in map(str, self.causes):
+        if label is not None and printable(label) not in map(str, self.causes):
             raise ValueError(
                 f"The cause (pos_label or --event) is {label!r}, but y has "
                 f"{format_names(self.causes)}. Name one of those."
             )
-        return replace(self, cause=int(label))
+        chosen = self if label is None else replace(self, cause=int(label))
+        if target is not None:
+            self.check_learnable(target)
+            if not chosen.is_case(target).any():
+                raise ValueError(
+                    f"No row has had {chosen._event}. Take a later horizon."
+                )
+        return chosen
 
     def for_choosing(self, target: Target) -> Outcome:
         from ._course import Course  # which imports this module
@@ -160,15 +163,21 @@ class Survival(Binary):
     def responses(self, model: Any, X: MatrixLike, methods: Any = None) -> Responses:
         model, X = through(model, X)
         if not has_risks(model):
-            sign = 1 if model._predict_risk_score else -1
+            sign = 1 if getattr(model, "_predict_risk_score", True) else -1
             return self.read_score(sign * model.predict(X), type(model).__name__)
+        if (end := getattr(model, "unique_times_", [np.inf])[-1]) < self.horizon:
+            raise ValueError(
+                f"{type(model).__name__} was fitted on follow-up to {end:g}, and can't "
+                f"tell the risk by {self.horizon:g}. Lower the horizon."
+            )
         risks = predict_risks(model, X, np.array([self.horizon]), self.cause)
         return self.as_responses(self._completed(risks))
 
     def raw_scores(self, model: Any, X: MatrixLike) -> Floats:
         if self.method not in (found := self.responses(model, X)):
             raise ValueError(
-                f"{type(model).__name__} only ranks rows, and gives no risks."
+                f"{type(unwrap(model)[1]).__name__} only ranks rows, and gives no "
+                "risks."
             )
         return self.link(found[self.method])
 
@@ -179,15 +188,16 @@ class Survival(Binary):
         return prediction[:, 1] if prediction.ndim == 2 else prediction
 
     def read(self, given: NDArray[Any], headings: list[str], name: str) -> Responses:
-        if given.shape[1] > 1:
+        values = numbers_in(given, name)
+        if given.shape[1] > 1 or values.min() < 0 or values.max() > 1:
             raise ValueError(
-                f"{name} must be one column: each row's risk by the horizon."
+                f"{name} must be one column: each row's risk by the horizon, from 0 to "
+                "1. Pass any other score as baseline."
             )
         return super().read(given, [], name)
 
     def read_score(self, given: NDArray[Any], name: str) -> Responses:
-        scores = numbers_in(given, name)
-        return {"decision_function": np.c_[-scores, scores]}
+        return self._as_ranking(given, name)
 
     def baseline(self, target: Target) -> Floats:
         return self._completed(np.full((len(target), 1), target["observed"].mean()))

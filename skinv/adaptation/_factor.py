@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from .._core._checks import MatrixLike, count_rows
 from .._core._nested import unwrap
 from .._core._persistence import fitted_aside
 from .._core._sites import Rows, Sites
-from .._core._sklearn import take_rows
+from .._core._sklearn import take_params, take_rows
 from .._core._text import format_names, format_number
 from .._outcomes import (
     Counts,
@@ -27,6 +28,7 @@ from .._outcomes import (
     exposure_for,
     read_target,
 )
+from ..exceptions import EnvironmentWarning
 from ..metrics import _Conformal
 from ..metrics._summary import LEVEL_VARIANCE
 from ..preprocessing import read_amounts
@@ -138,7 +140,9 @@ class AdaptedRate(RegressorMixin, _ByFactor):
         rows, counts = labelled_rows(read_amounts(y, outcome.task), n_rows)
         self.factor_, self._errors = 1.0, errors and errors.usual
         if len(rows):
-            exposure = exposure_for(self.estimator, outcome, exposure, n_rows)[rows]
+            outcome.check_model(self.estimator)
+            exposure = take_params(X, {"exposure": exposure}, rows)["exposure"]
+            exposure = exposure_for(self.estimator, outcome, exposure, len(rows))
             target = read_target(counts, len(rows), exposure=exposure)[1]
             X, site = _labelled(X, rows, subjects, target)
             expected = outcome.exposed(
@@ -243,9 +247,9 @@ class AdaptedSurvival(_ByFactor):
                 raise ValueError(f"y has {len(y):,} rows, but X has {n_rows:,}.")
             (rows,) = np.nonzero(y.notna().all(axis="columns"))
         if len(rows):
-            if len(course.causes) > 1:  # so 1 and 2 are causes
-                y.columns = ["time", "cause"]
-            outcome, target = Survival.read_target(y.iloc[rows], len(rows), None)
+            outcome, target = Survival.read_target(
+                y.iloc[rows], len(rows), asks=len(course.causes) == 1
+            )
             if target["event"].any() and not set(outcome.causes) <= set(course.causes):
                 raise ValueError(
                     f"y has the causes {format_names(outcome.causes)}, but the model "
@@ -262,6 +266,14 @@ class AdaptedSurvival(_ByFactor):
                 self.factors_[cause] = self._weigh(pair[0], pair[1], site, errors)
         names = [f"The hazard of cause {cause}" for cause in course.causes]
         self._report(n_rows, len(rows), names if names[1:] else ["The hazard"])
+        if len(rows) and (n_late := np.sum(target["time"] > course.times[-1])):
+            text = (
+                f"{n_late:,} rows go on beyond the model's follow-up, and count as "
+                f"censored at {course.times[-1]:g}."
+            )
+            self.adaptation_.findings.append(text)
+            if n_late > len(rows) / 2:
+                warnings.warn(f"{text} Is the time in its unit?", EnvironmentWarning, 5)
 
     def predict_risk(self, X: MatrixLike, times: ArrayLike, cause: int = 1) -> _Floats:
         """Return the chance of that cause by each time, as `AutoSurvival` does."""

@@ -35,7 +35,7 @@ class _Hazards(VersionedStateMixin, BaseEstimator):
     def fit(
         self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None
     ) -> Self:
-        outcome, target = Survival.read_target(y, len(y), None)
+        outcome, target = Survival.read_target(y, len(y), asks=False)
         self.course_ = course = self.course or Course.of(outcome, target)
         weights = np.ones(len(y)) if sample_weight is None else sample_weight
         self.common_ = np.zeros((len(course.causes), len(course.times)))
@@ -75,15 +75,11 @@ class _Period:
     ):
         self.cells, self.shares = course.stays(target)
         self.is_event, self.weights = is_event & is_cell[self.cells], weights
-        self.n_cells = len(is_cell)
+        self.course, self.target = course, target
 
     def common(self, rates: _Floats) -> _Floats:
-        """Return Breslow's estimate of each cell's hazard at a rate of 1."""
-        leaving, partly, events = (
-            np.bincount(self.cells, self.weights * each, self.n_cells)
-            for each in (rates, rates * self.shares, self.is_event)
-        )
-        return events / (leaving.sum() - leaving.cumsum() + partly).clip(1e-9)
+        events = self.weights * self.is_event
+        return self.course.common(self.target, events, self.weights * rates)
 
     def refined(self, X: Any) -> _Floats:
         """Allow for the frail leaving first, by which a hazard only seems to fall."""

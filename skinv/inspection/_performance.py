@@ -6,6 +6,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import MatrixLike, count_rows
+from .._core._nested import own_task
 from .._outcomes import estimator_task
 from .._reporting._report import Table
 from ..metrics._by_environment import defined_only
@@ -29,6 +30,8 @@ def read_labels(
         raise TypeError(
             f"{type(estimator).__name__} is no classifier or regressor. Pass one."
         )
+    if own_task(estimator):
+        raise TypeError(f"{caller} takes no model of counts or of times. Use validate.")
     return Labels.read(y, groups, count_rows(X), caller, task, least=least)
 
 

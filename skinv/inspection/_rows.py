@@ -59,7 +59,7 @@ class HeldOutModels:
             {"": self.estimator}, task, y, count_rows(X), **options
         )
         if outcome.is_timed:
-            outcome = outcome.with_event(pos_label)
+            outcome = outcome.with_event(pos_label, target)
         outcome.check_learnable(target)
         sites = Sites.read(groups, len(target), caller, subjects=subjects)
         self.labels = Labels(

@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import MatrixLike
+from .._core._nested import takes_exposure
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._routing import fit_routed
 from .._core._sklearn import Interval, check_params
@@ -99,6 +100,9 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         shown = self._outcome.shown_prediction(target)[0]
         wanted = prediction[:, [shown]] if prediction.shape[1] == 2 else prediction
 
+        # Rates are fitted over their mean, so that the exposure's unit changes nothing.
+        level = wanted.mean() if takes_exposure(self) else 1
+        wanted = wanted / level
         self._terms = choose_terms(self._outcome, usable, wanted, self.max_columns)
         self.columns_ = [terms.name for terms in self._terms]
         self._names = list(map(str, frame.columns))
@@ -113,9 +117,9 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array(self._names, dtype=object)
         design = self._design(frame.iloc[rows])
-        self._coef = _rounded(
-            fit_line(self._outcome, design, wanted), design, self._outcome.unit(wanted)
-        )
+        coef = fit_line(self._outcome, design, wanted)
+        coef[0] += np.log(level)
+        self._coef = _rounded(coef, design, self._outcome.unit(wanted))
 
     def _chosen(self, X: MatrixLike) -> pd.DataFrame:
         """Take the columns by name, or from an array of all or of just those."""

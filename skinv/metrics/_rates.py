@@ -23,8 +23,11 @@ class _HorizonScorer(BaseScorer):
     cause: int
 
     def __call__(self, estimator: Any, X: MatrixLike, y: Any) -> float:
-        outcome, target = Survival.read_target(y, count_rows(X), None)
+        outcome, target = Survival.read_target(y, count_rows(X), asks=False)
         outcome = replace(outcome, horizon=self.horizon, cause=self.cause)
+        replace(outcome, causes=tuple({*outcome.causes, self.cause})).check_model(
+            estimator
+        )
         target = outcome.in_sites(target, whole := Sites.single(len(target)))
         responses = outcome.responses(estimator, X)
         if self.metric not in (found := outcome.measure(target, responses, whole)):

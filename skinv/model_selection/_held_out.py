@@ -16,7 +16,7 @@ from .._core._checks import MatrixLike, native_labels
 from .._core._routing import Params, fit_routed, score_params
 from .._core._sites import Rows, Sites, Split
 from .._core._sklearn import CallbackTask, metric_of, take_params, take_rows, take_split
-from .._outcomes import Measures, Outcome, Responses
+from .._outcomes import Measures, Outcome, Responses, as_times, is_timed
 from ..metrics import HeldOutPredictions
 from ..metrics._predictions import Predictions
 from ..metrics._resampled import measure_scorer
@@ -54,12 +54,14 @@ class Dataset:
         return other
 
     def split(self, cv: Any) -> list[Split]:
-        groups = self.groups
+        groups, y = self.groups, self.y
+        if is_timed(y) and not isinstance(cv, EnvironmentSplitter):
+            y = as_times(y).iloc[:, 1]  # the event, for one that stratifies
         if isinstance(groups[0], tuple) and not isinstance(cv, EnvironmentSplitter):
             groups = self.sites.index  # NumPy would unpack them
         with warnings.catch_warnings():  # KFold and its kin say so, needlessly here
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            return self.sites.apart(cv.split(self.X, self.y, groups))
+            return self.sites.apart(cv.split(self.X, y, groups))
 
     def take(
         self, estimator: BaseEstimator, rows: Rows | None, train: Rows | None = None

@@ -52,9 +52,9 @@ class Labels:
         splits = ((a, b[is_judged[b]]) for a, b in splits if is_judged[b].any())
         if not (kept := self.outcome.learnable_splits(self.target, splits)):
             raise ValueError(
-                "Whichever environment is held out, the others hold one class or no "
-                "event, so there is nothing to learn. Check that groups is not the "
-                "label."
+                "Whichever environment is held out, the others hold one class, no "
+                "event or no follow-up to the horizon, so there is nothing to learn. "
+                "Check that groups is not the label."
             )
         return kept
 

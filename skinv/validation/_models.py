@@ -12,7 +12,7 @@ from sklearn.utils import get_tags
 
 from .._core._checks import MatrixLike
 from .._core._nested import wrapped
-from .._outcomes import Outcome, can_serve, estimator_task, is_timed, read_target
+from .._outcomes import Outcome, can_serve, estimator_task, read_target
 from ..preprocessing import read_amounts
 
 
@@ -70,9 +70,11 @@ def read_for(
     exposure: Any,
 ) -> tuple[Outcome, NDArray[Any]]:
     """Read y as those models take it, by default at the first one's own horizon."""
-    if horizon is None and is_timed(y):
+    if horizon is None:
         parts = (part for model in models.values() for part in wrapped(model))
-        horizon = next(filter(None, (getattr(p, "horizon", None) for p in parts)), None)
+        timed = (vars(part) for part in parts if hasattr(part, "predict_risk"))
+        own = (each.get("horizon_", each.get("horizon")) for each in timed)
+        horizon = next(filter(None, own), None)
     options = {"horizon": horizon, "exposure": exposure}
     outcome, target = read_target(read_amounts(y, task), n_rows, task, **options)
     for model in models.values():

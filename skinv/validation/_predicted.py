@@ -90,7 +90,7 @@ def validate_predictions(
     n_rows = count_rows(y)
     if is_timed(y) and horizon is None:
         raise ValueError("Pass horizon, the time by which the predictions are risks.")
-    checked = y if is_timed(y) else native_labels(check_labels(y, "y", n_rows))
+    checked = y if horizon is not None else native_labels(check_labels(y, "y", n_rows))
     outcome, target = read_target(
         checked,
         n_rows,

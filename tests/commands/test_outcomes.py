@@ -26,7 +26,12 @@ def patients(causes=1):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "flag"),
-    [((0, 1), ""), ((1, 2), "--event 2"), (("alive", "Dead"), "--event dead")],
+    [
+        ((0, 1), ""),
+        ((1, 0), "--event 0"),
+        ((1, 2), "--event 2"),
+        (("alive", "Dead"), "--event dead"),
+    ],
 )
 def test_times_under_any_coding(skinv, names, flag):
     table = patients()
@@ -94,6 +99,7 @@ def test_counts(skinv, refusal):
         ),
         ({"days": "2024-01-31"}, "", "holds dates"),
         ({"days": lambda t: t["status"], "status": lambda t: t["days"]}, "", "swapped"),
+        ({}, "--event 9", "Name one of those"),
         ({}, "--counts", "only one of"),
     ],
 )

@@ -16,10 +16,12 @@ from skinv import (
     AutoRegressor,
     adapt,
     explain,
+    freeze,
     simplify,
     validate,
     validate_predictions,
 )
+from skinv.ensemble import _LinearRate
 from skinv.metrics import environment_scorer, exposure_scorer
 from skinv.model_selection import EnvironmentSearchCV
 from skinv.preprocessing import make_table_encoder
@@ -128,6 +130,10 @@ def test_adapting_finds_the_factor(model):
     assert 0.86 < coverage(local.predict_interval(X, exposure=years / 2), y) < 0.95
     with pytest.raises(ValueError, match="was fitted with an exposure"):
         adapt(model, X, y)
+    with pytest.raises(ValueError, match="was fitted with an exposure"):
+        validate(freeze(model), X, y)
+    with pytest.raises(ValueError, match="was fitted without an exposure"):
+        linear().fit(X, y, np.arange(2000) % 2).predict(X, exposure=years)
 
 
 def test_explaining_and_simplifying():
@@ -140,6 +146,8 @@ def test_explaining_and_simplifying():
     assert ending.startswith("exposure * exp(score)")
     assert short.predict([[1]], exposure=3) == pytest.approx(3 * np.exp(score))
     assert score == pytest.approx(0.5, abs=0.05)
+    by_day = simplify(_LinearRate(), X, y, site, exposure=1e7 * years, max_columns=1)
+    assert by_day.predict([[1]], exposure=1e7) == pytest.approx(np.exp(score), rel=0.01)
 
 
 @pytest.mark.parametrize(

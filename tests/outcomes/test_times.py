@@ -16,6 +16,7 @@ from sklearn.utils import estimator_checks
 from skinv import (
     AutoClassifier,
     AutoSurvival,
+    InvariantMLPRegressor,
     adapt,
     explain,
     find_shortcuts,
@@ -84,6 +85,23 @@ def test_follow_up_that_ends_at_the_horizon_is_complete():
         validate_predictions(each, truth(1), site, horizon=1) for each in (y, cut)
     )
     assert_allclose(short.to_frame()["Brier score"], whole.to_frame()["Brier score"])
+
+
+def test_a_last_event_does_not_make_a_short_follow_up_whole():
+    _, y, site, truth = follow_up()
+    y.loc[(site == 4) & (y["time"] > 0.1), ["time", "event"]] = 0.1, 0
+    y.loc[4, ["time", "event"]] = 0.2, 1
+    report = validate_predictions(y.assign(id=1), truth(1), site, horizon=1)
+    assert report.to_frame().index.tolist() == [0, 1, 2, 3]
+
+
+def test_a_late_cause_can_be_learnt_and_another_judged():
+    X, y, site, _ = follow_up(600)
+    y.loc[(y["event"] == 1) & (y["time"] < 0.6), "event"] = 2
+    report = validate(linear(horizon=0.5), X, y.assign(id=1), site, pos_label=2, cv=2)
+    assert "cause 2 by the time 0.5" in report.methods
+    with pytest.raises(ValueError, match="No row has had cause 1 by the time"):
+        validate(linear(horizon=0.5), X, y, site)
 
 
 def test_decisions_allow_for_censoring():
@@ -204,10 +222,12 @@ def test_a_copy_of_the_time_or_the_event_is_left_out(name):
         linear().fit(pd.DataFrame({"x": X[:, 0], "copy": 2 * y[name]}), y, site)
 
 
-class Exponential(BaseEstimator):
-    """Answers as scikit-survival's estimators do."""
+class SurvivalAnalysisMixin:
+    pass
 
-    _predict_risk_score = True
+
+class Exponential(BaseEstimator, SurvivalAnalysisMixin):
+    """Answers as scikit-survival's estimators do."""
 
     def fit(self, X, y):
         assert y.dtype == [("event", bool), ("time", float)]
@@ -229,6 +249,8 @@ def test_it_takes_the_estimators_and_the_arrays_of_scikit_survival():
     assert adapt(fitted, X, array, validation=report).factors_[1] == pytest.approx(
         1, abs=0.1
     )
+    with pytest.raises(ValueError, match="was fitted on follow-up to"):
+        horizon_scorer(99)(fitted, X, array)
     with pytest.raises(ValueError, match="Exponential knows no competing causes"):
         validate(Exponential(), *follow_up(100)[:3])
 
@@ -239,6 +261,8 @@ def test_it_takes_the_estimators_and_the_arrays_of_scikit_survival():
         (lambda y: y.assign(time=y["time"] - 0.1), "negative in"),
         (lambda y: y.set_axis(["event", "time"], axis=1), "swapped"),
         (lambda y: y.assign(event=1 + (y["event"] > 0)), "coded 1 and 2, with no 0"),
+        (lambda y: y.assign(event=y["event"] + 1), "coded 1, 2 and 3, with no 0"),
+        (lambda y: y.assign(cause=1), "has the columns"),
         (lambda y: y.assign(event=0), "no events"),
         (lambda y: y.assign(event="dead"), "must be a number"),
         (lambda y: y.assign(time=y["time"].mask(y.index == 7)), "first at position 7"),
@@ -259,6 +283,7 @@ def test_what_cannot_take_times_says_so():
     for call, message in [
         (lambda: AutoClassifier().fit(X, y, site), "such as AutoSurvival"),
         (lambda: validate(LogisticRegression(), X, y, site), "such as AutoSurvival"),
+        (lambda: InvariantMLPRegressor().fit(X, y, site), "such as AutoSurvival"),
         (lambda: validate(linear(), X, y, site, scoring="f1"), "scoring can't"),
         (lambda: validate_predictions(y, truth(1), site), "Pass horizon"),
     ]:
