@@ -179,3 +179,15 @@ def test_reading_subjects():
     for wrong in ("patient", [1, 2]):
         with pytest.raises(ValueError, match="each of the 4 rows"):
             read_subjects(wrong, 4)
+
+
+def test_a_fit_names_or_drops_an_id_of_whole_numbers():
+    X, y, site, who = visits(n_rows=3)
+    X, model = (
+        pd.DataFrame({"a": X[:, 0], "code": who}),
+        AutoRegressor(candidates={"ridge": Ridge()}),
+    )
+    with pytest.warns(ColumnWarning, match="'code' looks like the id of a subject"):
+        assert not model.fit(X, y, site).dropped_columns_
+    with pytest.warns(ColumnWarning, match="'code' only names the subject"):
+        assert list(model.fit(X, y, site, subjects=who).dropped_columns_) == ["code"]

@@ -86,7 +86,7 @@ def _subject_columns(
         name: values
         for name, values in columns.items()
         if values.dtype == object
-        or (values.dtype.kind == "f" and not np.any(values[:1000] % 1 > 0))
+        or (values.dtype.kind in "iuf" and not np.any(values[:1000] % 1 > 0))
     }
     if subjects is None:
         if y is None or sites is None:
