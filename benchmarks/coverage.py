@@ -104,7 +104,7 @@ def few_hold(name: str, is_classes: bool, n_known: int) -> list[list[bool]]:
         "classification" if is_classes else "regression",
     )
     method, metric = ("predict_proba", "AUC") if is_classes else ("predict", "RMSE")
-    (elsewhere, *_) = validate(model, rows, y, groups).predictions.values()
+    (elsewhere, *_) = validate(model, rows, y, groups, cv=10).predictions.values()
 
     def holds(report, new, predicted) -> bool:
         _, low, high, *_ = report.forecast(n_rows=int(new.sum()))
@@ -116,7 +116,7 @@ def few_hold(name: str, is_classes: bool, n_known: int) -> list[list[bool]]:
         if is_classes and any(set(y[groups == each]) != set(y) for each in drawn):
             continue
         old, new = np.isin(groups, known), groups == other
-        own = validate(model, rows[old], y[old], groups[old])
+        own = validate(model, rows[old], y[old], groups[old], cv=10)
         predicted = getattr(model.fit(rows[old], y[old]), method)(rows[new])
         given = validate_predictions(y[old], elsewhere[old], groups[old], task=task)
         held.append([holds(own, new, predicted), holds(given, new, elsewhere[new])])

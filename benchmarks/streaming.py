@@ -4,9 +4,11 @@ import argparse
 import resource
 import subprocess
 import sys
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import joblib
 import numpy as np
 import pandas as pd
 
@@ -43,6 +45,21 @@ def predict(folder: str, suffix: str, n_rows: int) -> tuple[float, float]:
     return in_fresh_process(run, folder, command)
 
 
+def by_pandas(folder: str) -> float:
+    """Return the CPU time of the same work in three lines of Python."""
+    table = pd.read_csv(Path(folder, "new.csv"), dtype={"id": str})
+    chances = joblib.load(Path(folder, "model.joblib")).predict_proba(
+        table, table["site"]
+    )
+    out = (
+        table[["id"]]
+        .assign(sick=chances.argmax(axis=1) > 0)
+        .join(pd.DataFrame(chances))
+    )
+    out.to_csv(Path(folder, "out.csv"), index=False)
+    return time.process_time()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000, help="the smaller size")
@@ -56,10 +73,13 @@ def main() -> None:
             costs = np.array([predict(folder, suffix, n) for n in sizes])
             for n, (seconds, peak) in zip(sizes, costs, strict=True):
                 lines.append([suffix, f"{n:,}", f"{seconds:.1f} s", f"{peak:.0f} MB"])
-            time, memory = costs[2] / costs[1]
+            growth, memory = costs[2] / costs[1]
             short, long = costs[1:, 0] - costs[0, 0]
-            ratio = f"{time:.1f} ({long / short:.1f} without start-up)"
+            ratio = f"{growth:.1f} ({long / short:.1f} without start-up)"
             lines.append([suffix, "ratio", ratio, f"{memory:.2f}"])
+            if suffix == ".csv":
+                share = costs[2, 0] / in_fresh_process(by_pandas, folder)
+                lines.append([suffix, "over pandas", f"{share:.2f}", ""])
     show(lines, ["file", "rows", "CPU time", "peak memory"])
 
 

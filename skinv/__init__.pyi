@@ -20,6 +20,8 @@ from ._neural import InvariantMLPClassifier as InvariantMLPClassifier
 from ._neural import InvariantMLPRegressor as InvariantMLPRegressor
 from ._neural import InvariantNetClassifier as InvariantNetClassifier
 from ._neural import InvariantNetRegressor as InvariantNetRegressor
+from ._saving import load_model as load_model
+from ._saving import save_model as save_model
 from .adaptation import adapt as adapt
 from .inspection import explain as explain
 from .inspection import simplify as simplify

@@ -69,6 +69,7 @@ def _update_auto(state: State) -> None:
     }
     if "_target_range" in state or "classes_" not in state:
         state |= {"loss": "squared_error"}
+    state |= dict.fromkeys(["_usual", "_filler", "_line", "_scores"])
     state.setdefault("_difficulty", None)
     state["_errors"] = _summarised(state["_errors"], _outcome(state.get("classes_")))
 

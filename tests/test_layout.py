@@ -18,10 +18,11 @@ ROOT = Path(skinv.__file__).parent
 LAYERS = [
     ["__init__", "__main__", "_migrations"],
     ["_cli"],
-    ["experiments"],
+    ["experiments", "_saving"],
     ["inspection"],
     ["validation"],
-    ["_auto", "adaptation"],
+    ["_auto"],
+    ["adaptation"],
     ["shortcuts"],
     ["model_selection"],
     ["metrics"],

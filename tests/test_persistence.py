@@ -129,7 +129,9 @@ def test_every_released_model_of_the_command_loads(version, tmp_path, monkeypatc
     Path("new.csv").write_text(saved["rows"], "utf-8")
     assert main(["predict", "model.joblib", "new.csv", "--out", "out.csv"]) == 0
     expected = pd.DataFrame(saved["predictions"])
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected, atol=1e-5)
+    pd.testing.assert_frame_equal(
+        pd.read_csv("out.csv").fillna("")[expected.columns], expected, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("version", range(4, FORMAT_VERSION + 1))

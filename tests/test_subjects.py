@@ -73,6 +73,7 @@ def test_the_bootstrap_draws_subjects():
     assert widths.iloc[:, 3].mean() == pytest.approx(widths.iloc[:, 1].mean(), rel=0.25)
 
 
+@pytest.mark.slow
 def test_alike_sites_raise_no_more_findings():
     counts = {True: 0, False: 0}
     for seed in range(4):

@@ -1,7 +1,9 @@
 """Estimators that choose and blend others by their predictions in new environments."""
 
+from ._check import Check, _HeldOutScores  # noqa: F401
 from ._estimators import AutoClassifier, AutoRegressor
 from ._known import _KnownSites, _SiteCodes  # noqa: F401 (saved files name them here)
 from ._survival import AutoSurvival
+from ._unknown import _Filler, _Line  # noqa: F401
 
-__all__ = ["AutoClassifier", "AutoRegressor", "AutoSurvival"]
+__all__ = ["AutoClassifier", "AutoRegressor", "AutoSurvival", "Check"]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from numbers import Integral, Real
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import Tags, check_random_state, gen_batches, indexable
+from sklearn.utils import Tags, check_random_state, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import MatrixLike, check_sample_weight, count_rows
@@ -22,9 +23,11 @@ from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
 from .._core._sklearn import Interval, StrOptions, check_params, take_params, take_rows
 from .._outcomes import Outcome, estimator_task, training_target
-from ..metrics import HeldOutPredictions, _Conformal, _Difficulty, _ErrorSummary
+from ..metrics import HeldOutPredictions, _Conformal, _ErrorSummary
 from ..model_selection._scheduling import one_blas_thread
 from ..preprocessing import _TableEncoder, make_table_encoder, read_amounts
+from ..shift import _Usual
+from ._batch import Batch
 from ._candidates import (
     Candidates,
     Problem,
@@ -33,14 +36,15 @@ from ._candidates import (
     known_site_candidates,
     reads_tables,
 )
+from ._check import Check, _HeldOutScores, check_batch
 from ._contest import BLEND, Contest, part_of
 from ._known import _KnownSites
 from ._rows import TrainingRows, renumbered
+from ._unknown import _Filler
 
 _Floats = NDArray[np.float64]
 
 _SAMPLE_ROWS = {"quick": 10_000, "standard": 20_000, "thorough": 50_000}
-CHUNK_ROWS = 8192
 _LIBRARIES = ("lightgbm", "numpy", "pandas", "scikit-learn", "skrub")
 
 
@@ -161,6 +165,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
             sample.encoded[record.rows], record
         )
         self._errors = _ErrorSummary.of(record, BLEND, scales)
+        self._scores = _HeldOutScores.of(record, BLEND)
+        self._learn_the_usual(sample)
         contest.warn_of_failures()
 
         self._known = None
@@ -260,72 +266,58 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         sites = sites.with_duplicates(raw, target)
         return TrainingRows(raw, encoded, self._outcome, target, sites), cv
 
-    def _blend(self, X: MatrixLike, groups: Any = None) -> _Floats:
-        total: Any = None
-        for rows, encoded, known in self._parts(X, groups):
-            models, weights = (
-                (known.estimators, known.weights)
-                if known
-                else (self.estimators_, self.weights_)
-            )
-            parts = [encoded[chunk] for chunk in gen_batches(len(encoded), CHUNK_ROWS)]
-            blend: Any = 0
-            for name, model in models.items():
-                inputs = parts
-                if name in self._read_tables and not known:
-                    raw = self.encoder_._without_dropped(X)
-                    inputs = [
-                        raw
-                        if rows.all()
-                        else take_rows(indexable(raw)[0], np.flatnonzero(rows))
-                    ]
-                prediction = [self._outcome.response(model, x) for x in inputs]
-                blend += weights[name] * self._confine(np.concatenate(prediction))
-            total = np.empty((len(rows), *blend.shape[1:])) if total is None else total
-            total[rows] = blend
-        return self._confine(total)  # rounding may pass the bounds
-
-    def _regions(
-        self,
-        X: MatrixLike,
-        groups: Any,
-        prediction: _Floats,
-        conservative: bool,
-        *options: Any,
-    ) -> NDArray[Any]:
-        """Return intervals or sets, from the errors of each row's own blend."""
-        total: Any = None
-        for rows, encoded, known in self._parts(X, groups):
-            errors = known.errors if known else self._conformal(conservative)
-            difficulty = known.difficulty if known else self._difficulty
-            scales = _scales(difficulty, encoded, prediction[rows])
-            region = errors.region(prediction[rows], scales, *options)
-            total = (
-                np.empty((len(rows), region.shape[1]), region.dtype)
-                if total is None
-                else total
-            )
-            total[rows] = region
-        return total
-
-    def _parts(
-        self, X: MatrixLike, groups: Any
-    ) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.float32], _KnownSites | None]]:
-        """Yield the rows of new environments and then those of known ones, encoded."""
+    def _predicted(self, X: MatrixLike, groups: Any) -> Batch:
         check_is_fitted(self)
-        encoded = self.encoder_.transform(X)
-        places = self._places(groups, len(encoded))
-        if (is_new := places < 0).any():
-            yield is_new, encoded if is_new.all() else encoded[is_new], None
-        if self._known and not is_new.all():
-            coded = self._known.codes.append(encoded[~is_new], places[~is_new])
-            yield ~is_new, coded, self._known
+        return Batch(self, X, groups)
 
     def _places(self, groups: Any, n_rows: int) -> NDArray[np.intp]:
         """Return each row's place in `environments_`, or -1 to predict it as new."""
         if groups is None or self._known is None:
             return np.full(n_rows, -1)
         return find_environments(groups, n_rows, self.environments_)
+
+    def _columns(self, X: MatrixLike) -> dict[str, NDArray[Any]]:
+        """Read the cells. Unseen values are told of with all else that is unusual."""
+        unsaid = ["mostly unseen"] * (self._usual is not None)
+        read = self.encoder_._read_new(X, *unsaid)
+        return dict(zip((c.name for c in self.encoder_.columns_), read, strict=True))
+
+    def _learn_the_usual(self, sample: TrainingRows) -> None:
+        with warnings.catch_warnings(action="ignore"):  # fit has given them already
+            self._usual = None
+            columns = self._columns(sample.raw)
+        self._usual = _Usual.of(columns, Sites(sample.sites.names, sample.sites.index))
+        self._filler = _Filler.of(
+            self.encoder_._encode([*columns.values()], {}, np.nan)
+        )
+
+    def check(
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None = None,
+        *,
+        exposure: ArrayLike | None = None,
+    ) -> Check:
+        """Tell whether a new batch is like the training rows, and how the model does.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,), default=None
+            The targets, with gaps where they are not known yet.
+        exposure : array-like of shape (n_samples,), default=None
+            For counts that were fitted with one.
+
+        Returns
+        -------
+        skinv.inspection.Check
+            Its ``ok`` is False if a column is clearly unlike any environment's in
+            training, or a score is clearly worse than theirs.
+        """
+        check_is_fitted(self)
+        return check_batch(self, self, X, y, exposure)
+
+    _check = check_batch
 
     @property
     def leaderboard_(self) -> pd.DataFrame:
@@ -364,14 +356,3 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags = make_table_encoder().__sklearn_tags__().input_tags
         return tags
-
-
-def _scales(
-    difficulty: _Difficulty | None, encoded: NDArray[Any], predicted: _Floats
-) -> Any:
-    if difficulty is None:
-        return 1.0
-    chunks = gen_batches(len(encoded), CHUNK_ROWS)
-    return np.concatenate(
-        [difficulty.predict(encoded[c], predicted[c]) for c in chunks]
-    )

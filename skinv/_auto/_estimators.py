@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtri
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
@@ -15,9 +16,11 @@ from .._core._checks import MatrixLike
 from .._core._sklearn import StrOptions
 from .._outcomes import explained_deviance, exposure_for
 from ..metrics import HeldOutPredictions, _Difficulty
-from ._base import _BaseAuto, _scales
+from ._base import _BaseAuto
+from ._batch import Batch, scales
 from ._contest import BLEND
-from ._rows import without_wild_values
+from ._rows import TrainingRows, without_wild_values
+from ._unknown import _Line
 
 _Floats = NDArray[np.float64]
 
@@ -122,7 +125,7 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
 
     def predict_proba(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
         """Return a probability for each of ``classes_``. See `predict` for `groups`."""
-        total = self._blend(X, groups)
+        total = self._predicted(X, groups).prediction
         return total / total.sum(axis=1, keepdims=True)
 
     def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> NDArray[Any]:
@@ -163,8 +166,8 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         ndarray of bool, of shape (n_samples, n_classes)
             The columns are in the order of ``classes_``.
         """
-        probabilities = self.predict_proba(X, groups)
-        return self._regions(X, groups, probabilities, conservative, coverage, by_class)
+        batch = self._predicted(X, groups)
+        return batch.regions(batch.prediction, conservative, coverage, by_class)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -255,9 +258,12 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
 
         A model that was fitted with an `exposure` needs one. 1 gives the rates.
         """
-        prediction = self._blend(X, groups)
+        batch = self._predicted(X, groups)
+        return batch.prediction * self._exposure(exposure, len(batch.prediction))
+
+    def _exposure(self, exposure: Any, n_rows: int) -> _Floats:
         _refuse_exposure(exposure, unless=self._outcome.has_rates)
-        return prediction * exposure_for(self, self._outcome, exposure, len(prediction))
+        return exposure_for(self, self._outcome, exposure, n_rows)
 
     def score(
         self,
@@ -312,9 +318,37 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         Lee, Barber and Willett, "Distribution-free inference with hierarchical data",
         2023.
         """
-        return self._regions(
-            X, groups, self.predict(X, groups, exposure), conservative, coverage
+        batch = self._predicted(X, groups)
+        exposure = self._exposure(exposure, len(batch.prediction))
+        predicted = batch.prediction * exposure
+        intervals = batch.regions(predicted, conservative, coverage)
+        return self._widened(intervals, predicted, batch, coverage, exposure)
+
+    def _widened(
+        self,
+        intervals: _Floats,
+        predicted: _Floats,
+        batch: Batch,
+        coverage: float,
+        exposure: Any = 1,
+    ) -> _Floats:
+        """Allow for the cells that are empty, or far outside those of training."""
+        lowest = np.minimum(intervals[:, :1], self._conformal(False).lowest)
+        (rows,) = np.nonzero(
+            doubt := ndtri((1 + coverage) / 2) * batch.doubt * exposure
         )
+        reaches = np.hypot(intervals[rows] - predicted[rows, None], doubt[rows, None])
+        intervals[rows] = predicted[rows, None] + [-1, 1] * reaches
+        if self._outcome.has_rates:
+            intervals = intervals.round()
+        elif self._line and self._usual:
+            is_odd = self._usual.odd_cells(batch.columns).any(axis="columns").to_numpy()
+            intervals = self._line.widened(intervals, batch.encoded, is_odd)
+        return intervals.clip(lowest)
+
+    def _learn_the_usual(self, sample: TrainingRows) -> None:
+        super()._learn_the_usual(sample)
+        self._line = None if self._outcome.has_rates else _Line.of(sample)
 
     def _clean(self, outcome: Any, target: _Floats) -> _Floats:
         if outcome.has_rates:
@@ -333,7 +367,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         return _Difficulty.cross_fit(encoded, record, BLEND)
 
     def _scales(self, X: MatrixLike, predicted: _Floats) -> _Floats:
-        return _scales(self._difficulty, self.encoder_.transform(X), predicted)
+        return scales(self._difficulty, self.encoder_.transform(X), predicted)
 
 
 def _refuse_exposure(exposure: Any, *, unless: bool) -> None:

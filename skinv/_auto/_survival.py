@@ -65,9 +65,8 @@ class AutoSurvival(_BaseAuto):
     >>> death, lost = rng.exponential(np.exp(-X[:, 0])), rng.exponential(2, 1500)
     >>> y = pd.DataFrame({"time": np.minimum(death, lost), "event": death < lost})
     >>> model = AutoSurvival(effort="quick", random_state=0).fit(X, y, groups=site)
-    >>> model.predict_risk([[0], [1]], times=[0.5, 1]).round(1)
-    array([[0.4, 0.6],
-           [0.7, 0.9]])
+    >>> model.predict_risk([[0]], times=[0.5, 1]).round(1)
+    array([[0.4, 0.6]])
     """
 
     horizon: float | None = None
@@ -121,7 +120,7 @@ class AutoSurvival(_BaseAuto):
         check_is_fitted(self)
         course: Any = self._outcome
         times = course.check_times(times, cause)
-        return course.risks_at(self._blend(X, groups), times, cause)
+        return course.risks_at(self._predicted(X, groups).prediction, times, cause)
 
     def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
         """Return the risk of the first cause by ``horizon_``."""

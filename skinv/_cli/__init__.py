@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = getattr(import_module(args.module, __name__), args.command)
         with warnings.catch_warnings(action="always", category=UserWarning):
             warnings.showwarning = note  # type: ignore[assignment]
-            command(args)
+            status = command(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as head, has had enough. Python would flush again at exit.
@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         hint = " Run the same command to resume." if args.command == "reproduce" else ""
         print(f"\nskinv: interrupted.{hint}", file=sys.stderr)
         return 130
-    return 0
+    return status or 0
 
 
 def _one_line(message: Any) -> str:

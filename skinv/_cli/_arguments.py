@@ -7,7 +7,10 @@ from typing import Any, NoReturn
 
 from .. import __version__
 
-_TRUST = "A model file runs code when it is loaded, so use only files that you trust."
+_TRUST = (
+    "Unless it ends in .skops, a model file runs code when it is loaded, so use only "
+    "files that you trust."
+)
 _FILE = "a CSV, TSV, Parquet or xlsx file"
 _COLUMNS: dict[str, Any] = {
     "nargs": "+",
@@ -38,6 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
         ("explain", "show which columns a model needs, and how they act", _explain),
         ("fit", "fit the best model for a new environment, and save it", _fit),
         ("predict", "predict the rows of a file with a saved model", _predict),
+        ("check", "tell whether a saved model can be trusted on new rows", _check),
         ("adapt", "adapt a saved model to the rows of one environment", _adapt),
         ("demo", "train three networks on coloured digits, and transfer them", _demo),
         ("reproduce", "reproduce the paper's results; resumes when rerun", _reproduce),
@@ -60,6 +64,11 @@ def _validate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
     add = parser.add_argument
     _add_event(parser)
+    add(
+        "--order",
+        choices=("time", "none"),
+        help="train only on earlier environments, or not (default: if years or dates)",
+    )
     add("--baseline", **_COLUMNS, help="existing scores to beat; the model gets none")
     add("--subgroups", **_COLUMNS, help="columns to break the results down by")
     add(
@@ -100,7 +109,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _TRUST
     _add_training_table(parser)
     _add_event(parser)
-    _add_out(parser, "the model, such as model.joblib")
+    _add_out(parser, "the model, such as model.skops")
     _add_fitting(parser)
     _add_reading(parser)
 
@@ -124,14 +133,31 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 
 def _adapt(parser: argparse.ArgumentParser) -> None:
     _add_model(parser)
-    _add_out(parser, "the adapted model, such as local.joblib")
+    _add_out(parser, "the adapted model, such as local.skops")
+    _add_labels(parser)
+    _add_subjects(parser)
+    parser.add_argument(
+        "--periods",
+        metavar="COLUMN",
+        help="each row's batch or month, if they span several",
+    )
+    _add_reading(parser)
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(subjects=[], periods=None)
+    _add_model(parser)
+    parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
+    _add_labels(parser)
+    _add_reading(parser)
+
+
+def _add_labels(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target",
         metavar="COLUMN",
         help="the column of labels (default: the model's, if the file has it)",
     )
-    _add_subjects(parser)
-    _add_reading(parser)
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:

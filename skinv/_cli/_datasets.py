@@ -206,10 +206,14 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any, dict[str
         subjects = table.find_all(args.subjects or usual * all(map(table.has, usual)))
         wanted = [*names, *groups, *subjects, *filter(None, [target])]
         spans = _span_of(model, table) if target else []
-        wanted += [column.name for column in spans]
+        periods = table.find_all(filter(None, [args.periods]))
+        wanted += [*periods, *(column.name for column in spans)]
         block, converter = table.read([*dict.fromkeys(wanted)]), Converter(table)
         about = {"subjects": _subjects(converter, block, subjects)}
-        for name in groups:
+        for name in periods:
+            column = converter.choose(block, name)
+            about["periods"] = converter.convert(block, [column])[name].to_numpy()
+        for name in set(groups).difference(periods) if args.command == "adapt" else []:
             if len(sites := set(converter.environments(block, name)) - {""}) > 1:
                 note(
                     f"The rows have {len(sites)} values of {name!r}, and are taken as "

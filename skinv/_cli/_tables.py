@@ -1,5 +1,6 @@
 """The commands that work on a user's table. Each is one call of the Python API."""
 
+import gc
 import json
 from argparse import Namespace
 from collections import Counter
@@ -15,12 +16,15 @@ from sklearn.base import BaseEstimator, is_classifier
 from tqdm import tqdm
 
 from .. import _auto, adaptation, inspection
+from .._auto._check import listed
 from .._core._files import atomically
 from .._core._nested import through
 from .._core._text import format_names, printable
 from .._outcomes import estimator_task
 from .._reporting._page import text_table
 from .._reporting._report import Report
+from .._saving import load_model, save_model
+from ..model_selection import ForwardEnvironmentSplit
 from ..preprocessing import _TableEncoder
 from ._datasets import (
     Training,
@@ -56,7 +60,7 @@ def describe(args: Namespace) -> None:
 def validate(args: Namespace) -> None:
     check_out(args.out, [args.data], _PAGE)
     data = read_training(args)
-    of_the_file = list(args.notes)
+    of_the_file, n_sites = list(args.notes), len(data.groups.drop_duplicates())
     report = inspection.validate(
         _model(args, data),
         data.X,
@@ -68,6 +72,9 @@ def validate(args: Namespace) -> None:
         baseline=data.baseline,
         subgroups=data.subgroups,
         thresholds=args.thresholds,
+        cv={"time": ForwardEnvironmentSplit(min(10, n_sites - 1)), "none": 10}.get(
+            args.order
+        ),
         n_jobs=args.n_jobs,
         verbose=args.verbose,
         random_state=args.seed,
@@ -126,10 +133,14 @@ def predict(args: Namespace) -> None:
     check_out(args.out, [args.data, args.model], WRITERS)
     model, written, known = _load(args.model), Counter[str](), list[int]()
 
+    auto = model.estimator if hasattr(model, "adaptation_") else model
+
     def blocks() -> Iterator[pd.DataFrame]:
         with tqdm(unit="row", disable=not args.verbose) as bar:
             for ids, X, about in read_new(args, model):
                 predicted = _predictions(model, X, args, about)
+                if usual := getattr(auto, "_usual", None):
+                    predicted["unusual"] = listed(usual.odd_cells(auto._columns(X)))
                 if "groups" in about:
                     places = model._places(about["groups"], len(X))
                     known.append(int(np.sum(places >= 0)))
@@ -143,7 +154,11 @@ def predict(args: Namespace) -> None:
                 bar.update(len(block))
                 yield block
 
-    write_table(args.out, blocks())
+    gc.freeze()  # or each of the many small rows would have all libraries searched anew
+    try:
+        write_table(args.out, blocks())
+    finally:
+        gc.unfreeze()
     n_rows = max(written.values(), default=0)
     rows = "1 row" if n_rows == 1 else f"{n_rows:,} rows"
     text = f"Predicted {rows}: {format_names(written)}."
@@ -153,6 +168,22 @@ def predict(args: Namespace) -> None:
             "as from a new one."
         )
     _show(args, text, n_rows=n_rows, n_known=sum(known), columns=list(written))
+
+
+def check(args: Namespace) -> int:
+    check_out(args.out, [args.data, args.model], _PAGE)
+    if not hasattr(model := _load(args.model), "check"):
+        raise ValueError(
+            f"{args.model} keeps no summary of its rows. Use one from skinv fit."
+        )
+    X, y, given = read_local(args, model)
+    report = model.check(X, y, exposure=given.get("exposure"))
+    if args.out:
+        report.save(args.out)
+    _show(
+        args, repr(report), ok=report.ok, findings=report.findings, tables=report.tables
+    )
+    return 0 if report.ok else 3
 
 
 def adapt(args: Namespace) -> None:
@@ -191,6 +222,11 @@ def _predictions(
         return _risks(model, X, args.horizon, where)
     if args.horizon:
         raise ValueError("--horizon takes a model that was fitted with --time.")
+    if isinstance(model, _auto.AutoClassifier):  # its classes follow from one pass
+        chances = model.predict_proba(X, **where)
+        frame = pd.DataFrame(chances, columns=model.classes_).add_prefix("probability_")
+        frame.insert(0, "prediction", model.classes_[chances.argmax(axis=1)])
+        return frame
     columns = {"prediction": np.ravel(model.predict(X, **where))}
     if len(columns["prediction"]) != len(X):
         raise ValueError("The model predicts several targets. Fit one model for each.")
@@ -223,19 +259,31 @@ def _risks(
 
 
 def _save(model: BaseEstimator, out: Path) -> None:
+    if _is_skops(out):
+        return save_model(model, out)
     with atomically(out) as scratch:
         joblib.dump(model, scratch)
+    return None
 
 
-def _load(path: Path) -> Any:
+def _is_skops(path: Path) -> bool:
+    """The ending alone decides, so that no such file is ever unpickled."""
+    return path.suffix.lower() == ".skops"
+
+
+def _unpickle(path: Path) -> Any:
     with path.open("rb") as file:
         try:
-            model = joblib.load(file)
+            return joblib.load(file)
         except Exception as error:  # a damaged pickle can raise anything
             raise ValueError(
                 f"{path} can't be loaded as a model ({error!r:.200}). Name the file "
                 "that skinv fit saved first, and then the table."
             ) from error
+
+
+def _load(path: Path) -> Any:
+    model = load_model(path) if _is_skops(path) else _unpickle(path)
     if not (
         isinstance(model, BaseEstimator)
         and estimator_task(model) != "auto"

@@ -31,7 +31,9 @@ def check_out(
     if suffixes and out.suffix.lower() not in suffixes:
         raise ValueError(f"--out {out} must end in one of {in_words(suffixes)}.")
     if not suffixes and out.suffix.lower() in {*WRITERS, ".gz", ".html"}:
-        raise ValueError(f"--out names the model file, so end {out} in .joblib.")
+        raise ValueError(
+            f"--out names the model file, so end {out} in .joblib or .skops."
+        )
     folder = next(path for path in file.parents if path.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise ValueError(f"--out {out} can't be written in {folder}. Choose another.")
@@ -55,7 +57,10 @@ def _text_writer(separator: str) -> Callable[[Path, Iterator[pd.DataFrame]], Non
                 if i == 0:
                     writer.writerow(map(_defused, block))
                 columns = (
-                    map(_defused, column.tolist()) for _, column in block.items()
+                    column.tolist()
+                    if column.dtype.kind == "f"
+                    else map(_defused, column.tolist())
+                    for _, column in block.items()
                 )
                 writer.writerows(zip(*columns, strict=True))
 

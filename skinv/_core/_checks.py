@@ -148,3 +148,13 @@ def require_target(estimator: Any, y: ArrayLike | None) -> None:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+
+
+def labelled_rows(y: Any, n_rows: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """Return the rows that have a label, and those labels."""
+    if y is None:
+        return np.arange(0), np.arange(0)
+    values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    check_labels(np.zeros(values.shape, dtype=bool), "y", n_rows)
+    (rows,) = np.nonzero(~is_missing(values.ravel()))
+    return rows, values.ravel()[rows]

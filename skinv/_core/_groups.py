@@ -1,9 +1,11 @@
 """Environments: reading ``groups``, and sharing rows out among them."""
 
+import re
 import unicodedata
 import warnings
 from collections import defaultdict
 from contextlib import suppress
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -18,6 +20,9 @@ from ._text import format_names, printable
 
 # Below this many environments, lone rows among them may be just that.
 _FEW_VALUES = 20
+_PERIOD = re.compile(
+    r"(?i)(FY ?)?(19\d\d|20[0-4]\d)(\.0|[-/ ]?[QHW]\d\d?|([-/]\d\d){0,2})"
+)
 
 
 def missing_groups_error(caller: str, advice: str = "") -> ValueError:
@@ -199,3 +204,12 @@ def balanced_counts(sizes: NDArray[np.intp], total: int) -> NDArray[np.intp]:
     # The quota if the k smallest environments give all they have, at its best k.
     quota = np.max(left // np.arange(len(sizes), 0, -1))
     return np.minimum(sizes, quota)
+
+
+def are_times(names: NDArray[Any]) -> bool:
+    """Tell whether environments are dates, years, or texts that start with a year."""
+    if names.dtype.kind == "M" or all(isinstance(n, date | pd.Period) for n in names):
+        return True
+    texts = [printable(name) for name in as_keys(names)]
+    is_even = len({re.sub(r"\d", "0", text) for text in texts}) == 1
+    return is_even and all(map(_PERIOD.fullmatch, texts))

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core._checks import MatrixLike
+from .._core._checks import MatrixLike, labelled_rows
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites, Split
 from ._estimates import Measures
@@ -82,6 +82,13 @@ class Outcome(VersionedStateMixin, ABC):
     @abstractmethod
     def encode(self, y: Any) -> Target:
         """Turn the user's values into a target."""
+
+    def read_labelled(
+        self, y: Any, n_rows: int, exposure: Any = None
+    ) -> tuple[NDArray[np.intp], Target]:
+        """Return the rows that have a label, and their target, as one environment's."""
+        rows, labels = labelled_rows(y, n_rows)
+        return rows, self.encode(labels)
 
     def decode(self, target: Target) -> NDArray[Any]:
         """Return the values that an estimator is fitted on."""
@@ -165,6 +172,10 @@ class Outcome(VersionedStateMixin, ABC):
     def for_choosing(self, target: Target) -> "Outcome":
         """Return the outcome whose loss tells models of this target apart best."""
         return self
+
+    def for_reports(self, prediction: Floats) -> tuple["Outcome", Floats]:
+        """Undo `for_choosing`, where that has changed what a prediction is."""
+        return self, prediction
 
     def lowest(self, *values: NDArray[Any]) -> float:
         """Return a bound that these targets or predictions show to be natural."""

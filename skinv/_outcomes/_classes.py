@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax, softmax
 
-from .._core._checks import MatrixLike
+from .._core._checks import MatrixLike, as_keys, labelled_rows, native_labels
 from .._core._sites import Sites
 from .._core._text import format_names, printable
 from ._auc import auc_by_site
@@ -64,6 +64,18 @@ class Multiclass(Outcome):
     def encode(self, y: Any) -> Target:
         order = np.argsort(self.classes)
         return order[np.searchsorted(self.classes, np.ravel(y), sorter=order)]
+
+    def read_labelled(
+        self, y: Any, n_rows: int, exposure: Any = None
+    ) -> tuple[NDArray[np.intp], Target]:
+        rows, labels = labelled_rows(y, n_rows)
+        labels = np.asarray(native_labels(labels))
+        if unknown := set(as_keys(labels)) - set(as_keys(self.classes)):
+            raise ValueError(
+                f"y holds {format_names(unknown)}, but the model's classes are "
+                f"{format_names(self.classes)}. Spell the labels as in training."
+            )
+        return rows, self.encode(labels.astype(self.classes.dtype))
 
     def decode(self, target: Target) -> NDArray[Any]:
         return self.classes[target]

@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import optimize, stats
 from sklearn.utils import check_array
 
-from .._core._checks import MatrixLike, check_labels
+from .._core._checks import MatrixLike, check_labels, labelled_rows
 from .._core._columns import as_fields, clip_outliers
 from .._core._nested import takes_exposure, through, wrapped
 from .._core._sites import Sites
+from .._core._sklearn import take_params
 from .._core._text import format_names
 from ._base import Floats, Metric, Outcome, Responses, Target, Words
 from ._estimates import Measures, _Estimates, steadied
@@ -51,6 +53,19 @@ class Counts(Positive):
             )
         least = 1e-12 * (exposure.mean() or 1)
         return as_fields(count=counts, exposure=exposure.clip(least))
+
+    def read_labelled(
+        self, y: Any, n_rows: int, exposure: Any = None
+    ) -> tuple[NDArray[np.intp], Target]:
+        rows, counts = labelled_rows(y, n_rows)
+        exposure = take_params(np.arange(n_rows), {"exposure": exposure}, rows)[
+            "exposure"
+        ]
+        if not len(rows):
+            return rows, rows
+        return rows, self.encode(
+            counts, exposure_for("model", self, exposure, len(rows))
+        )
 
     def decode(self, target: Target) -> Floats:
         return target["count"]
@@ -227,7 +242,7 @@ def exposure_for(model: Any, outcome: Outcome, exposure: Any, n_rows: int) -> Fl
 
 
 def _mismatch(model: Any, had_exposure: bool) -> ValueError:
-    name = type(model).__name__
+    name = model if isinstance(model, str) else type(model).__name__
     if not had_exposure:
         return ValueError(f"This {name} was fitted without an exposure, so takes none.")
     return ValueError(

@@ -42,6 +42,11 @@ class Course(Survival):
         risks = [predict_risks(model, X, self.times, cause) for cause in self.causes]
         return {self.method: np.stack(risks, axis=1)}
 
+    def for_reports(self, prediction: Floats) -> tuple[Survival, Floats]:
+        outcome = Survival(horizon=self.horizon, causes=self.causes, cause=self.cause)
+        risks = self.risks_at(prediction, np.array([self.horizon]), self.cause)
+        return outcome, self._completed(risks)
+
     def check_times(self, times: Any, cause: Any) -> Floats:
         """Check what a user asks a model for."""
         if np.ndim(cause) or cause not in self.causes:

@@ -1,7 +1,7 @@
 """A time to an event, judged by the risk of one cause by a horizon."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from ._auc import auc_by_site
 from ._base import Floats, Metric, Outcome, Responses, Target, Words, numbers_in
 from ._binary import Binary
 from ._calibration import logistic_slopes, match_prevalences, ratio_of_risks, safe_logit
-from ._censoring import Censoring, concordance, read_times
+from ._censoring import Censoring, as_times, concordance, read_times
 from ._estimates import Measures, _Estimates
 
 _METHODS = (
@@ -57,7 +57,7 @@ class Survival(Binary):
     @classmethod
     def read_target(
         cls, y: Any, n_rows: int, horizon: Any = None, *, asks: bool = True
-    ) -> tuple[Self, Target]:
+    ) -> tuple["Survival", Target]:
         """Without a horizon, take the median time of the first cause."""
         time, event = read_times(y, n_rows, asks=asks)
         causes = tuple(np.unique(event[event > 0]).tolist()) or (1,)
@@ -73,13 +73,30 @@ class Survival(Binary):
                 f"The horizon must be a time above 0 and within the follow-up, which "
                 f"ends at {time.max():g}, but is {horizon!r}. Give it in y's unit."
             )
-        outcome = cls(horizon=float(horizon), causes=causes, cause=causes[0])
+        outcome = Survival(horizon=float(horizon), causes=causes, cause=causes[0])
         blank = np.zeros(n_rows)
         return outcome, as_fields(time=time, event=event, weight=blank, observed=blank)
 
     def encode(self, y: Any) -> Target:
         target = self.read_target(y, len(y), None)[1]
         return self.in_sites(target, Sites.single(len(target)))
+
+    def read_labelled(
+        self, y: Any, n_rows: int, exposure: Any = None
+    ) -> tuple[NDArray[np.intp], Target]:
+        if len(y := as_times(y)) != n_rows:
+            raise ValueError(f"y has {len(y):,} rows, but X has {n_rows:,}.")
+        if not len(rows := np.flatnonzero(y.notna().all(axis="columns"))):
+            return rows, rows
+        own, target = self.read_target(
+            y.iloc[rows], len(rows), asks=len(self.causes) == 1
+        )
+        if target["event"].any() and not set(own.causes) <= set(self.causes):
+            raise ValueError(
+                f"y has the causes {format_names(own.causes)}, but the model knows "
+                f"{format_names(self.causes)}. Code the events as in training."
+            )
+        return rows, self.in_sites(target, Sites.single(len(rows)))
 
     def decode(self, target: Target) -> NDArray[Any]:
         if self.causes == (1,):

@@ -29,6 +29,7 @@ def adapt(
     y: ArrayLike | None = None,
     *,
     subjects: ArrayLike | None = None,
+    periods: ArrayLike | None = None,
     exposure: ArrayLike | None = None,
     validation: Any = None,
 ) -> AdaptedClassifier | AdaptedRegressor | AdaptedRate | AdaptedSurvival:
@@ -59,6 +60,9 @@ def adapt(
     subjects : array-like of shape (n_samples,), default=None
         Who each row is about, as in `skinv.validate`. One subject's labels count for
         less, the more alike their errors are.
+    periods : array-like of shape (n_samples,), default=None
+        Each row's batch or month, as numbers, dates or texts that sort in time. The
+        level then follows the recent ones, and intervals are for the next.
     exposure : array-like of shape (n_samples,), default=None
         What each count was counted over. A regressor that takes none must give rates.
     validation : skinv.inspection.Validation, default=None
@@ -104,10 +108,14 @@ def adapt(
             f"got {fitted!r:.80}."
         )
     check_is_fitted(fitted, msg="This %(name)s is not fitted. Fit it before adapt.")
-    if exposure is None:
-        return kind(freeze(fitted), validation=validation).fit(X, y, subjects)
-    if kind not in (AdaptedRegressor, AdaptedRate):
-        raise ValueError("An exposure belongs to counts, which take a regressor.")
-    return AdaptedRate(freeze(fitted), validation=validation).fit(
-        X, y, subjects, exposure
-    )
+    if exposure is not None:
+        if kind not in (AdaptedRegressor, AdaptedRate):
+            raise ValueError("An exposure belongs to counts, which take a regressor.")
+        kind = AdaptedRate
+    if periods is not None and kind in (AdaptedRate, AdaptedSurvival):
+        raise ValueError(
+            f"{kind.__name__} takes no periods. Pass just the recent rows."
+        )
+    given = {"periods": periods, "exposure": exposure}
+    given = {name: value for name, value in given.items() if value is not None}
+    return kind(freeze(fitted), validation=validation).fit(X, y, subjects, **given)

@@ -2,13 +2,12 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, check_labels, count_rows, is_missing
+from .._core._checks import MatrixLike, count_rows
 from .._core._persistence import VersionedStateMixin
 from .._core._sklearn import check_params
 from ..metrics import _Conformal
@@ -45,6 +44,15 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
         state = super().__getstate__()
         return state | {"validation": state.get("_validated", self.validation)}
 
+    def check(self, X: MatrixLike, y: Any = None, *, exposure: Any = None) -> Any:
+        """Check a new batch as `skinv.AutoClassifier.check` does, with these scores."""
+        check_is_fitted(self)
+        if not hasattr(self.estimator, "_check"):
+            raise TypeError(
+                "check needs what only an automatic estimator keeps of its rows."
+            )
+        return self.estimator._check(self, X, y, exposure)
+
     def _conformal(self) -> _Conformal:
         if self._errors is None:
             raise ValueError(
@@ -66,13 +74,3 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
         tags.input_tags = get_tags(self.estimator).input_tags
         tags.target_tags.required = False
         return tags
-
-
-def labelled_rows(y: Any, n_rows: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
-    """Return the rows that have a label, and those labels."""
-    if y is None:
-        return np.arange(0), np.arange(0)
-    values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
-    check_labels(np.zeros(values.shape, dtype=bool), "y", n_rows)
-    (rows,) = np.nonzero(~is_missing(values.ravel()))
-    return rows, values.ravel()[rows]

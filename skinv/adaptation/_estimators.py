@@ -19,6 +19,7 @@ from .._core._checks import (
     MatrixLike,
     as_keys,
     count_rows,
+    labelled_rows,
     native_labels,
 )
 from .._core._persistence import fitted_aside
@@ -28,7 +29,8 @@ from .._core._text import format_names
 from .._outcomes import Multiclass, read_target
 from ..exceptions import EnvironmentWarning
 from ..preprocessing import read_amounts
-from ._base import _BaseAdapted, labelled_rows
+from ._base import _BaseAdapted
+from ._drift import read_periods
 from ._original import Original
 from ._steps import Steps, with_new_classes
 
@@ -36,18 +38,22 @@ _Floats = NDArray[np.float64]
 
 
 class _Adapted(_BaseAdapted):
+    __metadata_request__fit = {"subjects": True, "periods": True}
+    _recent: Any = 0
+
     def fit(
         self,
         X: MatrixLike,
         y: ArrayLike | None = None,
         subjects: ArrayLike | None = None,
+        periods: ArrayLike | None = None,
     ) -> Self:
         """Adapt the original model anew, as `skinv.adapt` does."""
         with fitted_aside(self) as model:
-            model._fit(X, y, subjects)
+            model._fit(X, y, subjects, periods)
         return self
 
-    def _fit(self, X: MatrixLike, y: Any, subjects: Any) -> None:
+    def _fit(self, X: MatrixLike, y: Any, subjects: Any, periods: Any) -> None:
         self._check_and_read(X)
         n_rows, original = count_rows(X), Original(self.estimator, self._validated)
         self._scale = self._outcome = original.outcome
@@ -56,10 +62,19 @@ class _Adapted(_BaseAdapted):
         site = Sites.single(n_rows, subjects).take(labelled)
         if subjects is None and len(labelled):
             site = site.with_duplicates(take_rows(indexable(X)[0], labelled), target)
-        steps = Steps(original, X, labelled, target, self._outcome, site)
+        steps = Steps(
+            original,
+            X,
+            labelled,
+            target,
+            self._outcome,
+            site,
+            read_periods(periods, n_rows, labelled),
+        )
         self._link, self._shift, self._errors = steps.link, steps.shift, steps.errors
         self._correction, self._features = steps.correction, steps.features
         self._retrained, self._lowest = steps.retrained, steps.lowest
+        self._recent = steps.recent
         self._new_shares, self.adaptation_ = steps.new_shares, steps.report()
 
     def _encode(self, y: NDArray[Any]) -> NDArray[Any]:
@@ -89,7 +104,7 @@ class _Adapted(_BaseAdapted):
             raw = self._shift.apply(raw)
         if self._correction is not None and self._features is not None:
             raw = self._correction.apply(self._features.transform(inputs), raw)
-        return raw
+        return raw + self._recent
 
     @property
     def _is_unchanged(self) -> bool:
@@ -223,7 +238,13 @@ class AdaptedRegressor(RegressorMixin, _Adapted):
         """Return a low and a high bound, which hold that share of the targets here."""
         inputs, raw = self._original_scores(X)
         scales = self._original.scales(inputs, raw)
-        return self._conformal().region(self._predicted(inputs, raw), scales, coverage)
+        predicted, model = self._predicted(inputs, raw), self._original.model
+        intervals = self._conformal().region(predicted, scales, coverage)
+        if getattr(model, "_filler", None):  # an automatic one knows what a row lacks
+            with warnings.catch_warnings(action="ignore"):  # it has given them already
+                batch = model._predicted(inputs, None)
+            intervals = model._widened(intervals, predicted, batch, coverage)
+        return intervals
 
     def _predicted(self, inputs: MatrixLike, raw: _Floats) -> _Floats:
         before, after = map(self._outcome.inverse, (raw, self._adjusted(inputs, raw)))

@@ -15,24 +15,21 @@ from .._core._checks import MatrixLike, count_rows
 from .._core._nested import unwrap
 from .._core._persistence import fitted_aside
 from .._core._sites import Rows, Sites
-from .._core._sklearn import take_params, take_rows
-from .._core._text import format_names, format_number
+from .._core._sklearn import take_rows
+from .._core._text import format_number
 from .._outcomes import (
     Counts,
     Course,
-    Survival,
     as_hazards,
     as_risks,
-    as_times,
     explained_deviance,
     exposure_for,
-    read_target,
 )
 from ..exceptions import EnvironmentWarning
 from ..metrics import _Conformal
 from ..metrics._summary import LEVEL_VARIANCE
 from ..preprocessing import read_amounts
-from ._base import _BaseAdapted, labelled_rows
+from ._base import _BaseAdapted
 from ._errors import BORROWED_ROWS
 from ._steps import Adaptation
 
@@ -137,13 +134,11 @@ class AdaptedRate(RegressorMixin, _ByFactor):
         own = getattr(unwrap(self.estimator)[1], "_outcome", None)
         needs_one = exposure is not None or getattr(own, "has_exposure", False)
         self._outcome = outcome = Counts(has_exposure=needs_one)
-        rows, counts = labelled_rows(read_amounts(y, outcome.task), n_rows)
+        y = read_amounts(y, outcome.task)
+        rows, target = outcome.read_labelled(y, n_rows, exposure)
         self.factor_, self._errors = 1.0, errors and errors.usual
         if len(rows):
             outcome.check_model(self.estimator)
-            exposure = take_params(X, {"exposure": exposure}, rows)["exposure"]
-            exposure = exposure_for(self.estimator, outcome, exposure, len(rows))
-            target = read_target(counts, len(rows), exposure=exposure)[1]
             X, site = _labelled(X, rows, subjects, target)
             expected = outcome.exposed(
                 outcome.response(self.estimator, X), target
@@ -243,19 +238,8 @@ class AdaptedSurvival(_ByFactor):
         self.horizon_, self.causes_ = course.horizon, course.causes
         self.factors_, rows = dict.fromkeys(course.causes, 1.0), np.arange(0)
         if y is not None:
-            if len(y := as_times(y)) != n_rows:
-                raise ValueError(f"y has {len(y):,} rows, but X has {n_rows:,}.")
-            (rows,) = np.nonzero(y.notna().all(axis="columns"))
+            rows, target = course.read_labelled(y, n_rows)
         if len(rows):
-            outcome, target = Survival.read_target(
-                y.iloc[rows], len(rows), asks=len(course.causes) == 1
-            )
-            if target["event"].any() and not set(outcome.causes) <= set(course.causes):
-                raise ValueError(
-                    f"y has the causes {format_names(outcome.causes)}, but the model "
-                    f"knows {format_names(course.causes)}. Code the events as in "
-                    "training."
-                )
             X, site = _labelled(X, rows, subjects, target)
             expected = course.accrued(
                 as_hazards(course.response(self.estimator, X)), target

@@ -11,6 +11,7 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.pipeline import Pipeline
 
 from .._core._checks import MatrixLike, count_rows
+from .._core._groups import are_times
 from .._outcomes import Outcome, own_scale
 from ..metrics import _ErrorSummary
 
@@ -56,6 +57,12 @@ class Original:
         self.outcome = outcome or own_scale(fitted)
         own = getattr(fitted, "_errors", None)
         self.errors = validated or (own if isinstance(own, _ErrorSummary) else None)
+
+    @property
+    def spans_time(self) -> bool:
+        """Whether its environments were times, so that this one will pass too."""
+        names = getattr(self.model, "environments_", None)
+        return names is not None and are_times(names)
 
     def inputs(self, X: MatrixLike) -> MatrixLike:
         for transformer in self.transformers:

@@ -38,7 +38,7 @@ class Prior:
     """How environments differ. The defaults are for a user who can't say.
 
     `noise` is the dispersion within an environment, where the outcome has one. `level`
-    is the variance of each intercept, in the square of `_unit`. A label is `worth` that
+    is the variance of each intercept, in the square of `unit`. A label is `worth` that
     share of an independent one.
     """
 
@@ -51,7 +51,7 @@ class Prior:
     worth: float = 1.0
 
     @property
-    def _unit(self) -> float:
+    def unit(self) -> float:
         """A raw score that has the target's unit is measured against the noise."""
         return float(np.sqrt(self.noise or 1)) if self.outcome.constant_hessian else 1.0
 
@@ -75,7 +75,7 @@ class Prior:
             for raw, y, _ in known
         ]
         width = len(fits[0].shift.intercept)
-        squares = [np.sum((f.shift.intercept / vague._unit) ** 2) for f in fits]
+        squares = [np.sum((f.shift.intercept / vague.unit) ** 2) for f in fits]
         errors = [f.level_variance for f in fits]
         level = _excess(np.array(squares), np.array(errors)) / max(1, width - 1)
 
@@ -114,7 +114,7 @@ class Prior:
         noise = (n_known * known + n * within) / (n_known + n - 1)
         local = replace(self, noise=float(noise))
         if self.noise:  # the known environments' levels differ as much as before
-            return replace(local, level=self.level * (self._unit / local._unit) ** 2)
+            return replace(local, level=self.level * (self.unit / local.unit) ** 2)
         return local
 
     @np.errstate(over="ignore", invalid="ignore")  # of steps that are then refused
@@ -122,7 +122,7 @@ class Prior:
         self, raw: _Floats, columns: _Floats, multiple: float, *, has_slope: bool
     ) -> "_Mode":
         """Find the posterior's mode by Newton's method, and its curvature there."""
-        width, centre, unit = raw.shape[1], raw.mean(axis=0), self._unit
+        width, centre, unit = raw.shape[1], raw.mean(axis=0), self.unit
         along = raw - centre if has_slope else np.zeros_like(raw)
         means = np.append(np.zeros(width), self.tilt if has_slope else 0)
         variances = np.append(np.full(width, multiple * self.level), self.tilt_variance)
@@ -167,7 +167,7 @@ class Prior:
         curvature = np.block(
             [[outcome.information(raw), mixed.T], [mixed, np.sum(bent * along)]]
         )
-        units = np.append(np.full(raw.shape[1], self._unit), 1)
+        units = np.append(np.full(raw.shape[1], self.unit), 1)
         loss = float(outcome.objective(columns, raw).sum())
         return (
             loss / noise,

@@ -21,6 +21,7 @@ from ..preprocessing import _Features, reading_of
 from ..shortcuts import ShortcutBalancedClassifier
 from ..shortcuts._site import LEAST_RETRAINING_ROWS, _Retrained, _SiteLink
 from ._correction import LEAST_CORRECTION_LABELS, _Correction
+from ._drift import blocks, drift, recent_levels, runs_in_time
 from ._errors import expected_errors, pool, replay
 from ._original import Environment, Original
 from ._shift import LEAST_SLOPE_LABELS, Prior, _Shift
@@ -29,6 +30,7 @@ from ._unlabelled import LEAST_ENVIRONMENTS, LEAST_ROWS, STEPS, Trial
 _Floats = NDArray[np.float64]
 
 _FOLDS, _MOST_FEATURE_ROWS, _LEAST_GAIN = 5, 5000, 0.01
+_LEAST_EVENTS, _CLEAR, _WILD = 20, 1.0, 20
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -41,8 +43,8 @@ class Adaptation(Report):
     ----------
     steps : list of str
         Those that were taken, of "shortcut", "self-training", "classes", "intercept",
-        "slope", "correction", "centring", "class shares" and "factor". If it is empty,
-        the predictions are as they were.
+        "slope", "correction", "recent level", "centring", "class shares" and "factor".
+        If it is empty, the predictions are as they were.
     n_rows, n_labels : int
     findings : list of str
     tables : dict of list of dict
@@ -88,7 +90,9 @@ class Steps:
         y: NDArray[Any],
         outcome: Outcome,
         site: Sites,
+        periods: Sites | None,
     ):
+        self._periods, self.recent = periods, np.zeros(1)
         # How many independent labels one of these is worth.
         self._site, self._worth = site, 1.0
         self._outcome, self.new_shares = outcome, np.zeros(0)
@@ -114,6 +118,7 @@ class Steps:
         if len(labelled):
             original.check_takes_labels()
             self._add_classes()
+            self._drop_codes()
             self._use_labels()
         elif self.link is None:
             self._use_rows()
@@ -210,6 +215,10 @@ class Steps:
         self._describe_shift(self.shift, prior)
 
         folds, held_out = self._site.deal(_FOLDS, np.random.RandomState(0)), raw.copy()
+        periods = self._periods
+        is_serial = periods is not None or runs_in_time(errors, self._site)
+        if is_serial and self._site.clusters is None:
+            folds = blocks(periods, len(y))
         for fold in np.unique(folds) if len(y) > 1 else []:
             test = folds == fold
             held_out[test] = prior.update(raw[~test], y[~test]).apply(raw[test])
@@ -219,8 +228,46 @@ class Steps:
             return replace(prior, worth=1).update(raw[: len(y)], y).apply(raw)
 
         borrowed = [] if len(self.new_shares) else replay(known, update, self._n_worth)
+        levels = np.zeros((2, 1))
+        if periods is not None and len(periods) > 1:
+            levels = recent_levels(prior, held_out, y, periods)
+            held_out, self.recent = held_out + levels[periods.index], levels[-1]
+            self._note(
+                "recent level",
+                True,
+                f"The level follows the latest of the {len(periods):,} periods most, "
+                "and the errors are those of predicting one from the others.",
+            )
+        if is_serial or self._original.spans_time:
+            self._note("drift", False, "The intervals keep room for a drift over time.")
+            held_out += drift(prior, raw, held_out, y, levels)
         own = Environment(held_out, y, self._scales[self._labelled])
         self.errors = pool(self._outcome, self.lowest, borrowed, own, worth=self._worth)
+
+    def _drop_codes(self) -> None:
+        """Leave out a wild value that recurs, as -9999 for "unknown" does."""
+        y, outcome = self._y, self._outcome
+        if not outcome.has_dispersion or len(y) < LEAST_SLOPE_LABELS:
+            return
+        errors = y - outcome.inverse(self._raw[self._labelled])
+        sizes = np.abs(errors - np.median(errors))
+        is_wild = sizes > _WILD * max(
+            np.quantile(sizes, 0.8), outcome.inverse(self._raw).std()
+        )
+        if (
+            1 < is_wild.sum() <= len(y) / 5
+            and not np.ptp(y[is_wild])
+            and np.all(np.abs(y[is_wild]) > _WILD * np.abs(y[~is_wild]).mean())
+        ):
+            warnings.warn(
+                f"y holds {y[is_wild][0]:g} in {is_wild.sum():,} rows, far beyond all "
+                "its other values, so those rows count as unlabelled.",
+                EnvironmentWarning,
+                stacklevel=6,
+            )
+            self._y, self._labelled = y[~is_wild], self._labelled[~is_wild]
+            self._site = self._site.take(~is_wild)
+            self._periods = self._periods and self._periods.take(~is_wild)
 
     @property
     def _n_worth(self) -> int:
@@ -264,6 +311,16 @@ class Steps:
         reason = f"that takes {LEAST_CORRECTION_LABELS} labels"
         if has_enough := self._n_worth >= LEAST_CORRECTION_LABELS:
             reason = "the model's input is neither a table nor an array of numbers"
+        strata = np.bincount(self._outcome.strata(y))
+        if (
+            has_enough
+            and not self._outcome.has_dispersion
+            and self._worth * (len(y) - strata.max()) < _LEAST_EVENTS
+        ):
+            has_enough, reason = (
+                False,
+                f"that takes {_LEAST_EVENTS} labels outside the commonest class",
+            )
         if has_enough and _Features.reads(inputs):
             rows = np.arange(len(self._raw))
             rows = rows[:: 1 + len(rows) // _MOST_FEATURE_ROWS]
@@ -273,11 +330,15 @@ class Steps:
             correction, steps = _Correction.cross_fit(
                 self._outcome, Z, raw, y, folds, self._worth
             )
+            outcome = self._outcome
             before, after = (
-                self._outcome.mean_loss(y, held_out + s) for s in (0, steps)
+                outcome.loss(y, outcome.inverse(held_out + s)) for s in (0, steps)
             )
-            gain = 1 - after / (before or 1)
-            if _LEAST_GAIN < gain < 1:
+            gain = 1 - after.mean() / (before.mean() or 1)
+            noise = np.sqrt(self._site.variance_of_mean(before - after)[0]) / (
+                before.mean() or 1
+            )
+            if max(_LEAST_GAIN, _CLEAR * noise) < gain < 1:
                 self.correction, self.features = correction, features
                 self._note(
                     "correction",
@@ -286,7 +347,7 @@ class Steps:
                     f"held-out local rows by {gain:.0%}.",
                 )
                 return steps
-            reason = "it gained nothing on held-out local rows"
+            reason = "it gained nothing clear on held-out local rows"
         self._note("correction", False, f"No correction uses the features: {reason}.")
         return 0
 

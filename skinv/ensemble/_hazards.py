@@ -39,14 +39,15 @@ class _Hazards(VersionedStateMixin, BaseEstimator):
         self.course_ = course = self.course or Course.of(outcome, target)
         weights = np.ones(len(y)) if sample_weight is None else sample_weight
         self.common_ = np.zeros((len(course.causes), len(course.times)))
-        self.models_ = {}
+        self.models_ = []
         for k, is_event in enumerate(course.events(target).T):
             for is_late in np.unique(course.times > self.turn):
                 is_cell = (course.times > self.turn) == is_late
                 part = _Period(course, target, is_event, is_cell, weights)
                 if self.learner is not None and part.is_event.sum() > 1:
                     common = part.refined(X)
-                    self.models_[k, is_late] = part.fit(self.learner, X, common, groups)
+                    model = part.fit(self.learner, X, common, groups)
+                    self.models_.append((k, is_cell, model))
                 else:
                     common = part.common(np.ones(len(y)))
                 self.common_[k] += common
@@ -56,8 +57,7 @@ class _Hazards(VersionedStateMixin, BaseEstimator):
         if cause not in self.course_.causes:  # its training rows had none
             return np.zeros((X.shape[0], len(times)))
         hazards = np.tile(self.common_, (X.shape[0], 1, 1))
-        for (k, is_late), model in self.models_.items():
-            is_cell = (self.course_.times > self.turn) == is_late
+        for k, is_cell, model in self.models_:
             hazards[:, k, is_cell] *= model.predict(X).clip(1e-4, 1e4)[:, None]
         return self.course_.risks_at(as_risks(hazards), times, cause)
 

@@ -1,5 +1,6 @@
 """Reports and plots: what to expect in a new environment, and how they differ."""
 
+from .._auto import Check
 from ..metrics._estimates import Forecast
 from ..shift import ShiftDescription, describe_shift
 from ..validation import (
@@ -28,6 +29,7 @@ from ._simplify import simplify
 from ._terms import _Terms  # noqa: F401 (saved files name it here)
 
 __all__ = [
+    "Check",
     "DecisionCurveDisplay",
     "EnvironmentCalibrationDisplay",
     "EnvironmentReport",

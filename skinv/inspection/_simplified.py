@@ -78,7 +78,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         self, X: MatrixLike, y: Any, groups: Any, subjects: Any, **options: Any
     ) -> None:
         check_params(self)
-        self.__dict__.pop("comparison_", None)
+        self.__dict__.pop("_comparison", None)
         frame, y = as_frame(X, "simplify"), read_amounts(y, estimator_task(self))
         outcome, target = training_target(self, y, np.ones(len(frame)), **options)
         self._outcome = outcome.with_event(self.pos_label, target)
@@ -152,6 +152,13 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """Work out the equation. X needs only the ``columns_``."""
         return self._outcome.as_responses(self._predict(X))["predict"]
+
+    @property
+    def comparison_(self) -> pd.DataFrame:
+        if not hasattr(self, "_comparison"):
+            raise AttributeError("Only skinv.simplify measures the comparison_.")
+        columns = ["metric", "full", "short", "lost", "low", "high"]
+        return pd.DataFrame(self._comparison, columns=columns).set_index("metric")
 
     @property
     def equation_(self) -> str:

@@ -6,7 +6,6 @@ import warnings
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
@@ -137,6 +136,5 @@ def simplify(
             )
             ends = lost.value - lost.reach, lost.value + lost.reach
             rows.append([everyday(metric)[0], *means, lost.value, *ends])
-    columns = ["metric", "full", "short", "lost", "low", "high"]
-    short.comparison_ = pd.DataFrame(rows, columns=columns).set_index("metric")
+    short._comparison = rows
     return short

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from .._core._persistence import VersionedStateMixin
@@ -24,6 +25,7 @@ _GAPS_OF_PANDAS = {"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<N
 _EVIDENCE = {"numbers": spelling.decimal_evidence, "dates": spelling.date_evidence}
 # The kinds of NumPy array that hold such a column already.
 _DTYPES = {"numbers": "biuf", "dates": "M"}
+_MANY_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -106,13 +108,27 @@ class Reader:
         An array of numbers or dates keeps its type. In the `exact` columns, pandas has
         not made gaps of any words.
         """
+        unread = [
+            c
+            for c in columns
+            if c.kind in HABITS and table[c.name].dtype.kind not in _DTYPES[c.kind]
+        ]
+        plain = {
+            c.name: v
+            for c in unread
+            if (v := self._plain(c, table[c.name])) is not None
+        }
         # All evidence comes first, as one column may settle the doubt about another.
         found = {
-            column.name: self._survey(column, table[column.name])
-            for column in columns
-            if column.kind in HABITS
-            and table[column.name].dtype.kind not in _DTYPES[column.kind]
+            c.name: self._survey(c, table[c.name])
+            for c in unread
+            if c.name not in plain
         }
+        if self._is_foreign["numbers"]:
+            found = {c.name: self._survey(c, table[c.name]) for c in unread}
+        else:
+            self._chosen |= dict.fromkeys(plain, ".")
+            table = table | plain
         read = {}
         for column in columns:
             name, values = column.name, table[column.name]
@@ -125,6 +141,28 @@ class Reader:
             else:
                 read[name] = np.full(len(values), np.nan)
         return read
+
+    def _plain(self, column: Column, values: NDArray[Any]) -> NDArray[Any] | None:
+        """Read many numbers at once, if all are written as those of training were."""
+        habits = {
+            column.habit,
+            self._given["numbers"] or ".",
+            self._chosen.get(column.name, "."),
+        }
+        if habits != {"."} or len(values) < _MANY_ROWS or column.has_points:
+            return None
+        try:
+            texts = pa.array(values, pa.string(), mask=values == "", from_pandas=True)
+            numbers = texts.cast(pa.float64()).to_numpy(
+                zero_copy_only=False, writable=True
+            )
+        except (TypeError, ValueError):
+            return None
+        return (
+            numbers
+            if np.isfinite(numbers).sum() + texts.null_count == len(values)
+            else None
+        )
 
     def learnt(self, column: Column) -> Column:
         """Add what the rows that were read have shown, for reading later ones."""

@@ -189,7 +189,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         return values
 
     def _encode(
-        self, columns: list[NDArray[Any]], held_out: dict[int, _Floats]
+        self, columns: list[NDArray[Any]], held_out: dict[int, _Floats], gap: float = 0
     ) -> NDArray[np.float32]:
         n_rows, width = len(columns[0]), self.varies_.sum() + self.has_gaps_.sum()
         result = np.zeros((n_rows, max(1, width)), dtype=np.float32)
@@ -197,7 +197,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
             values = self._read(columns, rows, held_out)
             with np.errstate(over="ignore"):
                 z = ((values - self.center_) / self.scale_)[:, self.varies_]
-            z = np.nan_to_num(z.clip(-1e9, 1e9), copy=False)
+            z = np.nan_to_num(z.clip(-1e9, 1e9), copy=False, nan=gap)
             z /= np.sqrt(1 + (z / BOUND) ** 2)
             result[rows, :width] = np.hstack([z, np.isnan(values[:, self.has_gaps_])])
         return result

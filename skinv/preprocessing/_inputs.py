@@ -57,10 +57,12 @@ class ReadsTables(BaseEstimator):
         },
     }
 
-    def _read_new(self, X: MatrixLike) -> list[NDArray[Any]]:
+    def _read_new(self, X: MatrixLike, *unsaid: str) -> list[NDArray[Any]]:
         reader = Reader()
         read = reader.read(self._table(X), self.columns_, exact=declared_kinds(X))
-        _warn(note.warning for note in reader.notes if note.topic != "NA")
+        _warn(
+            note.warning for note in reader.notes if note.topic not in ("NA", *unsaid)
+        )
         return list(read.values())
 
     def _fit_reading(self, X: MatrixLike, *about: Any) -> list[NDArray[Any]]:

@@ -14,12 +14,14 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
 
 from .._core._checks import MatrixLike, as_seed, count_rows
-from .._core._nested import brief, fingerprint
+from .._core._groups import are_times
+from .._core._nested import brief, fingerprint, trainable_models
 from .._core._sites import Split, as_splits
 from .._core._sklearn import metric_of
 from .._core._text import in_words, printable
 from ..exceptions import EnvironmentWarning
 from ..metrics._resampled import check_scorers
+from ..model_selection import ForwardEnvironmentSplit
 from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
 from ..shift._labels import Labels
 from ._baselines import Baselines
@@ -100,7 +102,8 @@ def validate(
         ranks the models, which otherwise the log loss or the RMSE does.
     cv : int, splitter or iterable, default=None
         A number is that many folds of whole environments. None is 10, so that up to
-        ten are held out one by one. A split that trains and tests on the same
+        ten are held out one by one, unless they are years or dates: those are each
+        predicted from the earlier ones. A split that trains and tests on the same
         environment is refused. A row that is tested twice counts the first time.
     n_jobs : int, default=None
         Fits in parallel.
@@ -154,6 +157,8 @@ def validate(
     labels, outcome = study.labels, study.labels.outcome
     scorers, is_single = check_scorers(scoring, outcome), len(labels.sites) == 1
     data = Dataset.of(X, outcome, labels.target, labels.sites, subjects=subjects)
+    if cv is None and not is_single:
+        cv = _in_order_of_time(models, study)
     splits = _whole(models, labels) if is_single else _held_out_splits(cv, data, study)
     table = Table.read(X, models, study) if is_table(X, models) else None
 
@@ -216,6 +221,29 @@ def _whole(models: Mapping[str, Any], labels: Labels) -> list[Split]:
         )
     rows = np.arange(len(labels.target))
     return [(rows, rows)]
+
+
+def _in_order_of_time(models: Mapping[str, Any], study: Study) -> Any:
+    """Return a splitter that never trains on the future, if environments are times."""
+    sites = study.labels.sites
+    is_frozen = all(isinstance(model, FrozenEstimator) for model in models.values())
+    if is_frozen or not are_times(sites.names):
+        return None
+    compares = any(map(trainable_models, models.values()))
+    n_splits = min(_FOLDS, len(sites) - (2 if compares or len(sites) > 3 else 1))
+    if n_splits < 2:
+        study.note(
+            "The environments look like times, but are too few to be taken in order, "
+            "so a model was also trained on the future, which may flatter it.",
+            "caveat",
+        )
+        return None
+    study.note(
+        "The environments are taken as times, so each was predicted from earlier ones "
+        f"alone. If they are not, pass cv={_FOLDS} or --order none.",
+        "caveat",
+    )
+    return ForwardEnvironmentSplit(n_splits)
 
 
 def _held_out_splits(cv: Any, data: Dataset, study: Study) -> list[Split]:

@@ -72,7 +72,8 @@ def expected():
 @pytest.mark.slow
 def test_both_sides_predict_as_from_clean_cells(skinv, expected, suffix, habits, rows):
     table = spelt(habits)
-    data, new = save(table, f"old.{suffix}"), save(table.iloc[rows], f"new.{suffix}")
+    data = save(table, f"old.{suffix}")
+    new = save(table.iloc[rows].drop(columns="site"), f"new.{suffix}")
     skinv(f"fit {data} {FIT} --missing -999 --out command.joblib")
     joblib.dump(fit(table, encoder=make_table_encoder(missing=[-999])), "python.joblib")
     for side in ("command", "python"):

@@ -138,7 +138,7 @@ def test_the_limits_on_a_cell_and_a_line(refusal, read):
 def test_help_says_that_a_model_file_runs_code(capsys, command):
     with pytest.raises(SystemExit, match="0"):
         main([*command.split(), "--help"])
-    says_so = "A model file runs code" in " ".join(capsys.readouterr().out.split())
+    says_so = "a model file runs code" in " ".join(capsys.readouterr().out.split())
     assert says_so == (command in ("", "fit", "predict", "adapt"))
 
 

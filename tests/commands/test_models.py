@@ -34,7 +34,7 @@ def fitted(request):
 
 
 def assert_predicts_as(model, name, X, coverage=0.9, **where):
-    out = load(name)
+    out = load(name).drop(columns="unusual")
     if hasattr(model, "classes_"):
         assert list(out) == ["prediction", "probability_no", "probability_yes"]
         assert list(out["prediction"]) == list(model.predict(X, **where))
@@ -93,7 +93,7 @@ def test_adapt_reads_the_classes_that_fit_has_read(skinv, clean, classes):
     skinv(f"fit table.csv {ROLES} --task classification --effort quick --out m.joblib")
     skinv("adapt m.joblib table.csv --out local.joblib")
     skinv("predict local.joblib table.csv --out out.csv")
-    assert list(load("out.csv"))[1:] == [f"probability_{each}" for each in classes]
+    assert list(load("out.csv"))[1:-1] == [f"probability_{each}" for each in classes]
     assert np.mean(load("out.csv")["prediction"] == clean["sick"]) > 0.8
 
 

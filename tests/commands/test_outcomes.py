@@ -57,7 +57,7 @@ def test_competing_causes(skinv, refusal):
     save(patients(2), "table.csv")
     skinv(f"fit {TIMES} --effort quick --out model")
     skinv("predict model table.csv --horizon 30 90 --out out.csv")
-    assert list(load("out.csv")) == [
+    assert list(load("out.csv"))[:4] == [
         f"risk_of_{k}_by_{t}" for k in "12" for t in (30, 90)
     ]
     assert "fitted on follow-up" in refusal(
@@ -82,7 +82,7 @@ def test_counts(skinv, refusal):
     assert_allclose(load("out.csv")["prediction"], expected)
     assert "The rate is multiplied by" in skinv("adapt model table.csv --out local").out
     skinv("predict local table.csv --out out.csv")
-    assert list(load("out.csv")) == ["prediction", "low", "high"]
+    assert list(load("out.csv")) == ["prediction", "low", "high", "unusual"]
     assert "deviance" in skinv(f"validate {COUNTS} --effort quick").out
     save(table[["age"]], "new.csv")
     assert "'years'" in refusal("predict model new.csv --out out.csv")

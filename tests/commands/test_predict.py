@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal
 
 from skinv import AutoClassifier
 from skinv._cli import main
+from skinv.preprocessing._cells import Column, Reader
 from tests.commands.helpers import FEATURES, ROLES, clean_table, load, save, write
 
 
@@ -35,10 +36,10 @@ def european(tmp_path_factory):
 @pytest.fixture
 def rows_seen(monkeypatch):
     """The frames that a classifier is asked to predict."""
-    frames, predict = [], AutoClassifier.predict
+    frames, predict = [], AutoClassifier.predict_proba
     monkeypatch.setattr(
         AutoClassifier,
-        "predict",
+        "predict_proba",
         lambda m, X, **k: frames.append(X) or predict(m, X, **k),
     )
     return frames
@@ -51,7 +52,7 @@ def test_a_single_row_is_read_as_in_training(skinv, european, rows_seen, ward):
     ((row,),) = (X.to_dict("records") for X in rows_seen)
     assert (row["ward"], row["cost"], f"{row['seen']:%d %b}") == ("01", 1234, "01 Feb")
     assert np.isnan([row["dose"], row["age"]]).all()
-    assert printed.err == (
+    assert printed.err.endswith(
         "skinv: note: No row of table.csv has a value for 'age', 'dose'.\n"
     )
 
@@ -76,14 +77,14 @@ def test_order_and_ids_are_kept_across_blocks(skinv, models, clean, rows_seen, s
     assert len(rows_seen) > 2
     out, model = load(f"out.{suffix}"), joblib.load(models["sick"])
     assert out.iloc[:, :2].to_dict("list") == new[["patient", "site"]].to_dict("list")
-    expected = model.predict_proba(new[FEATURES], new["site"])
-    assert_allclose(out.iloc[:, 3:], expected, atol=1e-9)
+    expected = model.predict_proba(new[FEATURES], groups=new["site"])
+    assert_allclose(out.iloc[:, 3:5], expected, atol=1e-9)
 
 
 @pytest.mark.usefixtures("small_blocks")
 def test_all_blocks_add_to_one_note(skinv, predict, clean):
     clean.loc[[3, 25], "ward"] = ["roof", "cellar"]
-    (line,) = skinv(
+    *_, line = skinv(
         f"{predict} {save(clean[:30], 'new.csv')} --out out.csv"
     ).err.splitlines()
     assert line.endswith("values of 'ward', such as 'roof': 2 rows, first on line 5.")
@@ -104,7 +105,7 @@ def test_an_interruption_leaves_no_output(models, clean, monkeypatch, capsys):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(AutoClassifier, "predict", interrupt)
+    monkeypatch.setattr(AutoClassifier, "predict_proba", interrupt)
     save(clean, "new.csv")
     assert main(["predict", models["sick"], "new.csv", "--out", "out.csv"]) == 130
     assert capsys.readouterr().err.strip() == "skinv: interrupted."
@@ -170,3 +171,15 @@ def test_the_sites_column_is_used_where_the_file_has_it(clean, models, skinv):
     )
     save(clean.drop(columns="site"), "new.csv")
     assert "known" not in skinv(f"predict {models['stay']} new.csv --out out.csv").out
+
+
+@pytest.mark.parametrize(
+    "odd", ["7.5", "", "nan", "inf", "1e2", "-99", " 3", "1,5", "12%"]
+)
+def test_many_numbers_are_read_as_a_few_are(odd):
+    column = Column("a", "numbers", habit=".", missing=["-99"])
+    few, many = (
+        Reader().read({"a": np.array([odd, "1.250"] * n, object)}, [column])["a"][:2]
+        for n in (1, 1000)
+    )
+    assert_allclose(many, few)

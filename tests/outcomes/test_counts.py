@@ -87,6 +87,7 @@ def test_rates_and_whole_intervals(model):
             method(X)
 
 
+@pytest.mark.slow
 def test_the_unit_of_the_exposure_changes_nothing():
     X, y, site, years, _ = claims(500)
     auto = AutoRegressor(
@@ -170,6 +171,7 @@ def test_the_squared_error_takes_no_exposure():
         AutoRegressor().fit(np.eye(4), [1, 2, 0, 3], [0, 0, 1, 1], exposure=[1] * 4)
 
 
+@pytest.mark.slow
 def test_in_a_pipeline_in_a_search():
     X, y, site, years, _ = claims(600)
     pipeline = make_pipeline(make_table_encoder(), linear(known_sites=False))

@@ -153,6 +153,7 @@ def test_risks_are_true_rise_and_sum_to_at_most_one(model):
         model.predict_risk(X, 1, cause=3)
 
 
+@pytest.mark.slow
 def test_coarse_times_day_zero_and_odd_sites_are_ordinary():
     X, y, site, _ = follow_up(4000, causes=1)
     y["time"] = np.floor(2 * y["time"])
@@ -170,6 +171,7 @@ def test_coarse_times_day_zero_and_odd_sites_are_ordinary():
     assert "had the event" in report._repr_html_()
 
 
+@pytest.mark.slow
 def test_a_known_site_gets_its_own_risk():
     X, y, site, truth = follow_up(3000, spread=1)
     model = AutoSurvival(effort="quick", horizon=1).fit(X, y, site)
@@ -293,6 +295,7 @@ def test_what_cannot_take_times_says_so():
     assert linear().fit(X, uncensored, site).causes_ == (1, 2)
 
 
+@pytest.mark.slow
 def test_in_a_pipeline_in_a_search():
     X, y, site, _ = follow_up(600)
     pipeline = make_pipeline(

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import joblib
 import numpy as np
+import pandas as pd
 from torch import nn
 
 import skinv
@@ -174,6 +175,29 @@ def later_models() -> list:
     ]
 
 
+def write_skops(folder: Path) -> None:
+    X, y, site, _ = follow_up(90, 3)
+    X, options = (
+        pd.DataFrame(X, columns=list("abc")),
+        {"effort": "quick", "random_state": 0},
+    )
+    values = skinv.AutoRegressor(**options).fit(X, y["time"], site)
+    network = skinv.InvariantMLPRegressor("irm", hidden_layer_sizes=(4,), max_epochs=4)
+    models = {
+        "classes": skinv.AutoClassifier(**options).fit(X, y["event"], site),
+        "values": values,
+        "times": skinv.AutoSurvival(**options).fit(X, y, site),
+        "adapted": skinv.adapt(values, X, y["time"] + X["a"]),
+        "short": skinv.simplify(values, X, X["a"] + y["time"], site),
+        "network": network.fit(X, y["time"], site),
+    }
+    folder.mkdir()
+    for name, model in models.items():
+        skinv.save_model(model, folder / f"{name}.skops")
+    predictions = {name: model.predict(X[:5]) for name, model in models.items()}
+    X[:5].assign(**predictions).to_csv(folder / "rows.csv", index=False)
+
+
 def command_model() -> dict:
     """The file that `skinv fit` saves, and a row that only its layout can read."""
     table = clean_table(48)
@@ -206,6 +230,9 @@ if __name__ == "__main__":
     ]:
         if not (path := folder / f"{name}.joblib").exists():
             joblib.dump(saved, path)
+
+    if not (folder := Path(__file__).parent / "skops-1").exists():
+        write_skops(folder)
 
     folder = Path(__file__).parent / f"reproduce-{FOLDER_FORMAT_VERSION}"
     if not folder.exists():

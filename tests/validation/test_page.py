@@ -64,7 +64,7 @@ def test_the_page_is_whole_and_keeps_text_as_text(tmp_path):
 def test_other_tasks(model, n_classes, n_sites, n_pictures, tmp_path):
     X, y, site = table(n_classes, n_sites)
     days = pd.Timestamp("2024-03-01", tz="UTC") + pd.to_timedelta(site, "D")
-    page, pictures = saved(validate(model, X, y, days), tmp_path)
+    page, pictures = saved(validate(model, X, y, days, cv=10), tmp_path)
     assert len(pictures) == n_pictures
     assert "2024-03-02" in pictures[0]
     assert not re.search(r"neg_|\bnan\b|\binf\b|00:00", page + "".join(pictures))

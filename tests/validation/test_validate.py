@@ -274,7 +274,7 @@ def test_a_deviance_gets_a_linear_baseline_that_it_can_score():
     report = validate(
         PoissonRegressor(), X, y, site, scoring="neg_mean_poisson_deviance"
     )
-    assert "mean poisson deviance of PoissonRegressor" in text_of(report)
+    assert "the deviance of PoissonRegressor" in text_of(report)
     assert report.predictions["linear"].min() > 0
     assert "Poisson regression" in report.methods
 

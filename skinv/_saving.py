@@ -1,0 +1,172 @@
+"""Model files that run no code when they are opened, in the format of skops."""
+
+from __future__ import annotations
+
+import os
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, BadZipFile
+
+from sklearn.base import BaseEstimator
+
+from ._core._files import atomically
+from ._core._text import format_names
+
+# Beside scikit-learn's and NumPy's own, a file may name just these. They hold numbers
+# and text, and call nothing that a file chooses. A class that moves keeps its line.
+_TRUSTED_BY_MODULE = {
+    "skinv._auto._check": "_HeldOutScores",
+    "skinv._auto._estimators": "AutoClassifier AutoRegressor",
+    "skinv._auto._known": "_KnownSites _SiteCodes",
+    "skinv._auto._survival": "AutoSurvival",
+    "skinv._auto._unknown": "_Filler _Line",
+    "skinv._erasure._maps": "_Erasure",
+    "skinv._neural._mlp": "InvariantMLPClassifier InvariantMLPRegressor",
+    "skinv._outcomes._binary": "Binary",
+    "skinv._outcomes._classes": "Multiclass",
+    "skinv._outcomes._continuous": "Continuous HeavyTailed Median Transformed",
+    "skinv._outcomes._counts": "Counts",
+    "skinv._outcomes._course": "Course",
+    "skinv._outcomes._estimates": "_Estimates",
+    "skinv._outcomes._positive": "Positive",
+    "skinv._outcomes._survival": "Survival",
+    "skinv.adaptation._correction": "_Correction",
+    "skinv.adaptation._estimators": "AdaptedClassifier AdaptedRegressor",
+    "skinv.adaptation._factor": "AdaptedRate AdaptedSurvival",
+    "skinv.adaptation._shift": "_Shift",
+    "skinv.adaptation._steps": "Adaptation",
+    "skinv.ensemble._anchor_boosting": (
+        "AnchorBoostingClassifier AnchorBoostingRegressor"
+    ),
+    "skinv.ensemble._fold_mean": "_FoldMean",
+    "skinv.ensemble._forest": "_ForestClassifier _ForestRegressor",
+    "skinv.ensemble._hazards": "_Hazards",
+    "skinv.ensemble._log_target": "_LogTarget",
+    "skinv.ensemble._network": "_NetworkClassifier _NetworkRegressor",
+    "skinv.ensemble._rates": "_BoostingRate _ForestRate _LinearRate",
+    "skinv.ensemble._shifted": "_Shifted",
+    "skinv.ensemble._tamed_target": "_TamedTarget",
+    "skinv.inspection._simplified": (
+        "SimplifiedClassifier SimplifiedRate SimplifiedRegressor SimplifiedSurvival"
+    ),
+    "skinv.inspection._terms": "_Terms",
+    "skinv.linear_model._anchor": "AnchorClassifier AnchorRegressor",
+    "skinv.linear_model._tempered": "_TemperedClassifier",
+    "skinv.metrics._conformal": "_Conformal",
+    "skinv.metrics._difficulty": "_Difficulty",
+    "skinv.metrics._summary": "_ErrorSummary",
+    "skinv.model_selection._split": (
+        "ForwardEnvironmentSplit HoldOutEnvironment WithinEnvironmentKFold"
+    ),
+    "skinv.penalties._adversarial": "DANN",
+    "skinv.penalties._base": "ERM",
+    "skinv.penalties._irm": "IBIRM IRM",
+    "skinv.penalties._kernel": "CLOvE LEIR MMD",
+    "skinv.penalties._moments": "CORAL Fishr",
+    "skinv.penalties._risks": "EQRM GroupDRO VREx",
+    "skinv.preprocessing._cells": "Column",
+    "skinv.preprocessing._columns": "_Categories _Dates _Numbers _Text",
+    "skinv.preprocessing._encoder": "_TableEncoder",
+    "skinv.preprocessing._features": "_Features",
+    "skinv.preprocessing._views": "_Ramps _Straighten",
+    "skinv.shift._usual": "_Usual",
+    "sklearn.model_selection._split": (
+        "GroupKFold KFold LeaveOneGroupOut StratifiedKFold"
+    ),
+    "skrub._string_encoder": "StringEncoder",
+    "skrub._to_str": "ToStr",
+}
+TRUSTED = [
+    f"{module}.{name}"
+    for module, names in _TRUSTED_BY_MODULE.items()
+    for name in names.split()
+]
+
+
+def save_model(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
+    """Save a fitted model in a file that runs no code when it is opened.
+
+    It takes the automatic, adapted, simplified and MLP estimators, alone or with
+    scikit-learn's. A model that holds a class or a function of your own is refused, and
+    needs ``joblib.dump``. Requests for metadata go back to their defaults.
+
+    Parameters
+    ----------
+    model : estimator
+    path : str or path
+        By custom it ends in ``.skops``. It is written whole or not at all.
+
+    See Also
+    --------
+    load_model : Opens it.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import mkdtemp
+    >>> from skinv import load_model, save_model
+    >>> from skinv.linear_model import AnchorRegressor
+    >>> path = Path(mkdtemp(), "model.skops")
+    >>> save_model(AnchorRegressor(1, alpha=0).fit([[0], [1]], [1, 3]), path)
+    >>> load_model(path).predict([[2]]).round()
+    array([5.])
+    """
+    import skops.io
+
+    model = deepcopy(model, parts := dict[int, Any]())
+    for part in parts.values():  # a request points back at its owner, which skops can't
+        if isinstance(part, BaseEstimator):
+            vars(part).pop("_metadata_request", None)
+    try:
+        data = skops.io.dumps(model, compression=ZIP_DEFLATED)
+        reason = _foreign(data)
+    except (TypeError, RecursionError) as error:
+        reason = f"what skops can't store ({error})"
+    if reason:
+        raise ValueError(f"The model holds {reason}. Save it with joblib instead.")
+    with atomically(Path(path)) as scratch:
+        scratch.write_bytes(data)
+
+
+def load_model(path: str | os.PathLike[str]) -> Any:
+    """Open a file of `save_model`, unless it names a type that is not known to be safe.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    estimator
+
+    See Also
+    --------
+    save_model : Writes it.
+
+    Examples
+    --------
+    >>> from skinv import load_model
+    >>> load_model("absent.skops")
+    Traceback (most recent call last):
+    FileNotFoundError: ...
+    """
+    import skops.io
+
+    data = Path(path).read_bytes()
+    try:
+        foreign = _foreign(data)
+    except (BadZipFile, KeyError, ValueError) as error:
+        raise ValueError(
+            f"{path} is cut short, or is no .skops file ({error}). Copy it again."
+        ) from error
+    if foreign:
+        raise ValueError(f"{path} is not opened, as it holds {foreign}.")
+    return skops.io.loads(data, trusted=TRUSTED)
+
+
+def _foreign(data: bytes) -> str:
+    import skops.io
+
+    names = sorted(set(skops.io.get_untrusted_types(data=data)).difference(TRUSTED))
+    return f"types that skinv doesn't trust: {format_names(names)}" if names else ""

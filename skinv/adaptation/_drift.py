@@ -1,0 +1,80 @@
+"""A site that changes over time: its recent level, and its errors in a next period."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from .._core._checks import check_labels
+from .._core._sites import Rows, Sites
+from ._shift import Prior
+
+_Floats = NDArray[np.float64]
+
+# How much of a period's weight is left after one more.
+_MEMORY, _BLOCKS, _LEAST_ROWS = 0.5, 5, 30
+# A variance from n periods is raised by this over n, much as Student's t would.
+_FEW = 3
+
+
+def read_periods(periods: Any, n_rows: int, labelled: Rows) -> Sites | None:
+    if periods is None or not len(labelled):
+        return None
+    return Sites.of(check_labels(periods, "periods", n_rows)[labelled])
+
+
+def runs_in_time(errors: _Floats, site: Sites) -> bool:
+    """Tell whether each subject's error is like the one before it, beyond chance."""
+    ranks = stats.rankdata(errors[site.one_each])
+    if len(ranks) < _LEAST_ROWS or not np.ptp(ranks):
+        return False
+    return bool(
+        np.corrcoef(ranks[1:], ranks[:-1])[0, 1] > max(0.2, 4 / len(ranks) ** 0.5)
+    )
+
+
+def blocks(periods: Sites | None, n_rows: int) -> Rows:
+    """Return folds that each hold a stretch of time."""
+    if periods is not None and len(periods) > 2:
+        return periods.index * min(len(periods), 2 * _BLOCKS) // len(periods)
+    order = (
+        np.arange(n_rows)
+        if periods is None
+        else np.argsort(periods.index, kind="stable")
+    )
+    return np.argsort(order) * _BLOCKS // n_rows
+
+
+def recent_levels(
+    prior: Prior, raw: _Floats, y: NDArray[Any], periods: Sites
+) -> _Floats:
+    """Return what the earlier periods add to each one's level, and to the next's."""
+    levels = [np.zeros(raw.shape[1])]
+    # Periods may differ though the environments didn't.
+    prior = replace(prior, level=max(prior.level, 4 * Prior.level))
+    for rows in periods.members:
+        own = prior.update(raw[rows] + levels[-1], y[rows]).intercept
+        levels.append(levels[-1] + (1 - _MEMORY) * own)
+    return np.array(levels)
+
+
+def drift(
+    prior: Prior, raw: _Floats, adapted: _Floats, y: NDArray[Any], levels: _Floats
+) -> _Floats:
+    """Return noise for what few periods can't show: how far the next may be off.
+
+    Its level may differ as environments do, or jump as the periods' `levels` have, and
+    what was learnt here may not last.
+    """
+    outcome, variance = prior.outcome, min(prior.level, 1) + Prior.level
+    if outcome.constant_hessian:  # in the unit of the noise, which may well grow
+        noise = outcome.dispersion(
+            outcome.working(y, adapted, prior.noise), adapted, centred=False
+        )
+        variance = (variance + 0.5) * max(noise, prior.noise or 0)
+    variance += np.var(adapted - raw, axis=0).mean()
+    jumps = np.diff(levels, axis=0) / (1 - _MEMORY)
+    variance = (variance + _FEW * np.mean(jumps**2)) / len(jumps)
+    return np.random.default_rng(0).normal(0, np.sqrt(variance), raw.shape)

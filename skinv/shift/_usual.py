@@ -1,0 +1,183 @@
+"""What the known environments' columns look like, and whether new rows do too."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import special
+
+from .._core._columns import clip_outliers
+from .._core._persistence import VersionedStateMixin
+from .._core._sites import Sites
+from ..preprocessing._cells import Columns
+
+_Floats = NDArray[np.float64]
+
+_RISK, _TESTED_ROWS, _LEAST_ROWS = 1e-3, 1000, 10
+_FEW_VALUES, _MOST_LEVELS, _RARE_GAPS = 10, 1000, 0.02
+
+
+class Fault(NamedTuple):
+    """`problem` follows the column's name, and holds for that `share` of the rows."""
+
+    column: str
+    problem: str
+    share: float
+
+
+@dataclass(eq=False)
+class _Usual(VersionedStateMixin):
+    """Summaries of each column, with room for how much the environments differ.
+
+    The first of the `names` are numbers, which have `limits` for a cell, `middles` for
+    a batch's median, and `smallest` for a batch that is tiny in size and in spread.
+    Texts that are categories have `levels`. `gaps` and `strange` are the greatest share
+    of an environment's cells that were empty, or that the others had not seen.
+    """
+
+    names: list[str]
+    limits: _Floats
+    middles: _Floats
+    smallest: _Floats
+    levels: dict[str, list[str]]
+    gaps: _Floats
+    strange: _Floats
+
+    @classmethod
+    def of(cls, columns: Columns, sites: Sites) -> Self:
+        known = {n: v for n, v in columns.items() if len(pd.unique(v[~pd.isna(v)])) > 1}
+        numbers = [
+            name for name, values in known.items() if values.dtype.kind in "iufb"
+        ]
+        names = numbers + [name for name in known if name not in numbers]
+        bounds = np.reshape(
+            [_bounds(1.0 * known[name], sites) for name in numbers], (-1, 3, 2)
+        )
+        levels, gaps, strange = {}, np.zeros(len(names)), np.zeros(len(names))
+        for j, name in enumerate(names):
+            gaps[j] = sites.mean(is_gap := pd.isna(known[name]))[sites.counts].max()
+            if known[name].dtype == object:
+                codes, seen = pd.factorize(known[name])
+                if len(seen) <= min(_MOST_LEVELS, len(codes) / 2):
+                    first, last = Sites.of(codes).range(sites.index.astype(float))
+                    is_own = (
+                        (first == last)[codes + is_gap.any()]
+                        & ~is_gap
+                        & (len(sites) > 1)
+                    )
+                    levels[name], strange[j] = (
+                        list(seen),
+                        sites.mean(is_own)[sites.counts].max(),
+                    )
+        limits, middles, smallest = bounds.transpose(1, 2, 0)
+        return cls(names, limits, middles, smallest, levels, gaps, strange)
+
+    def odd_cells(self, columns: Columns) -> pd.DataFrame:
+        """Mark the cells that training gives no grounds to predict from."""
+        _, is_gap, is_strange = self._cells(columns, slice(None))
+        return pd.DataFrame(
+            is_strange | is_gap & (self.gaps < _RARE_GAPS), columns=self.names
+        )
+
+    def faults(self, columns: Columns) -> list[Fault]:
+        """Name the columns in which the batch is clearly unlike any environment."""
+        n_rows = len(next(iter(columns.values())))
+        numbers, is_gap, is_strange = self._cells(
+            columns, slice(None, None, 1 + n_rows // _TESTED_ROWS)
+        )
+        found, width = dict[int, tuple[str, float]](), numbers.shape[1]
+        if len(numbers) >= _LEAST_ROWS:
+            found |= self._moved(numbers)
+        for j, share in self._beyond(is_strange, self.strange, 0.1):
+            what = (
+                "lies far outside its range" if j < width else "has values never seen"
+            )
+            if j not in found or "swapped" not in found[j][0]:
+                found[j] = f"{what} in training", share
+        found |= {
+            j: ("is empty", share) for j, share in self._beyond(is_gap, self.gaps, 0.5)
+        }
+        return [Fault(self.names[j], *found[j]) for j in sorted(found)]
+
+    def _cells(
+        self, columns: Columns, rows: slice
+    ) -> tuple[_Floats, NDArray[np.bool_], NDArray[np.bool_]]:
+        values, width = (
+            [columns[name][rows] for name in self.names],
+            self.limits.shape[1],
+        )
+        n_rows = len(next(iter(columns.values()))[rows])
+        numbers = 1.0 * np.reshape(values[:width], (width, n_rows)).T
+        is_gap, is_strange = np.zeros((2, n_rows, len(values)), dtype=bool)
+        is_gap[:, :width] = np.isnan(numbers)
+        is_strange[:, :width] = (numbers < self.limits[0]) | (numbers > self.limits[1])
+        for j in range(width, len(values)):
+            is_gap[:, j] = pd.isna(values[j])
+            levels = self.levels.get(self.names[j])
+            if levels and (unseen := set(values[j][~is_gap[:, j]]).difference(levels)):
+                is_strange[:, j] = pd.Series(values[j]).isin(unseen)
+        return numbers, is_gap, is_strange
+
+    def _beyond(
+        self, cells: NDArray[np.bool_], worst: _Floats, excess: float
+    ) -> list[tuple[int, float]]:
+        """Return the columns whose share passes the worst environment's, and chance."""
+        counts, n_rows = cells.sum(axis=0), len(cells)
+        (places,) = np.nonzero(
+            counts / n_rows >= worst + excess * (1 - worst) + np.minimum(worst, 0.2)
+        )
+        chances = special.bdtrc(counts[places] - 1, n_rows, worst[places])
+        return [
+            (j, int(counts[j]) / n_rows) for j in places[chances < _RISK / len(worst)]
+        ]
+
+    def _moved(self, numbers: _Floats) -> dict[int, tuple[str, float]]:
+        """Find another unit or a swap, where each cell alone may look ordinary."""
+        ordered, counts = np.sort(numbers, axis=0), np.sum(~np.isnan(numbers), axis=0)
+        places = (counts * np.array([[0.1], [0.5], [0.9]])).astype(np.intp)
+        low, middle, high = np.where(
+            counts >= _LEAST_ROWS, np.take_along_axis(ordered, places, 0), np.nan
+        )
+        is_tiny = (high > low) & np.all(
+            [np.abs(middle), high - low] < self.smallest, axis=0
+        )
+        (moved,) = np.nonzero(
+            (middle < self.middles[0]) | (middle > self.middles[1]) | is_tiny
+        )
+        found = dict.fromkeys(
+            moved.tolist(), ("is at a level unlike any in training", 1.0)
+        )
+        for i, j in combinations(moved[:20].tolist(), 2):
+            (least, most), others = self.middles[:, [i, j]], middle[[j, i]]
+            if np.all((least < others) & (others < most)):
+                found[i] = f"may be swapped with {self.names[j]!r}", 1.0
+                found[j] = f"may be swapped with {self.names[i]!r}", 1.0
+        return found
+
+
+def _bounds(values: _Floats, sites: Sites) -> list[tuple[float, float]]:
+    """Return the `limits`, the `middles` and the `smallest` of a column of numbers."""
+    is_known = np.isfinite(values)
+    values, sites = values[is_known], sites.take(is_known)
+    lows, highs = map(np.sort, sites.range(values))
+    second = min(1, len(sites) - 1)
+    # One environment may pass all the others, and so may the next.
+    below, above = (
+        1.5 * (lows[second] - lows[0]),
+        1.5 * (highs[-1] - highs[-1 - second]),
+    )
+    least = 0.2 * (highs[-1] - lows[0])
+    limits = lows[0] - max(below, least), highs[-1] + max(above, least)
+    if (
+        len(counts := np.unique(values, return_counts=True)[1]) <= _FEW_VALUES
+        or counts.max() > len(values) / 3
+    ):
+        return [limits, (-np.inf, np.inf), (0, 0)]
+    medians = pd.Series(values).groupby(sites.index).median().to_numpy()[sites.counts]
+    spread = clip_outliers(values).std()
+    room = 2.5 * spread + np.ptp(medians)
+    small = np.quantile(np.abs(values[values != 0]), 0.05), spread / 30
+    return [limits, (medians.min() - room, medians.max() + room), small]
