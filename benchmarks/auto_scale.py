@@ -41,7 +41,9 @@ def make_table(is_classes: bool, n_rows: int, n_columns: int, n_groups: int, see
 def measure(is_classes: bool, *shape: int) -> list[str]:
     X, y, groups = make_table(is_classes, *shape, seed=0)
     new_X, new_y, _ = make_table(is_classes, 10_000, shape[1], 100, seed=1)
-    auto = (AutoClassifier if is_classes else AutoRegressor)(random_state=0)
+    auto = (AutoClassifier if is_classes else AutoRegressor)(
+        known_sites=False, random_state=0
+    )
     start = time.perf_counter()
     auto.fit(X, y, groups)
     seconds, megabytes = time.perf_counter() - start, peak_megabytes()

@@ -18,7 +18,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from skinv import AutoClassifier, AutoRegressor, adapt
 
 from .common import show
-from .new_sites import fit, read, tables
+from .new_sites import environment_losses, fit, read, tables
 
 SIZES, DRAWS = (1, 20, 500), 10
 
@@ -59,6 +59,12 @@ def check_table(name: str, is_classes: bool):
                 named.update(f"{f['column']} {f['problem']}" for f in faults)
                 for kind, wrong in spoilt(batch, column).items() if size == 20 else []:
                     found[kind].append(column in model.check(wrong).to_frame().index)
+            for _ in range(2 * (len(rows) >= 40)):
+                few, rest = np.split(rng.permutation(rows.index), [20])
+                left = X.loc[rest], y[rest], groups[rest], 1
+                found["before"] += environment_losses(model, is_classes, *left)
+                local = adapt(model, X.loc[few], y[few])
+                found["after"] += environment_losses(local, is_classes, *left)
         if not is_classes:
             low, high = model.predict_interval(spoilt(X[~old], column)["emptied"]).T
             found["covers"] += (
@@ -80,7 +86,8 @@ def checks() -> None:
         Parallel(-1)(delayed(check_table)(*each) for each in tables().items()),
         list(tables()),
     )
-    frame = frame[[*SIZES, "changed", "emptied", "covers", "time"]]
+    frame["labels"] = frame["after"] / frame["before"]
+    frame = frame[[*SIZES, "changed", "emptied", "covers", "time", "labels"]]
     frame.loc["mean"] = frame.mean()
     cells = frame.map(lambda v: f"{v:.0%}" * (v == v)).reset_index()
     headings = [
@@ -91,6 +98,7 @@ def checks() -> None:
         "Emptied",
         "Covers, emptied",
         "Added time",
+        "Loss after 20 labels",
     ]
     show(cells.to_numpy().tolist(), ["Table", *headings])
 

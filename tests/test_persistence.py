@@ -129,9 +129,8 @@ def test_every_released_model_of_the_command_loads(version, tmp_path, monkeypatc
     Path("new.csv").write_text(saved["rows"], "utf-8")
     assert main(["predict", "model.joblib", "new.csv", "--out", "out.csv"]) == 0
     expected = pd.DataFrame(saved["predictions"])
-    pd.testing.assert_frame_equal(
-        pd.read_csv("out.csv").fillna("")[expected.columns], expected, atol=1e-5
-    )
+    found = pd.read_csv("out.csv", keep_default_na=False)
+    pd.testing.assert_frame_equal(found, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("version", range(4, FORMAT_VERSION + 1))

@@ -200,9 +200,10 @@ def predict_held_out(
     **options: Any,
 ) -> CrossFit:
     """Start a record of the estimators. The `options` are those of `CrossFit.add`."""
-    return CrossFit.empty(outcome, data, splits).add(
-        estimators, data, splits, **options
-    )
+    with warnings.catch_warnings():  # a report compares the columns itself
+        warnings.filterwarnings("ignore", "These rows are unlike any in training")
+        fits = CrossFit.empty(outcome, data, splits)
+        return fits.add(estimators, data, splits, **options)
 
 
 def _fit_and_predict(

@@ -34,7 +34,7 @@ def fitted(request):
 
 
 def assert_predicts_as(model, name, X, coverage=0.9, **where):
-    out = load(name).drop(columns="unusual")
+    out = load(name).drop(columns="unusual", errors="ignore")
     if hasattr(model, "classes_"):
         assert list(out) == ["prediction", "probability_no", "probability_yes"]
         assert list(out["prediction"]) == list(model.predict(X, **where))
