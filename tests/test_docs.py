@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import sklearn
 
+from skinv._auto._candidates import default_candidates
 from tests.helpers import write_heart_files
 
 ROOT = Path(__file__).parents[1]
@@ -46,6 +47,10 @@ def scratch(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_of_a_page_runs_without_deprecations(page, monkeypatch, recwarn):
     monkeypatch.setattr("skinv._neural._planning._AUTO_STEPS", 20)
+    monkeypatch.setattr(
+        "skinv._auto._base.default_candidates",
+        lambda problem, _, seed: default_candidates(problem, "quick", seed),
+    )
     code = "".join(BLOCK.findall(page.read_text("utf-8")))
     with sklearn.config_context():  # undoes a page's own settings
         exec(compile(code, page.name, "exec"), {"__name__": "__main__"})

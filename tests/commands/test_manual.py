@@ -20,7 +20,12 @@ def blocks(language, page=PAGE):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("sh"), reason="needs a POSIX shell")
 def test_the_shell_examples_run():
-    commands = 'python() { "$PYTHON" "$@"; }\nskinv() { python -m skinv "$@"; }\n'
+    commands = """python() { "$PYTHON" "$@"; }
+skinv() {
+    case $1 in fit | validate) set -- "$@" --effort quick ;; esac
+    python -m skinv "$@"
+}
+"""
     done = subprocess.run(
         ["sh", "-ec", commands + "".join(blocks("sh"))],
         env={**os.environ, "PYTHON": sys.executable, "PYTHONPATH": str(ROOT)},
