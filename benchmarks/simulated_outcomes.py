@@ -82,15 +82,12 @@ def timed(is_counts: bool, n_rows: int) -> list[str]:
     model = AutoRegressor(loss="poisson") if is_counts else AutoSurvival()
     y, start = rng.poisson(5 * risk) if is_counts else y, time.perf_counter()
     model.set_params(n_jobs=2, random_state=0)
-    with parallel_config("threading"):
+    # Threads keep all the memory in this process, where it can be measured.
+    with parallel_config("threading" if (is_large := n_rows > 5000) else "loky"):
         model.fit(X, y, site)
+    seconds = f"{time.perf_counter() - start:.0f}"
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return [
-        type(model).__name__,
-        f"{n_rows:,}",
-        f"{time.perf_counter() - start:.0f}",
-        f"{peak:.1f}",
-    ]
+    return [type(model).__name__, f"{n_rows:,}", seconds, f"{peak:.1f}" * is_large]
 
 
 def scale() -> None:

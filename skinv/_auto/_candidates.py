@@ -222,11 +222,13 @@ def rate_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
         found["additive"] = make_pipeline(_Ramps(0.3), linear(8))
     if effort != "quick":
         trees: Any = {"n_estimators": 50 * more, "random_state": seed}
+        # Forests take most of the time, and each cause and period has its own.
+        share = min(0.5, 10 / len(problem.spreads))
         found["boosting, random splits"] = boosting(120, 8, extra_trees=True)
-        found["extra trees"] = ensemble._ForestRate(max_features=0.5, **trees)
+        found["extra trees"] = ensemble._ForestRate(max_features=share, **trees)
     if effort == "thorough" or (effort == "standard" and not problem.is_large):
         found["extra trees after linear"] = ensemble._ForestRate(
-            max_features=0.3, after_linear=True, **trees
+            max_features=0.6 * share, after_linear=True, **trees
         )
     if not problem.outcome.is_timed:
         return {CONSTANT: DummyRegressor(), **found}
