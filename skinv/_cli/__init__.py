@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -26,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             args.notes.append(line)
             print(f"skinv: note: {line}", file=sys.stderr)
 
+    # An exit, unlike the signal's own death, removes an output that is half written.
+    usual = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     try:
         # Imported only now, so that --help needn't wait for scikit-learn or torch.
         command = getattr(import_module(args.module, __name__), args.command)
@@ -39,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (ValueError, TypeError, OSError, ImportError, DivergenceError) as error:
         print(f"skinv: error: {_one_line(error)}", file=sys.stderr)
+        if isinstance(error, OSError):  # a library's files would fail again on closing
+            sys.unraisablehook = lambda _: None
         return 1
     except MemoryError:
         print("skinv: error: Out of memory. Use fewer rows.", file=sys.stderr)
@@ -47,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         hint = " Run the same command to resume." if args.command == "reproduce" else ""
         print(f"\nskinv: interrupted.{hint}", file=sys.stderr)
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, usual)
     return status or 0
 
 

@@ -11,7 +11,7 @@ _TRUST = (
     "Unless it ends in .skops, a model file runs code when it is loaded, so use only "
     "files that you trust."
 )
-_FILE = "a CSV, TSV, Parquet or xlsx file"
+_FILE = "a CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file"
 _COLUMNS: dict[str, Any] = {
     "nargs": "+",
     "action": "extend",
@@ -116,7 +116,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
 
 def _predict(parser: argparse.ArgumentParser) -> None:
     _add_model(parser)
-    _add_out(parser, f"the predictions, as {_FILE}")
+    _add_out(parser, "the predictions, as a CSV, TSV, Parquet or xlsx file")
     parser.add_argument("--id", **_COLUMNS, help="columns to copy into the output")
     parser.add_argument(
         "--coverage",
@@ -216,6 +216,14 @@ def _number(kind: type, what: str, holds: Callable[[Any], bool]) -> Any:
         return value
 
     return number
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name} is unknown. Try cp1252") from None
+    return name
 
 
 def _add_out(parser: argparse.ArgumentParser, what: str, name: str = "FILE") -> None:
@@ -329,7 +337,7 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("where the file leaves doubt").add_argument
     add(
         "--encoding",
-        default="utf-8-sig",
+        type=_encoding,
         metavar="NAME",
         help="such as cp1252 or utf-16 (default: UTF-8)",
     )

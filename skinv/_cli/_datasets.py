@@ -14,6 +14,8 @@ from .._core._text import format_names, in_words
 from .._outcomes import estimator_task, holds_amounts, read_target
 from ..preprocessing import Column, reading_of
 from ..preprocessing._cells import count_levels
+from ..preprocessing._kinds import Cells
+from ..preprocessing._spelling import Labelled, as_text
 from ._notes import note
 from ._reading import Block, Converter, Options, Table, open_table
 from ._targets import as_events, as_target, event_codes
@@ -73,9 +75,13 @@ def read_training(args: Namespace) -> Training:
         converter = Converter(table)
 
         for name in groups:
-            has_site = converter.environments(block, name) != ""
+            has_site = converter.typed(block, name, gaps=True) != ""
             block = _having(table, block, name, has_site)
-        kind = kinds.get(target, "numbers" if holds_amounts(task or "") else None)
+        is_coded = (
+            args.time and not args.event and Labelled in map(type, block.cells[target])
+        )
+        is_amount = is_coded or holds_amounts(task or "")
+        kind = kinds.get(target, "numbers" if is_amount else None)
         label = _choose_target(table, converter, block, target, kind)
         chosen = [converter.choose(block, name, kinds.get(name)) for name in names]
         if not (features := [column for column in chosen if column.kind != "empty"]):
@@ -177,7 +183,7 @@ def read_new(
         spans = _span_of(model, table) if estimator_task(model) == "counts" else []
         for block in table.blocks([*names, *ids, *groups, *(c.name for c in spans)]):
             features = features or _features(args, model, table, converter, block)
-            copied = pd.DataFrame({name: converter.typed(block, name) for name in ids})
+            copied = pd.DataFrame({name: _copied(block.cells[name]) for name in ids})
             X = converter.convert(block, features + spans)
             filled.update(n for n in names if n not in filled and X[n].notna().any())
             sites = pd.DataFrame(
@@ -190,6 +196,17 @@ def read_new(
             c.name for c in features if c.name not in filled and c.kind != "empty"
         ]:
             note(f"No row of {args.data} has a value for {format_names(empty)}.")
+
+
+def _copied(cells: NDArray[Any]) -> list[str]:
+    """Respell no id, so that it still joins."""
+    if pd.api.types.infer_dtype(cells, skipna=False) == "string":
+        return [cell.strip(" ") for cell in cells]
+    values = Cells("", cells)
+    texts = values.spread(list(map(as_text, values.values)))
+    return [
+        c.strip(" ") if type(c) is str else t for c, t in zip(cells, texts, strict=True)
+    ]
 
 
 def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any, dict[str, Any]]:
@@ -214,7 +231,7 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any, dict[str
             column = converter.choose(block, name)
             about["periods"] = converter.convert(block, [column])[name].to_numpy()
         for name in set(groups).difference(periods) if args.command == "adapt" else []:
-            if len(sites := set(converter.environments(block, name)) - {""}) > 1:
+            if len(sites := set(converter.typed(block, name, gaps=True)) - {""}) > 1:
                 note(
                     f"The rows have {len(sites)} values of {name!r}, and are taken as "
                     "one environment. To adapt to one of them, pass only its rows."
@@ -243,7 +260,9 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any, dict[str
 
 
 def _subjects(converter: Converter, block: Block, names: list[str]) -> Any:
-    ids = pd.DataFrame({name: converter.environments(block, name) for name in names})
+    ids = pd.DataFrame(
+        {name: converter.typed(block, name, gaps=True) for name in names}
+    )
     return ids.mask(ids == "") if names else None
 
 

@@ -276,9 +276,12 @@ def _unpickle(path: Path) -> Any:
         try:
             return joblib.load(file)
         except Exception as error:  # a damaged pickle can raise anything
+            file.seek(0)
+            advice = "It may be cut off or damaged, so copy it again."
+            if file.read(1) not in (b"\x80", b""):  # with which every pickle starts
+                advice = "Name the file that skinv fit saved first, and then the table."
             raise ValueError(
-                f"{path} can't be loaded as a model ({error!r:.200}). Name the file "
-                "that skinv fit saved first, and then the table."
+                f"{path} can't be loaded as a model ({error!r:.200}). {advice}"
             ) from error
 
 

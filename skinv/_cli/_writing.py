@@ -14,6 +14,7 @@ from .._core._files import atomically, destination
 from .._core._text import in_words, printable
 
 _FORMULA = re.compile(r"(?![+-][\d.,]*$)\s*[=+\-@]|[\t\r]")
+_NO_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _SHEET_ROWS, _SHEET_LETTERS = 1_048_575, 32_767
 
 
@@ -89,7 +90,8 @@ def _write_workbook(path: Path, blocks: Iterator[pd.DataFrame]) -> None:
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        text = openpyxl.cell.WriteOnlyCell(sheet, printable(value)[:_SHEET_LETTERS])
+        value = _NO_XML.sub(lambda found: printable(found[0]), value)
+        text = openpyxl.cell.WriteOnlyCell(sheet, value[:_SHEET_LETTERS])
         text.data_type = "s"  # or "=1+1" would be a formula
         return text
 

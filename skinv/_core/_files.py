@@ -1,5 +1,6 @@
 """Write a file whole or not at all."""
 
+import errno
 import os
 import shutil
 import uuid
@@ -31,5 +32,9 @@ def atomically(path: Path) -> Iterator[Path]:
         if replaces:
             shutil.copymode(path, scratch)
         scratch.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
     finally:
         scratch.unlink(missing_ok=True)

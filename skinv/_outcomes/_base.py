@@ -217,12 +217,12 @@ class Outcome(VersionedStateMixin, ABC):
         return self.responses(model, X, [self.method])[self.method].astype(np.float64)
 
     @abstractmethod
-    def read(self, given: NDArray[Any], headings: list[str], name: str) -> Responses:
+    def read(self, given: NDArray[Any], name: str) -> Responses:
         """Check predictions that were made elsewhere, of shape (rows, columns)."""
 
     def read_score(self, given: NDArray[Any], name: str) -> Responses:
         """Check one column of an existing score or rule, such as clinical points."""
-        return self.read(given[:, None], [], name)
+        return self.read(given[:, None], name)
 
     def unrounded(self, prediction: Floats) -> tuple[Floats, float]:
         """Undo what rounding has made absurd, and give its step, or else 0."""

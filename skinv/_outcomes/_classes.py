@@ -140,9 +140,7 @@ class Multiclass(Outcome):
                 aligned[name][:, self.encode(known)] = given
         return aligned
 
-    def read(self, given: NDArray[Any], headings: list[str], name: str) -> Responses:
-        if sorted(headings) == sorted(names := list(map(str, self.classes))):
-            given = given[:, list(map(headings.index, names))]
+    def read(self, given: NDArray[Any], name: str) -> Responses:
         if given.shape[1] == 1 and np.isin(given, self.classes).all():
             return {"predict": given[:, 0]}
         given = numbers_in(given, name)

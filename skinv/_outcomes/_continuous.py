@@ -57,7 +57,7 @@ class Continuous(Outcome):
     def lowest(self, *values: NDArray[Any]) -> float:
         return 0.0 if all(each.min() >= 0 for each in values) else -np.inf
 
-    def read(self, given: NDArray[Any], headings: list[str], name: str) -> Responses:
+    def read(self, given: NDArray[Any], name: str) -> Responses:
         if given.shape[1] > 1:
             raise ValueError(
                 f"{name} has several columns. Pass several models as a dict."

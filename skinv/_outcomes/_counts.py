@@ -115,8 +115,8 @@ class Counts(Positive):
     def exposed(self, prediction: Floats, target: Target) -> Floats:
         return prediction * target["exposure"]
 
-    def read(self, given: Any, headings: list[str], name: str) -> Responses:
-        found = super().read(given, headings, name)
+    def read(self, given: Any, name: str) -> Responses:
+        found = super().read(given, name)
         if found["predict"].min() < 0:
             raise ValueError(f"{name} must be expected counts, but some are negative.")
         return found

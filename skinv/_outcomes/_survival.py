@@ -204,14 +204,14 @@ class Survival(Binary):
     def for_users(self, prediction: NDArray[Any]) -> NDArray[Any]:
         return prediction[:, 1] if prediction.ndim == 2 else prediction
 
-    def read(self, given: NDArray[Any], headings: list[str], name: str) -> Responses:
+    def read(self, given: NDArray[Any], name: str) -> Responses:
         values = numbers_in(given, name)
         if given.shape[1] > 1 or values.min() < 0 or values.max() > 1:
             raise ValueError(
                 f"{name} must be one column: each row's risk by the horizon, from 0 to "
                 "1. Pass any other score as baseline."
             )
-        return super().read(given, [], name)
+        return super().read(given, name)
 
     def read_score(self, given: NDArray[Any], name: str) -> Responses:
         return self._as_ranking(given, name)

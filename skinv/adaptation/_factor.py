@@ -60,9 +60,7 @@ class _ByFactor(_BaseAdapted):
         factor = float((observed.sum() + borrowed) / (expected.sum() + borrowed))
         source = "how much the held-out environments differed"
         if variance is None:
-            source = (
-                "a default spread between environments; pass validation for their own"
-            )
+            source = "a default spread between environments, as the model has none"
         self._reasons.append(
             f"is multiplied by {factor:.2f}, as {observed.sum():,.0f} events were seen "
             f"where {format_number(expected.sum())} were expected. They were weighed "

@@ -289,7 +289,7 @@ class Steps:
     def _describe_shift(self, shift: _Shift, prior: Prior) -> None:
         before, after = map(self._outcome.inverse, (self._raw, shift.apply(self._raw)))
         what, *ends = self._outcome.moved(before, after)
-        source = "a default spread between environments; pass validation for their own"
+        source = "a default spread between environments, as the model has none"
         if prior.n_environments:
             source = f"how much {prior.n_environments} held-out environments differed"
         self._note(
@@ -357,7 +357,7 @@ class Steps:
         if len(known) < LEAST_ENVIRONMENTS:
             lack = (
                 f"it takes {LEAST_ENVIRONMENTS} held-out environments to show that it "
-                f"is safe, and there are {len(known) or 'none (pass validation)'}"
+                f"is safe, and there are {len(known) or 'none'}"
             )
         elif len(self._raw) < LEAST_ROWS:
             lack = f"that takes {LEAST_ROWS} rows"

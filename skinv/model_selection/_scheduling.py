@@ -57,7 +57,7 @@ def run_tasks(
             n_jobs=n_jobs,
             pre_dispatch=pre_dispatch,
             batch_size=1,
-            return_as="generator",
+            return_as="generator" if backend.supports_return_generator else "list",
             initializer=_set_up_worker,
             initargs=(os.getpid(),),
         )(delayed(function)(*task) for task in tasks)

@@ -242,6 +242,12 @@ class Reader:
             largest = np.nan_to_num(abs(values)).max()
             self._learnt[column.name]["largest_share"] = float(largest)
             self.notes += cells.note("percent", ["%" in str(v) for v in cells.values])
+        if column.kind == "dates" and (is_left := pd.isna(values)).any():
+            serials = [
+                spelling.from_serial(cells.values[i]) for i in is_left.nonzero()[0]
+            ]
+            values[is_left] = np.array(serials, "M8[us]")
+            self.notes += cells.note("serial", is_left & ~pd.isna(values))
         is_stray = pd.isna(values)
         is_stray[is_stray] = [
             not spelling.is_gap(cells.values[i]) for i in np.flatnonzero(is_stray)

@@ -15,6 +15,9 @@ _SAMPLE, _MOST_STRAY, _FEW_VALUES, _EXACT_DIGITS = 1000, 0.1, 20, 15
 _LETTERED_CODE = re.compile(r"[A-Z]{1,2}\d+(\.\d+)?")
 # Three zeros could be thousands, so they wait until the decimal mark is known.
 _ZEROS = re.compile(r"\.00?$")
+_DATED = re.compile(r"dat(e|um)|(?<![a-z])(dob|day)(?![a-z])", re.IGNORECASE)
+# Spaces that look like the plain one, and those that can't be seen.
+_SPACES = str.maketrans("\u00a0\u2007\u2009\u202f\u3000", " " * 5, "\u200b\ufeff")
 
 
 class Cells:
@@ -34,7 +37,7 @@ class Cells:
             ) from error
         self.name, self.values = name, [*map(_bare, distinct), ""]
         if gaps := set(map(_as_code, missing)):
-            self.values = ["" if _as_code(v) in gaps else v for v in self.values]
+            self.values = ["" if _is_among(v, gaps) else v for v in self.values]
         self.codes = codes % len(self.values)
         self.texts = [value for value in self.values if isinstance(value, str)]
 
@@ -61,6 +64,11 @@ def kind_of(cells: Cells, order: str | None) -> tuple[str, list[Note]]:
     is_present = ~np.array(list(map(spelling.is_gap, cells.values)))
     if not len(present := cells.codes[is_present[cells.codes]]):
         return "text" if len(set(cells.texts)) > 2 else "empty", []
+    labelled = [v for v in cells.values if isinstance(v, spelling.Labelled)]
+    if len(labelled) > max(1, is_present.sum() / 2):
+        return "text", []
+    if labelled:  # such as the ends of a scale, or 999 for "refused"
+        return "numbers", cells.note_on("labelled", max(labelled, key=abs))
     if code := _padded_code(cells):
         return "text", cells.note_on("codes", code)
     codes, counts = np.unique(
@@ -73,9 +81,12 @@ def kind_of(cells: Cells, order: str | None) -> tuple[str, list[Note]]:
     if np.average(is_number, weights=counts) >= 1 - _MOST_STRAY or has_words_for_gaps:
         if notes := _lettered_codes(cells, len(present)):
             return "text", notes
-        return "numbers", []
+        is_dated = _DATED.search(cells.name) and all(map(spelling.from_serial, sample))
+        return "numbers", cells.note_on("like serials", sample[0] if is_dated else None)
     orders = order or "dmy", "mdy"
     is_date = ~np.isnat([spelling.to_dates(sample, o) for o in orders]).all(axis=0)
+    if np.average(is_date, weights=counts) > 1 / 3:
+        is_date |= list(map(spelling.looks_dated, sample))
     if np.average(is_date, weights=counts) >= 1 - _MOST_STRAY:
         short = next(filter(spelling.has_short_year, cells.texts), None)
         return "dates", [] if order else cells.note_on("short year", short)
@@ -88,6 +99,22 @@ def kind_of(cells: Cells, order: str | None) -> tuple[str, list[Note]]:
     if len(sample) > _FEW_VALUES and all(str(v)[0].isdigit() for v in sample):
         return "text", cells.note_on("words", sample[np.argmin(is_other)])
     return "text", []
+
+
+def are_units(rows: Sequence[Sequence[Any]]) -> bool:
+    """Tell whether the first row has words, and no number, above columns of numbers."""
+
+    def is_number(cell: Any) -> bool:
+        return any(np.isfinite(spelling.to_number(_bare(cell), mark)) for mark in ".,")
+
+    n_words = n_numeric = 0
+    for first, *others in zip(*rows, strict=True):
+        if is_number(first):
+            return False
+        if sum(map(is_number, others)) > len(others) / 2:
+            n_numeric += 1
+            n_words += not spelling.is_gap(_bare(first)) and first not in others
+    return n_words >= 2 or n_words == sum(map(bool, rows[0])) == n_numeric == 1
 
 
 def _padded_code(cells: Cells) -> str | None:
@@ -110,7 +137,14 @@ def _lettered_codes(cells: Cells, n_present: int) -> list[Note]:
 def _bare(cell: Any) -> Any:
     if isinstance(cell, bytes):
         cell = cell.decode(errors="backslashreplace")
-    return cell.strip() if isinstance(cell, str) else cell
+    if not isinstance(cell, str):
+        return cell
+    return (cell if cell.isascii() else cell.translate(_SPACES)).strip()
+
+
+def _is_among(cell: Any, codes: set[str]) -> bool:
+    forms = [cell, float(cell)] if isinstance(cell, spelling.Labelled) else [cell]
+    return not codes.isdisjoint(map(_as_code, forms))
 
 
 def _as_code(cell: Any) -> str:

@@ -35,6 +35,21 @@ _SENTENCES = {
         "{value!r}",
         "convert the column, or encode with make_table_encoder(dates='ymd')",
     ),
+    "serial": (
+        "Numbers among the dates of {column!r} are read as a spreadsheet's days since "
+        "1900, such as {value!r}",
+        "convert the column",
+    ),
+    "like serials": (
+        "The column {column!r} is read as numbers, not as a spreadsheet's dates, since "
+        "it has no dates beside those such as {value!r}",
+        "convert the column",
+    ),
+    "labelled": (
+        "The column {column!r} is read as numbers, even the code that is labelled "
+        "{value!r}",
+        "convert the column",
+    ),
     "unclear": (
         "{value!r} in the column {column!r} doesn't show {doubt}, and is read {how}",
         _SETTLE,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,9 @@ _NUMBERS = {
     for mark, other in _OTHER_MARK.items()
 }
 _DURATION = re.compile(r"-?\d{1,5} days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?")
+_CLOCK = re.compile(
+    r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([AP])M)?"
+)
 _AS_BYTES = re.compile(r"^b'(.*)'$")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _ONES = str.maketrans("023456789", "111111111")
@@ -42,7 +45,17 @@ _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(st|nd|rd|th|\.)?"
 _TIME = r"(,?[ T]+\d\d?(:\d\d.{0,22}| ?[AP]M)?)?"
 _IN_FIGURES = re.compile(rf"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d){_TIME}")
-_SHORT_YEAR = re.compile(rf"({_DAY}[- /]{_MONTH}[- /])(\d\d)\b", re.IGNORECASE)
+_SHORT_YEAR = re.compile(
+    rf"(?P<start>{_DAY}[- /]?{_MONTH}|{_MONTH}( {_DAY},|(?=[- ]\d\d$)))[- /]?"
+    r"(?P<year>\d\d)\b",
+    re.IGNORECASE,
+)
+# Forms that pandas doesn't know: 01/2024, 2024-Jan, and SAS's 31JAN2024:08:00.
+_RESPELT = {
+    re.compile(r"^(0[1-9]|1[0-2])/((19|20)\d\d)$"): r"\2-\1",
+    re.compile(rf"^(\d{{4}})[- ]({_MONTH})$", re.IGNORECASE): r"\2 \1",
+    re.compile(r"(?<=[A-Za-z]\d{4}):"): " ",
+}
 _DATE = re.compile(
     rf"(\d{{4}}([-/. ])(\d\d?|{_MONTH})\2\d\d?|\d{{4}}-\d\d|"
     r"([a-z]+day,? |(mon|tue|wed|thu|fri|sat|sun),? )?"
@@ -52,10 +65,23 @@ _DATE = re.compile(
 )
 # As in spreadsheets, a year of two digits lies in the hundred years from this one.
 _FIRST_YEAR = 1930
+# A spreadsheet stores a date as the days from this one. These are 1927 to 2119.
+_DAY_ZERO, _SERIALS = datetime(1899, 12, 30), (10_000, 80_000)
+
+
+class Labelled(float):
+    """A code of Stata, SPSS or SAS. It is a number, and as text it is its label."""
+
+    label: str
+
+    def __new__(cls, code: float, label: str) -> Self:
+        (cell := super().__new__(cls, code)).label = label
+        return cell
 
 
 def as_text(cell: Any) -> str:
     """Spell a cell as a CSV file would."""
+    cell = cell.label if isinstance(cell, Labelled) else cell
     if isinstance(cell, float | np.floating) and cell.is_integer():
         cell = int(cell)
     elif isinstance(cell, datetime) and cell.time() == time():
@@ -84,10 +110,10 @@ def is_gap(cell: Any) -> bool:
 
 
 def to_number(cell: Any, mark: str, per_cent: int = 100) -> float:
-    """Return NaN for a cell that is no number. A duration is in seconds."""
+    """Return NaN for a cell that is no number. Durations and times are in seconds."""
     if isinstance(cell, float):  # the commonest, and far quicker to tell than Real
         return cell
-    if not isinstance(cell, str):
+    if not isinstance(cell := str(cell) if isinstance(cell, time) else cell, str):
         if isinstance(cell, timedelta | np.timedelta64):
             return pd.Timedelta(cell).total_seconds()
         return float(cell) if isinstance(cell, Real | Decimal | np.bool_) else np.nan
@@ -98,6 +124,10 @@ def to_number(cell: Any, mark: str, per_cent: int = 100) -> float:
             pass
     if _DURATION.fullmatch(cell):
         return pd.Timedelta(cell).total_seconds()
+    if clock := _CLOCK.fullmatch(cell):
+        hour, minute, second = (float(part or 0) for part in clock.groups()[:3])
+        hour = hour % 12 + 12 * (clock[4] == "P") if clock[4] else hour
+        return 3600 * hour + 60 * minute + second
     text = " ".join(unicodedata.normalize("NFKC", cell[:100]).lower().split())
     text = text.replace("\N{MINUS SIGN}", "-").replace("\u2019", "'")
     if debt := _DEBT.fullmatch(text):
@@ -159,6 +189,20 @@ def to_dates(cells: Sequence[Any], order: str) -> NDArray[np.datetime64]:
     return dates
 
 
+def from_serial(cell: Any) -> datetime | None:
+    """Return the date that a spreadsheet means by a number such as 45315."""
+    if _SERIALS[0] <= (days := to_number(cell, ".")) <= _SERIALS[1] and ":" not in str(
+        cell
+    ):
+        return _DAY_ZERO + timedelta(seconds=round(days * 86_400))
+    return None
+
+
+def looks_dated(cell: Any) -> bool:
+    """Tell whether it is meant as a date, as 2021-02-30 and 45315 may be."""
+    return bool(_without_doubt(cell, "dmy") or from_serial(cell))
+
+
 def _in_figures(text: str) -> re.Match[str] | None:
     parts = _IN_FIGURES.fullmatch(text)
     is_version = parts and parts[2] == "." and len(parts[1] + parts[3] + parts[4]) < 6
@@ -180,7 +224,11 @@ def _without_doubt(cell: Any, order: str) -> str | None:
         clock = (parts[5] or "").lstrip(",")
         return f"{_in_full(found['y'])}-{found['m']:0>2}-{found['d']:0>2}{clock}"
     if parts := _SHORT_YEAR.match(cell):
-        cell = f"{parts[1]}{_in_full(parts[4])}{cell[parts.end() :]}"
+        cell = f"{parts['start']} {_in_full(parts['year'])}{cell[parts.end() :]}"
+    if _DATE.fullmatch(cell):
+        return cell
+    for form, spelt in _RESPELT.items():
+        cell = form.sub(spelt, cell)
     return cell if _DATE.fullmatch(cell) else None
 
 

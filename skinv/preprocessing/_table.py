@@ -29,7 +29,7 @@ def read_table(X: MatrixLike, known: Iterable[Column] = ()) -> TypedTable:
     """
     reader, table, kinds = Reader(), dict(raw_columns(X)), declared_kinds(X)
     read = reader.read(table, reader.choose_all(table, kinds, known))
-    return TypedTable({name: _plain(v) for name, v in read.items()}, reader.notes)
+    return TypedTable({name: plain(v) for name, v in read.items()}, reader.notes)
 
 
 def read_amounts(y: Any, task: str) -> Any:
@@ -53,7 +53,7 @@ def declared_kinds(X: MatrixLike) -> dict[str, str]:
     return {str(X.columns[i]): "categories" for i in categorical_columns(X)}
 
 
-def _plain(values: NDArray[Any]) -> NDArray[Any]:
+def plain(values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype.kind in "biuf":
         return np.where(np.isfinite(values), values.astype(np.float64), np.nan)
     return values.astype("M8[us]") if values.dtype.kind == "M" else values

@@ -1,5 +1,6 @@
 """Pretrained models as torch modules from one tensor to one row of features."""
 
+from collections.abc import Mapping
 from inspect import signature
 from numbers import Integral
 from typing import Any
@@ -26,14 +27,22 @@ class _Backbone(PublicPickleMixin, nn.Module):
 
 
 class _TextBackbone(_Backbone):
-    def __init__(self, model: nn.Module):
+    # What the model's pooling needs to leave a prompt out, and the features to keep.
+    about_prompt: Mapping[str, Any] = {}
+    width: int | None = None
+
+    def __init__(self, model: Any, prompt: str | None):
         super().__init__()
-        self.model = model
+        self.model, self.width = model, model.truncate_dim
+        tokens = model.preprocess([""], prompt=prompt)
+        self.about_prompt = {k: v for k, v in tokens.items() if k == "prompt_length"}
 
     def _features(self, X: Tensor) -> Tensor:
         X = X[:, : max(1, int((X != PADDING).sum(dim=1).max()))]
         inputs = {"input_ids": X.clamp(min=0), "attention_mask": (X != PADDING).long()}
-        return self.model(inputs)["sentence_embedding"]
+        return self.model({**inputs, **self.about_prompt})["sentence_embedding"][
+            :, : self.width
+        ]
 
 
 class _ImageBackbone(_Backbone):

@@ -136,7 +136,8 @@ class ImageEncoder(BaseEncoder):
         return content_of(items[row], row)
 
     def _identity(self, source: Source) -> str:
-        return f"{super()._identity(source)} {self.size}"
+        # The last part counts the changes in how pixels are read.
+        return f"{super()._identity(source)} {self.size} 2"
 
     def _embed(self, source: Source, items: Any, rows: Sequence[int]) -> Any:
         _, network = _load(source, device := self._device())

@@ -14,9 +14,12 @@ from .._core._optional import require
 def as_rgb(item: Any, row: int) -> Any:
     pillow = require("PIL.Image", "pretrained", "ImageEncoder")
     with _naming(item, row):
+        if getattr(item, "format", "") == "TIFF" and item.tile and not item.tell():
+            item = item.filename or item  # it is still unread
         if isinstance(item, str | os.PathLike):
-            with pillow.open(Path(item).expanduser()) as image:
-                return _converted(image, pillow)
+            # Given a name, Pillow maps a turned TIFF into memory with the wrong shape.
+            with Path(item).expanduser().open("rb") as file:
+                return _converted(pillow.open(file), pillow)
         if not isinstance(item, pillow.Image):
             item = pillow.fromarray(_eight_bits(np.asarray(item)))
         return _converted(item, pillow)
@@ -78,7 +81,8 @@ def _eight_bits(pixels: Any) -> Any:
         return pixels
     white = 255
     if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
-        white = 65535
+        # Cameras and scanners store 12 or 14 bits in 16.
+        white = next(2**n - 1 for n in (12, 14, 16) if pixels.max() < 2**n)
     elif pixels.dtype.kind in "bf" and pixels.max() <= 1:
         white = 1
     if not 0 <= pixels.min() <= pixels.max() <= white:

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +36,8 @@ def find(
 ) -> Source:
     """Pin the model. `fitted` is the revision that an earlier fit found."""
     if (folder := Path(model).expanduser()).is_dir():
+        if fitted and not fitted.startswith("sha256:"):
+            return _copy_of(fitted, folder.resolve(), trust_remote_code)
         found = _digest_folder(folder.resolve())
         if fitted not in (None, found):
             raise ValueError(
@@ -54,14 +56,29 @@ def find(
     )
 
 
+def _copy_of(commit: str, folder: Path, trust_remote_code: bool) -> Source:
+    """Take a folder for the hub's model, if the hub's client filled it from that."""
+    receipts = folder.glob(".cache/huggingface/download/*.metadata")
+    commits = {path.read_text().partition("\n")[0] for path in receipts}
+    if (commits or {folder.name}) != {commit}:
+        raise ValueError(
+            f"{folder} is no download of the version that this encoder was fitted "
+            f"with. Get that with `hf download NAME --revision {commit} --local-dir "
+            "FOLDER`, or fit again."
+        )
+    return Source(str(folder), commit, True, trust_remote_code)
+
+
 @lru_cache
 def _commit(name: str, revision: str | None) -> str:
     hub = require("huggingface_hub", "pretrained", "A pretrained model")
     with explained(name):
         # The hub's own cache files it under its commit, and answers when offline.
-        return Path(
-            hub.hf_hub_download(name, "config.json", revision=revision)
-        ).parent.name
+        fetch = partial(hub.hf_hub_download, name, revision=revision)
+        try:
+            return Path(fetch("config.json")).parent.name
+        except hub.errors.EntryNotFoundError:  # a static model has none
+            return Path(fetch("modules.json")).parent.name
 
 
 def _digest_folder(folder: Path) -> str:

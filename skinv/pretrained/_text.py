@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn.utils import gen_batches
 from torch import nn
 
 from .._core._checks import is_missing
@@ -93,13 +94,15 @@ class TextEncoder(BaseEncoder):
 
     def preprocess(self, X: Any) -> NDArray[np.int64]:
         """Return the token ids that `backbone` takes, padded to the model's length."""
-        model = _load(self._source(), self._device())
-        texts, length = _shortened(model, self._items(X)), model.max_seq_length
-        with _LOCK:
-            rows = model.tokenizer(texts, truncation=True, max_length=length)
-        result = np.full((len(texts), length), PADDING)
-        for row, ids in zip(result, rows["input_ids"], strict=True):
-            row[: len(ids)] = ids
+        model = self._tunable()
+        texts = _shortened(model, self._items(X))
+        result = np.full((len(texts), model.max_seq_length), PADDING)
+        for rows in gen_batches(len(texts), self.batch_size):
+            with _LOCK:
+                tokens = model.preprocess(texts[rows], prompt=_prompt_of(model))
+            is_used = tokens["attention_mask"].numpy() > 0
+            is_first = np.arange(result.shape[1]) < is_used.sum(axis=1, keepdims=True)
+            result[rows][is_first] = tokens["input_ids"].numpy()[is_used]
         return result
 
     def backbone(self, n_blocks: int = 1) -> nn.Module:
@@ -107,8 +110,17 @@ class TextEncoder(BaseEncoder):
 
         It is an encoder for `skinv.InvariantNetClassifier`, of `preprocess`'s output.
         """
-        model = deepcopy(_load(self._source(), self._device())).cpu()
-        return thaw_last_blocks(_TextBackbone(model), n_blocks)
+        model = deepcopy(self._tunable()).cpu()
+        return thaw_last_blocks(_TextBackbone(model, _prompt_of(model)), n_blocks)
+
+    def _tunable(self) -> Any:
+        model = _load(self._source(), self._device())
+        if not np.isfinite(model.max_seq_length or np.inf):
+            raise ValueError(
+                f"{self.model} is a static model, which has no blocks to fine-tune. "
+                "Train on the output of transform, or choose a transformer."
+            )
+        return model
 
     def _items(self, X: Any) -> list[str]:
         values = one_column(X, "text")
@@ -144,6 +156,9 @@ class TextEncoder(BaseEncoder):
 
 
 def _shortened(model: Any, texts: list[str]) -> list[str]:
-    return [
-        text[: _LETTERS_PER_TOKEN * (model.max_seq_length or 10**6)] for text in texts
-    ]
+    n_tokens = min(model.max_seq_length or 10**6, 10**6)  # a static model has no end
+    return [text[: _LETTERS_PER_TOKEN * n_tokens] for text in texts]
+
+
+def _prompt_of(model: Any) -> str | None:
+    return model.prompts.get(model.default_prompt_name)

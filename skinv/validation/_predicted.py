@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._core._checks import check_labels, count_rows, native_labels
 from .._outcomes import Outcome, Responses, is_timed, read_target
 from ..metrics import HeldOutPredictions
+from ..preprocessing._spelling import as_text, loosely
 from ._evidence import _Evidence
 from ._faults import name_rows
 from ._models import check_names, unused_name
@@ -193,5 +194,12 @@ def _read(given: Any, name: str, outcome: Outcome, n_rows: int) -> Responses:
     values = np.asarray(given)
     parts = values.T if values.ndim == 2 else [given]
     columns = [native_labels(check_labels(part, name, n_rows)) for part in parts]
-    headings = list(map(str, getattr(given, "columns", [])))
-    return outcome.read(np.column_stack(columns), headings, name)
+    headings, classes = (
+        [loosely(as_text(label)) for label in pd.Index(list(labels))]
+        for labels in (getattr(given, "columns", []), getattr(outcome, "classes", []))
+    )
+    if len(set(classes)) < len(classes):  # such as "a" and "A"
+        headings, classes = list(getattr(given, "columns", [])), [*outcome.classes]  # type: ignore[attr-defined]
+    if len(headings) == len(classes) > 0 and set(headings) == set(classes):
+        columns = [columns[headings.index(label)] for label in classes]
+    return outcome.read(np.column_stack(columns), name)

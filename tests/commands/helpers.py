@@ -51,5 +51,5 @@ def load(name, ids=("patient",)):
         return pd.read_parquet(name)
     options = {"dtype": dict.fromkeys(ids, str), "keep_default_na": False}
     if name.endswith(".xlsx"):
-        return pd.read_excel(name, **options)
+        return pd.read_excel(name, engine="openpyxl", **options)
     return pd.read_csv(name, sep="\t" if name.endswith(".tsv") else ",", **options)

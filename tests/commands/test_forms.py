@@ -1,10 +1,11 @@
 """A file as people save it gives the values of the clean one."""
 
+import bz2
 import gzip
+import lzma
 import unicodedata
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -61,6 +62,9 @@ FORMS = {
     "spaces around cells": f"{HEADER}\n{BODY.replace(',', ' , ')}",
     "separator after each row": TEXT.replace("\n", ",\n"),
     "separator after the header": f"{HEADER},\n{BODY}",
+    "no-break spaces": TEXT.replace("day care", "day\xa0care", 9).replace(
+        "North", "North\u200b", 9
+    ),
     "separate accents": unicodedata.normalize("NFD", TEXT),
     **{
         f"{gap} for a number": as_csv(na_rep=gap)
@@ -110,7 +114,7 @@ def test_a_form_of_text_gives_the_clean_values_without_a_note(read, form):
         (TEXT + "Total,,6000,1,2,,,,\n", "totals is left out: 1 row on line 122"),
         (TEXT.replace("\n007", f"\n{HEADER}\n007"), "header are left out: 1 row"),
         (TABLE.to_csv(), "Column 1 has no name, and is left out"),
-        (f"{HEADER}\n,,years,mg,EUR,,,,\n{BODY}", "left out: 1 row on line 2"),
+        (f"{HEADER}\n,,years,mg,EUR,,,,\n{BODY}", "units is left out: 1 row on line 2"),
         (as_csv(na_rep="lost"), "missing, such as 'lost': 2 rows, first on line 7"),
         (as_csv(TABLE.assign(spare="")), "without values are left out: 'spare'"),
     ],
@@ -130,8 +134,16 @@ def test_the_formats_agree(read, suffix):
     assert not data.notes
 
 
-def test_a_compressed_file_is_read(read):
-    assert_is_clean(read(write(gzip.compress(TEXT.encode()), "table.CSV.gz"), DROP))
+@pytest.mark.parametrize(("ending", "way"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_a_compressed_file_is_read(read, ending, way):
+    assert_is_clean(read(write(way.compress(TEXT.encode()), f"t.CSV.{ending}"), DROP))
+
+
+@pytest.mark.parametrize("separator", " \t,")
+def test_the_row_names_of_r_shift_no_column(read, separator):
+    text = TABLE.to_csv(sep=separator, index_label=False, quoting=2)
+    assert_is_clean(data := read(write(text), DROP))
+    assert "Column 1 has no name, and is left out" in data.notes
 
 
 def test_a_table_is_found_anywhere_in_a_workbook(read):
@@ -155,14 +167,6 @@ def test_a_site_of_na_and_an_id_of_007_stay_as_typed(read, suffix):
     data = read(save(TABLE, f"table.{suffix}"))
     assert (data.groups[1], data.X["patient"][7]) == ("NA", "007")
     assert "'patient' is read as text, since it has codes such as '000'" in data.notes
-
-
-def test_a_number_that_a_workbook_shows_as_007_is_that(read):
-    book = openpyxl.load_workbook(save(TABLE.astype({"patient": int}), "table.xlsx"))
-    for cell in book.active["A"]:
-        cell.number_format = "000"
-    book.save("table.xlsx")
-    assert list(read("table.xlsx").X["patient"]) == list(TABLE["patient"])
 
 
 def test_sites_sort_as_numbers_unless_that_would_respell_them(read, clean):

@@ -33,10 +33,9 @@ FROM_HERE = {**os.environ, "PYTHONPATH": str(Path(package.__file__).parents[1])}
         ("describe t.csv --target sick --groups empty", "has no values"),
         ("describe t.csv {roles} --numbers ward", "'ward' should hold numbers"),
         ("describe t.csv {roles} --task regression", "'sick' should hold numbers"),
-        ("describe t.csv {roles} --encoding klingon", "--encoding klingon is unknown"),
         ("describe absent.csv {roles}", "absent.csv: No such file"),
         ("describe . {roles}", "skinv: error: .: "),
-        ("describe t.xls {roles}", "CSV, TSV, Parquet or xlsx is needed"),
+        ("describe t.rds {roles}", "skinv reads no .rds files"),
         ("validate t.csv {roles} --out report.pdf", "must end in one of .html"),
         ("fit t.csv {roles} --out .", "is a folder"),
         ("fit t.csv {roles} --out other.csv", "in .joblib"),
@@ -64,9 +63,20 @@ def test_a_mistaken_command(refusal, models, clean, command, message):
         ("t.csv", "site,sick\nA,no\nB,yes\n", "has no other column"),
         ("t.csv", "A,no,1\nB,yes,2\n", "has no column 'sick'"),
         ("t.csv", "site,si\ack\nA,no\n", r"The nearest are 'si\x07ck'"),
-        ("t.xlsx", "site,sick\n", "is damaged, or is no xlsx file"),
-        ("t.parquet", "site,sick\n", "is damaged, or is no Parquet file"),
-        ("t.csv.gz", "site,sick\n", "is damaged, or is no CSV file"),
+        ("t.csv", "title\n" * 100 + "site,sick\nA,no\n", "within the first 100 rows"),
+        *(
+            (f"t.{ending}", "site,sick\n" * 20, "is damaged or misnamed")
+            for ending in [
+                "xlsx",
+                "parquet",
+                "csv.gz",
+                "csv.bz2",
+                "csv.xz",
+                "dta",
+                "sav",
+                "sas7bdat",
+            ]
+        ),
     ],
 )
 def test_a_mistaken_file(refusal, name, content, message):
@@ -77,8 +87,8 @@ def test_new_rows_that_do_not_suit_the_model(refusal, models, clean):
     command = f"predict {models['sick']} new.csv --out out.csv"
     save(clean.rename(columns={"dose": "doses"}), "new.csv")
     assert "has no column 'dose'. The nearest are 'doses'" in refusal(command)
-    save(clean.assign(seen=45_000 + clean.index), "new.csv")
-    assert "'seen' should hold dates, but has '45000' on line 2" in refusal(command)
+    save(clean.assign(seen=clean.index), "new.csv")
+    assert "'seen' should hold dates, but has '0' on line 2" in refusal(command)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +107,13 @@ def test_a_model_from_python_that_cannot_serve(refusal, clean, X, y, message):
 
 @pytest.mark.parametrize(
     "command",
-    ["", "fit t.csv", "predict m t.csv --out o.csv --coverage 90", "train t.csv"],
+    [
+        "",
+        "fit t.csv",
+        "predict m t.csv --out o.csv --coverage 90",
+        "train t.csv",
+        "check m t.csv --encoding klingon",
+    ],
 )
 def test_wrong_flags_exit_with_2(capsys, command):
     with pytest.raises(SystemExit, match="2"):
@@ -129,7 +145,8 @@ def test_the_limits_on_a_cell_and_a_line(refusal, read):
 
     assert len(read(table(10**6)).X["x"][1]) == 10**6
     line = refusal(f"describe {table(10**6 + 1)} {ROLES}")
-    assert "A cell on line 3 of table.csv has over 1,000,000 characters" in line
+    assert "on line 3 has" in line
+    assert "a cell of over 1,000,000 characters" in line
     line = refusal(f"describe {table(2 * 10**7)} {ROLES}")
     assert "a line of over 20,000,000 characters" in line
 
@@ -171,3 +188,33 @@ def test_a_closed_pipe_ends_quietly(clean):
             stderr=subprocess.PIPE,
         )
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_model_that_is_cut_off(refusal, models, clean):
+    write(Path(models["sick"]).read_bytes()[:2000], "m.joblib")
+    line = refusal(f"predict m.joblib {save(clean, 't.csv')} --out o.csv")
+    assert line.endswith("It may be cut off or damaged, so copy it again.")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's limits and signals")
+@pytest.mark.parametrize(
+    ("out", "fault", "code", "said"),
+    [
+        ("o.csv", "limit(RLIMIT_FSIZE, (999, 999))", 1, "o.csv: File too large.\n"),
+        ("o.xlsx", "limit(RLIMIT_FSIZE, (999, 999))", 1, "o.xlsx: File too large.\n"),
+        ("o.csv", "os.fsync = lambda _: os.kill(os.getpid(), 15)", 143, ""),
+    ],
+)
+def test_a_full_disk_or_a_stop_leaves_nothing(models, clean, out, fault, code, said):
+    command = ["predict", models["sick"], save(clean, "t.csv"), "--out", out]
+    script = (
+        "import os, sys; from resource import RLIMIT_FSIZE, setrlimit as limit; "
+        f"from skinv._cli import main; {fault}; sys.exit(main({command}))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-Bc", script], env=FROM_HERE, capture_output=True, text=True
+    )
+    assert (done.returncode, os.listdir()) == (code, ["t.csv"])
+    assert done.stderr.endswith(said)
+    assert done.stderr.count("\n") == bool(said)

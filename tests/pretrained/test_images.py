@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from skinv import AutoClassifier, InvariantNetClassifier, validate
 from skinv.datasets import load_image_folders
 from skinv.pretrained import ImageEncoder
+from skinv.pretrained._pixels import as_rgb
 
 RGB = np.random.default_rng(0).integers(256, size=(40, 50, 3), dtype=np.uint8)
 GREY = RGB[..., 0]
@@ -185,3 +186,19 @@ def test_the_real_model_gives_its_reference_output():
     encoder, images = ImageEncoder(), [RGB, GREY]
     expected = reference(encoder.model, images)
     np.testing.assert_allclose(encoder.fit_transform(images), expected, atol=1e-4)
+
+
+def test_twelve_bits_span_black_to_white(tmp_path):
+    Image.fromarray(np.rint(GREY * (4095 / 255)).astype("u2")).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(
+        np.asarray(as_rgb(tmp_path / "a.png", 0))[..., 0], GREY
+    )
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_turned_tiff_is_upright(tmp_path, is_open):
+    path = tmp_path / "a.tiff"
+    Image.fromarray(np.rot90(GREY)).save(path, tiffinfo={274: 6})
+    with Image.open(path) as image:
+        found = as_rgb(image if is_open else path, 0)
+    np.testing.assert_array_equal(np.asarray(found)[..., 0], GREY)

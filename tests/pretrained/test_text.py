@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 import torch
 from huggingface_hub import constants
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer.modules import StaticEmbedding
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -237,3 +239,36 @@ def test_loading_draws_no_bar_in_a_log(text_model, capsys):
     capsys.readouterr()
     TextEncoder(text_model).transform(TEXTS)
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("pools_prompt", [True, False])
+def test_the_backbone_heeds_a_prompt_and_a_width(text_model, tmp_path, pools_prompt):
+    options = {"prompts": {"p": "bad day "}, "default_prompt_name": "p"}
+    model = SentenceTransformer(str(text_model), truncate_dim=5, **options)
+    model[1].include_prompt = pools_prompt
+    model.save(str(tmp_path), create_model_card=False)
+    encoder = TextEncoder(tmp_path, batch_size=2)
+    found = encoder.backbone()(torch.as_tensor(encoder.preprocess(TEXTS))).detach()
+    np.testing.assert_allclose(found, model.encode(TEXTS), atol=1e-5)
+    np.testing.assert_allclose(found, encoder.transform(TEXTS), atol=1e-5)
+
+
+def test_a_static_model(text_model, tmp_path):
+    words = StaticEmbedding(AutoTokenizer.from_pretrained(text_model), embedding_dim=4)
+    model = SentenceTransformer(modules=[words])
+    model.save(str(tmp_path), create_model_card=False)
+    encoder = TextEncoder(tmp_path)
+    np.testing.assert_allclose(encoder.fit_transform(TEXTS), model.encode(TEXTS))
+    with pytest.raises(ValueError, match="is a static model"):
+        encoder.backbone()
+
+
+def test_a_saved_encoder_takes_a_download_of_its_model(text_model, tmp_path):
+    encoder = TextEncoder("someone/model")
+    encoder.revision_, folder = "c0ffee", shutil.copytree(text_model, tmp_path / "copy")
+    with pytest.raises(ValueError, match="--revision c0ffee"):
+        encoder.set_params(model=folder).transform(TEXTS)
+    (receipts := folder / ".cache/huggingface/download").mkdir(parents=True)
+    (receipts / "config.json.metadata").write_text("c0ffee\netag\n1\n")
+    expected = TextEncoder(text_model).transform(TEXTS)
+    np.testing.assert_allclose(encoder.transform(TEXTS), expected)

@@ -1,16 +1,16 @@
 """Hand a file's cells to the one reading, and word its notes with lines and flags."""
 
-import warnings
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ...exceptions import ColumnWarning
 from ...preprocessing._cells import Column, Reader
 from ...preprocessing._kinds import Cells
 from ...preprocessing._spelling import MISSING_WORDS, as_text
+from ...preprocessing._table import plain
+from .._notes import note as tell
 from ._table import Block, Table
 
 _WHERE = "{value!r} in the column {column!r}, {at} of {path},"
@@ -28,12 +28,15 @@ _CHOICES = {
     "codes": "--numbers",
     "words": "--missing or --drop",
     "short year": "--dates or --text",
+    "like serials": "--drop",
+    "labelled": "--missing or --text",
 }
 _COUNTED = {
     "stray": "Text among the {kind} of {column!r} is read as missing, such as "
     "{value!r}",
     "unseen": "{finding}, such as {value!r}",
     "percent": "{finding}",
+    "serial": "{finding}",
     "NA": "{finding} (--text would keep it)",
 }
 
@@ -42,7 +45,8 @@ class Converter:
     """Reads the columns of one table, block by block."""
 
     def __init__(self, table: Table):
-        self._table, options = table, table.options
+        options = table.options
+        self._table, self._missing = table, options.missing
         self.reader = Reader(
             options.missing,
             options.decimal,
@@ -51,16 +55,11 @@ class Converter:
         )
         self._counted: dict[tuple[str, str], str] = {}
 
-    def typed(self, block: Block, name: str) -> NDArray[np.object_]:
-        """Return a column's texts, which are empty for gaps."""
-        cells = Cells(name, block.cells[name])
-        return cells.spread(list(map(as_text, cells.values)))
-
-    def environments(self, block: Block, name: str) -> NDArray[np.object_]:
-        """Like `typed`, but "?" and the like are gaps too. "NA" may be a site."""
-        cells = Cells(name, block.cells[name], self._table.options.missing)
-        texts = map(as_text, cells.values)
-        return cells.spread(["" if t.lower() in MISSING_WORDS else t for t in texts])
+    def typed(self, block: Block, name: str, gaps: bool = False) -> NDArray[Any]:
+        """Return a column's texts. With `gaps`, "?" is empty too, but "NA" is not."""
+        codes, words = (self._missing, MISSING_WORDS) if gaps else ((), ())
+        texts = map(as_text, (cells := Cells(name, block.cells[name], codes)).values)
+        return cells.spread(["" if t.lower() in words else t for t in texts])
 
     def choose(self, block: Block, name: str, kind: str | None = None) -> Column:
         column = self.reader.choose(name, block.cells[name], kind)
@@ -70,10 +69,8 @@ class Converter:
     def convert(self, block: Block, columns: Sequence[Column]) -> pd.DataFrame:
         read = self.reader.read(block.cells, columns, exact=block.cells)
         self._tell(block)
-        return pd.DataFrame(
-            {n: pd.Categorical(v) if v.dtype == object else v for n, v in read.items()},
-            index=pd.RangeIndex(len(block.numbers)),
-        )
+        texts = {n: pd.Categorical(v) for n, v in read.items() if v.dtype == object}
+        return pd.DataFrame({n: plain(v) for n, v in read.items()} | texts)
 
     def _tell(self, block: Block) -> None:
         table, notes, self.reader.notes = self._table, self.reader.notes, []
@@ -84,7 +81,7 @@ class Converter:
                 raise ValueError(note.fill(refusal, at=at, path=str(table.path)))
             if flags := _CHOICES.get(note.topic):
                 advice = f"If that is wrong, correct the file or use {flags}."
-                warnings.warn(f"{note.finding} {at}. {advice}", ColumnWarning, 2)
+                tell(f"{note.finding} {at}. {advice}")
             elif counted := _COUNTED.get(note.topic):
                 # Under the first example, so that all blocks add to one note.
                 what = note.fill(counted, finding=note.finding)

@@ -6,10 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from ..._core._text import format_names
-from ._options import MOST_COLUMNS
-
-# A row's number in its file, and its cells.
-Row = tuple[int, Sequence[Any]]
+from ._source import MOST_COLUMNS, Row
 
 
 def name_of(cell: Any) -> str:

@@ -1,29 +1,44 @@
-"""Find the table among a file's rows, and hand it out in blocks."""
+"""Find the table in a file, and hand it out in blocks."""
 
+import bz2
+import gzip
+import lzma
 import re
-import warnings
+import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pyarrow import ArrowException
+from pyreadstat import PyreadstatError, ReadstatError
+from python_calamine import CalamineError
 
 from ..._core._text import format_names
-from ...exceptions import ColumnWarning
-from ._formats import Source, open_source
-from ._names import Row, key, name_of, suggest
-from ._options import MOST_CELL_LETTERS, MOST_COLUMNS, Options
+from ...preprocessing._kinds import are_units
+from .._notes import note
+from ._laid_out import read_text, read_workbook
+from ._names import key, name_of, suggest
+from ._source import HEAD_ROWS, MOST_COLUMNS, Options, Source
+from ._stored import STATISTICAL, read_parquet, read_statistical
 
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_READERS: dict[str, Any] = {
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"], read_workbook),
+    **dict.fromkeys([".parquet", ".pq"], read_parquet),
+    **dict.fromkeys(STATISTICAL, read_statistical),
+}
+_OTHERS = {".numbers", ".json", ".zip", ".zst", ".rds", ".rdata", ".joblib", ".skops"}
+_DAMAGE = (ArrowException, CalamineError, ReadstatError, PyreadstatError)
 # A block ends at about this many bytes, which allow for each row's predictions.
-_BLOCK_BYTES, _BYTES_PER_ROW, _BYTES_PER_CELL = 20_000_000, 1000, 80
-# Each block costs time for each column, so a wide table gets larger blocks.
-_COUNTED_CELLS = 1000
-_TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\W*", re.IGNORECASE)
+_BLOCK_BYTES, _BYTES_PER_ROW, _BYTES_PER_CELL = 80_000_000, 1000, 80
+_TOTAL = re.compile(r"(grand )?(totals?|sum)\W*(\t|$)", re.IGNORECASE)
+_RAGGED = {"skip": "left out", "fill": "filled or cut"}
 
 
 @dataclass
@@ -31,7 +46,7 @@ class Block:
     """Some rows: their numbers in the file, and their cells by column."""
 
     numbers: NDArray[np.intp]
-    cells: dict[str, NDArray[np.object_]]
+    cells: dict[str, NDArray[Any]]
 
     def take(self, rows: NDArray[Any]) -> "Block":
         return Block(self.numbers[rows], {n: c[rows] for n, c in self.cells.items()})
@@ -40,26 +55,25 @@ class Block:
 class Table:
     """The rows under a header. What is left out or changed on the way is counted."""
 
-    def __init__(self, path: Path, source: Source, options: Options):
+    def __init__(self, path: Path, source: Source, options: Options, wanted: Any):
         self.path, self.options, self.separator = path, options, source.separator
-        self._rows, self._tally = source.rows, dict[str, tuple[int, str]]()
-        self._first, self._header = next(self._rows, (1, []))
+        self._source, self.tally = source, dict[str, tuple[int, str]]()
+        self._wanted, (self._first, self._header) = wanted, source.header
         if len(self._header) > MOST_COLUMNS:
             raise ValueError(
                 f"{path} has {len(self._header):,} columns, and the limit is "
                 f"{MOST_COLUMNS:,}. Leave some out, or use skinv from Python."
             )
-        self._places: dict[str, list[int]] = {}
-        seen = Counter[str]()
+        self._places, seen = dict[str, list[int]](), Counter[str]()
         for place, name in enumerate(map(name_of, self._header)):
             seen[name] += 1
             if name and seen[name] > 1 and options.duplicates == "both":
                 name = f"{name} ({seen[name]})"
-            if name:
-                self._places.setdefault(name, []).append(place)
+            self._places.setdefault(name, []).append(place)
+        self._unnamed = self._places.pop("", [])
         self.names, self._alike = list(self._places), dict[str, list[str]]()
         if not self.names:
-            raise ValueError(f"{path} is empty. It needs a header and rows under it.")
+            raise ValueError(f"{path} is empty in its first {HEAD_ROWS} rows.")
         for name in self.names:
             self._alike.setdefault(key(name), []).append(name)
 
@@ -71,9 +85,10 @@ class Table:
         if name in self._places:
             return name
         if not self.has(name):
-            raise ValueError(
-                f"{self.path} has no column {name!r}. {suggest(name, self.names)}"
-            )
+            near = suggest(name, self.names)
+            if self._source.rows and not any(map(self.has, self._wanted)):
+                near += f" The header must be within the first {HEAD_ROWS} rows."
+            raise ValueError(f"{self.path} has no column {name!r}. {near}")
         if len(alike := self._alike[key(name)]) > 1:
             raise ValueError(
                 f"{name!r} could be any of the columns {format_names(alike)} of "
@@ -92,13 +107,8 @@ class Table:
     def count(self, what: str, numbers: Sequence[int] | NDArray[np.intp]) -> None:
         """Add these rows to the note that starts with `what`."""
         if len(numbers):
-            n_rows, first = self._tally.get(what, (0, self.at(numbers[0])))
-            self._tally[what] = n_rows + len(numbers), first
-
-    def announce(self) -> None:
-        for what, (n_rows, first) in self._tally.items():
-            rows = "1 row" if n_rows == 1 else f"{n_rows:,} rows, first"
-            warnings.warn(f"{what}: {rows} {first}.", ColumnWarning, stacklevel=2)
+            n_rows, first = self.tally.get(what, (0, self.at(numbers[0])))
+            self.tally[what] = n_rows + len(numbers), first
 
     def read(self, names: Collection[str]) -> Block:
         blocks = list(self.blocks(names))
@@ -108,19 +118,19 @@ class Table:
         )
 
     def blocks(self, names: Collection[str]) -> Iterator[Block]:
-        places = {name: self._place(name) for name in names}
-        numbers, rows, size, n_blocks = [], [], 0, 0
-        for number, cells in self._without_totals(self._even(self._filled())):
-            numbers.append(number)
-            rows.append(cells)
-            size += _BYTES_PER_ROW + _BYTES_PER_CELL * min(len(cells), _COUNTED_CELLS)
-            size += self._letters(number, cells)
-            if size >= _BLOCK_BYTES:
-                yield self._block(numbers, rows, places)
-                numbers, rows, size, n_blocks = [], [], 0, n_blocks + 1
-        if rows:
-            yield self._block(numbers, rows, places)
-        elif not n_blocks:
+        places, last = {name: self._place(name) for name in names}, 0
+        with _readable(self.path, self.options):
+            for columns in self._source.columns or []:
+                numbers = 1 + np.arange(last, last := last + len(columns[0]))
+                yield Block(numbers, {name: columns[i] for name, i in places.items()})
+            for rows in self._batches():
+                numbers, grid = np.array(list(rows)), np.array([*rows.values()], object)
+                for i in self._unnamed:
+                    what = f"Column {i + 1} has no name, and is left out"
+                    self.count(what, numbers[grid[:, i] != ""])
+                last = numbers[-1]
+                yield Block(numbers, {name: grid[:, i] for name, i in places.items()})
+        if not last:
             raise ValueError(f"{self.path} has a header, but no rows under it.")
 
     def _place(self, name: str) -> int:
@@ -131,74 +141,66 @@ class Table:
                 f"{self.at(self._first or 1)} of {self.path}. Rename one, or pass "
                 "--duplicates first or --duplicates both."
             )
+        if (row := self._source.formulas.get(first, 0)) > self._first:
+            raise ValueError(
+                f"The column {name!r} of {self.path} has a formula without a stored "
+                f"value, in row {row}. Open the workbook in Excel and save it."
+            )
         return first
 
-    def _block(
-        self, numbers: list[int], rows: list[Sequence[Any]], places: dict[str, int]
-    ) -> Block:
-        columns = list(zip(*rows, strict=True))
-        for place, name in enumerate(self._header):
-            if not name_of(name):
-                held = zip(numbers, columns[place], strict=True)
-                what = f"Column {place + 1} has no name, and is left out"
-                self.count(what, [number for number, cell in held if name_of(cell)])
-        cells = {name: np.fromiter(columns[i], object) for name, i in places.items()}
-        return Block(np.array(numbers), cells)
+    def _batches(self) -> Iterator[dict[int, Sequence[Any]]]:
+        """Leave out a first row of units, and a last one of totals."""
+        body, rows, size, n_totals = self._even(), dict[int, Sequence[Any]](), 0, 0
+        top = list(islice(body, HEAD_ROWS))
+        if len(top) > 1 and are_units([cells for _, cells, _ in top]):
+            self.count("A row of units is left out", [top.pop(0)[0]])
+        # Each block costs time for each column, so a wide table gets larger blocks.
+        cost = _BYTES_PER_ROW + _BYTES_PER_CELL * min(len(self._header), 1000)
+        for number, cells, text in chain(top, body):
+            if size >= _BLOCK_BYTES:
+                yield rows
+                rows, size = {}, 0
+            rows[number], size = cells, size + cost + len(text)
+            n_totals += bool(_TOTAL.match(text))
+        if n_totals == 1 < len(top) and _TOTAL.match(text):
+            self.count("A row of totals is left out", [rows.popitem()[0]])
+        yield from filter(None, [rows])
 
-    def _letters(self, number: int, cells: Sequence[Any]) -> int:
-        texts = cells if self.separator else [c for c in cells if isinstance(c, str)]
-        n_letters = sum(map(len, texts))
-        if n_letters > MOST_CELL_LETTERS and max(map(len, texts)) > MOST_CELL_LETTERS:
-            raise ValueError(
-                f"A cell {self.at(number)} of {self.path} has over "
-                f"{MOST_CELL_LETTERS:,} characters, which is the limit. Shorten it."
-            )
-        return n_letters
-
-    def _filled(self) -> Iterator[Row]:
-        """Skip empty rows, and the header where files were joined."""
-        for number, cells in self._rows:
-            if cells == self._header:
+    def _even(self) -> Iterator[tuple[int, Sequence[Any], str]]:
+        """Yield the rows that hold data, as wide as the header, with their text."""
+        width, usual, way = len(self._header), 0, self.options.ragged
+        for number, cells in self._source.rows or []:
+            text = "\t".join(cells if self.separator else map(str, cells)).strip()
+            if cells == self._header:  # where files were joined
                 self.count("Repeats of the header are left out", [number])
-            elif any(cell is not None and str(cell).strip() for cell in cells):
-                yield number, cells
-
-    def _even(self, rows: Iterator[Row]) -> Iterator[Row]:
-        """Give each row as many cells as the header has."""
-        width, usual = len(self._header), None
-        n_named = 1 + max(map(max, self._places.values()))
-        for number, cells in rows:
-            # Some programs end each row with a separator, or only the header.
-            usual = usual or max(len(cells), n_named)
-            if len(cells) == width:
-                yield number, cells
+            if cells == self._header or not text:
                 continue
-            is_ragged = self.separator and len(cells) != usual
-            if any(map(name_of, cells[width:])) or is_ragged:
-                if not self.options.ragged:
+            # Some programs end each row with a separator, or only the header.
+            usual = usual or max(len(cells), 1 + max(map(max, self._places.values())))
+            if (n := len(cells)) != width and (n != usual or any(cells[width:])):
+                if not way:
                     raise ValueError(
-                        f"The row {self.at(number)} of {self.path} has {len(cells)} "
-                        f"cells, but the header has {width}. Correct it, or pass "
-                        "--ragged skip or --ragged fill."
+                        f"The row {self.at(number)} of {self.path} has {n} cells, but "
+                        f"the header has {width}. Correct it, or pass --ragged skip or "
+                        "--ragged fill."
                     )
-                is_skipped = self.options.ragged == "skip"
-                done = "left out" if is_skipped else "filled or cut"
-                self.count(f"Ragged rows are {done}", [number])
-                if is_skipped:
+                self.count(f"Ragged rows are {_RAGGED[way]}", [number])
+                if way == "skip":
                     continue
-            yield number, [*cells[:width], *[""] * (width - len(cells))]
+            yield number, cells if n == width else [*cells, *[""] * width][:width], text
 
-    def _without_totals(self, rows: Iterator[Row]) -> Iterator[Row]:
-        """Skip a last row that starts with "Total", unless that is a usual value."""
-        is_usual = False
-        for (number, cells), after in pairwise(chain(rows, [None])):  # type: ignore[misc]
-            label = next((cell for cell in cells if cell), "")
-            is_total = isinstance(label, str) and bool(_TOTAL.fullmatch(label))
-            if is_total and after is None and not is_usual and number > self._first + 1:
-                self.count("A row of totals is left out", [number])
-            else:
-                yield number, cells
-            is_usual |= is_total
+
+@contextmanager
+def _readable(path: Path, options: Options) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise ValueError(
+            f"{path} is not text in {options.encoding or 'utf-8'}. Save it as UTF-8, "
+            "or pass its --encoding, such as cp1252 or utf-16."
+        ) from None
+    except (*_DAMAGE, OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise ValueError(f"{path} is damaged or misnamed: {error}") from error
 
 
 @contextmanager
@@ -206,7 +208,12 @@ def open_table(
     path: Path, options: Options, wanted: Collection[str]
 ) -> Iterator[Table]:
     """Open the table whose header has the `wanted` names. Notes follow at the end."""
-    with ExitStack() as stack:
-        table = Table(path, open_source(path, options, wanted, stack), options)
-        yield table
-        table.announce()
+    if (suffix := path.suffix.lower()) in _OTHERS:
+        raise ValueError(f"skinv reads no {suffix} files. Save {path} as CSV or xlsx.")
+    with _OPENERS.get(suffix, open)(path, "rb") as file:
+        with _readable(path, options):
+            source = _READERS.get(suffix, read_text)(file, options, wanted)
+        yield (table := Table(path, source, options, wanted))
+    for what, (n_rows, first) in table.tally.items():
+        rows = "1 row" if n_rows == 1 else f"{n_rows:,} rows, first"
+        note(f"{what}: {rows} {first}.")
