@@ -1,4 +1,4 @@
-"""Readers for three UCI tables under $SKINV_DATA, which docs/inspection.md names."""
+"""Readers for three UCI tables under $SKINV_DATA, named in docs/results/shortcuts.md."""
 
 import numpy as np
 import pandas as pd

@@ -35,4 +35,4 @@ def refresh(page: Path) -> None:
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or ["hospitals", "survival", "paper", "text"]:
-        refresh(DOCS / f"tutorial_{name}.md")
+        refresh(DOCS / ("pretrained.md" if name == "text" else f"tutorial_{name}.md"))

@@ -1,4 +1,4 @@
-"""Every public name has an example and neighbours, and a line in the manual."""
+"""Every public name has an example and neighbours, and a place in the reference."""
 
 import doctest
 import inspect
@@ -55,16 +55,6 @@ def test_a_public_name_has_neighbours_that_exist(name):
     for neighbour in neighbours:
         assert pkgutil.resolve_name(neighbour) is not pkgutil.resolve_name(name)
         assert neighbour in NAMES or not neighbour.startswith("skinv.")
-
-
-def test_the_api_page_lists_exactly_the_public_names():
-    listed = []
-    for line in (DOCS / "api.md").read_text("utf-8").splitlines():
-        if heading := re.fullmatch(r"## `(.+)`", line):
-            package = heading[1]
-        elif row := re.fullmatch(r"\| `(\w+)` \| .+\. \|", line):
-            listed.append(f"{package}.{row[1]}")
-    assert sorted(listed) == sorted(NAMES)
 
 
 def test_the_reference_covers_every_public_name():
