@@ -1,4 +1,4 @@
-"""Readers for three UCI tables under $SKINV_DATA, named in docs/results/shortcuts.md."""
+"""Readers for the three UCI tables that docs/results/shortcuts.md names."""
 
 import numpy as np
 import pandas as pd

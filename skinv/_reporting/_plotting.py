@@ -1,6 +1,9 @@
 """What the displays share."""
 
+from functools import cache, wraps
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from .._core._persistence import PublicPickleMixin
 from .._core._text import printable
@@ -15,6 +18,15 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#0
 
 class Display(PublicPickleMixin):
     """After ``plot``, the drawing is in ``ax_`` and ``figure_``."""
+
+    def __init_subclass__(cls) -> None:
+        @wraps(plot := cls.plot)  # type: ignore[attr-defined]
+        def legibly(self: Any, *args: Any, **options: Any) -> Any:
+            result = plot(self, *args, **options)
+            legible(self.ax_)
+            return result
+
+        cls.plot = legibly  # type: ignore[attr-defined]
 
     def _start(
         self, ax: "Axes | None", size: tuple[float, float] = (6.4, 4.2)
@@ -31,6 +43,27 @@ def new_axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
     from matplotlib import pyplot  # slow to load
 
     return pyplot.subplots(figsize=size, layout="constrained")[1]
+
+
+def legible(ax: Any) -> Any:
+    """Add installed fonts for letters that matplotlib's own lacks, as in Chinese."""
+    from matplotlib.text import Text
+
+    for text in np.ravel(ax)[0].figure.findobj(Text):
+        if fonts := {_font_of(c) for c in text.get_text() if c > "\u052f"} - {None}:
+            text.set_fontfamily([*text.get_fontfamily(), *sorted(map(str, fonts))])
+    return ax
+
+
+@cache
+def _font_of(letter: str) -> str | None:
+    from matplotlib.font_manager import fontManager, get_font
+
+    for font in fontManager.ttflist:
+        is_real = "Last Resort" not in font.name
+        if is_real and get_font(font.fname).get_char_index(ord(letter)):
+            return font.name
+    return None
 
 
 def plain(name: Any) -> str:

@@ -16,7 +16,7 @@ from .._core._text import format_names, in_words, printable
 from .._outcomes import Outcome
 from .._reporting import _page as page
 from .._reporting._page import Ranged
-from .._reporting._plotting import PALETTE, legend_beside, new_axes, plain
+from .._reporting._plotting import PALETTE, legend_beside, legible, new_axes, plain
 from .._reporting._report import Report, Table
 from ._importance import measure_effect, measure_importance, predict, share_out
 from ._rows import HeldOutModels, as_frame
@@ -137,7 +137,7 @@ class Explanation(Report):
         ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:,.4g}%")
         ax.set(ylim=(len(rows) - 0.4, -0.6))
         ax.set(xlabel=f"Rise of the {self._outcome.words.loss} when it is shuffled")
-        return ax
+        return legible(ax)
 
     def plot_effect(self, column: Any, ax: Axes | None = None) -> Axes:
         """Draw the mean prediction over a strong column, by environment."""
@@ -161,7 +161,7 @@ class Explanation(Report):
             ax.tick_params("x", labelrotation=30)
         ax.set(xlabel=plain(column), ylabel=plain(self._quantity))
         legend_beside(ax, fontsize="small")
-        return ax
+        return legible(ax)
 
     def _title(self) -> str:
         return "Why the model predicts what it does"

@@ -86,7 +86,7 @@ def kind_of(cells: Cells, order: str | None) -> tuple[str, list[Note]]:
     orders = order or "dmy", "mdy"
     is_date = ~np.isnat([spelling.to_dates(sample, o) for o in orders]).all(axis=0)
     if np.average(is_date, weights=counts) > 1 / 3:
-        is_date |= list(map(spelling.looks_dated, sample))
+        is_date |= np.array(list(map(spelling.looks_dated, sample)))
     if np.average(is_date, weights=counts) >= 1 - _MOST_STRAY:
         short = next(filter(spelling.has_short_year, cells.texts), None)
         return "dates", [] if order else cells.note_on("short year", short)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from .._core._checks import MatrixLike
 from .._reporting._page import Table
-from .._reporting._plotting import PALETTE, legend_beside, new_axes, plain
+from .._reporting._plotting import PALETTE, legend_beside, legible, new_axes, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,7 +62,7 @@ def draw_ends(image: _Floats, ax: "Axes | None") -> "Axes":
     ax.set_title("direction, then example rows", loc="left", fontsize="medium")
     ax.tick_params(length=0)
     ax.set_frame_on(False)
-    return ax
+    return legible(ax)
 
 
 def draw_links(links: Table, ax: "Axes | None") -> "Axes":
@@ -79,4 +79,4 @@ def draw_links(links: Table, ax: "Axes | None") -> "Axes":
     ax.set_xlabel("link to the target")
     ax.grid(axis="y", alpha=0.3)
     legend_beside(ax)
-    return ax
+    return legible(ax)

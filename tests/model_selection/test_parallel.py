@@ -188,3 +188,8 @@ def test_a_worker_that_grows_as_under_cuda_is_kept():
 
     assert len(set(run_tasks(grow, [(i,) for i in range(10)], n_jobs=2))) == 2
     get_reusable_executor().shutdown()
+
+
+def test_a_backend_that_returns_no_generator():
+    with joblib.parallel_config("multiprocessing"):
+        assert list(run_tasks(pow, [(2, 3), (3, 2)], n_jobs=2)) == [8, 9]

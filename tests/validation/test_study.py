@@ -1,16 +1,20 @@
 """What a clinical study asks for: the event, a comparator, subgroups, thresholds."""
 
+import io
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 from skinv import AutoClassifier, adapt, freeze, validate, validate_predictions
+from skinv.inspection import ForestDisplay
 from tests.helpers import of_kind, trial
 
 
@@ -194,3 +198,31 @@ def test_scores_that_share_no_row_and_intervals_among_several_models():
     assert "a can't be compared with baseline" in text
     report = validate_predictions(y, {"a": risk, "b": risk**2}, site, baseline=points)
     assert "(97.5% interval" in report.findings[1]
+
+
+@pytest.mark.parametrize(
+    ("classes", "headings"),
+    [
+        ([0, 1], [False, True]),
+        ([0.0, 1.0, 2.0], ["0", "1", "2"]),
+        ([2, 10, 30], [2.0, 10.0, 30.0]),
+        (["A", "a"], ["A", "a"]),
+        (pd.date_range("2020", periods=2), ["2020-01-01", "2020-01-02"]),
+    ],
+)
+def test_probabilities_are_matched_to_classes_by_name(classes, headings):
+    rng = np.random.default_rng(0)
+    chances, site = rng.dirichlet(np.ones(len(classes)), 300), np.arange(300) % 3
+    y = pd.Index(classes)[(chances.cumsum(axis=1) < rng.random((300, 1))).sum(axis=1)]
+    named = pd.DataFrame(chances, columns=headings).iloc[:, ::-1]
+    found, meant = (validate_predictions(y, p, site) for p in (named, chances))
+    pd.testing.assert_frame_equal(found.to_frame(), meant.to_frame())
+
+
+def test_a_plot_finds_a_font_for_letters_that_its_own_lacks():
+    # Of the fonts that matplotlib brings, only STIX has these Japanese letters.
+    risk, names = np.linspace(0.1, 0.9, 300), np.resize(["の", "のの", "b"], 300)
+    report = validate_predictions(np.arange(300) % 2, risk, names)
+    figure = ForestDisplay.from_validation(report, ax=Figure().subplots()).figure_
+    with warnings.catch_warnings(action="error"):
+        figure.savefig(io.BytesIO())
