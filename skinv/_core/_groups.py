@@ -118,7 +118,7 @@ def _appearance(name: Any) -> Any:
         return f"{name:.3f}" if abs(float(name)) >= 1e4 else f"{name:.7g}"
     if not isinstance(name, str):
         return name
-    words = unicodedata.normalize("NFKC", name).casefold().split()
+    words = unicodedata.normalize("NFKC", name).casefold().rstrip(". ").split()
     return "".join(filter(str.isprintable, " ".join(words))).strip()
 
 
@@ -190,8 +190,8 @@ def _warn_about_look_alikes(environments: NDArray[Any]) -> None:
     if alike:
         warnings.warn(
             f"The environments {', '.join(alike[:10])} differ only in letter case, "
-            "spaces, invisible characters, Unicode form or rounding, and are treated "
-            "as distinct. If they are the same, spell them alike.",
+            "spaces, a last full stop, invisible characters, Unicode form or rounding, "
+            "and are treated as distinct. If they are the same, spell them alike.",
             EnvironmentWarning,
             stacklevel=4,
         )

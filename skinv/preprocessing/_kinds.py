@@ -107,14 +107,17 @@ def are_units(rows: Sequence[Sequence[Any]]) -> bool:
     def is_number(cell: Any) -> bool:
         return any(np.isfinite(spelling.to_number(_bare(cell), mark)) for mark in ".,")
 
-    n_words = n_numeric = 0
+    n_cells = n_units = 0
     for first, *others in zip(*rows, strict=True):
-        if is_number(first):
+        if is_number(first) or str(first).startswith(("<", ">")):
             return False
-        if sum(map(is_number, others)) > len(others) / 2:
-            n_numeric += 1
-            n_words += not spelling.is_gap(_bare(first)) and first not in others
-    return n_words >= 2 or n_words == sum(map(bool, rows[0])) == n_numeric == 1
+        if not spelling.is_gap(_bare(first)):
+            is_numeric = sum(map(is_number, others)) > len(others) / 2
+            n_cells, n_units = (
+                n_cells + 1,
+                n_units + (is_numeric and first not in others),
+            )
+    return n_units >= min(2, n_cells) > 0
 
 
 def _padded_code(cells: Cells) -> str | None:

@@ -93,10 +93,16 @@ def test_dates_that_lost_their_format(read, skinv, models):
 
 @pytest.mark.parametrize(
     ("first", "n_rows"),
-    [(["years", "mg", ""], 120), (["n/a", "?", "NA"], 121), (["old", "low", 5], 121)],
+    [
+        (["years", "mg", "", "name"], 120),
+        (["-", "-", "$", ""], 120),
+        (["n/a", "?", "NA", "café"], 121),
+        (["", "<5", "", ""], 121),
+        (["old", "low", 5, "café"], 121),
+    ],
 )
 def test_a_row_of_units_gets_no_prediction(skinv, models, first, n_rows):
-    row = pd.DataFrame([[*first, "café"]], columns=["age", "dose", "cost", "ward"])
+    row = pd.DataFrame([first], columns=["age", "dose", "cost", "ward"])
     name = save(pd.concat([row, TABLE]), "new.xlsx")
     skinv(f"predict {models['sick']} {name} --out out.csv")
     assert len(load("out.csv")) == n_rows

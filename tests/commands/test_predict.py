@@ -162,7 +162,7 @@ def test_too_many_rows_for_a_sheet_are_refused(refusal, predict, clean, monkeypa
 
 
 def test_the_sites_column_is_used_where_the_file_has_it(clean, models, skinv):
-    clean["site"] = clean["site"].str.upper().mask(clean.index >= 100, "East")
+    clean["site"] = (clean["site"].str.upper() + ".").mask(clean.index >= 100, "East")
     out = skinv(f"predict {models['stay']} {save(clean, 'new.csv')} --out out.csv").out
     assert "Rows from known environments: 100." in out
     model = joblib.load(models["stay"])
