@@ -153,12 +153,13 @@ def predict(args: Namespace) -> None:
                 written.update(dict.fromkeys(block, len(block)))
                 bar.update(len(block))
                 yield block
+                gc.collect(0)
 
-    gc.freeze()  # or each of the many small rows would have all libraries searched anew
+    gc.disable()  # or a block's many rows would be searched for cycles again and again
     try:
         write_table(args.out, blocks())
     finally:
-        gc.unfreeze()
+        gc.enable()
     n_rows = max(written.values(), default=0)
     rows = "1 row" if n_rows == 1 else f"{n_rows:,} rows"
     text = f"Predicted {rows}: {format_names(written)}."

@@ -1,19 +1,22 @@
 """Write a table block by block, whole or not at all, and never over an input."""
 
-import csv
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
 
 from .._core._files import atomically, destination
 from .._core._text import in_words, printable
 
-_FORMULA = re.compile(r"(?![+-][\d.,]*$)\s*[=+\-@]|[\t\r]")
+_FORMULA = r"^([\s\pZ]*[=+\-@]|[\t\r])"
 _NO_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _SHEET_ROWS, _SHEET_LETTERS = 1_048_575, 32_767
 
@@ -45,38 +48,39 @@ def write_table(out: Path, blocks: Iterator[pd.DataFrame]) -> None:
         WRITERS[out.suffix.lower()](scratch, blocks)
 
 
-def _defused(cell: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would run."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+def _as_cells(column: pd.Series, separator: str) -> Any:
+    """Quote text where needed, and put an apostrophe before any formula."""
+    if column.dtype.kind == "f":
+        return pa.array(column.to_numpy()).cast(pa.string())
+    texts = pa.array(column.astype(str), pa.string())
+    is_number = pc.match_substring_regex(texts, r"^[+-][\d.,]*$")
+    defused = pc.replace_substring_regex(texts, _FORMULA, r"'\0", max_replacements=1)
+    texts = pc.if_else(is_number, texts, defused)
+    quoted = pc.binary_join_element_wise(
+        '"', pc.replace_substring(texts, '"', '""'), '"', ""
+    )
+    return pc.if_else(
+        pc.match_substring_regex(texts, f'["\r\n{separator}]'), quoted, texts
+    )
 
 
-def _text_writer(separator: str) -> Callable[[Path, Iterator[pd.DataFrame]], None]:
-    def write(path: Path, blocks: Iterator[pd.DataFrame]) -> None:
-        with path.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, delimiter=separator)
-            for i, block in enumerate(blocks):
-                if i == 0:
-                    writer.writerow(map(_defused, block))
-                columns = (
-                    column.tolist()
-                    if column.dtype.kind == "f"
-                    else map(_defused, column.tolist())
-                    for _, column in block.items()
-                )
-                writer.writerows(zip(*columns, strict=True))
-
-    return write
+def _write_text(separator: str, path: Path, blocks: Iterator[pd.DataFrame]) -> None:
+    """Arrow's own writer would quote every text, and Python's is far slower."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for i, block in enumerate(blocks):
+            for part in [pd.DataFrame([block.columns]), block][i > 0 :]:
+                cells = (_as_cells(column, separator) for _, column in part.items())
+                lines = pc.binary_join_element_wise(*cells, separator).to_pylist()
+                file.write("\r\n".join([*lines, ""]))
 
 
 def _write_parquet(path: Path, blocks: Iterator[pd.DataFrame]) -> None:
-    import pyarrow.parquet
-
     with ExitStack() as stack:
         writer = None
         for block in blocks:
-            table = pyarrow.Table.from_pandas(block, preserve_index=False)
+            table = pa.Table.from_pandas(block, preserve_index=False)
             writer = writer or stack.enter_context(
-                pyarrow.parquet.ParquetWriter(path, table.schema)
+                parquet.ParquetWriter(path, table.schema)
             )
             writer.write_table(table)
 
@@ -109,9 +113,9 @@ def _write_workbook(path: Path, blocks: Iterator[pd.DataFrame]) -> None:
         book.save(path)  # which also removes openpyxl's own scratch file
 
 
-WRITERS = {
-    ".csv": _text_writer(","),
-    ".tsv": _text_writer("\t"),
+WRITERS: dict[str, Callable[[Path, Iterator[pd.DataFrame]], None]] = {
+    ".csv": partial(_write_text, ","),
+    ".tsv": partial(_write_text, "\t"),
     ".parquet": _write_parquet,
     ".xlsx": _write_workbook,
 }
