@@ -127,8 +127,8 @@ def check_batch(
     ] or [f"The columns of these {n_rows:,} rows are like those in training."]
     if len(odd):
         findings.append(
-            f"A cell is empty or has a value unlike any in training in {len(odd):,} of "
-            "the rows, whose predictions are less sure."
+            f"In {len(odd):,} of the rows, a cell has a value unlike any in training, "
+            "or a gap where training had next to none. Those predictions are less sure."
         )
     scores: Table = []
     if y is not None:

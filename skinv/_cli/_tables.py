@@ -139,8 +139,8 @@ def predict(args: Namespace) -> None:
         with tqdm(unit="row", disable=not args.verbose) as bar:
             for ids, X, about in read_new(args, model):
                 predicted = _predictions(model, X, args, about)
-                if usual := getattr(auto, "_usual", None):
-                    predicted["unusual"] = listed(usual.odd_cells(auto._columns(X)))
+                if summary := getattr(auto, "_usual", None):
+                    predicted["unusual"] = listed(summary.odd_cells(auto._columns(X)))
                 if "groups" in about:
                     places = model._places(about["groups"], len(X))
                     known.append(int(np.sum(places >= 0)))
@@ -153,13 +153,13 @@ def predict(args: Namespace) -> None:
                 written.update(dict.fromkeys(block, len(block)))
                 bar.update(len(block))
                 yield block
-                gc.collect(0)
 
-    gc.disable()  # or a block's many rows would be searched for cycles again and again
+    usual = gc.get_threshold()
+    gc.set_threshold(500_000)  # or a block's rows are searched for cycles many times
     try:
         write_table(args.out, blocks())
     finally:
-        gc.enable()
+        gc.set_threshold(*usual)
     n_rows = max(written.values(), default=0)
     rows = "1 row" if n_rows == 1 else f"{n_rows:,} rows"
     text = f"Predicted {rows}: {format_names(written)}."

@@ -79,10 +79,8 @@ class _Terms(VersionedStateMixin):
         name = printable(self.name)
         parts = [f"[{name} is {printable(level)}]" for level in self.levels]
         if self.bounds:
-            parts = [
-                name,
-                *(f"max({name} {'-+'[k < 0]} {abs(k):.12g}, 0)" for k in self.knots),
-            ]
+            shifts = (f" {'-+'[k < 0]} {abs(k):.12g}" if k else "" for k in self.knots)
+            parts = [name, *(f"max({name}{shift}, 0)" for shift in shifts)]
         return parts + [f"[{name} is missing]"] * self.marks_gaps
 
     def rule(self) -> list[str]:

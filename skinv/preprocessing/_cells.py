@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from .._core._persistence import VersionedStateMixin
@@ -152,10 +153,9 @@ class Reader:
         if habits != {"."} or len(values) < _MANY_ROWS or column.has_points:
             return None
         try:
-            texts = pa.array(values, pa.string(), mask=values == "", from_pandas=True)
-            numbers = texts.cast(pa.float64()).to_numpy(
-                zero_copy_only=False, writable=True
-            )
+            texts = pa.array(values, pa.string(), from_pandas=True)
+            texts = pc.if_else(pc.equal(texts, ""), None, texts)
+            numbers = np.array(texts.cast(pa.float64()))
         except (TypeError, ValueError):
             return None
         return (
