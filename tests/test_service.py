@@ -1,6 +1,7 @@
 """A model in service: broken inputs, time, and the monthly check."""
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -241,3 +242,40 @@ def test_a_monthly_job(tmp_path, monkeypatch, capsys):
         assert (
             len(run(f"validate {flags} {order}")["tables"]["environments"]) == n_scored
         )
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Nov 2024", "Dec 2024", "Jan 2025"],
+        ["30/11/2024", "31/12/2024", "31/01/2025"],
+        ["Q3 2024", "Q4 2024", "Q1 2025"],
+        ["week 9", "week 10", "week 11"],
+        pd.Categorical(["Nov", "Dec", "Jan"], ["Nov", "Dec", "Jan"], ordered=True),
+    ],
+)
+def test_periods_are_taken_in_their_order_in_time(model, names):
+    (X, y, _), place = plant(36, 1), np.arange(36) % 3
+    periods = pd.Series(names)[place]
+    found, meant = (adapt(model, X, y + 9 * place, periods=p) for p in (periods, place))
+    assert_allclose(predicted := found.predict(X), meant.predict(X))
+    told = (
+        f"latest most, {names[-1]}. That moves the mean .* to {predicted.mean():.0f}."
+    )
+    assert re.search(told, " ".join(found.adaptation_.findings))
+
+
+@pytest.mark.parametrize("names", [["Jan", "Feb"], ["01/02/2024", "02/01/2024"]])
+def test_periods_that_show_no_order_are_refused(model, names):
+    with pytest.raises(ValueError, match=r"The periods .* Write them"):
+        adapt(model, *plant(20)[:2], periods=names * 10)
+
+
+def test_a_stuck_sensor_fails_the_check_but_one_month_does_not():
+    X, y, site = plant(600)
+    X = X.assign(month=np.arange(600) // 50)
+    model = AutoRegressor(effort="quick", known_sites=False).fit(X, y, site)
+    assert model.check(X[:50]).ok
+    report = model.check(X[:50].assign(inlet=1001))
+    assert not report.ok
+    assert "The column 'inlet' is stuck at 1001." in report.findings

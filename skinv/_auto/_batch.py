@@ -34,7 +34,7 @@ class Batch:
         if model._usual and (faults := model._usual.faults(self.columns)):
             told = in_words((f"{f.column!r} {f.problem}" for f in faults), 10)
             message = (
-                f"These rows are unlike any in training: {told}. check() says more."
+                f"These rows are unlike any in training: {told}. Run check for more."
             )
             warnings.warn(printable(message), ColumnWarning, stacklevel=4)
         self.encoded = model.encoder_._encode([*self.columns.values()], {}, np.nan)

@@ -118,13 +118,14 @@ def check_batch(
         )
     columns, n_rows = auto._columns(X), count_rows(X)
     faults, odd = auto._usual.faults(columns), auto._usual.odd_cells(columns)
-    odd = odd[odd.any(axis="columns")]
+    odd, named = odd[odd.any(axis="columns")], {fault.column for fault in faults}
+    faults += [each for each in auto._usual.stuck(columns) if each.column not in named]
     findings = [
         f"The column {column!r} {problem}"
         + f" in {share:.0%} of the rows" * (share < 1)
         + "."
         for column, problem, share in faults
-    ] or [f"The columns of these {n_rows:,} rows are like those in training."]
+    ] or [f"No column of these {n_rows:,} rows has clearly changed as a whole."]
     if len(odd):
         findings.append(
             f"In {len(odd):,} of the rows, a cell has a value unlike any in training, "

@@ -39,6 +39,7 @@ def make_parser() -> argparse.ArgumentParser:
         ("describe", "show how the environments of a table differ", _describe),
         ("validate", "forecast how a model will do in a new environment", _validate),
         ("explain", "show which columns a model needs, and how they act", _explain),
+        ("simplify", "print a short equation, and what it loses", _simplify),
         ("fit", "fit the best model for a new environment, and save it", _fit),
         ("predict", "predict the rows of a file with a saved model", _predict),
         ("check", "tell whether a saved model can be trusted on new rows", _check),
@@ -96,6 +97,21 @@ def _explain(parser: argparse.ArgumentParser) -> None:
     _add_reading(parser)
 
 
+def _simplify(parser: argparse.ArgumentParser) -> None:
+    _add_training_table(parser)
+    parser.add_argument("--out", type=Path, metavar="FILE", help="a model to save")
+    _add_event(parser)
+    parser.add_argument(
+        "--max-columns",
+        type=_number(int, "1 or more", lambda n: n > 0),
+        default=5,
+        metavar="N",
+        help="the most columns in the equation (default: 5)",
+    )
+    _add_fitting(parser)
+    _add_reading(parser)
+
+
 def _add_event(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--event",
@@ -139,7 +155,7 @@ def _adapt(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--periods",
         metavar="COLUMN",
-        help="each row's batch or month, if they span several",
+        help="each row's batch or month, as a number or a date",
     )
     _add_reading(parser)
 

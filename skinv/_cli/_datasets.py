@@ -186,9 +186,12 @@ def read_new(
             copied = pd.DataFrame({name: _copied(block.cells[name]) for name in ids})
             X = converter.convert(block, features + spans)
             filled.update(n for n in names if n not in filled and X[n].notna().any())
-            sites = pd.DataFrame(
-                {name: converter.typed(block, name) for name in groups}
+            is_blank = X[names].isna().all(axis="columns")
+            table.count(
+                "Rows with nothing to predict from get an average",
+                block.numbers[is_blank],
             )
+            sites = pd.DataFrame({n: converter.typed(block, n) for n in groups})
             about = {"groups": sites} if groups else {}
             about |= {"exposure": X[spans[0].name]} if spans else {}
             yield copied, _whole(X, model), about

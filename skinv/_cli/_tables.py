@@ -61,23 +61,15 @@ def validate(args: Namespace) -> None:
     check_out(args.out, [args.data], _PAGE)
     data = read_training(args)
     of_the_file, n_sites = list(args.notes), len(data.groups.drop_duplicates())
-    report = inspection.validate(
-        _model(args, data),
-        data.X,
-        data.y,
-        data.groups,
-        horizon=args.horizon,
-        pos_label=data.pos_label,
-        **data.about,
+    forward = ForwardEnvironmentSplit(min(10, n_sites - 1))
+    report = _inspect(
+        inspection.validate,
+        args,
+        data,
         baseline=data.baseline,
         subgroups=data.subgroups,
         thresholds=args.thresholds,
-        cv={"time": ForwardEnvironmentSplit(min(10, n_sites - 1)), "none": 10}.get(
-            args.order
-        ),
-        n_jobs=args.n_jobs,
-        verbose=args.verbose,
-        random_state=args.seed,
+        cv={"time": forward, "none": 10}.get(args.order),
     )
     report._warn_of(of_the_file)
     _show_report(args, data, report)
@@ -88,18 +80,7 @@ def explain(args: Namespace) -> None:
     data = read_training(args)
     if args.row is not None and args.row >= len(data.y):
         raise ValueError(f"--row counts from 0, and there are {len(data.y):,} rows.")
-    report = inspection.explain(
-        _model(args, data),
-        data.X,
-        data.y,
-        data.groups,
-        horizon=args.horizon,
-        pos_label=data.pos_label,
-        **data.about,
-        n_jobs=args.n_jobs,
-        verbose=args.verbose,
-        random_state=args.seed,
-    )
+    report = _inspect(inspection.explain, args, data)
     if args.row is not None:
         reasons = report.reasons(data.X.iloc[[args.row]])
         report.tables["reasons"] = reasons.reset_index().to_dict("records")
@@ -108,6 +89,38 @@ def explain(args: Namespace) -> None:
             "its reasons add up to that gap.".format(row=args.row, **reasons.attrs)
         )
     _show_report(args, data, report)
+
+
+def simplify(args: Namespace) -> None:
+    check_out(args.out, [args.data])
+    data = read_training(args)
+    short = _inspect(inspection.simplify, args, data, max_columns=args.max_columns)
+    if args.out:
+        short.file_layout_ = data.layout
+        _save(short, args.out)
+    lost = short.comparison_.reset_index().to_dict("records")
+    summary, about = _summary(data)
+    text = (
+        f"{summary}\n\n{short.equation_}\n\nWhat it loses in held-out environments, "
+        f"with a 95% interval:\n{text_table(lost)}"
+    )
+    _show(args, text, **about, equation=short.equation_, comparison=lost)
+
+
+def _inspect(tool: Any, args: Namespace, data: Training, **options: Any) -> Any:
+    return tool(
+        _model(args, data),
+        data.X,
+        data.y,
+        data.groups,
+        horizon=args.horizon,
+        pos_label=data.pos_label,
+        n_jobs=args.n_jobs,
+        verbose=args.verbose,
+        random_state=args.seed,
+        **data.about,
+        **options,
+    )
 
 
 def fit(args: Namespace) -> None:

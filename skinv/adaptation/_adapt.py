@@ -61,8 +61,9 @@ def adapt(
         Who each row is about, as in `skinv.validate`. One subject's labels count for
         less, the more alike their errors are.
     periods : array-like of shape (n_samples,), default=None
-        Each row's batch or month, as numbers, dates or texts that sort in time. The
-        level then follows the recent ones, and intervals are for the next.
+        Each row's batch or month, as numbers, dates, ordered categories, or texts
+        such as "week 9". The level then follows the recent ones, and intervals are
+        for the next.
     exposure : array-like of shape (n_samples,), default=None
         What each count was counted over. A regressor that takes none must give rates.
     validation : skinv.inspection.Validation, default=None

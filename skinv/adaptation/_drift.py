@@ -1,14 +1,18 @@
 """A site that changes over time: its recent level, and its errors in a next period."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 
 from .._core._checks import check_labels
 from .._core._sites import Rows, Sites
+from .._core._text import format_names
+from ..preprocessing import read_table
 from ._shift import Prior
 
 _Floats = NDArray[np.float64]
@@ -22,7 +26,36 @@ _FEW = 3
 def read_periods(periods: Any, n_rows: int, labelled: Rows) -> Sites | None:
     if periods is None or not len(labelled):
         return None
-    return Sites.of(check_labels(periods, "periods", n_rows)[labelled])
+    found = Sites.of(check_labels(periods, "periods", n_rows)[labelled])
+    names = found.names.tolist()
+    if getattr(getattr(periods, "dtype", None), "ordered", False):
+        order = periods.dtype.categories.get_indexer(names).argsort()
+    elif len(names) > 1 and isinstance(names[0], str):
+        order = _in_time(names)
+    else:
+        return found
+    return replace(Sites.of(order.argsort()[found.index]), names=found.names[order])
+
+
+def _in_time(texts: list[str]) -> Rows:
+    """Sort dates as dates, and "week 9" or "Q3 2024" by their numbers, years first."""
+    columns, doubts = read_table(pd.DataFrame({"periods": texts}))
+    values = columns["periods"]
+    if any(note.topic in ("unclear", "mixed") for note in doubts):
+        raise ValueError(
+            f"The periods {format_names(texts, 4)} could start with the day or the "
+            "month. Write them like 2024-01-31."
+        )
+    if values.dtype.kind in "fM" and not pd.isna(values).any():
+        return values.argsort()
+    if len({re.sub(r"\d+", "0", text) for text in texts}) > 1:
+        raise ValueError(
+            f"The periods {format_names(texts, 4)} don't show their order in time. "
+            "Write them as numbers, or as dates such as 2024-01."
+        )
+    numbers = (map(int, re.findall(r"\d+", text)) for text in texts)
+    keys = [sorted(each, key=lambda n: not 1900 < n < 2200) for each in numbers]
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__))
 
 
 def runs_in_time(errors: _Floats, site: Sites) -> bool:

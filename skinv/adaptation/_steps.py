@@ -232,14 +232,18 @@ class Steps:
         if periods is not None and len(periods) > 1:
             levels = recent_levels(prior, held_out, y, periods)
             held_out, self.recent = held_out + levels[periods.index], levels[-1]
+            shifted = self.shift.apply(self._raw)
+            ends = map(self._outcome.inverse, (shifted, shifted + self.recent))
+            what, *means = self._outcome.moved(*ends)
             self._note(
                 "recent level",
                 True,
-                f"The level follows the latest of the {len(periods):,} periods most, "
-                "and the errors are those of predicting one from the others.",
+                f"Of the {len(periods):,} periods, the level follows the latest most, "
+                f"{printable(periods.names[-1])}. That moves the mean {what} on from "
+                f"{format_number(means[0])} to {format_number(means[1])}.",
             )
         if is_serial or self._original.spans_time:
-            self._note("drift", False, "The intervals keep room for a drift over time.")
+            self._note("drift", False, "Intervals and sets keep room for a drift.")
             held_out += drift(prior, raw, held_out, y, levels)
         own = Environment(held_out, y, self._scales[self._labelled])
         self.errors = pool(self._outcome, self.lowest, borrowed, own, worth=self._worth)
@@ -374,7 +378,8 @@ class Steps:
                 is_taken,
                 f"{trial.step.phrase} is {'applied' if is_taken else 'left out'}: "
                 f"it helped in {trial.n_won} of {len(known)} held-out environments, "
-                f"and changed their loss by {-trial.gain:+.0%}.",
+                f"and changed their loss by {-trial.gain:+.0%}"
+                + ("." if trial.is_safe else ", which is no clear gain."),
             )
         if best.is_safe:
             self.shift = best.shift(self._raw)

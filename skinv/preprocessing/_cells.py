@@ -26,7 +26,7 @@ _GAPS_OF_PANDAS = {"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<N
 _EVIDENCE = {"numbers": spelling.decimal_evidence, "dates": spelling.date_evidence}
 # The kinds of NumPy array that hold such a column already.
 _DTYPES = {"numbers": "biuf", "dates": "M"}
-_MANY_ROWS = 1000
+_MANY_ROWS, _MOST_NUMBERED = 1000, 20
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,10 @@ class Reader:
         elif kind == "categories":
             is_dates = pd.api.types.infer_dtype(values).startswith("date")
             kind = "dates" if is_dates else "text"
+            cells = Cells(name, values)  # as SPSS's labelled measurements are loaded
+            is_measured = [isinstance(value, float) for value in cells.values]
+            if sum(is_measured) > _MOST_NUMBERED:
+                self.notes += cells.note("measured", is_measured)
         return Column(name, kind, self._missing, as_typed=as_typed)
 
     def choose_all(

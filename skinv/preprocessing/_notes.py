@@ -45,6 +45,11 @@ _SENTENCES = {
         "it has no dates beside those such as {value!r}",
         "convert the column",
     ),
+    "measured": (
+        "The column {column!r} is a Categorical, so each of its many numbers is a "
+        "level of its own",
+        "convert it with pandas.to_numeric",
+    ),
     "labelled": (
         "The column {column!r} is read as numbers, even the code that is labelled "
         "{value!r}",

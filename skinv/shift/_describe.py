@@ -206,8 +206,8 @@ def _on_labels(shift: str | None) -> _Finding:
             "",
         )
     return shift, (
-        "Penalties that match features or risks fight such a shift, and EIRS stays "
-        "high under it."
+        "A few labels from a new environment can correct its level. For invariant "
+        "networks, avoid penalties that match features or risks."
     )
 
 

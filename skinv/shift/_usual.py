@@ -17,7 +17,7 @@ from ..preprocessing._cells import Columns
 _Floats = NDArray[np.float64]
 
 _RISK, _TESTED_ROWS, _LEAST_ROWS = 1e-3, 1000, 10
-_FEW_VALUES, _MOST_LEVELS, _RARE_GAPS = 10, 1000, 0.02
+_FEW_VALUES, _MOST_LEVELS, _RARE_GAPS, _WEEKS = 10, 1000, 0.02, 54
 
 
 class Fault(NamedTuple):
@@ -36,6 +36,7 @@ class _Usual(VersionedStateMixin):
     a batch's median, and `smallest` for a batch that is tiny in size and in spread.
     Texts that are categories have `levels`. `gaps` and `strange` are the greatest share
     of an environment's cells that were empty, or that the others had not seen.
+    The `lively` numbers vary in every environment, and are no part of a calendar.
     """
 
     names: list[str]
@@ -45,6 +46,7 @@ class _Usual(VersionedStateMixin):
     levels: dict[str, list[str]]
     gaps: _Floats
     strange: _Floats
+    lively: list[str]
 
     @classmethod
     def of(cls, columns: Columns, sites: Sites) -> Self:
@@ -73,7 +75,21 @@ class _Usual(VersionedStateMixin):
                         sites.mean(is_own)[sites.counts].max(),
                     )
         limits, middles, smallest = bounds.transpose(1, 2, 0)
-        return cls(names, limits, middles, smallest, levels, gaps, strange)
+        lively = [
+            name
+            for name, smallest_spread in zip(numbers, smallest[1], strict=True)
+            if smallest_spread and _is_lively(1.0 * known[name], sites)
+        ]
+        return cls(names, limits, middles, smallest, levels, gaps, strange, lively)
+
+    def stuck(self, columns: Columns) -> list[Fault]:
+        """Name the columns with one value throughout, as a frozen sensor leaves."""
+        filled = {name: columns[name][~pd.isna(columns[name])] for name in self.lively}
+        return [
+            Fault(name, f"is stuck at {float(values[0]):g}", 1.0)
+            for name, values in filled.items()
+            if len(values) >= 2 * _LEAST_ROWS and np.all(values == values[0])
+        ]
 
     def odd_cells(self, columns: Columns) -> pd.DataFrame:
         """Mark the cells that training gives no grounds to predict from."""
@@ -156,6 +172,12 @@ class _Usual(VersionedStateMixin):
                 found[i] = f"may be swapped with {self.names[j]!r}", 1.0
                 found[j] = f"may be swapped with {self.names[i]!r}", 1.0
         return found
+
+
+def _is_lively(values: _Floats, sites: Sites) -> bool:
+    n_values = pd.Series(values).groupby(sites.index).agg(["nunique", "count"])
+    varies = (n_values["nunique"] > 1) | (n_values["count"] < _LEAST_ROWS)
+    return bool(varies.all()) and len(pd.unique(values)) > _WEEKS
 
 
 def _bounds(values: _Floats, sites: Sites) -> list[tuple[float, float]]:

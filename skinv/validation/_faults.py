@@ -173,7 +173,7 @@ def _describe_columns(evidence: _Evidence, broken: Table) -> list[Finding]:
         + evidence.named(row["environment"])
         for row in broken
     )
-    text = f"Unlike elsewhere, {', and '.join(islice(cases, 2))}"
+    text = f"These gaps or values stand out: {', and '.join(islice(cases, 2))}"
     text += f" (2 of {len(broken):,} such cases)." if len(broken) > 2 else "."
     return [Finding("column", text, dict.fromkeys(r["environment"] for r in broken))]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 import warnings
 from dataclasses import dataclass
 from numbers import Integral
@@ -12,7 +13,7 @@ from sklearn.utils import check_scalar
 
 from .._core._checks import check_coverage
 from .._core._nested import fingerprint
-from .._core._text import format_names
+from .._core._text import format_names, printable
 from .._reporting._report import Report, Table
 from ..exceptions import EnvironmentWarning
 from ..metrics import _ErrorSummary
@@ -100,6 +101,9 @@ class Validation(Report):
     shortcuts: ShortcutReport | None = None
     _evidence: _Evidence
     _subject: str
+
+    def __repr__(self) -> str:
+        return f"{textwrap.fill(printable(self._subject), 88)}\n\n{super().__repr__()}"
 
     def forecast(
         self,

@@ -82,7 +82,9 @@ class Study:
                     "No environment follows a row to the horizon. Lower it."
                 )
             names = sites.listed(is_short)
-            text = f"These follow no row to the horizon, and have no score: {names}."
+            text = (
+                f"No row is followed to the horizon in {names}, so there is no score."
+            )
             findings.append(Finding("note", text))
         if given["subjects"] is None:
             sites = sites.with_duplicates(X, target)

@@ -113,7 +113,7 @@ def test_a_form_of_text_gives_the_clean_values_without_a_note(read, form):
         (as_csv(date_format="%d-%b-%y"), "dates from 1930 to 2029"),
         (TEXT + "Total,,6000,1,2,,,,\n", "totals is left out: 1 row on line 122"),
         (TEXT.replace("\n007", f"\n{HEADER}\n007"), "header are left out: 1 row"),
-        (TABLE.to_csv(), "Column 1 has no name, and is left out"),
+        (TABLE.to_csv(), "Column 1 has no name, so its cells are ignored"),
         (f"{HEADER}\n,,years,mg,EUR,,,,\n{BODY}", "units is left out: 1 row on line 2"),
         (as_csv(na_rep="lost"), "missing, such as 'lost': 2 rows, first on line 7"),
         (as_csv(TABLE.assign(spare="")), "without values are left out: 'spare'"),
@@ -142,8 +142,9 @@ def test_a_compressed_file_is_read(read, ending, way):
 @pytest.mark.parametrize("separator", " \t,")
 def test_the_row_names_of_r_shift_no_column(read, separator):
     text = TABLE.to_csv(sep=separator, index_label=False, quoting=2)
+    text = text.replace('"007"', r'"0\"07"') if separator == " " else text
     assert_is_clean(data := read(write(text), DROP))
-    assert "Column 1 has no name, and is left out" in data.notes
+    assert "Column 1 has no name, so its cells are ignored" in data.notes
 
 
 def test_a_table_is_found_anywhere_in_a_workbook(read):

@@ -22,7 +22,7 @@ def blocks(language, page=PAGE):
 def test_the_shell_examples_run():
     commands = """python() { "$PYTHON" "$@"; }
 skinv() {
-    case $1 in fit | validate) set -- "$@" --effort quick ;; esac
+    case $1 in fit | validate | simplify) set -- "$@" --effort quick ;; esac
     python -m skinv "$@"
 }
 """

@@ -65,7 +65,7 @@ def test_a_mistaken_command(refusal, models, clean, command, message):
         ("t.csv", "site,si\ack\nA,no\n", r"The nearest are 'si\x07ck'"),
         ("t.csv", "title\n" * 100 + "site,sick\nA,no\n", "within the first 100 rows"),
         *(
-            (f"t.{ending}", "site,sick\n" * 20, "is damaged or misnamed")
+            (f"t.{ending}", "site,sick\n" * 20, "is damaged, misnamed")
             for ending in [
                 "xlsx",
                 "parquet",

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from skinv import AutoClassifier, AutoRegressor, adapt, validate
+from skinv import AutoClassifier, AutoRegressor, adapt, load_model, validate
 from skinv._cli._tables import _plain
 from skinv.inspection import describe_shift
 from tests.commands.helpers import FEATURES, ROLES, clean_table, load, save
@@ -200,3 +200,13 @@ def test_subjects_reach_every_command_and_no_file(skinv, clean):
     assert "patient" not in joblib.load("model.joblib").feature_names_in_
     printed = skinv("adapt model.joblib table.csv --out local.joblib")
     assert "360 labels (worth 1" in printed.out
+
+
+def test_an_equation_is_printed_and_predicts(skinv, clean):
+    flags = "--drop patient stay --effort quick --max-columns 2 --event no"
+    out = skinv(f"simplify {save(clean, 't.csv')} {ROLES} {flags} --out m.skops").out
+    short = load_model("m.skops")
+    assert short.equation_ in out
+    assert "probability of no" in out
+    skinv(f"predict m.skops {save(clean[['dose', 'ward']], 'new.csv')} --out out.csv")
+    assert_allclose(load("out.csv").iloc[:, 1:], short.predict_proba(clean))

@@ -183,3 +183,17 @@ def test_many_numbers_are_read_as_a_few_are(odd):
         for n in (1, 1000)
     )
     assert_allclose(many, few)
+
+
+def test_a_footnote_is_not_predicted_in_silence(skinv, predict, clean):
+    write(clean.to_csv(index=False) + "Source: the trial,,,,,,,,\n")
+    said = skinv(f"{predict} table.csv --out out.csv").err
+    assert "nothing to predict from get an average: 1 row on line 122" in said
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv"])
+def test_ids_with_separators_and_quotes_are_quoted(skinv, predict, clean, suffix):
+    ids = ["a,b", 'the "c"', "d\ne", "f\tg"]
+    save(clean[:4].assign(patient=ids), "new.csv")
+    skinv(f"{predict} new.csv --id patient --out out.{suffix}")
+    assert list(load(f"out.{suffix}")["patient"]) == ids

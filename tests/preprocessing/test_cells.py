@@ -218,3 +218,9 @@ def test_an_encoder_keeps_no_names():
     encoder = make_table_encoder().fit(X)
     assert not encoder.columns_[0].levels
     assert not encoder.transform(column(list("abcdef"))).any()
+
+
+def test_a_measurement_that_was_loaded_as_categories_is_named():
+    X = pd.DataFrame({"pulse": pd.Categorical(np.arange(60.0) // 2)})
+    with pytest.warns(UserWarning, match="'pulse' is a Categorical"):
+        make_table_encoder().fit(X)

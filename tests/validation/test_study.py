@@ -226,3 +226,8 @@ def test_a_plot_finds_a_font_for_letters_that_its_own_lacks():
     figure = ForestDisplay.from_validation(report, ax=Figure().subplots()).figure_
     with warnings.catch_warnings(action="error"):
         figure.savefig(io.BytesIO())
+
+
+def test_the_printed_report_names_the_event():
+    risk, y = np.linspace(0.1, 0.9, 300), np.resize(["dead", "dead", "alive"], 300)
+    assert "alive" in repr(validate_predictions(y, risk)).splitlines()[0]

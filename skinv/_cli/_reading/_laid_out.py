@@ -37,6 +37,7 @@ def read_text(file: IO[bytes], options: Options, wanted: Collection[str]) -> Sou
     # In the order of preference, as a comma is the likeliest to be part of a name.
     separator = max("\t;|, ", key=header_under)
     first = -header_under(separator)[-1]
+    dialect["escapechar"] = "\\" if separator == " " else None  # as R writes a quote
     rest = chain(head[first - 1 :], lines)
     rows = _split(rest, first, delimiter=separator, strict=True, **dialect)
     (_, header), top = next(rows, (1, [])), list(islice(rows, HEAD_ROWS))

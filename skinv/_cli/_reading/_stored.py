@@ -1,5 +1,6 @@
 """Read the typed columns of Parquet, Stata, SPSS and SAS files."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -54,7 +55,8 @@ def read_statistical(file: Any, options: Options, *_: Any) -> Source:
             labels |= pyreadstat.read_sas7bcat(catalog)[1].value_labels
 
     def cells(name: str, column: Any) -> Any:
-        if not (own := labels.get(about.variable_to_label.get(name))):
+        key = about.variable_to_label.get(name, "")  # SAS adds a width, as in SEX8.
+        if not (own := labels.get(re.sub(r"\d*\.$", "", key)) or labels.get(key)):
             return column.to_numpy()
         own = {c: t if isinstance(c, str) else Labelled(c, t) for c, t in own.items()}
         return np.array([own.get(code, code) for code in column], object)

@@ -126,7 +126,7 @@ class Table:
             for rows in self._batches():
                 numbers, grid = np.array(list(rows)), np.array([*rows.values()], object)
                 for i in self._unnamed:
-                    what = f"Column {i + 1} has no name, and is left out"
+                    what = f"Column {i + 1} has no name, so its cells are ignored"
                     self.count(what, numbers[grid[:, i] != ""])
                 last = numbers[-1]
                 yield Block(numbers, {name: grid[:, i] for name, i in places.items()})
@@ -200,7 +200,7 @@ def _readable(path: Path, options: Options) -> Iterator[None]:
             "or pass its --encoding, such as cp1252 or utf-16."
         ) from None
     except (*_DAMAGE, OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise ValueError(f"{path} is damaged or misnamed: {error}") from error
+        raise ValueError(f"{path} is damaged, misnamed or too big: {error}") from error
 
 
 @contextmanager
