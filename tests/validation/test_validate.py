@@ -256,7 +256,7 @@ def real_report(name, model):
 
 def test_heart():
     text = real_report("heart", LogisticRegression())
-    assert text.split("\n\n")[1].startswith("- Use LogisticRegression")
+    assert ". - Use LogisticRegression" in text
     assert "underestimates the risk in switzerland" in text
     assert "overestimates the risk in hungarian" in text
 
