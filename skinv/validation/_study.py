@@ -82,9 +82,7 @@ class Study:
                     "No environment follows a row to the horizon. Lower it."
                 )
             names = sites.listed(is_short)
-            text = (
-                f"No row is followed to the horizon in {names}, so there is no score."
-            )
+            text = f"These environments follow no row to the horizon, and get no score: {names}."
             findings.append(Finding("note", text))
         if given["subjects"] is None:
             sites = sites.with_duplicates(X, target)
