@@ -82,7 +82,10 @@ class Study:
                     "No environment follows a row to the horizon. Lower it."
                 )
             names = sites.listed(is_short)
-            text = f"These environments follow no row to the horizon, and get no score: {names}."
+            text = (
+                "These environments follow no row to the horizon, and have no score: "
+                f"{names}."
+            )
             findings.append(Finding("note", text))
         if given["subjects"] is None:
             sites = sites.with_duplicates(X, target)
