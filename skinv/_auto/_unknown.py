@@ -11,12 +11,13 @@ from sklearn.linear_model import Ridge
 from .._core._groups import rows_by_code
 from .._core._persistence import VersionedStateMixin
 from ..preprocessing._encoder import BOUND
+from ..shift._usual import RARE_GAPS
 from ._rows import TrainingRows
 
 _Floats = NDArray[np.float64]
 _Singles = NDArray[np.float32]
 
-DRAWS, _MOST_COLUMNS, _RARE_GAPS, _RIDGE = 8, 1000, 0.02, 0.02
+DRAWS, _MOST_COLUMNS, _RIDGE = 8, 1000, 0.02
 
 
 @dataclass(eq=False)
@@ -45,7 +46,7 @@ class _Filler(VersionedStateMixin):
             X.mean(axis=0),
             precision,
             ends,
-            np.isnan(with_gaps).mean(axis=0) < _RARE_GAPS,
+            np.isnan(with_gaps).mean(axis=0) < RARE_GAPS,
         )
 
     def draw(self, X: _Singles, is_gap: NDArray[np.bool_]) -> _Singles:

@@ -14,8 +14,7 @@ from .._core._text import format_names, in_words
 from .._outcomes import estimator_task, holds_amounts, read_target
 from ..preprocessing import Column, reading_of
 from ..preprocessing._cells import count_levels
-from ..preprocessing._kinds import Cells
-from ..preprocessing._spelling import Labelled, as_text
+from ..preprocessing._spelling import Labelled
 from ._notes import note
 from ._reading import Block, Converter, Options, Table, open_table
 from ._targets import as_events, as_target, event_codes
@@ -183,7 +182,7 @@ def read_new(
         spans = _span_of(model, table) if estimator_task(model) == "counts" else []
         for block in table.blocks([*names, *ids, *groups, *(c.name for c in spans)]):
             features = features or _features(args, model, table, converter, block)
-            copied = pd.DataFrame({name: _copied(block.cells[name]) for name in ids})
+            copied = pd.DataFrame({n: _copied(converter, block, n) for n in ids})
             X = converter.convert(block, features + spans)
             filled.update(n for n in names if n not in filled and X[n].notna().any())
             is_blank = X[names].isna().all(axis="columns")
@@ -201,12 +200,12 @@ def read_new(
             note(f"No row of {args.data} has a value for {format_names(empty)}.")
 
 
-def _copied(cells: NDArray[Any]) -> list[str]:
+def _copied(converter: Converter, block: Block, name: str) -> list[str]:
     """Respell no id, so that it still joins."""
+    cells = block.cells[name]
     if pd.api.types.infer_dtype(cells, skipna=False) == "string":
         return [cell.strip(" ") for cell in cells]
-    values = Cells("", cells)
-    texts = values.spread(list(map(as_text, values.values)))
+    texts = converter.typed(block, name)
     return [
         c.strip(" ") if type(c) is str else t for c, t in zip(cells, texts, strict=True)
     ]

@@ -17,7 +17,9 @@ from ..preprocessing._cells import Columns
 _Floats = NDArray[np.float64]
 
 _RISK, _TESTED_ROWS, _LEAST_ROWS = 1e-3, 1000, 10
-_FEW_VALUES, _MOST_LEVELS, _RARE_GAPS, _WEEKS = 10, 1000, 0.02, 54
+_FEW_VALUES, _MOST_LEVELS, _WEEKS = 10, 1000, 54
+# Below this share, a model has not learnt what a gap in the column means.
+RARE_GAPS = 0.02
 
 
 class Fault(NamedTuple):
@@ -95,7 +97,7 @@ class _Usual(VersionedStateMixin):
         """Mark the cells that training gives no grounds to predict from."""
         _, is_gap, is_strange = self._cells(columns, slice(None))
         return pd.DataFrame(
-            is_strange | is_gap & (self.gaps < _RARE_GAPS), columns=self.names
+            is_strange | is_gap & (self.gaps < RARE_GAPS), columns=self.names
         )
 
     def faults(self, columns: Columns) -> list[Fault]:
