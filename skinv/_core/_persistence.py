@@ -6,7 +6,7 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, SupportsIndex, TypeVar
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 _Estimator = TypeVar("_Estimator")
 _VERSION_KEY = "_skinv_format_version"

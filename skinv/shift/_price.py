@@ -1,0 +1,57 @@
+"""What removing a feature costs in the environments that are known."""
+
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core._text import in_words, printable
+from ._labels import Labels
+
+_METRICS = {"roc_auc": "AUC", "r2": "R2"}
+
+
+class Price(TypedDict):
+    """The score on `n_rows` held-out rows, `before` and `after` the `columns` went."""
+
+    columns: list[str]
+    metric: str
+    before: float
+    after: float
+    n_rows: int
+
+
+def measure_price(
+    labels: Labels, before: NDArray[Any], after: NDArray[Any], columns: list[str]
+) -> Price:
+    """Score two held-out predictions within each environment, and average over those.
+
+    A prediction is what ``predict_proba`` returns, or for a number ``predict``.
+    """
+    outcome, sites = labels.outcome, labels.sites
+    metric = next(name for name in _METRICS if name in outcome.metrics)
+
+    def score(prediction: NDArray[Any]) -> float:
+        responses = outcome.as_responses(prediction)
+        with np.errstate(all="ignore"):  # an environment may hold just one class
+            measures = outcome.measure(labels.target, responses, sites)
+        return sites.average(measures[metric].values)
+
+    return Price(
+        columns=columns,
+        metric=metric,
+        before=score(before),
+        after=score(after),
+        n_rows=len(labels.target),
+    )
+
+
+def describe_price(price: Price, remover: str) -> str:
+    """Say in two sentences what the `remover` took, and what that cost."""
+    columns = in_words(map(printable, price["columns"]))
+    metric = _METRICS[price["metric"]]
+    return (
+        f"{remover} removed signal from {columns}. On {price['n_rows']:,} held-out rows "
+        f"of the known environments, the {metric} is {price['before']:.3f} with that "
+        f"signal and {price['after']:.3f} without it."
+    )

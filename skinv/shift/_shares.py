@@ -1,0 +1,51 @@
+"""Each environment's class shares, and the weights that would make them equal."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats = NDArray[np.float64]
+_Indices = NDArray[np.intp]
+
+
+def class_shares(
+    classes: _Indices, environments: _Indices, weights: _Floats
+) -> _Floats:
+    """Return the shares, with a row for each environment and a column for each class.
+
+    They are posterior means under a Dirichlet prior that is centred on the overall
+    shares. Its strength comes from the data, so that differences which sampling noise
+    explains vanish. Classes and environments are numbered from 0, and each has a row.
+    """
+    counts = _effective_counts(classes, environments, weights)
+    sizes = counts.sum(axis=1, keepdims=True)
+    overall = counts.sum(axis=0) / counts.sum()
+    correlation = _intraclass_correlation(counts)
+    if correlation <= 0:
+        return np.tile(overall, (len(counts), 1))
+    # Half a row for each class, as in Jeffreys' prior, keeps every logarithm modest.
+    prior_rows = max(1 / correlation - 1, len(overall) / 2)
+    return (counts + prior_rows * overall) / (sizes + prior_rows)
+
+
+def _effective_counts(
+    classes: _Indices, environments: _Indices, weights: _Floats
+) -> _Floats:
+    """Count weighted rows, so that each environment has Kish's effective size."""
+    counts = np.zeros((environments.max() + 1, classes.max() + 1))
+    np.add.at(counts, (environments, classes), weights)
+    per_weight = counts.sum(axis=1) / np.bincount(environments, weights**2)
+    return counts * per_weight[:, None]
+
+
+def _intraclass_correlation(counts: _Floats) -> float:
+    """Estimate it from how far Pearson's statistic exceeds its degrees of freedom."""
+    n_environments, n_classes = counts.shape
+    sizes, total = counts.sum(axis=1), counts.sum()
+    if n_environments < 2 or n_classes < 2:
+        return 0.0
+    expected = np.outer(sizes, counts.sum(axis=0)) / total
+    pearson = np.sum((counts - expected) ** 2 / expected)
+    dispersion = pearson / ((n_environments - 1) * (n_classes - 1))
+    # The mean size of a one-way analysis of variance with unequal groups.
+    size = (total - sizes @ sizes / total) / (n_environments - 1)
+    return float((dispersion - 1) / (size - 1)) if size > 1 else 0.0
