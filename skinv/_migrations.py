@@ -45,6 +45,20 @@ def _add_erasing(state: State) -> None:
         state["erasures_"] = []
 
 
+def _add_label_shift(state: State) -> None:
+    """A fitted network keeps the settings that describe how it was trained."""
+    state["label_shift"] = "adjust"
+    if "history_" in state:
+        state["label_shift"] = None
+        state["l2_weight_"] = state["l2_weight"]
+        state["signature_directions_"] = np.empty((0, len(state["coefs_"][-1])))
+
+
+def _settle_erasing(state: State) -> None:
+    if state["erasing"] == "auto":
+        state["erasing"] = bool(state.get("erasures_"))
+
+
 def _outcome(classes: Any) -> Outcome:
     return Continuous() if classes is None else of_classes(classes)
 
@@ -199,6 +213,8 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (4, "ShiftDescription"): lambda state: state.update(_facts=state["findings"]),
     (4, "_TableEncoder"): _add_reading,
     (4, "_BaseAuto"): _update_auto,
+    (5, "BaseInvariantModel"): _add_label_shift,
+    (5, "_BaseMLP"): _settle_erasing,
 }
 
 

@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import gen_batches
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 from torch import nn
 
 from .._core._checks import MatrixLike
@@ -152,9 +152,10 @@ class _BaseNet(BaseInvariantModel):
     def _restore_network(self, network: EncoderWithHead) -> None:
         self._import_head(network.head)
 
-    def _compute(self, X: MatrixLike, layer: str) -> NDArray[Any]:
-        check_is_fitted(self)
-        X = self._validate_features(X, reset=False)
+    def _read_new_rows(self, X: MatrixLike) -> MatrixLike:
+        return self._validate_features(X, reset=False)
+
+    def _apply_layers(self, X: MatrixLike, layer: str) -> NDArray[Any]:
         try:
             device = resolve_device(self.device)
         except ValueError:  # it has to predict on machines that lack its own GPU

@@ -17,6 +17,7 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from .._core._checks import MatrixLike, check_sample_weight, require_target
@@ -34,10 +35,13 @@ from ._environments import (
     warn_of_tiny,
 )
 from ._guard import Draft, warn_if_ruined
+from ._label_shift import measure_label_shift
 from ._parameters import SharedParameters
-from ._planning import plan_training
+from ._planning import DEFAULT_L2_WEIGHT, plan_training
+from ._signature import signature_directions
 from ._training import (
     EncoderWithHead,
+    EnvironmentIntercepts,
     TrainingData,
     TrainingPlan,
     plain_torch,
@@ -47,6 +51,10 @@ from ._training import (
     train,
 )
 from ._training._sampling import Indices
+
+# The most rows and environments that the signature is estimated from.
+_SIGNATURE_ROWS = 10_000
+_SIGNATURE_SITES = 300
 
 
 class BaseInvariantModel(
@@ -113,7 +121,12 @@ class BaseInvariantModel(
         -------
         ndarray of shape (n_samples, n_features_out)
         """
-        return snapshot(self)._compute(X, "representation")
+        model = snapshot(self)
+        features = model._compute(X, "representation")
+        directions = model.signature_directions_.astype(features.dtype)
+        if len(directions):
+            features -= features @ directions.T @ directions
+        return features
 
     def _fit(
         self,
@@ -144,10 +157,23 @@ class BaseInvariantModel(
         generator = torch.Generator().manual_seed(seed)
         with self._seeded(seed, device):
             network = self._make_network(X, penalty, generator, resume=resume)
+            shift = measure_label_shift(
+                targets[rows],
+                index[rows],
+                weights[rows],
+                len(self.environments_),
+                self._n_classes,
+            )
+            efficiency = np.ones(len(self.environments_))
+            if self.label_shift and shift.levels.any():
+                network.intercepts = EnvironmentIntercepts(shift.levels)
+                efficiency = shift.efficiency
             make_plan = partial(
                 plan_training,
                 self.get_params(deep=False),
                 network=network,
+                efficiency=efficiency,
+                auto_l2_weight=self._auto_l2_weight(X, rows, targets),
                 n_classes=self._n_classes,
                 earlier=earlier,
                 seed=seed,
@@ -175,6 +201,7 @@ class BaseInvariantModel(
                 make_plan=make_plan,
                 X=X,
                 labels=labels,
+                adjusts_label_shift=bool(self.label_shift),
             )
             with self._seeded(seed, device):  # a pilot must leave no trace on the fit
                 self._safeguard(draft, earlier)
@@ -197,6 +224,23 @@ class BaseInvariantModel(
             warn_if_ruined(history[-1]["risk"], draft.plan)
         self._store_network(network.cpu())
         self._store_history(earlier, history, kept_epoch, draft.plan)
+        self.signature_directions_ = np.empty((0, self._n_features_out))
+        if self.label_shift and penalty.hides_environment and self.penalty_weight != 0:
+            self._find_signature(X, rows, index, seed)
+
+    def _find_signature(
+        self, X: MatrixLike, rows: Indices, index: Indices, seed: int
+    ) -> None:
+        rng = np.random.RandomState(seed)
+        sample = Sites.of(index[rows]).sample(_SIGNATURE_ROWS, _SIGNATURE_SITES, rng)
+        rows = rows[sample]
+        features = self._apply_layers(X[rows], "representation")
+        output = features.astype(np.float64) @ self.coefs_[-1]
+        sites = Sites.of(index[rows])
+        self.signature_directions_ = signature_directions(features, output, sites)
+
+    def _auto_l2_weight(self, X: MatrixLike, rows: Indices, targets: Any) -> float:
+        return DEFAULT_L2_WEIGHT
 
     def _safeguard(self, draft: Draft, earlier: list[dict[str, Any]]) -> None:
         is_auto = self.penalty_weight == "auto"
@@ -283,6 +327,7 @@ class BaseInvariantModel(
         self.best_epoch_ = len(earlier) + kept_epoch
         self.penalty_weight_ = plan.penalty_weight
         self.warmup_epochs_ = plan.warmup_epochs
+        self.l2_weight_ = plan.l2_weight
         self.learning_rate_ = plan.learning_rate
         self.batch_size_ = plan.batch_size
         self.n_epochs_ = len(history)
@@ -321,8 +366,16 @@ class BaseInvariantModel(
     def _restore_network(self, network: EncoderWithHead) -> None:
         """Load those attributes into the network, for a warm start."""
 
-    @abstractmethod
     def _compute(self, X: MatrixLike, layer: str) -> NDArray[Any]:
+        check_is_fitted(self)
+        return self._apply_layers(self._read_new_rows(X), layer)
+
+    @abstractmethod
+    def _read_new_rows(self, X: MatrixLike) -> MatrixLike:
+        """Check X against what `fit` saw, and return it as an array or CSR matrix."""
+
+    @abstractmethod
+    def _apply_layers(self, X: MatrixLike, layer: str) -> NDArray[Any]:
         """Return the "representation", or the "output" in the target's own units."""
 
     @property

@@ -46,13 +46,17 @@ class Sample:
             self, labels=replace(self.labels, sites=Sites.of(index[self.rows]))
         )
 
-    def environments_differ(self, *, in_inputs: bool = False) -> bool:
-        """Test the target's level and links, and perhaps the columns' levels."""
+    def levels_differ(self) -> bool:
+        """Test the target's mean, or the class shares."""
         levels = self.labels.outcome.contrasts(self.labels.target)
-        if in_inputs:
-            levels = np.hstack([levels, self.X])
-        if level_differences(levels, self.labels.sites, _P_DIFFER).any():
-            return True
+        return bool(level_differences(levels, self.labels.sites, _P_DIFFER).any())
+
+    def inputs_differ(self) -> bool:
+        """Test the columns' means."""
+        return bool(level_differences(self.X, self.labels.sites, _P_DIFFER).any())
+
+    def links_differ(self) -> bool:
+        """Test each column's association with the target."""
         verdict = LinkTest(self.labels).verdict(self.X, _P_DIFFER, _MOST_CONFIRMED)
         return len(verdict.changed) > 0
 

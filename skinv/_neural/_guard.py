@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._checks import MatrixLike
-from .._core._text import format_names
+from .._core._text import format_names, in_words
 from .._erasure import Erasing
 from ..exceptions import EnvironmentWarning, PenaltyWarning
 from ..penalties import ERM, Penalty, TrainingSetup
@@ -41,6 +41,7 @@ class Draft:
     make_plan: Callable[[Penalty, Indices], TrainingPlan]
     X: MatrixLike
     labels: Labels
+    adjusts_label_shift: bool
 
     @cached_property
     def _sample(self) -> Sample:
@@ -54,11 +55,17 @@ class Draft:
         """Train as ERM, and say so, if there is only noise to penalise."""
         if self._has_work():
             return
+        tested = ["the features' links to the target"]
+        if self._matches_features:
+            tested.append("the features' means")
+        if not self.adjusts_label_shift:
+            tested.append("the target's levels")
         warnings.warn(
-            "The environments differ no more than shuffled ones would, or have too few "
-            f"rows to tell, so {self.penalty!r} would fit noise. penalty_weight='auto' "
-            "has chosen 0, which trains as penalty='erm' does. Check groups, or give "
-            "penalty_weight a number.",
+            f"{self.penalty!r} would only fit noise: {in_words(tested)} differ between "
+            "the environments no more than chance explains with this many rows. "
+            "penalty_weight='auto' has chosen 0 for it. The environments may still "
+            "differ in other ways, which skinv.inspection.describe_shift shows. To "
+            "overrule the choice, give penalty_weight a number.",
             PenaltyWarning,
             stacklevel=5,
         )
@@ -76,7 +83,7 @@ class Draft:
                 self.setup, n_inputs=self.setup.n_inputs - len(columns)
             )
 
-    def erase(self, ignored: Indices, *, if_clean: bool, may_ease: bool) -> list[str]:
+    def erase(self, ignored: Indices, *, may_ease: bool) -> list[str]:
         """Hide from the network the shortcuts that a search finds, and say how.
 
         If that leaves the penalty only noise to fit, it need not outweigh the risk.
@@ -86,8 +93,8 @@ class Draft:
         X, labels = self.X[self.rows[chosen]], labels.take(chosen)
         if labels.target.ndim > 1 or len(labels.sites) < 2:
             return []
-        erasure = (found := Erasing(X, labels, rng, ignored)).erasure
-        if not erasure.steps or (if_clean and not found.is_clean_cut(rng)):
+        erasure = Erasing(X, labels, rng, ignored).erasure
+        if not erasure.steps:
             return []
         self.network.erase(erasure.factors(X.shape[1]))
         self._sample = Sample.draw(erasure.apply(X), labels, np.arange(X.shape[0]))
@@ -144,10 +151,16 @@ class Draft:
         return self._differ(self._sample) or self._pilot.sees(self.penalty)
 
     def _differ(self, sample: Sample) -> bool:
-        # A shift of the inputs alone is work only for those that match features.
-        penalty = self.penalty
-        matches = penalty.layer == "representation" and not penalty.needs_overlap
-        return sample.environments_differ(in_inputs=matches)
+        if not self.adjusts_label_shift and sample.levels_differ():
+            return True
+        if self._matches_features and sample.inputs_differ():
+            return True
+        return sample.links_differ()
+
+    @property
+    def _matches_features(self) -> bool:
+        """Whether a shift of the inputs alone is work for the penalty."""
+        return self.penalty.layer == "representation" and not self.penalty.needs_overlap
 
     def _replan(self) -> None:
         index = self.data.environments[self.rows]

@@ -13,15 +13,16 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import assert_all_finite, gen_batches
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 from torch import nn
 
 from .._core._checks import MatrixLike
 from .._core._sklearn import StrOptions
 from ..exceptions import ColumnWarning
-from ..penalties import LEIR, Penalty
+from ..penalties import Penalty
 from ._base import BaseInvariantModel
 from ._guard import Draft
+from ._planning import DEFAULT_L2_WEIGHT, noise_matched_l2_weight
 from ._scales import warn_about_feature_scales
 from ._tasks import ClassificationTask, RegressionTask, export_layer, import_layer
 from ._training import (
@@ -31,6 +32,7 @@ from ._training import (
     make_mlp_encoder,
     suits_sparse_products,
 )
+from ._training._sampling import Indices
 
 _CHUNK_ROWS = 4096
 # Up to this many entries in X, double precision costs nothing.
@@ -51,14 +53,14 @@ class _BaseMLP(BaseInvariantModel):
     hidden_layer_sizes: Sequence[int] | int = (128,)
     encoder_bias: bool = True
     screening: bool | str = "auto"
-    erasing: bool | str = "auto"
+    erasing: bool = False
 
     _parameter_constraints = {
         **BaseInvariantModel._parameter_constraints,
         "hidden_layer_sizes": ["array-like", Integral],
         "encoder_bias": ["boolean"],
         "screening": ["boolean", StrOptions({"auto"})],
-        "erasing": ["boolean", StrOptions({"auto"})],
+        "erasing": ["boolean"],
     }
 
     def _validate_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
@@ -85,6 +87,11 @@ class _BaseMLP(BaseInvariantModel):
         widths = [X.shape[1], *hidden]
         return make_mlp_encoder(widths, generator, bias=self.encoder_bias), widths[-1]
 
+    def _auto_l2_weight(self, X: MatrixLike, rows: Indices, targets: Any) -> float:
+        if self._n_classes is None:
+            return DEFAULT_L2_WEIGHT
+        return noise_matched_l2_weight(X, rows, targets[rows])
+
     def _choose_inputs(self, draft: Draft, *, is_guarded: bool) -> None:
         ignored: NDArray[np.intp] = np.arange(0)
         if is_guarded if self.screening == "auto" else self.screening:
@@ -100,9 +107,8 @@ class _BaseMLP(BaseInvariantModel):
         draft.ignore(ignored)
         self.ignored_features_: NDArray[np.intp] = ignored
         self.erasures_: list[str] = []
-        is_auto = self.erasing == "auto"
-        if is_guarded and isinstance(draft.penalty, LEIR) if is_auto else self.erasing:
-            self.erasures_ = draft.erase(ignored, if_clean=is_auto, may_ease=is_guarded)
+        if self.erasing:
+            self.erasures_ = draft.erase(ignored, may_ease=is_guarded)
 
     def _prepare_features(
         self,
@@ -143,9 +149,8 @@ class _BaseMLP(BaseInvariantModel):
             import_layer(layer, self.coefs_[i], self.intercepts_[i])
         self._import_head(network.head)
 
-    def _compute(self, X: MatrixLike, layer: str) -> NDArray[Any]:
-        check_is_fitted(self)
-        X = validate_data(
+    def _read_new_rows(self, X: MatrixLike) -> MatrixLike:
+        return validate_data(
             self,
             X,
             accept_sparse="csr",
@@ -153,6 +158,8 @@ class _BaseMLP(BaseInvariantModel):
             ensure_all_finite=False,
             reset=False,
         )
+
+    def _apply_layers(self, X: MatrixLike, layer: str) -> NDArray[Any]:
         *hidden, head = zip(self.coefs_, self.intercepts_, strict=True)
         if layer == "output":
             width, dtype = len(head[1]), np.result_type(X.dtype, head[0].dtype)

@@ -33,7 +33,8 @@ class SharedParameters(InvariantModel):
             Interval(Integral, 0, None, closed="left"),
             Interval(RealNotInt, 0, 1, closed="left"),
         ],
-        "l2_weight": [Interval(Real, 0, None, closed="left")],
+        "label_shift": [StrOptions({"adjust"}), None],
+        "l2_weight": [_AUTO, Interval(Real, 0, None, closed="left")],
         "learning_rate": [_AUTO, Interval(Real, 0, None, closed="neither")],
         "learning_rate_schedule": [StrOptions({"cosine", "constant"})],
         "max_epochs": [_AUTO, _COUNT],
@@ -51,7 +52,8 @@ class SharedParameters(InvariantModel):
 
     penalty_weight: float | str = "auto"
     warmup_epochs: int | float | str = "auto"
-    l2_weight: float = 1e-3
+    label_shift: str | None = "adjust"
+    l2_weight: float | str = "auto"
     learning_rate: float | str = "auto"
     learning_rate_schedule: str = "cosine"
     max_epochs: int | str = "auto"

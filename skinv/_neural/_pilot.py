@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..penalties import ERM, Batch, Penalty, TrainingSetup
+from ..penalties import ERM, Penalty, TrainingSetup
 from ._training import EncoderWithHead, TrainingData, TrainingPlan, train
+from ._training._forward import forward_pass
 from ._training._sampling import BalancedSampler, Indices
 
 _SHUFFLES, _LEAST_STEPS = 300, 60
@@ -55,19 +56,18 @@ class Pilot:
         inputs, targets = data.take(*sampler.draw())
         module = penalty.build(self._setup).to(data.device, data.dtype).eval()
         with torch.no_grad():
-            layers = network.layers(inputs.X)
+            forward = forward_pass(network, inputs, targets, self._setup.generator)
+            batch = forward.for_comparing()
 
             def value(order: Tensor | slice) -> float:
-                batch = Batch(
-                    layers[0][order],
-                    layers[1][order],
-                    targets[order],
-                    inputs.sizes,
-                    weights=inputs.weights[order],
-                    environments=inputs.environments,
-                    generator=self._setup.generator,
+                shuffled = replace(
+                    batch,
+                    representation=batch.representation[order],
+                    output=batch.output[order],
+                    targets=batch.targets[order],
+                    weights=batch.weights[order],
                 )
-                return float(module(batch))
+                return float(module(shuffled))
 
             observed = value(slice(None))
             orders = (rng.permutation(len(targets)) for _ in range(_SHUFFLES))

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.preprocessing import StandardScaler
 
+from .._core._checks import MatrixLike
 from ..penalties import ERM, Penalty
 from ._training import EncoderWithHead, TrainingPlan, rows_per_environment
 
@@ -19,6 +21,13 @@ _AUTO_MIN_EPOCHS = 10
 _AUTO_MIN_PATIENCE = 3
 _AUTO_BATCH_SIZE = 10_000
 
+# The paper's weight, which suits data with many rows for each column.
+DEFAULT_L2_WEIGHT = 1e-3
+# Both were chosen on other draws of the sets of `benchmarks.sites` than it reports.
+_L2_PER_NOISE = 0.04
+_MOST_L2_WEIGHT = 0.015
+_VARIANCE_ROWS = 1000
+
 
 def plan_training(
     params: dict[str, Any],
@@ -26,12 +35,15 @@ def plan_training(
     environment_sizes: NDArray[np.intp],
     *,
     network: EncoderWithHead,
+    efficiency: NDArray[np.float64],
+    auto_l2_weight: float,
     n_classes: int | None,
     earlier: list[dict[str, Any]],
     seed: int,
 ) -> TrainingPlan:
     """Resolve every "auto", and refuse settings under which the penalty can't act.
 
+    `efficiency` is the share of each environment's rows that a penalty can use, and
     `earlier` is the history that a warm start continues.
     """
 
@@ -48,7 +60,10 @@ def plan_training(
         )
     steps = math.ceil(n_rows / batch_size)
 
-    auto_weight = penalty.auto_weight(rows_per_environment(sizes, batch_size))
+    n_compared = rows_per_environment(
+        sizes, batch_size, efficiency[environment_sizes > 0]
+    )
+    auto_weight = penalty.auto_weight(n_compared)
     weight = 0 if type(penalty) is ERM else given_or("penalty_weight", auto_weight)
     if weight > penalty.max_weight:
         raise ValueError(
@@ -81,7 +96,8 @@ def plan_training(
         warmup_epochs=min(warmup, n_epochs - 1),
         batch_size=batch_size,
         penalty_weight=float(weight),
-        l2_weight=float(params["l2_weight"]),
+        replaces_risk=penalty.max_weight == 1,
+        l2_weight=float(given_or("l2_weight", auto_l2_weight)),
         learning_rate=float(given_or("learning_rate", _auto_learning_rate(network))),
         learning_rate_schedule=params["learning_rate_schedule"],
         first_rate=_resumed_rate(len(earlier), n_epochs),
@@ -90,6 +106,23 @@ def plan_training(
         n_environments=len(environment_sizes),
         seed=seed,
     )
+
+
+def noise_matched_l2_weight(
+    X: MatrixLike, rows: NDArray[np.intp], classes: NDArray[np.intp]
+) -> float:
+    """Return an L2 weight that keeps a ReLU network from learning its rows by heart.
+
+    A hidden unit grows only where the risk's gradient exceeds the L2 weight, as a
+    coefficient does in the lasso. Sampling noise alone gives a class a gradient of about
+    sqrt(its share * the total variance of X / rows). The rarest class sets the weight,
+    or it would never be learnt.
+    """
+    sample = X[rows[:: 1 + len(rows) // _VARIANCE_ROWS]]
+    variance = StandardScaler(with_mean=False).fit(sample).var_.sum()
+    rarest_share = np.unique(classes, return_counts=True)[1].min() / len(rows)
+    noise = math.sqrt(rarest_share * variance / len(rows))
+    return float(np.clip(_L2_PER_NOISE * noise, DEFAULT_L2_WEIGHT, _MOST_L2_WEIGHT))
 
 
 def _resumed_rate(n_done: int, n_more: int) -> float:

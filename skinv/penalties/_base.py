@@ -90,6 +90,9 @@ class Penalty(VersionedStateMixin, BaseEstimator):
     needs_overlap : bool
         Whether it compares like rows of different environments, so that "auto" should
         fall where wide data has few of those.
+    hides_environment : bool
+        Whether, under ``label_shift="adjust"``, the environments' signature is projected
+        out of the features after training.
     reads_representation : bool
         If False, a linear model's sparse rows stay sparse, and the batch has no
         features.
@@ -122,6 +125,7 @@ class Penalty(VersionedStateMixin, BaseEstimator):
     supports_regression: bool = True
     is_noisy: bool = False
     needs_overlap: bool = False
+    hides_environment: bool = False
     reads_representation: bool = True
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {}
 

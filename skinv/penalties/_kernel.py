@@ -131,6 +131,7 @@ class LEIR(_GaussianKernelPenalty):
     default_weight = 1e4
     default_warmup = 0.5
     needs_overlap = True
+    hides_environment = True
     layer = "representation"
     is_noisy = True
     _parameter_constraints = {

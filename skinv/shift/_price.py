@@ -51,7 +51,7 @@ def describe_price(price: Price, remover: str) -> str:
     columns = in_words(map(printable, price["columns"]))
     metric = _METRICS[price["metric"]]
     return (
-        f"{remover} removed signal from {columns}. On {price['n_rows']:,} held-out rows "
-        f"of the known environments, the {metric} is {price['before']:.3f} with that "
-        f"signal and {price['after']:.3f} without it."
+        f"{remover} removed signal from {columns}. On {price['n_rows']:,} held-out "
+        f"rows of the known environments, the {metric} is {price['before']:.3f} with "
+        f"that signal and {price['after']:.3f} without it."
     )

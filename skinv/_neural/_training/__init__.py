@@ -3,6 +3,7 @@
 from ._callbacks import WatchEncoder
 from ._compatibility import refuse_loading, thaws
 from ._data import TrainingData, resolve_device
+from ._intercepts import EnvironmentIntercepts
 from ._modules import EncoderWithHead, effective_weight, make_mlp_encoder, plain_torch
 from ._plan import TrainingPlan
 from ._sampling import rows_per_environment
@@ -11,6 +12,7 @@ from ._train import train
 
 __all__ = [
     "EncoderWithHead",
+    "EnvironmentIntercepts",
     "SparseRows",
     "TrainingData",
     "TrainingPlan",

@@ -46,12 +46,16 @@ def resolve_device(device: str | torch.device) -> torch.device:
 
 
 class Inputs(NamedTuple):
-    """Everything in a batch but the targets, which skorch expects beside it."""
+    """Everything in a batch but the targets, which skorch expects beside it.
+
+    `origins` has each row's environment as it was given, even if that has been merged.
+    """
 
     X: Tensor | sparse.csr_array
     weights: Tensor
     sizes: list[int]
     environments: Tensor
+    origins: Tensor
 
 
 class TrainingData:
@@ -77,6 +81,7 @@ class TrainingData:
         target_dtype = dtype if targets.dtype.kind == "f" else torch.long
         self._targets = torch.tensor(targets, dtype=target_dtype, device=device)
         self._weights = torch.tensor(weights, dtype=dtype, device=device)
+        self._origins = torch.tensor(environments, device=device)
 
     def pooled(self) -> "TrainingData":
         """Return the same rows as one environment."""
@@ -97,6 +102,7 @@ class TrainingData:
             self._weights[index],
             sizes,
             self._send(environments),
+            self._origins[index],
         )
         return inputs, self._targets[index]
 

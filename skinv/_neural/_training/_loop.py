@@ -19,7 +19,6 @@ from skorch.callbacks import (
 from skorch.utils import TeeGenerator
 from torch import Tensor
 
-from ...penalties import Batch
 from ._callbacks import (
     FlushTinyWeights,
     RestartAfterWarmup,
@@ -31,6 +30,7 @@ from ._compatibility import (
     sits_out_warmup,
 )
 from ._data import Batches, Inputs
+from ._forward import ForwardPass, forward_pass
 from ._history import EpochLog
 from ._plan import TrainingPlan
 
@@ -126,25 +126,20 @@ class TrainingLoop(NeuralNet):
 
     def _forward(
         self, batch: tuple[Inputs, Tensor], generator: torch.Generator
-    ) -> Batch:
+    ) -> ForwardPass:
         inputs, targets = batch
-        representation, output = self.module_.layers(inputs.X)
-        return Batch(
-            representation,
-            output,
-            targets,
-            inputs.sizes,
-            weights=inputs.weights,
-            environments=inputs.environments,
-            generator=generator,
-            on_total=partial(self._log.add_shares, inputs.environments),
-        )
+        on_total = partial(self._log.add_shares, inputs.environments)
+        return forward_pass(self.module_, inputs, targets, generator, on_total)
 
-    def _penalty(self, record: Batch, *, learning: bool) -> Tensor:
+    def _penalty(self, forward: ForwardPass, *, learning: bool) -> Tensor:
         if self.criterion_.training != learning:
             self.criterion_.train(learning)
         with torch.set_grad_enabled(learning):
-            value = self.criterion_(record)
+            # A penalty that subtracts the risk must see the very one that was added.
+            batch = (
+                forward.batch if self.plan.replaces_risk else forward.for_comparing()
+            )
+            value = self.criterion_(batch)
         if not isinstance(value, Tensor) or value.ndim != 0:
             raise TypeError(
                 "A penalty must return a scalar tensor, but this one returned "
@@ -174,6 +169,8 @@ class TrainingLoop(NeuralNet):
             if weight.grad is not None:
                 weight.grad.add_(weight.detach(), alpha=decay)
         self.optimizer_.step()
+        if self.module_.intercepts is not None:
+            self.module_.intercepts.clip_()
         return step
 
     def train_step_single(
@@ -181,16 +178,16 @@ class TrainingLoop(NeuralNet):
     ) -> dict[str, Any]:
         if not self.module_.training or self._has_freezer:
             self.module_.train()
-        record = self._forward(batch, self._generator)
+        forward = self._forward(batch, self._generator)
         weight, divisor = self.penalty_weight, max(1.0, self.penalty_weight)
-        risk = record.risks.mean()
+        risk = forward.batch.risks.mean()
 
         penalty = None
         if weight > 0 or self._adversary:
-            penalty = self._penalty(record, learning=True)
+            penalty = self._penalty(forward, learning=True)
         elif len(self.history[-1]["batches"]) == 1:
             # An idle penalty is only monitored, once an epoch.
-            penalty = self._penalty(record, learning=False)
+            penalty = self._penalty(forward, learning=False)
         loss = (
             risk if penalty is None or weight == 0 else risk.add(penalty, alpha=weight)
         )
@@ -200,27 +197,27 @@ class TrainingLoop(NeuralNet):
         if trainable := [p for p in self._parameters if p.requires_grad]:
             loss.backward(torch.full_like(loss, 1 / divisor), inputs=trainable)
 
-        self._log.add(record, penalty)
+        self._log.add(forward.batch, penalty)
         self.n_steps_ += 1
         with torch.no_grad():
             loss, share = loss / divisor, self.plan.l2_weight / divisor
             for flat in (w.flatten() for w in self._weights if w.requires_grad):
                 loss.add_(flat.dot(flat), alpha=share)
-        return {"loss": loss, "risk": risk.detach(), "y_pred": record.output.detach()}
+        return {"loss": loss, "risk": risk.detach(), "y_pred": forward.output.detach()}
 
     @torch.no_grad()
     def validation_step(
         self, batch: tuple[Inputs, Tensor], **fit_params: Any
     ) -> dict[str, Any]:
         self.module_.eval()
-        record = self._forward(batch, torch.Generator().manual_seed(self.plan.seed))
-        loss = risk = record.risks.mean()
+        forward = self._forward(batch, torch.Generator().manual_seed(self.plan.seed))
+        loss = risk = forward.batch.risks.mean()
         # The penalty counts: by risk alone, the least invariant epoch would win. An
         # adversary's loss is left out, since a lower one is not a better one.
         if (weight := self.penalty_weight) > 0 and not self._adversary:
-            penalty = self._penalty(record, learning=False)
+            penalty = self._penalty(forward, learning=False)
             loss = (risk + weight * penalty) / max(1.0, weight)
-        return {"loss": loss, "risk": risk, "y_pred": record.output}
+        return {"loss": loss, "risk": risk, "y_pred": forward.output}
 
     def run_single_epoch(
         self,

@@ -16,6 +16,7 @@ from torch.nn import functional
 from ..._core._checks import MatrixLike
 from ..._erasure._maps import Factors
 from ..._kernels import seeded_linear
+from ._intercepts import EnvironmentIntercepts
 from ._sparse import SparseProduct
 
 
@@ -79,6 +80,7 @@ class EncoderWithHead(nn.Module):
         self.thaws = thaws  # a callback will unfreeze some of the encoder
         self.encoder = encoder
         self.head = head
+        self.intercepts: EnvironmentIntercepts | None = None
         # Softmax ignores a shift of all logits, so the spurious feature could hide
         # there from a penalty on the output.
         self.center = center

@@ -21,11 +21,13 @@ def environments_per_batch(sizes: Indices, batch_size: int) -> int:
     )
 
 
-def rows_per_environment(sizes: Indices, batch_size: int) -> float:
-    """Return the harmonic mean of a batch's counts, which governs its noise."""
+def rows_per_environment(
+    sizes: Indices, batch_size: int, efficiency: NDArray[np.float64] | float = 1.0
+) -> float:
+    """Return the harmonic mean of a batch's effective counts: it governs the noise."""
     n_chosen = environments_per_batch(sizes, batch_size)
     counts = balanced_counts(sizes, batch_size * len(sizes) // n_chosen)
-    return float(1 / np.mean(1 / counts))
+    return float(1 / np.mean(1 / (counts * efficiency)))
 
 
 class _Deck:
