@@ -5,6 +5,7 @@ from ._by_environment import environment_scores
 from ._conformal import _Conformal as _Conformal
 from ._difficulty import _Difficulty as _Difficulty
 from ._eirs import eirs, expected_labels
+from ._leakage import environment_leakage
 from ._rates import _DevianceScorer as _DevianceScorer
 from ._rates import _HorizonScorer as _HorizonScorer
 from ._rates import exposure_scorer, horizon_scorer
@@ -23,6 +24,7 @@ from ._summary import _ErrorSummary as _ErrorSummary
 
 __all__ = [
     "eirs",
+    "environment_leakage",
     "environment_scorer",
     "environment_scores",
     "expected_labels",

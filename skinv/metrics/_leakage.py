@@ -1,0 +1,108 @@
+"""How much the features tell of the environment."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
+
+from .._core._checks import MatrixLike, count_rows
+from .._core._sites import Sites
+from ..preprocessing import _Features
+from ..shift._labels import Labels
+from ..shift._leakage import Leakage
+
+
+def environment_leakage(
+    X: MatrixLike,
+    y: ArrayLike | None,
+    groups: ArrayLike,
+    *,
+    subjects: ArrayLike | None = None,
+    task: str = "auto",
+    random_state: int | np.random.RandomState | None = 0,
+) -> float:
+    """Measure how well the features reveal the environment, beyond what y tells.
+
+    A probe learns to recognise each environment, and ranks held-out rows. The leakage
+    is ``2 * AUC - 1`` for an environment against the rest, among rows with the same
+    target, averaged over the environments. It is 0 for guessing and 1 for certainty.
+    Features that tell only the class have none, even if the classes go with the
+    environment.
+
+    The best of a few ridge regressions counts. Some are linear, and read differences in
+    level. Others read those in spread and shape. Another model may find more.
+
+    Parameters
+    ----------
+    X : array-like, data frame or sparse matrix
+        A raw table, pixels or embeddings. The probe sees at most 3,000 rows of the 50
+        largest environments, and fewer rows of over 1,000 columns.
+    y : array-like of shape (n_samples,) or None
+        Classes, numbers or times to an event. None compares all rows with each other.
+    groups : array-like of shape (n_samples,)
+        Each row's environment.
+    subjects : array-like of shape (n_samples,), default=None
+        Who each row is about, as in `skinv.validate`. One row of each is used, so that
+        the probe can't know a subject again. None takes exact duplicates for one.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" raises for whole numbers with over 20 values, which could be either.
+    random_state : int, RandomState or None, default=0
+        Seeds the sample and the folds.
+
+    Returns
+    -------
+    float
+        From 0 to 1. A probe that does worse than guessing gives 0.
+
+    See Also
+    --------
+    skinv.inspection.describe_shift : Tells whether the leakage endangers a model.
+    eirs : Whether like rows have like labels in every environment.
+
+    Examples
+    --------
+    The first site has few positives, and the second has many.
+
+    >>> import numpy as np
+    >>> from skinv.metrics import environment_leakage
+    >>> rng = np.random.default_rng(0)
+    >>> site = np.arange(3000) % 2
+    >>> y = rng.random(3000) < 0.2 + 0.6 * site
+    >>> symptom = rng.normal(3 * y).reshape(-1, 1)
+    >>> round(environment_leakage(symptom, None, site), 1)
+    0.6
+    >>> round(environment_leakage(symptom, y, site), 1)
+    0.0
+    >>> scanner = rng.normal(5 * site).reshape(-1, 1)
+    >>> round(environment_leakage(scanner, y, site), 1)
+    1.0
+    """
+    caller = "environment_leakage"
+    if X is None or not _Features.reads(X):
+        raise ValueError(
+            f"{caller} takes X as a table or an array of rows by columns. Reshape a "
+            "single column with .reshape(-1, 1), and encode texts or files first."
+        )
+    n_rows = count_rows(X)
+    if y is None:
+        labels = None
+        sites = Sites.read(groups, n_rows, caller, subjects=subjects)
+        sites = sites.with_duplicates(X, np.zeros(n_rows))
+    else:
+        labels = Labels.read(y, groups, n_rows, caller, task, subjects=subjects)
+        sites = labels.sites.with_duplicates(X, labels.target)
+    rng = check_random_state(random_state)
+    leakage, error = Leakage.of(X, sites, labels, rng).pooled()
+    if np.isfinite(error):
+        return leakage
+    if y is None:
+        raise ValueError(
+            f"{caller} has too few rows to hold some out. Pass several rows, of "
+            "different subjects, from each environment."
+        )
+    raise ValueError(
+        "Too few rows have the same y in different environments, so what X tells of "
+        "the environment can't be told from what it tells of y. Pass more such rows, "
+        "or y=None to measure both together."
+    )
