@@ -215,6 +215,8 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (4, "_BaseAuto"): _update_auto,
     (5, "BaseInvariantModel"): _add_label_shift,
     (5, "_BaseMLP"): _settle_erasing,
+    (5, "ShiftDescription"): lambda state: state.update(has_confounding=None),
+    (5, "ShortcutReport"): lambda state: state.update(has_confounding=None),
 }
 
 

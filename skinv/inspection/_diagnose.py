@@ -25,11 +25,14 @@ from ..metrics._names import everyday
 from ..metrics._responses import layer_values
 from ..metrics._subsets import Scoring
 from ..preprocessing import _Features
+from ..shift._confounding import find_confounding
+from ..shift._confounding_text import describe_confounding
 from ..shift._labels import Labels
 from ..shift._overlap import measure_overlap
 from ..shift._search import Search
 from ..shift._survey import Survey
 from ._columns import dense_numbers, features_of
+from ._label_shift import at_equal_levels, rows_of_equal_shares
 from ._performance import read_labels, score_environments
 
 _EIRS_ROWS, _EIRS_ENVIRONMENTS, _OVERLAP_ROWS = 10_000, 200, 3000
@@ -130,7 +133,10 @@ def environment_report(
     less than three standard deviations, or by too little to matter (0.03 for classes).
     The features must also pass a probe: where `skinv.find_shortcuts` finds a shortcut
     in X, no classifier may read it from them among rows of the same label.
-    Tiny environments beside large ones are scored, but left out of that test.
+    Nor may they reveal an environment that the label goes with (confounding). Label
+    shift alone is no fault: a layer that fails under it is tested again, at equal class
+    shares or levels. Tiny environments beside large ones are scored, but left out of
+    these tests.
 
     Parameters
     ----------
@@ -189,14 +195,28 @@ def environment_report(
         groupings["worst against the rest"] = 1 * (index == worst_index)
     predicted = outcome.without_units(dense_numbers(layer_values(fitted, X, "output")))
     layers = {"features": features_of(fitted, X), "outputs": predicted}
-    features, outputs = (
-        {"layer": name, **_measure(values, targets, groupings, outcome, rng)}
-        for name, values in layers.items()
-    )
+    sampled = labels.take(rows)
+    shift = labels.shift()
+    verdicts = {}
+    for name, values in layers.items():
+        verdict = _measure(values, targets, groupings, outcome, rng)
+        if shift and verdict["invariant"] is False:
+            second = _without_label_shift(
+                values, targets, predicted, groupings, sampled, rng
+            )
+            verdict |= second
+        verdicts[name] = {"layer": name, **verdict}
+    features = verdicts["features"]
+    outputs = verdicts["outputs"]
     overlap, notes = features["overlap"], []
-    if features["invariant"] and (
-        leak := _leak(X, layers["features"], labels.take(rows), rng)
-    ):
+    if confounding := find_confounding(layers["features"], sampled, rng):
+        is_remedied = getattr(unwrap(fitted)[1], "label_shift", None) == "adjust"
+        notes.append(
+            describe_confounding(confounding, outcome, is_remedied=is_remedied)
+        )
+        if features["invariant"]:
+            features |= {"compared": "by a probe", "invariant": False}
+    if features["invariant"] and (leak := _leak(X, layers["features"], sampled, rng)):
         features |= {"compared": "by a probe", "invariant": False}
         notes.append(leak)
     if outputs["invariant"] is False and features["invariant"] is not False:
@@ -216,8 +236,11 @@ def environment_report(
     if 1 < n_full < len(environments):
         names = sites.listed(sites.weights < 1)
         findings.append(f"The diagnosis leaves out {names}, for too few rows.")
-    if shift := labels.shift():
-        findings.append(f"{shift} That alone raises EIRS, even for good features.")
+    if shift:
+        findings.append(
+            f"{shift} That alone raises EIRS, even for good features, so the diagnosis "
+            "faults only what remains without it."
+        )
     if diagnosis.startswith("invariant"):
         findings.append(
             "A constant model is invariant too, and few rows hide much: read the "
@@ -309,6 +332,39 @@ def _measure(
         is_blind = is_low and row["limit"] >= _MAX_LIMIT * unit
         row["invariant"] = None if is_blind or row["overlap"] < _MIN_OVERLAP else is_low
     return next((row for row in rows if row["invariant"] is False), rows[0])
+
+
+def _without_label_shift(
+    values: NDArray[np.float64],
+    y: NDArray[Any],
+    predicted: NDArray[np.float64],
+    groupings: dict[str, NDArray[np.intp]],
+    labels: Labels,
+    rng: np.random.RandomState,
+) -> dict[str, Any]:
+    """Judge a layer as if every environment had the same class shares, or level.
+
+    This is only the second look. Where a shifted cause makes the shares differ, the
+    environments agree as they are, and would disagree at equal shares.
+    """
+    outcome = labels.outcome
+    if outcome.constant_hessian:
+        y = at_equal_levels(y, predicted, labels.sites)
+        how = "at equal levels"
+    else:
+        rows = rows_of_equal_shares(y, labels.sites, rng)
+        values = values[rows]
+        y = y[rows]
+        groupings = {
+            name: index[rows]
+            for name, index in groupings.items()
+            if len(np.unique(index[rows])) > 1
+        }
+        how = "at equal shares"
+    if not groupings:
+        return {"invariant": None}
+    verdict = _measure(values, y, groupings, outcome, rng)
+    return verdict | {"compared": f"{verdict['compared']}, {how}"}
 
 
 def _less_shared_trend(y: NDArray[Any], values: NDArray[np.float64]) -> NDArray[Any]:

@@ -13,6 +13,8 @@ from .._core._checks import MatrixLike, count_rows
 from .._core._text import printable
 from .._reporting._report import Report, Table
 from ._columns import ColumnComparison, warn_of
+from ._confounding import Confounding, find_confounding
+from ._confounding_text import describe_confounding
 from ._labels import Labels
 from ._overlap import predict_environment
 from ._survey import Survey
@@ -38,6 +40,10 @@ class ShiftDescription(Report):
     has_link_change : bool
         Whether some link to the label changes beyond sampling noise, and by enough to
         matter. `skinv.find_shortcuts` makes the same test.
+    has_confounding : bool
+        Whether the label goes with the environment and the features reveal the
+        environment, both so much that a model could lean on it. It is None in a report
+        that was saved before this was looked for.
     environment_accuracy : float
         How well the features predict the environment, as balanced accuracy.
 
@@ -59,6 +65,7 @@ class ShiftDescription(Report):
     has_label_shift: bool
     environment_accuracy: float
     has_link_change: bool = False
+    has_confounding: bool | None = None
     _facts: list[str] = field(default_factory=list)  # without advice on penalties
 
 
@@ -75,7 +82,8 @@ def describe_shift(
 
     It gives their sizes, the differences in the label's distribution (label shift), the
     missing values, how well a random forest tells them apart, and the features whose
-    link to the label changes most.
+    link to the label changes most. It also tells of confounding: that a model could get
+    much of the label just by recognising the environment.
 
     Parameters
     ----------
@@ -116,11 +124,16 @@ def describe_shift(
     labels.sites = labels.sites.with_duplicates(X, labels.target)
     rng = check_random_state(random_state)
     columns = ColumnComparison.of(X, labels.sites)
-    return describe(Survey(X, labels, rng), columns, rng)
+    survey = Survey(X, labels, rng)
+    confounding = find_confounding(X, labels, check_random_state(random_state))
+    return describe(survey, columns, confounding, rng)
 
 
 def describe(
-    survey: Survey, columns: ColumnComparison, rng: np.random.RandomState
+    survey: Survey,
+    columns: ColumnComparison,
+    confounding: Confounding | None,
+    rng: np.random.RandomState,
 ) -> ShiftDescription:
     labels, sites = survey.labels, survey.labels.sites
     shift, links = labels.shift(), _links(survey)
@@ -134,8 +147,10 @@ def describe(
         _on_labels(shift),
         _on_gaps(columns),
         _on_overlap(accuracy, chance),
-        (_on_links(survey, links), ""),
     ]
+    if confounding:
+        findings.append((describe_confounding(confounding, labels.outcome), ""))
+    findings.append((_on_links(survey, links), ""))
     if not sites.counts.all():
         findings.append(
             (f"Too few rows to be compared: {sites.listed(~sites.counts)}.", "")
@@ -152,6 +167,7 @@ def describe(
         has_label_shift=bool(shift),
         environment_accuracy=accuracy,
         has_link_change=survey.has_change,
+        has_confounding=confounding is not None,
         _facts=[printable(fact) for fact, _ in findings],
     )
 
@@ -206,8 +222,9 @@ def _on_labels(shift: str | None) -> _Finding:
             "",
         )
     return shift, (
-        "A few labels from a new environment can correct its level. For invariant "
-        "networks, avoid penalties that match features or risks."
+        "A few labels from a new environment can correct its level. The invariant "
+        "networks allow for label shift by default. With label_shift=None, avoid "
+        "penalties that match features or risks."
     )
 
 

@@ -20,6 +20,8 @@ from .._reporting import _page as page
 from .._reporting._report import Report, Table
 from ..preprocessing import read_table
 from ..shift._columns import warn_of
+from ..shift._confounding import Confounding, find_confounding
+from ..shift._confounding_text import describe_confounding
 from ..shift._labels import Labels
 from ..shift._search import Candidate, Search
 from ..shift._survey import Survey
@@ -47,6 +49,10 @@ class ShortcutReport(Report):
     ----------
     found : bool
         Whether any link changes by more than chance.
+    has_confounding : bool or None
+        Whether the environment itself is a shortcut: the target goes with it, and the
+        features reveal it. No link need change for that. It is None in an estimator's
+        ``shortcuts_``, which only searches the links.
     columns : list of str
         The columns whose link changes, strongest first. An array's are "x0", "x1", ...
     directions : ndarray of shape (n_shortcuts, n_columns)
@@ -79,11 +85,12 @@ class ShortcutReport(Report):
     columns: list[str]
     directions: _Floats
     _pictures: list[_Floats]
+    has_confounding: bool | None = None
 
     def plot_links(self, ax: Axes | None = None) -> Axes:
         """Draw each shortcut's link to the target in each environment."""
         if not self.found:
-            raise ValueError("No shortcut was found, so there is no link to draw.")
+            raise ValueError("No link changes, so there is no link to draw.")
         return pictures.draw_links(self.tables["links"], ax)
 
     def plot_direction(self, shortcut: int = 0, ax: Axes | None = None) -> Axes:
@@ -160,6 +167,9 @@ def find_shortcuts(
     each of the first 20 principal components is tested against chance. Where the
     environments don't differ, at most about 3 runs in 100 report a shortcut.
 
+    The environment itself is a shortcut where the target goes with it and the features
+    reveal it. The report names that as confounding.
+
     Parameters
     ----------
     X : data frame, array-like or sparse matrix
@@ -203,13 +213,26 @@ def find_shortcuts(
     survey = Survey(X, labels, check_random_state(random_state))
     if hasattr(X, "columns"):
         warn_of(read_table(take_rows(X, survey.rows)).doubts)
-    return describe(survey, Search(survey).run(), image_shape)
+    confounding = find_confounding(X, labels, check_random_state(random_state))
+    return search_and_describe(survey, confounding, image_shape)
+
+
+def search_and_describe(
+    survey: Survey,
+    confounding: Confounding | None,
+    image_shape: tuple[int, ...] | None = None,
+) -> ShortcutReport:
+    """Report on both kinds of shortcut: changing links, and the environment itself."""
+    report = describe(survey, Search(survey).run(), image_shape, confounding)
+    report.has_confounding = confounding is not None
+    return report
 
 
 def describe(
     survey: Survey,
     candidates: list[Candidate],
     image_shape: tuple[int, ...] | None = None,
+    confounding: Confounding | None = None,
 ) -> ShortcutReport:
     names, sites = survey.features.names_, survey.test.sites
     tables: dict[str, Table] = {
@@ -257,8 +280,11 @@ def describe(
     if directions and not columns_found:  # no one column shows it alone
         sizes = np.abs(directions[0])
         columns_found = [names[i] for i in np.argsort(-sizes)[:_SHOWN_COLUMNS]]
+    findings = _findings(survey, findings, confounding is not None)
+    if confounding:
+        findings.insert(0, describe_confounding(confounding, survey.labels.outcome))
     return ShortcutReport(
-        _findings(survey, findings),
+        findings,
         tables,
         found=bool(directions),
         columns=columns_found,
@@ -345,7 +371,7 @@ def _finding(number: int, what: str, links: _Floats, sites: Sites) -> str:
     )
 
 
-def _findings(survey: Survey, each: list[str]) -> list[str]:
+def _findings(survey: Survey, each: list[str], has_confounding: bool) -> list[str]:
     where = survey.extent
     if survey.test.n_free <= 0:
         return [
@@ -353,9 +379,12 @@ def _findings(survey: Survey, each: list[str]) -> list[str]:
             "environments. Pass environments that each hold several of its values."
         ]
     if not each:
+        nothing = "No shortcut was found"
+        if has_confounding:
+            nothing = "The confounding is the only shortcut that was found"
         return [
-            f"No shortcut was found in {where}: no link to the target changes by more "
-            "than chance. A weak one may need more rows to show.",
+            f"{nothing} in {where}: no link to the target changes by more than chance. "
+            "A weak one may need more rows to show.",
             UNSEEN,
         ]
     subject = "One direction" if len(each) == 1 else f"{len(each)} directions"

@@ -13,6 +13,7 @@ ALARMS = [
     "subgroup",
     "level",
     "reversed shortcut",
+    "confounding",
     "score",
     "column",
     "shortcut",

@@ -203,7 +203,9 @@ def _shift(report: "Validation") -> list[str]:
 def _shortcuts(report: "Validation") -> list[str]:
     if report.shortcuts is None:
         return []
-    return [page.findings(report.shortcuts.findings), *report.shortcuts._overview()]
+    # Any confounding has been told of at the top.
+    news = [text for text in report.shortcuts.findings if text not in report.findings]
+    return [page.findings(news), *report.shortcuts._overview()]
 
 
 def _environments(report: "Validation") -> list[str]:

@@ -19,9 +19,11 @@ from ..preprocessing._cells import Columns
 from ..preprocessing._suspects import Suspect
 from ..shift import _describe
 from ..shift._columns import ColumnComparison
-from ..shift._search import Search
+from ..shift._confounding import find_confounding
+from ..shift._confounding_text import describe_confounding
 from ..shift._survey import Survey
 from ..shortcuts import _report
+from ._findings import Finding
 from ._leaks import describe_twins, leak, telltale_feature
 from ._study import Study
 
@@ -84,11 +86,16 @@ class Table(NamedTuple):
         rng = np.random.RandomState(seed)
         columns = ColumnComparison.of(self.X, study.labels.sites)
         survey = Survey(self.X, study.labels, rng, _SURVEY_CELLS)
-        study.unlike, study.shift = (
-            columns.unlike,
-            _describe.describe(survey, columns, rng),
+        # Seeded anew, so that it finds just what describe_shift does.
+        confounding = find_confounding(
+            self.X, study.labels, np.random.RandomState(seed)
         )
-        study.shortcuts = _report.describe(survey, Search(survey).run())
+        study.unlike = columns.unlike
+        study.shift = _describe.describe(survey, columns, confounding, rng)
+        study.shortcuts = _report.search_and_describe(survey, confounding)
+        if confounding:
+            text = describe_confounding(confounding, study.labels.outcome)
+            study.findings.append(Finding("confounding", text))
 
 
 def _check_columns(

@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from tests.commands.helpers import ROLES, clean_table, save
+from tests.confounded import confounded
 
 VALIDATE = f"validate table.csv {ROLES} --drop patient stay --effort quick"
 
@@ -49,3 +51,14 @@ def test_explain_names_the_columns_and_one_rows_reasons(skinv):
     assert "AutoClassifier needs dose (" in " ".join(out.split())
     assert "Row 2 gets" in out
     assert "<h2>One row" in Path("why.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["describe", pytest.param("validate --effort quick", marks=pytest.mark.slow)],
+)
+def test_confounding_is_printed(skinv, command):
+    X, y, site = confounded(300)
+    table = pd.DataFrame(X, columns=["a", "b", "c"]).assign(sick=y, site=site)
+    printed = skinv(f"{command} {save(table, 'table.csv')} {ROLES}").out
+    assert printed.count("Confounding: the classes go with") == 1
