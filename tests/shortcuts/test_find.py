@@ -147,7 +147,8 @@ def test_gaps_that_are_a_shortcut_are_told_from_the_values(is_text):
 
 
 def test_the_link_of_a_mix_is_not_passed_off_as_that_of_its_main_column(heart):
-    finding = find_shortcuts(heart.X, heart.y, heart.groups).findings[1]
+    findings = find_shortcuts(heart.X, heart.y, heart.groups).findings
+    (finding,) = [text for text in findings if text.startswith("Shortcut 1")]
     assert "a mix of columns, led by whether st_slope is missing" in finding
 
 
