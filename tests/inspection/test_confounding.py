@@ -57,6 +57,13 @@ def test_every_report_names_it_and_the_remedy_in_the_same_words():
     assert report.diagnosis != "invariant representation"
 
 
+def test_a_model_that_has_the_remedy_is_not_told_to_use_it():
+    X, y, site = confounded(300)
+    model = LogisticRegression().fit(X, y)
+    model.label_shift = "adjust"
+    assert "label_shift" not in finding_of(environment_report(model, X, y, site))
+
+
 @pytest.mark.parametrize(
     "design",
     [

@@ -264,7 +264,7 @@ def test_heart():
 @pytest.mark.slow
 def test_parkinsons():
     text = real_report("parkinsons", DecisionTreeRegressor(max_depth=8))
-    assert text.startswith("- No model beats the constant")
+    assert text.partition(" - ")[2].startswith("No model beats the constant")
     assert "shuffled split flatters" in text
 
 
