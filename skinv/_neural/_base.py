@@ -243,16 +243,19 @@ class BaseInvariantModel(
         return DEFAULT_L2_WEIGHT
 
     def _safeguard(self, draft: Draft, earlier: list[dict[str, Any]]) -> None:
+        """Keep ``penalty_weight="auto"`` from doing harm, and choose the inputs."""
         is_auto = self.penalty_weight == "auto"
-        has_acted = earlier and earlier[-1]["penalty_weight"]  # then the verdict stands
-        if is_auto and draft.penalty.is_noisy and not has_acted:
-            draft.drop_idle_penalty()
+        # Once a penalty has acted, a warm start keeps to that verdict.
+        has_acted = bool(earlier and earlier[-1]["penalty_weight"])
+        if is_auto and not has_acted:
+            if draft.penalty.needs_overlap:
+                draft.drop_blind_penalty()
+            if draft.penalty.is_noisy:
+                draft.drop_idle_penalty()
         is_guarded = is_auto and draft.penalty.is_noisy
         if is_guarded:
             draft.absorb_strays(self.environments_)
         self._choose_inputs(draft, is_guarded=is_guarded)
-        if is_guarded and draft.penalty.needs_overlap:
-            draft.allow_for_overlap()
 
     def _read_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
         try:

@@ -10,6 +10,7 @@ from scipy import sparse, stats
 from .._core._checks import MatrixLike
 from .._core._sites import Sites
 from ..shift._labels import Labels
+from ..shift._leakage import Leakage
 from ..shift._levels import level_differences
 from ..shift._links import LinkTest
 
@@ -59,6 +60,12 @@ class Sample:
         """Test each column's association with the target."""
         verdict = LinkTest(self.labels).verdict(self.X, _P_DIFFER, _MOST_CONFIRMED)
         return len(verdict.changed) > 0
+
+    def leakage(self) -> float:
+        """Tell how well the columns reveal the environment, from 0 to 1."""
+        rng = np.random.RandomState(0)
+        leakage, _ = Leakage.of(self.X, self.labels.sites, self.labels, rng).pooled()
+        return leakage
 
     def idle_columns(self) -> NDArray[np.intp]:
         """Return those that show no link to the target, if they are many.

@@ -15,7 +15,6 @@ from .._erasure import Erasing
 from ..exceptions import EnvironmentWarning, PenaltyWarning
 from ..penalties import ERM, Penalty, TrainingSetup
 from ..shift._labels import Labels
-from ..shift._overlap import measure_overlap
 from ..shift._survey import surveyed_rows
 from ._environments import absorb_strays
 from ._evidence import Sample
@@ -23,9 +22,10 @@ from ._pilot import Pilot
 from ._training import EncoderWithHead, TrainingData, TrainingPlan
 from ._training._sampling import Indices
 
-# Data is wide from this many inputs, if an environment has few rows for each.
-_WIDE_INPUTS, _FEW_ROWS_PER_INPUT = 50, 10
-_ENOUGH_OVERLAP, _OVERLAP_ROWS = 0.8, 2000
+# The usual rule of thumb for a regression that is not to overfit.
+_ROWS_PER_INPUT = 10
+# A leakage halfway from guessing to certainty.
+_EASY_TO_TELL = 0.5
 
 
 @dataclass(kw_only=True)
@@ -60,17 +60,11 @@ class Draft:
             tested.append("the features' means")
         if not self.adjusts_label_shift:
             tested.append("the target's levels")
-        warnings.warn(
+        self._drop_penalty(
             f"{self.penalty!r} would only fit noise: {in_words(tested)} differ between "
-            "the environments no more than chance explains with this many rows. "
-            "penalty_weight='auto' has chosen 0 for it. The environments may still "
-            "differ in other ways, which skinv.inspection.describe_shift shows. To "
-            "overrule the choice, give penalty_weight a number.",
-            PenaltyWarning,
-            stacklevel=5,
+            "the environments no more than chance explains with this many rows. The "
+            "environments may differ in other ways, which describe_shift shows."
         )
-        self.penalty = ERM()
-        self._replan()
 
     def idle_columns(self) -> Indices:
         idle = self._sample.idle_columns()
@@ -120,32 +114,33 @@ class Draft:
         self.data.environments = index
         self._replan()
 
-    def allow_for_overlap(self) -> None:
-        """Lower the weight where the environments of wide data lie apart, and say so.
+    def drop_blind_penalty(self) -> None:
+        """Train as ERM, and say so, if no like rows lie in different environments.
 
-        The penalty could then be met only by merging rows that are unlike.
+        With few rows for each input, the network would meet the penalty by learning
+        them by heart, where it should learn to overlook the environments' signatures.
         """
-        weight, n_inputs = self.plan.penalty_weight, self.setup.n_inputs
-        few = _FEW_ROWS_PER_INPUT * n_inputs * self.setup.n_environments
-        if n_inputs < _WIDE_INPUTS or len(self.rows) >= few or weight <= 1:
+        n_needed = _ROWS_PER_INPUT * self.setup.n_inputs * self.setup.n_environments
+        if len(self.rows) >= n_needed:
             return
-        first = slice(_OVERLAP_ROWS)
-        overlap = measure_overlap(
-            self._sample.X[first], self._sample.labels.sites.index[first]
-        )
-        if overlap >= _ENOUGH_OVERLAP:
-            return
-        # It falls to 1 as the overlap falls to half of what is enough.
-        lowered = weight ** max(0, 2 * overlap / _ENOUGH_OVERLAP - 1)
-        self.plan = replace(self.plan, penalty_weight=lowered)
+        leakage = self._sample.leakage()
+        if leakage > _EASY_TO_TELL:
+            self._drop_penalty(
+                f"{self.penalty!r} has few like rows to compare: the features reveal "
+                f"the environment (a leakage of {leakage:.2f} of 1), and there are "
+                f"under {_ROWS_PER_INPUT} rows of each for every input."
+            )
+
+    def _drop_penalty(self, reason: str) -> None:
+        still = " Label shift is still adjusted for." if self.adjusts_label_shift else ""
         warnings.warn(
-            f"The environments overlap little ({overlap:.2f} of 1), so "
-            f"{self.penalty!r} has few like rows to compare. penalty_weight='auto' has "
-            f"chosen {lowered:.3g} instead of {weight:.4g}. To overrule that, give it "
-            "a number.",
+            f"{reason} penalty_weight='auto' has chosen 0; to overrule that, give it a "
+            f"number.{still}",
             PenaltyWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
+        self.penalty = ERM()
+        self._replan()
 
     def _has_work(self) -> bool:
         return self._differ(self._sample) or self._pilot.sees(self.penalty)
