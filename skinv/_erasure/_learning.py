@@ -1,5 +1,7 @@
 """Find the shortcuts, and choose the map that removes each."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,9 @@ from .._core._checks import MatrixLike
 from .._core._columns import fullest_columns
 from .._core._sites import Rows
 from ..shift._labels import Labels
+from ..shift._price import Price, describe_price, measure_price
+from ..shift._probes import best_held_out_prediction
+from ..shift._removable import MAY_BE_A_CAUSE, reason_to_decline
 from ..shift._search import MOST_SHORTCUTS, Candidate, Search
 from ..shift._survey import Survey
 from ._maps import _Alignment, _Erasure, _Projection
@@ -18,10 +23,15 @@ from ._parts import Parts
 _MOST_SPARSE_COLUMNS, EASY_LEAK = 600, 0.5
 # Parts of less overlap than this are aligned, if that adds so much.
 _APART, _WORTH_ALIGNING = 0.5, 0.25
+_PRICED_CELLS, _PRICED_ROWS = 3_000_000, (2000, 10_000)
+_LEAST_LOST = 1e-3  # of a column's spread, for it to be named
 
 
 class Erasing:
-    """The `survey` of X, the `candidates` in it, and the `erasure` of those."""
+    """The `survey` of X, the `candidates` in it, and the `erasure` of those.
+
+    Where the erasure has no steps, `declined` gives the reason.
+    """
 
     def __init__(
         self,
@@ -39,33 +49,73 @@ class Erasing:
         self.survey = survey = Survey(searched, labels, rng)
         self.candidates = candidates = Search(survey).run()
         self._trials: list[tuple[Parts, NDArray[Any]]] = []  # with held-out rows
-        sample, steps = self.erasure.searched(X[survey.rows]), self.erasure.steps
-        strongest = max((each.statistic for each in candidates), default=0)
-        while candidates and len(steps) < MOST_SHORTCUTS:
-            n_before, sample = len(steps), self._erase(sample, survey, candidates)
-            if candidates[len(steps) - n_before :]:  # aligning may have taken them too
-                survey = Survey(sample, survey.test.labels, rng)
-                sample, candidates = sample[survey.rows], Search(survey).run()
-                # A faint one is what aligning has left, and lies along real features.
-                candidates = [c for c in candidates if c.statistic > strongest / 10]
-            else:
-                break
-        self._erased, self._labels = sample, survey.test.labels
+        self.declined = reason_to_decline(survey, candidates)
+        self._sample = self.erasure.searched(X[survey.rows])
+        if self.declined is None:
+            self._erase_all(rng)
 
+    @cached_property
     def leaks(self) -> NDArray[np.float64]:
-        """Return how well a probe still tells each step's parts apart."""
+        """How well a probe still tells each step's parts apart."""
         return np.array([p.leak(X, _split(X)[1])[0] for p, X in self._trials])
 
-    def is_clean_cut(self, rng: np.random.RandomState) -> bool:
-        """Tell whether the marks are gone, and were all that changed.
+    def price(self, names: Sequence[str]) -> Price | None:
+        """Return what the erasure costs, if it has steps. The `names` are all of X's."""
+        if not self.erasure.steps:
+            return None
+        n_rows = np.clip(_PRICED_CELLS // self._sample.shape[1], *_PRICED_ROWS)
+        labels = self.survey.test.labels.take(slice(n_rows))
+        before = self._sample[:n_rows]
+        after = before
+        for step in self.erasure.steps:
+            after = step.apply(after)
+        lost = (before - after).std(axis=0) / before.std(axis=0).clip(1e-30)
+        changed = np.argsort(-lost, kind="stable")[: np.sum(lost > _LEAST_LOST)]
+        columns = [str(names[i]) for i in self.erasure.columns[changed]]
+        return measure_price(
+            labels,
+            best_held_out_prediction(before, labels, changed),
+            best_held_out_prediction(after, labels, changed),
+            columns,
+        )
 
-        On many real tables most links change a little, and the columns that would go
-        are the causes.
-        """
-        if len(self._trials) > 1 and not all(p.is_exact for p, _ in self._trials):
-            return False
-        is_left = Survey(self._erased, self._labels, rng).has_change
-        return not (is_left or np.any(self.leaks() > EASY_LEAK))
+    def warnings(self, remover: str, price: Price | None) -> list[str]:
+        """Say what the `remover` took at that `price`, or why it took nothing."""
+        if price is None:
+            return [f"{remover} {self.declined}, so it leaves X as it is."]
+        messages = [f"{describe_price(price, remover)} {MAY_BE_A_CAUSE}"]
+        for number, leak in enumerate(self.leaks, 1):
+            if leak > EASY_LEAK:
+                messages.append(
+                    f"The parts of shortcut {number} are still easy to tell apart (a "
+                    f"leak of {leak:.2f} of 1), so a model may learn it all the same, "
+                    "above all a nonlinear one. Check that model where the shortcut "
+                    "is reversed."
+                )
+            elif np.isnan(leak):
+                messages.append(
+                    f"Too few rows contradict shortcut {number} to check that it is "
+                    "gone. Check the model where the shortcut is reversed."
+                )
+        return messages
+
+    def _erase_all(self, rng: np.random.RandomState) -> None:
+        """Erase the candidates, and search again for those that aligning left."""
+        survey = self.survey
+        candidates = self.candidates
+        sample = self._sample
+        steps = self.erasure.steps
+        strongest = max(each.statistic for each in candidates)
+        while candidates and len(steps) < MOST_SHORTCUTS:
+            n_before = len(steps)
+            sample = self._erase(sample, survey, candidates)
+            if len(steps) - n_before == len(candidates):
+                break
+            survey = Survey(sample, survey.test.labels, rng)
+            sample = sample[survey.rows]
+            # A faint one is what aligning has left, and lies along real features.
+            found = Search(survey).run()
+            candidates = [each for each in found if each.statistic > strongest / 10]
 
     def _erase(
         self, X: NDArray[Any], survey: Survey, candidates: list[Candidate]

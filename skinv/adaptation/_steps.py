@@ -147,7 +147,7 @@ class Steps:
         self._notes.append({"step": step, "taken": bool(taken), "reason": reason})
 
     def _use_shortcuts(self, model: ShortcutBalancedClassifier) -> None:
-        if not model.shortcuts_.found:
+        if not model._shortcuts:
             return self._note("shortcut", False, "The model found no shortcut to use.")
         is_trusted = model._adapts_well or len(self._labelled) >= LEAST_SLOPE_LABELS
         if model._calibration is None or not is_trusted:

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from .._core._groups import rows_by_code
 from ._hidden import hidden_part_weights
 from ._links import LEAST_SIZE
+from ._mixture import cluster_mark_weights
 from ._shortcut import _Shortcut, joint_basis
 from ._survey import COLUMN_RISK, TESTED_COMPONENTS, Components, Survey
 
@@ -65,6 +66,8 @@ class Search:
             candidates.insert(0 if is_first else len(candidates), mix)
         if wide and candidates and (part := self._part_behind(candidates[0], wide)):
             candidates.insert(0, part)
+        if wide and candidates and (mark := self._clusters_behind(candidates[0], wide)):
+            candidates.insert(0, mark)
         return self._without_repeats(candidates)
 
     def _holds_without(self, mix: Candidate, changed: _Columns) -> bool:
@@ -102,6 +105,19 @@ class Search:
         lead = max(1.05, _head_start(hint)) if hint.shortcut.is_distinct else 1.05
         is_better = part.statistic > lead * hint.statistic
         return part if is_better and part.shortcut.has_fewest_parts else None
+
+    def _clusters_behind(
+        self, best: Candidate, components: Components
+    ) -> Candidate | None:
+        """Look for a set of clusters that shows the change better than the `best` does."""
+        if self.n_strata < 2 or best.shortcut.has_fewest_parts:
+            return None
+        weights = cluster_mark_weights(components.values, self.test)
+        if weights is None:
+            return None
+        mark = self._along(components, best.p_value, weights)
+        rival = self.test.change(best.scores).statistic.max()
+        return mark if mark.statistic > _head_start(best) * rival else None
 
     def _along(
         self, components: Components, p_value: float, weights: _Floats

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import softmax
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -24,18 +25,21 @@ from .._core._checks import MatrixLike, check_sample_weight, count_columns, coun
 from .._core._groups import read_groups
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
-from .._core._sklearn import check_params, take_rows
+from .._core._sklearn import StrOptions, check_params, take_rows
 from .._outcomes import Multiclass, training_target
 from ..exceptions import ShortcutWarning
 from ..model_selection._held_out import Dataset
 from ..preprocessing import _Features
 from ..shift._labels import Labels
+from ..shift._price import Price, describe_price, measure_price
+from ..shift._probes import best_held_out_prediction
+from ..shift._removable import MAY_BE_A_CAUSE, reason_to_decline
 from ..shift._search import Search
-from ..shift._shortcut import joint_basis, shortcut_scores
+from ..shift._shortcut import _Shortcut, joint_basis, shortcut_scores
 from ..shift._survey import Survey
 from ._report import describe
 from ._site import _Calibration, _SiteLink
-from ._weights import balancing_weights
+from ._weights import balancing_weights, label_shift_weights
 
 _Floats = NDArray[np.float64]
 
@@ -61,7 +65,10 @@ class ShortcutBalancedClassifier(
     `skinv.adapt` can put the shortcut back to use at a new site.
 
     Use it where a link may vanish or reverse. A feature whose link merely varies in
-    strength is removed too, which costs accuracy wherever that link still holds.
+    strength is removed too, which costs accuracy wherever that link still holds. A
+    `skinv.exceptions.ShortcutWarning` names the columns, and gives that price. Where
+    links change in more ways than the shortcuts explain, as when each site has its own
+    version of each class, none is removed, and the warning says so.
 
     Parameters
     ----------
@@ -69,15 +76,24 @@ class ShortcutBalancedClassifier(
         Any that takes ``sample_weight``. It gets X as it is, and ``groups`` if it takes
         them. None is a network without a penalty, behind an encoder of raw tables. It
         is fitted up to four more times on parts of the rows, to calibrate `adapt`.
+    label_shift : {"adjust"} or None, default="adjust"
+        "adjust" trains as if every environment had the class shares of all the training
+        rows together, so that an environment's signature says nothing of the class.
+        Probabilities then refer to those shares. None does that only along with the
+        removal of a shortcut, which needs it.
     random_state : int, RandomState or None, default=None
         Seeds the search, the folds and the default estimator.
 
     Attributes
     ----------
     estimator_ : classifier
-        Fitted on the weighted rows. Where no shortcut is found it is fitted as usual,
-        with a `skinv.exceptions.ShortcutWarning`.
+        Fitted on the weighted rows.
     shortcuts_ : ShortcutReport
+        What was found, whether or not it was removed.
+    price_ : dict or None
+        The shortcuts' ``"columns"``, and the ``"metric"``, which is the AUC,
+        ``"before"`` and ``"after"`` their removal, on ``"n_rows"`` held-out rows of the
+        known environments. It is None where nothing was removed.
     effective_share_ : float
         The weighted rows are worth this share of as many unweighted ones.
     classes_ : ndarray of shape (n_classes,)
@@ -110,12 +126,14 @@ class ShortcutBalancedClassifier(
     """
 
     classes_: NDArray[Any]
+    price_: Price | None
 
     __metadata_request__fit = {"groups": True, "sample_weight": True}
     __metadata_request__score = {"sample_weight": True}
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "estimator": [BaseEstimator, None],
+        "label_shift": [StrOptions({"adjust"}), None],
         "random_state": ["random_state"],
     }
 
@@ -123,9 +141,11 @@ class ShortcutBalancedClassifier(
         self,
         estimator: BaseEstimator | None = None,
         *,
+        label_shift: str | None = "adjust",
         random_state: int | np.random.RandomState | None = None,
     ):
         self.estimator = estimator
+        self.label_shift = label_shift
         self.random_state = random_state
 
     def fit(
@@ -167,39 +187,93 @@ class ShortcutBalancedClassifier(
             X, groups, weights = (take_rows(a, kept) for a in (X, groups, weights))
             outcome, y = training_target(self, outcome.decode(y[kept]), weights)
 
-        estimator, sites = self._check_estimator(X), Sites.read(groups, len(y), name)
-        survey = Survey(X, Labels(outcome, y, sites), rng)
+        estimator = self._check_estimator(X)
+        labels = Labels(outcome, y, Sites.read(groups, len(y), name))
+        survey = Survey(X, labels, rng)
         candidates = Search(survey).run()
-        self.shortcuts_, self._features = describe(survey, candidates), survey.features
-        self._shortcuts = [candidate.shortcut for candidate in candidates]
+        self.shortcuts_ = describe(survey, candidates)
+        self.price_ = None
+        self._features = survey.features
         self._outcome = Multiclass(self.classes_)  # with a logit for each class
-        self._calibration, self.effective_share_ = None, 1.0
+        self._shortcuts: list[_Shortcut] = []
+        self._calibration: _Calibration | None = None
         self._fold_models: list[BaseEstimator] = []
         self._adapts_well = False
-        if not self._shortcuts:
-            warnings.warn(
-                f"{name} found no feature whose link to the label differs between the "
-                "environments, so its estimator is trained as usual. See shortcuts_.",
-                ShortcutWarning,
-                stacklevel=3,
-            )
-            given = None if sample_weight is None else weights
-            data = Dataset(X, self.classes_[y], sites, sample_weight=given)
-            self.estimator_, _ = data.fit(estimator, None)
-            return
 
+        declined = reason_to_decline(survey, candidates)
+        if declined:
+            given = None if sample_weight is None else weights
+            self._fit_with_all_signal(estimator, X, labels, given)
+            message = f"{name} {declined}, so its estimator is trained as usual"
+            if self.label_shift:
+                message += ", but as if all environments had the same class shares"
+            message += ". See shortcuts_."
+        else:
+            self._shortcuts = [candidate.shortcut for candidate in candidates]
+            self.price_ = self._fit_without_shortcuts(
+                estimator, X, labels, weights, rng
+            )
+            message = (
+                f"{describe_price(self.price_, name)} The weighted rows are worth "
+                f"{self.effective_share_:.1%} of as many plain ones. {MAY_BE_A_CAUSE}"
+            )
+        warnings.warn(message, ShortcutWarning, stacklevel=3)
+
+    def _fit_with_all_signal(
+        self,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        labels: Labels,
+        weights: _Floats | None,
+    ) -> None:
+        y, sites = labels.target, labels.sites
+        self.effective_share_ = 1.0
+        if self.label_shift:
+            given = np.ones(len(y)) if weights is None else weights
+            adjusted = label_shift_weights(y, sites.index, given)
+            if not np.array_equal(adjusted, given):
+                weights = adjusted
+                self.effective_share_ = _effective_share(weights)
+        data = Dataset(X, self.classes_[y], sites, sample_weight=weights)
+        self.estimator_, _ = data.fit(estimator, None)
+
+    def _fit_without_shortcuts(
+        self,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        labels: Labels,
+        weights: _Floats,
+        rng: np.random.RandomState,
+    ) -> Price:
+        """Fit on the balanced rows, prepare for adapting, and return the price."""
+        y, sites = labels.target, labels.sites
         scores = shortcut_scores(self._features, self._shortcuts, X)
         basis = joint_basis(self._shortcuts, scores)
         weights = balancing_weights(basis, y, sites.index, weights)
-        self.effective_share_ = float(1 / np.mean(weights**2))
+        self.effective_share_ = _effective_share(weights)
         data = Dataset(X, self.classes_[y], sites, sample_weight=weights)
         self.estimator_, _ = data.fit(estimator, None)
+
         rows, logits = self._hold_out(estimator, data, rng)
         if len(np.unique(y[rows])) > 1:
             self._calibration = _Calibration.fit(
                 logits, basis[rows], y[rows], weights[rows]
             )
             self._check_adapting(take_rows(X, rows), logits, y[rows], sites.take(rows))
+
+        order = rng.permutation(len(rows))
+        rows = rows[order]
+        return self._price(labels.take(rows), logits[order], np.hstack(scores)[rows])
+
+    def _price(self, labels: Labels, logits: _Floats, scores: _Floats) -> Price:
+        """Score the held-out logits, alone and with the shortcuts' scores given back.
+
+        That spares a second set of fits, without the weights.
+        """
+        logits = logits - logits.mean(axis=1, keepdims=True)
+        before = best_held_out_prediction(np.hstack([scores, logits]), labels)
+        after = softmax(logits, axis=1)
+        return measure_price(labels, before, after, self.shortcuts_.columns)
 
     def _check_estimator(self, X: MatrixLike) -> BaseEstimator:
         if self.estimator is None:
@@ -327,6 +401,11 @@ class ShortcutBalancedClassifier(
             inner.transformer_tags,
         )
         return tags
+
+
+def _effective_share(weights: _Floats) -> float:
+    """Return Kish's effective number of rows, over their number."""
+    return float(weights.mean() ** 2 / np.mean(weights**2))
 
 
 def _takes_weights(estimator: Any) -> bool:

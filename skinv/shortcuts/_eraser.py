@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._core._checks import MatrixLike, require_target
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sklearn import StrOptions, check_params
-from .._erasure import EASY_LEAK, Erasing
+from .._erasure import Erasing
 from ..exceptions import ShortcutWarning
 from ..shift._labels import Labels
 from ._report import describe
@@ -34,6 +34,10 @@ class ShortcutEraser(
     the parts still lie apart, as when each has columns of its own, they are turned onto
     each other, and only their main axes are kept, 50 at most.
 
+    A `skinv.exceptions.ShortcutWarning` names the columns that lost signal, and gives
+    the price. Where links change in more ways than the marks explain, as when each site
+    has its own version of each class, it leaves X as it is, and says so.
+
     Parameters
     ----------
     task : {"auto", "classification", "regression"}, default="auto"
@@ -44,9 +48,15 @@ class ShortcutEraser(
     Attributes
     ----------
     shortcuts_ : ShortcutReport
-        What was found. If nothing was, `transform` returns X as it is.
+        What was found, whether or not it was erased.
     methods_ : list of str
-        For each shortcut that was erased, "projected" or "aligned".
+        For each shortcut that was erased, "projected" or "aligned". If none was,
+        `transform` returns X as it is.
+    price_ : dict or None
+        The ``"columns"`` that lost signal, the most changed first, and the
+        ``"metric"``, AUC or R2, ``"before"`` and ``"after"`` that, on ``"n_rows"``
+        held-out rows of the known environments. Each score is the best of a linear model,
+        additive splines and boosted trees. It is None where nothing was erased.
     leaks_ : ndarray of shape (n_shortcuts,)
         How well a probe still tells each one's parts apart on held-out rows of the
         same class: 0 is guessing, and 1 is certainty. It is NaN for too few rows. Where
@@ -138,27 +148,14 @@ class ShortcutEraser(
         labels.check_single()
         found = Erasing(X, labels, check_random_state(self.random_state))
         self._erasure = found.erasure
-        names = self.get_feature_names_out()[found.erasure.columns]
-        found.survey.features.names_ = names.tolist()
+        names = self.get_feature_names_out()
+        found.survey.features.names_ = names[found.erasure.columns].tolist()
         self.shortcuts_ = describe(found.survey, found.candidates)
-        self.methods_, self.leaks_ = found.erasure.methods, found.leaks()
-        self._warn()
-
-    def _warn(self) -> None:
-        name, messages = type(self).__name__, []
-        if not self.methods_:
-            messages.append(
-                f"{name} found no feature whose link to the label differs between the "
-                "environments, so it leaves X as it is. See shortcuts_."
-            )
-        messages += [
-            f"The parts of shortcut {i + 1} are still easy to tell apart (a leak of "
-            f"{self.leaks_[i]:.2f} of 1), so a model may learn it all the same, above "
-            "all a nonlinear one. Check that model where the shortcut is reversed."
-            for i in np.flatnonzero(self.leaks_ > EASY_LEAK)
-        ]
-        for message in messages:
-            warnings.warn(message, ShortcutWarning, stacklevel=4)
+        self.methods_ = found.erasure.methods
+        self.leaks_ = found.leaks
+        self.price_ = found.price(names)
+        for message in found.warnings(name, self.price_):
+            warnings.warn(message, ShortcutWarning, stacklevel=3)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

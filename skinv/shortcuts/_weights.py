@@ -1,29 +1,49 @@
-"""Row weights under which shortcuts say nothing of the class."""
+"""Row weights under which environments and shortcuts say nothing of the class."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
+from ..shift._shares import class_shares
+
 _Floats = NDArray[np.float64]
+
+
+def label_shift_weights(
+    y: NDArray[np.intp], index: NDArray[np.intp], weights: _Floats
+) -> _Floats:
+    """Give every environment the overall class shares, and keep the total weight."""
+    y = np.unique(y, return_inverse=True)[1]
+    shares = class_shares(y, index, weights)
+    if not np.ptp(shares, axis=0).any():
+        return weights
+    return weights.mean() * _overlap_weights(shares[index], y, weights)
 
 
 def balancing_weights(
     basis: _Floats, y: NDArray[np.intp], index: NDArray[np.intp], weights: _Floats
 ) -> _Floats:
-    """Divide by the class's probability given the shortcuts and the environment.
+    """Give the overall class shares to every value of the shortcuts, everywhere."""
+    weights = weights / weights.mean()
+    y = np.unique(y, return_inverse=True)[1]
+    design = _design(basis, index)
+    model = LogisticRegression(max_iter=500, tol=1e-5).fit(design, y, weights)
+    return _overlap_weights(model.predict_proba(design).clip(1e-9), y, weights)
+
+
+def _overlap_weights(
+    propensities: _Floats, y: NDArray[np.intp], weights: _Floats
+) -> _Floats:
+    """Divide by the propensity of each row's own class, and scale to a mean of 1.
 
     That alone would let a few rows decide wherever a class is rare. So all rows there
     are weighed down together, by the factor that leaves the least variance (the overlap
     weights of Li and Li 2019).
     """
-    weights, y = weights / weights.mean(), np.unique(y, return_inverse=True)[1]
-    design = _design(basis, index)
-    model = LogisticRegression(max_iter=500, tol=1e-5).fit(design, y, weights)
-    chances = model.predict_proba(design).clip(1e-9)
     shares = np.bincount(y, weights) / weights.sum()
-    overlap = 1 / (shares**2 / chances).sum(axis=1)
-    balanced = weights * overlap * shares[y] / chances[np.arange(len(y)), y]
+    overlap = 1 / (shares**2 / propensities).sum(axis=1)
+    balanced = weights * overlap * shares[y] / propensities[np.arange(len(y)), y]
     return balanced / balanced.mean()
 
 
