@@ -17,34 +17,78 @@ from ._links import LinkTest
 _Floats = NDArray[np.float64]
 
 _CLUSTERS, _STARTS, _STEPS = 8, 5, 15
-_CLUSTERED_COMPONENTS, _MOST_ROWS = 30, 3000
-_LEAST_ROWS = 20 * _CLUSTERS
+_CLUSTERED_COMPONENTS, _MOST_ROWS, _LEAST_ROWS = 30, 3000, 160
+_PERMUTATIONS = 199
+CLUSTER_RISK = 1 / (1 + _PERMUTATIONS)
 
 
-def cluster_mark_weights(values: _Floats, test: LinkTest) -> _Floats | None:
-    """Return the mix of principal components that reads the clusters whose link changes.
+class Clusters:
+    """Several clusterings of the principal components `values`, within the classes.
 
-    There is none for too few rows, which must be in random order.
+    The rows must be in random order.
     """
-    if len(values) < _LEAST_ROWS:
-        return None
-    values = values[:_MOST_ROWS]
-    test = LinkTest(test.labels.take(np.arange(len(values))))
-    if test.n_free <= 0:
-        return None
-    strata = test.outcome.strata(test.labels.target)
-    classes = np.unique(strata, return_inverse=True)[1]
-    clustered = test.sites.centre(values[:, :_CLUSTERED_COMPONENTS])
-    residuals = test.residuals(clustered)
 
-    marks = []
-    for seed in range(_STARTS):
-        with warnings.catch_warnings(action="ignore"):  # of too few distinct rows
-            start = KMeans(_CLUSTERS, n_init=1, random_state=seed).fit(residuals)
-        memberships = _memberships(clustered, classes, start.labels_)
-        marks.append(_most_changing_mix(memberships, test))
-    statistics = test.change(np.column_stack(marks)).statistic
-    return _filter(values, marks[statistics.argmax()], test)
+    def __init__(self, values: _Floats, test: LinkTest):
+        self.values = values[:_MOST_ROWS]
+        self.test = LinkTest(test.labels.take(slice(_MOST_ROWS)))
+        strata = test.outcome.strata(self.test.labels.target)
+        self.classes = np.unique(strata, return_inverse=True)[1]
+
+        clustered = self.test.sites.centre(self.values[:, :_CLUSTERED_COMPONENTS])
+        residuals = self.test.residuals(clustered)
+        clusterings = []
+        for seed in range(_STARTS):
+            with warnings.catch_warnings(action="ignore"):  # of too few distinct rows
+                start = KMeans(_CLUSTERS, n_init=1, random_state=seed).fit(residuals)
+            memberships = _memberships(clustered, self.classes, start.labels_)
+            clusterings.append(_whitened(memberships, self.test))
+        self.memberships = np.hstack(clusterings)
+        self.mark, self.statistic = self._most_changing(self.memberships)
+
+    @staticmethod
+    def can_be_found(test: LinkTest) -> bool:
+        strata = test.outcome.strata(test.labels.target)
+        return len(strata) >= _LEAST_ROWS and np.ptp(strata) > 0 and test.n_free > 0
+
+    def is_significant(self) -> bool:
+        """Tell whether the mark changes more than in any permutation within the classes.
+
+        The clusters were found without the environments' links, so they need not be found
+        anew. On data without a mark, the first few permutations end the test.
+        """
+        if self.test.sites.clusters is not None:  # a subject's rows can't be permuted
+            return False
+        rng = np.random.default_rng(0)
+        in_order = np.argsort(self.classes, kind="stable")
+        permuted = np.empty_like(self.memberships)
+        for _ in range(_PERMUTATIONS):
+            shuffled = np.lexsort([rng.random(len(in_order)), self.classes])
+            permuted[in_order] = self.memberships[shuffled]
+            if self._most_changing(permuted)[1] >= self.statistic:
+                return False
+        return True
+
+    def weights(self) -> _Floats | None:
+        """Return the mix of components that reads the mark, and least of all else.
+
+        That is Fisher's discriminant, where the classes' own means count as noise.
+        """
+        within = self.test.residuals(self.mark[:, None])[:, 0]
+        if within.std() < 1e-3:  # the clusters are the classes
+            return None
+        move = within @ self.values / (within @ within)
+        rest = self.test.sites.centre(self.values - np.outer(self.mark, move))
+        return np.linalg.lstsq(rest.T @ rest, move[:, None], rcond=None)[0]
+
+    def _most_changing(self, memberships: _Floats) -> tuple[_Floats, float]:
+        """Return the mix of one clustering's columns whose link changes most."""
+        changes = np.hsplit(self.test.change(memberships).scores, _STARTS)
+        marks = []
+        for own, change in zip(np.hsplit(memberships, _STARTS), changes, strict=True):
+            leading = np.linalg.svd(change, full_matrices=False)[2][0]
+            marks.append(own @ leading)
+        statistics = self.test.change(np.column_stack(marks)).statistic
+        return marks[statistics.argmax()], statistics.max()
 
 
 def _memberships(
@@ -77,25 +121,9 @@ def _memberships(
     return memberships
 
 
-def _most_changing_mix(memberships: _Floats, test: LinkTest) -> _Floats:
-    """Give each cluster the value under which the link changes most, for the noise."""
+def _whitened(memberships: _Floats, test: LinkTest) -> _Floats:
+    """Mix the columns, so that they are uncorrelated and of one spread within classes."""
     residuals = test.residuals(memberships)
     variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
     # The floor keeps a cluster of a few rows from standing out by chance.
-    whiten = axes / np.sqrt(variances + 0.01 * variances.max() + 1e-12)
-    change = test.change(memberships).scores @ whiten
-    leading = np.linalg.svd(change, full_matrices=False)[2][0]
-    return memberships @ whiten @ leading
-
-
-def _filter(values: _Floats, mark: _Floats, test: LinkTest) -> _Floats | None:
-    """Return the weights that read the mark, and least of all else, the class included.
-
-    That is Fisher's discriminant, where the classes' own means count as noise.
-    """
-    within = test.residuals(mark[:, None])[:, 0]
-    if within.std() < 1e-6:  # the clusters are the classes
-        return None
-    move = within @ values / (within @ within)
-    rest = test.sites.centre(values - np.outer(mark, move))
-    return np.linalg.lstsq(rest.T @ rest, move[:, None], rcond=None)[0]
+    return memberships @ axes / np.sqrt(variances + 0.01 * variances.max() + 1e-9)

@@ -10,8 +10,8 @@ from scipy.sparse.csgraph import connected_components
 
 from .._core._groups import rows_by_code
 from ._hidden import hidden_part_weights
-from ._links import LEAST_SIZE
-from ._mixture import cluster_mark_weights
+from ._links import CONFIRMING_RISK, LEAST_SIZE
+from ._mixture import CLUSTER_RISK, Clusters
 from ._shortcut import _Shortcut, joint_basis
 from ._survey import COLUMN_RISK, TESTED_COMPONENTS, Components, Survey
 
@@ -21,6 +21,7 @@ _Columns = NDArray[np.intp]
 _HIDDEN_COMPONENTS, _MOST_GROUPS, MOST_SHORTCUTS = 80, 12, 5
 _CORRELATION_ROWS, _RELATED = 5000, 0.3
 _REFINEMENTS, _RESTARTS = 6, 3
+_CLEAR_LEAD = 1.25
 
 
 class Candidate(NamedTuple):
@@ -66,8 +67,8 @@ class Search:
             candidates.insert(0 if is_first else len(candidates), mix)
         if wide and candidates and (part := self._part_behind(candidates[0], wide)):
             candidates.insert(0, part)
-        if wide and candidates and (mark := self._clusters_behind(candidates[0], wide)):
-            candidates.insert(0, mark)
+        if wide and Clusters.can_be_found(self.test):
+            candidates = self._marks_of_clusters(wide, candidates) + candidates
         return self._without_repeats(candidates)
 
     def _holds_without(self, mix: Candidate, changed: _Columns) -> bool:
@@ -106,18 +107,26 @@ class Search:
         is_better = part.statistic > lead * hint.statistic
         return part if is_better and part.shortcut.has_fewest_parts else None
 
-    def _clusters_behind(
-        self, best: Candidate, components: Components
-    ) -> Candidate | None:
-        """Look for a set of clusters that shows the change better than the `best` does."""
-        if self.n_strata < 2 or best.shortcut.has_fewest_parts:
-            return None
-        weights = cluster_mark_weights(components.values, self.test)
+    def _marks_of_clusters(
+        self, components: Components, rivals: list[Candidate]
+    ) -> list[Candidate]:
+        """Return a set of clusters, if it shows a change better than the `rivals` do."""
+        clusters = Clusters(components.values, self.test)
+        weights = clusters.weights()
         if weights is None:
-            return None
+            return []
+        if not rivals:
+            if not clusters.is_significant():
+                return []
+            mark = self._along(components, CLUSTER_RISK, weights)
+            # As for a column, the change must be large enough, and not just a curve.
+            verdict = self.test.verdict(mark.scores, CONFIRMING_RISK)
+            return [mark] if len(verdict.changed) else []
+        best = rivals[0]
         mark = self._along(components, best.p_value, weights)
-        rival = self.test.change(best.scores).statistic.max()
-        return mark if mark.statistic > _head_start(best) * rival else None
+        lead = _CLEAR_LEAD if best.shortcut.has_fewest_parts else _head_start(best)
+        to_beat = lead * self.test.change(best.scores).statistic.max()
+        return [mark] if mark.statistic > to_beat else []
 
     def _along(
         self, components: Components, p_value: float, weights: _Floats
@@ -185,4 +194,4 @@ class Search:
 
 def _head_start(candidate: Candidate) -> float:
     """A few columns are easier to understand, so a mix must beat them clearly."""
-    return 1.25 if len(candidate.shortcut.columns) <= TESTED_COMPONENTS else 1
+    return _CLEAR_LEAD if len(candidate.shortcut.columns) <= TESTED_COMPONENTS else 1
