@@ -50,6 +50,7 @@ def _add_label_shift(state: State) -> None:
     state["label_shift"] = "adjust"
     if "history_" in state:
         state["label_shift"] = None
+        state["price_"] = None
         state["l2_weight_"] = state["l2_weight"]
         state["signature_directions_"] = np.empty((0, len(state["coefs_"][-1])))
 

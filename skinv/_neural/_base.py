@@ -29,6 +29,8 @@ from .._kernels import seeded_linear
 from .._outcomes import outcome_of
 from ..penalties import Penalty, TrainingSetup
 from ..shift._labels import Labels
+from ..shift._price import Price
+from ._audit import PenaltyAudit, warn_of_price
 from ._environments import (
     encode_environments,
     hold_out_rows,
@@ -157,17 +159,9 @@ class BaseInvariantModel(
         generator = torch.Generator().manual_seed(seed)
         with self._seeded(seed, device):
             network = self._make_network(X, penalty, generator, resume=resume)
-            shift = measure_label_shift(
-                targets[rows],
-                index[rows],
-                weights[rows],
-                len(self.environments_),
-                self._n_classes,
+            efficiency = self._adjust_for_label_shift(
+                network, targets[rows], index[rows], weights[rows]
             )
-            efficiency = np.ones(len(self.environments_))
-            if self.label_shift and shift.levels.any():
-                network.intercepts = EnvironmentIntercepts(shift.levels)
-                efficiency = shift.efficiency
             make_plan = partial(
                 plan_training,
                 self.get_params(deep=False),
@@ -190,7 +184,6 @@ class BaseInvariantModel(
             )
             inputs, dtype = self._prepare_features(X, network, penalty, plan, device)
             weights = weights / weights[rows].mean()
-            labels = Labels(outcome_of(self), targets, Sites(self.environments_, index))
             draft = Draft(
                 penalty=penalty,
                 plan=plan,
@@ -200,33 +193,78 @@ class BaseInvariantModel(
                 rows=rows,
                 make_plan=make_plan,
                 X=X,
-                labels=labels,
+                labels=self._labels(targets, index),
                 adjusts_label_shift=bool(self.label_shift),
             )
+            self.price_: Price | None = None
             with self._seeded(seed, device):  # a pilot must leave no trace on the fit
                 self._safeguard(draft, earlier)
             warn_of_tiny(draft.data.environments[rows], self.environments_)
-
-            name = (
-                "no penalty" if self.penalty is None else type(draft.penalty).__name__
-            )
-            history, kept_epoch = train(
-                network,
-                draft.penalty.build(draft.setup),
-                draft.data,
-                rows,
-                held_out,
-                draft.plan,
-                callbacks=self.callbacks or [],
-                progress_label=name if self.verbose else None,
-            )
-        if self.penalty_weight == "auto":
-            warn_if_ruined(history[-1]["risk"], draft.plan)
+            history, kept_epoch = self._train(draft, held_out)
         self._store_network(network.cpu())
         self._store_history(earlier, history, kept_epoch, draft.plan)
         self.signature_directions_ = np.empty((0, self._n_features_out))
         if self.label_shift and penalty.hides_environment and self.penalty_weight != 0:
             self._find_signature(X, rows, index, seed)
+
+    def _adjust_for_label_shift(
+        self,
+        network: EncoderWithHead,
+        targets: NDArray[Any],
+        index: Indices,
+        weights: NDArray[np.float64],
+    ) -> NDArray[np.float64]:
+        """Give the network any intercepts, and return each environment's efficiency."""
+        n_environments = len(self.environments_)
+        if self.label_shift is None:
+            return np.ones(n_environments)
+        shift = measure_label_shift(
+            targets, index, weights, n_environments, self._n_classes
+        )
+        if shift.levels.any():
+            network.intercepts = EnvironmentIntercepts(shift.levels)
+        return shift.efficiency
+
+    def _labels(self, targets: NDArray[Any], index: Indices) -> Labels:
+        if targets.shape[1:] == (1,):
+            targets = targets[:, 0]
+        return Labels(outcome_of(self), targets, Sites(self.environments_, index))
+
+    def _train(
+        self, draft: Draft, held_out: Indices | None
+    ) -> tuple[list[dict[str, Any]], int]:
+        """Train the draft's network, and say what an automatic penalty has cost."""
+        audit = self._plan_audit(draft, held_out)
+        name = "no penalty" if self.penalty is None else type(draft.penalty).__name__
+        history, kept_epoch = train(
+            draft.network,
+            draft.penalty.build(draft.setup),
+            draft.data,
+            draft.rows,
+            held_out,
+            draft.plan,
+            callbacks=self.callbacks or [],
+            after_warmup=audit and audit.record_before,
+            progress_label=name if self.verbose else None,
+        )
+        if self.penalty_weight == "auto":
+            warn_if_ruined(history[-1]["risk"], draft.plan)
+        if audit:
+            self.price_ = audit.price(self._name_column)
+            warn_of_price(self.price_, draft.penalty)
+        return history, kept_epoch
+
+    def _plan_audit(
+        self, draft: Draft, held_out: Indices | None
+    ) -> PenaltyAudit | None:
+        """The network at the end of the warm-up shows what there was to lose."""
+        is_guarded = self.penalty_weight == "auto" and draft.penalty.is_noisy
+        is_measurable = draft.plan.warmup_epochs > 0 and draft.labels.target.ndim == 1
+        if self.price_ or not (is_guarded and is_measurable):
+            return None
+        if held_out is None:
+            held_out = draft.hold_out_for_price()
+        return None if held_out is None else PenaltyAudit(draft, held_out)
 
     def _find_signature(
         self, X: MatrixLike, rows: Indices, index: Indices, seed: int
@@ -380,6 +418,10 @@ class BaseInvariantModel(
     @abstractmethod
     def _apply_layers(self, X: MatrixLike, layer: str) -> NDArray[Any]:
         """Return the "representation", or the "output" in the target's own units."""
+
+    def _name_column(self, place: int) -> str:
+        names = getattr(self, "feature_names_in_", None)
+        return f"x{place}" if names is None else str(names[place])
 
     @property
     def _n_features_out(self) -> int:

@@ -1,5 +1,6 @@
 """What the columns say before any training: do environments differ, which are idle?"""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -23,24 +24,36 @@ _P_DIFFER, _P_LINKED = 1e-3, 0.003
 
 @dataclass
 class Sample:
-    """Some `rows`, on a scale without units or wild values."""
+    """Some `rows` and `columns`, on a scale without units or wild values."""
 
     X: _Floats
     labels: Labels
     rows: NDArray[np.intp]
+    columns: NDArray[np.intp]
     has_all_columns: bool
 
     @classmethod
     def draw(cls, X: MatrixLike, labels: Labels, rows: NDArray[np.intp]) -> Self:
-        X, rng = X if X.ndim == 2 else X.reshape(len(X), -1), np.random.default_rng(0)
-        n_columns = min(X.shape[1], _MOST_COLUMNS)
-        rows = rng.permutation(rows)[: _MOST_CELLS // n_columns]
+        """Take as many of the `rows` as are quick to test."""
+        n_columns = min(math.prod(X.shape[1:]), _MOST_COLUMNS)
+        shuffled = np.random.default_rng(0).permutation(rows)
+        return cls.of(X, labels, shuffled[: _MOST_CELLS // n_columns])
+
+    @classmethod
+    def of(cls, X: MatrixLike, labels: Labels, rows: NDArray[np.intp]) -> Self:
+        """Take just those `rows`, and of very many columns the fullest."""
         X = X[rows]
-        if not (has_all := n_columns == X.shape[1]):
-            fullness = np.ravel((X != 0).sum(axis=0)) + rng.random(X.shape[1])
-            X = X[:, np.argsort(-fullness)[:n_columns]]
+        if X.ndim > 2:
+            X = X.reshape(len(X), -1)
+        columns = np.arange(X.shape[1])
+        has_all_columns = len(columns) <= _MOST_COLUMNS
+        if not has_all_columns:
+            tie_breaks = np.random.default_rng(0).random(len(columns))
+            fullness = np.ravel((X != 0).sum(axis=0)) + tie_breaks
+            columns = np.argsort(-fullness)[:_MOST_COLUMNS]
+            X = X[:, columns]
         X = _tame(X.toarray() if sparse.issparse(X) else X)
-        return cls(X, labels.take(rows), rows, has_all)
+        return cls(X, labels.take(rows), rows, columns, has_all_columns)
 
     def regrouped(self, index: NDArray[np.intp]) -> Self:
         return replace(
@@ -66,6 +79,13 @@ class Sample:
         rng = np.random.RandomState(0)
         leakage, _ = Leakage.of(self.X, self.labels.sites, self.labels, rng).pooled()
         return leakage
+
+    def follows(self, prediction: NDArray[Any]) -> _Floats:
+        """Return how closely a prediction follows each column, or the column's size."""
+        outputs = _tame(prediction.reshape(len(prediction), -1))
+        features = np.stack([self.X, _tame(np.abs(self.X))])
+        correlations = outputs.T @ features / len(outputs)
+        return np.square(correlations).sum(axis=(0, 1))
 
     def idle_columns(self) -> NDArray[np.intp]:
         """Return those that show no link to the target, if they are many.

@@ -1,7 +1,7 @@
 """What keeps ``penalty_weight="auto"`` from doing harm."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._checks import MatrixLike
+from .._core._groups import sample_within_environments
 from .._core._text import format_names, in_words
 from .._erasure import Erasing
-from ..exceptions import EnvironmentWarning, PenaltyWarning
+from ..exceptions import EnvironmentWarning, PenaltyWarning, ShortcutWarning
 from ..penalties import ERM, Penalty, TrainingSetup
 from ..shift._labels import Labels
+from ..shift._price import Price
 from ..shift._survey import surveyed_rows
 from ._environments import absorb_strays
 from ._evidence import Sample
@@ -26,6 +28,10 @@ from ._training._sampling import Indices
 _ROWS_PER_INPUT = 10
 # A leakage halfway from guessing to certainty.
 _EASY_TO_TELL = 0.5
+# The rows that are held out to measure what a penalty costs.
+_PRICED_SHARE = 0.1
+_LEAST_PRICED_ROWS = 50
+_MOST_PRICED_ROWS = 1000
 
 
 @dataclass(kw_only=True)
@@ -77,25 +83,46 @@ class Draft:
                 self.setup, n_inputs=self.setup.n_inputs - len(columns)
             )
 
-    def erase(self, ignored: Indices, *, may_ease: bool) -> list[str]:
-        """Hide from the network the shortcuts that a search finds, and say how.
+    def erase(
+        self, ignored: Indices, names: Sequence[str], *, may_ease: bool
+    ) -> tuple[list[str], Price | None]:
+        """Hide from the network what the eraser would remove. Return how, and the price.
 
         If that leaves the penalty only noise to fit, it need not outweigh the risk.
         """
-        labels, rng = self.labels.take(self.rows), np.random.RandomState(self.plan.seed)
-        chosen = surveyed_rows(self.X.shape[1], labels.sites, rng)
-        X, labels = self.X[self.rows[chosen]], labels.take(chosen)
+        labels = self.labels.take(self.rows)
         if labels.target.ndim > 1 or len(labels.sites) < 2:
-            return []
-        erasure = Erasing(X, labels, rng, ignored).erasure
-        if not erasure.steps:
-            return []
-        self.network.erase(erasure.factors(X.shape[1]))
-        self._sample = Sample.draw(erasure.apply(X), labels, np.arange(X.shape[0]))
-        vars(self).pop("_pilot", None)
-        if may_ease and self.plan.penalty_weight > 1 and not self._has_work():
-            self.plan = replace(self.plan, penalty_weight=1.0)
-        return erasure.methods
+            raise ValueError(
+                "erasing=True needs a single target, and environments to compare. Fit "
+                "one target at a time, with groups and a penalty such as 'erm'."
+            )
+        rng = np.random.RandomState(self.plan.seed)
+        chosen = surveyed_rows(self.X.shape[1], labels.sites, rng)
+        X = self.X[self.rows[chosen]]
+        labels = labels.take(chosen)
+        found = Erasing(X, labels, rng, ignored)
+        price = found.price(names)
+        for message in found.warnings("erasing=True", price):
+            warnings.warn(message, ShortcutWarning, stacklevel=6)
+        if found.erasure.steps:
+            self.network.erase(found.erasure.factors(X.shape[1]))
+            erased = found.erasure.apply(X)
+            self._sample = Sample.draw(erased, labels, np.arange(X.shape[0]))
+            vars(self).pop("_pilot", None)
+            if may_ease and self.plan.penalty_weight > 1 and not self._has_work():
+                self.plan = replace(self.plan, penalty_weight=1.0)
+        return found.erasure.methods, price
+
+    def hold_out_for_price(self) -> Indices | None:
+        """Take a few rows out of the training, unless those would be too few to tell."""
+        share = min(_PRICED_SHARE, _MOST_PRICED_ROWS / len(self.rows))
+        shuffled = np.random.default_rng(self.plan.seed).permutation(self.rows)
+        held_out = sample_within_environments(shuffled, self.labels.sites.index, share)
+        if len(held_out) < _LEAST_PRICED_ROWS:
+            return None
+        self.rows = np.setdiff1d(self.rows, held_out)
+        self._replan()
+        return held_out
 
     def absorb_strays(self, names: NDArray[Any]) -> None:
         """Spread very small environments over the others, if those give enough work."""
@@ -132,7 +159,9 @@ class Draft:
             )
 
     def _drop_penalty(self, reason: str) -> None:
-        still = " Label shift is still adjusted for." if self.adjusts_label_shift else ""
+        still = (
+            " Label shift is still adjusted for." if self.adjusts_label_shift else ""
+        )
         warnings.warn(
             f"{reason} penalty_weight='auto' has chosen 0; to overrule that, give it a "
             f"number.{still}",
@@ -173,5 +202,5 @@ def warn_if_ruined(risk: float, plan: TrainingPlan) -> None:
             f"such as their noise. Lower penalty_weight from "
             f"{plan.penalty_weight:.4g}, or choose another penalty.",
             PenaltyWarning,
-            stacklevel=4,
+            stacklevel=5,
         )

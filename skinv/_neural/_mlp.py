@@ -108,7 +108,10 @@ class _BaseMLP(BaseInvariantModel):
         self.ignored_features_: NDArray[np.intp] = ignored
         self.erasures_: list[str] = []
         if self.erasing:
-            self.erasures_ = draft.erase(ignored, may_ease=is_guarded)
+            names = [self._name_column(i) for i in range(self.n_features_in_)]
+            self.erasures_, self.price_ = draft.erase(
+                ignored, names, may_ease=is_guarded
+            )
 
     def _prepare_features(
         self,

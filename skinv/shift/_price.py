@@ -12,12 +12,16 @@ _METRICS = {"roc_auc": "AUC", "r2": "R2"}
 
 
 class Price(TypedDict):
-    """The score on `n_rows` held-out rows, `before` and `after` the `columns` went."""
+    """The score on `n_rows` held-out rows, `before` and `after` the `columns` went.
+
+    `loss` is the best estimate of how far the score fell.
+    """
 
     columns: list[str]
     metric: str
     before: float
     after: float
+    loss: float
     n_rows: int
 
 
@@ -37,11 +41,14 @@ def measure_price(
             measures = outcome.measure(labels.target, responses, sites)
         return sites.average(measures[metric].values)
 
+    score_before = score(before)
+    score_after = score(after)
     return Price(
         columns=columns,
         metric=metric,
-        before=score(before),
-        after=score(after),
+        before=score_before,
+        after=score_after,
+        loss=score_before - score_after,
         n_rows=len(labels.target),
     )
 

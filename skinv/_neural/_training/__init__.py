@@ -3,6 +3,7 @@
 from ._callbacks import WatchEncoder
 from ._compatibility import refuse_loading, thaws
 from ._data import TrainingData, resolve_device
+from ._forward import predict_rows
 from ._intercepts import EnvironmentIntercepts
 from ._modules import EncoderWithHead, effective_weight, make_mlp_encoder, plain_torch
 from ._plan import TrainingPlan
@@ -20,6 +21,7 @@ __all__ = [
     "effective_weight",
     "make_mlp_encoder",
     "plain_torch",
+    "predict_rows",
     "refuse_loading",
     "resolve_device",
     "rows_per_environment",

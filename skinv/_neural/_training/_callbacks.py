@@ -42,6 +42,21 @@ class RestartAfterWarmup(Callback):
                 net.optimizer_.state.pop(weight, None)
 
 
+class AfterWarmup(Callback):
+    """Call ``observe()`` at the end of the last epoch without the penalty."""
+
+    def __init__(self, observe: Callable[[], None]):
+        self.observe = observe
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        if len(net.history) == net.plan.warmup_epochs:
+            self.observe()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # skorch's Checkpoint can pickle the whole net, and `observe` knows all rows.
+        return {"observe": type(None)}
+
+
 class FlushTinyWeights(Callback):
     """Zero the weights, and Adam's moments, that decay has all but removed.
 

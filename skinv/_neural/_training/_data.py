@@ -106,6 +106,10 @@ class TrainingData:
         )
         return inputs, self._targets[index]
 
+    def take_in_order(self, rows: Indices) -> tuple[Inputs, Tensor]:
+        """Take rows to predict, which need not be sorted by environment."""
+        return self.take(rows, [len(rows)], np.zeros(1, dtype=np.intp))
+
     def _take_features(self, rows: Indices, index: Tensor) -> Tensor | sparse.csr_array:
         if isinstance(self._X, SparseRows):
             return self._X.matrix[rows]
@@ -170,7 +174,7 @@ class Batches(Dataset):
     def in_order(self) -> Iterator[tuple[Inputs, Tensor]]:
         """Yield every row once, in the order of `y`, for predictions."""
         for rows in np.array_split(self._rows, self.steps_per_epoch):
-            yield self._data.take(rows, [len(rows)], rows[:0])
+            yield self._data.take_in_order(rows)
 
     def __iter__(self) -> Iterator[tuple[Inputs, Tensor]]:
         if self._n_repeats:

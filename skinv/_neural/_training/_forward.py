@@ -3,13 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from sklearn.utils import gen_batches
 from torch import Tensor
 
 from ...penalties import Batch
-from ._data import Inputs
+from ._data import Inputs, TrainingData
 from ._intercepts import at_common_level
 from ._modules import EncoderWithHead
+from ._sampling import Indices
 
 
 @dataclass(frozen=True)
@@ -55,3 +59,19 @@ def forward_pass(
         on_total=on_total,
     )
     return ForwardPass(batch, output, intercepts)
+
+
+@torch.no_grad()
+def predict_rows(
+    network: EncoderWithHead, data: TrainingData, rows: Indices, batch_size: int
+) -> NDArray[np.float64]:
+    """Return class probabilities, or one standardised target, with intercepts."""
+    network.eval()
+    predictions = []
+    for chunk in gen_batches(len(rows), batch_size):
+        inputs, targets = data.take_in_order(rows[chunk])
+        batch = forward_pass(network, inputs, targets, torch.Generator()).batch
+        predictions.append(
+            batch.probabilities if batch.n_classes else batch.output[:, 0]
+        )
+    return torch.cat(predictions).double().cpu().numpy()

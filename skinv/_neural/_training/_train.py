@@ -1,6 +1,6 @@
 """Set up the loop and its callbacks for one fit, and run it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from ...penalties._batch import class_probabilities
 from ._callbacks import (
+    AfterWarmup,
     CosineDecay,
     EpochBar,
 )
@@ -45,6 +46,7 @@ def train(
     plan: TrainingPlan,
     *,
     callbacks: Sequence[Any] = (),
+    after_warmup: Callable[[], None] | None = None,
     progress_label: str | None = None,
 ) -> tuple[list[dict[str, Any]], int]:
     """Train the network in place. Return a record per epoch, and the epoch it keeps."""
@@ -53,7 +55,7 @@ def train(
     may_repeat = isinstance(network.encoder, MLPEncoder)  # others may work in place
     batches = Batches(data, rows, plan.batch_size, plan.seed, may_repeat=may_repeat)
     held_out = None
-    own_callbacks = []
+    own_callbacks = [AfterWarmup(after_warmup)] if after_warmup else []
     is_scheduled = any(isinstance(each, LRScheduler) for _, each in callbacks)
     if plan.learning_rate_schedule == "cosine" and not is_scheduled:
         steps = batches.steps_per_epoch
