@@ -37,6 +37,9 @@ class Segments:
         ]
 
     def sum(self, rows: Tensor) -> Tensor:
+        # One call is quicker than one for each block, but on a GPU not deterministic.
+        if rows.is_cpu and rows.ndim == 1 and len(self._shapes) > 2:
+            return rows.new_zeros(len(self)).index_add(0, self.index, rows)
         return _join([block.sum(dim=1) for block in self.blocks(rows)])
 
     def outer_sum(self, left: Tensor, right: Tensor) -> Tensor:

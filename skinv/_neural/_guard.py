@@ -86,7 +86,7 @@ class Draft:
     def erase(
         self, ignored: Indices, names: Sequence[str], *, may_ease: bool
     ) -> tuple[list[str], Price | None]:
-        """Hide from the network what the eraser would remove. Return how, and the price.
+        """Hide what the eraser would remove. Return its methods and its price.
 
         If that leaves the penalty only noise to fit, it need not outweigh the risk.
         """
@@ -114,7 +114,7 @@ class Draft:
         return found.erasure.methods, price
 
     def hold_out_for_price(self) -> Indices | None:
-        """Take a few rows out of the training, unless those would be too few to tell."""
+        """Take a few rows out of the training, unless they would be too few."""
         share = min(_PRICED_SHARE, _MOST_PRICED_ROWS / len(self.rows))
         shuffled = np.random.default_rng(self.plan.seed).permutation(self.rows)
         held_out = sample_within_environments(shuffled, self.labels.sites.index, share)
@@ -159,20 +159,24 @@ class Draft:
             )
 
     def _drop_penalty(self, reason: str) -> None:
-        still = (
-            " Label shift is still adjusted for." if self.adjusts_label_shift else ""
-        )
-        warnings.warn(
+        message = (
             f"{reason} penalty_weight='auto' has chosen 0; to overrule that, give it a "
-            f"number.{still}",
-            PenaltyWarning,
-            stacklevel=6,
+            "number."
         )
+        if self.adjusts_label_shift:
+            message += " The fit still adjusts for label shift."
+        warnings.warn(message, PenaltyWarning, stacklevel=6)
         self.penalty = ERM()
         self._replan()
 
     def _has_work(self) -> bool:
-        return self._differ(self._sample) or self._pilot.sees(self.penalty)
+        if self._differ(self._sample):
+            return True
+        # Neighbours from a shifted environment lie to one side, and so disagree even
+        # on a stable cause. The pilot's shuffles would take that for a change.
+        if self.penalty.needs_overlap and self._sample.inputs_differ():
+            return False
+        return self._pilot.sees(self.penalty)
 
     def _differ(self, sample: Sample) -> bool:
         if not self.adjusts_label_shift and sample.levels_differ():

@@ -96,7 +96,7 @@ def plan_training(
         warmup_epochs=min(warmup, n_epochs - 1),
         batch_size=batch_size,
         penalty_weight=float(weight),
-        replaces_risk=penalty.max_weight == 1,
+        compares_environments=_compares_environments(penalty),
         l2_weight=float(given_or("l2_weight", auto_l2_weight)),
         learning_rate=float(given_or("learning_rate", _auto_learning_rate(network))),
         learning_rate_schedule=params["learning_rate_schedule"],
@@ -114,15 +114,22 @@ def noise_matched_l2_weight(
     """Return an L2 weight that keeps a ReLU network from learning its rows by heart.
 
     A hidden unit grows only where the risk's gradient exceeds the L2 weight, as a
-    coefficient does in the lasso. Sampling noise alone gives a class a gradient of about
-    sqrt(its share * the total variance of X / rows). The rarest class sets the weight,
-    or it would never be learnt.
+    coefficient does in the lasso. Sampling noise alone gives a class a gradient of
+    about sqrt(its share * the total variance of X / rows). The rarest class sets the
+    weight, or it would never be learnt.
     """
     sample = X[rows[:: 1 + len(rows) // _VARIANCE_ROWS]]
     variance = StandardScaler(with_mean=False).fit(sample).var_.sum()
     rarest_share = np.unique(classes, return_counts=True)[1].min() / len(rows)
     noise = math.sqrt(rarest_share * variance / len(rows))
     return float(np.clip(_L2_PER_NOISE * noise, DEFAULT_L2_WEIGHT, _MOST_L2_WEIGHT))
+
+
+def _compares_environments(penalty: Penalty) -> bool:
+    # One that replaces the risk subtracts it, and so must see the very one that was
+    # added. At other class shares, the difference could fall without bound.
+    replaces_risk = penalty.max_weight == 1
+    return type(penalty) is not ERM and not replaces_risk
 
 
 def _resumed_rate(n_done: int, n_more: int) -> float:

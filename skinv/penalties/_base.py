@@ -91,8 +91,8 @@ class Penalty(VersionedStateMixin, BaseEstimator):
         Whether it compares like rows of different environments, so that "auto" should
         fall where wide data has few of those.
     hides_environment : bool
-        Whether, under ``label_shift="adjust"``, the environments' signature is projected
-        out of the features after training.
+        Whether, under ``label_shift="adjust"``, the environments' signature is
+        projected out of the features after training.
     reads_representation : bool
         If False, a linear model's sparse rows stay sparse, and the batch has no
         features.

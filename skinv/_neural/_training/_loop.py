@@ -135,10 +135,9 @@ class TrainingLoop(NeuralNet):
         if self.criterion_.training != learning:
             self.criterion_.train(learning)
         with torch.set_grad_enabled(learning):
-            # A penalty that subtracts the risk must see the very one that was added.
-            batch = (
-                forward.batch if self.plan.replaces_risk else forward.for_comparing()
-            )
+            batch = forward.batch
+            if self.plan.compares_environments:
+                batch = forward.for_comparing()
             value = self.criterion_(batch)
         if not isinstance(value, Tensor) or value.ndim != 0:
             raise TypeError(

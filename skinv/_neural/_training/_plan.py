@@ -11,7 +11,7 @@ class TrainingPlan:
     warmup_epochs: int
     batch_size: int
     penalty_weight: float
-    replaces_risk: bool  # as GroupDRO does
+    compares_environments: bool  # then the penalty sees them without label shift
     l2_weight: float
     learning_rate: float
     learning_rate_schedule: str
