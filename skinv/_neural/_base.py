@@ -55,7 +55,7 @@ from ._training import (
 from ._training._sampling import Indices
 
 # The most rows and environments that the signature is estimated from.
-_SIGNATURE_ROWS = 10_000
+_SIGNATURE_ROWS = 5000
 _SIGNATURE_SITES = 300
 
 
@@ -205,7 +205,7 @@ class BaseInvariantModel(
         self._store_history(earlier, history, kept_epoch, draft.plan)
         self.signature_directions_ = np.empty((0, self._n_features_out))
         if self.label_shift and penalty.hides_environment and self.penalty_weight != 0:
-            self._find_signature(X, rows, index, seed)
+            self.signature_directions_ = self._find_signature(draft)
 
     def _adjust_for_label_shift(
         self,
@@ -266,16 +266,13 @@ class BaseInvariantModel(
             held_out = draft.hold_out_for_price()
         return None if held_out is None else PenaltyAudit(draft, held_out)
 
-    def _find_signature(
-        self, X: MatrixLike, rows: Indices, index: Indices, seed: int
-    ) -> None:
-        rng = np.random.RandomState(seed)
-        sample = Sites.of(index[rows]).sample(_SIGNATURE_ROWS, _SIGNATURE_SITES, rng)
-        rows = rows[sample]
-        features = self._apply_layers(X[rows], "representation")
+    def _find_signature(self, draft: Draft) -> NDArray[np.float64]:
+        rng = np.random.RandomState(draft.plan.seed)
+        sites = draft.labels.sites.take(draft.rows)
+        rows = draft.rows[sites.sample(_SIGNATURE_ROWS, _SIGNATURE_SITES, rng)]
+        features = self._apply_layers(draft.X[rows], "representation")
         output = features.astype(np.float64) @ self.coefs_[-1]
-        sites = Sites.of(index[rows])
-        self.signature_directions_ = signature_directions(features, output, sites)
+        return signature_directions(features, output, draft.labels.sites.take(rows))
 
     def _auto_l2_weight(self, X: MatrixLike, rows: Indices, targets: Any) -> float:
         return DEFAULT_L2_WEIGHT

@@ -19,6 +19,7 @@ _Floats = NDArray[np.float32]
 
 _MOST_COLUMNS, _MOST_CELLS, _MOST_TARGETS = 2000, 8_000_000, 10
 _LEAST_IDLE, _MOST_CONFIRMED = 10, 20
+_COLUMNS_AT_ONCE = 64
 _P_DIFFER, _P_LINKED = 1e-3, 0.003
 
 
@@ -71,8 +72,14 @@ class Sample:
 
     def links_differ(self) -> bool:
         """Test each column's association with the target."""
-        verdict = LinkTest(self.labels).verdict(self.X, _P_DIFFER, _MOST_CONFIRMED)
-        return len(verdict.changed) > 0
+        test = LinkTest(self.labels)
+        # One change is enough, so the columns are tested a part at a time.
+        n_parts = math.ceil(self.X.shape[1] / _COLUMNS_AT_ONCE)
+        for start in range(n_parts):
+            part = self.X[:, start::n_parts]
+            if len(test.verdict(part, _P_DIFFER / n_parts, _MOST_CONFIRMED).changed):
+                return True
+        return False
 
     def leakage(self) -> float:
         """Tell how well the columns reveal the environment, from 0 to 1."""

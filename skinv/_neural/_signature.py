@@ -22,23 +22,25 @@ def signature_directions(
     Only rows with the same `output` are compared. The output is linear in the features,
     so these directions are orthogonal to the head, and projecting them out changes no
     prediction. A new linear head then can't find the environment beside that output.
+    There are none if chance explains the differences.
     """
     given = linalg.orth(np.column_stack([np.ones(len(output)), output]), rcond=1e-6)
     features = representation.astype(np.float64)
-    spread = features.std(axis=0)
     residuals = features - given @ (given.T @ features)
     effects = _environment_effects(residuals, given, sites)
 
     # A probe may standardise the features, so a faint one counts as much as any.
-    is_live = residuals.std(axis=0) > 1e-5 * spread
-    if not (len(effects) and is_live.any()):
+    spread = residuals.std(axis=0)
+    is_live = spread > 1e-5 * features.std(axis=0)
+    scaled_effects = effects[:, is_live] / spread[is_live]
+    mixes, sizes, _ = np.linalg.svd(scaled_effects, full_matrices=False)
+    standardised = residuals[:, is_live] / spread[is_live]
+    if not len(sizes) or sizes[0] <= _chance_size(standardised, len(effects)):
         return np.empty((0, features.shape[1]))
-    scale = residuals[:, is_live].std(axis=0)
-    contrasts, sizes, _ = linalg.svd(effects[:, is_live] / scale, full_matrices=False)
-    n_clear = np.sum(sizes > _chance_size(residuals[:, is_live] / scale, len(effects)))
-    n_removed = min(n_clear, int(_MOST_REMOVED * features.shape[1]))
-    directions = contrasts[:, :n_removed].T @ effects
-    return np.linalg.qr(directions.T)[0].T
+
+    clearest = mixes[:, : int(_MOST_REMOVED * features.shape[1])].T @ effects
+    _, sizes, directions = np.linalg.svd(clearest, full_matrices=False)
+    return directions[sizes > 1e-6 * sizes.max(initial=0)]
 
 
 def _environment_effects(residuals: _Floats, given: _Floats, sites: Sites) -> _Floats:
@@ -50,7 +52,8 @@ def _environment_effects(residuals: _Floats, given: _Floats, sites: Sites) -> _F
     shared = sites.sum(given)
     variances, axes = linalg.eigh(np.diag(sites.sizes) - shared @ shared.T)
     is_free = variances > 1e-6
-    return (axes[:, is_free] / np.sqrt(variances[is_free])).T @ sites.sum(residuals)
+    contrasts = axes[:, is_free] / np.sqrt(variances[is_free])
+    return contrasts.T @ sites.sum(residuals)
 
 
 def _chance_size(standardised: _Floats, n_contrasts: int) -> float:

@@ -9,9 +9,14 @@ from .._neural import InvariantMLPClassifier
 Settings = dict[str, Any]
 
 
+def paper_network(**params: Any) -> InvariantMLPClassifier:
+    """Return a network that trains as the paper's does, without skinv's additions."""
+    return InvariantMLPClassifier(label_shift=None, l2_weight=1e-3, **params)
+
+
 def make_estimator(settings: Settings) -> InvariantMLPClassifier:
     params = {k: tuple(v) if isinstance(v, list) else v for k, v in settings.items()}
-    return InvariantMLPClassifier().set_params(**params)
+    return paper_network().set_params(**params)
 
 
 def tuned_estimator(name: str) -> InvariantMLPClassifier:

@@ -7,7 +7,6 @@ from sklearn.pipeline import make_pipeline
 
 from .. import __version__
 from .._core._transfer import make_transfer_pipeline
-from .._neural import InvariantMLPClassifier
 from ..adaptation import adapt
 from ..model_selection._scheduling import run_tasks
 from ..penalties import LEIR
@@ -16,6 +15,7 @@ from ..shortcuts._balanced import default_estimator
 from ._measure import Trial
 from ._protocol import SELECTION_SEED, Record
 from ._store import digest, remembered
+from ._tuned import paper_network
 
 FEW_ROWS = 200
 
@@ -66,8 +66,8 @@ def _erased(trial: Trial) -> dict[str, Record]:
     test, ten = trial.data.cmnist.test, trial.data.ten
     eraser = ShortcutEraser(random_state=trial.seed).fit(X, y, groups)
     # "auto" would turn the penalty off, since the environments then no longer differ.
-    network = InvariantMLPClassifier(
-        LEIR(n_queries=32),
+    network = paper_network(
+        penalty=LEIR(n_queries=32),
         penalty_weight=LEIR.default_weight,
         encoder_bias=False,
         device=trial.device,

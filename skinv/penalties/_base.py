@@ -143,7 +143,7 @@ class Penalty(VersionedStateMixin, BaseEstimator):
         whatever the penalty's weight, and during warm-up too. It is in evaluation
         mode when called only to monitor, and should then leave its state alone.
         """
-        return _Stateless(self.forward)
+        return StatelessPenalty(self.forward)
 
     def auto_weight(self, rows_per_environment: float) -> float:
         """Return the weight for batches with that many rows of each environment."""
@@ -163,9 +163,12 @@ class Penalty(VersionedStateMixin, BaseEstimator):
         """Raise if the penalty could never act on these rows' class indices."""
 
 
-class _Stateless(nn.Module):
-    def __init__(self, function: Callable[[Batch], Tensor]):
+class StatelessPenalty(nn.Module):
+    """Training calls it once in `period` steps, and multiplies its weight by that."""
+
+    def __init__(self, function: Callable[[Batch], Tensor], period: int = 1):
         super().__init__()
+        self.period = period
         self.function = function
 
     def forward(self, batch: Batch) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .. import _kernels
 from .._core._sklearn import Interval, StrOptions
-from ._base import Penalty, TrainingSetup
+from ._base import Penalty, StatelessPenalty, TrainingSetup
 from ._batch import Batch
 
 _POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -96,7 +96,8 @@ class LEIR(_GaussianKernelPenalty):
     n_queries : "auto", int or None, default="auto"
         The rows at which the disagreement is measured in each step, each against the
         whole batch: an unbiased estimate. None is the exact, quadratic form. "auto" is
-        32, or 16 under the default kernel from 64 inputs up, as that is less noisy.
+        32. From 64 inputs up, the default kernel is then applied on every second step,
+        with twice the weight, if an epoch has several.
 
     See Also
     --------
@@ -158,8 +159,10 @@ class LEIR(_GaussianKernelPenalty):
             return super().build(setup)
         scale = float(np.clip(128 / setup.n_inputs, *_AUTO_SCALES))
         chosen = clone(self).set_params(gamma_scale=scale)
-        if (self.n_queries, self.gamma, scale) == ("auto", "scale", _AUTO_SCALES[0]):
-            chosen.n_queries = 16
+        # The widest kernel is the least noisy, so it can skip steps.
+        is_widest = self.gamma == "scale" and scale == _AUTO_SCALES[0]
+        if self.n_queries == "auto" and is_widest:
+            return StatelessPenalty(chosen.forward, period=2)
         return chosen.build(setup)
 
     def forward(self, batch: Batch) -> Tensor:

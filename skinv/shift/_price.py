@@ -37,6 +37,8 @@ def measure_price(
 
     def score(prediction: NDArray[Any]) -> float:
         responses = outcome.as_responses(prediction)
+        if "predict_proba" in responses:  # as mere ranks, they are not calibrated too
+            responses["decision_function"] = responses.pop("predict_proba")
         with np.errstate(all="ignore"):  # an environment may hold just one class
             measures = outcome.measure(labels.target, responses, sites)
         return sites.average(measures[metric].values)

@@ -52,6 +52,7 @@ class TrainingLoop(NeuralNet):
         self._has_freezer = False
         self._listening: dict[str, list[Any]] = {}
         self._lowest: dict[str, float] = {}
+        self._last_penalty: Tensor | float = 0.0
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -153,6 +154,10 @@ class TrainingLoop(NeuralNet):
             )
         return value
 
+    def _is_penalty_due(self) -> bool:
+        n_warmup_steps = self.plan.warmup_epochs * self._steps_per_epoch
+        return (self.n_steps_ - n_warmup_steps) % self._period == 0
+
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
         """Like skorch's, without the closure that only other optimisers need."""
         for parameter in self._parameters + self._adversary:
@@ -178,18 +183,20 @@ class TrainingLoop(NeuralNet):
         if not self.module_.training or self._has_freezer:
             self.module_.train()
         forward = self._forward(batch, self._generator)
-        weight, divisor = self.penalty_weight, max(1.0, self.penalty_weight)
+        weight = self.penalty_weight
+        divisor = max(1.0, weight)
         risk = forward.batch.risks.mean()
 
         penalty = None
-        if weight > 0 or self._adversary:
+        if self._adversary or (weight > 0 and self._is_penalty_due()):
             penalty = self._penalty(forward, learning=True)
-        elif len(self.history[-1]["batches"]) == 1:
+        elif weight == 0 and len(self.history[-1]["batches"]) == 1:
             # An idle penalty is only monitored, once an epoch.
             penalty = self._penalty(forward, learning=False)
-        loss = (
-            risk if penalty is None or weight == 0 else risk.add(penalty, alpha=weight)
-        )
+        loss = risk
+        if penalty is not None and weight > 0:
+            loss = risk.add(penalty, alpha=weight * self._period)
+            self._last_penalty = penalty.detach()
 
         if penalty is not None and self._adversary:
             penalty.backward(inputs=self._adversary, retain_graph=True)
@@ -199,7 +206,8 @@ class TrainingLoop(NeuralNet):
         self._log.add(forward.batch, penalty)
         self.n_steps_ += 1
         with torch.no_grad():
-            loss, share = loss / divisor, self.plan.l2_weight / divisor
+            loss = risk.add(self._last_penalty, alpha=weight) / divisor
+            share = self.plan.l2_weight / divisor
             for flat in (w.flatten() for w in self._weights if w.requires_grad):
                 loss.add_(flat.dot(flat), alpha=share)
         return {"loss": loss, "risk": risk.detach(), "y_pred": forward.output.detach()}
@@ -302,7 +310,10 @@ class TrainingLoop(NeuralNet):
         self._has_freezer = any(isinstance(each, ParamMapper) for each in callbacks)
         self.notify("on_train_begin", X=X[0], y=None)
         # LoadInitState brings the history of a run, which then goes on to its end.
-        self.n_steps_ = len(self.history) * X[0].steps_per_epoch
+        self._steps_per_epoch = X[0].steps_per_epoch
+        self.n_steps_ = len(self.history) * self._steps_per_epoch
+        # Every epoch needs a value of the penalty for its history.
+        self._period = min(getattr(self.criterion_, "period", 1), self._steps_per_epoch)
         with suppress(_Converged):
             self.fit_loop(X, epochs=self.max_epochs - len(self.history))
         self.full_history_ = self.history  # a checkpoint puts its own in place
