@@ -11,6 +11,10 @@ from ..shift._shares import class_shares
 _Floats = NDArray[np.float64]
 _Indices = NDArray[np.intp]
 
+# An environment without a class counts as having this much of its common share. At its
+# true share of 0, classes that never meet in one environment would never be told apart.
+_ABSENT_CLASS_RATIO = 0.1
+
 
 class LabelShift(NamedTuple):
     """By environment: its `levels` on the scale of the network's output.
@@ -52,7 +56,11 @@ def _log_share_ratios(
     common = shares.mean(axis=0)
     levels = np.zeros((len(sites), n_classes))
     if np.ptp(shares, axis=0).any():
-        levels[:, present] = np.log(shares / common)
+        ratios = shares / common
+        is_absent = np.ones(shares.shape, dtype=bool)
+        is_absent[sites.index, classes] = False
+        ratios[is_absent] = ratios[is_absent].clip(_ABSENT_CLASS_RATIO)
+        levels[:, present] = np.log(ratios)
     if n_classes == 2:
         levels = np.diff(levels, axis=1)  # the network has one logit
     return LabelShift(levels, 1 / np.sum(common**2 / shares, axis=1))
@@ -68,4 +76,8 @@ def _shrunk_means(targets: _Floats, sites: Sites) -> _Floats:
     within = sites.sizes @ sites.mean(sites.centre(targets) ** 2) / n_free
     noise = within / sites.sizes[:, None]
     between = (deviations.var(axis=0, ddof=1) - noise.mean(axis=0)).clip(0)
-    return deviations * between / (between + noise).clip(1e-300)
+    shrinkage = between / (between + noise).clip(1e-300)
+    # A target that is all but fixed in each environment, as a patient's may be, can
+    # only be learnt by comparing those. Its rows then tell less than their means do.
+    varies_within = n_free * within > len(sites) * between
+    return deviations * shrinkage * varies_within
