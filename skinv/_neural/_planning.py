@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.preprocessing import StandardScaler
+from scipy import sparse
 
 from .._core._checks import MatrixLike
 from ..penalties import ERM, Penalty
@@ -23,8 +23,9 @@ _AUTO_BATCH_SIZE = 10_000
 
 # The paper's weight, which suits data with many rows for each column.
 DEFAULT_L2_WEIGHT = 1e-3
-# Both were chosen on other draws of the sets of `benchmarks.sites` than it reports.
-_L2_PER_NOISE = 0.04
+# These were chosen on other draws of the sets of `benchmarks.sites` than it reports.
+_L2_PER_NOISE = 0.025
+_L2_PER_SHARE = 0.2
 _MOST_L2_WEIGHT = 0.015
 _VARIANCE_ROWS = 1000
 
@@ -114,15 +115,16 @@ def noise_matched_l2_weight(
     """Return an L2 weight that keeps a ReLU network from learning its rows by heart.
 
     A hidden unit grows only where the risk's gradient exceeds the L2 weight, as a
-    coefficient does in the lasso. Sampling noise alone gives a class a gradient of
-    about sqrt(its share * the total variance of X / rows). The rarest class sets the
-    weight, or it would never be learnt.
+    coefficient does in the lasso. Sampling noise gives a gradient in proportion to
+    sqrt(the total variance of X / rows), which the weight should exceed. A class gives
+    one in proportion to its share, which it should not.
     """
-    sample = X[rows[:: 1 + len(rows) // _VARIANCE_ROWS]]
-    variance = StandardScaler(with_mean=False).fit(sample).var_.sum()
+    sample = sparse.csr_array(X[rows[:: 1 + len(rows) // _VARIANCE_ROWS]], dtype=float)
+    variances = (sample * sample).mean(axis=0) - sample.mean(axis=0) ** 2
+    noise = math.sqrt(variances.clip(0).sum() / len(rows))
     rarest_share = np.unique(classes, return_counts=True)[1].min() / len(rows)
-    noise = math.sqrt(rarest_share * variance / len(rows))
-    return float(np.clip(_L2_PER_NOISE * noise, DEFAULT_L2_WEIGHT, _MOST_L2_WEIGHT))
+    weight = min(_L2_PER_NOISE * noise, _L2_PER_SHARE * rarest_share)
+    return float(np.clip(weight, DEFAULT_L2_WEIGHT, _MOST_L2_WEIGHT))
 
 
 def _compares_environments(penalty: Penalty) -> bool:

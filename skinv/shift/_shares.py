@@ -27,6 +27,20 @@ def class_shares(
     return (counts + prior_rows * overall) / (sizes + prior_rows)
 
 
+def expected_shares(shares: _Floats) -> _Floats:
+    """Return the class shares to expect in a new environment, given the known ones'.
+
+    That is their mean, by Laplace's rule of succession. The more the environments
+    differ, the fewer independent rows their mean is worth, and the nearer to equal
+    shares the result lies.
+    """
+    mean = shares.mean(axis=0)
+    variance = shares.var(axis=0).sum() / len(shares)
+    # The inverse of the number of independent rows that would give that variance.
+    per_row = variance / max(mean @ (1 - mean), 1e-300)
+    return (mean + 2 * per_row / len(mean)) / (1 + 2 * per_row)
+
+
 def _effective_counts(
     classes: _Indices, environments: _Indices, weights: _Floats
 ) -> _Floats:

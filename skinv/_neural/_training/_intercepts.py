@@ -5,18 +5,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-# Adam moves every parameter by about the learning rate. The shares have a range of 1,
-# where a weight's is nearer a tenth, so they are stored at that scale.
+# Adam moves every parameter by about the learning rate. A share has a range of 1, where
+# a weight's is nearer a tenth, so it is stored at that scale.
 _SHARE_SCALE = 10
 
 
 class EnvironmentIntercepts(nn.Module):
     """Tells the loss each environment's level, so that the network need not learn it.
 
-    For classes this is logit adjustment (Menon et al. 2021). Each intercept starts at
-    the environment's whole `level`, and training may lower it as far as 0. It does so
-    where a cause explains the level, as age does at a hospital for the old, and the
-    network then keeps that cause.
+    For classes this is logit adjustment (Menon et al. 2021). The intercepts start at
+    the environments' whole `levels`, and training may scale them down as far as 0. It
+    does so where a cause explains the levels, as age does at a hospital for the old,
+    and the network then keeps that cause.
     """
 
     levels: Tensor
@@ -24,16 +24,15 @@ class EnvironmentIntercepts(nn.Module):
     def __init__(self, levels: NDArray[np.float64]):
         super().__init__()
         self.register_buffer("levels", torch.tensor(levels), persistent=False)
-        # It is flat because the L2 term takes every matrix for weights.
-        self.explained = nn.Parameter(torch.zeros(levels.size))
+        self.explained = nn.Parameter(torch.zeros(()))
 
     def forward(self, environments: Tensor) -> Tensor:
         """Return what to add to each row's output."""
-        explained = _SHARE_SCALE * self.explained.view_as(self.levels)
+        explained = _SHARE_SCALE * self.explained
         return (self.levels * (1 - explained)).index_select(0, environments)
 
     def clip_(self) -> None:
-        """Bring the explained shares back between 0 and 1, after a step."""
+        """Bring the explained share back between 0 and 1, after a step."""
         self.explained.detach().clamp_(0, 1 / _SHARE_SCALE)
 
 
