@@ -37,7 +37,8 @@ def erase(X, y, groups, seed: int) -> ShortcutEraser:
 
 def leir(source, seed: int, **params) -> InvariantMLPClassifier:
     with warnings.catch_warnings(action="ignore"):
-        return InvariantMLPClassifier("leir", random_state=seed, **params).fit(*source)
+        model = InvariantMLPClassifier("leir", erasing=True, random_state=seed)
+        return model.set_params(**params).fit(*source)
 
 
 def transfer(encoder, train, test, *, normalize: bool = True, probe=None) -> float:
@@ -135,7 +136,7 @@ def tables() -> None:
     scaled = "Then standardised"
     over_seeds(
         {"The rotated table": rotated},
-        ["Eraser", scaled, "Default LEIR", scaled, "`erasing=False`", "No encoder"],
+        ["Eraser", scaled, "LEIR, erasing", scaled, "Default LEIR", "No encoder"],
     )
 
 
@@ -155,7 +156,7 @@ def network(seed: int) -> list[float]:
 def networks() -> None:
     scores = np.transpose(Parallel(-1)(map(delayed(network), SEEDS)))
     show(
-        [["Default LEIR, without biases", *map(percent, scores)]],
+        [["LEIR, erasing, without biases", *map(percent, scores)]],
         ["Encoder", "CMNIST", "10CMNIST", "Without unit length"],
     )
 
@@ -189,14 +190,14 @@ def texts() -> None:
         both = np.array([pretrained.TEXTS.transform(phrase + X) for phrase in phrases])
         for label, task in tasks.items():
             cases[f"{name}, {label}"] = partial(reviews, both=both, y=y, task=task)
-    over_seeds(cases, ["Eraser", "Default LEIR", "No encoder"])
+    over_seeds(cases, ["Eraser", "LEIR, erasing", "No encoder"])
 
 
 def speed() -> None:
     data, rows = make_cmnist(random_state=0).train, []
     for n_rows in 12_500, 25_000, 50_000:
         seconds = []
-        for model in ShortcutEraser(), InvariantMLPClassifier("leir", erasing=False):
+        for model in ShortcutEraser(), InvariantMLPClassifier("leir"):
             start = time.perf_counter()
             model.set_params(random_state=0).fit(
                 data.X[:n_rows], data.y[:n_rows], data.groups[:n_rows]

@@ -57,7 +57,7 @@ def pacs() -> tuple[np.ndarray, ...]:
 
 def network(penalty, seed: int) -> InvariantMLPClassifier:
     """Return the penalty alone. `benchmarks.eraser` measures erasing."""
-    return InvariantMLPClassifier(penalty, erasing=False, random_state=seed)
+    return InvariantMLPClassifier(penalty, random_state=seed)
 
 
 def fit_heads(X, y, groups, seed: int) -> dict:

@@ -19,7 +19,12 @@ from .common import percent, show
 from .shortcut_cases import CASES, digits
 
 SEEDS, FLIPS = range(1, 6), (0.1, 0.2, 0.5)
-PENALTIES = {"ERM": "erm", "IRM": "irm", "LEIR": "leir"}
+NETWORKS = {
+    "ERM": {"penalty": "erm"},
+    "IRM": {"penalty": "irm"},
+    "LEIR": {},
+    "LEIR, erasing": {"erasing": True},
+}
 
 
 def run_case(name: str, seed: int) -> list[float]:
@@ -28,8 +33,8 @@ def run_case(name: str, seed: int) -> list[float]:
     old = groups < groups.max()
     train, test = (X[old], y[old], groups[old]), (X[~old], y[~old])
     models = [
-        InvariantMLPClassifier(penalty, random_state=seed).fit(*train)
-        for penalty in PENALTIES.values()
+        InvariantMLPClassifier(random_state=seed, **params).fit(*train)
+        for params in NETWORKS.values()
     ]
     balanced = ShortcutBalancedClassifier(random_state=seed).fit(*train)
     models += [balanced, adapt(balanced, test[0])]
@@ -68,7 +73,7 @@ def main() -> None:
     for name in CASES:
         runs = np.array(Parallel(-1)(delayed(run_case)(name, seed) for seed in SEEDS))
         rows.append([name, f"{runs[:, 0].sum():.0f}", *map(percent, runs[:, 1:].T)])
-    show(rows, ["Data", "Found", *PENALTIES, "Balanced", "Adapted"])
+    show(rows, ["Data", "Found", *NETWORKS, "Balanced", "Adapted"])
 
 
 if __name__ == "__main__":

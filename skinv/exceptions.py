@@ -104,10 +104,11 @@ class FeatureScaleWarning(UserWarning):
 
 
 class PenaltyWarning(UserWarning):
-    """Warns that a penalty was turned down or off, or that it has harmed the fit.
+    """Warns that a penalty was turned down or off, or says what it has removed.
 
     ``penalty_weight="auto"`` lowers the weight where the penalty would only fit noise.
-    Give it a number to overrule that.
+    Give it a number to overrule that. Where the penalty acts and costs accuracy in the
+    known environments, the warning names the columns and gives the price.
 
     See Also
     --------
@@ -124,7 +125,7 @@ class PenaltyWarning(UserWarning):
     >>> with warnings.catch_warnings(action="error", category=PenaltyWarning):
     ...     InvariantMLPClassifier("irm", random_state=0).fit(X, y, groups=[0, 1] * 150)
     Traceback (most recent call last):
-    skinv.exceptions.PenaltyWarning: The environments differ no more than shuffled ...
+    skinv.exceptions.PenaltyWarning: IRM() would only fit noise: ...
     """
 
 

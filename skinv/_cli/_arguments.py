@@ -44,7 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
         ("predict", "predict the rows of a file with a saved model", _predict),
         ("check", "tell whether a saved model can be trusted on new rows", _check),
         ("adapt", "adapt a saved model to the rows of one environment", _adapt),
-        ("demo", "train three networks on coloured digits, and transfer them", _demo),
+        ("demo", "train networks against a misleading colour, and a real mark", _demo),
         ("reproduce", "reproduce the paper's results; resumes when rerun", _reproduce),
     ]:
         description = f"{summary[0].upper()}{summary[1:]}."

@@ -193,8 +193,9 @@ class InvariantNetClassifier(ClassificationTask, _BaseNet):
     that integers stay integers for an encoder with an embedding layer.
 
     The other parameters and attributes are those of `InvariantMLPClassifier`, without
-    ``hidden_layer_sizes``, ``encoder_bias`` and ``screening``. Lower ``batch_size``
-    where a large encoder's activations for 10,000 rows don't fit in memory.
+    ``hidden_layer_sizes``, ``encoder_bias``, ``screening`` and ``erasing``. Lower
+    ``batch_size`` where a large encoder's activations for 10,000 rows don't fit in
+    memory.
 
     Parameters
     ----------

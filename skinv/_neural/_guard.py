@@ -92,10 +92,13 @@ class Draft:
         """
         labels = self.labels.take(self.rows)
         if labels.target.ndim > 1 or len(labels.sites) < 2:
-            raise ValueError(
-                "erasing=True needs a single target, and environments to compare. Fit "
-                "one target at a time, with groups and a penalty such as 'erm'."
+            warnings.warn(
+                "erasing=True needs a single target and environments to compare, so it "
+                "leaves X as it is. Fit one target at a time, under a penalty.",
+                ShortcutWarning,
+                stacklevel=6,
             )
+            return [], None
         rng = np.random.RandomState(self.plan.seed)
         chosen = surveyed_rows(self.X.shape[1], labels.sites, rng)
         X = self.X[self.rows[chosen]]

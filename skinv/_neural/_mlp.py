@@ -214,8 +214,9 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         None is an ordinary network, which ignores them.
     penalty_weight : float or "auto", default="auto"
         "auto" is the penalty's own default, lowered where a batch holds few rows of
-        each environment. It is 0, with a warning, where the environments differ no
-        more than shuffled ones would. 0 turns the penalty off.
+        each environment. It is 0, with a warning, where the penalty would only fit
+        noise. Otherwise a tenth of the rows, 1,000 at most, are held out to measure
+        `price_`. 0 turns the penalty off.
     warmup_epochs : int, float or "auto", default="auto"
         Epochs at the start with the penalty off. A float below 1 is a share of
         `max_epochs`, and "auto" is the penalty's own share.
@@ -228,13 +229,22 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         Ignore the columns that show no link to the target, if they are at least ten
         and half of all. A network would use them to memorise its way around a penalty.
         "auto" does so under a penalty whose weight is "auto".
-    erasing : bool or "auto", default="auto"
+    erasing : bool, default=False
         Hide the shortcuts that `skinv.shortcuts.ShortcutEraser` finds from the first
-        layer, since a penalty only makes them faint. "auto" does so under LEIR with the
-        weight "auto", if that removes all that changes between the environments. That
-        weight then falls to 1, unless the penalty still sees a difference.
-    l2_weight : float, default=1e-3
-        The weight of the sum of squared weights; biases are exempt.
+        layer, since a penalty only makes them faint. A true cause whose strength varies
+        goes too, so a warning names the columns and gives the price. The weight "auto"
+        then falls to 1, unless the penalty still sees a difference.
+    label_shift : "adjust" or None, default="adjust"
+        "adjust" trains, and compares environments, as if each had the same class
+        shares, so that recognising the environment gains the network nothing.
+        `predict_proba` then refers to the shares to expect in a new environment: the
+        mean of the known ones', drawn towards equal shares where a few differ widely.
+        LEIR also projects the environments' signature out of `transform`. None trains
+        as the paper does, and so does ``penalty=None``.
+    l2_weight : float or "auto", default="auto"
+        The weight of the sum of squared weights; biases are exempt. "auto" is 0.001.
+        For an MLP classifier it rises, up to 0.015, where X has much variance for its
+        number of rows and no class is rare.
     learning_rate : float or "auto", default="auto"
         Adam's step size. "auto" is 0.05 over the square root of the most inputs that
         any layer has.
@@ -283,13 +293,22 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         ``penalty_weight``, ``learning_rate``, and lists in the order of
         `environments_`: ``environment_risks`` and ``environment_penalties`` (each
         one's share). Early stopping adds ``valid_loss`` and ``valid_risk``.
-    penalty_weight_, learning_rate_ : float
+    penalty_weight_, l2_weight_, learning_rate_ : float
     warmup_epochs_, batch_size_ : int
         The values in force in the last fit.
     ignored_features_ : ndarray of int
         The columns that `screening` has given a weight of 0.
     erasures_ : list of str
         For each shortcut that `erasing` has hidden, "projected" or "aligned".
+    price_ : dict or None
+        What erasing, or else a penalty of weight "auto", has cost in the known
+        environments: the ``"columns"`` that lost signal, the ``"metric"`` (AUC or R2)
+        ``"before"`` and ``"after"`` on ``"n_rows"`` held-out rows, and the best estimate
+        of the ``"loss"``. It is None where neither acted, and for a penalty also
+        without a warm-up, under 500 rows or with several outputs.
+    signature_directions_ : ndarray of shape (n_directions, n_features_out)
+        What `transform` projects out of the last hidden layer. Predictions don't
+        depend on these directions.
     n_epochs_ : int
         The epochs that the last fit ran.
     best_epoch_ : int
@@ -335,7 +354,9 @@ class InvariantMLPRegressor(RegressionTask, _BaseMLP):
     Its parameters and attributes are those of `InvariantMLPClassifier`, without
     ``class_weight`` and ``classes_``. The risk is the squared error of the
     standardised target, so results don't depend on the target's units; predictions,
-    ``coefs_`` and ``intercepts_`` are in those units. y may have the shape (n,),
+    ``coefs_`` and ``intercepts_`` are in those units. ``label_shift="adjust"`` gives
+    each environment an intercept in training, and predictions are at the mean of those.
+    y may have the shape (n,),
     (n, 1) or (n, outputs). Penalties that need classes are refused: "clove", and the
     conditional and weighted forms of MMD and DANN.
 

@@ -81,6 +81,10 @@ class LEIR(_GaussianKernelPenalty):
     all rows to one point would also lower that, so `gram_weight` times the mean of the
     kernel matrix is added to keep the rows apart.
 
+    Under the networks' default ``label_shift="adjust"``, environments are compared at
+    equal class shares, and the directions in which their mean features differ are
+    projected out after training.
+
     Parameters
     ----------
     gamma : "scale" or float, default="scale"

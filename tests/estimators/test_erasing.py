@@ -1,4 +1,4 @@
-"""Default LEIR hides a shortcut from its first layer."""
+"""With erasing=True, an MLP hides a shortcut from its first layer."""
 
 import numpy as np
 import pytest
@@ -9,9 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.shortcut_cases import rotated_table, table
-from skinv import InvariantMLPClassifier, make_transfer_pipeline
+from skinv import InvariantMLPClassifier, InvariantMLPRegressor, make_transfer_pipeline
+from skinv.exceptions import ShortcutWarning
 from skinv.inspection import environment_report
-from skinv.shortcuts import ShortcutEraser
 from tests.helpers import small
 
 
@@ -23,7 +23,8 @@ def marked(**options):
 @pytest.mark.slow
 def test_the_features_serve_a_related_task_even_behind_a_scaler():
     source, train, test = rotated_table(7)
-    model = InvariantMLPClassifier(max_epochs=150, random_state=0).fit(*source)
+    model = InvariantMLPClassifier(erasing=True, max_epochs=150, random_state=0)
+    model.fit(*source)
     probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     assert make_transfer_pipeline(model, probe).fit(*train).score(*test) > 0.7
     assert environment_report(model, *source).diagnosis == "invariant representation"
@@ -37,7 +38,7 @@ def test_the_features_serve_a_related_task_even_behind_a_scaler():
 )
 def test_the_stored_weights_ignore_the_mark_through_a_warm_start(container, n_idle):
     X, y, groups = marked(n_idle=n_idle)
-    model = small(warm_start=True)
+    model = small(warm_start=True, erasing=True)
     for _ in range(2):
         model.fit(container(X), y, groups)
         assert (model.erasures_, model.penalty_weight_) == (["projected"], 1)
@@ -45,24 +46,35 @@ def test_the_stored_weights_ignore_the_mark_through_a_warm_start(container, n_id
         assert model.coefs_[0][:2].all()
 
 
-def test_it_is_left_to_the_user_under_a_given_weight_or_another_penalty():
-    assert small(penalty_weight=10).fit(*marked()).erasures_ == []
-    assert small("irm").fit(*marked()).erasures_ == []
-    asked = small("irm", penalty_weight=10, erasing=True).fit(*marked())
+def test_it_is_the_users_choice_under_any_penalty():
+    assert small().fit(*marked()).erasures_ == []
+    asked = small("irm", penalty_weight=10, erasing=True)
+    with pytest.warns(ShortcutWarning, match="removed signal from x4. On .* held-out"):
+        asked.fit(*marked())
     assert (asked.erasures_, asked.penalty_weight_) == (["projected"], 10)
+    assert asked.price_["columns"] == ["x4"]
+
+
+def test_a_regressor_erases_too():
+    rng = np.random.default_rng(0)
+    site = np.arange(3000) % 3
+    X = rng.normal(size=(3000, 3))
+    y = X[:, 0] + rng.normal(size=3000)
+    X[:, 2] += site * y
+    model = small("erm", InvariantMLPRegressor, erasing=True)
+    with pytest.warns(ShortcutWarning, match="from x2.*the R2 is"):
+        model.fit(X, y, site)
+    assert_allclose(model.coefs_[0][2], 0, atol=1e-5)
 
 
 def test_causes_stay_where_many_links_change():
     rng, groups = np.random.default_rng(0), np.arange(3000) % 6
     X = rng.normal(size=(3000, 8))
     y = (X * rng.uniform(0, 2, (6, 8))[groups]).sum(axis=1) > rng.logistic(size=3000)
-    assert ShortcutEraser(random_state=0).fit(X, y, groups).methods_
-    assert small().fit(X, y, groups).erasures_ == []
+    with pytest.warns(ShortcutWarning, match="leaves X as it is"):
+        assert small(erasing=True).fit(X, y, groups).erasures_ == []
 
 
-def test_a_mark_that_no_linear_map_removes_is_left_to_the_penalty():
-    X, y, groups = marked()
-    X[:, 2] *= np.where(X[:, -1] > X[:, -1].mean(), 3, 0.01)
-    model = small().fit(X, y, groups)
-    assert model.erasures_ == []
-    assert model.penalty_weight_ > 1
+def test_it_says_that_it_needs_environments():
+    with pytest.warns(ShortcutWarning, match="environments to compare"):
+        assert small(None, erasing=True).fit(*marked()).erasures_ == []

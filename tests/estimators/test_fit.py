@@ -77,7 +77,7 @@ def test_auto_values_follow_the_data():
         X, y, groups
     )
     assert (model.n_epochs_, model.warmup_epochs_, model.batch_size_) == (167, 50, 300)
-    assert model.penalty_weight_ == pytest.approx(IRM().auto_weight(100))
+    assert model.penalty_weight_ == pytest.approx(IRM().auto_weight(100), rel=1e-3)
     assert IRM().auto_weight(100) < IRM().auto_weight(5000) == IRM.default_weight
 
 
@@ -212,7 +212,8 @@ def test_an_interrupted_fit_leaves_the_earlier_model(table, warm_start):
 
 def test_warm_start_continues(table):
     X, y, groups = table
-    model = small("vrex", warm_start=True, max_epochs=10, warmup_epochs=4).fit(*table)
+    model = small("vrex", warm_start=True, max_epochs=10, warmup_epochs=4)
+    model.set_params(label_shift=None).fit(*table)
     p = model.predict_proba(X)[np.arange(len(y)), y]
     model.set_params(max_epochs=2).fit(*table)
     assert [record["epoch"] for record in model.history_] == list(range(1, 13))

@@ -54,7 +54,7 @@ def test_a_constant_target_is_predicted_exactly(data):
 def test_warm_start_continues_in_the_same_units(data):
     X, y, groups = data
     y = 1000 * y + 5
-    model = small("vrex", warm_start=True).fit(X, y, groups)
+    model = small("vrex", warm_start=True, label_shift=None).fit(X, y, groups)
     risk = np.mean((model.predict(X) - y) ** 2) / y.var()
     assert model.fit(X, y, groups).history_[6]["risk"] == pytest.approx(risk, rel=1e-4)
 

@@ -87,7 +87,9 @@ def test_the_columns_raise_no_false_alarm():
         X = np.c_[rng.lognormal(0, 2, (500, 20)), rng.random((500, 20)) < 0.01]
         X[3, 0], site = 1e12, np.r_[np.arange(497) % 5, 5, 5, 6]
         y = rng.lognormal(0, 2, (500, 1)) if seed % 2 else 1 * (rng.random(500) < 0.03)
-        assert not draw(X, y, site).environments_differ()
+        sample = draw(X, y, site)
+        assert not sample.levels_differ()
+        assert not sample.links_differ()
 
 
 @pytest.mark.slow
@@ -97,9 +99,9 @@ def test_a_shortcut_that_no_column_shows_is_still_penalised():
     )
     X[:, 3] = np.sign(X[:, 3])
     X[:, 4] *= X[:, 3]  # only their product is the shortcut
-    assert not draw(X, y, site).environments_differ()
+    assert not draw(X, y, site).links_differ()
     model = small("vrex", hidden_layer_sizes=(32,), max_epochs=240, learning_rate=0.05)
-    assert model.fit(X, y, site).penalty_weight_ == 2500
+    assert model.fit(X, y, site).penalty_weight_ == pytest.approx(2250, rel=0.01)
 
 
 @pytest.mark.slow
@@ -109,7 +111,7 @@ def test_a_stray_site_does_not_weaken_the_penalty():
     model = small("irm", hidden_layer_sizes=(32,), max_epochs="auto")
     with pytest.warns(EnvironmentWarning, match="7 have 40 rows.*spread over"):
         assert accuracy_under_reversal(model, X, y, site) > 0.7
-    assert model.penalty_weight_ == pytest.approx(5000, rel=0.02)
+    assert model.penalty_weight_ == pytest.approx(4500, rel=0.02)
 
 
 def test_idle_columns_are_ignored():
@@ -157,10 +159,19 @@ def test_leir_backs_off_where_wide_environments_lie_apart():
     rng = np.random.default_rng(0)
     site, y = np.arange(600) % 3, rng.integers(2, size=600)
     X = rng.normal(size=(600, 60)) + y[:, None] * rng.normal(0, 0.3, (3, 60))[site]
-    assert small(erasing=False).fit(X, y, site).penalty_weight_ == 500
+    assert small().fit(X, y, site).penalty_weight_ > 400
     X += rng.normal(size=(3, 60))[site]
-    with pytest.warns(PenaltyWarning, match="overlap little.*chosen 1 instead of 500"):
-        assert small(erasing=False).fit(X, y, site).penalty_weight_ == 1
+    with pytest.warns(PenaltyWarning, match="few like rows.*a leakage of 1.00"):
+        assert small().fit(X, y, site).penalty_weight_ == 0
+
+
+def test_the_warning_says_what_was_tested_where_the_site_is_plain_to_see():
+    rng = np.random.default_rng(0)
+    site = np.arange(900) % 2
+    X = np.c_[rng.normal(size=(900, 2)), 5 * site + rng.normal(size=900)]
+    y = X[:, 0] > rng.logistic(size=900)
+    with pytest.warns(PenaltyWarning, match="the features' links to the target differ"):
+        assert small().fit(X, y, site).penalty_weight_ == 0
 
 
 def test_linear_irm_drops_effects_of_the_target():

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from skinv._neural._training._sparse import SparseProduct
 from skinv.datasets import make_spurious_classification
-from skinv.penalties import DANN, Penalty
+from skinv.penalties import DANN, LEIR, Penalty
 from tests.helpers import small, weights_of
 
 
@@ -216,3 +216,15 @@ def test_progress_bar(table, capsys, verbose):
 def test_a_faulty_penalty_is_reported(table, forward, error, message):
     with pytest.raises(error, match=message):
         small(type("Faulty", (Penalty,), {"forward": forward})()).fit(*table)
+
+
+@pytest.mark.parametrize(("n_inputs", "n_calls"), [(5, 12), (64, 6)])
+def test_leir_skips_every_second_step_of_wide_inputs(monkeypatch, n_inputs, n_calls):
+    calls = []
+    forward = LEIR.forward
+    monkeypatch.setattr(LEIR, "forward", lambda *a: calls.append(1) or forward(*a))
+    X = np.random.default_rng(0).normal(size=(300, n_inputs))
+    model = small(penalty_weight=10, warmup_epochs=0, batch_size=100, max_epochs=4)
+    model.fit(X, X[:, 0] > 0, np.arange(300) % 2)
+    assert len(calls) == n_calls
+    assert all(epoch["penalty"] > 0 for epoch in model.history_)

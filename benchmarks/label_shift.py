@@ -1,0 +1,76 @@
+"""What label_shift="adjust" costs on the real tables, at held-out sites.
+
+    python -m benchmarks.label_shift
+
+A network without a penalty is trained with and without it, and scored as it is and after
+each site's level has been fitted to that site's own labels.
+"""
+
+import warnings
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from skinv import InvariantMLPClassifier, InvariantMLPRegressor
+from skinv._core._sites import Sites
+from skinv.preprocessing import make_table_encoder
+
+from .common import show
+from .new_sites import read, tables
+
+_LEAST_PROBABILITY = 1e-3
+
+
+def log_losses(p: np.ndarray, is_class: np.ndarray) -> tuple[float, float]:
+    """Return the loss as it is, and once the mean probabilities are the true shares."""
+    shares = (is_class.sum(axis=0) + 0.01) / len(p)
+    levelled = p.clip(1e-12)
+    for _ in range(200):  # iterative proportional fitting
+        levelled = levelled * shares / levelled.mean(axis=0)
+        levelled /= levelled.sum(axis=1, keepdims=True)
+    as_is, after = (
+        -np.log((each * is_class).sum(axis=1).clip(_LEAST_PROBABILITY)).mean()
+        for each in (p, levelled)
+    )
+    return as_is, after
+
+
+def site_losses(model, X: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    if hasattr(model, "classes_"):
+        return log_losses(model.predict_proba(X), y[:, None] == model.classes_)
+    errors = model.predict(X) - y
+    return np.mean(errors**2), errors.var()
+
+
+def loss_ratios(name: str, is_classes: bool) -> np.ndarray:
+    warnings.simplefilter("ignore")
+    X, *others = read(name)
+    y, groups, folds = (each.to_numpy() for each in others)
+    kind = InvariantMLPClassifier if is_classes else InvariantMLPRegressor
+    losses = {"adjust": [], None: []}
+    for fold in np.unique(folds):
+        test = folds == fold
+        encoder = make_table_encoder().fit(X[~test])
+        known = encoder.transform(X[~test]), y[~test], groups[~test]
+        X_test = encoder.transform(X[test])
+        for label_shift, found in losses.items():
+            model = kind("erm", label_shift=label_shift, random_state=0).fit(*known)
+            for rows in Sites.of(groups[test]).members:
+                found.append(site_losses(model, X_test[rows], y[test][rows]))
+    return np.mean(losses["adjust"], axis=0) / np.mean(losses[None], axis=0)
+
+
+def main() -> None:
+    cases = tables()
+    ratios = np.array(Parallel(-1)(delayed(loss_ratios)(*c) for c in cases.items()))
+    rows = dict(zip(cases, ratios, strict=True))
+    rows["Mean"] = ratios.mean(axis=0)
+    rows["Median"] = np.median(ratios, axis=0)
+    show(
+        [[name, *(f"{ratio:.3f}" for ratio in row)] for name, row in rows.items()],
+        ["Loss with it over loss without", "As it is", "At the site's own level"],
+    )
+
+
+if __name__ == "__main__":
+    main()
