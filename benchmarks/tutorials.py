@@ -1,6 +1,6 @@
 """Run the tutorials, and write their output and pictures back into the manual.
 
-    python -m benchmarks.tutorials [hospitals] [survival] [paper] [text]
+    python -m benchmarks.tutorials [hospitals] [survival] [sites] [paper] [text]
 
 A block of text that directly follows a block of code is that code's output.
 """
@@ -34,5 +34,5 @@ def refresh(page: Path) -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["hospitals", "survival", "paper", "text"]:
+    for name in sys.argv[1:] or ["hospitals", "survival", "sites", "paper", "text"]:
         refresh(DOCS / ("pretrained.md" if name == "text" else f"tutorial_{name}.md"))

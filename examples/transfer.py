@@ -7,7 +7,12 @@ from skinv.datasets import make_10cmnist, make_cmnist
 
 train = make_cmnist("digits", random_state=0).train
 model = InvariantMLPClassifier(
-    "leir", hidden_layer_sizes=(64,), encoder_bias=False, max_epochs=40, random_state=0
+    "leir",
+    erasing=True,
+    hidden_layer_sizes=(64,),
+    encoder_bias=False,
+    max_epochs=40,
+    random_state=0,
 )
 model.fit(train.X, train.y, groups=train.groups)
 
