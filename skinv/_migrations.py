@@ -143,6 +143,19 @@ def _add_logits(state: State) -> None:
         state["_outcome"] = Multiclass(state["classes_"], _OLD_FLOOR)
 
 
+def _add_price(state: State) -> None:
+    if "shortcuts_" in state:
+        state["price_"] = None
+
+
+def _update_balanced(state: State) -> None:
+    _add_price(state)
+    state["label_shift"] = "adjust"
+    if "estimator_" in state:
+        state["label_shift"] = None
+        state["_cancels_lean"] = False
+
+
 def _add_reading(state: State) -> None:
     """Move what an encoder's coders knew of cells into its `columns_`."""
     state |= dict.fromkeys(["missing", "decimal", "dates", "text", "numbers"])
@@ -215,6 +228,8 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (4, "_TableEncoder"): _add_reading,
     (4, "_BaseAuto"): _update_auto,
     (5, "BaseInvariantModel"): _add_label_shift,
+    (5, "ShortcutBalancedClassifier"): _update_balanced,
+    (5, "ShortcutEraser"): _add_price,
     (5, "_BaseMLP"): _settle_erasing,
     (5, "ShiftDescription"): lambda state: state.update(has_confounding=None),
     (5, "ShortcutReport"): lambda state: state.update(has_confounding=None),

@@ -130,7 +130,7 @@ class PenaltyWarning(UserWarning):
 
 
 class ShortcutWarning(UserWarning):
-    """Warns that no shortcut was found, or that one could not be erased.
+    """Says what was removed as a shortcut and at what price, or why nothing was.
 
     See Also
     --------

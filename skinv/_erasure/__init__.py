@@ -1,9 +1,9 @@
 """The linear map that removes shortcuts, for `ShortcutEraser` and the networks."""
 
-from ._learning import EASY_LEAK, Erasing
+from ._learning import Erasing
 
 # Saved files name the private classes here.
 from ._maps import _Alignment, _Erasure, _Projection
 from ._parts import Parts
 
-__all__ = ["EASY_LEAK", "Erasing", "Parts", "_Alignment", "_Erasure", "_Projection"]
+__all__ = ["Erasing", "Parts", "_Alignment", "_Erasure", "_Projection"]

@@ -20,7 +20,7 @@ from ..shift._survey import Survey
 from ._maps import _Alignment, _Erasure, _Projection
 from ._parts import Parts
 
-_MOST_SPARSE_COLUMNS, EASY_LEAK = 600, 0.5
+_MOST_SPARSE_COLUMNS, _EASY_LEAK = 600, 0.5
 # Parts of less overlap than this are aligned, if that adds so much.
 _APART, _WORTH_ALIGNING = 0.5, 0.25
 _PRICED_CELLS, _PRICED_ROWS = 3_000_000, (2000, 10_000)
@@ -60,7 +60,7 @@ class Erasing:
         return np.array([p.leak(X, _split(X)[1])[0] for p, X in self._trials])
 
     def price(self, names: Sequence[str]) -> Price | None:
-        """Return what the erasure costs, if it has steps. The `names` are all of X's."""
+        """Return what the erasure costs, if anything. `names` are all of X's."""
         if not self.erasure.steps:
             return None
         n_rows = np.clip(_PRICED_CELLS // self._sample.shape[1], *_PRICED_ROWS)
@@ -85,7 +85,7 @@ class Erasing:
             return [f"{remover} {self.declined}, so it leaves X as it is."]
         messages = [f"{describe_price(price, remover)} {MAY_BE_A_CAUSE}"]
         for number, leak in enumerate(self.leaks, 1):
-            if leak > EASY_LEAK:
+            if leak > _EASY_LEAK:
                 messages.append(
                     f"The parts of shortcut {number} are still easy to tell apart (a "
                     f"leak of {leak:.2f} of 1), so a model may learn it all the same, "

@@ -11,7 +11,7 @@ from ..adaptation import adapt
 from ..model_selection._scheduling import run_tasks
 from ..penalties import LEIR
 from ..shortcuts import ShortcutBalancedClassifier, ShortcutEraser
-from ..shortcuts._balanced import default_estimator
+from ..shortcuts._default import default_estimator
 from ._measure import Trial
 from ._protocol import SELECTION_SEED, Record
 from ._store import digest, remembered

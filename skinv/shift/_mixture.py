@@ -51,10 +51,10 @@ class Clusters:
         return len(strata) >= _LEAST_ROWS and np.ptp(strata) > 0 and test.n_free > 0
 
     def is_significant(self) -> bool:
-        """Tell whether the mark changes more than in any permutation within the classes.
+        """Tell whether the mark changes more than in any permutation within classes.
 
-        The clusters were found without the environments' links, so they need not be found
-        anew. On data without a mark, the first few permutations end the test.
+        The clusters were found without the environments' links, so they need not be
+        found anew. On data without a mark, the first few permutations end the test.
         """
         if self.test.sites.clusters is not None:  # a subject's rows can't be permuted
             return False
@@ -122,7 +122,7 @@ def _memberships(
 
 
 def _whitened(memberships: _Floats, test: LinkTest) -> _Floats:
-    """Mix the columns, so that they are uncorrelated and of one spread within classes."""
+    """Mix the columns to be uncorrelated, and of one spread, within the classes."""
     residuals = test.residuals(memberships)
     variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
     # The floor keeps a cluster of a few rows from standing out by chance.

@@ -37,8 +37,8 @@ def best_held_out_prediction(
 ) -> _Floats:
     """Cross-fit a line, additive splines and boosted trees, and keep the best.
 
-    The rows must be in random order. Of many columns, the splines and the trees get only
-    the first of the `chief` ones, and the principal components.
+    The rows must be in random order. Of many columns, the splines and the trees get
+    only the first of the `chief` ones, and the principal components.
     """
     X = StandardScaler().fit_transform(X.astype(np.float64))
     few = X

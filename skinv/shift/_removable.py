@@ -1,9 +1,9 @@
 """Whether what changes between environments is a mark, which can be removed.
 
-Balancing and erasing rest on one assumption: environments differ in how a mark goes with
-the target, and in no other link. Then no link changes once the mark is held fixed, which
-can be tested. Where each site has its own version of each class, the search still returns
-the directions that change most. But those are the classes themselves.
+Balancing and erasing rest on one assumption: environments differ in how a mark goes
+with the target, and in no other link. Then no link changes once the mark is held fixed,
+which can be tested. Where each site has its own version of each class, the search still
+returns the directions that change most. But those are the classes themselves.
 """
 
 import numpy as np
@@ -30,8 +30,10 @@ def reason_to_decline(survey: Survey, candidates: list[Candidate]) -> str | None
         return (
             "found no feature whose link to the label differs between the environments"
         )
-    is_left = _still_changing(survey, candidates)
-    if not is_left.any():
+    strongest = max(survey.test.change(each.scores).size.max() for each in candidates)
+    least_size = max(LEAST_SIZE, _TOLERANCE * strongest)
+    is_left = _still_changing(survey, _marks(candidates), least_size)
+    if not is_left.any() or _is_one_mark_by_class(survey, candidates):
         return None
     features = survey.features
     sources = features.sources_[is_left[: survey.Z.shape[1]]]
@@ -44,14 +46,28 @@ def reason_to_decline(survey: Survey, candidates: list[Candidate]) -> str | None
     )
 
 
-def _still_changing(survey: Survey, candidates: list[Candidate]) -> NDArray[np.bool_]:
-    """Mark the features, then the components, whose change the marks don't explain."""
+def _is_one_mark_by_class(survey: Survey, candidates: list[Candidate]) -> bool:
+    """Tell whether one mark explains all, if it may look different in each class.
+
+    A colour does, as it follows each digit's strokes. That freedom earns no tolerance.
+    """
+    first = candidates[0]
+    if len(candidates) > 1 or not first.shortcut.has_fewest_parts:
+        return False
+    strata = survey.test.outcome.strata(survey.test.labels.target)
+    codes = strata * len(first.shortcut.centres) + first.shortcut.parts(first.scores)
+    cells = 1.0 * (codes[:, None] == np.unique(codes))
+    return not _still_changing(survey, cells, LEAST_SIZE).any()
+
+
+def _still_changing(
+    survey: Survey, given: _Floats, least_size: float
+) -> NDArray[np.bool_]:
+    """Mark the features, then the components, whose change `given` doesn't explain."""
     test = survey.test
     tested = survey.Z
     if survey.wide is not None:
         tested = np.hstack([tested, survey.wide.values[:, :TESTED_COMPONENTS]])
-    strongest = max(test.change(each.scores).size.max() for each in candidates)
-    least_size = max(LEAST_SIZE, _TOLERANCE * strongest)
     least_p = CONFIRMING_RISK / tested.shape[1]
 
     before = test.change(tested)
@@ -60,7 +76,7 @@ def _still_changing(survey: Survey, candidates: list[Candidate]) -> NDArray[np.b
     if not is_left.any():
         return is_left
     changing = tested[:, is_left]
-    rest = test.residuals(changing, _marks(candidates))
+    rest = test.residuals(changing, given)
     after = test.change(rest)
     size = after.size * rest.std(axis=0) / changing.std(axis=0)
     is_left[is_left] = (after.p_value < least_p) & (size > least_size)

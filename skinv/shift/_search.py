@@ -110,7 +110,7 @@ class Search:
     def _marks_of_clusters(
         self, components: Components, rivals: list[Candidate]
     ) -> list[Candidate]:
-        """Return a set of clusters, if it shows a change better than the `rivals` do."""
+        """Return a set of clusters, if it shows a change better than the `rivals`."""
         clusters = Clusters(components.values, self.test)
         weights = clusters.weights()
         if weights is None:

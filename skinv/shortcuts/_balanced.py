@@ -16,12 +16,12 @@ from sklearn.base import (
     is_classifier,
 )
 from sklearn.model_selection import KFold
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_random_state, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from .._core._checks import MatrixLike, check_sample_weight, count_columns, count_rows
+from .._core._checks import MatrixLike, check_sample_weight, count_rows
 from .._core._groups import read_groups
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
@@ -37,9 +37,10 @@ from ..shift._removable import MAY_BE_A_CAUSE, reason_to_decline
 from ..shift._search import Search
 from ..shift._shortcut import _Shortcut, joint_basis, shortcut_scores
 from ..shift._survey import Survey
+from ._default import default_estimator, unweighted_estimator
 from ._report import describe
 from ._site import _Calibration, _SiteLink
-from ._weights import balancing_weights, label_shift_weights
+from ._weights import balancing_weights, label_shift_weights, overall_log_ratios
 
 _Floats = NDArray[np.float64]
 
@@ -75,7 +76,9 @@ class ShortcutBalancedClassifier(
     estimator : classifier, default=None
         Any that takes ``sample_weight``. It gets X as it is, and ``groups`` if it takes
         them. None is a network without a penalty, behind an encoder of raw tables. It
-        is fitted up to four more times on parts of the rows, to calibrate `adapt`.
+        is fitted up to four more times on parts of the rows, to calibrate `adapt`. A
+        network heeds weights only in part, so the default predicts with those fits,
+        less what they still make of the shortcuts on held-out rows.
     label_shift : {"adjust"} or None, default="adjust"
         "adjust" trains as if every environment had the class shares of all the training
         rows together, so that an environment's signature says nothing of the class.
@@ -187,7 +190,7 @@ class ShortcutBalancedClassifier(
             X, groups, weights = (take_rows(a, kept) for a in (X, groups, weights))
             outcome, y = training_target(self, outcome.decode(y[kept]), weights)
 
-        estimator = self._check_estimator(X)
+        self._check_estimator()
         labels = Labels(outcome, y, Sites.read(groups, len(y), name))
         survey = Survey(X, labels, rng)
         candidates = Search(survey).run()
@@ -199,20 +202,19 @@ class ShortcutBalancedClassifier(
         self._calibration: _Calibration | None = None
         self._fold_models: list[BaseEstimator] = []
         self._adapts_well = False
+        self._cancels_lean = False
 
         declined = reason_to_decline(survey, candidates)
         if declined:
             given = None if sample_weight is None else weights
-            self._fit_with_all_signal(estimator, X, labels, given)
+            self._fit_with_all_signal(X, labels, given)
             message = f"{name} {declined}, so its estimator is trained as usual"
             if self.label_shift:
                 message += ", but as if all environments had the same class shares"
             message += ". See shortcuts_."
         else:
             self._shortcuts = [candidate.shortcut for candidate in candidates]
-            self.price_ = self._fit_without_shortcuts(
-                estimator, X, labels, weights, rng
-            )
+            self.price_ = self._fit_without_shortcuts(X, labels, weights, rng)
             message = (
                 f"{describe_price(self.price_, name)} The weighted rows are worth "
                 f"{self.effective_share_:.1%} of as many plain ones. {MAY_BE_A_CAUSE}"
@@ -221,15 +223,25 @@ class ShortcutBalancedClassifier(
 
     def _fit_with_all_signal(
         self,
-        estimator: BaseEstimator,
         X: MatrixLike,
         labels: Labels,
         weights: _Floats | None,
     ) -> None:
-        y, sites = labels.target, labels.sites
+        """Fit without removing anything, and adjust for label shift if asked to."""
+        y = labels.target
+        sites = labels.sites
+        estimator = self.estimator
+        if estimator is None:
+            is_table = self._features.encoder_ is not None
+            estimator = unweighted_estimator(
+                self.label_shift, self.random_state, is_table=is_table
+            )
+        given = np.ones(len(y)) if weights is None else weights
+        # A network fits every row whatever its weight, so its own intercepts do better.
+        by_intercepts = self.label_shift and _adjusts_itself(estimator)
+
         self.effective_share_ = 1.0
-        if self.label_shift:
-            given = np.ones(len(y)) if weights is None else weights
+        if self.label_shift and not by_intercepts:
             adjusted = label_shift_weights(y, sites.index, given)
             if not np.array_equal(adjusted, given):
                 weights = adjusted
@@ -237,16 +249,25 @@ class ShortcutBalancedClassifier(
         data = Dataset(X, self.classes_[y], sites, sample_weight=weights)
         self.estimator_, _ = data.fit(estimator, None)
 
+        if by_intercepts:
+            offsets = overall_log_ratios(y, sites.index, given)
+            if len(offsets) == 2:
+                offsets = np.diff(offsets)  # the network has one logit
+            _last_step(self.estimator_).intercepts_[-1] += offsets
+
     def _fit_without_shortcuts(
         self,
-        estimator: BaseEstimator,
         X: MatrixLike,
         labels: Labels,
         weights: _Floats,
         rng: np.random.RandomState,
     ) -> Price:
         """Fit on the balanced rows, prepare for adapting, and return the price."""
-        y, sites = labels.target, labels.sites
+        y = labels.target
+        sites = labels.sites
+        estimator = self.estimator
+        if estimator is None:
+            estimator = default_estimator(X, self.random_state)
         scores = shortcut_scores(self._features, self._shortcuts, X)
         basis = joint_basis(self._shortcuts, scores)
         weights = balancing_weights(basis, y, sites.index, weights)
@@ -260,6 +281,10 @@ class ShortcutBalancedClassifier(
                 logits, basis[rows], y[rows], weights[rows]
             )
             self._check_adapting(take_rows(X, rows), logits, y[rows], sites.take(rows))
+            # A network heeds the weights only in part.
+            self._cancels_lean = self.estimator is None
+            if self._cancels_lean:
+                logits = self._calibration.logits(logits, basis[rows])
 
         order = rng.permutation(len(rows))
         rows = rows[order]
@@ -273,18 +298,20 @@ class ShortcutBalancedClassifier(
         logits = logits - logits.mean(axis=1, keepdims=True)
         before = best_held_out_prediction(np.hstack([scores, logits]), labels)
         after = softmax(logits, axis=1)
-        return measure_price(labels, before, after, self.shortcuts_.columns)
+        moves = np.abs(self.shortcuts_.directions).max(axis=0)
+        moved = np.argsort(-moves, kind="stable")[: np.count_nonzero(moves)]
+        columns = [self._features.names_[i] for i in moved]
+        return measure_price(labels, before, after, columns)
 
-    def _check_estimator(self, X: MatrixLike) -> BaseEstimator:
+    def _check_estimator(self) -> None:
         if self.estimator is None:
-            return default_estimator(X, self.random_state)
+            return
         if not (is_classifier(self.estimator) and _takes_weights(self.estimator)):
             raise TypeError(
                 f"{type(self).__name__} works by weighing rows, but {self.estimator!r} "
                 "is no classifier whose fit takes sample_weight. Choose one that is, "
                 "such as LogisticRegression or AutoClassifier."
             )
-        return self.estimator
 
     def _hold_out(
         self, estimator: BaseEstimator, data: Dataset, rng: np.random.RandomState
@@ -352,18 +379,33 @@ class ShortcutBalancedClassifier(
         return self._calibration.logits(logits, basis), parts
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
-        """Return the estimator's classes."""
-        return self._fitted().predict(X)
+        """Return each row's class."""
+        estimator = self._fitted()
+        if self._cancels_lean:
+            return self.classes_[self._stable_logits(X).argmax(axis=1)]
+        return estimator.predict(X)
 
     @available_if(_estimator_has("predict_proba"))
     def predict_proba(self, X: MatrixLike) -> _Floats:
-        """Return the estimator's probabilities, one column for each of ``classes_``."""
-        return self._fitted().predict_proba(X)
+        """Return the probabilities, one column for each of ``classes_``."""
+        estimator = self._fitted()
+        if self._cancels_lean:
+            return softmax(self._stable_logits(X), axis=1)
+        return estimator.predict_proba(X)
 
     @available_if(_estimator_has("decision_function"))
     def decision_function(self, X: MatrixLike) -> _Floats:
-        """Return the estimator's scores."""
-        return self._fitted().decision_function(X)
+        """Return the scores: one for two classes, and else one for each class."""
+        estimator = self._fitted()
+        if not self._cancels_lean:
+            return estimator.decision_function(X)
+        logits = self._stable_logits(X)
+        if len(self.classes_) == 2:
+            return logits[:, 1] - logits[:, 0]
+        return logits
+
+    def _stable_logits(self, X: MatrixLike) -> _Floats:
+        return self._separate(X)[0]
 
     @available_if(_estimator_has("transform"))
     def transform(self, X: MatrixLike) -> NDArray[Any]:
@@ -419,17 +461,14 @@ def _takes_weights(estimator: Any) -> bool:
     return inner is not None and _takes_weights(inner)
 
 
-def default_estimator(X: MatrixLike, seed: Any, device: str = "auto") -> Pipeline:
-    from .._neural import InvariantMLPClassifier  # loads torch
+def _last_step(estimator: Any) -> Any:
+    while isinstance(estimator, Pipeline):
+        estimator = estimator[-1]
+    return estimator
 
-    # The few rows that weigh much are soon learnt by heart, the sooner the more columns
-    # there are.
-    network = InvariantMLPClassifier(
-        None,
-        l2_weight=float(np.clip(0.1 * count_columns(X) / count_rows(X), 1e-3, 1e-2)),
-        early_stopping=True,
-        screening=True,
-        device=device,
-        random_state=seed,
-    )
-    return make_pipeline(_Features(), network)
+
+def _adjusts_itself(estimator: Any) -> bool:
+    """Tell whether it is a network that gives each environment an intercept."""
+    network = _last_step(estimator)
+    takes_groups = getattr(network, "penalty", None) is not None
+    return takes_groups and getattr(network, "label_shift", None) == "adjust"

@@ -55,8 +55,8 @@ class ShortcutEraser(
     price_ : dict or None
         The ``"columns"`` that lost signal, the most changed first, and the
         ``"metric"``, AUC or R2, ``"before"`` and ``"after"`` that, on ``"n_rows"``
-        held-out rows of the known environments. Each score is the best of a linear model,
-        additive splines and boosted trees. It is None where nothing was erased.
+        held-out rows of the known environments. Each score is the best of a linear
+        model, additive splines and boosted trees. It is None where nothing was erased.
     leaks_ : ndarray of shape (n_shortcuts,)
         How well a probe still tells each one's parts apart on held-out rows of the
         same class: 0 is guessing, and 1 is certainty. It is NaN for too few rows. Where

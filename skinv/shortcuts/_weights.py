@@ -21,6 +21,14 @@ def label_shift_weights(
     return weights.mean() * _overlap_weights(shares[index], y, weights)
 
 
+def overall_log_ratios(
+    y: NDArray[np.intp], index: NDArray[np.intp], weights: _Floats
+) -> _Floats:
+    """Return the logits that lead from the environments' mean shares to the overall."""
+    overall = np.bincount(y, weights) / weights.sum()
+    return np.log(overall / class_shares(y, index, weights).mean(axis=0))
+
+
 def balancing_weights(
     basis: _Floats, y: NDArray[np.intp], index: NDArray[np.intp], weights: _Floats
 ) -> _Floats:

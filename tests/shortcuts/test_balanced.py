@@ -197,3 +197,46 @@ def test_the_defaults_on_coloured_digits(mnist):
     model = ShortcutBalancedClassifier(random_state=21).fit(*train)
     assert model.score(*test) > 0.69
     assert adapt(model, test[0]).score(*test) > 0.885
+
+
+def confounded(seed, shares=(0.1, 0.9), sizes=(1000, 1000)):
+    """The first column is a cause, and the second only the site's signature."""
+    rng = np.random.default_rng(seed)
+    groups = np.repeat([0, 1], sizes)
+    y = 1 * (rng.random(len(groups)) < np.array(shares)[groups])
+    X = np.column_stack([2 * y, 4 * groups]) + rng.normal(size=(len(y), 2))
+    return X, y, groups
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [LogisticRegression(), pytest.param(None, marks=pytest.mark.slow)],
+    ids=["weights", "intercepts"],
+)
+def test_a_site_s_signature_says_nothing_of_the_class(estimator):
+    X, y, _ = confounded(1, shares=(0.9, 0.1))
+    model = ShortcutBalancedClassifier(estimator, random_state=0)
+    assert model.fit(*confounded(0)).score(X, y) > 0.78
+    assert model.price_ is None
+    assert model.set_params(label_shift=None).fit(*confounded(0)).score(X, y) < 0.65
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [LogisticRegression(), pytest.param(None, marks=pytest.mark.slow)],
+    ids=["weights", "intercepts"],
+)
+def test_probabilities_refer_to_the_overall_class_shares(estimator):
+    X, y, groups = confounded(0, shares=(0.04, 0.5), sizes=(4000, 400))
+    model = ShortcutBalancedClassifier(estimator, random_state=0).fit(X, y, groups)
+    new, _, _ = confounded(1, shares=[y.mean()] * 2, sizes=(4000, 400))
+    assert model.predict_proba(new)[:, 1].mean() == pytest.approx(y.mean(), abs=0.02)
+
+
+@pytest.mark.slow
+def test_the_default_s_classes_scores_and_probabilities_agree():
+    train, (X, _) = rows(n_rows=500)
+    model = ShortcutBalancedClassifier(random_state=0).fit(*train)
+    scores = model.decision_function(X)
+    np.testing.assert_allclose(model.predict_proba(X)[:, 1], 1 / (1 + np.exp(-scores)))
+    np.testing.assert_array_equal(model.predict(X), scores > 0)

@@ -15,7 +15,10 @@ from skinv.exceptions import ShortcutWarning
 from skinv.inspection import environment_report
 from skinv.shortcuts import ShortcutEraser
 
-pytestmark = pytest.mark.filterwarnings("error::skinv.exceptions.ShortcutWarning")
+# Every erasure warns of its price, and these tests expect no other warning.
+pytestmark = pytest.mark.filterwarnings(
+    "error::skinv.exceptions.ShortcutWarning", "ignore:ShortcutEraser removed signal"
+)
 
 
 def erase(X, y, groups):
