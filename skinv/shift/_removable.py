@@ -6,11 +6,13 @@ which can be tested. Where each site has its own version of each class, the sear
 returns the directions that change most. But those are the classes themselves.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from .._core._text import in_words, printable
-from ._links import CONFIRMING_RISK, LEAST_SIZE
+from ._links import CONFIRMING_RISK, LEAST_SIZE, LinkTest
 from ._search import Candidate
 from ._survey import TESTED_COMPONENTS, Survey
 
@@ -18,6 +20,7 @@ _Floats = NDArray[np.float64]
 
 # No mark is read exactly, so this share of its change may stay behind.
 _TOLERANCE = 0.25
+_LEAST_CELL_ROWS = 10
 MAY_BE_A_CAUSE = (
     "A true cause whose strength varies looks just like a shortcut, so remove it only "
     "if its link may fail elsewhere."
@@ -32,8 +35,11 @@ def reason_to_decline(survey: Survey, candidates: list[Candidate]) -> str | None
         )
     strongest = max(survey.test.change(each.scores).size.max() for each in candidates)
     least_size = max(LEAST_SIZE, _TOLERANCE * strongest)
-    is_left = _still_changing(survey, _marks(candidates), least_size)
-    if not is_left.any() or _is_one_mark_by_class(survey, candidates):
+    tested = survey.Z
+    if survey.wide is not None:
+        tested = np.hstack([tested, survey.wide.values[:, :TESTED_COMPONENTS]])
+    is_left = _still_changing(survey.test, tested, _marks(candidates), least_size)
+    if not is_left.any() or _is_one_mark_by_class(survey.test, tested, candidates):
         return None
     features = survey.features
     sources = features.sources_[is_left[: survey.Z.shape[1]]]
@@ -46,7 +52,9 @@ def reason_to_decline(survey: Survey, candidates: list[Candidate]) -> str | None
     )
 
 
-def _is_one_mark_by_class(survey: Survey, candidates: list[Candidate]) -> bool:
+def _is_one_mark_by_class(
+    test: LinkTest, tested: NDArray[Any], candidates: list[Candidate]
+) -> bool:
     """Tell whether one mark explains all, if it may look different in each class.
 
     A colour does, as it follows each digit's strokes. That freedom earns no tolerance.
@@ -54,20 +62,22 @@ def _is_one_mark_by_class(survey: Survey, candidates: list[Candidate]) -> bool:
     first = candidates[0]
     if len(candidates) > 1 or not first.shortcut.has_fewest_parts:
         return False
-    strata = survey.test.outcome.strata(survey.test.labels.target)
-    codes = strata * len(first.shortcut.centres) + first.shortcut.parts(first.scores)
-    cells = 1.0 * (codes[:, None] == np.unique(codes))
-    return not _still_changing(survey, cells, LEAST_SIZE).any()
+    strata = test.outcome.strata(test.labels.target)
+    classes = np.unique(strata, return_inverse=True)[1]
+    n_parts = len(first.shortcut.centres)
+    codes = classes * n_parts + first.shortcut.parts(first.scores)
+    counts = np.bincount(codes, minlength=(classes.max() + 1) * n_parts)
+    # Unless every class shows every level, the levels may just be the classes.
+    if counts.min() < _LEAST_CELL_ROWS:
+        return False
+    cells = np.eye(len(counts))[codes]
+    return not _still_changing(test, tested, cells, LEAST_SIZE).any()
 
 
 def _still_changing(
-    survey: Survey, given: _Floats, least_size: float
+    test: LinkTest, tested: NDArray[Any], given: _Floats, least_size: float
 ) -> NDArray[np.bool_]:
-    """Mark the features, then the components, whose change `given` doesn't explain."""
-    test = survey.test
-    tested = survey.Z
-    if survey.wide is not None:
-        tested = np.hstack([tested, survey.wide.values[:, :TESTED_COMPONENTS]])
+    """Mark the `tested` columns whose change the `given` ones don't explain."""
     least_p = CONFIRMING_RISK / tested.shape[1]
 
     before = test.change(tested)
