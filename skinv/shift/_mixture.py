@@ -48,7 +48,8 @@ class Clusters:
     @staticmethod
     def can_be_found(test: LinkTest) -> bool:
         strata = test.outcome.strata(test.labels.target)
-        return len(strata) >= _LEAST_ROWS and np.ptp(strata) > 0 and test.n_free > 0
+        has_classes = len(np.unique(strata)) > 1
+        return has_classes and len(strata) >= _LEAST_ROWS and test.n_free > 0
 
     def is_significant(self) -> bool:
         """Tell whether the mark changes more than in any permutation within classes.
@@ -78,7 +79,8 @@ class Clusters:
             return None
         move = within @ self.values / (within @ within)
         rest = self.test.sites.centre(self.values - np.outer(self.mark, move))
-        return np.linalg.lstsq(rest.T @ rest, move[:, None], rcond=None)[0]
+        weights = np.linalg.lstsq(rest.T @ rest, move[:, None], rcond=None)[0]
+        return weights.astype(np.float64)
 
     def _most_changing(self, memberships: _Floats) -> tuple[_Floats, float]:
         """Return the mix of one clustering's columns whose link changes most."""

@@ -16,6 +16,7 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import SplineTransformer, StandardScaler
 
 from .._core._sites import Rows
+from .._outcomes import Multiclass
 from ._labels import Labels
 from ._price import measure_price
 
@@ -64,7 +65,7 @@ def _cross_fit(probe: _Probe, X: _Floats, labels: Labels) -> _Floats:
 
 def _ridge(X: _Floats, labels: Labels, new: _Floats) -> _Floats:
     ridge = RidgeCV(np.logspace(-1, 5, 7))
-    if labels.outcome.task != "classification":
+    if not isinstance(labels.outcome, Multiclass):
         return ridge.fit(X, labels.target).predict(new)
     indicators = np.eye(len(labels.outcome.classes))[labels.target]
     # Only the ranks count, so these need not be calibrated.
@@ -72,7 +73,7 @@ def _ridge(X: _Floats, labels: Labels, new: _Floats) -> _Floats:
 
 
 def _trees(X: _Floats, labels: Labels, new: _Floats) -> _Floats:
-    if labels.outcome.task != "classification":
+    if not isinstance(labels.outcome, Multiclass):
         regressor = HistGradientBoostingRegressor(**_TREES)
         return regressor.fit(X, labels.target).predict(new)
     classifier = HistGradientBoostingClassifier(**_TREES).fit(X, labels.target)

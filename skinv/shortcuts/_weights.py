@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
-from ..shift._shares import class_shares
+from ..shift._shares import class_shares, expected_shares
 
 _Floats = NDArray[np.float64]
 
@@ -24,9 +24,9 @@ def label_shift_weights(
 def overall_log_ratios(
     y: NDArray[np.intp], index: NDArray[np.intp], weights: _Floats
 ) -> _Floats:
-    """Return the logits that lead from the environments' mean shares to the overall."""
+    """Return the logits that lead from a network's class shares to the overall ones."""
     overall = np.bincount(y, weights) / weights.sum()
-    return np.log(overall / class_shares(y, index, weights).mean(axis=0))
+    return np.log(overall / expected_shares(class_shares(y, index, weights)))
 
 
 def balancing_weights(
