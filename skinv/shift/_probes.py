@@ -16,7 +16,6 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import SplineTransformer, StandardScaler
 
 from .._core._sites import Rows
-from .._outcomes import Multiclass
 from ._labels import Labels
 from ._price import measure_price
 
@@ -51,7 +50,7 @@ def best_held_out_prediction(
         _cross_fit(_ridge, SplineTransformer().fit_transform(few), labels),
     ]
     # Boosting grows trees for each class, which would take longer than the fit.
-    if len(np.unique(labels.outcome.strata(labels.target))) <= _MOST_TREE_CLASSES:
+    if _count_classes(labels) <= _MOST_TREE_CLASSES:
         predictions.append(_cross_fit(_trees, few, labels))
     scores = [measure_price(labels, each, each, [])["after"] for each in predictions]
     return predictions[np.argmax(scores)]
@@ -63,21 +62,26 @@ def _cross_fit(probe: _Probe, X: _Floats, labels: Labels) -> _Floats:
     return np.concatenate([probe(X[a], labels.take(a), X[b]) for a, b in folds])
 
 
+def _count_classes(labels: Labels) -> int:
+    """Return how many columns a prediction has, or 0 where it is a number."""
+    return len(getattr(labels.outcome, "classes", ()))
+
+
 def _ridge(X: _Floats, labels: Labels, new: _Floats) -> _Floats:
     ridge = RidgeCV(np.logspace(-1, 5, 7))
-    if not isinstance(labels.outcome, Multiclass):
+    if not _count_classes(labels):
         return ridge.fit(X, labels.target).predict(new)
-    indicators = np.eye(len(labels.outcome.classes))[labels.target]
+    indicators = np.eye(_count_classes(labels))[labels.target]
     # Only the ranks count, so these need not be calibrated.
     return softmax(ridge.fit(X, indicators).predict(new), axis=1)
 
 
 def _trees(X: _Floats, labels: Labels, new: _Floats) -> _Floats:
-    if not isinstance(labels.outcome, Multiclass):
+    if not _count_classes(labels):
         regressor = HistGradientBoostingRegressor(**_TREES)
         return regressor.fit(X, labels.target).predict(new)
     classifier = HistGradientBoostingClassifier(**_TREES).fit(X, labels.target)
     known = classifier.classes_  # a fold may lack a class
-    probabilities = np.zeros((len(new), len(labels.outcome.classes)))
+    probabilities = np.zeros((len(new), _count_classes(labels)))
     probabilities[:, known] = classifier.predict_proba(new)[:, : len(known)]
     return probabilities
