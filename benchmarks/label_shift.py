@@ -2,8 +2,8 @@
 
     python -m benchmarks.label_shift
 
-A network without a penalty is trained with and without it, and scored as it is and after
-each site's level has been fitted to that site's own labels.
+A network without a penalty is trained with and without it, and scored as it is and
+after each site's level has been fitted to that site's own labels.
 """
 
 import warnings

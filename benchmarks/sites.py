@@ -24,7 +24,6 @@ from sklearn.preprocessing import StandardScaler
 from skinv import AutoClassifier, InvariantMLPClassifier
 from skinv._core._sites import Sites
 from skinv.shortcuts import ShortcutBalancedClassifier, ShortcutEraser
-from skinv.shortcuts._balanced import default_estimator
 
 from . import site_data
 from .common import best_times, show
@@ -77,13 +76,6 @@ def with_groups(task: Task, model) -> np.ndarray:
     return model.fit(task.X, task.y, groups=task.groups).predict(task.X_test)
 
 
-def unbalanced(task: Task) -> np.ndarray:
-    """The balanced classifier's own network, with no weights and no sites."""
-    model = default_estimator(task.X, 0)
-    model[-1].set_params(penalty=None)
-    return model.fit(task.X, task.y).predict(task.X_test)
-
-
 def erased(task: Task) -> np.ndarray:
     eraser = ShortcutEraser(random_state=0).fit(task.X, task.y, task.groups)
     model = ridge().fit(eraser.transform(task.X), task.y)
@@ -114,7 +106,6 @@ METHODS: dict[str, Callable[[Task], np.ndarray | Predictions]] = {
     "Quick Auto": quick_auto,
     **{name: partial(network, name=name, **p) for name, p in NETWORKS.items()},
     "Balanced": balanced,
-    "Its network alone": unbalanced,
     "Balanced, linear": partial(balanced, estimator=ridge()),
     "Eraser, linear": erased,
 }
@@ -122,7 +113,7 @@ METHODS: dict[str, Callable[[Task], np.ndarray | Predictions]] = {
 PROTOCOLS = {
     "confounded": (
         site_data.SETS,
-        {"LEIR, erasing", "Its network alone", "Eraser, linear"},
+        {"LEIR, erasing", "Eraser, linear"},
     ),
     "new": (
         site_data.NEW_SITE_SETS,
@@ -131,7 +122,7 @@ PROTOCOLS = {
     ),
     "hidden": (
         site_data.HIDDEN_SITE_SETS,
-        {"Weighted", "Centred", "Both", "Quick Auto", "Its network alone"}
+        {"Weighted", "Centred", "Both", "Quick Auto"}
         | {"The paper's LEIR", "LEIR, balanced classes"},
     ),
 }

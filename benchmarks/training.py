@@ -17,6 +17,7 @@ from torch import nn
 
 from skinv import InvariantMLPClassifier
 from skinv.datasets import make_cmnist, make_spurious_classification
+from skinv.exceptions import PenaltyWarning
 
 from .common import best_times, show
 
@@ -97,9 +98,10 @@ def epoch_times(penalty: str, data: Rows, **params: Any) -> np.ndarray:
 
 
 def best_epochs(cases: dict[str, tuple[str, Rows]]) -> dict[str, float]:
-    """Return the fastest epoch of each case, taking turns so that drift hits all."""
+    """Return each case's time for an epoch, taking turns so that drift hits all."""
+    # LEIR skips every second step, so only two epochs together are typical.
     rounds = [
-        [epoch_times(*case, max_epochs=3).min() for case in cases.values()]
+        [epoch_times(*case, max_epochs=3)[1:].mean() for case in cases.values()]
         for _ in range(4)
     ]
     return dict(zip(cases, np.min(rounds, axis=0), strict=True))
@@ -122,6 +124,18 @@ def against_baselines(name: str, data: Rows) -> Iterator[Result]:
     erm = times.pop("erm")
     for penalty, own in times.items():
         yield f"An epoch of `{penalty}`, {name}", "`erm`", own, erm
+
+
+def default_fit(data: Rows) -> Iterator[Result]:
+    """Time whole fits, with the warm-up, the checks before it and the price after."""
+    work = {
+        penalty: partial(
+            InvariantMLPClassifier(penalty, max_epochs=EPOCHS, random_state=0).fit,
+            *data,
+        )
+        for penalty in ("leir", "erm")
+    }
+    yield "`fit`, default LEIR, CMNIST", "`erm`", *best_times(work, 7).values()
 
 
 def scaling(data: Rows) -> Iterator[Result]:
@@ -180,12 +194,14 @@ def inference(data: Rows) -> Iterator[Result]:
 
 def main() -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
+    warnings.simplefilter("ignore", PenaltyWarning)
     train = make_cmnist(random_state=0).train
     data = train.X, train.y, train.groups
     # CMNIST is mostly zeros, which skinv exploits. Shifted, it has none.
     dense = train.X - np.float32(0.01), train.y, train.groups
     results = chain(
         against_baselines("CMNIST", data),
+        default_fit(data),
         against_baselines("no zeros", dense),
         scaling(data),
         small_table(),

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._sites import Sites
-from ..shift._shares import class_shares, expected_shares
+from ..shift._shares import class_shares, common_shares
 
 _Floats = NDArray[np.float64]
 _Indices = NDArray[np.intp]
@@ -53,7 +53,7 @@ def _log_share_ratios(
 ) -> LabelShift:
     present, classes = np.unique(targets, return_inverse=True)
     shares = class_shares(classes, sites.index, weights)
-    common = expected_shares(shares)
+    common = common_shares(shares)
     levels = np.zeros((len(sites), n_classes))
     if np.ptp(shares, axis=0).any():
         ratios = shares / common

@@ -237,8 +237,8 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
     label_shift : "adjust" or None, default="adjust"
         "adjust" trains, and compares environments, as if each had the same class
         shares, so that recognising the environment gains the network nothing.
-        `predict_proba` then refers to the shares to expect in a new environment: the
-        mean of the known ones', drawn towards equal shares where a few differ widely.
+        `predict_proba` then refers to the mean of the environments' shares, drawn
+        towards equal shares as far as the environments disagree.
         LEIR also projects the environments' signature out of `transform`. None trains
         as the paper does, and so does ``penalty=None``.
     l2_weight : float or "auto", default="auto"
@@ -303,9 +303,9 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
     price_ : dict or None
         What erasing, or else a penalty of weight "auto", has cost in the known
         environments: the ``"columns"`` that lost signal, the ``"metric"`` (AUC or R2)
-        ``"before"`` and ``"after"`` on ``"n_rows"`` held-out rows, and the best estimate
-        of the ``"loss"``. It is None where neither acted, and for a penalty also
-        without a warm-up, under 500 rows or with several outputs.
+        ``"before"`` and ``"after"`` on ``"n_rows"`` held-out rows, and the best
+        estimate of the ``"loss"``. It is None where neither acted, and for a penalty
+        also without a warm-up, under 500 rows or with several outputs.
     signature_directions_ : ndarray of shape (n_directions, n_features_out)
         What `transform` projects out of the last hidden layer. Predictions don't
         depend on these directions.

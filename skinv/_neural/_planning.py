@@ -24,7 +24,7 @@ _AUTO_BATCH_SIZE = 10_000
 # The paper's weight, which suits data with many rows for each column.
 DEFAULT_L2_WEIGHT = 1e-3
 # These were chosen on other draws of the sets of `benchmarks.sites` than it reports.
-_L2_PER_NOISE = 0.025
+_L2_PER_NOISE = 0.07
 _L2_PER_SHARE = 0.2
 _MOST_L2_WEIGHT = 0.015
 _VARIANCE_ROWS = 1000
@@ -114,14 +114,13 @@ def noise_matched_l2_weight(
 ) -> float:
     """Return an L2 weight that keeps a ReLU network from learning its rows by heart.
 
-    A hidden unit grows only where the risk's gradient exceeds the L2 weight, as a
-    coefficient does in the lasso. Sampling noise gives a gradient in proportion to
-    sqrt(the total variance of X / rows), which the weight should exceed. A class gives
-    one in proportion to its share, which it should not.
+    As a ridge regression's best penalty does, it rises with the sampling noise: the
+    total variance of X over the rows. But a hidden unit grows only where the risk's
+    gradient exceeds the weight, and a class's gradient is in proportion to its share.
     """
     sample = sparse.csr_array(X[rows[:: 1 + len(rows) // _VARIANCE_ROWS]], dtype=float)
     variances = (sample * sample).mean(axis=0) - sample.mean(axis=0) ** 2
-    noise = math.sqrt(variances.clip(0).sum() / len(rows))
+    noise = variances.sum() / len(rows)
     rarest_share = np.unique(classes, return_counts=True)[1].min() / len(rows)
     weight = min(_L2_PER_NOISE * noise, _L2_PER_SHARE * rarest_share)
     return float(np.clip(weight, DEFAULT_L2_WEIGHT, _MOST_L2_WEIGHT))

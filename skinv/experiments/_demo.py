@@ -1,4 +1,4 @@
-"""A short tour: a planted shortcut, transfer to another task, and a real site effect."""
+"""A short tour: a planted shortcut, transfer to a new task, and a real site effect."""
 
 import os
 import warnings

@@ -27,18 +27,19 @@ def class_shares(
     return (counts + prior_rows * overall) / (sizes + prior_rows)
 
 
-def expected_shares(shares: _Floats) -> _Floats:
-    """Return the class shares to expect in a new environment, given the known ones'.
+def common_shares(shares: _Floats) -> _Floats:
+    """Return the class shares to assume in a new environment, given the known ones'.
 
-    That is their mean, by Laplace's rule of succession. The more the environments
-    differ, the fewer independent rows their mean is worth, and the nearer to equal
-    shares the result lies.
+    Their mean tells as much of a new environment as 1 / correlation - 1 of its own rows
+    would. Laplace's rule adds a row of each class to those. So the result is the mean
+    where the environments agree, and nears equal shares as they disagree.
     """
     mean = shares.mean(axis=0)
-    variance = shares.var(axis=0).sum() / len(shares)
-    # The inverse of the number of independent rows that would give that variance.
-    per_row = variance / max(mean @ (1 - mean), 1e-300)
-    return (mean + 2 * per_row / len(mean)) / (1 + 2 * per_row)
+    if not np.ptp(shares, axis=0).any():
+        return mean
+    correlation = shares.var(axis=0).sum() / (mean @ (1 - mean))
+    n_rows = 1 / correlation - 1
+    return (n_rows * mean + 1) / (n_rows + len(mean))
 
 
 def _effective_counts(

@@ -40,7 +40,7 @@ from ..shift._survey import Survey
 from ._default import default_estimator, unweighted_estimator
 from ._report import describe
 from ._site import _Calibration, _SiteLink
-from ._weights import balancing_weights, label_shift_weights, overall_log_ratios
+from ._weights import balancing_weights, label_shift_weights
 
 _Floats = NDArray[np.float64]
 
@@ -82,8 +82,9 @@ class ShortcutBalancedClassifier(
     label_shift : {"adjust"} or None, default="adjust"
         "adjust" trains as if every environment had the class shares of all the training
         rows together, so that an environment's signature says nothing of the class.
-        Probabilities then refer to those shares. None does that only along with the
-        removal of a shortcut, which needs it.
+        Probabilities then refer to those shares, or for an invariant network, which
+        adjusts by itself, to its own. None does that only along with the removal of a
+        shortcut, which needs it.
     random_state : int, RandomState or None, default=None
         Seeds the search, the folds and the default estimator.
 
@@ -248,12 +249,6 @@ class ShortcutBalancedClassifier(
                 self.effective_share_ = _effective_share(weights)
         data = Dataset(X, self.classes_[y], sites, sample_weight=weights)
         self.estimator_, _ = data.fit(estimator, None)
-
-        if by_intercepts:
-            offsets = overall_log_ratios(y, sites.index, given)
-            if len(offsets) == 2:
-                offsets = np.diff(offsets)  # the network has one logit
-            _last_step(self.estimator_).intercepts_[-1] += offsets
 
     def _fit_without_shortcuts(
         self,

@@ -165,7 +165,7 @@ def find_shortcuts(
     Such a shortcut helps in the known environments, and may mislead in the next. It can
     be one column or a direction across many, such as an image's colour. Each column and
     each of the first 20 principal components is tested against chance. Where the
-    environments don't differ, at most about 3 runs in 100 report a shortcut.
+    environments don't differ, at most about 4 runs in 100 report a shortcut.
 
     The environment itself is a shortcut where the target goes with it and the features
     reveal it. The report names that as confounding.

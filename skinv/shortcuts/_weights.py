@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
-from ..shift._shares import class_shares, expected_shares
+from ..shift._shares import class_shares
 
 _Floats = NDArray[np.float64]
 
@@ -19,14 +19,6 @@ def label_shift_weights(
     if not np.ptp(shares, axis=0).any():
         return weights
     return weights.mean() * _overlap_weights(shares[index], y, weights)
-
-
-def overall_log_ratios(
-    y: NDArray[np.intp], index: NDArray[np.intp], weights: _Floats
-) -> _Floats:
-    """Return the logits that lead from a network's class shares to the overall ones."""
-    overall = np.bincount(y, weights) / weights.sum()
-    return np.log(overall / expected_shares(class_shares(y, index, weights)))
 
 
 def balancing_weights(

@@ -18,7 +18,7 @@ from skinv import (
 )
 from skinv.penalties import Penalty
 from skinv.penalties._registry import PENALTIES
-from skinv.shift._shares import class_shares, expected_shares
+from skinv.shift._shares import class_shares, common_shares
 from tests.helpers import small
 
 pytestmark = pytest.mark.filterwarnings("ignore::skinv.exceptions.PenaltyWarning")
@@ -98,7 +98,7 @@ def test_a_penalty_sees_equal_shares():
     assert_allclose(seen[0], 0.5, atol=0.03)
 
 
-@pytest.mark.parametrize(("shares", "mean"), [((0.05,) * 3, 0.05), ((0.1, 0.3), 0.22)])
+@pytest.mark.parametrize(("shares", "mean"), [((0.05,) * 3, 0.05), ((0.1, 0.3), 0.235)])
 def test_probabilities_refer_to_the_shares_of_a_new_site(shares, mean):
     X, y, site = scanners(0, shares, 6000)
     model = small("erm", **QUICK).fit(X[:, 2:], y, site)
@@ -110,7 +110,7 @@ def test_shares_that_differ_by_chance_are_pooled():
     site = np.arange(2000) % 400
     shares = class_shares(1 * (rng.random(2000) < 0.3), site, np.ones(2000))
     assert np.ptp(shares[:, 1]) < 0.1
-    assert expected_shares(shares)[1] == pytest.approx(0.3, abs=0.02)
+    assert common_shares(shares)[1] == pytest.approx(0.3, abs=0.02)
 
 
 def test_a_cause_that_explains_the_shares_keeps_its_slope():
@@ -167,13 +167,13 @@ def test_rows_of_no_weight_count_for_no_share():
 
 def test_the_l2_weight_follows_the_rows_for_each_column():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(400, 100))
+    X = rng.normal(size=(400, 40))
     y = np.arange(400) % 2
 
     def chosen(X, y):
         return small(None, max_epochs=1).fit(X, y).l2_weight_
 
-    assert chosen(X, y) == pytest.approx(0.0125, rel=0.02)
+    assert chosen(X, y) == pytest.approx(0.007, rel=0.02)
     assert chosen(X / 20, y) == 1e-3
     assert chosen(X, np.arange(400) < 4) == pytest.approx(0.002)
 
