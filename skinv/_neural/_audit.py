@@ -19,7 +19,7 @@ from ._training._sampling import Indices
 
 # The held-out rows are joined by up to this many sets of as many training rows.
 _MOST_SETS = 9
-_MOST_TRAINING_ROWS = 6000
+_MOST_TRAINING_ROWS = 5000
 _STANDARD_DEVIATIONS = 3
 _NAMING_ROWS = 1000
 # A smaller loss of AUC or R2 is within what another seed would change.

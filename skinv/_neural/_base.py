@@ -55,7 +55,7 @@ from ._training import (
 from ._training._sampling import Indices
 
 # The most rows and environments that the signature is estimated from.
-_SIGNATURE_ROWS = 5000
+_SIGNATURE_ROWS = 4000
 _SIGNATURE_SITES = 300
 
 

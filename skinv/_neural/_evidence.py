@@ -109,13 +109,19 @@ class Sample:
         k = targets.shape[1]
         if not (k and self.has_all_columns and len(varying) > _LEAST_IDLE):
             return varying[:0]
-        straight, bent = (
-            ((targets.T @ X) ** 2).sum(axis=0) / len(X)
-            for X in (self.X[:, varying], _tame(np.abs(self.X[:, varying])))
-        )
-        is_idle = np.maximum(straight, bent) < stats.chi2.isf(_P_LINKED, k)
+
+        def statistic(X: _Floats) -> NDArray[np.floating]:
+            return np.square(targets.T @ X).sum(axis=0) / len(X)
+
+        limit = stats.chi2.isf(_P_LINKED, k)
+        straight = statistic(self.X)[varying]
+        is_idle = straight < limit
+        n_needed = max(_LEAST_IDLE, len(varying) / 2)
+        if is_idle.sum() >= n_needed:  # a column may still matter by its size
+            sizes = _tame(np.abs(self.X[:, varying[is_idle]]))
+            is_idle[is_idle] = statistic(sizes) < limit
         n_idle = int(is_idle.sum())
-        if n_idle < max(_LEAST_IDLE, len(varying) / 2) or is_idle.all():
+        if n_idle < n_needed or is_idle.all():
             return varying[:0]
         is_noise = stats.chi2.sf(straight[is_idle].sum(), k * n_idle) > _P_LINKED
         return varying[is_idle & is_noise]
@@ -124,11 +130,14 @@ class Sample:
 def _tame(values: NDArray[Any]) -> _Floats:
     """Standardise, clip and standardise again, so that no outlier decides a test."""
     values = np.subtract(values, values[0], dtype=np.float32)  # a constant becomes 0
-    values /= np.abs(values).max(axis=0).clip(1e-30)
-    for limit in (3, np.inf):
-        values -= values.mean(axis=0)
-        values /= np.sqrt(np.einsum("ij,ij->j", values, values) / len(values)).clip(
-            1e-30
-        )
-        values.clip(-limit, limit, out=values)
+    values /= np.maximum(values.max(axis=0), -values.min(axis=0)).clip(1e-30)
+    _standardise(values)
+    values.clip(-3, 3, out=values)
+    _standardise(values)
     return values
+
+
+def _standardise(values: _Floats) -> None:
+    values -= values.mean(axis=0)
+    variances = np.einsum("ij,ij->j", values, values) / len(values)
+    values /= np.sqrt(variances).clip(1e-30)
