@@ -244,7 +244,7 @@ class BaseInvariantModel(
             held_out,
             draft.plan,
             callbacks=self.callbacks or [],
-            after_warmup=audit and audit.record_before,
+            after_warmup=audit.record_before if audit else None,
             progress_label=name if self.verbose else None,
         )
         if self.penalty_weight == "auto":

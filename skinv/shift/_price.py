@@ -36,7 +36,7 @@ def measure_price(
     metric = next(name for name in _METRICS if name in outcome.metrics)
 
     def score(prediction: NDArray[Any]) -> float:
-        responses = outcome.as_responses(prediction)
+        responses = dict(outcome.as_responses(prediction))
         if "predict_proba" in responses:  # as mere ranks, they are not calibrated too
             responses["decision_function"] = responses.pop("predict_proba")
         with np.errstate(all="ignore"):  # an environment may hold just one class
