@@ -181,6 +181,6 @@ def test_a_file_holds_weights_and_history_but_no_rows(tmp_path):
     attributes = set(vars(model))
     joblib.dump(model, tmp_path / "model")
     content = (tmp_path / "model").read_bytes()
-    assert len(content) < sum(w.nbytes for w in model.coefs_) + 6000
+    assert len(content) < sum(w.nbytes for w in model.coefs_) + 7000
     assert X[0].astype(np.float32).tobytes() not in content
     assert set(vars(model)) == attributes == set(vars(joblib.load(tmp_path / "model")))

@@ -209,7 +209,7 @@ def format_tables(records: dict[str, Record]) -> str:
         *_table(
             records,
             "Without selection: the balanced classifier",
-            "`ShortcutBalancedClassifier` with its defaults, and `adapt`. **No label "
+            "`ShortcutBalancedClassifier` around a network, and `adapt`. **No label "
             "or score of the test environment was used.** Each row says which of its "
             "images the method saw. The probe is the unit-length one.",
             ["cmnist_test", "unit_test"],

@@ -207,7 +207,8 @@ def test_weights_reach_every_step_and_scorer_unasked(table, scoring):
     search.fit(X, y, groups, sample_weight=weights)
     seen = groups < 2
     scaled = StandardScaler().fit(X[seen], sample_weight=weights[seen]).transform(X)
-    expected = small().fit(scaled[seen], y[seen], groups[seen], weights[seen])
+    expected = small(l2_weight=1e-3)
+    expected.fit(scaled[seen], y[seen], groups[seen], weights[seen])
     assert_allclose(weights_of(search.best_estimator_[-1]), weights_of(expected))
     assert search.best_score_ == expected.score(scaled[~seen], y[~seen], weights[~seen])
     assert model[0].get_metadata_routing().fit.requests["sample_weight"] is None
