@@ -2,7 +2,8 @@
 
     python -m benchmarks.sites [PROTOCOL ...] [--methods METHOD ...]
 
-The protocols are "confounded", "new" and "hidden", and "speed" times the default fits.
+The protocols are "confounded", "new" and "hidden". "features" tries to read the site
+from the networks' features, and "speed" times the default fits.
 Each method's scores are stored as they finish, and a later run replaces them.
 docs/results/sites.md describes the data and the methods.
 """
@@ -17,12 +18,15 @@ from pathlib import Path
 import numpy as np
 from joblib import Parallel, delayed
 from sklearn.linear_model import RidgeClassifierCV
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.model_selection import cross_val_predict
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skinv import AutoClassifier, InvariantMLPClassifier
 from skinv._core._sites import Sites
+from skinv.metrics import environment_leakage
 from skinv.shortcuts import ShortcutBalancedClassifier, ShortcutEraser
 
 from . import site_data
@@ -177,6 +181,27 @@ def report(protocol: str, results: dict) -> None:
     show(rows, ["", *names, *totals])
 
 
+def probe_sites() -> None:
+    """Try to read the site from the features of the first draw's test rows."""
+    warnings.simplefilter("ignore")
+    rows = []
+    for name in site_data.SETS:
+        task = site_data.confounded(name, 0)
+        accuracies = []
+        leakages = []
+        for penalty in None, "leir":
+            model = InvariantMLPClassifier(penalty, random_state=0)
+            Z = model.fit(task.X, task.y, task.groups).transform(task.X_test)
+            probe = make_pipeline(StandardScaler(), ridge())
+            read = cross_val_predict(probe, Z, task.groups_test, cv=3)
+            accuracies.append(balanced_accuracy_score(task.groups_test, read))
+            leakages.append(environment_leakage(Z, task.y_test, task.groups_test))
+        chance = 1 / len(set(task.groups_test))
+        percents = [f"{100 * accuracy:.0f}" for accuracy in [chance, *accuracies]]
+        rows.append([name, *percents, *(f"{leakage:.2f}" for leakage in leakages)])
+    show(rows, ["", "Chance", "Plain", "LEIR", "Plain's leakage", "LEIR's leakage"])
+
+
 def time_fits() -> None:
     """Time default fits on the first confounded draw of each set."""
     warnings.simplefilter("ignore")
@@ -201,13 +226,17 @@ def time_fits() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("protocols", nargs="*", default=[*PROTOCOLS, "speed"])
+    parser.add_argument(
+        "protocols", nargs="*", default=[*PROTOCOLS, "features", "speed"]
+    )
     parser.add_argument("--methods", nargs="*", default=METHODS, choices=METHODS)
     arguments = parser.parse_args()
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     for protocol in arguments.protocols:
         if protocol == "speed":
             time_fits()
+        elif protocol == "features":
+            probe_sites()
         else:
             measure(protocol, arguments.methods, results)
             report(protocol, results)

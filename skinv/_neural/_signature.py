@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg
+from scipy import linalg, stats
 
 from .._core._sites import Sites
 
@@ -12,6 +12,8 @@ _Floats = NDArray[np.float64]
 
 # Many environments could span every direction, and leave nothing to transfer.
 _MOST_REMOVED = 1 / 3
+_RISK = 1e-3
+_ROWS_PER_COMPONENT = 10
 
 
 def signature_directions(
@@ -27,40 +29,39 @@ def signature_directions(
     given = linalg.orth(np.column_stack([np.ones(len(output)), output]), rcond=1e-6)
     features = representation.astype(np.float64)
     residuals = features - given @ (given.T @ features)
-    effects = _environment_effects(residuals, given, sites)
+    components = _whitened_components(residuals, features.std(axis=0))
+    contrasts = _contrasts(given, sites)
 
-    # A probe may standardise the features, so a faint one counts as much as any.
-    spread = residuals.std(axis=0)
-    is_live = spread > 1e-5 * features.std(axis=0)
-    scaled_effects = effects[:, is_live] / spread[is_live]
-    mixes, sizes, _ = np.linalg.svd(scaled_effects, full_matrices=False)
-    standardised = residuals[:, is_live] / spread[is_live]
-    if not len(sizes) or sizes[0] <= _chance_size(standardised, len(effects)):
+    # Pillai's trace, which is about chi-square where the environments are alike.
+    effects = contrasts.T @ sites.sum(components)
+    if not effects.size or stats.chi2.sf(np.sum(effects**2), effects.size) > _RISK:
         return np.empty((0, features.shape[1]))
 
-    clearest = mixes[:, : int(_MOST_REMOVED * features.shape[1])].T @ effects
-    _, sizes, directions = np.linalg.svd(clearest, full_matrices=False)
+    clearest_first = contrasts @ np.linalg.svd(effects)[0]
+    removed = clearest_first[:, : int(_MOST_REMOVED * features.shape[1])]
+    shifts = removed.T @ sites.sum(residuals)
+    _, sizes, directions = np.linalg.svd(shifts, full_matrices=False)
     return directions[sizes > 1e-6 * sizes.max(initial=0)]
 
 
-def _environment_effects(residuals: _Floats, given: _Floats, sites: Sites) -> _Floats:
-    """Project the residuals on orthonormal contrasts between the environments.
+def _whitened_components(residuals: _Floats, spreads: _Floats) -> _Floats:
+    """Return the main principal components, each with a variance of 1.
 
-    The contrasts are orthogonal to the `given` columns too, as in an analysis of
-    covariance.
+    A probe may standardise the features, so a faint one counts as much as any.
+    """
+    standardised = residuals / np.where(spreads > 0, spreads, 1)
+    variances, axes = linalg.eigh(standardised.T @ standardised / len(residuals))
+    largest = np.argsort(-variances)[: len(residuals) // _ROWS_PER_COMPONENT]
+    largest = largest[variances[largest] > 1e-8]
+    return standardised @ axes[:, largest] / np.sqrt(variances[largest])
+
+
+def _contrasts(given: _Floats, sites: Sites) -> _Floats:
+    """Return orthonormal contrasts between the environments, with a row for each.
+
+    They are orthogonal to the `given` columns, as in an analysis of covariance.
     """
     shared = sites.sum(given)
     variances, axes = linalg.eigh(np.diag(sites.sizes) - shared @ shared.T)
     is_free = variances > 1e-6
-    contrasts = axes[:, is_free] / np.sqrt(variances[is_free])
-    return contrasts.T @ sites.sum(residuals)
-
-
-def _chance_size(standardised: _Floats, n_contrasts: int) -> float:
-    """Bound the greatest singular value that shuffled environments would give.
-
-    This is Chevet's inequality for a Gaussian matrix, plus two standard deviations.
-    """
-    n_rows, n_features = standardised.shape
-    widest = np.sqrt(linalg.eigvalsh(standardised.T @ standardised / n_rows)[-1])
-    return float(np.sqrt(n_features) + widest * (np.sqrt(n_contrasts) + 2))
+    return axes[:, is_free] / np.sqrt(variances[is_free])
