@@ -96,6 +96,7 @@ def quick_auto(task: Task) -> np.ndarray:
 
 NETWORKS = {
     "Plain network": {"penalty": None},
+    "Plain network, L2 0.001": {"penalty": None, "l2_weight": 1e-3},
     "The paper's LEIR": {"label_shift": None, "l2_weight": 1e-3},
     "Default LEIR": {},
     "LEIR, balanced classes": {"class_weight": "balanced"},
@@ -122,12 +123,12 @@ PROTOCOLS = {
     "new": (
         site_data.NEW_SITE_SETS,
         {FAIR, "Both", "Quick Auto", "The paper's LEIR", "LEIR, erasing"}
-        | {"LEIR, balanced classes"},
+        | {"LEIR, balanced classes", "Plain network, L2 0.001"},
     ),
     "hidden": (
         site_data.HIDDEN_SITE_SETS,
         {"Weighted", "Centred", "Both", "Quick Auto"}
-        | {"The paper's LEIR", "LEIR, balanced classes"},
+        | {"LEIR, balanced classes"},
     ),
 }
 
