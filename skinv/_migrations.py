@@ -230,6 +230,10 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (5, "BaseInvariantModel"): _add_label_shift,
     (5, "ShortcutBalancedClassifier"): _update_balanced,
     (5, "ShortcutEraser"): _add_price,
+    (5, "_TableEncoder"): lambda state: state.update(
+        _may_hold_rare="readers_" in state
+    ),
+    (5, "_Terms"): lambda state: state.update(reference=None, shares=()),
     (5, "_BaseMLP"): _settle_erasing,
     (5, "ShiftDescription"): lambda state: state.update(has_confounding=None),
     (5, "ShortcutReport"): lambda state: state.update(has_confounding=None),

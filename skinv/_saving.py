@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 
 from ._core._files import atomically
 from ._core._text import format_names
+from ._withholding import withhold_old_levels
 
 # Beside scikit-learn's and NumPy's own, a file may name just these. They hold numbers
 # and text, and call nothing that a file chooses. A class that moves keeps its line.
@@ -115,6 +116,7 @@ def save_model(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     import skops.io
 
     model = deepcopy(model, parts := dict[int, Any]())
+    withhold_old_levels(parts.values())
     for part in parts.values():  # a request points back at its owner, which skops can't
         if isinstance(part, BaseEstimator):
             vars(part).pop("_metadata_request", None)

@@ -66,7 +66,7 @@ def messy_table(n=300):
             "dose": np.where(np.arange(n) % 11 == 1, np.nan, dose),
             "smoker": pd.array(rng.choice([True, False, None], n), "boolean"),
             "ward": rng.choice(["east", "west", None], n),
-            "code": [f"c{i}" for i in rng.integers(90, size=n)],
+            "code": [f"c{i}" for i in rng.integers(45, size=n)],
             "seen": pd.Timestamp("2020", tz="UTC") + days,
             "born": (pd.Timestamp("1980") + days[::-1]).strftime("%d/%m/%Y"),
             "stay": days / 100,

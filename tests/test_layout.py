@@ -19,7 +19,7 @@ LAYERS = [
     ["__init__", "__main__", "_migrations"],
     ["_cli"],
     ["experiments", "_saving"],
-    ["inspection"],
+    ["inspection", "_withholding"],
     ["validation"],
     ["_auto"],
     ["adaptation"],

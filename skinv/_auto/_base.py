@@ -286,7 +286,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         with warnings.catch_warnings(action="ignore"):  # fit has given them already
             self._usual = None
             columns = self._columns(sample.raw)
-        self._usual = _Usual.of(columns, Sites(sample.sites.names, sample.sites.index))
+        sites = Sites(sample.sites.names, sample.sites.index)
+        self._usual = _Usual.of(columns, sites, self.encoder_.columns_)
         self._filler = _Filler.of(
             self.encoder_._encode([*columns.values()], {}, np.nan)
         )

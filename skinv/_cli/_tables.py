@@ -5,6 +5,7 @@ import json
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from .._outcomes import estimator_task
 from .._reporting._page import text_table
 from .._reporting._report import Report
 from .._saving import load_model, save_model
+from .._withholding import withhold_old_levels
 from ..model_selection import ForwardEnvironmentSplit
 from ..preprocessing import _TableEncoder
 from ._datasets import (
@@ -275,6 +277,8 @@ def _risks(
 def _save(model: BaseEstimator, out: Path) -> None:
     if _is_skops(out):
         return save_model(model, out)
+    model = deepcopy(model, parts := dict[int, Any]())
+    withhold_old_levels(parts.values())
     with atomically(out) as scratch:
         joblib.dump(model, scratch)
     return None

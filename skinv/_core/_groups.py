@@ -4,9 +4,7 @@ import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from contextlib import suppress
 from datetime import date
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -20,6 +18,7 @@ from ._text import format_names, printable
 
 # Below this many environments, lone rows among them may be just that.
 _FEW_VALUES = 20
+_WHOLE_NUMBER = re.compile(r"[+-]?\d{1,100}(\.0)?")
 _PERIOD = re.compile(
     r"(?i)(FY ?)?(19\d\d|20[0-4]\d)(\.0|[-/ ]?[QHW]\d\d?|([-/]\d\d){0,2})"
 )
@@ -165,21 +164,20 @@ def find_environments(
 
 
 def _loosely(name: Any) -> Any:
-    """Return the same for 7, 7.0 and "007", and for a date and its text."""
+    """Return the same for 7, 7.0 and "007", and for a date and its text.
+
+    Other texts keep their digits, as "1.10" may come after "1.9".
+    """
     if isinstance(name, tuple):
         return tuple(map(_loosely, name))
-    name = int(name) if isinstance(name, bool | np.bool_) else name
-    is_fraction = isinstance(name, float) and not name.is_integer()
-    text = (
-        name
-        if isinstance(name, str)
-        else _appearance(name)
-        if is_fraction
-        else printable(name)
-    )
-    with suppress(ArithmeticError):
-        return Decimal(text).normalize()
-    return _appearance(text)
+    if isinstance(name, bool | np.bool_):
+        return int(name)
+    if isinstance(name, float | np.floating):
+        return int(name) if name.is_integer() else _appearance(name)
+    text = _appearance(name if isinstance(name, str) else printable(name))
+    if _WHOLE_NUMBER.fullmatch(text):
+        return int(text.removesuffix(".0"))
+    return text
 
 
 def _warn_about_look_alikes(environments: NDArray[Any]) -> None:

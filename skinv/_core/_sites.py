@@ -84,6 +84,14 @@ class Sites(VersionedStateMixin):
     def as_one(self) -> Self:
         return replace(self.regrouped(0 * self.index), names=np.array(["all"]))
 
+    def spread_over(self, rows: Rows, n_rows: int) -> Self:
+        """Place these `rows` in one environment. Its others count as one subject."""
+        whole = self.single(n_rows)
+        if self.subjects is not None:
+            whole.subjects = np.full(n_rows, self.subjects.max() + 1)
+            whole.subjects[rows] = self.subjects
+        return whole
+
     def with_duplicates(self, X: MatrixLike, target: NDArray[Any]) -> Self:
         """Where there are no subjects, take exact duplicates for one."""
         if self.subjects is not None:

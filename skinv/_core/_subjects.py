@@ -12,6 +12,9 @@ from ._columns import raw_columns
 
 _Codes = NDArray[np.intp]
 
+# What fewer subjects share could give one of them away.
+MIN_CELL_SIZE = 5
+
 # Fewer duplicates than this share change no result. Very many copies, or those of very
 # few rows, are just the values that a table can take.
 _LEAST_SHARE, _MOST_COPIES, _LEAST_COPIED = 0.01, 30, 5
@@ -33,6 +36,14 @@ def read_subjects(subjects: Any, n_rows: int) -> _Codes | None:
     codes = frame.groupby(list(frame), sort=False).ngroup().to_numpy()
     codes = pd.factorize(np.where(codes >= 0, codes, -1 - np.arange(n_rows)))[0]
     return codes if 1 < codes.max() + 1 < n_rows else None
+
+
+def count_subjects(codes: _Codes, subjects: _Codes | None, n_codes: int = 0) -> _Codes:
+    """Return how many subjects have each code. Without any, each row is one."""
+    if subjects is not None:
+        pairs = pd.DataFrame({"code": codes, "subject": subjects})
+        codes = codes[~pairs.duplicated().to_numpy()]
+    return np.bincount(codes, minlength=n_codes)
 
 
 def find_duplicates(

@@ -329,7 +329,8 @@ class Steps:
             rows = np.arange(len(self._raw))
             rows = rows[:: 1 + len(rows) // _MOST_FEATURE_ROWS]
             reading = reading_of(self._original.model)
-            features = _Features().fit(take_rows(inputs, rows), reading=reading)
+            site = self._site.spread_over(self._labelled, len(self._raw)).take(rows)
+            features = _Features().fit(take_rows(inputs, rows), None, reading, site)
             Z = features.transform(take_rows(inputs, self._labelled))
             correction, steps = _Correction.cross_fit(
                 self._outcome, Z, raw, y, folds, self._worth

@@ -15,19 +15,22 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import MatrixLike
+from .._core._groups import encode_groups
 from .._core._nested import takes_exposure
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._routing import fit_routed
 from .._core._sklearn import Interval, check_params
+from .._core._subjects import read_subjects
 from .._core._text import format_names, printable
 from .._outcomes import Survival, estimator_task, exposure_for, training_target
 from ..exceptions import ColumnWarning
 from ..preprocessing import find_suspects, read_amounts, read_table, reading_of
 from ..preprocessing._encoder import _TableEncoder
+from ..preprocessing._identifiers import find_subjects
 from ..preprocessing._suspects import sample_rows
 from ._importance import predict
 from ._rows import as_frame
-from ._terms import choose_terms, fit_line
+from ._terms import _Terms, choose_terms, fit_line
 
 _Floats = NDArray[np.float64]
 
@@ -87,10 +90,16 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         params = {name: value for name, value in given.items() if value is not None}
         full = fit_routed(clone(self.estimator), X, outcome.decode(target), params)
 
+        sites = None
+        if groups is not None:
+            sites = encode_groups(groups, len(frame), "simplify")[1]
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
-            reading = reading_of(full) or _TableEncoder().fit(frame).columns_
+            # A user's model may have counted rows, and not subjects.
+            encoder = _TableEncoder(columns=reading_of(full))
+            reading = encoder.fit(frame, groups=sites, subjects=subjects).columns_
         columns = read_table(frame, reading).columns
-        suspects = find_suspects(columns, outcome.for_encoder(target), None, subjects)
+        suspects = find_suspects(columns, outcome.for_encoder(target), sites, subjects)
+        people = find_subjects(columns, sites, read_subjects(subjects, len(frame)))
         rows = sample_rows(len(frame), 100)
         usable = {
             n: v[rows] for n, v in columns.items() if not suspects.get(n, (0, 0))[1]
@@ -103,7 +112,9 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         # Rates are fitted over their mean, so that the exposure's unit changes nothing.
         level = wanted.mean() if takes_exposure(self) else 1
         wanted = wanted / level
-        self._terms = choose_terms(self._outcome, usable, wanted, self.max_columns)
+        self._terms = choose_terms(
+            self._outcome, usable, reading, wanted, self.max_columns
+        )
         self.columns_ = [terms.name for terms in self._terms]
         self._names = list(map(str, frame.columns))
         self.encoder_ = _TableEncoder(
@@ -112,11 +123,12 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         self.n_features_in_ = frame.shape[1]
         if self.columns_:
             with warnings.catch_warnings(action="ignore", category=ColumnWarning):
-                self.encoder_.fit(self._chosen(frame))
+                self.encoder_.fit(self._chosen(frame), subjects=people)
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array(self._names, dtype=object)
-        design = self._design(frame.iloc[rows])
+        with warnings.catch_warnings(action="ignore", category=ColumnWarning):
+            design = self._design(frame.iloc[rows])
         coef = fit_line(self._outcome, design, wanted)
         coef[0] += np.log(level)
         self._coef = _rounded(coef, design, self._outcome.unit(wanted))
@@ -142,7 +154,9 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         frame, parts = self._chosen(X), []
         if self.columns_:
             read = zip(self._terms, self.encoder_._read_new(frame), strict=True)
-            parts = [terms.design(values) for terms, values in read]
+            for terms, values in read:
+                _warn_of_others(terms, values)
+                parts.append(terms.design(values))
         return np.hstack([np.ones((len(frame), 1)), *parts])
 
     def _predict(self, X: MatrixLike) -> _Floats:
@@ -187,6 +201,20 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+
+def _warn_of_others(terms: _Terms, values: NDArray[Any]) -> None:
+    n_others = terms.marks_others(values).sum()
+    if not n_others:
+        return
+    taken = "the average of its levels" if terms.shares else "its commonest level"
+    warnings.warn(
+        f"In {n_others:,} of the rows, {terms.name!r} is missing or has a level that "
+        f"the equation lacks, and counts as {taken}. If that is wrong, spell those "
+        "cells as in training.",
+        ColumnWarning,
+        stacklevel=5,
+    )
 
 
 def _rounded(coef: _Floats, design: _Floats, unit: float) -> _Floats:

@@ -1,6 +1,7 @@
 """The terms of a short equation, and the choice among them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from .._core._persistence import VersionedStateMixin
-from .._core._text import printable
+from .._core._text import in_words, printable
 from .._outcomes import Outcome
+from ..preprocessing import Column
 
 _Floats = NDArray[np.float64]
 
@@ -24,7 +26,9 @@ _WORTH_A_TERM = 0.004
 class _Terms(VersionedStateMixin):
     """One column's terms: its `levels`, or a line within `bounds`, bent at `knots`.
 
-    A missing number is taken as `fill`, and may have a term of its own.
+    A missing number is taken as `fill`, and may have a term of its own. The `reference`
+    level has no term. Any other value gets the levels' `shares` of the training rows,
+    and so their average effect. An equation from an earlier format has neither.
     """
 
     name: str
@@ -33,19 +37,30 @@ class _Terms(VersionedStateMixin):
     knots: tuple[float, ...] = ()
     fill: float = 0
     marks_gaps: bool = False
+    reference: str | None = None
+    shares: tuple[float, ...] = ()
 
     @classmethod
-    def choices(cls, name: str, values: NDArray[Any]) -> list[Self]:
-        """Return the forms that a column may take. Dates and free text have none."""
+    def choices(
+        cls, name: str, values: NDArray[Any], common: Sequence[str]
+    ) -> list[Self]:
+        """Return the forms that a column may take. Dates and free text have none.
+
+        Only the `common` levels rest on enough subjects to be named.
+        """
         known, forms = values[~pd.isna(values)], []
         has_gaps = [False, True][
             : 1 + (_LEAST_ROWS <= len(values) - len(known) < len(values))
         ]
         if values.dtype == object:
-            counts = pd.Series(known).value_counts()[:_MOST_LEVELS]
-            levels = tuple(sorted(counts.index[1:][counts[1:] >= _LEAST_ROWS]))
+            counts = pd.Series(known).value_counts()
+            counts = counts[counts.index.isin(common) & (counts >= _LEAST_ROWS)]
+            counts = counts[:_MOST_LEVELS]
+            reference = next(iter(counts.index), None)
+            levels = tuple(sorted(counts.index[1:]))
+            shares = tuple(round(float(counts[v] / counts.sum()), 3) for v in levels)
             forms = [
-                cls(name, levels, marks_gaps=gaps)
+                cls(name, levels, marks_gaps=gaps, reference=reference, shares=shares)
                 for gaps in has_gaps
                 if levels or gaps
             ]
@@ -69,11 +84,25 @@ class _Terms(VersionedStateMixin):
 
     def design(self, values: NDArray[Any]) -> _Floats:
         gaps, parts = pd.isna(values), [values == level for level in self.levels]
+        if self.shares:
+            is_other = self.marks_others(values)
+            parts = list(np.where(is_other, np.array(self.shares)[:, None], parts))
         if self.bounds:
             x = np.where(gaps, self.fill, values).astype(np.float64)
             x = x.clip(self.bounds[0], self.bounds[1])
             parts = [x, *(np.maximum(x - knot, 0) for knot in self.knots)]
         return np.column_stack(parts + [gaps] * self.marks_gaps).astype(np.float64)
+
+    def marks_others(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        """Mark the categories that are neither the reference nor have a term."""
+        if not self.levels:
+            return np.zeros(len(values), dtype=bool)
+        gaps = pd.isna(values)
+        is_other = gaps & (not self.marks_gaps)
+        if self.reference is not None:
+            is_named = pd.Index(values).isin([self.reference, *self.levels])
+            is_other |= ~is_named & ~gaps
+        return is_other
 
     def texts(self) -> list[str]:
         name = printable(self.name)
@@ -84,6 +113,14 @@ class _Terms(VersionedStateMixin):
         return parts + [f"[{name} is missing]"] * self.marks_gaps
 
     def rule(self) -> list[str]:
+        if self.shares:
+            gap = "" if self.marks_gaps else "is missing or "
+            shares = in_words(map(str, self.shares), _MOST_LEVELS)
+            return [
+                f"If {printable(self.name)} {gap}has a level that is neither "
+                f"{printable(self.reference)} nor named above, take its levels' "
+                f"brackets as {shares}."
+            ]
         if not self.bounds:
             return []
         low, high = self.bounds
@@ -94,16 +131,21 @@ class _Terms(VersionedStateMixin):
 
 
 def choose_terms(
-    outcome: Outcome, columns: dict[str, NDArray[Any]], wanted: _Floats, most: int
+    outcome: Outcome,
+    columns: dict[str, NDArray[Any]],
+    reading: Sequence[Column],
+    wanted: _Floats,
+    most: int,
 ) -> list[_Terms]:
     """Add the column that brings the equation nearest to `wanted`, one at a time.
 
     Each is judged by a score test, which needs no fit of its own.
     """
+    common = {column.name: column.levels for column in reading}
     forms = [
         form
         for name, values in columns.items()
-        for form in _Terms.choices(name, values)
+        for form in _Terms.choices(name, values, common.get(name, ()))
     ]
     chosen, design, price = list[_Terms](), np.ones((len(wanted), 1)), 0.0
     while forms and len(chosen) < most:

@@ -22,6 +22,8 @@ from ._notes import HABITS, Note
 Columns = dict[str, NDArray[Any]]
 
 _MOST_RARE_LEVELS, _FEW_ROWS = 200, 5
+# Levels that cover this share of the rows make any other value worth a note.
+_NEARLY_ALL = 0.95
 _GAPS_OF_PANDAS = {"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<NA>"}
 _EVIDENCE = {"numbers": spelling.decimal_evidence, "dates": spelling.date_evidence}
 # The kinds of NumPy array that hold such a column already.
@@ -285,18 +287,16 @@ class Reader:
                 t if t in levels else known.get(spelling.loosely(t), t) for t in texts
             ]
         self._note_unseen(column, cells, [bool(t) and t not in levels for t in texts])
-        if column.coverage == 1:
-            lost = [each for each in column.levels if each in _GAPS_OF_PANDAS]
-            if lost and not is_exact and set(lost).isdisjoint(texts):
-                texts[-1] = "" if "" in levels else lost[0]
-                if len(rows := np.flatnonzero(pd.isna(values))):
-                    topic = "restored" if texts[-1] else "lost"
-                    self.notes.append(Note(topic, column.name, lost[0], rows))
+        lost = [each for each in column.levels if each in _GAPS_OF_PANDAS]
+        if lost and not is_exact and set(lost).isdisjoint(texts):
+            rows = np.flatnonzero(pd.isna(values))
+            if len(rows):
+                self.notes.append(Note("lost", column.name, lost[0], rows))
         return cells.spread([text or None for text in texts])
 
     def _note_unseen(self, column: Column, cells: Cells, is_new: list[bool]) -> None:
         for note in cells.note("unseen", is_new):
-            if column.coverage == 1:
+            if column.coverage >= _NEARLY_ALL:
                 self.notes.append(note)
             is_most = len(note.rows) >= max(_FEW_ROWS, len(cells.codes) / 2)
             if is_most and column.coverage > 0.8:  # unlike ids and free text
@@ -315,7 +315,7 @@ def _with_levels(column: Column, values: NDArray[Any]) -> Column:
         return column
     counts = count_levels(column, values)
     if (counts == 1).sum() > min(_MOST_RARE_LEVELS, len(values) / 10):
-        counts = counts[counts > 1]  # no name or patient's note may end up in a model
+        counts = counts[counts > 1]  # ids and free text have no spelling to match
     coverage = float(counts.sum() / len(values))
     if not column.as_typed:  # a single Yes among many a yes is a slip, and no level
         counts = counts[(counts > 1) | ~counts.index.map(spelling.loosely).duplicated()]

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from .._core._persistence import VersionedStateMixin
 from ._cells import Column
+from ._rare import common_ngrams
 from ._spelling import is_gap
 
 _Floats = NDArray[np.float64]
 
 _MOST_INDICATORS = 30
 _TEXT_COMPONENTS, _TEXT_ROWS, _TEXT_LETTERS = 30, 5000, 1000
+_NGRAMS: dict[str, Any] = {"analyzer": "char_wb", "ngram_range": (3, 4)}
 # A level's mean target is drawn towards the overall mean as by this many rows.
 _PRIOR_ROWS = 10
 _DAY = np.timedelta64(1, "D")
@@ -119,7 +121,9 @@ def _series(texts: Any) -> pd.Series:
     return pd.Series([text[:_TEXT_LETTERS] for text in texts], name="text")
 
 
-def choose_coders(column: Column, values: NDArray[Any]) -> list[Coder]:
+def choose_coders(
+    column: Column, values: NDArray[Any], subjects: NDArray[np.intp] | None
+) -> list[Coder]:
     """Return the coders that suit a column. An id or an empty column has none."""
     name = column.name
     if column.kind != "text":
@@ -134,11 +138,12 @@ def choose_coders(column: Column, values: NDArray[Any]) -> list[Coder]:
     sample = [text for text in counts.index[:_TEXT_ROWS] if not is_gap(text)]
 
     coders: list[Coder] = []
-    if len(levels := counts.index[counts > 1]):
+    counts = counts[counts.index.isin(column.levels)]
+    if len(counts):
         n_indicators = min(
             int(np.sum(counts > max(1, len(values) / 2000))), _MOST_INDICATORS
         )
-        numbered = {level: i for i, level in enumerate(levels)}
+        numbered = {level: i for i, level in enumerate(counts.index)}
         coders.append(_Categories(name, numbered, n_indicators))
     if (
         len(sample) > _MOST_INDICATORS
@@ -146,8 +151,13 @@ def choose_coders(column: Column, values: NDArray[Any]) -> list[Coder]:
     ):
         from skrub import StringEncoder  # slow to import, and seldom needed
 
-        encoder = StringEncoder(_TEXT_COMPONENTS, random_state=0)
-        # It warns of fewer n-grams than components.
-        with warnings.catch_warnings(action="ignore"):
-            coders.append(_Text(name, encoder.fit(_series(sample))))
+        places = pd.Index(sample).get_indexer(texts)[codes]
+        vocabulary = common_ngrams(_series(sample), places, subjects, **_NGRAMS)
+        if vocabulary:
+            encoder = StringEncoder(
+                _TEXT_COMPONENTS, random_state=0, vocabulary=vocabulary, **_NGRAMS
+            )
+            # It warns of fewer n-grams than components.
+            with warnings.catch_warnings(action="ignore"):
+                coders.append(_Text(name, encoder.fit(_series(sample))))
     return coders

@@ -113,15 +113,16 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         if groups is not None:
             index = pd.factorize(encode_groups(groups, n_rows, "fit")[1][has_weight])[0]
 
-        columns = self._fit_reading(X, y, index, subjects)
+        columns, people = self._fit_reading(X, y, index, subjects)
         rows, order = sample_rows(len(columns[0]), len(columns)), [*range(len(columns))]
         if self.automatic:  # trees and networks depend on the order of their inputs
             order.sort(key=lambda i: (_content(columns[i][rows]), self._names[i]))
         self.readers_: list[tuple[int, Any]] = [
             (i, coder)
             for i in order
-            for coder in choose_coders(self.columns_[i], columns[i])
+            for coder in choose_coders(self.columns_[i], columns[i], people)
         ]
+        self._may_hold_rare = False  # as one from an earlier format does
         held_out = {}
         if y is not None:
             # By environment where they are known: a new one had no part in the means.
@@ -253,6 +254,8 @@ def make_table_encoder(
     - Categories give indicators of their 30 commonest levels, and if there are more,
       each level's mean target. An unseen level gets zeros, unless it is a known
       one in other letter case or another type, as ``Yes`` and ``3.0`` may be.
+    - A level or an n-gram that fewer than five ``subjects`` share is not kept, and is
+      read like an unseen one. In a table of under ten rows, two are enough.
     - Dates give the time, and the places in the year, the week and the day.
     - Free text gives 30 components of its character n-grams, by skrub.
     - A sparse matrix of over 600 columns gives its 500 fullest, and 100 components.

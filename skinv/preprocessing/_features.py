@@ -12,6 +12,7 @@ from sklearn.utils.validation import validate_data
 
 from .._core._checks import MatrixLike
 from .._core._persistence import VersionedStateMixin
+from .._core._sites import Sites
 from ..exceptions import ColumnWarning
 from ._cells import Column
 from ._encoder import _TableEncoder
@@ -39,9 +40,16 @@ class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
         return len(shapes) == 1 and isinstance(X[0], list | tuple | np.ndarray)
 
     def fit(
-        self, X: MatrixLike, y: object = None, reading: Sequence[Column] = ()
+        self,
+        X: MatrixLike,
+        y: object = None,
+        reading: Sequence[Column] = (),
+        sites: Sites | None = None,
     ) -> Self:
-        """Given a model's `reading` of X, read the same columns in the same way."""
+        """Given a model's `reading` of X, read the same columns in the same way.
+
+        The rows' `sites` tell which levels rest on too few subjects to be kept.
+        """
         X, known = _flattened(X), _known(X, list(reading))
         self.encoder_ = None
         if _is_wide(X) and not any(c.missing or c.kind == "dropped" for c in known):
@@ -52,9 +60,11 @@ class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
             return self
         with warnings.catch_warnings():  # the user's model may never see this table
             warnings.simplefilter("ignore", ColumnWarning)
-            encoder = (
-                _TableEncoder(columns=known).set_output(transform="default").fit(X)
-            )
+            encoder = _TableEncoder(columns=known).set_output(transform="default")
+            if sites is None:
+                encoder.fit(X)
+            else:
+                encoder.fit(X, groups=sites.index, subjects=sites.subjects)
         self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
         self.names_, self.sources_ = encoder._names, encoder._sources()
         return self

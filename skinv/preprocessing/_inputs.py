@@ -18,9 +18,12 @@ from sklearn.utils.validation import validate_data
 from .._core._checks import MatrixLike, count_rows
 from .._core._columns import fullest_columns
 from .._core._sklearn import StrOptions
+from .._core._subjects import read_subjects
 from .._core._text import format_names
 from ..exceptions import ColumnWarning
 from ._cells import Column, Columns, Reader
+from ._identifiers import find_subjects
+from ._rare import without_rare_levels
 from ._suspects import Suspect, find_suspects
 from ._table import declared_kinds
 
@@ -65,8 +68,10 @@ class ReadsTables(BaseEstimator):
         )
         return list(read.values())
 
-    def _fit_reading(self, X: MatrixLike, *about: Any) -> list[NDArray[Any]]:
-        """`about` is what `find_suspects` takes beside the columns."""
+    def _fit_reading(
+        self, X: MatrixLike, y: Any, sites: Any, subjects: Any
+    ) -> tuple[list[NDArray[Any]], NDArray[np.intp] | None]:
+        """Return the columns as they are read, and each row's subject if it is known."""
         validate_data(self, X, skip_check_array=True)
         self._is_named = hasattr(X, "columns")
         names = getattr(X, "columns", (f"x{i}" for i in range(X.shape[1])))
@@ -82,8 +87,15 @@ class ReadsTables(BaseEstimator):
         reader = Reader(missing, self.decimal, self.dates)
         columns = reader.choose_all(table, kinds, self.columns or ())
         read = reader.read(table, columns)
-        self._judge(find_suspects(read, *about), keep)
+        self._judge(find_suspects(read, y, sites, subjects), keep)
         dropped = self.dropped_columns_
+        unclaimed = {name: v for name, v in read.items() if name not in keep}
+        people = find_subjects(unclaimed, sites, read_subjects(subjects, count_rows(X)))
+        for place, column in enumerate(columns):
+            columns[place] = without_rare_levels(column, read[column.name], people)
+            if len(columns[place].levels) < len(column.levels):
+                # A rare spelling of a common level now counts as that level.
+                read |= Reader().read(table, [columns[place]])
         self.columns_: list[Column] = [
             Column(each.name, "dropped")
             if each.name in dropped
@@ -91,7 +103,7 @@ class ReadsTables(BaseEstimator):
             for each in columns
         ]
         _warn(note.warning for note in reader.notes if note.column not in dropped)
-        return list(read.values())
+        return list(read.values()), people
 
     def _named_in(self, parameter: str) -> list[str]:
         given = getattr(self, parameter)

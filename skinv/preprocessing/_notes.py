@@ -100,11 +100,6 @@ _SENTENCES = {
         "and they are read as gaps",
         "load the file with keep_default_na=False",
     ),
-    "restored": (
-        "The column {column!r} had no gaps in training, so its gaps are read as "
-        "{value!r}, which pandas loads as a gap",
-        "make the column a Categorical",
-    ),
     "unseen": ("The model has never seen some values of {column!r}", ""),
     "mostly unseen": (
         "The model has never seen most values of {column!r}, such as {value!r}, and "

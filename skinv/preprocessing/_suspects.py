@@ -1,7 +1,5 @@
 """Notice columns that would mislead a model."""
 
-import re
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,16 +7,21 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from .._core._columns import fields_of, raw_columns
-from .._core._sites import Sites
+from .._core._columns import fields_of
 from .._core._text import printable
-from .._outcomes import averaged_columns
 from ._cells import Columns
+from ._identifiers import (
+    follows_subjects,
+    is_like_an_id,
+    is_prose,
+    labelling_columns,
+    match,
+    may_name_subjects,
+    names_subjects,
+)
 
 _SAMPLE_CELLS, _MIN_ROWS, _MIN_RARE_ROWS = 2_000_000, 30, 5
-_GAP_RISK, _LEAST_SUBJECTS = 1e-10, 20
-_NAMED_AS_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
-_NAMED_AS_SUBJECT = re.compile(r"(?i)(patient|subject|person|participant)\W?(id|no)?$")
+_GAP_RISK = 1e-10
 _COPY = "copies the target, so every score will flatter the model"
 _NEAR_COPY = "all but copies the target, so every score may flatter the model"
 _GAPS = "{} only where the target is {}, so it may have been recorded after the outcome"
@@ -81,49 +84,17 @@ def find_suspects(
 def _subject_columns(
     columns: Columns, y: Any, sites: Any, subjects: Any
 ) -> dict[str, Suspect]:
-    """Find the columns that repeat the `subjects`, or else those that may be some."""
-    labels = {
-        name: values
-        for name, values in columns.items()
-        if values.dtype == object
-        or (values.dtype.kind in "iuf" and not np.any(values[:1000] % 1 > 0))
-    }
-    if subjects is None:
-        if y is None or sites is None:
-            return {}
-        names = (n for n, v in labels.items() if _has_repeated_rows(n, v, y, sites))
-        return dict.fromkeys(names, Suspect(_REPEATS, False))
-    found, ids = {}, [each for _, each in raw_columns(subjects)]
-    for (name, values), given in product(labels.items(), ids):
-        codes, uniques = pd.factorize(values)
-        if len(uniques) < 2 or not np.array_equal(codes, pd.factorize(given)[0]):
-            continue
-        # A measurement too may be constant within subjects, and differ among all.
-        is_same = np.array_equal(values, pd.to_numeric(given, errors="coerce"))
-        if is_same or values.dtype == object or _is_like_an_id(name, uniques, 1):
-            found[name] = Suspect(_SUBJECT, True)
+    """Find the columns that follow the `subjects`, or else those that may be some."""
+    found = {}
+    for name, values in labelling_columns(columns).items():
+        if subjects is not None:
+            if follows_subjects(name, values, subjects):
+                found[name] = Suspect(_SUBJECT, True)
+        elif names_subjects(name, values, sites) and not is_prose(values):
+            found[name] = Suspect(_REPEATS, True)
+        elif y is not None and may_name_subjects(name, values, y, sites):
+            found[name] = Suspect(_REPEATS, False)
     return found
-
-
-def _has_repeated_rows(
-    name: str, values: NDArray[Any], y: NDArray[Any], sites: NDArray[np.intp]
-) -> bool:
-    """Tell a subject by its name, or by rows that share an environment and a target."""
-    codes, uniques = pd.factorize(values, use_na_sentinel=False)
-    sizes = np.bincount(codes)
-    if np.sum(sizes > 1) < _LEAST_SUBJECTS or len(sizes) > len(codes) / 1.2:
-        return False
-    if _NAMED_AS_ID.search(name) or _NAMED_AS_SUBJECT.search(name):
-        return not _match(codes, sites)
-    if len(sizes) < 5 * (sites.max() + 1) or not _is_like_an_id(name, uniques, 1):
-        return False
-    order = np.argsort(codes, kind="stable")
-    first, second = (p[np.diff(codes[order]) == 0] for p in (order[:-1], order[1:]))
-    same_site = np.sum((np.bincount(sites) / len(sites)) ** 2)
-    if np.mean(sites[first] != sites[second]) >= (1 - same_site) / 20:
-        return False
-    within = Sites.of(sites).centre(averaged_columns(y))
-    return bool(np.vdot(within[first], within[second]) > np.sum(within[first] ** 2) / 3)
 
 
 def _judge(
@@ -138,10 +109,10 @@ def _judge(
         return None
     if y is not None and (copy := _copy(values[is_known], y[is_known])):
         return copy
-    if environments is not None and _match(codes[is_known], environments[is_known]):
+    if environments is not None and match(codes[is_known], environments[is_known]):
         return Suspect(_SITE, False)
     is_unique = len(uniques) == n_known > 0.9 * len(values)
-    if is_unique and _is_like_an_id(name, uniques, share):
+    if is_unique and is_like_an_id(name, uniques, share):
         return Suspect(_ID, True)
     return None
 
@@ -182,7 +153,7 @@ def _copy(values: NDArray[Any], y: NDArray[Any]) -> Suspect | None:
     codes = pd.factorize(values)[0]
     # Where rows are repeated, any two measurements give each other.
     is_measured = y.dtype.kind in "iuf" and len(pd.unique(y)) > _MIN_ROWS
-    if _match(codes, pd.factorize(y)[0]) and not is_measured:
+    if match(codes, pd.factorize(y)[0]) and not is_measured:
         # A few rare events could coincide with a rare value by chance.
         n_rare = len(codes) - np.bincount(codes).max()
         return Suspect(_COPY, bool(n_rare >= _MIN_RARE_ROWS))
@@ -199,21 +170,3 @@ def _copy(values: NDArray[Any], y: NDArray[Any]) -> Suspect | None:
     if np.all(np.diff(of_y[np.lexsort([of_y, ranks])]) >= 0):
         return Suspect(_COPY, True)
     return Suspect(_NEAR_COPY, False)
-
-
-def _match(a: NDArray[np.intp], b: NDArray[np.intp]) -> bool:
-    """Tell whether each of two labellings gives the other."""
-    n = len(pd.unique(a))
-    if n > len(a) / 3:
-        return False
-    return n == len(pd.unique(b)) == len(pd.unique(a * (b.max() + 1) + b))
-
-
-def _is_like_an_id(name: str, values: NDArray[Any], share: float) -> bool:
-    if values.dtype == object:
-        return bool(_NAMED_AS_ID.search(name)) or not any(" " in str(v) for v in values)
-    if values.dtype.kind == "M" or np.any(values != np.round(values)):
-        return False
-    # Measurements would have collided in so narrow a range.
-    is_dense = np.ptp(values.astype(np.float64)) * share < 3 * len(values)
-    return bool(is_dense or _NAMED_AS_ID.search(name))

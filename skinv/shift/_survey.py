@@ -70,7 +70,7 @@ class Survey:
         self.X, self.labels = indexable(X)[0], labels
         self.rows = surveyed_rows(count_columns(X), labels.sites, rng, most_cells)
         sample = take_rows(self.X, self.rows)
-        self.features = _Features().fit(sample)
+        self.features = _Features().fit(sample, sites=labels.sites.take(self.rows))
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             self.Z = self.features.transform(sample)  # callers tell of doubts, once
         self.test = LinkTest(labels.take(self.rows))

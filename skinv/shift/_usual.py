@@ -1,5 +1,6 @@
 """What the known environments' columns look like, and whether new rows do too."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple, Self
@@ -12,7 +13,7 @@ from scipy import special
 from .._core._columns import clip_outliers
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
-from ..preprocessing._cells import Columns
+from ..preprocessing._cells import Column, Columns
 
 _Floats = NDArray[np.float64]
 
@@ -37,7 +38,7 @@ class _Usual(VersionedStateMixin):
     The first of the `names` are numbers, which have `limits` for a cell, `middles` for
     a batch's median, and `smallest` for a batch that is tiny in size and in spread.
     Texts that are categories have `levels`. `gaps` and `strange` are the greatest share
-    of an environment's cells that were empty, or that the others had not seen.
+    of an environment's cells that were empty, or rare, or that no other had seen.
     The `lively` numbers vary in every environment, and are no part of a calendar.
     """
 
@@ -51,7 +52,9 @@ class _Usual(VersionedStateMixin):
     lively: list[str]
 
     @classmethod
-    def of(cls, columns: Columns, sites: Sites) -> Self:
+    def of(cls, columns: Columns, sites: Sites, reading: Sequence[Column]) -> Self:
+        """Keep only the levels that the model's `reading` has."""
+        common = {column.name: set(column.levels) for column in reading}
         known = {n: v for n, v in columns.items() if len(pd.unique(v[~pd.isna(v)])) > 1}
         numbers = [
             name for name, values in known.items() if values.dtype.kind in "iufb"
@@ -65,17 +68,13 @@ class _Usual(VersionedStateMixin):
             gaps[j] = sites.mean(is_gap := pd.isna(known[name]))[sites.counts].max()
             if known[name].dtype == object:
                 codes, seen = pd.factorize(known[name])
+                is_common = np.array([level in common[name] for level in seen])
                 if len(seen) <= min(_MOST_LEVELS, len(codes) / 2):
                     first, last = Sites.of(codes).range(sites.index.astype(float))
-                    is_own = (
-                        (first == last)[codes + is_gap.any()]
-                        & ~is_gap
-                        & (len(sites) > 1)
-                    )
-                    levels[name], strange[j] = (
-                        list(seen),
-                        sites.mean(is_own)[sites.counts].max(),
-                    )
+                    is_own = (first == last)[codes + is_gap.any()] & (len(sites) > 1)
+                    is_strange = (is_own | ~is_common[codes]) & ~is_gap
+                    levels[name] = list(seen[is_common])
+                    strange[j] = sites.mean(is_strange)[sites.counts].max()
         limits, middles, smallest = bounds.transpose(1, 2, 0)
         lively = [
             name

@@ -127,8 +127,8 @@ def test_an_outlier_does_not_flatten_the_rest():
 @pytest.mark.parametrize("is_informative", [False, True])
 def test_thousands_of_levels_pass_on_their_effect_and_leak_no_label(is_informative):
     rng = np.random.default_rng(0)
-    codes = rng.integers(2000, size=10_000)
-    y = codes % 2 if is_informative else rng.integers(2, size=10_000)
+    codes = rng.integers(2000, size=20_000)
+    y = codes % 2 if is_informative else rng.integers(2, size=20_000)
     Z = make_table_encoder().fit_transform(
         pd.DataFrame({"c": [f"c{c}" for c in codes]}), y
     )
@@ -210,11 +210,11 @@ def test_rows_of_weight_zero_influence_nothing():
 
 
 def test_a_mean_target_leans_to_the_heavier_rows():
-    X = pd.DataFrame({"c": [f"c{i // 4}" for i in range(160)]})
-    y = np.arange(160) % 2
+    X = pd.DataFrame({"c": [f"c{i // 6}" for i in range(240)]})
+    y = np.arange(240) % 2
     weights = np.where(y == (X["c"] == "c0"), 3, 1)
     means = make_table_encoder().fit(X, y, sample_weight=weights).transform(X)[:, -1]
-    assert means[0] != means[4] == means[8]
+    assert means[0] != means[6] == means[12]
 
 
 def test_the_order_of_the_columns_changes_no_automatic_prediction():
