@@ -230,6 +230,8 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (5, "BaseInvariantModel"): _add_label_shift,
     (5, "ShortcutBalancedClassifier"): _update_balanced,
     (5, "ShortcutEraser"): _add_price,
+    (5, "Explanation"): lambda state: state.update(_levels={}),
+    (5, "Report"): lambda state: state.update(_suppressed={}, _min_cell_size=1),
     (5, "_TableEncoder"): lambda state: state.update(
         _may_hold_rare="readers_" in state
     ),

@@ -57,12 +57,14 @@ def _describe(parser: argparse.ArgumentParser) -> None:
     _add_training_table(parser)
     _add_event(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
+    _add_min_cell_size(parser)
     _add_reading(parser)
 
 
 def _validate(parser: argparse.ArgumentParser) -> None:
     _add_training_table(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
+    _add_min_cell_size(parser)
     add = parser.add_argument
     _add_event(parser)
     add(
@@ -86,6 +88,7 @@ def _validate(parser: argparse.ArgumentParser) -> None:
 def _explain(parser: argparse.ArgumentParser) -> None:
     _add_training_table(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
+    _add_min_cell_size(parser)
     _add_event(parser)
     parser.add_argument(
         "--row",
@@ -110,6 +113,16 @@ def _simplify(parser: argparse.ArgumentParser) -> None:
     )
     _add_fitting(parser)
     _add_reading(parser)
+
+
+def _add_min_cell_size(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--min-cell-size",
+        type=_number(int, "1 or more", lambda n: n > 0),
+        default=5,
+        metavar="N",
+        help="withhold from the report what rests on fewer subjects (default: 5)",
+    )
 
 
 def _add_event(parser: argparse.ArgumentParser) -> None:

@@ -35,6 +35,7 @@ class Training:
     pos_label: str | None
     baseline: pd.DataFrame | None
     subgroups: pd.DataFrame | None
+    names: list[str]  # of all the file's columns
 
 
 def read_training(args: Namespace) -> Training:
@@ -130,7 +131,19 @@ def read_training(args: Namespace) -> Training:
     X, sites = X[[column.name for column in features]], sites.squeeze(axis="columns")
     keep = [name for name in keep if name in X]
     event = None if codes else args.event
-    return Training(X, y, sites, task, features, keep, layout, about, event, *asked)
+    return Training(
+        X,
+        y,
+        sites,
+        task,
+        features,
+        keep,
+        layout,
+        about,
+        event,
+        *asked,
+        names=table.names,
+    )
 
 
 def _task(args: Namespace) -> Any:

@@ -24,6 +24,7 @@ from .._core._text import format_names, printable
 from .._outcomes import estimator_task
 from .._reporting._page import text_table
 from .._reporting._report import Report
+from .._reporting._small_cells import without_cells
 from .._saving import load_model, save_model
 from .._withholding import withhold_old_levels
 from ..model_selection import ForwardEnvironmentSplit
@@ -54,6 +55,7 @@ def describe(args: Namespace) -> None:
         data.groups,
         subjects=data.about["subjects"],
         task=data.task,
+        min_cell_size=args.min_cell_size,
         random_state=args.seed,
     )
     _show_report(args, data, report)
@@ -71,9 +73,10 @@ def validate(args: Namespace) -> None:
         baseline=data.baseline,
         subgroups=data.subgroups,
         thresholds=args.thresholds,
+        min_cell_size=args.min_cell_size,
         cv={"time": forward, "none": 10}.get(args.order),
     )
-    report._warn_of(of_the_file)
+    report._warn_of([without_cells(text, [*data.names, "NA"]) for text in of_the_file])
     _show_report(args, data, report)
 
 
@@ -82,7 +85,7 @@ def explain(args: Namespace) -> None:
     data = read_training(args)
     if args.row is not None and args.row >= len(data.y):
         raise ValueError(f"--row counts from 0, and there are {len(data.y):,} rows.")
-    report = _inspect(inspection.explain, args, data)
+    report = _inspect(inspection.explain, args, data, min_cell_size=args.min_cell_size)
     if args.row is not None:
         reasons = report.reasons(data.X.iloc[[args.row]])
         report.tables["reasons"] = reasons.reset_index().to_dict("records")

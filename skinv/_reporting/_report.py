@@ -4,21 +4,26 @@ import os
 import re
 import textwrap
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .._core._files import atomically
 from .._core._persistence import VersionedStateMixin
+from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import printable
 from . import _page as page
 from ._page import Table as Table
+from ._small_cells import explain_blanks
 
 
 @dataclass(repr=False, eq=False)
 class Report(VersionedStateMixin):
     findings: list[str]
     tables: dict[str, Table]
+    # The tables that have small cells, as a reader may see them.
+    _suppressed: dict[str, Table] = field(default_factory=dict, kw_only=True)
+    _min_cell_size: int = field(default=MIN_CELL_SIZE, kw_only=True)
 
     def __post_init__(self) -> None:
         self.findings = list(map(printable, self.findings))
@@ -51,12 +56,20 @@ class Report(VersionedStateMixin):
         with atomically(path) as scratch:
             scratch.write_text(text, "utf-8")
 
+    @property
+    def _public(self) -> dict[str, Table]:
+        """The tables without their small cells."""
+        return self.tables | self._suppressed
+
+    def _footnotes(self) -> list[str]:
+        return [explain_blanks(self._min_cell_size)] if self._suppressed else []
+
     def _title(self) -> str:
         return " ".join(re.findall("[A-Z][a-z]*", type(self).__name__)).capitalize()
 
     def _shown(self) -> dict[str, Table]:
         """Return the tables as a reader should see them."""
-        return self.tables
+        return self._public
 
     def _sections(self) -> list[str]:
         """Return the HTML below the title."""
@@ -78,10 +91,12 @@ class Report(VersionedStateMixin):
         for name, table in self._shown().items():
             if table:
                 parts.append(f"{name.capitalize()}\n{page.text_table(table)}")
+        parts += [textwrap.fill(text, 88) for text in self._footnotes()]
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
-        return page.article(self._title(), self._sections())
+        footnotes = map(page.paragraph, self._footnotes())
+        return page.article(self._title(), [*self._sections(), *footnotes])
 
 
 def with_sign(table: Table, sign: int, columns: Collection[str]) -> Table:

@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from .._core._checks import MatrixLike, as_seed
+from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import format_names, in_words, printable
 from .._outcomes import Outcome
 from .._reporting import _page as page
 from .._reporting._page import Ranged
 from .._reporting._plotting import PALETTE, legend_beside, legible, new_axes, plain
 from .._reporting._report import Report, Table
+from .._reporting._small_cells import WITHHELD, check_min_cell_size
 from ._importance import measure_effect, measure_importance, predict, share_out
 from ._rows import HeldOutModels, as_frame
 
@@ -73,6 +75,7 @@ class Explanation(Report):
     _quantity: str
     _usual: pd.DataFrame  # shuffled column by column, so that it holds no real row
     _is_array: bool
+    _levels: dict[str, list[str]]  # by column of text, those that a page may name
 
     def reasons(self, row: Any) -> pd.DataFrame:
         """Share out one row's prediction among its columns, strongest first.
@@ -178,7 +181,19 @@ class Explanation(Report):
             }
             for row in self.tables["importance"]
         ]
-        return {"importance": rows, "reasons": self.tables.get("reasons", [])}
+        return {"importance": rows, "reasons": self._public_reasons()}
+
+    def _public_reasons(self) -> Table:
+        """Withhold a row's ids, and its texts unless they are common."""
+        ids = getattr(self.estimator_, "dropped_columns_", ())
+        rows = []
+        for row in self.tables.get("reasons", []):
+            name = str(row["column"])
+            is_rare = name in self._levels and row["value"] not in self._levels[name]
+            if name in ids or (is_rare and not pd.isna(row["value"])):
+                row = row | {"value": WITHHELD}
+            rows.append(row)
+        return rows
 
     def _sections(self) -> list[str]:
         shown = self._shown()
@@ -216,6 +231,7 @@ def explain(
     horizon: float | None = None,
     exposure: ArrayLike | None = None,
     pos_label: Any = None,
+    min_cell_size: int = MIN_CELL_SIZE,
     n_jobs: int | None = None,
     verbose: bool = False,
     random_state: int | np.random.RandomState | None = 0,
@@ -238,6 +254,8 @@ def explain(
     subjects, horizon, exposure, pos_label : default=None
         As in `skinv.validate`. The curves and the reasons are of the event's risk by
         the horizon, or of a count's rate.
+    min_cell_size : int, default=5
+        The curves and the page name no level that fewer subjects have.
     n_jobs : int, default=None
         Fits in parallel.
     verbose : bool, default=False
@@ -272,6 +290,7 @@ def explain(
     ['x2']
     """
     seed = as_seed(random_state)
+    least = check_min_cell_size(min_cell_size)
     held_out = HeldOutModels(
         estimator,
         X,
@@ -296,10 +315,11 @@ def explain(
     importance, by_site = measure_importance(held_out, rng)
     strong = [row["column"] for row in importance if row["important"]][:_CURVES]
     shown, quantity = outcome.shown_prediction(labels.target)
+    levels = held_out.common_levels(least)
     effects = [
         row | {"prediction": row["prediction"][shown]}
         for column in strong
-        for row in measure_effect(held_out, column, rng)
+        for row in measure_effect(held_out, column, rng, levels)
     ]
     fitted = held_out.data.fit(held_out.estimator, None)[0]
     ids = getattr(fitted, "dropped_columns_", ())
@@ -319,6 +339,8 @@ def explain(
         _quantity=quantity,
         _usual=pd.DataFrame(draws),
         _is_array=not hasattr(X, "columns"),
+        _levels=levels,
+        _min_cell_size=least,
     )
 
 

@@ -1,7 +1,7 @@
 """How much each column matters in held-out environments, and how it acts there."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -128,10 +128,17 @@ def _differs(rises: _Estimates, sites: Sites, risk: float) -> bool:
     return bool(stats.chi2.sf(misfit, len(values) - 1) < risk and np.ptp(values) > 0.02)
 
 
-def measure_effect(held_out: HeldOutModels, column: Any, rng: Any) -> Table:
-    """Set the column to some of an environment's values, and average predictions."""
+def measure_effect(
+    held_out: HeldOutModels, column: Any, rng: Any, levels: Mapping[str, list[str]]
+) -> Table:
+    """Set the column to some of an environment's values, and average predictions.
+
+    A column of text is set only to its `levels`.
+    """
     frame, record, rows = held_out.frame, held_out.fits.record, []
     values = pd.Series(read_table(frame[[column]]).columns[str(column)])
+    if str(column) in levels:
+        values = values.where(values.isin(levels[str(column)]))
     largest = np.argsort(-record.sites.sizes, kind="stable")[:_CURVE_SITES]
     for site in np.sort(largest[record.sites.counts[largest]]):
         entries = record.sites.members[site]

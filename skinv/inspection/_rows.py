@@ -9,7 +9,10 @@ from sklearn.base import BaseEstimator
 
 from .._core._checks import MatrixLike, count_rows
 from .._core._sites import Sites, Split
+from .._core._subjects import count_subjects
 from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
+from ..preprocessing import read_table
+from ..preprocessing._identifiers import find_subjects
 from ..shift._labels import Labels
 from ..validation._models import check_models, read_for
 
@@ -65,6 +68,7 @@ class HeldOutModels:
         self.labels = Labels(
             outcome, outcome.in_sites(target, sites), sites.with_duplicates(X, target)
         )
+        self._subjects = sites.subjects
         X = self.as_given(self.frame)
         self.data = Dataset.of(
             X, outcome, self.labels.target, self.labels.sites, subjects=subjects
@@ -72,6 +76,18 @@ class HeldOutModels:
         self.splits: list[Split] = self.labels.learnable(
             self.labels.sites.folds(_FOLDS)
         )
+
+    def common_levels(self, least: int) -> dict[str, list[str]]:
+        """Return, for each column of text, the levels of that many subjects or more."""
+        columns = read_table(self.frame).columns
+        people = find_subjects(columns, self.labels.sites.index, self._subjects)
+        found = {}
+        for name, values in columns.items():
+            if values.dtype == object:
+                codes, levels = pd.factorize(values, use_na_sentinel=False)
+                is_common = count_subjects(codes, people) >= least
+                found[name] = list(levels[is_common & ~pd.isna(levels)])
+        return found
 
     def as_given(self, frame: pd.DataFrame) -> MatrixLike:
         return frame.to_numpy() if self._is_array else frame

@@ -71,7 +71,7 @@ class ReadsTables(BaseEstimator):
     def _fit_reading(
         self, X: MatrixLike, y: Any, sites: Any, subjects: Any
     ) -> tuple[list[NDArray[Any]], NDArray[np.intp] | None]:
-        """Return the columns as they are read, and each row's subject if it is known."""
+        """Return the columns as they are read, and each row's subject if known."""
         validate_data(self, X, skip_check_array=True)
         self._is_named = hasattr(X, "columns")
         names = getattr(X, "columns", (f"x{i}" for i in range(X.shape[1])))

@@ -10,8 +10,11 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from .._core._checks import MatrixLike, count_rows
+from .._core._sites import Sites
+from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import printable
 from .._reporting._report import Report, Table
+from .._reporting._small_cells import SmallCells, check_min_cell_size, without_cells
 from ._columns import ColumnComparison, warn_of
 from ._confounding import Confounding, find_confounding
 from ._confounding_text import describe_confounding
@@ -76,6 +79,7 @@ def describe_shift(
     *,
     subjects: ArrayLike | None = None,
     task: str = "auto",
+    min_cell_size: int = MIN_CELL_SIZE,
     random_state: int | np.random.RandomState | None = 0,
 ) -> ShiftDescription:
     """Describe how the environments differ, before any training.
@@ -97,6 +101,9 @@ def describe_shift(
         Who each row is about, as in `skinv.validate`.
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" raises for whole numbers with over 20 values, which could be either.
+    min_cell_size : int, default=5
+        The page and the printed report withhold what rests on fewer subjects, and
+        what that could be worked out from. ``to_frame`` keeps it.
     random_state : int, RandomState or None, default=0
         Seeds the samples. The links are tested on as many rows as by
         `skinv.find_shortcuts`, and the forest sees 5,000 of 50 environments at most.
@@ -118,6 +125,7 @@ def describe_shift(
     >>> shift.has_link_change, shift.tables["links"][0]["feature"]
     (True, 'x4')
     """
+    least = check_min_cell_size(min_cell_size)
     labels = Labels.read(
         y, groups, count_rows(X), "describe_shift", task, subjects=subjects
     )
@@ -126,7 +134,8 @@ def describe_shift(
     columns = ColumnComparison.of(X, labels.sites)
     survey = Survey(X, labels, rng)
     confounding = find_confounding(X, labels, check_random_state(random_state))
-    return describe(survey, columns, confounding, rng)
+    cells = labels.small_cells(least, of_classes=True)
+    return describe(survey, columns, confounding, rng, cells, least)
 
 
 def describe(
@@ -134,16 +143,14 @@ def describe(
     columns: ColumnComparison,
     confounding: Confounding | None,
     rng: np.random.RandomState,
+    cells: SmallCells,
+    least: int,
 ) -> ShiftDescription:
     labels, sites = survey.labels, survey.labels.sites
-    shift, links = labels.shift(), _links(survey)
+    shift, links = labels.shift(cells.outcomes), _links(survey)
     accuracy, chance = predict_environment(survey.Z, survey.test.sites, rng)
     findings = [
-        (
-            f"{len(sites.index):,} rows in {len(sites):,} environments of "
-            f"{sites.sizes.min():,} to {sites.sizes.max():,} rows.",
-            "",
-        ),
+        (_on_sizes(sites, cells), ""),
         _on_labels(shift),
         _on_gaps(columns),
         _on_overlap(accuracy, chance),
@@ -155,12 +162,18 @@ def describe(
         findings.append(
             (f"Too few rows to be compared: {sites.listed(~sites.counts)}.", "")
         )
-    findings += [(f"{doubt.finding}.", "") for doubt in columns.doubts]
+    findings += [
+        (without_cells(f"{doubt.finding}.", [doubt.column, "NA"]), "")
+        for doubt in columns.doubts
+    ]
     warn_of(columns.doubts)
     environments = [
         row | {"missing": share}
         for row, share in zip(labels.table(), columns.gap_shares.tolist(), strict=True)
     ]
+    suppressed = {}
+    if cells.outcomes:
+        suppressed["environments"] = cells.blank(environments, ["missing"])
     return ShiftDescription(
         [" ".join(filter(None, finding)) for finding in findings],
         {"environments": environments, "missing": columns.missing, "links": links},
@@ -169,7 +182,16 @@ def describe(
         has_link_change=survey.has_change,
         has_confounding=confounding is not None,
         _facts=[printable(fact) for fact, _ in findings],
+        _suppressed=suppressed,
+        _min_cell_size=least,
     )
+
+
+def _on_sizes(sites: Sites, cells: SmallCells) -> str:
+    text = f"{len(sites.index):,} rows in {len(sites):,} environments"
+    if cells.sizes:
+        return f"{text}."
+    return f"{text} of {sites.sizes.min():,} to {sites.sizes.max():,} rows."
 
 
 def _links(survey: Survey) -> Table:

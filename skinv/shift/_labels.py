@@ -1,15 +1,17 @@
 """The target's distribution in each environment."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._core._sites import Sites, Split
 from .._core._text import printable
 from .._outcomes import Outcome, read_target
 from .._reporting._report import Table
+from .._reporting._small_cells import WITHHELD, SmallCells
 from ..preprocessing import read_amounts
 from ._levels import level_differences
 
@@ -68,7 +70,16 @@ class Labels:
             )
         ]
 
-    def shift(self) -> str | None:
+    def small_cells(self, least: int, *, of_classes: bool = False) -> SmallCells:
+        """Count each environment's subjects by event, or if asked by any class."""
+        classes = np.zeros_like(self.sites.index)
+        if self.outcome.has_risks:
+            classes = self.outcome.is_case(self.target).astype(np.intp)
+        elif of_classes and self.outcome.task == "classification":
+            classes = self.outcome.strata(self.target)
+        return SmallCells.of(self.sites, classes, least)
+
+    def shift(self, withheld: Collection[Any] = ()) -> str | None:
         """Describe the label shift, if there is one beyond sampling noise."""
         judged = self.take(self.outcome.judged(self.target))
         outcome, sites = self.outcome, judged.sites
@@ -80,7 +91,8 @@ class Labels:
         means = sites.mean(columns[:, column])
         ends = list(sites.extremes(means))
         low, high = (
-            f"{shown} ({printable(sites.keys[i])})"
+            f"{WITHHELD if sites.keys[i] in withheld else shown} "
+            f"({printable(sites.keys[i])})"
             for shown, i in zip(outcome.format(*means[ends]), ends, strict=True)
         )
         name = outcome.column_names()[column]

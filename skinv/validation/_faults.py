@@ -79,6 +79,8 @@ def describe_calibration(
 
 
 def levels_in_words(evidence: _Evidence, predicted: float, observed: float) -> str:
+    if np.isnan(observed):
+        return "the figures are withheld"
     return "{} predicted, {} observed".format(
         *evidence.outcome.format(predicted, observed)
     )
@@ -89,14 +91,11 @@ def describe_wild_rows(evidence: _Evidence) -> list[Finding]:
     losses = record.outcome.loss(record.target, record.prediction(best))
     if not len(wild := record.outcome.wild_rows(losses)):
         return []
-    observed, expected = (each[wild[0]] for each in record.observed_expected(best))
     rows = "A single row makes" if len(wild) == 1 else f"Just {len(wild)} rows make"
     text = (
         f"{rows} up {losses[wild].sum() / losses.sum():.0%} of the "
         f"{record.outcome.words.loss}, so look for a mistake there: "
-        f"{name_rows(record.rows[wild])} "
-        f"({'the first has ' * (len(wild) > 1)}"
-        f"{levels_in_words(evidence, expected, observed)})."
+        f"{name_rows(record.rows[wild])}."
     )
     return [Finding("rows", text)]
 

@@ -3,6 +3,8 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .._reporting import _page as page
 from ..metrics._names import everyday
 from . import _shown as shown
@@ -55,6 +57,10 @@ def _figure(display: Any, report: "Validation", height: float, caption: str) -> 
     return page.figure(lambda ax: draw(ax=ax), (page.WIDTH, height), caption)
 
 
+def _has_curves(report: "Validation") -> bool:
+    return len(shown.withheld_environments(report)) < len(report._evidence.sites)
+
+
 def _forecast(report: "Validation") -> list[str]:
     evidence = report._evidence
     label, n = everyday(evidence.headline)[0], len(evidence.sites)
@@ -65,7 +71,8 @@ def _forecast(report: "Validation") -> list[str]:
             for row in shown.forecast(report)
         ]
     )
-    if n == 1:
+    scores = [row[label] for row in report._public["environments"]]
+    if n == 1 or np.isnan(scores).all():
         return [table]
     drawn = " (150 of them, evenly from lowest to highest)" if n > 150 else ""
     caption = (
@@ -88,7 +95,7 @@ def _calibration(report: "Validation") -> list[str]:
         "below it too much. The bars show where its predictions lie."
     )
     parts = [_figure(PooledCalibrationDisplay, report, 3.6, caption)]
-    if len(evidence.sites) > 1:
+    if len(evidence.sites) > 1 and _has_curves(report):
         caption = (
             "Each point is a group of rows with like predictions in one environment."
         )
@@ -175,7 +182,7 @@ def _participants(report: "Validation") -> list[str]:
     text = "The columns that go most with the target are shown here, and all below."
     parts = [page.paragraph(text)] if by_column else []
     parts += filter(None, map(page.table, (by_site, by_column)))
-    if report._evidence.outcome.is_timed:
+    if report._evidence.outcome.is_timed and _has_curves(report):
         caption = (
             "The share who have had the event, allowing for censoring. A curve ends "
             "where fewer than five rows are left."
@@ -211,7 +218,7 @@ def _shortcuts(report: "Validation") -> list[str]:
 def _environments(report: "Validation") -> list[str]:
     text = (
         f"The scores of {report.best_model} with their 95% intervals, worst first. A "
-        "blank is undefined there, for too few rows or classes."
+        "blank is withheld, or undefined there for too few rows or classes."
     )
     tables = (shown.by_environment(report, metrics) for metrics in _in_parts(report))
     return [page.paragraph(text), *map(page.table, tables)]

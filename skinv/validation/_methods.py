@@ -13,6 +13,7 @@ from .. import __version__
 from .._auto._base import _BaseAuto
 from .._core._nested import brief
 from .._core._text import in_words, printable
+from .._reporting._small_cells import is_small
 from ..metrics._estimates import PRIOR_SCALE
 from ..metrics._names import everyday
 from ..model_selection._held_out import CrossFit
@@ -148,7 +149,9 @@ def describe_subject(evidence: _Evidence, study: Study) -> str:
     if record.sites.subjects is not None:
         text += f" of {len(np.unique(record.sites.subjects)):,} subjects"
     if outcome.has_risks:
-        text += f" with {outcome.is_case(record.target).sum():,.0f} events"
+        counts = np.bincount(outcome.is_case(record.target), minlength=2)
+        if not is_small(counts, study.min_cell_size):
+            text += f" with {counts[1]:,} events"
     if not (known := record.known(evidence.best)).all():
         text += f" (though it has a value for only {known.sum():,} of the rows)"
     if n_sites == 1:

@@ -1,30 +1,38 @@
 """Who the rows are, by environment."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .._core._sites import Sites
 from .._core._text import printable
 from .._reporting._page import Table
-from ..preprocessing._cells import Columns
+from .._reporting._small_cells import cross_count, is_small, suppressed
 from ..shift._labels import Labels
 from ._scores import count_rows_of
+from ._study import Study
 
-# The summary of fewer rows would give them away.
-_LEAST_ROWS = 5
 _MOST_COLUMNS, _MOST_LEVELS = 100, 30
 
 
-def describe_participants(labels: Labels, columns: Columns) -> Table:
+def describe_participants(study: Study) -> Table:
     """Give each environment, and then all together, a summary of each column.
 
-    The columns that go most with the target come first.
+    The columns that go most with the target come first. A summary that would give a
+    few subjects away is NaN.
     """
+    labels, columns = study.labels, study.columns
+    counted = study.counted().sites
+    least = study.min_cell_size
     found: dict[str, Any] = {}
     for name, values in list(columns.items())[:_MOST_COLUMNS]:
-        found |= _summarised(name, values)
+        for label, numbers in _summarised(name, values).items():
+            # The label of a share names a level, which may be one person's.
+            if not _withheld(label, pd.Series(numbers), counted.as_one(), least)[0]:
+                found[label] = numbers
     frame = pd.DataFrame(found, index=range(len(labels.target)))
     target = labels.outcome.contrasts(labels.target)[:, 0]
     with np.errstate(all="ignore"):
@@ -38,8 +46,9 @@ def describe_participants(labels: Labels, columns: Columns) -> Table:
         cells = groups.median().where(
             np.tile(~is_share, (len(each.sites), 1)), groups.mean()
         )
-        cells = cells.where(groups.count() >= _LEAST_ROWS)
-        cells.loc[each.sites.n_subjects < _LEAST_ROWS] = np.nan
+        sites = replace(each.sites, subjects=counted.subjects)
+        for label in frame:
+            cells.loc[_withheld(label, frame[label], sites, least), label] = np.nan
         if each.sites.subjects is not None:
             n_subjects = pd.Series(each.sites.subjects).groupby(each.sites.index)
             cells.insert(0, "subjects", n_subjects.nunique())
@@ -48,6 +57,15 @@ def describe_participants(labels: Labels, columns: Columns) -> Table:
         summaries = cells.to_dict("records") or [{}] * len(each.sites)
         rows += [a | b for a, b in zip(count_rows_of(each), summaries, strict=True)]
     return rows
+
+
+def _withheld(label: str, numbers: pd.Series, sites: Sites, least: int) -> Any:
+    """Mark the environments whose median or share rests on a few subjects."""
+    is_known = numbers.notna().to_numpy()
+    if label.endswith("(share)"):
+        has_level = (numbers == 1).to_numpy().astype(np.intp)
+        return suppressed(cross_count(sites, has_level, is_known), least)
+    return is_small(cross_count(sites, np.zeros_like(sites.index), is_known), least)
 
 
 def _summarised(name: str, values: NDArray[Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._core._groups import rows_by_code
 from .._reporting._plotting import PALETTE, Display, legend_above, legend_beside, plain
 from ._faults import MOST_NAMED, odd_levels
+from ._shown import withheld_environments
 from ._smoothing import smooth_curve
 
 if TYPE_CHECKING:
@@ -98,7 +99,11 @@ class EnvironmentCalibrationDisplay(Display):
             for e in ("low", "high")
             for i in odd_levels(table, f"too {e}")[:MOST_NAMED]
         ]
+        withheld = withheld_environments(validation)
+        odd = [i for i in odd if sites.keys[i] not in withheld]
         for i in sorted({*largest[sites.counts[largest]], *odd}):
+            if sites.keys[i] in withheld:
+                continue
             rows = sites.members[i]
             n_bins = np.clip(len(rows) // _ROWS_IN_BIN, 1, _MOST_BINS)
             edges = np.quantile(predicted[rows], np.arange(1, n_bins) / n_bins)

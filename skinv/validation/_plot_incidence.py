@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from .._outcomes import incidence_curve
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
+from ._shown import withheld_environments
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -67,9 +68,10 @@ class IncidenceDisplay(Display):
         if not outcome.is_timed:
             raise ValueError("These curves take a target of times to an event.")
         curves = {}
+        withheld = withheld_environments(validation)
         for i in np.argsort(-record.sites.sizes, kind="stable")[:_MOST_CURVES]:
             target = record.target[record.sites.members[i]]
-            if len(target) >= _LEAST_AT_RISK:
+            if len(target) >= _LEAST_AT_RISK and record.sites.keys[i] not in withheld:
                 curve = incidence_curve(target, outcome.cause)
                 curve = curve[:, curve[0] <= np.sort(target["time"])[-_LEAST_AT_RISK]]
                 places = np.linspace(0, curve.shape[1] - 1, _MOST_POINTS).round()

@@ -108,9 +108,13 @@ class ForestDisplay(Display):
             evidence.best,
         )
         diagnosis = validation.tables["diagnosis"] if is_judged else []
+        # A tiny environment has no score in the tables either.
+        headline = everyday(evidence.headline)[0]
+        scores = [row[headline] for row in validation._public["environments"]]
+        is_tiny = np.isnan(scores) & np.isfinite(evidence.find(None, None)[1].values)
         return cls(
             evidence.sites.keys,
-            found.values,
+            np.where(is_tiny, np.nan, found.values),
             np.column_stack([found.low, found.high]),
             validation._tabulated(metric, model),
             label=everyday(metric)[0],

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from .._core._checks import check_labels, count_rows, native_labels
+from .._core._subjects import MIN_CELL_SIZE
 from .._outcomes import Outcome, Responses, is_timed, read_target
 from ..metrics import HeldOutPredictions
 from ..preprocessing._spelling import as_text, loosely
@@ -37,6 +38,7 @@ def validate_predictions(
     baseline: Any = None,
     subgroups: Any = None,
     thresholds: ArrayLike | None = None,
+    min_cell_size: int = MIN_CELL_SIZE,
 ) -> Validation:
     """Forecast a model's score in a new environment from predictions made elsewhere.
 
@@ -61,6 +63,9 @@ def validate_predictions(
         takes y for counts only if there is an `exposure`.
     subjects, horizon, exposure, pos_label, baseline, subgroups, thresholds
         As in `validate`.
+    min_cell_size : int, default=5
+        The page and the printed report withhold what rests on fewer subjects, and
+        what that could be worked out from. ``to_frame`` keeps it.
 
     Returns
     -------
@@ -110,6 +115,7 @@ def validate_predictions(
         _side_by_side(named, n_rows),
         subjects=subjects,
         thresholds=thresholds,
+        min_cell_size=min_cell_size,
         predictions=named,
         **options,
     )

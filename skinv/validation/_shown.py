@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core._text import format_number, in_words, printable
 from .._reporting._page import Ranged, Table
+from .._reporting._small_cells import WITHHELD
 from ..metrics._names import everyday
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def optimism(report: "Validation") -> Table:
 
 
 def by_environment(report: "Validation", metrics: Iterable[str]) -> Table:
-    rows, labels = report.tables["environments"], [everyday(m)[0] for m in metrics]
+    rows, labels = report._public["environments"], [everyday(m)[0] for m in metrics]
     return [
         {
             "environment": rows[i]["environment"],
@@ -90,7 +91,7 @@ def subgroups(report: "Validation", metrics: Iterable[str]) -> Table:
             **_counts(row),
             **_ranges(row, labels),
         }
-        for row in report.tables["subgroups"]
+        for row in report._public["subgroups"]
     ]
 
 
@@ -109,7 +110,7 @@ def thresholds(report: "Validation") -> Table:
 
 def participants(report: "Validation") -> tuple[Table, Table]:
     """Return the environments with a few columns, and the columns with their range."""
-    if not (rows := report.tables["participants"]):
+    if not (rows := report._public["participants"]):
         return [], []
     names = [key for key in rows[0] if key.endswith(("(median)", "(share)"))]
     level = [key for key in ("prevalence", "risk", "mean") if key in rows[0]]
@@ -146,11 +147,15 @@ def _summary(key: str, value: float) -> str:
 
 
 def levels(report: "Validation") -> Table:
-    diagnosis, unlike = report.tables["diagnosis"], _unlike(report.tables["columns"])
+    diagnosis, unlike = report._public["diagnosis"], _unlike(report.tables["columns"])
     rows = []
     for found in map(diagnosis.__getitem__, _worst_first(report) if diagnosis else []):
         row = {"environment": found["environment"]}
-        if "level" in found:
+        if "level" in found and np.isnan(found["observed"]):
+            row["predicted"] = row["observed"] = Ranged(WITHHELD)
+            row["level"] = found["level"]
+            row["loss from the level"] = Ranged()
+        elif "level" in found:
             pair = report._evidence.outcome.format(
                 found["predicted"], found["observed"]
             )
@@ -165,8 +170,12 @@ def levels(report: "Validation") -> Table:
 
 
 def _counts(row: dict[str, Any]) -> dict[str, Ranged]:
-    counts = {"rows": row["size"], "events": row.get("events")}
-    return {key: Ranged(f"{n:,}") for key, n in counts.items() if n is not None}
+    labels = {"size": "rows", "events": "events"}
+    return {
+        label: Ranged(WITHHELD if row[key] is None else f"{row[key]:,}")
+        for key, label in labels.items()
+        if key in row
+    }
 
 
 def _ranges(row: dict[str, Any], labels: Iterable[str]) -> dict[str, Ranged]:
@@ -187,6 +196,14 @@ def _unlike(columns: Table) -> dict[Any, str]:
         name: "; ".join(f"{key}: {in_words(each, 3)}" for key, each in problems.items())
         for name, problems in found.items()
     }
+
+
+def withheld_environments(report: "Validation") -> list[Any]:
+    """Name those whose observed outcomes a reader may not see."""
+    pairs = zip(
+        report.tables["environments"], report._public["environments"], strict=True
+    )
+    return [row["environment"] for row, public in pairs if row is not public]
 
 
 def _worst_first(report: "Validation") -> list[int]:

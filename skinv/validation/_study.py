@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from .._core._checks import MatrixLike, count_rows, is_missing
 from .._core._sites import Sites
+from .._core._subjects import read_subjects
 from .._core._text import printable
 from .._outcomes import Outcome, Responses
 from .._reporting._page import Table
+from .._reporting._small_cells import check_min_cell_size
 from ..metrics import HeldOutPredictions
 from ..preprocessing import read_table
 from ..preprocessing._cells import Columns
@@ -42,6 +44,8 @@ class Study:
     existing: dict[str, Responses]
     thresholds: NDArray[Any] | None
     findings: list[Finding]
+    min_cell_size: int
+    people: NDArray[np.intp] | None  # the subjects, or those that a column names
     predictors: Columns = field(default_factory=dict)
     methods: list[str] = field(default_factory=list)
     unlike: Table = field(default_factory=list)
@@ -105,7 +109,16 @@ class Study:
             existing={n: read_score(v, n, outcome) for n, v in existing.items()},
             thresholds=check_thresholds(given["thresholds"], outcome),
             findings=findings,
+            min_cell_size=check_min_cell_size(given["min_cell_size"]),
+            people=read_subjects(given["subjects"], n_rows),
         )
+
+    def counted(self) -> Labels:
+        """Return the labels with the `people` for subjects, to count cells by."""
+        if self.people is None:
+            return self.labels
+        sites = replace(self.labels.sites, subjects=self.people)
+        return replace(self.labels, sites=sites)
 
     def note(self, text: str, kind: str = "note") -> None:
         self.findings.append(Finding(kind, text))

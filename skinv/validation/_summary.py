@@ -5,6 +5,7 @@ from .._outcomes import Measures
 from . import _faults as faults
 from ._compare import choose_best, compare_models
 from ._contrast import contrast
+from ._disclosure import public_tables
 from ._evidence import _Evidence
 from ._findings import in_order
 from ._leaks import describe_perfection
@@ -31,6 +32,16 @@ def summarise(
     subgroups = measure_subgroups(evidence, study.subgroups)
     optimism = measure_optimism(evidence, shuffled or {})
 
+    by_model = {m: score_rows(record, each) for m, each in evidence.measures.items()}
+    by_group = {
+        "environments": by_model[best],
+        "diagnosis": diagnosis,
+        "subgroups": subgroups,
+        "participants": describe_participants(study),
+    }
+    suppressed = public_tables(evidence, study, by_group)
+    public = by_group | suppressed
+
     has_odd_levels, level, slope = any(row.get("level") for row in diagnosis), 0, None
     if record.predicts(best):
         findings += faults.describe_wild_rows(evidence)
@@ -41,14 +52,13 @@ def summarise(
         *verdict.findings(bool(level) or slope is not None, has_odd_levels),
         *describe_forecast(evidence, evidence.forecast(best, metric)),
         *faults.describe_calibration(evidence, level, slope),
-        *faults.describe_environments(evidence, diagnosis, study.unlike),
+        *faults.describe_environments(evidence, public["diagnosis"], study.unlike),
         *faults.describe_shortcuts(study.shortcuts),
-        *describe_subgroups(evidence, subgroups),
+        *describe_subgroups(evidence, public["subgroups"]),
         *describe_optimism(evidence, optimism),
     ]
     if not any(each.kind == "copy" for each in findings):
         findings += describe_perfection(evidence)
-    by_model = {m: score_rows(record, each) for m, each in evidence.measures.items()}
     tables = {
         "environments": by_model[best],
         "findings": in_order(findings),
@@ -59,7 +69,7 @@ def summarise(
         "columns": study.unlike,
         "subgroups": subgroups,
         "thresholds": threshold_rows(evidence, study.thresholds),
-        "participants": describe_participants(study.labels, study.columns),
+        "participants": by_group["participants"],
         "all models": [{"model": m, **row} for m in by_model for row in by_model[m]],
     }
     return Validation(
@@ -74,4 +84,6 @@ def summarise(
         _subject=describe_subject(evidence, study),
         shortcuts=study.shortcuts,
         shift=study.shift,
+        _suppressed=suppressed,
+        _min_cell_size=study.min_cell_size,
     )

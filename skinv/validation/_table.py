@@ -13,9 +13,11 @@ from sklearn.pipeline import Pipeline
 from .._auto._base import _BaseAuto
 from .._core._checks import MatrixLike
 from .._core._text import printable
+from .._reporting._small_cells import without_cells
 from ..exceptions import ColumnWarning
 from ..preprocessing import _TableEncoder, find_suspects, read_table
 from ..preprocessing._cells import Columns
+from ..preprocessing._identifiers import find_subjects
 from ..preprocessing._suspects import Suspect
 from ..shift import _describe
 from ..shift._columns import ColumnComparison
@@ -61,7 +63,7 @@ class Table(NamedTuple):
         suspects = _check_columns(columns, models, study)
         for message in (str(w.message) for w in caught if w.category is ColumnWarning):
             if not any(each.reason in message for each in suspects.values()):
-                study.note(message, "data")
+                study.note(without_cells(message, [*columns, "NA"]), "data")
         left_out = [
             n for n, each in suspects.items() if each.is_certain or not each.leaks
         ]
@@ -69,6 +71,7 @@ class Table(NamedTuple):
         encoded[:, np.isin(sources, left_out)] = 0
         kept = {name: v for name, v in columns.items() if name not in left_out}
         study.predictors = columns
+        study.people = find_subjects(columns, study.labels.sites.index, study.people)
         study.columns = kept | study.columns
         if len(study.labels.sites) > 1:
             study.findings[:0] = describe_twins(kept, study.labels)
@@ -91,7 +94,11 @@ class Table(NamedTuple):
             self.X, study.labels, np.random.RandomState(seed)
         )
         study.unlike = columns.unlike
-        study.shift = _describe.describe(survey, columns, confounding, rng)
+        least = study.min_cell_size
+        cells = study.labels.small_cells(least, of_classes=True)
+        study.shift = _describe.describe(
+            survey, columns, confounding, rng, cells, least
+        )
         study.shortcuts = _report.search_and_describe(survey, confounding)
         if confounding:
             text = describe_confounding(confounding, study.labels.outcome)

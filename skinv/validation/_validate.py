@@ -18,6 +18,7 @@ from .._core._groups import are_times
 from .._core._nested import brief, fingerprint, trainable_models
 from .._core._sites import Split, as_splits
 from .._core._sklearn import metric_of
+from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import in_words, printable
 from ..exceptions import EnvironmentWarning
 from ..metrics._resampled import check_scorers
@@ -50,6 +51,7 @@ def validate(
     baseline: Any = None,
     subgroups: Any = None,
     thresholds: ArrayLike | None = None,
+    min_cell_size: int = MIN_CELL_SIZE,
     scoring: Any = None,
     cv: Any = None,
     n_jobs: int | None = None,
@@ -97,6 +99,9 @@ def validate(
     thresholds : array-like of float, default=None
         Risks at which you would act, for the sensitivity, specificity and predictive
         values. None is three round ones near the prevalence.
+    min_cell_size : int, default=5
+        The page and the printed report withhold what rests on fewer subjects, and
+        what that could be worked out from. ``to_frame`` keeps it.
     scoring : str, scorer, or a list or dict of them, default=None
         Measured beside the standard metrics, with bootstrap intervals. The first then
         ranks the models, which otherwise the log loss or the RMSE does.
@@ -151,6 +156,7 @@ def validate(
         "validate",
         X,
         thresholds=thresholds,
+        min_cell_size=min_cell_size,
         subjects=subjects,
         **options,
     )

@@ -98,3 +98,9 @@ def test_a_name_that_could_be_two_is_told():
     with pytest.warns(EnvironmentWarning, match="could be 'North', 'north'"):
         found = find_environments(["NORTH", "north"], 2, np.array(["North", "north"]))
     assert found.tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize("names", [["1.1", "1.2"], [1.1, 1.2]])
+def test_a_further_digit_makes_a_new_name(names):
+    found = find_environments(["1.10", "1.1", 1.2, "12e-1"], 4, np.array(names))
+    assert found.tolist() == [-1, 0, 1, -1]

@@ -118,3 +118,15 @@ def test_no_id_enters_and_no_signal_leaves_a_constant():
         assert "patient_id" not in simplify(full, X, y > 0, site).columns_
     flat = SimplifiedRegressor(LinearRegression()).fit(np.ones((50, 2)), np.arange(50))
     assert flat.equation_ == "prediction = 24.5"
+
+
+def test_a_missing_or_unseen_category_gets_the_average_and_a_warning():
+    X = pd.DataFrame({"class": np.repeat(["I", "II", "III"], [50, 30, 20])})
+    y = X["class"].map({"I": 0.0, "II": 10.0, "III": 20.0})
+    full = make_pipeline(make_table_encoder(), LinearRegression())
+    short = SimplifiedRegressor(full).fit(X, y)
+    with pytest.warns(UserWarning, match="In 2 of the rows, 'class' is missing or"):
+        found = short.predict(pd.DataFrame({"class": ["I", None, "IV"]}))
+    assert_allclose(found, [0, y.mean(), y.mean()], atol=0.01)
+    rule = "neither I nor named above, take its levels' brackets as 0.3 and 0.2."
+    assert rule in short.equation_

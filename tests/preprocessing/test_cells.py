@@ -224,3 +224,11 @@ def test_a_measurement_that_was_loaded_as_categories_is_named():
     X = pd.DataFrame({"pulse": pd.Categorical(np.arange(60.0) // 2)})
     with pytest.warns(UserWarning, match="'pulse' is a Categorical"):
         make_table_encoder().fit(X)
+
+
+@pytest.mark.parametrize("gap", [None, np.nan, pd.NA])
+def test_a_gap_is_not_the_level_none(gap):
+    encoder = make_table_encoder().fit(column(["None", "One", "Both"] * 5))
+    with pytest.warns(ColumnWarning, match="gaps but no 'None'.*read as gaps"):
+        assert not encoder.transform(column([gap], object)).any()
+    assert encoder.transform(column(["None"])).any()

@@ -1,0 +1,268 @@
+"""No saved model and no page holds a person, or a count of a few."""
+
+import base64
+import pickle
+import re
+import zipfile
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+
+import skinv
+from skinv._cli import main
+from skinv._reporting._small_cells import is_small, suppressed, without_cells
+from skinv.exceptions import ColumnWarning
+from skinv.inspection import SimplifiedRegressor, describe_shift
+from skinv.preprocessing import make_table_encoder
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+# Every marker is made of these letters, so any n-gram of one shows too.
+LETTERS = "жфщюяцшбгдлп"
+MARKER = re.compile(f"[{LETTERS}]{{3}}")
+PEOPLE = {
+    "seed": st.integers(0, 1000),
+    "n_visits": st.integers(1, 12),
+    "has_subjects": st.booleans(),
+}
+
+
+def visits(seed=0, n_visits=3, n_people=60):
+    """Return X, y, the site and the person. Two share a name, and one id is lost."""
+    rng = np.random.default_rng(seed)
+    # No two people share a trigram of these letters.
+    pairs = rng.permutation([a + b for a in LETTERS for b in LETTERS])[:n_people]
+    names = np.array([f"Mx {pair}ж {pair}ф" for pair in pairs])
+    names[1] = names[0]
+    who = np.repeat(np.arange(n_people), n_visits)
+    level = rng.normal(size=n_people)[who]
+    ward = rng.choice(["east", "west"], len(who))
+    said = ["pain", "fever", "rest", "cough", "dizzy", "well"]
+    notes = [f"seen with {' '.join(rng.choice(said, 4))}" for _ in pairs]
+    notes = np.array([f"{n} by {p}щ" for n, p in zip(notes, pairs, strict=True)])
+    X = pd.DataFrame(
+        {
+            "dose": rng.normal(size=len(who)).round(3),
+            "ward": ward,
+            "called": names[who],
+            "record": np.array([f"R{pair}ю" for pair in pairs], object)[who],
+            "note": np.where(rng.random(len(who)) < 0.7, notes[who], "no news at all"),
+            "origin": np.where(who == 7, "яяя", rng.choice(["n", "s"], n_people)[who]),
+        }
+    )
+    X.loc[len(who) // 2, "record"] = None
+    y = X["dose"] + 2 * (ward == "east") + level + 9 * (who == 7)
+    return X, y.to_numpy(), who % 3, who
+
+
+def text_of(path):
+    """Return all that a file holds, with its pictures and escapes decoded."""
+    content = Path(path).read_bytes()
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            content = b"".join(map(archive.read, archive.namelist()))
+    for picture in re.findall(rb"base64,([\w+/=]+)", content):
+        content += base64.b64decode(picture)
+    text = content.decode(errors="ignore")
+    return re.sub(r"\\+u(04\w\w)", lambda code: chr(int(code[1], 16)), text)
+
+
+def saved(model):
+    with TemporaryDirectory() as folder:
+        skinv.save_model(model, Path(folder, "model.skops"))
+        return text_of(Path(folder, "model.skops"))
+
+
+def page(report):
+    with TemporaryDirectory() as folder:
+        report.save(Path(folder, "page.html"))
+        return text_of(Path(folder, "page.html")) + repr(report)
+
+
+def auto(**params):
+    return skinv.AutoRegressor(candidates={"line": Ridge()}, **params)
+
+
+@settings(max_examples=4, derandomize=True, deadline=None, database=None)
+@example(seed=0, n_visits=12, has_subjects=False)
+@example(seed=0, n_visits=12, has_subjects=True)
+@given(**PEOPLE)
+def test_no_model_holds_a_marker(seed, n_visits, has_subjects):
+    X, y, site, who = visits(seed, n_visits)
+    subjects = who if has_subjects else None
+    model = auto().fit(X, y, site, subjects=subjects)
+    encoder = make_table_encoder().fit(X, y, site, subjects=subjects)
+    short = SimplifiedRegressor(auto()).fit(X, y, site, subjects)
+    for each in (model, encoder, short):
+        text = saved(each)
+        assert "east" in text
+        assert not MARKER.findall(text)
+    assert "note topic 0" in encoder.get_feature_names_out()
+
+
+@settings(max_examples=2, derandomize=True, deadline=None, database=None)
+@example(seed=0, n_visits=8, has_subjects=False)
+@example(seed=0, n_visits=8, has_subjects=True)
+@given(**PEOPLE)
+def test_no_page_holds_a_marker(seed, n_visits, has_subjects):
+    X, y, site, who = visits(seed, n_visits)
+    about = {"subjects": who if has_subjects else None}
+    X = X.assign(pulse=["ццц", *np.arange(1, len(X)) % 37 + 0.5])
+    model = auto(known_sites=False)
+    reports = [
+        describe_shift(X, y, site, **about),
+        skinv.validate(model, X, y, site, subgroups=X[["origin"]], **about),
+        skinv.explain(model, X, y, site, **about),
+    ]
+    for report in reports:
+        text = page(report)
+        assert "dose" in text
+        assert not MARKER.findall(text)
+    assert "яяя" in set(reports[1].to_frame("subgroups")["group"])
+
+
+def test_an_adapted_model_holds_no_marker():
+    X, y, site, who = visits(n_visits=8)
+    model = auto().fit(X, y, site, subjects=who)
+    local = skinv.adapt(model, X, y - 4 * X["dose"], subjects=who)
+    assert "correction" in local.adaptation_.steps
+    assert not MARKER.findall(saved(local))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", ["", "--subjects who"])
+def test_the_commands_write_no_marker(flags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y, site, who = visits(n_visits=6)
+    pulse = ["ццц", *np.arange(1, len(X)) % 37 + 0.5]
+    X.assign(y=y, site=site, who=who, pulse=pulse).to_csv("table.csv", index=False)
+    for command in [
+        "fit --effort quick --out model.skops",
+        "describe --out describe.html",
+        "validate --effort quick --subgroups origin --out validate.html",
+        "explain --effort quick --row 42 --out explain.html",
+    ]:
+        words = f"{command} table.csv --target y --groups site {flags}".split()
+        assert main(words) == 0
+        text = text_of(command.split()[-1])
+        assert "dose" in text
+        assert not MARKER.findall(text)
+
+
+@pytest.mark.parametrize("has_subjects", [False, True])
+def test_a_column_that_follows_the_subject_is_no_feature(has_subjects):
+    X, y, site, who = visits()
+    X = X.assign(record_id=np.where(np.arange(len(X)) == 5, np.nan, who + 500))
+    model = auto().fit(X, y, site, subjects=who if has_subjects else None)
+    assert set(model.dropped_columns_) == {"called", "record", "record_id"}
+
+
+def test_a_level_needs_five_subjects_and_not_five_rows():
+    X = pd.DataFrame({"x": ["four"] * 8 + ["five"] * 10 + ["many"] * 22})
+    names = make_table_encoder().fit(X, subjects=np.arange(40) // 2)
+    assert list(names.get_feature_names_out()) == ["x=many", "x=five"]
+
+
+@pytest.fixture
+def old(monkeypatch):
+    """A model as the last format saved it, with every text that occurs twice."""
+    X, y, site, _ = visits()
+    with monkeypatch.context() as patch:
+        patch.setattr("skinv.preprocessing._rare.least_subjects", lambda n_rows: 2)
+        patch.setattr("skinv.preprocessing._identifiers._LEAST_SUBJECTS", 10**6)
+        model = auto().fit(X.drop(columns="origin"), y, site)
+        patch.setattr("skinv._core._persistence.FORMAT_VERSION", 4)
+        content = pickle.dumps(model)
+    assert MARKER.search(content.decode(errors="ignore"))
+    return pickle.loads(content), X, model.predict(X)
+
+
+def test_saving_an_old_model_removes_its_markers_and_loading_does_not(old, tmp_path):
+    model, X, expected = old
+    with pytest.warns(ColumnWarning, match="saved without the levels of 'called'"):
+        skinv.save_model(model, tmp_path / "model.skops")
+    assert not MARKER.findall(text_of(tmp_path / "model.skops"))
+    assert_array_equal(model.predict(X), expected)
+    strangers = X.assign(called="Mx New", record="R0", note="seen with pain")
+    again = skinv.load_model(tmp_path / "model.skops")
+    assert_allclose(again.predict(strangers), model.predict(strangers))
+
+
+def test_the_command_removes_them_from_a_pickle_too(old, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, X, _ = old
+    joblib.dump(model, "old.joblib")
+    X.to_csv("rows.csv", index=False)
+    assert main(["adapt", "old.joblib", "rows.csv", "--out", "new.joblib"]) == 0
+    assert MARKER.search(text_of("old.joblib"))
+    assert not MARKER.findall(text_of("new.joblib"))
+
+
+@settings(derandomize=True, database=None)
+@given(st.lists(st.tuples(st.integers(0, 12), st.integers(1, 12)), min_size=2))
+def test_no_small_cell_can_be_had_by_subtraction(cells):
+    counts = np.array(cells)
+    is_marked = suppressed(counts, 5)
+    assert not is_small(counts[~is_marked], 5).any()
+    assert is_marked.any() == is_small(counts, 5).any()
+    assert is_marked.sum() != 1
+    assert is_marked.all() or not is_small(counts[is_marked].sum(axis=0), 5)
+
+
+def groups_of(**options):
+    rng = np.random.default_rng(0)
+    origin = np.repeat(["asian", "black", "white", "other"], [1, 77, 400, 122])
+    risk = rng.uniform(size=600)
+    y = (rng.uniform(size=600) < risk) | (origin == "asian")
+    site = np.arange(600) % 3
+    return skinv.validate_predictions(
+        y, risk, site, subgroups={"origin": origin}, **options
+    )
+
+
+def test_a_small_subgroup_is_withheld_with_the_next_and_stays_in_the_frame():
+    report = groups_of()
+    text = page(report)
+    assert "asian" not in text
+    assert re.search(r"black +\(withheld\) +\(withheld\) +0\.\d", text)
+    assert re.search(r"other +122 +\d+", text)
+    assert "fewer than 5 subjects are withheld" in text
+    assert report.to_frame("subgroups").set_index("group")["size"]["asian"] == 1
+
+
+def test_the_least_size_can_be_set():
+    assert re.search(r"asian +1 +1", repr(groups_of(min_cell_size=1)))
+    assert "black" not in repr(groups_of(min_cell_size=78))
+    with pytest.raises(ValueError, match="min_cell_size == 0, must be >= 1"):
+        groups_of(min_cell_size=0)
+
+
+def test_a_few_events_in_a_large_environment_are_withheld():
+    site = np.repeat(["a", "b", "c", "d"], [200, 210, 220, 230])
+    X = np.random.default_rng(0).normal(size=(860, 2))
+    y = np.where(site == "d", np.arange(860) > 856, X[:, 0] > 0)
+    model = make_pipeline(make_table_encoder(), LogisticRegression())
+    for report in (skinv.validate(model, X, y, site), describe_shift(X, y, site)):
+        assert not re.search(
+            r"1\.3%|0\.013\b|\b1%", page(report).partition("</style>")[2]
+        )
+    text = repr(skinv.validate(model, X, y, site))
+    assert re.search(r"\nd +230 +\(withheld\)", text)
+    assert re.search(r"\na +200 +\(withheld\)", text)
+    assert re.search(r"\nb +210 +\d", text)
+    assert "1.3%" in page(skinv.validate(model, X, y, site, min_cell_size=1))
+
+
+def test_a_message_loses_its_cells_and_keeps_its_columns():
+    text = "It doesn't read \"O'Neil\" or 'Ann' in 'who', unless dates='ymd'."
+    expected = "It doesn't read (withheld) or (withheld) in 'who', unless dates='ymd'."
+    assert without_cells(text, ["who"]) == expected
