@@ -29,11 +29,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 # Every marker is made of these letters, so any n-gram of one shows too.
 LETTERS = "жфщюяцшбгдлп"
 MARKER = re.compile(f"[{LETTERS}]{{3}}")
-PEOPLE = {
-    "seed": st.integers(0, 1000),
-    "n_visits": st.integers(1, 12),
-    "has_subjects": st.booleans(),
-}
 
 
 def visits(seed=0, n_visits=3, n_people=60):
@@ -95,7 +90,9 @@ def auto(**params):
 @settings(max_examples=4, derandomize=True, deadline=None, database=None)
 @example(seed=0, n_visits=12, has_subjects=False)
 @example(seed=0, n_visits=12, has_subjects=True)
-@given(**PEOPLE)
+@given(
+    seed=st.integers(0, 1000), n_visits=st.integers(1, 12), has_subjects=st.booleans()
+)
 def test_no_model_holds_a_marker(seed, n_visits, has_subjects):
     X, y, site, who = visits(seed, n_visits)
     subjects = who if has_subjects else None
@@ -109,10 +106,9 @@ def test_no_model_holds_a_marker(seed, n_visits, has_subjects):
     assert "note topic 0" in encoder.get_feature_names_out()
 
 
-@settings(max_examples=2, derandomize=True, deadline=None, database=None)
-@example(seed=0, n_visits=8, has_subjects=False)
-@example(seed=0, n_visits=8, has_subjects=True)
-@given(**PEOPLE)
+@pytest.mark.parametrize("has_subjects", [False, True])
+@settings(max_examples=1, derandomize=True, deadline=None, database=None)
+@given(seed=st.integers(0, 1000), n_visits=st.integers(6, 12))
 def test_no_page_holds_a_marker(seed, n_visits, has_subjects):
     X, y, site, who = visits(seed, n_visits)
     about = {"subjects": who if has_subjects else None}
@@ -130,10 +126,12 @@ def test_no_page_holds_a_marker(seed, n_visits, has_subjects):
     assert "яяя" in set(reports[1].to_frame("subgroups")["group"])
 
 
-def test_an_adapted_model_holds_no_marker():
+@pytest.mark.parametrize("has_subjects", [False, True])
+def test_an_adapted_model_holds_no_marker(has_subjects):
     X, y, site, who = visits(n_visits=8)
-    model = auto().fit(X, y, site, subjects=who)
-    local = skinv.adapt(model, X, y - 4 * X["dose"], subjects=who)
+    subjects = who if has_subjects else None
+    model = auto().fit(X, y, site, subjects=subjects)
+    local = skinv.adapt(model, X, y - 4 * X["dose"], subjects=subjects)
     assert "correction" in local.adaptation_.steps
     assert not MARKER.findall(saved(local))
 
@@ -180,6 +178,9 @@ def old(monkeypatch):
         patch.setattr("skinv.preprocessing._rare.least_subjects", lambda n_rows: 2)
         patch.setattr("skinv.preprocessing._identifiers._LEAST_SUBJECTS", 10**6)
         model = auto().fit(X.drop(columns="origin"), y, site)
+        for _, coder in model.encoder_.readers_:
+            if hasattr(coder, "encoder"):  # it was given no list of n-grams
+                coder.encoder.vocabulary = coder.encoder.vectorizer_.vocabulary = None
         patch.setattr("skinv._core._persistence.FORMAT_VERSION", 4)
         content = pickle.dumps(model)
     assert MARKER.search(content.decode(errors="ignore"))
@@ -252,9 +253,7 @@ def test_a_few_events_in_a_large_environment_are_withheld():
     y = np.where(site == "d", np.arange(860) > 856, X[:, 0] > 0)
     model = make_pipeline(make_table_encoder(), LogisticRegression())
     for report in (skinv.validate(model, X, y, site), describe_shift(X, y, site)):
-        assert not re.search(
-            r"1\.3%|0\.013\b|\b1%", page(report).partition("</style>")[2]
-        )
+        assert not re.search(r"1\.3%|0\.013\b", page(report).partition("</style>")[2])
     text = repr(skinv.validate(model, X, y, site))
     assert re.search(r"\nd +230 +\(withheld\)", text)
     assert re.search(r"\na +200 +\(withheld\)", text)

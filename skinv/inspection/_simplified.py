@@ -93,13 +93,14 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         sites = None
         if groups is not None:
             sites = encode_groups(groups, len(frame), "simplify")[1]
+        known = read_subjects(subjects, len(frame))
+        people = find_subjects(read_table(frame).columns, sites, known)
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             # A user's model may have counted rows, and not subjects.
             encoder = _TableEncoder(columns=reading_of(full))
-            reading = encoder.fit(frame, groups=sites, subjects=subjects).columns_
+            reading = encoder.fit(frame, subjects=people).columns_
         columns = read_table(frame, reading).columns
         suspects = find_suspects(columns, outcome.for_encoder(target), sites, subjects)
-        people = find_subjects(columns, sites, read_subjects(subjects, len(frame)))
         rows = sample_rows(len(frame), 100)
         usable = {
             n: v[rows] for n, v in columns.items() if not suspects.get(n, (0, 0))[1]

@@ -1,6 +1,7 @@
 """Tell which columns say who a row is about."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -34,17 +35,24 @@ def labelling_columns(columns: Columns) -> Columns:
 
 
 def find_subjects(
-    columns: Columns, sites: _Codes | None, known: _Codes | None
+    columns: Columns,
+    sites: _Codes | None,
+    known: _Codes | None,
+    dropped: Collection[str] = (),
 ) -> _Codes | None:
-    """Return the `known` subjects, or else those of the column that names the most."""
+    """Return the `known` subjects, or else those of the column that names the most.
+
+    A column that a model has `dropped` is taken for an id on less evidence.
+    """
     if known is not None:
         return known
-    # The rows with a gap count as one subject, as they may be.
-    found = [
-        pd.factorize(values, use_na_sentinel=False)[0]
-        for name, values in labelling_columns(columns).items()
-        if names_subjects(name, values, sites)
-    ]
+    found = []
+    for name, values in labelling_columns(columns).items():
+        if name in dropped or names_subjects(name, values, sites):
+            # The rows with a gap count as one subject, as they may be.
+            codes = pd.factorize(pd.Series(values).map(str))[0]
+            if _has_repeats(codes):
+                found.append(codes)
     return max(found, key=np.max, default=None)
 
 

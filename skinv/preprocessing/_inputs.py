@@ -90,7 +90,9 @@ class ReadsTables(BaseEstimator):
         self._judge(find_suspects(read, y, sites, subjects), keep)
         dropped = self.dropped_columns_
         unclaimed = {name: v for name, v in read.items() if name not in keep}
-        people = find_subjects(unclaimed, sites, read_subjects(subjects, count_rows(X)))
+        unread = {c.name: table[c.name] for c in columns if c.kind == "dropped"}
+        known = read_subjects(subjects, count_rows(X))
+        people = find_subjects(unclaimed | unread, sites, known, unread)
         for place, column in enumerate(columns):
             columns[place] = without_rare_levels(column, read[column.name], people)
             if len(columns[place].levels) < len(column.levels):

@@ -122,7 +122,7 @@ def test_no_id_enters_and_no_signal_leaves_a_constant():
 
 def test_a_missing_or_unseen_category_gets_the_average_and_a_warning():
     X = pd.DataFrame({"class": np.repeat(["I", "II", "III"], [50, 30, 20])})
-    y = X["class"].map({"I": 0.0, "II": 10.0, "III": 20.0})
+    y = X["class"].map({"I": 0, "II": 10, "III": 20}) + np.resize([-1.0, 1.0], 100)
     full = make_pipeline(make_table_encoder(), LinearRegression())
     short = SimplifiedRegressor(full).fit(X, y)
     with pytest.warns(UserWarning, match="In 2 of the rows, 'class' is missing or"):
