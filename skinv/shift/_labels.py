@@ -75,7 +75,7 @@ class Labels:
         classes = np.zeros_like(self.sites.index)
         if self.outcome.has_risks:
             classes = self.outcome.is_case(self.target).astype(np.intp)
-        elif of_classes and self.outcome.task == "classification":
+        elif of_classes:
             classes = self.outcome.strata(self.target)
         return SmallCells.of(self.sites, classes, least)
 

@@ -19,6 +19,7 @@ def public_tables(
     cells = study.counted().small_cells(study.min_cell_size)
     # The held-out rows have totals of their own.
     cells |= _among_held_out(evidence, study, evidence.sites)
+    cells |= _among_held_out(evidence, study, evidence.sites.as_one())
     if cells.outcomes:
         for name in ("environments", "diagnosis"):
             found[name] = cells.blank(tables[name], _harmless(evidence))

@@ -95,7 +95,7 @@ class Table(NamedTuple):
         )
         study.unlike = columns.unlike
         least = study.min_cell_size
-        cells = study.labels.small_cells(least, of_classes=True)
+        cells = study.counted().small_cells(least, of_classes=True)
         study.shift = _describe.describe(
             survey, columns, confounding, rng, cells, least
         )

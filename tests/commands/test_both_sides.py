@@ -115,12 +115,14 @@ def test_what_flags_settled_survives_clone_and_adapt(skinv):
     assert_allclose(load("out.csv")["prediction"], wanted.predict(meant[5:6]))
 
 
-def test_a_level_that_pandas_loads_as_a_gap_is_still_that_level(skinv):
+def test_a_level_that_pandas_loads_as_a_gap_gets_a_remedy_that_works(skinv):
     table = MEANT.replace({"ward": {"intensive": "None"}})
     skinv(f"fit {save(table, 'old.csv')} {FIT} --out model.joblib")
     model = joblib.load("model.joblib")
-    with pytest.warns(UserWarning, match="its gaps are read as 'None'"):
-        assert_allclose(model.predict(pd.read_csv("old.csv")), model.predict(table))
+    with pytest.warns(UserWarning, match="no 'None'.*keep_default_na=False"):
+        model.predict(pd.read_csv("old.csv"))
+    exact = pd.read_csv("old.csv", keep_default_na=False)
+    assert_allclose(model.predict(exact), model.predict(table))
 
 
 def test_an_id_and_a_copy_are_left_out_unless_kept(skinv, refusal, clean):

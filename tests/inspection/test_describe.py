@@ -131,7 +131,8 @@ def test_stray_text_does_not_hide_a_shortcut(table, spoil, words, recwarn):
     assert shift.has_link_change
     assert shift.tables["links"][0]["feature"] == "lab"
     assert [words in str(each.message) for each in recwarn] == ([True] if words else [])
-    assert not words or words in text_of(shift)
+    # The warning quotes a cell, and the report doesn't.
+    assert not words or words.replace("'broken'", "(withheld)") in text_of(shift)
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
