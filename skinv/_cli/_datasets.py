@@ -33,9 +33,9 @@ class Training:
     # The subjects and any exposure, by the names of their arguments.
     about: dict[str, Any]
     pos_label: str | None
+    names: list[str]  # of all the file's columns
     baseline: pd.DataFrame | None
     subgroups: pd.DataFrame | None
-    names: list[str]  # of all the file's columns
 
 
 def read_training(args: Namespace) -> Training:
@@ -141,8 +141,8 @@ def read_training(args: Namespace) -> Training:
         layout,
         about,
         event,
+        table.names,
         *asked,
-        names=table.names,
     )
 
 

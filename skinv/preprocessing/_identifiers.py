@@ -120,7 +120,8 @@ def may_name_subjects(
 
 def _has_repeats(codes: _Codes) -> bool:
     sizes = np.bincount(codes)
-    return np.sum(sizes > 1) >= _LEAST_SUBJECTS and len(sizes) <= len(codes) / 1.2
+    n_repeated = int(np.sum(sizes > 1))
+    return n_repeated >= _LEAST_SUBJECTS and len(sizes) <= len(codes) / 1.2
 
 
 def _are_nested(codes: _Codes, sites: _Codes) -> bool:
