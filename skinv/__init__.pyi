@@ -14,6 +14,7 @@ from . import shortcuts as shortcuts
 from ._auto import AutoClassifier as AutoClassifier
 from ._auto import AutoRegressor as AutoRegressor
 from ._auto import AutoSurvival as AutoSurvival
+from ._auto import predict_frame as predict_frame
 from ._core._transfer import freeze as freeze
 from ._core._transfer import make_transfer_pipeline as make_transfer_pipeline
 from ._neural import InvariantMLPClassifier as InvariantMLPClassifier

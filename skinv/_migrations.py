@@ -156,6 +156,16 @@ def _update_balanced(state: State) -> None:
         state["_cancels_lean"] = False
 
 
+def _add_site(state: State) -> None:
+    if "adaptation_" in state:
+        state.update(adapted_to_=[], _as_known=False)
+
+
+def _add_verdict(state: State) -> None:
+    state["verdict"] = "passed" if state["ok"] else "failed"
+    state["tables"]["levels"] = []
+
+
 def _add_reading(state: State) -> None:
     """Move what an encoder's coders knew of cells into its `columns_`."""
     state |= dict.fromkeys(["missing", "decimal", "dates", "text", "numbers"])
@@ -229,6 +239,10 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (4, "_BaseAuto"): _update_auto,
     (5, "BaseInvariantModel"): _add_label_shift,
     (5, "ShortcutBalancedClassifier"): _update_balanced,
+    (5, "_KnownSites"): lambda state: state.update(summary=None, scores=None),
+    (5, "_HeldOutScores"): lambda state: state.update(other_causes=[]),
+    (5, "_BaseAdapted"): _add_site,
+    (5, "Check"): _add_verdict,
     (5, "ShortcutEraser"): _add_price,
     (5, "Explanation"): lambda state: state.update(_levels={}),
     (5, "Report"): lambda state: state.update(_suppressed={}, _min_cell_size=1),

@@ -19,7 +19,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import MatrixLike, check_sample_weight, count_rows
 from .._core._groups import find_environments, missing_groups_error
-from .._core._persistence import VersionedStateMixin, fitted_aside
+from .._core._nested import digest
+from .._core._persistence import VersionedStateMixin, fitted_aside, snapshot
 from .._core._sites import Sites
 from .._core._sklearn import Interval, StrOptions, check_params, take_params, take_rows
 from .._outcomes import Outcome, estimator_task, training_target
@@ -62,6 +63,9 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     n_jobs: int | None = None
     verbose: bool = False
     random_state: int | np.random.RandomState | None = None
+
+    # Set only in a copy that is bound to some rows.
+    _batch = None
 
     __metadata_request__fit = {"groups": True, "sample_weight": True, "subjects": True}
     __metadata_request__predict = {"groups": True}
@@ -267,8 +271,29 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         return TrainingRows(raw, encoded, self._outcome, target, sites), cv
 
     def _predicted(self, X: MatrixLike, groups: Any) -> Batch:
+        if self._batch is not None:
+            return self._batch
         check_is_fitted(self)
-        return Batch(self, X, groups)
+        batch = Batch(self, X, groups)
+        batch.warn()
+        return batch
+
+    def _bind(self, X: MatrixLike, groups: Any) -> Self:
+        """Return a copy that answers for just these rows, as `serve` describes."""
+        check_is_fitted(self)
+        bound: Any = snapshot(self)
+        bound._batch = Batch(snapshot(self), X, groups)
+        return bound
+
+    def _warn_of_rows(self) -> None:
+        self._predicted(None, None).warn()
+
+    @property
+    def model_id_(self) -> str:
+        check_is_fitted(self)
+        losses = [record["mean_loss"] for record in self._records]
+        known = [*self._known.weights.values()] if self._known else []
+        return digest(type(self).__name__, losses, [*self.weights_.values()], known)
 
     def _places(self, groups: Any, n_rows: int) -> NDArray[np.intp]:
         """Return each row's place in `environments_`, or -1 to predict it as new."""
@@ -296,6 +321,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         self,
         X: MatrixLike,
         y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
         *,
         exposure: ArrayLike | None = None,
     ) -> Check:
@@ -306,6 +332,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,), default=None
             The targets, with gaps where they are not known yet.
+        groups : array-like of shape (n_samples,), or one environment, default=None
+            As in `predict`, whose predictions are the ones that are judged.
         exposure : array-like of shape (n_samples,), default=None
             For counts that were fitted with one.
 
@@ -313,12 +341,13 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         -------
         skinv.inspection.Check
             Its ``ok`` is False if a column is clearly unlike any environment's in
-            training, or a score is clearly worse than theirs.
+            training, if a score is clearly worse than theirs, if the labels' level is
+            far from the predicted one, or if the labels are too few to judge.
         """
-        check_is_fitted(self)
-        return check_batch(self, self, X, y, exposure)
+        return check_batch(self, X, y, groups, exposure)
 
-    _check = check_batch
+    # For adapted models, whose package can't import this one.
+    _check_batch = staticmethod(check_batch)
 
     @property
     def leaderboard_(self) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from .._core._sites import Rows
 from .._core._sklearn import take_rows
 from .._core._text import in_words, printable
 from ..exceptions import ColumnWarning
-from ..metrics import _Difficulty
+from ..metrics import _Difficulty, _ErrorSummary
 from ._known import _KnownSites
 from ._unknown import DRAWS
 
@@ -26,31 +26,68 @@ _CHUNK_ROWS = 8192
 
 
 class Batch:
-    """Holds the `prediction`, and its `doubt`: the spread that empty cells leave."""
+    """Holds the `prediction`, and its `doubt`: the spread that empty cells leave.
+
+    `places` has each row's place in ``environments_``, or -1 if it is predicted as new.
+    """
 
     def __init__(self, model: "_BaseAuto", X: MatrixLike, groups: Any):
-        self._model, self._X = model, X
+        self.model = model
+        self._X = X
         self.columns = model._columns(X)
-        if model._usual and (faults := model._usual.faults(self.columns)):
+        self.encoded = model.encoder_._encode([*self.columns.values()], {}, np.nan)
+        is_gap = np.isnan(self.encoded)
+        self.encoded[is_gap] = 0
+        is_gap &= model._filler.were_whole if model._filler else False
+        self.places = model._places(groups, len(self.encoded))
+        self.prediction: Any = None
+        for rows, known in self._parts():
+            self._predict(rows, known, is_gap[rows])
+
+    def warn(self) -> None:
+        """Tell of the columns in which the rows are unlike any in training."""
+        usual = self.model._usual
+        if usual and (faults := usual.faults(self.columns)):
             told = in_words((f"{f.column!r} {f.problem}" for f in faults), 10)
             message = (
                 f"These rows are unlike any in training: {told}. Run check for more."
             )
             warnings.warn(printable(message), ColumnWarning, stacklevel=4)
-        self.encoded = model.encoder_._encode([*self.columns.values()], {}, np.nan)
-        is_gap = np.isnan(self.encoded)
-        self.encoded[is_gap] = 0
-        is_gap &= model._filler.were_whole if model._filler else False
-        self._places = model._places(groups, len(self.encoded))
-        self.prediction: Any = None
-        for rows, known in self._parts():
-            self._predict(rows, known, is_gap[rows])
+
+    def unusual(self) -> NDArray[np.object_]:
+        """Name the columns in which each row is unlike any in training, in one text."""
+        names = np.full(len(self.encoded), "", dtype=object)
+        if self.model._usual:
+            odd = self.model._usual.odd_cells(self.columns)
+            for name in odd.columns[odd.any()]:
+                names[odd[name] & (names != "")] += ", "
+                names[odd[name]] += name
+        return names
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the blend for known sites has predicted every row."""
+        return bool(np.all(self.places >= 0))
+
+    @property
+    def known_errors(self) -> _ErrorSummary | None:
+        """That blend's held-out errors, if they are the ones that speak of the rows."""
+        known = self.model._known
+        return known.summary if known and self.is_known else None
+
+    def scales(self, predicted: _Floats, *, as_known: bool) -> Any:
+        """Return how hard each row looks, in the units of either blend's errors."""
+        known = self.model._known
+        if known and as_known:
+            encoded = known.codes.append(self.encoded, self.places)
+            return _scales(known.difficulty, encoded, predicted)
+        return _scales(self.model._difficulty, self.encoded, predicted)
 
     def _parts(self) -> Iterator[tuple[Rows, _KnownSites | None]]:
         """Yield the rows of new environments and then of known ones, in chunks."""
         for known, is_meant in (
-            (None, self._places < 0),
-            (self._model._known, self._places >= 0),
+            (None, self.places < 0),
+            (self.model._known, self.places >= 0),
         ):
             (rows,) = np.nonzero(is_meant)
             for start in range(0, len(rows), _CHUNK_ROWS):
@@ -64,7 +101,7 @@ class Batch:
             self.prediction = np.empty((len(self.encoded), *blend.shape[1:]))
             self.doubt = np.zeros(len(self.encoded))
         self.prediction[rows] = blend
-        if (filler := self._model._filler) and (has_gaps := is_gap.any(axis=1)).any():
+        if (filler := self.model._filler) and (has_gaps := is_gap.any(axis=1)).any():
             rows = rows[has_gaps]
             versions = filler.draw(self.encoded[rows], is_gap[has_gaps])
             blends = self._blend(np.tile(rows, DRAWS), np.vstack([*versions]), known)
@@ -78,11 +115,11 @@ class Batch:
     def _blend(
         self, rows: Rows, encoded: NDArray[Any], known: _KnownSites | None
     ) -> _Floats:
-        model, blend = self._model, np.zeros(())
+        model, blend = self.model, np.zeros(())
         members, weights = model.estimators_, model.weights_
         if known:
             members, weights = known.estimators, known.weights
-            encoded = known.codes.append(encoded, self._places[rows])
+            encoded = known.codes.append(encoded, self.places[rows])
         for name, member in members.items():
             given = encoded
             if name in model._read_tables and not known:
@@ -98,19 +135,19 @@ class Batch:
         self, prediction: _Floats, conservative: bool, *options: Any
     ) -> NDArray[Any]:
         """Return intervals or sets, from the errors of each row's own blend."""
-        model, places, regions = self._model, [], []
+        model, places, regions = self.model, [], []
         for rows, known in self._parts():
             encoded, errors = (
                 self.encoded[rows],
                 known.errors if known else model._conformal(conservative),
             )
             if known:
-                encoded = known.codes.append(encoded, self._places[rows])
+                encoded = known.codes.append(encoded, self.places[rows])
             difficulty = known.difficulty if known else model._difficulty
             regions.append(
                 errors.region(
                     prediction[rows],
-                    scales(difficulty, encoded, prediction[rows]),
+                    _scales(difficulty, encoded, prediction[rows]),
                     *options,
                 )
             )
@@ -118,7 +155,7 @@ class Batch:
         return np.concatenate(regions)[np.argsort(np.concatenate(places))]
 
 
-def scales(
+def _scales(
     difficulty: _Difficulty | None, encoded: NDArray[Any], predicted: _Floats
 ) -> Any:
     if difficulty is None:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import indexable
 
 from .._core._checks import MatrixLike, count_rows
+from .._core._groups import row_environments
+from .._core._nested import serve
 from .._core._persistence import VersionedStateMixin
-from .._core._sites import Sites, as_splits
+from .._core._sites import Rows, Sites, as_splits
 from .._core._sklearn import take_rows
 from .._core._text import format_number
-from .._outcomes import Measures, Outcome
+from .._outcomes import Measures, Outcome, outcome_of
 from .._reporting._page import Ranged
 from .._reporting._report import Report, Table
 from ..adaptation import adapt
@@ -24,11 +25,17 @@ from ..metrics import HeldOutPredictions
 from ..metrics._estimates import forecast
 from ..metrics._names import everyday
 from ..preprocessing import read_amounts
+from ._levels import COVERAGE, compare_levels, describe_levels, would_show_halving
 
-if TYPE_CHECKING:
-    from ._base import _BaseAuto
-
-_COVERAGE, _LEAST_LABELS, _NOTABLE_GAIN = 0.95, 20, 0.02
+_LEAST_LABELS = 20
+_NOTABLE_GAIN = 0.02
+_HEADLINES = {
+    "passed": "This batch passes the check.",
+    "failed": "This batch needs a look before you rely on its predictions.",
+    "not checked": "This batch is not checked: its columns pass, but its labels can't "
+    "be judged.",
+}
+_COMPARISONS = {"within": "within", "better": "better than", "worse": "worse than"}
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -40,15 +47,21 @@ class Check(Report):
 
     Attributes
     ----------
+    verdict : {"passed", "failed", "not checked"}
+        It fails if a column is clearly unlike any environment's in training, if a score
+        is worse than its forecast, if the labels' level is far from the predicted one,
+        or if an adapted model got another site's rows. It is not checked if there were
+        labels, but too few to judge.
     ok : bool
-        False if a column is clearly unlike any environment's in training, or a score
-        is worse than its forecast.
+        Whether it passed.
     findings : list of str
     tables : dict of list of dict
         - ``"columns"``: each one's ``problem``, and the ``share`` of rows that have it.
         - ``"rows"``: the position of each row with an unusual cell, and its columns.
         - ``"scores"``: with labels, each metric beside the range that should hold 95%
           of such batches.
+        - ``"levels"``: with labels, what was ``observed`` and ``expected`` of each
+          class or cause, of the count or of the mean, and the range that passes.
 
     See Also
     --------
@@ -68,6 +81,7 @@ class Check(Report):
     """
 
     ok: bool
+    verdict: str
 
     def _title(self) -> str:
         return "A check of new rows"
@@ -84,166 +98,249 @@ class Check(Report):
             }
             for row in self.tables["scores"]
         ]
-        return {"scores": scores, "unusual rows": self.tables["rows"][:20]}
+        levels = [
+            {
+                "of": row["of"],
+                "observed": row["observed"],
+                "expected": row["expected"],
+                "passes": Ranged.span(row["least"], row["most"]),
+                "verdict": row["verdict"],
+            }
+            for row in self.tables["levels"]
+        ]
+        rows = self.tables["rows"][:20]
+        return {"scores": scores, "levels": levels, "unusual rows": rows}
 
 
 @dataclass(eq=False)
 class _HeldOutScores(VersionedStateMixin):
-    """The blend's `measures` in the held-out environments, and which of those count."""
+    """The blend's `measures` in the held-out environments, and which of those count.
+
+    Of competing causes, they are the first one's, and `other_causes` has the rest.
+    """
 
     outcome: Outcome
     measures: Measures
     counts: NDArray[np.bool_]
+    other_causes: list[_HeldOutScores] = field(default_factory=list)
 
     @classmethod
     def of(cls, record: HeldOutPredictions, model: str) -> Self:
-        outcome, prediction = record.outcome.for_reports(record.prediction(model))
-        record = replace(record, outcome=outcome, responses={}).with_prediction(
-            model, prediction
+        first, *others = (
+            cls._of_cause(record, model, each) for each in _by_cause(record.outcome)
         )
-        if not (is_judged := outcome.judged(record.target)).any():
+        first.other_causes = [*others]
+        return first
+
+    @classmethod
+    def _of_cause(cls, record: HeldOutPredictions, model: str, cause: Outcome) -> Self:
+        outcome, prediction = cause.for_reports(record.prediction(model))
+        target = outcome.in_sites(record.target, record.sites)
+        record = replace(record, outcome=outcome, target=target, responses={})
+        record = record.with_prediction(model, prediction)
+        if not (is_judged := outcome.judged(target)).any():
             return cls(outcome, {}, np.zeros(0, dtype=bool))
         record = record.take(is_judged)
         record.sites.sample_weight = None
         return cls(outcome, record.measure(model), record.sites.counts)
 
+    def range(
+        self, metric: str, n_rows: int, coverage: float, cause: int = 0
+    ) -> tuple[float, float]:
+        """Forecast a batch's score, for the cause at that place. NaN if unknown."""
+        causes = [self, *self.other_causes]
+        if cause >= len(causes) or metric not in causes[cause].measures:
+            return np.nan, np.nan
+        own = causes[cause]
+        found = forecast(own.measures[metric], own.counts, coverage, n_rows)
+        return found.low, found.high
 
-def check_batch(
-    auto: _BaseAuto, model: Any, X: MatrixLike, y: Any, exposure: Any
-) -> Check:
-    """`model` is `auto`, or an adapted one whose original that is."""
-    if auto._usual is None or auto._scores is None:
+
+def _by_cause(outcome: Outcome) -> list[Any]:
+    causes = getattr(outcome, "causes", [None])
+    if len(causes) == 1:
+        return [outcome]
+    return [outcome.with_event(cause) for cause in causes]
+
+
+def check_batch(model: Any, X: MatrixLike, y: Any, groups: Any, exposure: Any) -> Check:
+    """`model` is an automatic estimator, which may be adapted or wrapped."""
+    served, inputs = serve(model, X, groups)
+    batch = served._batch
+    if batch.model._usual is None or batch.model._scores is None:
         raise ValueError(
             "This model was saved without the summaries that check needs. Fit it again."
         )
-    columns, n_rows = auto._columns(X), count_rows(X)
-    faults, odd = auto._usual.faults(columns), auto._usual.odd_cells(columns)
-    odd, named = odd[odd.any(axis="columns")], {fault.column for fault in faults}
-    faults += [each for each in auto._usual.stuck(columns) if each.column not in named]
+    findings, tables = _check_columns(batch)
+    tables |= {"scores": [], "levels": []}
+    verdict = "passed"
+    if y is not None:
+        labels = _Labels(served, inputs, y, exposure)
+        if len(labels.rows):
+            tables["scores"] = labels.scores(findings)
+            tables["levels"] = labels.levels(findings)
+            verdict = labels.verdict(tables, findings)
+        if len(labels.rows) >= _LEAST_LABELS:
+            findings.append(labels.describe_gain(model, X, groups))
+    if mismatch := getattr(served, "_mismatch", ""):
+        findings.insert(0, mismatch)
+    if mismatch or tables["columns"]:
+        verdict = "failed"
+    findings.insert(0, _HEADLINES[verdict])
+    return Check(findings, tables, ok=verdict == "passed", verdict=verdict)
+
+
+def _check_columns(batch: Any) -> tuple[list[str], dict[str, Table]]:
+    usual = batch.model._usual
+    faults = usual.faults(batch.columns)
+    named = {fault.column for fault in faults}
+    faults += [each for each in usual.stuck(batch.columns) if each.column not in named]
+    unusual = batch.unusual()
     findings = [
         f"The column {column!r} {problem}"
         + f" in {share:.0%} of the rows" * (share < 1)
         + "."
         for column, problem, share in faults
-    ] or [f"No column of these {n_rows:,} rows has clearly changed as a whole."]
-    if len(odd):
+    ] or [f"No column of these {len(unusual):,} rows has clearly changed as a whole."]
+    rows = [{"row": row, "columns": text} for row, text in enumerate(unusual) if text]
+    if rows:
         findings.append(
-            f"In {len(odd):,} of the rows, a cell has a value unlike any in training, "
+            f"In {len(rows):,} of the rows, a cell has a value unlike any in training, "
             "or a gap where training had next to none. Those predictions are less sure."
         )
-    scores: Table = []
-    if y is not None:
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # the findings tell of the columns
-            scores = _score(auto._scores, model, X, y, exposure, findings)
-    tables = {
-        "columns": [fault._asdict() for fault in faults],
-        "rows": [{"row": row, "columns": names} for row, names in listed(odd).items()],
-        "scores": scores,
-    }
-    is_ok = not faults and not any(row["verdict"] == "worse" for row in scores)
-    verdict = (
-        "passes the check."
-        if is_ok
-        else "needs a look before you rely on its predictions."
-    )
-    return Check([f"This batch {verdict}", *findings], tables, ok=is_ok)
+    return findings, {"columns": [fault._asdict() for fault in faults], "rows": rows}
 
 
-def listed(odd: Any) -> Any:
-    """Name each row's marked columns, in one text."""
-    names = np.full(len(odd), "", dtype=object)
-    for name in odd.columns[odd.any()]:
-        names[odd[name]] += f", {name}"
-    return pd.Series(names, odd.index).str.removeprefix(", ")
+class _Labels:
+    """A batch's labelled `rows`, with their target and the served prediction."""
 
+    def __init__(self, served: Any, inputs: MatrixLike, y: Any, exposure: Any):
+        auto = served._batch.model
+        self._outcome = outcome = auto._outcome
+        if not outcome.suits(served):  # adapting has added a class
+            self._outcome = outcome = outcome_of(served)
+        self._environments = auto.environments_
+        self._held_out = auto._scores
+        self._errors = auto._errors.usual
+        if served._batch.known_errors:
+            self._held_out = auto._known.scores
+            self._errors = auto._known.errors
+        y = read_amounts(y, outcome.task)
+        self.rows, self._target = outcome.read_labelled(y, count_rows(inputs), exposure)
+        if len(self.rows):
+            prediction = outcome.response(served, inputs)[self.rows]
+            self._prediction = outcome.exposed(prediction, self._target)
 
-def _score(
-    known: _HeldOutScores,
-    model: Any,
-    X: MatrixLike,
-    y: Any,
-    exposure: Any,
-    findings: list[str],
-) -> Table:
-    outcome, n_rows = known.outcome, count_rows(X)
-    rows, target = outcome.read_labelled(
-        read_amounts(y, outcome.task), n_rows, exposure
-    )
-    if len(rows) < _LEAST_LABELS or not outcome.judged(target).all():
-        need = (
-            "follow-up to the horizon"
-            if len(rows) >= _LEAST_LABELS
-            else f"{_LEAST_LABELS} labels"
-        )
-        findings.append(f"There are no scores, as those take {need}.")
-        return []
-    X, site = take_rows(indexable(X)[0], rows), Sites.single(len(rows))
-    prediction = outcome.exposed(outcome.response(model, X), target)
-    found = outcome.measure(target, outcome.as_responses(prediction), site)
-    table, judged = [], {outcome.headlines[0], outcome.criteria[0]}
-    for metric, own in found.items():
-        if np.isnan(value := own.values.item()):
-            continue
-        least, most, sign = np.nan, np.nan, outcome.metrics[metric].direction
-        if metric in known.measures:
-            _, least, most, *_ = forecast(
-                known.measures[metric], known.counts, _COVERAGE, len(rows)
-            )
-        side = int(value > most) - int(value < least)
-        verdict = "" if np.isnan(least) else "within" if not side else "outside"
-        if side and metric in judged:
-            verdict = "better" if side == sign else "worse"
-        label = everyday(metric)[0]
-        table.append(
-            {
-                "metric": label,
-                "value": value,
-                "low": own.low.item(),
-                "high": own.high.item(),
-                "least": least,
-                "most": most,
-                "verdict": verdict,
-            }
-        )
-        if metric in judged and verdict:
-            how = {"within": "within", "better": "better than", "worse": "worse than"}[
-                verdict
-            ]
-            ends = " to ".join(map(format_number, (least, most)))
+    def scores(self, findings: list[str]) -> Table:
+        """Set each score against its forecast, and tell of those that decide."""
+        n_rows = len(self.rows)
+        if n_rows < _LEAST_LABELS:
             findings.append(
-                f"On {len(rows):,} labelled rows the {label} is "
-                f"{format_number(value)}, which is {how} the forecast of {ends}."
+                f"There are no scores, as those take {_LEAST_LABELS} labels."
             )
-    gain = _gain_of_adapting(outcome, model, X, target, prediction)
-    findings.append(
-        f"Adapting on half of these labels cuts the {outcome.words.loss} on the other "
-        f"half by {gain:.0%}."
-        if gain > _NOTABLE_GAIN
-        else "Adapting on these labels would gain little or nothing."
-    )
-    return table
+            return []
+        if not self._outcome.judged(self._target).all():
+            findings.append(
+                "There are no scores, as those take follow-up to the horizon."
+            )
+            return []
+        site = Sites.single(n_rows)
+        causes = _by_cause(self._outcome)
+        coverage = 1 - (1 - COVERAGE) / len(causes)  # Bonferroni's correction
+        table = []
+        for place, cause in enumerate(causes):
+            outcome, prediction = cause.for_reports(self._prediction)
+            target = outcome.in_sites(self._target, site)
+            found = outcome.measure(target, outcome.as_responses(prediction), site)
+            for metric, own in found.items():
+                if np.isnan(value := own.values.item()):
+                    continue
+                label = everyday(metric)[0]
+                if len(causes) > 1:
+                    label += f" of cause {cause.cause}"
+                least, most = self._held_out.range(metric, n_rows, coverage, place)
+                decides = metric in (outcome.headlines[0], outcome.criteria[0])
+                direction = decides * outcome.metrics[metric].direction
+                verdict = _compare(value, least, most, direction)
+                table.append(
+                    {
+                        "metric": label,
+                        "value": value,
+                        "low": own.low.item(),
+                        "high": own.high.item(),
+                        "least": least,
+                        "most": most,
+                        "verdict": verdict,
+                    }
+                )
+                if decides and verdict:
+                    findings.append(
+                        f"On {n_rows:,} labelled rows the {label} is "
+                        f"{format_number(value)}, which is {_COMPARISONS[verdict]} the "
+                        f"forecast of {format_number(least)} to {format_number(most)}."
+                    )
+        return table
+
+    def levels(self, findings: list[str]) -> Table:
+        table = compare_levels(
+            self._outcome,
+            self._target,
+            self._prediction,
+            overdispersion=getattr(self._errors and self._errors.outcome, "excess", 0),
+            usual_bias=self._held_out.range("bias", len(self.rows), COVERAGE),
+        )
+        findings += describe_levels(table)
+        return table
+
+    def verdict(self, tables: dict[str, Table], findings: list[str]) -> str:
+        scores = {row["verdict"] for row in tables["scores"]}
+        if "worse" in scores or any(r["verdict"] != "within" for r in tables["levels"]):
+            return "failed"
+        if len(self.rows) < _LEAST_LABELS:
+            return "not checked"
+        if scores or would_show_halving(tables["levels"]):
+            return "passed"
+        findings.append("Too few events are expected so far to judge their number.")
+        return "not checked"
+
+    def describe_gain(self, model: Any, X: MatrixLike, groups: Any) -> str:
+        """Adapt on each half of the labels, and score the other."""
+        outcome = self._outcome
+        X = indexable(X)[0]
+        if groups is not None:
+            groups = row_environments(groups, count_rows(X), self._environments)
+
+        def part(places: Rows) -> tuple[MatrixLike, Any]:
+            rows = self.rows[places]
+            return take_rows(X, rows), None if groups is None else groups[rows]
+
+        after = self._prediction.copy()
+        halves = Sites.single(len(self.rows)).deal(2, np.random.RandomState(0))
+        with warnings.catch_warnings(action="ignore"):  # the findings tell of the rows
+            for train, test in as_splits(halves):
+                rows, sites = part(train)
+                own = self._target[train]
+                y = outcome.decode(own)
+                local = adapt(model, rows, y, sites, **outcome.metadata(own))
+                prediction = outcome.response(*serve(local, *part(test)))
+                after[test] = outcome.exposed(prediction, self._target[test])
+        before = outcome.loss(self._target, self._prediction).sum()
+        gain = 1 - outcome.loss(self._target, after).sum() / (before or np.nan)
+        if gain > _NOTABLE_GAIN:
+            return (
+                "Adapting on half of these labels cuts the loss on the other half by "
+                f"{gain:.0%}."
+            )
+        return "Adapting on these labels would gain little or nothing."
 
 
-def _gain_of_adapting(
-    outcome: Outcome,
-    model: Any,
-    X: MatrixLike,
-    target: NDArray[Any],
-    before: NDArray[Any],
-) -> float:
-    after = before.copy()
-    for train, test in as_splits(
-        Sites.single(len(target)).deal(2, np.random.RandomState(0))
-    ):
-        own = target[train]
-        local = adapt(
-            model, take_rows(X, train), outcome.decode(own), **outcome.metadata(own)
-        )
-        after[test] = outcome.exposed(
-            outcome.response(local, take_rows(X, test)), target[test]
-        )
-    return float(
-        1 - outcome.loss(target, after).sum() / outcome.loss(target, before).sum()
-    )
+def _compare(value: float, least: float, most: float, direction: int) -> str:
+    """Say where a score lies. One without a `direction` is neither better nor worse."""
+    if np.isnan(least):
+        return ""
+    side = int(value > most) - int(value < least)
+    if not side:
+        return "within"
+    if not direction:
+        return "outside"
+    return "better" if side == direction else "worse"

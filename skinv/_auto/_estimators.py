@@ -17,7 +17,7 @@ from .._core._sklearn import StrOptions
 from .._outcomes import explained_deviance, exposure_for
 from ..metrics import HeldOutPredictions, _Difficulty
 from ._base import _BaseAuto
-from ._batch import Batch, scales
+from ._batch import Batch
 from ._contest import BLEND
 from ._rows import TrainingRows, without_wild_values
 from ._unknown import _Line
@@ -92,6 +92,8 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only where X has string column names.
+    model_id_ : str
+        Tells this fit from others, and stays the same when the model is saved.
     library_versions_ : dict of str
         The versions of the libraries that it was fitted with.
 
@@ -365,9 +367,6 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         if record.outcome.has_rates:  # their noise follows from their mean
             return super()._learn_scales(encoded, record)
         return _Difficulty.cross_fit(encoded, record, BLEND)
-
-    def _scales(self, X: MatrixLike, predicted: _Floats) -> _Floats:
-        return scales(self._difficulty, self.encoder_.transform(X), predicted)
 
 
 def _refuse_exposure(exposure: Any, *, unless: bool) -> None:

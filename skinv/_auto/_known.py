@@ -14,6 +14,7 @@ from .._core._sites import Rows, Sites, as_splits
 from .._core._text import printable
 from ..metrics import HeldOutPredictions, _Conformal, _Difficulty, _ErrorSummary
 from ._candidates import Candidates
+from ._check import _HeldOutScores
 from ._contest import BLEND, Contest, part_of
 from ._rows import TrainingRows
 
@@ -55,13 +56,19 @@ class _SiteCodes(VersionedStateMixin):
 
 @dataclass(eq=False)
 class _KnownSites(VersionedStateMixin):
-    """The blend of encoded rows with their `codes`, and its errors within sites."""
+    """The blend of encoded rows with their `codes`, and its errors within sites.
+
+    Intervals use the `errors`, `adapt` their `summary`, and `check` the `scores`. Older
+    models lack the last two.
+    """
 
     codes: _SiteCodes
     estimators: Candidates
     weights: dict[str, float]
     errors: _Conformal
     difficulty: _Difficulty | None
+    summary: _ErrorSummary | None
+    scores: _HeldOutScores | None
 
     @classmethod
     def fit(
@@ -96,8 +103,12 @@ class _KnownSites(VersionedStateMixin):
             return None
         record = contest.blended()
         difficulty, scales = learn_scales(sample.encoded[record.rows], record.by_fold())
-        errors = _ErrorSummary.of(record, BLEND, scales).usual
-        return cls(codes, estimators, contest.weights, errors, difficulty)
+        summary = _ErrorSummary.of(record, BLEND, scales)
+        scores = _HeldOutScores.of(record, BLEND)
+        weights = contest.weights
+        return cls(
+            codes, estimators, weights, summary.usual, difficulty, summary, scores
+        )
 
 
 def _pooled_means(columns: _Floats, sites: Sites, is_used: NDArray[Any]) -> _Floats:

@@ -279,6 +279,12 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _TRUST
     parser.add_argument("model", type=Path, help="a file that fit or adapt has saved")
     parser.add_argument("data", type=Path, help=_FILE)
+    parser.add_argument(
+        "--groups",
+        action="append",
+        metavar="COLUMN",
+        help="each row's environment (default: the model's, if the file has it)",
+    )
 
 
 def _add_training_table(parser: argparse.ArgumentParser) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
+from .._core._nested import wrapped
 from .._core._text import format_names, in_words
 from .._outcomes import estimator_task, holds_amounts, read_target
 from ..preprocessing import Column, reading_of
@@ -101,7 +102,7 @@ def read_training(args: Namespace) -> Training:
             block = _having(table, block, name, has_value)
             X = X[has_value].reset_index(drop=True)
         sites = pd.DataFrame({n: _labels(converter.typed(block, n)) for n in groups})
-        who = _subjects(converter, block, subjects)
+        who = _labels_or_gaps(converter, block, subjects)
 
     if len(sites.drop_duplicates()) < 2:
         raise ValueError(
@@ -186,12 +187,7 @@ def read_new(
         converter, ids = Converter(table), table.find_all(args.id)
         features: list[Column] = []
         filled: set[str] = set()
-        groups = (
-            _layout_of(model).get("groups", [])
-            if getattr(model, "_known", None)
-            else []
-        )
-        groups = table.find_all(groups) if all(map(table.has, groups)) else []
+        groups = _group_columns(args, model, table)
         spans = _span_of(model, table) if estimator_task(model) == "counts" else []
         for block in table.blocks([*names, *ids, *groups, *(c.name for c in spans)]):
             features = features or _features(args, model, table, converter, block)
@@ -203,14 +199,21 @@ def read_new(
                 "Rows with nothing to predict from get an average",
                 block.numbers[is_blank],
             )
-            sites = pd.DataFrame({n: converter.typed(block, n) for n in groups})
-            about = {"groups": sites} if groups else {}
+            about = (
+                {"groups": _labels_or_gaps(converter, block, groups)} if groups else {}
+            )
             about |= {"exposure": X[spans[0].name]} if spans else {}
             yield copied, _whole(X, model), about
         if empty := [
             c.name for c in features if c.name not in filled and c.kind != "empty"
         ]:
             note(f"No row of {args.data} has a value for {format_names(empty)}.")
+
+
+def _group_columns(args: Namespace, model: Any, table: Table) -> list[str]:
+    """Return the columns that name each row's environment, if the file has them."""
+    usual = _layout_of(model).get("groups", [])
+    return table.find_all(args.groups or usual * all(map(table.has, usual)))
 
 
 def _copied(converter: Converter, block: Block, name: str) -> list[str]:
@@ -233,7 +236,7 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any, dict[str
             lack = f"has no column {target!r}" if target else "has no known target"
             note(f"{args.data} {lack}, so no labels are used. --target names one.")
             target = None
-        groups = [name for name in layout.get("groups", []) if table.has(name)]
+        groups = _group_columns(args, model, table)
         usual = layout.get("subjects", [])
         subjects = table.find_all(args.subjects or usual * all(map(table.has, usual)))
         wanted = [*names, *groups, *subjects, *filter(None, [target])]
@@ -241,7 +244,10 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any, dict[str
         periods = table.find_all(filter(None, [args.periods]))
         wanted += [*periods, *(column.name for column in spans)]
         block, converter = table.read([*dict.fromkeys(wanted)]), Converter(table)
-        about = {"subjects": _subjects(converter, block, subjects)}
+        about = {
+            "subjects": _labels_or_gaps(converter, block, subjects),
+            "groups": _labels_or_gaps(converter, block, groups),
+        }
         for name in periods:
             column = converter.choose(block, name)
             about["periods"] = converter.convert(block, [column])[name].to_numpy()
@@ -274,7 +280,7 @@ def read_local(args: Namespace, model: Any) -> tuple[pd.DataFrame, Any, dict[str
     return X, y.to_numpy(), about
 
 
-def _subjects(converter: Converter, block: Block, names: list[str]) -> Any:
+def _labels_or_gaps(converter: Converter, block: Block, names: list[str]) -> Any:
     ids = pd.DataFrame(
         {name: converter.typed(block, name, gaps=True) for name in names}
     )
@@ -283,9 +289,8 @@ def _subjects(converter: Converter, block: Block, names: list[str]) -> Any:
 
 def _layout_of(model: Any) -> dict[str, Any]:
     """Return what `fit` stored, unless the model comes from Python."""
-    if hasattr(model, "adaptation_"):
-        return _layout_of(model.estimator)
-    return getattr(model, "file_layout_", {})
+    layouts = (getattr(part, "file_layout_", None) for part in wrapped(model))
+    return next(filter(None, layouts), {})
 
 
 def _needed(model: Any) -> list[str]:

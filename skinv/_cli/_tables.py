@@ -13,13 +13,14 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator
 from tqdm import tqdm
 
 from .. import _auto, adaptation, inspection
-from .._auto._check import listed
+from .._auto._check import check_batch
+from .._auto._frame import served_frame
 from .._core._files import atomically
-from .._core._nested import through
+from .._core._nested import serve, unwrap
 from .._core._text import format_names, printable
 from .._outcomes import estimator_task
 from .._reporting._page import text_table
@@ -40,6 +41,7 @@ from ._notes import note
 from ._writing import WRITERS, check_out, write_table
 
 _PAGE = (".html", ".htm")
+_STATUSES = {"passed": 0, "failed": 3, "not checked": 4}
 
 
 def describe(args: Namespace) -> None:
@@ -151,17 +153,24 @@ def predict(args: Namespace) -> None:
     check_out(args.out, [args.data, args.model], WRITERS)
     model, written, known = _load(args.model), Counter[str](), list[int]()
 
-    auto = model.estimator if hasattr(model, "adaptation_") else model
+    inner = unwrap(model, transparent=True)[1]
+    if estimator_task(model) == "survival" and not hasattr(inner, "causes_"):
+        raise ValueError(f"{type(inner).__name__} gives its risks only in Python.")
+    if args.horizon and estimator_task(model) != "survival":
+        raise ValueError("--horizon takes a model that was fitted with --time.")
 
     def blocks() -> Iterator[pd.DataFrame]:
         with tqdm(unit="row", disable=not args.verbose) as bar:
             for ids, X, about in read_new(args, model):
-                predicted = _predictions(model, X, args, about)
-                if summary := getattr(auto, "_usual", None):
-                    predicted["unusual"] = listed(summary.odd_cells(auto._columns(X)))
-                if "groups" in about:
-                    places = model._places(about["groups"], len(X))
-                    known.append(int(np.sum(places >= 0)))
+                served, inputs = serve(model, X, about.get("groups"))
+                if hasattr(served, "_warn_of_rows"):
+                    served._warn_of_rows()
+                predicted = served_frame(
+                    served, inputs, about.get("exposure"), args.coverage, args.horizon
+                )
+                batch = getattr(served, "_batch", None)
+                if batch and batch.model._known and about.get("groups") is not None:
+                    known.append(int(np.sum(batch.places >= 0)))
                 if both := [name for name in ids if name in predicted]:
                     raise ValueError(
                         f"The output has a column {both[0]!r} of its own. Rename that "
@@ -186,23 +195,24 @@ def predict(args: Namespace) -> None:
             f" Rows from known environments: {sum(known):,}. Any others were predicted "
             "as from a new one."
         )
-    _show(args, text, n_rows=n_rows, n_known=sum(known), columns=list(written))
+    about = {"n_rows": n_rows, "n_known": sum(known), "columns": list(written)}
+    _show(args, text, **about, model_id=getattr(inner, "model_id_", None))
 
 
 def check(args: Namespace) -> int:
     check_out(args.out, [args.data, args.model], _PAGE)
-    if not hasattr(model := _load(args.model), "check"):
+    model = _load(args.model)
+    if not hasattr(unwrap(model, transparent=True)[1], "_check_batch"):
         raise ValueError(
             f"{args.model} keeps no summary of its rows. Use one from skinv fit."
         )
     X, y, given = read_local(args, model)
-    report = model.check(X, y, exposure=given.get("exposure"))
+    report = check_batch(model, X, y, given.get("groups"), given.get("exposure"))
     if args.out:
         report.save(args.out)
-    _show(
-        args, repr(report), ok=report.ok, findings=report.findings, tables=report.tables
-    )
-    return 0 if report.ok else 3
+    about = {name: getattr(report, name) for name in ("ok", "verdict", "findings")}
+    _show(args, repr(report), **about, tables=report.tables)
+    return _STATUSES[report.verdict]
 
 
 def adapt(args: Namespace) -> None:
@@ -232,49 +242,6 @@ def _model(args: Namespace, data: Training) -> Any:
         time_limit=args.time_limit,
         random_state=args.seed,
     )
-
-
-def _predictions(
-    model: Any, X: pd.DataFrame, args: Namespace, where: dict[str, Any]
-) -> pd.DataFrame:
-    if estimator_task(model) == "survival":
-        return _risks(model, X, args.horizon, where)
-    if args.horizon:
-        raise ValueError("--horizon takes a model that was fitted with --time.")
-    if isinstance(model, _auto.AutoClassifier):  # its classes follow from one pass
-        chances = model.predict_proba(X, **where)
-        frame = pd.DataFrame(chances, columns=model.classes_).add_prefix("probability_")
-        frame.insert(0, "prediction", model.classes_[chances.argmax(axis=1)])
-        return frame
-    columns = {"prediction": np.ravel(model.predict(X, **where))}
-    if len(columns["prediction"]) != len(X):
-        raise ValueError("The model predicts several targets. Fit one model for each.")
-    if is_classifier(model) and hasattr(model, "predict_proba"):
-        names = (f"probability_{label}" for label in model.classes_)
-        columns |= dict(zip(names, model.predict_proba(X, **where).T, strict=True))
-    elif hasattr(model, "predict_interval"):
-        try:
-            ends = model.predict_interval(X, args.coverage, **where)
-            columns["low"], columns["high"] = ends.T
-        except ValueError as error:  # it has no held-out errors, and says why
-            note(f"The output has no intervals. {error}")
-    return pd.DataFrame(columns)
-
-
-def _risks(
-    model: Any, X: pd.DataFrame, times: Any, where: dict[str, Any]
-) -> pd.DataFrame:
-    model, X = through(model, X)
-    if not hasattr(model, "causes_"):
-        raise ValueError(f"{type(model).__name__} gives its risks only in Python.")
-    columns, times = dict[str, Any](), times or [model.horizon_]
-    for cause in model.causes_:
-        stem = f"risk_of_{cause}" if len(model.causes_) > 1 else "risk"
-        names = (f"{stem}_by_{time:.12g}" for time in times)
-        columns |= dict(
-            zip(names, model.predict_risk(X, times, cause, **where).T, strict=True)
-        )
-    return pd.DataFrame(columns)
 
 
 def _save(model: BaseEstimator, out: Path) -> None:

@@ -121,12 +121,10 @@ def _appearance(name: Any) -> Any:
     return "".join(filter(str.isprintable, " ".join(words))).strip()
 
 
-def find_environments(
-    groups: Any, n_rows: int, names: NDArray[Any]
-) -> NDArray[np.intp]:
-    """Return each row's place among the `names`, or -1 for another or a missing one.
+def row_environments(groups: Any, n_rows: int, names: Any) -> NDArray[np.object_]:
+    """Return a label for each row, from ``groups`` as `predict` takes them.
 
-    One label stands for all rows. A name may come in another type or letter case.
+    One label stands for all rows. The known `names` tell whether a tuple is one.
     """
     if hasattr(groups, "columns") or np.ndim(groups) == 2:
         parts = [part.astype(object) for _, part in raw_columns(groups)]
@@ -135,12 +133,37 @@ def find_environments(
         isinstance(groups, tuple) and isinstance(names[0], tuple)
     ):
         groups = [groups] * n_rows
-    codes, labels = pd.factorize(pd.Series(list(groups), dtype=object))
-    if len(codes) != n_rows:
+    labels = pd.Series(list(groups), dtype=object).to_numpy()
+    if len(labels) != n_rows:
         raise ValueError(
-            f"groups has {len(codes)} values, but X has {n_rows} rows. Pass one "
+            f"groups has {len(labels)} values, but X has {n_rows} rows. Pass one "
             "environment for each row, or a single one for all."
         )
+    return labels
+
+
+def distinct_environments(labels: NDArray[np.object_]) -> list[Any]:
+    """Name each environment among the labels once, in text that any file can hold."""
+    names: dict[Any, Any] = {}
+    for label in pd.factorize(labels)[1]:
+        names.setdefault(_loosely(label), _as_text(label))
+    return [name for name in names.values() if any(name)]
+
+
+def _as_text(label: Any) -> Any:
+    if isinstance(label, tuple):
+        return tuple(map(_as_text, label))
+    return printable(label)
+
+
+def find_environments(
+    groups: Any, n_rows: int, names: NDArray[Any]
+) -> NDArray[np.intp]:
+    """Return each row's place among the `names`, or -1 for another or a missing one.
+
+    A name may come in another type or letter case.
+    """
+    codes, labels = pd.factorize(row_environments(groups, n_rows, names))
     exact, alike = {}, defaultdict(list)
     for place, name in enumerate(as_keys(names)):
         exact[printable(name)] = place

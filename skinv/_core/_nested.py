@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -43,33 +44,61 @@ def find_model(estimator: BaseEstimator, advice: str) -> tuple[str, InvariantMod
     return models.popitem()
 
 
-def unwrap(estimator: BaseEstimator) -> tuple[list[Any], BaseEstimator]:
-    """Return the transformers that X passes through, and the model behind them."""
-    steps: list[Any] = []
-    inner = None
+def _peel(estimator: Any) -> tuple[list[Any], Any]:
+    """Return a wrapper's transformers and the model in it, which is None if none."""
     if isinstance(estimator, Pipeline):
         steps = [s for _, s in estimator.steps if s not in (None, "passthrough")]
-        inner = steps.pop()
-    elif isinstance(estimator, FrozenEstimator):
-        inner = estimator.estimator
-    elif len(getattr(estimator, "calibrated_classifiers_", ())) == 1:
-        inner = estimator.calibrated_classifiers_[0].estimator
-    elif not hasattr(estimator, "estimators_"):  # an ensemble's estimator_ is unfitted
-        names = ["best_estimator_", "regressor_"]
-        # A selector's estimator_ takes only the selected columns.
-        names += [] if hasattr(estimator, "get_support") else ["estimator_"]
-        inner = next((vars(estimator)[n] for n in names if n in vars(estimator)), None)
-    if inner is None:
+        return steps[:-1], steps[-1]
+    if isinstance(estimator, FrozenEstimator):
+        return [], estimator.estimator
+    if len(getattr(estimator, "calibrated_classifiers_", ())) == 1:
+        return [], estimator.calibrated_classifiers_[0].estimator
+    if hasattr(estimator, "estimators_"):  # an ensemble's estimator_ is unfitted
+        return [], None
+    names = ["best_estimator_", "regressor_"]
+    # A selector's estimator_ takes only the selected columns.
+    if not hasattr(estimator, "get_support"):
+        names.append("estimator_")
+    state = getattr(estimator, "__dict__", {})
+    return [], next((state[name] for name in names if name in state), None)
+
+
+def _is_transparent(wrapper: Any) -> bool:
+    # The steps of a subclass of Pipeline may only act in fit.
+    if type(wrapper) is Pipeline or isinstance(wrapper, FrozenEstimator):
+        return True
+    return hasattr(wrapper, "best_estimator_")
+
+
+def unwrap(estimator: Any, *, transparent: bool = False) -> tuple[list[Any], Any]:
+    """Return the transformers that X passes through, and the model behind them.
+
+    With `transparent`, it opens only wrappers that hand on predictions unchanged.
+    """
+    steps, inner = _peel(estimator)
+    if inner is None or (transparent and not _is_transparent(estimator)):
         return [], estimator
-    more, model = unwrap(inner)
+    more, model = unwrap(inner, transparent=transparent)
     return steps + more, model
 
 
-def through(estimator: Any, X: Any) -> tuple[Any, Any]:
+def through(estimator: Any, X: Any, *, transparent: bool = False) -> tuple[Any, Any]:
     """Return the model behind any wrappers, and what it would get of X."""
-    steps, model = unwrap(estimator)
+    steps, model = unwrap(estimator, transparent=transparent)
     for step in steps:
         X = step.transform(X)
+    return model, X
+
+
+def serve(estimator: Any, X: Any, groups: Any) -> tuple[Any, Any]:
+    """Return the model that predicts these rows, and what it gets of X.
+
+    An automatic or adapted model comes as a copy that is bound to the rows: it has read
+    and predicted them once, at their sites, and each of its methods answers from that.
+    """
+    model, X = through(estimator, X, transparent=True)
+    if hasattr(model, "_bind"):
+        model = model._bind(X, groups)
     return model, X
 
 
@@ -77,10 +106,10 @@ def wrapped(estimator: Any) -> Iterator[Any]:
     """Yield it, and then each model within it, whether fitted or not."""
     while estimator is not None:
         yield estimator
-        is_pipeline = isinstance(estimator, Pipeline)
-        estimator = (
-            estimator[-1] if is_pipeline else getattr(estimator, "estimator", None)
-        )
+        inner = _peel(estimator)[1]
+        if inner is None:
+            inner = getattr(estimator, "estimator", None)
+        estimator = inner
 
 
 def own_task(estimator: Any) -> str | None:
@@ -99,6 +128,16 @@ def takes_exposure(estimator: Any) -> bool:
 def brief(thing: Any) -> str:
     """Return its repr on one line, without the addresses that differ between runs."""
     return " ".join(re.sub(r" at 0x\w+", "", repr(thing)).split())
+
+
+def digest(name: str, *numbers: Any) -> str:
+    """Return a short id for a name and arrays, which is the same on any machine."""
+    found = sha256(name.encode())
+    for each in numbers:
+        found.update(
+            np.nan_to_num(np.asarray(each, dtype=float)).astype("<f8").tobytes()
+        )
+    return found.hexdigest()[:12]
 
 
 def fingerprint(model: Any) -> str:

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import MatrixLike
+from .._core._nested import unwrap
 from .._core._transfer import freeze
 from .._outcomes import estimator_task
 from ._base import _BaseAdapted
@@ -27,6 +28,7 @@ def adapt(
     fitted: BaseEstimator,
     X: MatrixLike,
     y: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     *,
     subjects: ArrayLike | None = None,
     periods: ArrayLike | None = None,
@@ -51,12 +53,16 @@ def adapt(
     ----------
     fitted : classifier, regressor or survival model
         Of any kind, and of one target. It is copied, and stays as it is. One that was
-        adapted before starts again from its original.
+        adapted before starts again from its original, and keeps its site.
     X : array-like, data frame or sparse matrix
         Rows from the new environment, as the model takes them. They should be a fair
         sample: labelling only the doubtful or the positive rows shifts the model.
     y : array-like of shape (n_samples,), default=None
         Their targets, with None or NaN for the rows that have none.
+    groups : array-like of shape (n_samples,), or one environment, default=None
+        The rows' site, as ``predict`` takes it. At a site that an automatic estimator
+        knows, the steps start from its predictions for that site. The adapted model
+        warns when it gets rows from another.
     subjects : array-like of shape (n_samples,), default=None
         Who each row is about, as in `skinv.validate`. One subject's labels count for
         less, the more alike their errors are.
@@ -100,8 +106,13 @@ def adapt(
     >>> local.adaptation_.steps, round(local.score(X[220:], X[220:, 0] + 5), 1)
     (['intercept', 'slope'], 1.0)
     """
-    if isinstance(fitted, _BaseAdapted):
-        fitted, validation = fitted.estimator, validation or fitted.validation
+    steps, inner = unwrap(fitted, transparent=True)
+    if not steps and isinstance(inner, _BaseAdapted):
+        fitted = inner.estimator
+        validation = validation or inner.validation
+        sites = getattr(inner, "adapted_to_", [])
+        if groups is None and len(sites) == 1:
+            groups = sites[0]
     kind = isinstance(fitted, BaseEstimator) and _KINDS.get(estimator_task(fitted))
     if not kind:
         raise TypeError(
@@ -117,6 +128,6 @@ def adapt(
         raise ValueError(
             f"{kind.__name__} takes no periods. Pass just the recent rows."
         )
-    given = {"periods": periods, "exposure": exposure}
+    given = {"periods": periods, "exposure": exposure, "groups": groups}
     given = {name: value for name, value in given.items() if value is not None}
     return kind(freeze(fitted), validation=validation).fit(X, y, subjects, **given)

@@ -38,7 +38,7 @@ _Floats = NDArray[np.float64]
 
 
 class _Adapted(_BaseAdapted):
-    __metadata_request__fit = {"subjects": True, "periods": True}
+    __metadata_request__fit = {"subjects": True, "periods": True, "groups": True}
     _recent: Any = 0
 
     def fit(
@@ -47,15 +47,19 @@ class _Adapted(_BaseAdapted):
         y: ArrayLike | None = None,
         subjects: ArrayLike | None = None,
         periods: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Adapt the original model anew, as `skinv.adapt` does."""
         with fitted_aside(self) as model:
-            model._fit(X, y, subjects, periods)
+            model._fit(X, y, subjects, periods, groups)
         return self
 
-    def _fit(self, X: MatrixLike, y: Any, subjects: Any, periods: Any) -> None:
-        self._check_and_read(X)
-        n_rows, original = count_rows(X), Original(self.estimator, self._validated)
+    def _fit(
+        self, X: MatrixLike, y: Any, subjects: Any, periods: Any, groups: Any
+    ) -> None:
+        model, inputs = self._start(X, groups)
+        original = Original(model, inputs, self._validated, self._as_known)
+        n_rows = count_rows(X)
         self._scale = self._outcome = original.outcome
         labelled, known = labelled_rows(read_amounts(y, self._outcome.task), n_rows)
         target = self._encode(known)
@@ -64,7 +68,6 @@ class _Adapted(_BaseAdapted):
             site = site.with_duplicates(take_rows(indexable(X)[0], labelled), target)
         steps = Steps(
             original,
-            X,
             labelled,
             target,
             self._outcome,
@@ -82,18 +85,21 @@ class _Adapted(_BaseAdapted):
             y = read_target(y, len(y), self._outcome.task)[1]
         return self._outcome.encode(y)
 
-    @property
-    def _original(self) -> Original:
-        return Original(self.estimator, self._validated, self._scale)
+    def _original(self, X: MatrixLike, groups: Any) -> Original:
+        model, inputs = self._bound(X, groups)._served
+        return Original(model, inputs, self._validated, self._as_known, self._scale)
 
-    def _original_scores(self, X: MatrixLike) -> tuple[MatrixLike, _Floats]:
-        """Return the last model's inputs, and its raw scores."""
-        check_is_fitted(self)
-        inputs = (original := self._original).inputs(X)
-        return inputs, original.raw_scores(inputs)
+    def _learnt(self) -> list[Any]:
+        numbers = [self._recent]
+        if self._shift is not None:
+            numbers += [self._shift.intercept, self._shift.tilt]
+        if self._correction is not None:
+            numbers.append(self._correction.coef)
+        return numbers
 
-    def _adjusted(self, inputs: MatrixLike, raw: _Floats) -> _Floats:
-        model = self._original.model
+    def _adjusted(self, original: Original, raw: _Floats) -> _Floats:
+        model = original.model
+        inputs = original.inputs
         if self._link is not None:
             stable, parts = model._separate(inputs)
             raw = stable + self._link.evidence(parts)
@@ -128,6 +134,10 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
         What was changed, and why.
     classes_ : ndarray of shape (n_classes,)
         The original's, and any that it had never seen but the local labels hold.
+    adapted_to_ : list
+        The names of the environments in the ``groups`` of `skinv.adapt`, as text.
+    model_id_ : str
+        Only where the original has one. It differs from that.
 
     See Also
     --------
@@ -153,6 +163,9 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
     (array([ True]), array([False]))
     """
 
+    __metadata_request__predict_proba = {"groups": True}
+    __metadata_request__decision_function = {"groups": True}
+
     def _encode(self, y: NDArray[Any]) -> NDArray[Any]:
         """Number the labels, with any new classes after the original's."""
         known, y = np.asarray(self.estimator.classes_), np.asarray(native_labels(y))
@@ -168,34 +181,48 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
             self._outcome = Multiclass(classes)
         return np.array([places[label] for label in labels], dtype=np.intp)
 
-    def predict_proba(self, X: MatrixLike) -> _Floats:
+    def predict_proba(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
         """Return the probabilities, one column for each of ``classes_``."""
-        if self._is_unchanged and hasattr(self.estimator, "predict_proba"):
-            return self.estimator.predict_proba(X)
-        return self._outcome.inverse(self._adjusted(*self._original_scores(X)))[
-            :, self._columns
-        ]
+        original = self._original(X, groups)
+        if self._is_unchanged and hasattr(original.model, "predict_proba"):
+            return original.model.predict_proba(original.inputs)
+        logits = self._adjusted(original, original.raw_scores())
+        return self._outcome.inverse(logits)[:, self._columns]
 
-    def predict(self, X: MatrixLike) -> NDArray[Any]:
-        """Return each row's most probable class, or apply the original's threshold."""
+    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> NDArray[Any]:
+        """Return each row's most probable class, or apply the original's threshold.
+
+        Rows are taken to be from the model's own site. It warns if `groups` names
+        another.
+        """
+        bound = self._bound(X, groups)
+        original = bound._original(X, groups)
         if self._is_unchanged:
-            return self.estimator.predict(X)
-        if (decided := self._original.decide(self, X)) is not None:
+            return original.model.predict(original.inputs)
+        if (decided := original.decide(bound, X)) is not None:
             return decided
-        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+        return self.classes_[bound.predict_proba(X).argmax(axis=1)]
 
-    def decision_function(self, X: MatrixLike) -> _Floats:
+    def decision_function(
+        self, X: MatrixLike, groups: ArrayLike | None = None
+    ) -> _Floats:
         """Return the log-odds of ``classes_[1]``, or for more classes, a logit each."""
-        if self._is_unchanged and hasattr(self.estimator, "decision_function"):
-            return self.estimator.decision_function(X)
-        logits = self._adjusted(*self._original_scores(X))[:, self._columns]
+        original = self._original(X, groups)
+        if self._is_unchanged and hasattr(original.model, "decision_function"):
+            return original.model.decision_function(original.inputs)
+        logits = self._adjusted(original, original.raw_scores())[:, self._columns]
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
     def predict_set(
-        self, X: MatrixLike, coverage: float = 0.9, *, by_class: bool = True
+        self,
+        X: MatrixLike,
+        coverage: float = 0.9,
+        *,
+        groups: ArrayLike | None = None,
+        by_class: bool = True,
     ) -> NDArray[np.bool_]:
         """Mark the classes that can't be ruled out here, as `AutoClassifier` does."""
-        probabilities = self.predict_proba(X)[:, np.argsort(self._columns)]
+        probabilities = self.predict_proba(X, groups)[:, np.argsort(self._columns)]
         sets = self._conformal().region(probabilities, 1, coverage, by_class)
         return sets[:, self._columns]
 
@@ -228,26 +255,29 @@ class AdaptedRegressor(RegressorMixin, _Adapted):
     (array([1.]), array([6.]))
     """
 
-    def predict(self, X: MatrixLike) -> _Floats:
-        """Predict each row's target."""
+    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
+        """Predict each row's target. See `AdaptedClassifier.predict` for `groups`."""
+        original = self._original(X, groups)
         if self._is_unchanged:
-            return self.estimator.predict(X)
-        return self._predicted(*self._original_scores(X))
+            return original.model.predict(original.inputs)
+        return self._predicted(original, original.raw_scores())
 
-    def predict_interval(self, X: MatrixLike, coverage: float = 0.9) -> _Floats:
+    def predict_interval(
+        self, X: MatrixLike, coverage: float = 0.9, *, groups: ArrayLike | None = None
+    ) -> _Floats:
         """Return a low and a high bound, which hold that share of the targets here."""
-        inputs, raw = self._original_scores(X)
-        scales = self._original.scales(inputs, raw)
-        predicted, model = self._predicted(inputs, raw), self._original.model
-        intervals = self._conformal().region(predicted, scales, coverage)
+        original = self._original(X, groups)
+        raw = original.raw_scores()
+        predicted = self._predicted(original, raw)
+        intervals = self._conformal().region(predicted, original.scales(raw), coverage)
+        model = original.model
         if getattr(model, "_filler", None):  # an automatic one knows what a row lacks
-            with warnings.catch_warnings(action="ignore"):  # it has given them already
-                batch = model._predicted(inputs, None)
-            intervals = model._widened(intervals, predicted, batch, coverage)
+            intervals = model._widened(intervals, predicted, model._batch, coverage)
         return intervals
 
-    def _predicted(self, inputs: MatrixLike, raw: _Floats) -> _Floats:
-        before, after = map(self._outcome.inverse, (raw, self._adjusted(inputs, raw)))
+    def _predicted(self, original: Original, raw: _Floats) -> _Floats:
+        before = self._outcome.inverse(raw)
+        after = self._outcome.inverse(self._adjusted(original, raw))
         # Counts and prices stay positive, unless the original itself says otherwise.
         return np.where(before < self._lowest, after, after.clip(self._lowest))
 

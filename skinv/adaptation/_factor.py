@@ -40,9 +40,8 @@ _USUAL_ROWS = 3
 
 
 class _ByFactor(_BaseAdapted):
-    def _start(self, X: MatrixLike) -> Any:
-        """Return the errors that the original has made elsewhere, if they are known."""
-        self._check_and_read(X)
+    def _known_errors(self) -> Any:
+        """Return the errors that the original has made in new environments, if any."""
         return self._validated or getattr(unwrap(self.estimator)[1], "_errors", None)
 
     def _weigh(
@@ -110,8 +109,8 @@ class AdaptedRate(RegressorMixin, _ByFactor):
     array([6.])
     """
 
-    __metadata_request__fit = {"subjects": True, "exposure": True}
-    __metadata_request__predict = {"exposure": True}
+    __metadata_request__fit = {"subjects": True, "exposure": True, "groups": True}
+    __metadata_request__predict = {"exposure": True, "groups": True}
     __metadata_request__score = {"sample_weight": True, "exposure": True}
     _takes_exposure = True
 
@@ -121,26 +120,33 @@ class AdaptedRate(RegressorMixin, _ByFactor):
         y: ArrayLike | None = None,
         subjects: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Adapt the original model anew, as `skinv.adapt` does."""
         with fitted_aside(self) as model:
-            model._fit(X, y, subjects, exposure)
+            model._fit(X, y, subjects, exposure, groups)
         return self
 
-    def _fit(self, X: MatrixLike, y: Any, subjects: Any, exposure: Any) -> None:
-        errors, n_rows, self._reasons = self._start(X), count_rows(X), list[str]()
+    def _fit(
+        self, X: MatrixLike, y: Any, subjects: Any, exposure: Any, groups: Any
+    ) -> None:
+        model, inputs = self._start(X, groups)
+        errors = self._known_errors()
+        n_rows = count_rows(X)
+        self._reasons: list[str] = []
         own = getattr(unwrap(self.estimator)[1], "_outcome", None)
         needs_one = exposure is not None or getattr(own, "has_exposure", False)
         self._outcome = outcome = Counts(has_exposure=needs_one)
         y = read_amounts(y, outcome.task)
         rows, target = outcome.read_labelled(y, n_rows, exposure)
         self.factor_, self._errors = 1.0, errors and errors.usual
+        if self._as_known:
+            self._errors = model._known.errors
         if len(rows):
             outcome.check_model(self.estimator)
-            X, site = _labelled(X, rows, subjects, target)
-            expected = outcome.exposed(
-                outcome.response(self.estimator, X), target
-            ).clip(1e-30)
+            site = _labelled(X, rows, subjects, target)
+            rates = outcome.response(model, inputs)[rows]
+            expected = outcome.exposed(rates, target).clip(1e-30)
             observed = target["count"]
             level = expected * (observed.sum() + 0.5) / expected.sum()
             spread = np.sum((observed - level) ** 2) / level.mean()
@@ -164,17 +170,31 @@ class AdaptedRate(RegressorMixin, _ByFactor):
             weights = np.r_[weights, BORROWED_ROWS * np.diff(known.levels, prepend=0)]
         self._errors = _Conformal.of(outcome, scores, weights, 0)
 
-    def predict(self, X: MatrixLike, exposure: ArrayLike | None = None) -> _Floats:
+    def _learnt(self) -> list[Any]:
+        return [self.factor_]
+
+    def predict(
+        self,
+        X: MatrixLike,
+        exposure: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> _Floats:
         """Return the expected counts. If it learnt from an exposure, it needs one."""
-        check_is_fitted(self)
-        rates = self.factor_ * self._outcome.response(self.estimator, X)
+        served = self._bound(X, groups)._served
+        rates = self.factor_ * self._outcome.response(*served)
         return rates * exposure_for(self, self._outcome, exposure, len(rates))
 
     def predict_interval(
-        self, X: MatrixLike, coverage: float = 0.9, *, exposure: ArrayLike | None = None
+        self,
+        X: MatrixLike,
+        coverage: float = 0.9,
+        *,
+        groups: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
     ) -> _Floats:
         """Return whole numbers between which that share of the counts here lie."""
-        expected = self.predict(X, exposure)
+        expected = self.predict(X, exposure, groups=groups)
         return self._conformal().region(expected, 1, coverage)
 
     def score(
@@ -224,24 +244,27 @@ class AdaptedSurvival(_ByFactor):
         X: MatrixLike,
         y: ArrayLike | None = None,
         subjects: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Adapt the original model anew, as `skinv.adapt` does."""
         with fitted_aside(self) as model:
-            model._fit(X, y, subjects)
+            model._fit(X, y, subjects, groups)
         return self
 
-    def _fit(self, X: MatrixLike, y: Any, subjects: Any) -> None:
-        errors, n_rows, self._reasons = self._start(X), count_rows(X), list[str]()
+    def _fit(self, X: MatrixLike, y: Any, subjects: Any, groups: Any) -> None:
+        served = self._start(X, groups)
+        errors = self._known_errors()
+        n_rows = count_rows(X)
+        self._reasons: list[str] = []
         self._course = course = _course_of(unwrap(self.estimator)[1])
         self.horizon_, self.causes_ = course.horizon, course.causes
         self.factors_, rows = dict.fromkeys(course.causes, 1.0), np.arange(0)
         if y is not None:
             rows, target = course.read_labelled(y, n_rows)
         if len(rows):
-            X, site = _labelled(X, rows, subjects, target)
-            expected = course.accrued(
-                as_hazards(course.response(self.estimator, X)), target
-            )
+            site = _labelled(X, rows, subjects, target)
+            hazards = as_hazards(course.response(*served)[rows])
+            expected = course.accrued(hazards, target)
             for cause, *pair in zip(
                 course.causes, course.events(target).T, expected.T, strict=True
             ):
@@ -257,28 +280,32 @@ class AdaptedSurvival(_ByFactor):
             if n_late > len(rows) / 2:
                 warnings.warn(f"{text} Is the time in its unit?", EnvironmentWarning, 5)
 
-    def predict_risk(self, X: MatrixLike, times: ArrayLike, cause: int = 1) -> _Floats:
+    def _learnt(self) -> list[Any]:
+        return [*self.factors_.values()]
+
+    def predict_risk(
+        self,
+        X: MatrixLike,
+        times: ArrayLike,
+        cause: int = 1,
+        groups: ArrayLike | None = None,
+    ) -> _Floats:
         """Return the chance of that cause by each time, as `AutoSurvival` does."""
         check_is_fitted(self)
         times = self._course.check_times(times, cause)
-        hazards = as_hazards(self._course.response(self.estimator, X))
+        hazards = as_hazards(self._course.response(*self._bound(X, groups)._served))
         hazards *= np.array([*self.factors_.values()])[:, None]
         return self._course.risks_at(as_risks(hazards), times, cause)
 
-    def predict(self, X: MatrixLike) -> _Floats:
+    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
         """Return the risk of the first cause by ``horizon_``."""
         check_is_fitted(self)
-        return self.predict_risk(X, self.horizon_, self.causes_[0])[:, 0]
+        return self.predict_risk(X, self.horizon_, self.causes_[0], groups)[:, 0]
 
 
-def _labelled(
-    X: MatrixLike, rows: Rows, subjects: Any, target: NDArray[Any]
-) -> tuple[MatrixLike, Sites]:
-    site, X = (
-        Sites.single(count_rows(X), subjects).take(rows),
-        take_rows(indexable(X)[0], rows),
-    )
-    return X, site.with_duplicates(X, target)
+def _labelled(X: MatrixLike, rows: Rows, subjects: Any, target: NDArray[Any]) -> Sites:
+    site = Sites.single(count_rows(X), subjects).take(rows)
+    return site.with_duplicates(take_rows(indexable(X)[0], rows), target)
 
 
 def _course_of(model: BaseEstimator) -> Course:

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
-from sklearn.pipeline import Pipeline
 
 from .._core._checks import MatrixLike, count_rows
 from .._core._groups import are_times
@@ -29,34 +27,31 @@ class Environment(NamedTuple):
 
 
 class Original:
-    """A fitted model, as the `transformers` that X passes and the last `model`.
+    """The `model` that `serve` gives for some rows, and its `inputs`.
 
-    Its errors elsewhere are those that were `validated`, or else those that it keeps.
+    Its errors elsewhere are those within the known sites if it is `as_known`, or else
+    those that were `validated`, or else those that it keeps.
     """
 
     def __init__(
         self,
-        fitted: Any,
+        model: Any,
+        inputs: MatrixLike,
         validated: _ErrorSummary | None,
+        as_known: bool,
         outcome: Outcome | None = None,
     ):
-        self.transformers: list[Any] = []
-        while True:
-            if isinstance(fitted, FrozenEstimator):
-                fitted = fitted.estimator
-            elif type(fitted) is Pipeline:  # a subclass's steps may only act in fit
-                *steps, fitted = (step for _, step in fitted.steps)
-                self.transformers += [
-                    s for s in steps if s not in (None, "passthrough")
-                ]
-            elif hasattr(fitted, "best_estimator_"):
-                fitted = fitted.best_estimator_
-            else:
-                break
-        self.model, self._validated = fitted, validated
-        self.outcome = outcome or own_scale(fitted)
-        own = getattr(fitted, "_errors", None)
-        self.errors = validated or (own if isinstance(own, _ErrorSummary) else None)
+        self.model = model
+        self.inputs = inputs
+        self.as_known = as_known
+        self.outcome = outcome or own_scale(model)
+        self.errors = validated
+        self._has_scales = as_known or validated is None
+        if as_known:
+            self.errors = model._known.summary
+        elif validated is None:
+            own = getattr(model, "_errors", None)
+            self.errors = own if isinstance(own, _ErrorSummary) else None
 
     @property
     def spans_time(self) -> bool:
@@ -64,14 +59,9 @@ class Original:
         names = getattr(self.model, "environments_", None)
         return names is not None and are_times(names)
 
-    def inputs(self, X: MatrixLike) -> MatrixLike:
-        for transformer in self.transformers:
-            X = transformer.transform(X)
-        return X
-
-    def raw_scores(self, inputs: MatrixLike) -> _Floats:
-        raw = self.outcome.raw_scores(self.model, inputs)
-        if len(raw) != count_rows(inputs):
+    def raw_scores(self) -> _Floats:
+        raw = self.outcome.raw_scores(self.model, self.inputs)
+        if len(raw) != count_rows(self.inputs):
             raise ValueError(
                 "The model predicts several targets, but adapt takes one. Fit a model "
                 "for each target, and adapt each."
@@ -100,10 +90,11 @@ class Original:
         rule.estimator_ = adapted
         return rule.predict(X)
 
-    def scales(self, inputs: MatrixLike, raw: _Floats) -> _Floats:
+    def scales(self, raw: _Floats) -> _Floats:
         """Return how hard each row looks, in the units of `errors`."""
-        if self._validated is None and getattr(self.model, "_difficulty", None):
-            return self.model._scales(inputs, self.outcome.inverse(raw))
+        if self._has_scales and getattr(self.model, "_difficulty", None):
+            predicted = self.outcome.inverse(raw)
+            return self.model._batch.scales(predicted, as_known=self.as_known)
         return np.ones(len(raw))
 
     @cached_property

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
-from .._core._checks import MatrixLike
 from .._core._sites import Rows, Sites
 from .._core._sklearn import take_rows
 from .._core._text import format_names, format_number, in_words, printable
@@ -85,7 +84,6 @@ class Steps:
     def __init__(
         self,
         original: Original,
-        X: MatrixLike,
         labelled: NDArray[np.intp],
         y: NDArray[Any],
         outcome: Outcome,
@@ -97,9 +95,9 @@ class Steps:
         self._site, self._worth = site, 1.0
         self._outcome, self.new_shares = outcome, np.zeros(0)
         self._original, self._labelled, self._y = original, labelled, y
-        self._inputs = original.inputs(X)
-        self._raw = original.raw_scores(self._inputs)
-        self._scales = original.scales(self._inputs, self._raw)
+        self._inputs = original.inputs
+        self._raw = original.raw_scores()
+        self._scales = original.scales(self._raw)
         self._notes: Table = []
         seen = [
             original.outcome.inverse(self._raw),
@@ -203,6 +201,9 @@ class Steps:
         # Held-out errors without the shortcut say nothing of those with it.
         known = self._original.environments if self.link is None else []
         prior, y = Prior.learn(self._original.outcome, known), self._y
+        if self._original.as_known:
+            # Each known site has its level by design, which says nothing of a drift.
+            prior = replace(prior, level=max(prior.level, Prior.level))
         raw = self._raw[self._labelled]
         errors = np.subtract(
             *self._outcome.observed_expected(y, self._outcome.inverse(raw))
@@ -294,7 +295,9 @@ class Steps:
         before, after = map(self._outcome.inverse, (self._raw, shift.apply(self._raw)))
         what, *ends = self._outcome.moved(before, after)
         source = "a default spread between environments, as the model has none"
-        if prior.n_environments:
+        if self._original.as_known:
+            source = "the level that the model had learnt for this environment"
+        elif prior.n_environments:
             source = f"how much {prior.n_environments} held-out environments differed"
         self._note(
             "intercept",

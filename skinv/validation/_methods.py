@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 
 from .. import __version__
 from .._auto._base import _BaseAuto
-from .._core._nested import brief
+from .._core._nested import brief, unwrap
 from .._core._text import in_words, printable
 from .._reporting._small_cells import is_small
 from ..metrics._estimates import PRIOR_SCALE
@@ -31,7 +31,9 @@ _MOST_NAMED = 30
 
 
 def is_blend(model: Any) -> bool:
-    return isinstance(model, _BaseAuto)
+    """Tell whether it is an automatic estimator that gets X as it is."""
+    steps, model = unwrap(model, transparent=True)
+    return not steps and isinstance(model, _BaseAuto)
 
 
 def describe_models(
@@ -50,7 +52,7 @@ def describe_models(
     encoded = [n for n, model in models.items() if is_blend(model) or encoder_of(model)]
     for name, model in models.items():
         if is_blend(model):
-            yield _describe_blend(name, fits.models[name])
+            yield _describe_blend(name, [unwrap(m)[1] for m in fits.models[name]])
         else:
             own = model.estimator if isinstance(model, FrozenEstimator) else model
             given = "" if name in encoded else ", which got the columns as they were"

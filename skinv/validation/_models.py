@@ -44,13 +44,7 @@ def check_models(given: Any, seed: int) -> tuple[dict[str, BaseEstimator], str]:
                 for key, value in params
                 if key.rpartition("__")[2] == "random_state" and value is None
             ]
-            # No held-out row comes from a known environment.
-            idle = [
-                key for key, _ in params if key.rpartition("__")[2] == "known_sites"
-            ]
-            model.set_params(
-                **dict.fromkeys(unseeded, seed), **dict.fromkeys(idle, False)
-            )
+            model.set_params(**dict.fromkeys(unseeded, seed))
     tasks = {estimator_task(model) for model in models.values()}
     task = next((t for t in tasks if all(can_serve(each, t) for each in tasks)), None)
     if task is None:
@@ -83,9 +77,8 @@ def read_for(
 
 
 def _default_name(model: Any) -> str:
-    while isinstance(model, Pipeline | FrozenEstimator):
-        model = model[-1] if isinstance(model, Pipeline) else model.estimator
-    return type(model).__name__
+    named = (m for m in wrapped(model) if not isinstance(m, Pipeline | FrozenEstimator))
+    return type(next(named)).__name__
 
 
 def is_table(X: MatrixLike, models: Mapping[str, BaseEstimator]) -> bool:

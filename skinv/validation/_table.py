@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
-from sklearn.pipeline import Pipeline
 
 from .._auto._base import _BaseAuto
 from .._core._checks import MatrixLike
+from .._core._nested import unwrap
 from .._core._text import printable
 from .._reporting._small_cells import without_cells
 from ..exceptions import ColumnWarning
@@ -128,15 +128,17 @@ def _check_columns(
 
 
 def _leaves_out(model: Any, column: str) -> bool:
-    return isinstance(model, _BaseAuto) and (
-        model.keep is None or column not in model.keep
-    )
+    steps, model = unwrap(model, transparent=True)
+    if steps or not isinstance(model, _BaseAuto):  # a step may hide the column from it
+        return False
+    return model.keep is None or column not in model.keep
 
 
 def encoder_of(model: Any) -> _TableEncoder | None:
     """Return the table encoder that gets X first, if a user has passed one."""
-    while isinstance(model, Pipeline):
-        model = model.steps[0][1]
+    steps, model = unwrap(model, transparent=True)
+    if steps:
+        return encoder_of(steps[0])
     encoder = getattr(model, "encoder", model)
     return encoder if isinstance(encoder, _TableEncoder) else None
 

@@ -28,6 +28,7 @@ from ..shift._labels import Labels
 from ._baselines import Baselines
 from ._evidence import _Evidence
 from ._findings import Finding
+from ._known import describe_known_sites, knows_sites, without_known_sites
 from ._methods import describe_models, is_blend
 from ._models import check_models, is_table, read_for
 from ._result import Validation
@@ -175,7 +176,15 @@ def validate(
         study.findings += [Finding("note", text) for text in _failures(fits)]
         return fits
 
-    fits = predict(models, splits, any(map(is_blend, models.values())))
+    # No held-out row comes from a known environment.
+    for_new = {name: without_known_sites(model) for name, model in models.items()}
+    fits = predict(for_new, splits, any(map(is_blend, models.values())))
+    # Nor will a row to come, where the environments are times.
+    knowing = {
+        name: models[name]
+        for name in fits.estimators
+        if knows_sites(models[name]) and not are_times(labels.sites.names)
+    }
     models = dict(fits.estimators)
     measures = {name: fits.measure(name, scorers, seed) for name in models}
     existing = study.add_scores(fits.record, study.existing)
@@ -185,7 +194,9 @@ def validate(
     if not is_single:
         n_folds = int(np.clip(len(splits), 2, _SHUFFLED_FOLDS))
         mixed = as_splits(labels.sites.deal(n_folds, np.random.RandomState(seed)))
-        shuffled = predict(models, labels.learnable(mixed), False).by_fold()
+        within = predict(models | knowing, labels.learnable(mixed), bool(knowing))
+        study.findings += describe_known_sites(within, knowing)
+        shuffled = within.by_fold()
         promised = {
             name: shuffled.measure(name, scorers, seed, budget=10)
             for name in shuffled.estimators
