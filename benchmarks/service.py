@@ -1,6 +1,6 @@
 """A model in service: checks of new rows, dead sensors, drift, and few events.
 
-    python -m benchmarks.service [checks] [months] [harm]
+    python -m benchmarks.service [checks] [events] [months] [harm]
 
 The models are those of ``effort="quick"``, on the tables of benchmarks.new_sites.
 """
@@ -9,6 +9,7 @@ import sys
 import time
 import warnings
 from collections import Counter, defaultdict
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,8 @@ from .common import show
 from .new_sites import environment_losses, fit, read, tables
 
 SIZES, DRAWS = (1, 20, 500), 10
+EXPECTED_EVENTS = 50
+FACTORS = 1, 0.5, 2
 
 
 def strongest(model, X, rng) -> str:
@@ -101,6 +104,72 @@ def checks() -> None:
         "Loss after 20 labels",
     ]
     show(cells.to_numpy().tolist(), ["Table", *headings])
+
+
+def with_events(y, event, factor: float, rng):
+    """Relabel random rows, so that the event is that many times as common."""
+    y = y.copy()
+    is_event = y == event
+    n_changed = round(abs(factor - 1) * is_event.sum())
+    if factor < 1:
+        rows = rng.choice(np.flatnonzero(is_event), n_changed, replace=False)
+        y[rows] = rng.choice(y[~is_event], n_changed)
+    elif factor > 1:
+        others = np.flatnonzero(~is_event)
+        y[rng.choice(others, min(n_changed, len(others)), replace=False)] = event
+    return y
+
+
+# What adapting would gain takes most of the time, and decides nothing.
+@patch("skinv._auto._check._Labels.describe_gain", lambda *_: "")
+def events_table(name: str) -> dict[tuple[str, float], list[bool]]:
+    """Check batches with 50 expected events, at new sites and at known ones."""
+    warnings.simplefilter("ignore")
+    X, y, groups, folds = read(name)
+    rng = np.random.default_rng(0)
+    is_new = (folds == 0).to_numpy()
+    is_trained = ~is_new & (rng.random(len(y)) < 0.5)
+    model = AutoClassifier(effort="quick", random_state=0)
+    model.fit(X[is_trained], y[is_trained], groups[is_trained])
+    y = y.to_numpy()
+    sites = groups.to_numpy()
+    # The commonest class that can double.
+    shares = pd.Series(y).value_counts(normalize=True)
+    event = shares.index[shares < 0.5][0]
+    risks = model.predict_proba(X, sites)[:, list(model.classes_).index(event)]
+    found = defaultdict(list)
+    for where, is_meant in {"known": ~is_new & ~is_trained, "new": is_new}.items():
+        pools = [np.flatnonzero(is_meant & (sites == s)) for s in np.unique(sites)]
+        pools = [rows for rows in pools if risks[rows].sum() >= EXPECTED_EVENTS]
+        if not pools:  # no site is large enough alone
+            pools = [np.flatnonzero(is_meant)]
+        for draw in range(2 * DRAWS * (risks[pools[0]].sum() >= EXPECTED_EVENTS)):
+            rows = rng.permutation(pools[draw % len(pools)])
+            rows = rows[: 1 + np.searchsorted(risks[rows].cumsum(), EXPECTED_EVENTS)]
+            for factor in FACTORS:
+                labels = with_events(y[rows], event, factor, rng)
+                tables = model.check(X.iloc[rows], labels, sites[rows]).tables
+                verdicts = {r["verdict"] for r in tables["scores"] + tables["levels"]}
+                found[where, factor].append(
+                    bool(verdicts & {"worse", "too low", "too high"})
+                )
+    print(name, {key: sum(each) for key, each in found.items()}, file=sys.stderr)
+    return found
+
+
+def events() -> None:
+    """Count the batches that fail by their labels. `checks` is about the columns."""
+    names = [name for name, is_classes in tables().items() if is_classes]
+    found = dict(zip(names, map(events_table, names), strict=True))
+    keys = [(where, factor) for where in ("known", "new") for factor in FACTORS]
+    found["all"] = {k: [v for each in found.values() for v in each[k]] for k in keys}
+    show(
+        [
+            [name, *(f"{sum(each[k])} of {len(each[k])}" * bool(each[k]) for k in keys)]
+            for name, each in found.items()
+        ],
+        ["Table", *(f"{where} site, x{factor:g}" for where, factor in keys)],
+    )
 
 
 def by_month(name: str) -> list[list[str]]:
@@ -190,5 +259,5 @@ def harm() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["checks", "months", "harm"]:
-        {"checks": checks, "months": months, "harm": harm}[part]()
+    for part in sys.argv[1:] or ["checks", "events", "months", "harm"]:
+        {"checks": checks, "events": events, "months": months, "harm": harm}[part]()

@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from skinv import AutoClassifier, AutoRegressor, AutoSurvival, adapt, validate
 from skinv._cli import main
 from skinv._core._groups import are_times
+from skinv._outcomes import Continuous, find_codes
 from skinv.exceptions import ColumnWarning, EnvironmentWarning
 from tests.outcomes.helpers import claims, follow_up
 
@@ -170,6 +171,36 @@ def test_a_code_for_unknown_does_not_spoil_adapting(model):
     assert "correction" in local.adaptation_.steps
 
 
+@pytest.mark.parametrize("codes", [[-9999], [-9999, 9999]])
+def test_fit_and_check_leave_out_the_same_codes(codes):
+    X, y, site = plant(600)
+    coded = y.copy()
+    coded[:18] = np.resize(codes, 18)
+    model = AutoRegressor(candidates={"ridge": Ridge()}, known_sites=False)
+    without = model.fit(X[18:], y[18:], site[18:]).predict(X)
+    with pytest.warns(ColumnWarning, match="9999 in 18 rows"):
+        assert_allclose(model.fit(X, coded, site).predict(X), without)
+    report = model.check(X, coded)
+    assert report.ok
+    assert "9999 in 18 rows" in report.findings[2]
+
+
+def test_a_long_tail_and_a_rare_amount_are_no_codes():
+    costs = np.random.default_rng(0).lognormal(0, 2, 600).clip(0, 60)
+    for y in (costs, 500.0 * (costs > 20)):
+        assert not find_codes(Continuous(), y).any()
+
+
+@pytest.mark.slow
+def test_times_in_another_unit_are_suspected():
+    X, y, site, _ = follow_up(600, causes=1)
+    model = AutoSurvival(effort="quick", known_sites=False, random_state=0)
+    model.fit(X, y.assign(time=365 * y["time"]), site)
+    with pytest.warns(EnvironmentWarning, match="times are in the same unit"):
+        local = adapt(model, X, y)
+    assert "same unit" in local.adaptation_.findings[1]
+
+
 def test_few_events_allow_no_correction():
     X = np.random.default_rng(0).normal(size=(200, 3))
     local = adapt(LogisticRegression().fit(X, X[:, 0] > 1.5), X, X[:, 1] > 1.5)
@@ -251,6 +282,8 @@ def test_a_monthly_job(tmp_path, monkeypatch, capsys):
         ["30/11/2024", "31/12/2024", "31/01/2025"],
         ["Q3 2024", "Q4 2024", "Q1 2025"],
         ["week 9", "week 10", "week 11"],
+        ["week 52 2023", "week 1 2024", "week 2 2024"],
+        ["11/2023", "12/2023", "01/2024"],
         pd.Categorical(["Nov", "Dec", "Jan"], ["Nov", "Dec", "Jan"], ordered=True),
     ],
 )
@@ -265,7 +298,17 @@ def test_periods_are_taken_in_their_order_in_time(model, names):
     assert re.search(told, " ".join(found.adaptation_.findings))
 
 
-@pytest.mark.parametrize("names", [["Jan", "Feb"], ["01/02/2024", "02/01/2024"]])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Jan", "Feb"],
+        ["01/02/2024", "02/01/2024"],
+        ["Q4 23", "Q1 24"],
+        ["12/23", "01/24"],
+        ["week 52", "week 1"],
+        ["Q4", "Q1"],
+    ],
+)
 def test_periods_that_show_no_order_are_refused(model, names):
     with pytest.raises(ValueError, match=r"The periods .* Write them"):
         adapt(model, *plant(20)[:2], periods=names * 10)

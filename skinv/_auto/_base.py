@@ -211,6 +211,10 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     def _clean(self, outcome: Outcome, target: NDArray[Any]) -> NDArray[Any]:
         return target
 
+    def _leave_out_codes(self, y: Any, weights: _Floats) -> _Floats:
+        """Give no weight to the rows whose target stands for an unknown one."""
+        return weights
+
     def _choosing(self, outcome: Outcome, target: NDArray[Any]) -> Outcome:
         return outcome.for_choosing(target)
 
@@ -245,7 +249,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         self.encoder_.set_params(automatic=True, keep=self.keep)
         X = self.encoder_._check_table(X)
         n_rows = count_rows(X)
-        weights = check_sample_weight(sample_weight, n_rows)
+        weights = self._leave_out_codes(y, check_sample_weight(sample_weight, n_rows))
         sites, cv = Sites.single(n_rows, subjects), self.cv
         if groups is not None:
             sites = Sites.read(groups, n_rows, name, least=1, subjects=subjects)

@@ -17,7 +17,7 @@ from .._core._persistence import VersionedStateMixin
 from .._core._sites import Rows, Sites, as_splits
 from .._core._sklearn import take_rows
 from .._core._text import format_number
-from .._outcomes import Measures, Outcome, outcome_of
+from .._outcomes import Measures, Outcome, describe_codes, find_codes, outcome_of
 from .._reporting._page import Ranged
 from .._reporting._report import Report, Table
 from ..adaptation import adapt
@@ -176,6 +176,8 @@ def check_batch(model: Any, X: MatrixLike, y: Any, groups: Any, exposure: Any) -
     verdict = "passed"
     if y is not None:
         labels = _Labels(served, inputs, y, exposure)
+        if len(labels.codes):
+            findings.append(describe_codes(labels.codes))
         if len(labels.rows):
             tables["scores"] = labels.scores(findings)
             tables["levels"] = labels.levels(findings)
@@ -227,6 +229,10 @@ class _Labels:
             self._errors = auto._known.errors
         y = read_amounts(y, outcome.task)
         self.rows, self._target = outcome.read_labelled(y, count_rows(inputs), exposure)
+        is_code = find_codes(outcome, self._target)
+        self.codes = self._target[is_code]
+        self.rows = self.rows[~is_code]
+        self._target = self._target[~is_code]
         if len(self.rows):
             prediction = outcome.response(served, inputs)[self.rows]
             self._prediction = outcome.exposed(prediction, self._target)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,8 +15,16 @@ from sklearn.utils import Tags
 
 from .._core._checks import MatrixLike
 from .._core._sklearn import StrOptions
-from .._outcomes import explained_deviance, exposure_for
+from .._outcomes import (
+    Continuous,
+    describe_codes,
+    explained_deviance,
+    exposure_for,
+    find_codes,
+)
+from ..exceptions import ColumnWarning
 from ..metrics import HeldOutPredictions, _Difficulty
+from ..preprocessing import read_amounts
 from ._base import _BaseAuto
 from ._batch import Batch
 from ._contest import BLEND
@@ -351,6 +360,22 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
     def _learn_the_usual(self, sample: TrainingRows) -> None:
         super()._learn_the_usual(sample)
         self._line = None if self._outcome.has_rates else _Line.of(sample)
+
+    def _leave_out_codes(self, y: Any, weights: _Floats) -> _Floats:
+        if y is None or self._takes_exposure:
+            return weights
+        try:
+            amounts = np.asarray(read_amounts(y, "regression"), dtype=np.float64)
+            amounts = amounts.reshape(len(weights))
+        except (TypeError, ValueError):  # reading the target will say what is wrong
+            return weights
+        (rows,) = np.nonzero((weights > 0) & np.isfinite(amounts))
+        coded = rows[find_codes(Continuous(), amounts[rows])]
+        if len(coded):
+            warnings.warn(describe_codes(amounts[coded]), ColumnWarning, stacklevel=6)
+            weights = weights.copy()
+            weights[coded] = 0
+        return weights
 
     def _clean(self, outcome: Any, target: _Floats) -> _Floats:
         if outcome.has_rates:

@@ -128,4 +128,4 @@ def describe_levels(levels: Table) -> list[str]:
         f"{format_number(row['expected'])} was expected, which is {row['verdict']}."
         for row in levels
         if row["verdict"] != "within"
-    ] or ["The labels' level agrees with the predicted one."]
+    ]

@@ -9,6 +9,7 @@ from ._binary import Binary, of_classes
 from ._calibration import FLOOR
 from ._censoring import as_times, concordance, incidence_curve, is_timed
 from ._classes import Multiclass
+from ._codes import describe_codes, find_codes
 from ._continuous import Continuous, HeavyTailed, Median, MultiOutput, Transformed
 from ._counts import Counts, explained_deviance, exposure_for
 from ._course import Course, as_hazards, as_risks
@@ -51,9 +52,11 @@ __all__ = [
     "averaged_columns",
     "can_serve",
     "concordance",
+    "describe_codes",
     "estimator_task",
     "explained_deviance",
     "exposure_for",
+    "find_codes",
     "guess_task",
     "holds_amounts",
     "incidence_curve",

@@ -21,6 +21,8 @@ _Floats = NDArray[np.float64]
 _MEMORY, _BLOCKS, _LEAST_ROWS = 0.5, 5, 30
 # A variance from n periods is raised by this over n, much as Student's t would.
 _FEW = 3
+# The quarters, months, weeks and days of a year.
+_CYCLES = 4, 12, 53, 366
 
 
 def read_periods(periods: Any, n_rows: int, labelled: Rows) -> Sites | None:
@@ -38,7 +40,7 @@ def read_periods(periods: Any, n_rows: int, labelled: Rows) -> Sites | None:
 
 
 def _in_time(texts: list[str]) -> Rows:
-    """Sort dates as dates, and "week 9" or "Q3 2024" by their numbers, years first."""
+    """Sort dates as dates, and "week 9" or "Q3 2024" by their numbers, or refuse."""
     columns, doubts = read_table(pd.DataFrame({"periods": texts}))
     values = columns["periods"]
     if any(note.topic in ("unclear", "mixed") for note in doubts):
@@ -48,14 +50,40 @@ def _in_time(texts: list[str]) -> Rows:
         )
     if values.dtype.kind in "fM" and not pd.isna(values).any():
         return values.argsort()
-    if len({re.sub(r"\d+", "0", text) for text in texts}) > 1:
+    order = _by_numbers(texts)
+    if order is None:
         raise ValueError(
             f"The periods {format_names(texts, 4)} don't show their order in time. "
-            "Write them as numbers, or as dates such as 2024-01."
+            "Write them as numbers, as dates such as 2024-01, or with their year in "
+            "four digits."
         )
-    numbers = (map(int, re.findall(r"\d+", text)) for text in texts)
-    keys = [sorted(each, key=lambda n: not 1900 < n < 2200) for each in numbers]
-    return np.array(sorted(range(len(keys)), key=keys.__getitem__))
+    return order
+
+
+def _by_numbers(texts: list[str]) -> Rows | None:
+    """Order texts that differ only in a year and one other number."""
+    if len({re.sub(r"\d+", "0", text) for text in texts}) > 1:
+        return None
+    numbers = np.array([re.findall(r"\d+", text) for text in texts], dtype=float).T
+    is_year = np.all((numbers > 1900) & (numbers < 2200), axis=1)
+    others = numbers[~is_year & (np.ptp(numbers, axis=1) > 0)]
+    if len(others) > 1:  # nothing tells which of them is the year
+        return None
+    if not is_year.any() and _may_wrap(others):
+        return None
+    return np.lexsort([*others, *numbers[is_year][::-1]])
+
+
+def _may_wrap(numbers: _Floats) -> bool:
+    """Tell whether they lie closer together across a year's end, as 52 and 1 do."""
+    ordered = np.unique(numbers)
+    if len(ordered) < 2:  # as with 1 and 01
+        return True
+    for length in _CYCLES:
+        across = ordered[0] + length - ordered[-1]
+        if 0 < across <= length / 4 and across < np.diff(ordered).max():
+            return True
+    return False
 
 
 def runs_in_time(errors: _Floats, site: Sites) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -37,9 +37,13 @@ _Floats = NDArray[np.float64]
 
 # As many local rows are as telling of the dispersion as a Poisson count's is usual.
 _USUAL_ROWS = 3
+# Sites seldom differ by this factor, and units always do: a week has seven days.
+_SUSPECT_FACTOR = 5
 
 
 class _ByFactor(_BaseAdapted):
+    _unit_of: ClassVar[str]
+
     def _known_errors(self) -> Any:
         """Return the errors that the original has made in new environments, if any."""
         return self._validated or getattr(unwrap(self.estimator)[1], "_errors", None)
@@ -65,6 +69,13 @@ class _ByFactor(_BaseAdapted):
             f"where {format_number(expected.sum())} were expected. They were weighed "
             f"against {source}."
         )
+        if max(factor, 1 / factor) > _SUSPECT_FACTOR:
+            doubt = (
+                f"A factor of {factor:.2g} is more than sites usually differ by. Check "
+                f"that {self._unit_of} in the same unit as in training."
+            )
+            self._reasons[-1] += f" {doubt}"
+            warnings.warn(doubt, EnvironmentWarning, stacklevel=5)
         return factor
 
     def _report(self, n_rows: int, n_labels: int, what: list[str]) -> None:
@@ -113,6 +124,7 @@ class AdaptedRate(RegressorMixin, _ByFactor):
     __metadata_request__predict = {"exposure": True, "groups": True}
     __metadata_request__score = {"sample_weight": True, "exposure": True}
     _takes_exposure = True
+    _unit_of = "the counts and any exposure are"
 
     def fit(
         self,
@@ -238,6 +250,8 @@ class AdaptedSurvival(_ByFactor):
     >>> round(adapt(model, X, y.assign(time=y["time"] / 2)).factors_[1])
     2
     """
+
+    _unit_of = "the times are"
 
     def fit(
         self,

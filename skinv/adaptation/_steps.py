@@ -13,7 +13,7 @@ from scipy.special import log_softmax
 from .._core._sites import Rows, Sites
 from .._core._sklearn import take_rows
 from .._core._text import format_names, format_number, in_words, printable
-from .._outcomes import Outcome
+from .._outcomes import Outcome, describe_codes, find_codes
 from .._reporting._report import Report, Table
 from ..exceptions import EnvironmentWarning
 from ..preprocessing import _Features, reading_of
@@ -29,7 +29,7 @@ from ._unlabelled import LEAST_ENVIRONMENTS, LEAST_ROWS, STEPS, Trial
 _Floats = NDArray[np.float64]
 
 _FOLDS, _MOST_FEATURE_ROWS, _LEAST_GAIN = 5, 5000, 0.01
-_LEAST_EVENTS, _CLEAR, _WILD = 20, 1.0, 20
+_LEAST_EVENTS, _CLEAR = 20, 1.0
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -250,29 +250,14 @@ class Steps:
         self.errors = pool(self._outcome, self.lowest, borrowed, own, worth=self._worth)
 
     def _drop_codes(self) -> None:
-        """Leave out a wild value that recurs, as -9999 for "unknown" does."""
-        y, outcome = self._y, self._outcome
-        if not outcome.has_dispersion or len(y) < LEAST_SLOPE_LABELS:
-            return
-        errors = y - outcome.inverse(self._raw[self._labelled])
-        sizes = np.abs(errors - np.median(errors))
-        is_wild = sizes > _WILD * max(
-            np.quantile(sizes, 0.8), outcome.inverse(self._raw).std()
-        )
-        if (
-            1 < is_wild.sum() <= len(y) / 5
-            and not np.ptp(y[is_wild])
-            and np.all(np.abs(y[is_wild]) > _WILD * np.abs(y[~is_wild]).mean())
-        ):
-            warnings.warn(
-                f"y holds {y[is_wild][0]:g} in {is_wild.sum():,} rows, far beyond all "
-                "its other values, so those rows count as unlabelled.",
-                EnvironmentWarning,
-                stacklevel=6,
-            )
-            self._y, self._labelled = y[~is_wild], self._labelled[~is_wild]
-            self._site = self._site.take(~is_wild)
-            self._periods = self._periods and self._periods.take(~is_wild)
+        is_code = find_codes(self._outcome, self._y)
+        if is_code.any():
+            message = describe_codes(self._y[is_code])
+            warnings.warn(message, EnvironmentWarning, stacklevel=6)
+            self._y = self._y[~is_code]
+            self._labelled = self._labelled[~is_code]
+            self._site = self._site.take(~is_code)
+            self._periods = self._periods and self._periods.take(~is_code)
 
     @property
     def _n_worth(self) -> int:
