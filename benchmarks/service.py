@@ -106,24 +106,32 @@ def checks() -> None:
     show(cells.to_numpy().tolist(), ["Table", *headings])
 
 
-def with_events(y, event, factor: float, rng):
+def with_events(y, event, factor: float, others, rng):
     """Relabel random rows, so that the event is that many times as common."""
     y = y.copy()
     is_event = y == event
     n_changed = round(abs(factor - 1) * is_event.sum())
     if factor < 1:
         rows = rng.choice(np.flatnonzero(is_event), n_changed, replace=False)
-        y[rows] = rng.choice(y[~is_event], n_changed)
-    elif factor > 1:
-        others = np.flatnonzero(~is_event)
-        y[rng.choice(others, min(n_changed, len(others)), replace=False)] = event
+        y[rows] = rng.choice(others, n_changed)
+    else:
+        y[rng.permutation(np.flatnonzero(~is_event))[:n_changed]] = event
     return y
+
+
+def large_pools(is_meant, sites, risks) -> list[np.ndarray]:
+    """Return the rows of each site that can fill a batch, or else of all together."""
+    for parts in ([sites == site for site in np.unique(sites)], [True]):
+        pools = [np.flatnonzero(is_meant & part) for part in parts]
+        if pools := [rows for rows in pools if risks[rows].sum() >= EXPECTED_EVENTS]:
+            return pools
+    return []
 
 
 # What adapting would gain takes most of the time, and decides nothing.
 @patch("skinv._auto._check._Labels.describe_gain", lambda *_: "")
 def events_table(name: str) -> dict[tuple[str, float], list[bool]]:
-    """Check batches with 50 expected events, at new sites and at known ones."""
+    """Check batches with 50 expected events, at known sites and at new ones."""
     warnings.simplefilter("ignore")
     X, y, groups, folds = read(name)
     rng = np.random.default_rng(0)
@@ -131,29 +139,28 @@ def events_table(name: str) -> dict[tuple[str, float], list[bool]]:
     is_trained = ~is_new & (rng.random(len(y)) < 0.5)
     model = AutoClassifier(effort="quick", random_state=0)
     model.fit(X[is_trained], y[is_trained], groups[is_trained])
+    shares = y.value_counts(normalize=True)
+    event = shares.index[shares < 0.5][0]  # the commonest class that can double
     y = y.to_numpy()
     sites = groups.to_numpy()
-    # The commonest class that can double.
-    shares = pd.Series(y).value_counts(normalize=True)
-    event = shares.index[shares < 0.5][0]
     risks = model.predict_proba(X, sites)[:, list(model.classes_).index(event)]
     found = defaultdict(list)
     for where, is_meant in {"known": ~is_new & ~is_trained, "new": is_new}.items():
-        pools = [np.flatnonzero(is_meant & (sites == s)) for s in np.unique(sites)]
-        pools = [rows for rows in pools if risks[rows].sum() >= EXPECTED_EVENTS]
-        if not pools:  # no site is large enough alone
-            pools = [np.flatnonzero(is_meant)]
-        for draw in range(2 * DRAWS * (risks[pools[0]].sum() >= EXPECTED_EVENTS)):
-            rows = rng.permutation(pools[draw % len(pools)])
+        pools = large_pools(is_meant, sites, risks)
+        for pool in pools * (2 * DRAWS // max(1, len(pools))):
+            # Whether the model is right about this site, by all of its rows.
+            ratio = np.sum(y[pool] == event) / risks[pool].sum()
+            kind = where
+            if where == "new" and not 0.8 < ratio < 1.25:
+                kind = "new, off"
+            rows = rng.permutation(pool)
             rows = rows[: 1 + np.searchsorted(risks[rows].cumsum(), EXPECTED_EVENTS)]
             for factor in FACTORS:
-                labels = with_events(y[rows], event, factor, rng)
+                labels = with_events(y[rows], event, factor, y[y != event], rng)
                 tables = model.check(X.iloc[rows], labels, sites[rows]).tables
                 verdicts = {r["verdict"] for r in tables["scores"] + tables["levels"]}
-                found[where, factor].append(
-                    bool(verdicts & {"worse", "too low", "too high"})
-                )
-    print(name, {key: sum(each) for key, each in found.items()}, file=sys.stderr)
+                is_failed = bool(verdicts & {"worse", "too low", "too high"})
+                found[kind, factor].append(is_failed)
     return found
 
 
@@ -161,15 +168,16 @@ def events() -> None:
     """Count the batches that fail by their labels. `checks` is about the columns."""
     names = [name for name, is_classes in tables().items() if is_classes]
     found = dict(zip(names, map(events_table, names), strict=True))
-    keys = [(where, factor) for where in ("known", "new") for factor in FACTORS]
-    found["all"] = {k: [v for each in found.values() for v in each[k]] for k in keys}
-    show(
-        [
-            [name, *(f"{sum(each[k])} of {len(each[k])}" * bool(each[k]) for k in keys)]
-            for name, each in found.items()
-        ],
-        ["Table", *(f"{where} site, x{factor:g}" for where, factor in keys)],
-    )
+    rows = []
+    for kind in ("known", "new", "new, off"):
+        counts = {n: np.array([found[n][kind, f] for f in FACTORS]) for n in names}
+        counts["all"] = np.hstack([*counts.values()])
+        rows += [
+            [kind, name, failed.shape[1], *map(int, failed.sum(axis=1))]
+            for name, failed in counts.items()
+            if failed.size
+        ]
+    show(rows, ["Site", "Table", "Batches", "Untouched", "Halved", "Doubled"])
 
 
 def by_month(name: str) -> list[list[str]]:

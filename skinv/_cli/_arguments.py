@@ -148,6 +148,9 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     _add_out(parser, "the predictions, as a CSV, TSV, Parquet or xlsx file")
     parser.add_argument("--id", **_COLUMNS, help="columns to copy into the output")
     parser.add_argument(
+        "--model-id", action="store_true", help="add a column with the model's id"
+    )
+    parser.add_argument(
         "--coverage",
         type=_number(float, "between 0 and 1", lambda share: 0 < share < 1),
         default=0.9,

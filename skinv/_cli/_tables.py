@@ -158,6 +158,8 @@ def predict(args: Namespace) -> None:
         raise ValueError(f"{type(inner).__name__} gives its risks only in Python.")
     if args.horizon and estimator_task(model) != "survival":
         raise ValueError("--horizon takes a model that was fitted with --time.")
+    if args.model_id and not hasattr(inner, "model_id_"):
+        raise ValueError(f"{args.model} has no id. Use a model from skinv fit.")
 
     def blocks() -> Iterator[pd.DataFrame]:
         with tqdm(unit="row", disable=not args.verbose) as bar:
@@ -168,6 +170,8 @@ def predict(args: Namespace) -> None:
                 predicted = served_frame(
                     served, inputs, about.get("exposure"), args.coverage, args.horizon
                 )
+                if args.model_id:
+                    predicted["model_id"] = inner.model_id_
                 batch = getattr(served, "_batch", None)
                 if batch and batch.model._known and about.get("groups") is not None:
                     known.append(int(np.sum(batch.places >= 0)))
@@ -195,8 +199,7 @@ def predict(args: Namespace) -> None:
             f" Rows from known environments: {sum(known):,}. Any others were predicted "
             "as from a new one."
         )
-    about = {"n_rows": n_rows, "n_known": sum(known), "columns": list(written)}
-    _show(args, text, **about, model_id=getattr(inner, "model_id_", None))
+    _show(args, text, n_rows=n_rows, n_known=sum(known), columns=list(written))
 
 
 def check(args: Namespace) -> int:

@@ -283,8 +283,9 @@ def test_the_commands_see_one_model(tmp_path, monkeypatch, capsys):
         assert main([*command.split(), "--groups", "site", "--json"]) == status
         return json.loads(capsys.readouterr().out)
 
-    told = run("predict m.skops north.csv --out out.csv")
-    assert (told["n_known"], told["model_id"]) == (100, model.model_id_)
+    told = run("predict m.skops north.csv --out out.csv --model-id")
+    assert told["n_known"] == 100
+    assert set(pd.read_csv("out.csv", dtype=str)["model_id"]) == {model.model_id_}
     error = root_mean_squared_error(y, pd.read_csv("out.csv")["prediction"])
     scores = run("check m.skops north.csv --target y", 3)["tables"]["scores"]
     assert scores[0]["value"] == pytest.approx(error)
