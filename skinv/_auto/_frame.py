@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from .._core._checks import MatrixLike, check_coverage, count_rows
 from .._core._nested import serve, takes_exposure
 from ..exceptions import EnvironmentWarning
+from ._estimators import AutoClassifier
 
 
 def predict_frame(
@@ -112,12 +113,15 @@ def _as_table(X: Any) -> MatrixLike:
 def _predictions(
     model: Any, X: MatrixLike, coverage: float, given: dict[str, Any]
 ) -> dict[str, Any]:
+    if isinstance(model, AutoClassifier):  # its classes follow from its probabilities
+        chances = model.predict_proba(X)
+        best = model.classes_[chances.argmax(axis=1)]
+        return {"prediction": best, **_by_class(model, chances)}
     columns = {"prediction": np.ravel(model.predict(X, **given))}
     if len(columns["prediction"]) != count_rows(X):
         raise ValueError("The model predicts several targets. Fit one model for each.")
     if is_classifier(model) and hasattr(model, "predict_proba"):
-        names = (f"probability_{label}" for label in model.classes_)
-        columns |= dict(zip(names, model.predict_proba(X).T, strict=True))
+        columns |= _by_class(model, model.predict_proba(X))
     elif hasattr(model, "predict_interval"):
         check_coverage(coverage)
         try:
@@ -127,6 +131,11 @@ def _predictions(
             message = f"The output has no intervals. {error}"
             warnings.warn(message, EnvironmentWarning, stacklevel=4)
     return columns
+
+
+def _by_class(model: Any, chances: Any) -> dict[str, Any]:
+    names = (f"probability_{label}" for label in model.classes_)
+    return dict(zip(names, chances.T, strict=True))
 
 
 def _risks(model: Any, X: MatrixLike, times: Any) -> dict[str, Any]:

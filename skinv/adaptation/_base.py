@@ -1,5 +1,7 @@
 """What every adapted model shares: its original, its site, and the validation."""
 
+from __future__ import annotations
+
 import warnings
 from typing import Any, ClassVar, Self
 

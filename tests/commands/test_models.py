@@ -64,7 +64,7 @@ def test_adapt_with_some_labels(skinv, models, fitted, clean):
     local[target] = local[target].mask(np.arange(30) % 5 == 1)
     save(local, "local.csv")
     printed = skinv(f"adapt {models[target]} local.csv --out local.joblib --json")
-    expected = adapt(model, local[FEATURES], local[target])
+    expected = adapt(model, local[FEATURES], local[target], "NA")
     result = strict_json(printed.out)
     assert (result["n_rows"], result["n_labels"]) == (30, 24)
     assert result["steps"] == expected.adaptation_.steps != []
