@@ -3,7 +3,9 @@
 import json
 import warnings
 from functools import cache
+from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,6 +30,7 @@ from skinv import (
 from skinv._auto._batch import Batch
 from skinv._cli import main
 from skinv.exceptions import EnvironmentWarning
+from tests.outcomes.helpers import follow_up
 
 LEVELS = {"north": 1.0, "south": -1.0, "east": 0.5, "west": -0.5, "new": 0.0}
 KINDS = [
@@ -152,6 +155,16 @@ def test_a_known_site_whose_level_has_moved_fails_and_can_be_adapted():
         adapt(model, X[:5], None, "north").predict_interval(X),
         model.predict_interval(X, groups="north"),
     )
+
+
+def test_a_model_of_an_earlier_release_adapts_and_checks_at_a_known_site():
+    models, _ = joblib.load(Path(__file__).parents[1] / "saved/format-4/later.joblib")
+    X, y, _, _ = follow_up(150, 3)
+    timed = models[0][0]
+    assert_allclose(adapt(timed, X, None, 1).predict(X), timed.predict(X, 1))
+    scores = timed.check(X, y, 1).to_frame("scores")
+    assert scores.loc["AUC of cause 1", "verdict"]
+    assert not scores.loc["AUC of cause 2", "verdict"]  # it kept no forecast of that
 
 
 def test_an_adapted_model_tells_of_rows_from_elsewhere():
