@@ -25,7 +25,13 @@ from ..metrics import HeldOutPredictions
 from ..metrics._estimates import forecast
 from ..metrics._names import everyday
 from ..preprocessing import read_amounts
-from ._levels import COVERAGE, compare_levels, describe_levels, would_show_halving
+from ._levels import (
+    COVERAGE,
+    compare_levels,
+    describe_levels,
+    without_small_cells,
+    would_show_halving,
+)
 
 _LEAST_LABELS = 20
 _NOTABLE_GAIN = 0.02
@@ -106,7 +112,7 @@ class Check(Report):
                 "passes": Ranged.span(row["least"], row["most"]),
                 "verdict": row["verdict"],
             }
-            for row in self.tables["levels"]
+            for row in self._public["levels"]
         ]
         rows = self.tables["rows"][:20]
         return {"scores": scores, "levels": levels, "unusual rows": rows}
@@ -173,6 +179,7 @@ def check_batch(model: Any, X: MatrixLike, y: Any, groups: Any, exposure: Any) -
         )
     findings, tables = _check_columns(batch)
     tables |= {"scores": [], "levels": []}
+    suppressed: dict[str, Table] = {}
     verdict = "passed"
     if y is not None:
         labels = _Labels(served, inputs, y, exposure)
@@ -180,7 +187,11 @@ def check_batch(model: Any, X: MatrixLike, y: Any, groups: Any, exposure: Any) -
             findings.append(describe_codes(labels.codes))
         if len(labels.rows):
             tables["scores"] = labels.scores(findings)
-            tables["levels"] = labels.levels(findings)
+            tables["levels"] = labels.levels()
+            shown = without_small_cells(tables["levels"], len(labels.rows))
+            if shown is not tables["levels"]:
+                suppressed["levels"] = shown
+            findings += describe_levels(shown)
             verdict = labels.verdict(tables, findings)
         if len(labels.rows) >= _LEAST_LABELS:
             findings.append(labels.describe_gain(model, X, groups))
@@ -189,7 +200,13 @@ def check_batch(model: Any, X: MatrixLike, y: Any, groups: Any, exposure: Any) -
     if mismatch or tables["columns"]:
         verdict = "failed"
     findings.insert(0, _HEADLINES[verdict])
-    return Check(findings, tables, ok=verdict == "passed", verdict=verdict)
+    return Check(
+        findings,
+        tables,
+        ok=verdict == "passed",
+        verdict=verdict,
+        _suppressed=suppressed,
+    )
 
 
 def _check_columns(batch: Any) -> tuple[list[str], dict[str, Table]]:
@@ -287,16 +304,14 @@ class _Labels:
                     )
         return table
 
-    def levels(self, findings: list[str]) -> Table:
-        table = compare_levels(
+    def levels(self) -> Table:
+        return compare_levels(
             self._outcome,
             self._target,
             self._prediction,
             overdispersion=getattr(self._errors and self._errors.outcome, "excess", 0),
             usual_bias=self._held_out.range("bias", len(self.rows), COVERAGE),
         )
-        findings += describe_levels(table)
-        return table
 
     def verdict(self, tables: dict[str, Table], findings: list[str]) -> str:
         scores = {row["verdict"] for row in tables["scores"]}

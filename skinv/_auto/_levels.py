@@ -3,19 +3,23 @@
 No score tells this. Fewer events than predicted even lower the log loss.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import format_number, printable
 from .._outcomes import as_hazards
 from .._reporting._report import Table
+from .._reporting._small_cells import is_small
 
 _Floats = NDArray[np.float64]
 
 COVERAGE = 0.95
+_MEAN = "mean"
 # A total fails only if it is beyond chance, and also nearer to half or twice the
 # expected one than to that.
 _NOTABLE_RATIO = np.sqrt(2)
@@ -96,7 +100,7 @@ def _mean(
         reaches += [quantile * stats.sem(errors), _NOTABLE_BIAS * errors.std()]
     reach = max((each for each in reaches if not np.isnan(each)), default=np.inf)
     expected = predicted.mean()
-    return _row("mean", values.mean(), expected, expected - reach, expected + reach)
+    return _row(_MEAN, values.mean(), expected, expected - reach, expected + reach)
 
 
 def _row(
@@ -122,10 +126,21 @@ def would_show_halving(levels: Table) -> bool:
     return any(row["least"] > row["expected"] / 2 for row in levels)
 
 
-def describe_levels(levels: Table) -> list[str]:
-    return [
-        f"For the {row['of']}, {row['observed']:,.6g} was observed where "
-        f"{format_number(row['expected'])} was expected, which is {row['verdict']}."
-        for row in levels
-        if row["verdict"] != "within"
-    ]
+def without_small_cells(levels: Table, n_labels: int) -> Table:
+    """Keep only the verdicts if a total is small, as the others give it away."""
+    counts = np.array([row["observed"] for row in levels if row["of"] != _MEAN])
+    if not is_small(np.append(counts, n_labels), MIN_CELL_SIZE):
+        return levels
+    blanks = dict.fromkeys(["observed", "expected", "least", "most"], np.nan)
+    return [row | blanks for row in levels]
+
+
+def describe_levels(levels: Table) -> Iterator[str]:
+    for row in levels:
+        if row["verdict"] == "within":
+            continue
+        text = f"For the {row['of']}, what was observed is {row['verdict']}"
+        if not np.isnan(row["observed"]):
+            expected = format_number(row["expected"])
+            text += f": {row['observed']:,.6g}, where {expected} was expected"
+        yield f"{text}."

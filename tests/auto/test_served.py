@@ -202,6 +202,15 @@ def test_fewer_events_fail_though_they_lower_the_loss():
     assert row["expected"] == pytest.approx(model.predict_proba(X, "north")[:, 1].sum())
 
 
+def test_the_page_withholds_a_small_total():
+    X, _, _ = draw("two classes", ["north"] * 400)
+    report = fitted("two classes").check(X, 1 * (np.arange(400) < 3), "north")
+    assert report.to_frame("levels")["observed"].tolist() == [397, 3]
+    assert "For the class 1, what was observed is too low." in report.findings
+    assert "397" not in repr(report).partition("Levels")[2]
+    assert "are withheld" in report._repr_html_()
+
+
 def test_labels_that_cannot_be_judged_are_not_checked():
     X, y, _ = draw("values", ["new"] * 30)
     report = fitted("values").check(X[:5], y[:5])
