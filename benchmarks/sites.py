@@ -127,8 +127,7 @@ PROTOCOLS = {
     ),
     "hidden": (
         site_data.HIDDEN_SITE_SETS,
-        {"Weighted", "Centred", "Both", "Quick Auto"}
-        | {"LEIR, balanced classes"},
+        {"Weighted", "Centred", "Both", "Quick Auto"} | {"LEIR, balanced classes"},
     ),
 }
 
