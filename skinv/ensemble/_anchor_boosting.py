@@ -17,6 +17,7 @@ from sklearn.utils.sparsefuncs import csc_median_axis_0
 from .._core._checks import MatrixLike
 from .._core._sklearn import Interval
 from ..linear_model._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
+from ._booster_text import checked_text, open_booster
 
 _Floats = NDArray[np.float64]
 
@@ -132,7 +133,7 @@ class _BaseBoosting(BaseAnchorModel):
         if any(map(dataset.feature_num_bin, range(X.shape[1]))):
             for _ in range(params["num_iterations"]):
                 booster.update(fobj=objective)
-        self.booster_ = lightgbm.Booster(model_str=booster.model_to_string())
+        self.booster_ = open_booster(booster.model_to_string())
         self.baseline_ = objective.baseline
 
     def _raw_scores(self, X: MatrixLike) -> _Floats:
@@ -156,9 +157,9 @@ class _BaseBoosting(BaseAnchorModel):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "booster_" in state:
-            import lightgbm
-
-            self.booster_ = lightgbm.Booster(model_str=state["booster_"])
+            self.booster_ = open_booster(
+                checked_text(self.booster_, self.n_features_in_, len(self.baseline_))
+            )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

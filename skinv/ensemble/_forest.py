@@ -81,6 +81,39 @@ class _Forest(BaseAnchorModel):
         self.thresholds_ = joined("threshold", np.float32)
         self.values_ = joined("value", np.float32)[:, :, 0]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "roots_" in state and not self._is_whole():
+            raise ValueError(
+                "The saved model's extra trees are damaged. Copy the file again, or "
+                "fit the model again."
+            )
+
+    def _is_whole(self) -> bool:
+        """Tell whether every path from a root stays within the arrays, and ends."""
+        indices = self.roots_, self.children_, self.features_
+        arrays = *indices, self.thresholds_, self.values_
+        if not all(isinstance(each, np.ndarray) for each in arrays):
+            return False
+        n_nodes = self.features_.size
+        if (
+            any(each.dtype.kind != "i" for each in indices)
+            or [each.ndim for each in arrays] != [1, 2, 1, 1, 2]
+            or self.children_.shape != (n_nodes, 2)
+            or {len(self.thresholds_), len(self.values_)} != {n_nodes}
+        ):
+            return False
+        n_features = self._start(np.zeros((0, self.n_features_in_)))[0].shape[1]
+        (splits,) = np.nonzero(self.features_ >= 0)
+        children = self.children_[splits]
+        return bool(
+            len(self.roots_) > 0
+            and np.all((self.roots_ >= 0) & (self.roots_ < n_nodes))
+            and np.all((children > splits[:, None]) & (children < n_nodes))
+            and np.all(self.features_ < n_features)
+            and np.isfinite(self.values_).all()
+        )
+
     def _raw_scores(self, X: NDArray[Any]) -> _Floats:
         X, start = self._start(X)
         X, nodes = X.astype(np.float32), np.repeat(self.roots_, len(X))
