@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import os
+import sys
 from copy import deepcopy
+from functools import cache
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any
-from zipfile import ZIP_DEFLATED, BadZipFile
+from zipfile import ZIP_DEFLATED
 
 from sklearn.base import BaseEstimator
 
 from ._core._files import atomically
+from ._core._stand_ins import with_stand_ins
 from ._core._text import format_names
 from ._withholding import withhold_old_levels
+from .shortcuts import ShortcutReport
 
 # Beside scikit-learn's and NumPy's own, a file may name just these. They hold numbers
 # and text, and call nothing that a file chooses. A class that moves keeps its line.
 _TRUSTED_BY_MODULE = {
+    "numpy": "dtype",
     "skinv._auto._check": "_HeldOutScores",
     "skinv._auto._estimators": "AutoClassifier AutoRegressor",
     "skinv._auto._known": "_KnownSites _SiteCodes",
     "skinv._auto._survival": "AutoSurvival",
     "skinv._auto._unknown": "_Filler _Line",
-    "skinv._erasure._maps": "_Erasure",
+    "skinv._core._stand_ins": "_StandIn",
+    "skinv._erasure._maps": "_Alignment _Erasure _Projection",
     "skinv._neural._mlp": "InvariantMLPClassifier InvariantMLPRegressor",
     "skinv._outcomes._binary": "Binary",
     "skinv._outcomes._classes": "Multiclass",
@@ -71,9 +78,17 @@ _TRUSTED_BY_MODULE = {
     "skinv.preprocessing._encoder": "_TableEncoder",
     "skinv.preprocessing._features": "_Features",
     "skinv.preprocessing._views": "_Ramps _Straighten",
+    "skinv.shift._shortcut": "_Shortcut",
     "skinv.shift._usual": "_Usual",
+    "skinv.shortcuts._balanced": "ShortcutBalancedClassifier",
+    "skinv.shortcuts._eraser": "ShortcutEraser",
+    "skinv.shortcuts._report": "ShortcutReport",
+    "skinv.shortcuts._site": "_Calibration _Retrained _SiteLink",
     "sklearn.model_selection._split": (
-        "GroupKFold KFold LeaveOneGroupOut StratifiedKFold"
+        "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut "
+        "LeavePGroupsOut LeavePOut PredefinedSplit RepeatedKFold "
+        "RepeatedStratifiedKFold ShuffleSplit StratifiedGroupKFold StratifiedKFold "
+        "StratifiedShuffleSplit TimeSeriesSplit"
     ),
     "skrub._string_encoder": "StringEncoder",
     "skrub._to_str": "ToStr",
@@ -83,14 +98,19 @@ TRUSTED = [
     for module, names in _TRUSTED_BY_MODULE.items()
     for name in names.split()
 ]
+# scikit-learn's adapters to other array libraries, each of which imports its library.
+_ADAPTERS = [
+    f"sklearn.externals.array_api_compat.{name}" for name in ("cupy", "dask", "torch")
+]
 
 
 def save_model(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     """Save a fitted model in a file that runs no code when it is opened.
 
-    It takes the automatic, adapted, simplified and MLP estimators, alone or with
-    scikit-learn's. A model that holds a class or a function of your own is refused, and
-    needs ``joblib.dump``. Requests for metadata go back to their defaults.
+    It takes the automatic, adapted, simplified and MLP estimators, the eraser and the
+    balanced classifier, alone or with scikit-learn's. A model that holds a class or a
+    function of your own is refused, and needs ``joblib.dump``. Requests for metadata go
+    back to their defaults.
 
     Parameters
     ----------
@@ -113,17 +133,19 @@ def save_model(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     >>> load_model(path).predict([[2]]).round()
     array([5.])
     """
-    import skops.io
-
     model = deepcopy(model, parts := dict[int, Any]())
     withhold_old_levels(parts.values())
     for part in parts.values():  # a request points back at its owner, which skops can't
         if isinstance(part, BaseEstimator):
             vars(part).pop("_metadata_request", None)
+        if isinstance(
+            part, ShortcutReport
+        ):  # these are single rows, with their targets
+            part.tables["ends"] = []
     try:
-        data = skops.io.dumps(model, compression=ZIP_DEFLATED)
+        data = _skops().dumps(with_stand_ins(model), compression=ZIP_DEFLATED)
         reason = _foreign(data)
-    except (TypeError, RecursionError) as error:
+    except (AttributeError, PicklingError, RecursionError, TypeError) as error:
         reason = f"what skops can't store ({error})"
     if reason:
         raise ValueError(f"The model holds {reason}. Save it with joblib instead.")
@@ -153,22 +175,42 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     Traceback (most recent call last):
     FileNotFoundError: ...
     """
-    import skops.io
-
     data = Path(path).read_bytes()
     try:
         foreign = _foreign(data)
-    except (BadZipFile, KeyError, ValueError) as error:
+    except Exception as error:  # zipfile, zlib, json and skops each have their own
         raise ValueError(
-            f"{path} is cut short, or is no .skops file ({error}). Copy it again."
+            f"{path} is cut short or damaged, or is no .skops file ({error}). Copy it "
+            "again."
         ) from error
     if foreign:
         raise ValueError(f"{path} is not opened, as it holds {foreign}.")
-    return skops.io.loads(data, trusted=TRUSTED)
+    try:
+        return _skops().loads(data, trusted=TRUSTED)
+    except ValueError as error:
+        raise ValueError(f"{path} is not opened. {error}") from error
+    except (ArithmeticError, AttributeError, EOFError, LookupError, TypeError) as error:
+        raise ValueError(f"{path} is damaged ({error!r}). Copy it again.") from error
 
 
 def _foreign(data: bytes) -> str:
-    import skops.io
-
-    names = sorted(set(skops.io.get_untrusted_types(data=data)).difference(TRUSTED))
+    names = sorted(set(_skops().get_untrusted_types(data=data)).difference(TRUSTED))
     return f"types that skinv doesn't trust: {format_names(names)}" if names else ""
+
+
+@cache
+def _skops() -> Any:
+    """Import skops, but not torch, which takes seconds and much memory.
+
+    skops walks through all of scikit-learn's packages to list its estimators, and
+    passes over any that can't be imported.
+    """
+    modules: dict[str, Any] = sys.modules
+    hidden = [name for name in _ADAPTERS if name not in modules]
+    modules.update(dict.fromkeys(hidden))
+    try:
+        import skops.io
+    finally:
+        for name in hidden:
+            modules.pop(name, None)
+    return skops.io
