@@ -35,7 +35,7 @@ def as_times(y: Any) -> pd.DataFrame:
     else:
         raise ValueError(f"y must hold times to an event, but has no columns. {_FORM}")
     frame = frame.rename(columns=lambda name: str(name).casefold())
-    if frame.shape[1] == 2 and frame.dtypes.iloc[0] == np.bool_:
+    if _starts_with_event(frame, is_array=bool(fields)):
         frame.columns = pd.Index(["event", "time"])
     names = ["time", "cause" if "cause" in frame else "event"]
     if not set(names) <= set(frame) or {"event", "cause"} <= set(frame):
@@ -48,6 +48,15 @@ def as_times(y: Any) -> pd.DataFrame:
                 f"{format_names(frame[name].dropna().unique(), 3)}. {_FORM}"
             )
     return frame[names].apply(pd.to_numeric).astype(np.float64)
+
+
+def _starts_with_event(frame: pd.DataFrame, *, is_array: bool) -> bool:
+    """scikit-survival puts the event first and the time second, under any names."""
+    if frame.shape[1] != 2:
+        return False
+    kind = frame.dtypes.iloc[0].kind
+    is_named = frame.columns[0] in ("time", "cause") or frame.columns[1] == "event"
+    return kind == "b" or (is_array and kind in "iu" and not is_named)
 
 
 def read_times(y: Any, n_rows: int, *, asks: bool) -> tuple[_Floats, NDArray[np.intp]]:

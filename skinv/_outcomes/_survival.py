@@ -318,6 +318,9 @@ class Survival(Binary):
 
 
 def has_risks(model: Any) -> bool:
+    # Without its baseline, as by default, scikit-survival's Coxnet only ranks rows.
+    if not getattr(model, "fit_baseline_model", True):
+        return False
     return hasattr(model, "predict_risk") or hasattr(model, "predict_survival_function")
 
 

@@ -122,7 +122,15 @@ class Explanation(Report):
                 f"reasons takes one row with the columns {format_names(names)}, as in "
                 "X.iloc[0]."
             )
-        return frame[names]
+        # One row of a frame is a series, which has lost its columns' categories.
+        categories = self._usual.select_dtypes("category").dtypes
+        return frame[names].astype(
+            {
+                name: dtype
+                for name, dtype in categories.items()
+                if frame[name].dropna().isin(dtype.categories).all()
+            }
+        )
 
     def plot_importance(self, ax: Axes | None = None) -> Axes:
         """Draw the 15 strongest columns, with their values by environment in grey."""

@@ -148,7 +148,7 @@ class _Usual(VersionedStateMixin):
         )
         chances = special.bdtrc(counts[places] - 1, n_rows, worst[places])
         return [
-            (j, int(counts[j]) / n_rows) for j in places[chances < _RISK / len(worst)]
+            (j, int(counts[j]) / n_rows) for j in places[chances * len(worst) < _RISK]
         ]
 
     def _moved(self, numbers: _Floats) -> dict[int, tuple[str, float]]:

@@ -81,3 +81,11 @@ def test_very_many_classes_get_only_the_quick_candidates(monkeypatch):
         sorted(model.leaderboard_.index), ["constant", "linear", "linear, exact"]
     )
     assert model.score(X, y) > 0.8
+
+
+def test_constant_features_give_the_mean():
+    X = np.zeros((90, 2))
+    y = np.random.default_rng(0).normal(5, 1, 90)
+    model = AutoRegressor(effort="quick", random_state=0).fit(X, y, np.arange(90) % 3)
+    assert model.predict(X) == pytest.approx(y.mean(), abs=0.05)
+    assert model.check(X, y).ok

@@ -90,3 +90,14 @@ def test_bad_input_is_explained():
             explain(LinearRegression(), given, y, site)
     with pytest.raises(TypeError, match="one scikit-learn"):
         explain({"a": LinearRegression()}, X, y, site)
+
+
+def test_the_reasons_of_a_series_keep_its_categories():
+    X, noise, site = rows(300)
+    ward = pd.Categorical.from_codes(np.arange(300) // 100, ["c", "a", "b"])
+    X = pd.DataFrame({"x": X[:, 0], "ward": ward})
+    model = LGBMRegressor(n_estimators=10, verbose=-1, n_jobs=1)
+    report = explain(model, X, 5 * (ward == "b") + noise, site)
+    found = report.reasons(X.iloc[250])
+    assert found.index[0] == "ward"
+    pd.testing.assert_frame_equal(found, report.reasons(X.iloc[[250]]))

@@ -257,6 +257,40 @@ def test_it_takes_the_estimators_and_the_arrays_of_scikit_survival():
         validate(Exponential(), *follow_up(100)[:3])
 
 
+class Coxnet(BaseEstimator, SurvivalAnalysisMixin):
+    """Answers as scikit-survival's does by default, when it has no baseline."""
+
+    fit_baseline_model = False
+
+    def fit(self, X, y):
+        self.coef_ = np.array([1, 0, 0])
+        return self
+
+    def predict(self, X):
+        return X @ self.coef_
+
+    def predict_survival_function(self, X, return_array):
+        raise ValueError("`fit` must be called with fit_baseline_model")
+
+
+def test_a_model_without_its_baseline_is_judged_by_its_ranking():
+    X, y, site, truth = follow_up(600, causes=1)
+    found = validate(Coxnet(), X, y, site, horizon=0.5).to_frame()
+    right = validate_predictions(y, truth(0.5), site, horizon=0.5).to_frame()
+    assert_allclose(found["concordance"], right["concordance"])
+
+
+def test_competing_risks_may_come_in_an_array_with_any_names():
+    _, y, site, truth = follow_up(300)
+    fields = [("status", "i8"), ("ftime", "f8")]
+    array = np.array([*zip(y["event"], y["time"], strict=True)], fields)
+    found, right = (
+        validate_predictions(each, truth(0.5, 2), site, horizon=0.5, pos_label=2)
+        for each in (array, y)
+    )
+    pd.testing.assert_frame_equal(found.to_frame(), right.to_frame())
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
