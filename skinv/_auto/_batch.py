@@ -1,6 +1,5 @@
 """New rows on their way through a fitted automatic estimator."""
 
-import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from sklearn.utils import gen_batches, indexable
 
 from .._core._checks import MatrixLike
+from .._core._quiet import warn
 from .._core._sites import Rows
 from .._core._sklearn import take_rows
 from .._core._text import in_words, printable
@@ -52,7 +52,7 @@ class Batch:
             message = (
                 f"These rows are unlike any in training: {told}. Run check for more."
             )
-            warnings.warn(printable(message), ColumnWarning, stacklevel=4)
+            warn(printable(message), ColumnWarning, stacklevel=4)
 
     def unusual(self) -> NDArray[np.object_]:
         """Name the columns in which each row is unlike any in training, in one text."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ from .._core._checks import MatrixLike, count_rows
 from .._core._groups import row_environments
 from .._core._nested import serve
 from .._core._persistence import VersionedStateMixin
+from .._core._quiet import quietly
 from .._core._sites import Rows, Sites, as_splits
 from .._core._sklearn import take_rows
 from .._core._text import format_number
@@ -337,7 +337,7 @@ class _Labels:
 
         after = self._prediction.copy()
         halves = Sites.single(len(self.rows)).deal(2, np.random.RandomState(0))
-        with warnings.catch_warnings(action="ignore"):  # the findings tell of the rows
+        with quietly():  # the findings tell of the rows
             for train, test in as_splits(halves):
                 rows, sites = part(train)
                 own = self._target[train]

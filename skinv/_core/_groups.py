@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections import defaultdict
 from datetime import date
 from typing import Any
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..exceptions import EnvironmentWarning
 from ._checks import as_keys, check_labels
 from ._columns import raw_columns
+from ._quiet import warn
 from ._text import format_names, printable
 
 # Below this many environments, lone rows among them may be just that.
@@ -176,7 +176,7 @@ def find_environments(
             else alike[_loosely(label)]
         )
         if len(found) > 1:
-            warnings.warn(
+            warn(
                 f"The environment {key!r} could be {format_names(names[found])}, and "
                 "is taken to be a new one. Spell it as in training.",
                 EnvironmentWarning,
@@ -209,7 +209,7 @@ def _warn_about_look_alikes(environments: NDArray[Any]) -> None:
         spellings[_appearance(name)].append(ascii(name))
     alike = [name for names in spellings.values() if len(names) > 1 for name in names]
     if alike:
-        warnings.warn(
+        warn(
             f"The environments {', '.join(alike[:10])} differ only in letter case, "
             "spaces, a last full stop, invisible characters, Unicode form or rounding, "
             "and are treated as distinct. If they are the same, spell them alike.",

@@ -1,6 +1,5 @@
 """A target of classes, under the log loss."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax, softmax
 
 from .._core._checks import MatrixLike, as_keys, labelled_rows, native_labels
+from .._core._quiet import warn
 from .._core._sites import Sites
 from .._core._text import format_names, printable
 from ._auc import auc_by_site
@@ -117,7 +117,7 @@ class Multiclass(Outcome):
                 raise ValueError(
                     f"{problem} Pass labels of the task that it was fitted on."
                 )
-            warnings.warn(f"{problem} Those rows count as mistakes.", stacklevel=4)
+            warn(f"{problem} Those rows count as mistakes.", stacklevel=4)
         return _of_classes(np.union1d(known, self.classes))
 
     def responses(self, model: Any, X: MatrixLike, methods: Any = None) -> Responses:

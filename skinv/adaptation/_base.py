@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from .._core._groups import (
 )
 from .._core._nested import digest, serve, unwrap
 from .._core._persistence import VersionedStateMixin, snapshot
+from .._core._quiet import warn
 from .._core._sklearn import check_params
 from .._core._text import format_names, printable
 from ..exceptions import EnvironmentWarning
@@ -104,7 +104,7 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
         if self._batch:
             self._batch.warn()
         if self._mismatch:
-            warnings.warn(printable(self._mismatch), EnvironmentWarning, stacklevel=4)
+            warn(printable(self._mismatch), EnvironmentWarning, stacklevel=4)
 
     def _find_mismatch(self, groups: Any, n_rows: int) -> str:
         """Say so if the rows are not from where the model was adapted."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from numbers import Real
 from typing import Any, Self
 
@@ -23,6 +22,7 @@ from .._core._checks import (
     native_labels,
 )
 from .._core._persistence import fitted_aside
+from .._core._quiet import warn
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._text import format_names
@@ -296,7 +296,7 @@ def _check_new_classes(new: list[Any], known: NDArray[Any], *, has_known: bool) 
             f"{found} Spell the labels as in training, and leave the label missing "
             "where a row has none."
         )
-    warnings.warn(
+    warn(
         f"{found} The adapted model has those classes too. If they are misspelt, "
         "correct the labels.",
         EnvironmentWarning,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._core._checks import MatrixLike, count_rows
 from .._core._nested import unwrap
 from .._core._persistence import fitted_aside
+from .._core._quiet import warn
 from .._core._sites import Rows, Sites
 from .._core._sklearn import take_rows
 from .._core._text import format_number
@@ -75,7 +75,7 @@ class _ByFactor(_BaseAdapted):
                 f"that {self._unit_of} in the same unit as in training."
             )
             self._reasons[-1] += f" {doubt}"
-            warnings.warn(doubt, EnvironmentWarning, stacklevel=5)
+            warn(doubt, EnvironmentWarning, stacklevel=5)
         return factor
 
     def _report(self, n_rows: int, n_labels: int, what: list[str]) -> None:
@@ -292,7 +292,7 @@ class AdaptedSurvival(_ByFactor):
             )
             self.adaptation_.findings.append(text)
             if n_late > len(rows) / 2:
-                warnings.warn(f"{text} Is the time in its unit?", EnvironmentWarning, 5)
+                warn(f"{text} Is the time in its unit?", EnvironmentWarning, 5)
 
     def _learnt(self) -> list[Any]:
         return [*self.factors_.values()]

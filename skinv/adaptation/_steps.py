@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
+from .._core._quiet import warn
 from .._core._sites import Rows, Sites
 from .._core._sklearn import take_rows
 from .._core._text import format_names, format_number, in_words, printable
@@ -253,7 +253,7 @@ class Steps:
         is_code = find_codes(self._outcome, self._y)
         if is_code.any():
             message = describe_codes(self._y[is_code])
-            warnings.warn(message, EnvironmentWarning, stacklevel=6)
+            warn(message, EnvironmentWarning, stacklevel=6)
             self._y = self._y[~is_code]
             self._labelled = self._labelled[~is_code]
             self._site = self._site.take(~is_code)
@@ -268,7 +268,7 @@ class Steps:
         noise = [np.var(y - inverse(raw)) for raw, y, _ in known] or [0]
         usual = max(inverse(self._raw).std(), np.sqrt(np.mean(noise)))
         if len(predicted) < 5 and 0 < 50 * usual < np.ptp(self._y - predicted):
-            warnings.warn(
+            warn(
                 f"The labels {format_names(self._y)} lie far further apart than the "
                 "model can explain, and are too few to tell which is wrong. If one "
                 "stands for an unknown target, replace it by NaN.",

@@ -1,6 +1,5 @@
 """How much each column matters in held-out environments, and how it acts there."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,10 +9,10 @@ from numpy.typing import NDArray
 from scipy import stats
 from sklearn.utils import gen_batches
 
+from .._core._quiet import quietly
 from .._core._sites import Rows, Sites
 from .._outcomes import Outcome, _Estimates
 from .._reporting._page import Table
-from ..exceptions import ColumnWarning
 from ..metrics._comparison import mean_gain
 from ..preprocessing import read_table
 from ._rows import HeldOutModels
@@ -28,7 +27,7 @@ _NOTABLE = 0.002
 
 def predict(outcome: Outcome, model: Any, X: Any) -> _Floats:
     """Return predictions of any model, for rows that were made up."""
-    with warnings.catch_warnings(action="ignore", category=ColumnWarning):
+    with quietly():
         return outcome.inverse(outcome.raw_scores(model, X))
 
 

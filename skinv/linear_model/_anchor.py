@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import gen_batches
 
 from .._core._checks import MatrixLike
+from .._core._quiet import warn
 from .._core._sklearn import Interval
 from ._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 
@@ -237,7 +237,7 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
             objective, start.ravel(), jac=True, method="L-BFGS-B", options=options
         )
         if result.nit >= self.max_iter:
-            warnings.warn(
+            warn(
                 f"AnchorClassifier did not converge in {self.max_iter} iterations. "
                 "Raise max_iter or alpha.",
                 ConvergenceWarning,

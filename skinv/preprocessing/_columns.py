@@ -157,7 +157,9 @@ def choose_coders(
             encoder = StringEncoder(
                 _TEXT_COMPONENTS, random_state=0, vocabulary=vocabulary, **_NGRAMS
             )
-            # It warns of fewer n-grams than components.
-            with warnings.catch_warnings(action="ignore"):
+            # It warns of fewer n-grams than components. Threads that check a batch
+            # come here, and may leave the filter behind, so it must hide nothing else.
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.filterwarnings("ignore", "The matrix shape is", module="skrub")
                 coders.append(_Text(name, encoder.fit(_series(sample))))
     return coders

@@ -1,6 +1,5 @@
 """One way from tables, pixels and embeddings to numbers of like size."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -12,8 +11,8 @@ from sklearn.utils.validation import validate_data
 
 from .._core._checks import MatrixLike
 from .._core._persistence import VersionedStateMixin
+from .._core._quiet import quietly
 from .._core._sites import Sites
-from ..exceptions import ColumnWarning
 from ._cells import Column
 from ._encoder import _TableEncoder
 from ._views import _Straighten
@@ -58,8 +57,7 @@ class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
             names = getattr(X, "columns", (f"x{i}" for i in self.sources_))
             self.names_ = list(map(str, names))
             return self
-        with warnings.catch_warnings():  # the user's model may never see this table
-            warnings.simplefilter("ignore", ColumnWarning)
+        with quietly():  # the user's model may never see this table
             encoder = _TableEncoder(columns=known).set_output(transform="default")
             if sites is None:
                 encoder.fit(X)

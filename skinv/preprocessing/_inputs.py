@@ -1,6 +1,5 @@
 """The encoder's first half: from any X to columns that are read, by name."""
 
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from sklearn.utils.validation import validate_data
 
 from .._core._checks import MatrixLike, count_rows
 from .._core._columns import fullest_columns
+from .._core._quiet import warn
 from .._core._sklearn import StrOptions
 from .._core._subjects import read_subjects
 from .._core._text import format_names
@@ -221,4 +221,4 @@ def _series(X: MatrixLike) -> Iterable[Any]:
 
 def _warn(messages: Iterable[str | None]) -> None:
     for message in filter(None, messages):
-        warnings.warn(message, ColumnWarning, stacklevel=5)
+        warn(message, ColumnWarning, stacklevel=5)

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -181,10 +180,7 @@ def to_dates(cells: Sequence[Any], order: str) -> NDArray[np.datetime64]:
     dates = np.full(len(texts), np.datetime64("NaT", "us"))
     for form in ("ISO8601", "mixed"):  # the first is far quicker
         if (left := np.isnat(dates) & pd.notna(texts)).any():
-            with warnings.catch_warnings(action="ignore"):
-                read = pd.to_datetime(
-                    texts[left], errors="coerce", format=form, utc=True
-                )
+            read = pd.to_datetime(texts[left], errors="coerce", format=form, utc=True)
             dates[left] = read.tz_localize(None).to_numpy()
     return dates
 

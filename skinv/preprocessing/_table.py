@@ -1,6 +1,5 @@
 """A raw table's typed columns and the doubts about them, for reports."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from .._core._checks import MatrixLike
 from .._core._columns import categorical_columns, raw_columns
+from .._core._quiet import warn
 from .._outcomes import holds_amounts
 from ..exceptions import ColumnWarning
 from ._cells import Column, Columns, Reader
@@ -45,7 +45,7 @@ def read_amounts(y: Any, task: str) -> Any:
                 f"y holds {note.value!r}, which is no number. Correct such rows, or "
                 "use a classifier."
             )
-        warnings.warn(f"{note.finding}. If that is wrong, convert y.", ColumnWarning, 4)
+        warn(f"{note.finding}. If that is wrong, convert y.", ColumnWarning, 4)
     return amounts
 
 
