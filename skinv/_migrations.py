@@ -148,6 +148,11 @@ def _add_price(state: State) -> None:
         state["price_"] = None
 
 
+def _add_varying_effects(state: State) -> None:
+    if "common_" in state:
+        state["varying_"] = []
+
+
 def _update_balanced(state: State) -> None:
     _add_price(state)
     state["label_shift"] = "adjust"
@@ -243,6 +248,7 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (5, "_HeldOutScores"): lambda state: state.update(other_causes=[]),
     (5, "_BaseAdapted"): _add_site,
     (5, "Check"): _add_verdict,
+    (5, "_Hazards"): _add_varying_effects,
     (5, "ShortcutEraser"): _add_price,
     (5, "Explanation"): lambda state: state.update(_levels={}),
     (5, "Report"): lambda state: state.update(_suppressed={}, _min_cell_size=1),

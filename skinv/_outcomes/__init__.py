@@ -26,6 +26,7 @@ from ._resolve import (
     read_target,
     training_target,
 )
+from ._stays import Stays
 from ._survival import Survival
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "Outcome",
     "Positive",
     "Responses",
+    "Stays",
     "Survival",
     "Transformed",
     "_Estimates",

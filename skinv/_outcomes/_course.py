@@ -10,6 +10,7 @@ from .._core._checks import MatrixLike
 from .._core._nested import through
 from .._core._text import format_names
 from ._base import Floats, Responses, Target
+from ._stays import Stays
 from ._survival import Survival, predict_risks
 
 # The grid follows the events' quantiles. The loss joins several cells in a step.
@@ -76,13 +77,11 @@ class Course(Survival):
         starts = np.r_[-1, self.times][cells]
         return cells, ((times - starts) / (self.times[cells] - starts)).clip(max=1)
 
-    def stays(self, target: Target) -> tuple[NDArray[np.intp], Floats]:
-        """Return each row's last cell, and the share of it for which it was at risk.
-
-        An event takes half, so that many tied times give the right hazard too.
-        """
+    def stays(self, target: Target) -> Stays:
+        """An event takes half of its cell, until a hazard tells more."""
         cells, shares = self._cells(target["time"])
-        return cells, np.where(self.events(target).any(axis=1), 0.5, shares)
+        is_event = self.events(target).any(axis=1)
+        return Stays(cells, np.where(is_event, 0.5, shares), is_event, len(self.times))
 
     def events(self, target: Target) -> NDArray[np.bool_]:
         is_within = target["time"] <= self.times[-1]
@@ -91,27 +90,21 @@ class Course(Survival):
     def is_learnable(self, target: Target) -> bool:
         return bool(target["event"].any())
 
-    def common(self, target: Target, events: NDArray[Any], rates: Any = 1.0) -> Floats:
-        """Return Breslow's estimate of each cell's hazard at a rate of 1."""
-        cells, shares = self.stays(target)
-        leaving, partly, struck = (
-            np.bincount(cells, np.ones(len(cells)) * each, len(self.times))
-            for each in (rates, rates * shares, events)
-        )
-        return struck / (leaving.sum() - leaving.cumsum() + partly).clip(1e-9)
-
     def contrasts(self, target: Target) -> Floats:
         """Return each cause's martingale residuals, which any follow-up has."""
+        stays = self.stays(target)
         events = self.events(target)
-        common = np.array([[self.common(target, each) for each in events.T]])
-        return events - self.accrued(common, target)
+        expected = [stays.exposure(stays.hazard(each)) for each in events.T]
+        return events - np.column_stack(expected)
 
     def accrued(self, hazards: Floats, target: Target) -> Floats:
-        """Sum hazards by row (or for all), cause and cell, over each row's stay."""
-        cells, shares = self.stays(target)
-        rows = np.arange(len(cells)) % len(hazards)
-        whole = hazards.cumsum(axis=2)[rows, :, cells]
-        return whole - (1 - shares[:, None]) * hazards[rows, :, cells]
+        """Sum hazards by row, cause and cell, over each row's stay."""
+        stays = self.stays(target)
+        rows = np.arange(len(hazards))
+        last = hazards[rows, :, stays.cells]
+        shares = stays.under(last.sum(axis=1)).shares
+        whole = hazards.cumsum(axis=2)[rows, :, stays.cells]
+        return whole - (1 - shares[:, None]) * last
 
     def relevant(self, target: Target, prediction: Floats) -> Floats:
         last = int(self._cells(np.array([self.until]))[0][0])

@@ -1,6 +1,7 @@
 """Times to an event, from the measures to an adapted model."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ from skinv.metrics import environment_scorer, horizon_scorer
 from skinv.model_selection import EnvironmentSearchCV
 from skinv.preprocessing import make_table_encoder
 from skinv.validation._findings import ALARMS
-from tests.outcomes.helpers import follow_up, tied
+from tests.outcomes.helpers import early_effect, follow_up, tied, whole_years
 
 
 def linear(**params):
@@ -375,3 +376,47 @@ class FromNumbers(AutoSurvival):
 )
 def test_the_contract_of_scikit_learn(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(
+    "effort",
+    [
+        "quick",
+        pytest.param("standard", marks=pytest.mark.slow),
+        pytest.param("thorough", marks=pytest.mark.slow),
+    ],
+)
+@pytest.mark.parametrize(
+    "make", [early_effect, partial(early_effect, until=0.3), whole_years]
+)
+def test_the_risk_at_the_horizon_is_right(make, effort):
+    X, y, site, truth = make()
+    model = AutoSurvival(effort=effort, horizon=1, known_sites=False, random_state=0)
+    assert_allclose(model.fit(X, y, site).predict(X), truth, atol=0.02)
+
+
+def test_tied_times_give_the_observed_risk_and_need_no_adapting():
+    X, y, site, truth = whole_years()
+    alike = _Hazards().fit(X, y).predict_risk(X, np.array([1.0]))
+    assert_allclose(alike, truth.mean(), atol=0.003)
+    model = linear(horizon=1, random_state=0).fit(X, y, site)
+    assert_allclose(model.predict(X, site), truth, atol=0.02)
+    frail = X[:, 0] == 1
+    assert adapt(model, X[frail], y[frail]).factors_[1] == pytest.approx(1, abs=0.04)
+
+
+def test_an_early_effect_is_right_beside_a_competing_cause():
+    X, y, _, _ = early_effect()
+    is_other = y["event"] & (np.arange(len(y)) % 3 == 0)
+    y = y.assign(event=y["event"] + 1 * is_other)
+    model = _Hazards(_LinearRate()).fit(X, y)
+    for cause in (1, 2):
+        risks = model.predict_risk(X, np.array([0.5]), cause)[:, 0]
+        happened = (y["event"] == cause) & (y["time"] <= 0.5)
+        for rows in (X[:, 0] == 0, X[:, 0] == 1):
+            assert risks[rows].mean() == pytest.approx(happened[rows].mean(), abs=0.02)
+
+
+def test_weak_and_proportional_effects_are_left_to_the_learner():
+    X, y, _, _ = follow_up(400, causes=1)
+    assert not _Hazards(_LinearRate()).fit(X, y).varying_
