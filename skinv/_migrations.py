@@ -248,6 +248,7 @@ _STEPS: dict[tuple[int, str], Callable[[State], None]] = {
     (5, "_HeldOutScores"): lambda state: state.update(other_causes=[]),
     (5, "_BaseAdapted"): _add_site,
     (5, "Check"): _add_verdict,
+    (5, "_Estimates"): lambda state: state.update(power=None),
     (5, "_Hazards"): _add_varying_effects,
     (5, "ShortcutEraser"): _add_price,
     (5, "Explanation"): lambda state: state.update(_levels={}),

@@ -122,6 +122,10 @@ class Outcome(VersionedStateMixin, ABC):
     @abstractmethod
     def columns(self, target: Target) -> Floats: ...
 
+    def exposures(self, target: Target) -> Floats:
+        """Return what each row is counted over. A level is a total over their total."""
+        return np.ones(len(target))
+
     def for_tensors(self, target: Target) -> NDArray[Any]:
         """Return the target as `skinv.penalties.Batch` holds it."""
         return self.columns(target)

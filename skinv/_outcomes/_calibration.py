@@ -16,6 +16,8 @@ _Floats = NDArray[np.float64]
 # logit takes this in their place. A higher one would blur the risks of rare events.
 FLOOR = 1e-6
 _MOST_STEPS = 60
+# The greatest variance of intercepts between environments that is believed.
+_MOST_BETWEEN = 25
 
 
 def ratio_of_risks(
@@ -39,14 +41,44 @@ def ratio_of_risks(
 
 
 def measure_calibration(p: _Floats, y: NDArray[np.bool_], sites: Sites) -> Measures:
-    sizes, found = sites.sizes, {"observed_over_expected": ratio_of_risks(p, y, sites)}
-    for name, fit in [("intercept", _logistic_intercepts), ("slope", logistic_slopes)]:
-        values, variances = fit(safe_logit(p), y, sites)
-        # The likelihood gives these variances, so even a few rows need no help.
-        found[f"calibration_{name}"] = _Estimates.of_normals(
-            values, np.where(np.isnan(values), np.nan, variances), sizes, freedom=np.inf
-        )
-    return found
+    logits = safe_logit(p)
+    intercepts = _of_likelihood(*_logistic_intercepts(logits, y, sites), sites)
+    return {
+        "observed_over_expected": ratio_of_risks(p, y, sites),
+        "calibration_intercept": _linearised(intercepts, logits, y, sites),
+        "calibration_slope": _of_likelihood(*logistic_slopes(logits, y, sites), sites),
+    }
+
+
+def _of_likelihood(values: _Floats, variances: _Floats, sites: Sites) -> _Estimates:
+    """The likelihood gives these variances, so even a few rows need no help."""
+    variances = np.where(np.isnan(values), np.nan, variances)
+    return _Estimates.of_normals(values, variances, sites.sizes, freedom=np.inf)
+
+
+def _linearised(
+    intercepts: _Estimates, logits: _Floats, y: NDArray[np.bool_], sites: Sites
+) -> _Estimates:
+    """Give every environment an intercept to pool, also one that had no event.
+
+    Those that have their own are the ones to which luck gave an event. So each takes
+    one step of Newton's method from where it probably lies, by the others.
+    """
+    if len(sites) < 2 or np.isnan(intercepts.values).all():
+        return intercepts
+    (mean,), _ = _logistic_intercepts(logits, y, sites.as_one())
+    p = expit(logits + mean)
+    inflation = sites.inflation(y - p)
+    weights = sites.sum(p * (1 - p)).clip(1e-12) / inflation
+    # DerSimonian and Laird's estimate of the variance between environments.
+    misfit = np.sum((sites.sum(y - p) / inflation) ** 2 / weights) - (len(sites) - 1)
+    between = misfit / (weights.sum() - weights @ weights / weights.sum())
+    likely, variances = _logistic_intercepts(
+        logits + mean, y, sites, inflation / np.clip(between, 1e-4, _MOST_BETWEEN)
+    )
+    errors = sites.sum(y - expit(logits + mean + likely[sites.index]))
+    centres = mean + likely + errors * variances / inflation
+    return replace(intercepts, centres=centres, variances=variances, scale="linearised")
 
 
 def safe_logit(probabilities: _Floats) -> _Floats:
@@ -54,15 +86,19 @@ def safe_logit(probabilities: _Floats) -> _Floats:
 
 
 def _logistic_intercepts(
-    logits: _Floats, y: NDArray[np.bool_], sites: Sites
+    logits: _Floats, y: NDArray[np.bool_], sites: Sites, precision: Any = 0
 ) -> tuple[_Floats, _Floats]:
-    """Return what to add to the logits to match the prevalence, and its variance."""
+    """Return what to add to the logits to match the prevalence, and its variance.
+
+    A prior of that `precision` draws it towards 0.
+    """
     shift, observed = np.zeros(len(sites)), sites.sum(y)
-    is_defined = (observed > 0) & (observed < sites.sizes)
+    is_defined = (observed > 0) & (observed < sites.sizes) | (precision > 0)
     for attempt in range(_MOST_STEPS):
         p = expit(logits + shift[sites.index])
         information = sites.sum(p * (1 - p)).clip(1e-12)
-        step = is_defined * (observed - sites.sum(p)) / information
+        score = observed - sites.sum(p) - precision * shift
+        step = is_defined * score / (information + precision)
         if np.abs(step).max() < 1e-8:
             break
         reach = 3 * 0.9**attempt  # Newton's full steps can swing for ever

@@ -14,7 +14,7 @@ from .._core._text import format_names, printable
 from ._auc import auc_by_site
 from ._base import Floats, Metric, Outcome, Responses, Target, Words, numbers_in
 from ._calibration import FLOOR, match_prevalences, measure_calibration, safe_logit
-from ._estimates import Measures, _Estimates
+from ._estimates import Measures, _Estimates, event_losses
 
 _MOST_CONTRASTS = 50
 # Rounded probabilities may miss a sum of 1 by this much for each class.
@@ -244,12 +244,10 @@ class Multiclass(Outcome):
             found["accuracy"] = _Estimates.of_hits(is_right, sites)
         if "predict_proba" in responses:
             p = responses["predict_proba"].astype(np.float64)
-            found["log_loss"] = _Estimates.of_losses(self.loss(target, p), sites)
+            found["log_loss"] = event_losses(self.loss(target, p), sites)
             squares = ((p[:, self._modelled] - self.columns(target)) ** 2).sum(axis=1)
-            brier, most = (
-                _Estimates.of_losses(squares, sites),
-                min(2, len(self._modelled)),
-            )
+            brier = event_losses(squares, sites)
+            most = min(2, len(self._modelled))
             high = brier.high.clip(0, most)
             found["brier_score"] = replace(brier, high=high, most=most)
             happened, stated = self.observed_expected(target, p)

@@ -15,7 +15,7 @@ from .._core._sites import Sites
 from .._core._sklearn import take_params
 from .._core._text import format_names
 from ._base import Floats, Metric, Outcome, Responses, Target, Words
-from ._estimates import Measures, _Estimates, steadied
+from ._estimates import Measures, _Estimates, event_losses, steadied
 from ._positive import Positive
 
 _STEPS = 30
@@ -79,6 +79,9 @@ class Counts(Positive):
     def columns(self, target: Target) -> Floats:
         return target["count"][:, None]
 
+    def exposures(self, target: Target) -> Floats:
+        return target["exposure"]
+
     def contrasts(self, target: Target) -> Floats:
         tamed = clip_outliers(rates(target))
         return tamed[:, None] / (tamed.std() or 1)
@@ -139,7 +142,7 @@ class Counts(Positive):
         expected = responses["predict"].astype(np.float64).clip(1e-30)
         losses = self.loss(target, expected).clip(0)
         return {
-            "mean_poisson_deviance": _Estimates.of_losses(losses, sites),
+            "mean_poisson_deviance": event_losses(losses, sites),
             "observed_over_expected": _ratios(target["count"], expected, sites),
             "slope": _slopes(target, expected, sites),
         }
@@ -158,9 +161,10 @@ class Counts(Positive):
     def level_errors(
         self, target: Target, prediction: Floats, sites: Sites
     ) -> tuple[Floats, Floats]:
-        squares = sites.mean((prediction - target["count"]) ** 2)
-        ratios = sites.sum(prediction) / sites.sum(target["count"]).clip(0.5)
-        return np.log(ratios), np.maximum(sites.mean(prediction), squares)
+        counts = target["count"]
+        ratios = sites.sum(prediction) / sites.sum(counts).clip(0.5)
+        means = np.maximum(sites.mean(prediction), sites.mean(counts))
+        return np.log(ratios), means * _dispersion(counts, prediction, sites)
 
     def releveled(self, target: Target, prediction: Floats, sites: Sites) -> Floats:
         ratios = sites.sum(target["count"]) / sites.sum(prediction)
@@ -203,9 +207,13 @@ class Counts(Positive):
             "log rate, a robust one."
         )
         pooling = "The deviance and observed/expected were pooled as logarithms."
+        if self.has_exposure:
+            return Words("deviance", "the rate", "count", methods, pooling, "rates")
         return Words("deviance", "the count", "count", methods, pooling, "counts")
 
     def column_names(self, *, short: bool = False) -> list[str]:
+        if self.has_exposure:
+            return ["rate"]
         return ["mean" if short else "mean count"]
 
     def shown_prediction(self, target: Target) -> tuple[int, str]:
@@ -272,12 +280,26 @@ def mean_rate(target: Target) -> float:
     return target["count"].sum() / target["exposure"].sum()
 
 
+def _own_errors(counts: Floats, expected: Floats, sites: Sites) -> Floats:
+    """Return the errors about each environment's own level."""
+    return counts - expected * (sites.sum(counts) / sites.sum(expected))[sites.index]
+
+
+def _dispersion(
+    counts: Floats, expected: Floats, sites: Sites, inflation: Any = 1
+) -> Floats:
+    """Return the variance of each environment's total count over its mean."""
+    observed = sites.sum(counts)
+    sizes = sites.sizes
+    squares = sites.sum(_own_errors(counts, expected, sites) ** 2)
+    own = squares * inflation / observed / (sizes - 1)
+    return np.fmax(1, steadied(own, sizes, np.minimum(sizes - 1, observed)) * sizes)
+
+
 def _ratios(counts: Floats, expected: Floats, sites: Sites) -> _Estimates:
     observed, total, sizes = sites.sum(counts), sites.sum(expected), sites.sizes
-    errors = counts - expected * (observed / total)[sites.index]
-    own = sites.sum(errors**2) * sites.inflation(errors) / observed / (sizes - 1)
-    freedom = np.minimum(sizes - 1, observed)
-    dispersion = np.fmax(1, steadied(own, sizes, freedom) * sizes)
+    inflation = sites.inflation(_own_errors(counts, expected, sites))
+    dispersion = _dispersion(counts, expected, sites, inflation)
     events = observed / dispersion
     low, high = stats.gamma.ppf([[0.025], [0.975]], [events, events + 1])
     low, high = (np.nan_to_num(end) * dispersion / total for end in (low, high))

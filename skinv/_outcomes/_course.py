@@ -137,7 +137,7 @@ def as_risks(hazards: Floats) -> Floats:
 
 
 def as_hazards(risks: Floats) -> Floats:
-    steps = np.diff(risks, axis=2, prepend=0)
+    steps = np.diff(risks, axis=2, prepend=0).clip(0)  # rounding may let a risk fall
     spared = (1 - risks.sum(axis=1, keepdims=True)).clip(1e-12)
     total = -np.diff(np.log(spared), axis=2, prepend=0)
     return total * steps / steps.sum(axis=1, keepdims=True).clip(1e-300)

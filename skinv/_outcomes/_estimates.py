@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ _Floats = NDArray[np.float64]
 # From each scale on which a metric is near normal, back to the metric.
 INVERSES: dict[str, Callable[[Any], Any]] = {
     "identity": np.asarray,
+    "linearised": np.asarray,  # whose centres have no bias, however few their rows
     "log": lambda logs: np.exp(logs) * (logs > -690),  # the floor of a perfect score
     "log of a count": np.exp,
     "logit": special.expit,
@@ -31,7 +33,8 @@ class _Estimates(VersionedStateMixin):
     """A metric's `values` with 95% intervals, and NaN where it is undefined.
 
     `centres` and `variances` are on the `scale` on which environments are pooled. No
-    interval passes `most`. A linear statistic has no bias, however few its rows.
+    interval passes `most`. A linear statistic has no bias, however few its rows. A mean
+    loss has the `power` to which it was taken.
     """
 
     values: _Floats
@@ -43,6 +46,7 @@ class _Estimates(VersionedStateMixin):
     scale: str
     most: float = np.inf
     is_linear: bool = False
+    power: float | None = None
 
     @classmethod
     def of_shares(cls, values: _Floats, trials: Any, sizes: NDArray[np.intp]) -> Self:
@@ -94,7 +98,30 @@ class _Estimates(VersionedStateMixin):
         """Take each environment's mean loss, to that power."""
         means = sites.mean(losses)
         variances = sites.variance_of_mean(np.nan_to_num(losses / means[sites.index]))
-        return cls.of_normals(means**power, variances * power**2, sites.sizes, "log")
+        found = cls.of_normals(means**power, variances * power**2, sites.sizes, "log")
+        return replace(found, power=power)
+
+    @classmethod
+    def of_event_losses(
+        cls, means: _Floats, variances: _Floats, sizes: NDArray[np.intp]
+    ) -> Self:
+        """Take mean losses that rare events may decide, with those means' variances.
+
+        A small environment that had no event has a low loss, which hardly varies. Only
+        all environments' rows together tell how noisy it is.
+        """
+        known = np.isfinite(variances) & (sizes > 1) & (means > 0)
+        relative = variances / means**2
+        if known.any():
+            average = partial(np.average, weights=sizes[known] - 1)
+            square = max(
+                average((means**2 - variances)[known]), average(means[known]) ** 2
+            )
+            per_row = average((variances * sizes)[known]) / square
+            # About `per_row` rows are needed to meet one of the large losses.
+            own = np.minimum(1, (sizes - 1) / (_ENOUGH_FREEDOM * max(1, per_row))) ** 2
+            relative = own * np.where(known, relative, 0) + (1 - own) * per_row / sizes
+        return replace(cls.of_normals(means, relative, sizes, "log", np.inf), power=1)
 
     def among(self, is_present: NDArray[np.bool_]) -> Self:
         """Lay it out over more environments, with no value in the others."""
@@ -110,6 +137,11 @@ class _Estimates(VersionedStateMixin):
 
 
 Measures = dict[str, _Estimates]
+
+
+def event_losses(losses: _Floats, sites: Sites) -> _Estimates:
+    variances = sites.variance_of_mean(losses)
+    return _Estimates.of_event_losses(sites.mean(losses), variances, sites.sizes)
 
 
 def steadied(variances: _Floats, sizes: NDArray[np.intp], freedom: Any) -> _Floats:

@@ -234,9 +234,9 @@ class Survival(Binary):
         }
         if self.method in responses:
             brier, influence = self._brier(target, responses, sites)
-            variances = sites.sum(influence**2) * sites.inflation(influence) / brier**2
+            variances = sites.sum(influence**2) * sites.inflation(influence)
             found["brier_score"] = replace(
-                _Estimates.of_normals(brier, variances, sites.sizes, "log"), most=1
+                _Estimates.of_event_losses(brier, variances, sites.sizes), most=1
             )
             found |= self._calibration(target, scores, sites)
         return {name: found[name] for name in self.metrics if name in found}

@@ -62,7 +62,7 @@ class Pilot:
         return np.choose(self.periods, hazards)
 
     def exposures(self, stays: Stays, is_cell: Any = True) -> _Floats:
-        """Return what each row accrues in each period, in those cells, at a rate of 1."""
+        """Return what each row accrues in those cells, by period, at a rate of 1."""
         return self.factors * _by_period(stays, self.common * is_cell, self.periods)
 
     def last_hazards(self, stays: Stays) -> _Floats:
@@ -155,7 +155,7 @@ def fit_pilots(
 
 
 def _place_events(pilots: list[Pilot], stays: Stays) -> Stays:
-    """Place the events in their cells by today's rates, and refit the common hazards."""
+    """Place the events in their cells by their rates, and refit the common hazards."""
     for pilot in pilots:
         pilot.common = pilot.breslow(stays, pilot.rates)
     stays = stays.under(np.sum([each.last_hazards(stays) for each in pilots], axis=0))
@@ -165,7 +165,7 @@ def _place_events(pilots: list[Pilot], stays: Stays) -> Stays:
 
 
 def _periods(course: Course, stays: Stays) -> NDArray[np.intp]:
-    """Join the cells in periods with like numbers of events. One ends at the horizon."""
+    """Join the cells in periods of like numbers of events, cut at the horizon."""
     cells = stays.cells[stays.is_event]
     horizon = np.searchsorted(course.times, course.horizon)
     ends = {horizon}

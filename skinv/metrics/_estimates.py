@@ -25,6 +25,10 @@ _SLOPES: dict[str, Callable[[Any], Any]] = {
     "logit": lambda logits: special.expit(logits) * special.expit(-logits),
 }
 _LINEARISATIONS = 3
+# With a greater variance, the logarithm of a mean loss runs notably low.
+_NOISY = 0.05
+# A linearised loss may lie this many standard errors above its probable value.
+_MOST_ERRORS = 6
 # The prior median of the spread between environments, on the scale of pooling.
 PRIOR_SCALE = 0.3
 # How far a score moves once a model learns from a second environment, in those scales:
@@ -87,6 +91,8 @@ def pool(found: _Estimates, known: NDArray[np.bool_]) -> RandomEffects:
     sizes, scale = found.sizes[known], PRIOR_SCALE
     if found.scale in _SLOPES:
         return _pool_counts(found.scale, found.values[known], centres, variances)
+    if found.scale == "linearised":
+        return RandomEffects.fit(centres, variances, scale)
     # In few rows, a mean and its variance rise together, which biases weights.
     variances = steadied(variances, sizes, sizes**2 / 100)
     if found.is_linear:  # its unit is the noise of one row
@@ -95,7 +101,11 @@ def pool(found: _Estimates, known: NDArray[np.bool_]) -> RandomEffects:
     # A curved statistic of few rows can be off by about its variance, and no
     # number of environments averages that away.
     pooled = RandomEffects.fit(centres, variances, scale)
-    drift = np.average(variances, weights=1 / (variances + pooled.tau**2))
+    biases = variances
+    if found.power and np.any(is_noisy := variances > _NOISY * found.power**2):
+        pooled = _pool_losses(pooled, centres, variances, is_noisy, found.power)
+        biases = variances * ~is_noisy
+    drift = np.average(biases, weights=1 / (variances + pooled.tau**2))
     return replace(pooled, errors=np.hypot(pooled.errors, drift))
 
 
@@ -153,4 +163,37 @@ def _pool_counts(
         centres = likely + (values - INVERSES[scale](likely)) / slopes
         variances = 1 / (trials * slopes)
         pooled = RandomEffects.fit(centres, variances, PRIOR_SCALE)
+    return pooled
+
+
+def _pool_losses(
+    pooled: RandomEffects,
+    centres: _Floats,
+    variances: _Floats,
+    is_noisy: NDArray[np.bool_],
+    power: float,
+) -> RandomEffects:
+    """Pool again, with each noisy mean loss linearised where it probably lies.
+
+    The mean of a few skewed losses is right on average, but its logarithm is mostly too
+    low. This is the penalised quasi-likelihood of `_pool_counts`, for a gamma variance.
+    """
+    # Start as if all were alike, as the logarithms' own spread would confirm itself.
+    weights = 1 / variances.clip(1e-12)
+    mean = power * special.logsumexp(centres / power, b=weights / weights.sum())
+    mean = min(mean, pooled.mean + _LINEARISATIONS * power)
+    tau = PRIOR_SCALE / 10
+    for _ in range(2 * _LINEARISATIONS):
+        ratios = tau**2 * weights
+        gaps = (centres - mean) / power
+        # The posterior mode, less the mean, solves exp(gap - mode) - 1 = mode / ratio.
+        modes = special.wrightomega(np.log(ratios) + gaps + ratios) - ratios
+        likely = mean + power * modes
+        # One wild row must not decide the forecast.
+        most = np.maximum(centres, likely + _MOST_ERRORS * np.sqrt(variances))
+        linearised = np.minimum(likely + power * modes / ratios, most)
+        working = np.where(is_noisy, linearised, centres)
+        pooled = RandomEffects.fit(working, variances, PRIOR_SCALE)
+        mean = pooled.mean
+        tau = pooled.tau
     return pooled

@@ -99,6 +99,12 @@ class HeldOutPredictions(VersionedStateMixin):
     def observed_expected(self, model: str) -> tuple[_Floats, _Floats]:
         return self.outcome.observed_expected(self.target, self.prediction(model))
 
+    def levels(self, model: str, sites: Sites) -> tuple[_Floats, _Floats]:
+        """Return the observed and the expected means, for each unit of any exposure."""
+        observed, expected = self.observed_expected(model)
+        exposures = sites.mean(self.outcome.exposures(self.target))
+        return sites.mean(observed) / exposures, sites.mean(expected) / exposures
+
     def in_row_order(self, model: str, n_rows: int) -> NDArray[Any]:
         """Return predictions, or else classes, with NaN for rows never held out."""
         responses = self.responses[model]

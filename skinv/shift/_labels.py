@@ -60,9 +60,23 @@ class Labels:
             )
         return kept
 
+    def _levels(self) -> NDArray[Any]:
+        """Return each environment's mean target, for each unit of any exposure."""
+        exposures = self.sites.mean(self.outcome.exposures(self.target))
+        means = self.sites.mean(self.outcome.columns(self.target))
+        return means / exposures[:, None].clip(1e-300)
+
+    def _level_terms(self) -> NDArray[Any]:
+        """Return a value for each row, whose mean is the level and has its noise."""
+        index = self.sites.index
+        exposures = self.outcome.exposures(self.target)[:, None]
+        levels = self._levels()[index]
+        errors = self.outcome.columns(self.target) - levels * exposures
+        return levels + errors / self.sites.mean(exposures)[index]
+
     def table(self, *, short: bool = False) -> Table:
         sites, names = self.sites, self.outcome.column_names(short=short)
-        means = sites.mean(self.outcome.columns(self.target)).tolist()
+        means = self._levels().tolist()
         return [
             {"environment": key, "size": size, **dict(zip(names, row, strict=True))}
             for key, size, row in zip(
@@ -83,7 +97,7 @@ class Labels:
         """Describe the label shift, if there is one beyond sampling noise."""
         judged = self.take(self.outcome.judged(self.target))
         outcome, sites = self.outcome, judged.sites
-        columns = outcome.columns(judged.target)
+        columns = judged._level_terms()
         differences = level_differences(outcome.without_units(columns), sites)
         if differences.max() <= outcome.notable_shift:
             return None

@@ -49,18 +49,21 @@ def level_test(
     record: HeldOutPredictions, model: str, sites: Sites, risk: float
 ) -> tuple[_Floats, NDArray[np.bool_]]:
     """Return how far each level is too high, and whether that is clear and notable."""
-    outcome, n_rows = record.outcome, len(record.rows)
+    outcome = record.outcome
     size, variance = outcome.level_errors(
         record.target, record.prediction(model), sites
     )
     observed, expected = record.observed_expected(model)
     variance = variance * sites.inflation(expected - observed)
     # The level that the model learnt from the other environments is noisy too.
-    totals, n_others = variance * sites.sizes, (n_rows - sites.sizes).clip(1)
-    noise = np.sqrt(variance / sites.sizes + (totals.sum() - totals) / n_others**2)
+    exposures = sites.sum(outcome.exposures(record.target))
+    rest = np.where(len(sites) > 1, exposures.sum() - exposures, 1)
+    totals = variance * sites.sizes
+    noise = np.sqrt(totals / exposures**2 + (totals.sum() - totals) / rest**2)
     # A set's own error must pass that of the others, as well as 0.
     sums = sites.sum(expected - observed)
-    own, others = sums / sites.sizes, (sums.sum() - sums) / n_others
+    own = sums / exposures
+    others = (sums.sum() - sums) / rest
     beyond = np.minimum(np.abs(own), np.sign(own) * (own - others))
     is_real = beyond > stats.norm.isf(risk / 2 / sites.counts.sum()) * noise
     return size, is_real & (np.abs(size) > NOTABLE_LEVEL) & sites.counts
@@ -86,7 +89,7 @@ def _levels(
     prediction = record.prediction(model)
     size, is_named = level_test(record, model, sites, risk)
     is_named &= len(sites) > 1
-    observed, expected = map(sites.mean, record.observed_expected(model))
+    observed, expected = record.levels(model, sites)
     left = outcome.loss(target, outcome.releveled(target, prediction, sites))
     removable = np.nan_to_num(1 - sites.mean(left) / record.loss(model)).clip(0, 1)
     level = np.where(is_named, np.where(size > 0, "too high", "too low"), "")

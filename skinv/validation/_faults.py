@@ -65,9 +65,12 @@ def describe_calibration(
         ]
         where = " almost everywhere" if is_alike.mean() > 0.8 else " on the whole"
         where = " everywhere" if is_alike.all() else where
+        (had,), (predicted,) = evidence.record.levels(
+            evidence.best, evidence.sites.as_one()
+        )
         faults.append(
             f"too {'high' if level > 0 else 'low'}{where * (len(evidence.sites) > 1)} "
-            f"({levels_in_words(evidence, expected.mean(), observed.mean())})"
+            f"({levels_in_words(evidence, predicted, had)})"
         )
     if slope is not None:
         faults.append(
@@ -140,6 +143,8 @@ def describe_environments(
             named += [keys[i] for i in chosen]
     if parts:
         findings.append(Finding("level", f"The model {', and '.join(parts)}.", named))
+    has_levels = "level" in diagnosis[0]
+    scatter = _describe_scatter(evidence) if has_levels and not parts else []
     if worse := [i for i, row in enumerate(diagnosis) if row["score"]]:
         direction = evidence.about(evidence.headline).direction
         worse.sort(key=lambda i: direction * diagnosis[i]["own score"])
@@ -157,10 +162,29 @@ def describe_environments(
             f"{format_number(max(scores))}, but no environment is clearly worse than "
             "the others"
         )
-        level = f", and in none is {evidence.outcome.words.level} clearly further off"
-        text += level * ("level" in diagnosis[0]) + "."
-        findings.append(Finding("quiet", text))
-    return findings + _describe_columns(evidence, broken)
+        if has_levels and not scatter:
+            text += (
+                f", and in none is {evidence.outcome.words.level} clearly further off"
+            )
+        findings.append(Finding("quiet", f"{text}."))
+    return findings + scatter + _describe_columns(evidence, broken)
+
+
+def _describe_scatter(evidence: _Evidence) -> list[Finding]:
+    """Tell where more levels are off than chance allows, though none stands out."""
+    metric = evidence.outcome.calibration[0]
+    found = evidence.measures[evidence.best][metric]
+    known = found.known(evidence.sites.counts)
+    ideal = evidence.about(metric).reference or 0
+    n_off = np.sum(((found.low > ideal) | (found.high < ideal))[known])
+    if stats.binom.sf(n_off - 1, known.sum(), 0.05) > _WHOLE_RISK:
+        return []
+    low, high = map(format_number, np.quantile(found.values[known], [0, 1]))
+    text = (
+        f"The 95% interval of {everyday(metric)[0]} excludes {ideal:g} in {n_off} of "
+        f"{known.sum()} environments, and its value runs from {low} to {high}."
+    )
+    return [Finding("quiet", text)]
 
 
 def _describe_columns(evidence: _Evidence, broken: Table) -> list[Finding]:

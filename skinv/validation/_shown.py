@@ -113,7 +113,7 @@ def participants(report: "Validation") -> tuple[Table, Table]:
     if not (rows := report._public["participants"]):
         return [], []
     names = [key for key in rows[0] if key.endswith(("(median)", "(share)"))]
-    level = [key for key in ("prevalence", "risk", "mean") if key in rows[0]]
+    level = [key for key in ("prevalence", "risk", "rate", "mean") if key in rows[0]]
     by_site = [
         {"environment": row["environment"], **_counts(row)}
         | {

@@ -1,8 +1,13 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
+from skinv._core._sites import Sites
+from skinv._outcomes import Binary, Continuous, Counts, _Estimates
+from skinv.metrics._estimates import forecast
 from skinv.metrics._pooling import RandomEffects
 
 # The 13 trials of the BCG vaccine (Colditz et al., 1994): ill and well among the
@@ -71,3 +76,59 @@ def test_environments_that_agree_by_luck_still_leave_room_for_the_next():
     pooled = RandomEffects.fit(np.zeros(16), np.full(16, 0.04), 0.3)
     assert pooled.tau > 0.02
     assert pooled.new_interval(0.9)[1] > 1.2 * 1.645 * 0.2 / 4
+
+
+def clinics(rng, large):
+    """Return each row's site: the `large` ones, and 48 clinics of 1 to 21 rows."""
+    sizes = [*large, *rng.integers(1, 22, 48)]
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def events(rng, n, slope=0.0):
+    risk = special.expit(-2.94 + slope * rng.normal(size=n))
+    prediction = np.c_[1 - risk, risk]
+    return Binary(np.arange(2)), 1 * (rng.random(n) < risk), prediction
+
+
+def amounts(rng, n):
+    x = rng.normal(size=n)
+    return Continuous(), x + rng.normal(size=n), x
+
+
+def counts(rng, n):
+    means = 0.05 * rng.lognormal(0, 0.7, n)
+    return Counts(), Counts().encode(rng.poisson(means)), means
+
+
+def measured(make, rng, site):
+    outcome, target, prediction = make(rng, len(site))
+    sites = Sites.of(site)
+    return outcome.measure(target, outcome.as_responses(prediction), sites), sites
+
+
+@pytest.mark.parametrize(("large", "slack"), [([1500, 1500], 0.08), ([], 0.2)])
+@pytest.mark.parametrize("make", [events, partial(events, slope=0.9), amounts, counts])
+def test_tiny_clinics_bias_no_forecast(make, large, slack):
+    rng = np.random.default_rng(0)
+    truths, _ = measured(make, rng, np.zeros(100_000, int))
+    samples = [measured(make, rng, clinics(rng, large)) for _ in range(12)]
+    for metric, found in truths.items():
+        if np.isnan(truth := found.values.item()):  # a constant risk has no slope
+            continue
+        estimates, lows, highs = np.transpose(
+            [forecast(each[metric], sites.counts, 0.9)[:3] for each, sites in samples]
+        )
+        unit = abs(truth) if found.scale == "log" else 1
+        if large or "slope" not in metric:  # 30 events in 48 clinics can't tell one
+            assert abs(np.median(estimates) - truth) < slack * unit, metric
+        assert np.sum((lows < truth) & (truth < highs)) >= 10, metric
+        if found.scale == "log":
+            assert np.median(highs / lows) < 5, metric
+
+
+def test_one_wild_row_in_a_small_site_does_not_decide_the_forecast():
+    errors = np.random.default_rng(0).normal(size=200)
+    errors[0] = 1e4
+    sites = Sites.of(np.arange(200) % 20)
+    found = _Estimates.of_losses(errors**2, sites, 0.5)
+    assert 0.7 < forecast(found, sites.counts, 0.9).estimate < 2

@@ -1,6 +1,7 @@
 """Counts over an exposure, from the measures to an adapted model."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -21,10 +22,13 @@ from skinv import (
     validate,
     validate_predictions,
 )
+from skinv._core._sites import Sites
+from skinv._outcomes import Counts
 from skinv.ensemble import _LinearRate
 from skinv.metrics import environment_scorer, exposure_scorer
 from skinv.model_selection import EnvironmentSearchCV
 from skinv.preprocessing import make_table_encoder
+from skinv.shift._labels import Labels
 from skinv.validation._findings import ALARMS
 from tests.outcomes.helpers import claims
 
@@ -189,3 +193,47 @@ def test_in_a_pipeline_in_a_search():
             expected = search.best_estimator_.predict(X, exposure=years)
         assert list(search.best_estimator_[-1].weights_) == ["linear"]
         assert expected.mean() == pytest.approx(y.mean(), rel=0.02)
+
+
+def hospitals(spread):
+    """The higher a hospital's rate, the less its exposure, and so its mean count."""
+    rng = np.random.default_rng(0)
+    site = np.repeat(np.arange(16), 12)
+    rates = 0.02 * np.exp(np.linspace(-spread, spread, 16))
+    days = np.geomspace(40_000, 2000, 16)[site] * rng.lognormal(0, 0.7, len(site))
+    return rng.poisson(rates[site] * days), site, days
+
+
+def test_the_report_speaks_of_rates():
+    y, site, days = hospitals(0.6)
+    report = validate_predictions(y, 0.02 * days, site, exposure=days)
+    rates = np.bincount(site, y) / np.bincount(site, days)
+    assert_allclose(report.to_frame()["rate"], rates)
+    diagnosis = report.to_frame("diagnosis")
+    assert_allclose(diagnosis["observed"], rates)
+    assert_allclose(diagnosis["predicted"], 0.02)
+    assert set(diagnosis["level"].iloc[:2]) == {"too high"}
+    assert set(diagnosis["level"].iloc[-4:]) == {"too low"}
+    assert set(diagnosis["level"].iloc[7:9]) == {""}
+    finding = report.to_frame("findings")["finding"]["level"]
+    assert "underestimates the rate in environment 15 (0.020 predicted" in finding
+
+
+def test_levels_that_are_a_little_off_in_many_places_are_told():
+    y, site, days = hospitals(0.15)
+    report = validate_predictions(y, 0.02 * days, site, exposure=days)
+    table = report.to_frame()
+    is_off = (table["observed/expected low"] > 1) | (
+        table["observed/expected high"] < 1
+    )
+    assert f"excludes 1 in {is_off.sum()} of 16" in " ".join(report.findings)
+
+
+def test_label_shift_is_one_of_rates():
+    def shift(spread):
+        y, site, days = hospitals(spread)
+        outcome = Counts(has_exposure=True)
+        return Labels(outcome, outcome.encode(y, days), Sites.of(site)).shift()
+
+    assert shift(0) is None
+    assert re.search(r"the rate runs from 0.011 \(0\) to 0.03. \(15\)", shift(0.6))
