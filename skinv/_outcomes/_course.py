@@ -80,7 +80,7 @@ class Course(Survival):
     def stays(self, target: Target) -> Stays:
         """An event takes half of its cell, until a hazard tells more."""
         cells, shares = self._cells(target["time"])
-        is_event = self.events(target).any(axis=1)
+        is_event = np.asarray(self.events(target).any(axis=1))
         return Stays(cells, np.where(is_event, 0.5, shares), is_event, len(self.times))
 
     def events(self, target: Target) -> NDArray[np.bool_]:

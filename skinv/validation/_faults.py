@@ -179,10 +179,9 @@ def _describe_scatter(evidence: _Evidence) -> list[Finding]:
     n_off = np.sum(((found.low > ideal) | (found.high < ideal))[known])
     if stats.binom.sf(n_off - 1, known.sum(), 0.05) > _WHOLE_RISK:
         return []
-    low, high = map(format_number, np.quantile(found.values[known], [0, 1]))
     text = (
         f"The 95% interval of {everyday(metric)[0]} excludes {ideal:g} in {n_off} of "
-        f"{known.sum()} environments, and its value runs from {low} to {high}."
+        f"{known.sum()} environments, which is more than chance allows."
     )
     return [Finding("quiet", text)]
 
