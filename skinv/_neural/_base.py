@@ -54,8 +54,9 @@ from ._training import (
 )
 from ._training._sampling import Indices
 
-# The most rows and environments that the signature is estimated from.
+# The most rows, values and environments that the signature is estimated from.
 _SIGNATURE_ROWS = 4000
+_SIGNATURE_CELLS = 40_000_000
 _SIGNATURE_SITES = 300
 
 
@@ -269,7 +270,8 @@ class BaseInvariantModel(
     def _find_signature(self, draft: Draft) -> NDArray[np.float64]:
         rng = np.random.RandomState(draft.plan.seed)
         sites = draft.labels.sites.take(draft.rows)
-        rows = draft.rows[sites.sample(_SIGNATURE_ROWS, _SIGNATURE_SITES, rng)]
+        n_rows = min(_SIGNATURE_ROWS, _SIGNATURE_CELLS // self._n_features_out)
+        rows = draft.rows[sites.sample(n_rows, _SIGNATURE_SITES, rng)]
         features = self._apply_layers(draft.X[rows], "representation")
         output = features.astype(np.float64) @ self.coefs_[-1]
         return signature_directions(features, output, draft.labels.sites.take(rows))

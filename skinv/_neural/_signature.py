@@ -1,10 +1,12 @@
 """The directions of a representation that give the environment away."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, stats
+from sklearn.preprocessing import StandardScaler
 
 from .._core._sites import Sites
 
@@ -14,6 +16,7 @@ _Floats = NDArray[np.float64]
 _MOST_REMOVED = 1 / 3
 _RISK = 1e-3
 _ROWS_PER_COMPONENT = 10
+_MOST_TESTED_FEATURES = 512
 
 
 def signature_directions(
@@ -26,6 +29,8 @@ def signature_directions(
     prediction. A new linear head then can't find the environment beside that output.
     There are none if chance explains the differences.
     """
+    # Or the target's units would decide what passes for rounding error.
+    output = StandardScaler().fit_transform(output)
     given = linalg.orth(np.column_stack([np.ones(len(output)), output]), rcond=1e-6)
     features = representation.astype(np.float64)
     residuals = features - given @ (given.T @ features)
@@ -49,7 +54,8 @@ def _whitened_components(residuals: _Floats, spreads: _Floats) -> _Floats:
 
     A probe may standardise the features, so a faint one counts as much as any.
     """
-    standardised = residuals / np.where(spreads > 0, spreads, 1)
+    tested = slice(None, None, math.ceil(len(spreads) / _MOST_TESTED_FEATURES))
+    standardised = residuals[:, tested] / np.where(spreads > 0, spreads, 1)[tested]
     variances, axes = linalg.eigh(standardised.T @ standardised / len(residuals))
     largest = np.argsort(-variances)[: len(residuals) // _ROWS_PER_COMPONENT]
     largest = largest[variances[largest] > 1e-8]

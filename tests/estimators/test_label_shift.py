@@ -80,6 +80,16 @@ def test_a_new_head_on_leirs_features_cannot_find_the_scanner(tmp_path):
     assert_allclose(load_model(tmp_path / "leir.skops").transform(X), leir.transform(X))
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_the_features_do_not_depend_on_the_targets_unit(unit):
+    X, _, site = scanners(0)
+    model = small(model=InvariantMLPRegressor)
+    expected = model.fit(X, X[:, 0], site).transform(X)
+    assert len(model.signature_directions_) == 1
+    found = model.fit(X, unit * X[:, 0], site).transform(X)
+    assert_allclose(found, expected, atol=1e-3)
+
+
 def test_features_stay_whole_where_the_sites_look_alike():
     X, y, _ = scanners(0)
     model = small(**QUICK).fit(X, y, np.arange(len(y)) // 400)
