@@ -12,16 +12,14 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import StandardScaler
 
 from .._core._sites import Rows
-from ..shift._hidden import hidden_part_weights
+from ..shift._hidden import sharpened
 from ..shift._overlap import measure_overlap
 from ..shift._search import Candidate
-from ..shift._shortcut import _Shortcut
 from ..shift._survey import Survey
 from ._alignment import separate_clouds
 
 _Floats = NDArray[np.float64]
 
-_MOST_MIXED_COLUMNS, _FEW_STEPS, _MANY_STEPS = 2000, 6, 60
 _PROBE_ROWS, _LEAST_PROBE_ROWS = 2000, 40
 
 
@@ -49,9 +47,10 @@ class Parts(NamedTuple):
             before, after = (test.residuals(scores, m).var() for m in (None, marks))
             if after < 0.9 * before and test.change(marks).p_value.min() < 1e-4:
                 return cls(clouds, marks, strata, True, True)
-        may_be_blurred = not shortcut.is_distinct and scores.shape[1] == 1
-        if may_be_blurred and test.outcome.strata(target).any():
-            shortcut, scores, is_exact = _sharpened(survey, shortcut, scores)
+        if (sharp := sharpened(survey, shortcut, scores)) is not None:
+            shortcut = sharp
+            scores = sharp.scores(survey.Z)
+            is_exact = True
         if not shortcut.is_distinct:
             labels = 1 * (scores[:, 0] > scores[:, 0].mean())
             return cls(labels, scores, strata, False, is_exact)
@@ -115,30 +114,3 @@ class Parts(NamedTuple):
             )
         error = np.sqrt(chance / (1 - chance) / len(y))
         return max(0.0, float((accuracy - chance) / (1 - chance))), float(error)
-
-
-def _sharpened(
-    survey: Survey, shortcut: _Shortcut, scores: _Floats
-) -> tuple[_Shortcut, _Floats, bool]:
-    """Look in all columns for two parts, which the few that the search took may blur.
-
-    The last value tells whether the scores are now those of such parts.
-    """
-    Z, ridge = survey.Z, 2 * survey.Z.shape[1] / len(survey.Z)
-    if Z.shape[1] > _MOST_MIXED_COLUMNS:
-        return shortcut, scores, False
-    is_mix = np.ptp(survey.features.sources_[shortcut.columns]) > 0
-    # Many steps find parts that are distinct, but else drift off to other clusters.
-    for steps in _MANY_STEPS, _FEW_STEPS:
-        weights = hidden_part_weights(Z, scores[:, 0], survey.test, steps, ridge)
-        if not weights.any():
-            break
-        found = _Shortcut.along(Z, np.arange(Z.shape[1]), weights, 2)
-        after, before = (
-            survey.test.change(s).statistic.sum() for s in (found.scores(Z), scores)
-        )
-        if (found.has_fewest_parts and after > before) or (
-            is_mix and steps == _FEW_STEPS
-        ):
-            return found, found.scores(Z), True
-    return shortcut, scores, False

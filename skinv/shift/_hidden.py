@@ -8,11 +8,41 @@ from scipy.special import expit, logit
 
 from .._core._sites import Sites
 from ._links import LinkTest
+from ._shortcut import _Shortcut
+from ._survey import Survey
 
 _Floats = NDArray[np.float64]
 
 # Further steps drift towards stronger clusters, such as topics.
 _STEPS = 4
+_FEW_STEPS = 6
+_MANY_STEPS = 60
+_MOST_MIXED_COLUMNS = 2000
+
+
+def sharpened(survey: Survey, shortcut: _Shortcut, scores: _Floats) -> _Shortcut | None:
+    """Look in all columns for two parts, which the few of the search may blur."""
+    Z = survey.Z
+    test = survey.test
+    may_be_blurred = not shortcut.is_distinct and scores.shape[1] == 1
+    has_classes = test.outcome.strata(test.labels.target).any()
+    if not (may_be_blurred and has_classes) or Z.shape[1] > _MOST_MIXED_COLUMNS:
+        return None
+    ridge = 2 * Z.shape[1] / len(Z)
+    is_mix = np.ptp(survey.features.sources_[shortcut.columns]) > 0
+    before = test.change(scores).statistic.sum()
+    # Many steps find parts that are distinct, but else drift off to other clusters.
+    for steps in _MANY_STEPS, _FEW_STEPS:
+        weights = hidden_part_weights(Z, scores[:, 0], test, steps, ridge)
+        if not weights.any():
+            break
+        found = _Shortcut.along(Z, np.arange(Z.shape[1]), weights, 2)
+        after = test.change(found.scores(Z)).statistic.sum()
+        if found.has_fewest_parts and after > before:
+            return found
+        if is_mix and steps == _FEW_STEPS:
+            return found
+    return None
 
 
 def hidden_part_weights(

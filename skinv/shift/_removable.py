@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._text import in_words, printable
+from ._hidden import sharpened
 from ._links import CONFIRMING_RISK, LEAST_SIZE, LinkTest
 from ._search import Candidate
 from ._survey import TESTED_COMPONENTS, Survey
@@ -40,6 +41,8 @@ def reason_to_decline(survey: Survey, candidates: list[Candidate]) -> str | None
         tested = np.hstack([tested, survey.wide.values[:, :TESTED_COMPONENTS]])
     is_left = _still_changing(survey.test, tested, _marks(candidates), least_size)
     if not is_left.any() or _is_one_mark_by_class(survey.test, tested, candidates):
+        return None
+    if _is_one_hidden_mark(survey, tested, candidates[0]):
         return None
     features = survey.features
     sources = features.sources_[is_left[: survey.Z.shape[1]]]
@@ -72,6 +75,15 @@ def _is_one_mark_by_class(
         return False
     cells = np.eye(len(counts))[codes]
     return not _still_changing(test, tested, cells, LEAST_SIZE).any()
+
+
+def _is_one_hidden_mark(survey: Survey, tested: NDArray[Any], first: Candidate) -> bool:
+    """Tell whether the changing columns only echo one mark that is spread over all."""
+    mark = sharpened(survey, first.shortcut, first.scores)
+    if mark is None or not mark.has_fewest_parts:
+        return False
+    parts = mark.basis(mark.scores(survey.Z))
+    return not _still_changing(survey.test, tested, parts, LEAST_SIZE).any()
 
 
 def _still_changing(

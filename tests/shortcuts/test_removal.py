@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifierCV
 from sklearn.metrics import r2_score, roc_auc_score
 
 from benchmarks import site_data
-from benchmarks.shortcut_cases import table
+from benchmarks.shortcut_cases import rotated_table, table
 from skinv import adapt, find_shortcuts
 from skinv.exceptions import ShortcutWarning
 from skinv.shortcuts import ShortcutBalancedClassifier, ShortcutEraser
@@ -155,3 +155,10 @@ def test_a_hidden_style_is_balanced_away(sites, draw):
     plain = ridge.fit(task.X, task.y)
     before = min(task.scores(plain.predict(task.X_test)))
     assert min(task.scores(model.predict(task.X_test))) > before + 8
+
+
+@pytest.mark.filterwarnings("ignore::skinv.exceptions.ShortcutWarning")
+@pytest.mark.parametrize("seed", [105, 115])
+def test_a_spread_mark_is_erased_where_two_columns_echo_it_apart(seed):
+    source, _, _ = rotated_table(seed)
+    assert ShortcutEraser(random_state=seed).fit(*source).methods_[0] == "projected"
