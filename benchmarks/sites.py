@@ -96,8 +96,7 @@ def quick_auto(task: Task) -> np.ndarray:
 
 NETWORKS = {
     "Plain network": {"penalty": None},
-    "Plain network, L2 0.001": {"penalty": None, "l2_weight": 1e-3},
-    "The paper's LEIR": {"label_shift": None, "l2_weight": 1e-3},
+    "The paper's LEIR": {"label_shift": None},
     "Default LEIR": {},
     "LEIR, balanced classes": {"class_weight": "balanced"},
     "LEIR, erasing": {"erasing": True},
@@ -123,7 +122,7 @@ PROTOCOLS = {
     "new": (
         site_data.NEW_SITE_SETS,
         {FAIR, "Both", "Quick Auto", "The paper's LEIR", "LEIR, erasing"}
-        | {"LEIR, balanced classes", "Plain network, L2 0.001"},
+        | {"LEIR, balanced classes"},
     ),
     "hidden": (
         site_data.HIDDEN_SITE_SETS,

@@ -88,7 +88,9 @@ class _BaseMLP(BaseInvariantModel):
         return make_mlp_encoder(widths, generator, bias=self.encoder_bias), widths[-1]
 
     def _auto_l2_weight(self, X: MatrixLike, rows: Indices, targets: Any) -> float:
-        if self._n_classes is None:
+        # Without the adjustment, a larger weight only favours the simplest shortcut.
+        is_adjusted = self.label_shift and self.penalty is not None
+        if self._n_classes is None or not is_adjusted:
             return DEFAULT_L2_WEIGHT
         return noise_matched_l2_weight(X, rows, targets[rows])
 
@@ -243,8 +245,8 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         as the paper does, and so does ``penalty=None``.
     l2_weight : float or "auto", default="auto"
         The weight of the sum of squared weights; biases are exempt. "auto" is 0.001.
-        For an MLP classifier it rises, up to 0.015, where X has much variance for its
-        number of rows and no class is rare.
+        For an MLP classifier that adjusts for label shift it rises, up to 0.015, where
+        X has much variance for its number of rows and no class is rare.
     learning_rate : float or "auto", default="auto"
         Adam's step size. "auto" is 0.05 over the square root of the most inputs that
         any layer has.

@@ -11,7 +11,7 @@ Settings = dict[str, Any]
 
 def paper_network(**params: Any) -> InvariantMLPClassifier:
     """Return a network that trains as the paper's does, without skinv's additions."""
-    return InvariantMLPClassifier(label_shift=None, l2_weight=1e-3, **params)
+    return InvariantMLPClassifier(label_shift=None, **params)
 
 
 def make_estimator(settings: Settings) -> InvariantMLPClassifier:

@@ -180,11 +180,13 @@ def test_the_l2_weight_follows_the_rows_for_each_column():
     X = rng.normal(size=(400, 40))
     y = np.arange(400) % 2
 
-    def chosen(X, y):
-        return small(None, max_epochs=1).fit(X, y).l2_weight_
+    def chosen(X, y, **params):
+        model = small("erm", max_epochs=1).set_params(**params)
+        return model.fit(X, y, np.arange(400) % 3).l2_weight_
 
     assert chosen(X, y) == pytest.approx(0.007, rel=0.02)
     assert chosen(X / 20, y) == 1e-3
+    assert chosen(X, y, penalty=None) == chosen(X, y, label_shift=None) == 1e-3
     assert chosen(X, np.arange(400) < 4) == pytest.approx(0.002)
 
 
