@@ -18,7 +18,7 @@ from skinv.shortcuts import ShortcutBalancedClassifier
 from .common import percent, show
 from .shortcut_cases import CASES, digits
 
-SEEDS, FLIPS = range(1, 4), (0.1, 0.2, 0.5)
+SEEDS, FLIPS = range(1, 6), (0.1, 0.2, 0.5)
 NETWORKS = {
     "ERM": {"penalty": "erm"},
     "IRM": {"penalty": "irm"},
