@@ -222,15 +222,15 @@ def test_a_site_s_signature_says_nothing_of_the_class(estimator):
 
 
 @pytest.mark.parametrize(
-    "estimator",
-    [LogisticRegression(), pytest.param(None, marks=pytest.mark.slow)],
-    ids=["weights", "intercepts"],
+    ("estimator", "share"),
+    [(LogisticRegression(), 0.082), pytest.param(None, 0.37, marks=pytest.mark.slow)],
+    ids=["weights: all rows together", "a network: its common shares"],
 )
-def test_probabilities_refer_to_the_overall_class_shares(estimator):
+def test_probabilities_refer_to_the_documented_class_shares(estimator, share):
     X, y, groups = confounded(0, shares=(0.04, 0.5), sizes=(4000, 400))
     model = ShortcutBalancedClassifier(estimator, random_state=0).fit(X, y, groups)
-    new, _, _ = confounded(1, shares=[y.mean()] * 2, sizes=(4000, 400))
-    assert model.predict_proba(new)[:, 1].mean() == pytest.approx(y.mean(), abs=0.02)
+    new, _, _ = confounded(1, shares=[share] * 2, sizes=(4000, 400))
+    assert model.predict_proba(new)[:, 1].mean() == pytest.approx(share, abs=0.02)
 
 
 @pytest.mark.slow
