@@ -101,7 +101,9 @@ class Batch:
             self.prediction = np.empty((len(self.encoded), *blend.shape[1:]))
             self.doubt = np.zeros(len(self.encoded))
         self.prediction[rows] = blend
-        if (filler := self.model._filler) and (has_gaps := is_gap.any(axis=1)).any():
+        filler = self.model._filler
+        has_gaps = is_gap.any(axis=1)
+        if filler and has_gaps.any():
             rows = rows[has_gaps]
             versions = filler.draw(self.encoded[rows], is_gap[has_gaps])
             blends = self._blend(np.tile(rows, DRAWS), np.vstack([*versions]), known)
@@ -135,7 +137,9 @@ class Batch:
         self, prediction: _Floats, conservative: bool, *options: Any
     ) -> NDArray[Any]:
         """Return intervals or sets, from the errors of each row's own blend."""
-        model, places, regions = self.model, [], []
+        model = self.model
+        places = []
+        regions = []
         for rows, known in self._parts():
             encoded, errors = (
                 self.encoded[rows],

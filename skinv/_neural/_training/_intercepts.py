@@ -48,6 +48,7 @@ def at_common_level(
     if targets.is_floating_point():
         return targets - intercepts, weights
     if intercepts.shape[1] == 1:
+        # One logit b stands for -b / 2 and b / 2 on the two classes.
         own = intercepts[:, 0] * (targets - 0.5)
     else:
         own = intercepts.gather(1, targets[:, None])[:, 0]
