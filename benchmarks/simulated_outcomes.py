@@ -13,7 +13,7 @@ import pandas as pd
 from joblib import Parallel, delayed, parallel_config
 
 from skinv import AutoRegressor, AutoSurvival, validate, validate_predictions
-from skinv.ensemble import _Hazards, _LinearRate
+from skinv.ensemble import _HazardModel, _LinearRate
 
 from .common import show
 from .verdicts import alarms
@@ -35,7 +35,7 @@ def follow_up(rng, levels, n_rows: int = ROWS, n_columns: int = 4):
 
 def run(seed: int) -> dict[str, float]:
     warnings.simplefilter("ignore")
-    rng, model = np.random.default_rng(seed), _Hazards(_LinearRate())
+    rng, model = np.random.default_rng(seed), _HazardModel(_LinearRate())
     X, y, site, _ = follow_up(rng, rng.normal(0, 0.3, 6))
     shuffled = validate(model, X, y, rng.permutation(site), horizon=1, cv=3)
     found = {"Shuffled sites raise a finding": bool(alarms(shuffled))}

@@ -2,102 +2,41 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
+from collections.abc import Callable
 from copy import deepcopy
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from pickle import PicklingError
 from typing import Any
-from zipfile import ZIP_DEFLATED
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 from sklearn.base import BaseEstimator
 
 from ._core._files import atomically
+from ._core._persistence import stable_name, stored_class
 from ._core._stand_ins import with_stand_ins
+from ._core._stored_names import SAFE_NAMES
 from ._core._text import format_names
 from ._withholding import withhold_old_levels
 from .shortcuts import ShortcutReport
 
-# Beside scikit-learn's and NumPy's own, a file may name just these. They hold numbers
-# and text, and call nothing that a file chooses. A class that moves keeps its line.
-_TRUSTED_BY_MODULE = {
-    "numpy": "dtype",
-    "skinv._auto._check": "_HeldOutScores",
-    "skinv._auto._estimators": "AutoClassifier AutoRegressor",
-    "skinv._auto._known": "_KnownSites _SiteCodes",
-    "skinv._auto._survival": "AutoSurvival",
-    "skinv._auto._unknown": "_Filler _Line",
-    "skinv._core._stand_ins": "_StandIn",
-    "skinv._erasure._maps": "_Alignment _Erasure _Projection",
-    "skinv._neural._mlp": "InvariantMLPClassifier InvariantMLPRegressor",
-    "skinv._outcomes._binary": "Binary",
-    "skinv._outcomes._classes": "Multiclass",
-    "skinv._outcomes._continuous": "Continuous HeavyTailed Median Transformed",
-    "skinv._outcomes._counts": "Counts",
-    "skinv._outcomes._course": "Course",
-    "skinv._outcomes._estimates": "_Estimates",
-    "skinv._outcomes._positive": "Positive",
-    "skinv._outcomes._survival": "Survival",
-    "skinv.adaptation._correction": "_Correction",
-    "skinv.adaptation._estimators": "AdaptedClassifier AdaptedRegressor",
-    "skinv.adaptation._factor": "AdaptedRate AdaptedSurvival",
-    "skinv.adaptation._shift": "_Shift",
-    "skinv.adaptation._steps": "Adaptation",
-    "skinv.ensemble._anchor_boosting": (
-        "AnchorBoostingClassifier AnchorBoostingRegressor"
-    ),
-    "skinv.ensemble._fold_mean": "_FoldMean",
-    "skinv.ensemble._forest": "_ForestClassifier _ForestRegressor",
-    "skinv.ensemble._hazards": "_Hazards",
-    "skinv.ensemble._log_target": "_LogTarget",
-    "skinv.ensemble._network": "_NetworkClassifier _NetworkRegressor",
-    "skinv.ensemble._rates": "_BoostingRate _ForestRate _LinearRate",
-    "skinv.ensemble._shifted": "_Shifted",
-    "skinv.ensemble._tamed_target": "_TamedTarget",
-    "skinv.inspection._simplified": (
-        "SimplifiedClassifier SimplifiedRate SimplifiedRegressor SimplifiedSurvival"
-    ),
-    "skinv.inspection._terms": "_Terms",
-    "skinv.linear_model._anchor": "AnchorClassifier AnchorRegressor",
-    "skinv.linear_model._tempered": "_TemperedClassifier",
-    "skinv.metrics._conformal": "_Conformal",
-    "skinv.metrics._difficulty": "_Difficulty",
-    "skinv.metrics._summary": "_ErrorSummary",
-    "skinv.model_selection._split": (
-        "ForwardEnvironmentSplit HoldOutEnvironment WithinEnvironmentKFold"
-    ),
-    "skinv.penalties._adversarial": "DANN",
-    "skinv.penalties._base": "ERM",
-    "skinv.penalties._irm": "IBIRM IRM",
-    "skinv.penalties._kernel": "CLOvE LEIR MMD",
-    "skinv.penalties._moments": "CORAL Fishr",
-    "skinv.penalties._risks": "EQRM GroupDRO VREx",
-    "skinv.preprocessing._cells": "Column",
-    "skinv.preprocessing._columns": "_Categories _Dates _Numbers _Text",
-    "skinv.preprocessing._encoder": "_TableEncoder",
-    "skinv.preprocessing._features": "_Features",
-    "skinv.preprocessing._views": "_Ramps _Straighten",
-    "skinv.shift._shortcut": "_Shortcut",
-    "skinv.shift._usual": "_Usual",
-    "skinv.shortcuts._balanced": "ShortcutBalancedClassifier",
-    "skinv.shortcuts._eraser": "ShortcutEraser",
-    "skinv.shortcuts._report": "ShortcutReport",
-    "skinv.shortcuts._site": "_Calibration _Retrained _SiteLink",
-    "sklearn.model_selection._split": (
-        "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut "
-        "LeavePGroupsOut LeavePOut PredefinedSplit RepeatedKFold "
-        "RepeatedStratifiedKFold ShuffleSplit StratifiedGroupKFold StratifiedKFold "
-        "StratifiedShuffleSplit TimeSeriesSplit"
-    ),
-    "skrub._string_encoder": "StringEncoder",
-    "skrub._to_str": "ToStr",
-}
-TRUSTED = [
-    f"{module}.{name}"
-    for module, names in _TRUSTED_BY_MODULE.items()
-    for name in names.split()
+# Beside what skops itself trusts and skinv's safe classes, a file may name just these.
+_SPLITTERS = """
+    GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut
+    LeavePOut PredefinedSplit RepeatedKFold RepeatedStratifiedKFold ShuffleSplit
+    StratifiedGroupKFold StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit
+"""
+TRUSTED_ELSEWHERE = [
+    "numpy.dtype",
+    "skrub._string_encoder.StringEncoder",
+    "skrub._to_str.ToStr",
+    *(f"sklearn.model_selection._split.{name}" for name in _SPLITTERS.split()),
 ]
+_TRUSTED = {*TRUSTED_ELSEWHERE, *(f"skinv.{name}" for name in SAFE_NAMES)}
 # scikit-learn's adapters to other array libraries, each of which imports its library.
 _ADAPTERS = [
     f"sklearn.externals.array_api_compat.{name}" for name in ("cupy", "dask", "torch")
@@ -133,17 +72,10 @@ def save_model(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     >>> load_model(path).predict([[2]]).round()
     array([5.])
     """
-    model = deepcopy(model, parts := dict[int, Any]())
-    withhold_old_levels(parts.values())
-    for part in parts.values():  # a request points back at its owner, which skops can't
-        if isinstance(part, BaseEstimator):
-            vars(part).pop("_metadata_request", None)
-        if isinstance(
-            part, ShortcutReport
-        ):  # these are single rows, with their targets
-            part.tables["ends"] = []
+    model = _copy_to_send(model)
     try:
-        data = _skops().dumps(with_stand_ins(model), compression=ZIP_DEFLATED)
+        data = _skops().dumps(with_stand_ins(model))
+        data = _rename_classes(data, _to_stable_name, ZIP_DEFLATED)
         reason = _foreign(data)
     except (AttributeError, PicklingError, RecursionError, TypeError) as error:
         reason = f"what skops can't store ({error})"
@@ -177,6 +109,7 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     """
     data = Path(path).read_bytes()
     try:
+        data = _rename_classes(data, _to_stable_name)
         foreign = _foreign(data)
     except Exception as error:  # zipfile, zlib, json and skops each have their own
         raise ValueError(
@@ -186,16 +119,72 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     if foreign:
         raise ValueError(f"{path} is not opened, as it holds {foreign}.")
     try:
-        return _skops().loads(data, trusted=TRUSTED)
+        data = _rename_classes(data, _to_module_path)
+        # Whatever skops doesn't trust by itself has just been found on skinv's list.
+        trusted = _skops().get_untrusted_types(data=data)
+        return _skops().loads(data, trusted=trusted)
     except ValueError as error:
         raise ValueError(f"{path} is not opened. {error}") from error
     except (ArithmeticError, AttributeError, EOFError, LookupError, TypeError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Copy it again.") from error
 
 
+def _copy_to_send(model: BaseEstimator) -> BaseEstimator:
+    """Return a copy without what may reveal a person, or what skops can't store."""
+    copies: dict[int, Any] = {}  # deepcopy notes here each object that it makes
+    model = deepcopy(model, copies)
+    withhold_old_levels(copies.values())
+    for part in copies.values():
+        if isinstance(part, BaseEstimator):
+            # A request points back at its owner, and skops can't store a cycle.
+            vars(part).pop("_metadata_request", None)
+        if isinstance(part, ShortcutReport):
+            part.tables["ends"] = []  # single rows, with their targets
+    return model
+
+
 def _foreign(data: bytes) -> str:
-    names = sorted(set(_skops().get_untrusted_types(data=data)).difference(TRUSTED))
-    return f"types that skinv doesn't trust: {format_names(names)}" if names else ""
+    """Name the types in a file that are not known to be safe, if there are any."""
+    names = set(_skops().get_untrusted_types(data=data)) - _TRUSTED
+    if not names:
+        return ""
+    return f"types that skinv doesn't trust: {format_names(sorted(names))}"
+
+
+def _to_stable_name(class_name: str) -> tuple[str, str]:
+    return "skinv", stable_name(class_name)
+
+
+def _to_module_path(class_name: str) -> tuple[str, str]:
+    cls = stored_class(class_name)
+    return cls.__module__, cls.__name__
+
+
+def _rename_classes(
+    data: bytes,
+    rename: Callable[[str], tuple[str, str]],
+    compression: int = ZIP_STORED,
+) -> bytes:
+    """Return a copy of a file with another module and name for each of skinv's classes.
+
+    A .skops file is a zip archive of arrays, and of a tree in JSON that names the type
+    of each object by where it can be imported.
+    """
+
+    def visit(node: dict[str, Any]) -> dict[str, Any]:
+        module = node.get("__module__")
+        if isinstance(module, str) and module.partition(".")[0] == "skinv":
+            node["__module__"], node["__class__"] = rename(node["__class__"])
+        return node
+
+    copy = BytesIO()
+    with ZipFile(BytesIO(data)) as old, ZipFile(copy, "w", compression) as new:
+        for name in old.namelist():
+            content = old.read(name)
+            if name == "schema.json":
+                content = json.dumps(json.loads(content, object_hook=visit)).encode()
+            new.writestr(name, content)
+    return copy.getvalue()
 
 
 @cache

@@ -14,7 +14,7 @@ import numpy as np
 from ._core._subjects import MIN_CELL_SIZE
 from ._core._text import format_names
 from .exceptions import ColumnWarning
-from .preprocessing import Column, _Categories, _TableEncoder, _Text
+from .preprocessing import Column, _CategoryCoder, _TableEncoder, _TextCoder
 
 # A column with more levels, or whose levels miss more rows, may name subjects.
 _MOST_LEVELS, _LEAST_COVERAGE = 20, 0.9
@@ -55,7 +55,7 @@ def _withhold_in_encoder(encoder: _TableEncoder) -> list[str]:
         is_emptied = _may_name_subjects(column, coders)
         repeated = {""}
         for coder in coders:
-            if isinstance(coder, _Text):
+            if isinstance(coder, _TextCoder):
                 _withhold_ngrams(coder.encoder.vectorizer_)
             elif is_emptied:
                 _withhold_levels(coder)
@@ -74,13 +74,13 @@ def _withhold_in_encoder(encoder: _TableEncoder) -> list[str]:
 
 
 def _may_name_subjects(column: Column, coders: list[Any]) -> bool:
-    if any(isinstance(coder, _Text) for coder in coders):
+    if any(isinstance(coder, _TextCoder) for coder in coders):
         return True
     # The first formats kept no coverage, which they give as 0.
     return len(column.levels) > _MOST_LEVELS or 0 < column.coverage < _LEAST_COVERAGE
 
 
-def _withhold_levels(coder: _Categories) -> None:
+def _withhold_levels(coder: _CategoryCoder) -> None:
     """Keep the width of the output, so that each level is read as an unseen one."""
     marked = list(coder.levels)[: coder.n_indicators]
     coder.levels = {_stand_in(level, i): i for i, level in enumerate(marked)}

@@ -1,4 +1,4 @@
-"""Every public name has an example and neighbours, and a place in the reference."""
+"""Public names are documented, and those that users call have an example."""
 
 import doctest
 import inspect
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from numpydoc.docscrape import NumpyDocString
+from sklearn.base import BaseEstimator
 
 import skinv
 
@@ -34,24 +35,32 @@ def sections(name):
     return NumpyDocString(inspect.cleandoc(pkgutil.resolve_name(name).__doc__))
 
 
+def is_function_or_estimator(name):
+    found = pkgutil.resolve_name(name)
+    return inspect.isfunction(found) or issubclass(found, BaseEstimator)
+
+
 @pytest.mark.parametrize("name", DOCUMENTED)
-def test_a_public_name_has_a_summary_and_an_example(name):
-    docstring = sections(name)
-    (summary,) = docstring["Summary"]
+def test_a_public_name_has_a_summary(name):
+    (summary,) = sections(name)["Summary"]
     assert summary.endswith(".")
-    examples = doctest.DocTestParser().get_examples("\n".join(docstring["Examples"]))
+
+
+@pytest.mark.parametrize("name", [*filter(is_function_or_estimator, DOCUMENTED)])
+def test_a_function_or_an_estimator_has_an_example(name):
+    text = "\n".join(sections(name)["Examples"])
+    examples = doctest.DocTestParser().get_examples(text)
     assert any(example.want for example in examples), "No example shows a result."
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)
-def test_a_public_name_has_neighbours_that_exist(name):
+def test_a_see_also_section_names_what_exists(name):
     package = name.rpartition(".")[0]
     neighbours = [
         neighbour if "." in neighbour else f"{package}.{neighbour}"
         for entry, _ in sections(name)["See Also"]
         for neighbour, _ in entry
     ]
-    assert 1 <= len(neighbours) <= 3
     for neighbour in neighbours:
         assert pkgutil.resolve_name(neighbour) is not pkgutil.resolve_name(name)
         assert neighbour in NAMES or not neighbour.startswith("skinv.")

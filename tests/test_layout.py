@@ -16,7 +16,7 @@ import skinv
 ROOT = Path(skinv.__file__).parent
 # From the top: a package may import those in later rows.
 LAYERS = [
-    ["__init__", "__main__", "_migrations"],
+    ["__init__", "__main__"],
     ["_cli"],
     ["experiments", "_saving"],
     ["inspection", "_withholding"],
@@ -100,7 +100,7 @@ def test_every_public_name_shows_its_source(module):
 
 
 KINDS = {"Binary", "Continuous", "Median", "Multiclass", "MultiOutput", "Positive"}
-KINDS |= {"Counts", "Course", "Survival"}
+KINDS |= {"Counts", "DiscreteTimeSurvival", "Survival"}
 TASKS = {"classification", "regression", "counts", "survival"}
 # These choose candidates, or read what a user has asked for.
 MAY_ASK = ["_outcomes/", "_auto/_candidates.py", "inspection/_compare.py", "_cli/"]

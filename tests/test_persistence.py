@@ -2,8 +2,10 @@ import json
 import os
 import pickle
 import pickletools
+import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import joblib
@@ -12,9 +14,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import skinv
 from skinv import make_transfer_pipeline
 from skinv._cli import main
-from skinv._core._persistence import FORMAT_VERSION
+from skinv._core._persistence import StableNameMixin, stored_class
+from skinv._core._stored_names import OLD_NAMES, PACKAGES
 from skinv.datasets import make_spurious_classification
 from skinv.experiments._figures import plot_curves
 from skinv.experiments._report import format_tables
@@ -25,6 +29,7 @@ from skinv.penalties import LEIR
 from tests.helpers import small
 
 SAVED = Path(__file__).parent / "saved"
+FORMATS = sorted(int(path.name.split("-")[1]) for path in SAVED.glob("format-*"))
 ESTIMATORS = ["MLPClassifier", "MLPRegressor", "NetClassifier", "NetRegressor"]
 
 
@@ -48,7 +53,7 @@ def test_a_pipeline_predicts_the_same_in_a_new_process(table, tmp_path, device):
     assert_allclose(joblib.load(tmp_path / "out"), pipeline.predict_proba(X), atol=1e-6)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", FORMATS)
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_released_format_loads(version, name):
     saved = joblib.load(SAVED / f"format-{version}" / f"Invariant{name}.joblib")
@@ -59,7 +64,7 @@ def test_every_released_format_loads(version, name):
     assert len(model.history_) == 2 * model.n_epochs_
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", FORMATS)
 def test_every_other_released_object_loads(version):
     saved = joblib.load(SAVED / f"format-{version}" / "others.joblib")
     X, y, groups = saved["table"]
@@ -78,7 +83,7 @@ def test_every_other_released_object_loads(version):
     assert search.score(X, y, groups=groups) == pytest.approx(score)
 
 
-@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", FORMATS[1:])
 def test_every_released_model_of_tables_loads(version):
     saved = joblib.load(SAVED / f"format-{version}" / "tables.joblib")
     for model, X, expected in saved["models"]:
@@ -97,7 +102,7 @@ def test_every_released_model_of_tables_loads(version):
     assert "Decision curve" in report._repr_html_()
 
 
-@pytest.mark.parametrize("version", range(4, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", FORMATS[3:])
 def test_every_released_model_of_times_counts_and_known_sites_loads(version):
     models, reports = joblib.load(SAVED / f"format-{version}" / "later.joblib")
     for model, X, given, expected in models:
@@ -107,7 +112,7 @@ def test_every_released_model_of_times_counts_and_known_sites_loads(version):
         assert "figure" in report._repr_html_()
 
 
-@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", FORMATS[2:])
 def test_every_released_adapted_model_loads(version):
     saved = joblib.load(SAVED / f"format-{version}" / "adapted.joblib")
     for model, expected in saved["classifiers"]:
@@ -121,7 +126,7 @@ def test_every_released_adapted_model_loads(version):
         assert "<li>" in report._repr_html_()
 
 
-@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", FORMATS[2:])
 def test_every_released_model_of_the_command_loads(version, tmp_path, monkeypatch):
     saved = joblib.load(SAVED / f"format-{version}" / "command.joblib")
     monkeypatch.chdir(tmp_path)
@@ -133,7 +138,7 @@ def test_every_released_model_of_the_command_loads(version, tmp_path, monkeypatc
     pd.testing.assert_frame_equal(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("version", range(4, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", FORMATS[3:])
 def test_every_released_eraser_loads(version):
     saved = joblib.load(SAVED / f"format-{version}" / "erasers.joblib")
     for eraser, X, expected in saved:
@@ -158,7 +163,7 @@ def test_a_newer_format_is_refused_by_name(table, monkeypatch):
         pickle.loads(content)
 
 
-def test_pickles_name_public_modules_only(table):
+def test_pickles_name_no_module_of_skinv(table):
     search = EnvironmentSearchCV(
         small(LEIR()),
         scoring=extrapolation_scorer(),
@@ -167,12 +172,28 @@ def test_pickles_name_public_modules_only(table):
     ).fit(*table)
     words = {str(word) for _, word, _ in pickletools.genops(pickle.dumps(search))}
     modules = {word for word in words if word.startswith(("skinv", "torch", "skorch"))}
-    assert modules == {
-        "skinv",
-        "skinv.metrics",
-        "skinv.model_selection",
-        "skinv.penalties",
-    }
+    assert modules == {"skinv"}
+
+
+def test_skops_files_name_no_module_of_skinv(table, tmp_path):
+    skinv.save_model(small(LEIR()).fit(*table), tmp_path / "model.skops")
+    schema = zipfile.Path(tmp_path / "model.skops", "schema.json").read_text()
+    assert set(re.findall(r'"(skinv[\w.]*)"', schema)) == {"skinv"}
+
+
+def subclasses(cls):
+    for subclass in cls.__subclasses__():
+        yield subclass
+        yield from subclasses(subclass)
+
+
+def test_each_stored_class_has_one_stable_name():
+    named = {stored_class(name) for name in PACKAGES}
+    assert len(named) == len(PACKAGES)
+    assert {stored_class(name) for name in OLD_NAMES} <= named
+    assert not OLD_NAMES.keys() & PACKAGES.keys()
+    ours = [c for c in subclasses(StableNameMixin) if c.__module__.startswith("skinv.")]
+    assert {cls for cls in ours if not cls.__subclasses__()} <= named
 
 
 def test_a_file_holds_weights_and_history_but_no_rows(tmp_path):

@@ -22,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import skinv
-from skinv._saving import TRUSTED
+from skinv._saving import TRUSTED_ELSEWHERE
 from skinv.datasets import make_spurious_classification
 from skinv.ensemble import AnchorBoostingClassifier, _ForestClassifier
 from skinv.shortcuts import ShortcutBalancedClassifier, ShortcutEraser
@@ -38,7 +38,7 @@ def reopened(model, folder):
 
 
 def test_every_trusted_type_is_where_files_name_it():
-    for name in TRUSTED:
+    for name in TRUSTED_ELSEWHERE:
         found = pkgutil.resolve_name(name)
         assert f"{found.__module__}.{found.__name__}" == name
 

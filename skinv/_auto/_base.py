@@ -17,17 +17,18 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, check_random_state, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, check_sample_weight, count_rows
+from .._core._checks import check_sample_weight, count_rows
 from .._core._groups import find_environments, missing_groups_error
 from .._core._nested import digest
 from .._core._persistence import VersionedStateMixin, fitted_aside, snapshot
 from .._core._sites import Sites
 from .._core._sklearn import Interval, StrOptions, check_params, take_params, take_rows
+from .._core._types import Floats, Indices, MatrixLike
 from .._outcomes import Outcome, estimator_task, training_target
 from ..metrics import HeldOutPredictions, _Conformal, _ErrorSummary
 from ..model_selection._scheduling import one_blas_thread
 from ..preprocessing import _TableEncoder, make_table_encoder, read_amounts
-from ..shift import _Usual
+from ..shift import _ReferenceProfile
 from ._batch import Batch
 from ._candidates import (
     Candidates,
@@ -41,9 +42,7 @@ from ._check import Check, _HeldOutScores, check_batch
 from ._contest import BLEND, Contest, part_of
 from ._known import _KnownSites
 from ._rows import TrainingRows, renumbered
-from ._unknown import _Filler
-
-_Floats = NDArray[np.float64]
+from ._unknown import _GaussianImputer
 
 _SAMPLE_ROWS = {"quick": 10_000, "standard": 20_000, "thorough": 50_000}
 _LIBRARIES = ("lightgbm", "numpy", "pandas", "scikit-learn", "skrub")
@@ -211,14 +210,14 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     def _clean(self, outcome: Outcome, target: NDArray[Any]) -> NDArray[Any]:
         return target
 
-    def _leave_out_codes(self, y: Any, weights: _Floats) -> _Floats:
+    def _leave_out_codes(self, y: Any, weights: Floats) -> Floats:
         """Give no weight to the rows whose target stands for an unknown one."""
         return weights
 
     def _choosing(self, outcome: Outcome, target: NDArray[Any]) -> Outcome:
         return outcome.for_choosing(target)
 
-    def _confine(self, prediction: _Floats) -> _Floats:
+    def _confine(self, prediction: Floats) -> Floats:
         return prediction
 
     def _conformal(self, conservative: bool) -> _Conformal:
@@ -299,7 +298,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         known = [*self._known.weights.values()] if self._known else []
         return digest(type(self).__name__, losses, [*self.weights_.values()], known)
 
-    def _places(self, groups: Any, n_rows: int) -> NDArray[np.intp]:
+    def _places(self, groups: Any, n_rows: int) -> Indices:
         """Return each row's place in `environments_`, or -1 to predict it as new."""
         if groups is None or self._known is None:
             return np.full(n_rows, -1)
@@ -316,8 +315,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
             self._usual = None
             columns = self._columns(sample.raw)
         sites = Sites(sample.sites.names, sample.sites.index)
-        self._usual = _Usual.of(columns, sites, self.encoder_.columns_)
-        self._filler = _Filler.of(
+        self._usual = _ReferenceProfile.of(columns, sites, self.encoder_.columns_)
+        self._filler = _GaussianImputer.of(
             self.encoder_._encode([*columns.values()], {}, np.nan)
         )
 

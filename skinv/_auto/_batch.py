@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import gen_batches, indexable
 
-from .._core._checks import MatrixLike
 from .._core._quiet import warn
-from .._core._sites import Rows
 from .._core._sklearn import take_rows
 from .._core._text import in_words, printable
+from .._core._types import Floats, Indices, Mask, MatrixLike
 from ..exceptions import ColumnWarning
 from ..metrics import _Difficulty, _ErrorSummary
 from ._known import _KnownSites
@@ -20,7 +19,6 @@ from ._unknown import DRAWS
 if TYPE_CHECKING:
     from ._base import _BaseAuto
 
-_Floats = NDArray[np.float64]
 
 _CHUNK_ROWS = 8192
 
@@ -75,7 +73,7 @@ class Batch:
         known = self.model._known
         return known.summary if known and self.is_known else None
 
-    def scales(self, predicted: _Floats, *, as_known: bool) -> Any:
+    def scales(self, predicted: Floats, *, as_known: bool) -> Any:
         """Return how hard each row looks, in the units of either blend's errors."""
         known = self.model._known
         if known and as_known:
@@ -83,7 +81,7 @@ class Batch:
             return _scales(known.difficulty, encoded, predicted)
         return _scales(self.model._difficulty, self.encoded, predicted)
 
-    def _parts(self) -> Iterator[tuple[Rows, _KnownSites | None]]:
+    def _parts(self) -> Iterator[tuple[Indices, _KnownSites | None]]:
         """Yield the rows of new environments and then of known ones, in chunks."""
         for known, is_meant in (
             (None, self.places < 0),
@@ -93,9 +91,7 @@ class Batch:
             for start in range(0, len(rows), _CHUNK_ROWS):
                 yield rows[start : start + _CHUNK_ROWS], known
 
-    def _predict(
-        self, rows: Rows, known: _KnownSites | None, is_gap: NDArray[np.bool_]
-    ) -> None:
+    def _predict(self, rows: Indices, known: _KnownSites | None, is_gap: Mask) -> None:
         blend = self._blend(rows, self.encoded[rows], known)
         if self.prediction is None:
             self.prediction = np.empty((len(self.encoded), *blend.shape[1:]))
@@ -115,8 +111,8 @@ class Batch:
             self.doubt[rows] = blends.reshape(DRAWS, len(rows), -1)[:, :, 0].std(axis=0)
 
     def _blend(
-        self, rows: Rows, encoded: NDArray[Any], known: _KnownSites | None
-    ) -> _Floats:
+        self, rows: Indices, encoded: NDArray[Any], known: _KnownSites | None
+    ) -> Floats:
         model, blend = self.model, np.zeros(())
         members, weights = model.estimators_, model.weights_
         if known:
@@ -134,7 +130,7 @@ class Batch:
         return model._confine(blend)  # rounding may pass the bounds
 
     def regions(
-        self, prediction: _Floats, conservative: bool, *options: Any
+        self, prediction: Floats, conservative: bool, *options: Any
     ) -> NDArray[Any]:
         """Return intervals or sets, from the errors of each row's own blend."""
         model = self.model
@@ -160,7 +156,7 @@ class Batch:
 
 
 def _scales(
-    difficulty: _Difficulty | None, encoded: NDArray[Any], predicted: _Floats
+    difficulty: _Difficulty | None, encoded: NDArray[Any], predicted: Floats
 ) -> Any:
     if difficulty is None:
         return 1.0

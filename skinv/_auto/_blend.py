@@ -3,14 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
 from .._core._sites import shrink
+from .._core._types import Floats
 from ..metrics import HeldOutPredictions
-
-_Floats = NDArray[np.float64]
 
 # A few environments can't tell near-equal candidates apart, and then the even blend is
 # the safer. A squared distance from it costs a share of the best loss: the first
@@ -63,15 +61,15 @@ def blend_weights(
 
 def _minimise(
     record: HeldOutPredictions,
-    values: _Floats,
-    even: _Floats,
+    values: Floats,
+    even: Floats,
     aggregate: str,
     unit: float,
 ) -> Any:
     sites = record.sites
     strength = _PULL_TO_EVEN[0] + _PULL_TO_EVEN[1] / sites.weights.sum()
 
-    def objective(weights: _Floats) -> tuple[float, _Floats]:
+    def objective(weights: Floats) -> tuple[float, Floats]:
         losses, slopes = record.outcome.loss_and_slope(record.target, weights @ values)
         losses, emphasis = (
             sites.mean(losses) / unit,

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyClassifier, DummyRegressor
@@ -13,10 +12,10 @@ from sklearn.pipeline import make_pipeline
 
 from .. import ensemble
 from .._core._columns import standardise
-from .._core._sites import Split
+from .._core._types import Floats, Split
 from .._outcomes import HeavyTailed, Outcome, can_serve, estimator_task
 from ..linear_model import AnchorClassifier, AnchorRegressor, _TemperedClassifier
-from ..preprocessing import _Ramps, _Straighten
+from ..preprocessing import _LinearSpline, _UndoSoftClip
 from ._rows import TrainingRows
 
 Candidates = dict[str, BaseEstimator]
@@ -40,7 +39,7 @@ class Problem:
     """
 
     n_rows: int
-    spreads: NDArray[np.float64]
+    spreads: Floats
     n_classes: int
     is_skewed: bool
     has_heavy_tails: bool
@@ -55,7 +54,7 @@ class Problem:
         sample: TrainingRows,
         splits: list[Split],
         n_rows: int,
-        spreads: NDArray[np.float64],
+        spreads: Floats,
     ) -> Self:
         outcome, target, index = sample.outcome, sample.target, sample.sites.index
         n_classes, dispersion = len(getattr(outcome, "classes", ())), 1.0
@@ -123,15 +122,17 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
     if problem.is_large:  # it has no room for a second copy, and stumps add up too
         found["additive"] = make.boosting(150, 0.15, 2)
     else:
-        found["additive"] = make_pipeline(_Ramps(0.3), make.linear(4))
+        found["additive"] = make_pipeline(_LinearSpline(0.3), make.linear(4))
         slight = 0.2 if problem.n_classes else 0.01
-        found["linear, exact"] = make_pipeline(_Straighten(), make.linear(slight))
+        found["linear, exact"] = make_pipeline(_UndoSoftClip(), make.linear(slight))
     if problem.is_skewed:
         found["linear, log target"] = ensemble._LogTarget(make.linear(2))
     if problem.has_heavy_tails:
         for name in ("linear", "linear, shrunk", "additive"):
-            found[f"{name}, robust"] = ensemble._TamedTarget(found[name])
-        found["boosting, robust"] = ensemble._TamedTarget(make.boosting(60, 0.08, 8))
+            found[f"{name}, robust"] = ensemble._HuberizedTarget(found[name])
+        found["boosting, robust"] = ensemble._HuberizedTarget(
+            make.boosting(60, 0.08, 8)
+        )
 
     if effort != "quick":
         found |= {
@@ -155,8 +156,10 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
     if effort == "thorough":
         found["boosting, anchored"] = make.boosting(120, 0.06, 8, gamma=4)
         if not problem.is_large:
-            found["boosting, shifted"] = ensemble._Shifted(make.boosting(80, 0.11, 16))
-            found["boosting, jittered"] = ensemble._Shifted(
+            found["boosting, shifted"] = ensemble._ShiftAugmentation(
+                make.boosting(80, 0.11, 16)
+            )
+            found["boosting, jittered"] = ensemble._ShiftAugmentation(
                 make.boosting(100, 0.12, 24), 0.15
             )
         if problem.trains_on_several_environments:
@@ -219,7 +222,7 @@ def rate_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
     if problem.trains_on_several_environments:
         found["linear, within environments"] = linear(10, gamma=0.05)
     if not problem.is_large:
-        found["additive"] = make_pipeline(_Ramps(0.3), linear(8))
+        found["additive"] = make_pipeline(_LinearSpline(0.3), linear(8))
     if effort != "quick":
         trees: Any = {"n_estimators": 50 * more, "random_state": seed}
         # Forests take most of the time, and each cause and period has its own.
@@ -234,12 +237,12 @@ def rate_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
         return {CONSTANT: DummyRegressor(), **found}
     course: Any = problem.outcome
     timed = {
-        n: ensemble._Hazards(m, course=course)
+        n: ensemble._HazardModel(m, course=course)
         for n, m in {CONSTANT: None, **found}.items()
     }
     for name in ("additive", "extra trees") * (effort != "quick"):
         if name in found:
-            timed[f"{name}, early and late"] = ensemble._Hazards(
+            timed[f"{name}, early and late"] = ensemble._HazardModel(
                 found[name], course.horizon, course
             )
     return timed

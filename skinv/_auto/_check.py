@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.utils import indexable
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._groups import row_environments
 from .._core._nested import serve
 from .._core._persistence import VersionedStateMixin
 from .._core._quiet import quietly
-from .._core._sites import Rows, Sites, as_splits
+from .._core._sites import Sites, as_splits
 from .._core._sklearn import take_rows
 from .._core._text import format_number
+from .._core._types import Indices, Mask, MatrixLike
 from .._outcomes import Measures, Outcome, describe_codes, find_codes, outcome_of
 from .._reporting._page import Ranged
 from .._reporting._report import Report, Table
@@ -127,7 +127,7 @@ class _HeldOutScores(VersionedStateMixin):
 
     outcome: Outcome
     measures: Measures
-    counts: NDArray[np.bool_]
+    counts: Mask
     other_causes: list[_HeldOutScores] = field(default_factory=list)
 
     @classmethod
@@ -331,7 +331,7 @@ class _Labels:
         if groups is not None:
             groups = row_environments(groups, count_rows(X), self._environments)
 
-        def part(places: Rows) -> tuple[MatrixLike, Any]:
+        def part(places: Indices) -> tuple[MatrixLike, Any]:
             rows = self.rows[places]
             return take_rows(X, rows), None if groups is None else groups[rows]
 

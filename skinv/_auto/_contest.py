@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
-from .._core._sites import Split
 from .._core._text import format_names, printable
+from .._core._types import Split
 from ..ensemble import _FoldMean
 from ..metrics import HeldOutPredictions
 from ..model_selection._held_out import CrossFit, Dataset

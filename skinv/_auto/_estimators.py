@@ -13,8 +13,8 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
-from .._core._checks import MatrixLike
 from .._core._sklearn import StrOptions
+from .._core._types import Floats, Mask, MatrixLike
 from .._outcomes import (
     Continuous,
     describe_codes,
@@ -29,9 +29,7 @@ from ._base import _BaseAuto
 from ._batch import Batch
 from ._contest import BLEND
 from ._rows import TrainingRows, without_wild_values
-from ._unknown import _Line
-
-_Floats = NDArray[np.float64]
+from ._unknown import _Extrapolator
 
 
 class AutoClassifier(ClassifierMixin, _BaseAuto):
@@ -134,7 +132,7 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     __metadata_request__score = {"sample_weight": True}
     __metadata_request__predict_proba = {"groups": True}
 
-    def predict_proba(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
+    def predict_proba(self, X: MatrixLike, groups: ArrayLike | None = None) -> Floats:
         """Return a probability for each of ``classes_``. See `predict` for `groups`."""
         total = self._predicted(X, groups).prediction
         return total / total.sum(axis=1, keepdims=True)
@@ -164,7 +162,7 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         groups: ArrayLike | None = None,
         conservative: bool = False,
         by_class: bool = True,
-    ) -> NDArray[np.bool_]:
+    ) -> Mask:
         """Mark the classes that can't be ruled out for each row.
 
         The likeliest is always marked, and a harder row gets more. The rows of each
@@ -264,7 +262,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         X: MatrixLike,
         groups: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
-    ) -> _Floats:
+    ) -> Floats:
         """Predict each row's target. See `AutoClassifier.predict` for `groups`.
 
         A model that was fitted with an `exposure` needs one. 1 gives the rates.
@@ -272,7 +270,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         batch = self._predicted(X, groups)
         return batch.prediction * self._exposure(exposure, len(batch.prediction))
 
-    def _exposure(self, exposure: Any, n_rows: int) -> _Floats:
+    def _exposure(self, exposure: Any, n_rows: int) -> Floats:
         _refuse_exposure(exposure, unless=self._outcome.has_rates)
         return exposure_for(self, self._outcome, exposure, n_rows)
 
@@ -302,7 +300,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         groups: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
         conservative: bool = False,
-    ) -> _Floats:
+    ) -> Floats:
         """Bound each row's target, more widely where such rows were hard to predict.
 
         Parameters
@@ -337,12 +335,12 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
 
     def _widened(
         self,
-        intervals: _Floats,
-        predicted: _Floats,
+        intervals: Floats,
+        predicted: Floats,
         batch: Batch,
         coverage: float,
         exposure: Any = 1,
-    ) -> _Floats:
+    ) -> Floats:
         """Allow for the cells that are empty, or far outside those of training."""
         lowest = np.minimum(intervals[:, :1], self._conformal(False).lowest)
         (rows,) = np.nonzero(
@@ -359,9 +357,9 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
 
     def _learn_the_usual(self, sample: TrainingRows) -> None:
         super()._learn_the_usual(sample)
-        self._line = None if self._outcome.has_rates else _Line.of(sample)
+        self._line = None if self._outcome.has_rates else _Extrapolator.of(sample)
 
-    def _leave_out_codes(self, y: Any, weights: _Floats) -> _Floats:
+    def _leave_out_codes(self, y: Any, weights: Floats) -> Floats:
         if y is None or self._takes_exposure:
             return weights
         try:
@@ -377,7 +375,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
             weights[coded] = 0
         return weights
 
-    def _clean(self, outcome: Any, target: _Floats) -> _Floats:
+    def _clean(self, outcome: Any, target: Floats) -> Floats:
         if outcome.has_rates:
             self._target_range = outcome.bounds(target)
             return target
@@ -385,7 +383,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         self._target_range = target.min(), target.max()
         return target
 
-    def _confine(self, prediction: _Floats) -> _Floats:
+    def _confine(self, prediction: Floats) -> Floats:
         return prediction.clip(*self._target_range)
 
     def _learn_scales(self, encoded: NDArray[Any], record: HeldOutPredictions) -> Any:

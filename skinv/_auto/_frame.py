@@ -11,8 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 
-from .._core._checks import MatrixLike, check_coverage, count_rows
+from .._core._checks import check_coverage, count_rows
 from .._core._nested import serve, takes_exposure
+from .._core._types import MatrixLike
 from ..exceptions import EnvironmentWarning
 from ._estimators import AutoClassifier
 

@@ -10,15 +10,14 @@ from numpy.typing import NDArray
 from sklearn.exceptions import FitFailedWarning
 
 from .._core._persistence import VersionedStateMixin
-from .._core._sites import Rows, Sites, as_splits
+from .._core._sites import Sites, as_splits
 from .._core._text import printable
+from .._core._types import Floats, Floats32, Indices
 from ..metrics import HeldOutPredictions, _Conformal, _Difficulty, _ErrorSummary
 from ._candidates import Candidates
 from ._check import _HeldOutScores
 from ._contest import BLEND, Contest, part_of
 from ._rows import TrainingRows
-
-_Floats = NDArray[np.float64]
 
 _MOST_INDICATORS, _LEAST_ROWS = 100, 5
 
@@ -30,11 +29,11 @@ class _SiteCodes(VersionedStateMixin):
     Only the largest are `marked` by one. The levels are partially pooled.
     """
 
-    levels: _Floats
-    marked: Rows
+    levels: Floats
+    marked: Indices
 
     @classmethod
-    def fit(cls, rows: TrainingRows, folds: Rows) -> tuple[Self, TrainingRows]:
+    def fit(cls, rows: TrainingRows, folds: Indices) -> tuple[Self, TrainingRows]:
         """Also return the rows with their codes, to which no row's own target adds."""
         sites, columns = rows.sites, rows.outcome.contrasts(rows.target)[:, :10]
         columns = (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-12)
@@ -49,7 +48,7 @@ class _SiteCodes(VersionedStateMixin):
             coded[is_out, -columns.shape[1] :] = levels[sites.index[is_out]]
         return codes, replace(rows, encoded=coded)
 
-    def append(self, encoded: NDArray[Any], places: Rows) -> NDArray[np.float32]:
+    def append(self, encoded: NDArray[Any], places: Indices) -> Floats32:
         parts = [encoded, places[:, None] == self.marked, self.levels[places]]
         return np.hstack(parts, dtype=np.float32)
 
@@ -111,7 +110,7 @@ class _KnownSites(VersionedStateMixin):
         )
 
 
-def _pooled_means(columns: _Floats, sites: Sites, is_used: NDArray[Any]) -> _Floats:
+def _pooled_means(columns: Floats, sites: Sites, is_used: NDArray[Any]) -> Floats:
     """Draw each mean towards 0, as far as a random intercept would."""
     within = np.mean(sites.centre(columns) ** 2, axis=0)
     noise = within * sites.inflation(columns[:, 0]).mean()

@@ -12,11 +12,10 @@ from scipy import stats
 
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import format_number, printable
+from .._core._types import Floats
 from .._outcomes import as_hazards
 from .._reporting._report import Table
 from .._reporting._small_cells import is_small
-
-_Floats = NDArray[np.float64]
 
 COVERAGE = 0.95
 _MEAN = "mean"
@@ -30,7 +29,7 @@ _NOTABLE_BIAS = 1 / 3
 def compare_levels(
     outcome: Any,
     target: NDArray[Any],
-    prediction: _Floats,
+    prediction: Floats,
     *,
     overdispersion: float,
     usual_bias: tuple[float, float],
@@ -49,7 +48,7 @@ def compare_levels(
     return _classes(outcome.classes, target, prediction)
 
 
-def _causes(course: Any, target: NDArray[Any], risks: _Floats) -> Table:
+def _causes(course: Any, target: NDArray[Any], risks: Floats) -> Table:
     """The one-sample log-rank test, which needs no follow-up to any one time."""
     observed = course.events(target).sum(axis=0)
     expected = course.accrued(as_hazards(risks), target).sum(axis=0)
@@ -62,14 +61,14 @@ def _causes(course: Any, target: NDArray[Any], risks: _Floats) -> Table:
     ]
 
 
-def _count(counts: _Floats, means: _Floats, overdispersion: float) -> dict[str, Any]:
+def _count(counts: Floats, means: Floats, overdispersion: float) -> dict[str, Any]:
     """Take the sum to be negative binomial, with the rows' mean and variance."""
     total = means.sum()
     size = total**2 / (max(overdispersion, 1e-9) * np.sum(means**2))
     return _total("events", counts.sum(), stats.nbinom(size, size / (size + total)), 1)
 
 
-def _classes(classes: NDArray[Any], target: NDArray[Any], chances: _Floats) -> Table:
+def _classes(classes: NDArray[Any], target: NDArray[Any], chances: Floats) -> Table:
     """Take each count to be binomial, which bounds its variance whatever the risks."""
     observed = np.bincount(target, minlength=len(classes))
     shares = chances.mean(axis=0).clip(0, 1)
@@ -90,7 +89,7 @@ def _total(name: str, observed: float, law: Any, n_tests: int) -> dict[str, Any]
 
 
 def _mean(
-    values: _Floats, predicted: _Floats, usual_bias: tuple[float, float]
+    values: Floats, predicted: Floats, usual_bias: tuple[float, float]
 ) -> dict[str, Any]:
     """An amount has no natural ratio, so the held-out environments set the range."""
     errors = predicted - values

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 
-from .._core._checks import MatrixLike
-from .._core._sites import Rows, Sites, Split, as_splits
+from .._core._sites import Sites, as_splits
 from .._core._sklearn import take_rows
 from .._core._text import format_names
+from .._core._types import Floats, Floats32, Indices, Mask, MatrixLike, Split
 from .._outcomes import Outcome
 from ..exceptions import ColumnWarning, EnvironmentWarning
 from ..model_selection._held_out import Dataset
@@ -28,14 +28,14 @@ class TrainingRows:
     """The table as given and as encoded. Its `sites` hold the rows' weights."""
 
     raw: MatrixLike
-    encoded: NDArray[np.float32]
+    encoded: Floats32
     outcome: Outcome
     target: NDArray[Any]
     sites: Sites
     # How many rows of the table one row stands for, in a sample of a rare class.
     worth: float = 1.0
 
-    def take(self, rows: Rows) -> Self:
+    def take(self, rows: Indices) -> Self:
         return replace(
             self,
             raw=take_rows(indexable(self.raw)[0], rows),
@@ -114,7 +114,7 @@ class TrainingRows:
         return splits
 
 
-def renumbered(splits: Any, is_kept: NDArray[np.bool_]) -> list[Split]:
+def renumbered(splits: Any, is_kept: Mask) -> list[Split]:
     """Number the rows of listed splits among those that are kept."""
     places = np.cumsum(is_kept) - 1
     return [
@@ -123,7 +123,7 @@ def renumbered(splits: Any, is_kept: NDArray[np.bool_]) -> list[Split]:
     ]
 
 
-def without_wild_values(y: NDArray[np.float64]) -> NDArray[np.float64]:
+def without_wild_values(y: Floats) -> Floats:
     """Clip a value or two that lie ten times further out than any other, and say so.
 
     One 9999 for "unknown" would otherwise decide every squared error.

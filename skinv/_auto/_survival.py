@@ -11,13 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, check_sample_weight
+from .._core._checks import check_sample_weight
 from .._core._sites import Sites
 from .._core._sklearn import Interval
+from .._core._types import Floats, MatrixLike
 from .._outcomes import Survival, concordance
 from ._base import _BaseAuto
-
-_Floats = NDArray[np.float64]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -101,7 +100,7 @@ class AutoSurvival(_BaseAuto):
         times: ArrayLike,
         cause: int = 1,
         groups: ArrayLike | None = None,
-    ) -> _Floats:
+    ) -> Floats:
         """Return the chance that the cause has struck by each time, before any other.
 
         Parameters
@@ -122,7 +121,7 @@ class AutoSurvival(_BaseAuto):
         times = course.check_times(times, cause)
         return course.risks_at(self._predicted(X, groups).prediction, times, cause)
 
-    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
+    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> Floats:
         """Return the risk of the first cause by ``horizon_``."""
         check_is_fitted(self)
         return self.predict_risk(X, self.horizon_, self.causes_[0], groups)[:, 0]

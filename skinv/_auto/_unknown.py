@@ -10,31 +10,29 @@ from sklearn.linear_model import Ridge
 
 from .._core._groups import rows_by_code
 from .._core._persistence import VersionedStateMixin
+from .._core._types import Floats, Floats32, Mask
 from ..preprocessing._encoder import BOUND
-from ..shift._usual import RARE_GAPS
+from ..shift._profile import RARE_GAPS
 from ._rows import TrainingRows
-
-_Floats = NDArray[np.float64]
-_Singles = NDArray[np.float32]
 
 DRAWS, _MOST_COLUMNS, _RIDGE = 8, 1000, 0.02
 
 
 @dataclass(eq=False)
-class _Filler(VersionedStateMixin):
+class _GaussianImputer(VersionedStateMixin):
     """Draws empty cells from a normal distribution, given the rest of their row.
 
     It fills only the encoded columns that `were_whole`, or all but. The models have
     learnt what a gap means in the others.
     """
 
-    mean: _Singles
-    precision: _Singles
-    ends: _Singles
-    were_whole: NDArray[np.bool_]
+    mean: Floats32
+    precision: Floats32
+    ends: Floats32
+    were_whole: Mask
 
     @classmethod
-    def of(cls, with_gaps: _Singles) -> Self | None:
+    def of(cls, with_gaps: Floats32) -> Self | None:
         if with_gaps.shape[1] > _MOST_COLUMNS:
             return None
         X = np.nan_to_num(with_gaps)
@@ -49,7 +47,7 @@ class _Filler(VersionedStateMixin):
             np.isnan(with_gaps).mean(axis=0) < RARE_GAPS,
         )
 
-    def draw(self, X: _Singles, is_gap: NDArray[np.bool_]) -> _Singles:
+    def draw(self, X: Floats32, is_gap: Mask) -> Floats32:
         """Return `DRAWS` versions of the rows. No row's depend on the other rows."""
         versions = np.tile(X, (DRAWS, 1, 1))
         patterns, kinds = np.unique(is_gap, axis=0, return_inverse=True)
@@ -74,12 +72,12 @@ class _Filler(VersionedStateMixin):
 
 
 @dataclass(eq=False)
-class _Line(VersionedStateMixin):
+class _Extrapolator(VersionedStateMixin):
     """A ridge regression that goes on beyond the rows' `ends`, as the blend doesn't."""
 
-    coef: _Floats
+    coef: Floats
     intercept: float
-    ends: _Floats
+    ends: Floats
 
     @classmethod
     def of(cls, rows: TrainingRows) -> Self:
@@ -90,8 +88,8 @@ class _Line(VersionedStateMixin):
         )
 
     def widened(
-        self, intervals: _Floats, encoded: _Singles, is_odd: NDArray[Any]
-    ) -> _Floats:
+        self, intervals: Floats, encoded: Floats32, is_odd: NDArray[Any]
+    ) -> Floats:
         """Let odd rows' intervals hold the line, and move out as far as it does."""
         Z = _unbent(encoded[is_odd])
         line, beyond = (
@@ -105,6 +103,6 @@ class _Line(VersionedStateMixin):
         return intervals
 
 
-def _unbent(encoded: _Singles) -> _Floats:
+def _unbent(encoded: Floats32) -> Floats:
     X = encoded.astype(np.float64)
     return X / np.sqrt((1 - (X / BOUND) ** 2).clip(1e-7))

@@ -12,6 +12,7 @@ from sklearn.base import is_classifier
 
 from .._core._nested import wrapped
 from .._core._text import format_names, in_words
+from .._core._types import Mask
 from .._outcomes import estimator_task, holds_amounts, read_target
 from ..preprocessing import Column, reading_of
 from ..preprocessing._cells import count_levels
@@ -364,7 +365,7 @@ def _label_of(model: Any) -> Column:
     return Column("", "numbers")
 
 
-def _having(table: Table, block: Block, name: str, has: NDArray[np.bool_]) -> Block:
+def _having(table: Table, block: Block, name: str, has: Mask) -> Block:
     if not has.any():
         raise ValueError(f"The column {name!r} of {table.path} has no values to use.")
     table.count(f"Rows without {name!r} are left out", block.numbers[~has])

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-# An array, a list, a data frame or a sparse matrix: no one type covers them.
-MatrixLike = Any
+from ._types import Floats, Indices, Mask, MatrixLike
 
 
 def _is_missing_value(value: object) -> bool:
@@ -21,7 +20,7 @@ def _is_missing_value(value: object) -> bool:
         return True
 
 
-def is_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
+def is_missing(values: NDArray[Any]) -> Mask:
     if values.dtype == object:
         return np.fromiter(map(_is_missing_value, values), bool, count=len(values))
     return values != values
@@ -101,7 +100,7 @@ def as_keys(labels: NDArray[Any]) -> list[Hashable]:
     return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
 
 
-def check_sample_weight(weights: ArrayLike | None, n_rows: int) -> NDArray[np.float64]:
+def check_sample_weight(weights: ArrayLike | None, n_rows: int) -> Floats:
     if weights is None:
         return np.ones(n_rows)
     checked = check_array(
@@ -131,7 +130,7 @@ def check_coverage(coverage: Any) -> None:
         )
 
 
-def check_classes(y: ArrayLike, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
+def check_classes(y: ArrayLike, n_rows: int) -> tuple[NDArray[Any], Indices]:
     """Return the sorted classes, and each row's index among them."""
     if getattr(getattr(y, "dtype", None), "names", None):
         raise ValueError(
@@ -150,7 +149,7 @@ def require_target(estimator: Any, y: ArrayLike | None) -> None:
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
 
 
-def labelled_rows(y: Any, n_rows: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
+def labelled_rows(y: Any, n_rows: int) -> tuple[Indices, NDArray[Any]]:
     """Return the rows that have a label, and those labels."""
     if y is None:
         return np.arange(0), np.arange(0)

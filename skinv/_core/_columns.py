@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._checks import MatrixLike
-
-_Floats = NDArray[np.float64]
+from ._types import Floats, Indices, MatrixLike
 
 
 def raw_columns(X: MatrixLike) -> Iterator[tuple[str, NDArray[Any]]]:
@@ -42,13 +40,13 @@ def categorical_columns(X: MatrixLike) -> set[int]:
     return {i for i, kind in enumerate(kinds) if kind.startswith(("categor", "enum"))}
 
 
-def fullest_columns(X: MatrixLike, n_columns: int) -> NDArray[np.intp]:
+def fullest_columns(X: MatrixLike, n_columns: int) -> Indices:
     """Return the columns of a sparse matrix that store most values, fullest first."""
     counts = np.bincount(X.tocsr().indices, minlength=X.shape[1])
     return np.argsort(-counts, kind="stable")[:n_columns]
 
 
-def clip_outliers(values: _Floats) -> _Floats:
+def clip_outliers(values: Floats) -> Floats:
     """Bring each column's wild values in to three ranges beyond its middle 80%.
 
     Where that range is empty, as in a mostly zero column, the middle 98% stand in.
@@ -60,7 +58,7 @@ def clip_outliers(values: _Floats) -> _Floats:
     return np.clip(values, low - reach, high + reach)
 
 
-def standardise(values: _Floats) -> _Floats:
+def standardise(values: Floats) -> Floats:
     """Clip each column's wild values, and give it a mean of 0 and a spread of 1."""
     values = clip_outliers(values)
     values = values / np.where(values.any(axis=0), np.abs(values).max(axis=0), 1)

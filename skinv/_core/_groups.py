@@ -15,6 +15,7 @@ from ._checks import as_keys, check_labels
 from ._columns import raw_columns
 from ._quiet import warn
 from ._text import format_names, printable
+from ._types import Indices, Mask
 
 # Below this many environments, lone rows among them may be just that.
 _FEW_VALUES = 20
@@ -52,7 +53,7 @@ def read_groups(groups: Any, n_rows: int, caller: str) -> NDArray[Any]:
 
 def encode_groups(
     groups: ArrayLike | None, n_rows: int, caller: str
-) -> tuple[NDArray[Any], NDArray[np.intp]]:
+) -> tuple[NDArray[Any], Indices]:
     """Return the sorted environments, and each row's index among them."""
     labels = read_groups(groups, n_rows, caller)
     environments, index = np.unique(labels, return_inverse=True)
@@ -62,7 +63,7 @@ def encode_groups(
 
 def check_groups(
     groups: ArrayLike | None, n_rows: int, caller: str
-) -> tuple[NDArray[Any], NDArray[np.intp]]:
+) -> tuple[NDArray[Any], Indices]:
     """Like `encode_groups`, for callers that compare environments."""
     environments, index = encode_groups(groups, n_rows, caller)
     if len(environments) < 2:
@@ -75,7 +76,7 @@ def check_groups(
     return environments, index
 
 
-def refuse_row_ids(index: NDArray[np.intp]) -> None:
+def refuse_row_ids(index: Indices) -> None:
     sizes = np.bincount(index)
     n_single = np.sum(sizes == 1)
     if len(sizes) > _FEW_VALUES and n_single > len(sizes) / 2:
@@ -86,20 +87,20 @@ def refuse_row_ids(index: NDArray[np.intp]) -> None:
         )
 
 
-def is_tiny(sizes: NDArray[np.intp]) -> NDArray[np.bool_]:
+def is_tiny(sizes: Indices) -> Mask:
     """Mark environments so small, beside the largest, that their noise drowns it."""
     return (sizes > 0) & (sizes < min(32, sizes.max() / 20))
 
 
-def rows_by_code(codes: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+def rows_by_code(codes: Indices) -> list[Indices]:
     """Return the positions of the rows with code 0, 1, ... in one sort."""
     order = np.argsort(codes, kind="stable")
     return np.split(order, np.cumsum(np.bincount(codes))[:-1])
 
 
 def sample_within_environments(
-    shuffled: NDArray[np.intp], index: NDArray[np.intp], fraction: float
-) -> NDArray[np.intp]:
+    shuffled: Indices, index: Indices, fraction: float
+) -> Indices:
     """Take that fraction of each environment's `shuffled` rows, but never all."""
     parts = [
         members[: min(round(fraction * len(members)), len(members) - 1)]
@@ -156,9 +157,7 @@ def _as_text(label: Any) -> Any:
     return printable(label)
 
 
-def find_environments(
-    groups: Any, n_rows: int, names: NDArray[Any]
-) -> NDArray[np.intp]:
+def find_environments(groups: Any, n_rows: int, names: NDArray[Any]) -> Indices:
     """Return each row's place among the `names`, or -1 for another or a missing one.
 
     A name may come in another type or letter case.
@@ -218,7 +217,7 @@ def _warn_about_look_alikes(environments: NDArray[Any]) -> None:
         )
 
 
-def balanced_counts(sizes: NDArray[np.intp], total: int) -> NDArray[np.intp]:
+def balanced_counts(sizes: Indices, total: int) -> Indices:
     """Share out at most `total` rows as equally as the sizes allow."""
     ascending = np.sort(sizes)
     left = total - (np.cumsum(ascending) - ascending)

@@ -1,4 +1,8 @@
-"""Keep an object's state whole: across releases, and through a failed fit."""
+"""Keep an object's state whole: across releases, and through a failed fit.
+
+A saved file, whether a pickle or a ``.skops`` file, names each of skinv's classes by a
+stable name from `_stored_names.py`, and never by its module. So a class can move.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,65 +10,74 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, SupportsIndex, TypeVar
 
-FORMAT_VERSION = 5
+from ._migration import State, migrate
+from ._stored_names import OLD_NAMES, PACKAGES, RETIRED
+
+# To change what a class stores, raise this and register a step in `_migration.py`.
+FORMAT_VERSION = 6
 
 _Estimator = TypeVar("_Estimator")
 _VERSION_KEY = "_skinv_format_version"
-# A file names a class by a public package. One that it doesn't export, or no longer
-# does, lives in one of these.
-_PRIVATE_HOMES = [
-    f"skinv.{name}"
-    for name in (
-        "_core._sites",
-        "_outcomes",
-        "shift",
-        "_erasure",
-        "validation",
-        "_auto",
-    )
-]
-# Classes that only older files hold. Each opens as a bag of its attributes, which its
-# owner's step in `skinv._migrations` replaces.
-_RETIRED = {("skinv.metrics", "_HeldOutErrors")}
+# Filled as skinv's modules are imported.
+_CLASSES: dict[str, type] = {}
 
 
-def _find(package: str, name: str) -> Any:
-    homes = map(import_module, [package, *_PRIVATE_HOMES])
-    return next((getattr(home, name) for home in homes if hasattr(home, name)), None)
+def stable_name(class_name: str) -> str:
+    """Return today's stable name of the class that has, or once had, that name."""
+    name = class_name.lstrip("_")
+    return OLD_NAMES.get(name, name)
 
 
-def _unpickle(package: str, name: str) -> Any:
-    if (package, name) in _RETIRED:
-        return SimpleNamespace()
-    if (cls := _find(package, name)) is None:
+def stored_class(class_name: str) -> type:
+    """Return the class that a file means, and import no package but its own."""
+    name = stable_name(class_name)
+    if name not in PACKAGES:
         raise ValueError(
-            f"This release of skinv has no {package}.{name}. Upgrade skinv to load it."
+            f"This release of skinv has no class {name}. Upgrade skinv to load it."
         )
-    return object.__new__(cls)
+    import_module(PACKAGES[name])
+    return _CLASSES[name]
+
+
+def _unpickle(package: str, class_name: str) -> object:
+    """Create an empty instance. Pickles call this as ``skinv._unpickle``.
+
+    The `package` is where formats 1 to 5 looked for the class, and is ignored.
+    """
+    if stable_name(class_name) in RETIRED:
+        return SimpleNamespace()
+    return object.__new__(stored_class(class_name))
 
 
 _unpickle.__module__ = "skinv"
 
 
-class PublicPickleMixin:
-    """Make pickle name the class by its public package, so that its file can move."""
+class StableNameMixin:
+    """Make pickle name the class by its stable name.
+
+    A user's subclass has none, and is pickled in the ordinary way.
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        name = cls.__name__.lstrip("_")
+        if name in PACKAGES and cls.__module__.startswith(PACKAGES[name]):
+            _CLASSES[name] = cls
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        cls = type(self)
-        package = cls.__module__.partition("._")[0]
-        is_ours = package.partition(".")[0] == "skinv"
-        if is_ours and _find(package, cls.__name__) is cls:
-            return _unpickle, (package, cls.__name__), self.__getstate__()
-        return super().__reduce_ex__(protocol)
+        name = type(self).__name__.lstrip("_")
+        if _CLASSES.get(name) is not type(self):
+            return super().__reduce_ex__(protocol)
+        return _unpickle, ("skinv", name), self.__getstate__()
 
 
-class VersionedStateMixin(PublicPickleMixin):
-    """Stamp the pickled state with the format version, and migrate it on loading."""
+class VersionedStateMixin(StableNameMixin):
+    """Stamp the saved state with the format version, and migrate it on loading."""
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         return {**vars(self), _VERSION_KEY: FORMAT_VERSION}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         state = dict(state)
         version = state.pop(_VERSION_KEY, None)
         if version not in range(1, FORMAT_VERSION + 1):
@@ -73,8 +86,8 @@ class VersionedStateMixin(PublicPickleMixin):
                 f"but this release of skinv reads format versions up to "
                 f"{FORMAT_VERSION}. Upgrade skinv to load it."
             )
-        if version < FORMAT_VERSION:
-            import_module("skinv._migrations").migrate(type(self), state, version)
+        for newer in range(version + 1, FORMAT_VERSION + 1):
+            migrate(type(self), state, to=newer)
         vars(self).update(state)
 
 

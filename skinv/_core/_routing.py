@@ -14,9 +14,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from ._checks import MatrixLike
 from ._nested import brief, takes_exposure, wrapped
 from ._sklearn import is_own_score, metric_of, own_requests
+from ._types import MatrixLike
 
 Params = dict[str, Any]
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.model_selection import GroupKFold
 
-from ._checks import MatrixLike, as_keys
+from ._checks import as_keys
 from ._groups import (
     balanced_counts,
     check_groups,
@@ -22,10 +22,7 @@ from ._groups import (
 from ._persistence import VersionedStateMixin
 from ._subjects import find_duplicates, read_subjects
 from ._text import format_names
-
-_Floats = NDArray[np.float64]
-Rows = NDArray[np.intp]
-Split = tuple[Rows, Rows]
+from ._types import Floats, Indices, Mask, MatrixLike, Split
 
 # An environment of this many rows counts in full, however large the others are.
 _ENOUGH_ROWS = 32
@@ -42,9 +39,9 @@ class Sites(VersionedStateMixin):
     """
 
     names: NDArray[Any]
-    index: Rows
-    sample_weight: _Floats | None = None
-    subjects: Rows | None = None
+    index: Indices
+    sample_weight: Floats | None = None
+    subjects: Indices | None = None
 
     @classmethod
     def read(
@@ -68,7 +65,7 @@ class Sites(VersionedStateMixin):
         return cls(np.array([None]), index, None, read_subjects(subjects, n_rows))
 
     @classmethod
-    def of(cls, codes: ArrayLike, sample_weight: _Floats | None = None) -> Self:
+    def of(cls, codes: ArrayLike, sample_weight: Floats | None = None) -> Self:
         return cls(*np.unique(codes, return_inverse=True), sample_weight)
 
     def take(self, rows: Any) -> Self:
@@ -84,7 +81,7 @@ class Sites(VersionedStateMixin):
     def as_one(self) -> Self:
         return replace(self.regrouped(0 * self.index), names=np.array(["all"]))
 
-    def spread_over(self, rows: Rows, n_rows: int) -> Self:
+    def spread_over(self, rows: Indices, n_rows: int) -> Self:
         """Place these `rows` in one environment. Its others count as one subject."""
         whole = self.single(n_rows)
         if self.subjects is not None:
@@ -110,20 +107,20 @@ class Sites(VersionedStateMixin):
         """The names as plain Python values, for tables and dictionaries."""
         return as_keys(self.names)
 
-    def listed(self, chosen: NDArray[np.bool_]) -> str:
+    def listed(self, chosen: Mask) -> str:
         return format_names(compress(self.keys, chosen))
 
     @cached_property
-    def members(self) -> list[Rows]:
+    def members(self) -> list[Indices]:
         return rows_by_code(self.index)
 
     @cached_property
-    def sizes(self) -> Rows:
+    def sizes(self) -> Indices:
         return np.bincount(self.index)
 
     # From rows to environments
 
-    def holding(self, rows: Any) -> NDArray[np.bool_]:
+    def holding(self, rows: Any) -> Mask:
         """Mark the environments that have any of those rows."""
         return np.bincount(self.index[rows], minlength=len(self)) > 0
 
@@ -138,29 +135,27 @@ class Sites(VersionedStateMixin):
         weights = np.ones(len(rows)) if weights is None else weights
         return sparse.csr_array((weights, (self.index, rows)))
 
-    def sum(self, values: NDArray[Any]) -> _Floats:
+    def sum(self, values: NDArray[Any]) -> Floats:
         return self.membership @ values
 
-    def mean(self, values: NDArray[Any]) -> _Floats:
+    def mean(self, values: NDArray[Any]) -> Floats:
         return (self.sum(values).T / np.where(self.masses > 0, self.masses, 1)).T
 
-    def centre(self, values: NDArray[Any]) -> _Floats:
+    def centre(self, values: NDArray[Any]) -> Floats:
         return values - self.mean(values)[self.index]
 
-    def variance_of_mean(self, values: _Floats) -> _Floats:
+    def variance_of_mean(self, values: Floats) -> Floats:
         variances = self.mean(self.centre(values) ** 2) / (self.sizes - 1)
         return variances * self.inflation(values)
 
-    def range(
-        self, values: _Floats, where: Any = slice(None)
-    ) -> tuple[_Floats, _Floats]:
+    def range(self, values: Floats, where: Any = slice(None)) -> tuple[Floats, Floats]:
         """Return the least and the greatest value; infinities where there is none."""
         low, high = np.full(len(self), np.inf), np.full(len(self), -np.inf)
         np.fmin.at(low, self.index[where], values[where])
         np.fmax.at(high, self.index[where], values[where])
         return low, high
 
-    def row_weights(self, totals: NDArray[Any]) -> _Floats:
+    def row_weights(self, totals: NDArray[Any]) -> Floats:
         """Share out each environment's total among its rows."""
         weights = 1 if self.sample_weight is None else self.sample_weight
         return weights * (totals / self.masses.clip(1e-300))[self.index]
@@ -176,18 +171,18 @@ class Sites(VersionedStateMixin):
         return found if len(found) > len(self) else None
 
     @cached_property
-    def one_each(self) -> Rows:
+    def one_each(self) -> Indices:
         """The first row of each subject in each environment."""
         if self.clusters is None:
             return np.arange(len(self.index))
         return np.sort(np.unique(self.clusters.index, return_index=True)[1])
 
     @cached_property
-    def n_subjects(self) -> Rows:
+    def n_subjects(self) -> Indices:
         return np.bincount(self.index[self.one_each])
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def inflation(self, influence: NDArray[Any]) -> _Floats:
+    def inflation(self, influence: NDArray[Any]) -> Floats:
         """Return the factor by which subjects raise the variance of a statistic.
 
         It is the cluster-robust variance of the rows' `influence` over the plain one.
@@ -211,22 +206,22 @@ class Sites(VersionedStateMixin):
     # From environments to a verdict
 
     @cached_property
-    def weights(self) -> _Floats:
+    def weights(self) -> Floats:
         return verdict_weights(self.sizes)
 
     @cached_property
-    def counts(self) -> NDArray[np.bool_]:
+    def counts(self) -> Mask:
         """Marks the environments that are more than a few stray rows."""
         return self.weights > 0
 
-    def average(self, values: _Floats) -> float:
+    def average(self, values: Floats) -> float:
         """Average over the environments that count and have a value."""
         known = np.isfinite(values) & self.counts
         if not known.any():
             return np.nan
         return float(np.average(values[known], weights=self.weights[known]))
 
-    def extremes(self, values: _Floats) -> tuple[int, int]:
+    def extremes(self, values: Floats) -> tuple[int, int]:
         """Return where the value is lowest and highest, tiny environments aside."""
         (known,) = np.nonzero(~np.isnan(values))
         weights = verdict_weights(self.sizes[known])
@@ -247,7 +242,7 @@ class Sites(VersionedStateMixin):
         folds = GroupKFold(min(n_folds, n_tested)).split(tested, groups=firsts)
         return self.apart((np.delete(rows, tested[t]), tested[t]) for _, t in folds)
 
-    def deal(self, n_folds: int, rng: np.random.RandomState) -> Rows:
+    def deal(self, n_folds: int, rng: np.random.RandomState) -> Indices:
         """Give each subject a fold, so that each has its share of every environment."""
         units: Any = self.subjects if self.clusters else np.arange(len(self.index))
         _, starts, units = np.unique(units, return_index=True, return_inverse=True)
@@ -272,7 +267,7 @@ class Sites(VersionedStateMixin):
                 found.append((train[~np.isin(subjects[train], subjects[part])], part))
         return [(train, test) for train, test in found if len(train) and len(test)]
 
-    def sample(self, n_rows: int, n_sites: int, rng: np.random.RandomState) -> Rows:
+    def sample(self, n_rows: int, n_sites: int, rng: np.random.RandomState) -> Indices:
         """Draw rows evenly from the largest environments, in random order."""
         largest = sorted(self.members, key=lambda rows: (-len(rows), rows[0]))[:n_sites]
         counts = balanced_counts(np.array([len(rows) for rows in largest]), n_rows)
@@ -280,12 +275,12 @@ class Sites(VersionedStateMixin):
         return rng.permutation(np.hstack([rng.permutation(r)[:n] for r, n in pairs]))
 
 
-def as_splits(folds: Rows) -> list[Split]:
+def as_splits(folds: Indices) -> list[Split]:
     pairs = ((folds != k, folds == k) for k in np.unique(folds))
     return [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in pairs]
 
 
-def verdict_weights(sizes: Rows) -> _Floats:
+def verdict_weights(sizes: Indices) -> Floats:
     """Return how much each environment counts when they are judged together.
 
     Environments count alike, except those too small for their score to mean much: below
@@ -304,7 +299,7 @@ def verdict_weights(sizes: Rows) -> _Floats:
     return np.where(weights < 0.05, 0, weights)
 
 
-def shrink(scores: _Floats, weights: _Floats) -> _Floats:
+def shrink(scores: Floats, weights: Floats) -> Floats:
     """Move the scores of light environments towards the mean, to find the worst by.
 
     The environments lie along the last axis.

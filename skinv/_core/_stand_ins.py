@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ._persistence import StableNameMixin
+
 
 class _Form(NamedTuple):
     """How to take a value apart, and to build it from those parts."""
@@ -41,7 +43,7 @@ _FORMS: dict[type, _Form] = {
 _BUILDERS = {kind.__name__: form.build for kind, form in _FORMS.items()}
 
 
-class _StandIn:
+class _StoredValue(StableNameMixin):
     """skops stores it as a call of its class, and that call returns the real value."""
 
     call: tuple[Any, ...]
@@ -50,7 +52,7 @@ class _StandIn:
         return _BUILDERS[kind](*parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _StandIn, self.call
+        return _StoredValue, self.call
 
 
 def with_stand_ins(model: Any) -> Any:
@@ -71,8 +73,8 @@ class _TakingApart(pickle.Pickler):
 
 
 class _StandingIn(pickle.Unpickler):
-    def persistent_load(self, call: tuple[Any, ...]) -> _StandIn:
-        stand_in = object.__new__(_StandIn)
+    def persistent_load(self, call: tuple[Any, ...]) -> _StoredValue:
+        stand_in = object.__new__(_StoredValue)
         stand_in.call = call
         return stand_in
 

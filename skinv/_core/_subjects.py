@@ -7,10 +7,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ._checks import MatrixLike
 from ._columns import raw_columns
-
-_Codes = NDArray[np.intp]
+from ._types import Indices, MatrixLike
 
 # What fewer subjects share could give one of them away.
 MIN_CELL_SIZE = 5
@@ -20,7 +18,7 @@ MIN_CELL_SIZE = 5
 _LEAST_SHARE, _MOST_COPIES, _LEAST_COPIED = 0.01, 30, 5
 
 
-def read_subjects(subjects: Any, n_rows: int) -> _Codes | None:
+def read_subjects(subjects: Any, n_rows: int) -> Indices | None:
     """Number them by first appearance. A row that names none is its own subject.
 
     It is None where they group no rows, or all.
@@ -38,7 +36,9 @@ def read_subjects(subjects: Any, n_rows: int) -> _Codes | None:
     return codes if 1 < codes.max() + 1 < n_rows else None
 
 
-def count_subjects(codes: _Codes, subjects: _Codes | None, n_codes: int = 0) -> _Codes:
+def count_subjects(
+    codes: Indices, subjects: Indices | None, n_codes: int = 0
+) -> Indices:
     """Return how many subjects have each code. Without any, each row is one."""
     if subjects is not None:
         pairs = pd.DataFrame({"code": codes, "subject": subjects})
@@ -47,8 +47,8 @@ def count_subjects(codes: _Codes, subjects: _Codes | None, n_codes: int = 0) -> 
 
 
 def find_duplicates(
-    X: MatrixLike, target: NDArray[Any], sites: _Codes
-) -> _Codes | None:
+    X: MatrixLike, target: NDArray[Any], sites: Indices
+) -> Indices | None:
     """Number the rows so that copies within an environment are one subject.
 
     Rows of few values also have twins by nature, but those lie across environments
@@ -75,11 +75,11 @@ def find_duplicates(
     return copies if is_local and is_notable else None
 
 
-def _n_pairs(keys: _Codes) -> float:
+def _n_pairs(keys: Indices) -> float:
     sizes = np.bincount(keys).astype(np.float64)
     return float(sizes @ (sizes - 1))
 
 
-def _refined(keys: _Codes, values: NDArray[Any]) -> _Codes:
+def _refined(keys: Indices, values: NDArray[Any]) -> Indices:
     hashes = pd.util.hash_pandas_object(pd.DataFrame(values), False, categorize=False)
     return pd.factorize(keys * len(keys) + pd.factorize(hashes)[0])[0]

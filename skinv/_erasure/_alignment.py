@@ -15,7 +15,7 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
 
-_Floats = NDArray[np.float64]
+from .._core._types import Floats, Indices
 
 _MOST_AXES, _SIGNED_AXES, _LEAST_KEPT = 50, 12, 0.8
 _SAMPLE_ROWS, _AXES_ROWS, _LEAST_ROWS = 3000, 500, 50
@@ -24,7 +24,7 @@ _FAINT = 0.002  # of the variance
 _STAGES, _MOST_STEPS = (8, 12, 20, _MOST_AXES), 15
 
 
-def separate_clouds(X: NDArray[Any]) -> NDArray[np.intp]:
+def separate_clouds(X: NDArray[Any]) -> Indices:
     """Number the clouds that each vary along axes of their own, as colours do.
 
     All rows get 0 if there are none. The rows must be in random order.
@@ -56,7 +56,7 @@ def _shared(clouds: list[NDArray[Any]]) -> float:
     )
 
 
-def common_coordinates(clouds: list[NDArray[Any]]) -> tuple[_Floats, _Floats] | None:
+def common_coordinates(clouds: list[NDArray[Any]]) -> tuple[Floats, Floats] | None:
     """Return the linear map under which the clouds coincide, and the first one's axes.
 
     The map drops whatever none of the clouds shows. It has no intercept, so that a row
@@ -83,7 +83,7 @@ def common_coordinates(clouds: list[NDArray[Any]]) -> tuple[_Floats, _Floats] | 
     return known.T @ np.linalg.solve(known @ known.T + ridge, wanted), first
 
 
-def _rotation(source: _Floats, target: _Floats, nearest: _Floats) -> _Floats:
+def _rotation(source: Floats, target: Floats, nearest: Floats) -> Floats:
     """Start from axes that stay as they are, and from axes that only change sign."""
     starts = [orthogonal_procrustes(np.eye(len(nearest)), nearest)[0]]
     starts.append(np.diag(_matching_signs(source, target)))
@@ -91,7 +91,7 @@ def _rotation(source: _Floats, target: _Floats, nearest: _Floats) -> _Floats:
     return min(fits, key=lambda fit: fit[1])[0]
 
 
-def _matching_signs(source: _Floats, target: _Floats) -> _Floats:
+def _matching_signs(source: Floats, target: Floats) -> Floats:
     """Try all signs of the first axes, for those that match the third moments."""
     n = min(_SIGNED_AXES, source.shape[1])
     ours, theirs = (
@@ -105,9 +105,7 @@ def _matching_signs(source: _Floats, target: _Floats) -> _Floats:
     return np.r_[signs[agreement.argmax()], np.ones(source.shape[1] - n)]
 
 
-def _refined(
-    source: _Floats, target: _Floats, rotation: _Floats
-) -> tuple[_Floats, float]:
+def _refined(source: Floats, target: Floats, rotation: Floats) -> tuple[Floats, float]:
     """Return the improved rotation, and the distance left between neighbours."""
     for width in sorted({min(stage, source.shape[1]) for stage in _STAGES}):
         last = np.inf
@@ -122,7 +120,7 @@ def _refined(
     return rotation, distance
 
 
-def _neighbours(a: _Floats, b: _Floats) -> tuple[Any, Any, float]:
+def _neighbours(a: Floats, b: Floats) -> tuple[Any, Any, float]:
     """Return the rows that are each other's nearest, and the mean squared distance."""
     a32, b32 = a.astype(np.float32), b.astype(np.float32)
     squares = a32 @ (-2 * b32.T)

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._core._checks import MatrixLike
 from .._core._columns import fullest_columns
-from .._core._sites import Rows
+from .._core._types import Floats, Indices, MatrixLike
 from ..shift._labels import Labels
 from ..shift._price import Price, describe_price, measure_price
 from ..shift._probes import best_held_out_prediction
@@ -38,7 +37,7 @@ class Erasing:
         X: MatrixLike,
         labels: Labels,
         rng: np.random.RandomState,
-        ignored: Rows | tuple[()] = (),
+        ignored: Indices | tuple[()] = (),
     ):
         columns = np.setdiff1d(np.arange(X.shape[1]), ignored)
         if sparse.issparse(X):
@@ -55,7 +54,7 @@ class Erasing:
             self._erase_all(rng)
 
     @cached_property
-    def leaks(self) -> NDArray[np.float64]:
+    def leaks(self) -> Floats:
         """How well a probe still tells each step's parts apart."""
         return np.array([p.leak(X, _split(X)[1])[0] for p, X in self._trials])
 
@@ -148,5 +147,5 @@ class Erasing:
         return X
 
 
-def _split(X: NDArray[Any]) -> list[Rows]:
+def _split(X: NDArray[Any]) -> list[Indices]:
     return np.split(np.arange(len(X)), [2 * len(X) // 3])

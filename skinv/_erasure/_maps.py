@@ -8,17 +8,15 @@ from numpy.typing import NDArray
 from scipy import sparse, stats
 from sklearn.utils import gen_batches
 
-from .._core._checks import MatrixLike
 from .._core._persistence import VersionedStateMixin
-from .._core._sites import Rows
+from .._core._types import Floats, Indices, MatrixLike
 from ..shift._labels import Labels
 from ..shift._links import LinkTest
 from ._alignment import common_coordinates
 from ._parts import Parts
 
-_Floats = NDArray[np.float64]
 # A map without its intercept: it sends X to ``X * kept + X @ left @ right``.
-Factors = tuple[_Floats, _Floats, _Floats]
+Factors = tuple[Floats, Floats, Floats]
 
 _CLOUD_ROWS, _LEAST_CLOUD_ROWS, _CELLS_AT_ONCE = 3000, 200, 2**22
 _CLEAR, _RISK = 4.5, 1e-3  # for one column, in standard errors, and for all others
@@ -30,14 +28,19 @@ class _Projection(VersionedStateMixin):
 
     method = "projected"
 
-    columns: Rows
-    centre: _Floats
-    scale: _Floats
-    directions: _Floats
+    columns: Indices
+    centre: Floats
+    scale: Floats
+    directions: Floats
 
     @classmethod
     def fit(
-        cls, X: NDArray[Any], parts: Parts, labels: Labels, rows: Rows, named: Rows
+        cls,
+        X: NDArray[Any],
+        parts: Parts,
+        labels: Labels,
+        rows: Indices,
+        named: Indices,
     ) -> Self:
         """Regress X on the mark within classes. The search has `named` some columns."""
         test, X = LinkTest(labels.take(rows)), X[rows]
@@ -82,11 +85,11 @@ class _Alignment(VersionedStateMixin):
 
     method = "aligned"
 
-    reads: _Floats
-    writes: _Floats
+    reads: Floats
+    writes: Floats
 
     @classmethod
-    def fit(cls, X: NDArray[Any], parts: Parts, rows: Rows) -> Self | None:
+    def fit(cls, X: NDArray[Any], parts: Parts, rows: Indices) -> Self | None:
         """Return None where the rows or the columns are too few to align."""
         clouds = [X[each].astype(np.float64) for each in parts.alike(rows, _CLOUD_ROWS)]
         if len(clouds[0]) < _LEAST_CLOUD_ROWS or X.shape[1] < len(clouds):
@@ -105,7 +108,7 @@ class _Alignment(VersionedStateMixin):
 class _Erasure(VersionedStateMixin):
     """Applies its `steps` in turn to some `columns`, and leaves the others alone."""
 
-    columns: Rows
+    columns: Indices
     steps: list[_Projection | _Alignment]
 
     @property

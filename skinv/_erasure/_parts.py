@@ -11,14 +11,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import StandardScaler
 
-from .._core._sites import Rows
+from .._core._types import Floats, Indices
 from ..shift._hidden import sharpened
 from ..shift._overlap import measure_overlap
 from ..shift._search import Candidate
 from ..shift._survey import Survey
 from ._alignment import separate_clouds
-
-_Floats = NDArray[np.float64]
 
 _PROBE_ROWS, _LEAST_PROBE_ROWS = 2000, 40
 
@@ -29,9 +27,9 @@ class Parts(NamedTuple):
     A mark that is not `is_exact` also holds whatever moves with it by nature.
     """
 
-    labels: Rows
-    strengths: _Floats
-    strata: Rows
+    labels: Indices
+    strengths: Floats
+    strata: Indices
     is_distinct: bool
     is_exact: bool
 
@@ -57,7 +55,7 @@ class Parts(NamedTuple):
         labels = np.unique(shortcut.parts(scores), return_inverse=True)[1]
         return cls(labels, np.eye(labels.max() + 1)[labels, 1:], strata, True, True)
 
-    def alike(self, rows: Rows, most: int) -> list[Rows]:
+    def alike(self, rows: Indices, most: int) -> list[Indices]:
         """Return as many of the `rows` from each part, with the same mix of classes."""
         cells = [
             [
@@ -73,7 +71,7 @@ class Parts(NamedTuple):
             for part in zip(*cells, strict=True)
         ]
 
-    def overlap(self, features: NDArray[Any], rows: Rows) -> float:
+    def overlap(self, features: NDArray[Any], rows: Indices) -> float:
         """Return how well the parts mix among neighbours, from 0 to about 1."""
         chosen = self._probed(features, rows)
         return (
@@ -82,7 +80,7 @@ class Parts(NamedTuple):
             else np.nan
         )
 
-    def _probed(self, features: NDArray[Any], rows: Rows) -> Rows:
+    def _probed(self, features: NDArray[Any], rows: Indices) -> Indices:
         # A row's copy would give its part away.
         rows = rows[~pd.DataFrame(features[rows]).duplicated().to_numpy()]
         parts = self.alike(rows, _PROBE_ROWS // (self.labels.max() + 1))
@@ -92,7 +90,7 @@ class Parts(NamedTuple):
         )
         return chosen if is_enough else chosen[:0]
 
-    def leak(self, features: NDArray[Any], rows: Rows) -> tuple[float, float]:
+    def leak(self, features: NDArray[Any], rows: Indices) -> tuple[float, float]:
         """Return how well a probe tells the parts apart, and the error of that.
 
         The leak is 0 for guessing and 1 for certainty. The class gives no hint, and the

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from .._core._types import Indices
 from ._device import send
 from ._segments import Segments
 from ._tiles import Term, centered, fill_own, log_floor, log_kernel_tiles
@@ -79,7 +79,7 @@ def _pairwise_signs(values: Tensor, absent: Tensor | None) -> Tensor:
     return (signs + absent.sum(dim=0)).masked_fill_(absent, 0)
 
 
-def pairs_per_row(sizes: Sequence[int]) -> NDArray[np.intp]:
+def pairs_per_row(sizes: Sequence[int]) -> Indices:
     """Count the pairs of environments in which both sides have another row."""
     n_present = len(sizes) - (np.array(sizes) == 1)
     return np.repeat(n_present * (n_present - 1) // 2, sizes)

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .._core._types import Floats, Indices
 from ._eirs import expected_labels, label_columns, leir_term, pairs_per_row
 from ._segments import Segments
 from ._tiles import kernel_sum, median_heuristic, sample_queries
 
-_Indices = NDArray[np.intp]
 _MEDIAN_ROWS = 2000
 _FARTHEST = 1e6
 
@@ -31,7 +31,7 @@ class LabelledPoints:
             self.gamma = min(float(gamma) * unit * unit, 1e100)
 
     def sum_terms(
-        self, rows: _Indices, index: _Indices, n_queries: int | None = None
+        self, rows: Indices, index: Indices, n_queries: int | None = None
     ) -> tuple[float, int]:
         """Sum and count the disagreements among `rows`, of the environments `index`."""
         order, segments, _ = _arrange(index)
@@ -42,7 +42,7 @@ class LabelledPoints:
         total, _ = kernel_sum(z, self.gamma, term, queries)
         return total.item(), int(pairs_per_row(segments.sizes).sum())
 
-    def expected_labels(self, index: _Indices) -> NDArray[np.float64]:
+    def expected_labels(self, index: Indices) -> Floats:
         """Return E_K, of shape (rows, environments, classes or outputs)."""
         labels = self.targets
         if self.n_classes:
@@ -63,7 +63,7 @@ class LabelledPoints:
         return median_heuristic(sample, scale).item()
 
 
-def _normalise(Z: NDArray[Any]) -> tuple[NDArray[np.float64], float]:
+def _normalise(Z: NDArray[Any]) -> tuple[Floats, float]:
     """Centre the rows, and measure them in a unit in which no distance overflows."""
     z = np.divide(Z, 2, order="C")
     z -= np.quantile(z[:: 1 + len(z) // _MEDIAN_ROWS], 0.5, axis=0, method="lower")
@@ -74,7 +74,7 @@ def _normalise(Z: NDArray[Any]) -> tuple[NDArray[np.float64], float]:
     return z, 2 * unit
 
 
-def _arrange(index: _Indices) -> tuple[_Indices, Segments, _Indices]:
+def _arrange(index: Indices) -> tuple[Indices, Segments, Indices]:
     """Sort by environment, small ones first; return rows, layout, environments."""
     present, codes, sizes = np.unique(index, return_inverse=True, return_counts=True)
     by_size = np.argsort(sizes, kind="stable")

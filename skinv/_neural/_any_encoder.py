@@ -19,7 +19,7 @@ from sklearn.utils import gen_batches
 from sklearn.utils.validation import validate_data
 from torch import nn
 
-from .._core._checks import MatrixLike
+from .._core._types import MatrixLike
 from ..penalties import Penalty
 from ._base import BaseInvariantModel
 from ._parameters import pop_nested

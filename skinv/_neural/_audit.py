@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._core._types import Indices
 from ..exceptions import PenaltyWarning
 from ..penalties import Penalty
 from ..shift._price import Price, describe_price, measure_price
@@ -15,7 +16,6 @@ from ..shift._removable import MAY_BE_A_CAUSE
 from ._evidence import Sample
 from ._guard import Draft
 from ._training import predict_rows
-from ._training._sampling import Indices
 
 # The held-out rows are joined by up to this many sets of as many training rows.
 _MOST_SETS = 9

@@ -20,11 +20,12 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from .._core._checks import MatrixLike, check_sample_weight, require_target
+from .._core._checks import check_sample_weight, require_target
 from .._core._columns import raw_columns
 from .._core._persistence import VersionedStateMixin, fitted_aside, snapshot
 from .._core._sites import Sites
 from .._core._sklearn import check_params
+from .._core._types import Floats, Indices, MatrixLike
 from .._kernels import seeded_linear
 from .._outcomes import outcome_of
 from ..penalties import Penalty, TrainingSetup
@@ -52,7 +53,6 @@ from ._training import (
     thaws,
     train,
 )
-from ._training._sampling import Indices
 
 # The most rows, values and environments that the signature is estimated from.
 _SIGNATURE_ROWS = 4000
@@ -213,8 +213,8 @@ class BaseInvariantModel(
         network: EncoderWithHead,
         targets: NDArray[Any],
         index: Indices,
-        weights: NDArray[np.float64],
-    ) -> NDArray[np.float64]:
+        weights: Floats,
+    ) -> Floats:
         """Give the network any intercepts, and return each environment's efficiency."""
         n_environments = len(self.environments_)
         if self.label_shift is None:
@@ -267,7 +267,7 @@ class BaseInvariantModel(
             held_out = draft.hold_out_for_price()
         return None if held_out is None else PenaltyAudit(draft, held_out)
 
-    def _find_signature(self, draft: Draft) -> NDArray[np.float64]:
+    def _find_signature(self, draft: Draft) -> Floats:
         rng = np.random.RandomState(draft.plan.seed)
         sites = draft.labels.sites.take(draft.rows)
         n_rows = min(_SIGNATURE_ROWS, _SIGNATURE_CELLS // self._n_features_out)

@@ -13,9 +13,8 @@ from .._core._groups import (
     sample_within_environments,
 )
 from .._core._text import format_names
+from .._core._types import Floats, Indices, Mask
 from ..exceptions import EnvironmentWarning
-
-_Indices = NDArray[np.intp]
 
 # An environment is a stray below the first share of the typical one, provided that all
 # such together hold less than the second share of the rows.
@@ -23,8 +22,8 @@ _STRAY_SIZE, _STRAY_ROWS = 0.1, 0.2
 
 
 def encode_environments(
-    groups: ArrayLike | None, weights: NDArray[np.float64], penalty: Any
-) -> tuple[NDArray[Any], _Indices]:
+    groups: ArrayLike | None, weights: Floats, penalty: Any
+) -> tuple[NDArray[Any], Indices]:
     """Return the environments' names, and each row's index among them."""
     if penalty is None:
         return np.array([None]), np.zeros(len(weights), dtype=np.intp)
@@ -46,8 +45,8 @@ def encode_environments(
 
 
 def absorb_strays(
-    index: _Indices, rows: _Indices, n_environments: int
-) -> tuple[_Indices, NDArray[np.bool_]]:
+    index: Indices, rows: Indices, n_environments: int
+) -> tuple[Indices, Mask]:
     """Return the index with very small environments spread over the rest, and those.
 
     A penalty would chase their noise, or else have to be weak for all.
@@ -62,7 +61,7 @@ def absorb_strays(
     return index, ~is_large & (sizes > 0)
 
 
-def warn_of_tiny(index: _Indices, names: NDArray[Any]) -> None:
+def warn_of_tiny(index: Indices, names: NDArray[Any]) -> None:
     sizes = np.bincount(index, minlength=len(names))
     if (tiny := is_tiny(sizes)).any():
         warnings.warn(
@@ -76,8 +75,8 @@ def warn_of_tiny(index: _Indices, names: NDArray[Any]) -> None:
 
 
 def hold_out_rows(
-    rows: _Indices, environments: _Indices, fraction: float, seed: int
-) -> tuple[_Indices, _Indices]:
+    rows: Indices, environments: Indices, fraction: float, seed: int
+) -> tuple[Indices, Indices]:
     """Split `rows`, holding out that fraction of each environment but never all."""
     shuffled = np.random.default_rng(seed).permutation(rows)
     held_out = sample_within_environments(shuffled, environments, fraction)

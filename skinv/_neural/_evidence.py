@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, stats
 
-from .._core._checks import MatrixLike
 from .._core._sites import Sites
+from .._core._types import Floats32, Indices, MatrixLike
 from ..shift._labels import Labels
 from ..shift._leakage import Leakage
 from ..shift._levels import level_differences
 from ..shift._links import LinkTest
-
-_Floats = NDArray[np.float32]
 
 _MOST_COLUMNS, _MOST_CELLS, _MOST_TARGETS = 2000, 8_000_000, 10
 _LEAST_IDLE, _MOST_CONFIRMED = 10, 20
@@ -27,21 +25,21 @@ _P_DIFFER, _P_LINKED = 1e-3, 0.003
 class Sample:
     """Some `rows` and `columns`, on a scale without units or wild values."""
 
-    X: _Floats
+    X: Floats32
     labels: Labels
-    rows: NDArray[np.intp]
-    columns: NDArray[np.intp]
+    rows: Indices
+    columns: Indices
     has_all_columns: bool
 
     @classmethod
-    def draw(cls, X: MatrixLike, labels: Labels, rows: NDArray[np.intp]) -> Self:
+    def draw(cls, X: MatrixLike, labels: Labels, rows: Indices) -> Self:
         """Take as many of the `rows` as are quick to test."""
         n_columns = min(math.prod(X.shape[1:]), _MOST_COLUMNS)
         shuffled = np.random.default_rng(0).permutation(rows)
         return cls.of(X, labels, shuffled[: _MOST_CELLS // n_columns])
 
     @classmethod
-    def of(cls, X: MatrixLike, labels: Labels, rows: NDArray[np.intp]) -> Self:
+    def of(cls, X: MatrixLike, labels: Labels, rows: Indices) -> Self:
         """Take just those `rows`, and of very many columns the fullest."""
         X = X[rows]
         if X.ndim > 2:
@@ -56,7 +54,7 @@ class Sample:
         X = _tame(X.toarray() if sparse.issparse(X) else X)
         return cls(X, labels.take(rows), rows, columns, has_all_columns)
 
-    def regrouped(self, index: NDArray[np.intp]) -> Self:
+    def regrouped(self, index: Indices) -> Self:
         return replace(
             self, labels=replace(self.labels, sites=Sites.of(index[self.rows]))
         )
@@ -87,14 +85,14 @@ class Sample:
         leakage, _ = Leakage.of(self.X, self.labels.sites, self.labels, rng).pooled()
         return leakage
 
-    def follows(self, prediction: NDArray[Any]) -> _Floats:
+    def follows(self, prediction: NDArray[Any]) -> Floats32:
         """Return how closely a prediction follows each column, or the column's size."""
         outputs = _tame(prediction.reshape(len(prediction), -1))
         features = np.stack([self.X, _tame(np.abs(self.X))])
         correlations = outputs.T @ features / len(outputs)
         return np.square(correlations).sum(axis=(0, 1))
 
-    def idle_columns(self) -> NDArray[np.intp]:
+    def idle_columns(self) -> Indices:
         """Return those that show no link to the target, if they are many.
 
         A few do no harm, and weak links that add up over many columns are kept.
@@ -110,7 +108,7 @@ class Sample:
         if not (k and self.has_all_columns and len(varying) > _LEAST_IDLE):
             return varying[:0]
 
-        def statistic(X: _Floats) -> NDArray[np.floating]:
+        def statistic(X: Floats32) -> NDArray[np.floating]:
             return np.square(targets.T @ X).sum(axis=0) / len(X)
 
         limit = stats.chi2.isf(_P_LINKED, k)
@@ -127,7 +125,7 @@ class Sample:
         return varying[is_idle & is_noise]
 
 
-def _tame(values: NDArray[Any]) -> _Floats:
+def _tame(values: NDArray[Any]) -> Floats32:
     """Standardise, clip and standardise again, so that no outlier decides a test."""
     values = np.subtract(values, values[0], dtype=np.float32)  # a constant becomes 0
     values /= np.maximum(values.max(axis=0), -values.min(axis=0)).clip(1e-30)
@@ -137,7 +135,7 @@ def _tame(values: NDArray[Any]) -> _Floats:
     return values
 
 
-def _standardise(values: _Floats) -> None:
+def _standardise(values: Floats32) -> None:
     values -= values.mean(axis=0)
     variances = np.einsum("ij,ij->j", values, values) / len(values)
     values /= np.sqrt(variances).clip(1e-30)

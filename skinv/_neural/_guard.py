@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core._checks import MatrixLike
 from .._core._groups import sample_within_environments
 from .._core._text import format_names, in_words
+from .._core._types import Indices, MatrixLike
 from .._erasure import Erasing
 from ..exceptions import EnvironmentWarning, PenaltyWarning, ShortcutWarning
 from ..penalties import ERM, Penalty, TrainingSetup
@@ -22,7 +22,6 @@ from ._environments import absorb_strays
 from ._evidence import Sample
 from ._pilot import Pilot
 from ._training import EncoderWithHead, TrainingData, TrainingPlan
-from ._training._sampling import Indices
 
 # The usual rule of thumb for a regression that is not to overfit.
 _ROWS_PER_INPUT = 10

@@ -6,10 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._sites import Sites
+from .._core._types import Floats, Indices
 from ..shift._shares import class_shares, common_shares
-
-_Floats = NDArray[np.float64]
-_Indices = NDArray[np.intp]
 
 # An environment without a class counts as having this much of its common share. At its
 # true share of 0, classes that never meet in one environment would never be told apart.
@@ -23,14 +21,14 @@ class LabelShift(NamedTuple):
     to the common shares.
     """
 
-    levels: _Floats
-    efficiency: _Floats
+    levels: Floats
+    efficiency: Floats
 
 
 def measure_label_shift(
     targets: NDArray[Any],
-    environments: _Indices,
-    weights: _Floats,
+    environments: Indices,
+    weights: Floats,
     n_environments: int,
     n_classes: int | None,
 ) -> LabelShift:
@@ -49,7 +47,7 @@ def measure_label_shift(
 
 
 def _log_share_ratios(
-    targets: _Indices, sites: Sites, weights: _Floats, n_classes: int
+    targets: Indices, sites: Sites, weights: Floats, n_classes: int
 ) -> LabelShift:
     present, classes = np.unique(targets, return_inverse=True)
     shares = class_shares(classes, sites.index, weights)
@@ -66,7 +64,7 @@ def _log_share_ratios(
     return LabelShift(levels, 1 / np.sum(common**2 / shares, axis=1))
 
 
-def _shrunk_means(targets: _Floats, sites: Sites) -> _Floats:
+def _shrunk_means(targets: Floats, sites: Sites) -> Floats:
     """Return the best linear unbiased predictions of random intercepts."""
     means = sites.mean(targets)
     deviations = means - means.mean(axis=0)

@@ -16,8 +16,8 @@ from sklearn.utils import assert_all_finite, gen_batches
 from sklearn.utils.validation import validate_data
 from torch import nn
 
-from .._core._checks import MatrixLike
 from .._core._sklearn import StrOptions
+from .._core._types import Indices, MatrixLike
 from ..exceptions import ColumnWarning
 from ..penalties import Penalty
 from ._base import BaseInvariantModel
@@ -32,7 +32,6 @@ from ._training import (
     make_mlp_encoder,
     suits_sparse_products,
 )
-from ._training._sampling import Indices
 
 _CHUNK_ROWS = 4096
 # Up to this many entries in X, double precision costs nothing.
@@ -95,7 +94,7 @@ class _BaseMLP(BaseInvariantModel):
         return noise_matched_l2_weight(X, rows, targets[rows])
 
     def _choose_inputs(self, draft: Draft, *, is_guarded: bool) -> None:
-        ignored: NDArray[np.intp] = np.arange(0)
+        ignored: Indices = np.arange(0)
         if is_guarded if self.screening == "auto" else self.screening:
             ignored = draft.idle_columns()
         if len(ignored) and self.screening == "auto":
@@ -107,7 +106,7 @@ class _BaseMLP(BaseInvariantModel):
                 stacklevel=5,
             )
         draft.ignore(ignored)
-        self.ignored_features_: NDArray[np.intp] = ignored
+        self.ignored_features_: Indices = ignored
         self.erasures_: list[str] = []
         if self.erasing:
             names = [self._name_column(i) for i in range(self.n_features_in_)]

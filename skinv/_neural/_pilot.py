@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._core._types import Indices
 from ..penalties import ERM, Penalty, TrainingSetup
 from ._training import EncoderWithHead, TrainingData, TrainingPlan, train
 from ._training._forward import forward_pass
-from ._training._sampling import BalancedSampler, Indices
+from ._training._sampling import BalancedSampler
 
 _SHUFFLES, _LEAST_STEPS = 300, 60
 

@@ -5,10 +5,9 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from .._core._checks import MatrixLike
+from .._core._types import Floats, Indices, MatrixLike
 from ..penalties import ERM, Penalty
 from ._training import EncoderWithHead, TrainingPlan, rows_per_environment
 
@@ -33,10 +32,10 @@ _VARIANCE_ROWS = 1000
 def plan_training(
     params: dict[str, Any],
     penalty: Penalty,
-    environment_sizes: NDArray[np.intp],
+    environment_sizes: Indices,
     *,
     network: EncoderWithHead,
-    efficiency: NDArray[np.float64],
+    efficiency: Floats,
     auto_l2_weight: float,
     n_classes: int | None,
     earlier: list[dict[str, Any]],
@@ -109,9 +108,7 @@ def plan_training(
     )
 
 
-def noise_matched_l2_weight(
-    X: MatrixLike, rows: NDArray[np.intp], classes: NDArray[np.intp]
-) -> float:
+def noise_matched_l2_weight(X: MatrixLike, rows: Indices, classes: Indices) -> float:
     """Return an L2 weight that keeps a ReLU network from learning its rows by heart.
 
     As a ridge regression's best penalty does, it rises with the sampling noise: the

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._core._checks import MatrixLike
 from .._core._text import format_names
+from .._core._types import MatrixLike
 from ..exceptions import FeatureScaleWarning
 
 

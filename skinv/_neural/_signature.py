@@ -9,8 +9,7 @@ from scipy import linalg, stats
 from sklearn.preprocessing import StandardScaler
 
 from .._core._sites import Sites
-
-_Floats = NDArray[np.float64]
+from .._core._types import Floats
 
 # Many environments could span every direction, and leave nothing to transfer.
 _MOST_REMOVED = 1 / 3
@@ -21,7 +20,7 @@ _MOST_TESTED_FEATURES = 512
 
 def signature_directions(
     representation: NDArray[Any], output: NDArray[Any], sites: Sites
-) -> _Floats:
+) -> Floats:
     """Return orthonormal directions in which the environments' mean features differ.
 
     Only rows with the same `output` are compared. The output is linear in the features,
@@ -49,7 +48,7 @@ def signature_directions(
     return directions[sizes > 1e-6 * sizes.max(initial=0)]
 
 
-def _whitened_components(residuals: _Floats, spreads: _Floats) -> _Floats:
+def _whitened_components(residuals: Floats, spreads: Floats) -> Floats:
     """Return the main principal components, each with a variance of 1.
 
     A probe may standardise the features, so a faint one counts as much as any.
@@ -62,7 +61,7 @@ def _whitened_components(residuals: _Floats, spreads: _Floats) -> _Floats:
     return standardised @ axes[:, largest] / np.sqrt(variances[largest])
 
 
-def _contrasts(given: _Floats, sites: Sites) -> _Floats:
+def _contrasts(given: Floats, sites: Sites) -> Floats:
     """Return orthonormal contrasts between the environments, with a row for each.
 
     They are orthogonal to the `given` columns, as in an analysis of covariance.

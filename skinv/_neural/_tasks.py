@@ -13,19 +13,14 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from torch import nn
 
-from .._core._checks import (
-    MatrixLike,
-    as_keys,
-    check_classes,
-    native_labels,
-)
+from .._core._checks import as_keys, check_classes, native_labels
 from .._core._persistence import snapshot
 from .._core._text import format_names
+from .._core._types import Floats, Indices, MatrixLike
 from .._outcomes import outcome_of, read_target
 from ..penalties import Penalty
 from ._training import effective_weight
 
-_Floats = NDArray[np.float64]
 _Layer = tuple[NDArray[Any], NDArray[Any]]
 
 
@@ -49,7 +44,7 @@ class ClassificationTask(ClassifierMixin):
 
     class_weight: dict[Any, float] | str | None = None
 
-    def decision_function(self, X: MatrixLike) -> _Floats:
+    def decision_function(self, X: MatrixLike) -> Floats:
         """Return the logits.
 
         Parameters
@@ -71,11 +66,11 @@ class ClassificationTask(ClassifierMixin):
         best = model._class_logits(X).argmax(axis=1)
         return model.classes_[best]
 
-    def predict_proba(self, X: MatrixLike) -> _Floats:
+    def predict_proba(self, X: MatrixLike) -> Floats:
         """Return the probabilities, one column for each of ``classes_``."""
         return softmax(self._class_logits(X), axis=1)
 
-    def predict_log_proba(self, X: MatrixLike) -> _Floats:
+    def predict_log_proba(self, X: MatrixLike) -> Floats:
         """Return the log-probabilities, one column for each of ``classes_``."""
         return log_softmax(self._class_logits(X), axis=1)
 
@@ -85,7 +80,7 @@ class ClassificationTask(ClassifierMixin):
         """Return the accuracy over all rows, whatever their environment."""
         return super().score(X, native_labels(y), sample_weight)
 
-    def _class_logits(self, X: MatrixLike) -> _Floats:
+    def _class_logits(self, X: MatrixLike) -> Floats:
         logits = self.decision_function(X)
         if logits.ndim == 1:
             return np.column_stack([np.zeros_like(logits), logits])
@@ -104,8 +99,8 @@ class ClassificationTask(ClassifierMixin):
         penalty.check_classes(targets, index)
 
     def _encode_targets(
-        self, y: ArrayLike, weights: _Floats, *, reset: bool
-    ) -> tuple[NDArray[np.intp], _Floats]:
+        self, y: ArrayLike, weights: Floats, *, reset: bool
+    ) -> tuple[Indices, Floats]:
         """Return class indices, and the row weights times the class weights."""
         classes, index = check_classes(y, len(weights))
         if reset:
@@ -120,7 +115,7 @@ class ClassificationTask(ClassifierMixin):
         outcome_of(self).check_learnable(targets[weights > 0])
         return targets, weights
 
-    def _class_weights(self, targets: NDArray[np.intp], weights: _Floats) -> _Floats:
+    def _class_weights(self, targets: Indices, weights: Floats) -> Floats:
         if self.class_weight == "balanced":
             totals = np.bincount(targets, weights, minlength=self._n_classes)
             return 1 / np.where(totals > 0, totals, 1)
@@ -162,15 +157,15 @@ class RegressionTask(RegressorMixin):
     def _check_targets(self, penalty: Penalty, targets: Any, index: Any) -> None:
         """Any values will do."""
 
-    def predict(self, X: MatrixLike) -> _Floats:
+    def predict(self, X: MatrixLike) -> Floats:
         """Return the predictions, in the units and the shape of the training target."""
         model = snapshot(self)
         values = model._compute(X, "output")
         return values[:, 0] if model._target_ndim == 1 else values
 
     def _encode_targets(
-        self, y: ArrayLike, weights: _Floats, *, reset: bool
-    ) -> tuple[_Floats, _Floats]:
+        self, y: ArrayLike, weights: Floats, *, reset: bool
+    ) -> tuple[Floats, Floats]:
         """Return the standardised target, and the row weights unchanged."""
         outcome, target = read_target(y, len(weights), "regression", several=True)
         values = outcome.columns(target)
@@ -189,7 +184,7 @@ class RegressionTask(RegressorMixin):
             )
         return self._standardize(values - self._target_mean), weights
 
-    def _standardize(self, values: _Floats) -> _Floats:
+    def _standardize(self, values: Floats) -> Floats:
         return values / np.where(self._target_scale > 0, self._target_scale, np.inf)
 
     def _export_head(self, head: nn.Linear) -> _Layer:

@@ -4,6 +4,7 @@ Each kind is one `Outcome` in a file of its own. Other packages call its methods
 never ask which kind they hold.
 """
 
+from . import _migrations  # noqa: F401 (it registers its steps)
 from ._base import Metric, Outcome, Responses
 from ._binary import Binary, of_classes
 from ._calibration import FLOOR
@@ -12,7 +13,7 @@ from ._classes import Multiclass
 from ._codes import describe_codes, find_codes
 from ._continuous import Continuous, HeavyTailed, Median, MultiOutput, Transformed
 from ._counts import Counts, explained_deviance, exposure_for
-from ._course import Course, as_hazards, as_risks
+from ._discrete_time import DiscreteTimeSurvival, as_hazards, as_risks
 from ._estimates import Measures, _Estimates
 from ._positive import Positive
 from ._resolve import (
@@ -34,7 +35,7 @@ __all__ = [
     "Binary",
     "Continuous",
     "Counts",
-    "Course",
+    "DiscreteTimeSurvival",
     "HeavyTailed",
     "Measures",
     "Median",

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._sites import Sites
+from .._core._types import Floats, Indices, Mask
 from ._estimates import _Estimates
-
-_Floats = NDArray[np.float64]
 
 # Of the two estimates of an AUC's variance, the formula counts as this many rows.
 _FORMULA_ROWS = 5
@@ -21,33 +20,33 @@ _FORMULA_ROWS = 5
 class Order:
     """Sums over the rows of each row's environment that lie below, at or above it."""
 
-    def __init__(self, values: NDArray[Any], index: NDArray[np.intp]):
+    def __init__(self, values: NDArray[Any], index: Indices):
         ranks = np.unique(values, return_inverse=True)[1]
         keys, self._place = np.unique(index * len(index) + ranks, return_inverse=True)
         homes = keys // len(index)
         first, last = (np.searchsorted(homes, homes, end) for end in ("left", "right"))
         self._first, self._last = first[self._place], last[self._place]
 
-    def sums(self, weights: NDArray[Any]) -> tuple[_Floats, _Floats, _Floats]:
+    def sums(self, weights: NDArray[Any]) -> tuple[Floats, Floats, Floats]:
         place = self._place
         tied = np.bincount(place, weights).astype(np.float64)
         before = np.r_[0, tied.cumsum()]
         below = before[place] - before[self._first]
         return below, tied[place], before[self._last] - before[place + 1]
 
-    def wins(self, cases: NDArray[Any], controls: NDArray[Any]) -> _Floats:
+    def wins(self, cases: NDArray[Any], controls: NDArray[Any]) -> Floats:
         """Weigh each row's pairs that rank rightly. A tie counts a half."""
         (_, tied_cases, above), (below, tied, _) = self.sums(cases), self.sums(controls)
         return cases * (below + tied / 2) + controls * (above + tied_cases / 2)
 
 
 def auc_by_site(
-    is_class: NDArray[np.bool_],
-    scores: _Floats,
+    is_class: Mask,
+    scores: Floats,
     sites: Sites,
-    weights: _Floats | None = None,
-    adjust: Callable[[_Floats], _Floats] = np.asarray,
-) -> tuple[_Estimates, _Floats]:
+    weights: Floats | None = None,
+    adjust: Callable[[Floats], Floats] = np.asarray,
+) -> tuple[_Estimates, Floats]:
     """Average each class against the rest, over the classes that an environment has.
 
     Each row's influence on that comes with it, which `adjust` corrects for `weights`

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core._checks import MatrixLike, labelled_rows
+from .._core._checks import labelled_rows
 from .._core._persistence import VersionedStateMixin
-from .._core._sites import Sites, Split
+from .._core._sites import Sites
+from .._core._types import Floats, Indices, Mask, MatrixLike, Split
 from ._estimates import Measures
 
-Floats = NDArray[np.float64]
 Target = NDArray[Any]
 # What a model's methods return for some rows, by the method's name.
 Responses = Mapping[str, NDArray[Any]]
@@ -85,7 +85,7 @@ class Outcome(VersionedStateMixin, ABC):
 
     def read_labelled(
         self, y: Any, n_rows: int, exposure: Any = None
-    ) -> tuple[NDArray[np.intp], Target]:
+    ) -> tuple[Indices, Target]:
         """Return the rows that have a label, and their target, as one environment's."""
         rows, labels = labelled_rows(y, n_rows)
         return rows, self.encode(labels)
@@ -106,11 +106,11 @@ class Outcome(VersionedStateMixin, ABC):
         """Complete a target with what follows from its environment's other rows."""
         return target
 
-    def judged(self, target: Target) -> NDArray[np.bool_]:
+    def judged(self, target: Target) -> Mask:
         """Mark the rows of the environments in which predictions can be scored."""
         return np.ones(len(target), dtype=bool)
 
-    def is_case(self, target: Target) -> NDArray[np.bool_]:
+    def is_case(self, target: Target) -> Mask:
         """Mark the rows that are seen to have the event, if it `has_risks`."""
         return self.columns(target)[:, 0] > 0
 
@@ -147,7 +147,7 @@ class Outcome(VersionedStateMixin, ABC):
         """The outcome of one of the `contrasts` alone."""
         return self
 
-    def strata(self, target: Target) -> NDArray[np.intp]:
+    def strata(self, target: Target) -> Indices:
         """Number the sets of rows of which a sample or a fold needs some each."""
         return np.zeros(len(target), dtype=np.intp)
 
@@ -321,7 +321,7 @@ class Outcome(VersionedStateMixin, ABC):
         """Return each row's part in its environment's sampling error of a criterion."""
 
     @abstractmethod
-    def wild_rows(self, losses: Floats) -> NDArray[np.intp]:
+    def wild_rows(self, losses: Floats) -> Indices:
         """Return the few rows whose losses are beyond reason, worst first."""
 
     @abstractmethod

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from .._core._text import format_names, printable
-from ._base import Floats, Outcome, Responses, Target, Words, numbers_in
+from .._core._types import Floats, Indices, Mask
+from ._base import Outcome, Responses, Target, Words, numbers_in
 from ._classes import METHODS, POOLING, Multiclass
 
 _YES = {"1", "1.0", "true", "yes", "y"}
@@ -28,7 +29,7 @@ class Binary(Multiclass):
     hessian_times, information = Outcome.hessian_times, Outcome.information
 
     @property
-    def _modelled(self) -> NDArray[np.intp]:
+    def _modelled(self) -> Indices:
         return np.array([0 if self.event == 0 else 1])
 
     @property
@@ -117,7 +118,7 @@ def of_classes(classes: NDArray[Any]) -> Multiclass:
     return Binary(classes) if len(classes) == 2 else Multiclass(classes)
 
 
-def _answers(values: NDArray[Any]) -> NDArray[np.bool_] | None:
+def _answers(values: NDArray[Any]) -> Mask | None:
     """Read values that say yes and no, in any usual way."""
     words, places = np.unique(values.astype(str), return_inverse=True)
     said = [word.strip().casefold() for word in words]

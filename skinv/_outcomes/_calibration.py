@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from .._core._sites import Sites
+from .._core._types import Floats, Mask
 from ._estimates import Measures, _Estimates
-
-_Floats = NDArray[np.float64]
 
 # Trees and neighbours give probabilities of 0, which have no logarithm. Every loss and
 # logit takes this in their place. A higher one would blur the risks of rare events.
@@ -21,7 +20,7 @@ _MOST_BETWEEN = 25
 
 
 def ratio_of_risks(
-    p: _Floats, y: NDArray[Any], sites: Sites, worth: Any = 1
+    p: Floats, y: NDArray[Any], sites: Sites, worth: Any = 1
 ) -> _Estimates:
     """Return observed over expected, where a row is `worth` that share of a trial."""
     sizes, expected = sites.sizes, sites.mean(p)
@@ -40,7 +39,7 @@ def ratio_of_risks(
     )
 
 
-def measure_calibration(p: _Floats, y: NDArray[np.bool_], sites: Sites) -> Measures:
+def measure_calibration(p: Floats, y: Mask, sites: Sites) -> Measures:
     logits = safe_logit(p)
     intercepts = _of_likelihood(*_logistic_intercepts(logits, y, sites), sites)
     return {
@@ -50,14 +49,14 @@ def measure_calibration(p: _Floats, y: NDArray[np.bool_], sites: Sites) -> Measu
     }
 
 
-def _of_likelihood(values: _Floats, variances: _Floats, sites: Sites) -> _Estimates:
+def _of_likelihood(values: Floats, variances: Floats, sites: Sites) -> _Estimates:
     """The likelihood gives these variances, so even a few rows need no help."""
     variances = np.where(np.isnan(values), np.nan, variances)
     return _Estimates.of_normals(values, variances, sites.sizes, freedom=np.inf)
 
 
 def _linearised(
-    intercepts: _Estimates, logits: _Floats, y: NDArray[np.bool_], sites: Sites
+    intercepts: _Estimates, logits: Floats, y: Mask, sites: Sites
 ) -> _Estimates:
     """Give every environment an intercept to pool, also one that had no event.
 
@@ -81,13 +80,13 @@ def _linearised(
     return replace(intercepts, centres=centres, variances=variances, scale="linearised")
 
 
-def safe_logit(probabilities: _Floats) -> _Floats:
+def safe_logit(probabilities: Floats) -> Floats:
     return logit(probabilities.clip(FLOOR, 1 - FLOOR))
 
 
 def _logistic_intercepts(
-    logits: _Floats, y: NDArray[np.bool_], sites: Sites, precision: Any = 0
-) -> tuple[_Floats, _Floats]:
+    logits: Floats, y: Mask, sites: Sites, precision: Any = 0
+) -> tuple[Floats, Floats]:
     """Return what to add to the logits to match the prevalence, and its variance.
 
     A prior of that `precision` draws it towards 0.
@@ -106,9 +105,7 @@ def _logistic_intercepts(
     return np.where(is_defined, shift, np.nan), sites.inflation(y - p) / information
 
 
-def logistic_slopes(
-    logits: _Floats, y: NDArray[np.bool_], sites: Sites
-) -> tuple[_Floats, _Floats]:
+def logistic_slopes(logits: Floats, y: Mask, sites: Sites) -> tuple[Floats, Floats]:
     """Regress the outcome on the logits, and return the slope and its variance.
 
     There is none where the logits are constant, or separate the classes.
@@ -120,7 +117,7 @@ def logistic_slopes(
     is_defined = (low < other_high - 1e-9) & (other_low < high - 1e-9)
     x, signs = sites.centre(logits), np.where(y, -1, 1)
 
-    def loss(line: _Floats) -> _Floats:
+    def loss(line: Floats) -> Floats:
         intercept, slope = line[:, sites.index]
         return sites.sum(np.logaddexp(0, signs * (intercept + slope * x)))
 
@@ -149,8 +146,8 @@ def logistic_slopes(
 
 
 def match_prevalences(
-    probabilities: _Floats, is_class: NDArray[Any], sites: Sites
-) -> _Floats:
+    probabilities: Floats, is_class: NDArray[Any], sites: Sites
+) -> Floats:
     """Shift each class's logit by environment, to where the log loss is least."""
     shifted, observed = probabilities.clip(np.finfo(float).eps), sites.sum(is_class)
     for _ in range(_MOST_STEPS):

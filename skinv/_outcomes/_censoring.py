@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from .._core._sites import Sites
 from .._core._text import format_names, in_words
+from .._core._types import Floats, Indices
 from ._auc import Order
 from ._estimates import _Estimates
-
-_Floats = NDArray[np.float64]
 
 _MOST_CAUSES = 10
 _FORM = (
@@ -59,7 +58,7 @@ def _starts_with_event(frame: pd.DataFrame, *, is_array: bool) -> bool:
     return kind == "b" or (is_array and kind in "iu" and not is_named)
 
 
-def read_times(y: Any, n_rows: int, *, asks: bool) -> tuple[_Floats, NDArray[np.intp]]:
+def read_times(y: Any, n_rows: int, *, asks: bool) -> tuple[Floats, Indices]:
     """Where no row is censored, it `asks` whether the first code means that."""
     time, event = (frame := as_times(y)).to_numpy().T
     if len(time) != n_rows:
@@ -111,19 +110,19 @@ class Censoring:
         self._n_at_risk = (self._n_later + self._n_lost).clip(1)
 
     @property
-    def weights(self) -> _Floats:
+    def weights(self) -> Floats:
         """A row whose outcome is known also stands for those that were lost before."""
         logs = np.log(self._n_later.clip(0.5) / self._n_at_risk) / self._n_lost.clip(1)
         return ~self._is_lost * np.exp(-self._order.sums(logs * self._is_lost)[0])
 
-    def adjust(self, weighted: _Floats) -> _Floats:
+    def adjust(self, weighted: Floats) -> Floats:
         """Add each row's influence on the weights to a weighted sum's terms."""
         later = self._order.sums(weighted)[2] / self._n_later.clip(1)
         before, now, _ = self._order.sums(self._is_lost * later / self._n_at_risk)
         return weighted + self._is_lost * (later - now) - before
 
 
-def incidence_curve(target: NDArray[Any], cause: int) -> _Floats:
+def incidence_curve(target: NDArray[Any], cause: int) -> Floats:
     """Return times, and the Aalen-Johansen estimate of that cause's risk by each."""
     weights = Censoring(target, np.inf, Sites.single(len(target))).weights
     times, places = np.unique(np.r_[0, target["time"]], return_inverse=True)
@@ -133,7 +132,7 @@ def incidence_curve(target: NDArray[Any], cause: int) -> _Floats:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def concordance(
-    target: NDArray[Any], cause: int, scores: _Floats, sites: Sites, weights: Any = 1
+    target: NDArray[Any], cause: int, scores: Floats, sites: Sites, weights: Any = 1
 ) -> _Estimates:
     """Return Harrell's C, in which a row with another cause never has the event.
 

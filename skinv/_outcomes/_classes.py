@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax, softmax
 
-from .._core._checks import MatrixLike, as_keys, labelled_rows, native_labels
+from .._core._checks import as_keys, labelled_rows, native_labels
 from .._core._quiet import warn
 from .._core._sites import Sites
 from .._core._text import format_names, printable
+from .._core._types import Floats, Indices, MatrixLike
 from ._auc import auc_by_site
-from ._base import Floats, Metric, Outcome, Responses, Target, Words, numbers_in
+from ._base import Metric, Outcome, Responses, Target, Words, numbers_in
 from ._calibration import FLOOR, match_prevalences, measure_calibration, safe_logit
 from ._estimates import Measures, _Estimates, event_losses
 
@@ -57,7 +58,7 @@ class Multiclass(Outcome):
     chief_column, notable_shift = -1, 0.05
 
     @property
-    def _modelled(self) -> NDArray[np.intp]:
+    def _modelled(self) -> Indices:
         """The classes that have a column."""
         return np.arange(len(self.classes))
 
@@ -67,7 +68,7 @@ class Multiclass(Outcome):
 
     def read_labelled(
         self, y: Any, n_rows: int, exposure: Any = None
-    ) -> tuple[NDArray[np.intp], Target]:
+    ) -> tuple[Indices, Target]:
         rows, labels = labelled_rows(y, n_rows)
         labels = np.asarray(native_labels(labels))
         if unknown := set(as_keys(labels)) - set(as_keys(self.classes)):
@@ -95,7 +96,7 @@ class Multiclass(Outcome):
     def marginal(self) -> Outcome:
         return _of_classes(np.arange(2))
 
-    def strata(self, target: Target) -> NDArray[np.intp]:
+    def strata(self, target: Target) -> Indices:
         return target
 
     def is_learnable(self, target: Target) -> bool:
@@ -273,7 +274,7 @@ class Multiclass(Outcome):
             values = self.loss(target, responses["predict_proba"])
         return sites.centre(values) / sites.sizes[sites.index]
 
-    def wild_rows(self, losses: Floats) -> NDArray[np.intp]:
+    def wild_rows(self, losses: Floats) -> Indices:
         (rows,) = np.nonzero(losses > -np.log(_CERTAIN))
         is_few = len(rows) <= len(losses) / 50
         is_much = losses[rows].sum() > losses.sum() / 20

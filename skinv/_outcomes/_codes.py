@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._text import in_words
+from .._core._types import Mask
 from ._base import Outcome, Target
 
 _LEAST_ROWS = 10
@@ -16,7 +17,7 @@ _BEYOND_MEAN = 20
 _BEYOND_ALL = 3
 
 
-def find_codes(outcome: Outcome, target: Target) -> NDArray[np.bool_]:
+def find_codes(outcome: Outcome, target: Target) -> Mask:
     """Mark the rows of one or two values that recur far beyond all the others."""
     none = np.zeros(len(target), dtype=bool)
     if outcome.has_rates or not outcome.has_dispersion or len(target) < _LEAST_ROWS:

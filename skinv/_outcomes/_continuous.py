@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core._checks import MatrixLike
 from .._core._columns import clip_outliers, standardise
 from .._core._sites import Sites
 from .._core._text import format_names, format_number
-from ._base import Floats, Metric, Outcome, Responses, Target, Words, numbers_in
+from .._core._types import Floats, Indices, Mask, MatrixLike
+from ._base import Metric, Outcome, Responses, Target, Words, numbers_in
 from ._estimates import Measures, _Estimates
 
 
@@ -140,7 +140,7 @@ class Continuous(Outcome):
         divisors = 2 * np.sqrt(sites.mean(squares)).clip(1e-300) * sites.sizes
         return sites.centre(squares) / divisors[sites.index]
 
-    def wild_rows(self, losses: Floats) -> NDArray[np.intp]:
+    def wild_rows(self, losses: Floats) -> Indices:
         worst = np.argsort(-losses)[: min(20, len(losses) // 50) + 1]
         is_apart = losses[worst[:-1]] > 4 * losses[worst[1:]]
         is_most = losses[worst[:-1]].cumsum() > losses.sum() / 2
@@ -291,6 +291,6 @@ def tamed(errors: Floats, noise: float | None = None) -> Floats:
     return errors.clip(low, max(clipped.max(), ordered[-1 - n_wild], reach[1]))
 
 
-def _varies(values: Floats, sites: Sites) -> NDArray[np.bool_]:
+def _varies(values: Floats, sites: Sites) -> Mask:
     low, high = sites.range(values)
     return high - low > 1e-13 * np.abs(high)

@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import optimize, stats
 from sklearn.utils import check_array
 
-from .._core._checks import MatrixLike, check_labels, labelled_rows
+from .._core._checks import check_labels, labelled_rows
 from .._core._columns import as_fields, clip_outliers
 from .._core._nested import takes_exposure, through, wrapped
 from .._core._sites import Sites
 from .._core._sklearn import take_params
 from .._core._text import format_names
-from ._base import Floats, Metric, Outcome, Responses, Target, Words
+from .._core._types import Floats, Indices, MatrixLike
+from ._base import Metric, Outcome, Responses, Target, Words
 from ._estimates import Measures, _Estimates, event_losses, steadied
 from ._positive import Positive
 
@@ -56,7 +56,7 @@ class Counts(Positive):
 
     def read_labelled(
         self, y: Any, n_rows: int, exposure: Any = None
-    ) -> tuple[NDArray[np.intp], Target]:
+    ) -> tuple[Indices, Target]:
         rows, counts = labelled_rows(y, n_rows)
         exposure = take_params(np.arange(n_rows), {"exposure": exposure}, rows)[
             "exposure"

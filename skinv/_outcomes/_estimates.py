@@ -6,13 +6,11 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special, stats
 
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
-
-_Floats = NDArray[np.float64]
+from .._core._types import Floats, Indices, Mask
 
 # From each scale on which a metric is near normal, back to the metric.
 INVERSES: dict[str, Callable[[Any], Any]] = {
@@ -37,19 +35,19 @@ class _Estimates(VersionedStateMixin):
     loss has the `power` to which it was taken.
     """
 
-    values: _Floats
-    low: _Floats
-    high: _Floats
-    centres: _Floats
-    variances: _Floats
-    sizes: NDArray[np.intp]
+    values: Floats
+    low: Floats
+    high: Floats
+    centres: Floats
+    variances: Floats
+    sizes: Indices
     scale: str
     most: float = np.inf
     is_linear: bool = False
     power: float | None = None
 
     @classmethod
-    def of_shares(cls, values: _Floats, trials: Any, sizes: NDArray[np.intp]) -> Self:
+    def of_shares(cls, values: Floats, trials: Any, sizes: Indices) -> Self:
         """Treat each value as the share of successes in that many trials."""
         middle = (values * trials + _Z**2 / 2) / (trials + _Z**2)  # Wilson's interval
         reach = _Z * np.sqrt(trials * values * (1 - values) + _Z**2 / 4)
@@ -62,7 +60,7 @@ class _Estimates(VersionedStateMixin):
         return cls(values, low, high, centres, variances, sizes, "logit")
 
     @classmethod
-    def of_hits(cls, is_hit: NDArray[np.bool_], sites: Sites) -> Self:
+    def of_hits(cls, is_hit: Mask, sites: Sites) -> Self:
         """Take each environment's share of those rows."""
         weights = (
             np.ones(len(is_hit)) if sites.sample_weight is None else sites.sample_weight
@@ -73,9 +71,9 @@ class _Estimates(VersionedStateMixin):
     @classmethod
     def of_normals(
         cls,
-        values: _Floats,
-        variances: _Floats,
-        sizes: NDArray[np.intp],
+        values: Floats,
+        variances: Floats,
+        sizes: Indices,
         scale: str = "identity",
         freedom: Any = None,
     ) -> Self:
@@ -94,7 +92,7 @@ class _Estimates(VersionedStateMixin):
         return cls(values, low, high, centres, variances, sizes, scale)
 
     @classmethod
-    def of_losses(cls, losses: _Floats, sites: Sites, power: float = 1) -> Self:
+    def of_losses(cls, losses: Floats, sites: Sites, power: float = 1) -> Self:
         """Take each environment's mean loss, to that power."""
         means = sites.mean(losses)
         variances = sites.variance_of_mean(np.nan_to_num(losses / means[sites.index]))
@@ -102,9 +100,7 @@ class _Estimates(VersionedStateMixin):
         return replace(found, power=power)
 
     @classmethod
-    def of_event_losses(
-        cls, means: _Floats, variances: _Floats, sizes: NDArray[np.intp]
-    ) -> Self:
+    def of_event_losses(cls, means: Floats, variances: Floats, sizes: Indices) -> Self:
         """Take mean losses that rare events may decide, with those means' variances.
 
         A small environment that had no event has a low loss, which hardly varies. Only
@@ -123,7 +119,7 @@ class _Estimates(VersionedStateMixin):
             relative = own * np.where(known, relative, 0) + (1 - own) * per_row / sizes
         return replace(cls.of_normals(means, relative, sizes, "log", np.inf), power=1)
 
-    def among(self, is_present: NDArray[np.bool_]) -> Self:
+    def among(self, is_present: Mask) -> Self:
         """Lay it out over more environments, with no value in the others."""
         filled: Any = {"sizes": np.zeros(len(is_present), dtype=np.intp)}
         for name in ("values", "low", "high", "centres", "variances"):
@@ -132,19 +128,19 @@ class _Estimates(VersionedStateMixin):
             values[is_present] = getattr(self, name)
         return replace(self, **filled)
 
-    def known(self, counts: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def known(self, counts: Mask) -> Mask:
         return counts & np.isfinite(self.centres) & np.isfinite(self.variances)
 
 
 Measures = dict[str, _Estimates]
 
 
-def event_losses(losses: _Floats, sites: Sites) -> _Estimates:
+def event_losses(losses: Floats, sites: Sites) -> _Estimates:
     variances = sites.variance_of_mean(losses)
     return _Estimates.of_event_losses(sites.mean(losses), variances, sites.sizes)
 
 
-def steadied(variances: _Floats, sizes: NDArray[np.intp], freedom: Any) -> _Floats:
+def steadied(variances: Floats, sizes: Indices, freedom: Any) -> Floats:
     """Mix variances that rest on very little with what the others suggest.
 
     Two rows that happen to agree would otherwise outweigh a whole hospital.
@@ -158,7 +154,7 @@ def steadied(variances: _Floats, sizes: NDArray[np.intp], freedom: Any) -> _Floa
     return (own * per_row + (1 - own) * np.average(per_row, weights=own)) / sizes
 
 
-def from_scale(scale: str, *points: Any) -> _Floats:
+def from_scale(scale: str, *points: Any) -> Floats:
     """Turn points on the scale into the metric, in ascending order."""
     with np.errstate(over="ignore"):
         return np.sort(INVERSES[scale](np.array(points)), axis=0)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._text import format_names
-from ._base import Floats, Target
+from .._core._types import Floats
+from ._base import Target
 from ._continuous import Continuous, tamed
 
 _LEAST = 1e-30

@@ -14,6 +14,7 @@ from sklearn.utils import check_array, column_or_1d
 from .._core._checks import check_classes, check_labels, require_target
 from .._core._columns import clip_outliers, fields_of
 from .._core._nested import own_task
+from .._core._types import Floats
 from ._base import Outcome, Target
 from ._binary import of_classes
 from ._censoring import is_timed
@@ -74,7 +75,7 @@ def guess_task(y: Any) -> tuple[str, int]:
     return "regression" if len(values) > _FEW_VALUES else "classification", len(values)
 
 
-def averaged_columns(y: NDArray[Any]) -> NDArray[np.float64]:
+def averaged_columns(y: NDArray[Any]) -> Floats:
     """Return a few columns whose means sum up a target of either task."""
     y = fields_of(y)[-1]
     if guess_task(y)[0] == "regression":
@@ -151,7 +152,7 @@ def _settle_task(y: Any, predictions: list[NDArray[Any]]) -> str:
 
 
 def training_target(
-    estimator: Any, y: Any, weights: NDArray[np.float64], **options: Any
+    estimator: Any, y: Any, weights: Floats, **options: Any
 ) -> tuple[Outcome, Target]:
     """Read the y of a ``fit``, and give a classifier its ``classes_``."""
     require_target(estimator, y)

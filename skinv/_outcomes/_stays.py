@@ -6,16 +6,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ._base import Floats
+from .._core._types import Floats, Indices, Mask
 
 
 @dataclass(frozen=True)
 class Stays:
     """Each row's last cell, and the share of that cell for which it was at risk."""
 
-    cells: NDArray[np.intp]
+    cells: Indices
     shares: Floats
-    is_event: NDArray[np.bool_]
+    is_event: Mask
     n_cells: int
 
     def under(self, hazards: Floats) -> Self:

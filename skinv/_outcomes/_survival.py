@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core._checks import MatrixLike
 from .._core._columns import as_fields
 from .._core._nested import own_task, through, unwrap, wrapped
 from .._core._sites import Sites
 from .._core._text import format_names, printable
+from .._core._types import Floats, Indices, Mask, MatrixLike
 from ._auc import auc_by_site
-from ._base import Floats, Metric, Outcome, Responses, Target, Words, numbers_in
+from ._base import Metric, Outcome, Responses, Target, Words, numbers_in
 from ._binary import Binary
 from ._calibration import logistic_slopes, match_prevalences, ratio_of_risks, safe_logit
 from ._censoring import Censoring, as_times, concordance, read_times
@@ -83,7 +83,7 @@ class Survival(Binary):
 
     def read_labelled(
         self, y: Any, n_rows: int, exposure: Any = None
-    ) -> tuple[NDArray[np.intp], Target]:
+    ) -> tuple[Indices, Target]:
         if len(y := as_times(y)) != n_rows:
             raise ValueError(f"y has {len(y):,} rows, but X has {n_rows:,}.")
         if not len(rows := np.flatnonzero(y.notna().all(axis="columns"))):
@@ -117,10 +117,10 @@ class Survival(Binary):
         target["observed"] = np.where(is_followed, observed, np.nan)
         return target
 
-    def judged(self, target: Target) -> NDArray[np.bool_]:
+    def judged(self, target: Target) -> Mask:
         return ~np.isnan(target["observed"])
 
-    def is_case(self, target: Target) -> NDArray[np.bool_]:
+    def is_case(self, target: Target) -> Mask:
         return (target["event"] == self.cause) & (target["time"] <= self.horizon)
 
     def cases(self, target: Target) -> tuple[Floats, Floats]:
@@ -133,7 +133,7 @@ class Survival(Binary):
     def contrasts(self, target: Target) -> Floats:
         return np.nan_to_num(self.columns(target))
 
-    def strata(self, target: Target) -> NDArray[np.intp]:
+    def strata(self, target: Target) -> Indices:
         return self.is_case(target).astype(np.intp)
 
     def is_learnable(self, target: Target) -> bool:
@@ -162,9 +162,9 @@ class Survival(Binary):
         return chosen
 
     def for_choosing(self, target: Target) -> Outcome:
-        from ._course import Course  # which imports this module
+        from ._discrete_time import DiscreteTimeSurvival  # which imports this module
 
-        return Course.of(self, target)
+        return DiscreteTimeSurvival.of(self, target)
 
     def suits(self, model: Any) -> bool:
         return own_task(model) == self.task
@@ -291,7 +291,7 @@ class Survival(Binary):
         measure = self._auc if metric == "roc_auc" else self._brier
         return measure(target, responses, sites)[1]
 
-    def wild_rows(self, losses: Floats) -> NDArray[np.intp]:
+    def wild_rows(self, losses: Floats) -> Indices:
         return np.arange(0)  # the Brier score has a bound
 
     def releveled(self, target: Target, prediction: Floats, sites: Sites) -> Floats:

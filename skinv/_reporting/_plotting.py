@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._core._persistence import PublicPickleMixin
+from .._core._persistence import StableNameMixin
 from .._core._text import printable
 from ._page import shorten
 
@@ -16,10 +16,12 @@ if TYPE_CHECKING:
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 
 
-class Display(PublicPickleMixin):
+class Display(StableNameMixin):
     """After ``plot``, the drawing is in ``ax_`` and ``figure_``."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+
         @wraps(plot := cls.plot)  # type: ignore[attr-defined]
         def legibly(self: Any, *args: Any, **options: Any) -> Any:
             result = plot(self, *args, **options)

@@ -13,6 +13,7 @@ from sklearn.utils import check_scalar
 
 from .._core._sites import Sites
 from .._core._subjects import count_subjects
+from .._core._types import Mask
 from ._page import Table
 
 WITHHELD = "(withheld)"
@@ -37,7 +38,7 @@ def is_small(counts: NDArray[Any], least: int) -> Any:
     return np.any((counts > 0) & (counts < least), axis=-1)
 
 
-def suppressed(counts: NDArray[Any], least: int) -> NDArray[np.bool_]:
+def suppressed(counts: NDArray[Any], least: int) -> Mask:
     """Mark the groups with a small cell, and others that a total would give away.
 
     `counts` has a row for each group. The smallest groups are added until the marked

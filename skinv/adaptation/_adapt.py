@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike
 from .._core._nested import unwrap
 from .._core._transfer import freeze
+from .._core._types import MatrixLike
 from .._outcomes import estimator_task
 from ._base import _BaseAdapted
 from ._estimators import AdaptedClassifier, AdaptedRegressor

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._groups import (
     are_times,
     distinct_environments,
@@ -22,6 +22,7 @@ from .._core._persistence import VersionedStateMixin, snapshot
 from .._core._quiet import warn
 from .._core._sklearn import check_params
 from .._core._text import format_names, printable
+from .._core._types import MatrixLike
 from ..exceptions import EnvironmentWarning
 from ..metrics import _Conformal
 

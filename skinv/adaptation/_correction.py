@@ -10,11 +10,10 @@ from scipy.special import softmax
 from sklearn.linear_model import RidgeCV
 
 from .._core._persistence import VersionedStateMixin
+from .._core._types import Floats, Indices
 from .._outcomes import Outcome
 from ..ensemble import _ForestClassifier, _ForestRegressor
 from ..linear_model import AnchorClassifier
-
-_Floats = NDArray[np.float64]
 
 LEAST_CORRECTION_LABELS = 40
 _RIDGES = np.logspace(-1, 4, 11)
@@ -23,15 +22,15 @@ _CAUTION = 2.0
 
 
 @dataclass(eq=False)
-class _Correction(VersionedStateMixin):
+class _LocalCorrection(VersionedStateMixin):
     """Local learners each propose a step from the raw scores, and `weights` mixes them.
 
     `coef` is a ridge regression of the errors. The other `learners` suit the `task`.
     """
 
     task: str
-    coef: _Floats
-    intercept: _Floats
+    coef: Floats
+    intercept: Floats
     learners: list[Any]
     weights: Any = None
 
@@ -40,11 +39,11 @@ class _Correction(VersionedStateMixin):
         cls,
         outcome: Outcome,
         Z: NDArray[Any],
-        raw: _Floats,
+        raw: Floats,
         y: NDArray[Any],
-        folds: NDArray[np.intp],
+        folds: Indices,
         worth: float,
-    ) -> tuple[Self, _Floats]:
+    ) -> tuple[Self, Floats]:
         """Return the correction, and each row's step by learners that never saw it."""
         parts = [
             cls._fit(outcome, Z[~test], raw[~test], y[~test])._steps(Z[test], raw[test])
@@ -57,7 +56,7 @@ class _Correction(VersionedStateMixin):
 
     @classmethod
     def _fit(
-        cls, outcome: Outcome, Z: NDArray[Any], raw: _Floats, y: NDArray[Any]
+        cls, outcome: Outcome, Z: NDArray[Any], raw: Floats, y: NDArray[Any]
     ) -> Self:
         gradient, hessian = outcome.gradient_hessian(outcome.working(y, raw, None), raw)
         proposer = _PROPOSERS[outcome.task]
@@ -67,14 +66,14 @@ class _Correction(VersionedStateMixin):
         learners = proposer.fit(_with_raw_scores(Z, raw), raw, errors, y)
         return cls(outcome.task, coef, np.ravel(ridge.intercept_), learners)
 
-    def _steps(self, Z: NDArray[Any], raw: _Floats) -> _Floats:
+    def _steps(self, Z: NDArray[Any], raw: Floats) -> Floats:
         """Return an array of rows x raw scores x proposals."""
         steps = _PROPOSERS[self.task].steps(
             self.learners, _with_raw_scores(Z, raw), raw
         )
         return np.stack([Z @ self.coef + self.intercept, *steps], axis=-1)
 
-    def apply(self, Z: NDArray[Any], raw: _Floats) -> _Floats:
+    def apply(self, Z: NDArray[Any], raw: Floats) -> Floats:
         return raw + self._steps(Z, raw) @ self.weights
 
 
@@ -84,11 +83,11 @@ class _Values:
     def damped(self, hessian: float) -> float:
         return hessian
 
-    def fit(self, X: _Floats, raw: _Floats, errors: _Floats, y: Any) -> list[Any]:
+    def fit(self, X: Floats, raw: Floats, errors: Floats, y: Any) -> list[Any]:
         targets = raw[:, 0] + errors[:, 0], errors[:, 0]
         return [_ForestRegressor(random_state=0).fit(X, each) for each in targets]
 
-    def steps(self, learners: list[Any], X: _Floats, raw: _Floats) -> list[_Floats]:
+    def steps(self, learners: list[Any], X: Floats, raw: Floats) -> list[Floats]:
         whole, errors = (each.predict(X)[:, None] for each in learners)
         return [whole - raw, errors]
 
@@ -99,11 +98,11 @@ class _Classes:
     def damped(self, hessian: float) -> float:
         return 2 * max(0.02, hessian)
 
-    def fit(self, X: _Floats, raw: _Floats, errors: _Floats, y: Any) -> list[Any]:
+    def fit(self, X: Floats, raw: Floats, errors: Floats, y: Any) -> list[Any]:
         kinds = _ForestClassifier(random_state=0), AnchorClassifier(1, alpha=3)
         return [kind.fit(X, y) for kind in kinds if np.ptp(y)]
 
-    def steps(self, learners: list[Any], X: _Floats, raw: _Floats) -> list[_Floats]:
+    def steps(self, learners: list[Any], X: Floats, raw: Floats) -> list[Floats]:
         if not learners:
             return [np.zeros_like(raw)] * 3
         forest, linear = (_votes(each, X, raw) for each in learners)
@@ -117,14 +116,14 @@ _PROPOSERS: dict[str, _Values | _Classes] = {
 }
 
 
-def _votes(learner: Any, X: _Floats, logits: _Floats) -> _Floats:
+def _votes(learner: Any, X: Floats, logits: Floats) -> Floats:
     """Return its log probabilities, with a little left for classes that it lacks."""
     p = 0.02 * softmax(logits, axis=1) + 1e-4
     p[:, learner.classes_] += learner.predict_proba(X)
     return np.log(p)
 
 
-def _with_raw_scores(Z: NDArray[Any], raw: _Floats) -> _Floats:
+def _with_raw_scores(Z: NDArray[Any], raw: Floats) -> Floats:
     # Several scores matter only in their differences.
     raw = raw - raw.mean(axis=1, keepdims=True) if raw.shape[1] > 1 else raw
     # Repeated, so that a tree's random choice of columns often includes them.
@@ -132,13 +131,13 @@ def _with_raw_scores(Z: NDArray[Any], raw: _Floats) -> _Floats:
 
 
 def _weigh(
-    outcome: Outcome, steps: _Floats, raw: _Floats, y: NDArray[Any], worth: float
-) -> _Floats:
+    outcome: Outcome, steps: Floats, raw: Floats, y: NDArray[Any], worth: float
+) -> Floats:
     columns = outcome.working(y, raw, None)
     noise = outcome.dispersion(columns, raw, centred=False) or 1.0
     before = outcome.objective(columns, raw)
 
-    def objective(weights: _Floats) -> float:
+    def objective(weights: Floats) -> float:
         rises = outcome.objective(columns, raw + steps @ weights) - before
         return float(worth * rises.sum() / noise + _CAUTION * weights @ weights)
 

@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from .._core._checks import check_labels
-from .._core._sites import Rows, Sites
+from .._core._sites import Sites
 from .._core._text import format_names
+from .._core._types import Floats, Indices
 from ..preprocessing import read_table
 from ._shift import Prior
-
-_Floats = NDArray[np.float64]
 
 # How much of a period's weight is left after one more.
 _MEMORY, _BLOCKS, _LEAST_ROWS = 0.5, 5, 30
@@ -25,7 +24,7 @@ _FEW = 3
 _CYCLES = 4, 12, 53, 366
 
 
-def read_periods(periods: Any, n_rows: int, labelled: Rows) -> Sites | None:
+def read_periods(periods: Any, n_rows: int, labelled: Indices) -> Sites | None:
     if periods is None or not len(labelled):
         return None
     found = Sites.of(check_labels(periods, "periods", n_rows)[labelled])
@@ -39,7 +38,7 @@ def read_periods(periods: Any, n_rows: int, labelled: Rows) -> Sites | None:
     return replace(Sites.of(order.argsort()[found.index]), names=found.names[order])
 
 
-def _in_time(texts: list[str]) -> Rows:
+def _in_time(texts: list[str]) -> Indices:
     """Sort dates as dates, and "week 9" or "Q3 2024" by their numbers, or refuse."""
     columns, doubts = read_table(pd.DataFrame({"periods": texts}))
     values = columns["periods"]
@@ -60,7 +59,7 @@ def _in_time(texts: list[str]) -> Rows:
     return order
 
 
-def _by_numbers(texts: list[str]) -> Rows | None:
+def _by_numbers(texts: list[str]) -> Indices | None:
     """Order texts that differ only in a year and one other number."""
     if len({re.sub(r"\d+", "0", text) for text in texts}) > 1:
         return None
@@ -74,7 +73,7 @@ def _by_numbers(texts: list[str]) -> Rows | None:
     return np.lexsort([*others, *numbers[is_year][::-1]])
 
 
-def _may_wrap(numbers: _Floats) -> bool:
+def _may_wrap(numbers: Floats) -> bool:
     """Tell whether they lie closer together across a year's end, as 52 and 1 do."""
     ordered = np.unique(numbers)
     if len(ordered) < 2:  # as with 1 and 01
@@ -86,7 +85,7 @@ def _may_wrap(numbers: _Floats) -> bool:
     return False
 
 
-def runs_in_time(errors: _Floats, site: Sites) -> bool:
+def runs_in_time(errors: Floats, site: Sites) -> bool:
     """Tell whether each subject's error is like the one before it, beyond chance."""
     ranks = stats.rankdata(errors[site.one_each])
     if len(ranks) < _LEAST_ROWS or not np.ptp(ranks):
@@ -96,7 +95,7 @@ def runs_in_time(errors: _Floats, site: Sites) -> bool:
     )
 
 
-def blocks(periods: Sites | None, n_rows: int) -> Rows:
+def blocks(periods: Sites | None, n_rows: int) -> Indices:
     """Return folds that each hold a stretch of time."""
     if periods is not None and len(periods) > 2:
         return periods.index * min(len(periods), 2 * _BLOCKS) // len(periods)
@@ -108,9 +107,7 @@ def blocks(periods: Sites | None, n_rows: int) -> Rows:
     return np.argsort(order) * _BLOCKS // n_rows
 
 
-def recent_levels(
-    prior: Prior, raw: _Floats, y: NDArray[Any], periods: Sites
-) -> _Floats:
+def recent_levels(prior: Prior, raw: Floats, y: NDArray[Any], periods: Sites) -> Floats:
     """Return what the earlier periods add to each one's level, and to the next's."""
     levels = [np.zeros(raw.shape[1])]
     # Periods may differ though the environments didn't.
@@ -122,8 +119,8 @@ def recent_levels(
 
 
 def drift(
-    prior: Prior, raw: _Floats, adapted: _Floats, y: NDArray[Any], levels: _Floats
-) -> _Floats:
+    prior: Prior, raw: Floats, adapted: Floats, y: NDArray[Any], levels: Floats
+) -> Floats:
     """Return noise for what few periods can't show: how far the next may be off.
 
     Its level may differ as environments do, or jump as the periods' `levels` have, and

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._core._types import Floats
 from .._outcomes import Outcome
 from ..metrics import _Conformal
 from ._original import Environment
 
-_Floats = NDArray[np.float64]
 # Updates an environment's raw scores, given the targets of its first rows.
-Update = Callable[[_Floats, NDArray[Any]], _Floats]
+Update = Callable[[Floats, NDArray[Any]], Floats]
 
 _MOST_ENVIRONMENTS, _MOST_ROWS = 30, 2000
 # All other environments together count as this many of the site's own labels.
@@ -50,7 +50,7 @@ def pool(
     return _Conformal.of(outcome, scores, np.concatenate(weights), lowest, target=y)
 
 
-def expected_errors(outcome: Outcome, logits: _Floats) -> _Conformal:
+def expected_errors(outcome: Outcome, logits: Floats) -> _Conformal:
     """Without labels, take each row to have each class as often as the model says."""
     p = outcome.inverse(logits[:: 1 + len(logits) // _MOST_ROWS])
     rows, y = np.nonzero(p > 1e-3)

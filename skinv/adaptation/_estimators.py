@@ -14,18 +14,13 @@ from sklearn.base import (
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import (
-    MatrixLike,
-    as_keys,
-    count_rows,
-    labelled_rows,
-    native_labels,
-)
+from .._core._checks import as_keys, count_rows, labelled_rows, native_labels
 from .._core._persistence import fitted_aside
 from .._core._quiet import warn
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._text import format_names
+from .._core._types import Floats, Mask, MatrixLike
 from .._outcomes import Multiclass, read_target
 from ..exceptions import EnvironmentWarning
 from ..preprocessing import read_amounts
@@ -33,8 +28,6 @@ from ._base import _BaseAdapted
 from ._drift import read_periods
 from ._original import Original
 from ._steps import Steps, with_new_classes
-
-_Floats = NDArray[np.float64]
 
 
 class _Adapted(_BaseAdapted):
@@ -97,7 +90,7 @@ class _Adapted(_BaseAdapted):
             numbers.append(self._correction.coef)
         return numbers
 
-    def _adjusted(self, original: Original, raw: _Floats) -> _Floats:
+    def _adjusted(self, original: Original, raw: Floats) -> Floats:
         model = original.model
         inputs = original.inputs
         if self._link is not None:
@@ -181,7 +174,7 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
             self._outcome = Multiclass(classes)
         return np.array([places[label] for label in labels], dtype=np.intp)
 
-    def predict_proba(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
+    def predict_proba(self, X: MatrixLike, groups: ArrayLike | None = None) -> Floats:
         """Return the probabilities, one column for each of ``classes_``."""
         original = self._original(X, groups)
         if self._is_unchanged and hasattr(original.model, "predict_proba"):
@@ -205,7 +198,7 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
 
     def decision_function(
         self, X: MatrixLike, groups: ArrayLike | None = None
-    ) -> _Floats:
+    ) -> Floats:
         """Return the log-odds of ``classes_[1]``, or for more classes, a logit each."""
         original = self._original(X, groups)
         if self._is_unchanged and hasattr(original.model, "decision_function"):
@@ -220,7 +213,7 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
         *,
         groups: ArrayLike | None = None,
         by_class: bool = True,
-    ) -> NDArray[np.bool_]:
+    ) -> Mask:
         """Mark the classes that can't be ruled out here, as `AutoClassifier` does."""
         probabilities = self.predict_proba(X, groups)[:, np.argsort(self._columns)]
         sets = self._conformal().region(probabilities, 1, coverage, by_class)
@@ -255,7 +248,7 @@ class AdaptedRegressor(RegressorMixin, _Adapted):
     (array([1.]), array([6.]))
     """
 
-    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
+    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> Floats:
         """Predict each row's target. See `AdaptedClassifier.predict` for `groups`."""
         original = self._original(X, groups)
         if self._is_unchanged:
@@ -264,7 +257,7 @@ class AdaptedRegressor(RegressorMixin, _Adapted):
 
     def predict_interval(
         self, X: MatrixLike, coverage: float = 0.9, *, groups: ArrayLike | None = None
-    ) -> _Floats:
+    ) -> Floats:
         """Return a low and a high bound, which hold that share of the targets here."""
         original = self._original(X, groups)
         raw = original.raw_scores()
@@ -275,7 +268,7 @@ class AdaptedRegressor(RegressorMixin, _Adapted):
             intervals = model._widened(intervals, predicted, model._batch, coverage)
         return intervals
 
-    def _predicted(self, original: Original, raw: _Floats) -> _Floats:
+    def _predicted(self, original: Original, raw: Floats) -> Floats:
         before = self._outcome.inverse(raw)
         after = self._outcome.inverse(self._adjusted(original, raw))
         # Counts and prices stay positive, unless the original itself says otherwise.

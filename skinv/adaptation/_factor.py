@@ -10,16 +10,17 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._nested import unwrap
 from .._core._persistence import fitted_aside
 from .._core._quiet import warn
-from .._core._sites import Rows, Sites
+from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._text import format_number
+from .._core._types import Floats, Indices, MatrixLike
 from .._outcomes import (
     Counts,
-    Course,
+    DiscreteTimeSurvival,
     as_hazards,
     as_risks,
     explained_deviance,
@@ -32,8 +33,6 @@ from ..preprocessing import read_amounts
 from ._base import _BaseAdapted
 from ._errors import BORROWED_ROWS
 from ._steps import Adaptation
-
-_Floats = NDArray[np.float64]
 
 # As many local rows are as telling of the dispersion as a Poisson count's is usual.
 _USUAL_ROWS = 3
@@ -50,8 +49,8 @@ class _ByFactor(_BaseAdapted):
 
     def _weigh(
         self,
-        observed: _Floats,
-        expected: _Floats,
+        observed: Floats,
+        expected: Floats,
         site: Sites,
         errors: Any,
         dispersion: float = 1,
@@ -167,7 +166,7 @@ class AdaptedRate(RegressorMixin, _ByFactor):
             self._calibrate(target, self.factor_ * expected, site)
         self._report(n_rows, len(rows), ["The rate"])
 
-    def _calibrate(self, target: NDArray[Any], expected: _Floats, site: Sites) -> None:
+    def _calibrate(self, target: NDArray[Any], expected: Floats, site: Sites) -> None:
         """Join the local errors with those elsewhere, which count as a few rows."""
         known = (
             self._errors if self._errors and self._errors.outcome.has_rates else None
@@ -191,7 +190,7 @@ class AdaptedRate(RegressorMixin, _ByFactor):
         exposure: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
-    ) -> _Floats:
+    ) -> Floats:
         """Return the expected counts. If it learnt from an exposure, it needs one."""
         served = self._bound(X, groups)._served
         rates = self.factor_ * self._outcome.response(*served)
@@ -204,7 +203,7 @@ class AdaptedRate(RegressorMixin, _ByFactor):
         *,
         groups: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
-    ) -> _Floats:
+    ) -> Floats:
         """Return whole numbers between which that share of the counts here lie."""
         expected = self.predict(X, exposure, groups=groups)
         return self._conformal().region(expected, 1, coverage)
@@ -303,7 +302,7 @@ class AdaptedSurvival(_ByFactor):
         times: ArrayLike,
         cause: int = 1,
         groups: ArrayLike | None = None,
-    ) -> _Floats:
+    ) -> Floats:
         """Return the chance of that cause by each time, as `AutoSurvival` does."""
         check_is_fitted(self)
         times = self._course.check_times(times, cause)
@@ -311,18 +310,20 @@ class AdaptedSurvival(_ByFactor):
         hazards *= np.array([*self.factors_.values()])[:, None]
         return self._course.risks_at(as_risks(hazards), times, cause)
 
-    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> _Floats:
+    def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> Floats:
         """Return the risk of the first cause by ``horizon_``."""
         check_is_fitted(self)
         return self.predict_risk(X, self.horizon_, self.causes_[0], groups)[:, 0]
 
 
-def _labelled(X: MatrixLike, rows: Rows, subjects: Any, target: NDArray[Any]) -> Sites:
+def _labelled(
+    X: MatrixLike, rows: Indices, subjects: Any, target: NDArray[Any]
+) -> Sites:
     site = Sites.single(count_rows(X), subjects).take(rows)
     return site.with_duplicates(take_rows(indexable(X)[0], rows), target)
 
 
-def _course_of(model: BaseEstimator) -> Course:
+def _course_of(model: BaseEstimator) -> DiscreteTimeSurvival:
     """Return the times at which the model's risks are known."""
     if hasattr(model, "follow_up_"):
         return model._outcome
@@ -332,4 +333,6 @@ def _course_of(model: BaseEstimator) -> Course:
             "doesn't give. Adapt an AutoSurvival, or a model with a survival function."
         )
     times = np.quantile(model.unique_times_, np.linspace(0, 1, 201), method="nearest")
-    return Course(horizon=float(times[100]), times=np.unique(np.r_[0, times]))
+    return DiscreteTimeSurvival(
+        horizon=float(times[100]), times=np.unique(np.r_[0, times])
+    )

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._groups import are_times
+from .._core._types import Floats, MatrixLike
 from .._outcomes import Outcome, own_scale
 from ..metrics import _ErrorSummary
-
-_Floats = NDArray[np.float64]
 
 _THRESHOLDS = FixedThresholdClassifier, TunedThresholdClassifierCV
 
@@ -21,9 +20,9 @@ _THRESHOLDS = FixedThresholdClassifier, TunedThresholdClassifierCV
 class Environment(NamedTuple):
     """Rows that a model had not seen: its raw scores, and how hard each row looked."""
 
-    raw: _Floats
+    raw: Floats
     target: NDArray[Any]
-    scales: _Floats
+    scales: Floats
 
 
 class Original:
@@ -59,7 +58,7 @@ class Original:
         names = getattr(self.model, "environments_", None)
         return names is not None and are_times(names)
 
-    def raw_scores(self) -> _Floats:
+    def raw_scores(self) -> Floats:
         raw = self.outcome.raw_scores(self.model, self.inputs)
         if len(raw) != count_rows(self.inputs):
             raise ValueError(
@@ -90,7 +89,7 @@ class Original:
         rule.estimator_ = adapted
         return rule.predict(X)
 
-    def scales(self, raw: _Floats) -> _Floats:
+    def scales(self, raw: Floats) -> Floats:
         """Return how hard each row looks, in the units of `errors`."""
         if self._has_scales and getattr(self.model, "_difficulty", None):
             predicted = self.outcome.inverse(raw)

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from .._core._persistence import VersionedStateMixin
+from .._core._types import Floats
 from .._outcomes import Outcome
 from ._original import Environment
-
-_Floats = NDArray[np.float64]
 
 LEAST_SLOPE_LABELS = 10
 # Few known environments say little of the next. So the intercept's variance is also
@@ -22,14 +21,14 @@ _NOISE_ROWS = 4
 
 
 @dataclass(eq=False)
-class _Shift(VersionedStateMixin):
+class _Recalibration(VersionedStateMixin):
     """Adds `intercept`, and `tilt` times the distance from `centre`, to raw scores."""
 
-    intercept: _Floats
+    intercept: Floats
     tilt: float = 0.0
     centre: Any = 0.0
 
-    def apply(self, raw: _Floats) -> _Floats:
+    def apply(self, raw: Floats) -> Floats:
         return raw + self.intercept + self.tilt * (raw - self.centre)
 
 
@@ -89,7 +88,7 @@ class Prior:
         level = max(level, 0.2 * default.level / len(fits))
         return cls(outcome, level, float(tilt), variance, noise, len(fits))
 
-    def update(self, raw: _Floats, y: NDArray[Any]) -> _Shift:
+    def update(self, raw: Floats, y: NDArray[Any]) -> _Recalibration:
         """Return the posterior's shift."""
         columns = self.outcome.working(y, raw, self.noise)
         prior = (
@@ -102,9 +101,9 @@ class Prior:
         weights = softmax(np.log([*_MULTIPLES.values()]) + [f.evidence for f in fits])
         intercept = weights @ [fit.shift.intercept for fit in fits]
         tilt = float(weights @ [fit.shift.tilt for fit in fits])
-        return _Shift(intercept, max(-1.0, tilt), fits[0].shift.centre)
+        return _Recalibration(intercept, max(-1.0, tilt), fits[0].shift.centre)
 
-    def _with_local_noise(self, raw: _Floats, columns: _Floats) -> Self:
+    def _with_local_noise(self, raw: Floats, columns: Floats) -> Self:
         total, within = (
             self.outcome.dispersion(columns, raw, centred=centred)
             for centred in (False, True)
@@ -119,7 +118,7 @@ class Prior:
 
     @np.errstate(over="ignore", invalid="ignore")  # of steps that are then refused
     def _mode(
-        self, raw: _Floats, columns: _Floats, multiple: float, *, has_slope: bool
+        self, raw: Floats, columns: Floats, multiple: float, *, has_slope: bool
     ) -> "_Mode":
         """Find the posterior's mode by Newton's method, and its curvature there."""
         width, centre, unit = raw.shape[1], raw.mean(axis=0), self.unit
@@ -127,7 +126,7 @@ class Prior:
         means = np.append(np.zeros(width), self.tilt if has_slope else 0)
         variances = np.append(np.full(width, multiple * self.level), self.tilt_variance)
 
-        def objective(theta: _Floats) -> tuple[float, _Floats, _Floats]:
+        def objective(theta: Floats) -> tuple[float, Floats, Floats]:
             moved = raw + unit * theta[:-1] + theta[-1] * along
             loss, slope, curvature = self._loss(moved, along, columns)
             pull = (theta - means) / variances
@@ -149,15 +148,15 @@ class Prior:
         # Adding the same to every class's logit changes nothing, and is no error.
         common = levels.sum() / width if width > 1 else 0
         return _Mode(
-            _Shift(unit * theta[:-1], float(theta[-1]), centre),
+            _Recalibration(unit * theta[:-1], float(theta[-1]), centre),
             float(np.trace(levels) - common),
             float(covariance[-1, -1]),
             -total - (np.linalg.slogdet(curvature)[1] + np.log(variances).sum()) / 2,
         )
 
     def _loss(
-        self, raw: _Floats, along: _Floats, columns: _Floats
-    ) -> tuple[float, _Floats, _Floats]:
+        self, raw: Floats, along: Floats, columns: Floats
+    ) -> tuple[float, Floats, Floats]:
         """Return the loss, with its two derivatives in the intercepts and the tilt."""
         outcome, noise = self.outcome, (self.noise or 1.0) / self.worth
         gradient = outcome.gradient_hessian(columns, raw)[0]
@@ -177,13 +176,13 @@ class Prior:
 
 
 class _Mode(NamedTuple):
-    shift: _Shift
+    shift: _Recalibration
     level_variance: float
     tilt_variance: float
     evidence: float  # the log of the labels' chance, by Laplace's approximation
 
 
-def _excess(squares: _Floats, errors: _Floats) -> float:
+def _excess(squares: Floats, errors: Floats) -> float:
     """Estimate a variance from squared values that each carry their own error."""
     weights = 1 / (squares.mean() + errors + 1e-12) ** 2
     return max(0.0, float(np.average(squares - errors, weights=weights)))

@@ -10,23 +10,22 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from .._core._quiet import warn
-from .._core._sites import Rows, Sites
+from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._text import format_names, format_number, in_words, printable
+from .._core._types import Floats, Indices
 from .._outcomes import Outcome, describe_codes, find_codes
 from .._reporting._report import Report, Table
 from ..exceptions import EnvironmentWarning
-from ..preprocessing import _Features, reading_of
+from ..preprocessing import _FeatureEncoder, reading_of
 from ..shortcuts import ShortcutBalancedClassifier
-from ..shortcuts._site import LEAST_RETRAINING_ROWS, _Retrained, _SiteLink
-from ._correction import LEAST_CORRECTION_LABELS, _Correction
+from ..shortcuts._site import LEAST_RETRAINING_ROWS, _SelfTrained, _SiteLink
+from ._correction import LEAST_CORRECTION_LABELS, _LocalCorrection
 from ._drift import blocks, drift, recent_levels, runs_in_time
 from ._errors import expected_errors, pool, replay
 from ._original import Environment, Original
-from ._shift import LEAST_SLOPE_LABELS, Prior, _Shift
+from ._shift import LEAST_SLOPE_LABELS, Prior, _Recalibration
 from ._unlabelled import LEAST_ENVIRONMENTS, LEAST_ROWS, STEPS, Trial
-
-_Floats = NDArray[np.float64]
 
 _FOLDS, _MOST_FEATURE_ROWS, _LEAST_GAIN = 5, 5000, 0.01
 _LEAST_EVENTS, _CLEAR = 20, 1.0
@@ -84,7 +83,7 @@ class Steps:
     def __init__(
         self,
         original: Original,
-        labelled: NDArray[np.intp],
+        labelled: Indices,
         y: NDArray[Any],
         outcome: Outcome,
         site: Sites,
@@ -105,10 +104,10 @@ class Steps:
         ]
         self.lowest = outcome.lowest(*seen, *([y] if len(y) else []))
         self.link: _SiteLink | None = None
-        self.retrained: _Retrained | None = None
-        self.shift: _Shift | None = None
-        self.correction: _Correction | None = None
-        self.features: _Features | None = None
+        self.retrained: _SelfTrained | None = None
+        self.shift: _Recalibration | None = None
+        self.correction: _LocalCorrection | None = None
+        self.features: _FeatureEncoder | None = None
         self.errors = original.errors.usual if original.errors else None
 
         if isinstance(original.model, ShortcutBalancedClassifier):
@@ -180,7 +179,7 @@ class Steps:
 
     def _retrain(self, model: ShortcutBalancedClassifier) -> None:
         Z = model._features.transform(self._inputs)
-        if retrained := _Retrained.fit(Z, self._raw):
+        if retrained := _SelfTrained.fit(Z, self._raw):
             self.retrained, self._raw = retrained, retrained.apply(Z, self._raw)
             self._note(
                 "self-training",
@@ -225,7 +224,7 @@ class Steps:
             held_out[test] = prior.update(raw[~test], y[~test]).apply(raw[test])
         held_out += self._correct(self.shift.apply(raw), held_out, folds)
 
-        def update(raw: _Floats, y: NDArray[Any]) -> _Floats:
+        def update(raw: Floats, y: NDArray[Any]) -> Floats:
             return replace(prior, worth=1).update(raw[: len(y)], y).apply(raw)
 
         borrowed = [] if len(self.new_shares) else replay(known, update, self._n_worth)
@@ -263,7 +262,7 @@ class Steps:
     def _n_worth(self) -> int:
         return round(len(self._y) * self._worth)
 
-    def _check_values(self, predicted: _Floats, known: list[Environment]) -> None:
+    def _check_values(self, predicted: Floats, known: list[Environment]) -> None:
         inverse = self._outcome.inverse
         noise = [np.var(y - inverse(raw)) for raw, y, _ in known] or [0]
         usual = max(inverse(self._raw).std(), np.sqrt(np.mean(noise)))
@@ -276,7 +275,7 @@ class Steps:
                 stacklevel=7,
             )
 
-    def _describe_shift(self, shift: _Shift, prior: Prior) -> None:
+    def _describe_shift(self, shift: _Recalibration, prior: Prior) -> None:
         before, after = map(self._outcome.inverse, (self._raw, shift.apply(self._raw)))
         what, *ends = self._outcome.moved(before, after)
         source = "a default spread between environments, as the model has none"
@@ -297,7 +296,7 @@ class Steps:
             )
         self._note("slope", has_slope, reason)
 
-    def _correct(self, raw: _Floats, held_out: _Floats, folds: Rows) -> Any:
+    def _correct(self, raw: Floats, held_out: Floats, folds: Indices) -> Any:
         """Fit the correction if it helps, and return its held-out steps."""
         y, inputs = self._y, self._inputs
         reason = f"that takes {LEAST_CORRECTION_LABELS} labels"
@@ -313,14 +312,16 @@ class Steps:
                 False,
                 f"that takes {_LEAST_EVENTS} labels outside the commonest class",
             )
-        if has_enough and _Features.reads(inputs):
+        if has_enough and _FeatureEncoder.reads(inputs):
             rows = np.arange(len(self._raw))
             rows = rows[:: 1 + len(rows) // _MOST_FEATURE_ROWS]
             reading = reading_of(self._original.model)
             site = self._site.spread_over(self._labelled, len(self._raw)).take(rows)
-            features = _Features().fit(take_rows(inputs, rows), None, reading, site)
+            features = _FeatureEncoder().fit(
+                take_rows(inputs, rows), None, reading, site
+            )
             Z = features.transform(take_rows(inputs, self._labelled))
-            correction, steps = _Correction.cross_fit(
+            correction, steps = _LocalCorrection.cross_fit(
                 self._outcome, Z, raw, y, folds, self._worth
             )
             outcome = self._outcome
@@ -376,7 +377,7 @@ class Steps:
             self.errors = pool(self._outcome, self.lowest, borrowed)
 
 
-def with_new_classes(logits: _Floats, shares: _Floats) -> _Floats:
+def with_new_classes(logits: Floats, shares: Floats) -> Floats:
     """Append a column for each class that the model lacks, at its local share."""
     if not len(shares):
         return logits

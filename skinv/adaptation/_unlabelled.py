@@ -4,26 +4,24 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 from scipy.special import softmax
 
+from .._core._types import Floats
 from .._outcomes import Outcome
 from ._original import Environment
-from ._shift import _Shift
-
-_Floats = NDArray[np.float64]
+from ._shift import _Recalibration
 
 LEAST_ENVIRONMENTS, LEAST_ROWS = 5, 30
 _RISK, _LEAST_GAIN = 0.01, 0.02
 
 
-def _level(raw: _Floats, typical: _Floats) -> _Floats:
+def _level(raw: Floats, typical: Floats) -> Floats:
     """For a linear model, this is the same as centring each feature by site."""
     return typical - raw.mean(axis=0)
 
 
-def _class_shares(logits: _Floats, shares: _Floats) -> _Floats:
+def _class_shares(logits: Floats, shares: Floats) -> Floats:
     """Re-estimate the classes' shares by EM (Saerens et al. 2002)."""
     ratios = np.ones_like(shares)
     for _ in range(100):
@@ -37,8 +35,8 @@ class Step(NamedTuple):
 
     name: str
     phrase: str
-    rule: Callable[[_Floats, _Floats], _Floats]
-    summary: Callable[[_Floats], _Floats]
+    rule: Callable[[Floats, Floats], Floats]
+    summary: Callable[[Floats], Floats]
 
 
 _CENTRING = Step(
@@ -63,7 +61,7 @@ class Trial(NamedTuple):
     gain: float
     n_won: int
     is_safe: bool
-    typical: _Floats
+    typical: Floats
 
     @classmethod
     def of(cls, step: Step, outcome: Outcome, known: list[Environment]) -> "Trial":
@@ -82,5 +80,5 @@ class Trial(NamedTuple):
             step, gains.mean(), int(np.sum(gains > 0)), is_safe, each.mean(axis=0)
         )
 
-    def shift(self, raw: _Floats) -> _Shift:
-        return _Shift(self.step.rule(raw, self.typical))
+    def shift(self, raw: Floats) -> _Recalibration:
+        return _Recalibration(self.step.rule(raw, self.typical))

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from sklearn.datasets import load_digits
 from sklearn.utils import Bunch, check_random_state
 
+from .._core._types import Floats32
 from ._idx import read_folder
 from ._mnist import fetch_mnist
 
 _Path = str | os.PathLike[str]
-_Digits = tuple[NDArray[np.float32], NDArray[np.int64]]
+_Digits = tuple[Floats32, NDArray[np.int64]]
 
 _RED, _GREEN = (255, 0, 0), (0, 255, 0)
 _LABEL_FLIP = 0.25
@@ -167,7 +168,7 @@ def _draw_palette(rng: np.random.RandomState) -> NDArray[np.int64]:
     return palette
 
 
-def _paint(images: NDArray[np.generic], rgb: NDArray[np.int64]) -> NDArray[np.float32]:
+def _paint(images: NDArray[np.generic], rgb: NDArray[np.int64]) -> Floats32:
     channels = (rgb / 255).astype(np.float32)[:, :, None, None]
     return np.multiply(channels, images[:, None]).reshape(len(images), -1)
 

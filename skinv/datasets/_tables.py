@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state, check_scalar
 
+from .._core._types import Floats
+
 
 def make_spurious_classification(
     n_samples: int = 6000,
@@ -18,7 +20,7 @@ def make_spurious_classification(
     n_informative: int = 2,
     n_noise: int = 2,
     random_state: int | np.random.RandomState | None = None,
-) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]:
+) -> tuple[Floats, NDArray[np.int64], NDArray[np.int64]]:
     """Make a binary task with a shortcut whose reliability varies by environment.
 
     The label is the sign of the informative columns' sum, flipped at the rate
@@ -79,7 +81,7 @@ def make_spurious_regression(
     scales: Sequence[float] = (0.2, 2.0, 5.0),
     n_noise: int = 0,
     random_state: int | np.random.RandomState | None = None,
-) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.int64]]:
+) -> tuple[Floats, Floats, NDArray[np.int64]]:
     """Make a regression with one cause and one effect of the target as features.
 
     In an environment of scale s, the cause is x ~ N(0, s^2), the target is y = x + N(0,
@@ -137,7 +139,7 @@ def _draw_groups(
     name: str,
     upper: float,
     rng: np.random.RandomState,
-) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+) -> tuple[NDArray[np.int64], Floats]:
     """Return each row's environment and that environment's setting."""
     values = np.asarray(settings, dtype=np.float64)
     if values.ndim != 1 or not len(values) or not all(0 <= v <= upper for v in values):

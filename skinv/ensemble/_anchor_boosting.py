@@ -8,18 +8,15 @@ from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.sparsefuncs import csc_median_axis_0
 
-from .._core._checks import MatrixLike
 from .._core._sklearn import Interval
+from .._core._types import Floats, MatrixLike
 from ..linear_model._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 from ._booster_text import checked_text, open_booster
-
-_Floats = NDArray[np.float64]
 
 _MEDIAN_ROWS = 5000
 _COUNT = Interval(Integral, 1, None, closed="left")
@@ -34,7 +31,7 @@ class _Objective:
         self.baseline = loss.best_constant
         self.offsets = np.zeros((len(loss.masses), len(self.baseline)))
 
-    def __call__(self, sums: _Floats, dataset: object) -> tuple[_Floats, _Floats]:
+    def __call__(self, sums: Floats, dataset: object) -> tuple[Floats, Floats]:
         loss = self.loss
         raw = sums.reshape(len(loss.sites.index), -1) * self.unit + self.baseline
         if loss.has_offsets:
@@ -53,7 +50,7 @@ class _Objective:
         )
         return gradient.reshape(sums.shape), curvature.reshape(sums.shape)
 
-    def _update_offsets(self, raw: _Floats) -> None:
+    def _update_offsets(self, raw: Floats) -> None:
         loss = self.loss
         gradient, curvature = loss.derivatives(raw + self.offsets[loss.sites.index])
         slope = loss.sites.sum(gradient) + loss.offset_precision * self.offsets
@@ -136,7 +133,7 @@ class _BaseBoosting(BaseAnchorModel):
         self.booster_ = open_booster(booster.model_to_string())
         self.baseline_ = objective.baseline
 
-    def _raw_scores(self, X: MatrixLike) -> _Floats:
+    def _raw_scores(self, X: MatrixLike) -> Floats:
         X = X if self._fill is None else _filled(X, self._fill)
         sums = self.booster_.predict(
             _for_lightgbm(X), raw_score=True, num_threads=self._n_threads()
@@ -180,7 +177,7 @@ def _overridden(params: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     return params | {main.get(key, key): value for key, value in given.items()}
 
 
-def _medians_where_whole(X: MatrixLike) -> _Floats:
+def _medians_where_whole(X: MatrixLike) -> Floats:
     """Return what stands in for a gap. LightGBM would take 0 where it has met none."""
     sample = X[:: 1 + X.shape[0] // _MEDIAN_ROWS]
     if sparse.issparse(X):
@@ -190,7 +187,7 @@ def _medians_where_whole(X: MatrixLike) -> _Floats:
     return np.where(np.isnan(np.ravel(X.sum(axis=0))), np.nan, medians)
 
 
-def _filled(X: MatrixLike, fill: _Floats) -> MatrixLike:
+def _filled(X: MatrixLike, fill: Floats) -> MatrixLike:
     if not sparse.issparse(X):
         return np.where(np.isnan(X), fill.astype(X.dtype), X)
     data = np.where(np.isnan(X.data), fill[X.indices].astype(X.dtype), X.data)

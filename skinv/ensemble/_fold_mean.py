@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._persistence import VersionedStateMixin
+from .._core._types import Floats
 
 
 class _FoldMean(VersionedStateMixin):
@@ -19,7 +20,7 @@ class _FoldMean(VersionedStateMixin):
     def classes_(self) -> NDArray[Any]:
         return self.refitted.classes_
 
-    def predict_proba(self, X: NDArray[Any]) -> NDArray[np.float64]:
+    def predict_proba(self, X: NDArray[Any]) -> Floats:
         return self._mean("predict_proba", X)
 
     def predict(self, X: NDArray[Any]) -> NDArray[Any]:
@@ -27,6 +28,6 @@ class _FoldMean(VersionedStateMixin):
             return self.classes_[self.predict_proba(X).argmax(axis=1)]
         return self._mean("predict", X)
 
-    def _mean(self, method: str, X: NDArray[Any]) -> NDArray[np.float64]:
+    def _mean(self, method: str, X: NDArray[Any]) -> Floats:
         whole, *parts = (getattr(m, method)(X) for m in [self.refitted, *self.folds])
         return (whole + np.mean(parts, axis=0)) / 2

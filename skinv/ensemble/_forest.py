@@ -13,11 +13,10 @@ from sklearn.base import RegressorMixin
 from sklearn.tree import ExtraTreeRegressor
 from sklearn.utils import check_random_state
 
+from .._core._types import Floats
 from .._outcomes import FLOOR, outcome_of
 from ..linear_model import AnchorClassifier, AnchorRegressor
 from ..linear_model._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
-
-_Floats = NDArray[np.float64]
 
 _MOST_ROWS = 30_000  # that one tree draws
 
@@ -114,7 +113,7 @@ class _Forest(BaseAnchorModel):
             and np.isfinite(self.values_).all()
         )
 
-    def _raw_scores(self, X: NDArray[Any]) -> _Floats:
+    def _raw_scores(self, X: NDArray[Any]) -> Floats:
         X, start = self._start(X)
         X, nodes = X.astype(np.float32), np.repeat(self.roots_, len(X))
         moving = np.arange(len(nodes))
@@ -129,7 +128,7 @@ class _Forest(BaseAnchorModel):
             self._bounded(start + self.scale_ * (total / len(self.roots_)))
         )
 
-    def _bounded(self, means: _Floats) -> _Floats:
+    def _bounded(self, means: Floats) -> Floats:
         return means
 
 
@@ -145,7 +144,7 @@ class _ForestClassifier(AnchorClassifierMixin, _Forest):
         logits = X @ self.coef_ + self.intercept_
         return np.hstack([X, logits, logits]), 0
 
-    def _bounded(self, means: _Floats) -> _Floats:
+    def _bounded(self, means: Floats) -> Floats:
         return means.clip(FLOOR, 1 - FLOOR)
 
 

@@ -4,18 +4,16 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
 from .._core._persistence import VersionedStateMixin
-from .._outcomes import Course, Survival, as_risks
+from .._core._types import Floats
+from .._outcomes import DiscreteTimeSurvival, Survival, as_risks
 from ._pilot import fit_pilots, fit_rates, predict_rates, varying_factors
-
-_Floats = NDArray[np.float64]
 
 
 @dataclass(eq=False, repr=False)
-class _Hazards(VersionedStateMixin, BaseEstimator):
+class _HazardModel(VersionedStateMixin, BaseEstimator):
     """A row's hazard is a common one over time, times the row's rate by the `learner`.
 
     Given the common hazard, a row's event is a Poisson count whose exposure is what it
@@ -26,7 +24,7 @@ class _Hazards(VersionedStateMixin, BaseEstimator):
 
     learner: Any = None
     turn: float = np.inf
-    course: Course | None = None
+    course: DiscreteTimeSurvival | None = None
 
     __metadata_request__fit = {"groups": True, "sample_weight": True}
 
@@ -34,7 +32,7 @@ class _Hazards(VersionedStateMixin, BaseEstimator):
         self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None
     ) -> Self:
         outcome, target = Survival.read_target(y, len(y), asks=False)
-        self.course_ = course = self.course or Course.of(outcome, target)
+        self.course_ = course = self.course or DiscreteTimeSurvival.of(outcome, target)
         weights = np.ones(len(y)) if sample_weight is None else sample_weight
         has_learner = self.learner is not None
         pilots, stays = fit_pilots(course, X, target, weights, learns=has_learner)
@@ -57,7 +55,7 @@ class _Hazards(VersionedStateMixin, BaseEstimator):
                     self.common_[k, is_cell] = pilot.breslow(stays, 1.0)[is_cell]
         return self
 
-    def predict_risk(self, X: Any, times: _Floats, cause: int = 1) -> _Floats:
+    def predict_risk(self, X: Any, times: Floats, cause: int = 1) -> Floats:
         if cause not in self.course_.causes:  # its training rows had none
             return np.zeros((X.shape[0], len(times)))
         hazards = np.tile(self.common_, (X.shape[0], 1, 1))

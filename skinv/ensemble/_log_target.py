@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 
 from .._core._persistence import VersionedStateMixin
-
-_Floats = NDArray[np.float64]
+from .._core._types import Floats
 
 _MOST_ROWS = 20_000
 
@@ -19,7 +18,7 @@ class _LogTarget(VersionedStateMixin, RegressorMixin, BaseEstimator):
     def __init__(self, estimator: BaseEstimator):
         self.estimator = estimator
 
-    def fit(self, X: NDArray[Any], y: _Floats, sample_weight: _Floats) -> Self:
+    def fit(self, X: NDArray[Any], y: Floats, sample_weight: Floats) -> Self:
         self.origin_ = y.min() - ((np.median(y) - y.min()) / 5 or y.std() or 1)
         logs = np.log(y - self.origin_)
         self.range_, self.factor_ = (logs.min(), logs.max()), 1.0
@@ -33,7 +32,7 @@ class _LogTarget(VersionedStateMixin, RegressorMixin, BaseEstimator):
         )
         return self
 
-    def predict(self, X: NDArray[Any]) -> _Floats:
+    def predict(self, X: NDArray[Any]) -> Floats:
         return self.origin_ + self.factor_ * np.exp(
             self.estimator_.predict(X).clip(*self.range_)
         )

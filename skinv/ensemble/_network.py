@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
+from .._core._types import Floats, Floats32
 from ..linear_model._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
-from ..preprocessing import _Ramps
+from ..preprocessing import _LinearSpline
 
-_Singles = NDArray[np.float32]
 # Each layer's weights, with its biases as the last row.
-_Layers = list[_Singles]
+_Layers = list[Floats32]
 
 _LEARNING_RATE = 0.008
 _MOST_EXPANDED_CELLS = 10_000_000
@@ -39,7 +39,9 @@ class _Network(BaseAnchorModel):
         start = self.baseline_
         if loss.outcome.constant_hessian:  # then it can train without the target's unit
             start, targets = 0 * start, (targets - start) / self.scale_
-        self.ramps_ = _Ramps(n_columns=15).fit(X, targets) if self.ramps else None
+        self.ramps_ = (
+            _LinearSpline(n_columns=15).fit(X, targets) if self.ramps else None
+        )
         self.networks_ = [
             self._train(
                 X, targets.astype(np.float32), start.astype(np.float32), loss, rng
@@ -51,7 +53,7 @@ class _Network(BaseAnchorModel):
         self,
         X: NDArray[Any],
         targets: NDArray[Any],
-        start: _Singles,
+        start: Floats32,
         loss: AnchorLoss,
         rng: np.random.Generator,
     ) -> _Layers:
@@ -102,10 +104,10 @@ class _Network(BaseAnchorModel):
             values -= rate * (1 - 0.99**step) ** 0.5 * mean / (np.sqrt(square) + 1e-7)
         return [layer.copy() for layer in layers]
 
-    def _expand(self, X: NDArray[Any]) -> _Singles:
+    def _expand(self, X: NDArray[Any]) -> Floats32:
         return X if self.ramps_ is None else self.ramps_.transform(X)
 
-    def _raw_scores(self, X: NDArray[Any]) -> NDArray[np.float64]:
+    def _raw_scores(self, X: NDArray[Any]) -> Floats:
         X = self._expand(X).astype(np.float64)
         outputs = [_forward(layers, X)[-1] for layers in self.networks_]
         return self.baseline_ + self.scale_ * np.mean(outputs, axis=0)

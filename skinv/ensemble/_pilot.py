@@ -13,10 +13,9 @@ from scipy import stats
 from sklearn.base import clone
 
 from .._core._routing import fit_routed
-from .._outcomes import Course, Stays
+from .._core._types import Floats, Indices, Mask
+from .._outcomes import DiscreteTimeSurvival, Stays
 from ._rates import _LinearRate
-
-_Floats = NDArray[np.float64]
 
 _PILOT_ROWS = 20_000
 _MOST_RATE = 1e4
@@ -44,7 +43,7 @@ class Pilot:
     vary over time, and `periods` gives each cell's period.
     """
 
-    def __init__(self, is_event: NDArray[np.bool_], weights: _Floats, stays: Stays):
+    def __init__(self, is_event: Mask, weights: Floats, stays: Stays):
         self.is_event = is_event
         self.weights = weights
         self.rates = np.ones(len(weights))
@@ -54,18 +53,18 @@ class Pilot:
         self.factors = np.ones((len(weights), 1))
         self.common = self.breslow(stays, self.rates)
 
-    def breslow(self, stays: Stays, rates: Any) -> _Floats:
+    def breslow(self, stays: Stays, rates: Any) -> Floats:
         events = self.weights * self.is_event
         hazards = [
             stays.hazard(events, self.weights * rates * f) for f in self.factors.T
         ]
         return np.choose(self.periods, hazards)
 
-    def exposures(self, stays: Stays, is_cell: Any = True) -> _Floats:
+    def exposures(self, stays: Stays, is_cell: Any = True) -> Floats:
         """Return what each row accrues in those cells, by period, at a rate of 1."""
         return self.factors * _by_period(stays, self.common * is_cell, self.periods)
 
-    def last_hazards(self, stays: Stays) -> _Floats:
+    def last_hazards(self, stays: Stays) -> Floats:
         factors = self.factors[np.arange(len(self.rates)), self.periods[stays.cells]]
         return self.common[stays.cells] * self.rates * factors
 
@@ -79,7 +78,7 @@ class Pilot:
         self.rates = predict_rates(model, X)
         self._proportional = np.ravel(model.coef_)
 
-    def free_varying(self, X: Any, stays: Stays, periods: NDArray[np.intp]) -> None:
+    def free_varying(self, X: Any, stays: Stays, periods: Indices) -> None:
         """Move the effects that vary over time out of the rates, into the factors.
 
         Strong and certain effects go too, as the learners would shrink them.
@@ -122,13 +121,18 @@ class Pilot:
             self.coef[:, period] += step / max(1, np.abs(step * spreads).max())
         self.factors = varying_factors(Z, self.coef)
 
-    def _events(self, stays: Stays, periods: NDArray[np.intp]) -> NDArray[np.bool_]:
+    def _events(self, stays: Stays, periods: Indices) -> Mask:
         is_last = periods[stays.cells, None] == np.arange(periods.max() + 1)
         return self.is_event[:, None] & is_last
 
 
 def fit_pilots(
-    course: Course, X: Any, target: NDArray[Any], weights: _Floats, *, learns: bool
+    course: DiscreteTimeSurvival,
+    X: Any,
+    target: NDArray[Any],
+    weights: Floats,
+    *,
+    learns: bool,
 ) -> tuple[list[Pilot], Stays]:
     """Fit each cause's pilot by the EM algorithm. Unless it `learns`, X has no part."""
     stays = course.stays(target)
@@ -164,7 +168,7 @@ def _place_events(pilots: list[Pilot], stays: Stays) -> Stays:
     return stays
 
 
-def _periods(course: Course, stays: Stays) -> NDArray[np.intp]:
+def _periods(course: DiscreteTimeSurvival, stays: Stays) -> Indices:
     """Join the cells in periods of like numbers of events, cut at the horizon."""
     cells = stays.cells[stays.is_event]
     horizon = np.searchsorted(course.times, course.horizon)
@@ -179,14 +183,14 @@ def _periods(course: Course, stays: Stays) -> NDArray[np.intp]:
     return np.searchsorted(sorted(ends), np.arange(stays.n_cells))
 
 
-def _by_period(stays: Stays, hazard: _Floats, periods: NDArray[np.intp]) -> _Floats:
+def _by_period(stays: Stays, hazard: Floats, periods: Indices) -> Floats:
     parts = (hazard * (periods == period) for period in range(periods.max() + 1))
     return np.column_stack([stays.exposure(part) for part in parts])
 
 
 def _varying_columns(
-    X: Any, events: NDArray[np.bool_], expected: _Floats, weights: _Floats
-) -> NDArray[np.intp]:
+    X: Any, events: Mask, expected: Floats, weights: Floats
+) -> Indices:
     """Test proportional hazards, by each column's score up to the end of each period.
 
     Under proportional hazards that sum is a Brownian bridge.
@@ -215,21 +219,21 @@ def _varying_columns(
     return strongest[strength[strongest] > stats.norm.isf(_RISK / 2 / scores.size)]
 
 
-def varying_factors(Z: NDArray[Any], coef: _Floats) -> _Floats:
+def varying_factors(Z: NDArray[Any], coef: Floats) -> Floats:
     most = np.log(_MOST_RATE)
     return np.exp((Z @ coef).clip(-most, most))
 
 
-def predict_rates(model: Any, X: Any) -> _Floats:
+def predict_rates(model: Any, X: Any) -> Floats:
     return model.predict(X).clip(1 / _MOST_RATE, _MOST_RATE)
 
 
 def fit_rates(
     learner: Any,
     X: Any,
-    is_event: NDArray[np.bool_],
-    exposure: _Floats,
-    weights: _Floats,
+    is_event: Mask,
+    exposure: Floats,
+    weights: Floats,
     groups: Any = None,
     most: float = np.inf,
 ) -> Any:

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
+from .._core._types import Floats
 from .._outcomes import Positive
 from ..linear_model._anchor import AnchorClassifier, _BaseLinear
 from ._anchor_boosting import _BaseBoosting
 from ._forest import _Forest
-
-_Floats = NDArray[np.float64]
 
 
 class _RateMixin(RegressorMixin):
@@ -25,7 +24,7 @@ class _RateMixin(RegressorMixin):
         self.mean_ = float(np.average(y, weights=weights)) or 1.0
         super()._fit(X, y / self.mean_, groups, weights * self.mean_)
 
-    def _predict(self, X: Any) -> _Floats:
+    def _predict(self, X: Any) -> Floats:
         return self.mean_ * super()._predict(X)
 
 
@@ -56,5 +55,5 @@ class _ForestRate(_RateMixin, _Forest):
         logs = X @ self.coef_ + self.intercept_
         return np.hstack([X, logs, logs]), 0
 
-    def _bounded(self, means: _Floats) -> _Floats:
+    def _bounded(self, means: Floats) -> Floats:
         return means.clip(0.02 * self.center_)

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from sklearn.datasets import load_digits
 from sklearn.utils import Bunch
 
+from .._core._types import Indices, Mask
+
 # The digits were copied from printed forms, and lie in that order. Each form counts
 # from 0 to 9 three times, with a few digits missing, and goes on with 0955650.
 _START_OF_FORM = re.compile(r"0?12345\d{20,24}0955650")
@@ -32,7 +34,7 @@ def make_confounded_digits(seed: int) -> Bunch:
     is_test = rng.random(len(y)) < _TEST_SHARE
     is_kept = is_usual | (rng.random(len(y)) < _KEPT_SHARE)
 
-    def part(rows: NDArray[np.bool_]) -> Bunch:
+    def part(rows: Mask) -> Bunch:
         return Bunch(
             X=X[rows] / 16, y=y[rows], groups=forms[rows], is_usual=is_usual[rows]
         )
@@ -40,7 +42,7 @@ def make_confounded_digits(seed: int) -> Bunch:
     return Bunch(train=part(is_kept & ~is_test), test=part(is_test))
 
 
-def _number_forms(digits: NDArray[Any]) -> NDArray[np.intp]:
+def _number_forms(digits: NDArray[Any]) -> Indices:
     text = "".join(map(str, digits))
     starts = [match.start() for match in _START_OF_FORM.finditer(text)]
     return np.searchsorted(starts, np.arange(len(digits)), side="right") - 1

@@ -14,6 +14,7 @@ from ..validation import (
     validate,
     validate_predictions,
 )
+from . import _migrations  # noqa: F401 (it registers its steps)
 from ._compare import PenaltyComparison, compare_penalties
 from ._diagnose import EnvironmentReport, environment_report
 from ._explain import Explanation, explain

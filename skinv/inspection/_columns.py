@@ -3,20 +3,19 @@
 from contextlib import suppress
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from .._core._checks import MatrixLike
 from .._core._columns import fullest_columns, standardise
 from .._core._nested import InvariantModel, unwrap
+from .._core._types import Floats, MatrixLike
 from ..metrics._responses import layer_values
-from ..preprocessing import _Features
+from ..preprocessing import _FeatureEncoder
 
 _MOST_SPARSE_FEATURES = 1000
 
 
-def dense_numbers(X: MatrixLike) -> NDArray[np.float64]:
+def dense_numbers(X: MatrixLike) -> Floats:
     """Return any table as finite numbers; of a sparse one, the fullest columns."""
     if sparse.issparse(X):
         X = sparse.csc_array(X)
@@ -25,10 +24,10 @@ def dense_numbers(X: MatrixLike) -> NDArray[np.float64]:
     values = np.asarray(X)
     if values.dtype.kind in "biuf" and np.isfinite(values).all():
         return values.reshape(len(values), -1).astype(np.float64)
-    return _Features().fit_transform(X).astype(np.float64)
+    return _FeatureEncoder().fit_transform(X).astype(np.float64)
 
 
-def features_of(fitted: BaseEstimator, X: MatrixLike) -> NDArray[np.float64]:
+def features_of(fitted: BaseEstimator, X: MatrixLike) -> Floats:
     """Return the representation, or else the input, on a scale that has no units."""
     with suppress(TypeError):
         X = layer_values(fitted, X, "representation")

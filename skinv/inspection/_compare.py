@@ -16,11 +16,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import check_random_state, indexable
 
-from .._core._checks import MatrixLike, as_seed
+from .._core._checks import as_seed
 from .._core._groups import sample_within_environments
 from .._core._nested import find_model
-from .._core._sites import Sites, Split
+from .._core._sites import Sites
 from .._core._sklearn import metric_of, take_rows
+from .._core._types import MatrixLike, Split
 from .._outcomes import _Estimates, estimator_task
 from .._reporting._report import Report, Table, with_sign
 from ..exceptions import EnvironmentWarning

@@ -11,11 +11,12 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import LinearRegression
 from sklearn.utils import check_random_state, indexable
 
-from .._core._checks import MatrixLike, as_keys, as_seed
+from .._core._checks import as_keys, as_seed
 from .._core._nested import unwrap
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._text import printable
+from .._core._types import Floats, Indices, MatrixLike
 from .._erasure import Parts
 from .._outcomes import Outcome
 from .._reporting._report import Report, Table, with_sign
@@ -24,7 +25,7 @@ from ..metrics._eirs import shuffled_eirs
 from ..metrics._names import everyday
 from ..metrics._responses import layer_values
 from ..metrics._subsets import Scoring
-from ..preprocessing import _Features
+from ..preprocessing import _FeatureEncoder
 from ..shift._confounding import find_confounding
 from ..shift._confounding_text import describe_confounding
 from ..shift._labels import Labels
@@ -259,7 +260,7 @@ def _leak(
 
     EIRS goes by distances, and so overlooks what is merely small.
     """
-    if not _Features.reads(X) or labels.target.ndim > 1:
+    if not _FeatureEncoder.reads(X) or labels.target.ndim > 1:
         return ""
     survey = Survey(X, labels, rng)
     for candidate in Search(survey).run():
@@ -299,9 +300,9 @@ def _diagnose(features: bool | None, outputs: bool | None) -> str:
 
 
 def _measure(
-    values: NDArray[np.float64],
+    values: Floats,
     y: NDArray[Any],
-    groupings: dict[str, NDArray[np.intp]],
+    groupings: dict[str, Indices],
     outcome: Outcome,
     rng: np.random.RandomState,
 ) -> dict[str, Any]:
@@ -335,10 +336,10 @@ def _measure(
 
 
 def _without_label_shift(
-    values: NDArray[np.float64],
+    values: Floats,
     y: NDArray[Any],
-    predicted: NDArray[np.float64],
-    groupings: dict[str, NDArray[np.intp]],
+    predicted: Floats,
+    groupings: dict[str, Indices],
     labels: Labels,
     rng: np.random.RandomState,
 ) -> dict[str, Any]:
@@ -367,7 +368,7 @@ def _without_label_shift(
     return verdict | {"compared": f"{verdict['compared']}, {how}"}
 
 
-def _less_shared_trend(y: NDArray[Any], values: NDArray[np.float64]) -> NDArray[Any]:
+def _less_shared_trend(y: NDArray[Any], values: Floats) -> NDArray[Any]:
     """Subtract one linear fit to all rows, which leaves true disagreements as they are.
 
     A local mean lags behind a slope, towards where an environment has most of its rows.

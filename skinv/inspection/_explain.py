@@ -11,9 +11,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .._core._checks import MatrixLike, as_seed
+from .._core._checks import as_seed
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import format_names, in_words, printable
+from .._core._types import MatrixLike
 from .._outcomes import Outcome
 from .._reporting import _page as page
 from .._reporting._page import Ranged

@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import stats
 from sklearn.utils import gen_batches
 
 from .._core._quiet import quietly
-from .._core._sites import Rows, Sites
+from .._core._sites import Sites
+from .._core._types import Floats, Indices
 from .._outcomes import Outcome, _Estimates
 from .._reporting._page import Table
 from ..metrics._comparison import mean_gain
 from ..preprocessing import read_table
 from ._rows import HeldOutModels
-
-_Floats = NDArray[np.float64]
 
 _SHUFFLED_ROWS, _CELLS_AT_ONCE = 100_000, 4_000_000
 _MOST_SITES, _CURVE_SITES, _CURVE_ROWS, _POINTS = 300, 12, 40, 9
@@ -25,7 +23,7 @@ _MOST_SITES, _CURVE_SITES, _CURVE_ROWS, _POINTS = 300, 12, 40, 9
 _NOTABLE = 0.002
 
 
-def predict(outcome: Outcome, model: Any, X: Any) -> _Floats:
+def predict(outcome: Outcome, model: Any, X: Any) -> Floats:
     """Return predictions of any model, for rows that were made up."""
     with quietly():
         return outcome.inverse(outcome.raw_scores(model, X))
@@ -106,7 +104,7 @@ def _shuffled(part: pd.DataFrame, place: int, sites: Sites, rng: Any) -> pd.Data
     return changed
 
 
-def _as_estimates(values: _Floats, sites: Sites) -> _Estimates:
+def _as_estimates(values: Floats, sites: Sites) -> _Estimates:
     with np.errstate(divide="ignore", invalid="ignore"):
         variances = sites.variance_of_mean(values)
     return _Estimates.of_normals(sites.mean(values), variances, sites.sizes)
@@ -158,7 +156,7 @@ def measure_effect(
     return rows
 
 
-def _donors(values: pd.Series) -> Rows:
+def _donors(values: pd.Series) -> Indices:
     """Return rows that hold the commonest levels, or values from all over the range."""
     if values.dtype.kind not in "fM":
         is_common = values.isin(values.value_counts().index[:_POINTS])
@@ -169,10 +167,10 @@ def _donors(values: pd.Series) -> Rows:
 
 
 def share_out(
-    predict_number: Callable[[pd.DataFrame], _Floats],
+    predict_number: Callable[[pd.DataFrame], Floats],
     row: pd.DataFrame,
     usual: pd.DataFrame,
-) -> tuple[float, _Floats]:
+) -> tuple[float, Floats]:
     """Return the usual prediction, and each column's part in the row's gap from it.
 
     These are Shapley values, sampled by moving from each usual row to this one, column

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core._sites import Rows, Sites
+from .._core._sites import Sites
+from .._core._types import Floats, Indices
 from ..shift._shares import class_shares
-
-_Floats = NDArray[np.float64]
 
 
 def rows_of_equal_shares(
-    classes: Rows, sites: Sites, rng: np.random.RandomState
-) -> Rows:
+    classes: Indices, sites: Sites, rng: np.random.RandomState
+) -> Indices:
     """Thin each environment's classes to the overall shares, by rejection sampling.
 
     An environment that all but lacks a class is left with too few rows, and goes.
@@ -33,7 +32,7 @@ def rows_of_equal_shares(
     return rows[kept.counts[kept.index]]
 
 
-def at_equal_levels(y: NDArray[Any], predicted: _Floats, sites: Sites) -> _Floats:
+def at_equal_levels(y: NDArray[Any], predicted: Floats, sites: Sites) -> Floats:
     """Subtract each environment's intercept in a regression on the predictions."""
     slopes = np.linalg.lstsq(sites.centre(predicted), sites.centre(y), rcond=None)[0]
     intercepts = sites.mean(y - predicted @ slopes)

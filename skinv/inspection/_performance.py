@@ -5,8 +5,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._nested import own_task
+from .._core._types import MatrixLike
 from .._outcomes import estimator_task
 from .._reporting._report import Table
 from ..metrics._by_environment import defined_only

@@ -11,9 +11,10 @@ from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 from sklearn.utils import check_random_state, indexable
 
-from .._core._checks import MatrixLike, as_seed, count_rows
+from .._core._checks import as_seed, count_rows
 from .._core._groups import rows_by_code
 from .._core._sklearn import take_rows
+from .._core._types import Indices, Mask, MatrixLike
 from .._outcomes import estimator_task
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 from ..metrics._names import everyday
@@ -30,7 +31,7 @@ _MOST_POINTS = 2000
 _MARKERS = "ox^+s1Dv*2"
 
 
-def _is_typical(points: NDArray[Any]) -> NDArray[np.bool_]:
+def _is_typical(points: NDArray[Any]) -> Mask:
     """Mark all but the far outliers, which would squeeze the rest into a corner."""
     distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
     return distances <= (2 * np.quantile(distances, 0.9) or np.inf)
@@ -254,9 +255,7 @@ class RepresentationDisplay(Display):
             legend_beside(ax)
         return self
 
-    def _name_environments(
-        self, environments: NDArray[Any], index: NDArray[np.intp]
-    ) -> None:
+    def _name_environments(self, environments: NDArray[Any], index: Indices) -> None:
         """Mark each one's centre, and name those that have room."""
         centers = np.array(
             [np.median(self.points[rows], axis=0) for rows in rows_by_code(index)]
@@ -280,7 +279,7 @@ class RepresentationDisplay(Display):
                     bbox=box,
                 )
 
-    def _label_levels(self) -> dict[str, NDArray[np.bool_]]:
+    def _label_levels(self) -> dict[str, Mask]:
         if not self.is_continuous:
             return {
                 f"y = {plain(label)}": self.y == label for label in np.unique(self.y)
@@ -291,8 +290,8 @@ class RepresentationDisplay(Display):
 
     def _scatter(
         self,
-        by_color: dict[str, NDArray[np.bool_]],
-        by_marker: dict[str, NDArray[np.bool_]],
+        by_color: dict[str, Mask],
+        by_marker: dict[str, Mask],
     ) -> None:
         from matplotlib import colormaps
         from matplotlib.colors import to_rgba

@@ -14,10 +14,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, as_keys, check_labels, count_rows
+from .._core._checks import as_keys, check_labels, count_rows
 from .._core._groups import encode_groups
 from .._core._nested import InvariantModel, unwrap
 from .._core._sklearn import take_rows
+from .._core._types import MatrixLike
 from .._outcomes import estimator_task, read_target
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 from ..metrics import expected_labels

@@ -7,9 +7,10 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from .._core._checks import MatrixLike, count_rows
-from .._core._sites import Sites, Split
+from .._core._checks import count_rows
+from .._core._sites import Sites
 from .._core._subjects import count_subjects
+from .._core._types import MatrixLike, Split
 from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
 from ..preprocessing import read_table
 from ..preprocessing._identifiers import find_subjects

@@ -14,7 +14,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike
 from .._core._groups import encode_groups
 from .._core._nested import takes_exposure
 from .._core._persistence import VersionedStateMixin, fitted_aside
@@ -22,6 +21,7 @@ from .._core._routing import fit_routed
 from .._core._sklearn import Interval, check_params
 from .._core._subjects import read_subjects
 from .._core._text import format_names, printable
+from .._core._types import Floats, MatrixLike
 from .._outcomes import Survival, estimator_task, exposure_for, training_target
 from ..exceptions import ColumnWarning
 from ..preprocessing import find_suspects, read_amounts, read_table, reading_of
@@ -31,8 +31,6 @@ from ..preprocessing._suspects import sample_rows
 from ._importance import predict
 from ._rows import as_frame
 from ._terms import _Terms, choose_terms, fit_line
-
-_Floats = NDArray[np.float64]
 
 _DIGITS = 4
 
@@ -151,7 +149,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
             )
         return frame[self.columns_]
 
-    def _design(self, X: MatrixLike) -> _Floats:
+    def _design(self, X: MatrixLike) -> Floats:
         frame, parts = self._chosen(X), []
         if self.columns_:
             read = zip(self._terms, self.encoder_._read_new(frame), strict=True)
@@ -160,7 +158,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
                 parts.append(terms.design(values))
         return np.hstack([np.ones((len(frame), 1)), *parts])
 
-    def _predict(self, X: MatrixLike) -> _Floats:
+    def _predict(self, X: MatrixLike) -> Floats:
         check_is_fitted(self)
         return self._outcome.inverse(self._design(X) @ self._coef)
 
@@ -218,7 +216,7 @@ def _warn_of_others(terms: _Terms, values: NDArray[Any]) -> None:
     )
 
 
-def _rounded(coef: _Floats, design: _Floats, unit: float) -> _Floats:
+def _rounded(coef: Floats, design: Floats, unit: float) -> Floats:
     """Round the slopes, and let the intercept make up for that."""
     short = np.vectorize(lambda value: float(f"{value:.{_DIGITS}g}"))(coef)
     intercept = coef[0] + design.mean(axis=0)[1:] @ (coef - short)[1:]
@@ -268,7 +266,7 @@ class SimplifiedClassifier(ClassifierMixin, _Simplified):
     ['x2']
     """
 
-    def predict_proba(self, X: MatrixLike) -> _Floats:
+    def predict_proba(self, X: MatrixLike) -> Floats:
         """Return the probabilities, one column for each of ``classes_``."""
         return self._predict(X)
 
@@ -343,7 +341,7 @@ class SimplifiedRate(SimplifiedRegressor):
             model._fit(X, y, groups, subjects, exposure=exposure)
         return self
 
-    def predict(self, X: MatrixLike, exposure: ArrayLike | None = None) -> _Floats:
+    def predict(self, X: MatrixLike, exposure: ArrayLike | None = None) -> Floats:
         """Return the expected counts. If it learnt from an exposure, it needs one."""
         return (rates := self._predict(X)) * exposure_for(
             self, self._outcome, exposure, len(rates)
@@ -404,11 +402,11 @@ class SimplifiedSurvival(_Simplified):
     ) -> None:
         super()._fit(X, y, groups, subjects, horizon=self.horizon)
 
-    def predict(self, X: MatrixLike) -> _Floats:
+    def predict(self, X: MatrixLike) -> Floats:
         """Return each row's risk by the horizon. X needs only the ``columns_``."""
         return self._predict(X)[:, 1]
 
-    def predict_risk(self, X: MatrixLike, times: ArrayLike, cause: int = 1) -> _Floats:
+    def predict_risk(self, X: MatrixLike, times: ArrayLike, cause: int = 1) -> Floats:
         """Return the same as a column for each time, which must be the horizon."""
         risks, outcome = self.predict(X), cast(Survival, self._outcome)
         if cause != outcome.cause or np.any(np.ravel(times) != outcome.horizon):

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
-from .._core._checks import MatrixLike, as_seed
+from .._core._checks import as_seed
+from .._core._types import MatrixLike
 from .._outcomes import Survival
 from ..exceptions import ColumnWarning
 from ..metrics._comparison import mean_gain

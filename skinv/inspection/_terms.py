@@ -12,10 +12,9 @@ from scipy.optimize import minimize
 
 from .._core._persistence import VersionedStateMixin
 from .._core._text import in_words, printable
+from .._core._types import Floats, Mask
 from .._outcomes import Outcome
 from ..preprocessing import Column
-
-_Floats = NDArray[np.float64]
 
 _MOST_LEVELS, _LEAST_ROWS = 10, 10
 # A further term must add this share of what the best column explains.
@@ -82,7 +81,7 @@ class _Terms(VersionedStateMixin):
             ]
         return forms
 
-    def design(self, values: NDArray[Any]) -> _Floats:
+    def design(self, values: NDArray[Any]) -> Floats:
         gaps, parts = pd.isna(values), [values == level for level in self.levels]
         if self.shares:
             is_other = self.marks_others(values)
@@ -93,7 +92,7 @@ class _Terms(VersionedStateMixin):
             parts = [x, *(np.maximum(x - knot, 0) for knot in self.knots)]
         return np.column_stack(parts + [gaps] * self.marks_gaps).astype(np.float64)
 
-    def marks_others(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+    def marks_others(self, values: NDArray[Any]) -> Mask:
         """Mark the categories that are neither the reference nor have a term."""
         if not self.levels:
             return np.zeros(len(values), dtype=bool)
@@ -134,7 +133,7 @@ def choose_terms(
     outcome: Outcome,
     columns: dict[str, NDArray[Any]],
     reading: Sequence[Column],
-    wanted: _Floats,
+    wanted: Floats,
     most: int,
 ) -> list[_Terms]:
     """Add the column that brings the equation nearest to `wanted`, one at a time.
@@ -172,13 +171,13 @@ def choose_terms(
     return chosen
 
 
-def fit_line(outcome: Outcome, design: _Floats, wanted: _Floats) -> _Floats:
+def fit_line(outcome: Outcome, design: Floats, wanted: Floats) -> Floats:
     """Return the coefficients of a design whose first column is 1, by raw score."""
     Z, means, spreads = _standardised(design)
     Z[:, 0], unit = 1, outcome.unit(wanted)
     start = outcome.intercept(wanted.mean(axis=0))
 
-    def objective(flat: _Floats) -> tuple[float, _Floats]:
+    def objective(flat: Floats) -> tuple[float, Floats]:
         raw = start + unit * Z @ flat.reshape(Z.shape[1], -1)
         slope = Z.T @ outcome.gradient_hessian(wanted, raw)[0] / (unit * len(Z))
         value = outcome.objective(wanted, raw).mean() / unit**2
@@ -197,7 +196,7 @@ def fit_line(outcome: Outcome, design: _Floats, wanted: _Floats) -> _Floats:
     return coef
 
 
-def _standardised(design: _Floats) -> tuple[_Floats, _Floats, _Floats]:
+def _standardised(design: Floats) -> tuple[Floats, Floats, Floats]:
     means, spreads = design.mean(axis=0), design.std(axis=0)
     spreads[spreads == 0] = 1
     return (design - means) / spreads, means, spreads

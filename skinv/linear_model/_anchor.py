@@ -6,19 +6,16 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import linalg, optimize, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import gen_batches
 
-from .._core._checks import MatrixLike
 from .._core._quiet import warn
 from .._core._sklearn import Interval
+from .._core._types import Floats, MatrixLike
 from ._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
-
-_Floats = NDArray[np.float64]
 
 _CELLS_AT_ONCE = 2**21
 _MOST_COLUMNS_IN_CLOSED_FORM = 1500
@@ -30,7 +27,7 @@ class _BaseLinear(BaseAnchorModel):
         "alpha": [Interval(Real, 0, None, closed="left")],
     }
 
-    def _raw_scores(self, X: MatrixLike) -> _Floats:
+    def _raw_scores(self, X: MatrixLike) -> Floats:
         return _times(X, np.atleast_2d(self.coef_).T) + self.intercept_
 
 
@@ -44,15 +41,15 @@ def _chunks(X: MatrixLike) -> Any:
         )
 
 
-def _times(X: MatrixLike, right: _Floats) -> _Floats:
+def _times(X: MatrixLike, right: Floats) -> Floats:
     return np.concatenate([part @ right for _, part in _chunks(X)])
 
 
-def _transposed_times(X: MatrixLike, right: _Floats) -> _Floats:
+def _transposed_times(X: MatrixLike, right: Floats) -> Floats:
     return np.sum([part.T @ right[rows] for rows, part in _chunks(X)], axis=0)
 
 
-def _moments(X: MatrixLike, weights: _Floats) -> tuple[_Floats, _Floats]:
+def _moments(X: MatrixLike, weights: Floats) -> tuple[Floats, Floats]:
     """Return each column's weighted mean, and its sum of squares about that."""
     mean = _transposed_times(X, weights) / weights.sum()
     if sparse.issparse(X):
@@ -115,7 +112,7 @@ class AnchorRegressor(RegressorMixin, _BaseLinear):
         scale = np.sqrt(squares + self.alpha)
         scale[squares <= 1e-24 * loss.masses.sum() * mean**2] = np.inf
 
-        def gradient(coef: _Floats) -> _Floats:
+        def gradient(coef: Floats) -> Floats:
             raw = _times(X, coef[:, None]) - mean @ coef + loss.mean
             pull = (loss.weights * loss.derivatives(raw)[0])[:, 0]
             return _transposed_times(X, pull) - mean * pull.sum() + self.alpha * coef
@@ -134,7 +131,7 @@ class AnchorRegressor(RegressorMixin, _BaseLinear):
         self.coef_ = solution / scale
         self.intercept_ = float(loss.mean[0] - mean @ self.coef_)
 
-    def _gram(self, X: MatrixLike, loss: AnchorLoss, mean: _Floats) -> _Floats:
+    def _gram(self, X: MatrixLike, loss: AnchorLoss, mean: Floats) -> Floats:
         gram, sums = self.alpha * np.eye(len(mean)), 0
         for rows in gen_batches(X.shape[0], 1 + _CELLS_AT_ONCE // X.shape[1]):
             part = (X[rows].toarray() if sparse.issparse(X) else X[rows]) - mean
@@ -214,7 +211,7 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
         curvature = sizes[:, None] * loss.curvature.mean() + precision
         scale = np.sqrt(np.where(curvature > 0, curvature, 1) / total)
 
-        def objective(scaled: _Floats) -> tuple[float, _Floats]:
+        def objective(scaled: Floats) -> tuple[float, Floats]:
             unknowns = scaled.reshape(scale.shape) / scale
             coef, intercept, offsets = np.split(unknowns, [n_features, n_features + 1])
             raw = _times(X, coef) + (intercept - mean @ coef)

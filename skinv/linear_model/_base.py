@@ -11,14 +11,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._core._checks import MatrixLike, check_sample_weight
+from .._core._checks import check_sample_weight
 from .._core._groups import missing_groups_error
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
 from .._core._sklearn import Interval, check_params
+from .._core._types import Floats, MatrixLike
 from .._outcomes import Outcome, outcome_of, training_target
-
-_Floats = NDArray[np.float64]
 
 # A weak prior on an environment's own offset, which keeps it finite with one class.
 _OFFSET_PRECISION = 0.25
@@ -33,7 +32,7 @@ class AnchorLoss:
     loss the two differ, and the offsets are used.
     """
 
-    def __init__(self, outcome: Outcome, targets: _Floats, sites: Sites, gamma: float):
+    def __init__(self, outcome: Outcome, targets: Floats, sites: Sites, gamma: float):
         assert sites.sample_weight is not None
         self.outcome, self.targets, self.sites = outcome, targets, sites
         self.weights, self.masses = sites.sample_weight[:, None], sites.masses[:, None]
@@ -48,7 +47,7 @@ class AnchorLoss:
                 gamma / (1 - gamma) * self.masses * self.curvature + _OFFSET_PRECISION
             )
 
-    def value(self, raw: _Floats) -> float:
+    def value(self, raw: Floats) -> float:
         """Return the loss, without the penalty on any offsets."""
         total = np.vdot(self.weights, self.outcome.objective(self.targets, raw))
         if self.gamma != 1 and not self.has_offsets:
@@ -56,7 +55,7 @@ class AnchorLoss:
             total += (self.gamma - 1) / 2 * np.sum(self.masses * means**2)
         return float(total)
 
-    def derivatives(self, raw: _Floats) -> tuple[_Floats, _Floats]:
+    def derivatives(self, raw: Floats) -> tuple[Floats, Floats]:
         """Return each row's gradient, and its plain loss's curvature, unweighted."""
         gradient, curvature = self.outcome.gradient_hessian(self.targets, raw)
         if self.gamma != 1 and not self.has_offsets:
@@ -127,11 +126,11 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
         outcome = outcome_of(self)
         return outcome.decode(outcome.decide(prediction))
 
-    def _predict(self, X: MatrixLike) -> _Floats:
+    def _predict(self, X: MatrixLike) -> Floats:
         raw = self._scores(X)
         return outcome_of(self).inverse(raw)
 
-    def _scores(self, X: MatrixLike) -> _Floats:
+    def _scores(self, X: MatrixLike) -> Floats:
         check_is_fitted(self)
         return self._raw_scores(self._validate_features(X, reset=False))
 
@@ -152,11 +151,11 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
 
 
 class AnchorClassifierMixin(ClassifierMixin):
-    def decision_function(self, X: MatrixLike) -> _Floats:
+    def decision_function(self, X: MatrixLike) -> Floats:
         """Return the log-odds of ``classes_[1]``, or for more classes, a logit each."""
         raw = self._scores(X)
         return raw[:, 0] if len(self.classes_) == 2 else raw
 
-    def predict_proba(self, X: MatrixLike) -> _Floats:
+    def predict_proba(self, X: MatrixLike) -> Floats:
         """Return the probabilities, one column for each of ``classes_``."""
         return self._predict(X)

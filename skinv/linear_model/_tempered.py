@@ -4,13 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 
+from .._core._types import Floats
 from ._anchor import AnchorClassifier, _moments, _times
 from ._base import AnchorLoss
-
-_Floats = NDArray[np.float64]
 
 _FOLDS, _MOST_STRETCH = 3, 20
 
@@ -45,8 +43,8 @@ class _TemperedClassifier(AnchorClassifier):
         self.intercept_ = levels - self.coef_ @ mean
 
 
-def _calibrate(scores: _Floats, loss: AnchorLoss) -> tuple[float, _Floats]:
-    def objective(unknowns: _Floats) -> tuple[float, _Floats]:
+def _calibrate(scores: Floats, loss: AnchorLoss) -> tuple[float, Floats]:
+    def objective(unknowns: Floats) -> tuple[float, Floats]:
         raw = unknowns[0] * scores + unknowns[1:]
         slopes = loss.weights * loss.derivatives(raw)[0]
         return loss.value(raw), np.r_[np.vdot(slopes, scores), slopes.sum(axis=0)]

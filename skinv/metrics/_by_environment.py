@@ -12,12 +12,13 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from .._core._checks import MatrixLike, as_keys, check_labels, count_rows
+from .._core._checks import as_keys, check_labels, count_rows
 from .._core._groups import encode_groups, refuse_row_ids, rows_by_code
 from .._core._routing import UNASKED, declines_weights, score_params, score_requests
 from .._core._sites import Sites
 from .._core._sklearn import validate_params
 from .._core._text import format_names
+from .._core._types import MatrixLike
 from ..exceptions import EnvironmentWarning
 from ._subsets import Scoring, SubsetScorer
 

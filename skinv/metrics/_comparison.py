@@ -3,13 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 
 from .._core._sites import Sites, shrink
+from .._core._types import Floats
 from .._outcomes import _Estimates
-
-_Floats = NDArray[np.float64]
 
 # With more environments than this, the worst of them is itself a matter of chance.
 FEW_SITES = 10
@@ -47,7 +45,7 @@ def mean_gain(
     direction: int,
     sites: Sites,
     risk: float,
-    variances: _Floats | None = None,
+    variances: Floats | None = None,
 ) -> Gain:
     """Make a paired t-test over the environments.
 

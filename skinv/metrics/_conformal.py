@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from .._core._checks import check_coverage
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
+from .._core._types import Floats, Indices
 from .._outcomes import Outcome
 from ..exceptions import EnvironmentWarning
-
-_Floats = NDArray[np.float64]
 
 # Finer towards 1, where the quantiles rise fastest.
 _GRID = np.r_[np.arange(1, 495) / 500, 1 - np.geomspace(0.01, 1e-5, 60), 1]
@@ -31,8 +30,8 @@ class _Conformal(VersionedStateMixin):
     """
 
     outcome: Outcome
-    scores: _Floats
-    levels: _Floats
+    scores: Floats
+    levels: Floats
     n_units: int
     lowest: float
     is_by_site: bool = False
@@ -42,13 +41,13 @@ class _Conformal(VersionedStateMixin):
     def of(
         cls,
         outcome: Outcome,
-        scores: _Floats,
-        weights: _Floats,
+        scores: Floats,
+        weights: Floats,
         lowest: float,
         sites: Sites | None = None,
         target: NDArray[Any] | None = None,
-        grid: _Floats | None = _GRID,
-        subjects: NDArray[np.intp] | None = None,
+        grid: Floats | None = _GRID,
+        subjects: Indices | None = None,
     ) -> Self:
         """Keep a `grid` of quantiles, or without one, every score.
 
@@ -76,7 +75,7 @@ class _Conformal(VersionedStateMixin):
         return cls(outcome, scores, levels, n_units, lowest, bool(sites), by_class)
 
     def region(
-        self, prediction: _Floats, scales: Any, coverage: float, by_class: bool = True
+        self, prediction: Floats, scales: Any, coverage: float, by_class: bool = True
     ) -> NDArray[Any]:
         """Return intervals or sets. `scales` is how hard each row looks."""
         limits = self._quantile(coverage) * scales

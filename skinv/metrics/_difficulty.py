@@ -10,9 +10,8 @@ from sklearn.linear_model import ridge_regression
 
 from .._core._columns import clip_outliers
 from .._core._persistence import VersionedStateMixin
+from .._core._types import Floats, Indices, Mask
 from ._record import HeldOutPredictions
-
-_Floats = NDArray[np.float64]
 
 _FOLDS, _MOST_FEATURES, _MOST_ROWS = 3, 30, 10_000
 _RIDGES = (0.03, 0.3, 3)  # times the number of rows
@@ -22,16 +21,16 @@ _RIDGES = (0.03, 0.3, 3)  # times the number of rows
 class _Difficulty(VersionedStateMixin):
     """Predicts the logarithm of an error's size, from the row and its prediction."""
 
-    knots: _Floats
-    columns: NDArray[np.intp]
-    coef: _Floats
+    knots: Floats
+    columns: Indices
+    coef: Floats
     intercept: float
-    bounds: _Floats
+    bounds: Floats
 
     @classmethod
     def cross_fit(
         cls, X: NDArray[Any], record: HeldOutPredictions, model: str
-    ) -> tuple[Self, _Floats]:
+    ) -> tuple[Self, Floats]:
         """Return the model, and each row's scale by a model that had not seen it."""
         predicted = record.prediction(model)
         sizes = record.outcome.nonconformity(record.target, predicted)
@@ -43,7 +42,7 @@ class _Difficulty(VersionedStateMixin):
         if not folds.any():
             folds = record.sites.deal(_FOLDS, np.random.RandomState(0))
 
-        def fit(rows: NDArray[np.bool_], ridge: float) -> Any:
+        def fit(rows: Mask, ridge: float) -> Any:
             (chosen,) = np.nonzero(rows if rows.any() else ~rows)
             chosen = chosen[:: 1 + len(chosen) // _MOST_ROWS]
             return cls._fit(features[chosen], logs[chosen], ridge, knots)
@@ -58,7 +57,7 @@ class _Difficulty(VersionedStateMixin):
 
     @classmethod
     def _fit(
-        cls, features: NDArray[Any], logs: _Floats, ridge: float, knots: _Floats
+        cls, features: NDArray[Any], logs: Floats, ridge: float, knots: Floats
     ) -> Self:
         means, target = features.mean(axis=0), logs - logs.mean()
         features = features - means
@@ -69,16 +68,16 @@ class _Difficulty(VersionedStateMixin):
         bounds = np.quantile(logs.mean() + features @ coef, [0, 1])
         return cls(knots, columns, coef, logs.mean() - means[columns] @ coef, bounds)
 
-    def predict(self, X: NDArray[Any], predicted: _Floats) -> _Floats:
+    def predict(self, X: NDArray[Any], predicted: Floats) -> Floats:
         return np.exp(self._logs(_features(X, predicted, self.knots)))
 
-    def _logs(self, features: NDArray[Any]) -> _Floats:
+    def _logs(self, features: NDArray[Any]) -> Floats:
         return (features[:, self.columns] @ self.coef + self.intercept).clip(
             *self.bounds
         )
 
 
-def _features(X: NDArray[Any], predicted: _Floats, knots: _Floats) -> NDArray[Any]:
+def _features(X: NDArray[Any], predicted: Floats, knots: Floats) -> NDArray[Any]:
     """Errors may grow along a column or at both its ends, and with the prediction."""
     steps = (predicted[:, None] - knots[:-1]) / np.diff(knots).clip(1e-150)
     return np.hstack([X, 1.5 * np.abs(X), 3 * steps.clip(0, 1)], dtype=np.float32)

@@ -7,13 +7,13 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_array, check_random_state
 
-from .._core._checks import MatrixLike
 from .._core._groups import check_groups
 from .._core._sklearn import Interval, StrOptions, validate_params
+from .._core._types import Floats, Indices, MatrixLike
 from .._outcomes import read_target
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ def expected_labels(
     gamma: float | str = "scale",
     gamma_scale: float = 4.0,
     task: str = "auto",
-) -> NDArray[np.float64]:
+) -> Floats:
     """Estimate the label that each environment expects near each row.
 
     It is the mean label of an environment's rows, each weighted by a Gaussian kernel of
@@ -198,7 +198,7 @@ def shuffled_eirs(
     *,
     n_shuffles: int = 20,
     n_queries: int = 500,
-) -> NDArray[np.float64]:
+) -> Floats:
     """Estimate the mean EIRS under shuffled environments: its noise floor."""
     points, index = _prepare(Z, y, groups, task, "eirs", "scale", 4.0)
     scores = []
@@ -216,7 +216,7 @@ def _prepare(
     caller: str,
     gamma: float | str,
     gamma_scale: float,
-) -> tuple[LabelledPoints, NDArray[np.intp]]:
+) -> tuple[LabelledPoints, Indices]:
     """Return the checked rows under their kernel, and each one's environment."""
     from .._kernels import LabelledPoints  # loads torch
 

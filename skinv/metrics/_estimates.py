@@ -10,13 +10,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
+from .._core._types import Floats, Mask
 from .._outcomes._estimates import INVERSES, _Estimates, from_scale, steadied
 from ._pooling import RandomEffects
-
-_Floats = NDArray[np.float64]
 
 # Where a metric counts events: the slope of its scale's inverse, which its
 # variance follows.
@@ -85,7 +83,7 @@ class Forecast(NamedTuple):
     n_environments: int
 
 
-def pool(found: _Estimates, known: NDArray[np.bool_]) -> RandomEffects:
+def pool(found: _Estimates, known: Mask) -> RandomEffects:
     """Pool the `known` environments, of which there must be two."""
     centres, variances = found.centres[known], found.variances[known]
     sizes, scale = found.sizes[known], PRIOR_SCALE
@@ -111,7 +109,7 @@ def pool(found: _Estimates, known: NDArray[np.bool_]) -> RandomEffects:
 
 def forecast(
     found: _Estimates,
-    counts: NDArray[np.bool_],
+    counts: Mask,
     coverage: float,
     n_rows: int | None = None,
     *,
@@ -145,7 +143,7 @@ def forecast(
 
 
 def _pool_counts(
-    scale: str, values: _Floats, centres: _Floats, variances: _Floats
+    scale: str, values: Floats, centres: Floats, variances: Floats
 ) -> RandomEffects:
     """Pool with each value linearised where its environment probably lies.
 
@@ -168,9 +166,9 @@ def _pool_counts(
 
 def _pool_losses(
     pooled: RandomEffects,
-    centres: _Floats,
-    variances: _Floats,
-    is_noisy: NDArray[np.bool_],
+    centres: Floats,
+    variances: Floats,
+    is_noisy: Mask,
     power: float,
 ) -> RandomEffects:
     """Pool again, with each noisy mean loss linearised where it probably lies.

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._sites import Sites
-from ..preprocessing import _Features
+from .._core._types import MatrixLike
+from ..preprocessing import _FeatureEncoder
 from ..shift._labels import Labels
 from ..shift._leakage import Leakage
 
@@ -79,7 +80,7 @@ def environment_leakage(
     1.0
     """
     caller = "environment_leakage"
-    if X is None or not _Features.reads(X):
+    if X is None or not _FeatureEncoder.reads(X):
         raise ValueError(
             f"{caller} takes X as a table or an array of rows by columns. Reshape a "
             "single column with .reshape(-1, 1), and encode texts or files first."

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import optimize, special
 
-_Floats = NDArray[np.float64]
+from .._core._types import Floats
 
 
 @dataclass(frozen=True)
@@ -19,14 +18,14 @@ class RandomEffects:
     in `chances`, and under each, the mean is normal with those `means` and `errors`.
     """
 
-    taus: _Floats
-    chances: _Floats
-    means: _Floats
-    errors: _Floats
+    taus: Floats
+    chances: Floats
+    means: Floats
+    errors: Floats
     scale: float
 
     @classmethod
-    def fit(cls, estimates: _Floats, variances: _Floats, scale: float) -> Self:
+    def fit(cls, estimates: Floats, variances: Floats, scale: float) -> Self:
         """`scale` is the prior's median. It takes at least two estimates."""
         origin = np.median(estimates)
         values, variances = (estimates - origin) / scale, variances / scale**2
@@ -56,10 +55,10 @@ class RandomEffects:
         """Bound a new environment's value, as measured with that variance."""
         return self._interval(coverage, np.sqrt(self.taus**2 + self.errors**2 + noise))
 
-    def _interval(self, coverage: float, spreads: _Floats) -> list[float]:
+    def _interval(self, coverage: float, spreads: Floats) -> list[float]:
         return [self._quantile((1 + end) / 2, spreads) for end in (-coverage, coverage)]
 
-    def _quantile(self, share: float, spreads: _Floats) -> float:
+    def _quantile(self, share: float, spreads: Floats) -> float:
         def excess(value: float) -> float:
             return self.chances @ special.ndtr((value - self.means) / spreads) - share
 
@@ -71,8 +70,8 @@ class RandomEffects:
 
 
 def _posterior(
-    taus: _Floats, values: _Floats, variances: _Floats
-) -> tuple[_Floats, _Floats, _Floats]:
+    taus: Floats, values: Floats, variances: Floats
+) -> tuple[Floats, Floats, Floats]:
     """Return the log density of each log tau, and the mean and its error under it."""
     weights = 1 / (variances + taus[:, None] ** 2)
     precision = weights.sum(axis=1)

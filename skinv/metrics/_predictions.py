@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 
-from .._core._checks import MatrixLike
+from .._core._types import Indices, MatrixLike
 from .._outcomes import Multiclass, Responses
 
 
@@ -37,7 +37,7 @@ class Predictions:
         responses = Multiclass(classes).align(self.responses, self.classes_)
         return replace(self, responses=responses, classes_=classes)
 
-    def __getattr__(self, name: str) -> Callable[[NDArray[np.intp]], NDArray[Any]]:
+    def __getattr__(self, name: str) -> Callable[[Indices], NDArray[Any]]:
         if name not in vars(self).get("responses", ()):
             raise AttributeError(name)
         method = partial(np.take, self.responses[name], axis=0)

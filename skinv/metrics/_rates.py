@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._sites import Sites
 from .._core._sklearn import Interval, StrOptions, validate_params
+from .._core._types import MatrixLike
 from .._outcomes import Survival, read_target
 from ._scorer_base import BaseScorer
 from ._subsets import Scorer

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._persistence import VersionedStateMixin
-from .._core._sites import Rows, Sites
+from .._core._sites import Sites
+from .._core._types import Floats, Indices, Mask
 from .._outcomes import Measures, Outcome, Responses
-
-_Floats = NDArray[np.float64]
 
 
 @dataclass(eq=False)
@@ -27,8 +26,8 @@ class HeldOutPredictions(VersionedStateMixin):
     outcome: Outcome
     target: NDArray[Any]
     sites: Sites
-    rows: Rows
-    folds: Rows
+    rows: Indices
+    folds: Indices
     responses: dict[str, Responses]
 
     @classmethod
@@ -61,23 +60,23 @@ class HeldOutPredictions(VersionedStateMixin):
         """Return the same, with each fold in the place of an environment."""
         return replace(self, sites=self.sites.regrouped(self.folds))
 
-    def known(self, *models: str) -> NDArray[np.bool_]:
+    def known(self, *models: str) -> Mask:
         """Mark the rows that all those models have an answer for."""
         marks = (self.responses[model].get("known", True) for model in models)
         return reduce(np.logical_and, marks, np.ones(len(self.rows), dtype=bool))
 
-    def prediction(self, model: str) -> _Floats:
+    def prediction(self, model: str) -> Floats:
         return np.asarray(self.responses[model][self.outcome.method], dtype=np.float64)
 
-    def with_prediction(self, model: str, prediction: _Floats) -> Self:
+    def with_prediction(self, model: str, prediction: Floats) -> Self:
         """Return a record that has one more model."""
         given = self.outcome.as_responses(prediction)
         return replace(self, responses={**self.responses, model: given})
 
-    def blend(self, weights: Mapping[str, float]) -> _Floats:
+    def blend(self, weights: Mapping[str, float]) -> Floats:
         return sum(weight * self.prediction(name) for name, weight in weights.items())  # type: ignore[return-value]
 
-    def loss(self, model: str) -> _Floats:
+    def loss(self, model: str) -> Floats:
         """Return its mean loss in each environment."""
         return self.sites.mean(self.outcome.loss(self.target, self.prediction(model)))
 
@@ -86,7 +85,7 @@ class HeldOutPredictions(VersionedStateMixin):
         found = self.outcome.measure(part.target, part.responses[model], part.sites)
         return {k: each.among(self.sites.holding(known)) for k, each in found.items()}
 
-    def gain_variances(self, metric: str, *pair: str) -> _Floats:
+    def gain_variances(self, metric: str, *pair: str) -> Floats:
         """Return each environment's variance of two models' difference in a metric."""
         ours, theirs = (
             self.outcome.influence(metric, self.target, self.responses[m], self.sites)
@@ -96,10 +95,10 @@ class HeldOutPredictions(VersionedStateMixin):
             ours - theirs
         )
 
-    def observed_expected(self, model: str) -> tuple[_Floats, _Floats]:
+    def observed_expected(self, model: str) -> tuple[Floats, Floats]:
         return self.outcome.observed_expected(self.target, self.prediction(model))
 
-    def levels(self, model: str, sites: Sites) -> tuple[_Floats, _Floats]:
+    def levels(self, model: str, sites: Sites) -> tuple[Floats, Floats]:
         """Return the observed and the expected means, for each unit of any exposure."""
         observed, expected = self.observed_expected(model)
         exposures = sites.mean(self.outcome.exposures(self.target))

@@ -7,21 +7,19 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from .._core._groups import rows_by_code
-from .._core._sites import Rows, Sites
+from .._core._sites import Sites
 from .._core._sklearn import metric_of, with_defaults
+from .._core._types import Floats, Indices
 from .._outcomes import Outcome, _Estimates
 from .._outcomes._estimates import steadied
 from ._names import everyday, scorer_name
 from ._record import HeldOutPredictions
 from ._scorer_base import BaseScorer
 from ._subsets import Scorer, SubsetScorer
-
-_Floats = NDArray[np.float64]
 
 _MOST_RESAMPLES = 100
 _TAKEN = {"environment", "model", "size", "prevalence", "mean"}
@@ -113,11 +111,11 @@ def measure_scorer(
 
 
 def _resampled(
-    score: SubsetScorer, rows: Rows, site: Sites, n: int, rng: np.random.RandomState
-) -> _Floats:
+    score: SubsetScorer, rows: Indices, site: Sites, n: int, rng: np.random.RandomState
+) -> Floats:
     """Return the score of the rows, followed by those of n draws of their subjects."""
 
-    def draw() -> Rows:
+    def draw() -> Indices:
         if site.clusters is None:
             return rng.choice(rows, len(rows))
         members = site.clusters.members
@@ -130,7 +128,7 @@ def _resampled(
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _estimates(name: str, scores: _Floats, sizes: NDArray[np.intp]) -> _Estimates:
+def _estimates(name: str, scores: Floats, sizes: Indices) -> _Estimates:
     """Read a scorer's values: a row per environment, observed and then resampled."""
     scores = -scores if name.startswith("neg_") else scores
     values, squares = scores[:, 0], (scores[:, 1:] - scores[:, :1]) ** 2

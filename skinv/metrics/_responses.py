@@ -2,8 +2,8 @@
 
 from sklearn.base import BaseEstimator
 
-from .._core._checks import MatrixLike
 from .._core._nested import trainable_models, unwrap
+from .._core._types import MatrixLike
 
 
 def layer_values(estimator: BaseEstimator, X: MatrixLike, layer: str) -> MatrixLike:

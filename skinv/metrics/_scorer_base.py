@@ -14,7 +14,7 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._groups import missing_groups_error
 from .._core._persistence import VersionedStateMixin
 from .._core._routing import declines_weights, score_requests
@@ -24,6 +24,7 @@ from .._core._sklearn import (
     metric_of,
 )
 from .._core._text import format_names
+from .._core._types import MatrixLike
 from ..exceptions import EnvironmentWarning
 from ._by_environment import (
     SizedScores,

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.metrics import check_scoring
 from sklearn.utils import check_consistent_length, indexable
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._groups import encode_groups
 from .._core._sites import Sites, shrink
 from .._core._sklearn import (
@@ -22,13 +22,12 @@ from .._core._sklearn import (
     validate_params,
 )
 from .._core._transfer import make_transfer_pipeline
+from .._core._types import Floats, MatrixLike
 from .._outcomes import estimator_task
 from ._eirs import eirs
 from ._responses import layer_values
 from ._scorer_base import AggregatingScorer, BaseScorer, warn_of_tiny
 from ._subsets import Scorer, Scoring
-
-_Floats = NDArray[np.float64]
 
 _SCORING = [str, callable, None]
 _EIRS_BATCH_SIZE = 10_000
@@ -39,7 +38,7 @@ class _EnvironmentScorer(AggregatingScorer):
     scoring: Scoring
     aggregate: str
 
-    def _aggregate(self, scores: _Floats, weights: _Floats) -> float:
+    def _aggregate(self, scores: Floats, weights: Floats) -> float:
         if self.aggregate == "mean":
             return float(np.average(scores, weights=weights))
         return float(shrink(scores, weights).min())
@@ -104,7 +103,7 @@ class _ExtrapolationScorer(AggregatingScorer):
     reach: float
     compares = True
 
-    def _aggregate(self, scores: _Floats, weights: _Floats) -> float:
+    def _aggregate(self, scores: Floats, weights: Floats) -> float:
         scores = shrink(scores, weights)
         return float(scores.min() - self.reach * np.ptp(scores))
 

@@ -8,14 +8,13 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.base import RegressorMixin, is_classifier
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
 
-from .._core._checks import MatrixLike, count_rows, is_missing, native_labels
+from .._core._checks import count_rows, is_missing, native_labels
 from .._core._nested import unwrap
 from .._core._routing import Params
 from .._core._sklearn import (
@@ -27,6 +26,7 @@ from .._core._sklearn import (
     with_defaults,
 )
 from .._core._text import format_names
+from .._core._types import Indices, MatrixLike
 from ._predictions import Predictions
 
 Scorer = Callable[..., float]
@@ -70,7 +70,7 @@ class SubsetScorer:
                 "sample_weight" not in signature(model.score).parameters
             )
 
-    def __call__(self, rows: NDArray[np.intp]) -> float:
+    def __call__(self, rows: Indices) -> float:
         y = take_rows(self.y, rows)
         counted = np.asarray(y)
         if "sample_weight" in self.params:
@@ -102,7 +102,7 @@ class SubsetScorer:
         return score
 
     def _score(
-        self, rows: NDArray[np.intp], y: Any, scorer: Any = None, model: Any = None
+        self, rows: Indices, y: Any, scorer: Any = None, model: Any = None
     ) -> float:
         params = take_params(self.X, self.params, rows)
         with (
@@ -143,7 +143,7 @@ class SubsetScorer:
             defaults["pos_label"] = classes[1]
         return with_defaults(self.scorer, **defaults), self.model.over_classes(classes)
 
-    def _check_predictions(self, rows: NDArray[np.intp]) -> None:
+    def _check_predictions(self, rows: Indices) -> None:
         """Raise if the model fails on these rows, rather than let them be left out."""
         for method in ("predict", "predict_proba", "decision_function"):
             if hasattr(self.model, method):

@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 
 from .._core._groups import rows_by_code
 from .._core._persistence import VersionedStateMixin
-from .._core._sites import Rows, Sites
+from .._core._sites import Sites
+from .._core._types import Floats, Indices
 from .._outcomes import Outcome
 from ._conformal import _Conformal
 from ._record import HeldOutPredictions
-
-_Floats = NDArray[np.float64]
 
 _MOST_SITES, _MOST_ROWS = 100, 1000
 # A bin has `_BIN_ROWS` rows or more, but an environment of `_LEAST_ROWS` gets one too.
@@ -26,9 +25,9 @@ _SHAPE_LEVELS = (np.arange(200) + 0.5) / 200
 class StandIn(NamedTuple):
     """Made-up rows that have the errors of one held-out environment."""
 
-    prediction: _Floats
+    prediction: Floats
     target: NDArray[Any]
-    scales: _Floats
+    scales: Floats
 
 
 @dataclass(eq=False)
@@ -44,7 +43,7 @@ class _ErrorSummary(VersionedStateMixin):
     usual: _Conformal
     conservative: _Conformal
     bins: dict[str, NDArray[Any]]
-    shape: _Floats
+    shape: Floats
     level_variance: float | None = None
 
     @classmethod
@@ -111,8 +110,8 @@ def _level_variance(record: HeldOutPredictions, model: str) -> float:
 
 
 def _tabulate(
-    record: HeldOutPredictions, model: str, scales: _Floats
-) -> tuple[dict[str, NDArray[Any]], _Floats]:
+    record: HeldOutPredictions, model: str, scales: Floats
+) -> tuple[dict[str, NDArray[Any]], Floats]:
     if record.outcome.has_rates or not (parts := _binned_rows(record, model)):
         return {}, np.zeros(1)
     rows = np.concatenate(parts)
@@ -132,7 +131,7 @@ def _tabulate(
     return table, np.quantile(errors / spreads[bins.index].clip(1e-300), _SHAPE_LEVELS)
 
 
-def _binned_rows(record: HeldOutPredictions, model: str) -> list[Rows]:
+def _binned_rows(record: HeldOutPredictions, model: str) -> list[Indices]:
     outcome, sites, prediction = record.outcome, record.sites, record.prediction(model)
     decided, expected = outcome.decide(prediction), record.observed_expected(model)[1]
     rng, strata = np.random.default_rng(0), outcome.strata(decided)

@@ -12,10 +12,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import get_tags, indexable
 
-from .._core._checks import MatrixLike, native_labels
+from .._core._checks import native_labels
 from .._core._routing import Params, fit_routed, score_params
-from .._core._sites import Rows, Sites, Split
+from .._core._sites import Sites
 from .._core._sklearn import CallbackTask, metric_of, take_params, take_rows, take_split
+from .._core._types import Indices, MatrixLike, Split
 from .._outcomes import Measures, Outcome, Responses, as_times, is_timed
 from ..metrics import HeldOutPredictions
 from ..metrics._predictions import Predictions
@@ -64,7 +65,10 @@ class Dataset:
             return self.sites.apart(cv.split(self.X, y, groups))
 
     def take(
-        self, estimator: BaseEstimator, rows: Rows | None, train: Rows | None = None
+        self,
+        estimator: BaseEstimator,
+        rows: Indices | None,
+        train: Indices | None = None,
     ) -> tuple[MatrixLike, Any, Params]:
         """Return X, y and the metadata. A precomputed kernel needs `train` too."""
         if rows is None:
@@ -73,7 +77,7 @@ class Dataset:
         return X, y, take_params(self.X, self.params, rows)
 
     def fit(
-        self, estimator: Any, rows: Rows | None, task: CallbackTask | None = None
+        self, estimator: Any, rows: Indices | None, task: CallbackTask | None = None
     ) -> tuple[Any, float]:
         """Return a clone that is fitted on those rows, and the seconds it took."""
         model, start = clone(estimator), time.perf_counter()

@@ -7,13 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import (
-    MatrixLike,
-    check_labels,
-    count_rows,
-    native_labels,
-)
+from .._core._checks import check_labels, count_rows, native_labels
 from .._core._text import format_names
+from .._core._types import Floats, MatrixLike
 from .._outcomes import read_target
 
 
@@ -80,9 +76,7 @@ def infer_environments(
     return groups
 
 
-def _by_logits(
-    reference: BaseEstimator, X: MatrixLike, y: ArrayLike
-) -> NDArray[np.float64]:
+def _by_logits(reference: BaseEstimator, X: MatrixLike, y: ArrayLike) -> Floats:
     """Return z . (p - onehot y), which no shift of the logits z changes."""
     if not hasattr(reference, "predict_proba"):
         raise TypeError(
@@ -101,9 +95,7 @@ def _by_logits(
     return (logits * (probabilities - one_hot)).sum(axis=1)
 
 
-def _by_predictions(
-    reference: BaseEstimator, X: MatrixLike, y: ArrayLike
-) -> NDArray[np.float64]:
+def _by_predictions(reference: BaseEstimator, X: MatrixLike, y: ArrayLike) -> Floats:
     """Return z . (z - y) on the standardised target, as the regressors train on it."""
     outcome, target = read_target(y, count_rows(X), "regression", several=True)
     targets = outcome.columns(target)

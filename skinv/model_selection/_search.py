@@ -16,10 +16,10 @@ from sklearn.model_selection import ParameterSampler, RandomizedSearchCV, check_
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, count_rows, native_labels
+from .._core._checks import count_rows, native_labels
 from .._core._persistence import VersionedStateMixin, restored_on_failure
 from .._core._routing import UNASKED, Params
-from .._core._sites import Sites, Split
+from .._core._sites import Sites
 from .._core._sklearn import (
     CallbackTask,
     check_params,
@@ -27,6 +27,7 @@ from .._core._sklearn import (
     search_scorers,
     search_winner,
 )
+from .._core._types import MatrixLike, Split
 from .._outcomes import estimator_task
 from ..exceptions import DivergenceError
 from ..metrics._scorer_base import AggregatingScorer

@@ -13,25 +13,24 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state, check_scalar
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._groups import sample_within_environments
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
 from .._core._text import format_names
+from .._core._types import Indices, Mask, MatrixLike
 from .._outcomes import read_target
 from ..exceptions import EnvironmentWarning
-
-_Indices = NDArray[np.intp]
 
 
 class EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
     __metadata_request__split = {"groups": True}
 
-    _test_masks: Callable[..., Iterator[NDArray[np.bool_]]]
+    _test_masks: Callable[..., Iterator[Mask]]
 
     def split(
         self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
-    ) -> Iterator[tuple[_Indices, _Indices]]:
+    ) -> Iterator[tuple[Indices, Indices]]:
         """Yield the training rows and the test rows of each split."""
         for is_test in self._test_masks(y, *self._encode(X, groups)):
             yield np.flatnonzero(~is_test), np.flatnonzero(is_test)
@@ -44,7 +43,7 @@ class EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
 
     def _encode(
         self, X: MatrixLike, groups: ArrayLike | None
-    ) -> tuple[NDArray[Any], _Indices]:
+    ) -> tuple[NDArray[Any], Indices]:
         sites = Sites.read(groups, count_rows(X), type(self).__name__, least=1)
         return sites.names, sites.index
 
@@ -101,8 +100,8 @@ class WithinEnvironmentKFold(EnvironmentSplitter):
         self.random_state = random_state
 
     def _test_masks(
-        self, y: ArrayLike | None, environments: NDArray[Any], index: _Indices
-    ) -> Iterator[NDArray[np.bool_]]:
+        self, y: ArrayLike | None, environments: NDArray[Any], index: Indices
+    ) -> Iterator[Mask]:
         n_rows = len(index)
         if n_rows < self.n_splits:
             raise ValueError(
@@ -182,8 +181,8 @@ class HoldOutEnvironment(EnvironmentSplitter):
         self.random_state = random_state
 
     def _test_masks(
-        self, y: ArrayLike | None, environments: NDArray[Any], index: _Indices
-    ) -> Iterator[NDArray[np.bool_]]:
+        self, y: ArrayLike | None, environments: NDArray[Any], index: Indices
+    ) -> Iterator[Mask]:
         is_test = self._is_held_out(environments)[index]
         shuffled = np.flatnonzero(~is_test)
         if self.validation_fraction:
@@ -193,11 +192,11 @@ class HoldOutEnvironment(EnvironmentSplitter):
             ] = True
         yield is_test
 
-    def _remaining_rows(self, X: MatrixLike, groups: ArrayLike) -> _Indices:
+    def _remaining_rows(self, X: MatrixLike, groups: ArrayLike) -> Indices:
         environments, index = self._encode(X, groups)
         return np.flatnonzero(~self._is_held_out(environments)[index])
 
-    def _is_held_out(self, present: NDArray[Any]) -> NDArray[np.bool_]:
+    def _is_held_out(self, present: NDArray[Any]) -> Mask:
         given = self.environments
         names = list(given) if np.iterable(given) else [given]
         is_one_tuple = isinstance(present[0], tuple) and not (
@@ -262,7 +261,7 @@ class ForwardEnvironmentSplit(EnvironmentSplitter):
 
     def split(
         self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
-    ) -> Iterator[tuple[_Indices, _Indices]]:
+    ) -> Iterator[tuple[Indices, Indices]]:
         """Yield the training rows and the test rows of each split."""
         environments, index = self._encode(X, groups)
         length = (len(environments) - self.gap) // (self.n_splits + 1)

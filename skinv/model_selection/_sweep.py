@@ -9,10 +9,9 @@ import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 
-from .._core._checks import MatrixLike
 from .._core._routing import Params, score_params
-from .._core._sites import Split
 from .._core._sklearn import CallbackTask
+from .._core._types import MatrixLike, Split
 from ..metrics._scorer_base import AggregatingScorer
 from ._held_out import Dataset
 

@@ -1,5 +1,6 @@
 """Penalties that make a model invariant, and the parts for writing another."""
 
+from . import _migrations  # noqa: F401 (it registers its steps)
 from ._adversarial import DANN
 from ._base import ERM, Penalty, TrainingSetup
 from ._batch import Batch

@@ -9,11 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._core._persistence import VersionedStateMixin
+from .._core._types import Floats, Indices
 from ._cells import Column
 from ._rare import common_ngrams
 from ._spelling import is_gap
-
-_Floats = NDArray[np.float64]
 
 _MOST_INDICATORS = 30
 _TEXT_COMPONENTS, _TEXT_ROWS, _TEXT_LETTERS = 30, 5000, 1000
@@ -33,18 +32,18 @@ class Coder(VersionedStateMixin):
     def labels(self) -> list[str]:
         return [self.name]
 
-    def read(self, values: NDArray[Any]) -> _Floats:
+    def read(self, values: NDArray[Any]) -> Floats:
         raise NotImplementedError
 
 
 @dataclass
-class _Numbers(Coder):
-    def read(self, values: NDArray[Any]) -> _Floats:
+class _NumberCoder(Coder):
+    def read(self, values: NDArray[Any]) -> Floats:
         return values.astype(np.float64)[:, None]
 
 
 @dataclass
-class _Dates(Coder):
+class _DateCoder(Coder):
     def labels(self) -> list[str]:
         cycles = ("year", "week", "day")
         waves = [
@@ -52,20 +51,20 @@ class _Dates(Coder):
         ]
         return [self.name, *waves]
 
-    def read(self, values: NDArray[Any]) -> _Floats:
+    def read(self, values: NDArray[Any]) -> Floats:
         days = ((values.astype("M8[us]") - _EPOCH) / _DAY)[:, None]
         angles = 2 * np.pi * (days / [365.2425, 7, 1] % 1)
         return np.hstack([days, np.sin(angles), np.cos(angles)])
 
 
 @dataclass
-class _Categories(Coder):
+class _CategoryCoder(Coder):
     """Indicators of the first levels, and of a great many, their mean targets too."""
 
     levels: dict[str, int]
     n_indicators: int
     # A row for each level, and one for all others.
-    means: _Floats | None = None
+    means: Floats | None = None
 
     def labels(self) -> list[str]:
         shown = zip(self.levels, range(self.n_indicators), strict=False)
@@ -74,13 +73,13 @@ class _Categories(Coder):
             f"{self.name} mean target {i}" for i in range(n_means)
         ]
 
-    def codes(self, values: NDArray[Any]) -> NDArray[np.intp]:
+    def codes(self, values: NDArray[Any]) -> Indices:
         codes, texts = as_texts(values)
         return np.array([self.levels.get(text, len(self.levels)) for text in texts])[
             codes
         ]
 
-    def read(self, values: NDArray[Any]) -> _Floats:
+    def read(self, values: NDArray[Any]) -> Floats:
         codes = self.codes(values)
         indicators = 1.0 * (codes[:, None] == np.arange(self.n_indicators))
         return (
@@ -89,9 +88,7 @@ class _Categories(Coder):
             else np.hstack([indicators, self.means[codes]])
         )
 
-    def mean_targets(
-        self, codes: NDArray[np.intp], targets: _Floats, weights: _Floats
-    ) -> _Floats:
+    def mean_targets(self, codes: Indices, targets: Floats, weights: Floats) -> Floats:
         """Return `means` from targets that are centred."""
         n = len(self.levels)
         sums = np.transpose([np.bincount(codes, t * weights, n + 1) for t in targets.T])
@@ -100,18 +97,18 @@ class _Categories(Coder):
 
 
 @dataclass
-class _Text(Coder):
+class _TextCoder(Coder):
     encoder: Any
 
     def labels(self) -> list[str]:
         return [f"{self.name} topic {i}" for i in range(self.encoder.n_components_)]
 
-    def read(self, values: NDArray[Any]) -> _Floats:
+    def read(self, values: NDArray[Any]) -> Floats:
         codes, texts = as_texts(values)
         return self.encoder.transform(_series(texts)).to_numpy(np.float64)[codes]
 
 
-def as_texts(values: NDArray[Any]) -> tuple[NDArray[np.intp], list[str]]:
+def as_texts(values: NDArray[Any]) -> tuple[Indices, list[str]]:
     """Return each row's code, and each code's text, which is empty for a gap."""
     codes, uniques = pd.factorize(values)
     return codes, [*uniques, ""]
@@ -122,14 +119,14 @@ def _series(texts: Any) -> pd.Series:
 
 
 def choose_coders(
-    column: Column, values: NDArray[Any], subjects: NDArray[np.intp] | None
+    column: Column, values: NDArray[Any], subjects: Indices | None
 ) -> list[Coder]:
     """Return the coders that suit a column. An id or an empty column has none."""
     name = column.name
     if column.kind != "text":
         kinds: dict[str, list[Coder]] = {
-            "numbers": [_Numbers(name)],
-            "dates": [_Dates(name)],
+            "numbers": [_NumberCoder(name)],
+            "dates": [_DateCoder(name)],
         }
         return kinds.get(column.kind, [])
     codes, texts = as_texts(values)
@@ -144,7 +141,7 @@ def choose_coders(
             int(np.sum(counts > max(1, len(values) / 2000))), _MOST_INDICATORS
         )
         numbered = {level: i for i, level in enumerate(counts.index)}
-        coders.append(_Categories(name, numbered, n_indicators))
+        coders.append(_CategoryCoder(name, numbered, n_indicators))
     if (
         len(sample) > _MOST_INDICATORS
         and np.mean([" " in text for text in sample]) > 0.5
@@ -161,5 +158,5 @@ def choose_coders(
             # come here, and may leave the filter behind, so it must hide nothing else.
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.filterwarnings("ignore", "The matrix shape is", module="skrub")
-                coders.append(_Text(name, encoder.fit(_series(sample))))
+                coders.append(_TextCoder(name, encoder.fit(_series(sample))))
     return coders

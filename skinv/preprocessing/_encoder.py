@@ -12,18 +12,17 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import MatrixLike, check_labels, check_sample_weight, count_rows
+from .._core._checks import check_labels, check_sample_weight, count_rows
 from .._core._columns import clip_outliers
 from .._core._groups import encode_groups
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
 from .._core._sklearn import check_params, take_rows
+from .._core._types import Floats, Floats32, Indices, Mask, MatrixLike
 from .._outcomes import as_times, averaged_columns, is_timed
-from ._columns import _Categories, choose_coders
+from ._columns import _CategoryCoder, choose_coders
 from ._inputs import ReadsTables
 from ._suspects import sample_rows
-
-_Floats = NDArray[np.float64]
 
 _CELLS_AT_ONCE = 2**21
 _N_FOLDS = 5
@@ -57,7 +56,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         groups: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         subjects: ArrayLike | None = None,
-    ) -> NDArray[np.float32]:
+    ) -> Floats32:
         """Fit, and encode the rows with mean targets that they had no part in."""
         with fitted_aside(self) as encoder:
             has_weight, columns, held_out = encoder._fit(
@@ -69,7 +68,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
             encoded[has_weight] = encoder._encode(columns, held_out)
             return encoded
 
-    def transform(self, X: MatrixLike) -> NDArray[np.float32]:
+    def transform(self, X: MatrixLike) -> Floats32:
         """Encode the rows. A frame's columns are matched by name."""
         check_is_fitted(self)
         return self._encode(self._read_new(X), {})
@@ -83,14 +82,14 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         gaps = [f"{name} is missing" for name in names[self.has_gaps_]]
         return np.array([*names[self.varies_], *gaps] or ["constant"], dtype=object)
 
-    def _sources(self) -> NDArray[np.intp]:
+    def _sources(self) -> Indices:
         """Return the column of X that each column of `transform` came from."""
         places = np.array([i for i, r in self.readers_ for _ in r.labels()], np.intp)
         return np.array([*places[self.varies_], *places[self.has_gaps_]] or [0])
 
     def _fit(
         self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any, subjects: Any
-    ) -> tuple[NDArray[np.bool_], list[NDArray[Any]], dict[int, _Floats]]:
+    ) -> tuple[Mask, list[NDArray[Any]], dict[int, Floats]]:
         """Return the rows of weight, their columns, and by coder their mean targets."""
         check_params(self)
         X = self._check_table(X)
@@ -135,13 +134,13 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         self,
         columns: list[NDArray[Any]],
         y: NDArray[Any],
-        units: NDArray[np.intp] | None,
-        weights: _Floats,
-    ) -> dict[int, _Floats]:
+        units: Indices | None,
+        weights: Floats,
+    ) -> dict[int, Floats]:
         crowded = {
             place: (reader, reader.codes(columns[i]))
             for place, (i, reader) in enumerate(self.readers_)
-            if isinstance(reader, _Categories)
+            if isinstance(reader, _CategoryCoder)
             and len(reader.levels) > reader.n_indicators
         }
         if not crowded:
@@ -162,7 +161,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
                 held_out[place][test] = means[codes[test]]
         return held_out
 
-    def _fit_scales(self, values: _Floats) -> None:
+    def _fit_scales(self, values: Floats) -> None:
         gaps = np.isnan(values)
         self.center_, self.scale_ = np.zeros(values.shape[1]), np.ones(values.shape[1])
         self.varies_ = np.zeros(values.shape[1], dtype=bool)
@@ -180,8 +179,8 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         self.has_gaps_ = gaps.any(axis=0) & ~gaps.all(axis=0) & np.array(is_first, bool)
 
     def _read(
-        self, columns: list[NDArray[Any]], rows: Any, held_out: dict[int, _Floats]
-    ) -> _Floats:
+        self, columns: list[NDArray[Any]], rows: Any, held_out: dict[int, Floats]
+    ) -> Floats:
         parts = [reader.read(columns[i][rows]) for i, reader in self.readers_]
         for place, means in held_out.items():
             parts[place][:, -means.shape[1] :] = means[rows]
@@ -190,8 +189,8 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         return values
 
     def _encode(
-        self, columns: list[NDArray[Any]], held_out: dict[int, _Floats], gap: float = 0
-    ) -> NDArray[np.float32]:
+        self, columns: list[NDArray[Any]], held_out: dict[int, Floats], gap: float = 0
+    ) -> Floats32:
         n_rows, width = len(columns[0]), self.varies_.sum() + self.has_gaps_.sum()
         result = np.zeros((n_rows, max(1, width)), dtype=np.float32)
         for rows in gen_batches(n_rows, 1 + _CELLS_AT_ONCE // (1 + len(self.scale_))):
@@ -203,7 +202,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
             result[rows, :width] = np.hstack([z, np.isnan(values[:, self.has_gaps_])])
         return result
 
-    def _spreads(self) -> _Floats:
+    def _spreads(self) -> Floats:
         """Return what each column of the output was divided by."""
         found = np.r_[self.scale_[self.varies_], np.ones(self.has_gaps_.sum())]
         return found if len(found) else np.ones(1)

@@ -9,19 +9,19 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from .._core._checks import MatrixLike
 from .._core._persistence import VersionedStateMixin
 from .._core._quiet import quietly
 from .._core._sites import Sites
+from .._core._types import Floats, Floats32, MatrixLike
 from ._cells import Column
 from ._encoder import _TableEncoder
-from ._views import _Straighten
+from ._views import _UndoSoftClip
 
 _MOST_TABLE_COLUMNS = 100
 _SAMPLE_CELLS = 3_000_000
 
 
-class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
+class _FeatureEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
     """Encodes a table, or scales a wide array of numbers by each column's range.
 
     Dividing by the spread would blow up the pixels that are nearly always dark.
@@ -67,7 +67,7 @@ class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
         self.names_, self.sources_ = encoder._names, encoder._sources()
         return self
 
-    def _fit_ranges(self, X: NDArray[np.float32]) -> None:
+    def _fit_ranges(self, X: Floats32) -> None:
         n_rows = max(1000, _SAMPLE_CELLS // X.shape[1])
         X = X[np.random.default_rng(0).permutation(len(X))[:n_rows]]
         low = np.quantile(X, 0.001, axis=0, method="higher")
@@ -75,10 +75,10 @@ class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
         self.bounds_ = np.minimum(low, self.center_), high
         self.scale_ = np.where(high > low, high - low, 1)
 
-    def transform(self, X: MatrixLike) -> NDArray[np.float32]:
+    def transform(self, X: MatrixLike) -> Floats32:
         X = _flattened(X)
         if self.encoder_ is not None:
-            return _Straighten().transform(self.encoder_.transform(X))
+            return _UndoSoftClip().transform(self.encoder_.transform(X))
         if hasattr(X, "columns") and hasattr(self, "feature_names_in_"):
             X = X[self.names_] if set(self.names_) <= set(X.columns) else X
         Z = validate_data(
@@ -90,7 +90,7 @@ class _Features(VersionedStateMixin, TransformerMixin, BaseEstimator):
         Z[np.isnan(Z)] = 0
         return Z
 
-    def by_column(self, weights: NDArray[Any]) -> NDArray[np.float64]:
+    def by_column(self, weights: NDArray[Any]) -> Floats:
         """Express a change of the features as one of X's columns, of unit length.
 
         A table's columns are in units of their spread. One that gave several features

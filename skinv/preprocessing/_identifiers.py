@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from .._core._columns import raw_columns
 from .._core._sites import Sites
+from .._core._types import Indices
 from .._outcomes import averaged_columns
 from ._cells import Columns
-
-_Codes = NDArray[np.intp]
 
 _LEAST_SUBJECTS, _MOST_ROWS_EACH, _MOST_WORDS = 20, 30, 5
 # Some people share a name, and some names are misspelt.
@@ -36,10 +35,10 @@ def labelling_columns(columns: Columns) -> Columns:
 
 def find_subjects(
     columns: Columns,
-    sites: _Codes | None,
-    known: _Codes | None,
+    sites: Indices | None,
+    known: Indices | None,
     dropped: Collection[str] = (),
-) -> _Codes | None:
+) -> Indices | None:
     """Return the `known` subjects, or else those of the column that names the most.
 
     A column that a model has `dropped` is taken for an id on less evidence.
@@ -82,7 +81,7 @@ def _follows(name: str, values: NDArray[Any], ids: NDArray[Any]) -> bool:
     return is_same or is_like_an_id(name, uniques, 1)
 
 
-def names_subjects(name: str, values: NDArray[Any], sites: _Codes | None) -> bool:
+def names_subjects(name: str, values: NDArray[Any], sites: Indices | None) -> bool:
     """Tell a subject by the heading, or by a few rows that share an environment."""
     is_headed = bool(_NAMED_AS_SUBJECT.search(name))
     if not (is_headed or values.dtype == object or _NAMED_AS_ID.search(name)):
@@ -103,7 +102,7 @@ def names_subjects(name: str, values: NDArray[Any], sites: _Codes | None) -> boo
 
 
 def may_name_subjects(
-    name: str, values: NDArray[Any], y: NDArray[Any], sites: _Codes | None
+    name: str, values: NDArray[Any], y: NDArray[Any], sites: Indices | None
 ) -> bool:
     """Tell any id by the heading, or by rows that share an environment and a target."""
     codes, uniques = pd.factorize(values, use_na_sentinel=False)
@@ -118,13 +117,13 @@ def may_name_subjects(
     return bool(np.vdot(within[first], within[second]) > np.sum(within[first] ** 2) / 3)
 
 
-def _has_repeats(codes: _Codes) -> bool:
+def _has_repeats(codes: Indices) -> bool:
     sizes = np.bincount(codes)
     n_repeated = int(np.sum(sizes > 1))
     return n_repeated >= _LEAST_SUBJECTS and len(sizes) <= len(codes) / 1.2
 
 
-def _are_nested(codes: _Codes, sites: _Codes) -> bool:
+def _are_nested(codes: Indices, sites: Indices) -> bool:
     """Tell whether each environment has several values, which nearly all stay there."""
     if codes.max() + 1 < 5 * (sites.max() + 1):
         return False
@@ -133,7 +132,7 @@ def _are_nested(codes: _Codes, sites: _Codes) -> bool:
     return bool(np.mean(sites[first] != sites[second]) < (1 - same_site) / 20)
 
 
-def _neighbours(codes: _Codes) -> tuple[_Codes, _Codes]:
+def _neighbours(codes: Indices) -> tuple[Indices, Indices]:
     """Pair each row with the next one of the same code."""
     order = np.argsort(codes, kind="stable")
     is_same = np.diff(codes[order]) == 0
@@ -146,7 +145,7 @@ def is_prose(values: NDArray[Any]) -> bool:
     return bool(np.mean(words) > _MOST_WORDS)
 
 
-def match(a: _Codes, b: _Codes) -> bool:
+def match(a: Indices, b: Indices) -> bool:
     """Tell whether each of two labellings gives the other."""
     n = len(pd.unique(a))
     if n > len(a) / 3:

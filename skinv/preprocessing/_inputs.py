@@ -14,12 +14,13 @@ from sklearn.decomposition import TruncatedSVD
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._columns import fullest_columns
 from .._core._quiet import warn
 from .._core._sklearn import StrOptions
 from .._core._subjects import read_subjects
 from .._core._text import format_names
+from .._core._types import Indices, MatrixLike
 from ..exceptions import ColumnWarning
 from ._cells import Column, Columns, Reader
 from ._identifiers import find_subjects
@@ -70,7 +71,7 @@ class ReadsTables(BaseEstimator):
 
     def _fit_reading(
         self, X: MatrixLike, y: Any, sites: Any, subjects: Any
-    ) -> tuple[list[NDArray[Any]], NDArray[np.intp] | None]:
+    ) -> tuple[list[NDArray[Any]], Indices | None]:
         """Return the columns as they are read, and each row's subject if known."""
         validate_data(self, X, skip_check_array=True)
         self._is_named = hasattr(X, "columns")

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from .._core._types import Indices
 from ._spelling import as_text
 
 # By the kind of column: the option that settles its habit, its choices, and the doubt.
@@ -119,7 +117,7 @@ class Note:
     topic: str
     column: str
     value: Any
-    rows: NDArray[np.intp]
+    rows: Indices
     kind: str = "text"
     habit: str = ""
 

@@ -10,9 +10,8 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from .._core._subjects import MIN_CELL_SIZE, count_subjects
+from .._core._types import Indices
 from ._cells import Column
-
-_Codes = NDArray[np.intp]
 
 
 def least_subjects(n_rows: int) -> int:
@@ -23,7 +22,7 @@ def least_subjects(n_rows: int) -> int:
 
 
 def without_rare_levels(
-    column: Column, values: NDArray[Any], subjects: _Codes | None
+    column: Column, values: NDArray[Any], subjects: Indices | None
 ) -> Column:
     """Keep the levels that enough subjects have. The `values` are read already."""
     if column.kind != "text":
@@ -37,7 +36,7 @@ def without_rare_levels(
 
 
 def common_ngrams(
-    texts: pd.Series, places: _Codes, subjects: _Codes | None, **options: Any
+    texts: pd.Series, places: Indices, subjects: Indices | None, **options: Any
 ) -> list[str]:
     """Return the n-grams that enough subjects have, in alphabetical order.
 

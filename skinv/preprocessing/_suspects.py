@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 
 from .._core._columns import fields_of
 from .._core._text import printable
+from .._core._types import Indices
 from ._cells import Columns
 from ._identifiers import (
     follows_subjects,
@@ -49,7 +50,7 @@ class Suspect(NamedTuple):
         return "" if self.reason == _REPEATS else " Drop that column."
 
 
-def sample_rows(n_rows: int, n_columns: int) -> NDArray[np.intp]:
+def sample_rows(n_rows: int, n_columns: int) -> Indices:
     rows = np.random.default_rng(0).permutation(n_rows)
     return np.sort(rows[: max(5000, _SAMPLE_CELLS // n_columns)])
 
@@ -57,7 +58,7 @@ def sample_rows(n_rows: int, n_columns: int) -> NDArray[np.intp]:
 def find_suspects(
     columns: Columns,
     y: NDArray[Any] | None = None,
-    environments: NDArray[np.intp] | None = None,
+    environments: Indices | None = None,
     subjects: Any = None,
 ) -> dict[str, Suspect]:
     """Judge columns whose cells are read. `subjects` is as the user gave it."""
@@ -117,9 +118,7 @@ def _judge(
     return None
 
 
-def _telling_gaps(
-    codes: NDArray[np.intp], y: NDArray[Any], sites: Any
-) -> Suspect | None:
+def _telling_gaps(codes: Indices, y: NDArray[Any], sites: Any) -> Suspect | None:
     """Find a column that is filled, or empty, for one outcome alone."""
     if sites is not None:  # one that has a single outcome shows nothing
         is_mixed = pd.Series(y).groupby(sites).transform("nunique").to_numpy() > 1

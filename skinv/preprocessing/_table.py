@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core._checks import MatrixLike
 from .._core._columns import categorical_columns, raw_columns
 from .._core._quiet import warn
+from .._core._types import MatrixLike
 from .._outcomes import holds_amounts
 from ..exceptions import ColumnWarning
 from ._cells import Column, Columns, Reader

@@ -7,13 +7,14 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
 from .._core._persistence import VersionedStateMixin
+from .._core._types import Floats32
 from ._encoder import BOUND
 
 _KNOTS = np.linspace(0.005, 0.995, 7)
 _MOST_ROWS = 5000
 
 
-class _Ramps(VersionedStateMixin, BaseEstimator):
+class _LinearSpline(VersionedStateMixin, BaseEstimator):
     """Appends steps that each rise evenly between two quantiles of a column.
 
     The columns themselves are multiplied by `slope`. Only the `n_columns` whose steps
@@ -24,7 +25,7 @@ class _Ramps(VersionedStateMixin, BaseEstimator):
         self.slope = slope
         self.n_columns = n_columns
 
-    def fit(self, X: NDArray[np.float32], y: NDArray[Any]) -> Self:
+    def fit(self, X: Floats32, y: NDArray[Any]) -> Self:
         stride = 1 + len(X) // _MOST_ROWS
         X, y = X[::stride], y[::stride].reshape(len(X[::stride]), -1)
         if y.dtype.kind != "f":
@@ -44,7 +45,7 @@ class _Ramps(VersionedStateMixin, BaseEstimator):
         )
         return self
 
-    def transform(self, X: NDArray[np.float32]) -> NDArray[np.float32]:
+    def transform(self, X: Floats32) -> Floats32:
         return np.hstack([X * np.float32(self.slope), self._ramps(X)])
 
     def _place(
@@ -54,19 +55,19 @@ class _Ramps(VersionedStateMixin, BaseEstimator):
         self.widths_ = knots[steps + 1, columns] - self.starts_
         self.middles_ = (1 - (steps + 0.5) / (len(knots) - 1)).astype(np.float32)
 
-    def _ramps(self, X: NDArray[np.float32]) -> NDArray[np.float32]:
+    def _ramps(self, X: Floats32) -> Floats32:
         rise = (X[:, self.columns_] - self.starts_) / self.widths_
         return rise.clip(0, 1, out=rise) - self.middles_
 
 
-class _Straighten(VersionedStateMixin, BaseEstimator):
+class _UndoSoftClip(VersionedStateMixin, BaseEstimator):
     """Undoes the encoder's bend up to its bound, for a link that is exactly linear."""
 
-    def fit(self, X: NDArray[np.float32], y: object = None) -> Self:
+    def fit(self, X: Floats32, y: object = None) -> Self:
         self.n_features_in_ = X.shape[1]
         return self
 
-    def transform(self, X: NDArray[np.float32]) -> NDArray[np.float32]:
+    def transform(self, X: Floats32) -> Floats32:
         X = X.clip(-BOUND / 2**0.5, BOUND / 2**0.5)
         X /= np.sqrt(1 - (X / BOUND) ** 2)
         return X

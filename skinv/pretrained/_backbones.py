@@ -9,14 +9,14 @@ import torch
 from sklearn.utils import check_scalar
 from torch import Tensor, nn
 
-from .._core._persistence import PublicPickleMixin
+from .._core._persistence import StableNameMixin
 
 # No token has this id, whereas a tokenizer's own padding may also end a text.
 PADDING = -1
 _PREDICTED_AT_ONCE = 64
 
 
-class _Backbone(PublicPickleMixin, nn.Module):
+class _Backbone(StableNameMixin, nn.Module):
     def forward(self, X: Tensor) -> Tensor:
         # Without a gradient to keep, small parts bound the memory.
         parts = [X] if torch.is_grad_enabled() else X.split(_PREDICTED_AT_ONCE)

@@ -17,12 +17,11 @@ from tqdm.auto import tqdm
 
 from .._core._persistence import VersionedStateMixin
 from .._core._sklearn import Interval, check_params
+from .._core._types import Floats32, Indices
 from .._neural._training import resolve_device
 from .._neural._training._modules import plain_torch
 from ._cache import Cache, open_cache
 from ._source import Source, find
-
-_Vectors = NDArray[np.float32]
 
 
 @dataclass(eq=False, repr=False)
@@ -58,7 +57,7 @@ class BaseEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         self.revision_ = find(self.model, self.revision, False).revision
         return self
 
-    def transform(self, X: Any) -> _Vectors:
+    def transform(self, X: Any) -> Floats32:
         """Return the embeddings, as float32 of shape (n_samples, n_features)."""
         items, source = self._items(X), self._source()
         order, result = self._order(items), np.empty((len(items), 0), np.float32)
@@ -77,9 +76,9 @@ class BaseEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         return result
 
     def _recall_or_embed(
-        self, source: Source, items: Any, rows: NDArray[np.intp], cache: Cache | None
-    ) -> _Vectors:
-        def embed(rows: Any) -> _Vectors:
+        self, source: Source, items: Any, rows: Indices, cache: Cache | None
+    ) -> Floats32:
+        def embed(rows: Any) -> Floats32:
             with plain_torch(), torch.no_grad():
                 return self._embed(source, items, rows)
 
@@ -114,7 +113,7 @@ class BaseEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         """Name all that decides a row's embedding, besides the row."""
         return f"{type(self).__name__} {source.revision}"
 
-    def _order(self, items: Sequence[Any]) -> NDArray[np.intp]:
+    def _order(self, items: Sequence[Any]) -> Indices:
         return np.arange(len(items))
 
     def _items(self, X: Any) -> Any:
@@ -123,7 +122,7 @@ class BaseEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
     def _content(self, items: Any, row: int) -> bytes:
         raise NotImplementedError
 
-    def _embed(self, source: Source, items: Any, rows: Sequence[int]) -> _Vectors:
+    def _embed(self, source: Source, items: Any, rows: Sequence[int]) -> Floats32:
         raise NotImplementedError
 
     def _width(self) -> int:

@@ -8,9 +8,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-_Vector = NDArray[np.float32]
+from .._core._types import Floats32
 
 _PATIENCE_SECONDS = 600
 
@@ -28,12 +27,12 @@ class Cache:
     def key(self, content: bytes) -> bytes:
         return hashlib.sha256(self._prefix + content).digest()
 
-    def get(self, key: bytes) -> _Vector | None:
+    def get(self, key: bytes) -> Floats32 | None:
         query = "SELECT vector FROM vectors WHERE key = ?"
         row = self._connection.execute(query, [key]).fetchone()
         return row and np.frombuffer(row[0], "<f4")
 
-    def put(self, keys: list[bytes], vectors: _Vector) -> None:
+    def put(self, keys: list[bytes], vectors: Floats32) -> None:
         rows = zip(
             keys, (each.astype("<f4").tobytes() for each in vectors), strict=True
         )

@@ -12,12 +12,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from sklearn.utils import Tags, gen_batches
 from torch import Tensor, nn
 
 from .._core._optional import require
 from .._core._sklearn import Interval
+from .._core._types import Floats32
 from ._backbones import _ImageBackbone, thaw_last_blocks
 from ._base import BaseEncoder, one_column
 from ._pixels import as_rgb, content_of
@@ -99,7 +99,7 @@ class ImageEncoder(BaseEncoder):
         "size": [Interval(Integral, 16, 4096, closed="both"), None],
     }
 
-    def preprocess(self, X: Any) -> NDArray[np.float32]:
+    def preprocess(self, X: Any) -> Floats32:
         """Return the pixels that `backbone` takes, as (rows, 3, height, width)."""
         items, source = self._items(X), self._source()
         rows = np.arange(len(items))

@@ -19,6 +19,7 @@ from torch import nn
 
 from .._core._checks import is_missing
 from .._core._optional import require
+from .._core._types import Indices
 from ._backbones import PADDING, _TextBackbone, thaw_last_blocks
 from ._base import BaseEncoder, one_column
 from ._source import Source, loading
@@ -137,7 +138,7 @@ class TextEncoder(BaseEncoder):
         texts = (str(value).encode(errors="replace").decode() for value in values)
         return ["" if gap else text for text, gap in zip(texts, gaps, strict=True)]
 
-    def _order(self, items: Sequence[str]) -> NDArray[np.intp]:
+    def _order(self, items: Sequence[str]) -> Indices:
         return np.argsort([-len(text) for text in items], kind="stable")
 
     def _content(self, items: list[str], row: int) -> bytes:

@@ -11,18 +11,18 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse, stats
 
-from .._core._checks import MatrixLike, is_missing
+from .._core._checks import is_missing
 from .._core._columns import fullest_columns
 from .._core._sites import Sites
+from .._core._types import Floats, Mask, MatrixLike
 from .._reporting._page import Table
 from ..exceptions import ColumnWarning
 from ..preprocessing import read_table
 from ..preprocessing._notes import Note
 from ._levels import level_differences
 
-_Floats = NDArray[np.float64]
 # By environment: the share of its rows that have the problem, and its p-value.
-_Problem = tuple[str, _Floats, _Floats]
+_Problem = tuple[str, Floats, Floats]
 
 _RISK, _NOTABLE_SHARE, _NOTABLE_MISSING = 0.01, 0.05, 0.2
 _MOST_COLUMNS, _MOST_NAMED = 1000, 10
@@ -40,7 +40,7 @@ class ColumnComparison:
     missing: Table
     uneven: Table
     unlike: Table
-    gap_shares: _Floats
+    gap_shares: Floats
     doubts: list[Note]
 
     @classmethod
@@ -88,9 +88,7 @@ def warn_of(doubts: list[Note]) -> None:
         warnings.warn(message, ColumnWarning, stacklevel=4)
 
 
-def known_rows(
-    X: MatrixLike, places: Collection[int]
-) -> Iterator[tuple[int, NDArray[np.bool_]]]:
+def known_rows(X: MatrixLike, places: Collection[int]) -> Iterator[tuple[int, Mask]]:
     """Mark the rows that have a value, in those of these columns where only some do."""
     if sparse.issparse(X):
         return
@@ -117,7 +115,7 @@ def _read(X: MatrixLike) -> tuple[dict[str, NDArray[Any]], list[Note]]:
     return columns, [note for note in notes if note.warning]
 
 
-def _gap_row(name: str, gaps: NDArray[np.bool_], sites: Sites) -> dict[str, Any]:
+def _gap_row(name: str, gaps: Mask, sites: Sites) -> dict[str, Any]:
     shares = sites.mean(gaps)
     least, most = sites.extremes(shares)
     return {
@@ -131,7 +129,7 @@ def _gap_row(name: str, gaps: NDArray[np.bool_], sites: Sites) -> dict[str, Any]
 
 def _problems(
     values: NDArray[Any],
-    gaps: NDArray[np.bool_],
+    gaps: Mask,
     sites: Sites,
     of_gaps: bool,
     of_values: bool,
@@ -142,7 +140,7 @@ def _problems(
     return found
 
 
-def _gap_problem(gaps: NDArray[np.bool_], sites: Sites) -> _Problem:
+def _gap_problem(gaps: Mask, sites: Sites) -> _Problem:
     count, sizes = sites.sum(gaps), sites.sizes
     shares, elsewhere = count / sizes, (count.sum() - count) / (len(gaps) - sizes)
     p_values = stats.binom.sf(count - 1, sizes, gaps.mean())
@@ -154,7 +152,7 @@ def _gap_problem(gaps: NDArray[np.bool_], sites: Sites) -> _Problem:
 
 
 def _value_problems(
-    values: NDArray[Any], gaps: NDArray[np.bool_], sites: Sites
+    values: NDArray[Any], gaps: Mask, sites: Sites
 ) -> Iterator[_Problem]:
     # The chance that a row lies in this environment, if it has nothing to do with it.
     chance = sites.sum(~gaps) / np.sum(~gaps)

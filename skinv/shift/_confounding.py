@@ -3,16 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 
-from .._core._checks import MatrixLike
 from .._core._sites import Sites, as_splits
+from .._core._types import Floats, MatrixLike
 from ._labels import Labels
 from ._leakage import Leakage
 from ._levels import level_differences
-
-_Floats = NDArray[np.float64]
 
 # The least size that is named. For two classes, it is an AUC of 0.675.
 NOTABLE_SIZE = 0.35
@@ -71,7 +68,7 @@ def find_confounding(
     return None
 
 
-def _association(targets: _Floats, sites: Sites, rng: np.random.RandomState) -> float:
+def _association(targets: Floats, sites: Sites, rng: np.random.RandomState) -> float:
     """Return the normalised Gini coefficient of the environments' means, held out.
 
     For a class it is 2 AUC - 1, and for a normal number its correlation with them.

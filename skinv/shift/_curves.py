@@ -13,16 +13,15 @@ from scipy import sparse, stats
 from scipy.special import ndtri
 
 from .._core._sites import Sites
+from .._core._types import Floats, Indices
 from .._outcomes import Outcome
-
-_Floats = NDArray[np.float64]
 
 _LEAST_ROWS, _STEPS = 5, 8
 
 
 def curve_changes(
-    Z: NDArray[Any], contrasts: _Floats, outcome: Outcome, sites: Sites
-) -> tuple[_Floats, _Floats]:
+    Z: NDArray[Any], contrasts: Floats, outcome: Outcome, sites: Sites
+) -> tuple[Floats, Floats]:
     """Return each feature's size of change and its p-value, for the clearest contrast.
 
     The size is the error that the one curve adds, over the contrast's spread.
@@ -46,7 +45,7 @@ def curve_changes(
     return sizes, p_values
 
 
-def _bins(feature: NDArray[Any], n_bins: int) -> NDArray[np.intp]:
+def _bins(feature: NDArray[Any], n_bins: int) -> Indices:
     _, codes, counts = np.unique(feature, return_inverse=True, return_counts=True)
     if len(counts) <= 2:
         return codes
@@ -55,9 +54,7 @@ def _bins(feature: NDArray[Any], n_bins: int) -> NDArray[np.intp]:
     return np.clip((scores / 5 + 0.5) * n_bins, 0, n_bins - 1).astype(np.intp)[codes]
 
 
-def _shared_curve(
-    n: _Floats, sums: _Floats, outcome: Outcome
-) -> tuple[_Floats, _Floats]:
+def _shared_curve(n: Floats, sums: Floats, outcome: Outcome) -> tuple[Floats, Floats]:
     """Fit a term per bin and one per environment, by reweighted least squares.
 
     Return each cell's expected target, and its derivative with respect to those terms.
@@ -82,13 +79,13 @@ def _shared_curve(
 
 
 def _test_slopes(
-    n: _Floats,
-    sums: _Floats,
-    squares: _Floats,
+    n: Floats,
+    sums: Floats,
+    squares: Floats,
     outcome: Outcome,
     sites: Sites,
-    inflation: _Floats,
-) -> tuple[_Floats, _Floats]:
+    inflation: Floats,
+) -> tuple[Floats, Floats]:
     """Return the squared error that the shared curve costs, and Cochran's p-value.
 
     The arguments hold sums of 1, y and y^2, by contrast, environment and bin.

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._sites import Sites
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import printable
+from .._core._types import MatrixLike
 from .._reporting._report import Report, Table
 from .._reporting._small_cells import SmallCells, check_min_cell_size, without_cells
 from ._columns import ColumnComparison, warn_of

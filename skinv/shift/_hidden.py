@@ -7,11 +7,10 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from .._core._sites import Sites
+from .._core._types import Floats
 from ._links import LinkTest
 from ._shortcut import _Shortcut
 from ._survey import Survey
-
-_Floats = NDArray[np.float64]
 
 # Further steps drift towards stronger clusters, such as topics.
 _STEPS = 4
@@ -20,7 +19,7 @@ _MANY_STEPS = 60
 _MOST_MIXED_COLUMNS = 2000
 
 
-def sharpened(survey: Survey, shortcut: _Shortcut, scores: _Floats) -> _Shortcut | None:
+def sharpened(survey: Survey, shortcut: _Shortcut, scores: Floats) -> _Shortcut | None:
     """Look in all columns for two parts, which the few of the search may blur."""
     Z = survey.Z
     test = survey.test
@@ -47,11 +46,11 @@ def sharpened(survey: Survey, shortcut: _Shortcut, scores: _Floats) -> _Shortcut
 
 def hidden_part_weights(
     values: NDArray[Any],
-    score: _Floats,
+    score: Floats,
     test: LinkTest,
     steps: int = _STEPS,
     ridge: float = 0,
-) -> _Floats:
+) -> Floats:
     """Return the mix of `values` that best tells a hidden part, which `score` hints at.
 
     Each class in each environment has its own share of the part, and that is what sets
@@ -62,7 +61,7 @@ def hidden_part_weights(
     strata = test.outcome.strata(test.labels.target)
     cells = Sites.of(test.sites.index * (strata.max() + 1) + strata)
 
-    def prior(chances: _Floats) -> _Floats:
+    def prior(chances: Floats) -> Floats:
         return logit((cells.sum(chances) + 0.5) / (cells.sizes + 1))[cells.index]
 
     residuals, score = test.residuals(values), score - score.mean()

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._core._sites import Sites, Split
+from .._core._sites import Sites
 from .._core._text import printable
+from .._core._types import Split
 from .._outcomes import Outcome, read_target
 from .._reporting._report import Table
 from .._reporting._small_cells import WITHHELD, SmallCells

@@ -4,19 +4,17 @@ import warnings
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 from sklearn.linear_model import RidgeCV
 from sklearn.utils import indexable
 
-from .._core._checks import MatrixLike, count_columns
-from .._core._sites import Rows, Sites, as_splits
+from .._core._checks import count_columns
+from .._core._sites import Sites, as_splits
 from .._core._sklearn import take_rows
+from .._core._types import Floats, Indices, MatrixLike
 from ..exceptions import ColumnWarning
-from ..preprocessing import _Features
+from ..preprocessing import _FeatureEncoder
 from ._labels import Labels
-
-_Floats = NDArray[np.float64]
 
 _LEAST_ROWS = 600
 _MOST_ROWS = 3000
@@ -38,8 +36,8 @@ class Leakage(NamedTuple):
     environment that was not probed, or shares no stratum, has a precision of 0.
     """
 
-    values: _Floats
-    precisions: _Floats
+    values: Floats
+    precisions: Floats
 
     @classmethod
     def of(
@@ -56,7 +54,7 @@ class Leakage(NamedTuple):
         if len(rows) < 2 * _N_FOLDS:
             return found
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
-            Z = _Features().fit_transform(take_rows(indexable(X)[0], rows))
+            Z = _FeatureEncoder().fit_transform(take_rows(indexable(X)[0], rows))
         strata, trends = _strata(labels, rows)
         cells = sites.take(rows).regrouped(strata.index * len(probed) + index)
         folds = cells.deal(_N_FOLDS, rng)
@@ -80,7 +78,7 @@ class Leakage(NamedTuple):
         found.precisions[probed] = best.precisions
         return found
 
-    def pooled(self, importance: _Floats | float = 1.0) -> tuple[float, float]:
+    def pooled(self, importance: Floats | float = 1.0) -> tuple[float, float]:
         """Return the mean, from 0 to 1, and its standard error under guessing.
 
         The error is infinite if too few rows could be compared.
@@ -101,14 +99,14 @@ class Leakage(NamedTuple):
         return float(np.clip(beyond_luck, 0, 1)), error
 
 
-def _sample(n_columns: int, sites: Sites, rng: np.random.RandomState) -> Rows:
+def _sample(n_columns: int, sites: Sites, rng: np.random.RandomState) -> Indices:
     """Draw one row of each subject, or the probe would know a subject again."""
     n_rows = np.clip(_MOST_CELLS // max(1, n_columns), _LEAST_ROWS, _MOST_ROWS)
     firsts = sites.one_each
     return firsts[sites.take(firsts).sample(n_rows, _MOST_ENVIRONMENTS, rng)]
 
 
-def _strata(labels: Labels | None, rows: Rows) -> tuple[Sites, _Floats]:
+def _strata(labels: Labels | None, rows: Indices) -> tuple[Sites, Floats]:
     """Group the rows by their target, and give the trends that are left in a group."""
     no_trends = np.zeros((len(rows), 1))
     if labels is None:
@@ -123,7 +121,7 @@ def _strata(labels: Labels | None, rows: Rows) -> tuple[Sites, _Floats]:
     return Sites.of(np.searchsorted(edges, amounts[:, 0])), outcome.basis(amounts)
 
 
-def _residuals(values: _Floats, strata: Sites, trends: _Floats) -> _Floats:
+def _residuals(values: Floats, strata: Sites, trends: Floats) -> Floats:
     """Remove what the target tells of the values."""
     values = strata.centre(values)
     axes, sizes, _ = np.linalg.svd(strata.centre(trends), full_matrices=False)
@@ -131,12 +129,12 @@ def _residuals(values: _Floats, strata: Sites, trends: _Floats) -> _Floats:
     return values - axes @ (axes.T @ values)
 
 
-def _standardised(Z: _Floats) -> _Floats:
+def _standardised(Z: Floats) -> Floats:
     # The floor keeps the rounding error of a constant column small.
     return (Z - Z.mean(axis=0)) / (Z.std(axis=0) + 1e-3)
 
 
-def _nonlinear(Z: _Floats, rng: np.random.RandomState) -> _Floats:
+def _nonlinear(Z: Floats, rng: np.random.RandomState) -> Floats:
     """Return distances from the columns' means, and from random hyperplanes.
 
     The first show a difference in spread, and the others one in correlation or shape.
@@ -148,8 +146,8 @@ def _nonlinear(Z: _Floats, rng: np.random.RandomState) -> _Floats:
 
 
 def _held_out_scores(
-    features: _Floats, targets: _Floats, folds: Rows, n_columns: int
-) -> _Floats:
+    features: Floats, targets: Floats, folds: Indices, n_columns: int
+) -> Floats:
     """Score each fold by a ridge regression on the `n_columns` that tell most."""
     scores = np.zeros_like(targets)
     for train, test in as_splits(folds):
@@ -164,8 +162,8 @@ def _held_out_scores(
 
 
 def _somers_d(
-    scores: _Floats, membership: _Floats, blocks: Sites
-) -> tuple[_Floats, _Floats]:
+    scores: Floats, membership: Floats, blocks: Sites
+) -> tuple[Floats, Floats]:
     """Return each column's D over the blocks, and 1 over its variance under guessing.
 
     The blocks are weighted as in van Elteren's stratified rank-sum test.

@@ -7,13 +7,10 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from .._core._sites import Sites, shrink
+from .._core._types import Floats
 
-_Floats = NDArray[np.float64]
 
-
-def level_differences(
-    values: NDArray[Any], sites: Sites, risk: float = 0.01
-) -> _Floats:
+def level_differences(values: NDArray[Any], sites: Sites, risk: float = 0.01) -> Floats:
     """Return the range of each column's means, or 0 where that may be chance.
 
     The columns share the `risk` of a false alarm, and must be of about unit size.

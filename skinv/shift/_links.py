@@ -9,10 +9,9 @@ from scipy import linalg, sparse, stats
 from sklearn.utils import gen_batches
 
 from .._core._sites import Sites
+from .._core._types import Floats, Indices
 from ._curves import curve_changes
 from ._labels import Labels
-
-_Floats = NDArray[np.float64]
 
 _CELLS_AT_ONCE, _MOST_CHANGED = 2**21, 1000
 # A smaller change of correlation is not worth a report, however certain it is.
@@ -27,10 +26,10 @@ class Change(NamedTuple):
     `size` is how far the correlation with the target typically lies from its mean.
     """
 
-    scores: _Floats
-    statistic: _Floats
-    p_value: _Floats
-    size: _Floats
+    scores: Floats
+    statistic: Floats
+    p_value: Floats
+    size: Floats
 
 
 class Verdict(NamedTuple):
@@ -39,10 +38,10 @@ class Verdict(NamedTuple):
     By feature, `p_value` allows for their number.
     """
 
-    changed: NDArray[np.intp]
-    explained: NDArray[np.intp]
-    p_value: _Floats
-    size: _Floats
+    changed: Indices
+    explained: Indices
+    p_value: Floats
+    size: Floats
 
 
 class LinkTest:
@@ -86,7 +85,7 @@ class LinkTest:
         size[explained] = np.minimum(size[explained], left[~is_real])
         return Verdict(found[is_real], np.r_[explained, others], p_value, size)
 
-    def correlations(self, scores: NDArray[Any]) -> _Floats:
+    def correlations(self, scores: NDArray[Any]) -> Floats:
         """Correlate with the target, or with the mix of contrasts that `scores` follow.
 
         An environment has NaN where either is constant.
@@ -106,7 +105,7 @@ class LinkTest:
         squares[squares < 1e-9] = np.nan
         return sites.sum(scores * target) / np.sqrt(squares.prod(axis=0))
 
-    def residuals(self, Z: NDArray[Any], given: _Floats | None = None) -> _Floats:
+    def residuals(self, Z: NDArray[Any], given: Floats | None = None) -> Floats:
         """Remove what the environment, the target and any `given` columns explain."""
         basis = self._shared
         if given is not None:
@@ -114,7 +113,7 @@ class LinkTest:
         centred = self.sites.centre(Z)
         return centred - basis @ (basis.T @ centred)
 
-    def change(self, Z: NDArray[Any], given: _Floats | None = None) -> Change:
+    def change(self, Z: NDArray[Any], given: Floats | None = None) -> Change:
         batches = gen_batches(Z.shape[1], 1 + _CELLS_AT_ONCE // len(Z))
         parts = (self._change(self._comparable(Z[:, b]), given) for b in batches)
         return Change(*map(np.hstack, zip(*parts, strict=True)))
@@ -140,13 +139,13 @@ class LinkTest:
         with np.errstate(all="ignore"):
             return len(parts) > 1 and bool(stats.levene(*parts).pvalue < 0.01)
 
-    def _spreads(self, centred: _Floats) -> _Floats:
+    def _spreads(self, centred: Floats) -> Floats:
         """Return each environment's spread over the common one, steadied by a row."""
         squares = self.sites.sum(centred**2)
         common = squares.sum(axis=0).clip(1e-30) / len(centred)
         return np.sqrt((squares / common + 1) / self.sites.sizes[:, None])
 
-    def _robust_variances(self, residuals: _Floats) -> _Floats | None:
+    def _robust_variances(self, residuals: Floats) -> Floats | None:
         """Sum each score's parts by subject before they are squared."""
         if (clusters := self.sites.clusters) is None:
             return None
@@ -156,7 +155,7 @@ class LinkTest:
         parts = sparse.csr_array((cells.data, (pairs.index, cells.col)), shape)
         return Sites.of(pairs.names // n).sum((parts @ residuals) ** 2)
 
-    def _change(self, Z: NDArray[Any], given: _Floats | None) -> Change:
+    def _change(self, Z: NDArray[Any], given: Floats | None) -> Change:
         residuals = self.residuals(Z, given)
         scores = self._contrasts @ residuals
         robust = self._robust_variances(residuals)
@@ -180,7 +179,7 @@ class LinkTest:
         return Change(scores, statistic, p_value, size)
 
 
-def _span(columns: _Floats) -> _Floats:
+def _span(columns: Floats) -> Floats:
     """Return an orthonormal basis, which is empty where all is rounding error."""
     left, values, _ = linalg.svd(columns, full_matrices=False)
     return left[:, values > 1e-6]

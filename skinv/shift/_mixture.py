@@ -8,13 +8,11 @@ without the environments, which then only have to choose among a few of them.
 import warnings
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import softmax
 from sklearn.cluster import KMeans
 
+from .._core._types import Floats, Indices
 from ._links import LinkTest
-
-_Floats = NDArray[np.float64]
 
 _CLUSTERS, _STARTS, _STEPS = 8, 5, 15
 _CLUSTERED_COMPONENTS, _MOST_ROWS, _LEAST_ROWS = 30, 3000, 160
@@ -28,7 +26,7 @@ class Clusters:
     The rows must be in random order.
     """
 
-    def __init__(self, values: _Floats, test: LinkTest):
+    def __init__(self, values: Floats, test: LinkTest):
         self.values = values[:_MOST_ROWS]
         self.test = LinkTest(test.labels.take(slice(_MOST_ROWS)))
         strata = test.outcome.strata(self.test.labels.target)
@@ -69,7 +67,7 @@ class Clusters:
                 return False
         return True
 
-    def weights(self) -> _Floats | None:
+    def weights(self) -> Floats | None:
         """Return the mix of components that reads the mark, and least of all else.
 
         That is Fisher's discriminant, where the classes' own means count as noise.
@@ -82,7 +80,7 @@ class Clusters:
         weights = np.linalg.lstsq(rest.T @ rest, move[:, None], rcond=None)[0]
         return weights.astype(np.float64)
 
-    def _most_changing(self, memberships: _Floats) -> tuple[_Floats, float]:
+    def _most_changing(self, memberships: Floats) -> tuple[Floats, float]:
         """Return the mix of one clustering's columns whose link changes most."""
         changes = np.hsplit(self.test.change(memberships).scores, _STARTS)
         marks = []
@@ -93,9 +91,7 @@ class Clusters:
         return marks[statistics.argmax()], statistics.max()
 
 
-def _memberships(
-    values: _Floats, classes: NDArray[np.intp], start: NDArray[np.intp]
-) -> _Floats:
+def _memberships(values: Floats, classes: Indices, start: Indices) -> Floats:
     """Return each row's probability of each cluster, by EM.
 
     A row is its class's mean plus its cluster's, plus normal noise of one covariance.
@@ -123,7 +119,7 @@ def _memberships(
     return memberships
 
 
-def _whitened(memberships: _Floats, test: LinkTest) -> _Floats:
+def _whitened(memberships: Floats, test: LinkTest) -> Floats:
     """Mix the columns to be uncorrelated, and of one spread, within the classes."""
     residuals = test.residuals(memberships)
     variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))

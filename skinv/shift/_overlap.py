@@ -11,11 +11,12 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
 from .._core._sites import Sites
+from .._core._types import Indices
 
 _FOREST_ROWS, _FOREST_COLUMNS, _FOREST_ENVIRONMENTS = 5000, 200, 50
 
 
-def measure_overlap(features: NDArray[Any], index: NDArray[np.intp]) -> float:
+def measure_overlap(features: NDArray[Any], index: Indices) -> float:
     """Average over environments how mixed their rows' neighbourhoods are: 0 to 1."""
     _, index, sizes = np.unique(index, return_inverse=True, return_counts=True)
     if len(sizes) < 2:

@@ -15,12 +15,11 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import SplineTransformer, StandardScaler
 
-from .._core._sites import Rows
+from .._core._types import Floats, Indices
 from ._labels import Labels
 from ._price import measure_price
 
-_Floats = NDArray[np.float64]
-_Probe = Callable[[_Floats, Labels, _Floats], _Floats]
+_Probe = Callable[[Floats, Labels, Floats], Floats]
 
 _FOLDS, _FEW_COLUMNS, _MOST_TREE_CLASSES = 4, 15, 10
 _TREES = {
@@ -33,8 +32,8 @@ _TREES = {
 
 
 def best_held_out_prediction(
-    X: NDArray[Any], labels: Labels, chief: Rows | tuple[()] = ()
-) -> _Floats:
+    X: NDArray[Any], labels: Labels, chief: Indices | tuple[()] = ()
+) -> Floats:
     """Cross-fit a line, additive splines and boosted trees, and keep the best.
 
     The rows must be in random order. Of many columns, the splines and the trees get
@@ -56,7 +55,7 @@ def best_held_out_prediction(
     return predictions[np.argmax(scores)]
 
 
-def _cross_fit(probe: _Probe, X: _Floats, labels: Labels) -> _Floats:
+def _cross_fit(probe: _Probe, X: Floats, labels: Labels) -> Floats:
     """Predict each fold from the others. Unshuffled folds keep the rows' order."""
     folds = KFold(_FOLDS).split(X)
     return np.concatenate([probe(X[a], labels.take(a), X[b]) for a, b in folds])
@@ -67,7 +66,7 @@ def _count_classes(labels: Labels) -> int:
     return len(getattr(labels.outcome, "classes", ()))
 
 
-def _ridge(X: _Floats, labels: Labels, new: _Floats) -> _Floats:
+def _ridge(X: Floats, labels: Labels, new: Floats) -> Floats:
     ridge = RidgeCV(np.logspace(-1, 5, 7))
     if not _count_classes(labels):
         return ridge.fit(X, labels.target).predict(new)
@@ -76,7 +75,7 @@ def _ridge(X: _Floats, labels: Labels, new: _Floats) -> _Floats:
     return softmax(ridge.fit(X, indicators).predict(new), axis=1)
 
 
-def _trees(X: _Floats, labels: Labels, new: _Floats) -> _Floats:
+def _trees(X: Floats, labels: Labels, new: Floats) -> Floats:
     if not _count_classes(labels):
         regressor = HistGradientBoostingRegressor(**_TREES)
         return regressor.fit(X, labels.target).predict(new)

@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._text import in_words, printable
+from .._core._types import Floats, Mask
 from ._hidden import sharpened
 from ._links import CONFIRMING_RISK, LEAST_SIZE, LinkTest
 from ._search import Candidate
 from ._survey import TESTED_COMPONENTS, Survey
-
-_Floats = NDArray[np.float64]
 
 # No mark is read exactly, so this share of its change may stay behind.
 _TOLERANCE = 0.25
@@ -87,8 +86,8 @@ def _is_one_hidden_mark(survey: Survey, tested: NDArray[Any], first: Candidate) 
 
 
 def _still_changing(
-    test: LinkTest, tested: NDArray[Any], given: _Floats, least_size: float
-) -> NDArray[np.bool_]:
+    test: LinkTest, tested: NDArray[Any], given: Floats, least_size: float
+) -> Mask:
     """Mark the `tested` columns whose change the `given` ones don't explain."""
     least_p = CONFIRMING_RISK / tested.shape[1]
 
@@ -105,7 +104,7 @@ def _still_changing(
     return is_left
 
 
-def _marks(candidates: list[Candidate]) -> _Floats:
+def _marks(candidates: list[Candidate]) -> Floats:
     """Return the columns to hold fixed: of all shortcuts with levels, and of one other.
 
     Enough continuous directions would explain any change at all.

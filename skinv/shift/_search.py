@@ -5,18 +5,15 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from .._core._groups import rows_by_code
+from .._core._types import Floats, Indices
 from ._hidden import hidden_part_weights
 from ._links import CONFIRMING_RISK, LEAST_SIZE
 from ._mixture import CLUSTER_RISK, Clusters
 from ._shortcut import _Shortcut, joint_basis
 from ._survey import COLUMN_RISK, TESTED_COMPONENTS, Components, Survey
-
-_Floats = NDArray[np.float64]
-_Columns = NDArray[np.intp]
 
 _HIDDEN_COMPONENTS, _MOST_GROUPS, MOST_SHORTCUTS = 80, 12, 5
 _CORRELATION_ROWS, _RELATED = 5000, 0.3
@@ -26,7 +23,7 @@ _CLEAR_LEAD = 1.25
 
 class Candidate(NamedTuple):
     shortcut: _Shortcut
-    scores: _Floats
+    scores: Floats
     statistic: float
     p_value: float
 
@@ -47,7 +44,7 @@ class Search:
         )
         groups = self._groups(changed)
 
-        def of(columns: _Columns) -> Candidate:
+        def of(columns: Indices) -> Candidate:
             p_value = self.survey.verdict.p_value[columns].min()
             return self._candidate(Components.of(self.Z, columns), p_value)
 
@@ -71,7 +68,7 @@ class Search:
             candidates = self._marks_of_clusters(wide, candidates) + candidates
         return self._without_repeats(candidates)
 
-    def _holds_without(self, mix: Candidate, changed: _Columns) -> bool:
+    def _holds_without(self, mix: Candidate, changed: Indices) -> bool:
         """Tell whether the columns that show a change are just the tip of this one."""
         is_other = ~np.isin(mix.shortcut.columns, changed)
         others = replace(mix.shortcut, filters=mix.shortcut.filters * is_other[:, None])
@@ -79,7 +76,7 @@ class Search:
             self.test.change(others.scores(self.Z)).statistic.sum() > mix.statistic / 2
         )
 
-    def _groups(self, changed: _Columns) -> list[_Columns]:
+    def _groups(self, changed: Indices) -> list[Indices]:
         """Join features that move together within a class, or code the same column."""
         if not len(changed):
             return []
@@ -129,7 +126,7 @@ class Search:
         return [mark] if mark.statistic > to_beat else []
 
     def _along(
-        self, components: Components, p_value: float, weights: _Floats
+        self, components: Components, p_value: float, weights: Floats
     ) -> Candidate:
         filters = components.axes[:, : len(weights)] @ weights
         shortcut = _Shortcut.along(self.Z, components.columns, filters, self.n_strata)
@@ -161,7 +158,7 @@ class Search:
                 return max(best, along(weights), key=lambda each: each.statistic)
         return best
 
-    def _weights(self, values: _Floats) -> _Floats:
+    def _weights(self, values: Floats) -> Floats:
         """Return the mixes of the components in which the change stands out most."""
         change = self.test.change(values)
         is_used = change.p_value <= max(0.1 / values.shape[1], change.p_value.min())

@@ -1,15 +1,11 @@
 """Each environment's class shares, and the weights that would make them equal."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-_Floats = NDArray[np.float64]
-_Indices = NDArray[np.intp]
+from .._core._types import Floats, Indices
 
 
-def class_shares(
-    classes: _Indices, environments: _Indices, weights: _Floats
-) -> _Floats:
+def class_shares(classes: Indices, environments: Indices, weights: Floats) -> Floats:
     """Return the shares, with a row for each environment and a column for each class.
 
     They are posterior means under a Dirichlet prior that is centred on the overall
@@ -27,7 +23,7 @@ def class_shares(
     return (counts + prior_rows * overall) / (sizes + prior_rows)
 
 
-def common_shares(shares: _Floats) -> _Floats:
+def common_shares(shares: Floats) -> Floats:
     """Return the class shares to assume in a new environment, given the known ones'.
 
     Their mean tells as much of a new environment as 1 / correlation - 1 of its own rows
@@ -43,8 +39,8 @@ def common_shares(shares: _Floats) -> _Floats:
 
 
 def _effective_counts(
-    classes: _Indices, environments: _Indices, weights: _Floats
-) -> _Floats:
+    classes: Indices, environments: Indices, weights: Floats
+) -> Floats:
     """Count weighted rows, so that each environment has Kish's effective size."""
     counts = np.zeros((environments.max() + 1, classes.max() + 1))
     np.add.at(counts, (environments, classes), weights)
@@ -52,7 +48,7 @@ def _effective_counts(
     return counts * per_weight[:, None]
 
 
-def _intraclass_correlation(counts: _Floats) -> float:
+def _intraclass_correlation(counts: Floats) -> float:
     """Estimate it from how far Pearson's statistic exceeds its degrees of freedom."""
     n_environments, n_classes = counts.shape
     sizes, total = counts.sum(axis=1), counts.sum()

@@ -10,12 +10,11 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import gen_batches, indexable
 
-from .._core._checks import MatrixLike, count_rows
+from .._core._checks import count_rows
 from .._core._persistence import VersionedStateMixin
 from .._core._sklearn import take_rows
-from ..preprocessing import _Features
-
-_Floats = NDArray[np.float64]
+from .._core._types import Floats, Indices, MatrixLike
+from ..preprocessing import _FeatureEncoder
 
 _SAMPLE_ROWS, _CHUNK_ROWS, _MOST_PARTS = 3000, 4096, 20
 # Parts are distinct if they leave less than this share of the variance that as many
@@ -30,17 +29,17 @@ class _Shortcut(VersionedStateMixin):
     Unless the parts are distinct, as colours are, they only cut up a continuum.
     """
 
-    columns: NDArray[np.intp]
-    filters: _Floats
-    centres: _Floats
+    columns: Indices
+    filters: Floats
+    centres: Floats
     is_distinct: bool
 
     @classmethod
     def along(
         cls,
         Z: NDArray[Any],
-        columns: NDArray[np.intp],
-        filters: _Floats,
+        columns: Indices,
+        filters: Floats,
         n_strata: int,
     ) -> Self:
         """Scale the filters, and find the parts. The rows must be in random order."""
@@ -67,20 +66,20 @@ class _Shortcut(VersionedStateMixin):
         """Whether it is one feature's levels, and not two features added up."""
         return self.is_distinct and len(self.centres) <= self.filters.shape[1] + 1
 
-    def scores(self, Z: NDArray[Any]) -> _Floats:
+    def scores(self, Z: NDArray[Any]) -> Floats:
         return _project(Z, self.columns, self.filters)
 
-    def parts(self, scores: _Floats) -> NDArray[np.intp]:
+    def parts(self, scores: Floats) -> Indices:
         nearness = scores @ self.centres.T - (self.centres**2).sum(axis=1) / 2
         return nearness.argmax(axis=1)
 
-    def coarse(self, scores: _Floats) -> _Floats:
+    def coarse(self, scores: Floats) -> Floats:
         """Replace each score by its part's centre, or in a continuum, by its side."""
         if self.is_distinct or scores.shape[1] > 1:
             return self.centres[self.parts(scores)]
         return np.sign(scores - self.centres.mean())
 
-    def basis(self, scores: _Floats) -> _Floats:
+    def basis(self, scores: Floats) -> Floats:
         """Return columns in which the shortcut's evidence is taken to be linear."""
         indicators = np.eye(len(self.centres))[self.parts(scores)]
         if self.is_distinct:
@@ -89,8 +88,8 @@ class _Shortcut(VersionedStateMixin):
 
 
 def shortcut_scores(
-    features: _Features, shortcuts: list[_Shortcut], X: MatrixLike
-) -> list[NDArray[np.float64]]:
+    features: _FeatureEncoder, shortcuts: list[_Shortcut], X: MatrixLike
+) -> list[Floats]:
     """Score every row on each shortcut, without holding all their features at once."""
     (X,) = indexable(X)
     batches = gen_batches(count_rows(X), _CHUNK_ROWS)
@@ -99,11 +98,11 @@ def shortcut_scores(
     return [np.vstack(parts) for parts in zip(*scores, strict=True)]
 
 
-def joint_basis(shortcuts: list[_Shortcut], scores: list[_Floats]) -> _Floats:
+def joint_basis(shortcuts: list[_Shortcut], scores: list[Floats]) -> Floats:
     return np.hstack([s.basis(each) for s, each in zip(shortcuts, scores, strict=True)])
 
 
-def _project(Z: NDArray[Any], columns: NDArray[np.intp], filters: _Floats) -> _Floats:
+def _project(Z: NDArray[Any], columns: Indices, filters: Floats) -> Floats:
     # Padding the filters is cheaper than copying the columns.
     padded = np.zeros((Z.shape[1], filters.shape[1]), Z.dtype)
     padded[columns] = filters

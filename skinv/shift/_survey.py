@@ -8,17 +8,15 @@ from numpy.typing import NDArray
 from sklearn.decomposition import PCA
 from sklearn.utils import indexable
 
-from .._core._checks import MatrixLike, count_columns
-from .._core._sites import Rows, Sites
+from .._core._checks import count_columns
+from .._core._sites import Sites
 from .._core._sklearn import take_rows
+from .._core._types import Floats, Indices, MatrixLike
 from ..exceptions import ColumnWarning
-from ..preprocessing import _Features
+from ..preprocessing import _FeatureEncoder
 from ._columns import known_rows
 from ._labels import Labels
 from ._links import CONFIRMING_RISK, LinkTest
-
-_Floats = NDArray[np.float64]
-_Columns = NDArray[np.intp]
 
 _MOST_ROWS, _MOST_CELLS, _MOST_ENVIRONMENTS = 60_000, 40_000_000, 300
 # The chance of a false report, from the columns and from the principal components.
@@ -29,12 +27,12 @@ TESTED_COMPONENTS, _MOST_COMPONENTS = 20, 200
 class Components(NamedTuple):
     """The principal components of some columns: ``values = Z[:, columns] @ axes``."""
 
-    columns: _Columns
-    axes: _Floats
-    values: _Floats
+    columns: Indices
+    axes: Floats
+    values: Floats
 
     @classmethod
-    def of(cls, Z: NDArray[Any], columns: _Columns) -> Self:
+    def of(cls, Z: NDArray[Any], columns: Indices) -> Self:
         part = Z.take(columns, axis=1)
         most = np.clip(len(part) // 10, TESTED_COMPONENTS, _MOST_COMPONENTS)
         pca = PCA(min(most, *part.shape), random_state=0).fit(part)
@@ -48,7 +46,7 @@ def surveyed_rows(
     sites: Sites,
     rng: np.random.RandomState,
     most_cells: int = _MOST_CELLS,
-) -> Rows:
+) -> Indices:
     n_rows = np.clip(most_cells // max(1, n_columns), 2000, _MOST_ROWS)
     return sites.sample(n_rows, _MOST_ENVIRONMENTS, rng)
 
@@ -70,7 +68,9 @@ class Survey:
         self.X, self.labels = indexable(X)[0], labels
         self.rows = surveyed_rows(count_columns(X), labels.sites, rng, most_cells)
         sample = take_rows(self.X, self.rows)
-        self.features = _Features().fit(sample, sites=labels.sites.take(self.rows))
+        self.features = _FeatureEncoder().fit(
+            sample, sites=labels.sites.take(self.rows)
+        )
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             self.Z = self.features.transform(sample)  # callers tell of doubts, once
         self.test = LinkTest(labels.take(self.rows))
@@ -100,7 +100,7 @@ class Survey:
             text if len(self.rows) == len(self.labels.target) else f"a sample of {text}"
         )
 
-    def _beyond_gaps(self, sample: MatrixLike) -> _Columns:
+    def _beyond_gaps(self, sample: MatrixLike) -> Indices:
         """Drop the features whose link is only weaker where they are often missing."""
         changed, sources = self.verdict.changed, self.features.sources_
         if self.features.encoder_ is None or not len(changed):

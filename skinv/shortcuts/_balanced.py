@@ -21,15 +21,16 @@ from sklearn.utils import Tags, check_random_state, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from .._core._checks import MatrixLike, check_sample_weight, count_rows
+from .._core._checks import check_sample_weight, count_rows
 from .._core._groups import read_groups
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
 from .._core._sklearn import StrOptions, check_params, take_rows
+from .._core._types import Floats, Indices, MatrixLike
 from .._outcomes import Multiclass, training_target
 from ..exceptions import ShortcutWarning
 from ..model_selection._held_out import Dataset
-from ..preprocessing import _Features
+from ..preprocessing import _FeatureEncoder
 from ..shift._labels import Labels
 from ..shift._price import Price, describe_price, measure_price
 from ..shift._probes import best_held_out_prediction
@@ -39,10 +40,8 @@ from ..shift._shortcut import _Shortcut, joint_basis, shortcut_scores
 from ..shift._survey import Survey
 from ._default import default_estimator, unweighted_estimator
 from ._report import describe
-from ._site import _Calibration, _SiteLink
+from ._site import _SiteLink, _StableCalibration
 from ._weights import balancing_weights, label_shift_weights
-
-_Floats = NDArray[np.float64]
 
 _FOLDS, _CALIBRATION_ROWS, _CHECKED_ENVIRONMENTS = 4, 5000, 30
 
@@ -200,7 +199,7 @@ class ShortcutBalancedClassifier(
         self._features = survey.features
         self._outcome = Multiclass(self.classes_)  # with a logit for each class
         self._shortcuts: list[_Shortcut] = []
-        self._calibration: _Calibration | None = None
+        self._calibration: _StableCalibration | None = None
         self._fold_models: list[BaseEstimator] = []
         self._adapts_well = False
         self._cancels_lean = False
@@ -226,7 +225,7 @@ class ShortcutBalancedClassifier(
         self,
         X: MatrixLike,
         labels: Labels,
-        weights: _Floats | None,
+        weights: Floats | None,
     ) -> None:
         """Fit without removing anything, and adjust for label shift if asked to."""
         y = labels.target
@@ -254,7 +253,7 @@ class ShortcutBalancedClassifier(
         self,
         X: MatrixLike,
         labels: Labels,
-        weights: _Floats,
+        weights: Floats,
         rng: np.random.RandomState,
     ) -> Price:
         """Fit on the balanced rows, prepare for adapting, and return the price."""
@@ -272,7 +271,7 @@ class ShortcutBalancedClassifier(
 
         rows, logits = self._hold_out(estimator, data, rng)
         if len(np.unique(y[rows])) > 1:
-            self._calibration = _Calibration.fit(
+            self._calibration = _StableCalibration.fit(
                 logits, basis[rows], y[rows], weights[rows]
             )
             self._check_adapting(take_rows(X, rows), logits, y[rows], sites.take(rows))
@@ -285,7 +284,7 @@ class ShortcutBalancedClassifier(
         rows = rows[order]
         return self._price(labels.take(rows), logits[order], np.hstack(scores)[rows])
 
-    def _price(self, labels: Labels, logits: _Floats, scores: _Floats) -> Price:
+    def _price(self, labels: Labels, logits: Floats, scores: Floats) -> Price:
         """Score the held-out logits, alone and with the shortcuts' scores given back.
 
         That spares a second set of fits, without the weights.
@@ -310,7 +309,7 @@ class ShortcutBalancedClassifier(
 
     def _hold_out(
         self, estimator: BaseEstimator, data: Dataset, rng: np.random.RandomState
-    ) -> tuple[NDArray[np.intp], _Floats]:
+    ) -> tuple[Indices, Floats]:
         """Return enough rows to calibrate on, and their held-out logits.
 
         Each fit is left with a slight lean of its own on the shortcuts. The calibration
@@ -329,7 +328,7 @@ class ShortcutBalancedClassifier(
         return rows, logits
 
     def _check_adapting(
-        self, X: MatrixLike, logits: _Floats, y: Any, sites: Sites
+        self, X: MatrixLike, logits: Floats, y: Any, sites: Sites
     ) -> None:
         """See if adapting without labels helps in the training environments."""
         (stable, parts), gain = self._separate(X, logits), 0.0
@@ -355,13 +354,13 @@ class ShortcutBalancedClassifier(
             len(s.columns) > 1 and not s.is_distinct for s in shortcuts
         )
 
-    def _fit_link(self, stable: _Floats, parts: list[Any], y: Any = None) -> _SiteLink:
+    def _fit_link(self, stable: Floats, parts: list[Any], y: Any = None) -> _SiteLink:
         n_parts = [len(shortcut.centres) for shortcut in self._shortcuts]
         return _SiteLink.fit(stable, parts, n_parts, y)
 
     def _separate(
-        self, X: MatrixLike, logits: _Floats | None = None
-    ) -> tuple[_Floats, list[NDArray[np.intp]]]:
+        self, X: MatrixLike, logits: Floats | None = None
+    ) -> tuple[Floats, list[Indices]]:
         """Return the logits by the stable features alone, and each shortcut's parts."""
         assert self._calibration is not None
         if logits is None:
@@ -381,7 +380,7 @@ class ShortcutBalancedClassifier(
         return estimator.predict(X)
 
     @available_if(_estimator_has("predict_proba"))
-    def predict_proba(self, X: MatrixLike) -> _Floats:
+    def predict_proba(self, X: MatrixLike) -> Floats:
         """Return the probabilities, one column for each of ``classes_``."""
         estimator = self._fitted()
         if self._cancels_lean:
@@ -389,7 +388,7 @@ class ShortcutBalancedClassifier(
         return estimator.predict_proba(X)
 
     @available_if(_estimator_has("decision_function"))
-    def decision_function(self, X: MatrixLike) -> _Floats:
+    def decision_function(self, X: MatrixLike) -> Floats:
         """Return the scores: one for two classes, and else one for each class."""
         estimator = self._fitted()
         if not self._cancels_lean:
@@ -399,7 +398,7 @@ class ShortcutBalancedClassifier(
             return logits[:, 1] - logits[:, 0]
         return logits
 
-    def _stable_logits(self, X: MatrixLike) -> _Floats:
+    def _stable_logits(self, X: MatrixLike) -> Floats:
         return self._separate(X)[0]
 
     @available_if(_estimator_has("transform"))
@@ -432,7 +431,9 @@ class ShortcutBalancedClassifier(
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        inner = get_tags(_Features() if self.estimator is None else self.estimator)
+        inner = get_tags(
+            _FeatureEncoder() if self.estimator is None else self.estimator
+        )
         tags.input_tags, tags.transformer_tags = (
             inner.input_tags,
             inner.transformer_tags,
@@ -440,7 +441,7 @@ class ShortcutBalancedClassifier(
         return tags
 
 
-def _effective_share(weights: _Floats) -> float:
+def _effective_share(weights: Floats) -> float:
     """Return Kish's effective number of rows, over their number."""
     return float(weights.mean() ** 2 / np.mean(weights**2))
 

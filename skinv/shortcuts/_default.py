@@ -6,8 +6,9 @@ import numpy as np
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from .._core._checks import MatrixLike, count_columns, count_rows
-from ..preprocessing import _Features
+from .._core._checks import count_columns, count_rows
+from .._core._types import MatrixLike
+from ..preprocessing import _FeatureEncoder
 
 
 def default_estimator(X: MatrixLike, seed: Any, device: str = "auto") -> Pipeline:
@@ -24,7 +25,7 @@ def default_estimator(X: MatrixLike, seed: Any, device: str = "auto") -> Pipelin
         device=device,
         random_state=seed,
     )
-    return make_pipeline(_Features(), network)
+    return make_pipeline(_FeatureEncoder(), network)
 
 
 def unweighted_estimator(
@@ -37,7 +38,7 @@ def unweighted_estimator(
     network = InvariantMLPClassifier("erm", label_shift=label_shift, random_state=seed)
     if is_table:
         network.set_params(early_stopping=True, screening=True)
-        return make_pipeline(_Features(), network)
+        return make_pipeline(_FeatureEncoder(), network)
     # Wide arrays are scaled by their range, but the automatic L2 weight suits a spread
     # of 1.
-    return make_pipeline(_Features(), StandardScaler(), network)
+    return make_pipeline(_FeatureEncoder(), StandardScaler(), network)

@@ -11,9 +11,10 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._core._checks import MatrixLike, require_target
+from .._core._checks import require_target
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sklearn import StrOptions, check_params
+from .._core._types import MatrixLike
 from .._erasure import Erasing
 from ..exceptions import ShortcutWarning
 from ..shift._labels import Labels

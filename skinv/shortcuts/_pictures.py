@@ -3,16 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._core._checks import MatrixLike
+from .._core._types import Floats, MatrixLike
 from .._reporting._page import Table
 from .._reporting._plotting import PALETTE, legend_beside, legible, new_axes, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_Floats = NDArray[np.float64]
 
 MOST_ENVIRONMENTS = 40
 _CHANNELS = (1, 3, 4)
@@ -37,7 +35,7 @@ def _is_image(shape: tuple[int, ...]) -> bool:
     return len(shape) == 2 or has_channels
 
 
-def mosaic(direction: _Floats, ends: _Floats, shape: tuple[int, ...]) -> _Floats:
+def mosaic(direction: Floats, ends: Floats, shape: tuple[int, ...]) -> Floats:
     """Lay out two strips: each sign of the direction, then the rows at that end."""
     ends = np.nan_to_num(ends.reshape(2, len(ends) // 2, -1), posinf=0, neginf=0)
     ends = (ends - ends.min()) / (np.ptp(ends) or 1)
@@ -53,7 +51,7 @@ def mosaic(direction: _Floats, ends: _Floats, shape: tuple[int, ...]) -> _Floats
     return np.vstack([np.hstack(strip) for strip in framed]).astype(np.float32)
 
 
-def draw_ends(image: _Floats, ax: "Axes | None") -> "Axes":
+def draw_ends(image: Floats, ax: "Axes | None") -> "Axes":
     ax = new_axes(ax, (7.2, 2.6))
     ax.imshow(image, interpolation="nearest")
     height = len(image) / 2

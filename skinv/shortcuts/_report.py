@@ -8,14 +8,15 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state, check_scalar
 
-from .._core._checks import MatrixLike, as_keys, count_rows
+from .._core._checks import as_keys, count_rows
 from .._core._columns import fields_of
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._text import in_words, printable
+from .._core._types import Floats, Indices, MatrixLike
 from .._reporting import _page as page
 from .._reporting._report import Report, Table
 from ..preprocessing import read_table
@@ -30,7 +31,6 @@ from . import _pictures as pictures
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_Floats = NDArray[np.float64]
 
 _END_ROWS, _SHOWN_COLUMNS = 6, 10
 UNSEEN = (
@@ -83,8 +83,8 @@ class ShortcutReport(Report):
 
     found: bool
     columns: list[str]
-    directions: _Floats
-    _pictures: list[_Floats]
+    directions: Floats
+    _pictures: list[Floats]
     has_confounding: bool | None = None
 
     def plot_links(self, ax: Axes | None = None) -> Axes:
@@ -307,9 +307,7 @@ def _columns(survey: Survey) -> Table:
     return list(rows.values())[::-1]
 
 
-def _moves(
-    survey: Survey, columns: NDArray[np.intp], score: _Floats
-) -> tuple[_Floats, _Floats]:
+def _moves(survey: Survey, columns: Indices, score: Floats) -> tuple[Floats, Floats]:
     """Return how the features move with the score, both signed so that X moves up."""
     # Within a class, or the stable features would seem to move with it too.
     within = survey.test.residuals(score[:, None])[:, 0]
@@ -321,7 +319,7 @@ def _moves(
     return sign * moves + 0.0, sign * score
 
 
-def _led_by(survey: Survey, moves: _Floats, column: str) -> tuple[str, str]:
+def _led_by(survey: Survey, moves: Floats, column: str) -> tuple[str, str]:
     """Name a column's gaps or one level if that is meant, briefly and in a sentence."""
     features, strongest = survey.features, np.abs(moves).argmax()
     name, label = column, printable(features.labels()[strongest])
@@ -337,7 +335,7 @@ def _led_by(survey: Survey, moves: _Floats, column: str) -> tuple[str, str]:
     return name, what if is_alone else f"a mix of columns, led by {what}"
 
 
-def _ends(survey: Survey, number: int, rows: NDArray[np.intp]) -> Table:
+def _ends(survey: Survey, number: int, rows: Indices) -> Table:
     labels = survey.labels
     y = fields_of(labels.outcome.decode(labels.target[rows]))[0]
     environments = [labels.sites.keys[i] for i in labels.sites.index[rows]]
@@ -353,12 +351,12 @@ def _ends(survey: Survey, number: int, rows: NDArray[np.intp]) -> Table:
     ]
 
 
-def _reverses(links: _Floats, sites: Sites) -> bool:
+def _reverses(links: Floats, sites: Sites) -> bool:
     is_clear = np.abs(links) > np.maximum(0.1, 3.5 / np.sqrt(sites.n_subjects))
     return len(set(np.sign(links[is_clear & sites.counts]))) > 1
 
 
-def _finding(number: int, what: str, links: _Floats, sites: Sites) -> str:
+def _finding(number: int, what: str, links: Floats, sites: Sites) -> str:
     def at(i: np.intp) -> str:
         return f"{links[i]:.2f} in environment {printable(sites.keys[i])}"
 

@@ -10,28 +10,26 @@ from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 
 from .._core._persistence import VersionedStateMixin
+from .._core._types import Floats, Indices
 
-_Floats = NDArray[np.float64]
-_Parts = list[NDArray[np.intp]]
+_Parts = list[Indices]
 
 _MOST_ROWS, _MOST_STEPS = 20_000, 500
 LEAST_RETRAINING_ROWS, _ROUNDS = 300, 6
 
 
 @dataclass(eq=False)
-class _Calibration(VersionedStateMixin):
+class _StableCalibration(VersionedStateMixin):
     """Turns a balanced model's output into the probability given the stable features.
 
     It also sees the shortcuts, and so cancels what the model still makes of them.
     """
 
-    coef: _Floats
-    intercept: _Floats
+    coef: Floats
+    intercept: Floats
 
     @classmethod
-    def fit(
-        cls, logits: _Floats, basis: _Floats, y: NDArray[np.intp], weights: _Floats
-    ) -> Self:
+    def fit(cls, logits: Floats, basis: Floats, y: Indices, weights: Floats) -> Self:
         design, n_classes = _design(logits, basis), logits.shape[1]
         model = LogisticRegression(max_iter=1000).fit(design, y, weights)
         coef = np.zeros((n_classes, design.shape[1]))
@@ -41,11 +39,11 @@ class _Calibration(VersionedStateMixin):
         coef[known], intercept[known] = model.coef_, model.intercept_
         return cls(coef.T, intercept)
 
-    def logits(self, logits: _Floats, basis: _Floats) -> _Floats:
+    def logits(self, logits: Floats, basis: Floats) -> Floats:
         return log_softmax(_design(logits, basis) @ self.coef + self.intercept, axis=1)
 
 
-def _design(logits: _Floats, basis: _Floats) -> _Floats:
+def _design(logits: Floats, basis: Floats) -> Floats:
     centred = logits - logits.mean(axis=1, keepdims=True)
     return np.hstack([centred, 4 * softmax(logits, axis=1), basis])
 
@@ -59,12 +57,12 @@ class _SiteLink(VersionedStateMixin):
     2023). `p_value` tests that against no link at all.
     """
 
-    shares: list[_Floats]
+    shares: list[Floats]
     p_value: float = 1.0
 
     @classmethod
     def fit(
-        cls, logits: _Floats, parts: _Parts, n_parts: list[int], y: Any = None
+        cls, logits: Floats, parts: _Parts, n_parts: list[int], y: Any = None
     ) -> Self:
         """Maximise the likelihood by EM. `y` has any known classes, and -1 for none."""
         stable = softmax(logits, axis=1)
@@ -111,17 +109,17 @@ class _SiteLink(VersionedStateMixin):
 
 
 @dataclass(eq=False)
-class _Retrained(VersionedStateMixin):
+class _SelfTrained(VersionedStateMixin):
     """A linear model that learnt from the site's own predicted classes.
 
     Where the parts are blurred, it finds more of the shortcut than the search could.
     """
 
-    coef: _Floats
-    intercept: _Floats
+    coef: Floats
+    intercept: Floats
 
     @classmethod
-    def fit(cls, Z: NDArray[Any], logits: _Floats) -> Self | None:
+    def fit(cls, Z: NDArray[Any], logits: Floats) -> Self | None:
         step = 1 + len(Z) // _MOST_ROWS
         Z, logits = Z[::step], logits[::step]
         labels = logits.argmax(axis=1)
@@ -137,5 +135,5 @@ class _Retrained(VersionedStateMixin):
         both *= centred.std() / (Z @ both[:, :-1].T + both[:, -1]).std()
         return cls(both[:, :-1].T, both[:, -1])
 
-    def apply(self, Z: NDArray[Any], logits: _Floats) -> _Floats:
+    def apply(self, Z: NDArray[Any], logits: Floats) -> Floats:
         return (logits + Z @ self.coef + self.intercept) / 2

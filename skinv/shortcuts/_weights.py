@@ -1,18 +1,14 @@
 """Row weights under which environments and shortcuts say nothing of the class."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
+from .._core._types import Floats, Indices
 from ..shift._shares import class_shares
 
-_Floats = NDArray[np.float64]
 
-
-def label_shift_weights(
-    y: NDArray[np.intp], index: NDArray[np.intp], weights: _Floats
-) -> _Floats:
+def label_shift_weights(y: Indices, index: Indices, weights: Floats) -> Floats:
     """Give every environment the overall class shares, and keep the total weight."""
     y = np.unique(y, return_inverse=True)[1]
     shares = class_shares(y, index, weights)
@@ -22,8 +18,8 @@ def label_shift_weights(
 
 
 def balancing_weights(
-    basis: _Floats, y: NDArray[np.intp], index: NDArray[np.intp], weights: _Floats
-) -> _Floats:
+    basis: Floats, y: Indices, index: Indices, weights: Floats
+) -> Floats:
     """Give the overall class shares to every value of the shortcuts, everywhere."""
     weights = weights / weights.mean()
     y = np.unique(y, return_inverse=True)[1]
@@ -32,9 +28,7 @@ def balancing_weights(
     return _overlap_weights(model.predict_proba(design).clip(1e-9), y, weights)
 
 
-def _overlap_weights(
-    propensities: _Floats, y: NDArray[np.intp], weights: _Floats
-) -> _Floats:
+def _overlap_weights(propensities: Floats, y: Indices, weights: Floats) -> Floats:
     """Divide by the propensity of each row's own class, and scale to a mean of 1.
 
     That alone would let a few rows decide wherever a class is rare. So all rows there
@@ -47,7 +41,7 @@ def _overlap_weights(
     return balanced / balanced.mean()
 
 
-def _design(basis: _Floats, index: NDArray[np.intp]) -> sparse.csr_array:
+def _design(basis: Floats, index: Indices) -> sparse.csr_array:
     """Give each environment its own coefficients, shrunk towards common ones."""
     own = np.column_stack([basis, np.ones(len(basis))])
     n_rows, width = own.shape

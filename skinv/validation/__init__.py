@@ -3,7 +3,8 @@
 The manual shows these names in `skinv` and `skinv.inspection`.
 """
 
-from ._evidence import _Evidence as _Evidence  # saved files name it here
+from . import _migrations  # noqa: F401 (it registers its steps)
+from ._evidence import _HeldOutResults as _HeldOutResults  # saved files name it here
 from ._plot_calibration import EnvironmentCalibrationDisplay, PooledCalibrationDisplay
 from ._plot_decisions import DecisionCurveDisplay
 from ._plot_incidence import IncidenceDisplay

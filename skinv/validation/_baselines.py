@@ -13,10 +13,9 @@ from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 
-from .._core._checks import MatrixLike
-from .._core._sites import Rows, Split
+from .._core._types import Indices, MatrixLike, Split
 from .._outcomes import Measures
-from ..ensemble import _Hazards, _LinearRate
+from ..ensemble import _HazardModel, _LinearRate
 from ..linear_model import AnchorClassifier, AnchorRegressor
 from ..metrics._subsets import Scorer
 from ..model_selection._held_out import CrossFit, Dataset
@@ -27,7 +26,7 @@ _CONSTANTS = {
     "classification": DummyClassifier(),
     "regression": DummyRegressor(),
     "counts": DummyRegressor(),
-    "survival": _Hazards(),
+    "survival": _HazardModel(),
 }
 _WITHIN = " with an intercept for each environment"
 # Of each list, the better is taken, and a later list only if the scorers can judge none
@@ -51,8 +50,8 @@ _LINEAR: dict[str, list[dict[str, BaseEstimator]]] = {
     ],
     "survival": [
         {
-            "proportional hazards regression": _Hazards(_LinearRate()),
-            f"proportional hazards regression{_WITHIN}": _Hazards(_LinearRate(0)),
+            "proportional hazards regression": _HazardModel(_LinearRate()),
+            f"proportional hazards regression{_WITHIN}": _HazardModel(_LinearRate(0)),
         }
     ],
 }
@@ -135,7 +134,7 @@ class Baselines:
         keys = (name.removeprefix("neg_") for name in self._scorers)
         return [k for k in keys if k not in found or np.isnan(found[k].values).all()]
 
-    def _draw(self, rows: Rows, rng: np.random.Generator) -> Rows:
+    def _draw(self, rows: Indices, rng: np.random.Generator) -> Indices:
         """Take enough rows for a linear model, and one of each stratum."""
         if len(rows) <= _LINEAR_ROWS:
             return rows

@@ -7,10 +7,10 @@ import numpy as np
 from .._reporting._page import Table
 from ..metrics._comparison import Gain, mean_gain
 from ..metrics._names import everyday
-from ._evidence import _Evidence
+from ._evidence import _HeldOutResults
 
 
-def choose_best(evidence: _Evidence) -> str:
+def choose_best(evidence: _HeldOutResults) -> str:
     """Prefer a model that reliably beats the constant to one that does on average."""
 
     def rank(model: str) -> tuple[int, bool, float]:
@@ -20,7 +20,7 @@ def choose_best(evidence: _Evidence) -> str:
     return max(evidence.own, key=rank)
 
 
-def rivals(evidence: _Evidence) -> list[str]:
+def rivals(evidence: _HeldOutResults) -> list[str]:
     """Return the existing scores, and the models of a poorer form than the best."""
     form = evidence.merit(evidence.best)[0]
     return [
@@ -29,7 +29,7 @@ def rivals(evidence: _Evidence) -> list[str]:
     ]
 
 
-def compare_models(evidence: _Evidence) -> Table:
+def compare_models(evidence: _HeldOutResults) -> Table:
     """Set the models against the baselines, and the best against the user's others."""
     constant, linear, best = evidence.constant, evidence.linear, evidence.best
     pairs = [*product(evidence.own, filter(None, [constant, linear]))]
@@ -54,7 +54,7 @@ def compare_models(evidence: _Evidence) -> Table:
     ]
 
 
-def gain(evidence: _Evidence, *pair: str) -> Gain:
+def gain(evidence: _HeldOutResults, *pair: str) -> Gain:
     record, metric = evidence.record, evidence.criterion_of(*pair)
     ours, theirs = (evidence.measures[name][metric] for name in pair)
     if not (known := record.known(*pair)).all():
@@ -69,7 +69,7 @@ def gain(evidence: _Evidence, *pair: str) -> Gain:
     return mean_gain(ours, theirs, direction, record.sites, risk, variances)
 
 
-def _risk(evidence: _Evidence, model: str) -> float:
+def _risk(evidence: _HeldOutResults, model: str) -> float:
     """Any model of this form might be the one that is reported, so they share 5%."""
     form = evidence.merit(model)[0]
     return 0.05 / max(1, sum(evidence.merit(m)[0] == form for m in evidence.own))

@@ -4,16 +4,14 @@ The sets are the `sites` of a record: environments, or the subgroups of a column
 """
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special, stats
 
 from .._core._sites import Sites
+from .._core._types import Floats, Mask
 from .._outcomes import _Estimates
 from .._outcomes._estimates import INVERSES
 from .._reporting._page import Table
 from ..metrics import HeldOutPredictions
-
-_Floats = NDArray[np.float64]
 
 # The chance of a false alarm from each of the two tests, over all sets of rows.
 RISK = 0.015
@@ -47,7 +45,7 @@ def contrast(
 @np.errstate(divide="ignore", invalid="ignore")
 def level_test(
     record: HeldOutPredictions, model: str, sites: Sites, risk: float
-) -> tuple[_Floats, NDArray[np.bool_]]:
+) -> tuple[Floats, Mask]:
     """Return how far each level is too high, and whether that is clear and notable."""
     outcome = record.outcome
     size, variance = outcome.level_errors(
@@ -70,9 +68,7 @@ def level_test(
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _errs_more_often(
-    record: HeldOutPredictions, model: str, risk: float
-) -> NDArray[np.bool_]:
+def _errs_more_often(record: HeldOutPredictions, model: str, risk: float) -> Mask:
     """Test the ranks of the losses, so that a few wild rows can't condemn their set."""
     losses = record.outcome.loss(record.target, record.responses[model]["predict"])
     ranks, sizes = stats.rankdata(losses), record.sites.sizes
@@ -104,7 +100,7 @@ def _levels(
 @np.errstate(divide="ignore", invalid="ignore")
 def _worse(
     found: _Estimates, direction: int, sites: Sites, risk: float
-) -> tuple[NDArray[np.bool_], _Floats]:
+) -> tuple[Mask, Floats]:
     """Mark the scores that are clearly worse than the others', and return those."""
     is_worse, others = np.zeros(len(sites), bool), np.full(len(sites), np.nan)
     if (known := found.known(sites.counts)).sum() < 2:

@@ -7,12 +7,12 @@ from .._reporting._page import Table
 from .._reporting._small_cells import WITHHELD, SmallCells
 from ..metrics._names import everyday
 from ..shift._labels import Labels
-from ._evidence import _Evidence
+from ._evidence import _HeldOutResults
 from ._study import Study
 
 
 def public_tables(
-    evidence: _Evidence, study: Study, tables: dict[str, Table]
+    evidence: _HeldOutResults, study: Study, tables: dict[str, Table]
 ) -> dict[str, Table]:
     """Return those of the `tables` in which something is withheld."""
     found = {}
@@ -37,14 +37,16 @@ def public_tables(
     return found
 
 
-def _among_held_out(evidence: _Evidence, study: Study, groups: Sites) -> SmallCells:
+def _among_held_out(
+    evidence: _HeldOutResults, study: Study, groups: Sites
+) -> SmallCells:
     record = evidence.record
     subjects = study.counted().sites.take(record.rows).subjects
     labels = Labels(record.outcome, record.target, replace(groups, subjects=subjects))
     return labels.small_cells(study.min_cell_size)
 
 
-def _harmless(evidence: _Evidence) -> list[str]:
+def _harmless(evidence: _HeldOutResults) -> list[str]:
     """Name the main score and the verdicts, from which no count follows."""
     metrics = evidence.headline, evidence.outcome.headlines[0]
     scores = [everyday(m)[0] + end for m in metrics for end in ("", " low", " high")]

@@ -11,7 +11,7 @@ from .._reporting._page import Table
 from ..metrics._names import everyday
 from ..shortcuts import ShortcutReport
 from ._contrast import NOTABLE_LEVEL, level_test
-from ._evidence import _Evidence
+from ._evidence import _HeldOutResults
 from ._findings import Finding
 
 MOST_NAMED = 3
@@ -19,7 +19,7 @@ _WHOLE_RISK, _SLOPES, _CLEAR = 0.003, (0.8, 1.25), 3
 _MOST_ROWS, _MOST_SITES = 0.5, 0.7
 
 
-def level_fault(evidence: _Evidence, has_odd_levels: bool) -> int:
+def level_fault(evidence: _HeldOutResults, has_odd_levels: bool) -> int:
     """Return 1 if predictions run too high as a whole, -1 if too low, and else 0."""
     record, best, sites = evidence.record, evidence.best, evidence.sites
     (size,), (is_clear,) = level_test(record, best, sites.as_one(), _WHOLE_RISK)
@@ -32,7 +32,7 @@ def level_fault(evidence: _Evidence, has_odd_levels: bool) -> int:
     return int(np.sign(size)) if is_clear and is_general else 0
 
 
-def slope_fault(evidence: _Evidence) -> float | None:
+def slope_fault(evidence: _HeldOutResults) -> float | None:
     """Return the pooled calibration slope, if it is clearly and notably off."""
     metric = evidence.outcome.calibration[1]
     slope = evidence.forecast(evidence.best, metric).estimate
@@ -49,13 +49,13 @@ def slope_fault(evidence: _Evidence) -> float | None:
     return slope if is_clear and is_general else None
 
 
-def _excludes_the_ideal(evidence: _Evidence, metric: str) -> bool:
+def _excludes_the_ideal(evidence: _HeldOutResults, metric: str) -> bool:
     pooled, ideal = evidence.forecast(evidence.best, metric), evidence.about(metric)
     return not pooled.estimate_low <= (ideal.reference or 0) <= pooled.estimate_high
 
 
 def describe_calibration(
-    evidence: _Evidence, level: int, slope: float | None
+    evidence: _HeldOutResults, level: int, slope: float | None
 ) -> list[Finding]:
     outcome, faults = evidence.outcome, []
     if level:
@@ -81,7 +81,9 @@ def describe_calibration(
     return [Finding("calibration", f"{text}{', and '.join(faults)}.")] if faults else []
 
 
-def levels_in_words(evidence: _Evidence, predicted: float, observed: float) -> str:
+def levels_in_words(
+    evidence: _HeldOutResults, predicted: float, observed: float
+) -> str:
     if np.isnan(observed):
         return "the figures are withheld"
     return "{} predicted, {} observed".format(
@@ -89,7 +91,7 @@ def levels_in_words(evidence: _Evidence, predicted: float, observed: float) -> s
     )
 
 
-def describe_wild_rows(evidence: _Evidence) -> list[Finding]:
+def describe_wild_rows(evidence: _HeldOutResults) -> list[Finding]:
     record, best = evidence.record, evidence.best
     losses = record.outcome.loss(record.target, record.prediction(best))
     if not len(wild := record.outcome.wild_rows(losses)):
@@ -118,7 +120,7 @@ def odd_levels(diagnosis: Table, level: str) -> list[int]:
 
 
 def describe_environments(
-    evidence: _Evidence, diagnosis: Table, columns: Table
+    evidence: _HeldOutResults, diagnosis: Table, columns: Table
 ) -> list[Finding]:
     """Put into words what the `diagnosis` marks, which the plots draw too."""
     keys, label = evidence.sites.keys, everyday(evidence.headline)[0]
@@ -170,7 +172,7 @@ def describe_environments(
     return findings + scatter + _describe_columns(evidence, broken)
 
 
-def _describe_scatter(evidence: _Evidence) -> list[Finding]:
+def _describe_scatter(evidence: _HeldOutResults) -> list[Finding]:
     """Tell where more levels are off than chance allows, though none stands out."""
     metric = evidence.outcome.calibration[0]
     found = evidence.measures[evidence.best][metric]
@@ -186,7 +188,7 @@ def _describe_scatter(evidence: _Evidence) -> list[Finding]:
     return [Finding("quiet", text)]
 
 
-def _describe_columns(evidence: _Evidence, broken: Table) -> list[Finding]:
+def _describe_columns(evidence: _HeldOutResults, broken: Table) -> list[Finding]:
     if not broken:
         return []
     broken = sorted(broken, key=lambda row: -row["share"])

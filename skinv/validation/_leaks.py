@@ -9,10 +9,11 @@ from scipy.stats import rankdata
 
 from .._core._columns import fields_of
 from .._core._text import format_number
+from .._core._types import Indices
 from ..metrics._names import everyday
 from ..preprocessing._suspects import sample_rows
 from ..shift._labels import Labels
-from ._evidence import _Evidence
+from ._evidence import _HeldOutResults
 from ._findings import Finding
 
 # Of an AUC, or of a correlation of ranks.
@@ -77,12 +78,12 @@ def describe_twins(columns: dict[str, Any], labels: Labels) -> list[Finding]:
     ]
 
 
-def _alike(columns: list[NDArray[Any]]) -> NDArray[np.intp]:
+def _alike(columns: list[NDArray[Any]]) -> Indices:
     frame = pd.DataFrame(dict(enumerate(columns)))
     return pd.factorize(pd.util.hash_pandas_object(frame, index=False))[0]
 
 
-def _spread(rows: NDArray[np.intp], sites: NDArray[np.intp]) -> float:
+def _spread(rows: Indices, sites: Indices) -> float:
     """Return the share of rows that have twins, of which no two share a site."""
     sizes = np.bincount(rows)
     n_sites = np.bincount(
@@ -91,7 +92,7 @@ def _spread(rows: NDArray[np.intp], sites: NDArray[np.intp]) -> float:
     return float(sizes[(sizes > 1) & (n_sites == sizes)].sum() / len(rows))
 
 
-def describe_perfection(evidence: _Evidence) -> list[Finding]:
+def describe_perfection(evidence: _HeldOutResults) -> list[Finding]:
     """Doubt a model that hardly errs, where no column shows why."""
     outcome, best = evidence.outcome, evidence.best
     metric = "roc_auc" if "roc_auc" in evidence.measures[best] else "r2"

@@ -10,8 +10,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from .._core._checks import MatrixLike
 from .._core._nested import wrapped
+from .._core._types import MatrixLike
 from .._outcomes import Outcome, can_serve, estimator_task, read_target
 from ..preprocessing import read_amounts
 

@@ -14,7 +14,7 @@ from .._core._subjects import MIN_CELL_SIZE
 from .._outcomes import Outcome, Responses, is_timed, read_target
 from ..metrics import HeldOutPredictions
 from ..preprocessing._spelling import as_text, loosely
-from ._evidence import _Evidence
+from ._evidence import _HeldOutResults
 from ._faults import name_rows
 from ._models import check_names, unused_name
 from ._result import Validation
@@ -148,7 +148,7 @@ def validate_predictions(
         "We assessed predictions that were made elsewhere, and took them to be held "
         "out. As a baseline we took the average of all rows."
     )
-    evidence = _Evidence(
+    evidence = _HeldOutResults(
         record=record, measures=measures, constant=constant, existing=existing
     )
     return summarise(evidence, study)

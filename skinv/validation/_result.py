@@ -21,7 +21,7 @@ from ..metrics._estimates import Forecast
 from ..metrics._names import everyday
 from ..shift import ShiftDescription
 from ..shortcuts import ShortcutReport
-from ._evidence import COVERAGE, _Evidence
+from ._evidence import COVERAGE, _HeldOutResults
 from ._findings import Finding, in_order
 from ._layout import sections
 from ._shown import short_tables
@@ -99,7 +99,7 @@ class Validation(Report):
     methods: str
     shift: ShiftDescription | None = None
     shortcuts: ShortcutReport | None = None
-    _evidence: _Evidence
+    _evidence: _HeldOutResults
     _subject: str
 
     def __repr__(self) -> str:

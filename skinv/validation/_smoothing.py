@@ -1,20 +1,18 @@
 """A smooth curve of the outcome over the prediction, with its error."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
 
 from .._core._sites import Sites
+from .._core._types import Floats
 from .._outcomes import Outcome
-
-_Floats = NDArray[np.float64]
 
 _KNOTS, _STEPS = [0.05, 0.35, 0.65, 0.95], 25
 
 
 def smooth_curve(
-    outcome: Outcome, observed: _Floats, expected: _Floats, whole: Sites
-) -> _Floats:
+    outcome: Outcome, observed: Floats, expected: Floats, whole: Sites
+) -> Floats:
     """Regress on a natural spline of the raw score (Austin and Steyerberg 2019).
 
     Return a grid of predictions, the curve there, and the ends of its 95% band.
@@ -39,7 +37,7 @@ def smooth_curve(
     return np.vstack([grid, outcome.gradient_hessian(0 * lines, lines)[0]])
 
 
-def _basis(x: _Floats, knots: _Floats) -> _Floats:
+def _basis(x: Floats, knots: Floats) -> Floats:
     """Return cubic splines that each peak at one knot, and go on straight outside."""
     if len(knots) < 2:
         return np.ones((len(x), 1))

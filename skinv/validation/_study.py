@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._core._checks import MatrixLike, count_rows, is_missing
+from .._core._checks import count_rows, is_missing
 from .._core._sites import Sites
 from .._core._subjects import read_subjects
 from .._core._text import printable
+from .._core._types import Indices, MatrixLike
 from .._outcomes import Outcome, Responses
 from .._reporting._page import Table
 from .._reporting._small_cells import check_min_cell_size
@@ -45,7 +46,7 @@ class Study:
     thresholds: NDArray[Any] | None
     findings: list[Finding]
     min_cell_size: int
-    people: NDArray[np.intp] | None  # the subjects, or those that a column names
+    people: Indices | None  # the subjects, or those that a column names
     predictors: Columns = field(default_factory=dict)
     methods: list[str] = field(default_factory=list)
     unlike: Table = field(default_factory=list)

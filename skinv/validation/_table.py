@@ -10,9 +10,9 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 
 from .._auto._base import _BaseAuto
-from .._core._checks import MatrixLike
 from .._core._nested import unwrap
 from .._core._text import printable
+from .._core._types import MatrixLike
 from .._reporting._small_cells import without_cells
 from ..exceptions import ColumnWarning
 from ..preprocessing import _TableEncoder, find_suspects, read_table

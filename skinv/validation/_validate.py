@@ -13,20 +13,21 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
 
-from .._core._checks import MatrixLike, as_seed, count_rows
+from .._core._checks import as_seed, count_rows
 from .._core._groups import are_times
 from .._core._nested import brief, fingerprint, trainable_models
-from .._core._sites import Split, as_splits
+from .._core._sites import as_splits
 from .._core._sklearn import metric_of
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import in_words, printable
+from .._core._types import MatrixLike, Split
 from ..exceptions import EnvironmentWarning
 from ..metrics._resampled import check_scorers
 from ..model_selection import ForwardEnvironmentSplit
 from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
 from ..shift._labels import Labels
 from ._baselines import Baselines
-from ._evidence import _Evidence
+from ._evidence import _HeldOutResults
 from ._findings import Finding
 from ._known import describe_known_sites, knows_sites, without_known_sites
 from ._methods import describe_models, is_blend
@@ -213,7 +214,7 @@ def validate(
     study.findings += [Finding("note", text) for text in baselines.notes]
     study.methods += [design, *describe_models(fits, models, study.predictors)]
     study.methods.append(f"As baselines we took {baselines.design}.")
-    evidence = _Evidence(
+    evidence = _HeldOutResults(
         record=fits.record,
         measures=measures | baselines.measures,
         constant=baselines.constant,

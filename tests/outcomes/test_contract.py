@@ -58,7 +58,7 @@ def test_every_kind_has_a_case():
 
     tested = {type(outcome) for outcome, *_ in CASES.values()}
     # These have a target of several fields, and files of their own beside this one.
-    tested |= {kinds.Counts, kinds.Survival, kinds.Course}
+    tested |= {kinds.Counts, kinds.Survival, kinds.DiscreteTimeSurvival}
     assert family(kinds.Outcome) - tested == {kinds.Outcome, kinds.MultiOutput}
 
 

@@ -25,7 +25,7 @@ from skinv import (
     validate,
     validate_predictions,
 )
-from skinv.ensemble import _Hazards, _LinearRate
+from skinv.ensemble import _HazardModel, _LinearRate
 from skinv.exceptions import ColumnWarning
 from skinv.inspection import DecisionCurveDisplay, IncidenceDisplay
 from skinv.metrics import environment_scorer, horizon_scorer
@@ -36,7 +36,7 @@ from tests.outcomes.helpers import early_effect, follow_up, tied, whole_years
 
 
 def linear(**params):
-    return AutoSurvival(candidates={"linear": _Hazards(_LinearRate())}, **params)
+    return AutoSurvival(candidates={"linear": _HazardModel(_LinearRate())}, **params)
 
 
 @pytest.fixture(scope="module")
@@ -194,7 +194,7 @@ def test_adapting_finds_each_causes_factor(model):
 
 def test_explaining_and_simplifying():
     X, y, site, truth = follow_up(2500)
-    fast = _Hazards(_LinearRate())
+    fast = _HazardModel(_LinearRate())
     report = explain(fast, X, y, site, horizon=1, pos_label=2)
     assert report.to_frame("importance").index[0] == "x1"
     assert report.reasons(X[0]).attrs["prediction"] == pytest.approx(
@@ -336,7 +336,7 @@ def test_in_a_pipeline_in_a_search():
     pipeline = make_pipeline(
         make_table_encoder(), linear(known_sites=False, horizon=0.5)
     )
-    useless = {"constant": _Hazards()}
+    useless = {"constant": _HazardModel()}
     space = {"autosurvival__candidates": [useless, pipeline[-1].candidates]}
     scorer = environment_scorer(horizon_scorer(0.5), aggregate="mean")
     for search in [
@@ -397,7 +397,7 @@ def test_the_risk_at_the_horizon_is_right(make, effort):
 
 def test_tied_times_give_the_observed_risk_and_need_no_adapting():
     X, y, site, truth = whole_years()
-    alike = _Hazards().fit(X, y).predict_risk(X, np.array([1.0]))
+    alike = _HazardModel().fit(X, y).predict_risk(X, np.array([1.0]))
     assert_allclose(alike, truth.mean(), atol=0.003)
     model = linear(horizon=1, random_state=0).fit(X, y, site)
     assert_allclose(model.predict(X, site), truth, atol=0.02)
@@ -409,7 +409,7 @@ def test_an_early_effect_is_right_beside_a_competing_cause():
     X, y, _, _ = early_effect()
     is_other = y["event"] & (np.arange(len(y)) % 3 == 0)
     y = y.assign(event=y["event"] + 1 * is_other)
-    model = _Hazards(_LinearRate()).fit(X, y)
+    model = _HazardModel(_LinearRate()).fit(X, y)
     for cause in (1, 2):
         risks = model.predict_risk(X, np.array([0.5]), cause)[:, 0]
         happened = (y["event"] == cause) & (y["time"] <= 0.5)
@@ -419,4 +419,4 @@ def test_an_early_effect_is_right_beside_a_competing_cause():
 
 def test_weak_and_proportional_effects_are_left_to_the_learner():
     X, y, _, _ = follow_up(400, causes=1)
-    assert not _Hazards(_LinearRate()).fit(X, y).varying_
+    assert not _HazardModel(_LinearRate()).fit(X, y).varying_

@@ -150,7 +150,9 @@ def later_models() -> list:
     timed = skinv.AutoSurvival(effort="quick", random_state=0).fit(X, y, site)
     rates = skinv.AutoRegressor(loss="poisson", effort="quick", random_state=0)
     rates.fit(X, counts, site, exposure=years)
-    shifted = ensemble._Shifted(ensemble.AnchorBoostingRegressor(1, n_estimators=3))
+    shifted = ensemble._ShiftAugmentation(
+        ensemble.AnchorBoostingRegressor(1, n_estimators=3)
+    )
     line, learner = linear_model.AnchorClassifier(), timed.estimators_["linear"]
     cases = [
         (timed, {"groups": [0, 1, 9]}),

@@ -20,6 +20,7 @@ from pyreadstat import PyreadstatError, ReadstatError
 from python_calamine import CalamineError
 
 from ..._core._text import format_names
+from ..._core._types import Indices
 from ...preprocessing._kinds import are_units
 from .._notes import note
 from ._laid_out import read_text, read_workbook
@@ -45,7 +46,7 @@ _RAGGED = {"skip": "left out", "fill": "filled or cut"}
 class Block:
     """Some rows: their numbers in the file, and their cells by column."""
 
-    numbers: NDArray[np.intp]
+    numbers: Indices
     cells: dict[str, NDArray[Any]]
 
     def take(self, rows: NDArray[Any]) -> "Block":
@@ -104,7 +105,7 @@ class Table:
     def at(self, number: int) -> str:
         return f"on line {number}" if self.separator else f"in row {number}"
 
-    def count(self, what: str, numbers: Sequence[int] | NDArray[np.intp]) -> None:
+    def count(self, what: str, numbers: Sequence[int] | Indices) -> None:
         """Add these rows to the note that starts with `what`."""
         if len(numbers):
             n_rows, first = self.tally.get(what, (0, self.at(numbers[0])))

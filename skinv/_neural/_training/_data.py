@@ -11,9 +11,9 @@ from scipy import sparse
 from skorch.dataset import Dataset
 from torch import Tensor
 
-from ..._core._checks import MatrixLike
+from ..._core._types import Floats, Indices, MatrixLike
 from ..._kernels import send
-from ._sampling import BalancedSampler, Indices
+from ._sampling import BalancedSampler
 from ._sparse import SparseRows
 
 # A batch of all rows is served this many times more before it is shuffled anew.
@@ -65,7 +65,7 @@ class TrainingData:
         self,
         X: MatrixLike,
         targets: NDArray[Any],
-        weights: NDArray[np.float64],
+        weights: Floats,
         environments: Indices,
         device: torch.device,
         dtype: torch.dtype,

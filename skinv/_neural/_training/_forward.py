@@ -3,17 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from sklearn.utils import gen_batches
 from torch import Tensor
 
+from ..._core._types import Floats, Indices
 from ...penalties import Batch
 from ._data import Inputs, TrainingData
 from ._intercepts import at_common_level
 from ._modules import EncoderWithHead
-from ._sampling import Indices
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ def forward_pass(
 @torch.no_grad()
 def predict_rows(
     network: EncoderWithHead, data: TrainingData, rows: Indices, batch_size: int
-) -> NDArray[np.float64]:
+) -> Floats:
     """Return class probabilities, or one standardised target, with intercepts."""
     network.eval()
     predictions = []

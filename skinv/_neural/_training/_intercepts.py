@@ -1,9 +1,9 @@
 """An intercept for each environment, which only training sees."""
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
+
+from ..._core._types import Floats
 
 # Adam moves every parameter by about the learning rate. A share has a range of 1, where
 # a weight's is nearer a tenth, so it is stored at that scale.
@@ -21,7 +21,7 @@ class EnvironmentIntercepts(nn.Module):
 
     levels: Tensor
 
-    def __init__(self, levels: NDArray[np.float64]):
+    def __init__(self, levels: Floats):
         super().__init__()
         self.register_buffer("levels", torch.tensor(levels), persistent=False)
         self.explained = nn.Parameter(torch.zeros(()))

@@ -19,6 +19,7 @@ from skorch.callbacks import (
 from skorch.utils import TeeGenerator
 from torch import Tensor
 
+from ..._core._types import Indices
 from ._callbacks import (
     FlushTinyWeights,
     RestartAfterWarmup,
@@ -60,7 +61,7 @@ class TrainingLoop(NeuralNet):
         return tags
 
     @property
-    def classes_(self) -> NDArray[np.intp]:
+    def classes_(self) -> Indices:
         return np.arange(self.plan.n_classes or 0)
 
     def predict(self, X: Any) -> NDArray[Any]:

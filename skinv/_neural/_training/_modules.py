@@ -13,7 +13,7 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..._core._checks import MatrixLike
+from ..._core._types import Indices, MatrixLike
 from ..._erasure._maps import Factors
 from ..._kernels import seeded_linear
 from ._intercepts import EnvironmentIntercepts
@@ -108,7 +108,7 @@ class EncoderWithHead(nn.Module):
         """Have an MLP's first layer read its inputs as those steps would leave them."""
         self._first.erased = nn.Sequential(*map(_Erased, reversed(steps)))
 
-    def ignore(self, columns: NDArray[np.intp]) -> None:
+    def ignore(self, columns: Indices) -> None:
         """Have an MLP's first layer skip those inputs, and set their weights to 0."""
         first = self._first
         first.kept = torch.tensor(np.delete(np.arange(first.in_features), columns))

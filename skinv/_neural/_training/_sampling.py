@@ -1,11 +1,9 @@
 """Which rows make up each batch."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._core._groups import balanced_counts, rows_by_code
-
-Indices = NDArray[np.intp]
+from ..._core._types import Floats, Indices
 
 # With fewer rows of each environment than this, a batch holds fewer environments...
 _ENOUGH_ROWS = 32
@@ -22,7 +20,7 @@ def environments_per_batch(sizes: Indices, batch_size: int) -> int:
 
 
 def rows_per_environment(
-    sizes: Indices, batch_size: int, efficiency: NDArray[np.float64] | float = 1.0
+    sizes: Indices, batch_size: int, efficiency: Floats | float = 1.0
 ) -> float:
     """Return the harmonic mean of a batch's effective counts: it governs the noise."""
     n_chosen = environments_per_batch(sizes, batch_size)

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from ..._core._checks import MatrixLike
+from ..._core._types import MatrixLike
 
 _MAX_DENSITY = 0.2
 # Below this many entries in a batch, a dense product is too quick to be worth saving.

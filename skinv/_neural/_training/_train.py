@@ -11,6 +11,7 @@ from skorch.callbacks import (
 from torch import nn
 from tqdm.auto import tqdm
 
+from ..._core._types import Indices
 from ...penalties._batch import class_probabilities
 from ._callbacks import (
     AfterWarmup,
@@ -24,7 +25,6 @@ from ._data import Batches, TrainingData
 from ._loop import TrainingLoop
 from ._modules import EncoderWithHead, MLPEncoder
 from ._plan import TrainingPlan
-from ._sampling import Indices
 
 _UNRECORDED = {"batches", "dur", "train_loss_best", "valid_loss_best"}
 

@@ -9,11 +9,12 @@ from sklearn.base import BaseEstimator, clone
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
+from .._core._types import Floats
 
 _COPIES, _REACH, _MOST_SITES = 3, 0.7, 100
 
 
-class _Shifted(VersionedStateMixin, BaseEstimator):
+class _ShiftAugmentation(VersionedStateMixin, BaseEstimator):
     """Fits on copies of the rows, each moved as the environments' means differ.
 
     It then leans less on what tells the environments apart. `jitter` adds plain noise,
@@ -50,5 +51,5 @@ class _Shifted(VersionedStateMixin, BaseEstimator):
     def predict(self, X: NDArray[Any]) -> NDArray[Any]:
         return self.estimator_.predict(X)
 
-    def predict_proba(self, X: NDArray[Any]) -> NDArray[np.float64]:
+    def predict_proba(self, X: NDArray[Any]) -> Floats:
         return self.estimator_.predict_proba(X)

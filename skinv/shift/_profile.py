@@ -7,15 +7,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import special
 
 from .._core._columns import clip_outliers
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
+from .._core._types import Floats, Mask
 from ..preprocessing._cells import Column, Columns
-
-_Floats = NDArray[np.float64]
 
 _RISK, _TESTED_ROWS, _LEAST_ROWS = 1e-3, 1000, 10
 _FEW_VALUES, _MOST_LEVELS, _WEEKS = 10, 1000, 54
@@ -32,7 +30,7 @@ class Fault(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Usual(VersionedStateMixin):
+class _ReferenceProfile(VersionedStateMixin):
     """Summaries of each column, with room for how much the environments differ.
 
     The first of the `names` are numbers, which have `limits` for a cell, `middles` for
@@ -43,12 +41,12 @@ class _Usual(VersionedStateMixin):
     """
 
     names: list[str]
-    limits: _Floats
-    middles: _Floats
-    smallest: _Floats
+    limits: Floats
+    middles: Floats
+    smallest: Floats
     levels: dict[str, list[str]]
-    gaps: _Floats
-    strange: _Floats
+    gaps: Floats
+    strange: Floats
     lively: list[str]
 
     @classmethod
@@ -119,9 +117,7 @@ class _Usual(VersionedStateMixin):
         }
         return [Fault(self.names[j], *found[j]) for j in sorted(found)]
 
-    def _cells(
-        self, columns: Columns, rows: slice
-    ) -> tuple[_Floats, NDArray[np.bool_], NDArray[np.bool_]]:
+    def _cells(self, columns: Columns, rows: slice) -> tuple[Floats, Mask, Mask]:
         values, width = (
             [columns[name][rows] for name in self.names],
             self.limits.shape[1],
@@ -139,7 +135,7 @@ class _Usual(VersionedStateMixin):
         return numbers, is_gap, is_strange
 
     def _beyond(
-        self, cells: NDArray[np.bool_], worst: _Floats, excess: float
+        self, cells: Mask, worst: Floats, excess: float
     ) -> list[tuple[int, float]]:
         """Return the columns whose share passes the worst environment's, and chance."""
         counts, n_rows = cells.sum(axis=0), len(cells)
@@ -151,7 +147,7 @@ class _Usual(VersionedStateMixin):
             (j, int(counts[j]) / n_rows) for j in places[chances * len(worst) < _RISK]
         ]
 
-    def _moved(self, numbers: _Floats) -> dict[int, tuple[str, float]]:
+    def _moved(self, numbers: Floats) -> dict[int, tuple[str, float]]:
         """Find another unit or a swap, where each cell alone may look ordinary."""
         ordered, counts = np.sort(numbers, axis=0), np.sum(~np.isnan(numbers), axis=0)
         places = (counts * np.array([[0.1], [0.5], [0.9]])).astype(np.intp)
@@ -175,13 +171,13 @@ class _Usual(VersionedStateMixin):
         return found
 
 
-def _is_lively(values: _Floats, sites: Sites) -> bool:
+def _is_lively(values: Floats, sites: Sites) -> bool:
     n_values = pd.Series(values).groupby(sites.index).agg(["nunique", "count"])
     varies = (n_values["nunique"] > 1) | (n_values["count"] < _LEAST_ROWS)
     return bool(varies.all()) and len(pd.unique(values)) > _WEEKS
 
 
-def _bounds(values: _Floats, sites: Sites) -> list[tuple[float, float]]:
+def _bounds(values: Floats, sites: Sites) -> list[tuple[float, float]]:
     """Return the `limits`, the `middles` and the `smallest` of a column of numbers."""
     is_known = np.isfinite(values)
     values, sites = values[is_known], sites.take(is_known)

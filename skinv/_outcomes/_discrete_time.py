@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._core._checks import MatrixLike
 from .._core._nested import through
 from .._core._text import format_names
-from ._base import Floats, Responses, Target
+from .._core._types import Floats, Indices, Mask, MatrixLike
+from ._base import Responses, Target
 from ._stays import Stays
 from ._survival import Survival, predict_risks
 
@@ -18,7 +17,7 @@ _CELLS, _STEPS, _FLOOR = 40, 8, 1e-5
 
 
 @dataclass(eq=False, kw_only=True)
-class Course(Survival):
+class DiscreteTimeSurvival(Survival):
     """A prediction holds risks by row, cause and one of the `times`.
 
     The loss is the log loss of what was seen up to the time `until`: a cause in some
@@ -71,7 +70,7 @@ class Course(Survival):
         before = own[:, (cells - 1).clip(0)] * (cells > 0)
         return before + shares * (own[:, cells] - before)
 
-    def _cells(self, times: Floats) -> tuple[NDArray[np.intp], Floats]:
+    def _cells(self, times: Floats) -> tuple[Indices, Floats]:
         """Return the cell that holds each time, and the share of it that is past."""
         cells = np.searchsorted(self.times[:-1], times)
         starts = np.r_[-1, self.times][cells]
@@ -83,7 +82,7 @@ class Course(Survival):
         is_event = np.asarray(self.events(target).any(axis=1))
         return Stays(cells, np.where(is_event, 0.5, shares), is_event, len(self.times))
 
-    def events(self, target: Target) -> NDArray[np.bool_]:
+    def events(self, target: Target) -> Mask:
         is_within = target["time"] <= self.times[-1]
         return (target["event"] * is_within)[:, None] == self.causes
 

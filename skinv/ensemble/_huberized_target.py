@@ -8,20 +8,19 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 
 from .._core._persistence import VersionedStateMixin
 from .._core._routing import fit_routed
-
-_Floats = NDArray[np.float64]
+from .._core._types import Floats
 
 # Errors are clipped at this many times their median size.
 _ROUNDS, _REACH = 3, 2.5
 
 
-class _TamedTarget(VersionedStateMixin, RegressorMixin, BaseEstimator):
+class _HuberizedTarget(VersionedStateMixin, RegressorMixin, BaseEstimator):
     """Refits on its own predictions plus the clipped errors, towards Huber's fit."""
 
     def __init__(self, estimator: BaseEstimator):
         self.estimator = estimator
 
-    def fit(self, X: NDArray[Any], y: _Floats, sample_weight: _Floats) -> Self:
+    def fit(self, X: NDArray[Any], y: Floats, sample_weight: Floats) -> Self:
         predicted = np.full(len(y), np.median(y))
         for _ in range(_ROUNDS):
             reach = _REACH * np.median(np.abs(y - predicted))
@@ -31,5 +30,5 @@ class _TamedTarget(VersionedStateMixin, RegressorMixin, BaseEstimator):
             predicted = self.predict(X)
         return self
 
-    def predict(self, X: NDArray[Any]) -> _Floats:
+    def predict(self, X: NDArray[Any]) -> Floats:
         return self.estimator_.predict(X)

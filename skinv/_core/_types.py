@@ -1,0 +1,15 @@
+"""The type aliases that several packages share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Floats32 = NDArray[np.float32]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+# The training rows and the test rows of one fold.
+Split = tuple[Indices, Indices]
+# An array, a sparse matrix, a data frame or a list of rows. They share no base class.
+MatrixLike = Any

@@ -1,0 +1,6 @@
+"""The steps that bring this package's saved objects up to today's format."""
+
+from .._core._migration import added_attributes
+from ._report import Report
+
+added_attributes(Report, to=5, _suppressed={}, _min_cell_size=1)
