@@ -1,4 +1,8 @@
-"""Slow, obvious float64 formulas, written from the definitions."""
+"""Slow, obvious float64 formulas, written from the definitions.
+
+The tests compare the penalties and EIRS with these. Each penalty has a function of its
+class's name in lower case, which takes the penalty and a `Rows`.
+"""
 
 from itertools import combinations
 
@@ -16,7 +20,9 @@ def scale_gamma(z, gamma_scale):
 
 
 def label_matrix(y):
-    return y if y.dtype.kind == "f" else (y[:, None] == np.unique(y)).astype(float)
+    if y.dtype.kind == "f":
+        return y
+    return (y[:, None] == np.unique(y)).astype(float)
 
 
 def expected_labels(z, y, groups, gamma, w=None):
@@ -36,25 +42,34 @@ def expected_labels(z, y, groups, gamma, w=None):
 
 def eirs(z, y, groups, gamma, w=None, reduction="mean"):
     w = np.ones(len(z)) if w is None else w
-    terms, weights = [], []
+    terms = []
+    weights = []
     for row, weight in zip(expected_labels(z, y, groups, gamma, w), w, strict=True):
         for a, b in combinations(row, 2):
             if not np.isnan(a + b).any():
                 gap = np.abs(a - b)
                 terms.append(gap.mean() if y.dtype.kind == "f" else gap.sum() / 2)
                 weights.append(weight)
-    return np.average(terms, weights=weights) if reduction == "mean" else sum(terms)
+    if reduction == "sum":
+        return sum(terms)
+    return np.average(terms, weights=weights)
 
 
 class Rows:
     """A batch in NumPy: features h, output z, targets y, weights w, environments."""
 
     def __init__(self, h, z, y, w, groups):
-        self.h, self.z, self.y, self.w, self.groups = h, z, y, w, groups
+        self.h = h
+        self.z = z
+        self.y = y
+        self.w = w
+        self.groups = groups
         self.masks = [groups == name for name in np.unique(groups)]
 
     def probabilities(self, z):
-        return special.softmax(np.hstack([0 * z, z]) if z.shape[1] == 1 else z, axis=1)
+        if z.shape[1] == 1:  # the first of two classes has the logit 0
+            z = np.hstack([np.zeros_like(z), z])
+        return special.softmax(z, axis=1)
 
     def losses(self, z):
         if self.y.dtype.kind == "f":
@@ -72,16 +87,15 @@ class Rows:
 
     def slope(self, direction, step=1e-5):
         """Each row's derivative of the loss along a direction of the output."""
-        ahead, behind = (self.losses(self.z + s * direction) for s in (step, -step))
+        ahead = self.losses(self.z + step * direction)
+        behind = self.losses(self.z - step * direction)
         return (ahead - behind) / (2 * step)
 
 
 def _gamma(penalty, z):
-    return (
-        scale_gamma(z, penalty.gamma_scale)
-        if penalty.gamma == "scale"
-        else penalty.gamma
-    )
+    if penalty.gamma == "scale":
+        return scale_gamma(z, penalty.gamma_scale)
+    return penalty.gamma
 
 
 def erm(penalty, rows):
@@ -96,13 +110,14 @@ def leir(penalty, rows):
 
 def mmd(penalty, rows):
     z = rows.h if penalty.layer == "representation" else rows.z
-    gram, w = kernel(z, z, _gamma(penalty, z)), rows.w.copy()
+    gram = kernel(z, z, _gamma(penalty, z))
+    w = rows.w.copy()
     if penalty.mode == "weighted":
         for i in range(len(w)):
             same_class = rows.y == rows.y[i]
             prior = np.average(same_class, weights=rows.w)
             w[i] *= prior / rows.mean(same_class, rows.groups == rows.groups[i])
-    strata = [True]
+    strata = [np.ones(len(w), dtype=bool)]
     if penalty.mode == "conditional":
         strata = [rows.y == c for c in np.unique(rows.y)]
     means = []
@@ -116,7 +131,8 @@ def mmd(penalty, rows):
 
 def clove(penalty, rows):
     p = rows.probabilities(rows.z)
-    r, c = p.max(axis=1), p.argmax(axis=1) == rows.y
+    r = p.max(axis=1)
+    c = (p.argmax(axis=1) == rows.y).astype(float)
     terms = np.outer(c - r, c - r) * np.exp(-abs(r[:, None] - r) / penalty.width)
     return sum(
         np.average(terms, weights=np.outer(rows.w * m, rows.w * m)) for m in rows.masks
@@ -157,10 +173,12 @@ def groupdro(penalty, rows, n_steps=0):
 def eqrm(penalty, rows):
     risks = rows.risks()
     width = 1.06 * risks.std(ddof=1) * len(risks) ** -0.2
+    log_tail = penalty.log_tail
+    if log_tail is None:
+        log_tail = np.log1p(-penalty.quantile)
 
     def excess(x):
         tails = stats.norm.logsf(x, risks, width)
-        log_tail = penalty.log_tail or np.log1p(-penalty.quantile)
         return np.logaddexp.reduce(tails) - np.log(len(risks)) - log_tail
 
     return optimize.brentq(excess, -1e3, 1e3, xtol=1e-13) - risks.mean()

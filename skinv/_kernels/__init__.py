@@ -1,13 +1,16 @@
-"""Tensor maths under the penalties and metrics. Nothing here holds an n x n matrix."""
+"""Kernel sums and sums by environment, as plain tensor functions.
 
-from ._device import send
+The penalties call them in training, and `skinv.metrics.eirs` when it scores. None of
+them holds the whole n x n kernel matrix in memory.
+"""
+
 from ._eirs import label_columns, leir_term
 from ._laplace import laplace_quadratic_form
-from ._layers import seeded_linear
 from ._mmd import fourier_features, mmd_of_features, mmd_term
 from ._points import LabelledPoints
 from ._segments import Segments
 from ._tiles import Term, kernel_sum, median_heuristic, sample_queries
+from ._torch import seeded_linear, send
 
 __all__ = [
     "LabelledPoints",

@@ -1,4 +1,14 @@
-"""E_K, EIRS and LEIR (Eyre, Zemel and Creager 2022) on kernel tiles."""
+"""The formulas of EIRS and LEIR (Eyre, Zemel and Creager 2022).
+
+E_K(i, e), the expected label of row i in environment e, is the mean label of e's other
+rows, weighted by their Gaussian kernel K with row i: a Nadaraya-Watson estimate. EIRS
+adds up the distance between E_K(i, e) and E_K(i, e') over all rows and all pairs of
+environments. The LEIR penalty is EIRS plus a multiple of the mean of K, the Gram term.
+
+K comes in *tiles*, which hold log K between all rows (axis 0) and a few of them, the
+*queries* (axis 1). Rows are sorted by environment, as `segments` describes. The callers
+are `penalties.LEIR` and, for `metrics.eirs`, `LabelledPoints`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,16 +18,17 @@ import torch
 from torch import Tensor
 
 from .._core._types import Indices
-from ._device import send
 from ._segments import Segments
 from ._tiles import Term, centered, fill_own, log_floor, log_kernel_tiles
+from ._torch import send
 
 
 def label_columns(targets: Tensor, n_classes: int | None, dtype: torch.dtype) -> Tensor:
-    """Encode targets so that the L1 distance of two means is their disagreement.
+    """Encode targets as (rows, columns), so that EIRS can use the L1 distance.
 
-    That is half the L1 distance between class distributions, or the absolute
-    difference averaged over a regression's outputs.
+    The L1 distance between two means of the result is the total variation distance
+    between class distributions. In regression, where `n_classes` is None, it is the
+    absolute difference averaged over the outputs.
     """
     if n_classes is None:
         return targets.to(dtype) / targets.shape[1]
@@ -27,8 +38,11 @@ def label_columns(targets: Tensor, n_classes: int | None, dtype: torch.dtype) ->
     return (targets[:, None] == classes).to(dtype) / 2
 
 
-def _with_mass(labels: Tensor, weights: Tensor) -> Tensor:
-    """Weigh the labels and append the weights: one product then gives both sums."""
+def _weighted_columns(labels: Tensor, weights: Tensor) -> Tensor:
+    """Return the weighted labels, with the weights as a last column.
+
+    One matrix product with K then gives both E_K's numerators and its denominator.
+    """
     return torch.cat([labels * weights[:, None], weights[:, None]], dim=1)
 
 
@@ -37,52 +51,71 @@ def _neighbour_sums(
 ) -> tuple[Tensor, Tensor]:
     """Sum `columns` over each query's other rows, by environment, weighted by K.
 
-    K is divided by its peak in each environment, so that far rows don't give 0/0,
-    and the tile is overwritten with those ratios. Returns the sums (environments,
-    columns, queries) and the log peaks (environments, 1, queries).
+    As in a stable softmax, K is divided by its peak in each environment, so that far
+    rows don't give 0/0. The tile is overwritten with those ratios. Returns the sums
+    (environments, columns, queries) and the log peaks (environments, 1, queries).
     """
+    # A row is not its own neighbour, so it must set no peak and add to no sum.
     fill_own(tile, queries, torch.finfo(tile.dtype).min)
-    peaks = []
+    log_peaks = []
     for block in segments.blocks(tile):
-        peaks.append(block.amax(dim=1, keepdim=True))
-        block.sub_(peaks[-1])
+        log_peak = block.amax(dim=1, keepdim=True)
+        block.sub_(log_peak)
+        log_peaks.append(log_peak)
     tile.clamp_(min=log_floor(tile.dtype)).exp_()
     fill_own(tile, queries, 0)
-    return segments.outer_sum(columns, tile), torch.cat(peaks)
+    return segments.outer_sum(columns, tile), torch.cat(log_peaks)
 
 
 def expected_labels(
     z: Tensor, gamma: Tensor | float, labels: Tensor, segments: Segments
 ) -> Tensor:
-    """Return E_K, (rows, environments, columns).
+    """Return E_K of the rows `z`, with the shape (rows, environments, label columns).
 
     It is NaN for a row's own environment if that has no other row.
     """
-    columns = _with_mass(labels, labels.new_ones(len(labels)))
+    columns = _weighted_columns(labels, labels.new_ones(len(labels)))
     queries = torch.arange(len(z), device=z.device)
     result = z.new_empty(len(z), len(segments), labels.shape[1])
-    for tile, rows in log_kernel_tiles(*centered(z), gamma, queries):
+    z, squared_norms = centered(z)
+    for tile, rows in log_kernel_tiles(z, squared_norms, gamma, queries):
         sums, _ = _neighbour_sums(tile, rows, columns, segments)
         result[rows] = (sums[:, :-1] / sums[:, -1:]).permute(2, 0, 1)
     return result
 
 
-def _pairwise_signs(values: Tensor, absent: Tensor | None) -> Tensor:
+def _pairwise_signs(values: Tensor, is_absent: Tensor | None) -> Tensor:
     """Return s such that sum(s * values) adds |a - b| over pairs along axis 0.
 
     Among m sorted values the k-th is added k times and subtracted m - 1 - k times.
+    Absent values are in no pair.
     """
-    last = values if absent is None else values.masked_fill(absent, torch.inf)
-    signs = 2 * last.argsort(dim=0).argsort(dim=0) - (len(values) - 1)
-    if absent is None:
+    if is_absent is not None:  # sort them last, where they change no other's rank
+        values = values.masked_fill(is_absent, torch.inf)
+    ranks = values.argsort(dim=0).argsort(dim=0)
+    signs = 2 * ranks - (len(values) - 1)
+    if is_absent is None:
         return signs
-    return (signs + absent.sum(dim=0)).masked_fill_(absent, 0)
+    n_absent = is_absent.sum(dim=0)  # m is smaller by that many
+    return (signs + n_absent).masked_fill_(is_absent, 0)
 
 
 def pairs_per_row(sizes: Sequence[int]) -> Indices:
-    """Count the pairs of environments in which both sides have another row."""
-    n_present = len(sizes) - (np.array(sizes) == 1)
-    return np.repeat(n_present * (n_present - 1) // 2, sizes)
+    """Count, for each row, the pairs of environments in which it has an E_K.
+
+    A row that is alone in its environment has none there.
+    """
+    n_usable = np.where(np.array(sizes) == 1, len(sizes) - 1, len(sizes))
+    return np.repeat(n_usable * (n_usable - 1) // 2, sizes)
+
+
+def _mean_factor(weights: Tensor, segments: Segments) -> Tensor:
+    """Return the factor that turns the weighted sum of EIRS's terms into their mean."""
+    if 1 in segments.sizes:  # then rows differ in their numbers of pairs
+        pairs = send(torch.from_numpy(pairs_per_row(segments.sizes)), weights.device)
+        return 1 / (weights * pairs).sum().clamp(min=torch.finfo().tiny)
+    n_pairs = max(1, math.comb(len(segments), 2))
+    return 1 / n_pairs / weights.sum()
 
 
 def leir_term(
@@ -93,34 +126,49 @@ def leir_term(
     gram_weight: float = 0.0,
     reduction: str = "mean",
 ) -> Term:
-    """Return the term whose sum over the rows is EIRS + gram_weight * mean K."""
-    columns, total = _with_mass(labels, weights), weights.sum()
+    """Return the term for `kernel_sum` that adds up to EIRS + gram_weight * mean K.
+
+    `labels` come from `label_columns`, and `weights` are (rows,). EIRS is the "mean" or
+    the "sum" over rows and pairs of environments, as `reduction` says.
+    """
+    columns = _weighted_columns(labels, weights)
     has_lone_row = 1 in segments.sizes
-    eirs_share: Tensor | float = 1.0
-    if reduction == "mean" and has_lone_row:
-        pairs = send(torch.from_numpy(pairs_per_row(segments.sizes)), weights.device)
-        eirs_share = 1 / (weights * pairs).sum().clamp(min=torch.finfo().tiny)
-    elif reduction == "mean":
-        eirs_share = 1 / max(1, math.comb(len(segments), 2)) / total
-    gram_share = gram_weight / total.square()
+    eirs_factor: Tensor | float = 1.0
+    if reduction == "mean":
+        eirs_factor = _mean_factor(weights, segments)
+    gram_factor = gram_weight / weights.sum().square()
 
     def term(
         tile: Tensor, queries: Tensor, wants_gradient: bool
     ) -> tuple[Tensor, Tensor | None]:
+        query_weights = weights.index_select(0, queries)
         sums, log_peaks = _neighbour_sums(tile, queries, columns, segments)
-        own, found = weights.index_select(0, queries), sums[:, -1:]
-        absent = found == 0 if has_lone_row else None
-        mass = found if absent is None else found.masked_fill(absent, 1)
-        expected, own_gram = sums[:, :-1] / mass, own * gram_share
-        signs = _pairwise_signs(expected, absent) * (own * eirs_share)
-        peaks = log_peaks.clamp_(log_floor(tile.dtype), 0).exp_().mul_(own_gram)
-        gaps = (signs * expected).sum(dim=1, keepdim=True)
-        values = gaps.addcmul(peaks, found).sum(dim=(0, 1)).addcmul_(own_gram, own)
+        kernel_sums = sums[:, -1:]
+        denominators = kernel_sums
+        is_absent = None
+        if has_lone_row:  # its E_K in its own environment is 0/0, and is left out
+            is_absent = kernel_sums == 0
+            denominators = kernel_sums.masked_fill(is_absent, 1)
+        expected = sums[:, :-1] / denominators
+
+        # Sorting gives the distances of all pairs of environments without a loop.
+        signs = _pairwise_signs(expected, is_absent) * (query_weights * eirs_factor)
+        eirs_terms = (signs * expected).sum(dim=1, keepdim=True)
+
+        # The Gram term needs K itself, so multiply by the peaks again. It also counts
+        # each query's entry with itself, which is 1.
+        query_gram = query_weights * gram_factor
+        gram_scales = log_peaks.clamp_(log_floor(tile.dtype), 0).exp_().mul_(query_gram)
+        values = eirs_terms.addcmul(gram_scales, kernel_sums).sum(dim=(0, 1))
+        values.addcmul_(query_gram, query_weights)
         if not wants_gradient:
             return values, None
 
-        # d E_K / d log K_j = K_j w_j (y_j - E_K) / mass, which is linear in `columns`.
-        factors = torch.cat([signs / mass, peaks - gaps / mass], dim=1)
+        # d E_K / d log K_j = K_j w_j (y_j - E_K) / denominator, which is linear in
+        # `columns`: one factor for w_j y_j, and one for w_j.
+        label_factors = signs / denominators
+        weight_factors = gram_scales - eirs_terms / denominators
+        factors = torch.cat([label_factors, weight_factors], dim=1)
         return values, segments.multiply_(tile, columns, factors)
 
     return term

@@ -1,6 +1,9 @@
-"""EIRS and E_K of NumPy arrays, in double precision."""
+"""EIRS and the expected labels of NumPy arrays, in double precision.
 
-from typing import Any
+`metrics.eirs` and its relatives call this. It scales the rows so that no distance
+overflows, chooses the kernel's width, sorts the rows by environment, and then runs the
+tensor code that LEIR trains with.
+"""
 
 import numpy as np
 import torch
@@ -11,30 +14,54 @@ from ._eirs import expected_labels, label_columns, leir_term, pairs_per_row
 from ._segments import Segments
 from ._tiles import kernel_sum, median_heuristic, sample_queries
 
+# Medians are taken over at most this many rows. Their 2 million distances take 16 MB.
 _MEDIAN_ROWS = 2000
-_FARTHEST = 1e6
+# An outlier is winsorised to this many times the typical row's size. Squared distances
+# then span 12 of the 16 digits of a float64.
+_MAX_RELATIVE_SIZE = 1e6
+# It keeps log K finite. Long before this, only the nearest row counts in any case.
+_MAX_GAMMA = 1e100
 
 
 class LabelledPoints:
-    """Rows under a Gaussian kernel, with class indices or (rows, outputs) floats."""
+    """Labelled rows under the Gaussian kernel exp(-gamma |a - b|^2).
+
+    Parameters
+    ----------
+    Z : ndarray of shape (rows, features)
+    targets : ndarray
+        Class indices of shape (rows,), or floats of shape (rows, outputs).
+    gamma : float or "scale"
+        "scale" is `gamma_scale` over the median squared distance between rows.
+    gamma_scale : float
+    """
 
     def __init__(
-        self, Z: NDArray[Any], targets: NDArray[Any], gamma: float | str, scale: float
+        self,
+        Z: Floats,
+        targets: NDArray[np.number],
+        gamma: float | str,
+        gamma_scale: float,
     ):
         z, unit = _normalise(Z)
         self.z = torch.from_numpy(z)
         self.targets = torch.from_numpy(targets.copy())
         self.n_classes = None if targets.dtype.kind == "f" else int(targets.max()) + 1
         if isinstance(gamma, str):
-            self.gamma = self._median_gamma(scale)
-        else:  # past the cap, only the nearest row counts in any case
-            self.gamma = min(float(gamma) * unit * unit, 1e100)
+            self.gamma = _median_gamma(self.z, gamma_scale)
+        else:  # the given gamma is in the units of Z
+            self.gamma = min(float(gamma) * unit * unit, _MAX_GAMMA)
 
     def sum_terms(
-        self, rows: Indices, index: Indices, n_queries: int | None = None
+        self, rows: Indices, environments: Indices, n_queries: int | None = None
     ) -> tuple[float, int]:
-        """Sum and count the disagreements among `rows`, of the environments `index`."""
-        order, segments, _ = _arrange(index)
+        """Return the sum of EIRS's terms among these rows, and their number.
+
+        `environments` has one entry for each of `rows`. There is a term for each row
+        and pair of environments. With `n_queries`, the sum is estimated from the terms
+        of that many rows.
+        """
+        order, segments, _ = _sort_by_environment(environments)
         z = self.z[rows[order]]
         labels = label_columns(self.targets[rows[order]], self.n_classes, z.dtype)
         term = leir_term(labels, z.new_ones(len(z)), segments, reduction="sum")
@@ -42,41 +69,57 @@ class LabelledPoints:
         total, _ = kernel_sum(z, self.gamma, term, queries)
         return total.item(), int(pairs_per_row(segments.sizes).sum())
 
-    def expected_labels(self, index: Indices) -> Floats:
-        """Return E_K, of shape (rows, environments, classes or outputs)."""
+    def expected_labels(self, environments: Indices) -> Floats:
+        """Return the kernel-weighted mean label near each row, in each environment.
+
+        The shape is (rows, environments, classes or outputs).
+        """
         labels = self.targets
-        if self.n_classes:
+        if self.n_classes is not None:
             labels = torch.nn.functional.one_hot(labels).to(self.z)
-        order, segments, environments = _arrange(index)
-        result = np.empty((len(index), len(environments), labels.shape[1]))
-        result[np.ix_(order, environments)] = expected_labels(
-            self.z[order], self.gamma, labels[order], segments
-        ).numpy()
+        order, segments, environment_order = _sort_by_environment(environments)
+        expected = expected_labels(self.z[order], self.gamma, labels[order], segments)
+        result = np.empty(expected.shape)
+        result[np.ix_(order, environment_order)] = expected.numpy()  # undo the sorting
         return result
 
-    def _median_gamma(self, scale: float) -> float:
-        # Evenly spaced by distance from the centre: unlike a random sample, this one
-        # is the same however the rows are ordered, rotated or shifted.
-        z, n_rows = self.z, min(len(self.z), _MEDIAN_ROWS)
-        order = torch.linalg.vector_norm(z - z.mean(dim=0), dim=1).argsort()
-        sample = z[order[(2 * torch.arange(n_rows) + 1) * len(z) // (2 * n_rows)]]
-        return median_heuristic(sample, scale).item()
 
+def _normalise(Z: Floats) -> tuple[Floats, float]:
+    """Centre the rows on their median, and scale them so that a typical one has size 1.
 
-def _normalise(Z: NDArray[Any]) -> tuple[Floats, float]:
-    """Centre the rows, and measure them in a unit in which no distance overflows."""
-    z = np.divide(Z, 2, order="C")
-    z -= np.quantile(z[:: 1 + len(z) // _MEDIAN_ROWS], 0.5, axis=0, method="lower")
-    reach = np.maximum(z.max(axis=1), -z.min(axis=1))
-    unit = float(np.quantile(reach[reach > 0], 0.5, method="lower")) if z.any() else 1.0
-    # A wild row stays far from all others, but no longer costs them their precision.
-    z /= np.maximum(unit, reach / _FARTHEST)[:, None]
+    A row's size is its largest absolute entry. Returns the rows, and the length in `Z`
+    that 1 stands for.
+    """
+    z = np.divide(Z, 2, order="C")  # halved, so that subtracting can't overflow
+    sample = z[:: 1 + len(z) // _MEDIAN_ROWS]
+    z -= np.quantile(sample, 0.5, axis=0, method="lower")
+    sizes = np.maximum(z.max(axis=1), -z.min(axis=1))
+    unit = 1.0
+    if z.any():
+        unit = float(np.quantile(sizes[sizes > 0], 0.5, method="lower"))
+    # An outlier stays far from all other rows, without costing them their precision.
+    z /= np.maximum(unit, sizes / _MAX_RELATIVE_SIZE)[:, None]
     return z, 2 * unit
 
 
-def _arrange(index: Indices) -> tuple[Indices, Segments, Indices]:
-    """Sort by environment, small ones first; return rows, layout, environments."""
-    present, codes, sizes = np.unique(index, return_inverse=True, return_counts=True)
+def _median_gamma(z: torch.Tensor, gamma_scale: float) -> float:
+    """Return `gamma_scale` over the median squared distance in a sample of the rows."""
+    # Evenly spaced by distance from the centre: unlike a random sample, this one
+    # is the same however the rows are ordered, rotated or shifted.
+    n_sampled = min(len(z), _MEDIAN_ROWS)
+    by_distance = torch.linalg.vector_norm(z - z.mean(dim=0), dim=1).argsort()
+    ranks = (2 * torch.arange(n_sampled) + 1) * len(z) // (2 * n_sampled)
+    return median_heuristic(z[by_distance[ranks]], gamma_scale).item()
+
+
+def _sort_by_environment(environments: Indices) -> tuple[Indices, Segments, Indices]:
+    """Return the rows' sorted order, their layout, and the environments in that order.
+
+    Environments are ordered by size, since those of one size are summed in one call.
+    """
+    present, codes, sizes = np.unique(
+        environments, return_inverse=True, return_counts=True
+    )
     by_size = np.argsort(sizes, kind="stable")
-    rows = np.lexsort((codes, sizes[codes]))
-    return rows, Segments(sizes[by_size].tolist()), present[by_size]
+    order = np.lexsort((codes, sizes[codes]))
+    return order, Segments(sizes[by_size].tolist()), present[by_size]

@@ -1,4 +1,8 @@
-"""Operations on rows that are sorted by environment."""
+"""Segment sums: sums and matrix products by environment, of rows sorted by it.
+
+The penalties and their kernel sums call these in every training step, where a Python
+loop over hundreds of environments would take longer than the arithmetic.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -7,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._device import send
+from ._torch import send
 
 
 class Segments:
@@ -16,13 +20,21 @@ class Segments:
     Neighbouring environments of equal size form a block, which one batched operation
     handles. With environments ordered by size, the number of Python-level operations
     follows the number of distinct sizes, not the number of environments.
+
+    Attributes
+    ----------
+    sizes : tuple of int
+        The number of rows of each environment, in the order of the rows.
+    index : Tensor of shape (rows,)
+        The position in `sizes` of each row's environment.
     """
 
     def __init__(self, sizes: Iterable[int], device: torch.device | str = "cpu"):
         self.sizes = tuple(sizes)
-        self._shapes = [(len(list(run)), size) for size, run in groupby(self.sizes)]
         index = np.repeat(np.arange(len(self.sizes)), self.sizes)
         self.index = send(torch.from_numpy(index), torch.device(device))
+        # For each block: its number of environments, and the rows of each.
+        self._shapes = [(len(list(run)), size) for size, run in groupby(self.sizes)]
         self._scratch: Tensor | None = None
 
     def __len__(self) -> int:
@@ -30,45 +42,60 @@ class Segments:
 
     def blocks(self, rows: Tensor) -> list[Tensor]:
         """View (rows, ...) as blocks of shape (environments, rows of each, ...)."""
-        parts = _split(rows, [count * size for count, size in self._shapes])
+        blocks = _split(rows, [count * size for count, size in self._shapes])
         return [
-            part.view(*shape, *part.shape[1:])
-            for part, shape in zip(parts, self._shapes, strict=True)
+            block.view(*shape, *block.shape[1:])
+            for block, shape in zip(blocks, self._shapes, strict=True)
         ]
 
     def sum(self, rows: Tensor) -> Tensor:
+        """Sum (rows, ...) to (environments, ...)."""
         # One call is quicker than one for each block, but on a GPU not deterministic.
         if rows.is_cpu and rows.ndim == 1 and len(self._shapes) > 2:
             return rows.new_zeros(len(self)).index_add(0, self.index, rows)
         return _join([block.sum(dim=1) for block in self.blocks(rows)])
 
     def outer_sum(self, left: Tensor, right: Tensor) -> Tensor:
-        """Return each environment's ``left.T @ right``."""
+        """Return each environment's ``left.T @ right``.
+
+        The shapes (rows, a) and (rows, b) give (environments, a, b).
+        """
         pairs = zip(self.blocks(left), self.blocks(right), strict=True)
         return _join([a.mT @ b for a, b in pairs])
 
     def multiply_(self, tile: Tensor, columns: Tensor, factors: Tensor) -> Tensor:
-        """Multiply each environment's rows of `tile` by their ``columns @ factors``."""
-        # Kept between tiles: fresh pages would cost more than the product does.
+        """Multiply row j of `tile`, in place, by ``columns[j] @ factors[index[j]]``.
+
+        `tile` is (rows, queries), `columns` is (rows, k), and `factors` is
+        (environments, k, queries).
+        """
+        products = self._scratch_like(tile)
+        factor_blocks = _split(factors, [count for count, _ in self._shapes])
+        for left, right, out in zip(
+            self.blocks(columns), factor_blocks, self.blocks(products), strict=True
+        ):
+            torch.bmm(left, right, out=out)
+        return tile.mul_(products)
+
+    def _scratch_like(self, tile: Tensor) -> Tensor:
+        """Return uninitialised memory with the tile's shape and type."""
+        # Kept between calls: fresh pages would cost more than the product does.
         if (
             self._scratch is None
             or len(self._scratch) < tile.numel()
             or self._scratch.dtype != tile.dtype
         ):
             self._scratch = tile.new_empty(tile.numel())
-        products = self._scratch[: tile.numel()].view_as(tile)
-        by_block = _split(factors, [count for count, _ in self._shapes])
-        for left, right, out in zip(
-            self.blocks(columns), by_block, self.blocks(products), strict=True
-        ):
-            torch.bmm(left, right, out=out)
-        return tile.mul_(products)
+        return self._scratch[: tile.numel()].view_as(tile)
 
 
 def _split(values: Tensor, lengths: list[int]) -> Sequence[Tensor]:
-    # The gradient of a split is a copy, even with one part.
-    return values.split(lengths) if len(lengths) > 1 else [values]
+    if len(lengths) <= 1:  # the gradient of a split is a copy, even with one piece
+        return [values]
+    return values.split(lengths)
 
 
-def _join(parts: list[Tensor]) -> Tensor:
-    return torch.cat(parts) if len(parts) > 1 else parts[0]
+def _join(pieces: list[Tensor]) -> Tensor:
+    if len(pieces) == 1:  # torch.cat would copy it
+        return pieces[0]
+    return torch.cat(pieces)

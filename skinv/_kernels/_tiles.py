@@ -1,80 +1,90 @@
-"""Sums over a Gaussian kernel matrix, a few of its columns at a time.
+"""Sums over a Gaussian kernel matrix and their gradients, a few columns at a time.
 
-K(a, b) = exp(-gamma |a - b|^2). A tile holds log K between all rows (axis 0) and a
-few query rows (axis 1). A query's term depends on its own column alone, so one pass
-over the tiles yields value and gradient, and a sample of the queries estimates both
-without bias and without thinning anyone's neighbourhood.
+The kernel is K(a, b) = exp(-gamma |a - b|^2). LEIR, MMD and the score EIRS are each a
+sum with one term per row, which compares that row with all the others. Three words
+are used throughout:
+
+- A *query* is a row whose term is computed.
+- A *tile* holds log K between all rows (axis 0) and a few queries (axis 1).
+- A *slope* is the derivative of the sum with respect to an entry of a tile.
+
+A query's term depends on its own column alone. So one pass over the tiles yields both
+the value and the gradient, and the n x n matrix is never held. A sample of the queries
+estimates both without bias, since each query still sees every row.
 """
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-# Maps a tile (which it may overwrite), its queries and whether a gradient is wanted
-# to each query's term and the derivative of their sum with respect to the tile.
+# Takes a tile (which it may overwrite), the row numbers of its queries, and whether a
+# gradient is wanted. Returns each query's term, and the tile's slopes or None.
 Term = Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor | None]]
 
-# Most queries and most entries in a tile: near the cache on a CPU, wide on a GPU.
-_CPU_TILE = (256, 2**23)
-_GPU_TILE = (4096, 2**26)
-# Using the symmetry pays from this many features, and may take this much memory.
-_FOLD_MIN_FEATURES, _FOLD_MAX_BYTES = 64, 2**28
+
+class _TileLimits(NamedTuple):
+    max_queries: int
+    max_entries: int
+
+
+# A CPU is fastest with a tile near the size of its cache (32 MiB in float32). A GPU
+# needs wide tiles to keep busy (256 MiB).
+_CPU_TILE = _TileLimits(max_queries=256, max_entries=2**23)
+_GPU_TILE = _TileLimits(max_queries=4096, max_entries=2**26)
+# Using K's symmetry saves a third of the matrix products, but copies slopes. The
+# products grow with the number of features, and pay for the copies from about here.
+_SYMMETRY_MIN_FEATURES = 64
+# The most memory that those copies may take: enough for 16,384 rows in float32.
+_SYMMETRY_MAX_BYTES = 2**28
 
 
 def log_floor(dtype: torch.dtype) -> float:
-    """Return a log K that adds nothing beside 1, yet is far from denormal numbers."""
+    """Return a lower limit for log K, which keeps K from slow, denormal numbers.
+
+    It is the log of eps^2.5, which vanishes in a sum that also holds a 1.
+    """
     return 2.5 * math.log(torch.finfo(dtype).eps)
 
 
 def median_heuristic(z: Tensor, gamma_scale: float) -> Tensor:
-    """Return `gamma_scale` over the median squared distance of rows that differ."""
+    """Return `gamma_scale` over the median squared distance of rows that differ.
+
+    `z` is (rows, features). If all its rows are equal, the median is taken as 1.
+    """
     squared = torch.pdist(z.detach()).square_()
-    ends = (squared == 0).sum() + len(squared)
-    middle = torch.stack([(ends - 1) // 2, ends // 2])
+    # In sorted order the zeros come first, so the others' median lies halfway between
+    # the number of zeros and the end. Dropping the zeros would make a GPU wait.
+    twice_middle = (squared == 0).sum() + len(squared)
+    middle = torch.stack([(twice_middle - 1) // 2, twice_middle // 2])
+    # One more entry keeps `middle` in range when all distances are zero.
     ordered = functional.pad(squared, (0, 1), value=1.0)
     if ordered.is_cpu:  # NumPy finds the middle far sooner than torch
-        ordered.numpy()[:-1].partition(middle.numpy().clip(0, max(0, len(squared) - 1)))
+        last = max(0, len(squared) - 1)
+        ordered.numpy()[:-1].partition(middle.numpy().clip(0, last))
     else:  # CUDA has no deterministic median that doesn't make the host wait
         ordered[:-1] = squared.sort().values
     median = torch.where(squared.any(), ordered[middle].mean(), 1.0)
-    smallest = torch.finfo(z.dtype).tiny ** 0.5
+    smallest = torch.finfo(z.dtype).tiny ** 0.5  # keeps gamma finite
     return gamma_scale / median.clamp(min=smallest)
 
 
 def sample_queries(
     n_rows: int, n_queries: int | None, generator: torch.Generator
 ) -> Tensor:
-    """Draw evenly spaced rows from a random start, or take all rows for None.
+    """Draw a systematic sample of row numbers, or take all rows for None.
 
-    Every row is equally likely, and every environment gets its share.
+    The rows are evenly spaced from a random start. So every row is equally likely, and
+    if the rows are sorted by environment, every environment gets its share.
     """
     if n_queries is None or n_queries >= n_rows:
         return torch.arange(n_rows)
     start = torch.randint(n_rows, (), generator=generator)
     return (start + torch.arange(n_queries) * n_rows) // n_queries
-
-
-def log_kernel_tiles(
-    z: Tensor, norms: Tensor, gamma: Tensor | float, queries: Tensor
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield log K and its queries, each tile in the same buffer.
-
-    `norms` are the rows' squared lengths. The squared distance is expanded with them,
-    which is accurate only if `z` is centred.
-    """
-    most_queries, most_entries = _CPU_TILE if z.device.type == "cpu" else _GPU_TILE
-    width = max(1, min(most_queries, most_entries // len(z), len(queries)))
-    offsets = norms * -gamma
-    buffer = z.new_empty(len(z) * width)
-    for rows in queries.split(width):
-        tile = buffer[: len(z) * len(rows)].view(len(z), len(rows))
-        torch.add(offsets[:, None], offsets.index_select(0, rows), out=tile)
-        yield tile.addmm_(z, z.index_select(0, rows).mul_(2 * gamma).T), rows
 
 
 def centered(z: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,9 +93,29 @@ def centered(z: Tensor) -> tuple[Tensor, Tensor]:
     return z, torch.linalg.vector_norm(z, dim=1).square_()
 
 
+def log_kernel_tiles(
+    z: Tensor, squared_norms: Tensor, gamma: Tensor | float, queries: Tensor
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield each tile with its queries. A tile overwrites the one before.
+
+    Distances are computed as |a|^2 + |b|^2 - 2 a.b, which is accurate only for centred
+    rows. So `z` and `squared_norms` should come from `centered`.
+    """
+    limits = _CPU_TILE if z.device.type == "cpu" else _GPU_TILE
+    width = min(limits.max_queries, limits.max_entries // len(z), len(queries))
+    width = max(1, width)
+    offsets = squared_norms * -gamma
+    buffer = z.new_empty(len(z) * width)
+    for rows in queries.split(width):
+        tile = buffer[: len(z) * len(rows)].view(len(z), len(rows))
+        torch.add(offsets[:, None], offsets.index_select(0, rows), out=tile)
+        tile.addmm_(z, z.index_select(0, rows).mul_(2 * gamma).T)
+        yield tile, rows
+
+
 def fill_own(tile: Tensor, queries: Tensor, value: float) -> None:
-    """Set each query's entry with itself. Indexing would make a GPU wait."""
-    tile.scatter_(0, queries[None], value)
+    """Set the entry of each query with itself, which lies on K's diagonal."""
+    tile.scatter_(0, queries[None], value)  # indexing would make a GPU wait
 
 
 def kernel_sum(
@@ -96,34 +126,56 @@ def kernel_sum(
     *,
     scale_free: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Estimate the sum of `term` over all rows from the `queries`.
+    """Estimate the sum of `term` over all rows of `z`, from the rows in `queries`.
 
-    Returns the differentiable sum, and each query's part of it. With `scale_free`
-    the gradient is the one obtained when `gamma` is inversely proportional to the
-    variance of `z`, so that shrinking `z` gains nothing.
+    Returns the sum, which is differentiable in `z`, and each query's contribution to
+    it, which is not. With `scale_free`, the gradient treats `gamma` as inversely
+    proportional to the variance of `z`, so that shrinking `z` gains nothing.
     """
     wants_gradient = z.requires_grad and torch.is_grad_enabled()
     return _KernelSum.apply(z, gamma, term, queries, scale_free, wants_gradient)
 
 
-def _fold(slope: Tensor, waiting: list[list[Tensor]]) -> Tensor:
+def _symmetry_pays(z: Tensor, queries: Tensor) -> bool:
+    """Tell whether `_to_upper_triangle` can be used, and is worth its copies."""
+    pending_bytes = len(z) ** 2 // 4 * z.element_size()
+    return (
+        len(queries) == len(z)
+        and z.shape[1] >= _SYMMETRY_MIN_FEATURES
+        and pending_bytes <= _SYMMETRY_MAX_BYTES
+    )
+
+
+def _to_upper_triangle(slopes: Tensor, pending: list[list[Tensor]]) -> Tensor:
     """Move the slopes below the diagonal onto their mirror images above it.
 
     K is symmetric, so the gradient depends only on the sum of the two, and half of its
-    products can go. `waiting` holds each earlier tile's blocks until the tile with
-    their mirror images comes: a quarter of the matrix at most.
+    products can go. Call this on each tile in turn. It returns the tile's slopes down
+    to the diagonal. The square blocks below wait in `pending` for the tile with their
+    mirror images, and never add up to more than a quarter of the matrix.
     """
-    stop = 0
-    for blocks in waiting:
+    start = 0
+    for blocks in pending:  # one list for each earlier tile
         mirrored = blocks.pop(0).T
-        slope[stop : stop + len(mirrored)] += mirrored
-        stop += len(mirrored)
-    width = slope.shape[1]
-    waiting.append([block.clone() for block in slope[stop + width :].split(width)])
-    return slope[: stop + width]
+        slopes[start : start + len(mirrored)] += mirrored
+        start += len(mirrored)
+    width = slopes.shape[1]
+    stop = start + width
+    pending.append([block.clone() for block in slopes[stop:].split(width)])
+    return slopes[:stop]
 
 
 class _KernelSum(torch.autograd.Function):
+    """`kernel_sum`, with a gradient that is gathered while each tile is at hand.
+
+    For the slopes s, the gradient at row j is 2 gamma times
+
+        sum_i (s_ji + s_ij) (z_i - z_j) = weighted_sums_j - slope_sums_j * z_j,
+
+    where weighted_sums_j = sum_i (s_ji + s_ij) z_i, and slope_sums_j = sum_i (s_ji +
+    s_ij). A tile adds to both twice: along its rows, and along its queries.
+    """
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -134,54 +186,62 @@ class _KernelSum(torch.autograd.Function):
         scale_free: bool,
         wants_gradient: bool,
     ) -> tuple[Tensor, Tensor]:
-        z, norms = centered(z)
-        folds = (
-            len(queries) == len(z)
-            and z.shape[1] >= _FOLD_MIN_FEATURES
-            and len(z) ** 2 // 4 * z.element_size() <= _FOLD_MAX_BYTES
-        )
-        order = torch.arange(len(z), device=z.device) if folds else queries
-        waiting: list[list[Tensor]] = []
-        # With s = d term / d log K, the gradient at row j is 2 gamma times
-        # sum_i (s_ji + s_ij) (z_i - z_j) = pull_j - mass_j z_j.
-        pull, mass, pull_dot_z = None, z.new_zeros(len(z)), z.new_zeros(())
+        z, squared_norms = centered(z)
+        uses_symmetry = _symmetry_pays(z, queries)
+        order = queries
+        if uses_symmetry:  # the tiles must then run along the diagonal
+            order = torch.arange(len(z), device=z.device)
+        pending: list[list[Tensor]] = []
+
         # Filled in place: small results kept between tiles would fragment the heap.
-        parts, n_left = z.new_zeros(len(z)), len(queries)
-        for tile, rows in log_kernel_tiles(z, norms, gamma, order):
-            parts[rows], slope = term(tile, rows, wants_gradient)
-            if slope is None or not wants_gradient:
+        terms = z.new_zeros(len(z))
+        slope_sums = z.new_zeros(len(z))
+        weighted_sums = None  # as large as z, and not needed for a single tile
+        weighted_dot_z = z.new_zeros(())  # sum_j weighted_sums_j . z_j
+        n_left = len(queries)
+        for tile, rows in log_kernel_tiles(z, squared_norms, gamma, order):
+            terms[rows], slopes = term(tile, rows, wants_gradient)
+            if slopes is None or not wants_gradient:
                 continue
-            slope = _fold(slope, waiting) if folds else slope
-            points = z.index_select(0, rows)
-            pull_on_points = (z[: len(slope)].T @ slope).T  # faster than its transpose
-            mass[: len(slope)] += slope.sum(dim=1)
-            mass.index_add_(0, rows, slope.sum(dim=0))
-            pull_dot_z += 2 * (points * pull_on_points).sum()
-            if n_left := n_left - len(rows):
-                pull = torch.zeros_like(z) if pull is None else pull
-                pull[: len(slope)].addmm_(slope, points)
-                pull.index_add_(0, rows, pull_on_points)
+            if uses_symmetry:
+                slopes = _to_upper_triangle(slopes, pending)
+            height = len(slopes)
+            query_z = z.index_select(0, rows)
+            query_sums = (z[:height].T @ slopes).T  # faster than slopes.T @ z
+            slope_sums[:height] += slopes.sum(dim=1)
+            slope_sums.index_add_(0, rows, slopes.sum(dim=0))
+            weighted_dot_z += 2 * (query_z * query_sums).sum()
+            # The last tile's products are left to backward, which can scale their small
+            # factor instead of the result. With one tile, that saves two passes over z.
+            n_left -= len(rows)
+            if n_left > 0:
+                if weighted_sums is None:
+                    weighted_sums = torch.zeros_like(z)
+                weighted_sums[:height].addmm_(slopes, query_z)
+                weighted_sums.index_add_(0, rows, query_sums)
 
         rows_per_query = len(z) / len(queries)
         if wants_gradient:
-            if scale_free:  # remove the part of the gradient that points along z
-                spread = norms.sum().clamp(min=torch.finfo(z.dtype).tiny)
-                mass += (pull_dot_z - mass.dot(norms)) / spread
-            # The last tile's products are left to backward, which can scale their small
-            # factor instead of the result. With one tile, that saves two passes over z.
-            ctx.save_for_backward(z, mass, pull, slope, rows, pull_on_points)
+            if scale_free:  # project out the gradient's component along z
+                along_z = weighted_dot_z - slope_sums.dot(squared_norms)
+                z_dot_z = squared_norms.sum().clamp(min=torch.finfo(z.dtype).tiny)
+                slope_sums += along_z / z_dot_z
+            last_tile = (slopes, rows, query_sums)
+            ctx.save_for_backward(z, slope_sums, weighted_sums, *last_tile)
             ctx.factor = 2 * gamma * rows_per_query
-        parts = parts[queries] * rows_per_query
-        ctx.mark_non_differentiable(parts)
-        return parts.sum(), parts
+        contributions = terms[queries] * rows_per_query
+        ctx.mark_non_differentiable(contributions)
+        return contributions.sum(), contributions
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        z, mass, pull, slope, rows, pull_on_points = ctx.saved_tensors
+        z, slope_sums, weighted_sums, slopes, rows, query_sums = ctx.saved_tensors
         factor = upstream[0] * ctx.factor
-        gradient = (z * (-factor * mass)[:, None]).addmm_(slope, factor * z[rows])
-        gradient.index_put_((rows,), factor * pull_on_points, accumulate=True)
-        if pull is not None:
-            gradient.addcmul_(pull, factor)
+        gradient = z * (-factor * slope_sums)[:, None]
+        # Add the last tile's weighted sums, and then those of the tiles before it.
+        gradient.addmm_(slopes, factor * z[rows])
+        gradient.index_put_((rows,), factor * query_sums, accumulate=True)
+        if weighted_sums is not None:
+            gradient.addcmul_(weighted_sums, factor)
         return gradient, None, None, None, None, None

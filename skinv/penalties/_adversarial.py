@@ -1,4 +1,7 @@
-"""Domain-adversarial training."""
+"""DANN, the penalty of domain-adversarial training (Ganin et al. 2016).
+
+The training loop builds its discriminator once per fit, and calls it on each batch.
+"""
 
 from numbers import Integral
 from typing import Any
@@ -77,6 +80,8 @@ class DANN(Penalty):
 
 
 class _ReverseGradient(torch.autograd.Function):
+    """The gradient reversal layer: the identity, whose gradient is negated."""
+
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
         return values.view_as(values)
@@ -87,6 +92,12 @@ class _ReverseGradient(torch.autograd.Function):
 
 
 class _Discriminator(nn.Module):
+    """A network with one hidden layer, which maps a batch to its own loss.
+
+    It predicts each row's environment from the representation, and, if `conditional`,
+    from the class too.
+    """
+
     def __init__(self, setup: TrainingSetup, width: int, *, conditional: bool):
         super().__init__()
         self.features = seeded_linear(setup.n_features, width, setup.generator)
@@ -99,16 +110,18 @@ class _Discriminator(nn.Module):
         hidden = self.features(_ReverseGradient.apply(batch.representation))
         if self.classes is not None:
             hidden = hidden + self.classes(batch.one_hot)
-        # It chooses among the environments that the batch holds.
-        weight, bias = self.head.weight, self.head.bias
+        # A batch may lack some environments, so choose only among those that it holds.
         logits = functional.linear(
-            hidden.relu(), weight[batch.environments], bias[batch.environments]
+            hidden.relu(),
+            self.head.weight[batch.environments],
+            self.head.bias[batch.environments],
         )
         losses = functional.cross_entropy(
             logits, batch.row_environments, reduction="none"
         )
-        shares = batch.row_shares / len(batch.sizes)
-        if self.classes is not None:  # each class counts alike (Li et al. 2018)
-            totals = shares @ batch.one_hot
-            shares = shares / (totals[batch.targets] * (totals > 0).sum())
-        return batch.total(batch.environment_sums(losses * shares))
+        row_weights = batch.row_shares / len(batch.sizes)  # environments count alike
+        if self.classes is not None:  # classes count alike instead (Li et al. 2018)
+            class_totals = row_weights @ batch.one_hot
+            n_present = (class_totals > 0).sum()
+            row_weights = row_weights / (class_totals[batch.targets] * n_present)
+        return batch.total(batch.environment_sums(losses * row_weights))

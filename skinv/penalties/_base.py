@@ -1,4 +1,9 @@
-"""The interface between a penalty and the one training loop."""
+"""The base class of penalties, and ERM, which stands for no penalty.
+
+A penalty only holds settings. At the start of a fit, the networks' training loop calls
+its `build` for a torch module. In each step it then calls that module on a `Batch`, and
+adds the result, times the penalty's weight, to the loss.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.stats import loguniform
@@ -14,6 +20,11 @@ from torch import Tensor, nn
 
 from .._core._persistence import VersionedStateMixin
 from ._batch import Batch
+
+# From this many rows of each environment in a batch, a penalty gets its full default
+# weight. A round number just under the 5,000 of CMNIST's batches, which the default
+# weights suit. Below it, sampling noise adds to a penalty in proportion to 1 / rows.
+_ROWS_FOR_FULL_WEIGHT = 4000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,27 +45,6 @@ class TrainingSetup:
         The fit's own CPU generator, for initialising parameters.
     is_linear : bool
         Whether only the head is trained, so that the representation is fixed.
-
-    See Also
-    --------
-    Penalty : The base class of penalties.
-    Batch : What a penalty receives in each step.
-
-    Examples
-    --------
-    >>> from skinv import InvariantMLPClassifier
-    >>> from skinv.datasets import make_spurious_classification
-    >>> from skinv.penalties import Penalty
-    >>> class Inspect(Penalty):
-    ...     def build(self, setup):
-    ...         print(setup.n_environments, setup.n_inputs, setup.n_features)
-    ...         return super().build(setup)
-    ...
-    ...     def forward(self, batch):
-    ...         return batch.risks.var()
-    >>> X, y, site = make_spurious_classification(300, random_state=0)
-    >>> model = InvariantMLPClassifier(Inspect(), max_epochs=1).fit(X, y, groups=site)
-    3 5 128
     """
 
     n_environments: int
@@ -75,27 +65,27 @@ class Penalty(VersionedStateMixin, BaseEstimator):
     Attributes
     ----------
     default_weight : float
-        The weight behind ``penalty_weight="auto"`` on large batches.
+        The weight that ``penalty_weight="auto"`` gives on large batches.
     default_warmup : float
-        The share of the epochs behind ``warmup_epochs="auto"``.
+        The share of the epochs that ``warmup_epochs="auto"`` trains without it.
     max_weight : float
-        The largest weight that has a meaning.
+        The largest ``penalty_weight`` that makes sense.
     layer : {"output", "representation"}
-        What it acts on. A linear model has no representation to penalise.
+        The layer that it acts on. A linear model has no representation to penalise.
     supports_regression : bool
-        Whether it has a meaning for a continuous target.
+        Whether it is defined for a continuous target.
     is_noisy : bool
-        Whether sampling noise adds to it on small batches, so that `auto_weight` should
-        fall with their rows. "auto" is then 0 where it has only noise to act on.
+        Whether sampling noise inflates it on small batches. If so, the "auto" weight
+        falls with the batch's rows, and is 0 if the environments differ only by noise.
     needs_overlap : bool
-        Whether it compares like rows of different environments, so that "auto" should
-        fall where wide data has few of those.
+        Whether it compares similar rows of different environments. If so, the "auto"
+        weight is lowered on data with many columns, where few rows are similar.
     hides_environment : bool
-        Whether, under ``label_shift="adjust"``, the environments' signature is
-        projected out of the features after training.
+        Whether, under ``label_shift="adjust"``, the directions in which the
+        environments' mean features differ are projected out after training.
     reads_representation : bool
-        If False, a linear model's sparse rows stay sparse, and the batch has no
-        features.
+        Whether it uses ``batch.representation``. If not, a linear model leaves that
+        empty, and so can keep sparse rows sparse.
 
     See Also
     --------
@@ -147,7 +137,9 @@ class Penalty(VersionedStateMixin, BaseEstimator):
 
     def auto_weight(self, rows_per_environment: float) -> float:
         """Return the weight for batches with that many rows of each environment."""
-        share = min(1.0, rows_per_environment / 4000) if self.is_noisy else 1.0
+        if not self.is_noisy:
+            return self.default_weight
+        share = min(1.0, rows_per_environment / _ROWS_FOR_FULL_WEIGHT)
         return self.default_weight * share
 
     def auto_warmup(self, *, is_linear_regression: bool) -> float:
@@ -159,12 +151,21 @@ class Penalty(VersionedStateMixin, BaseEstimator):
         high = min(10 * self.default_weight, self.max_weight)
         return {"penalty_weight": loguniform(self.default_weight / 100, high)}
 
-    def check_classes(self, classes: NDArray[Any], environments: NDArray[Any]) -> None:
-        """Raise if the penalty could never act on these rows' class indices."""
+    def check_classes(
+        self, classes: NDArray[np.integer], environments: NDArray[np.integer]
+    ) -> None:
+        """Raise a ValueError before a fit if the penalty could never act on its rows.
+
+        The arguments hold each training row's class and environment, as indices.
+        """
 
 
 class StatelessPenalty(nn.Module):
-    """Training calls it once in `period` steps, and multiplies its weight by that."""
+    """The torch module of a penalty that is a plain function of the batch.
+
+    To save time, training calls it only once in `period` steps, and multiplies its
+    weight by `period` to make up for that.
+    """
 
     def __init__(self, function: Callable[[Batch], Tensor], period: int = 1):
         super().__init__()

@@ -1,4 +1,8 @@
-"""The record of one training batch, as a penalty sees it."""
+"""One training batch, as a penalty sees it.
+
+In each step, the training loop wraps the network's outputs in a `Batch`. It takes the
+environments' risks from it for the loss, and then hands it to the penalty.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -12,8 +16,8 @@ from .._kernels import Segments
 
 
 def class_probabilities(output: Tensor) -> Tensor:
-    """Turn one logit, or one per class, into a probability per class."""
-    if output.shape[1] == 1:
+    """Turn logits of shape (rows, 1 or classes) into (rows, classes) probabilities."""
+    if output.shape[1] == 1:  # two classes share one logit
         return torch.cat([-output, output], dim=1).sigmoid()
     return output.softmax(dim=1)
 
@@ -45,7 +49,8 @@ class Batch:
     generator : torch.Generator, default=None
         The fit's own CPU generator, for a penalty that samples.
     on_total : callable, default=None
-        Is given the shares that reach `total`. Training logs them with it.
+        `total` calls it with each environment's share of the penalty. Training
+        passes one that records them in ``history_``.
 
     Attributes
     ----------
@@ -56,11 +61,7 @@ class Batch:
     row_shares : Tensor of shape (rows,)
         The weights, scaled to sum to 1 in each environment.
     row_environments : Tensor of shape (rows,)
-        The place of each row's environment in `sizes`.
-
-    See Also
-    --------
-    Penalty : Maps a batch to a number.
+        The position in `sizes` of each row's environment.
 
     Examples
     --------
@@ -77,6 +78,7 @@ class Batch:
     targets: Tensor
     sizes: Sequence[int]
     _: KW_ONLY
+    # These three are never None once the batch is made.
     weights: Tensor = None  # type: ignore[assignment]
     environments: Tensor = None  # type: ignore[assignment]
     generator: torch.Generator = None  # type: ignore[assignment]
@@ -88,21 +90,36 @@ class Batch:
     _segments: Segments = field(init=False)
 
     def __post_init__(self) -> None:
-        fill, output = vars(self).update, self.output  # the one way past `frozen`
+        """Fill in the defaults, and the statistics that every training step needs.
+
+        They are not left to their first use: a penalty might first read one under
+        ``torch.no_grad``, and the training loss would then have no gradient.
+        """
+        device = self.output.device
         if self.weights is None:
-            fill(weights=output.new_ones(len(output)))
+            self._set("weights", self.output.new_ones(len(self.output)))
         if self.environments is None:
-            fill(environments=torch.arange(len(self.sizes), device=output.device))
-        segments = Segments(self.sizes, output.device)
-        fill(sizes=segments.sizes, row_environments=segments.index, _segments=segments)
-        fill(row_shares=self.weights / segments.sum(self.weights)[segments.index])
-        fill(generator=self.generator or torch.Generator(), losses=self._losses())
-        fill(risks=self.environment_means(self.losses))
+            self._set("environments", torch.arange(len(self.sizes), device=device))
+        if self.generator is None:
+            self._set("generator", torch.Generator())
+
+        segments = Segments(self.sizes, device)
+        self._set("_segments", segments)
+        self._set("sizes", segments.sizes)
+        self._set("row_environments", segments.index)
+        environment_weights = segments.sum(self.weights)
+        self._set("row_shares", self.weights / environment_weights[segments.index])
+        self._set("losses", self._losses())
+        self._set("risks", self.environment_means(self.losses))
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)  # a frozen dataclass refuses assignment
 
     @property
     def slices(self) -> list[slice]:
         """The rows of each environment."""
-        return [slice(*ends) for ends in pairwise(accumulate(self.sizes, initial=0))]
+        bounds = accumulate(self.sizes, initial=0)
+        return [slice(start, stop) for start, stop in pairwise(bounds)]
 
     @property
     def n_classes(self) -> int | None:
@@ -122,14 +139,15 @@ class Batch:
 
     @property
     def probabilities(self) -> Tensor:
-        """Each row's probability of each class."""
+        """The predicted probabilities, of shape (rows, classes)."""
         return class_probabilities(self.output)
 
     @property
     def one_hot(self) -> Tensor:
-        """The targets as a column per class."""
-        empty = self.output.new_zeros(len(self.output), max(2, self.output.shape[1]))
-        return empty.scatter_(1, self.targets[:, None], 1)
+        """The one-hot encoded targets, of shape (rows, classes)."""
+        n_columns = max(2, self.output.shape[1])
+        zeros = self.output.new_zeros(len(self.output), n_columns)
+        return zeros.scatter_(1, self.targets[:, None], 1)
 
     @property
     def residuals(self) -> Tensor:
@@ -152,7 +170,10 @@ class Batch:
         return means.view(-1, *values.shape[1:])
 
     def outer_means(self, left: Tensor, right: Tensor) -> Tensor:
-        """Average each row's outer product likewise, without forming one per row."""
+        """Average the rows' outer products by environment, with the rows' weights.
+
+        The shapes (rows, a) and (rows, b) give (environments, a, b).
+        """
         return self._segments.outer_sum(left * self.row_shares[:, None], right)
 
     def center(self, values: Tensor, means: Tensor) -> Tensor:
@@ -160,7 +181,7 @@ class Batch:
         return values - means.index_select(0, self.row_environments)
 
     def total(self, shares: Tensor) -> Tensor:
-        """Add up each environment's share of a penalty, which ``history_`` records."""
-        if self.on_total:
+        """Sum the environments' shares of a penalty, and log them in ``history_``."""
+        if self.on_total is not None:
             self.on_total(shares.detach())
         return shares.sum()

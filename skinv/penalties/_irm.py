@@ -1,4 +1,7 @@
-"""Invariant risk minimisation and its information-bottleneck variant."""
+"""Invariant risk minimisation (IRM), and its variant with an information bottleneck.
+
+The training loop calls a penalty's `forward` on each batch, and adds it to the loss.
+"""
 
 from numbers import Real
 from typing import Any
@@ -12,28 +15,36 @@ from .._core._sklearn import Interval, StrOptions
 from ._base import Penalty, TrainingSetup
 from ._batch import Batch
 
+# The normalised penalty is divided by this, so that the same weights suit both forms.
+_NORMALIZED_DIVISOR = 100
+# It keeps that penalty finite at a zero risk or output. The target has variance 1.
+_EPSILON = 1e-4
+
 
 def _squared_gradients(batch: Batch, *, unbiased: bool) -> Tensor:
-    # Each row's d loss(w * output) / dw at w = 1.
+    """Return, for each environment, the square of d risk(w * output) / dw at w = 1."""
+    # By the chain rule, a row's derivative is its output times d loss / d output.
     gradients = (batch.output * batch.residuals).sum(dim=1)
     if not unbiased:
         return batch.environment_means(gradients).square()
-    # Rows come shuffled, so alternate rows are two independent halves.
+    # The product of two independent means estimates the square without bias. Rows come
+    # shuffled, so the even and the odd rows are independent.
     parity = torch.arange(len(gradients), device=gradients.device) % 2
-    halves = torch.stack([1 - parity, parity], dim=1).to(gradients)
-    mass = batch.environment_means(halves)
-    means = batch.environment_means(halves * gradients[:, None])
-    means = means / mass.masked_fill(mass == 0, 1)
-    return means[:, 0] * means[:, 1]
+    is_in_half = torch.stack([parity == 0, parity == 1], dim=1).to(gradients)
+    half_shares = batch.environment_means(is_in_half)
+    half_sums = batch.environment_means(is_in_half * gradients[:, None])
+    # An environment with one row has an empty half, whose mean is taken as 0.
+    half_means = half_sums / half_shares.masked_fill(half_shares == 0, 1)
+    return half_means[:, 0] * half_means[:, 1]
 
 
 class IRM(Penalty):
     """Invariant risk minimisation (IRM): one output must suit every environment.
 
-    A model that takes a shortcut is too bold in some environments and too timid in
-    others, so each would gain by rescaling its output. The penalty, known as IRMv1,
-    measures that. It is the mean over environments of g^2, where g = dR(w z)/dw at w =
-    1 for the environment's mean loss R and the output z.
+    A model that takes a shortcut is overconfident in some environments and
+    underconfident in others, so each would gain by rescaling the output. The penalty,
+    known as IRMv1, measures that. It is the mean over environments of g^2. Here g is
+    dR(w z)/dw at w = 1, for the environment's mean loss R and the output z.
 
     Parameters
     ----------
@@ -41,9 +52,9 @@ class IRM(Penalty):
         Use the product of g on two halves of the rows. That is free of the sampling
         variance that g^2 includes, but noisier, and can be negative.
     normalize : bool or "auto", default="auto"
-        Divide g^2 by a hundred times R and the mean of z^2, in each environment. A
-        quiet environment's g is otherwise too small to count, though it shows an
-        unstable feature best. "auto" does so in linear regression.
+        Divide each environment's g^2 by 100 * R * mean(z^2). Otherwise an environment
+        with little noise has too small a g to count, although it shows an unstable
+        feature best. "auto" is True in linear regression, and False elsewhere.
 
     See Also
     --------
@@ -85,24 +96,30 @@ class IRM(Penalty):
         self.normalize = normalize
 
     def auto_warmup(self, *, is_linear_regression: bool) -> float:
-        # There are no features to learn, and the way back from least squares is long.
-        return 0.0 if is_linear_regression and self.normalize else self.default_warmup
+        if is_linear_regression and self.normalize:
+            # There are no features to learn first. A warm-up would only lead to the
+            # least-squares fit, from which the way back is long.
+            return 0.0
+        return self.default_warmup
 
     def build(self, setup: TrainingSetup) -> nn.Module:
-        if self.normalize == "auto" and setup.is_linear and not setup.n_classes:
+        is_linear_regression = setup.is_linear and not setup.n_classes
+        if self.normalize == "auto" and is_linear_regression:
             return clone(self).set_params(normalize=True).build(setup)
         return super().build(setup)
 
     def forward(self, batch: Batch) -> Tensor:
         squares = _squared_gradients(batch, unbiased=self.unbiased)
+        # `build` has replaced "auto" wherever it means True.
         if self.normalize and self.normalize != "auto":
-            sizes = batch.environment_means(batch.output.square().mean(dim=1))
-            # The factor lets the same weights suit both forms.
-            squares = squares / (100 * (batch.risks + 1e-4) * (sizes + 1e-4))
+            output_squares = batch.environment_means(batch.output.square().mean(dim=1))
+            risks = batch.risks + _EPSILON
+            divisors = _NORMALIZED_DIVISOR * risks * (output_squares + _EPSILON)
+            squares = squares / divisors
         return batch.total(squares / len(squares))
 
     def search_space(self) -> dict[str, Any]:
-        # Real tables want little, and a strong shortcut much.
+        # Real tables need a small weight, and a strong shortcut needs a large one.
         return {"penalty_weight": loguniform(0.1, 1e6)}
 
 

@@ -1,7 +1,13 @@
-"""Penalties that are sums over a kernel matrix: LEIR, MMD and CLOvE."""
+"""Penalties that are sums over a kernel matrix: LEIR, MMD and CLOvE.
+
+The training loop calls a penalty's `forward` on each batch, and adds it to the loss.
+These classes hold the settings and choose the kernel's width, and `_kernels` computes
+the sums. A *query* is a row at which a sum is evaluated, against the whole batch.
+"""
 
 from __future__ import annotations
 
+import math
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,19 +24,28 @@ from ._base import Penalty, StatelessPenalty, TrainingSetup
 from ._batch import Batch
 
 _POSITIVE = Interval(Real, 0, None, closed="neither")
-_QUERIES = [Interval(Integral, 1, None, closed="left"), None]
-# Rows behind the median distance of a training step: 8,128 pairs.
+_COUNT = Interval(Integral, 1, None, closed="left")
+
+# Each step takes the median distance of at most this many rows, which is 8,128 pairs.
+# More would steady the kernel's width, at a quadratic cost.
 _MEDIAN_ROWS = 128
-# The least and the greatest gamma_scale="auto".
-_AUTO_SCALES = (2.0, 8.0)
+# LEIR's n_queries="auto". docs/results/performance.md has its time and accuracy.
+_AUTO_QUERIES = 32
+# LEIR's gamma_scale="auto" falls from the largest value, at up to 16 inputs, to the
+# smallest, from 64 inputs. These are round numbers: a narrow kernel (a large scale)
+# notices fainter shortcuts, but an encoder with many inputs fits its noise.
+_MAX_AUTO_SCALE = 8.0
+_MIN_AUTO_SCALE = 2.0
+_AUTO_SCALE_TIMES_INPUTS = 128
 
 
 def _segments(batch: Batch) -> _kernels.Segments:
+    """Return the layout of the batch's rows by environment, as `_kernels` takes it."""
     return _kernels.Segments(batch.sizes, batch.output.device)
 
 
 class _GaussianKernelPenalty(Penalty):
-    """The kernel's width and the sampling of queries, which LEIR and MMD share."""
+    """What LEIR and MMD share: the kernel exp(-gamma |a - b|^2), and sums over it."""
 
     gamma: float | str
     gamma_scale: float | str
@@ -39,34 +54,46 @@ class _GaussianKernelPenalty(Penalty):
     _parameter_constraints = {
         "gamma": [StrOptions({"scale"}), _POSITIVE],
         "gamma_scale": [_POSITIVE],
-        "n_queries": _QUERIES,
+        "n_queries": [_COUNT, None],
     }
 
+    def _penalised_layer(self, batch: Batch) -> Tensor:
+        if self.layer == "output":
+            return batch.output
+        return batch.representation
+
     def _gamma(self, z: Tensor) -> Tensor | float:
+        """Return the given gamma, or for "scale" that of the median heuristic."""
         if not isinstance(self.gamma, str):
             return self.gamma
         scale = self.gamma_scale
-        scale = _AUTO_SCALES[0] if isinstance(scale, str) else scale
-        return _kernels.median_heuristic(z[:: -(-len(z) // _MEDIAN_ROWS)], scale)
+        if isinstance(scale, str):  # "auto", on a penalty that was called without build
+            scale = _MIN_AUTO_SCALE
+        stride = math.ceil(len(z) / _MEDIAN_ROWS)
+        return _kernels.median_heuristic(z[::stride], scale)
 
-    def _sum(self, term: _kernels.Term, batch: Batch) -> Tensor:
-        z = getattr(batch, self.layer)
-        n_queries = 32 if isinstance(self.n_queries, str) else self.n_queries
-        rows = _kernels.sample_queries(len(z), n_queries, batch.generator)
-        gamma, queries = self._gamma(z), _kernels.send(rows, z.device)
-        value, parts = _kernels.kernel_sum(
-            z, gamma, term, queries, scale_free=self.gamma == "scale"
+    def _kernel_sum(self, term: _kernels.Term, batch: Batch) -> Tensor:
+        """Estimate the sum of `term` over the batch's rows, from a sample of them."""
+        z = self._penalised_layer(batch)
+        n_queries = _AUTO_QUERIES if isinstance(self.n_queries, str) else self.n_queries
+        queries = _kernels.sample_queries(len(z), n_queries, batch.generator)
+        queries = _kernels.send(queries, z.device)
+        value, contributions = _kernels.kernel_sum(
+            z, self._gamma(z), term, queries, scale_free=self.gamma == "scale"
         )
-        shares = parts.new_zeros(len(batch.sizes))
-        batch.total(shares.index_add_(0, batch.row_environments[queries], parts))
+        # The environments' shares are for the history only: they have no gradient.
+        shares = contributions.new_zeros(len(batch.sizes))
+        shares.index_add_(0, batch.row_environments[queries], contributions)
+        batch.total(shares)
         return value
 
     def search_space(self) -> dict[str, Any]:
+        space = super().search_space()
         if isinstance(self.gamma, str):
-            width = {"penalty__gamma_scale": loguniform(1.5, 4)}
+            space["penalty__gamma_scale"] = loguniform(1.5, 4)
         else:
-            width = {"penalty__gamma": loguniform(self.gamma / 3, self.gamma * 3)}
-        return {**super().search_space(), **width}
+            space["penalty__gamma"] = loguniform(self.gamma / 3, self.gamma * 3)
+        return space
 
 
 class LEIR(_GaussianKernelPenalty):
@@ -98,10 +125,11 @@ class LEIR(_GaussianKernelPenalty):
         The weight of the kernel's mean; the default is the paper's. Images do better
         with up to 1, but on a table that also rewards keeping a discrete shortcut.
     n_queries : "auto", int or None, default="auto"
-        The rows at which the disagreement is measured in each step, each against the
-        whole batch: an unbiased estimate. None is the exact, quadratic form. "auto" is
-        32. From 64 inputs up, the default kernel is then applied on every second step,
-        with twice the weight, if an epoch has several.
+        The number of rows, called queries, at which each step measures the
+        disagreement. Each is compared with the whole batch, so the estimate is
+        unbiased. None uses all rows, and takes quadratic time. "auto" is 32. With 64
+        or more inputs and the default kernel, "auto" also applies the penalty on every
+        second step only, with twice the weight, if an epoch has several steps.
 
     See Also
     --------
@@ -143,7 +171,7 @@ class LEIR(_GaussianKernelPenalty):
         **_GaussianKernelPenalty._parameter_constraints,
         "gamma_scale": [StrOptions({"auto"}), _POSITIVE],
         "gram_weight": [Interval(Real, 0, None, closed="left")],
-        "n_queries": [StrOptions({"auto"}), *_QUERIES],
+        "n_queries": [StrOptions({"auto"}), _COUNT, None],
     }
 
     def __init__(
@@ -161,13 +189,14 @@ class LEIR(_GaussianKernelPenalty):
     def build(self, setup: TrainingSetup) -> nn.Module:
         if self.gamma_scale != "auto":
             return super().build(setup)
-        scale = float(np.clip(128 / setup.n_inputs, *_AUTO_SCALES))
-        chosen = clone(self).set_params(gamma_scale=scale)
+        scale = _AUTO_SCALE_TIMES_INPUTS / setup.n_inputs
+        scale = float(np.clip(scale, _MIN_AUTO_SCALE, _MAX_AUTO_SCALE))
+        resolved = clone(self).set_params(gamma_scale=scale)
         # The widest kernel is the least noisy, so it can skip steps.
-        is_widest = self.gamma == "scale" and scale == _AUTO_SCALES[0]
+        is_widest = self.gamma == "scale" and scale == _MIN_AUTO_SCALE
         if self.n_queries == "auto" and is_widest:
-            return StatelessPenalty(chosen.forward, period=2)
-        return chosen.build(setup)
+            return StatelessPenalty(resolved.forward, period=2)
+        return resolved.build(setup)
 
     def forward(self, batch: Batch) -> Tensor:
         dtype = batch.representation.dtype
@@ -175,7 +204,7 @@ class LEIR(_GaussianKernelPenalty):
         term = _kernels.leir_term(
             labels, batch.weights, _segments(batch), gram_weight=self.gram_weight
         )
-        return self._sum(term, batch)
+        return self._kernel_sum(term, batch)
 
     def search_space(self) -> dict[str, Any]:
         return {
@@ -195,7 +224,7 @@ class MMD(_GaussianKernelPenalty):
     Parameters
     ----------
     layer : {"representation", "output"}, default="representation"
-        What is matched.
+        The layer whose distributions are matched.
     mode : {"marginal", "conditional", "weighted"}, default="marginal"
         "conditional" matches within each class and averages over the classes that two
         environments share (Veitch et al. 2021). "weighted" weighs rows by
@@ -206,9 +235,9 @@ class MMD(_GaussianKernelPenalty):
     gamma_scale : float, default=1.0
         See `gamma`.
     n_queries : int or None, default=64
-        The random frequencies at which the distributions are compared in each step
-        (Rahimi and Recht 2007): an unbiased estimate from all rows. None is the exact,
-        quadratic form.
+        The number of frequencies of the random Fourier features (Rahimi and Recht
+        2007) that each step draws. They give an unbiased estimate from all rows. None
+        computes the MMD exactly, and takes quadratic time.
 
     See Also
     --------
@@ -274,7 +303,9 @@ class MMD(_GaussianKernelPenalty):
     def supports_regression(self) -> bool:  # type: ignore[override]
         return self.mode == "marginal"
 
-    def check_classes(self, classes: NDArray[Any], environments: NDArray[Any]) -> None:
+    def check_classes(
+        self, classes: NDArray[np.integer], environments: NDArray[np.integer]
+    ) -> None:
         if self.mode != "conditional":
             return
         pairs = np.unique(np.column_stack([classes, environments]), axis=0)
@@ -287,39 +318,50 @@ class MMD(_GaussianKernelPenalty):
     def search_space(self) -> dict[str, Any]:
         if self.mode != "marginal":
             return super().search_space()
-        # Marginal distributions often differ by little but their means, which takes a
-        # wide kernel and a large weight to act on; more so, the more features there
-        # are.
+        # Marginal distributions often differ in little but their means. Acting on that
+        # takes a wide kernel and a large weight, above all with many features.
         if self.layer == "output":
-            weights, widths = loguniform(1e3, 1e7), loguniform(1e-3, 1)
-        else:
-            weights, widths = loguniform(1e5, 1e9), loguniform(1e-3, 3e-2)
-        return {"penalty_weight": weights, "penalty__gamma": widths}
+            return {
+                "penalty_weight": loguniform(1e3, 1e7),
+                "penalty__gamma": loguniform(1e-3, 1),
+            }
+        return {
+            "penalty_weight": loguniform(1e5, 1e9),
+            "penalty__gamma": loguniform(1e-3, 3e-2),
+        }
 
     @property
     def reads_representation(self) -> bool:  # type: ignore[override]
         return self.layer == "representation"
 
     def forward(self, batch: Batch) -> Tensor:
-        masses = batch.weights[:, None]
-        if self.mode != "marginal":
-            masses = masses * batch.one_hot
-        if self.mode == "weighted":
-            counts = batch.environment_sums(masses)
-            # P(y) / P(y | e), up to a factor per environment that normalising removes.
-            ratios = counts.sum(dim=0) / counts.masked_fill(counts == 0, 1)
-            masses = (masses * ratios[batch.row_environments]).sum(dim=1, keepdim=True)
-        z, segments = getattr(batch, self.layer), _segments(batch)
+        weights = self._weights_by_stratum(batch)
+        z = self._penalised_layer(batch)
+        segments = _segments(batch)
+        # With as many frequencies as rows, the exact sum costs no more.
         if self.n_queries is None or self.n_queries >= len(z):
-            return self._sum(_kernels.mmd_term(masses, segments), batch)
-        waves = _kernels.fourier_features(
+            return self._kernel_sum(_kernels.mmd_term(weights, segments), batch)
+        features = _kernels.fourier_features(
             z,
             self._gamma(z),
             self.n_queries,
             batch.generator,
             scale_free=self.gamma == "scale",
         )
-        return batch.total(_kernels.mmd_of_features(waves, masses, segments))
+        return batch.total(_kernels.mmd_of_features(features, weights, segments))
+
+    def _weights_by_stratum(self, batch: Batch) -> Tensor:
+        """Return (rows, strata) weights. Environments are compared in each stratum."""
+        weights = batch.weights[:, None]
+        if self.mode == "marginal":
+            return weights
+        by_class = weights * batch.one_hot
+        if self.mode == "conditional":
+            return by_class
+        # P(y) / P(y | e), up to a factor per environment that normalising removes.
+        counts = batch.environment_sums(by_class)
+        ratios = counts.sum(dim=0) / counts.masked_fill(counts == 0, 1)
+        return (by_class * ratios[batch.row_environments]).sum(dim=1, keepdim=True)
 
 
 class CLOvE(Penalty):
@@ -380,13 +422,15 @@ class CLOvE(Penalty):
         confidence, predicted = batch.probabilities.max(dim=1)
         is_right = (predicted == batch.targets).to(confidence)
         errors = (is_right - confidence) * batch.row_shares
-        blocks = _segments(batch).blocks
-        shares = map(
-            _kernels.laplace_quadratic_form,
-            blocks(confidence / self.width),
-            blocks(errors),
-        )
-        return batch.total(torch.cat(list(shares)))
+        # Each block holds the environments of one size, as (environments, rows).
+        segments = _segments(batch)
+        position_blocks = segments.blocks(confidence / self.width)
+        error_blocks = segments.blocks(errors)
+        shares = [
+            _kernels.laplace_quadratic_form(positions, values)
+            for positions, values in zip(position_blocks, error_blocks, strict=True)
+        ]
+        return batch.total(torch.cat(shares))
 
     def search_space(self) -> dict[str, Any]:
         return {

@@ -1,4 +1,7 @@
-"""Penalties that match moments: of the features (CORAL), of gradients (Fishr)."""
+"""Penalties that match moments: of the features (CORAL), and of gradients (Fishr).
+
+The training loop calls a penalty's `forward` on each batch, and adds it to the loss.
+"""
 
 from numbers import Real
 
@@ -12,24 +15,32 @@ from ._batch import Batch
 
 
 def _squared_deviations(statistics: Tensor) -> Tensor:
-    """Square each environment's deviation from the mean, one row per environment."""
+    """Square the environments' deviations from their mean, entry by entry.
+
+    The shape (environments, ...) gives (environments, entries).
+    """
     return (statistics - statistics.mean(dim=0)).square().flatten(1)
 
 
-def _covariance_spread(batch: Batch, deviations: Tensor) -> Tensor:
-    """Square each covariance's deviation from the mean one, without forming them all.
+def _covariance_deviations(batch: Batch, centered: Tensor) -> Tensor:
+    """Return the mean of (C_e - C)^2 over entries, without holding every C_e.
 
-    The squares of A.T @ A and of A @ A.T have the same sum, so the smaller will do.
+    C_e is environment e's covariance matrix, and C is their mean. `centered` holds the
+    features minus their environment's mean. The sum of the squares is expanded as
+    |C_e|^2 - 2 <C_e, C> + |C|^2.
     """
-    rows = deviations * batch.row_shares.sqrt()[:, None]
-    mean = rows.T @ rows / len(batch.sizes)
-    grams = (
-        a @ a.mT if a.shape[1] < a.shape[2] else a.mT @ a
-        for a in Segments(batch.sizes, rows.device).blocks(rows)
-    )
-    own = torch.cat([gram.square().sum(dim=(1, 2)) for gram in grams])
-    shared = batch.environment_sums((rows @ mean * rows).sum(dim=1))
-    return (own - 2 * shared + mean.square().sum()) / mean.numel()
+    # An environment's block A of these rows has A.T @ A = C_e.
+    rows = centered * batch.row_shares.sqrt()[:, None]
+    mean_covariance = rows.T @ rows / len(batch.sizes)
+    squared_norms = []
+    for block in Segments(batch.sizes, rows.device).blocks(rows):
+        # A.T @ A and A @ A.T have the same norm, so the smaller will do.
+        _, n_rows, n_features = block.shape
+        gram = block @ block.mT if n_rows < n_features else block.mT @ block
+        squared_norms.append(gram.square().sum(dim=(1, 2)))
+    own = torch.cat(squared_norms)
+    cross = batch.environment_sums((rows @ mean_covariance * rows).sum(dim=1))
+    return (own - 2 * cross + mean_covariance.square().sum()) / mean_covariance.numel()
 
 
 class CORAL(Penalty):
@@ -75,15 +86,17 @@ class CORAL(Penalty):
 
     def forward(self, batch: Batch) -> Tensor:
         means = batch.environment_means(batch.representation)
-        deviations = batch.center(batch.representation, means)
-        spread = _squared_deviations(means).mean(dim=1)
-        if len(means) * means.shape[1] <= len(deviations):
-            covariances = batch.outer_means(deviations, deviations)
-            spread = spread + _squared_deviations(covariances).mean(dim=1)
+        n_environments, n_features = means.shape
+        centered = batch.center(batch.representation, means)
+        mean_term = _squared_deviations(means).mean(dim=1)
+        # Form all covariance matrices only if they take no more memory than the batch.
+        if n_environments * n_features <= len(centered):
+            covariances = batch.outer_means(centered, centered)
+            covariance_term = _squared_deviations(covariances).mean(dim=1)
         else:
-            spread = spread + _covariance_spread(batch, deviations)
-        # The mean over m (m - 1) / 2 pairs, without visiting them.
-        return batch.total(2 * spread / (len(means) - 1))
+            covariance_term = _covariance_deviations(batch, centered)
+        # The mean squared difference over all pairs is twice the sample variance.
+        return batch.total(2 * (mean_term + covariance_term) / (n_environments - 1))
 
 
 class Fishr(Penalty):
@@ -97,9 +110,9 @@ class Fishr(Penalty):
     Parameters
     ----------
     ema : float in [0, 1), default=0
-        Smooth the variances over steps, keeping this share of the past, and divide them
-        by 1 - ema so that the gradient keeps its size. DomainBed's small batches need
-        0.95.
+        The decay of an exponential moving average of the variances over steps. The
+        average is divided by 1 - ema, so that the gradient keeps its size. DomainBed's
+        small batches need 0.95.
 
     See Also
     --------
@@ -140,34 +153,50 @@ class Fishr(Penalty):
         return _SmoothedFishr(setup.n_environments, self.ema)
 
     def forward(self, batch: Batch) -> Tensor:
-        return _mismatch(batch, _gradient_variances(batch))
+        return _fishr_penalty(batch, _gradient_variances(batch))
 
 
 class _SmoothedFishr(nn.Module):
+    """Fishr on a moving average of each environment's gradient variances."""
+
     def __init__(self, n_environments: int, ema: float):
         super().__init__()
-        self.n_environments, self.ema = n_environments, ema
-        self.past: Tensor | None = None
+        self.n_environments = n_environments
+        self.ema = ema
+        self.averages: Tensor | None = None  # the first batch gives its shape
 
     def forward(self, batch: Batch) -> Tensor:
         variances = _gradient_variances(batch)
-        if self.past is None:
-            self.past = variances.new_zeros(self.n_environments, *variances.shape[1:])
-        smoothed = self.ema * self.past[batch.environments] + (1 - self.ema) * variances
+        if self.averages is None:
+            shape = (self.n_environments, *variances.shape[1:])
+            self.averages = variances.new_zeros(shape)
+        previous = self.averages[batch.environments]
+        smoothed = self.ema * previous + (1 - self.ema) * variances
         if self.training:
-            self.past[batch.environments] = smoothed.detach()
-        return _mismatch(batch, smoothed / (1 - self.ema))
+            self.averages[batch.environments] = smoothed.detach()
+        return _fishr_penalty(batch, smoothed / (1 - self.ema))
 
 
 def _gradient_variances(batch: Batch) -> Tensor:
-    def head_means(residuals: Tensor, features: Tensor) -> Tensor:
-        by_bias = batch.environment_means(residuals)[:, :, None]
-        return torch.cat([batch.outer_means(residuals, features), by_bias], dim=2)
+    """Return each environment's variances of the rows' gradients for the last layer.
 
-    residuals, features = batch.residuals, batch.representation
-    squares = head_means(residuals.square(), features.square())
-    return squares - head_means(residuals, features).square()
+    The shape is (environments, outputs, features + 1), where the last is the bias.
+    """
+
+    def mean_gradients(residuals: Tensor, features: Tensor) -> Tensor:
+        for_bias = batch.environment_means(residuals)[:, :, None]
+        for_weights = batch.outer_means(residuals, features)
+        return torch.cat([for_weights, for_bias], dim=2)
+
+    # Var(g) = E(g^2) - E(g)^2, and the square of a product is the product of squares.
+    # So no gradient of a single row is ever formed.
+    residuals = batch.residuals
+    features = batch.representation
+    mean_squares = mean_gradients(residuals.square(), features.square())
+    return mean_squares - mean_gradients(residuals, features).square()
 
 
-def _mismatch(batch: Batch, variances: Tensor) -> Tensor:
-    return batch.total(_squared_deviations(variances).sum(dim=1) / len(variances))
+def _fishr_penalty(batch: Batch, variances: Tensor) -> Tensor:
+    """Return the mean squared distance of the environments' variances to their mean."""
+    distances = _squared_deviations(variances).sum(dim=1)
+    return batch.total(distances / len(variances))

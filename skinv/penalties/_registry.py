@@ -1,4 +1,7 @@
-"""The names that stand for penalties."""
+"""The names that stand for penalties, as in ``InvariantMLPClassifier("irm")``.
+
+The networks, the search spaces and ``skinv reproduce`` look them up here.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -29,17 +32,19 @@ PENALTIES: dict[str, Callable[[], Penalty]] = {
 
 def is_penalty(penalty: object) -> bool:
     """Tell whether this is a penalty object or the name of one."""
-    return isinstance(penalty, Penalty) or (
-        isinstance(penalty, str) and penalty in PENALTIES
-    )
+    if isinstance(penalty, str):
+        return penalty in PENALTIES
+    return isinstance(penalty, Penalty)
 
 
 def resolve_penalty(penalty: object) -> Penalty:
-    """Return the object that a name stands for, or the object itself."""
-    if not is_penalty(penalty):
-        raise ValueError(
-            f"Unknown penalty {penalty!r}. The 'penalty' parameter must be None, one "
-            f"of {', '.join(map(repr, PENALTIES))}, or an instance of "
-            "skinv.penalties.Penalty such as LEIR()."
-        )
-    return penalty if isinstance(penalty, Penalty) else PENALTIES[str(penalty)]()
+    """Return a new penalty for a name, or the penalty object itself."""
+    if isinstance(penalty, Penalty):
+        return penalty
+    if isinstance(penalty, str) and penalty in PENALTIES:
+        return PENALTIES[penalty]()
+    raise ValueError(
+        f"Unknown penalty {penalty!r}. The 'penalty' parameter must be None, one "
+        f"of {', '.join(map(repr, PENALTIES))}, or an instance of "
+        "skinv.penalties.Penalty such as LEIR()."
+    )

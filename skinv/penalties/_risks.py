@@ -1,4 +1,8 @@
-"""Penalties on the environments' risks: V-REx, GroupDRO and EQRM."""
+"""Penalties on the environments' risks, or mean losses: V-REx, GroupDRO and EQRM.
+
+The training loop adds a penalty to the mean risk. GroupDRO and EQRM replace the mean
+risk instead, so their penalty is their own objective minus the mean risk.
+"""
 
 import math
 from numbers import Real
@@ -12,6 +16,10 @@ from torch import Tensor, nn
 from .._core._sklearn import Interval
 from ._base import Penalty, TrainingSetup
 from ._batch import Batch
+
+# Bisection narrows EQRM's quantile to 2^-24 of the risks' range. The Newton step that
+# follows about doubles the digits, which reaches double precision.
+_N_BISECTIONS = 24
 
 
 class VREx(Penalty):
@@ -116,6 +124,8 @@ class GroupDRO(Penalty):
 
 
 class _ReweightedRisk(nn.Module):
+    """GroupDRO's state: the environments' weights, kept as logs against overflow."""
+
     log_weights: Tensor
 
     def __init__(self, n_environments: int, step_size: float):
@@ -126,7 +136,8 @@ class _ReweightedRisk(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         risks = batch.risks
         if self.training:
-            # Centred, so that an environment gains nothing by being drawn.
+            # A batch may lack some environments. Without centring, all those that it
+            # holds would gain weight over the absent ones.
             step = self.step_size * (risks - risks.mean()).detach()
             self.log_weights.index_add_(0, batch.environments, step)
             self.log_weights -= self.log_weights.logsumexp(dim=0)
@@ -149,8 +160,8 @@ class EQRM(Penalty):
         The share of new environments whose risk should stay below the objective.
         Only values very near 1 reach beyond the environments seen in training.
     log_tail : float below 0, default=None
-        Gives the quantile as log(1 - quantile), in its place. That reaches the paper's
-        extreme ones, such as -1000, which no float near 1 can express.
+        The value of log(1 - quantile). If given, it overrides `quantile`. Eastwood et
+        al. use values such as -1000, for which the quantile would round to 1.
 
     See Also
     --------
@@ -192,15 +203,20 @@ class EQRM(Penalty):
 
     def forward(self, batch: Batch) -> Tensor:
         deviations = batch.risks.double() - batch.risks.double().mean()
+        n_environments = len(deviations)
         # The tiny term keeps the gradient finite where all risks are equal.
-        bandwidth = 1.06 * len(deviations) ** -0.2 * (deviations.var() + 1e-24).sqrt()
-        log_tail = self.log_tail or math.log1p(-self.quantile)
+        std = (deviations.var() + 1e-24).sqrt()
+        bandwidth = 1.06 * n_environments**-0.2 * std  # Silverman's rule of thumb
+        log_tail = self.log_tail
+        if log_tail is None:
+            log_tail = math.log1p(-self.quantile)
         value = bandwidth * _mixture_quantile(deviations / bandwidth, log_tail)
-        shares = value.to(batch.risks).expand(len(deviations)) / len(deviations)
+        # A quantile belongs to no one environment, so all get an equal share of it.
+        shares = value.to(batch.risks).expand(n_environments) / n_environments
         return batch.total(shares)
 
     def auto_weight(self, rows_per_environment: float) -> float:
-        return self.default_weight  # any other would be another method
+        return self.default_weight  # a lower weight would blend the method with ERM
 
     def search_space(self) -> dict[str, Any]:
         return {
@@ -210,20 +226,27 @@ class EQRM(Penalty):
 
 
 def _mixture_quantile(centers: Tensor, log_tail: float) -> Tensor:
-    """Return a quantile of an even mixture of unit normals, differentiably."""
+    """Return the point above which a mixture of normals has the mass exp(log_tail).
+
+    The normals have equal weights, variance 1 and the means `centers`. The result is
+    differentiable in `centers`.
+    """
     # In terms of the log survival function, which is accurate near quantile 1.
     target = log_tail + math.log(len(centers))
 
     def excess(point: Tensor) -> Tensor:
+        """Return the log of the mass above `point`, minus the log that is wanted."""
         return torch.special.log_ndtr(centers - point).logsumexp(dim=0) - target
 
     with torch.no_grad():
+        # The root lies between the quantiles of the lowest and the highest normal.
         low = centers.min() - ndtri_exp(log_tail)
         width = centers.max() - centers.min()
-        for _ in range(24):
+        for _ in range(_N_BISECTIONS):  # a test of convergence would make a GPU wait
             width = width / 2
             low = torch.where(excess(low + width) > 0, low + width, low)
+        # The excess falls at the hazard rate: the density over the mass above.
         log_density = (-((centers - low) ** 2) / 2).logsumexp(dim=0)
-        slope = (log_density - excess(low) - target).exp() / math.sqrt(2 * math.pi)
-    # One Newton step polishes the root and carries its implicit gradient.
-    return low + excess(low) / slope
+        hazard = (log_density - excess(low) - target).exp() / math.sqrt(2 * math.pi)
+    # One Newton step polishes the root, and carries its implicit gradient.
+    return low + excess(low) / hazard

@@ -28,7 +28,8 @@ def test_sampled_mmd_resolves_a_slight_difference():
 
 
 def test_coral_holds_no_covariance_for_each_of_many_environments():
-    sizes, h = [], features(2000, 64).requires_grad_()
+    sizes = []
+    h = features(2000, 64).requires_grad_()
     with torch.autograd.graph.saved_tensors_hooks(
         lambda saved: sizes.append(saved.numel()), lambda saved: saved
     ):
@@ -45,7 +46,8 @@ def test_smoothed_fishr_builds_up_as_a_moving_average():
     setup = TrainingSetup(
         n_environments=2, n_inputs=3, n_features=3, n_classes=2, generator=None
     )
-    batch, module = batch_of(features(20, 3), [10, 10]), Fishr(0.5).build(setup)
+    batch = batch_of(features(20, 3), [10, 10])
+    module = Fishr(0.5).build(setup)
     values = [float(module(batch) / Fishr().forward(batch)) for _ in range(3)]
     assert values == pytest.approx([1, 1.5**2, 1.75**2])
     assert module.eval()(batch) == module(batch)

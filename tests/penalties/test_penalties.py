@@ -60,25 +60,37 @@ TASKS = [(2, (6, 6)), (4, (1, 5, 5, 8)), (None, (4, 7, 4))]
 
 
 def cases(penalties):
+    """Cross the penalties with the tasks that they support."""
     return [
-        pytest.param(penalty, *task, id=f"{penalty!r}-{task[0]}")
+        pytest.param(penalty, n_classes, sizes, id=f"{penalty!r}-{n_classes}")
         for penalty in penalties
-        for task in TASKS
-        if task[0] or penalty.supports_regression
+        for n_classes, sizes in TASKS
+        if n_classes is not None or penalty.supports_regression
     ]
 
 
 def make_rows(n_classes, sizes, seed=0):
-    rng, n = np.random.default_rng(seed), sum(sizes)
-    z = rng.normal(size=(n, {2: 1, None: 2}.get(n_classes, n_classes)))
-    y = rng.permutation(n) % n_classes if n_classes else rng.normal(size=(n, 2))
+    """Draw a batch in NumPy, with three features. A regression has two outputs."""
+    rng = np.random.default_rng(seed)
+    n_rows = sum(sizes)
+    if n_classes is None:
+        output = rng.normal(size=(n_rows, 2))
+        y = rng.normal(size=(n_rows, 2))
+    else:
+        n_logits = 1 if n_classes == 2 else n_classes
+        output = rng.normal(size=(n_rows, n_logits))
+        y = rng.permutation(n_rows) % n_classes
+    features = rng.normal(size=(n_rows, 3))
+    weights = rng.uniform(0.5, 2, n_rows)
     groups = np.repeat(np.arange(len(sizes)), sizes)
-    return reference.Rows(rng.normal(size=(n, 3)), z, y, rng.uniform(0.5, 2, n), groups)
+    return reference.Rows(features, output, y, weights, groups)
 
 
 def cast(rows, dtype):
-    rows.h, rows.z = rows.h.astype(dtype), rows.z.astype(dtype)
-    rows.y = rows.y.astype(dtype) if rows.y.ndim == 2 else rows.y
+    rows.h = rows.h.astype(dtype)
+    rows.z = rows.z.astype(dtype)
+    if rows.y.dtype.kind == "f":
+        rows.y = rows.y.astype(dtype)
     return rows
 
 
@@ -94,6 +106,7 @@ def build(penalty, rows, n_classes):
 
 
 def leaves(rows, device="cpu"):
+    """Return the features and the output, as tensors to differentiate by."""
     return [
         torch.tensor(x, requires_grad=True, device=device) for x in (rows.h, rows.z)
     ]
@@ -129,9 +142,14 @@ class Products(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
+def set_tile_width(monkeypatch, n_queries):
+    limits = _kernels._tiles._CPU_TILE._replace(max_queries=n_queries)
+    monkeypatch.setattr(_kernels._tiles, "_CPU_TILE", limits)
+
+
 @pytest.fixture
 def narrow_tiles(monkeypatch):
-    monkeypatch.setattr("skinv._kernels._tiles._CPU_TILE", (5, 2**23))
+    set_tile_width(monkeypatch, 5)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +162,8 @@ def test_value_matches_the_formula(
     penalty, n_classes, sizes, dtype, times, tolerance, monkeypatch
 ):
     monkeypatch.setattr("skinv.penalties._kernel._MEDIAN_ROWS", 1000)
-    rows, logged = make_rows(n_classes, np.multiply(sizes, times)), []
+    rows = make_rows(n_classes, np.multiply(sizes, times))
+    logged = []
     expected = getattr(reference, type(penalty).__name__.lower())(penalty, rows)
     batch = make_batch(rows, *leaves(cast(rows, dtype)), on_total=logged.append)
     value = build(penalty, rows, n_classes).to(batch.output.dtype)(batch).item()
@@ -231,8 +250,10 @@ def test_neither_tiles_nor_symmetry_change_the_gradient(penalty, task, sizes, wi
     in_one_tile = value_and_gradient(penalty.forward, rows)
     for features_for_symmetry in (1, np.inf):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(_kernels._tiles, "_CPU_TILE", (width, 2**23))
-            patch.setattr(_kernels._tiles, "_FOLD_MIN_FEATURES", features_for_symmetry)
+            set_tile_width(patch, width)
+            patch.setattr(
+                _kernels._tiles, "_SYMMETRY_MIN_FEATURES", features_for_symmetry
+            )
             tiled = value_and_gradient(penalty.forward, rows)
         assert_allclose(tiled, in_one_tile, atol=1e-12)
 
@@ -240,10 +261,10 @@ def test_neither_tiles_nor_symmetry_change_the_gradient(penalty, task, sizes, wi
 def test_symmetry_saves_a_third_of_the_products(monkeypatch):
     rows = make_rows(2, (200, 200))
     rows.h = np.tile(rows.h, 100)
-    monkeypatch.setattr(_kernels._tiles, "_CPU_TILE", (20, 2**23))
+    set_tile_width(monkeypatch, 20)
     flops = []
     for most_bytes in (0, 2**28):
-        monkeypatch.setattr(_kernels._tiles, "_FOLD_MAX_BYTES", most_bytes)
+        monkeypatch.setattr(_kernels._tiles, "_SYMMETRY_MAX_BYTES", most_bytes)
         with Products() as products:
             value_and_gradient(LEIR(n_queries=None).forward, rows)
         flops.append(products.count)
@@ -283,11 +304,13 @@ def test_gradients_stay_finite(penalty, case, dtype):
         for values in (rows.h, rows.z, rows.y, rows.w):
             values[6:] = values[:6]
     elif case == "constant":
-        rows.h[:], rows.z[:] = 1, 0
+        rows.h[:] = 1
+        rows.z[:] = 0
     elif case == "missing class":
         rows.y[:6] = 0
     else:
-        rows.h, rows.z = rows.h * 1e3, rows.z * 1e3
+        rows.h *= 1e3
+        rows.z *= 1e3
     module = (
         build(penalty, cast(rows, dtype), 3).to(torch.from_numpy(rows.h).dtype).train()
     )
@@ -296,7 +319,8 @@ def test_gradients_stay_finite(penalty, case, dtype):
 
 @pytest.mark.parametrize("step_size", [0, 0.5])
 def test_groupdro_keeps_its_weights_over_steps(step_size):
-    rows, penalty = make_rows(2, (4, 5, 6)), GroupDRO(step_size)
+    rows = make_rows(2, (4, 5, 6))
+    penalty = GroupDRO(step_size)
     module = build(penalty, rows, 2).train()
     for n_steps in (1, 2, 3):
         value = module(make_batch(rows, *leaves(rows))).item()
@@ -331,9 +355,11 @@ def test_dann_reverses_the_gradient_for_the_encoder_only(conditional):
     h, z = leaves(rows)
     value = module(make_batch(rows, h, z))
     value.backward()
-    bias, step = params["head.bias"], 1e-7
+    bias = params["head.bias"]
+    step = 1e-7
     assert value.item() == pytest.approx(loss(rows.h, bias))
-    along_h, along_bias = h.grad.numpy(), module.head.bias.grad.numpy()
+    along_h = h.grad.numpy()
+    along_bias = module.head.bias.grad.numpy()
     by_h = (loss(rows.h + step * along_h, bias) - value.item()) / step
     by_bias = (loss(rows.h, bias + step * along_bias) - value.item()) / step
     assert by_h == pytest.approx(-(along_h**2).sum(), rel=1e-4)
