@@ -1,9 +1,10 @@
-"""The linear map that removes shortcuts, for `ShortcutEraser` and the networks."""
+"""Linear concept erasure: learn a linear map of the rows that removes their shortcuts.
 
-from ._learning import Erasing
+`learn_erasure` does so for `ShortcutEraser`, and for the networks' ``erasing=True``.
+"""
 
-# Saved files name the private classes here.
-from ._maps import _Alignment, _Erasure, _Projection
+from ._learning import ErasureResult, learn_erasure
+from ._maps import Factors
 from ._parts import Parts
 
-__all__ = ["Erasing", "Parts", "_Alignment", "_Erasure", "_Projection"]
+__all__ = ["ErasureResult", "Factors", "Parts", "learn_erasure"]

@@ -1,7 +1,15 @@
-"""Find clouds of rows, and turn one onto another without knowing which rows match.
+"""Find clusters of rows that lie in different subspaces, and rotate them together.
 
-That is Procrustes' rotation on mutual nearest neighbours, over more and more principal
-axes (Hoshen and Wolf 2018).
+Red and green digits show the same shapes in different pixels. No projection can hide
+the colour there, but rotating one cluster onto the other can. Nobody knows which rows
+match, so the rotation is found by the iterative closest point method: pair the mutual
+nearest neighbours, solve the orthogonal Procrustes problem for the pairs, and repeat,
+over more and more principal axes (Hoshen and Wolf 2018, "Non-adversarial unsupervised
+word translation").
+
+The eraser calls `find_subspace_clusters` to read such a shortcut, and `align_clusters`
+to remove it. The constants are round numbers, set by judgement. Their effect shows in
+the images of `benchmarks.eraser`.
 """
 
 import warnings
@@ -17,116 +25,186 @@ from sklearn.preprocessing import normalize
 
 from .._core._types import Floats, Indices
 
-_MOST_AXES, _SIGNED_AXES, _LEAST_KEPT = 50, 12, 0.8
-_SAMPLE_ROWS, _AXES_ROWS, _LEAST_ROWS = 3000, 500, 50
-_MOST_CLOUDS, _MOST_SHARED = 10, 0.2
-_FAINT = 0.002  # of the variance
-_STAGES, _MOST_STEPS = (8, 12, 20, _MOST_AXES), 15
+# Limits of time: the rows that k-means sees, the rows that give a cluster's axes, and
+# the numbers of clusters and of axes.
+_KMEANS_ROWS = 3000
+_PCA_ROWS = 500
+_MAX_CLUSTERS = 10
+_MAX_AXES = 50
+# With fewer rows in a cluster, at the least and on average, its axes are mostly noise.
+_MIN_CLUSTER_ROWS = 50
+_MIN_MEAN_CLUSTER_ROWS = 100
+# A cluster's main axes explain this share of its variance, and the rest may be lost.
+_MAIN_VARIANCE = 0.8
+# Clusters lie in different subspaces if no more of one's variance than the remainder
+# lies along another's main axes.
+_MAX_SHARED_VARIANCE = 0.2
+# An axis with a smaller share of the variance differs between clusters by chance, and
+# would tell them apart.
+_MIN_AXIS_VARIANCE = 0.002
+# Small beside the axes' unit length, so that it acts only on nearly parallel axes.
+_RIDGE = 1e-3
+# A limit of time: all 2 ** 12 combinations of these axes' signs are tried.
+_SIGN_SEARCH_AXES = 12
+# Neighbours are matched on the first few axes, which are the most reliable, and then on
+# more. Each stage ends when a step lowers their distance by less than 0.2%.
+_AXES_BY_STAGE = (8, 12, 20, _MAX_AXES)
+_MAX_STEPS_PER_STAGE = 15
+_CONVERGED_RATIO = 0.998
 
 
-def separate_clouds(X: NDArray[Any]) -> Indices:
-    """Number the clouds that each vary along axes of their own, as colours do.
+def find_subspace_clusters(X: NDArray[Any]) -> Indices:
+    """Return each row's cluster, if clusters vary along axes of their own.
 
-    All rows get 0 if there are none. The rows must be in random order.
+    All rows get 0 if there are no such clusters. The rows must be in random order.
     """
-    sample, found = X[:_SAMPLE_ROWS], np.zeros(len(X), dtype=np.intp)
-    for k in range(2, 1 + min(_MOST_CLOUDS, X.shape[1] // 2, len(sample) // 100)):
-        with warnings.catch_warnings(action="ignore"):  # of clouds that don't vary
-            means = KMeans(k, n_init=3, random_state=0).fit(normalize(sample))
-            clouds = [sample[means.labels_ == i] for i in range(k)]
-            if (
-                min(map(len, clouds)) < _LEAST_ROWS
-                or not _shared(clouds) < _MOST_SHARED
-            ):
-                break
-        found = means.predict(normalize(X)).astype(np.intp)
-    return found
-
-
-def _shared(clouds: list[NDArray[Any]]) -> float:
-    """Return the greatest share of a cloud's variance along another's axes."""
-    fits = [
-        PCA(_LEAST_KEPT, svd_solver="full").fit(cloud[:_AXES_ROWS]) for cloud in clouds
-    ]
-    return np.max(
-        [
-            (cloud @ fit.components_.T).var(axis=0).sum() / cloud.var(axis=0).sum()
-            for (cloud, _), (_, fit) in permutations(zip(clouds, fits, strict=True), 2)
-        ]
+    sample = X[:_KMEANS_ROWS]
+    labels = np.zeros(len(X), dtype=np.intp)
+    # Each cluster needs two columns to itself.
+    max_clusters = min(
+        _MAX_CLUSTERS, X.shape[1] // 2, len(sample) // _MIN_MEAN_CLUSTER_ROWS
     )
+    for n_clusters in range(2, max_clusters + 1):
+        with warnings.catch_warnings(action="ignore"):  # of clusters that don't vary
+            # On rows of unit length, k-means groups by direction, not by brightness.
+            kmeans = KMeans(n_clusters, n_init=3, random_state=0).fit(normalize(sample))
+            clusters = [sample[kmeans.labels_ == i] for i in range(n_clusters)]
+            if not _lie_in_different_subspaces(clusters):
+                break
+        labels = kmeans.predict(normalize(X)).astype(np.intp)
+    return labels
 
 
-def common_coordinates(clouds: list[NDArray[Any]]) -> tuple[Floats, Floats] | None:
-    """Return the linear map under which the clouds coincide, and the first one's axes.
+def _lie_in_different_subspaces(clusters: list[NDArray[Any]]) -> bool:
+    if min(len(cluster) for cluster in clusters) < _MIN_CLUSTER_ROWS:
+        return False
+    main_axes = [
+        PCA(_MAIN_VARIANCE, svd_solver="full").fit(cluster[:_PCA_ROWS]).components_
+        for cluster in clusters
+    ]
+    shares = []
+    for i, j in permutations(range(len(clusters)), 2):
+        along_other = (clusters[i] @ main_axes[j].T).var(axis=0).sum()
+        shares.append(along_other / clusters[i].var(axis=0).sum())
+    # A cluster that doesn't vary has a share of NaN, which fails this comparison.
+    return bool(np.max(shares) < _MAX_SHARED_VARIANCE)
 
-    The map drops whatever none of the clouds shows. It has no intercept, so that a row
-    that is twice as bright still has twice the coordinates. There is none where it
-    would drop much of a cloud.
+
+def align_clusters(clusters: list[NDArray[Any]]) -> tuple[Floats, Floats] | None:
+    """Return a linear map under which the clusters coincide, as two factors.
+
+    The first, of shape (n_columns, n_axes), takes a row of any cluster to common
+    coordinates. The second, of shape (n_axes, n_columns), holds the first cluster's
+    principal axes, which turn those coordinates into a row of that cluster.
+
+    The map drops whatever none of the clusters shows. It has no intercept, so that a
+    row that is twice as bright still has twice the coordinates. The result is None
+    where the map would drop much of a cluster's variance.
     """
-    most = min(_MOST_AXES, *(min(len(c) - 1, c.shape[1]) for c in clouds))
-    fits = [PCA(most, random_state=0).fit(cloud) for cloud in clouds]
-    shares = np.array([fit.explained_variance_ratio_ for fit in fits])
-    # Faint axes differ between the clouds by chance, and would tell them apart.
-    n_axes = min(np.sum(shares.min(axis=0) > _FAINT), clouds[0].shape[1] // len(clouds))
-    if not shares[:, :n_axes].sum(axis=1).min() > _LEAST_KEPT:
+    n_columns = clusters[0].shape[1]
+    fewest_rows = min(len(cluster) for cluster in clusters)
+    n_components = min(_MAX_AXES, fewest_rows - 1, n_columns)
+    pcas = [PCA(n_components, random_state=0).fit(cluster) for cluster in clusters]
+    shares = np.array([pca.explained_variance_ratio_ for pca in pcas])
+    n_strong_axes = np.sum(shares.min(axis=0) > _MIN_AXIS_VARIANCE)
+    # The clusters' subspaces must fit side by side into the columns.
+    n_axes = min(n_strong_axes, n_columns // len(clusters))
+    keeps_enough = shares[:, :n_axes].sum(axis=1).min() > _MAIN_VARIANCE
+    if not keeps_enough:
         return None
-    first, *others = (fit.components_[:n_axes] for fit in fits)
-    points = (clouds[0] - fits[0].mean_) @ first.T
-    inputs, outputs = [first], [np.eye(n_axes)]
-    for axes, fit, cloud in zip(others, fits[1:], clouds[1:], strict=True):
-        rotation = _rotation((cloud - fit.mean_) @ axes.T, points, axes @ first.T)
-        inputs += [axes, (fit.mean_ - fits[0].mean_)[None]]
-        outputs += [rotation, np.zeros((1, n_axes))]
-    known, wanted = np.vstack(inputs), np.vstack(outputs)
-    # Axes that two clouds nearly share can't be sent to different places.
-    ridge = 1e-3 * np.eye(len(known))
-    return known.T @ np.linalg.solve(known @ known.T + ridge, wanted), first
+
+    # List directions in X, each with the coordinates that the map is to give it. The
+    # first cluster's axes define the coordinates. Every other cluster's axes go to
+    # their rotated places, and the offset of its mean goes to 0.
+    reference_axes = pcas[0].components_[:n_axes]
+    reference_mean = pcas[0].mean_
+    reference_points = (clusters[0] - reference_mean) @ reference_axes.T
+    directions = [reference_axes]
+    coordinates = [np.eye(n_axes)]
+    for cluster, pca in zip(clusters[1:], pcas[1:], strict=True):
+        axes = pca.components_[:n_axes]
+        points = (cluster - pca.mean_) @ axes.T
+        rotation = _find_rotation(points, reference_points, axes @ reference_axes.T)
+        directions += [axes, (pca.mean_ - reference_mean)[None]]
+        coordinates += [rotation, np.zeros((1, n_axes))]
+
+    # Solve ``inputs @ map = outputs`` for the map of least norm. It takes a ridge, as
+    # axes that two clusters nearly share can't be sent to different places.
+    inputs = np.vstack(directions)
+    outputs = np.vstack(coordinates)
+    gram = inputs @ inputs.T + _RIDGE * np.eye(len(inputs))
+    return inputs.T @ np.linalg.solve(gram, outputs), reference_axes
 
 
-def _rotation(source: Floats, target: Floats, nearest: Floats) -> Floats:
-    """Start from axes that stay as they are, and from axes that only change sign."""
-    starts = [orthogonal_procrustes(np.eye(len(nearest)), nearest)[0]]
-    starts.append(np.diag(_matching_signs(source, target)))
-    fits = [_refined(source, target, start) for start in starts]
-    return min(fits, key=lambda fit: fit[1])[0]
+def _find_rotation(source: Floats, target: Floats, axis_cosines: Floats) -> Floats:
+    """Return the orthogonal matrix R for which ``source @ R`` lies closest to `target`.
+
+    Both are points on their own cluster's principal axes, and `axis_cosines` holds the
+    inner products of those two sets of axes.
+    """
+    # The method finds a local optimum, so it gets two starts. One supposes that the
+    # clusters are aligned already, and the other that their axes match up to sign.
+    as_they_lie, _ = orthogonal_procrustes(np.eye(len(axis_cosines)), axis_cosines)
+    up_to_sign = np.diag(_matching_signs(source, target))
+    first, first_distance = _iterate_closest_points(source, target, as_they_lie)
+    second, second_distance = _iterate_closest_points(source, target, up_to_sign)
+    return second if second_distance < first_distance else first
 
 
 def _matching_signs(source: Floats, target: Floats) -> Floats:
-    """Try all signs of the first axes, for those that match the third moments."""
-    n = min(_SIGNED_AXES, source.shape[1])
-    ours, theirs = (
-        np.einsum("ri,rj,rk->ijk", *[cloud[:, :n]] * 3, optimize=True)
-        for cloud in (source, target)
-    )
-    signs = 1 - 2 * (np.arange(2**n)[:, None] >> np.arange(n) & 1)
+    """Return a sign for each axis of `source`, so that the third moments match best.
+
+    PCA leaves each axis's sign open. Variances can't tell it, but skewness can.
+    """
+    n_axes = min(_SIGN_SEARCH_AXES, source.shape[1])
+    products = _third_moments(source[:, :n_axes]) * _third_moments(target[:, :n_axes])
+    # Row s of `signs` spells the number s in binary, with 1 for 0 and -1 for 1.
+    bits = (np.arange(2**n_axes)[:, None] >> np.arange(n_axes)) & 1
+    signs = 1 - 2 * bits
     agreement = np.einsum(
-        "ijk,si,sj,sk->s", ours * theirs, signs, signs, signs, optimize=True
+        "ijk,si,sj,sk->s", products, signs, signs, signs, optimize=True
     )
-    return np.r_[signs[agreement.argmax()], np.ones(source.shape[1] - n)]
+    other_signs = np.ones(source.shape[1] - n_axes)
+    return np.concatenate([signs[agreement.argmax()], other_signs])
 
 
-def _refined(source: Floats, target: Floats, rotation: Floats) -> tuple[Floats, float]:
+def _third_moments(points: Floats) -> Floats:
+    return np.einsum("ri,rj,rk->ijk", points, points, points, optimize=True)
+
+
+def _iterate_closest_points(
+    source: Floats, target: Floats, rotation: Floats
+) -> tuple[Floats, float]:
     """Return the improved rotation, and the distance left between neighbours."""
-    for width in sorted({min(stage, source.shape[1]) for stage in _STAGES}):
-        last = np.inf
-        for _ in range(_MOST_STEPS):
-            ours, theirs, distance = _neighbours(
-                source @ rotation[:, :width], target[:, :width]
+    for n_axes in sorted({min(each, source.shape[1]) for each in _AXES_BY_STAGE}):
+        last_distance = np.inf
+        for _ in range(_MAX_STEPS_PER_STAGE):
+            source_rows, target_rows, distance = _mutual_neighbours(
+                source @ rotation[:, :n_axes], target[:, :n_axes]
             )
-            rotation = orthogonal_procrustes(source[ours], target[theirs])[0]
-            if distance > 0.998 * last:
+            rotation, _ = orthogonal_procrustes(
+                source[source_rows], target[target_rows]
+            )
+            if distance > _CONVERGED_RATIO * last_distance:
                 break
-            last = distance
+            last_distance = distance
     return rotation, distance
 
 
-def _neighbours(a: Floats, b: Floats) -> tuple[Any, Any, float]:
-    """Return the rows that are each other's nearest, and the mean squared distance."""
-    a32, b32 = a.astype(np.float32), b.astype(np.float32)
-    squares = a32 @ (-2 * b32.T)
-    squares += (a32**2).sum(axis=1)[:, None]
-    squares += (b32**2).sum(axis=1)
-    forward, least = squares.argmin(axis=1), squares.min(axis=0)
-    distances = squares[np.arange(len(a)), forward]
-    (mutual,) = np.nonzero(distances <= least[forward])
-    return mutual, forward[mutual], float(distances.mean())
+def _mutual_neighbours(a: Floats, b: Floats) -> tuple[Indices, Indices, float]:
+    """Return the rows of `a` and of `b` that are each other's nearest neighbours.
+
+    The third value is the mean squared distance from a row of `a` to its nearest.
+    """
+    # In single precision and in place, as this matrix is the costly step.
+    a32 = a.astype(np.float32)
+    b32 = b.astype(np.float32)
+    squared_distances = a32 @ (-2 * b32.T)
+    squared_distances += (a32**2).sum(axis=1)[:, None]
+    squared_distances += (b32**2).sum(axis=1)
+
+    nearest_in_b = squared_distances.argmin(axis=1)
+    from_a = squared_distances[np.arange(len(a)), nearest_in_b]
+    from_b = squared_distances.min(axis=0)
+    mutual = np.flatnonzero(from_a <= from_b[nearest_in_b])
+    return mutual, nearest_in_b[mutual], float(from_a.mean())

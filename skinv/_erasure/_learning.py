@@ -1,15 +1,26 @@
-"""Find the shortcuts, and choose the map that removes each."""
+"""Search X for shortcuts, and learn the linear map that erases each.
+
+`learn_erasure` serves `ShortcutEraser` and the networks' ``erasing=True``. For each
+shortcut it tries a projection first. Where the shortcut's parts, such as red and green
+digits, still lie apart after that, it rotates them onto one another instead. The result
+also tells the price, which is the fall of a held-out score in the known environments.
+
+The search comes from `skinv.shift`. A `Survey` draws a sample of the rows, and tests
+which columns' association with the target changes between environments. A `Search`
+turns those columns into shortcuts, the candidates.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from .._core._columns import fullest_columns
-from .._core._types import Floats, Indices, MatrixLike
+from .._core._types import Floats, Indices, MatrixLike, Split
 from ..shift._labels import Labels
 from ..shift._price import Price, describe_price, measure_price
 from ..shift._probes import best_held_out_prediction
@@ -19,72 +30,91 @@ from ..shift._survey import Survey
 from ._maps import _Alignment, _Erasure, _Projection
 from ._parts import Parts
 
-_MOST_SPARSE_COLUMNS, _EASY_LEAK = 600, 0.5
-# Parts of less overlap than this are aligned, if that adds so much.
-_APART, _WORTH_ALIGNING = 0.5, 0.25
-_PRICED_CELLS, _PRICED_ROWS = 3_000_000, (2000, 10_000)
-_LEAST_LOST = 1e-3  # of a column's spread, for it to be named
+# A limit of memory: the searched columns of a sparse matrix are made dense.
+_MAX_SPARSE_COLUMNS = 600
+# A leakage halfway from guessing to certainty, above which the user is warned.
+_HIGH_LEAKAGE = 0.5
+# Overlap runs from 0, for parts that lie apart, to 1, for parts that mix fully. An
+# alignment drops more of X than a projection does. So it is tried only below the first
+# of these round numbers, and is kept only if it gains the second.
+_LOW_OVERLAP = 0.5
+_MIN_OVERLAP_GAIN = 0.25
+# A later search keeps only shortcuts whose test statistic is within this factor of the
+# strongest. A fainter one is a remnant of the alignment, and lies along true features.
+_REMNANT_FACTOR = 10
+# Limits of time on the models that measure the price.
+_PRICE_CELLS = 3_000_000
+_MIN_PRICE_ROWS = 2000
+_MAX_PRICE_ROWS = 10_000
+# The price names a column that changed by more than this share of its standard
+# deviation, which is well above rounding error.
+_MIN_NAMED_CHANGE = 1e-3
 
 
-class Erasing:
-    """The `survey` of X, the `candidates` in it, and the `erasure` of those.
+class _Step(NamedTuple):
+    """The erasure of one shortcut, with what it takes to check that."""
 
-    Where the erasure has no steps, `declined` gives the reason.
-    """
+    map: _Projection | _Alignment
+    parts: Parts
+    trial_rows: NDArray[Any]  # the sample, erased by maps that never saw its test rows
 
-    def __init__(
-        self,
-        X: MatrixLike,
-        labels: Labels,
-        rng: np.random.RandomState,
-        ignored: Indices | tuple[()] = (),
-    ):
-        columns = np.setdiff1d(np.arange(X.shape[1]), ignored)
-        if sparse.issparse(X):
-            fullest = fullest_columns(X[:, columns], _MOST_SPARSE_COLUMNS)
-            columns = columns[np.sort(fullest)]
-        searched = X if len(columns) == X.shape[1] else X[:, columns]
-        self.erasure = _Erasure(columns, [])
-        self.survey = survey = Survey(searched, labels, rng)
-        self.candidates = candidates = Search(survey).run()
-        self._trials: list[tuple[Parts, NDArray[Any]]] = []  # with held-out rows
-        self.declined = reason_to_decline(survey, candidates)
-        self._sample = self.erasure.searched(X[survey.rows])
-        if self.declined is None:
-            self._erase_all(rng)
+
+@dataclass(frozen=True)
+class ErasureResult:
+    """What `learn_erasure` has found and learnt."""
+
+    erasure: _Erasure  # the map; it has no steps if nothing is to be erased
+    survey: Survey
+    candidates: list[Candidate]  # the shortcuts that the first search found
+    decline_reason: str | None  # why nothing is to be erased, as words for a message
+    sample: NDArray[Any]  # the survey's rows, in the searched columns
+    steps: list[_Step]
 
     @cached_property
     def leaks(self) -> Floats:
-        """How well a probe still tells each step's parts apart."""
-        return np.array([p.leak(X, _split(X)[1])[0] for p, X in self._trials])
+        """How well a probe still tells each shortcut's parts apart, from 0 to 1."""
+        leaks = []
+        for step in self.steps:
+            _, test = _train_test_rows(len(step.trial_rows))
+            leak, _ = step.parts.leak(step.trial_rows, test)
+            leaks.append(leak)
+        return np.array(leaks)
 
     def price(self, names: Sequence[str]) -> Price | None:
-        """Return what the erasure costs, if anything. `names` are all of X's."""
-        if not self.erasure.steps:
+        """Return the held-out scores before and after erasing, if anything is erased.
+
+        `names` has a name for every column of X.
+        """
+        if not self.steps:
             return None
-        n_rows = np.clip(_PRICED_CELLS // self._sample.shape[1], *_PRICED_ROWS)
+        affordable_rows = _PRICE_CELLS // self.sample.shape[1]
+        n_rows = np.clip(affordable_rows, _MIN_PRICE_ROWS, _MAX_PRICE_ROWS)
         labels = self.survey.test.labels.take(slice(n_rows))
-        before = self._sample[:n_rows]
+        before = self.sample[:n_rows]
         after = before
-        for step in self.erasure.steps:
-            after = step.apply(after)
-        lost = (before - after).std(axis=0) / before.std(axis=0).clip(1e-30)
-        changed = np.argsort(-lost, kind="stable")[: np.sum(lost > _LEAST_LOST)]
-        columns = [str(names[i]) for i in self.erasure.columns[changed]]
+        for step in self.steps:
+            after = step.map.apply(after)
+
+        change = (before - after).std(axis=0) / before.std(axis=0).clip(1e-30)
+        most_changed_first = np.argsort(-change, kind="stable")
+        changed = most_changed_first[: np.sum(change > _MIN_NAMED_CHANGE)]
         return measure_price(
             labels,
             best_held_out_prediction(before, labels, changed),
             best_held_out_prediction(after, labels, changed),
-            columns,
+            [str(names[column]) for column in self.erasure.columns[changed]],
         )
 
     def warnings(self, remover: str, price: Price | None) -> list[str]:
-        """Say what the `remover` took at that `price`, or why it took nothing."""
+        """Return messages on what was erased at that `price`, or on why nothing was.
+
+        `remover` is their subject: the class or the parameter that the user called.
+        """
         if price is None:
-            return [f"{remover} {self.declined}, so it leaves X as it is."]
+            return [f"{remover} {self.decline_reason}, so it leaves X as it is."]
         messages = [f"{describe_price(price, remover)} {MAY_BE_A_CAUSE}"]
         for number, leak in enumerate(self.leaks, 1):
-            if leak > _EASY_LEAK:
+            if leak > _HIGH_LEAKAGE:
                 messages.append(
                     f"The parts of shortcut {number} are still easy to tell apart (a "
                     f"leak of {leak:.2f} of 1), so a model may learn it all the same, "
@@ -98,54 +128,121 @@ class Erasing:
                 )
         return messages
 
-    def _erase_all(self, rng: np.random.RandomState) -> None:
-        """Erase the candidates, and search again for those that aligning left."""
-        survey = self.survey
-        candidates = self.candidates
-        sample = self._sample
-        steps = self.erasure.steps
-        strongest = max(each.statistic for each in candidates)
-        while candidates and len(steps) < MOST_SHORTCUTS:
-            n_before = len(steps)
-            sample = self._erase(sample, survey, candidates)
-            if len(steps) - n_before == len(candidates):
-                break
-            survey = Survey(sample, survey.test.labels, rng)
-            sample = sample[survey.rows]
-            # A faint one is what aligning has left, and lies along real features.
-            found = Search(survey).run()
-            candidates = [each for each in found if each.statistic > strongest / 10]
 
-    def _erase(
-        self, X: NDArray[Any], survey: Survey, candidates: list[Candidate]
-    ) -> NDArray[Any]:
-        """Add the steps up to the first that aligns, and return the erased rows.
+def learn_erasure(
+    X: MatrixLike,
+    labels: Labels,
+    rng: np.random.RandomState,
+    ignored_columns: Indices | tuple[()] = (),
+) -> ErasureResult:
+    """Find the shortcuts in X, an array or a CSR matrix, and learn to erase them.
 
-        Each is chosen and judged by a trial, which has not seen a third of the rows.
-        """
-        labels, rows, trial = survey.test.labels, np.arange(len(X)), X
-        train, test = _split(X)
-        steps: list[_Projection | _Alignment] = []
-        all_parts = [Parts.of(survey, candidate, X) for candidate in candidates]
-        named = np.arange(0)
-        for candidate, parts in zip(candidates, all_parts, strict=True):
-            named = np.r_[named, survey.features.sources_[candidate.shortcut.columns]]
-            tried = _Projection.fit(trial, parts, labels, train, named)
-            projected = tried.apply(trial)
-            overlap = parts.overlap(projected, test) if parts.is_distinct else 1
-            if overlap < _APART and (step := _Alignment.fit(X, parts, train)):
-                aligned = step.apply(X)
-                if parts.overlap(aligned, test) > overlap + _WORTH_ALIGNING:
-                    steps, X, trial = [*steps, step], aligned, aligned
-                    break
-            steps.append(final := _Projection.fit(X, parts, labels, rows, named))
-            X, trial = final.apply(X), projected
-            # A projection writes a little of the other marks into all its columns.
-            named = np.r_[tried.columns, final.columns]
-        self.erasure.steps += steps
-        self._trials += [(parts, trial) for parts in all_parts[: len(steps)]]
-        return X
+    `labels` has each row's target and environment.
+    """
+    columns = np.setdiff1d(np.arange(X.shape[1]), ignored_columns)
+    if sparse.issparse(X):
+        fullest = fullest_columns(X[:, columns], _MAX_SPARSE_COLUMNS)
+        columns = columns[np.sort(fullest)]
+    searched = X
+    if len(columns) < X.shape[1]:
+        searched = X[:, columns]
+
+    survey = Survey(searched, labels, rng)
+    candidates = Search(survey).run()
+    decline_reason = reason_to_decline(survey, candidates)
+    erasure = _Erasure(columns, [])
+    sample = erasure.dense_columns(X[survey.rows])
+    steps = []
+    if decline_reason is None:
+        steps = _erase_all(sample, survey, candidates, rng)
+        erasure.steps = [step.map for step in steps]
+    return ErasureResult(erasure, survey, candidates, decline_reason, sample, steps)
 
 
-def _split(X: NDArray[Any]) -> list[Indices]:
-    return np.split(np.arange(len(X)), [2 * len(X) // 3])
+def _erase_all(
+    sample: NDArray[Any],
+    survey: Survey,
+    candidates: list[Candidate],
+    rng: np.random.RandomState,
+) -> list[_Step]:
+    """Erase the candidates from the survey's rows, `sample`, and return the steps."""
+    steps: list[_Step] = []
+    min_statistic = max(each.statistic for each in candidates) / _REMNANT_FACTOR
+    while candidates and len(steps) < MOST_SHORTCUTS:
+        new_steps, sample = _erase_until_aligned(sample, survey, candidates)
+        steps += new_steps
+        if len(new_steps) == len(candidates):
+            break
+        # An alignment has rewritten every column, so the remaining candidates point to
+        # the wrong places. Search the erased rows anew.
+        survey = Survey(sample, survey.test.labels, rng)
+        sample = sample[survey.rows]
+        found = Search(survey).run()
+        candidates = [each for each in found if each.statistic > min_statistic]
+    return steps
+
+
+def _erase_until_aligned(
+    X: NDArray[Any], survey: Survey, candidates: list[Candidate]
+) -> tuple[list[_Step], NDArray[Any]]:
+    """Erase candidates up to the first alignment. Return the steps, and the erased X.
+
+    Each projection is fitted twice. The one that is kept sees all rows. A trial sees
+    only the training rows, so that the test rows can judge it fairly.
+    """
+    labels = survey.test.labels
+    all_rows = np.arange(len(X))
+    train, test = _train_test_rows(len(X))
+    all_parts = [Parts.of(survey, candidate, X) for candidate in candidates]
+
+    maps: list[_Projection | _Alignment] = []
+    trial_rows = X
+    known_columns = np.arange(0)
+    for candidate, parts in zip(candidates, all_parts, strict=True):
+        own_columns = survey.features.sources_[candidate.shortcut.columns]
+        known_columns = np.concatenate([known_columns, own_columns])
+        trial = _Projection.fit(trial_rows, parts, labels, train, known_columns)
+        trial_rows = trial.apply(trial_rows)
+
+        alignment = _better_alignment(X, trial_rows, parts, train, test)
+        if alignment is not None:
+            maps.append(alignment)
+            X = alignment.apply(X)
+            trial_rows = X  # an alignment has seen only the training rows
+            break
+        projection = _Projection.fit(X, parts, labels, all_rows, known_columns)
+        maps.append(projection)
+        X = projection.apply(X)
+        # A projection writes a little of the other shortcuts into all its columns.
+        known_columns = np.concatenate([trial.columns, projection.columns])
+
+    # Every shortcut is checked after the last map, which might have brought it back.
+    pairs = zip(maps, all_parts, strict=False)
+    return [_Step(each, parts, trial_rows) for each, parts in pairs], X
+
+
+def _better_alignment(
+    X: NDArray[Any],
+    projected: NDArray[Any],
+    parts: Parts,
+    train: Indices,
+    test: Indices,
+) -> _Alignment | None:
+    """Return an alignment of X, if it mixes the parts far better than a projection."""
+    if not parts.is_distinct:
+        return None
+    overlap = parts.overlap(projected, test)
+    if np.isnan(overlap) or overlap >= _LOW_OVERLAP:
+        return None
+    alignment = _Alignment.fit(X, parts, train)
+    if alignment is None:
+        return None
+    if parts.overlap(alignment.apply(X), test) > overlap + _MIN_OVERLAP_GAIN:
+        return alignment
+    return None
+
+
+def _train_test_rows(n_rows: int) -> Split:
+    """Hold out the last third. A survey's rows are in random order."""
+    n_train = 2 * n_rows // 3
+    return np.arange(n_train), np.arange(n_train, n_rows)

@@ -1,7 +1,14 @@
-"""The linear maps that remove a shortcut's mark from rows."""
+"""The linear maps that erase a shortcut from the rows of X.
+
+A `_Projection` removes the directions along which the shortcut moves a row, as in
+linear concept erasure (Belrose et al. 2023, "LEACE"). An `_Alignment` rotates the
+shortcut's groups of rows, such as red and green digits, onto one another. An `_Erasure`
+chains one such step for each shortcut, and is what a fitted `ShortcutEraser` stores.
+`learn_erasure` chooses between the two kinds.
+"""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,29 +16,51 @@ from scipy import sparse, stats
 from sklearn.utils import gen_batches
 
 from .._core._persistence import VersionedStateMixin
-from .._core._types import Floats, Indices, MatrixLike
+from .._core._types import Floats, Indices, Mask, MatrixLike
 from ..shift._labels import Labels
 from ..shift._links import LinkTest
-from ._alignment import common_coordinates
+from ._alignment import align_clusters
 from ._parts import Parts
 
-# A map without its intercept: it sends X to ``X * kept + X @ left @ right``.
-Factors = tuple[Floats, Floats, Floats]
+# The rows of each group for an alignment. It compares all pairs, so the first is a
+# limit of time. The second, a round number, keeps it from fitting noise.
+_MAX_ALIGNED_ROWS = 3000
+_MIN_ALIGNED_ROWS = 200
+# A limit of memory: 32 MiB of float64 at a time.
+_CELLS_PER_CHUNK = 2**22
+# A column's slope counts from this many standard errors. Among 1,000 columns of noise,
+# one gets there by chance less than once in 100 fits.
+_SIGNIFICANT_Z = 4.5
+# The significance level of the joint test of all other columns. It is strict, since a
+# false alarm changes every column.
+_JOINT_ALPHA = 1e-3
+# What is left of an erased value, as a share of its column's range, is set to 0 below
+# this. That is well above float32's rounding error.
+_RESIDUE = 1e-4
 
-_CLOUD_ROWS, _LEAST_CLOUD_ROWS, _CELLS_AT_ONCE = 3000, 200, 2**22
-_CLEAR, _RISK = 4.5, 1e-3  # for one column, in standard errors, and for all others
+
+class Factors(NamedTuple):
+    """A linear map that sends X to ``X * diagonal + X @ left @ right``.
+
+    A network folds this form into its first layer. It leaves out the map's intercept,
+    which the layer's bias can learn.
+    """
+
+    diagonal: Floats  # of shape (n_columns,)
+    left: Floats  # of shape (n_columns, rank)
+    right: Floats  # of shape (rank, n_columns)
 
 
 @dataclass(eq=False)
 class _Projection(VersionedStateMixin):
-    """Takes out the directions in which the mark moves some `columns`."""
+    """Projects out the directions along which a shortcut moves some columns."""
 
     method = "projected"
 
-    columns: Indices
-    centre: Floats
-    scale: Floats
-    directions: Floats
+    columns: Indices  # those that it changes; the other fields refer to just these
+    centre: Floats  # their means
+    scale: Floats  # their ranges
+    directions: Floats  # orthonormal rows, in the centred and scaled columns
 
     @classmethod
     def fit(
@@ -40,107 +69,154 @@ class _Projection(VersionedStateMixin):
         parts: Parts,
         labels: Labels,
         rows: Indices,
-        named: Indices,
+        known_columns: Indices,
     ) -> Self:
-        """Regress X on the mark within classes. The search has `named` some columns."""
-        test, X = LinkTest(labels.take(rows)), X[rows]
-        marks, residuals = test.residuals(parts.strengths[rows]), test.residuals(X)
-        moves = np.linalg.lstsq(marks, residuals, rcond=None)[0]
-        is_moved = np.isin(np.arange(X.shape[1]), named)
+        """Learn the directions on some `rows`, by regressing X on the shortcut.
+
+        `parts` has the shortcut's value in each row. `known_columns` are those in which
+        the search has found it.
+        """
+        X = X[rows]
+        # With the target and the environment partialled out of both sides, the slopes
+        # leave out the true signal that merely goes with the shortcut.
+        test = LinkTest(labels.take(rows))
+        shortcut = test.residuals(parts.values[rows])
+        residuals = test.residuals(X)
+        slopes = np.linalg.lstsq(shortcut, residuals, rcond=None)[0]
+
+        is_affected = np.isin(np.arange(X.shape[1]), known_columns)
         if parts.is_exact:
-            # A move that is only sampling error would write the mark into its column.
-            explained = np.einsum("ij,ij->j", moves, marks.T @ residuals)
-            left = np.einsum("ij,ij->j", residuals, residuals) - explained
-            squares = len(X) * explained / left.clip(1e-300) / marks.shape[1]
-            is_moved |= squares > _CLEAR**2
-            rest = squares[~is_moved & (left > 0)]
-            if stats.chi2.sf(rest.sum(), len(rest)) < _RISK:
-                is_moved[:] = True
-        scale = np.ptp(X, axis=0).astype(np.float64)
-        (columns,) = np.nonzero(is_moved & (scale > 0))
-        _, sizes, axes = np.linalg.svd(moves[:, columns] / scale[columns], False)
-        centre = X[:, columns].mean(axis=0, dtype=np.float64)
+            is_affected = _affected_columns(shortcut, residuals, slopes, is_affected)
+        ranges = np.ptp(X, axis=0).astype(np.float64)
+        columns = np.flatnonzero(is_affected & (ranges > 0))
+
+        _, singular_values, axes = np.linalg.svd(
+            slopes[:, columns] / ranges[columns], full_matrices=False
+        )
+        is_above_rounding = singular_values > 1e-6 * singular_values.max(initial=0)
         return cls(
-            columns, centre, scale[columns], axes[sizes > 1e-6 * sizes.max(initial=0)]
+            columns=columns,
+            centre=X[:, columns].mean(axis=0, dtype=np.float64),
+            scale=ranges[columns],
+            directions=axes[is_above_rounding],
         )
 
     def apply(self, X: NDArray[Any]) -> NDArray[Any]:
-        values, X = (X[:, self.columns] - self.centre) / self.scale, X.copy()
+        values = (X[:, self.columns] - self.centre) / self.scale
         values -= values @ self.directions.T @ self.directions
-        # A scaler could blow a trace of error up into the mark again.
-        values[np.abs(values) < 1e-4] = 0
-        X[:, self.columns] = self.centre + self.scale * values
-        return X
+        # A later scaler could blow a trace of the shortcut up to full size again.
+        values[np.abs(values) < _RESIDUE] = 0
+        erased = X.copy()
+        erased[:, self.columns] = self.centre + self.scale * values
+        return erased
 
     def factors(self, n_columns: int) -> Factors:
-        left, right = np.zeros((2, len(self.directions), n_columns))
+        left = np.zeros((len(self.directions), n_columns))
         left[:, self.columns] = -self.directions / self.scale
+        right = np.zeros((len(self.directions), n_columns))
         right[:, self.columns] = self.directions * self.scale
-        return np.ones(n_columns), left.T, right
+        return Factors(np.ones(n_columns), left.T, right)
+
+
+def _affected_columns(
+    shortcut: Floats, residuals: Floats, slopes: Floats, is_known: Mask
+) -> Mask:
+    """Add to the known columns those whose regression on the shortcut is significant.
+
+    Subtracting a slope that is only sampling error would write the shortcut into a
+    column that did not hold it.
+    """
+    n_rows, n_predictors = shortcut.shape
+    explained = np.einsum("ij,ij->j", slopes, shortcut.T @ residuals)
+    unexplained = np.einsum("ij,ij->j", residuals, residuals) - explained
+    f_statistics = n_rows * explained / unexplained.clip(1e-300) / n_predictors
+    is_affected = is_known | (f_statistics > _SIGNIFICANT_Z**2)
+    # A shortcut that is spread thinly shows only in all the other columns together.
+    others = f_statistics[~is_affected & (unexplained > 0)]
+    if stats.chi2.sf(others.sum(), len(others)) < _JOINT_ALPHA:
+        is_affected[:] = True
+    return is_affected
 
 
 @dataclass(eq=False)
 class _Alignment(VersionedStateMixin):
-    """Reads each row's coordinates, and writes them as the first part would."""
+    """Makes every row look as if it were in the shortcut's first group of rows."""
 
     method = "aligned"
 
-    reads: Floats
-    writes: Floats
+    reads: Floats  # (n_columns, n_axes): from a row of any group to common coordinates
+    writes: Floats  # (n_axes, n_columns): from those to a row of the first group
 
     @classmethod
     def fit(cls, X: NDArray[Any], parts: Parts, rows: Indices) -> Self | None:
-        """Return None where the rows or the columns are too few to align."""
-        clouds = [X[each].astype(np.float64) for each in parts.alike(rows, _CLOUD_ROWS)]
-        if len(clouds[0]) < _LEAST_CLOUD_ROWS or X.shape[1] < len(clouds):
+        """Learn the map on some `rows`. Return None if the groups can't be aligned."""
+        # With the same mix of classes, the groups differ by the shortcut alone.
+        matched = parts.matched_rows(rows, _MAX_ALIGNED_ROWS)
+        clusters = [X[each].astype(np.float64) for each in matched]
+        if len(clusters[0]) < _MIN_ALIGNED_ROWS or X.shape[1] < len(clusters):
             return None
-        maps = common_coordinates(clouds)
-        return maps and cls(*maps)
+        factors = align_clusters(clusters)
+        if factors is None:
+            return None
+        return cls(*factors)
 
     def apply(self, X: NDArray[Any]) -> NDArray[Any]:
         return (X @ self.reads @ self.writes).astype(X.dtype)
 
     def factors(self, n_columns: int) -> Factors:
-        return np.zeros(n_columns), self.reads, self.writes
+        return Factors(np.zeros(n_columns), self.reads, self.writes)
 
 
 @dataclass(eq=False)
 class _Erasure(VersionedStateMixin):
-    """Applies its `steps` in turn to some `columns`, and leaves the others alone."""
+    """Applies its steps in turn to some columns, and leaves the others alone."""
 
-    columns: Indices
+    columns: Indices  # those that were searched; the steps see just these
     steps: list[_Projection | _Alignment]
 
     @property
     def methods(self) -> list[str]:
         return [step.method for step in self.steps]
 
-    def searched(self, X: MatrixLike) -> NDArray[Any]:
-        X = X if len(self.columns) == X.shape[1] else X[:, self.columns]
+    def dense_columns(self, X: MatrixLike) -> NDArray[Any]:
+        """Return the searched columns of X as an array, which is what steps take."""
+        if len(self.columns) < X.shape[1]:
+            X = X[:, self.columns]
         return X.toarray() if sparse.issparse(X) else X
 
     def apply(self, X: MatrixLike) -> MatrixLike:
+        """Return X without the shortcuts. A sparse matrix stays sparse."""
         if not self.steps:
             return X
-        batches = gen_batches(X.shape[0], 1 + _CELLS_AT_ONCE // len(self.columns))
-        parts = [self._apply(X[rows]) for rows in batches]
-        return sparse.vstack(parts, "csr") if sparse.issparse(X) else np.vstack(parts)
+        chunk_size = 1 + _CELLS_PER_CHUNK // len(self.columns)
+        chunks = [self._apply(X[rows]) for rows in gen_batches(X.shape[0], chunk_size)]
+        if sparse.issparse(X):
+            return sparse.vstack(chunks, "csr")
+        return np.vstack(chunks)
 
     def _apply(self, X: MatrixLike) -> MatrixLike:
-        erased = self.searched(X)
+        erased = self.dense_columns(X)
         for step in self.steps:
             erased = step.apply(erased)
         if not sparse.issparse(X):
             X = X.copy()
             X[:, self.columns] = erased
             return X
-        picks = sparse.eye_array(X.shape[1], dtype=X.dtype, format="csr")[self.columns]
-        return X - X @ picks.T @ picks + type(X)(erased) @ picks
+        # Assigning to columns of a CSR matrix is slow, so products swap them instead.
+        identity = sparse.eye_array(X.shape[1], dtype=X.dtype, format="csr")
+        selection = identity[self.columns]
+        other_columns = X - X @ selection.T @ selection
+        return other_columns + type(X)(erased) @ selection
 
     def factors(self, n_columns: int) -> list[Factors]:
-        """Return each step's, for an X of that many columns."""
-        picks = sparse.eye_array(n_columns, format="csr")[self.columns]
-        return [
-            (1 + (kept - 1) @ picks, picks.T @ left, right @ picks)
-            for kept, left, right in (s.factors(len(self.columns)) for s in self.steps)
-        ]
+        """Return each step as a map of all `n_columns` columns of X."""
+        selection = sparse.eye_array(n_columns, format="csr")[self.columns]
+        widened = []
+        for step in self.steps:
+            factors = step.factors(len(self.columns))
+            # The columns that were not searched get a diagonal of 1, and nothing else.
+            diagonal = 1 + (factors.diagonal - 1) @ selection
+            left = selection.T @ factors.left
+            right = factors.right @ selection
+            widened.append(Factors(diagonal, left, right))
+        return widened

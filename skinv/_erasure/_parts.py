@@ -1,7 +1,15 @@
-"""Which part of a shortcut each row lies in, and whether features give that away."""
+"""Read a shortcut's value in each row, and measure whether features still reveal it.
+
+A shortcut partitions the rows into *parts*, such as the red and the green digits. One
+with a continuous value is cut into two parts at its mean. The eraser regresses X on the
+values, and then checks the result in two ways: whether the parts mix among nearest
+neighbours, and whether a probe can tell them apart. `environment_report` runs that
+probe on a network's representation.
+"""
 
 import warnings
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,99 +24,164 @@ from ..shift._hidden import sharpened
 from ..shift._overlap import measure_overlap
 from ..shift._search import Candidate
 from ..shift._survey import Survey
-from ._alignment import separate_clouds
+from ._alignment import find_subspace_clusters
 
-_PROBE_ROWS, _LEAST_PROBE_ROWS = 2000, 40
+# A limit of time. The leakage between two parts then has a standard error of 0.02.
+_MAX_PROBE_ROWS = 2000
+# With fewer, that standard error would be over 0.15.
+_MIN_PROBE_ROWS = 40
+_PROBE_FOLDS = 3
+# Clusters stand for a shortcut if they leave less than this share of its score's
+# variance, and if their association with the target changes at this significance level.
+# Both are round numbers, set by judgement.
+_MAX_UNEXPLAINED_SHARE = 0.9
+_CLUSTER_ALPHA = 1e-4
 
 
-class Parts(NamedTuple):
-    """For a survey's rows: their `labels`, and the `strengths` of the shortcut's mark.
+@dataclass(frozen=True)
+class Parts:
+    """One shortcut, as read from each row of a sample.
 
-    A mark that is not `is_exact` also holds whatever moves with it by nature.
+    Attributes
+    ----------
+    labels : ndarray of shape (n_rows,)
+        Each row's part, numbered from 0.
+    values : ndarray of shape (n_rows, n_values)
+        The shortcut as regressors: dummy codes of the parts, or continuous scores.
+    strata : ndarray of shape (n_rows,)
+        Each row's class, or its bin of a numeric target.
+    is_distinct : bool
+        Whether the parts are separate clusters, not halves of a continuum.
+    is_exact : bool
+        Whether `values` hold the shortcut alone. If not, they also hold whatever is
+        correlated with it by nature.
     """
 
     labels: Indices
-    strengths: Floats
+    values: Floats
     strata: Indices
     is_distinct: bool
     is_exact: bool
 
     @classmethod
     def of(cls, survey: Survey, candidate: Candidate, X: NDArray[Any]) -> Self:
-        """`X` holds the survey's rows, as numbers in their own units."""
-        shortcut, scores, test = candidate.shortcut, candidate.scores, survey.test
-        target, is_exact = test.labels.target, False
-        strata = np.unique(test.outcome.levels(target), return_inverse=True)[1]
-        # A straight cut, as the search makes, can't part three or more such clouds.
-        if (clouds := separate_clouds(X)).any():
-            marks = np.eye(clouds.max() + 1)[clouds, 1:]
-            before, after = (test.residuals(scores, m).var() for m in (None, marks))
-            if after < 0.9 * before and test.change(marks).p_value.min() < 1e-4:
-                return cls(clouds, marks, strata, True, True)
-        if (sharp := sharpened(survey, shortcut, scores)) is not None:
-            shortcut = sharp
-            scores = sharp.scores(survey.Z)
-            is_exact = True
-        if not shortcut.is_distinct:
-            labels = 1 * (scores[:, 0] > scores[:, 0].mean())
-            return cls(labels, scores, strata, False, is_exact)
-        labels = np.unique(shortcut.parts(scores), return_inverse=True)[1]
-        return cls(labels, np.eye(labels.max() + 1)[labels, 1:], strata, True, True)
+        """Read a shortcut that the search has found, the `candidate`.
 
-    def alike(self, rows: Indices, most: int) -> list[Indices]:
-        """Return as many of the `rows` from each part, with the same mix of classes."""
-        cells = [
-            [
-                rows[(self.labels[rows] == part) & (self.strata[rows] == stratum)]
-                for part in range(self.labels.max() + 1)
-            ]
-            for stratum in np.unique(self.strata[rows])
-        ]
-        counts = np.array([min(map(len, each)) for each in cells])
-        counts = np.ceil(counts * min(1, most / max(1, counts.sum()))).astype(np.intp)
+        `survey` holds the sample that was searched, with its test of whether an
+        association with the target changes between environments. `X` has the same rows,
+        as numbers in their own units.
+        """
+        shortcut = candidate.shortcut
+        scores = candidate.scores
+        levels = survey.test.outcome.levels(survey.test.labels.target)
+        _, strata = np.unique(levels, return_inverse=True)
+
+        # The search cuts the rows along a line, which can't separate three or more
+        # colours. Clusters in subspaces of their own can.
+        clusters = find_subspace_clusters(X)
+        if clusters.any():
+            dummies = _dummy_codes(clusters)
+            if _stand_for_shortcut(dummies, scores, survey):
+                return cls(clusters, dummies, strata, is_distinct=True, is_exact=True)
+
+        # The search reads few columns. All of them together may separate the parts.
+        refined = sharpened(survey, shortcut, scores)
+        if refined is not None:
+            shortcut = refined
+            scores = refined.scores(survey.Z)
+        if shortcut.is_distinct:
+            _, labels = np.unique(shortcut.parts(scores), return_inverse=True)
+            dummies = _dummy_codes(labels)
+            return cls(labels, dummies, strata, is_distinct=True, is_exact=True)
+        halves = (scores[:, 0] > scores[:, 0].mean()).astype(np.intp)
+        is_exact = refined is not None
+        return cls(halves, scores, strata, is_distinct=False, is_exact=is_exact)
+
+    @property
+    def n_parts(self) -> int:
+        return int(self.labels.max()) + 1
+
+    def matched_rows(self, rows: Indices, max_per_part: int) -> list[Indices]:
+        """Return equally many of the `rows` for each part, with equal class shares.
+
+        This is frequency matching: the class then gives no hint of the part.
+        """
+        # cells[s][p] holds the rows of stratum s in part p.
+        cells = []
+        for stratum in np.unique(self.strata[rows]):
+            members = rows[self.strata[rows] == stratum]
+            parts = self.labels[members]
+            cells.append([members[parts == part] for part in range(self.n_parts)])
+        # A stratum gives each part as many rows as its smallest cell has.
+        counts = np.array([min(map(len, stratum_cells)) for stratum_cells in cells])
+        share = min(1, max_per_part / max(1, counts.sum()))
+        counts = np.ceil(counts * share).astype(np.intp)
         return [
-            np.concatenate([cell[:n] for cell, n in zip(part, counts, strict=True)])
-            for part in zip(*cells, strict=True)
+            np.concatenate([cells[s][part][:count] for s, count in enumerate(counts)])
+            for part in range(self.n_parts)
         ]
 
     def overlap(self, features: NDArray[Any], rows: Indices) -> float:
-        """Return how well the parts mix among neighbours, from 0 to about 1."""
-        chosen = self._probed(features, rows)
-        return (
-            measure_overlap(features[chosen], self.labels[chosen])
-            if len(chosen)
-            else np.nan
-        )
+        """Return how well the parts mix among nearest neighbours, from 0 to about 1.
 
-    def _probed(self, features: NDArray[Any], rows: Indices) -> Indices:
-        # A row's copy would give its part away.
-        rows = rows[~pd.DataFrame(features[rows]).duplicated().to_numpy()]
-        parts = self.alike(rows, _PROBE_ROWS // (self.labels.max() + 1))
-        chosen = np.concatenate(parts)
-        is_enough = len(parts) > 1 and len(chosen) >= max(
-            _LEAST_PROBE_ROWS, 3 * len(parts)
-        )
-        return chosen if is_enough else chosen[:0]
+        It is NaN if too few of the `rows` can be matched.
+        """
+        chosen = self._rows_to_probe(features, rows)
+        if len(chosen) == 0:
+            return np.nan
+        return measure_overlap(features[chosen], self.labels[chosen])
 
     def leak(self, features: NDArray[Any], rows: Indices) -> tuple[float, float]:
-        """Return how well a probe tells the parts apart, and the error of that.
+        """Return how well a probe tells the parts apart, and the standard error.
 
-        The leak is 0 for guessing and 1 for certainty. The class gives no hint, and the
-        features are also whitened, since a direction that is merely small still tells.
+        The result is the best cross-validated accuracy of three probes, rescaled to 0
+        for guessing and 1 for certainty. It is NaN if too few `rows` can be matched.
         """
-        chosen, chance = self._probed(features, rows), 1 / (self.labels.max() + 1)
-        if not len(chosen):
+        chosen = self._rows_to_probe(features, rows)
+        if len(chosen) == 0:
             return np.nan, np.nan
-        X, y = StandardScaler().fit_transform(features[chosen]), self.labels[chosen]
-        axes, sizes, _ = np.linalg.svd(X, full_matrices=False)
-        white = axes[:, : max(1, np.sum(sizes > 1e-6 * sizes[0]))] * np.sqrt(len(X))
-        folds = StratifiedKFold(3, shuffle=True, random_state=0)
+        X = StandardScaler().fit_transform(features[chosen])
+        y = self.labels[chosen]
+        # A direction that is merely small still tells, so one probe gets whitened rows.
+        components, singular_values, _ = np.linalg.svd(X, full_matrices=False)
+        rank = max(1, np.sum(singular_values > 1e-6 * singular_values[0]))
+        whitened = components[:, :rank] * np.sqrt(len(X))
+
+        folds = StratifiedKFold(_PROBE_FOLDS, shuffle=True, random_state=0)
         linear = LogisticRegression()
         forest = ExtraTreesClassifier(30, min_samples_leaf=3, random_state=0)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"):  # of slow convergence
             accuracy = max(
                 cross_val_score(probe, inputs, y, cv=folds).mean()
-                for probe, inputs in [(linear, X), (linear, white), (forest, X)]
+                for probe, inputs in [(linear, X), (linear, whitened), (forest, X)]
             )
-        error = np.sqrt(chance / (1 - chance) / len(y))
-        return max(0.0, float((accuracy - chance) / (1 - chance))), float(error)
+        chance = 1 / self.n_parts
+        leakage = max(0.0, float((accuracy - chance) / (1 - chance)))
+        # The binomial standard error of a probe that guesses, on the same scale.
+        standard_error = float(np.sqrt(chance / (1 - chance) / len(y)))
+        return leakage, standard_error
+
+    def _rows_to_probe(self, features: NDArray[Any], rows: Indices) -> Indices:
+        """Return a matched sample of the `rows`, or none if it would be too small."""
+        # A row's copy would give its part away.
+        is_copy = pd.DataFrame(features[rows]).duplicated().to_numpy()
+        matched = self.matched_rows(rows[~is_copy], _MAX_PROBE_ROWS // self.n_parts)
+        chosen = np.concatenate(matched)
+        n_needed = max(_MIN_PROBE_ROWS, _PROBE_FOLDS * self.n_parts)
+        if self.n_parts < 2 or len(chosen) < n_needed:
+            return chosen[:0]
+        return chosen
+
+
+def _dummy_codes(labels: Indices) -> Floats:
+    """Return an indicator column for every label but the first."""
+    return np.eye(labels.max() + 1)[labels, 1:]
+
+
+def _stand_for_shortcut(dummies: Floats, scores: Floats, survey: Survey) -> bool:
+    """Tell whether clusters explain a shortcut's `scores`, and are one themselves."""
+    test = survey.test
+    variance = test.residuals(scores).var()
+    unexplained = test.residuals(scores, dummies).var()
+    explains_scores = unexplained < _MAX_UNEXPLAINED_SHARE * variance
+    return bool(explains_scores and test.change(dummies).p_value.min() < _CLUSTER_ALPHA)

@@ -1,4 +1,7 @@
-"""The estimators: an architecture (MLP or any encoder) crossed with a task."""
+"""The four neural estimators: an MLP or any torch encoder, as classifier or regressor.
+
+`_base.py` has the steps of a fit, and is the place to start reading.
+"""
 
 from . import _migrations  # noqa: F401 (it registers its steps)
 from ._any_encoder import InvariantNetClassifier, InvariantNetRegressor

@@ -1,11 +1,16 @@
-"""Estimators around any torch encoder."""
+"""The two estimators that train a user's own torch encoder under a penalty.
+
+`BaseInvariantModel` runs the fit, and calls the methods of `_BaseNet` for whatever
+depends on the architecture. A linear head is put on top of the encoder. After the fit,
+the encoder stays a torch module, on the CPU, and the head is kept as NumPy arrays.
+"""
 
 from __future__ import annotations
 
 import inspect
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain
@@ -21,21 +26,36 @@ from torch import nn
 
 from .._core._types import MatrixLike
 from ..penalties import Penalty
-from ._base import BaseInvariantModel
+from ._base import BaseInvariantModel, Layer
+from ._inputs import warn_about_feature_scales
 from ._parameters import pop_nested
-from ._scales import warn_about_feature_scales
 from ._tasks import ClassificationTask, RegressionTask
-from ._training import EncoderWithHead, TrainingPlan, resolve_device
-from ._training._modules import as_input, encode, precision
+from ._training import (
+    EncoderWithHead,
+    TrainingPlan,
+    cast_for_encoder,
+    encode,
+    encoder_dtype,
+    resolve_device,
+)
 
+# A limit of memory on the encoder's activations: the rows that are predicted at a time.
 _CHUNK_ROWS = 1024
 # Dropout and torch's initialisers take no generator, so fits share the global one.
 _GLOBAL_RNG_LOCK = threading.RLock()
 
 
+def _default_arguments(function: Callable[..., nn.Module]) -> dict[str, Any]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # fit reports a bad encoder
+        return {}
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
+
+
 @dataclass(eq=False, repr=False)
 class _BaseNet(BaseInvariantModel):
-    """Keeps the trained encoder as a module on the CPU, and the head in NumPy."""
+    """The architecture that the classifier and the regressor share."""
 
     _parameter_constraints = {
         **BaseInvariantModel._parameter_constraints,
@@ -58,24 +78,26 @@ class _BaseNet(BaseInvariantModel):
 
     def set_params(self, **params: Any) -> Self:
         """Set the parameters. ``encoder__<name>`` goes to ``encoder_params``."""
-        if nested := pop_nested(params, "encoder"):
-            given = params.get("encoder_params", self.encoder_params) or {}
+        nested = pop_nested(params, "encoder")
+        if nested:
+            given = params.get("encoder_params", self.encoder_params)
+            if given is None:
+                given = {}
             params["encoder_params"] = {**given, **nested}
         return super().set_params(**params)
 
     def _encoder_arguments(self) -> dict[str, Any]:
-        defaults = {}
+        """Return the defaults of the encoder's class, updated by `encoder_params`."""
+        arguments = {}
         if not isinstance(self.encoder, nn.Module):
-            with suppress(TypeError, ValueError):  # fit reports a bad encoder
-                parameters = inspect.signature(self.encoder).parameters.values()
-                defaults = {
-                    p.name: p.default for p in parameters if p.default is not p.empty
-                }
-        given = self.encoder_params if isinstance(self.encoder_params, dict) else {}
-        return {**defaults, **given}
+            arguments = _default_arguments(self.encoder)
+        if isinstance(self.encoder_params, dict):
+            arguments.update(self.encoder_params)
+        return arguments
 
     @contextmanager
     def _seeded(self, seed: int, device: torch.device) -> Iterator[None]:
+        """Seed torch's global generators, and restore their state afterwards."""
         gpus = [device] if device.type == "cuda" else []
         with _GLOBAL_RNG_LOCK, torch.random.fork_rng(gpus):
             torch.default_generator.manual_seed(seed)
@@ -99,11 +121,12 @@ class _BaseNet(BaseInvariantModel):
         self, X: MatrixLike, generator: torch.Generator, *, resume: bool
     ) -> tuple[nn.Module, int]:
         encoder = deepcopy(self.encoder_) if resume else self._new_encoder()
-        # In evaluation mode, this trial run leaves batch norm's statistics alone.
-        encoder.cpu().eval()
         for layer in encoder.modules():
             if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
                 layer.sparse = False  # Adam takes no sparse gradients
+        # A trial run tells the output's width, and gives lazy layers their shapes. In
+        # evaluation mode, it leaves batch norm's statistics alone.
+        encoder.cpu().eval()
         try:
             trial = encode(encoder, X[:2], torch.device("cpu"))
         except RuntimeError as error:
@@ -114,6 +137,7 @@ class _BaseNet(BaseInvariantModel):
         return encoder, trial.shape[1]
 
     def _new_encoder(self) -> nn.Module:
+        """Return an encoder that shares no weights with anything of the user's."""
         if isinstance(self.encoder, nn.Module):
             if self.encoder_params:
                 raise ValueError(
@@ -122,7 +146,8 @@ class _BaseNet(BaseInvariantModel):
                 )
             return deepcopy(self.encoder)
         # Copied, since an argument may be a pretrained module.
-        encoder = self.encoder(**deepcopy(self.encoder_params or {}))
+        arguments = {} if self.encoder_params is None else deepcopy(self.encoder_params)
+        encoder = self.encoder(**arguments)
         if not isinstance(encoder, nn.Module):
             raise TypeError(
                 f"Calling the encoder gave a {type(encoder).__name__}. Pass a "
@@ -138,31 +163,34 @@ class _BaseNet(BaseInvariantModel):
         plan: TrainingPlan,
         device: torch.device,
     ) -> tuple[MatrixLike, torch.dtype]:
-        X = as_input(X, network.encoder)
+        X = cast_for_encoder(X, network.encoder)
         if X.ndim == 2 and X.dtype.kind == "f":  # a table, not images or token ids
             warn_about_feature_scales(X, getattr(self, "feature_names_in_", None))
-        X = X if sparse.issparse(X) else np.ascontiguousarray(X)
-        return X, precision(network.encoder)
+        if not sparse.issparse(X):
+            X = np.ascontiguousarray(X)  # batches are gathered row by row
+        return X, encoder_dtype(network.encoder)
 
     def _store_network(self, network: EncoderWithHead) -> None:
         self.encoder_: nn.Module = network.encoder.eval()
         weight, bias = self._export_head(network.head)
-        self.coefs_, self.intercepts_ = [weight], [bias]
+        self.coefs_ = [weight]
+        self.intercepts_ = [bias]
 
     def _restore_network(self, network: EncoderWithHead) -> None:
+        # The encoder is already a copy of the fitted one.
         self._import_head(network.head)
 
     def _read_new_rows(self, X: MatrixLike) -> MatrixLike:
         return self._validate_features(X, reset=False)
 
-    def _apply_layers(self, X: MatrixLike, layer: str) -> NDArray[Any]:
+    def _apply_layers(self, X: MatrixLike, layer: Layer) -> NDArray[Any]:
         try:
             device = resolve_device(self.device)
-        except ValueError:  # it has to predict on machines that lack its own GPU
+        except ValueError:  # this machine lacks the GPU that it was trained on
             device = resolve_device("auto")
         encoder = self.encoder_
         if device.type != "cpu":
-            encoder = deepcopy(encoder).to(device)
+            encoder = deepcopy(encoder).to(device)  # the fitted one stays on the CPU
         chunks = []
         for rows in gen_batches(X.shape[0], _CHUNK_ROWS):
             values = encode(encoder, X[rows], device)
@@ -172,10 +200,12 @@ class _BaseNet(BaseInvariantModel):
                 values = values @ self.coefs_[0] + self.intercepts_[0]
             chunks.append(values)
         result = np.concatenate(chunks)
-        keeps_dtype = layer == "representation" and X.dtype == np.float32
-        return result.astype(np.float32, copy=False) if keeps_dtype else result
+        if layer == "representation" and X.dtype == np.float32:
+            return result.astype(np.float32, copy=False)  # even from a float64 encoder
+        return result
 
     def __getstate__(self) -> dict[str, Any]:
+        """Save the user's encoder on the CPU, so that the file opens without a GPU."""
         state = super().__getstate__()
         if isinstance(self.encoder, nn.Module):
             tensors = chain(self.encoder.parameters(), self.encoder.buffers())

@@ -1,96 +1,127 @@
-"""What a penalty has cost: the network after its warm-up, beside the final one."""
+"""Measure the price of a penalty: the score that it has cost in the known environments.
+
+A penalty can't tell a shortcut from a true cause whose strength varies, so the user is
+told which columns it has weakened, and at what cost. That takes no second fit. At the
+end of the warm-up, the network has trained without the penalty, and so shows what there
+was to lose. ``fit`` compares it with the final network, on rows held out from both.
+"""
 
 import warnings
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._core._types import Indices
+from .._core._groups import sample_within_environments
+from .._core._types import Floats, Indices
 from ..exceptions import PenaltyWarning
 from ..penalties import Penalty
 from ..shift._price import Price, describe_price, measure_price
 from ..shift._removable import MAY_BE_A_CAUSE
-from ._evidence import Sample
-from ._guard import Draft
+from ._column_tests import take_sample
+from ._fit_state import FitState
 from ._training import predict_rows
 
-# The held-out rows are joined by up to this many sets of as many training rows.
-_MOST_SETS = 9
-_MOST_TRAINING_ROWS = 5000
-_STANDARD_DEVIATIONS = 3
+# Round numbers, which trade the rows that training loses against the price's precision.
+_HELD_OUT_SHARE = 0.1
+_MIN_HELD_OUT_ROWS = 50
+_MAX_HELD_OUT_ROWS = 1000
+# Training rows are scored too, in sets as large as the held-out one. Nine sets are all
+# that there are beside a held-out tenth. The rows are a limit of time.
+_MAX_TRAINING_SETS = 9
+_MAX_TRAINING_ROWS = 5000
+# The held-out loss agrees with the training sets' if it obeys the three-sigma rule.
+_AGREEMENT_SIGMAS = 3
+# The rows that name the weakened columns. A correlation's standard error is then 0.03.
 _NAMING_ROWS = 1000
 # A smaller loss of AUC or R2 is within what another seed would change.
 _NOTABLE_LOSS = 0.01
 
 
+@dataclass
 class PenaltyAudit:
-    """Call `record_before` when the warm-up ends, and `price` when the training does.
+    """Call `record_before` when the warm-up ends, and `price` when training does."""
 
-    A few hundred held-out rows tell a loss only roughly. The training rows are more,
-    but may have been learnt by heart. So they count too, unless the held-out rows show
-    a loss that sets of training rows don't.
-    """
-
-    def __init__(self, draft: Draft, held_out: Indices):
-        self._draft = draft
-        self._held_out = held_out
-        self._before: NDArray[Any] | None = None
+    state: FitState  # it holds the network, which training changes in place
+    rows: Indices  # the held-out rows, and then training rows in random order
+    n_held_out: int
+    before: Floats | None = None  # their predictions at the end of the warm-up
 
     def record_before(self) -> None:
-        self._before = self._predict()
+        self.before = self._predict()
 
-    def price(self, name_column: Callable[[int], str]) -> Price | None:
-        """Return None if the warm-up did not run, as when a checkpoint skips it."""
-        if self._before is None:
+    def price(self, column_name: Callable[[int], str]) -> Price | None:
+        """Return the scores before and after the penalty, and their difference.
+
+        It is None if the warm-up did not run, as when a checkpoint skips it.
+        """
+        if self.before is None:
             return None
-        before = self._before
+        before = self.before
         after = self._predict()
-        labels = self._draft.labels.take(self._rows)
-        columns = [name_column(i) for i in self._weakened_columns(before, after)]
+        labels = self.state.labels.take(self.rows)
+        names = [column_name(i) for i in self._weakened_columns(before, after)]
 
-        def price_on(part: slice) -> Price:
-            return measure_price(labels.take(part), before[part], after[part], columns)
+        def price_on(rows: slice) -> Price:
+            return measure_price(labels.take(rows), before[rows], after[rows], names)
 
-        size = len(self._held_out)
-        starts = range(0, len(self._rows) - size + 1, size)
-        price, *others = (price_on(slice(start, start + size)) for start in starts)
-        losses = [other["loss"] for other in others]
-        if len(losses) > 1:
-            margin = _STANDARD_DEVIATIONS * np.std(losses, ddof=1)
-            if abs(price["loss"] - np.mean(losses)) <= margin:
+        size = self.n_held_out
+        price = price_on(slice(size))
+        # A few hundred held-out rows tell the loss only roughly. The training rows are
+        # more, but may have been memorised. So they count too, if the held-out loss
+        # looks like that of just another set of them.
+        training_losses = [
+            price_on(slice(start, start + size))["loss"]
+            for start in range(size, len(self.rows) - size + 1, size)
+        ]
+        if len(training_losses) > 1:
+            margin = _AGREEMENT_SIGMAS * np.std(training_losses, ddof=1)
+            if abs(price["loss"] - np.mean(training_losses)) <= margin:
                 price["loss"] = price_on(slice(None))["loss"]
         return price
 
-    @cached_property
-    def _rows(self) -> Indices:
-        """The held-out rows, and then training rows in random order."""
-        n_training = min(_MOST_SETS * len(self._held_out), _MOST_TRAINING_ROWS)
-        training = np.random.default_rng(0).permutation(self._draft.rows)
-        return np.concatenate([self._held_out, training[:n_training]])
+    def _predict(self) -> Floats:
+        state = self.state
+        return predict_rows(state.network, state.data, self.rows, state.plan.batch_size)
 
-    def _predict(self) -> NDArray[Any]:
-        draft = self._draft
-        return predict_rows(
-            draft.network, draft.data, self._rows, draft.plan.batch_size
-        )
-
-    def _weakened_columns(self, before: NDArray[Any], after: NDArray[Any]) -> Indices:
-        """Return those that the prediction follows much less, the clearest first."""
+    def _weakened_columns(self, before: Floats, after: Floats) -> Indices:
+        """Return the columns that predictions depend on less, the clearest first."""
         first = slice(_NAMING_ROWS)
-        sample = Sample.of(self._draft.X, self._draft.labels, self._rows[first])
-        lost = sample.follows(before[first]) - sample.follows(after[first])
-        order = np.argsort(-lost, kind="stable")
-        return sample.columns[order[: max(1, np.sum(lost > lost.max() / 2))]]
+        sample = take_sample(self.state.X, self.state.labels, self.rows[first])
+        fall = sample.dependence(before[first]) - sample.dependence(after[first])
+        n_named = max(1, np.sum(fall > fall.max() / 2))
+        return sample.columns[np.argsort(-fall, kind="stable")[:n_named]]
+
+
+def start_audit(state: FitState, held_out: Indices | None) -> PenaltyAudit | None:
+    """Prepare to measure the price, or return None where that can't be done.
+
+    `held_out` are the rows of early stopping. If there are none, this takes some out of
+    the state's training rows.
+    """
+    has_several_outputs = state.labels.target.ndim > 1
+    if state.plan.warmup_epochs == 0 or has_several_outputs:
+        return None
+    if held_out is None:
+        share = min(_HELD_OUT_SHARE, _MAX_HELD_OUT_ROWS / len(state.rows))
+        shuffled = np.random.default_rng(state.plan.seed).permutation(state.rows)
+        held_out = sample_within_environments(shuffled, state.labels.sites.index, share)
+        if len(held_out) < _MIN_HELD_OUT_ROWS:
+            return None
+        state.rows = np.setdiff1d(state.rows, held_out)
+        state.update_plan()
+    n_training = min(_MAX_TRAINING_SETS * len(held_out), _MAX_TRAINING_ROWS)
+    training = np.random.default_rng(0).permutation(state.rows)[:n_training]
+    return PenaltyAudit(state, np.concatenate([held_out, training]), len(held_out))
 
 
 def warn_of_price(price: Price | None, penalty: Penalty) -> None:
-    if price is None or not price["loss"] > _NOTABLE_LOSS:
+    """Tell the user what the penalty has cost, if that is notable."""
+    if price is None or np.isnan(price["loss"]) or price["loss"] <= _NOTABLE_LOSS:
         return
     message = describe_price(price, repr(penalty))
-    if price["loss"] != price["before"] - price["after"]:
+    includes_training_rows = price["loss"] != price["before"] - price["after"]
+    if includes_training_rows:
         message += (
             " The training rows agree with these, and all together put the price at "
             f"{price['loss']:.3f}."

@@ -1,21 +1,24 @@
-"""The course of a fit, which all the networks share."""
+"""`BaseInvariantModel`: the steps of a fit, which the four neural estimators share.
+
+A network is an encoder, which makes each row's representation, and a linear head. It is
+trained on the mean of the environments' losses, plus a penalty on their differences.
+`_fit` reads from top to bottom as that procedure, and leaves two things to subclasses:
+the architecture (an MLP, or the user's encoder), and the task (classes, or numbers).
+"""
 
 from __future__ import annotations
 
 import math
 import warnings
 from abc import ABCMeta, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import (
-    ClassNamePrefixFeaturesOutMixin,
-    TransformerMixin,
-)
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
@@ -31,33 +34,40 @@ from .._outcomes import outcome_of
 from ..penalties import Penalty, TrainingSetup
 from ..shift._labels import Labels
 from ..shift._price import Price
-from ._audit import PenaltyAudit, warn_of_price
-from ._environments import (
-    encode_environments,
-    hold_out_rows,
-    warn_of_tiny,
+from ._audit import start_audit, warn_of_price
+from ._environments import encode_environments, hold_out_rows, warn_of_tiny_environments
+from ._fit_state import FitState
+from ._guard import (
+    drop_penalty_without_overlap,
+    drop_penalty_without_signal,
+    merge_small_environments,
+    warn_if_worse_than_constant,
 )
-from ._guard import Draft, warn_if_ruined
 from ._label_shift import measure_label_shift
 from ._parameters import SharedParameters
-from ._planning import DEFAULT_L2_WEIGHT, plan_training
+from ._planning import DEFAULT_L2_WEIGHT, Planner
 from ._signature import signature_directions
 from ._training import (
     EncoderWithHead,
     EnvironmentIntercepts,
+    History,
     TrainingData,
     TrainingPlan,
+    UserCallback,
+    check_warm_start_callbacks,
+    has_unfreezer,
     plain_torch,
-    refuse_loading,
     resolve_device,
-    thaws,
     train,
 )
 
-# The most rows, values and environments that the signature is estimated from.
+# Limits of time and memory on the sample from which the environments' signature, their
+# batch effect on the representation, is estimated.
 _SIGNATURE_ROWS = 4000
 _SIGNATURE_CELLS = 40_000_000
-_SIGNATURE_SITES = 300
+_SIGNATURE_ENVIRONMENTS = 300
+
+Layer = Literal["representation", "output"]
 
 
 class BaseInvariantModel(
@@ -69,7 +79,9 @@ class BaseInvariantModel(
 ):
     """An encoder and a linear head, trained under a penalty.
 
-    A subclass supplies the architecture, and a mixin from `_tasks` the targets.
+    A subclass supplies the architecture, through the abstract methods below. A mixin
+    from `_tasks` supplies what depends on the target: `_encode_targets`,
+    `_check_targets`, `_head_shape`, and `_n_classes`, which is None for regression.
     """
 
     __metadata_request__fit = {"groups": True, "sample_weight": True}
@@ -107,6 +119,7 @@ class BaseInvariantModel(
         skinv.exceptions.DivergenceError
             If the loss blows up.
         """
+        # A copy is fitted, and its attributes are taken over only if that succeeds.
         with fitted_aside(self) as model, plain_torch():
             check_params(model)
             model._fit(X, y, groups, sample_weight)
@@ -124,10 +137,10 @@ class BaseInvariantModel(
         -------
         ndarray of shape (n_samples, n_features_out)
         """
-        model = snapshot(self)
+        model = snapshot(self)  # in case another thread refits it meanwhile
         features = model._compute(X, "representation")
         directions = model.signature_directions_.astype(features.dtype)
-        if len(directions):
+        if len(directions) > 0:
             features -= features @ directions.T @ directions
         return features
 
@@ -141,164 +154,198 @@ class BaseInvariantModel(
         penalty = self._check_penalty()
         device = resolve_device(self.device)
         resume = bool(self.warm_start) and self.__sklearn_is_fitted__()
+        earlier_epochs: History = []
         if resume:
-            refuse_loading(self.callbacks or [])
-        earlier: list[dict[str, Any]] = self.history_ if resume else []
+            check_warm_start_callbacks(self._callbacks)
+            earlier_epochs = self.history_
         seed = int(check_random_state(self.random_state).randint(2**31))
 
+        # Read the data. All arrays keep every row, and `rows` picks those that train.
         require_target(self, y)
         X = self._read_features(X, reset=not resume)
         weights = check_sample_weight(sample_weight, X.shape[0])
         targets, weights = self._encode_targets(y, weights, reset=not resume)
-        self.environments_, index = encode_environments(groups, weights, self.penalty)
-        rows, held_out = self._split(
-            np.flatnonzero(weights), index, seed, resume=resume
+        self.environments_, environments = encode_environments(
+            groups, weights, self.penalty
         )
-        self._check_targets(penalty, targets[rows], index[rows])
+        rows, held_out = self._split_for_early_stopping(
+            np.flatnonzero(weights), environments, seed, resume=resume
+        )
+        self._check_targets(penalty, targets[rows], environments[rows])
 
-        seed += len(earlier)  # so that a warm start draws other batches
+        seed += len(earlier_epochs)  # so that a warm start draws other batches
         generator = torch.Generator().manual_seed(seed)
         with self._seeded(seed, device):
             network = self._make_network(X, penalty, generator, resume=resume)
             efficiency = self._adjust_for_label_shift(
-                network, targets[rows], index[rows], weights[rows]
+                network, targets[rows], environments[rows], weights[rows]
             )
-            make_plan = partial(
-                plan_training,
-                self.get_params(deep=False),
+
+            # Give every "auto" a number.
+            planner = Planner(
+                params=self,
                 network=network,
                 efficiency=efficiency,
                 auto_l2_weight=self._auto_l2_weight(X, rows, targets),
                 n_classes=self._n_classes,
-                earlier=earlier,
+                earlier_epochs=earlier_epochs,
                 seed=seed,
             )
-            sizes = np.bincount(index[rows], minlength=len(self.environments_))
-            plan = make_plan(penalty, sizes)
-            setup = TrainingSetup(
-                n_environments=plan.n_environments,
-                n_inputs=math.prod(X.shape[1:]),
-                n_features=network.head.in_features,
-                n_classes=plan.n_classes,
-                generator=generator,
-                is_linear=not network.has_trainable_encoder,
-            )
+            sizes = np.bincount(environments[rows], minlength=len(self.environments_))
+            plan = planner.plan(penalty, sizes)
+
             inputs, dtype = self._prepare_features(X, network, penalty, plan, device)
-            weights = weights / weights[rows].mean()
-            draft = Draft(
-                penalty=penalty,
-                plan=plan,
-                setup=setup,
-                network=network,
-                data=TrainingData(inputs, targets, weights, index, device, dtype),
-                rows=rows,
-                make_plan=make_plan,
+            weights = weights / weights[rows].mean()  # so that their unit can't matter
+            state = FitState(
                 X=X,
-                labels=self._labels(targets, index),
-                adjusts_label_shift=bool(self.label_shift),
+                labels=self._labels(targets, environments),
+                data=TrainingData(
+                    inputs, targets, weights, environments, device, dtype
+                ),
+                rows=rows,
+                network=network,
+                penalty=penalty,
+                penalty_setup=TrainingSetup(
+                    n_environments=plan.n_environments,
+                    n_inputs=math.prod(X.shape[1:]),
+                    n_features=network.head.in_features,
+                    n_classes=plan.n_classes,
+                    generator=generator,
+                    is_linear=not network.has_trainable_encoder,
+                ),
+                plan=plan,
+                planner=planner,
+                adjusts_label_shift=self.label_shift is not None,
             )
+
+            # The checks may train a pilot network. Seeded apart, its dropout leaves the
+            # random draws of the real fit as they are.
             self.price_: Price | None = None
-            with self._seeded(seed, device):  # a pilot must leave no trace on the fit
-                self._safeguard(draft, earlier)
-            warn_of_tiny(draft.data.environments[rows], self.environments_)
-            history, kept_epoch = self._train(draft, held_out)
+            with self._seeded(seed, device):
+                self._check_before_training(state, earlier_epochs)
+            warn_of_tiny_environments(state.environment_sizes(), self.environments_)
+            history, kept_epoch = self._train(state, held_out)
+
         self._store_network(network.cpu())
-        self._store_history(earlier, history, kept_epoch, draft.plan)
-        self.signature_directions_ = np.empty((0, self._n_features_out))
-        if self.label_shift and penalty.hides_environment and self.penalty_weight != 0:
-            self.signature_directions_ = self._find_signature(draft)
+        self._store_history(earlier_epochs, history, kept_epoch, state.plan)
+        # This goes by the penalty that the user chose, even if a check switched it off.
+        asks_to_hide_environment = (
+            penalty.hides_environment and self.penalty_weight != 0
+        )
+        if asks_to_hide_environment and state.adjusts_label_shift:
+            self.signature_directions_ = self._find_signature(state)
+        else:
+            self.signature_directions_ = np.empty((0, self._n_features_out))
+
+    @property
+    def _callbacks(self) -> Sequence[UserCallback]:
+        return [] if self.callbacks is None else self.callbacks
 
     def _adjust_for_label_shift(
         self,
         network: EncoderWithHead,
         targets: NDArray[Any],
-        index: Indices,
+        environments: Indices,
         weights: Floats,
     ) -> Floats:
-        """Give the network any intercepts, and return each environment's efficiency."""
+        """Give the network an intercept for each environment, if their labels differ.
+
+        Returns each environment's efficiency: its effective sample size over its rows,
+        once its classes are weighted to the common shares.
+        """
         n_environments = len(self.environments_)
         if self.label_shift is None:
             return np.ones(n_environments)
         shift = measure_label_shift(
-            targets, index, weights, n_environments, self._n_classes
+            targets, environments, weights, n_environments, self._n_classes
         )
-        if shift.levels.any():
-            network.intercepts = EnvironmentIntercepts(shift.levels)
+        if shift.offsets.any():
+            network.intercepts = EnvironmentIntercepts(shift.offsets)
         return shift.efficiency
 
-    def _labels(self, targets: NDArray[Any], index: Indices) -> Labels:
+    def _labels(self, targets: NDArray[Any], environments: Indices) -> Labels:
+        """Return the targets and environments in the form that the tests take."""
         if targets.shape[1:] == (1,):
             targets = targets[:, 0]
-        return Labels(outcome_of(self), targets, Sites(self.environments_, index))
+        sites = Sites(self.environments_, environments)
+        return Labels(outcome_of(self), targets, sites)
 
-    def _train(
-        self, draft: Draft, held_out: Indices | None
-    ) -> tuple[list[dict[str, Any]], int]:
-        """Train the draft's network, and say what an automatic penalty has cost."""
-        audit = self._plan_audit(draft, held_out)
-        name = "no penalty" if self.penalty is None else type(draft.penalty).__name__
+    def _is_guarded(self, penalty: Penalty) -> bool:
+        """Tell whether the checks against fitting sampling noise apply to a penalty."""
+        return self.penalty_weight == "auto" and penalty.is_noisy
+
+    def _check_before_training(self, state: FitState, earlier_epochs: History) -> None:
+        """Keep ``penalty_weight="auto"`` from doing harm, and choose the inputs.
+
+        Each step may replace ``state.penalty`` by ERM, to which no later one applies.
+        """
+        # Once a penalty has acted, a warm start keeps it on.
+        has_acted = len(earlier_epochs) > 0 and earlier_epochs[-1]["penalty_weight"] > 0
+        if self.penalty_weight == "auto" and not has_acted:
+            if state.penalty.needs_overlap:
+                drop_penalty_without_overlap(state)
+            if state.penalty.is_noisy:
+                drop_penalty_without_signal(state)
+        if self._is_guarded(state.penalty):
+            merge_small_environments(state, self.environments_)
+        self._choose_inputs(state)
+
+    def _train(self, state: FitState, held_out: Indices | None) -> tuple[History, int]:
+        """Train the state's network, and say what an automatic penalty has cost.
+
+        Returns a record for each epoch, and the epoch whose weights were kept.
+        """
+        audit = None
+        after_warmup = None
+        # Where erasing has set a price, that is the one to report.
+        if self._is_guarded(state.penalty) and self.price_ is None:
+            audit = start_audit(state, held_out)
+        if audit is not None:
+            after_warmup = audit.record_before
+
         history, kept_epoch = train(
-            draft.network,
-            draft.penalty.build(draft.setup),
-            draft.data,
-            draft.rows,
+            state.network,
+            state.penalty.build(state.penalty_setup),
+            state.data,
+            state.rows,
             held_out,
-            draft.plan,
-            callbacks=self.callbacks or [],
-            after_warmup=audit.record_before if audit else None,
-            progress_label=name if self.verbose else None,
+            state.plan,
+            callbacks=self._callbacks,
+            after_warmup=after_warmup,
+            progress_label=self._progress_label(state.penalty),
         )
+
         if self.penalty_weight == "auto":
-            warn_if_ruined(history[-1]["risk"], draft.plan)
-        if audit:
-            self.price_ = audit.price(self._name_column)
-            warn_of_price(self.price_, draft.penalty)
+            warn_if_worse_than_constant(history[-1]["risk"], state.plan)
+        if audit is not None:
+            self.price_ = audit.price(self._column_name)
+            warn_of_price(self.price_, state.penalty)
         return history, kept_epoch
 
-    def _plan_audit(
-        self, draft: Draft, held_out: Indices | None
-    ) -> PenaltyAudit | None:
-        """The network at the end of the warm-up shows what there was to lose."""
-        is_guarded = self.penalty_weight == "auto" and draft.penalty.is_noisy
-        is_measurable = draft.plan.warmup_epochs > 0 and draft.labels.target.ndim == 1
-        if self.price_ or not (is_guarded and is_measurable):
+    def _progress_label(self, penalty: Penalty) -> str | None:
+        if not self.verbose:
             return None
-        if held_out is None:
-            held_out = draft.hold_out_for_price()
-        return None if held_out is None else PenaltyAudit(draft, held_out)
+        if self.penalty is None:
+            return "no penalty"
+        return type(penalty).__name__
 
-    def _find_signature(self, draft: Draft) -> Floats:
-        rng = np.random.RandomState(draft.plan.seed)
-        sites = draft.labels.sites.take(draft.rows)
+    def _find_signature(self, state: FitState) -> Floats:
+        """Return the directions of the representation that reveal the environment."""
+        rng = np.random.RandomState(state.plan.seed)
+        sites = state.labels.sites
         n_rows = min(_SIGNATURE_ROWS, _SIGNATURE_CELLS // self._n_features_out)
-        rows = draft.rows[sites.sample(n_rows, _SIGNATURE_SITES, rng)]
-        features = self._apply_layers(draft.X[rows], "representation")
+        chosen = sites.take(state.rows).sample(n_rows, _SIGNATURE_ENVIRONMENTS, rng)
+        rows = state.rows[chosen]
+        features = self._apply_layers(state.X[rows], "representation")
         output = features.astype(np.float64) @ self.coefs_[-1]
-        return signature_directions(features, output, draft.labels.sites.take(rows))
-
-    def _auto_l2_weight(self, X: MatrixLike, rows: Indices, targets: Any) -> float:
-        return DEFAULT_L2_WEIGHT
-
-    def _safeguard(self, draft: Draft, earlier: list[dict[str, Any]]) -> None:
-        """Keep ``penalty_weight="auto"`` from doing harm, and choose the inputs."""
-        is_auto = self.penalty_weight == "auto"
-        # Once a penalty has acted, a warm start keeps to that verdict.
-        has_acted = bool(earlier and earlier[-1]["penalty_weight"])
-        if is_auto and not has_acted:
-            if draft.penalty.needs_overlap:
-                draft.drop_blind_penalty()
-            if draft.penalty.is_noisy:
-                draft.drop_idle_penalty()
-        is_guarded = is_auto and draft.penalty.is_noisy
-        if is_guarded:
-            draft.absorb_strays(self.environments_)
-        self._choose_inputs(draft, is_guarded=is_guarded)
+        return signature_directions(features, output, sites.take(rows))
 
     def _read_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
+        """Validate X, and point to the table encoder if that would mend it."""
         try:
             return self._validate_features(X, reset=reset)
         except (TypeError, ValueError) as error:
-            if not _is_raw(X):
+            if not _needs_table_encoder(X):
                 raise
             raise ValueError(
                 f"{error}\nA network takes only finite numbers. For a table with text, "
@@ -306,24 +353,29 @@ class BaseInvariantModel(
                 "of it in a pipeline."
             ) from error
 
-    def _split(
-        self, rows: Indices, index: Indices, seed: int, *, resume: bool
+    def _split_for_early_stopping(
+        self, rows: Indices, environments: Indices, seed: int, *, resume: bool
     ) -> tuple[Indices, Indices | None]:
-        """Hold out rows for early stopping; in a warm start, the same as before."""
+        """Return the training rows, and any held-out ones.
+
+        `_held_out` stores the split's seed, and the fraction of the rows that no fit
+        has trained on, so that a warm start can hold out the same rows.
+        """
         fraction = self.validation_fraction if self.early_stopping else 0
-        seed, untouched = self._held_out if resume else (seed, fraction)
-        self._held_out: tuple[int, float] = seed, min(untouched, fraction)
-        if fraction > untouched:
+        unseen_fraction = fraction
+        if resume:
+            seed, unseen_fraction = self._held_out
+        self._held_out: tuple[int, float] = (seed, min(unseen_fraction, fraction))
+        if fraction > unseen_fraction:
             warnings.warn(
                 "Early stopping now judges by rows that an earlier fit trained on, and "
                 "so stops too late. Keep early_stopping and validation_fraction alike "
                 "in all fits, or set warm_start=False.",
                 stacklevel=4,
             )
-        return hold_out_rows(rows, index, fraction, seed) if fraction else (rows, None)
-
-    def _choose_inputs(self, draft: Draft, *, is_guarded: bool) -> None:
-        """Have the draft drop idle columns and shortcuts, if the architecture can."""
+        if not self.early_stopping:
+            return rows, None
+        return hold_out_rows(rows, environments, fraction, seed)
 
     def _make_network(
         self,
@@ -333,6 +385,7 @@ class BaseInvariantModel(
         *,
         resume: bool,
     ) -> EncoderWithHead:
+        """Return a new network, or in a warm start one with the fitted weights."""
         encoder, width = self._make_encoder(X, generator, resume=resume)
         n_outputs, center = self._head_shape
         head = seeded_linear(width, n_outputs, generator)
@@ -340,7 +393,7 @@ class BaseInvariantModel(
             encoder,
             head,
             center=center,
-            thaws=thaws(self.callbacks or []),
+            will_unfreeze=has_unfreezer(self._callbacks),
         )
         if not network.has_trainable_encoder:
             nn.init.zeros_(head.weight)  # there is no symmetry to break
@@ -357,21 +410,33 @@ class BaseInvariantModel(
 
     def _store_history(
         self,
-        earlier: list[dict[str, Any]],
-        history: list[dict[str, Any]],
+        earlier_epochs: History,
+        new_epochs: History,
         kept_epoch: int,
         plan: TrainingPlan,
     ) -> None:
-        for record in history:
-            record["epoch"] += len(earlier)
-        self.best_epoch_ = len(earlier) + kept_epoch
+        """Set the attributes that describe the training. A warm start counts on."""
+        for record in new_epochs:
+            record["epoch"] += len(earlier_epochs)
+        self.best_epoch_ = len(earlier_epochs) + kept_epoch
         self.penalty_weight_ = plan.penalty_weight
         self.warmup_epochs_ = plan.warmup_epochs
         self.l2_weight_ = plan.l2_weight
         self.learning_rate_ = plan.learning_rate
         self.batch_size_ = plan.batch_size
-        self.n_epochs_ = len(history)
-        self.history_: list[dict[str, Any]] = earlier + history
+        self.n_epochs_ = len(new_epochs)
+        self.history_: History = earlier_epochs + new_epochs
+
+    # What an architecture may override, and then what it must
+
+    def _auto_l2_weight(
+        self, X: MatrixLike, rows: Indices, targets: NDArray[Any]
+    ) -> float:
+        """Return the value of ``l2_weight="auto"``, for training on those `rows`."""
+        return DEFAULT_L2_WEIGHT
+
+    def _choose_inputs(self, state: FitState) -> None:
+        """Hide columns of noise and shortcuts from the network, where that can be."""
 
     def _seeded(self, seed: int, device: torch.device) -> AbstractContextManager[None]:
         """Return a context in which layers that use global random state reproduce."""
@@ -406,7 +471,8 @@ class BaseInvariantModel(
     def _restore_network(self, network: EncoderWithHead) -> None:
         """Load those attributes into the network, for a warm start."""
 
-    def _compute(self, X: MatrixLike, layer: str) -> NDArray[Any]:
+    def _compute(self, X: MatrixLike, layer: Layer) -> NDArray[Any]:
+        """Check new rows, and return that layer's values for them."""
         check_is_fitted(self)
         return self._apply_layers(self._read_new_rows(X), layer)
 
@@ -415,15 +481,17 @@ class BaseInvariantModel(
         """Check X against what `fit` saw, and return it as an array or CSR matrix."""
 
     @abstractmethod
-    def _apply_layers(self, X: MatrixLike, layer: str) -> NDArray[Any]:
+    def _apply_layers(self, X: MatrixLike, layer: Layer) -> NDArray[Any]:
         """Return the "representation", or the "output" in the target's own units."""
 
-    def _name_column(self, place: int) -> str:
-        names = getattr(self, "feature_names_in_", None)
-        return f"x{place}" if names is None else str(names[place])
+    def _column_name(self, column: int) -> str:
+        if hasattr(self, "feature_names_in_"):
+            return str(self.feature_names_in_[column])
+        return f"x{column}"
 
     @property
     def _n_features_out(self) -> int:
+        """The width of the representation, which is what the head takes in."""
         return len(self.coefs_[-1])
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -436,8 +504,11 @@ class BaseInvariantModel(
         return tags
 
 
-def _is_raw(X: MatrixLike) -> bool:
-    return hasattr(X, "columns") and any(
+def _needs_table_encoder(X: MatrixLike) -> bool:
+    """Tell whether X is a data frame that holds text, dates or missing values."""
+    if not hasattr(X, "columns"):
+        return False
+    return any(
         values.dtype.kind not in "biuf" or not np.isfinite(values).all()
         for _, values in raw_columns(X)
     )

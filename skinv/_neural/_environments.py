@@ -1,4 +1,8 @@
-"""Which environment each row trains in, and which rows are held out."""
+"""Assign a network's rows to environments, and hold some out for early stopping.
+
+Throughout, `environments` has the index of every row's environment, and `rows` are the
+positions of the rows that train.
+"""
 
 import warnings
 from typing import Any
@@ -15,16 +19,22 @@ from .._core._groups import (
 from .._core._text import format_names
 from .._core._types import Floats, Indices, Mask
 from ..exceptions import EnvironmentWarning
+from ..penalties import Penalty
 
-# An environment is a stray below the first share of the typical one, provided that all
-# such together hold less than the second share of the rows.
-_STRAY_SIZE, _STRAY_ROWS = 0.1, 0.2
+# Two round numbers. An environment is small below this share of the typical size, where
+# its risk has over three times the standard error.
+_SMALL_SIZE_RATIO = 0.1
+# Small environments that hold this share of all rows are too much of the data to merge.
+_MAX_MERGED_SHARE = 0.2
 
 
 def encode_environments(
-    groups: ArrayLike | None, weights: Floats, penalty: Any
+    groups: ArrayLike | None, weights: Floats, penalty: str | Penalty | None
 ) -> tuple[NDArray[Any], Indices]:
-    """Return the environments' names, and each row's index among them."""
+    """Return the environments' sorted names, and each row's index among them.
+
+    Without a penalty, all rows form one environment, whose name is None.
+    """
     if penalty is None:
         return np.array([None]), np.zeros(len(weights), dtype=np.intp)
     caller = f"penalty={penalty!r}"
@@ -34,36 +44,46 @@ def encode_environments(
             "For an ordinary network, set penalty=None. To reuse a fitted encoder "
             "in a Pipeline without retraining it, wrap it in skinv.freeze(model).",
         )
-    names, index = check_groups(groups, len(weights), caller)
-    if np.ptp(index[weights > 0]) == 0:
+    names, environments = check_groups(groups, len(weights), caller)
+    if np.ptp(environments[weights > 0]) == 0:
         raise ValueError(
             f"{caller} compares environments, but only one environment has rows "
             "of non-zero weight. Give weight to at least two environments."
         )
-    # Fixed-width text would take four bytes per letter of the longest name.
-    return names.astype(object) if names.dtype.kind == "U" else names, index
+    if names.dtype.kind == "U":
+        # Fixed-width text would store four bytes per letter of the longest name.
+        names = names.astype(object)
+    return names, environments
 
 
-def absorb_strays(
-    index: Indices, rows: Indices, n_environments: int
+def spread_small_environments(
+    environments: Indices, rows: Indices, n_environments: int
 ) -> tuple[Indices, Mask]:
-    """Return the index with very small environments spread over the rest, and those.
+    """Move each row of a very small environment to a random large one.
 
-    A penalty would chase their noise, or else have to be weak for all.
+    Returns the new `environments`, and a mask of the environments that were dissolved.
     """
-    sizes = np.bincount(index[rows], minlength=n_environments)
-    is_large = sizes >= _STRAY_SIZE * np.median(sizes[index[rows]])
-    if sizes[~is_large].sum() >= _STRAY_ROWS * len(rows) or is_large.sum() < 2:
-        return index, np.zeros(n_environments, dtype=bool)
-    moved, hosts = ~is_large[index], index[rows][is_large[index[rows]]]
-    index = index.copy()
-    index[moved] = np.random.default_rng(0).choice(hosts, moved.sum())
-    return index, ~is_large & (sizes > 0)
+    of_training_rows = environments[rows]
+    sizes = np.bincount(of_training_rows, minlength=n_environments)
+    # The median over rows, so that a crowd of small environments can't set it.
+    typical_size = np.median(sizes[of_training_rows])
+    is_large = sizes >= _SMALL_SIZE_RATIO * typical_size
+    n_small_rows = sizes[~is_large].sum()
+    if n_small_rows >= _MAX_MERGED_SHARE * len(rows) or is_large.sum() < 2:
+        return environments, np.zeros(n_environments, dtype=bool)
+
+    # Each large environment receives rows in proportion to its size.
+    destinations = of_training_rows[is_large[of_training_rows]]
+    is_moved = ~is_large[environments]
+    merged = environments.copy()
+    merged[is_moved] = np.random.default_rng(0).choice(destinations, is_moved.sum())
+    return merged, ~is_large & (sizes > 0)
 
 
-def warn_of_tiny(index: Indices, names: NDArray[Any]) -> None:
-    sizes = np.bincount(index, minlength=len(names))
-    if (tiny := is_tiny(sizes)).any():
+def warn_of_tiny_environments(sizes: Indices, names: NDArray[Any]) -> None:
+    """Warn of environments with a handful of rows, given each one's size and name."""
+    tiny = is_tiny(sizes)
+    if tiny.any():
         warnings.warn(
             f"The environments {format_names(names[tiny])} have {sizes[tiny].max()} "
             f"rows or fewer, yet each counts as much as the largest, with "
@@ -77,9 +97,10 @@ def warn_of_tiny(index: Indices, names: NDArray[Any]) -> None:
 def hold_out_rows(
     rows: Indices, environments: Indices, fraction: float, seed: int
 ) -> tuple[Indices, Indices]:
-    """Split `rows`, holding out that fraction of each environment but never all."""
+    """Return training and held-out rows: that fraction of each environment, not all."""
     shuffled = np.random.default_rng(seed).permutation(rows)
     held_out = sample_within_environments(shuffled, environments, fraction)
+    # The held-out loss includes the penalty, which needs two environments to compare.
     n_needed = min(2, len(np.unique(environments[rows])))
     if len(np.unique(environments[held_out])) < n_needed:
         raise ValueError(

@@ -1,4 +1,11 @@
-"""How far each environment's labels lie from the common level."""
+"""Estimate label shift: how far each environment's labels lie from the common level.
+
+Under ``label_shift="adjust"``, a network adds these offsets to its output in training,
+so that recognising the environment gains it nothing. For classes, an offset is the log
+of the environment's class share over the common share (logit adjustment, Menon et al.
+2021). For a number, it is the environment's random intercept. Both are shrunk by
+empirical Bayes, so differences that sampling noise explains give offsets of exactly 0.
+"""
 
 from typing import Any, NamedTuple
 
@@ -9,19 +16,25 @@ from .._core._sites import Sites
 from .._core._types import Floats, Indices
 from ..shift._shares import class_shares, common_shares
 
-# An environment without a class counts as having this much of its common share. At its
-# true share of 0, classes that never meet in one environment would never be told apart.
+# An environment without a class counts as having this much of its common share, a round
+# number. At the true share of 0, classes that never meet in one environment would never
+# be told apart.
 _ABSENT_CLASS_RATIO = 0.1
 
 
 class LabelShift(NamedTuple):
-    """By environment: its `levels` on the scale of the network's output.
+    """The label shift of each environment.
 
-    `efficiency` is the share of its rows that it is worth once its classes are weighted
-    to the common shares.
+    Attributes
+    ----------
+    offsets : ndarray of shape (n_environments, n_outputs)
+        On the scale of the network's output: logits, or the standardised target.
+    efficiency : ndarray of shape (n_environments,)
+        Kish's effective sample size over the number of rows, once the classes are
+        weighted to their common shares. It is 1 over the design effect.
     """
 
-    levels: Floats
+    offsets: Floats
     efficiency: Floats
 
 
@@ -32,50 +45,62 @@ def measure_label_shift(
     n_environments: int,
     n_classes: int | None,
 ) -> LabelShift:
-    """Differences that sampling noise explains give levels of exactly 0."""
+    """Estimate it from each training row's target, environment and weight.
+
+    `targets` are class indices. For regression, `n_classes` is None, and they have the
+    shape (n_rows, n_outputs).
+    """
     sites = Sites.of(environments, weights)
     if n_classes is None:
-        found = LabelShift(_shrunk_means(targets, sites), np.ones(len(sites)))
+        found = LabelShift(_random_intercepts(targets, sites), np.ones(len(sites)))
     else:
         found = _log_share_ratios(targets, sites, weights, n_classes)
-    # An environment whose rows all have a weight of 0 has no level.
-    levels = np.zeros((n_environments, found.levels.shape[1]))
-    levels[sites.names] = found.levels
+    # `sites` lacks any environment without training rows, which gets no offset.
+    offsets = np.zeros((n_environments, found.offsets.shape[1]))
+    offsets[sites.names] = found.offsets
     efficiency = np.ones(n_environments)
     efficiency[sites.names] = found.efficiency
-    return LabelShift(levels, efficiency)
+    return LabelShift(offsets, efficiency)
 
 
 def _log_share_ratios(
     targets: Indices, sites: Sites, weights: Floats, n_classes: int
 ) -> LabelShift:
-    present, classes = np.unique(targets, return_inverse=True)
-    shares = class_shares(classes, sites.index, weights)
+    present_classes, classes = np.unique(targets, return_inverse=True)
+    shares = class_shares(classes, sites.index, weights)  # by environment and class
     common = common_shares(shares)
-    levels = np.zeros((len(sites), n_classes))
-    if np.ptp(shares, axis=0).any():
+    offsets = np.zeros((len(sites), n_classes))
+    shares_differ = np.ptp(shares, axis=0).any()
+    if shares_differ:
         ratios = shares / common
         is_absent = np.ones(shares.shape, dtype=bool)
         is_absent[sites.index, classes] = False
-        ratios[is_absent] = ratios[is_absent].clip(_ABSENT_CLASS_RATIO)
-        levels[:, present] = np.log(ratios)
+        ratios[is_absent] = ratios[is_absent].clip(min=_ABSENT_CLASS_RATIO)
+        offsets[:, present_classes] = np.log(ratios)
     if n_classes == 2:
-        levels = np.diff(levels, axis=1)  # the network has one logit
-    return LabelShift(levels, 1 / np.sum(common**2 / shares, axis=1))
+        offsets = np.diff(offsets, axis=1)  # the network has one logit
+    design_effects = np.sum(common**2 / shares, axis=1)
+    return LabelShift(offsets, 1 / design_effects)
 
 
-def _shrunk_means(targets: Floats, sites: Sites) -> Floats:
-    """Return the best linear unbiased predictions of random intercepts."""
+def _random_intercepts(targets: Floats, sites: Sites) -> Floats:
+    """Return each environment's best linear unbiased prediction, for every output."""
     means = sites.mean(targets)
-    deviations = means - means.mean(axis=0)
-    n_free = len(targets) - len(sites)
-    if len(sites) < 2 or n_free == 0:
+    degrees_of_freedom = len(targets) - len(sites)
+    if len(sites) < 2 or degrees_of_freedom == 0:
         return np.zeros_like(means)
-    within = sites.sizes @ sites.mean(sites.centre(targets) ** 2) / n_free
-    noise = within / sites.sizes[:, None]
-    between = (deviations.var(axis=0, ddof=1) - noise.mean(axis=0)).clip(0)
-    shrinkage = between / (between + noise).clip(1e-300)
-    # A target that is all but fixed in each environment, as a patient's may be, can
-    # only be learnt by comparing those. Its rows then tell less than their means do.
-    varies_within = n_free * within > len(sites) * between
-    return deviations * shrinkage * varies_within
+
+    # The variance components of a one-way analysis of variance, by their moments.
+    deviations = means - means.mean(axis=0)
+    within_squares = sites.sizes @ sites.mean(sites.centre(targets) ** 2)
+    within = within_squares / degrees_of_freedom
+    sampling_variances = within / sites.sizes[:, None]
+    between = deviations.var(axis=0, ddof=1) - sampling_variances.mean(axis=0)
+    between = between.clip(min=0)
+    shrinkage = between / (between + sampling_variances).clip(min=1e-300)
+
+    # A target that is all but fixed in each environment, as a patient's may be, can be
+    # learnt only by comparing environments. Intercepts would leave nothing to learn, so
+    # there are none where the rows vary less, in sum, than the environments' means do.
+    varies_within = degrees_of_freedom * within > len(sites) * between
+    return np.where(varies_within, deviations * shrinkage, 0.0)

@@ -1,4 +1,9 @@
-"""The steps that bring this package's saved objects up to today's format."""
+"""The steps that bring a saved network up to today's file format.
+
+``@migration(Class, to=n)`` runs on loading an instance that was saved in a format below
+n, and amends its `state`, the dictionary of its attributes. A network is fitted if that
+holds ``history_``.
+"""
 
 from numbers import Integral
 
@@ -11,12 +16,19 @@ from ._mlp import _BaseMLP
 
 @migration(BaseInvariantModel, to=3)
 def _add_held_out(state: State) -> None:
-    if "history_" in state:
-        seed = state["random_state"]
-        # Only a whole number tells which rows early stopping held out.
-        is_known = state["early_stopping"] and isinstance(seed, Integral)
-        seed = int(np.random.RandomState(seed if is_known else 0).randint(2**31))
-        state["_held_out"] = seed, state["validation_fraction"] if is_known else 0.0
+    """Store the seed of early stopping's split, and the fraction never trained on."""
+    if "history_" not in state:
+        return
+    # Only a whole-number seed tells which rows were held out. Otherwise a warm start
+    # must assume that all have been trained on.
+    if state["early_stopping"] and isinstance(state["random_state"], Integral):
+        random_state = state["random_state"]
+        unseen_fraction = state["validation_fraction"]
+    else:
+        random_state = 0
+        unseen_fraction = 0.0
+    seed = int(np.random.RandomState(random_state).randint(2**31))  # as fit draws it
+    state["_held_out"] = (seed, unseen_fraction)
 
 
 @migration(_BaseMLP, to=3)
@@ -46,5 +58,6 @@ def _add_label_shift(state: State) -> None:
 
 @migration(_BaseMLP, to=5)
 def _settle_erasing(state: State) -> None:
+    """Replace the value "auto", which format 5 lacks, by what the fit did."""
     if state["erasing"] == "auto":
         state["erasing"] = bool(state.get("erasures_"))

@@ -1,10 +1,15 @@
-"""Multi-layer perceptrons."""
+"""The two multi-layer perceptrons (MLPs) that are trained under a penalty.
+
+`BaseInvariantModel` runs the fit, and calls the methods of `_BaseMLP` for whatever
+depends on the architecture. A fitted MLP keeps its weights as NumPy arrays, in
+``coefs_`` and ``intercepts_`` as scikit-learn's does, and predicts without torch.
+"""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -20,32 +25,36 @@ from .._core._sklearn import StrOptions
 from .._core._types import Indices, MatrixLike
 from ..exceptions import ColumnWarning
 from ..penalties import Penalty
-from ._base import BaseInvariantModel
-from ._guard import Draft
+from ._base import BaseInvariantModel, Layer
+from ._fit_state import FitState
+from ._guard import penalty_has_signal
+from ._inputs import erase_shortcuts, ignore_noise_columns, warn_about_feature_scales
 from ._planning import DEFAULT_L2_WEIGHT, noise_matched_l2_weight
-from ._scales import warn_about_feature_scales
 from ._tasks import ClassificationTask, RegressionTask, export_layer, import_layer
 from ._training import (
     EncoderWithHead,
-    SparseRows,
     TrainingPlan,
     make_mlp_encoder,
     suits_sparse_products,
+    to_sparse_rows,
 )
 
+# A limit of memory: rows are predicted this many at a time.
 _CHUNK_ROWS = 4096
-# Up to this many entries in X, double precision costs nothing.
-_TINY_DATA = 4096
-_MOST_DENSE = 2**30
+# Up to this many entries in X, a step's time is all overhead, so float64 costs nothing.
+_MAX_FLOAT64_ENTRIES = 4096
+# A limit of memory on a sparse batch that is made dense: 4 GiB of float32.
+_MAX_DENSE_ENTRIES = 2**30
 
 
 def _hidden_layers(network: EncoderWithHead) -> list[nn.Linear]:
-    return [m for m in network.encoder.modules() if isinstance(m, nn.Linear)]
+    modules = network.encoder.modules()
+    return [module for module in modules if isinstance(module, nn.Linear)]
 
 
 @dataclass(eq=False, repr=False)
 class _BaseMLP(BaseInvariantModel):
-    """Trains with torch; keeps its weights, and predicts, with NumPy alone."""
+    """The architecture that the MLP classifier and the MLP regressor share."""
 
     penalty: str | Penalty | None = "leir"
     _: KW_ONLY
@@ -78,41 +87,58 @@ class _BaseMLP(BaseInvariantModel):
                 "hidden_layer_sizes must hold positive integers, such as (128,), or "
                 f"be () for a linear model; got {self.hidden_layer_sizes!r}."
             )
+        # A hidden layer's width is the number of inputs of the next.
         if resume and hidden != [len(weight) for weight in self.coefs_[1:]]:
             raise ValueError(
                 "hidden_layer_sizes has changed since the last fit, so warm_start "
                 "can't continue from it. Set warm_start=False to start anew."
             )
         widths = [X.shape[1], *hidden]
-        return make_mlp_encoder(widths, generator, bias=self.encoder_bias), widths[-1]
+        encoder = make_mlp_encoder(widths, generator, bias=self.encoder_bias)
+        return encoder, widths[-1]
 
-    def _auto_l2_weight(self, X: MatrixLike, rows: Indices, targets: Any) -> float:
-        # Without the adjustment, a larger weight only favours the simplest shortcut.
-        is_adjusted = self.label_shift and self.penalty is not None
-        if self._n_classes is None or not is_adjusted:
-            return DEFAULT_L2_WEIGHT
-        return noise_matched_l2_weight(X, rows, targets[rows])
+    def _auto_l2_weight(
+        self, X: MatrixLike, rows: Indices, targets: NDArray[Any]
+    ) -> float:
+        # Without the adjustment for label shift, a larger weight would only favour the
+        # simplest shortcut.
+        is_adjusted = self.label_shift is not None and self.penalty is not None
+        is_classifier = self._n_classes is not None
+        if is_classifier and is_adjusted:
+            return noise_matched_l2_weight(X, rows, targets[rows])
+        return DEFAULT_L2_WEIGHT
 
-    def _choose_inputs(self, draft: Draft, *, is_guarded: bool) -> None:
-        ignored: Indices = np.arange(0)
-        if is_guarded if self.screening == "auto" else self.screening:
-            ignored = draft.idle_columns()
-        if len(ignored) and self.screening == "auto":
+    def _choose_inputs(self, state: FitState) -> None:
+        """Apply the parameters `screening` and `erasing`."""
+        is_guarded = self._is_guarded(state.penalty)
+        should_screen = self.screening
+        if self.screening == "auto":
+            should_screen = is_guarded
+
+        self.ignored_features_: Indices = np.arange(0)
+        if should_screen:
+            self.ignored_features_ = ignore_noise_columns(state)
+        n_ignored = len(self.ignored_features_)
+        if n_ignored > 0 and self.screening == "auto":
             warnings.warn(
-                f"{len(ignored)} of the {self.n_features_in_} columns show no link to "
-                "the target, and are ignored; see ignored_features_. Set "
+                f"{n_ignored} of the {self.n_features_in_} columns show no association "
+                "with the target, and are ignored; see ignored_features_. Set "
                 "screening=False to keep them, or True to agree.",
                 ColumnWarning,
                 stacklevel=5,
             )
-        draft.ignore(ignored)
-        self.ignored_features_: Indices = ignored
+
         self.erasures_: list[str] = []
         if self.erasing:
-            names = [self._name_column(i) for i in range(self.n_features_in_)]
-            self.erasures_, self.price_ = draft.erase(
-                ignored, names, may_ease=is_guarded
+            names = [self._column_name(i) for i in range(self.n_features_in_)]
+            self.erasures_, self.price_ = erase_shortcuts(
+                state, self.ignored_features_, names
             )
+        # If erasing has left the penalty only noise to fit, an automatic weight need
+        # not outweigh the risk.
+        may_lower_weight = is_guarded and state.plan.penalty_weight > 1
+        if self.erasures_ and may_lower_weight and not penalty_has_signal(state):
+            state.plan = replace(state.plan, penalty_weight=1.0)
 
     def _prepare_features(
         self,
@@ -122,27 +148,25 @@ class _BaseMLP(BaseInvariantModel):
         plan: TrainingPlan,
         device: torch.device,
     ) -> tuple[MatrixLike, torch.dtype]:
-        if X.shape[0] * X.shape[1] <= _TINY_DATA:
+        n_rows, n_columns = X.shape
+        if n_rows * n_columns <= _MAX_FLOAT64_ENTRIES:
             return X, torch.float64
         # A linear model's representation is its input, which some penalties need dense.
-        is_read = penalty.reads_representation and not np.size(self.hidden_layer_sizes)
-        if (
-            is_read
-            and sparse.issparse(X)
-            and plan.batch_size * X.shape[1] > _MOST_DENSE
-        ):
-            raise ValueError(
-                f"{penalty!r} needs a linear model's input dense, and a batch of "
-                f"{plan.batch_size:,} x {X.shape[1]:,} is too large for that. Lower "
-                "batch_size, add a hidden layer, or use 'irm' or 'vrex'."
-            )
-        may_be_sparse = device.type == "cpu" and not is_read
-        if may_be_sparse and suits_sparse_products(X, plan.batch_size):
-            return SparseRows(X), torch.float32
+        is_linear = np.size(self.hidden_layer_sizes) == 0
+        if is_linear and penalty.reads_representation:
+            if sparse.issparse(X) and plan.batch_size * n_columns > _MAX_DENSE_ENTRIES:
+                raise ValueError(
+                    f"{penalty!r} needs a linear model's input dense, and a batch of "
+                    f"{plan.batch_size:,} x {n_columns:,} is too large for that. Lower "
+                    "batch_size, add a hidden layer, or use 'irm' or 'vrex'."
+                )
+            return X, torch.float32
+        if device.type == "cpu" and suits_sparse_products(X, plan.batch_size):
+            return to_sparse_rows(X), torch.float32
         return X, torch.float32
 
     def _store_network(self, network: EncoderWithHead) -> None:
-        layers = [*map(export_layer, _hidden_layers(network))]
+        layers = [export_layer(layer) for layer in _hidden_layers(network)]
         layers.append(self._export_head(network.head))
         self.coefs_ = [weight for weight, _ in layers]
         self.coefs_[0][self.ignored_features_] = 0  # a callback may have set them
@@ -159,35 +183,47 @@ class _BaseMLP(BaseInvariantModel):
             X,
             accept_sparse="csr",
             dtype=[np.float64, np.float32],
-            ensure_all_finite=False,
+            ensure_all_finite=False,  # `_check_finite` is quicker
             reset=False,
         )
 
-    def _apply_layers(self, X: MatrixLike, layer: str) -> NDArray[Any]:
-        *hidden, head = zip(self.coefs_, self.intercepts_, strict=True)
+    def _apply_layers(self, X: MatrixLike, layer: Layer) -> NDArray[Any]:
+        n_rows = X.shape[0]
+        head_weight = self.coefs_[-1]
         if layer == "output":
-            width, dtype = len(head[1]), np.result_type(X.dtype, head[0].dtype)
+            dtype = np.result_type(X.dtype, head_weight.dtype)
+            result = np.empty((n_rows, head_weight.shape[1]), dtype)
         else:
-            width, dtype = self._n_features_out, X.dtype
-        result = np.empty((X.shape[0], width), dtype=dtype)
-        for rows in gen_batches(X.shape[0], _CHUNK_ROWS):
-            values = X[rows]
-            self._check_finite(values)
-            for i, (weight, bias) in enumerate(hidden, 1):
-                is_result = i == len(hidden) and layer == "representation"
-                if is_result and not sparse.issparse(values):
-                    values = np.matmul(values, weight, out=result[rows])  # no copy
-                else:
-                    values = values @ weight
-                values += bias
-                np.maximum(values, 0, out=values)
+            result = np.empty((n_rows, self._n_features_out), X.dtype)
+
+        for rows in gen_batches(n_rows, _CHUNK_ROWS):
+            chunk = X[rows]
+            self._check_finite(chunk)
             if layer == "output":
-                values = values @ head[0] + head[1]
-            result[rows] = values.toarray() if sparse.issparse(values) else values
+                result[rows] = self._encode(chunk) @ head_weight + self.intercepts_[-1]
+            else:
+                features = self._encode(chunk, buffer=result[rows])
+                if sparse.issparse(features):  # a linear model's are its input
+                    features = features.toarray()
+                result[rows] = features
         return result
 
+    def _encode(self, X: MatrixLike, buffer: NDArray[Any] | None = None) -> MatrixLike:
+        """Apply the hidden layers. The last may write into `buffer`, to save a copy."""
+        n_hidden = len(self.coefs_) - 1
+        for i in range(n_hidden):
+            is_last = i == n_hidden - 1
+            if is_last and buffer is not None and not sparse.issparse(X):
+                X = np.matmul(X, self.coefs_[i], out=buffer)
+            else:
+                X = X @ self.coefs_[i]
+            X += self.intercepts_[i]
+            np.maximum(X, 0, out=X)  # ReLU
+        return X
+
     def _check_finite(self, X: MatrixLike) -> None:
-        # A product finds NaN and infinity on all cores, and warms the cache too.
+        # The rows' sums reveal NaN and infinity. As a product they use all cores, and
+        # warm the cache too. A sum may also overflow, so the exact check decides.
         with np.errstate(invalid="ignore", over="ignore"):
             if not np.isfinite(X @ np.ones(X.shape[1], X.dtype)).all():
                 assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
@@ -198,8 +234,8 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
     """A multi-layer perceptron that is trained to work alike in all environments.
 
     A penalty on the differences between environments keeps it from relying on a
-    shortcut: a feature whose link to the label changes from one to the next. The
-    default is LEIR, which learns an environment-invariant representation.
+    shortcut: a feature whose association with the label changes from one to the next.
+    The default is LEIR, which learns an environment-invariant representation.
 
     Adam minimises ``(risk + l2_weight * sum(w^2) + weight * penalty) / max(1,
     weight)``, where the risk is the mean of the environments' cross-entropies.
@@ -227,21 +263,21 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         Whether the hidden layers have biases. Without them, scaling a row scales its
         representation alike.
     screening : bool or "auto", default="auto"
-        Ignore the columns that show no link to the target, if they are at least ten
-        and half of all. A network would use them to memorise its way around a penalty.
-        "auto" does so under a penalty whose weight is "auto".
+        Ignore the columns that show no association with the target, if there are at
+        least ten and they make up half of all columns. A network would use them to
+        memorise its rows. "auto" screens under a penalty whose weight is "auto".
     erasing : bool, default=False
         Hide the shortcuts that `skinv.shortcuts.ShortcutEraser` finds from the first
         layer, since a penalty only makes them faint. A true cause whose strength varies
         goes too, so a warning names the columns and gives the price. The weight "auto"
         then falls to 1, unless the penalty still sees a difference.
     label_shift : "adjust" or None, default="adjust"
-        "adjust" trains, and compares environments, as if each had the same class
-        shares, so that recognising the environment gains the network nothing.
-        `predict_proba` then refers to the mean of the environments' shares, drawn
-        towards equal shares as far as the environments disagree.
-        LEIR also projects the environments' signature out of `transform`. None trains
-        as the paper does, and so does ``penalty=None``.
+        "adjust" trains as if every environment had the same class shares, by logit
+        adjustment, so that recognising the environment gains the network nothing.
+        `predict_proba` then assumes the mean of the environments' shares, shrunk
+        towards equal shares the more the environments disagree. Under LEIR, `transform`
+        also removes the batch effect; see `signature_directions_`. None trains as the
+        paper does, and so does ``penalty=None``.
     l2_weight : float or "auto", default="auto"
         The weight of the sum of squared weights; biases are exempt. "auto" is 0.001.
         For an MLP classifier that adjusts for label shift it rises, up to 0.015, where
@@ -268,8 +304,8 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         enough for 50 steps, and at least 3.
     warm_start : bool, default=False
         Train `max_epochs` more from the last fit's weights, with a fresh optimiser.
-        The warm-up is not repeated, the cosine goes on from where one over both fits
-        would stand, and the same rows are held out.
+        The warm-up is not repeated, and the same rows are held out. The learning rate
+        starts where one cosine schedule over both fits would stand.
     class_weight : dict or "balanced", default=None
         Multiplies the rows' weights. "balanced" is inverse to the classes' frequencies
         over all environments.
@@ -302,14 +338,14 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
     erasures_ : list of str
         For each shortcut that `erasing` has hidden, "projected" or "aligned".
     price_ : dict or None
-        What erasing, or else a penalty of weight "auto", has cost in the known
-        environments: the ``"columns"`` that lost signal, the ``"metric"`` (AUC or R2)
-        ``"before"`` and ``"after"`` on ``"n_rows"`` held-out rows, and the best
-        estimate of the ``"loss"``. It is None where neither acted, and for a penalty
-        also without a warm-up, under 500 rows or with several outputs.
+        What erasing has cost in the known environments, or without erasing, what a
+        penalty of weight "auto" has. ``"columns"`` lists the columns that lost signal.
+        ``"before"`` and ``"after"`` are the ``"metric"``, AUC or R2, on ``"n_rows"``
+        held-out rows, and ``"loss"`` is the best estimate of the fall. It is None if
+        neither acted. A penalty's price also needs a warm-up, 500 rows and one output.
     signature_directions_ : ndarray of shape (n_directions, n_features_out)
-        What `transform` projects out of the last hidden layer. Predictions don't
-        depend on these directions.
+        The directions of the last hidden layer that reveal the environment, which
+        `transform` projects out. Predictions don't depend on them.
     n_epochs_ : int
         The epochs that the last fit ran.
     best_epoch_ : int
@@ -357,9 +393,9 @@ class InvariantMLPRegressor(RegressionTask, _BaseMLP):
     standardised target, so results don't depend on the target's units; predictions,
     ``coefs_`` and ``intercepts_`` are in those units. ``label_shift="adjust"`` gives
     each environment an intercept in training, and predictions are at the mean of those.
-    y may have the shape (n,),
-    (n, 1) or (n, outputs). Penalties that need classes are refused: "clove", and the
-    conditional and weighted forms of MMD and DANN.
+
+    y may have the shape (n,), (n, 1) or (n, outputs). Penalties that need classes are
+    refused: "clove", and the conditional and weighted forms of MMD and DANN.
 
     Attributes
     ----------

@@ -1,4 +1,8 @@
-"""The parameters that all the networks share."""
+"""The constructor parameters that the four neural estimators share, and their checks.
+
+`InvariantMLPClassifier` documents each of them. This file also lets a search reach
+inside the penalty, as in ``penalty__gamma``, even where that is given by its name.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,15 +11,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from sklearn.base import (
-    clone,
-    is_regressor,
-)
+from sklearn.base import clone, is_regressor
 
 from .._core._nested import InvariantModel
 from .._core._sklearn import Interval, RealNotInt, StrOptions, check_params
 from ..penalties import ERM, Penalty
 from ..penalties._registry import is_penalty, resolve_penalty
+from ._training import UserCallback
 
 _AUTO = StrOptions({"auto"})
 _COUNT = Interval(Integral, 1, None, closed="left")
@@ -23,7 +25,11 @@ _COUNT = Interval(Integral, 1, None, closed="left")
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SharedParameters(InvariantModel):
-    """A dataclass, so that a parameter is declared once for the four constructors."""
+    """A dataclass, so that a parameter is declared once for the four constructors.
+
+    Each architecture declares `penalty` itself, to set its place among the positional
+    parameters, and the classifiers add `class_weight`.
+    """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "penalty": "no_validation",  # resolve_penalty has the better message
@@ -62,7 +68,7 @@ class SharedParameters(InvariantModel):
     validation_fraction: float = 0.1
     n_iter_no_change: int | str = "auto"
     warm_start: bool = False
-    callbacks: Sequence[Any] | None = None
+    callbacks: Sequence[UserCallback] | None = None
     device: str | torch.device = "auto"
     verbose: bool | int = False
     random_state: int | np.random.RandomState | None = None
@@ -77,7 +83,8 @@ class SharedParameters(InvariantModel):
 
     def set_params(self, **params: Any) -> Self:
         """Set the parameters. ``penalty__<name>`` configures a copy of the penalty."""
-        if nested := pop_nested(params, "penalty"):
+        nested = pop_nested(params, "penalty")
+        if nested:
             penalty = params.get("penalty", self.penalty)
             if penalty is None:
                 raise ValueError(
@@ -88,6 +95,7 @@ class SharedParameters(InvariantModel):
         return super().set_params(**params)
 
     def _check_penalty(self) -> Penalty:
+        """Return the penalty as an object, or raise if it doesn't suit the task."""
         penalty = ERM() if self.penalty is None else resolve_penalty(self.penalty)
         check_params(penalty)
         if is_regressor(self) and not penalty.supports_regression:

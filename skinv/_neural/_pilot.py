@@ -1,82 +1,114 @@
-"""A short fit that ignores the environments, and so can test them fairly."""
+"""A pilot fit: a copy of the network, trained briefly and without a penalty.
+
+The checks before a fit use it to find what no test of single columns can, such as a
+shortcut that is the product of two. The pilot is never told the rows' environments, so
+a permutation test of those is valid even on the rows that it was trained on.
+"""
 
 import math
 from copy import deepcopy
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from .._core._types import Indices
-from ..penalties import ERM, Penalty, TrainingSetup
-from ._training import EncoderWithHead, TrainingData, TrainingPlan, train
-from ._training._forward import forward_pass
-from ._training._sampling import BalancedSampler
+from ..penalties import ERM, Batch, Penalty, TrainingSetup
+from ._training import (
+    BalancedSampler,
+    EncoderWithHead,
+    TrainingData,
+    TrainingPlan,
+    forward_pass,
+    train,
+)
 
-_SHUFFLES, _LEAST_STEPS = 300, 60
+# The test's significance level is 1 / 301.
+_N_PERMUTATIONS = 300
+# A limit of time: the pilot runs for an eighth of the fit's epochs. But it takes at
+# least this many steps, or it would not find the columns that only matter together.
+_EPOCH_DIVISOR = 8
+_MIN_STEPS = 60
+# An input counts as used if its weights' norm lies this many median absolute deviations
+# above the median. For normal noise, that is 3.4 standard deviations.
+_USED_MADS = 5
 
 
+@dataclass(frozen=True)
 class Pilot:
-    """Trains a copy of the network on a part of the plan, when first asked."""
+    """The briefly trained `network`, with the data and settings of the real fit."""
 
-    def __init__(
-        self,
-        network: EncoderWithHead,
-        data: TrainingData,
-        rows: Indices,
-        plan: TrainingPlan,
-        setup: TrainingSetup,
-    ):
-        self._untrained, self._data, self._rows = network, data, rows
-        self._plan = plan
-        self._setup = replace(setup, generator=torch.Generator().manual_seed(plan.seed))
+    network: EncoderWithHead
+    data: TrainingData
+    rows: Indices  # the training rows
+    plan: TrainingPlan
+    penalty_setup: TrainingSetup
 
-    @cached_property
-    def network(self) -> EncoderWithHead:
-        network, data = deepcopy(self._untrained), self._data.pooled()
-        # Fewer steps would not find the columns that only matter together.
-        enough = math.ceil(_LEAST_STEPS * self._plan.batch_size / len(self._rows))
-        n_epochs = min(self._plan.n_epochs, max(enough, self._plan.n_epochs // 8))
-        plan = replace(
-            self._plan,
-            penalty_weight=0.0,
-            warmup_epochs=0,
-            n_epochs=n_epochs,
-            learning_rate_schedule="constant",
+    def passes_permutation_test(self, penalty: Penalty) -> bool:
+        """Tell whether the penalty exceeds all its values under shuffled environments.
+
+        If it does, the environments differ in a way that it can see.
+        """
+        data = self.data
+        setup = self.penalty_setup
+        rng = np.random.default_rng(self.plan.seed)
+        sampler = BalancedSampler(
+            self.rows, data.environments, self.plan.batch_size, rng
         )
-        train(network, ERM().build(self._setup), data, self._rows, None, plan)
-        return network.eval()
-
-    def sees(self, penalty: Penalty) -> bool:
-        """Tell whether the penalty tops all its values under shuffled environments."""
-        network, data, plan = self.network, self._data, self._plan
-        rng = np.random.default_rng(plan.seed)
-        sampler = BalancedSampler(self._rows, data.environments, plan.batch_size, rng)
-        inputs, targets = data.take(*sampler.draw())
-        module = penalty.build(self._setup).to(data.device, data.dtype).eval()
+        inputs, targets = data.take(sampler.draw())
+        module = penalty.build(setup).to(data.device, data.dtype).eval()
         with torch.no_grad():
-            forward = forward_pass(network, inputs, targets, self._setup.generator)
-            batch = forward.for_comparing()
+            forward = forward_pass(self.network, inputs, targets, setup.generator)
+            batch = forward.without_label_shift()
+            observed = float(module(batch))
+            for _ in range(_N_PERMUTATIONS):
+                is_exceeded = float(module(_shuffled(batch, rng))) < observed
+                if not is_exceeded:
+                    return False
+        return True
 
-            def value(order: Tensor | slice) -> float:
-                shuffled = replace(
-                    batch,
-                    representation=batch.representation[order],
-                    output=batch.output[order],
-                    targets=batch.targets[order],
-                    weights=batch.weights[order],
-                )
-                return float(module(shuffled))
+    def unused_columns(self, columns: Indices) -> Indices:
+        """Return those of the `columns` whose weights in an MLP don't stand out.
 
-            observed = value(slice(None))
-            orders = (rng.permutation(len(targets)) for _ in range(_SHUFFLES))
-            return all(value(torch.from_numpy(order)) < observed for order in orders)
+        Most of them must be noise, since their median sets the norm to expect.
+        """
+        first_weight = next(self.network.parameters()).detach().cpu()
+        norms = first_weight.norm(dim=0).numpy()[columns]
+        excess = norms - np.median(norms)
+        return columns[excess <= _USED_MADS * np.median(np.abs(excess))]
 
-    def unused(self, columns: Indices) -> Indices:
-        """Drop those that it leans on: a column may matter only beside another."""
-        first = next(self.network.parameters()).detach().cpu()
-        sizes = first.norm(dim=0).numpy()[columns]
-        excess = sizes - np.median(sizes)
-        return columns[excess <= 5 * np.median(np.abs(excess))]
+
+def train_pilot(
+    network: EncoderWithHead,
+    data: TrainingData,
+    rows: Indices,
+    plan: TrainingPlan,
+    penalty_setup: TrainingSetup,
+) -> Pilot:
+    """Train a copy of the network on the `rows`, pooled into one environment."""
+    min_epochs = math.ceil(_MIN_STEPS * plan.batch_size / len(rows))
+    n_epochs = max(min_epochs, plan.n_epochs // _EPOCH_DIVISOR)
+    short_plan = replace(
+        plan,
+        penalty_weight=0.0,
+        warmup_epochs=0,
+        n_epochs=min(n_epochs, plan.n_epochs),
+        learning_rate_schedule="constant",
+    )
+    # With its own generator, the pilot leaves the real fit's random draws as they are.
+    setup = replace(penalty_setup, generator=torch.Generator().manual_seed(plan.seed))
+    copied = deepcopy(network)
+    train(copied, ERM().build(setup), data.pooled(), rows, None, short_plan)
+    return Pilot(copied.eval(), data, rows, plan, setup)
+
+
+def _shuffled(batch: Batch, rng: np.random.Generator) -> Batch:
+    """Shuffle the environments, which are fixed blocks of a batch, by moving rows."""
+    order = torch.from_numpy(rng.permutation(len(batch.targets)))
+    return replace(
+        batch,
+        representation=batch.representation[order],
+        output=batch.output[order],
+        targets=batch.targets[order],
+        weights=batch.weights[order],
+    )

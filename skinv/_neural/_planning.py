@@ -1,145 +1,190 @@
-"""Turn an estimator's parameters and the data's size into the settings of a fit."""
+"""Turn a network's parameters and the data's size into the settings of one fit.
+
+This is where every "auto" gets its number. ``fit`` makes a `Planner`, and asks it for a
+new plan whenever a check before training has changed the penalty or the rows.
+"""
 
 import math
+from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from .._core._types import Floats, Indices, MatrixLike
 from ..penalties import ERM, Penalty
-from ._training import EncoderWithHead, TrainingPlan, rows_per_environment
+from ._parameters import SharedParameters
+from ._training import EncoderWithHead, History, TrainingPlan, rows_per_environment
 
-# Counted in optimiser steps, so that small and large data both converge.
+# Round numbers that trade a fit's time against its convergence. They count optimiser
+# steps, so that small and large data both converge.
 _AUTO_STEPS = 500
+_AUTO_PATIENCE_STEPS = 50
 # A penalised linear model must follow a narrow valley, and its steps are cheap.
 _AUTO_STEPS_LINEAR = 1000
-_AUTO_PATIENCE_STEPS = 50
+# Large data still gets enough epochs to hold a warm-up and a schedule.
 _AUTO_MIN_EPOCHS = 10
 _AUTO_MIN_PATIENCE = 3
+# A limit of time and memory. A penalty's sampling noise calls for large batches.
 _AUTO_BATCH_SIZE = 10_000
+# A penalty needs two rows of each of two environments.
+_MIN_BATCH_SIZE = 4
+# A layer's weights are of the order of 1 / sqrt(its inputs), and Adam moves each by
+# about the learning rate. A step is to change them by this share, a round number.
+_AUTO_RELATIVE_STEP = 0.05
+# A round floor, which keeps many short warm starts in a row from coming to a halt.
+_MIN_RESUMED_RATE_FACTOR = 0.25
 
 # The paper's weight, which suits data with many rows for each column.
 DEFAULT_L2_WEIGHT = 1e-3
 # These were chosen on other draws of the sets of `benchmarks.sites` than it reports.
 _L2_PER_NOISE = 0.07
-_L2_PER_SHARE = 0.2
-_MOST_L2_WEIGHT = 0.015
+_L2_PER_CLASS_SHARE = 0.2
+_MAX_L2_WEIGHT = 0.015
+# Enough rows to estimate a total variance.
 _VARIANCE_ROWS = 1000
 
+_Number = TypeVar("_Number", int, float)
 
-def plan_training(
-    params: dict[str, Any],
-    penalty: Penalty,
-    environment_sizes: Indices,
-    *,
-    network: EncoderWithHead,
-    efficiency: Floats,
-    auto_l2_weight: float,
-    n_classes: int | None,
-    earlier: list[dict[str, Any]],
-    seed: int,
-) -> TrainingPlan:
-    """Resolve every "auto", and refuse settings under which the penalty can't act.
 
-    `efficiency` is the share of each environment's rows that a penalty can use, and
-    `earlier` is the history that a warm start continues.
-    """
+@dataclass(frozen=True, kw_only=True)
+class Planner:
+    """What the settings of a fit depend on, apart from its penalty and its rows."""
 
-    def given_or(name: str, auto: Any) -> Any:
-        return auto if isinstance(params[name], str) else params[name]
+    params: SharedParameters  # the estimator
+    network: EncoderWithHead
+    efficiency: Floats  # each environment's effective sample size over its rows
+    auto_l2_weight: float
+    n_classes: int | None  # None for regression
+    earlier_epochs: History  # those that a warm start continues
+    seed: int
 
-    sizes = environment_sizes[environment_sizes > 0]
-    n_rows = int(sizes.sum())
-    batch_size = int(min(n_rows, given_or("batch_size", _AUTO_BATCH_SIZE)))
-    if len(sizes) > 1 and batch_size < min(4, n_rows):
-        raise ValueError(
-            f"batch_size={batch_size} can't hold two rows of two environments. Use 4 "
-            "at the very least; penalties work best with thousands."
+    def plan(self, penalty: Penalty, environment_sizes: Indices) -> TrainingPlan:
+        """Resolve every "auto", and refuse settings under which the penalty can't act.
+
+        `environment_sizes` counts each environment's training rows, and may hold zeros.
+        """
+        params = self.params
+        has_rows = environment_sizes > 0
+        sizes = environment_sizes[has_rows]
+        batch_size = self._batch_size(sizes)
+        steps_per_epoch = math.ceil(sizes.sum() / batch_size)
+
+        # A penalty that compares fewer rows is noisier, and so gets a lower weight.
+        n_compared = rows_per_environment(sizes, batch_size, self.efficiency[has_rows])
+        weight = self._penalty_weight(penalty, n_compared)
+
+        is_penalised_linear = weight > 0 and not self.network.has_trainable_encoder
+        auto_steps = _AUTO_STEPS_LINEAR if is_penalised_linear else _AUTO_STEPS
+        auto_epochs = max(_AUTO_MIN_EPOCHS, math.ceil(auto_steps / steps_per_epoch))
+        n_epochs = int(_resolve(params.max_epochs, auto_epochs))
+
+        warmup_epochs = self._warmup_epochs(penalty, n_epochs, is_penalised_linear)
+        if warmup_epochs >= n_epochs and weight > 0:
+            raise ValueError(
+                f"The warm-up ({warmup_epochs} epochs) lasts as long as the training "
+                f"({n_epochs} epochs), so the penalty would never act. Lower "
+                "warmup_epochs or raise max_epochs."
+            )
+
+        patience_epochs = math.ceil(_AUTO_PATIENCE_STEPS / steps_per_epoch)
+        auto_patience = max(_AUTO_MIN_PATIENCE, patience_epochs)
+        auto_learning_rate = _auto_learning_rate(self.network)
+        return TrainingPlan(
+            n_epochs=n_epochs,
+            warmup_epochs=min(warmup_epochs, n_epochs - 1),
+            batch_size=batch_size,
+            penalty_weight=float(weight),
+            penalty_ignores_label_shift=_ignores_label_shift(penalty),
+            l2_weight=float(_resolve(params.l2_weight, self.auto_l2_weight)),
+            learning_rate=float(_resolve(params.learning_rate, auto_learning_rate)),
+            learning_rate_schedule=params.learning_rate_schedule,
+            initial_rate_factor=_resumed_factor(len(self.earlier_epochs), n_epochs),
+            patience=_resolve(params.n_iter_no_change, auto_patience),
+            n_classes=self.n_classes,
+            n_environments=len(environment_sizes),
+            seed=self.seed,
         )
-    steps = math.ceil(n_rows / batch_size)
 
-    n_compared = rows_per_environment(
-        sizes, batch_size, efficiency[environment_sizes > 0]
-    )
-    auto_weight = penalty.auto_weight(n_compared)
-    weight = 0 if type(penalty) is ERM else given_or("penalty_weight", auto_weight)
-    if weight > penalty.max_weight:
-        raise ValueError(
-            f"penalty_weight={weight} is too large for {penalty!r}, whose weight lies "
-            f"in [0, {penalty.max_weight:g}]. Lower it, or use 'auto'."
-        )
+    def _batch_size(self, sizes: Indices) -> int:
+        n_rows = int(sizes.sum())
+        requested = _resolve(self.params.batch_size, _AUTO_BATCH_SIZE)
+        batch_size = int(min(n_rows, requested))
+        if len(sizes) > 1 and batch_size < min(_MIN_BATCH_SIZE, n_rows):
+            raise ValueError(
+                f"batch_size={batch_size} can't hold two rows of two environments. Use "
+                f"{_MIN_BATCH_SIZE} at the very least; penalties work best with "
+                "thousands."
+            )
+        return batch_size
 
-    is_cramped = weight > 0 and not network.has_trainable_encoder
-    auto_steps = _AUTO_STEPS_LINEAR if is_cramped else _AUTO_STEPS
-    auto_epochs = max(_AUTO_MIN_EPOCHS, math.ceil(auto_steps / steps))
-    n_epochs = int(given_or("max_epochs", auto_epochs))
+    def _penalty_weight(self, penalty: Penalty, n_compared: float) -> float:
+        if type(penalty) is ERM:
+            return 0.0
+        weight = _resolve(self.params.penalty_weight, penalty.auto_weight(n_compared))
+        if weight > penalty.max_weight:
+            raise ValueError(
+                f"penalty_weight={weight} is too large for {penalty!r}, whose weight "
+                f"lies in [0, {penalty.max_weight:g}]. Lower it, or use 'auto'."
+            )
+        return weight
 
-    auto_warmup = penalty.auto_warmup(is_linear_regression=is_cramped and not n_classes)
-    warmup = given_or("warmup_epochs", auto_warmup)
-    if not isinstance(warmup, Integral):
-        warmup = math.floor(warmup * n_epochs)
-    warmup = max(0, int(warmup) - len(earlier))
-    if any(epoch["penalty_weight"] for epoch in earlier):
-        warmup = 0
-    if warmup >= n_epochs and weight > 0:
-        raise ValueError(
-            f"The warm-up ({warmup} epochs) lasts as long as the training ({n_epochs} "
-            "epochs), so the penalty would never act. Lower warmup_epochs or raise "
-            "max_epochs."
-        )
-
-    auto_patience = max(_AUTO_MIN_PATIENCE, math.ceil(_AUTO_PATIENCE_STEPS / steps))
-    return TrainingPlan(
-        n_epochs=n_epochs,
-        warmup_epochs=min(warmup, n_epochs - 1),
-        batch_size=batch_size,
-        penalty_weight=float(weight),
-        compares_environments=_compares_environments(penalty),
-        l2_weight=float(given_or("l2_weight", auto_l2_weight)),
-        learning_rate=float(given_or("learning_rate", _auto_learning_rate(network))),
-        learning_rate_schedule=params["learning_rate_schedule"],
-        first_rate=_resumed_rate(len(earlier), n_epochs),
-        patience=given_or("n_iter_no_change", auto_patience),
-        n_classes=n_classes,
-        n_environments=len(environment_sizes),
-        seed=seed,
-    )
+    def _warmup_epochs(
+        self, penalty: Penalty, n_epochs: int, is_penalised_linear: bool
+    ) -> int:
+        # A warm start never repeats the warm-up, and only finishes what is left of it.
+        if any(epoch["penalty_weight"] > 0 for epoch in self.earlier_epochs):
+            return 0
+        is_linear_regression = is_penalised_linear and self.n_classes is None
+        auto_share = penalty.auto_warmup(is_linear_regression=is_linear_regression)
+        warmup = _resolve(self.params.warmup_epochs, auto_share)
+        if not isinstance(warmup, Integral):  # a share of the epochs
+            warmup = math.floor(warmup * n_epochs)
+        return max(0, int(warmup) - len(self.earlier_epochs))
 
 
 def noise_matched_l2_weight(X: MatrixLike, rows: Indices, classes: Indices) -> float:
-    """Return an L2 weight that keeps a ReLU network from learning its rows by heart.
+    """Return an L2 weight that keeps a ReLU network from memorising those `rows` of X.
 
-    As a ridge regression's best penalty does, it rises with the sampling noise: the
-    total variance of X over the rows. But a hidden unit grows only where the risk's
-    gradient exceeds the weight, and a class's gradient is in proportion to its share.
+    `classes` has the class of each of the rows.
     """
-    sample = sparse.csr_array(X[rows[:: 1 + len(rows) // _VARIANCE_ROWS]], dtype=float)
+    # As ridge regression's best penalty does, the weight rises with the sampling noise:
+    # the total variance of X over the number of rows.
+    step = 1 + len(rows) // _VARIANCE_ROWS
+    sample = sparse.csr_array(X[rows[::step]], dtype=float)
     variances = (sample * sample).mean(axis=0) - sample.mean(axis=0) ** 2
     noise = variances.sum() / len(rows)
-    rarest_share = np.unique(classes, return_counts=True)[1].min() / len(rows)
-    weight = min(_L2_PER_NOISE * noise, _L2_PER_SHARE * rarest_share)
-    return float(np.clip(weight, DEFAULT_L2_WEIGHT, _MOST_L2_WEIGHT))
+    # But a hidden unit grows only where the risk's gradient exceeds the weight, and a
+    # class's gradient is in proportion to its share. So a rare class limits the weight.
+    _, class_counts = np.unique(classes, return_counts=True)
+    rarest_share = class_counts.min() / len(rows)
+    weight = min(_L2_PER_NOISE * noise, _L2_PER_CLASS_SHARE * rarest_share)
+    return float(np.clip(weight, DEFAULT_L2_WEIGHT, _MAX_L2_WEIGHT))
 
 
-def _compares_environments(penalty: Penalty) -> bool:
-    # One that replaces the risk subtracts it, and so must see the very one that was
-    # added. At other class shares, the difference could fall without bound.
+def _resolve(given: _Number | str, auto: _Number) -> _Number:
+    """Return the parameter's value, or `auto` if it is "auto"."""
+    return auto if isinstance(given, str) else given
+
+
+def _ignores_label_shift(penalty: Penalty) -> bool:
+    """Tell whether the penalty is to see its batches with the label shift removed."""
+    # A penalty whose weight ends at 1, such as GroupDRO, replaces the risk by
+    # subtracting it. It must see the very risk that was added: at other class shares,
+    # the difference could fall without bound.
     replaces_risk = penalty.max_weight == 1
     return type(penalty) is not ERM and not replaces_risk
 
 
-def _resumed_rate(n_done: int, n_more: int) -> float:
+def _resumed_factor(n_done: int, n_more: int) -> float:
     """Return where a cosine over both fits would stand, as a share of the full rate."""
-    # The floor keeps many short fits in a row from coming to a halt.
-    return max(0.25, (1 + math.cos(math.pi * n_done / (n_done + n_more))) / 2)
+    factor = (1 + math.cos(math.pi * n_done / (n_done + n_more))) / 2
+    return max(_MIN_RESUMED_RATE_FACTOR, factor)
 
 
 def _auto_learning_rate(network: EncoderWithHead) -> float:
-    # Adam moves every weight by about this much per step, and a layer's weights are
-    # of the order of 1 / sqrt(its inputs).
-    fan_in = max(
-        weight[0].numel() for weight in network.parameters() if weight.ndim > 1
-    )
-    return 0.05 / math.sqrt(fan_in)
+    """Scale the rate to the smallest weights, in the layer with the most inputs."""
+    weights = [each for each in network.parameters() if each.ndim > 1]
+    fan_in = max(weight[0].numel() for weight in weights)
+    return _AUTO_RELATIVE_STEP / math.sqrt(fan_in)

@@ -1,4 +1,11 @@
-"""Classification and regression: from targets to tensors, and back to predictions."""
+"""The two mixins that make a network a classifier or a regressor.
+
+Each encodes y for training, sizes the network's head, copies that head between torch
+and the fitted attributes ``coefs_`` and ``intercepts_``, and has the predict methods.
+They are mixed into `BaseInvariantModel`, whose ``_compute(X, "output")`` checks new
+rows and returns the head's output. `snapshot` gives them one consistent state of the
+estimator, in case another thread refits it meanwhile.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +28,7 @@ from .._outcomes import outcome_of, read_target
 from ..penalties import Penalty
 from ._training import effective_weight
 
+# A linear layer's weights, of shape (inputs, outputs), and its bias.
 _Layer = tuple[NDArray[Any], NDArray[Any]]
 
 
@@ -33,6 +41,7 @@ def export_layer(layer: nn.Linear) -> _Layer:
 
 
 def import_layer(layer: nn.Linear, weight: NDArray[Any], bias: NDArray[Any]) -> None:
+    """Copy weights in the form that `export_layer` returns into the layer."""
     layer.weight.detach().copy_(torch.tensor(weight.T))
     if layer.bias is not None:
         layer.bias.detach().copy_(torch.tensor(bias))
@@ -81,6 +90,7 @@ class ClassificationTask(ClassifierMixin):
         return super().score(X, native_labels(y), sample_weight)
 
     def _class_logits(self, X: MatrixLike) -> Floats:
+        """Return a logit for each class, also where there are only two."""
         logits = self.decision_function(X)
         if logits.ndim == 1:
             return np.column_stack([np.zeros_like(logits), logits])
@@ -93,10 +103,15 @@ class ClassificationTask(ClassifierMixin):
     @property
     def _head_shape(self) -> tuple[int, bool]:
         """The number of outputs, and whether they are centred."""
-        return (1, False) if self._n_classes == 2 else (self._n_classes, True)
+        if self._n_classes == 2:
+            return 1, False
+        return self._n_classes, True
 
-    def _check_targets(self, penalty: Penalty, targets: Any, index: Any) -> None:
-        penalty.check_classes(targets, index)
+    def _check_targets(
+        self, penalty: Penalty, targets: Indices, environments: Indices
+    ) -> None:
+        """Raise if the penalty needs classes that the environments don't share."""
+        penalty.check_classes(targets, environments)
 
     def _encode_targets(
         self, y: ArrayLike, weights: Floats, *, reset: bool
@@ -105,27 +120,34 @@ class ClassificationTask(ClassifierMixin):
         classes, index = check_classes(y, len(weights))
         if reset:
             self.classes_: NDArray[Any] = classes
-        elif len(unseen := np.setdiff1d(classes, self.classes_)):
+        unseen = np.setdiff1d(classes, self.classes_)
+        if len(unseen) > 0:
             raise ValueError(
                 f"y has classes that the first fit did not: {format_names(unseen)}. "
                 "warm_start can't add classes; set warm_start=False to start anew."
             )
+        # A warm start may lack some of the first fit's classes.
         targets = np.searchsorted(self.classes_, classes)[index]
         weights = weights * self._class_weights(targets, weights)[targets]
         outcome_of(self).check_learnable(targets[weights > 0])
         return targets, weights
 
     def _class_weights(self, targets: Indices, weights: Floats) -> Floats:
-        if self.class_weight == "balanced":
+        """Return the weight of each of ``classes_``."""
+        if self.class_weight is None:
+            return np.ones(self._n_classes)
+        if isinstance(self.class_weight, str):  # "balanced"
             totals = np.bincount(targets, weights, minlength=self._n_classes)
             return 1 / np.where(totals > 0, totals, 1)
-        given: Any = self.class_weight or {}
+        given = self.class_weight
         classes = as_keys(self.classes_)
-        if self.classes_.dtype.kind == "M":
+        if self.classes_.dtype.kind == "M":  # dates match only as NumPy's own type
             dates = np.array(native_labels(list(given)), self.classes_.dtype)
             given = dict(zip(dates, given.values(), strict=True))
         # As in scikit-learn: a fold may lack a class, but a misspelt one is an error.
-        if set(given) - set(classes) and set(classes) - set(given):
+        unknown_keys = set(given) - set(classes)
+        unweighted_classes = set(classes) - set(given)
+        if unknown_keys and unweighted_classes:
             raise ValueError(
                 f"class_weight names {format_names(given)}, but the classes in y are "
                 f"{format_names(classes)}. Use those as its keys."
@@ -138,6 +160,7 @@ class ClassificationTask(ClassifierMixin):
     def _export_head(self, head: nn.Linear) -> _Layer:
         weight, bias = export_layer(head)
         if self._n_classes > 2:
+            # Training centres the logits. Centred weights have the same effect.
             return weight - weight.mean(axis=1, keepdims=True), bias - bias.mean()
         return weight, bias
 
@@ -152,10 +175,13 @@ class RegressionTask(RegressorMixin):
 
     @property
     def _head_shape(self) -> tuple[int, bool]:
+        """The number of outputs, and whether they are centred."""
         return self.n_outputs_, False
 
-    def _check_targets(self, penalty: Penalty, targets: Any, index: Any) -> None:
-        """Any values will do."""
+    def _check_targets(
+        self, penalty: Penalty, targets: Floats, environments: Indices
+    ) -> None:
+        """No penalty asks anything of a numeric target."""
 
     def predict(self, X: MatrixLike) -> Floats:
         """Return the predictions, in the units and the shape of the training target."""
@@ -185,14 +211,17 @@ class RegressionTask(RegressorMixin):
         return self._standardize(values - self._target_mean), weights
 
     def _standardize(self, values: Floats) -> Floats:
+        """Divide by the target's standard deviation. A constant output becomes 0."""
         return values / np.where(self._target_scale > 0, self._target_scale, np.inf)
 
     def _export_head(self, head: nn.Linear) -> _Layer:
+        """Return a head that predicts in the target's own units."""
         weight, bias = export_layer(head)
         scale = self._target_scale
         return weight * scale, bias * scale + self._target_mean
 
     def _import_head(self, head: nn.Linear) -> None:
+        """Undo `_export_head`, for a warm start."""
         bias = self._standardize(self.intercepts_[-1] - self._target_mean)
         import_layer(head, self._standardize(self.coefs_[-1]), bias)
 

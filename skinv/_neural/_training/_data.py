@@ -1,6 +1,11 @@
-"""Training data, served a whole batch at a time."""
+"""The rows of a fit, served to the training loop a whole batch at a time.
 
-from collections.abc import Iterator
+torch's DataLoader collates a batch row by row, which is slow for the thousands of rows
+that a penalty needs. `TrainingData` gathers a batch in one indexing operation, and
+`Batches` yields an epoch of them in the form that skorch expects.
+"""
+
+from collections.abc import Iterable, Iterator
 from copy import copy
 from typing import Any, NamedTuple, Self
 
@@ -13,15 +18,16 @@ from torch import Tensor
 
 from ..._core._types import Floats, Indices, MatrixLike
 from ..._kernels import send
-from ._sampling import BalancedSampler
+from ._sampling import BalancedSampler, BatchRows
 from ._sparse import SparseRows
 
-# A batch of all rows is served this many times more before it is shuffled anew.
-_REPEATS = 9
+# A batch that holds all rows is reused this many times before it is shuffled anew. That
+# saves nine copies of X in ten, and a penalty that subsamples still sees new orders.
+_FULL_BATCH_REUSES = 9
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """Return the device to train on, or say why it can't be used."""
+    """Return the device that the parameter ``device`` names, or raise if unusable."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -33,14 +39,18 @@ def resolve_device(device: str | torch.device) -> torch.device:
             f"device={device!r} is not supported. Use 'auto', 'cpu', 'cuda' or "
             "'cuda:<index>'."
         )
+    if resolved.type == "cpu":
+        return resolved
+
     n_gpus = torch.cuda.device_count()
-    if resolved.type == "cuda" and (resolved.index or 0) >= n_gpus:
+    n_needed = 1 if resolved.index is None else resolved.index + 1
+    if n_gpus < n_needed:
         raise ValueError(
             f"device={device!r} is not available: torch {torch.__version__} sees "
             f"{n_gpus} CUDA devices. Use device='auto' or 'cpu', or check the driver, "
             "CUDA_VISIBLE_DEVICES and that torch is a CUDA build."
         )
-    if resolved.type == "cuda" and resolved.index is None:  # torch 2.4 needs an index
+    if resolved.index is None:  # torch 2.4 needs an index
         return torch.device("cuda", torch.cuda.current_device())
     return resolved
 
@@ -48,18 +58,24 @@ def resolve_device(device: str | torch.device) -> torch.device:
 class Inputs(NamedTuple):
     """Everything in a batch but the targets, which skorch expects beside it.
 
-    `origins` has each row's environment as it was given, even if that has been merged.
+    The rows of each environment lie together, in one block.
     """
 
     X: Tensor | sparse.csr_array
-    weights: Tensor
-    sizes: list[int]
-    environments: Tensor
-    origins: Tensor
+    weights: Tensor  # of each row
+    sizes: list[int]  # the number of rows in each block
+    environments: Tensor  # the environment of each block
+    given_environments: Tensor  # of each row, before any small ones were merged
 
 
 class TrainingData:
-    """All rows of a fit. A batch is one indexing operation, never a collation."""
+    """All rows of a fit, from which batches are taken onto the device.
+
+    `X` is an array, a CSR matrix or `SparseRows`. Only the last gives sparse batches.
+    `targets` are class indices of shape (n_rows,), or floats of shape (n_rows,
+    n_outputs). `environments` has each row's environment index. It may be replaced
+    later, to change which rows the sampler and the penalty treat as one environment.
+    """
 
     def __init__(
         self,
@@ -71,73 +87,91 @@ class TrainingData:
         dtype: torch.dtype,
     ):
         self.environments = environments
-        self.device, self.dtype = device, dtype
-        self._X = X
+        self.device = device
+        self.dtype = dtype
+        self._X = _on_gpu_if_it_fits(X, device)
         self._buffer: NDArray[Any] | None = None
-        if device.type == "cuda" and isinstance(X, np.ndarray):
-            free_bytes, _ = torch.cuda.mem_get_info(device)
-            if X.nbytes < free_bytes / 2:  # or else it streams from the host
-                self._X = torch.tensor(X, device=device)
         target_dtype = dtype if targets.dtype.kind == "f" else torch.long
         self._targets = torch.tensor(targets, dtype=target_dtype, device=device)
         self._weights = torch.tensor(weights, dtype=dtype, device=device)
-        self._origins = torch.tensor(environments, device=device)
+        self._given_environments = torch.tensor(environments, device=device)
 
-    def pooled(self) -> "TrainingData":
+    def pooled(self) -> Self:
         """Return the same rows as one environment."""
         other = copy(self)
         other.environments = np.zeros_like(self.environments)
         return other
 
     def release_buffer(self) -> None:
-        """Leave the last batch's memory to it, so that the next can't overwrite it."""
+        """Keep later batches from overwriting the memory of the last one."""
         self._buffer = None
 
-    def take(
-        self, rows: Indices, sizes: list[int], environments: Indices
-    ) -> tuple[Inputs, Tensor]:
-        index = self._send(rows)
+    def take(self, batch: BatchRows) -> tuple[Inputs, Tensor]:
+        """Return the inputs and the targets of a batch that the sampler has drawn."""
+        index = self._to_device(batch.rows)
         inputs = Inputs(
-            self._take_features(rows, index),
-            self._weights[index],
-            sizes,
-            self._send(environments),
-            self._origins[index],
+            X=self._take_features(batch.rows, index),
+            weights=self._weights[index],
+            sizes=batch.sizes,
+            environments=self._to_device(batch.environments),
+            given_environments=self._given_environments[index],
         )
         return inputs, self._targets[index]
 
     def take_in_order(self, rows: Indices) -> tuple[Inputs, Tensor]:
-        """Take rows to predict, which need not be sorted by environment."""
-        return self.take(rows, [len(rows)], np.zeros(1, dtype=np.intp))
+        """Take rows to predict, as one block, whatever their environments."""
+        return self.take(BatchRows(rows, [len(rows)], np.zeros(1, dtype=np.intp)))
+
+    def take_targets(self, rows: Indices) -> Tensor:
+        return self._targets[self._to_device(rows)]
 
     def _take_features(self, rows: Indices, index: Tensor) -> Tensor | sparse.csr_array:
+        """`index` holds the same numbers as `rows`, on the device."""
         if isinstance(self._X, SparseRows):
             return self._X.matrix[rows]
         if isinstance(self._X, Tensor):
             features = self._X[index]
         elif sparse.issparse(self._X):
-            features = self._send(self._X[rows].toarray())
+            features = self._to_device(self._X[rows].toarray())
         else:
-            features = self._send(self._gather(rows))
-        return features.to(self.dtype) if features.is_floating_point() else features
+            features = self._to_device(self._gather(rows))
+        if not features.is_floating_point():  # token ids
+            return features
+        return features.to(self.dtype)
 
     def _gather(self, rows: Indices) -> NDArray[Any]:
+        """Return ``X[rows]``, in a buffer that the next call overwrites."""
         # Reused, as fresh pages for a large batch cost more than the copy does.
         if self._buffer is None or len(self._buffer) < len(rows):
             self._buffer = np.empty((len(rows), *self._X.shape[1:]), self._X.dtype)
         out = self._buffer[: len(rows)]
-        if not self._X.flags.writeable:  # torch would warn
+        if not self._X.flags.writeable:  # torch would warn of a read-only array
             return np.take(self._X, rows, axis=0, out=out, mode="clip")
-        source, index, target = map(torch.from_numpy, (self._X, rows, out))
-        torch.index_select(source, 0, index, out=target)  # on all cores
+        # Unlike NumPy, torch copies on all cores.
+        source = torch.from_numpy(self._X)
+        torch.index_select(source, 0, torch.from_numpy(rows), out=torch.from_numpy(out))
         return out
 
-    def _send(self, array: NDArray[Any]) -> Tensor:
+    def _to_device(self, array: NDArray[Any]) -> Tensor:
         return send(torch.from_numpy(array), self.device)
 
 
+def _on_gpu_if_it_fits(X: MatrixLike, device: torch.device) -> MatrixLike:
+    """Copy a dense X to the GPU once. If it is too large, batches stream from here."""
+    if device.type == "cuda" and isinstance(X, np.ndarray):
+        free_bytes, _ = torch.cuda.mem_get_info(device)
+        if X.nbytes < free_bytes / 2:  # the other half is for the training itself
+            return torch.tensor(X, device=device)
+    return X
+
+
 class Batches(Dataset):
-    """Some rows of the data. Iterating over it yields the batches of one epoch."""
+    """Some `rows` of the data. Iterating over it yields the batches of one epoch.
+
+    With `fixed`, every epoch has the same batches, so that held-out losses differ only
+    by the model. `may_reuse` lets a batch of all rows serve for several epochs, which
+    is safe only if the network doesn't change its input in place.
+    """
 
     def __init__(
         self,
@@ -147,29 +181,30 @@ class Batches(Dataset):
         seed: int,
         *,
         fixed: bool = False,
-        may_repeat: bool = False,
+        may_reuse: bool = False,
     ):
         self._data = data
         self._rows = rows
-        self._last: Any = None
-        self._may_repeat, self._n_repeats = may_repeat, 0
+        self._fixed = fixed
+        self._may_reuse = may_reuse
         rng = np.random.default_rng(seed)
         self._sampler = BalancedSampler(rows, data.environments, batch_size, rng)
         self.steps_per_epoch = self._sampler.steps_per_epoch
-        # Held-out batches repeat, so that epochs differ only by the model.
-        self._fixed_draws = list(self._draw_epoch()) if fixed else None
+        self._fixed_draws: list[BatchRows] = []
+        self._full_batch: tuple[Inputs, Tensor] | None = None
+        self._reuses_left = 0
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    # Under these names, skorch's scoring callbacks look for the rows.
+    # Under the names X and y, skorch's scoring callbacks look for the rows.
     @property
     def X(self) -> Self:
         return self
 
     @property
     def y(self) -> Tensor:
-        return self._data._targets[self._data._send(self._rows)]
+        return self._data.take_targets(self._rows)
 
     def in_order(self) -> Iterator[tuple[Inputs, Tensor]]:
         """Yield every row once, in the order of `y`, for predictions."""
@@ -177,16 +212,22 @@ class Batches(Dataset):
             yield self._data.take_in_order(rows)
 
     def __iter__(self) -> Iterator[tuple[Inputs, Tensor]]:
-        if self._n_repeats:
-            self._n_repeats -= 1
-            yield self._last
+        if self._full_batch is not None and self._reuses_left > 0:
+            self._reuses_left -= 1
+            yield self._full_batch
             return
-        for draw in self._fixed_draws or self._draw_epoch():
-            batch = self._data.take(*draw)
-            if len(draw[0]) == len(self) and self._may_repeat:
+        for draw in self._draws_of_epoch():
+            batch = self._data.take(draw)
+            if self._may_reuse and len(draw.rows) == len(self):
                 self._data.release_buffer()
-                self._last, self._n_repeats = batch, _REPEATS
+                self._full_batch = batch
+                self._reuses_left = _FULL_BATCH_REUSES
             yield batch
 
-    def _draw_epoch(self) -> Iterator[tuple[Indices, list[int], Indices]]:
-        return (self._sampler.draw() for _ in range(self.steps_per_epoch))
+    def _draws_of_epoch(self) -> Iterable[BatchRows]:
+        draws = (self._sampler.draw() for _ in range(self.steps_per_epoch))
+        if not self._fixed:
+            return draws
+        if not self._fixed_draws:
+            self._fixed_draws = list(draws)
+        return self._fixed_draws

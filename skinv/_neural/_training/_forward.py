@@ -1,4 +1,9 @@
-"""One batch's pass through the network, as the risk and as a penalty see it."""
+"""Run a batch through the network, and package the result for the risk and a penalty.
+
+Under the adjustment for label shift, the two see the batch differently. The risk adds
+each environment's intercept to the output. A penalty that compares environments sees
+the plain output, with weights or targets from which the label shift has been removed.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,27 +15,26 @@ from torch import Tensor
 from ..._core._types import Floats, Indices
 from ...penalties import Batch
 from ._data import Inputs, TrainingData
-from ._intercepts import at_common_level
+from ._intercepts import remove_label_shift
 from ._modules import EncoderWithHead
 
 
 @dataclass(frozen=True)
 class ForwardPass:
-    """The risk is that of `batch`, whose output is `output` plus any `intercepts`."""
+    """What the network made of one batch."""
 
-    batch: Batch
-    output: Tensor
-    intercepts: Tensor | None
+    batch: Batch  # for the risk: its output includes the intercepts
+    output: Tensor  # the network's own, of shape (n_rows, n_outputs)
+    intercepts: Tensor | None  # of the same shape; None without label shift
 
-    def for_comparing(self) -> Batch:
-        """Return the batch as if the environments had no label shift."""
+    def without_label_shift(self) -> Batch:
+        """Return the batch as if all environments had the same label distribution."""
         if self.intercepts is None:
             return self.batch
-        batch = self.batch
-        targets, weights = at_common_level(
-            self.intercepts, batch.targets, batch.weights
+        targets, weights = remove_label_shift(
+            self.intercepts, self.batch.targets, self.batch.weights
         )
-        return replace(batch, output=self.output, targets=targets, weights=weights)
+        return replace(self.batch, output=self.output, targets=targets, weights=weights)
 
 
 def forward_pass(
@@ -40,15 +44,21 @@ def forward_pass(
     generator: torch.Generator,
     on_total: Callable[[Tensor], object] | None = None,
 ) -> ForwardPass:
-    representation, output = network.layers(inputs.X)
-    intercepts = None
-    adjusted = output
-    if network.intercepts is not None:
-        intercepts = network.intercepts(inputs.origins)
-        adjusted = output + intercepts
+    """Apply the network to a batch.
+
+    A penalty that samples draws from `generator`. When a penalty adds up its terms for
+    the environments, `on_total` is called with them, for the history.
+    """
+    representation, output = network.representation_and_output(inputs.X)
+    if network.intercepts is None:
+        intercepts = None
+        adjusted_output = output
+    else:
+        intercepts = network.intercepts(inputs.given_environments)
+        adjusted_output = output + intercepts
     batch = Batch(
         representation,
-        adjusted,
+        adjusted_output,
         targets,
         inputs.sizes,
         weights=inputs.weights,
@@ -63,13 +73,18 @@ def forward_pass(
 def predict_rows(
     network: EncoderWithHead, data: TrainingData, rows: Indices, batch_size: int
 ) -> Floats:
-    """Return class probabilities, or one standardised target, with intercepts."""
+    """Predict `rows` of the training data, with their environments' intercepts.
+
+    The result is class probabilities of shape (n_rows, n_classes), or the first
+    standardised target, of shape (n_rows,).
+    """
     network.eval()
     predictions = []
     for chunk in gen_batches(len(rows), batch_size):
         inputs, targets = data.take_in_order(rows[chunk])
         batch = forward_pass(network, inputs, targets, torch.Generator()).batch
-        predictions.append(
-            batch.probabilities if batch.n_classes else batch.output[:, 0]
-        )
+        if batch.n_classes:
+            predictions.append(batch.probabilities)
+        else:
+            predictions.append(batch.output[:, 0])
     return torch.cat(predictions).double().cpu().numpy()

@@ -1,4 +1,10 @@
-"""The network: an encoder and a linear head."""
+"""The torch network that the loop trains: an encoder and a linear head.
+
+The encoder is either a multi-layer perceptron (MLP), built here, or the user's own
+module. An MLP's first layer can take sparse rows, skip the columns that screening has
+dropped, and read its inputs with the shortcuts erased. The functions at the end run any
+encoder on NumPy rows.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,134 +20,182 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..._core._types import Indices, MatrixLike
-from ..._erasure._maps import Factors
+from ..._erasure import Factors
 from ..._kernels import seeded_linear
 from ._intercepts import EnvironmentIntercepts
 from ._sparse import SparseProduct
 
 
-class _Erased(nn.Module):
-    """Gives a layer's weights the effect of erasing its inputs first.
+class _ErasedWeight(nn.Module):
+    """Folds an erasure, a linear map M of the inputs, into a layer's weight W.
 
-    That costs less than erasing the rows, and leaves sparse ones sparse.
+    ``(X @ M) @ W.T`` equals ``X @ (W @ M.T).T``. The second form costs less than
+    erasing every row, and leaves sparse rows sparse. M is given by its `factors`, as
+    ``diag(diagonal) + left @ right``.
     """
+
+    diagonal: Tensor
+    left: Tensor
+    right: Tensor
 
     def __init__(self, factors: Factors):
         super().__init__()
-        for name, values in zip(("kept", "left", "right"), factors, strict=True):
+        for name, values in factors._asdict().items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
 
     def forward(self, weight: Tensor) -> Tensor:
-        kept, left, right = self.buffers()
-        return torch.addmm(weight * kept, weight @ right.T, left.T)
+        return torch.addmm(weight * self.diagonal, weight @ self.right.T, self.left.T)
 
 
 def effective_weight(layer: nn.Linear) -> Tensor:
-    erased = layer._modules.get("erased")
-    return layer.weight if erased is None else erased(layer.weight)
+    """Return the layer's weight, with any erasure of its inputs folded in."""
+    erasure = layer._modules.get("erasure")
+    if erasure is None:
+        return layer.weight
+    return erasure(layer.weight)
 
 
-def _apply(layer: nn.Linear, X: Tensor | sparse.csr_array) -> Tensor:
-    """Apply a layer to dense or sparse rows; if it has kept columns, to just those."""
+def _apply_linear(layer: nn.Linear, X: Tensor | sparse.csr_array) -> Tensor:
+    """Apply a layer to dense or sparse rows, and skip any columns that it ignores."""
     weight = effective_weight(layer)
-    if (kept := vars(layer).get("kept")) is not None:
-        kept = kept.to(weight.device, non_blocking=True)
-        weight = weight.index_select(1, kept)
-        X = X.index_select(1, kept) if isinstance(X, Tensor) else X[:, kept.numpy()]
+    kept_columns = vars(layer).get("kept_columns")
+    if kept_columns is not None:
+        kept_columns = kept_columns.to(weight.device, non_blocking=True)
+        weight = weight.index_select(1, kept_columns)
+        if isinstance(X, Tensor):
+            X = X.index_select(1, kept_columns)
+        else:
+            X = X[:, kept_columns.numpy()]
     if isinstance(X, Tensor):
         return functional.linear(X, weight, layer.bias)
     product = SparseProduct.apply(X, weight)
-    return product if layer.bias is None else product.add_(layer.bias)
+    if layer.bias is not None:
+        product.add_(layer.bias)
+    return product
 
 
 class MLPEncoder(nn.ModuleList):
+    """Linear layers, each followed by a ReLU. With no layer it is the identity."""
+
     def forward(self, X: Tensor | sparse.csr_array) -> Tensor:
         for layer in self:
-            X = _apply(layer, X).relu_()  # type: ignore[arg-type]
+            X = _apply_linear(layer, X).relu_()  # type: ignore[arg-type]
         return X
 
 
 def make_mlp_encoder(
     widths: Sequence[int], generator: torch.Generator, *, bias: bool
 ) -> nn.Module:
-    """Return ReLU layers from ``widths[0]`` inputs; one width is the identity."""
+    """`widths` has the number of inputs, and then the width of each hidden layer."""
     return MLPEncoder(
-        seeded_linear(*shape, generator, bias=bias) for shape in pairwise(widths)
+        seeded_linear(n_inputs, n_outputs, generator, bias=bias)
+        for n_inputs, n_outputs in pairwise(widths)
     )
 
 
 class EncoderWithHead(nn.Module):
-    """An encoder h and a linear head f."""
+    """An encoder, which makes the representation, and a linear head on top of it.
+
+    `center` makes each row's outputs sum to 0. Softmax ignores a shift of all logits,
+    so a shortcut could otherwise hide there from a penalty on the output.
+    `will_unfreeze` says that a callback will make frozen parameters trainable.
+    """
 
     def __init__(
-        self, encoder: nn.Module, head: nn.Linear, *, center: bool, thaws: bool = False
+        self,
+        encoder: nn.Module,
+        head: nn.Linear,
+        *,
+        center: bool,
+        will_unfreeze: bool = False,
     ):
         super().__init__()
-        self.thaws = thaws  # a callback will unfreeze some of the encoder
         self.encoder = encoder
         self.head = head
-        self.intercepts: EnvironmentIntercepts | None = None
-        # Softmax ignores a shift of all logits, so the spurious feature could hide
-        # there from a penalty on the output.
         self.center = center
+        self.will_unfreeze = will_unfreeze
+        # Set under label shift. They train with the network, but `forward` omits them.
+        self.intercepts: EnvironmentIntercepts | None = None
 
     def train(self, mode: bool = True) -> Self:
-        """Like torch's, but frozen layers keep their running statistics too."""
+        """Like torch's, but batch norm in a frozen block keeps its statistics."""
         super().train(mode)
-        for part in self._parts_with_statistics if mode else ():
-            weights = list(part.parameters())
-            if weights and not any(weight.requires_grad for weight in weights):
-                for layer in filter(_keeps_statistics, part.modules()):
+        if not mode:
+            return self
+        for block in self._blocks_with_statistics:
+            if _is_frozen(block):
+                for layer in filter(_tracks_statistics, block.modules()):
                     layer.eval()
         return self
 
     @cached_property
-    def _parts_with_statistics(self) -> list[nn.Module]:
-        parts = self.encoder.modules()
-        return [part for part in parts if any(map(_keeps_statistics, part.modules()))]
+    def _blocks_with_statistics(self) -> list[nn.Module]:
+        """The encoder's modules, at any depth, that are or hold a batch norm."""
+        return [
+            block
+            for block in self.encoder.modules()
+            if any(map(_tracks_statistics, block.modules()))
+        ]
 
     @property
-    def _first(self) -> nn.Linear:
+    def _first_layer(self) -> nn.Linear:
+        """An MLP's first hidden layer, or in a linear model the head."""
         return next(layer for layer in self.modules() if isinstance(layer, nn.Linear))
 
-    def erase(self, steps: list[Factors]) -> None:
-        """Have an MLP's first layer read its inputs as those steps would leave them."""
-        self._first.erased = nn.Sequential(*map(_Erased, reversed(steps)))
+    def erase_inputs(self, steps: list[Factors]) -> None:
+        """Have an MLP read its inputs as these linear maps, in turn, leave them."""
+        # The last map of the inputs is the first to meet the weight.
+        folds = [_ErasedWeight(step) for step in reversed(steps)]
+        self._first_layer.erasure = nn.Sequential(*folds)
 
-    def ignore(self, columns: Indices) -> None:
-        """Have an MLP's first layer skip those inputs, and set their weights to 0."""
-        first = self._first
-        first.kept = torch.tensor(np.delete(np.arange(first.in_features), columns))
-        first.weight.detach()[:, columns] = 0
+    def ignore_inputs(self, columns: Indices) -> None:
+        """Have an MLP skip those columns, and set their weights to 0."""
+        layer = self._first_layer
+        kept_columns = np.delete(np.arange(layer.in_features), columns)
+        layer.kept_columns = torch.tensor(kept_columns)
+        layer.weight.detach()[:, columns] = 0
 
     @property
     def has_trainable_encoder(self) -> bool:
-        return any(self.thaws or w.requires_grad for w in self.encoder.parameters())
+        """False for a linear model, and for an encoder that stays frozen."""
+        return any(
+            weight.requires_grad or self.will_unfreeze
+            for weight in self.encoder.parameters()
+        )
 
-    def layers(self, X: Tensor | sparse.csr_array) -> tuple[Tensor, Tensor]:
-        """Return the representation and the output."""
+    def representation_and_output(
+        self, X: Tensor | sparse.csr_array
+    ) -> tuple[Tensor, Tensor]:
+        """Return tensors of the shapes (n_rows, n_features) and (n_rows, n_outputs)."""
         representation = self.encoder(X)
         if isinstance(representation, Tensor) and representation.ndim != 2:
             representation = representation.reshape(X.shape[0], -1)
-        output = _apply(self.head, representation)
+        output = _apply_linear(self.head, representation)
         if not isinstance(representation, Tensor):
-            # A linear model of sparse rows, under a penalty that reads no features.
+            # A linear model has passed sparse rows through. That is allowed only under
+            # a penalty that reads no features, so a tensor without columns will do.
             representation = output[:, :0]
         if self.center:
             output = output - output.mean(dim=1, keepdim=True)
         return representation, output
 
     def forward(self, X: Tensor | sparse.csr_array) -> Tensor:
-        return self.layers(X)[1]
+        _, output = self.representation_and_output(X)
+        return output
 
 
-def _keeps_statistics(layer: nn.Module) -> bool:
+def _tracks_statistics(layer: nn.Module) -> bool:
     return getattr(layer, "track_running_stats", False)
+
+
+def _is_frozen(module: nn.Module) -> bool:
+    weights = list(module.parameters())
+    return len(weights) > 0 and not any(weight.requires_grad for weight in weights)
 
 
 @contextmanager
 def plain_torch() -> Iterator[None]:
-    """Leave the caller's no_grad, inference_mode and autocast for a while."""
+    """Suspend any no_grad, inference_mode or autocast that the caller has entered."""
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
@@ -151,29 +205,35 @@ def plain_torch() -> Iterator[None]:
         yield
 
 
-def precision(encoder: nn.Module) -> torch.dtype:
-    is_double = any(weight.dtype == torch.float64 for weight in encoder.parameters())
-    return torch.float64 if is_double else torch.float32
+def encoder_dtype(encoder: nn.Module) -> torch.dtype:
+    """Return the precision to compute in: float64 if any parameter has it."""
+    if any(weight.dtype == torch.float64 for weight in encoder.parameters()):
+        return torch.float64
+    return torch.float32
 
 
-def as_input(X: MatrixLike, encoder: nn.Module) -> MatrixLike:
+def _has_embedding(encoder: nn.Module) -> bool:
+    embeddings = (nn.Embedding, nn.EmbeddingBag)
+    return any(isinstance(layer, embeddings) for layer in encoder.modules())
+
+
+def cast_for_encoder(X: MatrixLike, encoder: nn.Module) -> MatrixLike:
     """Cast X to the encoder's precision, but leave token ids as integers."""
-    embeddings = nn.Embedding | nn.EmbeddingBag
-    if X.dtype.kind in "iu" and any(
-        isinstance(m, embeddings) for m in encoder.modules()
-    ):
+    if X.dtype.kind in "iu" and _has_embedding(encoder):
         return X.astype(np.int64, copy=False)
-    is_double = precision(encoder) == torch.float64
-    return X.astype(np.float64 if is_double else np.float32, copy=False)
+    if encoder_dtype(encoder) == torch.float64:
+        return X.astype(np.float64, copy=False)
+    return X.astype(np.float32, copy=False)
 
 
 @plain_torch()
 @torch.no_grad()
 def encode(encoder: nn.Module, X: MatrixLike, device: torch.device) -> NDArray[Any]:
-    X = as_input(X, encoder)
-    result = encoder(
-        torch.tensor(X.toarray() if sparse.issparse(X) else X.copy()).to(device)
-    )
+    """Return the encoder's output for X, flattened to (n_rows, n_features)."""
+    X = cast_for_encoder(X, encoder)
+    # The copy also mends negative strides, which torch refuses.
+    dense = X.toarray() if sparse.issparse(X) else X.copy()
+    result = encoder(torch.tensor(dense).to(device))
     if not isinstance(result, Tensor) or result.shape[:1] != X.shape[:1]:
         found = tuple(result.shape) if isinstance(result, Tensor) else type(result)
         raise ValueError(

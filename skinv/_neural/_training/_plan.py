@@ -1,22 +1,29 @@
-"""What a fit is to do."""
+"""What goes into the training loop, `TrainingPlan`, and what comes out, `History`.
+
+`_neural/_planning.py` makes the plan from an estimator's parameters.
+"""
 
 from dataclasses import dataclass
+from typing import Any
+
+# A record for each epoch, as in an estimator's ``history_``. Callbacks may add keys.
+History = list[dict[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingPlan:
-    """The settings of one fit, with every "auto" resolved."""
+    """The settings of one fit, with every "auto" replaced by a number."""
 
     n_epochs: int
-    warmup_epochs: int
+    warmup_epochs: int  # the first epochs, in which the penalty is off
     batch_size: int
-    penalty_weight: float
-    compares_environments: bool  # then the penalty sees them without label shift
+    penalty_weight: float  # in force after the warm-up
+    penalty_ignores_label_shift: bool  # it then sees batches adjusted for label shift
     l2_weight: float
     learning_rate: float
-    learning_rate_schedule: str
-    first_rate: float  # the share of the learning rate at which a cosine starts
-    patience: int
-    n_classes: int | None
+    learning_rate_schedule: str  # "cosine" or "constant"
+    initial_rate_factor: float  # where the cosine starts: below 1 in a warm start
+    patience: int  # the epochs without improvement that early stopping waits for
+    n_classes: int | None  # None for regression
     n_environments: int
     seed: int

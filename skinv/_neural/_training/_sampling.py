@@ -1,56 +1,83 @@
-"""Which rows make up each batch."""
+"""Choose the rows of each batch, by sampling that is stratified by environment.
+
+A penalty compares the environments within one batch, so a batch holds equally many rows
+of each, as far as their sizes allow. If they are too many for that, they take turns.
+Throughout, `sizes` has the number of rows of each environment.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._core._groups import balanced_counts, rows_by_code
 from ..._core._types import Floats, Indices
 
-# With fewer rows of each environment than this, a batch holds fewer environments...
-_ENOUGH_ROWS = 32
-# ...but not fewer than this, where two rows of each fit.
-_ENOUGH_ENVIRONMENTS = 8
+# Two round numbers, which trade the noise of each environment's risk against that of
+# the comparison between them. A batch takes fewer environments rather than fewer rows
+# of each than the first number, but keeps the second number of them if two rows fit.
+_MIN_ROWS_PER_ENVIRONMENT = 32
+_MIN_ENVIRONMENTS = 8
+
+
+class BatchRows(NamedTuple):
+    """The rows of one batch, in a block for each environment."""
+
+    rows: Indices
+    sizes: list[int]  # the number of rows in each block
+    environments: Indices  # the environment of each block
 
 
 def environments_per_batch(sizes: Indices, batch_size: int) -> int:
-    needs = np.minimum(sizes, _ENOUGH_ROWS)
-    n_fitting = int(batch_size * len(sizes) // needs.sum())
-    return min(
-        len(sizes), max(n_fitting, min(_ENOUGH_ENVIRONMENTS, batch_size // 2), 1)
-    )
+    """Return how many environments each batch holds."""
+    rows_needed = np.minimum(sizes, _MIN_ROWS_PER_ENVIRONMENT)
+    n_with_enough_rows = int(batch_size * len(sizes) // rows_needed.sum())
+    n_at_least = max(1, min(_MIN_ENVIRONMENTS, batch_size // 2))
+    return min(len(sizes), max(n_with_enough_rows, n_at_least))
 
 
 def rows_per_environment(
     sizes: Indices, batch_size: int, efficiency: Floats | float = 1.0
 ) -> float:
-    """Return the harmonic mean of a batch's effective counts: it governs the noise."""
+    """Return the typical effective sample size of an environment in a batch.
+
+    `efficiency` is each environment's effective sample size over its number of rows.
+    A penalty's sampling noise goes with the mean of 1 / size, so the typical size is
+    the harmonic mean.
+    """
     n_chosen = environments_per_batch(sizes, batch_size)
+    # The rows of as many batches as give every environment one turn.
     counts = balanced_counts(sizes, batch_size * len(sizes) // n_chosen)
     return float(1 / np.mean(1 / (counts * efficiency)))
 
 
-class _Deck:
-    """Deals items in a shuffled order, and never one twice in a hand."""
+class _ShuffledCycle:
+    """An endless supply of `items` in shuffled order. No draw holds an item twice."""
 
     def __init__(self, items: Indices, rng: np.random.Generator):
         self._items = rng.permutation(items)
         self._rng = rng
-        self._n_dealt = 0
+        self._n_used = 0
 
-    def deal(self, count: int) -> Indices:
-        if self._n_dealt + count > len(self._items):
-            # What is left comes first, so that every item gets its turn.
-            dealt, left = self._items[: self._n_dealt], self._items[self._n_dealt :]
-            self._items = np.concatenate([left, self._rng.permutation(dealt)])
-            self._n_dealt = 0
-        self._n_dealt += count
-        return self._items[self._n_dealt - count : self._n_dealt]
+    def draw(self, count: int) -> Indices:
+        if self._n_used + count > len(self._items):
+            # The unused items come first, so that every item gets its turn.
+            used = self._items[: self._n_used]
+            unused = self._items[self._n_used :]
+            self._items = np.concatenate([unused, self._rng.permutation(used)])
+            self._n_used = 0
+        start = self._n_used
+        self._n_used += count
+        return self._items[start : self._n_used]
 
 
 class BalancedSampler:
-    """Draws batches with equally many rows of each environment, as far as it can.
+    """Draws batches from `rows`, with equally many of each environment if it can.
 
-    No batch holds a row twice: the copy would be the row's nearest neighbour, and
-    leak its label into E_K.
+    `environments` has the environment of every row of the data, not only of `rows`.
+
+    A small environment is never oversampled within a batch. LEIR predicts a row's label
+    from its neighbours, and a copy of the row would give that label away.
     """
 
     def __init__(
@@ -60,26 +87,30 @@ class BalancedSampler:
         batch_size: int,
         rng: np.random.Generator,
     ):
-        present, first, codes = np.unique(
+        present, first_row, codes = np.unique(
             environments[rows], return_index=True, return_inverse=True
         )
         members = rows_by_code(codes)
         # In order of appearance, so that renaming the environments changes nothing.
-        order = np.argsort(first)
+        order = np.argsort(first_row)
         self._environments = present[order]
         self._sizes = np.bincount(codes)[order]
-        self._rows = [_Deck(rows[members[code]], rng) for code in order]
-        self._choices = _Deck(np.arange(len(order)), rng)
+        self._row_cycles = [_ShuffledCycle(rows[members[code]], rng) for code in order]
+        self._environment_cycle = _ShuffledCycle(np.arange(len(order)), rng)
         self._n_chosen = environments_per_batch(self._sizes, batch_size)
         self._batch_size = batch_size
-        self.steps_per_epoch = -(-len(rows) // batch_size)
+        self.steps_per_epoch = math.ceil(len(rows) / batch_size)
 
-    def draw(self) -> tuple[Indices, list[int], Indices]:
-        """Return the rows, how many each environment has, and those environments."""
-        chosen = np.sort(self._choices.deal(self._n_chosen))
+    def draw(self) -> BatchRows:
+        """Return the next batch."""
+        chosen = np.sort(self._environment_cycle.draw(self._n_chosen))
         counts = balanced_counts(self._sizes[chosen], self._batch_size)
-        # Neighbours of equal size are processed as one block.
+        # Sorted by size, since the kernels process equal neighbours in one operation.
         order = np.argsort(counts, kind="stable")
-        chosen, sizes = chosen[order], counts[order].tolist()
-        hands = [self._rows[i].deal(n) for i, n in zip(chosen, sizes, strict=True)]
-        return np.concatenate(hands), sizes, self._environments[chosen]
+        chosen = chosen[order]
+        sizes = counts[order].tolist()
+        blocks = [
+            self._row_cycles[environment].draw(size)
+            for environment, size in zip(chosen, sizes, strict=True)
+        ]
+        return BatchRows(np.concatenate(blocks), sizes, self._environments[chosen])

@@ -1,10 +1,12 @@
 """A fast first layer for inputs that are mostly zero, such as digits or one-hot codes.
 
-The path is chosen by the values, not by their container, so that a dense and a
-sparse copy of the same data train the same model.
+An MLP on the CPU keeps such inputs in compressed sparse row (CSR) form, and multiplies
+them with its first layer's weights by `SparseProduct`. The path is chosen by the
+values, not by their container, so that a dense and a sparse copy of the same data train
+the same model.
 """
 
-from itertools import accumulate
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,63 +18,83 @@ from torch.nn import functional
 
 from ..._core._types import MatrixLike
 
+# A round number for the share of non-zeros. The denser X, the less this path saves.
 _MAX_DENSITY = 0.2
 # Below this many entries in a batch, a dense product is too quick to be worth saving.
 _MIN_ENTRIES = 500_000
-# The floats of upstream gradient that stay in a core's cache.
+# The floats of upstream gradient that stay in a core's cache: 512 KiB.
 _CACHED_FLOATS = 2**17
+# A dense X is scanned this many entries at a time, to keep temporary arrays small.
 _CHUNK_ENTRIES = 2**20
 
 
-def _chunks(X: MatrixLike) -> list[MatrixLike]:
-    step = max(1, _CHUNK_ENTRIES // X.shape[1])
-    return [X[start : start + step] for start in range(0, X.shape[0], step)]
+@dataclass(frozen=True)
+class SparseRows:
+    """Marks an X whose batches are to stay sparse. A bare CSR matrix's become dense."""
+
+    matrix: sparse.csr_array  # with sorted indices, no duplicates and no stored zeros
 
 
 def suits_sparse_products(X: MatrixLike, batch_size: int) -> bool:
-    if batch_size * X.shape[1] < _MIN_ENTRIES:
+    """Tell whether X, dense or CSR, is large and sparse enough for this path."""
+    n_rows, n_columns = X.shape
+    if batch_size * n_columns < _MIN_ENTRIES:
         return False
-    parts = [X.data] if sparse.issparse(X) else _chunks(X)
-    n_set = accumulate(np.count_nonzero(part != 0) for part in parts)
-    return all(n <= _MAX_DENSITY * X.shape[0] * X.shape[1] for n in n_set)
+    limit = _MAX_DENSITY * n_rows * n_columns
+    if sparse.issparse(X):
+        return bool(np.count_nonzero(X.data != 0) <= limit)
+    n_nonzero = 0
+    for chunk in _chunks(X):
+        n_nonzero += int(np.count_nonzero(chunk != 0))
+        if n_nonzero > limit:  # spares most of the scan of dense data
+            return False
+    return True
 
 
-class SparseRows:
-    """X in canonical CSR form, whose batches stay sparse."""
-
-    def __init__(self, X: MatrixLike):
-        if not sparse.issparse(X):
-            self.matrix = _compress(X)
-            return
-        self.matrix = sparse.csr_array(X)
-        if not (self.matrix.has_canonical_format and X.data.all()):
-            self.matrix = self.matrix.copy()  # the caller's arrays stay as they are
-            self.matrix.sum_duplicates()
-            self.matrix.eliminate_zeros()
+def to_sparse_rows(X: MatrixLike) -> SparseRows:
+    """Convert a dense or CSR matrix, and leave the caller's arrays as they are."""
+    if not sparse.issparse(X):
+        return SparseRows(_dense_to_csr(X))
+    matrix = sparse.csr_array(X)
+    if not (matrix.has_canonical_format and X.data.all()):
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    return SparseRows(matrix)
 
 
-def _compress(X: MatrixLike) -> sparse.csr_array:
+def _chunks(X: MatrixLike) -> list[MatrixLike]:
+    n_rows = max(1, _CHUNK_ENTRIES // X.shape[1])
+    return [X[start : start + n_rows] for start in range(0, X.shape[0], n_rows)]
+
+
+def _dense_to_csr(X: MatrixLike) -> sparse.csr_array:
     # scipy's own conversion goes through COO, in several times the time and memory.
-    n_set = sum(np.count_nonzero(part != 0) for part in _chunks(X))
-    index_type = np.int32 if n_set < 2**31 else np.int64
-    values, columns = np.empty(n_set, X.dtype), np.empty(n_set, index_type)
-    ends, start = [np.zeros(1, np.intp)], 0
-    for part in _chunks(X):
-        positions = np.flatnonzero(part != 0)
-        filled = slice(start, start + len(positions))
-        values[filled], columns[filled] = (
-            part.ravel()[positions],
-            positions % X.shape[1],
-        )
-        row_ends = np.arange(1, len(part) + 1) * X.shape[1]
-        ends.append(start + np.searchsorted(positions, row_ends))
-        start = filled.stop
-    parts = values, columns, np.concatenate(ends).astype(index_type)
-    return sparse.csr_array(parts, shape=X.shape)
+    n_columns = X.shape[1]
+    n_nonzero = sum(np.count_nonzero(chunk != 0) for chunk in _chunks(X))
+    index_type = np.int32 if n_nonzero < 2**31 else np.int64
+    data = np.empty(n_nonzero, X.dtype)
+    indices = np.empty(n_nonzero, index_type)
+    indptr_pieces = [np.zeros(1, np.intp)]
+    start = 0
+    for chunk in _chunks(X):
+        # Positions count through the chunk's entries, row after row.
+        positions = np.flatnonzero(chunk != 0)
+        stop = start + len(positions)
+        data[start:stop] = chunk.ravel()[positions]
+        indices[start:stop] = positions % n_columns
+        row_ends = np.arange(1, len(chunk) + 1) * n_columns
+        indptr_pieces.append(start + np.searchsorted(positions, row_ends))
+        start = stop
+    indptr = np.concatenate(indptr_pieces).astype(index_type)
+    return sparse.csr_array((data, indices, indptr), shape=X.shape)
 
 
-def _compressed_product(matrix: Any, dense: Tensor) -> Tensor:
+def _compressed_product(
+    matrix: sparse.csr_array | sparse.csc_array, dense: Tensor
+) -> Tensor:
     """Return ``matrix @ dense`` for CSR, and ``matrix.T @ dense`` for CSC."""
+    # Each row of the product is a weighted sum of rows of `dense`: an embedding bag.
     return functional.embedding_bag(
         torch.from_numpy(matrix.indices),
         dense.detach().contiguous(),
@@ -84,7 +106,7 @@ def _compressed_product(matrix: Any, dense: Tensor) -> Tensor:
 
 
 class SparseProduct(torch.autograd.Function):
-    """``X @ weight.T`` for a scipy CSR matrix X."""
+    """``X @ weight.T`` for a scipy CSR matrix X, with a gradient for the weight."""
 
     @staticmethod
     def forward(ctx: Any, X: sparse.csr_array, weight: Tensor) -> Tensor:
@@ -94,16 +116,19 @@ class SparseProduct(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[None, Tensor]:
-        X, (gradient,) = ctx.X, upstream
+        """The weight's gradient is ``(X.T @ gradient).T``."""
+        X = ctx.X
+        (gradient,) = upstream
         n_rows, n_columns = X.shape
-        # Every column reads scattered rows of the gradient. Giving each band of rows
-        # columns of its own keeps those reads in the cache.
+        # Every column of X reads scattered rows of the gradient. To keep those reads in
+        # the cache, X is cut into bands of rows, which are laid out block-diagonally.
+        # The bands' products together must be no larger than the gradient itself.
         n_bands = max(1, min(gradient.numel() // _CACHED_FLOATS, n_rows // n_columns))
-        band_ends = X.indptr[np.arange(n_bands + 1) * n_rows // n_bands]
-        shifts = np.arange(n_bands, dtype=X.indices.dtype) * n_columns
-        banded = sparse.csr_array(
-            (X.data, X.indices + np.repeat(shifts, np.diff(band_ends)), X.indptr),
-            shape=(n_rows, n_bands * n_columns),
+        band_bounds = X.indptr[np.arange(n_bands + 1) * n_rows // n_bands]
+        band_offsets = np.arange(n_bands, dtype=X.indices.dtype) * n_columns
+        indices = X.indices + np.repeat(band_offsets, np.diff(band_bounds))
+        block_diagonal = sparse.csr_array(
+            (X.data, indices, X.indptr), shape=(n_rows, n_bands * n_columns)
         )
-        products = _compressed_product(banded.tocsc(), gradient)
-        return None, products.view(n_bands, n_columns, -1).sum(dim=0).T
+        band_products = _compressed_product(block_diagonal.tocsc(), gradient)
+        return None, band_products.view(n_bands, n_columns, -1).sum(dim=0).T

@@ -1,40 +1,26 @@
-"""Set up the loop and its callbacks for one fit, and run it."""
+"""`train`, the way into this package: set up skorch's loop for one fit, and run it.
+
+The estimators call it for the fit itself, and for the short pilot fit before it.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
-from skorch.callbacks import (
-    EarlyStopping,
-    LRScheduler,
-)
+from skorch.callbacks import Callback, EarlyStopping
 from torch import nn
 from tqdm.auto import tqdm
 
 from ..._core._types import Indices
 from ...penalties._batch import class_probabilities
-from ._callbacks import (
-    AfterWarmup,
-    CosineDecay,
-    EpochBar,
-)
-from ._compatibility import (
-    check_callbacks,
-)
+from ._callbacks import AfterWarmup, CosineDecay, EpochBar
 from ._data import Batches, TrainingData
 from ._loop import TrainingLoop
 from ._modules import EncoderWithHead, MLPEncoder
-from ._plan import TrainingPlan
+from ._plan import History, TrainingPlan
+from ._user_callbacks import UserCallback, check_callbacks, has_scheduler
 
-_UNRECORDED = {"batches", "dur", "train_loss_best", "valid_loss_best"}
-
-
-def _keep_freed_pages() -> None:
-    """Keep glibc from returning a step's arrays to the system, to fault in anew.
-
-    It holds on to twice the largest block it has freed, counting blocks under 32 MiB.
-    """
-    torch.empty(2**25 - 2**16, dtype=torch.uint8)
+# What skorch records for its own use, and an estimator's history leaves out.
+_SKORCH_ONLY_KEYS = {"batches", "dur", "train_loss_best", "valid_loss_best"}
 
 
 def train(
@@ -45,22 +31,32 @@ def train(
     held_out_rows: Indices | None,
     plan: TrainingPlan,
     *,
-    callbacks: Sequence[Any] = (),
+    callbacks: Sequence[UserCallback] = (),
     after_warmup: Callable[[], None] | None = None,
     progress_label: str | None = None,
-) -> tuple[list[dict[str, Any]], int]:
-    """Train the network in place. Return a record per epoch, and the epoch it keeps."""
-    _keep_freed_pages()
-    callbacks = check_callbacks(callbacks, has_held_out=held_out_rows is not None)
-    may_repeat = isinstance(network.encoder, MLPEncoder)  # others may work in place
-    batches = Batches(data, rows, plan.batch_size, plan.seed, may_repeat=may_repeat)
+) -> tuple[History, int]:
+    """Train the network in place, on those `rows` of the data.
+
+    `penalty` is the module that `Penalty.build` returns. `held_out_rows` turn early
+    stopping on, and a `progress_label` the progress bar. `after_warmup` is called just
+    before the penalty sets in.
+
+    Returns a record for each epoch, and the epoch whose weights the network now holds.
+    """
+    _keep_freed_memory()
+    check_callbacks(callbacks, has_held_out=held_out_rows is not None)
+    # A user's encoder may change its input in place, but ours never does.
+    may_reuse = isinstance(network.encoder, MLPEncoder)
+    batches = Batches(data, rows, plan.batch_size, plan.seed, may_reuse=may_reuse)
+
+    own_callbacks: list[Callback] = []
+    if after_warmup is not None:
+        own_callbacks.append(AfterWarmup(after_warmup))
+    if plan.learning_rate_schedule == "cosine" and not has_scheduler(callbacks):
+        n_warmup_steps = plan.warmup_epochs * batches.steps_per_epoch
+        n_steps = plan.n_epochs * batches.steps_per_epoch
+        own_callbacks.append(CosineDecay(n_warmup_steps, n_steps))
     held_out = None
-    own_callbacks = [AfterWarmup(after_warmup)] if after_warmup else []
-    is_scheduled = any(isinstance(each, LRScheduler) for _, each in callbacks)
-    if plan.learning_rate_schedule == "cosine" and not is_scheduled:
-        steps = batches.steps_per_epoch
-        decay = CosineDecay(plan.warmup_epochs * steps, plan.n_epochs * steps)
-        own_callbacks.append(decay)
     if held_out_rows is not None:
         held_out = Batches(data, held_out_rows, plan.batch_size, plan.seed, fixed=True)
         stopping = EarlyStopping(patience=plan.patience, threshold=0, load_best=True)
@@ -74,22 +70,33 @@ def train(
     ) as bar:
         if progress_label is not None:
             own_callbacks.append(EpochBar(bar))
-        net = TrainingLoop(
+        loop = TrainingLoop(
             network.to(data.dtype),
             penalty.to(data.dtype),
             plan=plan,
             lr=plan.learning_rate,
             max_epochs=plan.n_epochs,
             batch_size=plan.batch_size,
-            callbacks=[*own_callbacks, *((n, c) if n else c for n, c in callbacks)],
+            callbacks=[*own_callbacks, *callbacks],
             predict_nonlinearity=class_probabilities if plan.n_classes else None,
             device=data.device,
             verbose=0,
         )
-        net.fit((batches, held_out))
-    network.zero_grad()
+        loop.fit((batches, held_out))
+
+    network.zero_grad()  # or a fitted encoder would carry its last gradients
     history = [
-        {key: value for key, value in epoch.items() if key not in _UNRECORDED}
-        for epoch in net.full_history_
+        {key: value for key, value in epoch.items() if key not in _SKORCH_ONLY_KEYS}
+        for epoch in loop.full_history_
     ]
-    return history, net.kept_epoch_
+    return history, loop.kept_epoch_
+
+
+def _keep_freed_memory() -> None:
+    """Keep glibc from handing each step's arrays back to the operating system.
+
+    The next step would have to fault those pages in anew. glibc holds on to twice the
+    largest block that it has freed, counting blocks under 32 MiB. So this allocates a
+    block just below that size, and frees it.
+    """
+    torch.empty(2**25 - 2**16, dtype=torch.uint8)
