@@ -15,7 +15,7 @@ from .._core._checks import require_target
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sklearn import StrOptions, check_params
 from .._core._types import MatrixLike
-from .._erasure import Erasing
+from .._erasure import learn_erasure
 from ..exceptions import ShortcutWarning
 from ..shift._labels import Labels
 from ._report import describe
@@ -147,7 +147,7 @@ class ShortcutEraser(
         X, name = self._read(X, reset=True), type(self).__name__
         labels = Labels.read(y, groups, X.shape[0], name, self.task)
         labels.check_single()
-        found = Erasing(X, labels, check_random_state(self.random_state))
+        found = learn_erasure(X, labels, check_random_state(self.random_state))
         self._erasure = found.erasure
         names = self.get_feature_names_out()
         found.survey.features.names_ = names[found.erasure.columns].tolist()
