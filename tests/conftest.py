@@ -1,3 +1,5 @@
+"""Settings and fixtures that all tests share."""
+
 import gc
 import os
 import socket
@@ -29,9 +31,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 
 def pytest_collection_modifyitems(items):
     """Start with the longest tests, so that no worker is left alone with them."""
-    items.sort(
-        key=lambda item: item.path.name not in ("test_docs.py", "test_reproduce.py")
-    )
+    longest = ("test_docs.py", "test_reproduce.py")
+    items.sort(key=lambda item: item.path.name not in longest)
 
 
 def pytest_runtest_setup(item):
@@ -53,16 +54,19 @@ def no_mirrors():
 
 @pytest.fixture
 def table():
-    """In single precision, and with more rows than a kernel tile's 256 columns."""
+    """X, y and groups, with more rows than a kernel tile's 256 columns.
+
+    X is float32, but is small enough for an MLP to train on it in float64.
+    """
     X, y, groups = make_spurious_classification(300, random_state=0)
     return X.astype("float32"), y, groups
 
 
-@pytest.fixture(autouse=True)
-def single_precision(request, monkeypatch):
-    """Train small data as large data is, unless a test asks for double precision."""
-    if not request.node.get_closest_marker("double"):
-        monkeypatch.setattr("skinv._neural._mlp._TINY_DATA", 0)
+@pytest.fixture
+def float32_table():
+    """Like `table`, but large enough for an MLP to train on it in float32."""
+    X, y, groups = make_spurious_classification(900, random_state=0)
+    return X.astype("float32"), y, groups
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+"""Small models, data and files that several test modules use."""
+
 import gzip
 import hashlib
 import struct
@@ -18,6 +20,7 @@ def small(penalty="leir", model=InvariantMLPClassifier, **params):
 
 
 def weights_of(model):
+    """Return all weights and biases of a fitted network, as one vector."""
     return np.concatenate([w.ravel() for w in model.coefs_ + model.intercepts_])
 
 
@@ -33,6 +36,7 @@ def local_cluster(n_workers=2):
 
 
 def idx_bytes(array):
+    """Encode an array of bytes in IDX, the format of the MNIST files."""
     shape = struct.pack(f">{array.ndim}I", *array.shape)
     return bytes([0, 0, 8, array.ndim]) + shape + array.astype(np.uint8).tobytes()
 
@@ -46,20 +50,22 @@ def write_idx_folder(folder, *, n_train=60, rename=str, compress=False):
     folder.mkdir(parents=True, exist_ok=True)
     for name, array in zip(FILE_NAMES, arrays, strict=True):
         content = idx_bytes(array)
-        (folder / rename(name)).write_bytes(
-            gzip.compress(content) if compress else content
-        )
+        if compress:
+            content = gzip.compress(content)
+        (folder / rename(name)).write_bytes(content)
     return arrays
 
 
 def text_of(report):
+    """Return a report's text without its line breaks."""
     return " ".join(str(report).split())
 
 
 def messy_table(n=300):
     """A frame with every kind of column, whose label follows the dose."""
     rng = np.random.default_rng(0)
-    dose, days = rng.normal(size=n), pd.to_timedelta(rng.integers(5000, size=n), "D")
+    dose = rng.normal(size=n)
+    days = pd.to_timedelta(rng.integers(5000, size=n), "D")
     words = ["pain", "fever", "rest", "cough", "dizzy", "well", "tired"]
     X = pd.DataFrame(
         {
@@ -82,9 +88,21 @@ def write_heart_files(folder, monkeypatch):
     """Write synthetic patients in the UCI's format, and let them pass its checksums."""
     folder.mkdir(parents=True)
     rng = np.random.default_rng(0)
-    codes = [range(30, 75), [0, 1], [1, 2, 3, 4], [0, *range(100, 180)]]
-    codes += [[0, *range(150, 300, 10)], [0, 1], [0, 1, 2], range(90, 200), [0, 1]]
-    codes += [range(4), [1, 2, 3, "?"], [0, 1, 2, "?"], [3, 6, 7, "?"]]
+    codes = [
+        range(30, 75),  # age
+        [0, 1],  # sex
+        [1, 2, 3, 4],  # kind of chest pain
+        [0, *range(100, 180)],  # blood pressure, with 0 for unknown
+        [0, *range(150, 300, 10)],  # cholesterol, likewise
+        [0, 1],  # high blood sugar
+        [0, 1, 2],  # resting ECG
+        range(90, 200),  # highest heart rate
+        [0, 1],  # angina under exercise
+        range(4),  # ST depression, which the diagnosis follows
+        [1, 2, 3, "?"],  # ST slope
+        [0, 1, 2, "?"],  # vessels
+        [3, 6, 7, "?"],  # thallium scan
+    ]
     for name in _heart._SHA256:
         columns = [rng.choice(each, 120) for each in codes]
         columns.append((columns[9] + rng.integers(-2, 2, 120)).clip(0))
@@ -102,4 +120,5 @@ def trial(n_rows=6000, n_sites=16, seed=0):
 
 
 def of_kind(report, kind):
+    """Return a report's findings of one kind."""
     return [row for row in report.tables["findings"] if row["kind"] == kind]

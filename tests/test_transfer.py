@@ -1,3 +1,5 @@
+"""Reusing a fitted encoder, frozen, under a new probe."""
+
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -13,7 +15,8 @@ from tests.helpers import small, weights_of
 def test_a_frozen_encoder_outlives_refits_clones_and_sweeps(table):
     X, y, groups = table
     model = small().fit(*table)
-    before, pipeline = weights_of(model), make_transfer_pipeline(model)
+    before = weights_of(model)
+    pipeline = make_transfer_pipeline(model)
     model.fit(X, 1 - y, groups)
     search = GridSearchCV(clone(pipeline), {"probe__C": [0.1, 10]}).fit(X, X[:, 0] > 0)
     assert_array_equal(weights_of(search.best_estimator_["encoder"]), before)
@@ -21,7 +24,8 @@ def test_a_frozen_encoder_outlives_refits_clones_and_sweeps(table):
 
 def test_normalize_removes_brightness_behind_an_encoder_without_bias(table):
     X, y, _ = table
-    model, probe = small(encoder_bias=False).fit(*table), RidgeClassifier()
+    model = small(encoder_bias=False).fit(*table)
+    probe = RidgeClassifier()
     pipeline = make_transfer_pipeline(freeze(model), probe, normalize=True).fit(X, y)
     assert_allclose(
         pipeline.decision_function(X / 7), pipeline.decision_function(X), atol=1e-5

@@ -15,7 +15,8 @@ from skinv.inspection import environment_report
 from tests.helpers import small
 
 
-def marked(**options):
+def with_shortcut(**options):
+    """Return two environments, whose last column is a shortcut."""
     X, y, groups = table(0, (0.05, 0.3), 600, **{"n_idle": 2} | options)
     return X[groups < 2], y[groups < 2], groups[groups < 2]
 
@@ -36,8 +37,8 @@ def test_the_features_serve_a_related_task_even_behind_a_scaler():
 @pytest.mark.parametrize(
     ("container", "n_idle"), [(np.array, 2), (sparse.csr_array, 30)]
 )
-def test_the_stored_weights_ignore_the_mark_through_a_warm_start(container, n_idle):
-    X, y, groups = marked(n_idle=n_idle)
+def test_the_stored_weights_ignore_the_shortcut_through_a_warm_start(container, n_idle):
+    X, y, groups = with_shortcut(n_idle=n_idle)
     model = small(warm_start=True, erasing=True)
     for _ in range(2):
         model.fit(container(X), y, groups)
@@ -47,10 +48,10 @@ def test_the_stored_weights_ignore_the_mark_through_a_warm_start(container, n_id
 
 
 def test_it_is_the_users_choice_under_any_penalty():
-    assert small().fit(*marked()).erasures_ == []
+    assert small().fit(*with_shortcut()).erasures_ == []
     asked = small("irm", penalty_weight=10, erasing=True)
     with pytest.warns(ShortcutWarning, match="removed signal from x4. On .* held-out"):
-        asked.fit(*marked())
+        asked.fit(*with_shortcut())
     assert (asked.erasures_, asked.penalty_weight_) == (["projected"], 10)
     assert asked.price_["columns"] == ["x4"]
 
@@ -67,8 +68,9 @@ def test_a_regressor_erases_too():
     assert_allclose(model.coefs_[0][2], 0, atol=1e-5)
 
 
-def test_causes_stay_where_many_links_change():
-    rng, groups = np.random.default_rng(0), np.arange(3000) % 6
+def test_causes_stay_where_many_associations_change():
+    rng = np.random.default_rng(0)
+    groups = np.arange(3000) % 6
     X = rng.normal(size=(3000, 8))
     y = (X * rng.uniform(0, 2, (6, 8))[groups]).sum(axis=1) > rng.logistic(size=3000)
     with pytest.warns(ShortcutWarning, match="leaves X as it is"):
@@ -77,4 +79,4 @@ def test_causes_stay_where_many_links_change():
 
 def test_it_says_that_it_needs_environments():
     with pytest.warns(ShortcutWarning, match="environments to compare"):
-        assert small(None, erasing=True).fit(*marked()).erasures_ == []
+        assert small(None, erasing=True).fit(*with_shortcut()).erasures_ == []

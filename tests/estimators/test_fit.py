@@ -1,3 +1,5 @@
+"""What a network's fit does with its parameters, and how it fails."""
+
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,7 +23,8 @@ from tests.helpers import small, weights_of
 @pytest.mark.parametrize("penalty", [name for name in PENALTIES if name != "erm"])
 def test_every_penalty_acts_with_many_classes_and_environments(penalty):
     rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(200, 4)), rng.choice(list("abcd"), 200)
+    X = rng.normal(size=(200, 4))
+    y = rng.choice(list("abcd"), 200)
     groups = np.repeat(range(5), [1, 3, 26, 70, 100])
     model = small(penalty, warmup_epochs=2, batch_size=90, penalty_weight=1)
     model.fit(X, y, groups)
@@ -37,14 +40,14 @@ def test_every_penalty_acts_with_many_classes_and_environments(penalty):
 @pytest.mark.parametrize(("n_inputs", "scale"), [(5, 8), (32, 4), (100, 2)])
 def test_the_kernel_of_leir_widens_with_the_inputs(n_inputs, scale):
     table = make_spurious_classification(60, n_noise=n_inputs - 3, random_state=0)
-    auto, same, other = (
-        weights_of(
-            small(LEIR(gamma_scale=each, n_queries=9), penalty_weight=100).fit(*table)
-        )
-        for each in ("auto", scale, 3)
-    )
-    assert_array_equal(auto, same)
-    assert not np.allclose(auto, other)
+
+    def weights(gamma_scale):
+        penalty = LEIR(gamma_scale=gamma_scale, n_queries=9)
+        return weights_of(small(penalty, penalty_weight=100).fit(*table))
+
+    auto = weights("auto")
+    assert_array_equal(auto, weights(scale))
+    assert not np.allclose(auto, weights(3))
 
 
 @pytest.mark.parametrize("penalty", ["irm", "vrex", "leir"])
@@ -189,9 +192,11 @@ def test_bad_input_names_the_cause_and_leaves_no_trace(table, params, data, mess
 
 @pytest.mark.parametrize("learning_rate", [1e5, 1e30, 1e300])
 @pytest.mark.parametrize("penalty", [None, "leir", "irm", "clove", "mmd-rep"])
-def test_divergence(table, penalty, learning_rate):
+@pytest.mark.parametrize("size", ["table", "float32_table"])
+def test_divergence(request, size, penalty, learning_rate):
+    data = request.getfixturevalue(size)
     with pytest.raises(DivergenceError, match=r"diverged.*Lower learning_rate"):
-        small(penalty, learning_rate=learning_rate).fit(*table)
+        small(penalty, learning_rate=learning_rate).fit(*data)
 
 
 class Interrupt(Callback):
@@ -227,8 +232,9 @@ def test_warm_start_continues(table):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("penalty", list(PENALTIES))
-def test_training_on_cuda_agrees_with_the_cpu(table, penalty):
-    on_cpu, on_gpu = (small(penalty, device=d).fit(*table) for d in ("cpu", "cuda"))
+def test_training_on_cuda_agrees_with_the_cpu(float32_table, penalty):
+    on_cpu = small(penalty, device="cpu").fit(*float32_table)
+    on_gpu = small(penalty, device="cuda").fit(*float32_table)
     assert_allclose(weights_of(on_gpu), weights_of(on_cpu), atol=1e-4)
 
 
@@ -246,9 +252,9 @@ class ForbidWaiting(Callback):
 @pytest.mark.cuda
 @pytest.mark.parametrize("penalty", list(PENALTIES))
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_no_step_waits_for_the_gpu(table, penalty, form):
-    X, y, groups = table
-    model = small(penalty, device="cuda", batch_size=100, callbacks=[ForbidWaiting()])
+def test_no_step_waits_for_the_gpu(float32_table, penalty, form):
+    X, y, groups = float32_table
+    model = small(penalty, device="cuda", batch_size=300, callbacks=[ForbidWaiting()])
     try:
         model.fit(form(X), y, groups)
     finally:

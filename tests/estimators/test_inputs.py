@@ -60,8 +60,8 @@ def test_predict_refuses_what_is_not_finite_in_any_chunk(table, form, values):
 def test_an_untidy_sparse_matrix_is_not_modified(values, columns, monkeypatch):
     monkeypatch.setattr("skinv._neural._training._sparse._MIN_ENTRIES", 0)
     parts = np.float32(values * 100), columns * 100, np.arange(101) * 2
-    X, y = sparse.csr_array(parts, shape=(100, 50)), np.arange(100) % 2
-    small(None).fit(X, y)
+    X = sparse.csr_array(parts, shape=(100, 50))
+    small(None).fit(X, np.arange(100) % 2)
     assert (X.data.tolist(), X.indices.tolist()) == (values * 100, columns * 100)
 
 
@@ -140,7 +140,7 @@ def test_extreme_environments(penalty, sizes):
     assert len(model.history_[0]["environment_risks"]) == len(sizes)
 
 
-def test_a_few_stray_rows_get_a_warning(table):
+def test_a_tiny_environment_gets_a_warning(table):
     X, y, groups = table
     groups[:3] = 9
     with pytest.warns(EnvironmentWarning, match="environments 9 have 3 rows"):

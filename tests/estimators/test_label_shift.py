@@ -29,7 +29,7 @@ def scanners(seed, shares=(0.1, 0.9), n_rows=1200):
     """The first column tells the class, and the second the scanner."""
     rng = np.random.default_rng(seed)
     site = np.arange(n_rows) % len(shares)
-    y = 1 * (rng.random(n_rows) < np.array(shares)[site])
+    y = (rng.random(n_rows) < np.array(shares)[site]).astype(int)
     X = rng.normal(size=(n_rows, 4))
     X[:, 0] += 2 * y - 1
     X[:, 1] += 4 * site - 2
@@ -37,6 +37,7 @@ def scanners(seed, shares=(0.1, 0.9), n_rows=1200):
 
 
 def worse_side(predict):
+    """Return the accuracy where the scanner helps or where it misleads, the lower."""
     X, y, site = scanners(1, (0.5, 0.5), 4000)
     is_right = predict(X) == y
     return min(is_right[y == site].mean(), is_right[y != site].mean())
@@ -47,13 +48,13 @@ def encoder():
 
 
 @pytest.mark.parametrize("penalty", PENALTIES)
-def test_no_penalty_leans_on_the_scanner(penalty):
+def test_under_any_penalty_a_network_ignores_the_scanner(penalty):
     model = small(penalty, hidden_layer_sizes=16, **QUICK).fit(*scanners(0))
     assert worse_side(model.predict) > 0.72  # 0.84 at best
 
 
 @pytest.mark.parametrize("penalty", [None, "erm"])
-def test_without_it_a_network_does(penalty):
+def test_without_the_adjustment_a_network_uses_the_scanner(penalty):
     model = small(penalty, label_shift=None, **QUICK).fit(*scanners(0))
     assert worse_side(model.predict) < 0.6
 
@@ -101,7 +102,7 @@ def test_a_penalty_sees_equal_shares():
 
     class Watch(Penalty):
         def forward(self, batch):
-            seen.append(batch.environment_means(1.0 * batch.targets).tolist())
+            seen.append(batch.environment_means(batch.targets.double()).tolist())
             return batch.risks.var()
 
     small(Watch(), max_epochs=2).fit(*scanners(0))
@@ -118,7 +119,7 @@ def test_probabilities_refer_to_the_shares_of_a_new_site(shares, mean):
 def test_shares_that_differ_by_chance_are_pooled():
     rng = np.random.default_rng(0)
     site = np.arange(2000) % 400
-    shares = class_shares(1 * (rng.random(2000) < 0.3), site, np.ones(2000))
+    shares = class_shares((rng.random(2000) < 0.3).astype(int), site, np.ones(2000))
     assert np.ptp(shares[:, 1]) < 0.1
     assert common_shares(shares)[1] == pytest.approx(0.3, abs=0.02)
 

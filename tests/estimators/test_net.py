@@ -1,3 +1,5 @@
+"""The estimators around a user's own torch encoder."""
+
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
@@ -91,7 +93,7 @@ def test_integers_are_token_ids_only_for_embeddings(images):
     pixels = (X > 0).astype(np.uint8)
     assert_array_equal(
         net().fit(pixels, y, groups).coefs_[0],
-        net().fit(pixels * 1.0, y, groups).coefs_[0],
+        net().fit(pixels.astype(float), y, groups).coefs_[0],
     )
     tokens = pixels.reshape(120, 16)
     model = net(

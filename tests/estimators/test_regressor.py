@@ -1,3 +1,5 @@
+"""What is particular to the MLP for a numeric target."""
+
 from functools import partial
 
 import numpy as np
@@ -22,7 +24,8 @@ def data():
 def test_units_do_not_matter(data, penalty):
     X, y, groups = data
     Y = np.column_stack([y, X[:, 0] ** 2])
-    scale, shift = np.array([1e-9, 1e6]), np.array([0, 1e9])
+    scale = np.array([1e-9, 1e6])
+    shift = np.array([0, 1e9])
     expected = small(penalty).fit(X, Y, groups).predict(X)
     predicted = small(penalty).fit(X, Y * scale + shift, groups).predict(X)
     assert_allclose((predicted - shift) / scale, expected, atol=1e-3)

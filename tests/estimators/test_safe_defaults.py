@@ -8,7 +8,7 @@ from skorch.callbacks import Initializer
 from torch import nn
 
 from skinv import InvariantMLPClassifier, InvariantMLPRegressor, InvariantNetClassifier
-from skinv._neural._evidence import Sample
+from skinv._neural._column_tests import draw_sample
 from skinv._outcomes import guess_task
 from skinv.datasets import make_spurious_classification
 from skinv.exceptions import ColumnWarning, EnvironmentWarning, PenaltyWarning
@@ -24,14 +24,15 @@ def accuracy_under_reversal(model, X, y, site):
 
 def draw(X, y, site):
     labels = Labels.read(y, site, len(y), "draw", guess_task(y)[0], least=1)
-    return Sample.draw(X, labels, np.arange(len(y)))
+    return draw_sample(X, labels, np.arange(len(y)))
 
 
 @pytest.mark.parametrize("penalty", ["leir", "irm", "vrex", "eqrm", "mmd-rep"])
 @pytest.mark.parametrize("is_skewed", [False, True])
 def test_with_random_groups_it_trains_as_erm_and_says_so(penalty, is_skewed):
     rng = np.random.default_rng(0)
-    X, site = rng.normal(size=(900, 5)), rng.choice(4, 900, p=[0.6, 0.3, 0.07, 0.03])
+    X = rng.normal(size=(900, 5))
+    site = rng.choice(4, 900, p=[0.6, 0.3, 0.07, 0.03])
     y = 3 * X[:, 0] + rng.lognormal(0, 2, 900) if is_skewed else np.exp(0.8 * X[:, 0])
     model = small(penalty, InvariantMLPRegressor, max_epochs=24)
     with pytest.warns(PenaltyWarning, match="has chosen 0"):
@@ -42,9 +43,10 @@ def test_with_random_groups_it_trains_as_erm_and_says_so(penalty, is_skewed):
     assert model.set_params(penalty_weight=1).fit(X, y, site).penalty_weight_ == 1
 
 
-def test_a_shift_of_an_idle_column_is_no_work_for_a_penalty_on_risks():
+def test_a_shift_of_a_noise_column_is_no_signal_for_a_penalty_on_risks():
     rng = np.random.default_rng(0)
-    X, site = rng.normal(size=(1000, 5)), np.arange(1000) % 5
+    X = rng.normal(size=(1000, 5))
+    site = np.arange(1000) % 5
     X[:, 4] += site
     y = 3 * X[:, 0] + rng.lognormal(0, 2, 1000)
     with pytest.warns(PenaltyWarning, match="has chosen 0"):
@@ -54,7 +56,8 @@ def test_a_shift_of_an_idle_column_is_no_work_for_a_penalty_on_risks():
 
 def test_a_ruined_fit_is_not_passed_in_silence():
     rng = np.random.default_rng(0)
-    X, site = rng.normal(size=(2000, 1)), np.arange(2000) % 5
+    X = rng.normal(size=(2000, 1))
+    site = np.arange(2000) % 5
     y = X[:, 0] + (site == 0) * (9 * rng.normal(size=2000) + 2)
     model = small("vrex", InvariantMLPRegressor, max_epochs=200, learning_rate=0.05)
     with pytest.warns(PenaltyWarning, match="worse than a constant"):
@@ -72,7 +75,8 @@ def test_a_small_site_stays_if_it_alone_exposes_the_shortcut():
 
 def test_the_pilot_leaves_no_trace_on_dropout(table):
     X, y, _ = table
-    site, encoder = np.arange(300) % 2, nn.Sequential(nn.Linear(5, 8), nn.Dropout(0.5))
+    site = np.arange(300) % 2
+    encoder = nn.Sequential(nn.Linear(5, 8), nn.Dropout(0.5))
     model = InvariantNetClassifier(encoder, "irm", max_epochs=8, random_state=0)
     with pytest.warns(PenaltyWarning):
         found = model.fit(X, y, site).predict_proba(X)
@@ -85,11 +89,15 @@ def test_the_columns_raise_no_false_alarm():
     for seed in range(30):
         rng = np.random.default_rng(seed)
         X = np.c_[rng.lognormal(0, 2, (500, 20)), rng.random((500, 20)) < 0.01]
-        X[3, 0], site = 1e12, np.r_[np.arange(497) % 5, 5, 5, 6]
-        y = rng.lognormal(0, 2, (500, 1)) if seed % 2 else 1 * (rng.random(500) < 0.03)
+        X[3, 0] = 1e12
+        site = np.r_[np.arange(497) % 5, 5, 5, 6]
+        if seed % 2 == 1:
+            y = rng.lognormal(0, 2, (500, 1))
+        else:
+            y = (rng.random(500) < 0.03).astype(int)
         sample = draw(X, y, site)
-        assert not sample.levels_differ()
-        assert not sample.links_differ()
+        assert not sample.target_means_differ()
+        assert not sample.associations_differ()
 
 
 @pytest.mark.slow
@@ -99,13 +107,13 @@ def test_a_shortcut_that_no_column_shows_is_still_penalised():
     )
     X[:, 3] = np.sign(X[:, 3])
     X[:, 4] *= X[:, 3]  # only their product is the shortcut
-    assert not draw(X, y, site).links_differ()
+    assert not draw(X, y, site).associations_differ()
     model = small("vrex", hidden_layer_sizes=(32,), max_epochs=240, learning_rate=0.05)
     assert model.fit(X, y, site).penalty_weight_ == pytest.approx(2250, rel=0.01)
 
 
 @pytest.mark.slow
-def test_a_stray_site_does_not_weaken_the_penalty():
+def test_a_very_small_site_does_not_weaken_the_penalty():
     X, y, site = make_spurious_classification(6000, random_state=0)
     site[np.flatnonzero(site == 0)[:40]] = 7
     model = small("irm", hidden_layer_sizes=(32,), max_epochs="auto")
@@ -114,10 +122,10 @@ def test_a_stray_site_does_not_weaken_the_penalty():
     assert model.penalty_weight_ == pytest.approx(4500, rel=0.02)
 
 
-def test_idle_columns_are_ignored():
+def test_noise_columns_are_ignored():
     table = make_spurious_classification(6000, n_noise=30, random_state=1)
     model = InvariantMLPClassifier("irm", hidden_layer_sizes=(32,), random_state=0)
-    with pytest.warns(ColumnWarning, match="of the 33 columns show no link"):
+    with pytest.warns(ColumnWarning, match="of the 33 columns show no association"):
         assert accuracy_under_reversal(model, *table) > 0.7
     assert set(model.ignored_features_) <= set(range(2, 32))
     assert not model.coefs_[0][model.ignored_features_].any()
@@ -152,16 +160,17 @@ def test_columns_that_matter_jointly_or_weakly_are_kept():
     assert model.set_params(max_epochs=100).fit(X, y).ignored_features_.min() >= 4
     X = rng.normal(size=(1000, 300))
     y = X.sum(axis=1, keepdims=True) + 8 * X[:, :1]
-    assert not len(draw(X, y, np.zeros(1000, int)).idle_columns())
+    assert not len(draw(X, y, np.zeros(1000, int)).noise_columns())
 
 
 def test_leir_backs_off_where_wide_environments_lie_apart():
     rng = np.random.default_rng(0)
-    site, y = np.arange(600) % 3, rng.integers(2, size=600)
+    site = np.arange(600) % 3
+    y = rng.integers(2, size=600)
     X = rng.normal(size=(600, 60)) + y[:, None] * rng.normal(0, 0.3, (3, 60))[site]
     assert small().fit(X, y, site).penalty_weight_ > 400
     X += rng.normal(size=(3, 60))[site]
-    with pytest.warns(PenaltyWarning, match="few like rows.*a leakage of 1.00"):
+    with pytest.warns(PenaltyWarning, match="few similar rows.*a leakage of 1.00"):
         assert small().fit(X, y, site).penalty_weight_ == 0
 
 
@@ -170,7 +179,7 @@ def test_the_warning_says_what_was_tested_where_the_site_is_plain_to_see():
     site = np.arange(900) % 2
     X = np.c_[rng.normal(size=(900, 2)), 5 * site + rng.normal(size=900)]
     y = X[:, 0] > rng.logistic(size=900)
-    with pytest.warns(PenaltyWarning, match="the features' links to the target differ"):
+    with pytest.warns(PenaltyWarning, match="associations with the target differ"):
         assert small().fit(X, y, site).penalty_weight_ == 0
 
 

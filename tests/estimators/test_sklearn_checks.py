@@ -26,7 +26,6 @@ from skinv.penalties._registry import PENALTIES, resolve_penalty
 from skinv.shortcuts import ShortcutBalancedClassifier, ShortcutEraser
 
 pytestmark = [
-    pytest.mark.double,
     pytest.mark.filterwarnings("ignore::skinv.exceptions.FeatureScaleWarning"),
 ]
 

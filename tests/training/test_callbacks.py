@@ -60,7 +60,8 @@ def test_an_interrupted_run_resumes(table, tmp_path):
     checkpoint = sk.Checkpoint(None, dirname=tmp_path)
     with pytest.raises(KeyboardInterrupt):
         irm(sk.LoadInitState(checkpoint), checkpoint, Interrupt()).fit(*table)
-    resumed, whole = irm(sk.LoadInitState(checkpoint)).fit(*table), irm().fit(*table)
+    resumed = irm(sk.LoadInitState(checkpoint)).fit(*table)
+    whole = irm().fit(*table)
     for key in ("epoch", "penalty_weight", "learning_rate"):
         assert [e[key] for e in resumed.history_] == [e[key] for e in whole.history_]
     assert_allclose(weights_of(resumed), weights_of(whole), atol=1e-4)
@@ -109,9 +110,12 @@ def test_scoring_with_and_without_the_cache(table, kind, on_train):
     ]
     passed = sk.PassthroughScoring("train_risk", on_train=True)
     history = held_out(*scorers, passed).fit(*table).history_
-    fresh, cached = ([epoch[name] for epoch in history] for name in ("False", "True"))
-    # A cached score on training rows is from before the step.
-    assert_allclose(fresh[: -1 if on_train else None], cached[on_train:], rtol=1e-4)
+    fresh = [epoch["False"] for epoch in history]
+    cached = [epoch["True"] for epoch in history]
+    if on_train:  # a cached score on training rows is from before the step
+        assert_allclose(fresh[:-1], cached[1:], rtol=1e-4)
+    else:
+        assert_allclose(fresh, cached, rtol=1e-4)
     assert history[0]["train_risk"] == pytest.approx(history[0]["risk"])
 
 
@@ -130,8 +134,9 @@ def test_watching_changes_nothing(table, capsys, monkeypatch):
         monkeypatch.setitem(sys.modules, name, MagicMock())
     writer, run, experiment, wandb, client = (MagicMock() for _ in range(5))
     neptune = defaultdict(MagicMock)
+    lines = []
     callbacks = [
-        sk.PrintLog(sink=(lines := []).append),
+        sk.PrintLog(sink=lines.append),
         sk.ProgressBar(),
         ("timer", sk.EpochTimer()),
         sk.GradientNormClipping(1e9),

@@ -28,7 +28,8 @@ def test_a_warm_start_repeats_neither_warmup_nor_schedule(table):
 
 class HeldOutRows(Callback):
     def on_epoch_end(self, net, dataset_valid, **kwargs):
-        self.rows = dataset_valid and dataset_valid._rows
+        if dataset_valid is not None:
+            self.rows = dataset_valid._rows
 
 
 def test_a_warm_start_holds_out_the_same_rows(table):
@@ -45,7 +46,8 @@ def test_a_warm_start_holds_out_the_same_rows(table):
 
 def test_a_refit_does_not_show_until_it_is_done(table):
     X, y, groups = table
-    model, seen = small().fit(X, np.array(["a", "b"])[y], groups), []
+    model = small().fit(X, np.array(["a", "b"])[y], groups)
+    seen = []
     before = model.predict(X)
 
     class Predict(Callback):
@@ -71,8 +73,10 @@ def test_frozen_batch_norm_keeps_its_statistics(table, affine):
 @pytest.mark.parametrize(
     "context", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
 )
-def test_the_callers_mode_changes_nothing(table, context):
-    encoder, results = nn.Sequential(nn.Linear(5, 4), nn.Tanh()), []
+def test_the_callers_mode_changes_nothing(float32_table, context):
+    table = float32_table  # autocast leaves float64 alone
+    encoder = nn.Sequential(nn.Linear(5, 4), nn.Tanh())
+    results = []
     for each in (nullcontext, context):
         with each():
             net = InvariantNetClassifier(encoder, max_epochs=3, random_state=0)
@@ -101,18 +105,19 @@ def test_a_gpu_is_always_named_by_its_index(monkeypatch, table):
 
 
 @pytest.mark.cuda
-def test_leir_runs_under_deterministic_algorithms(table, monkeypatch):
+def test_leir_runs_under_deterministic_algorithms(float32_table, monkeypatch):
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(True)
     try:
-        assert_array_equal(
-            *(weights_of(small(device="cuda").fit(*table)) for _ in "ab")
-        )
+        first = small(device="cuda").fit(*float32_table)
+        second = small(device="cuda").fit(*float32_table)
+        assert_array_equal(weights_of(first), weights_of(second))
     finally:
         torch.use_deterministic_algorithms(False)
 
 
 def wide(n_rows, n_columns):
+    """Return a sparse X with five entries in a row, random classes, and groups."""
     rng = np.random.default_rng(0)
     columns = rng.integers(n_columns, size=5 * n_rows)
     X = sparse.csr_array(

@@ -1,3 +1,5 @@
+"""Batches are balanced over the environments, and hold no row twice."""
+
 import numpy as np
 import pytest
 import torch
@@ -41,13 +43,15 @@ def test_many_environments_take_turns_with_enough_rows_each():
 
 @pytest.mark.slow
 def test_a_tiny_environment_does_not_leak_labels_into_expected_labels():
-    own, expected = [], []
+    own = []
+    expected = []
 
     class Spy(Penalty):
         def forward(self, batch):
-            # E_K in a row's own environment involves that environment's rows alone.
+            # A row's expected label in its own environment involves those rows alone.
             assert batch.sizes == (30, 970)
-            z, y = batch.representation.detach()[:32], batch.targets[:32]
+            z = batch.representation.detach()[:32]
+            y = batch.targets[:32]
             labels = expected_labels(z, y, np.arange(32) >= 30, gamma_scale=16)
             own.append(y[:30] - y[:30].float().mean())
             expected.append(labels[:30, 0, 1])
@@ -56,7 +60,8 @@ def test_a_tiny_environment_does_not_leak_labels_into_expected_labels():
     groups = np.arange(30_030) >= 30
     for seed in range(12):
         rng = np.random.default_rng(seed)
-        X, y = rng.normal(size=(30_030, 4)), rng.integers(2, size=30_030)
+        X = rng.normal(size=(30_030, 4))
+        y = rng.integers(2, size=30_030)
         small(Spy(), batch_size=1000, max_epochs=1, random_state=seed).fit(X, y, groups)
     correlation = np.corrcoef(torch.cat(own), np.concatenate(expected))[0, 1]
     assert correlation == pytest.approx(0, abs=0.2)

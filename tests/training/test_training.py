@@ -1,3 +1,5 @@
+"""The training loop minimises the documented loss, on every path and precision."""
+
 import numpy as np
 import pytest
 import torch
@@ -19,8 +21,11 @@ from tests.helpers import small, weights_of
 
 
 class Snapshots(Callback):
+    """Copies the parameters of the network and the penalty, at first and each epoch."""
+
     def on_train_begin(self, net, **kwargs):
-        self.module, self.criterion = [], []
+        self.module = []
+        self.criterion = []
         self.on_epoch_end(net)
 
     def on_epoch_end(self, net, **kwargs):
@@ -28,12 +33,12 @@ class Snapshots(Callback):
         self.criterion.append([p.detach().clone() for p in net.criterion_.parameters()])
 
 
-@pytest.mark.double
 @pytest.mark.parametrize("weight", [0.5, 40.0])
 def test_training_equals_a_plain_loop_on_the_documented_loss(weight):
     X, y, groups = make_spurious_classification(90, random_state=0)
     groups[:20] = 0  # unequal sizes must not change an environment's say
-    X, snapshots = X.astype(np.float32), Snapshots()
+    X = X.astype(np.float32)
+    snapshots = Snapshots()
     model = small(
         "vrex",
         penalty_weight=weight,
@@ -43,10 +48,12 @@ def test_training_equals_a_plain_loop_on_the_documented_loss(weight):
         callbacks=[snapshots],
     ).fit(X, y, groups)
 
-    params = W, b, V, c = [p.requires_grad_() for p in snapshots.module[0]]
-    inputs, labels = torch.tensor(X).double(), torch.tensor(y).double()
+    params = [p.requires_grad_() for p in snapshots.module[0]]
+    W, b, V, c = params
+    inputs = torch.tensor(X).double()
+    labels = torch.tensor(y).double()
     for step, record in enumerate(model.history_):
-        if step in (0, 2):
+        if step in (0, 2):  # Adam restarts when the warm-up ends
             adam = torch.optim.Adam(params, betas=(0.9, 0.98))
         adam.param_groups[0]["lr"] = 0.01 * (1 + np.cos(np.pi * max(0, step - 2) / 4))
         logits = ((inputs @ W.T + b).relu() @ V.T + c)[:, 0]
@@ -54,7 +61,8 @@ def test_training_equals_a_plain_loop_on_the_documented_loss(weight):
             logits, labels, reduction="none"
         )
         risks = torch.stack([losses[groups == e].mean() for e in range(3)])
-        w, penalty = weight * (step >= 2), risks.var(correction=0)
+        w = weight if step >= 2 else 0
+        penalty = risks.var(correction=0)
         l2 = W.square().sum() + V.square().sum()
         loss = (risks.mean() + 0.01 * l2 + w * penalty) / max(1, w)
         adam.zero_grad()
@@ -68,6 +76,13 @@ def test_training_equals_a_plain_loop_on_the_documented_loss(weight):
         shares = (risks - risks.mean()).square() / 3
         assert_allclose(record["environment_penalties"], shares.detach())
     assert_allclose(model.coefs_[0], W.detach().T, atol=1e-6)
+
+
+def test_only_small_data_trains_in_float64(table, float32_table):
+    for data, dtype in [(table, torch.float64), (float32_table, torch.float32)]:
+        snapshots = Snapshots()
+        small(callbacks=[snapshots]).fit(*data)
+        assert snapshots.module[-1][0].dtype == dtype
 
 
 @pytest.mark.parametrize("shape", [(7, 5, 3), (3000, 40, 128)])
@@ -99,8 +114,8 @@ def test_the_sparse_path_trains_the_same_model(monkeypatch):
     assert 0 < np.abs(dense - fast).max() < 1e-3
 
 
-def test_tiny_weights_are_flushed_before_they_become_denormal(table):
-    X, y, _ = table
+def test_tiny_weights_are_flushed_before_they_become_denormal(float32_table):
+    X, y, _ = float32_table
     X[:, 2] = 0
     model = small(None, l2_weight=0, warm_start=True).fit(X, y)
     model.coefs_[0][2] = 1e-30
@@ -108,6 +123,8 @@ def test_tiny_weights_are_flushed_before_they_become_denormal(table):
 
 
 class DecayedMoments(Callback):
+    """Makes Adam's moments for the third column tiny, and keeps a view of them."""
+
     def on_batch_end(self, net, **kwargs):
         state = net.optimizer_.state[net.module_.head.weight]
         self.idle = [state[name][0, 2] for name in ("exp_avg", "exp_avg_sq")]
@@ -116,12 +133,13 @@ class DecayedMoments(Callback):
                 moment.fill_(1e-31)
 
 
-def test_tiny_moments_are_flushed_too(table):
-    X, y, _ = table
+def test_tiny_moments_are_flushed_too(float32_table):
+    X, y, _ = float32_table
     X[:, 2] = 0
     model = small(None, hidden_layer_sizes=(), l2_weight=0, warm_start=True).fit(X, y)
     model.coefs_[0][2] = 1
-    model.set_params(max_epochs=50, callbacks=[moments := DecayedMoments()]).fit(X, y)
+    moments = DecayedMoments()
+    model.set_params(max_epochs=50, callbacks=[moments]).fit(X, y)
     assert moments.idle == [0, 0]
 
 
@@ -202,7 +220,11 @@ def test_progress_bar(table, capsys, verbose):
     small(verbose=verbose).fit(*table)
     out, err = capsys.readouterr()
     assert out == ""
-    assert ("6/6" in err and "penalty=" in err) if verbose else err == ""
+    if verbose:
+        assert "6/6" in err
+        assert "penalty=" in err
+    else:
+        assert err == ""
 
 
 @pytest.mark.parametrize(
@@ -222,7 +244,12 @@ def test_a_faulty_penalty_is_reported(table, forward, error, message):
 def test_leir_skips_every_second_step_of_wide_inputs(monkeypatch, n_inputs, n_calls):
     calls = []
     forward = LEIR.forward
-    monkeypatch.setattr(LEIR, "forward", lambda *a: calls.append(1) or forward(*a))
+
+    def counted_forward(*args):
+        calls.append(1)
+        return forward(*args)
+
+    monkeypatch.setattr(LEIR, "forward", counted_forward)
     X = np.random.default_rng(0).normal(size=(300, n_inputs))
     model = small(penalty_weight=10, warmup_epochs=0, batch_size=100, max_epochs=4)
     model.fit(X, X[:, 0] > 0, np.arange(300) % 2)
