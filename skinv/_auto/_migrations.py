@@ -44,7 +44,7 @@ def _move_layout(state: State) -> None:
             name,
             kind,
             layout["missing"],
-            habit={"numbers": habits["decimal"], "dates": habits["dates"]}.get(kind),
+            format={"numbers": habits["decimal"], "dates": habits["dates"]}.get(kind),
             levels=[*(levels or []), ""],
             coverage=0 if levels is None else 1,
             as_typed=as_typed,

@@ -1,4 +1,9 @@
-"""The commands and their flags. It imports nothing that is slow to load."""
+"""Define the commands and their flags, for argparse.
+
+Each command has a function that adds its flags, from the `_add_*` groups that several
+share. The parsed `module` names the file that runs the command. Nothing here imports a
+large library, so that --help is instant.
+"""
 
 import argparse
 from collections.abc import Callable
@@ -12,6 +17,7 @@ _TRUST = (
     "files that you trust."
 )
 _FILE = "a CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file"
+# The options of a flag that takes any number of columns, and may be repeated.
 _COLUMNS: dict[str, Any] = {
     "nargs": "+",
     "action": "extend",
@@ -21,12 +27,15 @@ _COLUMNS: dict[str, Any] = {
 
 
 class _Parser(argparse.ArgumentParser):
+    """Reports a mistake in one line, without the usage."""
+
     def error(self, message: str) -> NoReturn:
         text = message if message.isprintable() else ascii(message)
         self.exit(2, f"skinv: error: {text}. See {self.prog} --help.\n")
 
 
 def make_parser() -> argparse.ArgumentParser:
+    """Return the parser of the whole command line."""
     parser = _Parser(
         prog="skinv",
         description="Models that keep working in a new environment, such as a "
@@ -35,7 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"skinv {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary, add_arguments in [
+    on_tables = [
         ("describe", "show how the environments of a table differ", _describe),
         ("validate", "forecast how a model will do in a new environment", _validate),
         ("explain", "show which columns a model needs, and how they act", _explain),
@@ -44,29 +53,36 @@ def make_parser() -> argparse.ArgumentParser:
         ("predict", "predict the rows of a file with a saved model", _predict),
         ("check", "tell whether a saved model can be trusted on new rows", _check),
         ("adapt", "adapt a saved model to the rows of one environment", _adapt),
+    ]
+    on_the_paper = [
         ("demo", "train networks against a misleading colour, and a real mark", _demo),
         ("reproduce", "reproduce the paper's results; resumes when rerun", _reproduce),
-    ]:
-        description = f"{summary[0].upper()}{summary[1:]}."
-        add_arguments(commands.add_parser(name, help=summary, description=description))
+    ]
+    by_module = {"._table_commands": on_tables, "._paper_commands": on_the_paper}
+    for module, entries in by_module.items():
+        for name, summary, add_arguments in entries:
+            description = f"{summary[0].upper()}{summary[1:]}."
+            command = commands.add_parser(name, help=summary, description=description)
+            command.set_defaults(module=module)
+            add_arguments(command)
     return parser
 
 
 def _describe(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(keep=[])
+    parser.set_defaults(keep=[])  # it fits no model, but reads the file as those do
     _add_training_table(parser)
     _add_event(parser)
-    parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
+    _add_report(parser)
     _add_min_cell_size(parser)
     _add_reading(parser)
 
 
 def _validate(parser: argparse.ArgumentParser) -> None:
     _add_training_table(parser)
-    parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
+    _add_report(parser)
     _add_min_cell_size(parser)
-    add = parser.add_argument
     _add_event(parser)
+    add = parser.add_argument
     add(
         "--order",
         choices=("time", "none"),
@@ -87,7 +103,7 @@ def _validate(parser: argparse.ArgumentParser) -> None:
 
 def _explain(parser: argparse.ArgumentParser) -> None:
     _add_training_table(parser)
-    parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
+    _add_report(parser)
     _add_min_cell_size(parser)
     _add_event(parser)
     parser.add_argument(
@@ -113,25 +129,6 @@ def _simplify(parser: argparse.ArgumentParser) -> None:
     )
     _add_fitting(parser)
     _add_reading(parser)
-
-
-def _add_min_cell_size(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--min-cell-size",
-        type=_number(int, "1 or more", lambda n: n > 0),
-        default=5,
-        metavar="N",
-        help="withhold from the report what rests on fewer subjects (default: 5)",
-    )
-
-
-def _add_event(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--event",
-        metavar="CLASS",
-        help="the class or the cause whose risk is meant (default: 1, true or yes, or "
-        "the rarer class)",
-    )
 
 
 def _fit(parser: argparse.ArgumentParser) -> None:
@@ -177,19 +174,11 @@ def _adapt(parser: argparse.ArgumentParser) -> None:
 
 
 def _check(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(subjects=[], periods=None)
+    parser.set_defaults(subjects=[], periods=None)  # it reads the file as adapt does
     _add_model(parser)
-    parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
+    _add_report(parser)
     _add_labels(parser)
     _add_reading(parser)
-
-
-def _add_labels(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--target",
-        metavar="COLUMN",
-        help="the column of labels (default: the model's, if the file has it)",
-    )
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:
@@ -241,21 +230,38 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
     _add_device(parser)
 
 
-def _number(kind: type, what: str, holds: Callable[[Any], bool]) -> Any:
-    def number(text: str) -> Any:
-        if not holds(value := kind(text)):
-            raise argparse.ArgumentTypeError(f"must be {what}, not {text}")
-        return value
-
-    return number
+# Flags that several commands share.
 
 
-def _encoding(name: str) -> str:
-    try:
-        "a".encode(name)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"{name} is unknown. Try cp1252") from None
-    return name
+def _add_min_cell_size(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--min-cell-size",
+        type=_number(int, "1 or more", lambda n: n > 0),
+        default=5,
+        metavar="N",
+        help="withhold from the report what rests on fewer subjects (default: 5)",
+    )
+
+
+def _add_event(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--event",
+        metavar="CLASS",
+        help="the class or the cause whose risk is meant (default: 1, true or yes, or "
+        "the rarer class)",
+    )
+
+
+def _add_labels(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--target",
+        metavar="COLUMN",
+        help="the column of labels (default: the model's, if the file has it)",
+    )
+
+
+def _add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, metavar="FILE", help="an .html report")
 
 
 def _add_out(parser: argparse.ArgumentParser, what: str, name: str = "FILE") -> None:
@@ -265,14 +271,13 @@ def _add_out(parser: argparse.ArgumentParser, what: str, name: str = "FILE") -> 
 def _add_jobs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--n-jobs",
-        type=_number(int, "other than 0", bool),
+        type=_number(int, "other than 0", lambda n: n != 0),
         metavar="N",
         help="fits in parallel; -1 is every core",
     )
 
 
 def _add_device(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(module="._paper")
     parser.add_argument(
         "--device", default="auto", help="auto (the default), cpu, cuda or cuda:N"
     )
@@ -291,7 +296,7 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_training_table(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(baseline=[], subgroups=[])
+    parser.set_defaults(baseline=[], subgroups=[])  # only validate has these flags
     add = parser.add_argument
     add("data", type=Path, help=_FILE)
     add("--target", required=True, metavar="COLUMN", help="what to predict")
@@ -368,11 +373,10 @@ def _add_fitting(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(module="._tables")
     parser.add_argument(
         "--json", action="store_true", help="print the result as one JSON object"
     )
-    add = parser.add_argument_group("where the file leaves doubt").add_argument
+    add = parser.add_argument_group("where the file is ambiguous").add_argument
     add(
         "--encoding",
         type=_encoding,
@@ -403,3 +407,26 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
         help="leave out rows with too few or too many cells, or fill and cut them",
     )
     add("--no-quotes", action="store_true", help='read " as an ordinary character')
+
+
+def _number(
+    kind: type, requirement: str, is_valid: Callable[[float], bool]
+) -> Callable[[str], float]:
+    """Return an argparse type for an int or a float that must meet a requirement."""
+
+    def number(text: str) -> float:
+        value = kind(text)
+        if not is_valid(value):
+            raise argparse.ArgumentTypeError(f"must be {requirement}, not {text}")
+        return value
+
+    return number
+
+
+def _encoding(name: str) -> str:
+    """Check the name of a text encoding, as an argparse type."""
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name} is unknown. Try cp1252") from None
+    return name

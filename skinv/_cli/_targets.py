@@ -1,4 +1,8 @@
-"""Turn a file's target into classes, amounts, counts or times to an event."""
+"""Turn a file's parsed target column into classes, amounts or times to an event.
+
+In Python the user picks an estimator, and so the task. The command has to tell it from
+the column, and says so where that is a guess.
+"""
 
 from typing import Any
 
@@ -10,81 +14,110 @@ from .._core._text import format_names, printable
 from .._outcomes import Binary, guess_task, of_classes
 from ._notes import note
 
-MOST_CLASSES, _FEW_VALUES = 1000, 20
-_OTHER_TASK = {
-    "classification": ("classes", "regression"),
-    "regression": ("amounts", "classification"),
-}
-_TRUTH = {"true", "false"}
+# A limit of memory and time, as models give a probability for each row and class.
+MOST_CLASSES = 1000
+# Up to this many classes are accepted, however few the rows are.
+_FEW_CLASSES = 20
+# Above this a float64 no longer holds each whole number.
+_LARGEST_EXACT = 2**53
 
 
 def as_target(
-    y: pd.Series, typed: NDArray[np.object_], task: str | None
+    y: pd.Series, as_typed: NDArray[np.object_], task: str | None
 ) -> tuple[pd.Series, str]:
-    """Return the target in the type that its cells suggest, and the task."""
-    n_values, is_text = y.nunique(), y.dtype == "category"
-    if n_values < 2:
+    """Return the target in a fitting dtype, and the task, which is guessed if None.
+
+    `y` holds floats or categories, and `as_typed` the same cells as the file has them.
+    """
+    if y.nunique() < 2:
         raise ValueError(
             f"All rows have the same {y.name!r}, so there is nothing to learn."
         )
-    is_whole = not is_text and bool(((y % 1 == 0) & (y.abs() < 2**53)).all())
     if task is None:
-        task, n_whole = guess_task(y)
-        if n_whole > 2:
-            taken, other = _OTHER_TASK[task]
-            note(
-                f"The {n_values:,} whole numbers in {y.name!r} are taken as {taken}. "
-                f"If that is wrong, pass --task {other}."
-            )
-    if task == "regression":
-        if is_text:
-            raise ValueError(
-                "A target under --text has classes, so drop --task regression."
-            )
-        return y, task
-    if n_values > min(MOST_CLASSES, max(_FEW_VALUES, len(y) / 2)):
+        task = _guess_task_with_note(y)
+    if task != "regression":
+        return _as_classes(y, as_typed), task
+    if y.dtype == "category":
         raise ValueError(
-            f"The target {y.name!r} has {n_values:,} classes in {len(y):,} rows. The "
+            "A target under --text has classes, so drop --task regression."
+        )
+    return y, task
+
+
+def _guess_task_with_note(y: pd.Series) -> str:
+    task, n_whole_numbers = guess_task(y)
+    if n_whole_numbers > 2:  # they could be grades as well as amounts
+        taken_as = "amounts"
+        other_task = "classification"
+        if task == "classification":
+            taken_as = "classes"
+            other_task = "regression"
+        note(
+            f"The {y.nunique():,} whole numbers in {y.name!r} are taken as {taken_as}. "
+            f"If that is wrong, pass --task {other_task}."
+        )
+    return task
+
+
+def _as_classes(y: pd.Series, as_typed: NDArray[np.object_]) -> pd.Series:
+    """Return booleans, integers or strings, so that predictions look like the file."""
+    n_classes = y.nunique()
+    if n_classes > min(MOST_CLASSES, max(_FEW_CLASSES, len(y) / 2)):
+        raise ValueError(
+            f"The target {y.name!r} has {n_classes:,} classes in {len(y):,} rows. The "
             f"limit is {MOST_CLASSES:,} classes, and half the rows. If it holds "
             "amounts, pass --task regression."
         )
-    if not is_whole:
-        return y.astype(object).map(str), task
-    return y.astype(bool if {t.lower() for t in set(typed)} <= _TRUTH else int), task
+    if y.dtype == "category" or not ((y % 1 == 0) & (y.abs() < _LARGEST_EXACT)).all():
+        return y.astype(object).map(str)
+    if {text.lower() for text in set(as_typed)} <= {"true", "false"}:
+        return y.astype(bool)
+    return y.astype(int)
 
 
 def event_codes(status: pd.Series, event: str | None) -> dict[str, int] | None:
-    """Return each value's cause, or 0 for censored, unless they are just those."""
+    """Map the two values of a survival status to 1 for the `event` and 0 for censored.
+
+    Return None if the column has numeric codes already: 0, and 1, 2, ... for causes.
+    """
     values = np.array(sorted(status.dropna().unique()))
-    if values.dtype.kind == "f" and (event is None or len(values) != 2):
+    is_numeric = values.dtype.kind == "f"
+    if is_numeric and (event is None or len(values) != 2):
         return None
     names = np.array([_as_name(value) for value in values])
+    if not event and set(map(str.casefold, names)) == {"no", "yes"}:
+        event = "yes"
     outcome = of_classes(names)
-    says_yes = set(map(str.casefold, names)) == {"no", "yes"}
-    if not (isinstance(outcome, Binary) and (event or says_yes)):
+    if not event or not isinstance(outcome, Binary):
         raise ValueError(
             f"The target {status.name!r} holds {format_names(names)}. With --time, "
             "code it as 0 for censored and 1, 2 and so on for the causes, or if it has "
             "two values, name the event with --event."
         )
-    meant: Any = outcome.with_event(event or "yes")
-    return {str(name): int(name == meant.label) for name in names}
+    with_event: Any = outcome.with_event(event)
+    return {str(name): int(name == with_event.label) for name in names}
 
 
 def as_events(
     status: pd.Series, time: pd.Series, codes: dict[str, int] | None
 ) -> pd.DataFrame:
+    """Return the frame of times and events that the survival estimators take."""
     if codes is not None:
         names = status.astype(object).map(_as_name, na_action="ignore")
-        if unknown := set(names.dropna()) - codes.keys():
+        unknown = set(names.dropna()) - codes.keys()
+        if unknown:
             raise ValueError(
                 f"The target {status.name!r} holds {format_names(unknown)}, but the "
                 f"model knows {format_names(codes)}."
             )
         status = names.map(codes).astype(float)
-    name = "cause" if str(status.name).casefold() == "cause" else "event"
-    return pd.DataFrame({"time": time, name: status})
+    # By this name the user confirms that codes such as 1 and 2, with no 0, are causes.
+    if str(status.name).casefold() == "cause":
+        return pd.DataFrame({"time": time, "cause": status})
+    return pd.DataFrame({"time": time, "event": status})
 
 
-def _as_name(value: Any) -> str:
-    return f"{value:g}" if isinstance(value, float) else printable(value)
+def _as_name(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:g}"
+    return printable(value)

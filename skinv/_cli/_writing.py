@@ -1,4 +1,9 @@
-"""Write a table block by block, whole or not at all, and never over an input."""
+"""Check a command's --out, and write the table of ``skinv predict``.
+
+The table is written block by block, and whole or not at all. Its ids and classes come
+from the user's file, so no text may become a formula when a spreadsheet opens it
+(which is known as CSV injection).
+"""
 
 import os
 import re
@@ -6,7 +11,6 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -16,15 +20,21 @@ from pyarrow import parquet
 from .._core._files import atomically, destination
 from .._core._text import in_words, printable
 
-_FORMULA = r"^([\s\pZ]*[=+\-@]|[\t\r])"
-_NO_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_SHEET_ROWS, _SHEET_LETTERS = 1_048_575, 32_767
+_FORMULA_START = r"^([\s\pZ]*[=+\-@]|[\t\r])"
+_SIGNED_NUMBER = r"^[+-][\d.,]*$"
+_FORBIDDEN_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+# Excel's limits: the rows under a header, and the characters of a cell.
+_SHEET_ROWS = 1_048_575
+_SHEET_LETTERS = 32_767
 
 
 def check_out(
     out: Path | None, inputs: Collection[Path], suffixes: Collection[str] = ()
 ) -> None:
-    """Refuse now what would fail, or do harm, after the work is done."""
+    """Refuse now an output that would fail, or do harm, after the work is done.
+
+    It must end in one of the `suffixes`. Without any, it is a model file.
+    """
     if out is None:
         return
     file = destination(out)
@@ -44,34 +54,41 @@ def check_out(
 
 
 def write_table(out: Path, blocks: Iterator[pd.DataFrame]) -> None:
+    """Write blocks of rows as one table, in the format of the file's ending."""
     with atomically(out) as scratch:
         WRITERS[out.suffix.lower()](scratch, blocks)
 
 
-def _as_cells(column: pd.Series, separator: str) -> Any:
+def _write_text(separator: str, path: Path, blocks: Iterator[pd.DataFrame]) -> None:
+    # Arrow's own writer would quote every text, and Python's is far slower.
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for i, block in enumerate(blocks):
+            if i == 0:
+                file.write(_as_lines(pd.DataFrame([block.columns]), separator))
+            file.write(_as_lines(block, separator))
+
+
+def _as_lines(rows: pd.DataFrame, separator: str) -> str:
+    columns = [_as_cells(column, separator) for _, column in rows.items()]
+    lines = pc.binary_join_element_wise(*columns, separator).to_pylist()
+    return "\r\n".join([*lines, ""])
+
+
+def _as_cells(column: pd.Series, separator: str) -> pa.Array:
     """Quote text where needed, and put an apostrophe before any formula."""
     if column.dtype.kind == "f":
         return pa.array(column.to_numpy()).cast(pa.string())
     texts = pa.array(column.astype(str), pa.string())
-    is_number = pc.match_substring_regex(texts, r"^[+-][\d.,]*$")
-    defused = pc.replace_substring_regex(texts, _FORMULA, r"'\0", max_replacements=1)
-    texts = pc.if_else(is_number, texts, defused)
-    quoted = pc.binary_join_element_wise(
-        '"', pc.replace_substring(texts, '"', '""'), '"', ""
+    escaped = pc.replace_substring_regex(
+        texts, _FORMULA_START, r"'\0", max_replacements=1
     )
-    return pc.if_else(
-        pc.match_substring_regex(texts, f'["\r\n{separator}]'), quoted, texts
-    )
+    is_number = pc.match_substring_regex(texts, _SIGNED_NUMBER)
+    texts = pc.if_else(is_number, texts, escaped)
 
-
-def _write_text(separator: str, path: Path, blocks: Iterator[pd.DataFrame]) -> None:
-    """Arrow's own writer would quote every text, and Python's is far slower."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        for i, block in enumerate(blocks):
-            for part in [pd.DataFrame([block.columns]), block][i > 0 :]:
-                cells = (_as_cells(column, separator) for _, column in part.items())
-                lines = pc.binary_join_element_wise(*cells, separator).to_pylist()
-                file.write("\r\n".join([*lines, ""]))
+    doubled_quotes = pc.replace_substring(texts, '"', '""')
+    quoted = pc.binary_join_element_wise('"', doubled_quotes, '"', "")
+    needs_quotes = pc.match_substring_regex(texts, f'["\r\n{separator}]')
+    return pc.if_else(needs_quotes, quoted, texts)
 
 
 def _write_parquet(path: Path, blocks: Iterator[pd.DataFrame]) -> None:
@@ -79,9 +96,8 @@ def _write_parquet(path: Path, blocks: Iterator[pd.DataFrame]) -> None:
         writer = None
         for block in blocks:
             table = pa.Table.from_pandas(block, preserve_index=False)
-            writer = writer or stack.enter_context(
-                parquet.ParquetWriter(path, table.schema)
-            )
+            if writer is None:  # it needs the schema of the first block
+                writer = stack.enter_context(parquet.ParquetWriter(path, table.schema))
             writer.write_table(table)
 
 
@@ -89,26 +105,28 @@ def _write_workbook(path: Path, blocks: Iterator[pd.DataFrame]) -> None:
     import openpyxl
 
     book = openpyxl.Workbook(write_only=True)
-    sheet, n_rows = book.create_sheet("predictions"), 0
+    sheet = book.create_sheet("predictions")
 
-    def cell(value: Any) -> Any:
+    def as_cell(value: object) -> object:
         if not isinstance(value, str):
             return value
-        value = _NO_XML.sub(lambda found: printable(found[0]), value)
-        text = openpyxl.cell.WriteOnlyCell(sheet, value[:_SHEET_LETTERS])
-        text.data_type = "s"  # or "=1+1" would be a formula
-        return text
+        text = _FORBIDDEN_IN_XML.sub(lambda found: printable(found[0]), value)
+        cell = openpyxl.cell.WriteOnlyCell(sheet, text[:_SHEET_LETTERS])
+        cell.data_type = "s"  # or "=1+1" would be a formula
+        return cell
 
+    n_rows = 0
     try:
         for block in blocks:
-            if not n_rows:
-                sheet.append(list(map(cell, block)))
-            if (n_rows := n_rows + len(block)) > _SHEET_ROWS:
+            if n_rows == 0:
+                sheet.append([as_cell(name) for name in block.columns])
+            n_rows += len(block)
+            if n_rows > _SHEET_ROWS:
                 raise ValueError(
                     f"A sheet holds only {_SHEET_ROWS:,} rows. Write .csv or .parquet."
                 )
             for row in block.itertuples(index=False):
-                sheet.append(list(map(cell, row)))
+                sheet.append([as_cell(value) for value in row])
     finally:
         book.save(path)  # which also removes openpyxl's own scratch file
 

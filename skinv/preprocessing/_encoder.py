@@ -1,9 +1,14 @@
-"""The transformer behind `make_table_encoder`."""
+"""The table encoder, which turns a raw table into dense, finite, scaled floats.
+
+Its base class parses the columns. Here each one gets its coders, which give floats, and
+those are standardised robustly and soft-clipped. Users get it from
+`make_table_encoder`, and the automatic estimators fit one themselves.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -20,19 +25,45 @@ from .._core._sites import Sites
 from .._core._sklearn import check_params, take_rows
 from .._core._types import Floats, Floats32, Indices, Mask, MatrixLike
 from .._outcomes import as_times, averaged_columns, is_timed
-from ._columns import _CategoryCoder, choose_coders
+from ._coders import _CategoryCoder, choose_coders
 from ._inputs import ReadsTables
 from ._suspects import sample_rows
 
-_CELLS_AT_ONCE = 2**21
-_N_FOLDS = 5
-# Scaled values bend away from the diagonal, and never pass this.
+# The soft clip keeps z-scores within this bound, and moves one of 1 by only 3%.
 BOUND = 4
-_PUBLIC = "missing", "decimal", "dates", "text", "numbers"
+# A limit of memory: 16 MB of float64 for each batch of rows.
+_CELLS_AT_ONCE = 2**21
+# For cross-fitting the target encoding, as in scikit-learn's TargetEncoder.
+_N_FOLDS = 5
+_PUBLIC_PARAMETERS = ("missing", "decimal", "dates", "text", "numbers")
+
+# The training rows' cross-fitted target encodings, by their coder's place.
+_CrossFitted = dict[int, Floats]
+
+
+class OutputFeature(NamedTuple):
+    """One column of the encoder's output."""
+
+    name: str
+    source: int  # the column of X that it came from
+    level: str | None = None  # the level that it indicates, if any; "" is missing
 
 
 class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
-    """See `make_table_encoder`, and for its parameters `ReadsTables`."""
+    """The transformer that `make_table_encoder` describes and returns.
+
+    Attributes
+    ----------
+    readers_ : list of (int, Coder)
+        Each coder, after the place of its column in X. Side by side, the coders give
+        the `n_coded` columns to which the other attributes refer.
+    center_, scale_ : ndarray of shape (n_coded,)
+        What each is centred on and divided by.
+    varies_ : ndarray of shape (n_coded,)
+        Whether it varied in training. The output has those that did.
+    has_gaps_ : ndarray of shape (n_coded,)
+        Whether it gets an indicator of missing values. These end the output.
+    """
 
     __metadata_request__fit = {"groups": True, "sample_weight": True, "subjects": True}
 
@@ -44,7 +75,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         sample_weight: ArrayLike | None = None,
         subjects: ArrayLike | None = None,
     ) -> Self:
-        """Learn how to read and scale each column, from the rows that have weight."""
+        """Learn how to parse and scale each column, from the rows that have weight."""
         with fitted_aside(self) as encoder:
             encoder._fit(X, y, groups, sample_weight, subjects)
         return self
@@ -57,15 +88,15 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         sample_weight: ArrayLike | None = None,
         subjects: ArrayLike | None = None,
     ) -> Floats32:
-        """Fit, and encode the rows with mean targets that they had no part in."""
+        """Fit, and encode the rows. No row's own target enters its target encoding."""
         with fitted_aside(self) as encoder:
-            has_weight, columns, held_out = encoder._fit(
+            has_weight, columns, cross_fitted = encoder._fit(
                 X, y, groups, sample_weight, subjects
             )
             if has_weight.all():
-                return encoder._encode(columns, held_out)
+                return encoder._encode(columns, cross_fitted)
             encoded = encoder._encode(encoder._read_new(X), {})
-            encoded[has_weight] = encoder._encode(columns, held_out)
+            encoded[has_weight] = encoder._encode(columns, cross_fitted)
             return encoded
 
     def transform(self, X: MatrixLike) -> Floats32:
@@ -76,154 +107,228 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
     def get_feature_names_out(self, input_features: object = None) -> NDArray[Any]:
         """Return the names of the columns that `transform` gives."""
         check_is_fitted(self)
-        names = np.array(
-            [n for _, r in self.readers_ for n in r.labels()], dtype=object
-        )
-        gaps = [f"{name} is missing" for name in names[self.has_gaps_]]
-        return np.array([*names[self.varies_], *gaps] or ["constant"], dtype=object)
+        return np.array([each.name for each in self._output_features()], dtype=object)
+
+    def _output_features(self) -> list[OutputFeature]:
+        """Describe each column of `transform`."""
+        coded = []
+        for source, coder in self.readers_:
+            levels = dict(enumerate(coder.indicated_levels()))
+            for place, name in enumerate(coder.feature_names()):
+                coded.append(OutputFeature(name, source, levels.get(place)))
+        features = [coded[j] for j in np.flatnonzero(self.varies_)]
+        for j in np.flatnonzero(self.has_gaps_):
+            name = f"{coded[j].name} is missing"
+            features.append(OutputFeature(name, coded[j].source, level=""))
+        if not features:  # models need at least one column, so it gets one of zeros
+            return [OutputFeature("constant", 0)]
+        return features
 
     def _sources(self) -> Indices:
         """Return the column of X that each column of `transform` came from."""
-        places = np.array([i for i, r in self.readers_ for _ in r.labels()], np.intp)
-        return np.array([*places[self.varies_], *places[self.has_gaps_]] or [0])
+        return np.array([each.source for each in self._output_features()])
+
+    def _spreads(self) -> Floats:
+        """Return what each column of `transform` was divided by."""
+        spreads = np.r_[self.scale_[self.varies_], np.ones(self.has_gaps_.sum())]
+        if not len(spreads):
+            return np.ones(1)
+        return spreads
 
     def _fit(
-        self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any, subjects: Any
-    ) -> tuple[Mask, list[NDArray[Any]], dict[int, Floats]]:
-        """Return the rows of weight, their columns, and by coder their mean targets."""
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None,
+        groups: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+        subjects: ArrayLike | None,
+    ) -> tuple[Mask, list[NDArray[Any]], _CrossFitted]:
+        """Return which rows have weight, their parsed columns and target encodings."""
         check_params(self)
         X = self._check_table(X)
         n_rows = count_rows(X)
         weights = check_sample_weight(sample_weight, n_rows)
-        whole = Sites.single(n_rows, subjects).take(has_weight := weights > 0)
-        if not has_weight.all():
-            rows = np.flatnonzero(has_weight)
-            X, subjects = (
-                p if p is None else take_rows(p, rows) for p in (X, subjects)
-            )
-        if is_timed(y) and len(y) == n_rows:  # a frame's columns become fields too
-            y = y if hasattr(y, "dtype") else as_times(y).to_records(index=False)
-            y = np.asarray(y)[has_weight]
-        elif y is not None:
-            shape = np.asarray(y).shape
-            has_several = len(shape) == 2 and shape[1] > 1
-            y = None if has_several else check_labels(y, "y", n_rows)[has_weight]
-        index = None
-        if groups is not None:
-            index = pd.factorize(encode_groups(groups, n_rows, "fit")[1][has_weight])[0]
 
-        columns, people = self._fit_reading(X, y, index, subjects)
-        rows, order = sample_rows(len(columns[0]), len(columns)), [*range(len(columns))]
+        # Rows without weight must leave no trace, so they go before anything is learnt.
+        has_weight = weights > 0
+        given_subjects = Sites.single(n_rows, subjects).take(has_weight).subjects
+        if not has_weight.all():
+            X = take_rows(X, np.flatnonzero(has_weight))
+            if subjects is not None:
+                subjects = take_rows(subjects, np.flatnonzero(has_weight))
+        target = _single_target(y, n_rows)
+        if target is not None:
+            target = target[has_weight]
+        environments = None
+        if groups is not None:
+            codes = encode_groups(groups, n_rows, "fit")[1]
+            environments = pd.factorize(codes[has_weight])[0]
+
+        columns, found_subjects = self._fit_columns(X, target, environments, subjects)
+        sample = sample_rows(len(columns[0]), len(columns))
+        order = list(range(len(columns)))
         if self.automatic:  # trees and networks depend on the order of their inputs
-            order.sort(key=lambda i: (_content(columns[i][rows]), self._names[i]))
+            order.sort(key=lambda i: (_content_key(columns[i][sample]), self._names[i]))
         self.readers_: list[tuple[int, Any]] = [
             (i, coder)
             for i in order
-            for coder in choose_coders(self.columns_[i], columns[i], people)
+            for coder in choose_coders(self.columns_[i], columns[i], found_subjects)
         ]
-        self._may_hold_rare = False  # as one from an earlier format does
-        held_out = {}
-        if y is not None:
-            # By environment where they are known: a new one had no part in the means.
-            units = index if index is not None and index.any() else whole.subjects
-            held_out = self._fit_mean_targets(columns, y, units, weights[has_weight])
-        self._fit_scales(self._read(columns, rows, held_out))
-        return has_weight, columns, held_out
+        self._may_hold_rare = False  # only an encoder from an old file may
 
-    def _fit_mean_targets(
+        cross_fitted = {}
+        if target is not None:
+            # Folds hold whole environments, since a new one has no part in the means.
+            units = given_subjects
+            if environments is not None and environments.max() > 0:
+                units = environments
+            cross_fitted = self._fit_target_encoding(
+                columns, target, units, weights[has_weight]
+            )
+        self._fit_scales(self._apply_coders(columns, sample, cross_fitted))
+        return has_weight, columns, cross_fitted
+
+    def _fit_target_encoding(
         self,
         columns: list[NDArray[Any]],
         y: NDArray[Any],
         units: Indices | None,
         weights: Floats,
-    ) -> dict[int, Floats]:
-        crowded = {
-            place: (reader, reader.codes(columns[i]))
-            for place, (i, reader) in enumerate(self.readers_)
-            if isinstance(reader, _CategoryCoder)
-            and len(reader.levels) > reader.n_indicators
-        }
-        if not crowded:
+    ) -> _CrossFitted:
+        """Fit the mean targets of the categories that have more levels than indicators.
+
+        A model would overrate a mean that includes the row's own target. So the
+        training rows get means from the other folds. Rows of one unit share a fold.
+        """
+        places = [
+            place
+            for place, (_, coder) in enumerate(self.readers_)
+            if isinstance(coder, _CategoryCoder)
+            and len(coder.levels) > coder.n_indicators
+        ]
+        if not places:
             return {}
         targets = averaged_columns(y)
         weights = weights / weights.mean()
         targets -= np.average(targets, axis=0, weights=weights)
-        units = np.arange(len(y)) if units is None else units
+        if units is None:
+            units = np.arange(len(y))
         folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _N_FOLDS
-        held_out = {}
-        for place, (reader, codes) in crowded.items():
-            reader.means = reader.mean_targets(codes, targets, weights)
-            held_out[place] = np.empty_like(targets)
-            for test in folds == np.arange(_N_FOLDS)[:, None]:
-                means = reader.mean_targets(
-                    codes[~test], targets[~test], weights[~test]
-                )
-                held_out[place][test] = means[codes[test]]
-        return held_out
 
-    def _fit_scales(self, values: Floats) -> None:
-        gaps = np.isnan(values)
-        self.center_, self.scale_ = np.zeros(values.shape[1]), np.ones(values.shape[1])
-        self.varies_ = np.zeros(values.shape[1], dtype=bool)
-        for j in np.flatnonzero(~gaps.all(axis=0)):
-            known = values[~gaps[:, j], j] / 4  # so that no difference overflows
-            median, low, high = np.quantile(known, [0.5, 0, 1], method="lower")
-            self.center_[j], self.varies_[j] = 4 * median, high > low
-            spread = clip_outliers(known) - median
-            # Two values stay one apart: dividing by its spread would blow up a rare
-            # one.
-            is_binary = np.all((known == low) | (known == high))
-            share = 1 if is_binary else np.std(spread / np.abs(spread).max())
-            self.scale_[j] = 4 * share * np.abs(spread).max() or 1
-        is_first = [k == 0 for _, r in self.readers_ for k in range(len(r.labels()))]
-        self.has_gaps_ = gaps.any(axis=0) & ~gaps.all(axis=0) & np.array(is_first, bool)
+        cross_fitted = {}
+        for place in places:
+            source, coder = self.readers_[place]
+            codes = coder.codes(columns[source])
+            coder.means = coder.mean_targets(codes, targets, weights)
+            cross_fitted[place] = np.empty_like(targets)
+            for fold in range(_N_FOLDS):
+                train = folds != fold
+                means = coder.mean_targets(codes[train], targets[train], weights[train])
+                cross_fitted[place][~train] = means[codes[~train]]
+        return cross_fitted
 
-    def _read(
-        self, columns: list[NDArray[Any]], rows: Any, held_out: dict[int, Floats]
+    def _fit_scales(self, coded: Floats) -> None:
+        """Learn the scaling from the coders' output, of shape (n_rows, n_coded)."""
+        n_coded = coded.shape[1]
+        is_missing = np.isnan(coded)
+        has_values = ~is_missing.all(axis=0)
+        self.center_ = np.zeros(n_coded)
+        self.scale_ = np.ones(n_coded)
+        self.varies_ = np.zeros(n_coded, dtype=bool)
+        for j in np.flatnonzero(has_values):
+            values = coded[~is_missing[:, j], j]
+            self.center_[j], self.scale_[j], self.varies_[j] = _robust_scale(values)
+
+        # A coder's features are all missing together, so one indicator will do.
+        is_first: list[bool] = []
+        for _, coder in self.readers_:
+            is_first += [place == 0 for place in range(len(coder.feature_names()))]
+        self.has_gaps_ = is_missing.any(axis=0) & has_values & np.array(is_first, bool)
+
+    def _apply_coders(
+        self,
+        columns: list[NDArray[Any]],
+        rows: Indices | slice,
+        cross_fitted: _CrossFitted,
     ) -> Floats:
-        parts = [reader.read(columns[i][rows]) for i, reader in self.readers_]
-        for place, means in held_out.items():
-            parts[place][:, -means.shape[1] :] = means[rows]
-        values = np.hstack([np.empty((len(columns[0][rows]), 0)), *parts])
-        values[np.isinf(values)] = np.nan
-        return values
+        """Return the coders' unscaled output for these rows, with NaN for missing."""
+        blocks = [coder.encode(columns[i][rows]) for i, coder in self.readers_]
+        for place, means in cross_fitted.items():
+            blocks[place][:, -means.shape[1] :] = means[rows]
+        no_columns = np.empty((len(columns[0][rows]), 0))  # there may be no coder
+        coded = np.hstack([no_columns, *blocks])
+        coded[np.isinf(coded)] = np.nan
+        return coded
 
     def _encode(
-        self, columns: list[NDArray[Any]], held_out: dict[int, Floats], gap: float = 0
+        self,
+        columns: list[NDArray[Any]],
+        cross_fitted: _CrossFitted,
+        fill_value: float = 0,
     ) -> Floats32:
-        n_rows, width = len(columns[0]), self.varies_.sum() + self.has_gaps_.sum()
+        """Return the output for parsed columns, with `fill_value` where missing."""
+        n_rows = len(columns[0])
+        width = self.varies_.sum() + self.has_gaps_.sum()
         result = np.zeros((n_rows, max(1, width)), dtype=np.float32)
-        for rows in gen_batches(n_rows, 1 + _CELLS_AT_ONCE // (1 + len(self.scale_))):
-            values = self._read(columns, rows, held_out)
+        batch_size = 1 + _CELLS_AT_ONCE // (1 + len(self.scale_))
+        for rows in gen_batches(n_rows, batch_size):
+            coded = self._apply_coders(columns, rows, cross_fitted)
             with np.errstate(over="ignore"):
-                z = ((values - self.center_) / self.scale_)[:, self.varies_]
-            z = np.nan_to_num(z.clip(-1e9, 1e9), copy=False, nan=gap)
+                z = ((coded - self.center_) / self.scale_)[:, self.varies_]
+            z = z.clip(-1e9, 1e9)  # so that the square below can't overflow
+            z = np.nan_to_num(z, copy=False, nan=fill_value)
             z /= np.sqrt(1 + (z / BOUND) ** 2)
-            result[rows, :width] = np.hstack([z, np.isnan(values[:, self.has_gaps_])])
+            result[rows, :width] = np.hstack([z, np.isnan(coded[:, self.has_gaps_])])
         return result
-
-    def _spreads(self) -> Floats:
-        """Return what each column of the output was divided by."""
-        found = np.r_[self.scale_[self.varies_], np.ones(self.has_gaps_.sum())]
-        return found if len(found) else np.ones(1)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "scale_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
         tags.input_tags.string = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        given = {name: getattr(self, name) for name in _PUBLIC}
+        given = {name: getattr(self, name) for name in _PUBLIC_PARAMETERS}
         words = (f"{k}={v!r}" for k, v in given.items() if v is not None)
         return f"make_table_encoder({', '.join(words)})"
 
 
-def _content(values: NDArray[Any]) -> tuple[bytes, str]:
+def _single_target(y: Any, n_rows: int) -> NDArray[Any] | None:
+    """Return y with one item for each row, or None if it has several outputs."""
+    if y is None:
+        return None
+    if is_timed(y) and len(y) == n_rows:
+        if not hasattr(y, "dtype"):  # a frame's columns become fields
+            y = as_times(y).to_records(index=False)
+        return np.asarray(y)
+    shape = np.asarray(y).shape
+    if len(shape) == 2 and shape[1] > 1:
+        return None
+    return check_labels(y, "y", n_rows)
+
+
+def _robust_scale(values: Floats) -> tuple[float, float, bool]:
+    """Return the median, the winsorised standard deviation, and whether they vary."""
+    quarters = values / 4  # so that no difference overflows
+    median, low, high = np.quantile(quarters, [0.5, 0, 1], method="lower")
+    deviations = clip_outliers(quarters) - median
+    largest = np.abs(deviations).max()
+    if np.all((quarters == low) | (quarters == high)):
+        # Two values end up one apart. A standard deviation would blow up a rare one.
+        scale = 4 * largest
+    else:
+        scale = 4 * np.std(deviations / largest) * largest
+    if scale == 0:
+        scale = 1
+    return 4 * median, scale, high > low
+
+
+def _content_key(values: NDArray[Any]) -> tuple[bytes, str]:
     """Return a key to sort by. Ranks come first, as no unit or type changes them."""
     ranks, distinct = pd.factorize(values, sort=True)
     return ranks.tobytes(), str(distinct[:100].tolist())
@@ -240,22 +345,25 @@ def make_table_encoder(
     """Make a transformer from a raw table to dense, finite, scaled floats.
 
     It takes pandas and polars frames, arrays and sparse matrices, and matches a frame's
-    columns by name. It reads cells such as ``76%``, ``1.234,5`` and ``31/01/2024`` as
-    the ``skinv`` command does, reads new rows as it read those of ``fit``, and warns
-    where cells leave doubt. It also warns of a column that is an id, copies the target
-    or only names the environment. ``fit`` needs y and ``groups`` for the last two, and
-    learns nothing from rows whose ``sample_weight`` is 0. Other weights count in the
-    mean targets alone.
+    columns by name. It parses cells such as ``76%``, ``1.234,5`` and ``31/01/2024`` as
+    the ``skinv`` command does, and warns where a cell is ambiguous. New rows are parsed
+    as those of ``fit`` were.
 
-    - Numbers are centred on their median and scaled to z, and become
-      ``z / sqrt(1 + (z / 4)^2)``, so that no wild value can run away. A missing or
-      infinite one becomes 0, with an indicator if training had any.
-    - Categories give indicators of their 30 commonest levels, and if there are more,
-      each level's mean target. An unseen level gets zeros, unless it is a known
-      one in other letter case or another type, as ``Yes`` and ``3.0`` may be.
-    - A level or an n-gram that fewer than five ``subjects`` share is not kept, and is
-      read like an unseen one. In a table of under ten rows, two are enough.
-    - Dates give the time, and the places in the year, the week and the day.
+    ``fit`` also warns of a column that is an id. Given y, it warns of one that copies
+    the target, and given ``groups``, of one that only names the environment. It learns
+    nothing from rows whose ``sample_weight`` is 0. Other weights affect only the target
+    encoding.
+
+    - Numbers are centred on their median and scaled to a z-score. They then become
+      ``z / sqrt(1 + (z / 4)^2)``, which keeps outliers between -4 and 4. A missing or
+      infinite number becomes 0, with an indicator if training had any.
+    - Categories give indicators of their 30 commonest levels. If there are more, they
+      also get target encoding, which is each level's mean target. An unseen level gets
+      zeros, but ``Yes`` matches a known ``yes``, and ``3.0`` a known ``3``.
+    - A level or an n-gram that fewer than five ``subjects`` share is treated as unseen,
+      so that the model holds nobody's name. In a table of under ten rows, two are
+      enough.
+    - Dates give the time, and the position within the year, the week and the day.
     - Free text gives 30 components of its character n-grams, by skrub.
     - A sparse matrix of over 600 columns gives its 500 fullest, and 100 components.
     - Constant columns are dropped.

@@ -1,10 +1,13 @@
-"""One way from tables, pixels and embeddings to numbers of like size."""
+"""Turn a table, pixels or embeddings into features of comparable size.
+
+The diagnoses of shift and shortcuts, and `adapt`, fit small models of their own to the
+user's X. They encode it with `_FeatureEncoder`, whatever the user's model does with it.
+"""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
@@ -15,24 +18,38 @@ from .._core._sites import Sites
 from .._core._types import Floats, Floats32, MatrixLike
 from ._cells import Column
 from ._encoder import _TableEncoder
-from ._views import _UndoSoftClip
+from ._inputs import column_names
+from ._linear_features import _UndoSoftClip
 
+# A complete array of numbers with more columns is taken for pixels or an embedding. It
+# is a round number: few tables are wider, and few embeddings narrower.
 _MOST_TABLE_COLUMNS = 100
+# A limit of time, for the quantiles of such an array.
 _SAMPLE_CELLS = 3_000_000
+# Its columns are winsorised at these quantiles, which take 1,000 rows to estimate.
+_LOW_QUANTILE = 0.001
+_HIGH_QUANTILE = 0.999
+_LEAST_SAMPLE_ROWS = 1000
 
 
 class _FeatureEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
     """Encodes a table, or scales a wide array of numbers by each column's range.
 
-    Dividing by the spread would blow up the pixels that are nearly always dark.
+    Dividing by the standard deviation would blow up pixels that are nearly always dark.
 
-    `names_` are those of X's columns, and `sources_` tells which of them each feature
-    came from.
+    Attributes
+    ----------
+    encoder_ : _TableEncoder or None
+        None for a wide array, which has `center_`, `scale_` and `bounds_` instead.
+    names_ : list of str
+        The names of X's columns.
+    sources_ : ndarray of shape (n_features,)
+        The column of X that each feature came from.
     """
 
     @staticmethod
     def reads(X: MatrixLike) -> bool:
-        """Tell tables and arrays from lists of texts, files and other objects."""
+        """Tell whether X can be encoded, unlike a list of texts, files or objects."""
         if hasattr(X, "shape"):
             return len(X.shape) > 1
         shapes = {np.shape(row) for row in X}
@@ -45,81 +62,93 @@ class _FeatureEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         reading: Sequence[Column] = (),
         sites: Sites | None = None,
     ) -> Self:
-        """Given a model's `reading` of X, read the same columns in the same way.
+        """Learn the encoding. y is ignored.
 
-        The rows' `sites` tell which levels rest on too few subjects to be kept.
+        `reading` says how a fitted model parses X's columns, so that this does the
+        same. The rows' `sites` tell which levels have too few subjects to be kept.
         """
-        X, known = _flattened(X), _known(X, list(reading))
-        self.encoder_ = None
-        if _is_wide(X) and not any(c.missing or c.kind == "dropped" for c in known):
-            self._fit_ranges(validate_data(self, X, dtype=np.float32))
-            self.sources_ = np.arange(X.shape[1])
-            names = getattr(X, "columns", (f"x{i}" for i in self.sources_))
-            self.names_ = list(map(str, names))
-            return self
+        X = _flattened(X)
+        columns = _with_ignored_columns(X, list(reading))
+        needs_parsing = any(c.missing or c.kind == "dropped" for c in columns)
+        if _is_wide_array(X) and not needs_parsing:
+            self._fit_ranges(X)
+        else:
+            self._fit_table(X, columns, sites)
+        return self
+
+    def _fit_table(
+        self, X: MatrixLike, columns: list[Column], sites: Sites | None
+    ) -> None:
+        encoder = _TableEncoder(columns=columns).set_output(transform="default")
         with quietly():  # the user's model may never see this table
-            encoder = _TableEncoder(columns=known).set_output(transform="default")
             if sites is None:
                 encoder.fit(X)
             else:
                 encoder.fit(X, groups=sites.index, subjects=sites.subjects)
-        self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
-        self.names_, self.sources_ = encoder._names, encoder._sources()
-        return self
+        self.encoder_: _TableEncoder | None = encoder
+        self.n_features_in_ = encoder.n_features_in_
+        self.names_ = encoder._names
+        self.sources_ = encoder._sources()
 
-    def _fit_ranges(self, X: Floats32) -> None:
-        n_rows = max(1000, _SAMPLE_CELLS // X.shape[1])
-        X = X[np.random.default_rng(0).permutation(len(X))[:n_rows]]
-        low = np.quantile(X, 0.001, axis=0, method="higher")
-        self.center_, high = np.quantile(X, [0.5, 0.999], axis=0, method="lower")
-        self.bounds_ = np.minimum(low, self.center_), high
+    def _fit_ranges(self, X: MatrixLike) -> None:
+        values = validate_data(self, X, dtype=np.float32)
+        self.encoder_ = None
+        self.names_ = column_names(X)
+        self.sources_ = np.arange(values.shape[1])
+
+        n_rows = max(_LEAST_SAMPLE_ROWS, _SAMPLE_CELLS // values.shape[1])
+        sample = values[np.random.default_rng(0).permutation(len(values))[:n_rows]]
+        low = np.quantile(sample, _LOW_QUANTILE, axis=0, method="higher")
+        self.center_, high = np.quantile(
+            sample, [0.5, _HIGH_QUANTILE], axis=0, method="lower"
+        )
+        self.bounds_ = (np.minimum(low, self.center_), high)
         self.scale_ = np.where(high > low, high - low, 1)
 
     def transform(self, X: MatrixLike) -> Floats32:
         X = _flattened(X)
         if self.encoder_ is not None:
             return _UndoSoftClip().transform(self.encoder_.transform(X))
-        if hasattr(X, "columns") and hasattr(self, "feature_names_in_"):
-            X = X[self.names_] if set(self.names_) <= set(X.columns) else X
-        Z = validate_data(
+        is_named = hasattr(X, "columns") and hasattr(self, "feature_names_in_")
+        if is_named and set(self.names_) <= set(X.columns):
+            X = X[self.names_]
+        features = validate_data(
             self, X, dtype=np.float32, reset=False, ensure_all_finite=False
         )
-        Z = Z.clip(*self.bounds_)
-        Z -= self.center_
-        Z /= self.scale_
-        Z[np.isnan(Z)] = 0
-        return Z
+        features = features.clip(*self.bounds_)
+        features -= self.center_
+        features /= self.scale_
+        features[np.isnan(features)] = 0
+        return features
 
-    def by_column(self, weights: NDArray[Any]) -> Floats:
-        """Express a change of the features as one of X's columns, of unit length.
+    def by_column(self, direction: Floats) -> Floats:
+        """Express a direction among the features as one among X's columns.
 
-        A table's columns are in units of their spread. One that gave several features
-        takes the largest.
+        It has unit length. A table's columns are in units of their spread, and one that
+        gave several features takes the entry of the largest size.
         """
-        weights = weights * self.scale_ if self.encoder_ is None else weights
-        order, result = np.argsort(np.abs(weights)), np.zeros(len(self.names_))
-        result[self.sources_[order]] = weights[order]
+        if self.encoder_ is None:
+            direction = direction * self.scale_
+        result = np.zeros(len(self.names_))
+        order = np.argsort(np.abs(direction))  # the last one written wins
+        result[self.sources_[order]] = direction[order]
         return result / np.linalg.norm(result)
 
     def labels(self) -> list[str]:
-        """Name each feature by its column, and by any level or gap that it marks."""
-        columns = [self.names_[i] for i in self.sources_]
-        if self.encoder_ is None:
-            return columns
-        return [
-            name if name.startswith((f"{column}=", f"{column} is missing")) else column
-            for column, name in zip(
-                columns, self.encoder_.get_feature_names_out(), strict=True
-            )
-        ]
+        """Name each feature by its column, and an indicator also by what it shows."""
+        labels = [self.names_[source] for source in self.sources_]
+        if self.encoder_ is not None:
+            for place, feature in enumerate(self.encoder_._output_features()):
+                if feature.level is not None:
+                    labels[place] = feature.name
+        return labels
 
-    def marks_gaps(self, feature: np.intp) -> bool:
-        """Tell whether a feature only says that its column has no value."""
+    def marks_gaps(self, feature: int | np.intp) -> bool:
+        """Tell whether a feature only indicates that its column's value is missing."""
         if self.encoder_ is None:
             return False
-        column = self.names_[self.sources_[feature]]
-        name = self.encoder_.get_feature_names_out()[feature]
-        return name in (f"{column} is missing", f"{column}=missing")
+        # The user's own level may be called "missing".
+        return self.encoder_._output_features()[feature].level in ("", "missing")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -128,21 +157,25 @@ class _FeatureEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
 
 
 def _flattened(X: MatrixLike) -> MatrixLike:
+    """Give each image, in an array or a list of arrays, one row."""
     if isinstance(X, list | tuple) and len(X) and isinstance(X[0], np.ndarray):
         X = np.asarray(X)
-    return X.reshape(len(X), -1) if isinstance(X, np.ndarray) and X.ndim > 2 else X
+    if isinstance(X, np.ndarray) and X.ndim > 2:
+        return X.reshape(len(X), -1)
+    return X
 
 
-def _known(X: MatrixLike, reading: list[Column]) -> list[Column]:
-    """Add the columns of a frame that the model ignores."""
-    names, given = {column.name for column in reading}, getattr(X, "columns", [])
-    if names.isdisjoint(map(str, given)):
-        return reading
-    return reading + [Column(str(n), "dropped") for n in given if str(n) not in names]
+def _with_ignored_columns(X: MatrixLike, columns: list[Column]) -> list[Column]:
+    """Add to a model's columns, as dropped, those of the frame that it ignores."""
+    known = {column.name for column in columns}
+    names = list(map(str, getattr(X, "columns", [])))
+    if known.isdisjoint(names):  # there is no model, or it goes by position
+        return columns
+    return columns + [Column(name, "dropped") for name in names if name not in known]
 
 
-def _is_wide(X: MatrixLike) -> bool:
-    shape = getattr(X, "shape", [])
+def _is_wide_array(X: MatrixLike) -> bool:
+    shape = getattr(X, "shape", ())
     if len(shape) != 2 or shape[1] <= _MOST_TABLE_COLUMNS:
         return False
     values = np.asarray(X)  # of a sparse matrix, a single object

@@ -1,4 +1,13 @@
-"""Tell which columns say who a row is about."""
+"""Detect the columns that identify a row, or the subject that a row is about.
+
+A subject is a patient, a machine or any other unit that has several rows. Its id says
+nothing about a new subject, so `_suspects` flags it. It also tells how many people
+share a text, which `_rare` needs when the user passes no `subjects`.
+
+The evidence is a column's name, and its pattern: a subject's few rows nearly all lie in
+one environment. The thresholds are round numbers chosen by judgement. Each trades a
+missed id against a useful category that is taken for one.
+"""
 
 import re
 from collections.abc import Collection
@@ -6,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .._core._columns import raw_columns
 from .._core._sites import Sites
@@ -14,23 +23,44 @@ from .._core._types import Indices
 from .._outcomes import averaged_columns
 from ._cells import Columns
 
-_LEAST_SUBJECTS, _MOST_ROWS_EACH, _MOST_WORDS = 20, 30, 5
+# Fewer repeated values are an ordinary category.
+_LEAST_SUBJECTS = 20
+# With fewer rows for each value, on average, the repeats may be coincidences.
+_LEAST_ROWS_EACH = 1.2
+# With more, a value is rather a ward or a district.
+_MOST_ROWS_EACH = 30
+# With fewer values in each environment, they rather describe the environment.
+_LEAST_SUBJECTS_PER_SITE = 5
+# A subject changes its environment at least this many times more seldom than chance.
+_NESTING_FACTOR = 20
 # Some people share a name, and some names are misspelt.
-_SLACK = 0.1
+_MISMATCH_SHARE = 0.1
+# The least intraclass correlation of the target that makes a code a subject's id.
+_LEAST_INTRACLASS_CORRELATION = 1 / 3
+# Names and ids have no more words than this, on average.
+_MOST_WORDS = 5
+# Serial numbers fill at least one in this many of the whole numbers in their range.
+_MOST_RANGE_PER_ID = 3
+# Two labellings with fewer rows for each label could match by chance.
+_LEAST_ROWS_PER_LABEL = 3
+# A limit of time, for checks that look at each cell.
+_SAMPLE_SIZE = 1000
+
 _NAMED_AS_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
 _NAMED_AS_SUBJECT = re.compile(
     r"(?i)(patient|subject|person|participant)[\W_]?(id|no|name)?$"
 )
 
 
-def labelling_columns(columns: Columns) -> Columns:
+def possible_id_columns(columns: Columns) -> Columns:
     """Return the columns of texts or of whole numbers."""
-    return {
-        name: values
-        for name, values in columns.items()
-        if values.dtype == object
-        or (values.dtype.kind in "iuf" and not np.any(values[:1000] % 1 > 0))
-    }
+    found = {}
+    for name, values in columns.items():
+        is_numeric = values.dtype.kind in "iuf"
+        is_whole = is_numeric and not np.any(values[:_SAMPLE_SIZE] % 1 > 0)
+        if is_whole or values.dtype == object:
+            found[name] = values
+    return found
 
 
 def find_subjects(
@@ -39,100 +69,113 @@ def find_subjects(
     known: Indices | None,
     dropped: Collection[str] = (),
 ) -> Indices | None:
-    """Return the `known` subjects, or else those of the column that names the most.
+    """Return a code for each row's subject, or None if nothing tells.
 
-    A column that a model has `dropped` is taken for an id on less evidence.
+    These are the `known` ones, or else those of the id column with the most values. A
+    column that a model has `dropped` is taken for an id if only its values repeat.
     """
     if known is not None:
         return known
     found = []
-    for name, values in labelling_columns(columns).items():
-        if name in dropped or names_subjects(name, values, sites):
-            # The rows with a gap count as one subject, as they may be.
+    for name, values in possible_id_columns(columns).items():
+        if name in dropped or is_subject_id(name, values, sites):
+            # The rows without an id count as one subject, as they may be.
             codes = pd.factorize(pd.Series(values).map(str))[0]
             if _has_repeats(codes):
                 found.append(codes)
     return max(found, key=np.max, default=None)
 
 
-def follows_subjects(name: str, values: NDArray[Any], subjects: Any) -> bool:
-    """Tell whether each subject has a value of its own, apart from gaps."""
-    return any(_follows(name, values, ids) for _, ids in raw_columns(subjects))
+def matches_subjects(name: str, values: NDArray[Any], subjects: ArrayLike) -> bool:
+    """Tell whether a column is one-to-one with a column of the user's `subjects`."""
+    return any(_matches_ids(name, values, ids) for _, ids in raw_columns(subjects))
 
 
-def _follows(name: str, values: NDArray[Any], ids: NDArray[Any]) -> bool:
+def _matches_ids(name: str, values: NDArray[Any], ids: NDArray[Any]) -> bool:
     is_known = ~pd.isna(values) & ~pd.isna(ids)
-    codes, uniques = pd.factorize(values[is_known])
-    owners, people = pd.factorize(ids[is_known])
-    if len(uniques) < 2:
+    value_codes, distinct_values = pd.factorize(values[is_known])
+    id_codes, distinct_ids = pd.factorize(ids[is_known])
+    if len(distinct_values) < 2:
         return False
-    # A few values, or a value in each row, could match nearly by chance.
-    has_evidence = _LEAST_SUBJECTS <= len(people) < (1 - _SLACK) * len(owners)
-    if not (has_evidence or is_known.all()):
+    # With few subjects, or with one row each, a near match could be chance.
+    n_ids = len(distinct_ids)
+    allows_mismatch = _LEAST_SUBJECTS <= n_ids < (1 - _MISMATCH_SHARE) * len(id_codes)
+    if not allows_mismatch and not is_known.all():
         return False
-    n_pairs = len(pd.unique(codes * len(people) + owners))
-    n_matched = min(len(uniques), len(people))
-    if values.dtype == object:
-        return n_matched >= (1 - _SLACK * has_evidence) * n_pairs
+
+    # In a one-to-one match there are as many distinct pairs as values, and as ids.
+    n_pairs = len(pd.unique(value_codes * n_ids + id_codes))
+    n_matched = min(len(distinct_values), n_ids)
+    if values.dtype == object and allows_mismatch:
+        return n_matched >= (1 - _MISMATCH_SHARE) * n_pairs
     if n_matched < n_pairs:
         return False
+    if values.dtype == object:
+        return True
     # A measurement too may be constant within subjects, and differ among all.
-    is_same = np.array_equal(uniques, pd.to_numeric(people, errors="coerce"))
-    return is_same or is_like_an_id(name, uniques, 1)
+    numeric_ids = pd.to_numeric(distinct_ids, errors="coerce")
+    if np.array_equal(distinct_values, numeric_ids):
+        return True
+    return looks_like_id(name, distinct_values)
 
 
-def names_subjects(name: str, values: NDArray[Any], sites: Indices | None) -> bool:
-    """Tell a subject by the heading, or by a few rows that share an environment."""
-    is_headed = bool(_NAMED_AS_SUBJECT.search(name))
-    if not (is_headed or values.dtype == object or _NAMED_AS_ID.search(name)):
+def is_subject_id(name: str, values: NDArray[Any], sites: Indices | None) -> bool:
+    """Tell whether a column surely names subjects, by its name or by its pattern."""
+    is_named_so = bool(_NAMED_AS_SUBJECT.search(name))
+    is_text = values.dtype == object
+    if not (is_named_so or is_text or _NAMED_AS_ID.search(name)):
         return False
     is_known = ~pd.isna(values)
     codes = pd.factorize(values[is_known])[0]
     if is_known.mean() < 0.5 or not _has_repeats(codes):
         return False
     if sites is None:
-        return is_headed and values.dtype == object
+        return is_named_so and is_text
     sites = sites[is_known]
-    if match(codes, sites):
+    if is_one_to_one(codes, sites):  # it names the environments instead
         return False
-    if is_headed and (values.dtype == object or _are_nested(codes, sites)):
-        return True
-    is_small = len(codes) <= _MOST_ROWS_EACH * (codes.max() + 1)
-    return is_small and _are_nested(codes, sites)
+    if is_named_so:
+        return is_text or _are_nested(codes, sites)
+    has_few_rows_each = len(codes) <= _MOST_ROWS_EACH * (codes.max() + 1)
+    return has_few_rows_each and _are_nested(codes, sites)
 
 
-def may_name_subjects(
+def may_be_subject_id(
     name: str, values: NDArray[Any], y: NDArray[Any], sites: Indices | None
 ) -> bool:
-    """Tell any id by the heading, or by rows that share an environment and a target."""
-    codes, uniques = pd.factorize(values, use_na_sentinel=False)
+    """Tell on weaker evidence: the name alone, or rows that have similar targets."""
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
     if sites is None or not _has_repeats(codes):
         return False
     if _NAMED_AS_ID.search(name) or _NAMED_AS_SUBJECT.search(name):
-        return not match(codes, sites)
-    if not (is_like_an_id(name, uniques, 1) and _are_nested(codes, sites)):
+        return not is_one_to_one(codes, sites)
+    if not (looks_like_id(name, distinct) and _are_nested(codes, sites)):
         return False
-    first, second = _neighbours(codes)
-    within = Sites.of(sites).centre(averaged_columns(y))
-    return bool(np.vdot(within[first], within[second]) > np.sum(within[first] ** 2) / 3)
+    first, second = _consecutive_rows(codes)
+    residuals = Sites.of(sites).centre(averaged_columns(y))
+    covariance = np.vdot(residuals[first], residuals[second])
+    variance = np.sum(residuals[first] ** 2)
+    return bool(covariance > _LEAST_INTRACLASS_CORRELATION * variance)
 
 
 def _has_repeats(codes: Indices) -> bool:
+    """Tell whether many values have several rows."""
     sizes = np.bincount(codes)
     n_repeated = int(np.sum(sizes > 1))
-    return n_repeated >= _LEAST_SUBJECTS and len(sizes) <= len(codes) / 1.2
+    return n_repeated >= _LEAST_SUBJECTS and len(sizes) <= len(codes) / _LEAST_ROWS_EACH
 
 
 def _are_nested(codes: Indices, sites: Indices) -> bool:
     """Tell whether each environment has several values, which nearly all stay there."""
-    if codes.max() + 1 < 5 * (sites.max() + 1):
+    if codes.max() + 1 < _LEAST_SUBJECTS_PER_SITE * (sites.max() + 1):
         return False
-    first, second = _neighbours(codes)
-    same_site = np.sum((np.bincount(sites) / len(sites)) ** 2)
-    return bool(np.mean(sites[first] != sites[second]) < (1 - same_site) / 20)
+    first, second = _consecutive_rows(codes)
+    share_moving = np.mean(sites[first] != sites[second])
+    share_by_chance = 1 - np.sum((np.bincount(sites) / len(sites)) ** 2)
+    return bool(share_moving < share_by_chance / _NESTING_FACTOR)
 
 
-def _neighbours(codes: Indices) -> tuple[Indices, Indices]:
+def _consecutive_rows(codes: Indices) -> tuple[Indices, Indices]:
     """Pair each row with the next one of the same code."""
     order = np.argsort(codes, kind="stable")
     is_same = np.diff(codes[order]) == 0
@@ -140,25 +183,31 @@ def _neighbours(codes: Indices) -> tuple[Indices, Indices]:
 
 
 def is_prose(values: NDArray[Any]) -> bool:
-    """Tell notes from names and ids, by their number of words."""
-    words = [len(str(text).split()) for text in pd.unique(values)[:1000]]
-    return bool(np.mean(words) > _MOST_WORDS)
+    """Tell free text from names and ids, by its number of words."""
+    n_words = [len(str(text).split()) for text in pd.unique(values)[:_SAMPLE_SIZE]]
+    return bool(np.mean(n_words) > _MOST_WORDS)
 
 
-def match(a: Indices, b: Indices) -> bool:
-    """Tell whether each of two labellings gives the other."""
-    n = len(pd.unique(a))
-    if n > len(a) / 3:
+def is_one_to_one(a: Indices, b: Indices) -> bool:
+    """Tell whether two arrays of codes split the rows into the same groups."""
+    n_labels = len(pd.unique(a))
+    if n_labels > len(a) / _LEAST_ROWS_PER_LABEL:
         return False
-    return n == len(pd.unique(b)) == len(pd.unique(a * (b.max() + 1) + b))
+    n_pairs = len(pd.unique(a * (b.max() + 1) + b))
+    return n_labels == len(pd.unique(b)) == n_pairs
 
 
-def is_like_an_id(name: str, values: NDArray[Any], share: float) -> bool:
-    """Judge a column by its distinct values in that share of its rows."""
-    if values.dtype == object:
-        return bool(_NAMED_AS_ID.search(name)) or not any(" " in str(v) for v in values)
-    if values.dtype.kind == "M" or np.any(values != np.round(values)):
+def looks_like_id(name: str, distinct: NDArray[Any], sampled_share: float = 1) -> bool:
+    """Tell ids from measurements and free text, by a column's name and distinct values.
+
+    The values may come from a sample, which has that share of the rows.
+    """
+    is_named_so = bool(_NAMED_AS_ID.search(name))
+    if distinct.dtype == object:
+        return is_named_so or not any(" " in str(text) for text in distinct)
+    if distinct.dtype.kind == "M" or np.any(distinct != np.round(distinct)):
         return False
     # Measurements would have collided in so narrow a range.
-    is_dense = np.ptp(values.astype(np.float64)) * share < 3 * len(values)
-    return bool(is_dense or _NAMED_AS_ID.search(name))
+    span = np.ptp(distinct.astype(np.float64))
+    is_dense = span * sampled_share < _MOST_RANGE_PER_ID * len(distinct)
+    return is_named_so or bool(is_dense)

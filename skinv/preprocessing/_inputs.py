@@ -1,4 +1,9 @@
-"""The encoder's first half: from any X to columns that are read, by name."""
+"""The table encoder's first half: from any X to parsed columns, by name.
+
+`ReadsTables` accepts frames, arrays and sparse matrices, learns how to parse each
+column, and screens out ids and copies of the target. Its subclass `_TableEncoder` then
+turns the columns into features.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -7,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.decomposition import TruncatedSVD
@@ -16,6 +21,7 @@ from sklearn.utils.validation import validate_data
 
 from .._core._checks import count_rows
 from .._core._columns import fullest_columns
+from .._core._nested import unwrap
 from .._core._quiet import warn
 from .._core._sklearn import StrOptions
 from .._core._subjects import read_subjects
@@ -23,24 +29,41 @@ from .._core._text import format_names
 from .._core._types import Indices, MatrixLike
 from ..exceptions import ColumnWarning
 from ._cells import Column, Columns, Reader
+from ._diagnostics import Topic
 from ._identifiers import find_subjects
 from ._rare import without_rare_levels
 from ._suspects import Suspect, find_suspects
 from ._table import declared_kinds
 
-_MOST_SPARSE_COLUMNS, _SPARSE_COMPONENTS = 500, 100
+# A wide sparse matrix is reduced to its fullest columns and its main components. These
+# are limits of memory: a row then takes 2.4 kB.
+_MOST_SPARSE_COLUMNS = 500
+_SPARSE_COMPONENTS = 100
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ReadsTables(BaseEstimator):
-    """Chooses how each column is read, and keeps that as `columns_`.
+    """Learns how each column is parsed, and parses new rows in the same way.
 
-    Beside those of `make_table_encoder`, its parameters are:
+    Parameters
+    ----------
+    missing, decimal, dates, text, numbers
+        As in `make_table_encoder`.
+    columns : list of Column, default=None
+        Columns whose parsing is settled already, by a file or by another model.
+    automatic : bool, default=False
+        Whether to drop ids and copies of the target, as the automatic estimators do,
+        rather than only warn. It also orders the output by what the columns hold, so
+        that their order in X doesn't matter.
+    keep : list of str, default=None
+        Columns that are neither dropped nor warned of.
 
-    - `columns`, for those whose reading is settled already, by a file or a model.
-    - `automatic`, which drops ids and copies of the target, apart from those in `keep`.
-      `dropped_columns_` then has the reasons by name. It also orders the output by what
-      the columns hold, so that their order in X doesn't matter.
+    Attributes
+    ----------
+    columns_ : list of Column
+        How each column is parsed.
+    dropped_columns_ : dict
+        The reason for each dropped column, by name.
     """
 
     missing: Collection[Any] | None = None
@@ -53,74 +76,93 @@ class ReadsTables(BaseEstimator):
     keep: Collection[str] | None = None
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "missing": ["array-like", set, None],
         "decimal": [StrOptions({".", ","}), None],
         "dates": [StrOptions({"dmy", "mdy", "ymd"}), None],
-        **{
-            name: ["array-like", set, None]
-            for name in ("missing", "text", "numbers", "keep")
-        },
+        "text": ["array-like", set, None],
+        "numbers": ["array-like", set, None],
+        "keep": ["array-like", set, None],
     }
 
-    def _read_new(self, X: MatrixLike, *unsaid: str) -> list[NDArray[Any]]:
-        reader = Reader()
-        read = reader.read(self._table(X), self.columns_, exact=declared_kinds(X))
-        _warn(
-            note.warning for note in reader.notes if note.topic not in ("NA", *unsaid)
-        )
-        return list(read.values())
-
-    def _fit_reading(
-        self, X: MatrixLike, y: Any, sites: Any, subjects: Any
+    def _fit_columns(
+        self,
+        X: MatrixLike,
+        y: NDArray[Any] | None,
+        environments: Indices | None,
+        subjects: ArrayLike | None,
     ) -> tuple[list[NDArray[Any]], Indices | None]:
-        """Return the columns as they are read, and each row's subject if known."""
+        """Set `columns_`. Return the parsed columns, and each row's subject or None."""
         validate_data(self, X, skip_check_array=True)
         self._is_named = hasattr(X, "columns")
-        names = getattr(X, "columns", (f"x{i}" for i in range(X.shape[1])))
-        self._names = list(map(str, names))
+        self._names = column_names(X)
         kinds = declared_kinds(X)
         kinds |= dict.fromkeys(self._named_in("numbers"), "numbers")
         kinds |= dict.fromkeys(self._named_in("text"), "text")
         keep = self._named_in("keep")
-        self._fit_sparse(X)
+        self._fit_sparse_reduction(X)
 
-        table = self._in_order(X)
+        table = self._columns_by_position(X)
         missing = () if self.missing is None else self.missing
         reader = Reader(missing, self.decimal, self.dates)
-        columns = reader.choose_all(table, kinds, self.columns or ())
-        read = reader.read(table, columns)
-        self._judge(find_suspects(read, y, sites, subjects), keep)
-        dropped = self.dropped_columns_
-        unclaimed = {name: v for name, v in read.items() if name not in keep}
-        unread = {c.name: table[c.name] for c in columns if c.kind == "dropped"}
-        known = read_subjects(subjects, count_rows(X))
-        people = find_subjects(unclaimed | unread, sites, known, unread)
-        for place, column in enumerate(columns):
-            columns[place] = without_rare_levels(column, read[column.name], people)
-            if len(columns[place].levels) < len(column.levels):
-                # A rare spelling of a common level now counts as that level.
-                read |= Reader().read(table, [columns[place]])
-        self.columns_: list[Column] = [
-            Column(each.name, "dropped")
-            if each.name in dropped
-            else reader.learnt(each)
-            for each in columns
-        ]
-        _warn(note.warning for note in reader.notes if note.column not in dropped)
-        return list(read.values()), people
+        columns = reader.infer_columns(table, kinds, self.columns or ())
+        parsed = reader.read(table, columns)
+        self._drop_or_warn(find_suspects(parsed, y, environments, subjects), keep)
+
+        # A level is rare if few subjects have it. Without `subjects`, a column of ids
+        # may tell who they are, even one that an earlier model has dropped.
+        not_kept = {name: v for name, v in parsed.items() if name not in keep}
+        dropped_before = {c.name: table[c.name] for c in columns if c.kind == "dropped"}
+        subject_codes = find_subjects(
+            not_kept | dropped_before,
+            environments,
+            read_subjects(subjects, count_rows(X)),
+            dropped_before,
+        )
+
+        self.columns_: list[Column] = []
+        for column in columns:
+            common = without_rare_levels(column, parsed[column.name], subject_codes)
+            if len(common.levels) < len(column.levels):
+                # A rare variant of a common level counts as that level from here on.
+                parsed |= Reader().read(table, [common])
+            if column.name in self.dropped_columns_:
+                self.columns_.append(Column(column.name, "dropped"))
+            else:
+                self.columns_.append(reader.learnt(common))
+        _warn_of(
+            diagnostic.warning
+            for diagnostic in reader.diagnostics
+            if diagnostic.column not in self.dropped_columns_
+        )
+        return list(parsed.values()), subject_codes
+
+    def _read_new(self, X: MatrixLike, *silenced: str) -> list[NDArray[Any]]:
+        """Parse new rows as in `fit`. Warn, but not of the `silenced` topics."""
+        reader = Reader()
+        table = self._columns_by_name(X)
+        parsed = reader.read(table, self.columns_, exact=declared_kinds(X))
+        unsaid = {Topic.NA_AS_MISSING, *silenced}  # `fit` has explained "NA"
+        _warn_of(d.warning for d in reader.diagnostics if d.topic not in unsaid)
+        return list(parsed.values())
 
     def _named_in(self, parameter: str) -> list[str]:
+        """Return the columns that a parameter names, all of which X must have."""
         given = getattr(self, parameter)
-        names = [] if given is None else list(map(str, given))
-        if unknown := [name for name in names if name not in self._names]:
+        if given is None:
+            return []
+        names = list(map(str, given))
+        unknown = [name for name in names if name not in self._names]
+        if unknown:
             raise ValueError(
                 f"{parameter} names {format_names(unknown)}, but the columns are "
                 f"{format_names(self._names)}."
             )
         return names
 
-    def _judge(self, suspects: dict[str, Suspect], keep: list[str]) -> None:
-        """Warn of the columns that would mislead, and tell which of them to drop."""
-        messages, self.dropped_columns_ = [], dict[str, str]()
+    def _drop_or_warn(self, suspects: dict[str, Suspect], keep: list[str]) -> None:
+        """Warn of the columns that would mislead, and set `dropped_columns_`."""
+        self.dropped_columns_: dict[str, str] = {}
+        messages = []
         for name, suspect in suspects.items():
             if name in keep:
                 continue
@@ -129,97 +171,134 @@ class ReadsTables(BaseEstimator):
                 self.dropped_columns_[name] = suspect.reason
                 advice = " It is left out, unless keep (or --keep) names it."
             messages.append(f"The column {name!r} {suspect.reason}.{advice}")
-        _warn(messages)
+        _warn_of(messages)
 
     def _without_dropped(self, X: MatrixLike) -> MatrixLike:
-        """Return X for another model. An array keeps its places, with zeros there."""
+        """Return X for another model. An array keeps its width, with zeros there."""
         if not self.dropped_columns_:
             return X
         if self._is_named and hasattr(X, "columns"):
             return X[[c for c in X.columns if str(c) not in self.dropped_columns_]]
         is_kept = np.array([column.kind != "dropped" for column in self.columns_])
-        if sparse.issparse(X := self._check_table(X)):
+        X = self._check_table(X)
+        if sparse.issparse(X):
             return X.multiply(is_kept).tocsr()
-        return np.where(is_kept, X, np.zeros((), np.asarray(X).dtype))
+        zero = np.zeros((), np.asarray(X).dtype)
+        return np.where(is_kept, X, zero)
 
     def _check_table(self, X: MatrixLike) -> MatrixLike:
         """Return a frame as it is, and anything else as an array or a CSR matrix."""
-        if not hasattr(X, "columns"):
-            if isinstance(X, list | tuple | pd.Series) and isinstance(
-                next(iter(X), 0), str
-            ):
-                raise ValueError(
-                    "X is a list of texts, but a table is needed. Make them a column, "
-                    "as in pandas.DataFrame({'text': X}), or encode them first."
-                )
-            dtype = object if isinstance(X, list | tuple) else None
-            return check_array(
-                X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False
-            )
-        if not all(X.shape):
-            raise ValueError(f"X has the shape {X.shape}. Pass rows and columns.")
-        if twice := [name for name, n in Counter(map(str, X.columns)).items() if n > 1]:
+        if hasattr(X, "columns"):
+            _check_frame(X)
+            return X
+        is_sequence = isinstance(X, list | tuple | pd.Series)
+        if is_sequence and isinstance(next(iter(X), None), str):
             raise ValueError(
-                f"X has several columns named {format_names(twice)}. Rename them."
+                "X is a list of texts, but a table is needed. Make them a column, "
+                "as in pandas.DataFrame({'text': X}), or encode them first."
             )
-        return X
+        # NumPy would turn a list's numbers into strings if any cell is one.
+        dtype = object if isinstance(X, list | tuple) else None
+        return check_array(X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False)
 
-    def _table(self, X: MatrixLike) -> Columns:
-        """Return the raw columns of new rows, under the names of those in `fit`."""
+    def _columns_by_name(self, X: MatrixLike) -> Columns:
+        """Return the raw columns of new rows, in the order of those in `fit`."""
         X = self._check_table(X)
         if not (self._is_named and hasattr(X, "columns")):
             validate_data(self, X, reset=False, skip_check_array=True)
-            return self._in_order(X)
-        by_name = dict(zip(map(str, X.columns), _series(X), strict=True))
+            return self._columns_by_position(X)
+        by_name = dict(zip(column_names(X), _series_of(X), strict=True))
         needed = [column.name for column in self.columns_ if column.kind != "dropped"]
-        if missing := [name for name in needed if name not in by_name]:
+        absent = [name for name in needed if name not in by_name]
+        if absent:
             raise ValueError(
-                f"X lacks the columns {format_names(missing)}, which fit was given. "
+                f"X lacks the columns {format_names(absent)}, which fit was given. "
                 "Add them, with missing values if they are unknown."
             )
-        table = dict.fromkeys(self._names, np.empty(count_rows(X)))
-        return table | {name: by_name[name].to_numpy() for name in needed}
+        # Only the length of a dropped column is ever looked at.
+        placeholders = dict.fromkeys(self._names, np.empty(count_rows(X)))
+        return placeholders | {name: by_name[name].to_numpy() for name in needed}
 
-    def _in_order(self, X: MatrixLike) -> Columns:
+    def _columns_by_position(self, X: MatrixLike) -> Columns:
         if self._kept is not None:
-            columns = self._reduce(X)
+            columns = self._reduce_sparse(X)
         elif hasattr(X, "columns"):
-            columns = [series.to_numpy() for series in _series(X)]
+            columns = [series.to_numpy() for series in _series_of(X)]
+        elif sparse.issparse(X):
+            columns = list(X.toarray().T)
         else:
-            columns = list((X.toarray() if sparse.issparse(X) else X).T)
+            columns = list(X.T)
         return dict(zip(self._names, columns, strict=True))
 
-    def _fit_sparse(self, X: MatrixLike) -> None:
+    def _fit_sparse_reduction(self, X: MatrixLike) -> None:
         """Choose what stands for a matrix that would be too wide when dense."""
         self._kept = None
-        if (
-            sparse.issparse(X)
-            and X.shape[1] > _MOST_SPARSE_COLUMNS + _SPARSE_COMPONENTS
-        ):
-            self._kept = np.sort(fullest_columns(X, _MOST_SPARSE_COLUMNS))
-            svd = TruncatedSVD(_SPARSE_COMPONENTS, random_state=0)
-            self._components = svd.fit(_tamed(X)).components_.T.astype(
-                np.float32, order="C"
-            )
-            self._names = [self._names[i] for i in self._kept]
-            self._names += [f"component {i}" for i in range(self._components.shape[1])]
+        widest = _MOST_SPARSE_COLUMNS + _SPARSE_COMPONENTS
+        if not sparse.issparse(X) or X.shape[1] <= widest:
+            return
+        self._kept = np.sort(fullest_columns(X, _MOST_SPARSE_COLUMNS))
+        svd = TruncatedSVD(_SPARSE_COMPONENTS, random_state=0).fit(_arcsinh(X))
+        self._components = svd.components_.T.astype(np.float32, order="C")
+        self._names = [self._names[i] for i in self._kept]
+        self._names += [f"component {i}" for i in range(self._components.shape[1])]
 
-    def _reduce(self, X: MatrixLike) -> list[NDArray[Any]]:
+    def _reduce_sparse(self, X: MatrixLike) -> list[NDArray[Any]]:
         X = sparse.csr_array(X, dtype=np.float32)
-        return [*X[:, self._kept].toarray().T, *(_tamed(X) @ self._components).T]
+        fullest = X[:, self._kept].toarray()
+        components = _arcsinh(X) @ self._components
+        return [*fullest.T, *components.T]
 
 
-def _tamed(X: sparse.csr_array) -> sparse.csr_array:
-    """Keep gaps and wild values out of the components."""
+def reading_of(model: BaseEstimator) -> list[Column]:
+    """Return how a fitted model parses X's columns.
+
+    The list is empty unless one of skinv's table encoders is the first to get X.
+    """
+    steps, last = unwrap(model)
+    first = steps[0] if steps else last
+    if isinstance(first, ReadsTables):
+        return first.columns_
+    if hasattr(first, "adaptation_"):  # an adapted model hands X to its original
+        return reading_of(first.estimator)
+    if first is not model:  # a pipeline may start with another
+        return reading_of(first)
+    encoder = getattr(model, "encoder_", None)
+    if isinstance(encoder, ReadsTables):
+        return encoder.columns_
+    return []
+
+
+def column_names(X: MatrixLike) -> list[str]:
+    """Return a frame's names as strings, or "x0", "x1" and so on for an array."""
+    if hasattr(X, "columns"):
+        return list(map(str, X.columns))
+    return [f"x{i}" for i in range(X.shape[1])]
+
+
+def _check_frame(X: MatrixLike) -> None:
+    if 0 in X.shape:
+        raise ValueError(f"X has the shape {X.shape}. Pass rows and columns.")
+    repeated = [name for name, n in Counter(column_names(X)).items() if n > 1]
+    if repeated:
+        raise ValueError(
+            f"X has several columns named {format_names(repeated)}. Rename them."
+        )
+
+
+def _arcsinh(X: sparse.csr_array) -> sparse.csr_array:
+    """Compress outliers and zero missing values, which would dominate the SVD."""
     X = sparse.csr_array(X, dtype=np.float32, copy=True)
     X.data = np.arcsinh(np.nan_to_num(X.data, posinf=0, neginf=0))
     return X
 
 
-def _series(X: MatrixLike) -> Iterable[Any]:
-    return (series for _, series in X.items()) if hasattr(X, "items") else X
+def _series_of(frame: MatrixLike) -> Iterable[Any]:
+    if hasattr(frame, "items"):  # pandas
+        return (series for _, series in frame.items())
+    return frame  # polars iterates over its columns
 
 
-def _warn(messages: Iterable[str | None]) -> None:
-    for message in filter(None, messages):
-        warn(message, ColumnWarning, stacklevel=5)
+def _warn_of(messages: Iterable[str | None]) -> None:
+    for message in messages:
+        if message is not None:
+            warn(message, ColumnWarning, stacklevel=5)

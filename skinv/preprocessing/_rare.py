@@ -1,4 +1,11 @@
-"""Which texts are shared by enough subjects to be kept in a model."""
+"""Keep out of a model the texts that could identify a person.
+
+A saved model holds its categories' levels and its free text's n-grams. Each must be
+shared by several subjects, which is the minimum cell size rule of statistical
+disclosure control. The table encoder applies it in `fit`.
+
+`subjects` has a code for each row. Where it is None, each row is its own subject.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -15,7 +22,7 @@ from ._cells import Column
 
 
 def least_subjects(n_rows: int) -> int:
-    """Return how many subjects a level or an n-gram must rest on."""
+    """Return how many subjects must share a level or an n-gram."""
     if n_rows < 2 * MIN_CELL_SIZE:  # a toy example, with no room for two such levels
         return 2
     return MIN_CELL_SIZE
@@ -24,7 +31,7 @@ def least_subjects(n_rows: int) -> int:
 def without_rare_levels(
     column: Column, values: NDArray[Any], subjects: Indices | None
 ) -> Column:
-    """Keep the levels that enough subjects have. The `values` are read already."""
+    """Keep the levels that enough subjects have. The `values` are parsed already."""
     if column.kind != "text":
         return column
     codes, texts = pd.factorize(np.where(pd.isna(values), "", values))
@@ -36,24 +43,29 @@ def without_rare_levels(
 
 
 def common_ngrams(
-    texts: pd.Series, places: Indices, subjects: Indices | None, **options: Any
+    texts: pd.Series, text_of_row: Indices, subjects: Indices | None, **options: Any
 ) -> list[str]:
     """Return the n-grams that enough subjects have, in alphabetical order.
 
-    `places` has each row's place among the `texts`, or -1. The `options` define an
-    n-gram, as in `CountVectorizer`.
+    `text_of_row` has each row's place among the distinct `texts`, or -1. The `options`
+    define an n-gram, as in `CountVectorizer`.
     """
-    least = least_subjects(len(places))
+    least = least_subjects(len(text_of_row))
     if subjects is None:
-        subjects = np.arange(len(places))
-    pairs = pd.DataFrame({"text": places, "subject": subjects})[places >= 0]
+        subjects = np.arange(len(text_of_row))
+    pairs = pd.DataFrame({"text": text_of_row, "subject": subjects})
+    pairs = pairs[text_of_row >= 0].drop_duplicates()
     # Further subjects of a text can't change the answer.
-    pairs = pairs.drop_duplicates().groupby("text").head(least)
-    owners = pd.factorize(pairs["subject"])[0]
+    pairs = pairs.groupby("text").head(least)
+
+    # (subjects x texts) @ (texts x n-grams) tells which subject has which n-gram.
+    subject_codes = pd.factorize(pairs["subject"])[0]
     has_text = sparse.csr_array(
-        (np.ones(len(pairs)), (owners, pairs["text"])),
-        shape=(owners.max() + 1, len(texts)),
+        (np.ones(len(pairs)), (subject_codes, pairs["text"])),
+        shape=(subject_codes.max() + 1, len(texts)),
     )
     counter = CountVectorizer(**options)
-    has_ngram = has_text @ sparse.csr_array(counter.fit_transform(texts)) > 0
-    return counter.get_feature_names_out()[has_ngram.sum(axis=0) >= least].tolist()
+    ngram_counts = sparse.csr_array(counter.fit_transform(texts))
+    has_ngram = (has_text @ ngram_counts) > 0
+    is_common = has_ngram.sum(axis=0) >= least
+    return counter.get_feature_names_out()[is_common].tolist()

@@ -1,4 +1,10 @@
-"""Read one cell as people write it, and tell which habit it follows."""
+"""Parse single cells as people write them, such as $1,200, 76% and 31/01/24.
+
+Numbers and dates have a *format* that one cell may not reveal: the decimal mark ("."
+or ","), or the order of day, month and year (such as "dmy"). The parsers here are
+given the format, and the two `*_evidence` functions tell which formats some cells
+reveal. `_cells.Reader` weighs that evidence over a whole table.
+"""
 
 import re
 import unicodedata
@@ -6,56 +12,69 @@ from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-# A text for each habit that the texts show, and under None one that fits several.
+from .._core._types import Floats
+
+# For each format, a cell that fits it alone. Under None, a cell that fits several.
 Evidence = dict[str | None, str]
 
-# "None" and "-" are missing among numbers, but are often meant among words.
+# These mean "missing" in any column.
 MISSING_WORDS = {"?", "n/a", "#n/a", "nan", "null"}
-_BLANKS = {"", "-", "--", ".", "na", "none", *MISSING_WORDS}
-# An error such as #DIV/0!, an infinity, or the date 0000-00-00.
+# "None" and "-" mean that among numbers and dates, but are often a category.
+_MISSING_AMONG_NUMBERS = {"", "-", "--", ".", "na", "none", *MISSING_WORDS}
+# A spreadsheet's error such as #DIV/0!, an infinity, or the date 0000-00-00.
 _NO_VALUE = re.compile(r"#.*[!?]|[+-]?inf(inity)?|00+([-/.]00+){2}([ t][0:.]+)?")
 
-_OTHER_MARK = {".": ",", ",": "."}
-# By decimal mark: a number whose digits may be grouped in threes by the other mark.
+_THOUSANDS_MARK = {".": ",", ",": "."}  # by decimal mark
+# By decimal mark: a number whose digits may be grouped in threes.
 _NUMBERS = {
     mark: re.compile(
         rf"[+-]?(([1-9]\d{{0,2}}([{other} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
         r"(e[+-]?\d+)?"
     )
-    for mark, other in _OTHER_MARK.items()
+    for mark, other in _THOUSANDS_MARK.items()
 }
-_DURATION = re.compile(r"-?\d{1,5} days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?")
-_CLOCK = re.compile(
-    r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([AP])M)?"
-)
-_AS_BYTES = re.compile(r"^b'(.*)'$")
-_TRUTH = {"true": 1.0, "false": 0.0}
-_ONES = str.maketrans("023456789", "111111111")
+# No number is longer, and the limit keeps free text quick to reject.
+_LONGEST_NUMBER = 100
 # As accountants write a negative number: (1.5) or 1.5-.
-_DEBT = re.compile(r"\((.*)\)|(.*\d)-")
+_ACCOUNTING_NEGATIVE = re.compile(r"\((.*)\)|(.*\d)-")
+# As pandas writes a duration: 3 days 04:05:06.
+_DURATION = re.compile(r"-?\d{1,5} days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?")
+_TIME_OF_DAY = re.compile(
+    r"(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d(?:\.\d+)?))?(?: ?(?P<half>[AP])M)?"
+)
+_BYTES_LITERAL = re.compile(r"^b'(.*)'$")
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_DIGITS_TO_ONES = str.maketrans("023456789", "111111111")
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(st|nd|rd|th|\.)?"
 _TIME = r"(,?[ T]+\d\d?(:\d\d.{0,22}| ?[AP]M)?)?"
-_IN_FIGURES = re.compile(rf"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d){_TIME}")
-_SHORT_YEAR = re.compile(
+# 31/01/2024 or 1-2-24, whose parts could be in several orders.
+_NUMERIC_DATE = re.compile(
+    r"(?P<first>\d\d?)(?P<separator>[-/.]) ?(?P<second>\d\d?)(?P=separator) ?"
+    rf"(?P<third>\d{{4}}|\d\d)(?P<time>{_TIME})"
+)
+# 31-Jan-24, Jan 31, 24 or Jan-24.
+_NAMED_MONTH_AND_SHORT_YEAR = re.compile(
     rf"(?P<start>{_DAY}[- /]?{_MONTH}|{_MONTH}( {_DAY},|(?=[- ]\d\d$)))[- /]?"
     r"(?P<year>\d\d)\b",
     re.IGNORECASE,
 )
 # Forms that pandas doesn't know: 01/2024, 2024-Jan, and SAS's 31JAN2024:08:00.
-_RESPELT = {
+_REWRITES_FOR_PANDAS = {
     re.compile(r"^(0[1-9]|1[0-2])/((19|20)\d\d)$"): r"\2-\1",
     re.compile(rf"^(\d{{4}})[- ]({_MONTH})$", re.IGNORECASE): r"\2 \1",
     re.compile(r"(?<=[A-Za-z]\d{4}):"): " ",
 }
-_DATE = re.compile(
+# A year of four digits, which comes first or goes with the month's name.
+_UNAMBIGUOUS_DATE = re.compile(
     rf"(\d{{4}}([-/. ])(\d\d?|{_MONTH})\2\d\d?|\d{{4}}-\d\d|"
     r"([a-z]+day,? |(mon|tue|wed|thu|fri|sat|sun),? )?"
     rf"({_DAY}[- /.]?{_MONTH}|{_MONTH}([- /] ?{_DAY})?)( [\d:]{{8}}( UTC| GMT)?)?"
@@ -64,8 +83,10 @@ _DATE = re.compile(
 )
 # As in spreadsheets, a year of two digits lies in the hundred years from this one.
 _FIRST_YEAR = 1930
-# A spreadsheet stores a date as the days from this one. These are 1927 to 2119.
-_DAY_ZERO, _SERIALS = datetime(1899, 12, 30), (10_000, 80_000)
+# A spreadsheet stores a date as a serial number: the days since this one.
+_SERIAL_EPOCH = datetime(1899, 12, 30)
+# The serial numbers that are taken for dates, which are those of 1927 to 2119.
+_SERIAL_RANGE = (10_000, 80_000)
 
 
 class Labelled(float):
@@ -74,13 +95,15 @@ class Labelled(float):
     label: str
 
     def __new__(cls, code: float, label: str) -> Self:
-        (cell := super().__new__(cls, code)).label = label
+        cell = super().__new__(cls, code)
+        cell.label = label
         return cell
 
 
-def as_text(cell: Any) -> str:
-    """Spell a cell as a CSV file would."""
-    cell = cell.label if isinstance(cell, Labelled) else cell
+def as_text(cell: object) -> str:
+    """Write a cell as a CSV file would: 3.0 as 3, and midnight as its date."""
+    if isinstance(cell, Labelled):
+        cell = cell.label
     if isinstance(cell, float | np.floating) and cell.is_integer():
         cell = int(cell)
     elif isinstance(cell, datetime) and cell.time() == time():
@@ -89,146 +112,209 @@ def as_text(cell: Any) -> str:
 
 
 def loosely(text: str) -> str:
-    """Undo what another program or typist does to Yes, to TRUE, to 007 and to 3.0."""
-    text = _AS_BYTES.sub(r"\1", text)
+    """Return a normal form, under which variants of one category are equal.
+
+    It undoes what another program or typist does to Yes, to TRUE, to 007 and to 3.0.
+    """
+    text = _BYTES_LITERAL.sub(r"\1", text)
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     if text.isdigit():  # a float would lose the end of a long code
         return text.lstrip("0") or "0"
     try:
-        number = float(_TRUTH.get(text, text))
+        number = float(_BOOLEANS.get(text, text))
     except ValueError:
         return text
-    return as_text(number) if number.is_integer() else f"{number:.7g}"
+    if number.is_integer():
+        return as_text(number)
+    return f"{number:.7g}"  # the digits that survive a float32
 
 
-def is_gap(cell: Any) -> bool:
+def is_missing(cell: object) -> bool:
     """Tell whether a cell among numbers or dates plainly has no value."""
     if not isinstance(cell, str):
         return isinstance(cell, float | np.floating) and bool(np.isinf(cell))
-    return (text := cell.lower()) in _BLANKS or bool(_NO_VALUE.fullmatch(text))
+    text = cell.lower()
+    return text in _MISSING_AMONG_NUMBERS or bool(_NO_VALUE.fullmatch(text))
 
 
-def to_number(cell: Any, mark: str, per_cent: int = 100) -> float:
-    """Return NaN for a cell that is no number. Durations and times are in seconds."""
+def to_number(cell: object, decimal: str, percent_divisor: int = 100) -> float:
+    """Return a cell's number, or NaN. Durations and times of day are in seconds."""
     if isinstance(cell, float):  # the commonest, and far quicker to tell than Real
         return cell
-    if not isinstance(cell := str(cell) if isinstance(cell, time) else cell, str):
-        if isinstance(cell, timedelta | np.timedelta64):
-            return pd.Timedelta(cell).total_seconds()
-        return float(cell) if isinstance(cell, Real | Decimal | np.bool_) else np.nan
-    if _OTHER_MARK[mark] not in cell and "_" not in cell:
+    if isinstance(cell, time):
+        cell = str(cell)
+    if isinstance(cell, str):
+        return _text_to_number(cell, decimal, percent_divisor)
+    if isinstance(cell, timedelta | np.timedelta64):
+        return pd.Timedelta(cell).total_seconds()
+    if isinstance(cell, Real | Decimal | np.bool_):
+        return float(cell)
+    return np.nan
+
+
+def _text_to_number(text: str, decimal: str, percent_divisor: int) -> float:
+    # Most cells are plain. Python would also accept 1_000, which is rather a code.
+    if _THOUSANDS_MARK[decimal] not in text and "_" not in text:
         try:
-            return float(cell.replace(mark, "."))
+            return float(text.replace(decimal, "."))
         except ValueError:
             pass
-    if _DURATION.fullmatch(cell):
-        return pd.Timedelta(cell).total_seconds()
-    if clock := _CLOCK.fullmatch(cell):
-        hour, minute, second = (float(part or 0) for part in clock.groups()[:3])
-        hour = hour % 12 + 12 * (clock[4] == "P") if clock[4] else hour
-        return 3600 * hour + 60 * minute + second
-    text = " ".join(unicodedata.normalize("NFKC", cell[:100]).lower().split())
+    if _DURATION.fullmatch(text):
+        return pd.Timedelta(text).total_seconds()
+    clock = _TIME_OF_DAY.fullmatch(text)
+    if clock:
+        return _seconds_since_midnight(clock)
+
+    # What is left may have a currency, a percent sign or grouped digits.
+    text = unicodedata.normalize("NFKC", text[:_LONGEST_NUMBER])
+    text = " ".join(text.lower().split())
     text = text.replace("\N{MINUS SIGN}", "-").replace("\u2019", "'")
-    if debt := _DEBT.fullmatch(text):
-        text = f"-{debt[1] or debt[2]}"
+    negative = _ACCOUNTING_NEGATIVE.fullmatch(text)
+    if negative:
+        text = f"-{negative[1] or negative[2]}"
     bare = re.sub(r"^-[$€£¥] ?", "-", text).strip(" %$€£¥")
-    if not _NUMBERS[mark].fullmatch(bare):
-        return _TRUTH.get(text, np.nan)
-    number = float(re.sub(rf"[^\de+{mark}-]", "", bare).replace(mark, "."))
-    return number / per_cent if "%" in text else number
+    if not _NUMBERS[decimal].fullmatch(bare):
+        return _BOOLEANS.get(text, np.nan)
+    ungrouped = re.sub(rf"[^\de+{decimal}-]", "", bare)
+    number = float(ungrouped.replace(decimal, "."))
+    if "%" in text:
+        return number / percent_divisor
+    return number
 
 
-def to_numbers(cells: Sequence[Any], mark: str, per_cent: int = 100) -> NDArray[Any]:
-    numbers = np.array([to_number(cell, mark, per_cent) for cell in cells], float)
+def _seconds_since_midnight(clock: re.Match[str]) -> float:
+    hour = float(clock["hour"])
+    if clock["half"] == "A":
+        hour = hour % 12
+    elif clock["half"] == "P":
+        hour = hour % 12 + 12
+    return 3600 * hour + 60 * float(clock["minute"]) + float(clock["second"] or "0")
+
+
+def to_numbers(
+    cells: Sequence[object], decimal: str, percent_divisor: int = 100
+) -> Floats:
+    """Return each cell's number, with NaN for one that is no finite number."""
+    numbers = np.array([to_number(c, decimal, percent_divisor) for c in cells], float)
     return np.where(np.isinf(numbers), np.nan, numbers)
 
 
 def decimal_evidence(texts: Iterable[str]) -> Evidence:
+    """Find the decimal marks that the texts reveal: 1,5 does, and 1,500 doesn't."""
     # Texts that differ in their digits alone say the same, but for a leading zero.
-    shapes = {
-        (text.translate(_ONES), text.lstrip("+-$€£¥ ")[:1] == "0"): text
-        for text in reversed(list(texts))
-        if "." in text or "," in text
-    }
-    found: Evidence = {}
-    for text in shapes.values():
-        if marks := [m for m in _OTHER_MARK if not np.isnan(to_number(text, m))]:
-            found[marks[0] if len(marks) == 1 else None] = text
-    return found
+    # So only the first text of each pattern is parsed.
+    by_pattern = {}
+    for text in reversed(list(texts)):
+        if "." in text or "," in text:
+            has_leading_zero = text.lstrip("+-$€£¥ ").startswith("0")
+            by_pattern[text.translate(_DIGITS_TO_ONES), has_leading_zero] = text
+    evidence: Evidence = {}
+    for text in by_pattern.values():
+        marks = [mark for mark in ".," if not np.isnan(to_number(text, mark))]
+        if len(marks) == 1:
+            evidence[marks[0]] = text
+        elif marks:
+            evidence[None] = text
+    return evidence
 
 
 def date_evidence(texts: Iterable[str]) -> Evidence:
-    found: Evidence = {}
+    """Find the orders that the texts reveal: 31/01/24 does, and 02/01/24 doesn't."""
+    evidence: Evidence = {}
     for text in texts:
-        if parts := _in_figures(text):
-            first, second = int(parts[1]), int(parts[3])
-            if 0 < min(first, second) <= 12 < max(first, second) <= 31:
-                found.setdefault("dmy" if first > 12 else "mdy", text)
-            elif first != second and max(first, second) <= 12:
-                found.setdefault(None, text)
-    return found
+        parts = _match_numeric_date(text)
+        if not parts:
+            continue
+        first = int(parts["first"])
+        second = int(parts["second"])
+        if 0 < second <= 12 < first <= 31:
+            evidence.setdefault("dmy", text)
+        elif 0 < first <= 12 < second <= 31:
+            evidence.setdefault("mdy", text)
+        elif first != second and max(first, second) <= 12:
+            evidence.setdefault(None, text)
+    return evidence
 
 
 def has_short_year(text: str) -> bool:
-    parts = _in_figures(text)
-    return len(parts[4]) == 2 if parts else bool(_SHORT_YEAR.match(text))
+    """Tell whether a text is a date whose year has only two digits."""
+    parts = _match_numeric_date(text)
+    if parts:
+        return len(parts["third"]) == 2
+    return bool(_NAMED_MONTH_AND_SHORT_YEAR.match(text))
 
 
-def to_dates(cells: Sequence[Any], order: str) -> NDArray[np.datetime64]:
-    """Return NaT for a cell that is no date. A time with a zone becomes UTC."""
-    texts = np.array([_without_doubt(cell, order) for cell in cells], dtype=object)
+def to_dates(cells: Sequence[object], order: str) -> NDArray[np.datetime64]:
+    """Return each cell's date, or NaT. A time with a zone becomes UTC."""
+    texts = np.array([_unambiguous_date(cell, order) for cell in cells], dtype=object)
     dates = np.full(len(texts), np.datetime64("NaT", "us"))
     for form in ("ISO8601", "mixed"):  # the first is far quicker
-        if (left := np.isnat(dates) & pd.notna(texts)).any():
-            read = pd.to_datetime(texts[left], errors="coerce", format=form, utc=True)
-            dates[left] = read.tz_localize(None).to_numpy()
+        is_left = np.isnat(dates) & pd.notna(texts)
+        if is_left.any():
+            read = pd.to_datetime(
+                texts[is_left], errors="coerce", format=form, utc=True
+            )
+            dates[is_left] = read.tz_localize(None).to_numpy()
     return dates
 
 
-def from_serial(cell: Any) -> datetime | None:
-    """Return the date that a spreadsheet means by a number such as 45315."""
-    if _SERIALS[0] <= (days := to_number(cell, ".")) <= _SERIALS[1] and ":" not in str(
-        cell
-    ):
-        return _DAY_ZERO + timedelta(seconds=round(days * 86_400))
+def from_serial(cell: object) -> datetime | None:
+    """Return the date that a spreadsheet means by a serial number such as 45315."""
+    days = to_number(cell, ".")
+    lowest, highest = _SERIAL_RANGE
+    # The seconds of a time of day, such as 12:30, fall in the same range.
+    if not lowest <= days <= highest or ":" in str(cell):
+        return None
+    return _SERIAL_EPOCH + timedelta(seconds=round(days * 86_400))
+
+
+def looks_like_date(cell: object) -> bool:
+    """Tell whether a cell is meant as a date, as 2021-02-30 and 45315 may be."""
+    return bool(_unambiguous_date(cell, "dmy") or from_serial(cell))
+
+
+def _match_numeric_date(text: str) -> re.Match[str] | None:
+    parts = _NUMERIC_DATE.fullmatch(text)
+    if parts and parts["separator"] == ".":
+        digits = parts["first"] + parts["second"] + parts["third"]
+        if len(digits) < len("ddmmyy"):  # a version, such as 1.2.10
+            return None
+    return parts
+
+
+def _unambiguous_date(cell: object, order: str) -> str | None:
+    """Rewrite a date so that pandas needn't guess. Anything else gives None."""
+    if isinstance(cell, pd.Period):
+        cell = cell.start_time
+    if isinstance(cell, date | np.datetime64):
+        return str(cell)
+    if not isinstance(cell, str):
+        return None
+    text = cell
+    if order == "ydm":  # which only models of the first file formats have
+        text = re.sub(r"^(\d{4})\D(\d\d?)\D(\d\d?)", r"\1-\3-\2", text)
+
+    parts = _match_numeric_date(text)
+    if parts:
+        found = dict(zip(order, parts.group("first", "second", "third"), strict=True))
+        if int(found["m"]) > 12 or len(found["d"]) > 2:
+            return None
+        clock = parts["time"].lstrip(",")
+        return f"{_full_year(found['y'])}-{found['m']:0>2}-{found['d']:0>2}{clock}"
+
+    parts = _NAMED_MONTH_AND_SHORT_YEAR.match(text)
+    if parts:
+        text = f"{parts['start']} {_full_year(parts['year'])}{text[parts.end() :]}"
+    if _UNAMBIGUOUS_DATE.fullmatch(text):
+        return text
+    for pattern, replacement in _REWRITES_FOR_PANDAS.items():
+        text = pattern.sub(replacement, text)
+    if _UNAMBIGUOUS_DATE.fullmatch(text):
+        return text
     return None
 
 
-def looks_dated(cell: Any) -> bool:
-    """Tell whether it is meant as a date, as 2021-02-30 and 45315 may be."""
-    return bool(_without_doubt(cell, "dmy") or from_serial(cell))
-
-
-def _in_figures(text: str) -> re.Match[str] | None:
-    parts = _IN_FIGURES.fullmatch(text)
-    is_version = parts and parts[2] == "." and len(parts[1] + parts[3] + parts[4]) < 6
-    return None if is_version else parts
-
-
-def _without_doubt(cell: Any, order: str) -> str | None:
-    """Spell a date so that pandas needn't guess. Anything else gives None."""
-    if isinstance(cell, pd.Period):
-        cell = cell.start_time
-    if not isinstance(cell, str):
-        return str(cell) if isinstance(cell, date | np.datetime64) else None
-    if order == "ydm":
-        cell = re.sub(r"^(\d{4})\D(\d\d?)\D(\d\d?)", r"\1-\3-\2", cell)
-    if parts := _in_figures(cell):
-        found = dict(zip(order, parts.group(1, 3, 4), strict=True))
-        if int(found["m"]) > 12 or len(found["d"]) > 2:
-            return None
-        clock = (parts[5] or "").lstrip(",")
-        return f"{_in_full(found['y'])}-{found['m']:0>2}-{found['d']:0>2}{clock}"
-    if parts := _SHORT_YEAR.match(cell):
-        cell = f"{parts['start']} {_in_full(parts['year'])}{cell[parts.end() :]}"
-    if _DATE.fullmatch(cell):
-        return cell
-    for form, spelt in _RESPELT.items():
-        cell = form.sub(spelt, cell)
-    return cell if _DATE.fullmatch(cell) else None
-
-
-def _in_full(year: str) -> int:
-    return (
-        int(year) if len(year) == 4 else _FIRST_YEAR + (int(year) - _FIRST_YEAR) % 100
-    )
+def _full_year(year: str) -> int:
+    if len(year) == 4:
+        return int(year)
+    return _FIRST_YEAR + (int(year) - _FIRST_YEAR) % 100

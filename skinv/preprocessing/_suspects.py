@@ -1,171 +1,283 @@
-"""Notice columns that would mislead a model."""
+"""Screen a table for columns that would mislead a model.
 
+There are two sorts. *Target leakage* is a column that gives the outcome away, since it
+copies the target or was recorded after it. An *identifier* names the row, the subject
+or the environment, and says nothing of a new one. The table encoder warns of both, the
+automatic estimators drop those that are certain, and `validate` reports them.
+"""
+
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.stats import rankdata
 
 from .._core._columns import fields_of
 from .._core._text import printable
-from .._core._types import Indices
+from .._core._types import Indices, Mask
 from ._cells import Columns
 from ._identifiers import (
-    follows_subjects,
-    is_like_an_id,
+    is_one_to_one,
     is_prose,
-    labelling_columns,
-    match,
-    may_name_subjects,
-    names_subjects,
+    is_subject_id,
+    looks_like_id,
+    matches_subjects,
+    may_be_subject_id,
+    possible_id_columns,
 )
 
-_SAMPLE_CELLS, _MIN_ROWS, _MIN_RARE_ROWS = 2_000_000, 30, 5
-_GAP_RISK = 1e-10
-_COPY = "copies the target, so every score will flatter the model"
-_NEAR_COPY = "all but copies the target, so every score may flatter the model"
-_GAPS = "{} only where the target is {}, so it may have been recorded after the outcome"
-_SITE = "only names the environment, so a new one will have a value never seen"
-_ID = "looks like an id, which says nothing of a new row"
-_SUBJECT = "only names the subject, which says nothing of a new one"
-_REPEATS = (
-    "looks like the id of a subject who has several rows; if it is, pass it as "
-    "subjects (or --subjects), or every interval will be too narrow"
-)
+# Limits of time: a larger table is judged by a sample of its rows.
+_SAMPLE_CELLS = 2_000_000
+_LEAST_SAMPLE_ROWS = 5000
+_LEAST_ROWS = 30
+_MOST_CLASSES = 30
+_LEAST_RARE_ROWS = 5
+_MOST_CHANCE = 1e-10
+_LEAST_SHARE_OF_CLASS = 0.2
+_LEAST_SHARE_OF_RANGE = 0.9
+_NEAR_COPY_CORRELATION = 0.9999
+_LEAST_FILLED_ID = 0.9
+
+
+class Flaw(Enum):
+    """What is wrong with a column. `_REASONS` spells each one out."""
+
+    COPY = auto()
+    NEAR_COPY = auto()
+    RECORDED_AFTER_OUTCOME = auto()
+    ENVIRONMENT_ID = auto()
+    ROW_ID = auto()
+    SUBJECT_ID = auto()
+    UNDECLARED_SUBJECT_ID = auto()
+
+
+_LEAKS = {Flaw.COPY, Flaw.NEAR_COPY, Flaw.RECORDED_AFTER_OUTCOME}
+_REASONS = {
+    Flaw.COPY: "copies the target, so every score will flatter the model",
+    Flaw.NEAR_COPY: "all but copies the target, so every score may flatter the model",
+    Flaw.RECORDED_AFTER_OUTCOME: (
+        "{detail}, so it may have been recorded after the outcome"
+    ),
+    Flaw.ENVIRONMENT_ID: (
+        "only names the environment, so a new one will have a value never seen"
+    ),
+    Flaw.ROW_ID: "looks like an id, which says nothing of a new row",
+    Flaw.SUBJECT_ID: "only names the subject, which says nothing of a new one",
+    Flaw.UNDECLARED_SUBJECT_ID: (
+        "looks like the id of a subject who has several rows; if it is, pass it as "
+        "subjects (or --subjects), or every interval will be too narrow"
+    ),
+}
 
 
 class Suspect(NamedTuple):
-    """`reason` follows the column's name. A certain one is best not learnt from."""
+    """The finding about one flagged column."""
 
-    reason: str
-    is_certain: bool
+    flaw: Flaw
+    is_certain: bool  # sure enough to drop the column without asking
+    detail: str = ""  # for the reason
+
+    @property
+    def reason(self) -> str:
+        """The part of a sentence that follows the column's name."""
+        return _REASONS[self.flaw].format(detail=self.detail)
 
     @property
     def leaks(self) -> bool:
-        return self.reason not in (_SITE, _ID, _SUBJECT, _REPEATS)
+        """Whether it is target leakage, rather than an identifier."""
+        return self.flaw in _LEAKS
 
     @property
     def advice(self) -> str:
-        return "" if self.reason == _REPEATS else " Drop that column."
+        """A sentence to append to the reason, unless that has its own advice."""
+        if self.flaw is Flaw.UNDECLARED_SUBJECT_ID:
+            return ""
+        return " Drop that column."
 
 
 def sample_rows(n_rows: int, n_columns: int) -> Indices:
+    """Return all rows of a small table, and always the same sample of a large one."""
+    n_sampled = max(_LEAST_SAMPLE_ROWS, _SAMPLE_CELLS // n_columns)
     rows = np.random.default_rng(0).permutation(n_rows)
-    return np.sort(rows[: max(5000, _SAMPLE_CELLS // n_columns)])
+    return np.sort(rows[:n_sampled])
 
 
 def find_suspects(
     columns: Columns,
     y: NDArray[Any] | None = None,
     environments: Indices | None = None,
-    subjects: Any = None,
+    subjects: ArrayLike | None = None,
 ) -> dict[str, Suspect]:
-    """Judge columns whose cells are read. `subjects` is as the user gave it."""
+    """Return what is wrong with each flagged column, by name.
+
+    The `columns` are parsed already, and `subjects` is as the user gave it. The checks
+    that need y or the `environments` are skipped without them.
+    """
+    # A sample would lose most of a subject's repeats, so this sees all rows.
+    found = _find_subject_ids(columns, y, environments, subjects)
+
     n_rows = len(next(iter(columns.values())))
     rows = sample_rows(n_rows, len(columns))
-    found = _subject_columns(columns, y, environments, subjects)
-    y, environments = (None if v is None else v[rows] for v in (y, environments))
-    found |= {
-        name: suspect
-        for each in ([None] if y is None else fields_of(y))
-        for name, values in columns.items()
-        if (
-            suspect := _judge(
-                name, values[rows], each, environments, len(rows) / n_rows
-            )
-        )
-    }
-    if sum(each.is_certain for each in found.values()) == len(columns):
-        # Nothing else is left to learn from, as in a toy example.
-        return {name: Suspect(each.reason, False) for name, each in found.items()}
+    sampled_share = len(rows) / n_rows
+    if environments is not None:
+        environments = environments[rows]
+    # A time to an event has two fields, and a column may copy either.
+    targets = [None] if y is None else fields_of(y[rows])
+    for target in targets:
+        for name, values in columns.items():
+            suspect = _screen(name, values[rows], target, environments, sampled_share)
+            if suspect is not None:
+                found[name] = suspect
+
+    n_certain = sum(suspect.is_certain for suspect in found.values())
+    if n_certain == len(columns):  # dropping them would leave nothing to learn from
+        return {name: each._replace(is_certain=False) for name, each in found.items()}
     return found
 
 
-def _subject_columns(
-    columns: Columns, y: Any, sites: Any, subjects: Any
+def _find_subject_ids(
+    columns: Columns,
+    y: NDArray[Any] | None,
+    environments: Indices | None,
+    subjects: ArrayLike | None,
 ) -> dict[str, Suspect]:
-    """Find the columns that follow the `subjects`, or else those that may be some."""
+    """Find the columns that repeat the `subjects`, or else those that may be some."""
     found = {}
-    for name, values in labelling_columns(columns).items():
+    for name, values in possible_id_columns(columns).items():
         if subjects is not None:
-            if follows_subjects(name, values, subjects):
-                found[name] = Suspect(_SUBJECT, True)
-        elif names_subjects(name, values, sites) and not is_prose(values):
-            found[name] = Suspect(_REPEATS, True)
-        elif y is not None and may_name_subjects(name, values, y, sites):
-            found[name] = Suspect(_REPEATS, False)
+            if matches_subjects(name, values, subjects):
+                found[name] = Suspect(Flaw.SUBJECT_ID, is_certain=True)
+        elif is_subject_id(name, values, environments) and not is_prose(values):
+            found[name] = Suspect(Flaw.UNDECLARED_SUBJECT_ID, is_certain=True)
+        elif y is not None and may_be_subject_id(name, values, y, environments):
+            found[name] = Suspect(Flaw.UNDECLARED_SUBJECT_ID, is_certain=False)
     return found
 
 
-def _judge(
-    name: str, values: NDArray[Any], y: Any, environments: Any, share: float
+def _screen(
+    name: str,
+    values: NDArray[Any],
+    y: NDArray[Any] | None,
+    environments: Indices | None,
+    sampled_share: float,
 ) -> Suspect | None:
-    """Say what is wrong with a column, from that share of its rows."""
-    codes, uniques = pd.factorize(values)
-    n_known = np.sum(is_known := codes >= 0)
-    if y is not None and (gaps := _telling_gaps(codes, y, environments)):
-        return gaps
-    if n_known < _MIN_ROWS or len(uniques) < 2:
+    """Return the first flaw of one column, of which that share of the rows is given."""
+    codes, distinct = pd.factorize(values)
+    if y is not None:
+        suspect = _recorded_after_outcome(codes, y, environments)
+        if suspect is not None:
+            return suspect
+
+    is_known = codes >= 0
+    n_known = is_known.sum()
+    if n_known < _LEAST_ROWS or len(distinct) < 2:
         return None
-    if y is not None and (copy := _copy(values[is_known], y[is_known])):
-        return copy
-    if environments is not None and match(codes[is_known], environments[is_known]):
-        return Suspect(_SITE, False)
-    is_unique = len(uniques) == n_known > 0.9 * len(values)
-    if is_unique and is_like_an_id(name, uniques, share):
-        return Suspect(_ID, True)
+    if y is not None:
+        suspect = _relabelled_copy(codes[is_known], y[is_known])
+        if suspect is None:
+            suspect = _monotone_copy(values[is_known], y[is_known])
+        if suspect is not None:
+            return suspect
+    if environments is not None and is_one_to_one(
+        codes[is_known], environments[is_known]
+    ):
+        return Suspect(Flaw.ENVIRONMENT_ID, is_certain=False)
+    is_filled = n_known > _LEAST_FILLED_ID * len(values)
+    is_unique = len(distinct) == n_known
+    if is_filled and is_unique and looks_like_id(name, distinct, sampled_share):
+        return Suspect(Flaw.ROW_ID, is_certain=True)
     return None
 
 
-def _telling_gaps(codes: Indices, y: NDArray[Any], sites: Any) -> Suspect | None:
-    """Find a column that is filled, or empty, for one outcome alone."""
-    if sites is not None:  # one that has a single outcome shows nothing
-        is_mixed = pd.Series(y).groupby(sites).transform("nunique").to_numpy() > 1
-        codes, y = codes[is_mixed], y[is_mixed]
-    is_known, counts = codes >= 0, np.bincount(codes + 1)
-    cases = {"has values": is_known, "is empty": ~is_known}
-    if (
-        len(counts) > _MIN_ROWS and counts.max() > len(codes) / 2
-    ):  # 0 may stand for none
-        cases["varies"] = is_known & (codes + 1 != counts.argmax())
-    for verb, rows in cases.items():
-        if rows.all() or not rows.any():
-            continue
-        seen, n = pd.unique(y[rows]), rows.sum()
-        if len(seen) == 1:
-            is_like, where = y == seen[0], printable(seen[0])
-        elif y.dtype.kind == "f" and len(seen) > 2:
-            low, high = seen.min(), seen.max()
-            is_like, where = (y >= low) & (y <= high), f"{low:.4g} to {high:.4g}"
-        else:
-            continue
-        is_beyond_chance = n * np.log(is_like.mean()) < np.log(_GAP_RISK)
-        if is_beyond_chance and n >= is_like.sum() * (0.2 if len(seen) == 1 else 0.9):
-            is_exact = len(seen) == 1 and n == is_like.sum()
-            return Suspect(_GAPS.format(verb, where), bool(is_exact))
+def _recorded_after_outcome(
+    codes: Indices, y: NDArray[Any], environments: Indices | None
+) -> Suspect | None:
+    """Find a column that is filled, or empty, for one outcome alone.
+
+    A date of death is an example. `codes` numbers its values, with -1 for missing.
+    """
+    if environments is not None:
+        # An environment with a single outcome would make any column that it alone
+        # records, or lacks, look like this.
+        n_outcomes = pd.Series(y).groupby(environments).transform("nunique")
+        has_several = n_outcomes.to_numpy() > 1
+        codes = codes[has_several]
+        y = y[has_several]
+
+    is_known = codes >= 0
+    patterns = [("has values", is_known), ("is empty", ~is_known)]
+    # A measurement with one value in most rows, such as 0, may use it for "none".
+    counts = np.bincount(codes + 1)
+    if len(counts) > _MOST_CLASSES and counts.max() > len(codes) / 2:
+        commonest = counts.argmax() - 1
+        patterns.append(("varies", is_known & (codes != commonest)))
+
+    for verb, has_pattern in patterns:
+        suspect = _confined_to_outcome(has_pattern, y, verb)
+        if suspect is not None:
+            return suspect
     return None
 
 
-def _copy(values: NDArray[Any], y: NDArray[Any]) -> Suspect | None:
-    """Find the target under other labels, in another unit or on another scale."""
-    codes = pd.factorize(values)[0]
-    # Where rows are repeated, any two measurements give each other.
-    is_measured = y.dtype.kind in "iuf" and len(pd.unique(y)) > _MIN_ROWS
-    if match(codes, pd.factorize(y)[0]) and not is_measured:
-        # A few rare events could coincide with a rare value by chance.
-        n_rare = len(codes) - np.bincount(codes).max()
-        return Suspect(_COPY, bool(n_rare >= _MIN_RARE_ROWS))
+def _confined_to_outcome(
+    has_pattern: Mask, y: NDArray[Any], verb: str
+) -> Suspect | None:
+    """Test whether the rows with a pattern all have one class, or one range, of y."""
+    if has_pattern.all() or not has_pattern.any():
+        return None
+    seen = pd.unique(y[has_pattern])
+    if len(seen) == 1:
+        has_outcome = y == seen[0]
+        outcome = printable(seen[0])
+        least_share = _LEAST_SHARE_OF_CLASS
+    elif y.dtype.kind == "f" and len(seen) > 2:
+        has_outcome = (y >= seen.min()) & (y <= seen.max())
+        outcome = f"{seen.min():.4g} to {seen.max():.4g}"
+        least_share = _LEAST_SHARE_OF_RANGE
+    else:
+        return None
+
+    # The chance that so many rows, drawn at random, would all have that outcome.
+    n_rows = has_pattern.sum()
+    log_chance = n_rows * np.log(has_outcome.mean())
+    if log_chance >= np.log(_MOST_CHANCE) or n_rows < least_share * has_outcome.sum():
+        return None
+    is_copy = len(seen) == 1 and n_rows == has_outcome.sum()
+    detail = f"{verb} only where the target is {outcome}"
+    return Suspect(Flaw.RECORDED_AFTER_OUTCOME, bool(is_copy), detail)
+
+
+def _relabelled_copy(codes: Indices, y: NDArray[Any]) -> Suspect | None:
+    """Find the target's classes under other labels."""
+    # Where rows are repeated, any two measurements are one-to-one.
+    is_measurement = y.dtype.kind in "iuf" and len(pd.unique(y)) > _MOST_CLASSES
+    if is_measurement or not is_one_to_one(codes, pd.factorize(y)[0]):
+        return None
+    n_rare = len(codes) - np.bincount(codes).max()
+    return Suspect(Flaw.COPY, is_certain=bool(n_rare >= _LEAST_RARE_ROWS))
+
+
+def _monotone_copy(values: NDArray[Any], y: NDArray[Any]) -> Suspect | None:
+    """Find the target in another unit or on another scale, by Spearman's rho."""
     if y.dtype.kind not in "iuf" or values.dtype.kind not in "iuf":
         return None
     is_finite = np.isfinite(values) & np.isfinite(y)
-    ranks, of_y = rankdata(values[is_finite]), rankdata(y[is_finite])
-    if len(ranks) < _MIN_ROWS or not (np.ptp(ranks) and np.ptp(of_y)):
+    value_ranks = rankdata(values[is_finite])
+    target_ranks = rankdata(y[is_finite])
+    if len(value_ranks) < _LEAST_ROWS:
         return None
-    if abs(correlation := np.corrcoef(ranks, of_y)[0, 1]) <= 0.9999:
+    if np.ptp(value_ranks) == 0 or np.ptp(target_ranks) == 0:
         return None
+    correlation = np.corrcoef(value_ranks, target_ranks)[0, 1]
+    if abs(correlation) <= _NEAR_COPY_CORRELATION:
+        return None
+
     # Yesterday's price comes as close, but only a copy keeps the order of all rows.
-    of_y *= np.sign(correlation)
-    if np.all(np.diff(of_y[np.lexsort([of_y, ranks])]) >= 0):
-        return Suspect(_COPY, True)
-    return Suspect(_NEAR_COPY, False)
+    # Rounding may tie some of its values, so ties are put in the target's order.
+    target_ranks *= np.sign(correlation)
+    order = np.lexsort([target_ranks, value_ranks])
+    if np.all(np.diff(target_ranks[order]) >= 0):
+        return Suspect(Flaw.COPY, is_certain=True)
+    return Suspect(Flaw.NEAR_COPY, is_certain=False)

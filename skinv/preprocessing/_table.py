@@ -1,4 +1,7 @@
-"""A raw table's typed columns and the doubts about them, for reports."""
+"""Parse a raw table or a target in one call, without fitting an encoder.
+
+The reports use this to see the same numbers, dates and texts as a model would.
+"""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -12,48 +15,62 @@ from .._core._types import MatrixLike
 from .._outcomes import holds_amounts
 from ..exceptions import ColumnWarning
 from ._cells import Column, Columns, Reader
-from ._notes import Note
+from ._diagnostics import Diagnostic, Topic
 
 
 class TypedTable(NamedTuple):
-    """The columns hold float64, datetime64[us], or texts with None for a gap."""
+    """A parsed table."""
 
-    columns: Columns
-    doubts: list[Note]
+    columns: Columns  # float64, datetime64[us], or strings with None for missing
+    doubts: list[Diagnostic]  # what the parser had to assume or leave out
 
 
 def read_table(X: MatrixLike, known: Iterable[Column] = ()) -> TypedTable:
-    """Read a frame, a dense array or a list of rows as an encoder would in `fit`.
+    """Parse a frame, a dense array or a list of rows as an encoder would in `fit`.
 
-    `known` is a fitted model's reading, whose dropped columns come back empty.
+    `known` says how a fitted model parses its columns. Those that it has dropped come
+    back empty.
     """
-    reader, table, kinds = Reader(), dict(raw_columns(X)), declared_kinds(X)
-    read = reader.read(table, reader.choose_all(table, kinds, known))
-    return TypedTable({name: plain(v) for name, v in read.items()}, reader.notes)
+    reader = Reader()
+    table = dict(raw_columns(X))
+    columns = reader.infer_columns(table, declared_kinds(X), known)
+    parsed = reader.read(table, columns)
+    typed = {name: with_standard_dtype(values) for name, values in parsed.items()}
+    return TypedTable(typed, reader.diagnostics)
 
 
 def read_amounts(y: Any, task: str) -> Any:
-    """Read a regression's target that is written as text, such as $1,200 or 76%."""
-    values = np.asarray(y if holds_amounts(task) else None)
+    """Parse a regression's target that is written as text, such as $1,200 or 76%.
+
+    Any other target comes back as it is.
+    """
+    if not holds_amounts(task):
+        return y
+    values = np.asarray(y)
     if values.dtype.kind not in "OUS" or values.ndim != 1:
         return y
     reader = Reader()
     amounts = reader.read({"y": values}, [Column("y", "numbers")])["y"]
-    for note in reader.notes:
-        if note.topic in ("stray", "unread"):
+    for diagnostic in reader.diagnostics:
+        if diagnostic.topic in (Topic.SOME_UNPARSED, Topic.ALL_UNPARSED):
             raise ValueError(
-                f"y holds {note.value!r}, which is no number. Correct such rows, or "
-                "use a classifier."
+                f"y holds {diagnostic.value!r}, which is no number. Correct such rows, "
+                "or use a classifier."
             )
-        warn(f"{note.finding}. If that is wrong, convert y.", ColumnWarning, 4)
+        message = f"{diagnostic.finding}. If that is wrong, convert y."
+        warn(message, ColumnWarning, stacklevel=4)
     return amounts
 
 
 def declared_kinds(X: MatrixLike) -> dict[str, str]:
+    """Return the kind "categories" for each of a frame's categorical columns."""
     return {str(X.columns[i]): "categories" for i in categorical_columns(X)}
 
 
-def plain(values: NDArray[Any]) -> NDArray[Any]:
+def with_standard_dtype(values: NDArray[Any]) -> NDArray[Any]:
+    """Return numbers as float64, with NaN for infinity, and dates in microseconds."""
     if values.dtype.kind in "biuf":
         return np.where(np.isfinite(values), values.astype(np.float64), np.nan)
-    return values.astype("M8[us]") if values.dtype.kind == "M" else values
+    if values.dtype.kind == "M":
+        return values.astype("M8[us]")
+    return values

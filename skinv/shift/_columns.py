@@ -18,7 +18,7 @@ from .._core._types import Floats, Mask, MatrixLike
 from .._reporting._page import Table
 from ..exceptions import ColumnWarning
 from ..preprocessing import read_table
-from ..preprocessing._notes import Note
+from ..preprocessing._diagnostics import Diagnostic
 from ._levels import level_differences
 
 # By environment: the share of its rows that have the problem, and its p-value.
@@ -41,7 +41,7 @@ class ColumnComparison:
     uneven: Table
     unlike: Table
     gap_shares: Floats
-    doubts: list[Note]
+    doubts: list[Diagnostic]
 
     @classmethod
     def of(cls, X: MatrixLike, sites: Sites) -> Self:
@@ -82,7 +82,7 @@ class ColumnComparison:
         )
 
 
-def warn_of(doubts: list[Note]) -> None:
+def warn_of(doubts: list[Diagnostic]) -> None:
     for doubt in filter(lambda doubt: doubt.warning, doubts):
         message = f"{doubt.finding}. If that is wrong, convert the column."
         warnings.warn(message, ColumnWarning, stacklevel=4)
@@ -97,7 +97,7 @@ def known_rows(X: MatrixLike, places: Collection[int]) -> Iterator[tuple[int, Ma
             yield i, ~gaps
 
 
-def _read(X: MatrixLike) -> tuple[dict[str, NDArray[Any]], list[Note]]:
+def _read(X: MatrixLike) -> tuple[dict[str, NDArray[Any]], list[Diagnostic]]:
     """Return the columns as floats or categories, and any doubts about them."""
     if sparse.issparse(X):
         X = sparse.csc_array(X, dtype=np.float64)

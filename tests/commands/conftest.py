@@ -6,7 +6,7 @@ import pytest
 
 from skinv._cli import main
 from skinv._cli._arguments import make_parser
-from skinv._cli._datasets import read_training
+from skinv._cli._training_data import read_training
 from skinv.exceptions import ColumnWarning
 from tests.commands.helpers import ROLES, clean_table, save
 
@@ -25,7 +25,7 @@ def clean():
 def small_blocks(monkeypatch):
     """Make a block about ten rows long."""
     monkeypatch.setattr("skinv._cli._reading._table._BLOCK_BYTES", 18_000)
-    monkeypatch.setattr("skinv._cli._reading._stored._CELLS_AT_ONCE", 100)
+    monkeypatch.setattr("skinv._cli._reading._typed_files._CELLS_AT_ONCE", 100)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from skinv import AutoClassifier, AutoRegressor, adapt, load_model, validate
-from skinv._cli._tables import _plain
+from skinv._cli._table_commands import _for_json
 from skinv.inspection import describe_shift
 from tests.commands.helpers import FEATURES, ROLES, clean_table, load, save
 
@@ -112,7 +112,7 @@ def test_validate(skinv, clean, monkeypatch, target):
     X = clean[["dose", "ward"]]
     report = validate(unfitted(target), X, clean[target], clean["site"])
     assert result["findings"] == report.findings
-    assert result["tables"] == _plain(report.tables)
+    assert result["tables"] == _for_json(report.tables)
     assert "Zürich" in Path(result["out"]).read_text("utf-8")
 
 
@@ -129,7 +129,9 @@ def test_describe(skinv, clean):
 
 def test_json_has_no_nan_and_no_infinity():
     values = {1: np.array([np.nan, -np.inf, 0.5]), "b": (np.int8(1), np.True_, Path())}
-    assert json.dumps(_plain(values)) == '{"1": [null, null, 0.5], "b": [1, true, "."]}'
+    assert (
+        json.dumps(_for_json(values)) == '{"1": [null, null, 0.5], "b": [1, true, "."]}'
+    )
 
 
 def test_fit_copes_with_an_awkward_table_and_says_what_it_noticed(skinv, clean):

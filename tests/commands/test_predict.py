@@ -177,7 +177,7 @@ def test_the_sites_column_is_used_where_the_file_has_it(clean, models, skinv):
     "odd", ["7.5", "", "nan", "inf", "1e2", "-99", " 3", "1,5", "12%"]
 )
 def test_many_numbers_are_read_as_a_few_are(odd):
-    column = Column("a", "numbers", habit=".", missing=["-99"])
+    column = Column("a", "numbers", format=".", missing=["-99"])
     few, many = (
         Reader().read({"a": np.array([odd, "1.250"] * n, object)}, [column])["a"][:2]
         for n in (1, 1000)

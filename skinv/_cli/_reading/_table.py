@@ -1,4 +1,9 @@
-"""Find the table in a file, and hand it out in blocks."""
+"""Open a file of any supported format, and hand out its raw cells in blocks of rows.
+
+On the way, a `Table` tidies what people and programs leave in a file: blank lines,
+repeated headers, a row of units or of totals, and rows of the wrong length. It counts
+all such rows, and `open_table` notes the counts at the end.
+"""
 
 import bz2
 import gzip
@@ -6,12 +11,12 @@ import lzma
 import re
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,188 +25,251 @@ from pyreadstat import PyreadstatError, ReadstatError
 from python_calamine import CalamineError
 
 from ..._core._text import format_names
-from ..._core._types import Indices
-from ...preprocessing._kinds import are_units
+from ..._core._types import Indices, Mask
+from ...preprocessing._type_inference import starts_with_units
 from .._notes import note
-from ._laid_out import read_text, read_workbook
-from ._names import key, name_of, suggest
+from ._names import clean_name, match_key, suggest
 from ._source import HEAD_ROWS, MOST_COLUMNS, Options, Source
-from ._stored import STATISTICAL, read_parquet, read_statistical
+from ._text_and_workbooks import read_text, read_workbook
+from ._typed_files import STATISTICAL_FORMATS, read_parquet, read_statistical
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_READERS: dict[str, Any] = {
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"], read_workbook),
-    **dict.fromkeys([".parquet", ".pq"], read_parquet),
-    **dict.fromkeys(STATISTICAL, read_statistical),
+# By a file's ending. Any ending that is not listed here is taken for text.
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
 }
-_OTHERS = {".numbers", ".json", ".zip", ".zst", ".rds", ".rdata", ".joblib", ".skops"}
-_DAMAGE = (ArrowException, CalamineError, ReadstatError, PyreadstatError)
-# A block ends at about this many bytes, which allow for each row's predictions.
-_BLOCK_BYTES, _BYTES_PER_ROW, _BYTES_PER_CELL = 80_000_000, 1000, 80
-_TOTAL = re.compile(r"(grand )?(totals?|sum)\W*(\t|$)", re.IGNORECASE)
-_RAGGED = {"skip": "left out", "fill": "filled or cut"}
+_WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
+_PARQUET = {".parquet", ".pq"}
+_REFUSED = {".numbers", ".json", ".zip", ".zst", ".rds", ".rdata", ".joblib", ".skops"}
+_ERRORS_OF_A_DAMAGED_FILE = (
+    ArrowException,
+    CalamineError,
+    ReadstatError,
+    PyreadstatError,
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+)
+
+# A limit of memory: a block ends at about this size. The others are rough costs, of a
+# row's predictions and of a Python string beside its letters.
+_BLOCK_BYTES = 80_000_000
+_BYTES_PER_ROW = 1000
+_BYTES_PER_CELL = 80
+# Each block costs time for each column, so columns beyond these don't shorten it.
+_MOST_COSTED_COLUMNS = 1000
+
+_TOTALS = re.compile(r"(grand )?(totals?|sum)\W*(\t|$)", re.IGNORECASE)
+
+# A row's number in the file, its cells, and those joined by tabs.
+_RowWithText = tuple[int, Sequence[Any], str]
 
 
 @dataclass
 class Block:
-    """Some rows: their numbers in the file, and their cells by column."""
+    """Some rows of a file."""
 
-    numbers: Indices
-    cells: dict[str, NDArray[Any]]
+    numbers: Indices  # each row's line or row in the file, for messages
+    cells: dict[str, NDArray[Any]]  # by column
 
-    def take(self, rows: NDArray[Any]) -> "Block":
-        return Block(self.numbers[rows], {n: c[rows] for n, c in self.cells.items()})
+    def take(self, rows: Mask) -> "Block":
+        cells = {name: column[rows] for name, column in self.cells.items()}
+        return Block(self.numbers[rows], cells)
 
 
 class Table:
-    """The rows under a header. What is left out or changed on the way is counted."""
+    """The rows under a file's header, which can be read once.
 
-    def __init__(self, path: Path, source: Source, options: Options, wanted: Any):
-        self.path, self.options, self.separator = path, options, source.separator
-        self._source, self.tally = source, dict[str, tuple[int, str]]()
-        self._wanted, (self._first, self._header) = wanted, source.header
-        if len(self._header) > MOST_COLUMNS:
-            raise ValueError(
-                f"{path} has {len(self._header):,} columns, and the limit is "
-                f"{MOST_COLUMNS:,}. Leave some out, or use skinv from Python."
-            )
-        self._places, seen = dict[str, list[int]](), Counter[str]()
-        for place, name in enumerate(map(name_of, self._header)):
-            seen[name] += 1
-            if name and seen[name] > 1 and options.duplicates == "both":
-                name = f"{name} ({seen[name]})"
-            self._places.setdefault(name, []).append(place)
+    Attributes
+    ----------
+    names : list of str
+        The names of the columns that have one.
+    separator : str or None
+        That of a text file.
+    tally : dict
+        By the text of a note: how many rows it is about, and where the first one is.
+    """
+
+    def __init__(
+        self, path: Path, source: Source, options: Options, wanted: Collection[str]
+    ):
+        self.path = path
+        self.options = options
+        self.separator = source.separator
+        self.tally: dict[str, tuple[int, str]] = {}
+        self._source = source
+        self._wanted = wanted
+        self._header_row, self._header = source.header
+        self._places = _places_by_name(self._header, options.duplicates)
         self._unnamed = self._places.pop("", [])
-        self.names, self._alike = list(self._places), dict[str, list[str]]()
-        if not self.names:
-            raise ValueError(f"{path} is empty in its first {HEAD_ROWS} rows.")
-        for name in self.names:
-            self._alike.setdefault(key(name), []).append(name)
+        self.names = list(self._places)
+        self._names_by_key = _names_by_key(self.names)
 
     def has(self, name: str) -> bool:
-        return key(name) in self._alike
+        """Tell whether a column has this name, apart from case and underscores."""
+        return match_key(name) in self._names_by_key
 
     def find(self, name: str) -> str:
         """Return the column's name as the file spells it."""
         if name in self._places:
             return name
         if not self.has(name):
-            near = suggest(name, self.names)
+            advice = suggest(name, self.names)
             if self._source.rows and not any(map(self.has, self._wanted)):
-                near += f" The header must be within the first {HEAD_ROWS} rows."
-            raise ValueError(f"{self.path} has no column {name!r}. {near}")
-        if len(alike := self._alike[key(name)]) > 1:
+                advice += f" The header must be within the first {HEAD_ROWS} rows."
+            raise ValueError(f"{self.path} has no column {name!r}. {advice}")
+        matches = self._names_by_key[match_key(name)]
+        if len(matches) > 1:
             raise ValueError(
-                f"{name!r} could be any of the columns {format_names(alike)} of "
+                f"{name!r} could be any of the columns {format_names(matches)} of "
                 f"{self.path}. Spell one of them exactly so."
             )
-        return alike[0]
+        return matches[0]
 
     def find_all(self, words: Iterable[str]) -> list[str]:
         """Like `find`, for names that may also be joined by commas."""
-        names = chain.from_iterable([w] if self.has(w) else w.split(",") for w in words)
+        names = []
+        for word in words:
+            if self.has(word):  # a name may itself hold a comma
+                names.append(word)
+            else:
+                names += word.split(",")
         return list(dict.fromkeys(map(self.find, names)))
 
     def at(self, number: int) -> str:
+        """Say where a row is, for a message."""
         return f"on line {number}" if self.separator else f"in row {number}"
 
-    def count(self, what: str, numbers: Sequence[int] | Indices) -> None:
-        """Add these rows to the note that starts with `what`."""
+    def count(self, text: str, numbers: Sequence[int] | Indices) -> None:
+        """Add the rows with these numbers to the note that has this text."""
         if len(numbers):
-            n_rows, first = self.tally.get(what, (0, self.at(numbers[0])))
-            self.tally[what] = n_rows + len(numbers), first
+            n_rows, first = self.tally.get(text, (0, self.at(numbers[0])))
+            self.tally[text] = (n_rows + len(numbers), first)
 
     def read(self, names: Collection[str]) -> Block:
+        """Return all rows of these columns."""
         blocks = list(self.blocks(names))
-        return Block(
-            np.concatenate([block.numbers for block in blocks]),
-            {n: np.concatenate([block.cells[n] for block in blocks]) for n in names},
-        )
+        numbers = np.concatenate([block.numbers for block in blocks])
+        cells = {
+            name: np.concatenate([block.cells[name] for block in blocks])
+            for name in names
+        }
+        return Block(numbers, cells)
 
     def blocks(self, names: Collection[str]) -> Iterator[Block]:
-        places, last = {name: self._place(name) for name in names}, 0
-        with _readable(self.path, self.options):
-            for columns in self._source.columns or []:
-                numbers = 1 + np.arange(last, last := last + len(columns[0]))
-                yield Block(numbers, {name: columns[i] for name, i in places.items()})
-            for rows in self._batches():
-                numbers, grid = np.array(list(rows)), np.array([*rows.values()], object)
-                for i in self._unnamed:
-                    what = f"Column {i + 1} has no name, so its cells are ignored"
-                    self.count(what, numbers[grid[:, i] != ""])
-                last = numbers[-1]
-                yield Block(numbers, {name: grid[:, i] for name, i in places.items()})
-        if not last:
+        """Yield these columns, for as many rows at a time as fit a limit of memory."""
+        places = {name: self._place(name) for name in names}
+        if self._source.columns is None:
+            blocks = self._blocks_from_rows(places)
+        else:
+            blocks = _blocks_from_columns(self._source.columns, places)
+        n_rows = 0
+        with _explaining_read_errors(self.path, self.options):
+            for block in blocks:
+                n_rows += len(block.numbers)
+                yield block
+        if n_rows == 0:
             raise ValueError(f"{self.path} has a header, but no rows under it.")
 
     def _place(self, name: str) -> int:
+        """Return a column's position, if it is unique and has all its values."""
         first, *others = self._places[self.find(name)]
         if others and not self.options.duplicates:
             raise ValueError(
                 f"Columns {first + 1} and {others[0] + 1} are both named {name!r}, "
-                f"{self.at(self._first or 1)} of {self.path}. Rename one, or pass "
-                "--duplicates first or --duplicates both."
+                f"{self.at(max(self._header_row, 1))} of {self.path}. Rename one, or "
+                "pass --duplicates first or --duplicates both."
             )
-        if (row := self._source.formulas.get(first, 0)) > self._first:
+        formula_row = self._source.formulas.get(first, 0)
+        if formula_row > self._header_row:
             raise ValueError(
                 f"The column {name!r} of {self.path} has a formula without a stored "
-                f"value, in row {row}. Open the workbook in Excel and save it."
+                f"value, in row {formula_row}. Open the workbook in Excel and save it."
             )
         return first
 
-    def _batches(self) -> Iterator[dict[int, Sequence[Any]]]:
-        """Leave out a first row of units, and a last one of totals."""
-        body, rows, size, n_totals = self._even(), dict[int, Sequence[Any]](), 0, 0
-        top = list(islice(body, HEAD_ROWS))
-        if len(top) > 1 and are_units([cells for _, cells, _ in top]):
-            self.count("A row of units is left out", [top.pop(0)[0]])
-        # Each block costs time for each column, so a wide table gets larger blocks.
-        cost = _BYTES_PER_ROW + _BYTES_PER_CELL * min(len(self._header), 1000)
-        for number, cells, text in chain(top, body):
-            if size >= _BLOCK_BYTES:
-                yield rows
-                rows, size = {}, 0
-            rows[number], size = cells, size + cost + len(text)
-            n_totals += bool(_TOTAL.match(text))
-        if n_totals == 1 < len(top) and _TOTAL.match(text):
-            self.count("A row of totals is left out", [rows.popitem()[0]])
-        yield from filter(None, [rows])
+    def _blocks_from_rows(self, places: dict[str, int]) -> Iterator[Block]:
+        for rows in self._batches_of_rows():
+            numbers = np.array(list(rows))
+            grid = np.array(list(rows.values()), object)
+            for place in self._unnamed:
+                self.count(
+                    f"Column {place + 1} has no name, so its cells are ignored",
+                    numbers[grid[:, place] != ""],
+                )
+            yield Block(numbers, {name: grid[:, i] for name, i in places.items()})
 
-    def _even(self) -> Iterator[tuple[int, Sequence[Any], str]]:
-        """Yield the rows that hold data, as wide as the header, with their text."""
-        width, usual, way = len(self._header), 0, self.options.ragged
+    def _batches_of_rows(self) -> Iterator[dict[int, Sequence[Any]]]:
+        """Yield rows by number, but no first row of units and no last one of totals."""
+        rows = self._rows_with_data()
+        head = list(islice(rows, HEAD_ROWS))
+        if len(head) > 1 and starts_with_units([cells for _, cells, _ in head]):
+            number, _, _ = head.pop(0)
+            self.count("A row of units is left out", [number])
+
+        n_cells = min(len(self._header), _MOST_COSTED_COLUMNS)
+        bytes_per_row = _BYTES_PER_ROW + _BYTES_PER_CELL * n_cells
+        batch: dict[int, Sequence[Any]] = {}
+        n_bytes = 0
+        like_totals = []
+        for number, cells, text in chain(head, rows):
+            # A full batch waits for the next row, so the last row can still be removed.
+            if n_bytes >= _BLOCK_BYTES:
+                yield batch
+                batch = {}
+                n_bytes = 0
+            batch[number] = cells
+            n_bytes += bytes_per_row + len(text)
+            if _TOTALS.match(text):
+                like_totals.append(number)
+
+        # If other rows start with "Total" too, it is a category.
+        if len(head) > 1 and like_totals == [max(batch)]:
+            batch.popitem()
+            self.count("A row of totals is left out", like_totals)
+        if batch:
+            yield batch
+
+    def _rows_with_data(self) -> Iterator[_RowWithText]:
+        """Yield all but blank rows and repeats of the header, as wide as the header."""
+        width = len(self._header)
+        n_up_to_last_name = 1 + max(max(places) for places in self._places.values())
+        usual_width = None
         for number, cells in self._source.rows or []:
-            text = "\t".join(cells if self.separator else map(str, cells)).strip()
             if cells == self._header:  # where files were joined
                 self.count("Repeats of the header are left out", [number])
-            if cells == self._header or not text:
                 continue
-            # Some programs end each row with a separator, or only the header.
-            usual = usual or max(len(cells), 1 + max(map(max, self._places.values())))
-            if (n := len(cells)) != width and (n != usual or any(cells[width:])):
-                if not way:
-                    raise ValueError(
-                        f"The row {self.at(number)} of {self.path} has {n} cells, but "
-                        f"the header has {width}. Correct it, or pass --ragged skip or "
-                        "--ragged fill."
-                    )
-                self.count(f"Ragged rows are {_RAGGED[way]}", [number])
-                if way == "skip":
-                    continue
-            yield number, cells if n == width else [*cells, *[""] * width][:width], text
+            texts = cells if self.separator else map(str, cells)
+            text = "\t".join(texts).strip()
+            if not text:
+                continue
+            # Some programs end each row with a separator, or only the header. So the
+            # first row's width is fine too, if the cells beyond the header are empty.
+            if usual_width is None:
+                usual_width = max(len(cells), n_up_to_last_name)
+            if len(cells) != width:
+                if len(cells) != usual_width or any(cells[width:]):
+                    self._report_ragged(number, len(cells))
+                    if self.options.ragged == "skip":
+                        continue
+                padding = [""] * (width - len(cells))
+                cells = [*cells[:width], *padding]
+            yield number, cells, text
 
-
-@contextmanager
-def _readable(path: Path, options: Options) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError:
-        raise ValueError(
-            f"{path} is not text in {options.encoding or 'utf-8'}. Save it as UTF-8, "
-            "or pass its --encoding, such as cp1252 or utf-16."
-        ) from None
-    except (*_DAMAGE, OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise ValueError(f"{path} is damaged, misnamed or too big: {error}") from error
+    def _report_ragged(self, number: int, n_cells: int) -> None:
+        """Refuse a row of the wrong length, unless --ragged says what to do."""
+        if self.options.ragged == "skip":
+            self.count("Ragged rows are left out", [number])
+        elif self.options.ragged == "fill":
+            self.count("Ragged rows are filled or cut", [number])
+        else:
+            raise ValueError(
+                f"The row {self.at(number)} of {self.path} has {n_cells} cells, but "
+                f"the header has {len(self._header)}. Correct it, or pass --ragged "
+                "skip or --ragged fill."
+            )
 
 
 @contextmanager
@@ -209,12 +277,85 @@ def open_table(
     path: Path, options: Options, wanted: Collection[str]
 ) -> Iterator[Table]:
     """Open the table whose header has the `wanted` names. Notes follow at the end."""
-    if (suffix := path.suffix.lower()) in _OTHERS:
+    suffix = path.suffix.lower()
+    if suffix in _REFUSED:
         raise ValueError(f"skinv reads no {suffix} files. Save {path} as CSV or xlsx.")
-    with _OPENERS.get(suffix, open)(path, "rb") as file:
-        with _readable(path, options):
-            source = _READERS.get(suffix, read_text)(file, options, wanted)
-        yield (table := Table(path, source, options, wanted))
-    for what, (n_rows, first) in table.tally.items():
-        rows = "1 row" if n_rows == 1 else f"{n_rows:,} rows, first"
-        note(f"{what}: {rows} {first}.")
+    open_file = _DECOMPRESSORS.get(suffix, open)
+    with open_file(path, "rb") as file:
+        with _explaining_read_errors(path, options):
+            source = _read_source(file, suffix, options, wanted)
+        _check_header(path, source.header[1])
+        table = Table(path, source, options, wanted)
+        yield table
+    for text, (n_rows, first) in table.tally.items():
+        if n_rows == 1:
+            note(f"{text}: 1 row {first}.")
+        else:
+            note(f"{text}: {n_rows:,} rows, first {first}.")
+
+
+def _read_source(
+    file: IO[bytes], suffix: str, options: Options, wanted: Collection[str]
+) -> Source:
+    if suffix in _WORKBOOKS:
+        return read_workbook(file, options, wanted)
+    if suffix in _PARQUET:
+        return read_parquet(file)
+    if suffix in STATISTICAL_FORMATS:
+        return read_statistical(file, options.encoding)
+    return read_text(file, options, wanted)
+
+
+def _check_header(path: Path, header: Sequence[object]) -> None:
+    if len(header) > MOST_COLUMNS:
+        raise ValueError(
+            f"{path} has {len(header):,} columns, and the limit is "
+            f"{MOST_COLUMNS:,}. Leave some out, or use skinv from Python."
+        )
+    if not any(map(clean_name, header)):
+        raise ValueError(f"{path} is empty in its first {HEAD_ROWS} rows.")
+
+
+def _places_by_name(
+    header: Sequence[object], duplicates: str | None
+) -> dict[str, list[int]]:
+    """Return each name's positions. To keep "both", a repeat becomes "name (2)"."""
+    places: dict[str, list[int]] = {}
+    n_seen: Counter[str] = Counter()
+    for place, name in enumerate(map(clean_name, header)):
+        n_seen[name] += 1
+        if name and n_seen[name] > 1 and duplicates == "both":
+            name = f"{name} ({n_seen[name]})"
+        places.setdefault(name, []).append(place)
+    return places
+
+
+def _names_by_key(names: Iterable[str]) -> dict[str, list[str]]:
+    by_key: dict[str, list[str]] = {}
+    for name in names:
+        by_key.setdefault(match_key(name), []).append(name)
+    return by_key
+
+
+def _blocks_from_columns(
+    batches: Iterator[list[NDArray[Any]]], places: dict[str, int]
+) -> Iterator[Block]:
+    first_row = 1
+    for columns in batches:
+        numbers = first_row + np.arange(len(columns[0]))
+        first_row += len(numbers)
+        yield Block(numbers, {name: columns[i] for name, i in places.items()})
+
+
+@contextmanager
+def _explaining_read_errors(path: Path, options: Options) -> Iterator[None]:
+    """Turn the errors of the formats' libraries into one that names the file."""
+    try:
+        yield
+    except UnicodeError:
+        raise ValueError(
+            f"{path} is not text in {options.encoding or 'utf-8'}. Save it as UTF-8, "
+            "or pass its --encoding, such as cp1252 or utf-16."
+        ) from None
+    except _ERRORS_OF_A_DAMAGED_FILE as error:
+        raise ValueError(f"{path} is damaged, misnamed or too big: {error}") from error

@@ -1,4 +1,8 @@
-"""The commands that show the paper's experiments."""
+"""The commands ``demo`` and ``reproduce``, which run the paper's experiments.
+
+They only hand their flags to `skinv.experiments`. They are apart from the other
+commands because they import torch.
+"""
 
 from argparse import Namespace
 
@@ -18,10 +22,13 @@ def demo(args: Namespace) -> None:
 
 
 def reproduce(args: Namespace) -> None:
+    methods = []
+    for word in args.methods or []:
+        methods += word.split(",")
     tables = experiments.reproduce(
         args.out,
         preset=args.preset,
-        methods=[name for word in args.methods or [] for name in word.split(",")],
+        methods=methods,
         source=args.source,
         n_jobs=args.n_jobs,
         device=args.device,

@@ -1,0 +1,285 @@
+"""Read new rows for a saved model, as ``skinv predict``, ``check`` and ``adapt`` do.
+
+The model's encoder says how to parse its features. A model from ``skinv fit`` also has
+a `file_layout_`, which names the columns of the target, the environments and so on, so
+that the user needn't repeat those flags. A model from Python has none.
+"""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, is_classifier
+
+from .._core._nested import wrapped
+from .._core._text import format_names, in_words
+from .._outcomes import estimator_task
+from ..preprocessing import Column, reading_of
+from ._notes import names_by_kind, note
+from ._reading import Block, Converter, Options, Table, open_table
+from ._targets import as_events
+from ._training_data import FileLayout, declared_kinds
+
+
+class RowsToPredict(NamedTuple):
+    """One block of a file."""
+
+    ids: pd.DataFrame  # the columns that --id copies into the output
+    X: pd.DataFrame
+    groups: pd.DataFrame | None
+    exposure: pd.Series | None
+
+
+class LocalRows(NamedTuple):
+    """A whole file from the site at which a model is checked or adapted."""
+
+    X: pd.DataFrame
+    y: NDArray[Any] | pd.DataFrame | None  # NaN in an unlabelled row
+    params: dict[str, Any]  # "subjects", "groups", and perhaps "periods" and "exposure"
+
+
+def read_to_predict(args: Namespace, model: BaseEstimator) -> Iterator[RowsToPredict]:
+    """Yield the file block by block, so that it needn't fit in memory."""
+    layout = _layout_of(model)
+    names = _feature_names(model)
+    with open_table(args.data, _options(args, layout), names) as table:
+        converter = Converter(table)
+        ids = table.find_all(args.id)
+        groups = _given_or_stored(table, args.groups, layout.get("groups", []))
+        exposures = []
+        if estimator_task(model) == "counts":
+            exposures = _span_columns(layout, table)
+
+        features: list[Column] = []
+        always_empty = set(names)
+        wanted = [*names, *ids, *groups, *(column.name for column in exposures)]
+        for block in table.blocks(wanted):
+            if not features:  # the first block decides, for a model without an encoder
+                features = _feature_columns(args, model, table, converter, block)
+            copied = pd.DataFrame({n: _id_texts(converter, block, n) for n in ids})
+            parsed = converter.convert(block, features + exposures)
+            always_empty = {name for name in always_empty if parsed[name].isna().all()}
+            is_blank = parsed[names].isna().all(axis="columns")
+            table.count(
+                "Rows with nothing to predict from get an average",
+                block.numbers[is_blank],
+            )
+            yield RowsToPredict(
+                ids=copied,
+                X=_as_in_fit(parsed, model),
+                groups=converter.identifiers(block, groups),
+                exposure=parsed[exposures[0].name] if exposures else None,
+            )
+
+        lost = [
+            c.name for c in features if c.name in always_empty and c.kind != "empty"
+        ]
+        if lost:
+            note(f"No row of {args.data} has a value for {format_names(lost)}.")
+
+
+def read_local(args: Namespace, model: BaseEstimator) -> LocalRows:
+    """Read the features, any labels, and what else `check` and `adapt` take."""
+    layout = _layout_of(model)
+    names = _feature_names(model)
+    with open_table(args.data, _options(args, layout), names) as table:
+        target = _target_name(args, layout, table)
+        groups = _given_or_stored(table, args.groups, layout.get("groups", []))
+        subjects = _given_or_stored(table, args.subjects, layout.get("subjects", []))
+        periods = table.find_all([args.periods] if args.periods else [])
+        wanted = [*names, *groups, *subjects]
+        spans = []
+        if target is not None:
+            wanted.append(target)
+            spans = _span_columns(layout, table)
+        wanted += [*periods, *(column.name for column in spans)]
+        block = table.read(list(dict.fromkeys(wanted)))
+
+        converter = Converter(table)
+        params = {
+            "subjects": converter.identifiers(block, subjects),
+            "groups": converter.identifiers(block, groups),
+        }
+        for name in periods:
+            column = converter.infer_column(block, name)
+            params["periods"] = converter.convert(block, [column])[name].to_numpy()
+        if args.command == "adapt":
+            sites = [name for name in groups if name not in periods]
+            _note_several_environments(converter, block, sites)
+
+        features = _feature_columns(args, model, table, converter, block)
+        if target is None:
+            X = _as_in_fit(converter.convert(block, features), model)
+            return LocalRows(X, None, params)
+        label = replace(_target_column(model, layout, table), name=target)
+        parsed = converter.convert(block, [*features, *spans, label])
+        y = parsed[target]
+        table.count(
+            f"Rows without {target!r} count as unlabelled", block.numbers[y.isna()]
+        )
+
+    X = _as_in_fit(parsed, model)
+    if estimator_task(model) == "survival":
+        if not spans:
+            raise ValueError(
+                f"{args.model} names no column of times. Adapt it in Python."
+            )
+        events = as_events(y, parsed[spans[0].name], layout["codes"])
+        return LocalRows(X, events, params)
+    if spans:  # a count says nothing without its exposure
+        exposure = parsed[spans[0].name]
+        y = y.mask(exposure.isna())
+        params["exposure"] = exposure.fillna(1)
+    if _has_text_classes(model):  # which a class such as 0.5 is, too
+        texts = y.astype(object).map(str, na_action="ignore")
+        return LocalRows(X, texts.to_numpy(object), params)
+    return LocalRows(X, y.to_numpy(), params)
+
+
+def _layout_of(model: BaseEstimator) -> FileLayout:
+    """Return what ``skinv fit`` stored, also from inside a wrapper, or else nothing."""
+    for part in wrapped(model):
+        layout = getattr(part, "file_layout_", None)
+        if layout:
+            return layout
+    return FileLayout()
+
+
+def _options(args: Namespace, layout: FileLayout) -> Options:
+    options = Options.from_args(args)
+    if options.duplicates is None:  # the model's names of columns depend on it
+        return replace(options, duplicates=layout.get("duplicates"))
+    return options
+
+
+def _given_or_stored(
+    table: Table, given: list[str] | None, stored: list[str]
+) -> list[str]:
+    """Return the columns that a flag names, or else the model's if all are here."""
+    if given:
+        return table.find_all(given)
+    if all(table.has(name) for name in stored):
+        return table.find_all(stored)
+    return []
+
+
+def _for_this_file(column: Column, layout: FileLayout, table: Table) -> Column:
+    """Forget training's format if the separator shows a file from another source."""
+    if layout.get("separator", table.separator) == table.separator:
+        return column
+    return replace(column, format=None)
+
+
+def _span_columns(layout: FileLayout, table: Table) -> list[Column]:
+    """Return the model's column of the follow-up time or the exposure, if any."""
+    span = layout.get("span")
+    if span is None:
+        return []
+    return [_for_this_file(span, layout, table)]
+
+
+def _feature_names(model: BaseEstimator) -> list[str]:
+    """Return the columns that the file must have."""
+    columns = reading_of(model)
+    if columns:
+        return [column.name for column in columns if column.kind != "dropped"]
+    return list(model.feature_names_in_)
+
+
+def _feature_columns(
+    args: Namespace,
+    model: BaseEstimator,
+    table: Table,
+    converter: Converter,
+    block: Block,
+) -> list[Column]:
+    """Return how to parse the features: as the model does, or else as they look."""
+    # Names match regardless of case and underscores, so two could meet in one column.
+    by_name_in_file: dict[str, str] = {}
+    for name in _feature_names(model):
+        other = by_name_in_file.setdefault(table.find(name), name)
+        if other != name:
+            raise ValueError(
+                f"The model needs both {other!r} and {name!r}, but {table.path} has "
+                "only one of them."
+            )
+    known = reading_of(model)
+    if known:
+        layout = _layout_of(model)
+        return [_for_this_file(c, layout, table) for c in known if c.kind != "dropped"]
+
+    kinds = declared_kinds(args, table)
+    columns = []
+    for name_in_file, name in by_name_in_file.items():
+        column = converter.infer_column(block, name, kinds.get(name_in_file))
+        if column.kind == "empty":  # later blocks may have values
+            column = replace(column, kind="numbers")
+        columns.append(column)
+    read_as = in_words(
+        f"{kind} in {names}" for kind, names in names_by_kind(columns).items()
+    )
+    note(
+        f"{args.model} has no table encoder of skinv's, so the columns are read as "
+        f"they look here: {read_as}. If it was fitted otherwise, pass --text or "
+        "--numbers."
+    )
+    return columns
+
+
+def _as_in_fit(parsed: pd.DataFrame, model: BaseEstimator) -> pd.DataFrame:
+    """Return the model's columns. A wrapper may still ask for the dropped ones."""
+    return parsed.reindex(columns=model.feature_names_in_)
+
+
+def _id_texts(converter: Converter, block: Block, name: str) -> list[str]:
+    """Return ids as the file has them, without normalising, so that they still join."""
+    cells = block.cells[name]
+    if pd.api.types.infer_dtype(cells, skipna=False) == "string":
+        return [cell.strip(" ") for cell in cells]
+    texts = list(converter.texts(block, name))
+    for row, cell in enumerate(cells):
+        if type(cell) is str:
+            texts[row] = cell.strip(" ")
+    return texts
+
+
+def _target_name(args: Namespace, layout: FileLayout, table: Table) -> str | None:
+    """Return the column of labels, or None, with a note, if the rows have none."""
+    if args.target:
+        return args.target
+    problem = "has no known target"
+    if layout:
+        name = layout["target"].name
+        if table.has(name):
+            return name
+        problem = f"has no column {name!r}"
+    note(f"{args.data} {problem}, so no labels are used. --target names one.")
+    return None
+
+
+def _target_column(model: BaseEstimator, layout: FileLayout, table: Table) -> Column:
+    """Return how to parse the labels. The caller gives the column its name."""
+    if layout:
+        return _for_this_file(layout["target"], layout, table)
+    if _has_text_classes(model):
+        return Column("", "text", levels=list(map(str, model.classes_)), coverage=1)
+    return Column("", "numbers")
+
+
+def _has_text_classes(model: BaseEstimator) -> bool:
+    return is_classifier(model) and isinstance(model.classes_[0], str)
+
+
+def _note_several_environments(
+    converter: Converter, block: Block, names: list[str]
+) -> None:
+    for name in names:
+        sites = set(converter.texts(block, name, blank_missing=True)) - {""}
+        if len(sites) > 1:
+            note(
+                f"The rows have {len(sites)} values of {name!r}, and are taken as "
+                "one environment. To adapt to one of them, pass only its rows."
+            )

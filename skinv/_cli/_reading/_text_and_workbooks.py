@@ -1,0 +1,165 @@
+"""Read text files and workbooks as numbered rows, from their header on.
+
+People lay these out by hand, so the header may lie under a title or on any sheet, and
+a text file doesn't state its separator. Both readers choose whatever shows the most of
+the `wanted` column names. `open_table` calls them.
+"""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import IO, Any
+
+from openpyxl.utils import coordinate_to_tuple
+from python_calamine import CalamineSheet, load_workbook
+
+from ..._core._text import format_names
+from ._names import Header, find_header, match_key, suggest
+from ._source import HEAD_ROWS, Options, Row, Source
+
+# Limits of memory, which a quote that is never closed or a binary file would exhaust.
+_CELL_LETTERS = 1_000_000
+_LINE_LETTERS = 20_000_000
+# The first wins a tie, as a comma is the likeliest to be part of a name.
+_SEPARATORS = ["\t", ";", "|", ",", " "]
+# In a sheet's XML: a formula without a stored value, which calamine reads as empty.
+_UNCOMPUTED_FORMULA = re.compile(
+    rb'<c r="(\w+)"(?: s="\d+")?><f[^>]*>[^<]*</f>(?:<v ?/>|<v><|</c)'
+)
+
+
+def read_text(file: IO[bytes], options: Options, wanted: Collection[str]) -> Source:
+    """Open a CSV file or its like, whose rows are read as they are needed."""
+    csv.field_size_limit(_CELL_LETTERS)
+    quoting = csv.QUOTE_NONE if options.no_quotes else csv.QUOTE_MINIMAL
+    dialect: dict[str, Any] = {"skipinitialspace": True, "quoting": quoting}
+    lines = _lines(io.TextIOWrapper(file, options.encoding or "utf-8-sig", newline=""))
+    head = list(islice(lines, HEAD_ROWS))
+    separator, header_line = _find_separator(head, wanted, dialect)
+
+    if separator == " ":
+        dialect["escapechar"] = "\\"  # as R writes a quote
+    from_header = chain(head[header_line - 1 :], lines)
+    rows = _split(from_header, header_line, delimiter=separator, strict=True, **dialect)
+    _, header = next(rows, (1, []))
+    first_rows = list(islice(rows, HEAD_ROWS))
+    if _has_row_names(header, first_rows):
+        header = ["", *header]
+    return Source((header_line, header), chain(first_rows, rows), separator=separator)
+
+
+def _find_separator(
+    head: list[str], wanted: Collection[str], dialect: dict[str, Any]
+) -> tuple[str, int]:
+    """Return the separator that gives the likeliest header, and that header's line."""
+    headers = {}
+    for separator in _SEPARATORS:
+        rows = _split(head, 1, delimiter=separator, **dialect)
+        try:
+            headers[separator] = find_header(rows, wanted)
+        except ValueError:  # the quotes make no sense under this separator
+            headers[separator] = Header()
+
+    def rank(separator: str) -> tuple[int, ...]:
+        # Spaces split any title into many words, so only wanted names can show them.
+        header = headers[separator]
+        return header.n_wanted, separator != " ", *header.rank
+
+    best = max(_SEPARATORS, key=rank)
+    return best, headers[best].number
+
+
+def _has_row_names(header: Sequence[str], rows: list[Row]) -> bool:
+    """Tell whether each row starts with a name that has no heading, as R writes it."""
+    filled = [cells for _, cells in rows if cells]
+    if any(len(cells) != len(header) + 1 for cells in filled):
+        return False
+    are_distinct = len({cells[0] for cells in filled}) == len(filled)
+    # If the last cells are all empty, each row just ends with a separator.
+    return are_distinct and any(cells[-1] for cells in filled)
+
+
+def _lines(text: IO[str]) -> Iterator[str]:
+    while line := text.readline(_LINE_LETTERS):
+        if len(line) == _LINE_LETTERS:
+            raise ValueError(
+                f"The file has a line of over {_LINE_LETTERS:,} characters, which is "
+                "the limit. Leave out the longest columns."
+            )
+        yield line
+
+
+def _split(lines: Iterable[str], first_line: int, **dialect: Any) -> Iterator[Row]:
+    """Yield each row with the line on which it starts, as a cell may span several."""
+    reader = csv.reader(lines, **dialect)
+    number = first_line
+    try:
+        for cells in reader:
+            yield number, cells
+            number = first_line + reader.line_num
+    except csv.Error as error:
+        raise ValueError(
+            f'The row on line {number} has a " that is not closed where its cell ends, '
+            f"or a cell of over {_CELL_LETTERS:,} characters ({error}). Correct it, or "
+            "pass --no-quotes if the file quotes no cells."
+        ) from error
+
+
+def read_workbook(file: IO[bytes], options: Options, wanted: Collection[str]) -> Source:
+    """Open the sheet that --sheet names, or else the one with the wanted columns."""
+    book = load_workbook(file)
+    names = book.sheet_names
+    if options.sheet is not None:
+        names = [name for name in names if match_key(name) == match_key(options.sheet)]
+    if not names:
+        near = suggest(options.sheet or "", book.sheet_names)
+        raise ValueError(f"The workbook has no sheet {options.sheet!r}. {near}")
+    sheets = {name: book.get_sheet_by_name(name) for name in names}
+    name, header_row = _find_sheet(sheets, wanted)
+
+    grid = sheets[name].to_python(skip_empty_area=False)
+    # A cell that is merged downwards, such as a site's name, holds for all its rows.
+    for (top, left), (bottom, _) in sheets[name].merged_cell_ranges or []:
+        if top >= header_row:  # `top` counts from 0, so it lies under the header
+            for cells in grid[top + 1 : bottom + 1]:
+                cells[left : left + 1] = grid[top][left : left + 1]
+    rows = enumerate(grid[header_row - 1 :], header_row)
+    header = next(rows, (1, []))
+    formulas = _uncomputed_formulas(file, book.sheet_names.index(name))
+    return Source(header, rows, formulas=formulas)
+
+
+def _find_sheet(
+    sheets: dict[str, CalamineSheet], wanted: Collection[str]
+) -> tuple[str, int]:
+    """Return the name of the sheet with the likeliest header, and that header's row."""
+    headers = {}
+    for name, sheet in sheets.items():
+        head = sheet.to_python(skip_empty_area=False, nrows=HEAD_ROWS)
+        headers[name] = find_header(enumerate(head, 1), wanted)
+    best = max(headers, key=lambda name: headers[name].rank)
+    n_wanted = headers[best].n_wanted
+    tied = [name for name, header in headers.items() if header.n_wanted == n_wanted]
+    if n_wanted > 0 and len(tied) > 1:
+        raise ValueError(
+            f"The sheets {format_names(tied)} all have these columns. Choose one with "
+            "--sheet, or join them into one."
+        )
+    return best, headers[best].number
+
+
+def _uncomputed_formulas(file: IO[bytes], sheet_index: int) -> dict[int, int]:
+    """Return, by a column's place from 0, the last row that has such a formula."""
+    # Only scripts write such formulas, and they number their sheets in order.
+    try:
+        xml = zipfile.ZipFile(file).read(f"xl/worksheets/sheet{sheet_index + 1}.xml")
+    except (KeyError, zipfile.BadZipFile):  # it is not an xlsx file
+        return {}
+    formulas = {}
+    for address in _UNCOMPUTED_FORMULA.findall(xml):
+        row, column = coordinate_to_tuple(address.decode())
+        formulas[column - 1] = row
+    return formulas

@@ -1,0 +1,344 @@
+"""Read the file that ``skinv fit``, ``validate`` and their like learn from.
+
+The flags give each column a role. `read_training` checks those, parses the cells,
+leaves out the rows that lack an environment or a target, and returns the arguments of
+the Python API.
+"""
+
+from argparse import Namespace
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .._core._text import format_names
+from .._core._types import Mask
+from .._outcomes import holds_amounts, read_target
+from ..preprocessing import Column
+from ..preprocessing._cells import count_levels
+from ..preprocessing._spelling import Labelled
+from ._notes import note
+from ._reading import Block, Converter, Options, Table, open_table
+from ._targets import as_events, as_target, event_codes
+
+
+class FileLayout(TypedDict, total=False):
+    """What a model stores as `file_layout_`, to read later files like this one.
+
+    The features are left to its encoder. Older models lack some keys.
+    """
+
+    target: Column
+    groups: list[str]
+    subjects: list[str]
+    span: Column | None  # the follow-up time or the exposure
+    codes: dict[str, int] | None  # for a survival status in words: 1 for the event
+    separator: str | None
+    duplicates: str | None  # the flag of that name
+
+
+@dataclass
+class TrainingData:
+    """A file's usable rows, and how they were read."""
+
+    X: pd.DataFrame
+    y: pd.Series | pd.DataFrame
+    groups: pd.Series | pd.DataFrame
+    task: str  # "classification", "regression", "counts" or "survival"
+    fit_params: dict[str, Any]  # "subjects", and perhaps "exposure"
+    pos_label: str | None
+    baseline: pd.DataFrame | None  # existing scores, for validate to compare with
+    subgroups: pd.DataFrame | None
+    features: list[Column]  # how X's columns were parsed
+    keep: list[str]  # the features to use even if they look like ids
+    layout: FileLayout
+    file_columns: list[str]  # the names of all the file's columns
+
+
+@dataclass
+class _Roles:
+    """The columns that the flags name, spelt as in the file."""
+
+    target: str
+    groups: list[str]
+    subjects: list[str]
+    spans: list[str]  # the follow-up time or the exposure, if there is one
+    baseline: list[str]
+    subgroups: list[str]
+    features: list[str]  # all that is left. A subgroup may be a feature too
+    keep: list[str]
+    kinds: dict[str, str]  # as --numbers and --text declare them
+
+    @property
+    def for_report(self) -> list[str]:
+        """The columns that only validate's report needs."""
+        return list(dict.fromkeys(self.baseline + self.subgroups))
+
+    @property
+    def used(self) -> list[str]:
+        names = [*self.features, self.target, *self.groups, *self.subjects, *self.spans]
+        return list(dict.fromkeys(names + self.for_report))
+
+
+@dataclass
+class _Schema:
+    """How each column is parsed."""
+
+    features: list[Column]
+    target: Column
+    spans: list[Column]
+    for_report: list[Column]  # those that are not among the features
+
+    @property
+    def columns(self) -> list[Column]:
+        return [*self.features, self.target, *self.spans, *self.for_report]
+
+
+def read_training(args: Namespace) -> TrainingData:
+    """Read `args.data` as the flags say."""
+    options = Options.from_args(args)
+    task = _task_from_flags(args)
+    with open_table(args.data, options, [args.target, *args.groups]) as table:
+        roles = _assign_roles(args, table)
+        converter = Converter(table)
+        block = table.read(roles.used)
+        # Rows without an environment go first, so that a footnote affects no type.
+        for name in roles.groups:
+            has_site = converter.texts(block, name, blank_missing=True) != ""
+            block = _rows_with_value(table, block, name, has_site)
+
+        schema = _infer_schema(args, task, roles, converter, block)
+        parsed = converter.convert(block, schema.columns)
+        for name in [roles.target, *roles.spans]:
+            has_value = parsed[name].notna().to_numpy()
+            block = _rows_with_value(table, block, name, has_value)
+            parsed = parsed[has_value].reset_index(drop=True)
+
+    groups = _environments(converter, block, roles.groups)
+    fit_params = {"subjects": converter.identifiers(block, roles.subjects)}
+    y = parsed[roles.target]
+    codes = None
+    if task == "survival":
+        y, codes = _survival_target(y, parsed[roles.spans[0]], args.event)
+    elif task == "counts":
+        if roles.spans:
+            fit_params["exposure"] = parsed[roles.spans[0]]
+    else:
+        y, task = as_target(y, converter.texts(block, roles.target), task)
+
+    # Parsing has settled each column's format, which later files are read with.
+    learnt = converter.reader.learnt
+    features = [learnt(column) for column in schema.features]
+    X = parsed[[column.name for column in features]]
+    layout = FileLayout(
+        target=learnt(schema.target),
+        groups=roles.groups,
+        subjects=roles.subjects,
+        span=learnt(schema.spans[0]) if schema.spans else None,
+        codes=codes,
+        separator=table.separator,
+        duplicates=options.duplicates,
+    )
+    return TrainingData(
+        X=X,
+        y=y,
+        groups=groups,
+        task=task,
+        fit_params=fit_params,
+        pos_label=None if codes else args.event,  # the codes have applied --event
+        baseline=_columns_or_none(parsed, roles.baseline),
+        subgroups=_columns_or_none(parsed, roles.subgroups),
+        features=features,
+        keep=[name for name in roles.keep if name in X],
+        layout=layout,
+        file_columns=table.names,
+    )
+
+
+def declared_kinds(args: Namespace, table: Table) -> dict[str, str]:
+    """Return the kinds that --numbers and --text give to columns."""
+    kinds = dict.fromkeys(table.find_all(args.numbers), "numbers")
+    return kinds | dict.fromkeys(table.find_all(args.text), "text")
+
+
+def _task_from_flags(args: Namespace) -> str | None:
+    """Return the task, or None if the target's values must tell it."""
+    tasks = []
+    if args.task:
+        tasks.append(args.task)
+    if args.time:
+        tasks.append("survival")
+    if args.counts or args.exposure:
+        tasks.append("counts")
+    if len(tasks) > 1:
+        raise ValueError("Pass only one of --task, --time and --counts.")
+    if args.horizon and not args.time:
+        raise ValueError("--horizon needs --time, the column of each row's follow-up.")
+    return tasks[0] if tasks else None
+
+
+def _assign_roles(args: Namespace, table: Table) -> _Roles:
+    """Find the columns that the flags name, and refuse roles that conflict."""
+    target = table.find(args.target)
+    groups = table.find_all(args.groups)
+    if target in groups:
+        raise ValueError(f"{target!r} can't be both --target and --groups.")
+    baseline = table.find_all(args.baseline)
+    subgroups = table.find_all(args.subgroups)
+    if target in baseline + subgroups:
+        raise ValueError(
+            f"{target!r} is the target, and so no --baseline or --subgroups."
+        )
+    subjects = table.find_all(args.subjects)
+    if target in subjects:
+        raise ValueError(f"{target!r} can't be both --target and --subjects.")
+    spans = table.find_all(name for name in (args.time, args.exposure) if name)
+    if not {target, *groups}.isdisjoint(spans):
+        raise ValueError(f"{spans[0]!r} can't also be the --target or --groups.")
+
+    dropped = table.find_all(args.drop)
+    not_features = {target, *groups, *subjects, *spans, *baseline, *dropped}
+    kinds = declared_kinds(args, table)
+    keep = table.find_all(args.keep)
+    conflicting = [name for name in keep if name in not_features]
+    if conflicting:
+        raise ValueError(
+            f"--keep names {format_names(conflicting)}, but so does --target, "
+            "--groups, --subjects, --baseline or --drop."
+        )
+    features = [name for name in table.names if name not in not_features]
+    return _Roles(
+        target, groups, subjects, spans, baseline, subgroups, features, keep, kinds
+    )
+
+
+def _infer_schema(
+    args: Namespace, task: str | None, roles: _Roles, converter: Converter, block: Block
+) -> _Schema:
+    """Decide whether each column holds numbers, dates or text."""
+    target_kind = roles.kinds.get(roles.target)
+    if target_kind is None and _needs_numbers(args, task, block.cells[roles.target]):
+        target_kind = "numbers"
+    target = _infer_target(converter, block, roles.target, target_kind)
+
+    candidates = [
+        converter.infer_column(block, name, roles.kinds.get(name))
+        for name in roles.features
+    ]
+    features = [column for column in candidates if column.kind != "empty"]
+    empty = [column for column in candidates if column.kind == "empty"]
+    if not features:
+        raise ValueError(
+            f"{args.data} has no other column to predict {roles.target!r} from."
+        )
+    if empty:
+        names = format_names([column.name for column in empty])
+        note(f"Columns without values are left out: {names}.")
+
+    for_report = [
+        converter.infer_column(block, name, roles.kinds.get(name))
+        for name in roles.for_report
+        if name not in roles.features
+    ]
+    for_report += [column for column in empty if column.name in roles.for_report]
+    spans = [_infer_span(converter, block, name) for name in roles.spans]
+    return _Schema(features, target, spans, for_report)
+
+
+def _needs_numbers(args: Namespace, task: str | None, target: NDArray[Any]) -> bool:
+    """Tell whether the flags call for a numeric target, whatever its cells suggest."""
+    if task is not None and holds_amounts(task):
+        return True
+    # A survival status from Stata, SPSS or SAS is read by its codes, unless --event
+    # names one of its labels.
+    if not args.time or args.event:
+        return False
+    return any(isinstance(cell, Labelled) for cell in target)
+
+
+def _infer_target(
+    converter: Converter, block: Block, name: str, kind: str | None
+) -> Column:
+    """Return how to parse the target. Classes in text become its levels."""
+    column = converter.infer_column(block, name, kind)
+    if column.kind == "dates":
+        raise ValueError(
+            f"The target {name!r} holds dates. Predict a number of days instead, or "
+            "pass --text to take them as classes."
+        )
+    if column.kind != "text":
+        return column
+    classes = count_levels(column, block.cells[name]).index
+    if not column.as_typed:
+        # The commonest comes first, so "Yes" in a few rows joins "yes".
+        is_variant = classes.str.casefold().duplicated()
+        if is_variant.any():
+            note(
+                f"The classes {format_names(classes[is_variant])} differ from others "
+                "in letter case alone, and are joined with them. "
+                f"--text {name!r} would keep them apart."
+            )
+        classes = classes[~is_variant]
+    return replace(column, levels=list(classes), coverage=1)
+
+
+def _infer_span(converter: Converter, block: Block, name: str) -> Column:
+    """Return how to parse a follow-up time or an exposure."""
+    if converter.infer_column(block, name).kind == "dates":
+        raise ValueError(
+            f"{name!r} holds dates, but must be a length, such as the days from the "
+            "start of each row's follow-up."
+        )
+    return converter.infer_column(block, name, "numbers")
+
+
+def _rows_with_value(table: Table, block: Block, name: str, has_value: Mask) -> Block:
+    """Keep the rows that have a value in a column, and count the others for a note."""
+    if not has_value.any():
+        raise ValueError(f"The column {name!r} of {table.path} has no values to use.")
+    if has_value.all():
+        return block
+    table.count(f"Rows without {name!r} are left out", block.numbers[~has_value])
+    return block.take(has_value)
+
+
+def _environments(
+    converter: Converter, block: Block, names: list[str]
+) -> pd.Series | pd.DataFrame:
+    """Return each row's environment: a series, or a frame of several columns."""
+    groups = pd.DataFrame(
+        {name: _numbers_if_exact(converter.texts(block, name)) for name in names}
+    )
+    if len(groups.drop_duplicates()) < 2:
+        raise ValueError(
+            f"All rows have the same {format_names(names)}. skinv compares "
+            "environments, so --groups must name a column with at least two values."
+        )
+    return groups.squeeze(axis="columns")
+
+
+def _numbers_if_exact(texts: NDArray[np.object_]) -> NDArray[Any]:
+    """Let years and site numbers sort as numbers, unless that changes one, as 007."""
+    distinct = pd.unique(texts)
+    numbers = pd.to_numeric(distinct, errors="coerce")
+    if list(map(str, numbers)) == list(distinct) and np.isfinite(numbers).all():
+        return pd.to_numeric(texts)
+    return texts
+
+
+def _survival_target(
+    status: pd.Series, time: pd.Series, event: str | None
+) -> tuple[pd.DataFrame, dict[str, int] | None]:
+    """Return the times and events, and the codes that the status was given, if any."""
+    codes = event_codes(status, event)
+    y = as_events(status, time, codes)
+    if event and not codes:
+        outcome = read_target(y, len(y))[0]
+        outcome.with_event(event)  # which refuses a cause that no row has
+    return y, codes
+
+
+def _columns_or_none(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame | None:
+    return frame[names] if names else None

@@ -1,0 +1,239 @@
+"""Infer from its cells whether a column holds numbers, dates or text.
+
+`_cells.Reader` calls `infer_kind` for each column whose type neither its dtype nor the
+user gives. The thresholds are round numbers chosen by judgement. Where one decides a
+close call, a diagnostic tells the user what was assumed.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .._core._types import Mask
+from . import _spelling as spelling
+from ._diagnostics import Diagnostic, Topic
+
+# Parsing is slow, and this many rows give a share to within about 0.03.
+_SAMPLE_ROWS = 1000
+# Numbers or dates must parse in this share of rows. The others become missing, so a
+# lower value loses more cells, and a higher one turns measurements into categories.
+_LEAST_PARSED = 0.9
+# A column with more distinct numbers is a measurement, and no coded category.
+_MOST_NUMERIC_LEVELS = 20
+# Beside a measurement, this many distinct words ("refused") stand for missing values.
+_MOST_WORDS_FOR_MISSING = 2
+# With this share of valid dates, invalid ones and serial numbers count as dates too.
+_LEAST_VALID_DATES = 1 / 3
+# Codes repeat. A column with more distinct values for each row is a measurement.
+_MOST_DISTINCT_CODES = 0.8
+# A float64 holds any whole number of this many digits.
+_EXACT_DIGITS = 15
+
+_LETTERED_CODE = re.compile(r"[A-Z]{1,2}\d+(\.\d+)?")  # such as the diagnosis V57.1
+# Three zeros could be thousands, so they wait until the decimal mark is known.
+_TRAILING_ZEROS = re.compile(r"\.00?$")
+_NAMED_AS_DATE = re.compile(r"dat(e|um)|(?<![a-z])(dob|day)(?![a-z])", re.IGNORECASE)
+# Spaces that look like the plain one, and those that can't be seen.
+_SPACES = str.maketrans("\u00a0\u2007\u2009\u202f\u3000", " " * 5, "\u200b\ufeff")
+
+
+class DistinctCells:
+    """A factorised column, so that each distinct cell is parsed only once.
+
+    Cells that equal one of the `missing` codes become the empty text.
+
+    Attributes
+    ----------
+    values : list
+        The distinct cells, without padding. The last is the empty text, which stands
+        for None, NaN and their like.
+    codes : ndarray of shape (n_rows,)
+        Each row's place in `values`.
+    texts : list of str
+        Those of `values` that are strings.
+    """
+
+    def __init__(self, name: str, values: NDArray[Any], missing: Collection[str] = ()):
+        if values.dtype.kind in "mM":
+            values = pd.Series(values).to_numpy(object)
+        try:
+            codes, distinct = pd.factorize(values)
+        except TypeError as error:
+            raise TypeError(
+                f"The column {name!r} can't be read: {error}. Give each cell one value."
+            ) from error
+        self.name = name
+        self.values: list[Any] = [*map(_stripped, distinct), ""]
+        if missing:
+            self._blank(set(map(_normal_code, missing)))
+        self.codes = codes % len(self.values)  # pandas gives -1 for a missing value
+        self.texts = [value for value in self.values if isinstance(value, str)]
+
+    def _blank(self, missing: set[str]) -> None:
+        for place, cell in enumerate(self.values):
+            forms = {_normal_code(cell)}
+            if isinstance(cell, spelling.Labelled):  # by its label, or by its number
+                forms.add(_normal_code(float(cell)))
+            if forms & missing:
+                self.values[place] = ""
+
+    def to_rows(self, by_value: Sequence[object]) -> NDArray[np.object_]:
+        """Expand a list with an item for each of `values` to one for each row."""
+        return np.array(by_value, object)[self.codes]
+
+    def diagnose(
+        self,
+        topic: Topic,
+        is_affected: Sequence[bool] | Mask,
+        kind: str = "text",
+        format: str = "",
+    ) -> list[Diagnostic]:
+        """Return a diagnostic for the rows of the affected `values`, if any."""
+        if not any(is_affected):
+            return []
+        rows = np.flatnonzero(np.asarray(is_affected)[self.codes])
+        if not len(rows):
+            return []
+        first = self.values[self.codes[rows[0]]]
+        return [Diagnostic(topic, self.name, first, rows, kind, format)]
+
+    def diagnose_value(
+        self, topic: Topic, value: object, kind: str = "text", format: str = ""
+    ) -> list[Diagnostic]:
+        """Return a diagnostic for the rows that have this one of `values`."""
+        is_affected = [each is value for each in self.values]
+        return self.diagnose(topic, is_affected, kind, format)
+
+
+def infer_kind(
+    cells: DistinctCells, date_order: str | None
+) -> tuple[str, list[Diagnostic]]:
+    """Return "numbers", "dates", "text" or "empty", and why if it was a close call."""
+    is_present = ~np.array(list(map(spelling.is_missing, cells.values)))
+    present_codes = cells.codes[is_present[cells.codes]]
+    if not len(present_codes):
+        # Two ways to write nothing, beside the empty text, may be two categories.
+        if len(set(cells.texts)) > 2:
+            return "text", []
+        return "empty", []
+
+    labelled = [v for v in cells.values if isinstance(v, spelling.Labelled)]
+    if len(labelled) > max(1, is_present.sum() / 2):
+        return "text", []
+    if labelled:  # such as the ends of a scale, or 999 for "refused"
+        largest = max(labelled, key=abs)
+        return "numbers", cells.diagnose_value(Topic.LABELLED_CODE, largest)
+
+    code = _digit_code(cells)
+    if code is not None:
+        return "text", cells.diagnose_value(Topic.CODES, code)
+
+    # The rest is judged by the share of rows that parse, in an evenly spaced sample.
+    stride = 1 + len(present_codes) // _SAMPLE_ROWS
+    codes, counts = np.unique(present_codes[::stride], return_counts=True)
+    sample = [cells.values[code] for code in codes]
+
+    def share_of_rows(is_meant: Mask) -> float:
+        return float(np.average(is_meant, weights=counts))
+
+    under_each_mark = [spelling.to_numbers(sample, mark) for mark in ".,"]
+    is_number = ~np.isnan(under_each_mark).all(axis=0)
+    has_words_for_missing = (
+        is_number.sum() > _MOST_NUMERIC_LEVELS
+        and (~is_number).sum() <= _MOST_WORDS_FOR_MISSING
+    )
+    if share_of_rows(is_number) >= _LEAST_PARSED or has_words_for_missing:
+        return _numbers_or_codes(cells, sample, len(present_codes))
+
+    orders = [date_order or "dmy", "mdy"]
+    under_each_order = [spelling.to_dates(sample, order) for order in orders]
+    is_date = ~np.isnat(under_each_order).all(axis=0)
+    if share_of_rows(is_date) > _LEAST_VALID_DATES:
+        is_date |= np.array(list(map(spelling.looks_like_date, sample)))
+    if share_of_rows(is_date) >= _LEAST_PARSED:
+        short = next(filter(spelling.has_short_year, cells.texts), None)
+        if date_order or short is None:
+            return "dates", []
+        return "dates", cells.diagnose_value(Topic.TWO_DIGIT_YEAR, short)
+
+    # It is text. Say why, if the user probably expected numbers or dates.
+    is_parsed = is_number | is_date
+    word = sample[np.argmin(is_parsed)]
+    if share_of_rows(is_parsed) > 0.5:
+        if _LETTERED_CODE.fullmatch(str(word)):
+            return "text", cells.diagnose_value(Topic.CODES, word)
+        return "text", cells.diagnose_value(Topic.WORDS_AMONG_NUMBERS, word)
+    all_start_with_digit = all(str(value)[0].isdigit() for value in sample)
+    if len(sample) > _MOST_NUMERIC_LEVELS and all_start_with_digit:  # such as "72 kg"
+        return "text", cells.diagnose_value(Topic.WORDS_AMONG_NUMBERS, word)
+    return "text", []
+
+
+def _numbers_or_codes(
+    cells: DistinctCells, sample: list[Any], n_present: int
+) -> tuple[str, list[Diagnostic]]:
+    """Judge a column in which nearly all cells parse as numbers."""
+    # V57 among 250.01 shows that all are codes. In a single row it may be a slip.
+    if len(cells.values) <= _MOST_DISTINCT_CODES * n_present:
+        is_code = [
+            isinstance(value, str) and bool(_LETTERED_CODE.fullmatch(value))
+            for value in cells.values
+        ]
+        diagnostics = cells.diagnose(Topic.CODES, is_code)
+        if diagnostics and len(diagnostics[0].rows) > 1:
+            return "text", diagnostics
+    if _NAMED_AS_DATE.search(cells.name) and all(map(spelling.from_serial, sample)):
+        return "numbers", cells.diagnose_value(Topic.LIKE_SERIAL_DATES, sample[0])
+    return "numbers", []
+
+
+def _digit_code(cells: DistinctCells) -> str | None:
+    """Return a cell that a number would not keep, such as 007, if all are digits."""
+    if not all(text.isdigit() or spelling.is_missing(text) for text in cells.texts):
+        return None
+    for text in cells.texts:
+        is_padded = len(text) > 1 and text[0] == "0"
+        if text.isdigit() and (is_padded or len(text) > _EXACT_DIGITS):
+            return text
+    return None
+
+
+def starts_with_units(rows: Sequence[Sequence[object]]) -> bool:
+    """Tell whether a file's first row has words, such as kg, above its numbers."""
+    n_filled = 0
+    n_units = 0
+    for first, *others in zip(*rows, strict=True):
+        # "<5" is a measurement below the limit of detection.
+        if _is_number(first) or str(first).startswith(("<", ">")):
+            return False
+        if spelling.is_missing(_stripped(first)):
+            continue
+        n_filled += 1
+        is_numeric = sum(map(_is_number, others)) > len(others) / 2
+        if is_numeric and first not in others:
+            n_units += 1
+    # One word may be a slip in an ordinary row, unless the row has nothing else.
+    return n_units >= 2 or n_units == n_filled == 1
+
+
+def _is_number(cell: object) -> bool:
+    return any(np.isfinite(spelling.to_number(_stripped(cell), mark)) for mark in ".,")
+
+
+def _stripped(cell: object) -> object:
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="backslashreplace")
+    if not isinstance(cell, str):
+        return cell
+    if cell.isascii():  # most are, and translating is slow
+        return cell.strip()
+    return cell.translate(_SPACES).strip()
+
+
+def _normal_code(cell: object) -> str:
+    """Write -999, "-999.0" and "-999,00" alike."""
+    return _TRAILING_ZEROS.sub("", spelling.as_text(cell).replace(",", "."))
