@@ -2,7 +2,7 @@
 
 from ._anchor import AnchorClassifier, AnchorRegressor
 
-# A part of AutoClassifier's blends, which saved files name here.
+# One of AutoClassifier's candidates. Importing it lets saved files find it.
 from ._tempered import _TemperedClassifier  # noqa: F401
 
 __all__ = ["AnchorClassifier", "AnchorRegressor"]

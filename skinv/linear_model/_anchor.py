@@ -1,9 +1,15 @@
-"""Anchor regression and classification."""
+"""Linear anchor regression, and its form for classes: public, and used by the blends.
+
+Both minimise an `AnchorLoss`, which adds to the ordinary loss a penalty on each
+environment's mean residual (Rothenhäusler et al. 2021; Kook, Sick and Bühlmann 2022).
+The regressor solves the normal equations, and the classifier runs L-BFGS. Neither
+makes a centred or a float64 copy of X, which may be large or sparse.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize, sparse
@@ -17,56 +23,75 @@ from .._core._sklearn import Interval
 from .._core._types import Floats, MatrixLike
 from ._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 
+# A limit of memory: a chunk of X with this many cells takes 16 MB as float64.
 _CELLS_AT_ONCE = 2**21
+# A limit of time, chosen by judgement. A direct solution is exact, but its cost grows
+# with the cube of the number of columns. Beyond this, conjugate gradients take over.
 _MOST_COLUMNS_IN_CLOSED_FORM = 1500
 
 
 class _BaseLinear(BaseAnchorModel):
+    """A model with ``coef_`` and ``intercept_``, and a ridge penalty ``alpha``."""
+
     _parameter_constraints = {
         **BaseAnchorModel._parameter_constraints,
         "alpha": [Interval(Real, 0, None, closed="left")],
     }
 
     def _raw_scores(self, X: MatrixLike) -> Floats:
-        return _times(X, np.atleast_2d(self.coef_).T) + self.intercept_
+        return matmul(X, np.atleast_2d(self.coef_).T) + self.intercept_
 
 
-def _chunks(X: MatrixLike) -> Any:
-    """Yield rows, and X's in double precision, of which a whole copy may not fit."""
-    size = X.shape[0] if sparse.issparse(X) else 1 + _CELLS_AT_ONCE // X.shape[1]
-    for rows in gen_batches(X.shape[0], size):
-        yield (
-            rows,
-            (X if size >= X.shape[0] else X[rows]).astype(np.float64, copy=False),
-        )
+def _row_slices(X: MatrixLike) -> Iterator[slice]:
+    """Cut the rows into chunks of about `_CELLS_AT_ONCE` cells."""
+    n_rows, n_columns = X.shape
+    return gen_batches(n_rows, 1 + _CELLS_AT_ONCE // n_columns)
 
 
-def _times(X: MatrixLike, right: Floats) -> Floats:
-    return np.concatenate([part @ right for _, part in _chunks(X)])
+def _float64_chunks(X: MatrixLike) -> Iterator[tuple[slice, MatrixLike]]:
+    """Yield slices of the rows, each with those rows of X in double precision."""
+    if sparse.issparse(X):  # small enough as a whole, and slow to slice
+        yield slice(None), X.astype(np.float64, copy=False)
+        return
+    for rows in _row_slices(X):
+        yield rows, X[rows].astype(np.float64, copy=False)
 
 
-def _transposed_times(X: MatrixLike, right: Floats) -> Floats:
-    return np.sum([part.T @ right[rows] for rows, part in _chunks(X)], axis=0)
+def matmul(X: MatrixLike, right: Floats) -> Floats:
+    """Return ``X @ right``, in double precision."""
+    return np.concatenate([chunk @ right for _, chunk in _float64_chunks(X)])
 
 
-def _moments(X: MatrixLike, weights: Floats) -> tuple[Floats, Floats]:
-    """Return each column's weighted mean, and its sum of squares about that."""
-    mean = _transposed_times(X, weights) / weights.sum()
+def _transposed_matmul(X: MatrixLike, right: Floats) -> Floats:
+    """Return ``X.T @ right``, in double precision."""
+    products = [chunk.T @ right[rows] for rows, chunk in _float64_chunks(X)]
+    return np.sum(products, axis=0)
+
+
+def column_means(X: MatrixLike, weights: Floats) -> Floats:
+    """Return each column's mean, with a weight for each row."""
+    return _transposed_matmul(X, weights) / weights.sum()
+
+
+def _sums_of_squares(X: MatrixLike, weights: Floats, mean: Floats) -> Floats:
+    """Return each column's weighted sum of squares about its `mean`."""
     if sparse.issparse(X):
-        return mean, (X.power(2).T @ weights - weights.sum() * mean**2).clip(0)
-    return mean, np.sum([weights[rows] @ (x - mean) ** 2 for rows, x in _chunks(X)], 0)
+        # Centring would make X dense. This form can round to just below 0.
+        return (X.power(2).T @ weights - weights.sum() * mean**2).clip(0)
+    sums = [weights[rows] @ (chunk - mean) ** 2 for rows, chunk in _float64_chunks(X)]
+    return np.sum(sums, axis=0)
 
 
 class AnchorRegressor(RegressorMixin, _BaseLinear):
     """Ridge regression that guards against shifts between environments.
 
-    This is anchor regression, with the environment as the anchor: the error that all
-    rows of an environment share is weighed apart from the rest.
+    This is anchor regression, with the environment as the anchor. The error that all
+    rows of an environment share gets a weight of its own, `gamma`.
 
     With residuals r, and their mean m in each row's environment, it minimises
-    ``sum((r - m)^2) + gamma * sum(m^2) + alpha * sum(coef_^2)``. That is the least
-    squared error under the worst shift that is up to ``sqrt(gamma)`` times as large as
-    those between the known environments.
+    ``sum((r - m)^2) + gamma * sum(m^2) + alpha * sum(coef_^2)``. The result has the
+    lowest worst-case squared error over shifts of up to ``sqrt(gamma)`` times those
+    between the known environments.
 
     Parameters
     ----------
@@ -107,45 +132,68 @@ class AnchorRegressor(RegressorMixin, _BaseLinear):
         self.alpha = alpha
 
     def _minimise(self, X: MatrixLike, loss: AnchorLoss) -> None:
-        mean, squares = _moments(X, loss.weights[:, 0])
-        # Solved for columns of one size, so that their units cost no precision.
+        # With centred columns the intercept drops out. The loss is quadratic in the
+        # coefficients, so they solve: Hessian @ coef = -(the gradient at 0).
+        weights = loss.weights[:, 0]
+        mean = column_means(X, weights)
+        squares = _sums_of_squares(X, weights, mean)
+        n_features = len(mean)
+
+        # Solve for columns of equal size, so that their units cost no precision.
         scale = np.sqrt(squares + self.alpha)
-        scale[squares <= 1e-24 * loss.masses.sum() * mean**2] = np.inf
+        # A standard deviation under 1e-12 of the mean is rounding error. An infinite
+        # scale gives such a column the coefficient 0.
+        is_constant = squares <= 1e-24 * loss.masses.sum() * mean**2
+        scale[is_constant] = np.inf
 
         def gradient(coef: Floats) -> Floats:
-            raw = _times(X, coef[:, None]) - mean @ coef + loss.mean
-            pull = (loss.weights * loss.derivatives(raw)[0])[:, 0]
-            return _transposed_times(X, pull) - mean * pull.sum() + self.alpha * coef
+            raw = matmul(X, coef[:, None]) - mean @ coef + loss.mean
+            by_raw, _ = loss.derivatives(raw)
+            by_row = weights * by_raw[:, 0]
+            by_coef = _transposed_matmul(X, by_row) - mean * by_row.sum()
+            return by_coef + self.alpha * coef
 
-        start = gradient(np.zeros(len(mean)))
-        if len(mean) > _MOST_COLUMNS_IN_CLOSED_FORM:
-            system = LinearOperator(
-                (len(mean),) * 2, lambda v: (gradient(v / scale) - start) / scale
-            )
-            solution, _ = cg(system, -start / scale, rtol=1e-9)
+        gradient_at_zero = gradient(np.zeros(n_features))
+        right_side = -gradient_at_zero / scale
+        if n_features > _MOST_COLUMNS_IN_CLOSED_FORM:
+
+            def hessian_times(vector: Floats) -> Floats:
+                return (gradient(vector / scale) - gradient_at_zero) / scale
+
+            hessian = LinearOperator((n_features, n_features), hessian_times)
+            solution, _ = cg(hessian, right_side, rtol=1e-9)
         else:
-            system = self._gram(X, loss, mean) / scale / scale[:, None]
-            solution = linalg.lstsq(
-                system, -start / scale, 1e-13, lapack_driver="gelsy"
-            )[0]
+            hessian = self._hessian(X, loss, mean) / scale / scale[:, None]
+            # With alpha=0, collinear columns make the Hessian singular. `cond` treats
+            # directions as absent that are within a few hundred rounding errors of 0.
+            solution, *_ = linalg.lstsq(
+                hessian, right_side, cond=1e-13, lapack_driver="gelsy"
+            )
         self.coef_ = solution / scale
         self.intercept_ = float(loss.mean[0] - mean @ self.coef_)
 
-    def _gram(self, X: MatrixLike, loss: AnchorLoss, mean: Floats) -> Floats:
-        gram, sums = self.alpha * np.eye(len(mean)), 0
-        for rows in gen_batches(X.shape[0], 1 + _CELLS_AT_ONCE // X.shape[1]):
-            part = (X[rows].toarray() if sparse.issparse(X) else X[rows]) - mean
-            sums = sums + loss.sites.membership[:, rows] @ part
-            part *= np.sqrt(loss.weights[rows])
-            gram += part.T @ part
-        means = sums / np.where(loss.masses > 0, loss.masses, 1)
-        return gram + (self.gamma - 1) * means.T @ sums
+    def _hessian(self, X: MatrixLike, loss: AnchorLoss, mean: Floats) -> Floats:
+        """Return ridge regression's Gram matrix of centred X, plus the anchor term."""
+        gram = self.alpha * np.eye(len(mean))
+        environment_sums = np.zeros((len(loss.masses), len(mean)))
+        for rows in _row_slices(X):
+            chunk = X[rows]
+            if sparse.issparse(chunk):
+                chunk = chunk.toarray()
+            centred = chunk - mean
+            environment_sums += loss.sites.membership[:, rows] @ centred
+            centred *= np.sqrt(loss.weights[rows])
+            gram += centred.T @ centred
+        # All of an environment's rows may have the weight 0.
+        environment_means = environment_sums / np.where(loss.masses > 0, loss.masses, 1)
+        return gram + (self.gamma - 1) * environment_means.T @ environment_sums
 
 
 class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
     """Logistic regression that guards against shifts between environments.
 
-    The error that all rows of an environment share is weighed apart from the rest.
+    This is anchor regression for classes, with the environment as the anchor. The error
+    that all rows of an environment share gets a weight of its own, `gamma`.
 
     Let m be the mean of label minus probability in each row's environment. It minimises
     ``sum(log loss) + (gamma - 1) / 2 * sum(m^2) + alpha / 2 * sum(coef_^2)``.
@@ -154,12 +202,13 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
     ----------
     gamma : float, default=2.0
         1 is logistic regression, and larger values guard against larger shifts. Below
-        1, each environment gets an intercept of its own in place of the term in m,
-        which is the freer the nearer `gamma` is to 0. Predictions use the typical one.
+        1, each environment gets an intercept of its own in place of the term in m.
+        The nearer `gamma` is to 0, the less these intercepts are shrunk towards a
+        common one. Predictions use the common one.
     alpha : float, default=1.0
         The weight of the squared coefficients: ``1 / C`` of ``LogisticRegression``.
     max_iter : int, default=1000
-        The most iterations of L-BFGS.
+        The maximum number of iterations of L-BFGS.
 
     Attributes
     ----------
@@ -199,36 +248,52 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
         self.max_iter = max_iter
 
     def _minimise(self, X: MatrixLike, loss: AnchorLoss) -> None:
-        mean, squares = _moments(X, loss.weights[:, 0])
-        n_features, total = len(mean), loss.masses.sum()
-        # The unknowns are the coefficients, the intercept and any offsets. L-BFGS sees
-        # each in units of its curvature, so that the columns' scales don't slow it.
-        sizes = np.r_[squares, total, loss.sites.masses if loss.has_offsets else []]
-        precision = np.zeros((len(sizes), len(loss.mean)))
-        precision[:n_features] = self.alpha
+        weights = loss.weights[:, 0]
+        mean = column_means(X, weights)
+        n_features = len(mean)
+        n_outputs = len(loss.mean)
+        total_weight = loss.masses.sum()
+
+        # The unknowns form a matrix with a column for each output. Its rows are the
+        # coefficients, the intercept for centred X, and any environments' offsets.
+        # Each row multiplies a column of the design matrix, with this sum of squares:
+        squares = np.append(_sums_of_squares(X, weights, mean), total_weight)
         if loss.has_offsets:
-            precision[n_features + 1 :] = loss.offset_precision
-        curvature = sizes[:, None] * loss.curvature.mean() + precision
-        scale = np.sqrt(np.where(curvature > 0, curvature, 1) / total)
+            squares = np.append(squares, loss.sites.masses)
+
+        ridge = np.zeros((len(squares), n_outputs))  # each unknown's penalty
+        ridge[:n_features] = self.alpha
+        if loss.has_offsets:
+            ridge[n_features + 1 :] = loss.offset_precision
+
+        # Precondition by the Hessian's diagonal, so that the columns' units don't slow
+        # L-BFGS. It works on ``unknowns * scale``.
+        diagonal = squares[:, None] * loss.curvature.mean() + ridge
+        scale = np.sqrt(np.where(diagonal > 0, diagonal, 1) / total_weight)
 
         def objective(scaled: Floats) -> tuple[float, Floats]:
             unknowns = scaled.reshape(scale.shape) / scale
             coef, intercept, offsets = np.split(unknowns, [n_features, n_features + 1])
-            raw = _times(X, coef) + (intercept - mean @ coef)
+            raw = matmul(X, coef) + (intercept - mean @ coef)
             if loss.has_offsets:
                 raw += offsets[loss.sites.index]
-            slopes = loss.derivatives(raw)[0]
-            by_environment = loss.sites.membership @ slopes
-            pull = by_environment.sum(axis=0)
-            by_coef = _transposed_times(X, loss.weights * slopes) - np.outer(mean, pull)
-            gradient = np.vstack([by_coef, pull, by_environment[: len(offsets)]])
-            value = loss.value(raw) + np.sum(precision * unknowns**2) / 2
-            return value / total, (
-                (gradient + precision * unknowns) / scale
-            ).ravel() / total
+            value = loss.value(raw) + np.sum(ridge * unknowns**2) / 2
+
+            by_raw, _ = loss.derivatives(raw)
+            by_offset = loss.sites.membership @ by_raw  # weighted sums by environment
+            by_intercept = by_offset.sum(axis=0)
+            by_coef = _transposed_matmul(X, loss.weights * by_raw)
+            by_coef -= np.outer(mean, by_intercept)  # as if X were centred
+            blocks = [by_coef, by_intercept]
+            if loss.has_offsets:
+                blocks.append(by_offset)
+            gradient = (np.vstack(blocks) + ridge * unknowns) / scale
+            # As a mean over the rows, so that one tolerance suits any number of them.
+            return value / total_weight, gradient.ravel() / total_weight
 
         start = np.zeros_like(scale)
         start[n_features] = loss.best_constant * scale[n_features]
+        # gtol is SciPy's default. ftol is near rounding error, so that gtol decides.
         options = {"maxiter": self.max_iter, "gtol": 1e-5, "ftol": 1e-13}
         result = optimize.minimize(
             objective, start.ravel(), jac=True, method="L-BFGS-B", options=options
@@ -241,5 +306,6 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
                 stacklevel=3,
             )
         unknowns = result.x.reshape(scale.shape) / scale
-        self.coef_, self.n_iter_ = unknowns[:n_features].T, max(1, result.nit)
+        self.coef_ = unknowns[:n_features].T
         self.intercept_ = unknowns[n_features] - self.coef_ @ mean
+        self.n_iter_ = max(1, result.nit)  # scikit-learn's checks want at least 1

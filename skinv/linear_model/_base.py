@@ -1,7 +1,15 @@
-"""The anchor loss, and what the estimators that minimise it share."""
+"""The loss of anchor regression, and the base of the estimators that minimise it.
+
+Anchor regression (Rothenhäusler, Meinshausen, Bühlmann and Peters 2021) gives extra
+weight, gamma, to the error that all rows of an environment share. That guards against
+shifts of the kind seen between the environments. The linear models of this package
+build on these classes, and so do the boosters, forests and networks of ``ensemble``.
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -19,58 +27,108 @@ from .._core._sklearn import Interval, check_params
 from .._core._types import Floats, MatrixLike
 from .._outcomes import Outcome, outcome_of, training_target
 
-# A weak prior on an environment's own offset, which keeps it finite with one class.
+# The precision of a weak normal prior on each environment's offset, which keeps it
+# finite where an environment has only one class. It allows a standard deviation of 2 on
+# the logit scale. A higher value would shrink small environments' offsets more.
 _OFFSET_PRECISION = 0.25
 
 
+@dataclass(eq=False)
 class AnchorLoss:
-    """The loss of raw scores, of shape (rows, outputs).
+    """The anchor loss on the training rows, as a function of a model's raw scores.
 
-    It is the outcome's objective, plus (gamma - 1) / 2 times the square of the mean
-    residual in the row's environment. Under a squared error, a gamma below 1 equals an
-    offset for each environment, penalised with gamma / (1 - gamma). Under any other
-    loss the two differ, and the offsets are used.
+    Raw scores have the shape (n_samples, n_outputs), and are on the scale of the link
+    function: logits for classes, say. The loss sums, over the rows, the outcome's
+    ordinary loss plus (gamma - 1) / 2 times the squared mean residual of the row's
+    environment.
+
+    For a squared error and a gamma below 1, that equals fitting an offset (a random
+    intercept) for each environment, with a ridge penalty of gamma / (1 - gamma). For
+    any other loss the two differ, and the offsets take the place of the anchor term.
+    The estimator then adds them to the raw scores, and their penalty to the loss.
     """
 
-    def __init__(self, outcome: Outcome, targets: Floats, sites: Sites, gamma: float):
-        assert sites.sample_weight is not None
-        self.outcome, self.targets, self.sites = outcome, targets, sites
-        self.weights, self.masses = sites.sample_weight[:, None], sites.masses[:, None]
-        self.gamma = gamma
-        self.mean = np.average(targets, axis=0, weights=sites.sample_weight)
-        self.best_constant = outcome.intercept(self.mean)
-        at_constant = outcome.gradient_hessian(self.mean, self.best_constant[None])
-        self.curvature = at_constant[1][0]
-        self.has_offsets = gamma < 1 and not outcome.constant_hessian
-        if self.has_offsets:
-            self.offset_precision = (
-                gamma / (1 - gamma) * self.masses * self.curvature + _OFFSET_PRECISION
-            )
+    outcome: Outcome  # the kind of target, which supplies the ordinary loss
+    targets: Floats  # of the same shape as the raw scores
+    sites: Sites  # each row's environment and its sample weight
+    gamma: float
+
+    @cached_property
+    def weights(self) -> Floats:
+        """The sample weights, of shape (n_samples, 1)."""
+        assert self.sites.sample_weight is not None
+        return self.sites.sample_weight[:, None]
+
+    @cached_property
+    def masses(self) -> Floats:
+        """Each environment's total weight, of shape (n_environments, 1)."""
+        return self.sites.masses[:, None]
+
+    @cached_property
+    def mean(self) -> Floats:
+        """The weighted mean of the targets, of shape (n_outputs,)."""
+        return np.average(self.targets, axis=0, weights=self.sites.sample_weight)
+
+    @cached_property
+    def best_constant(self) -> Floats:
+        """The raw score that predicts `mean`."""
+        return self.outcome.intercept(self.mean)
+
+    @cached_property
+    def curvature(self) -> Floats:
+        """The second derivative of a row's ordinary loss at `best_constant`."""
+        _, hessian = self.outcome.gradient_hessian(self.mean, self.best_constant[None])
+        return hessian[0]
+
+    @property
+    def has_offsets(self) -> bool:
+        """Whether the estimator must fit an offset for each environment."""
+        return self.gamma < 1 and not self.outcome.constant_hessian
+
+    @cached_property
+    def offset_precision(self) -> Floats:
+        """The ridge penalty on the offsets, of shape (n_environments, n_outputs)."""
+        ratio = self.gamma / (1 - self.gamma)
+        return ratio * self.masses * self.curvature + _OFFSET_PRECISION
+
+    @property
+    def _has_anchor_term(self) -> bool:
+        return self.gamma != 1 and not self.has_offsets
 
     def value(self, raw: Floats) -> float:
-        """Return the loss, without the penalty on any offsets."""
+        """Return the weighted sum of the loss, without the penalty on any offsets."""
         total = np.vdot(self.weights, self.outcome.objective(self.targets, raw))
-        if self.gamma != 1 and not self.has_offsets:
-            means = self.sites.mean(self.outcome.gradient_hessian(self.targets, raw)[0])
+        if self._has_anchor_term:
+            # Under a canonical link, the ordinary loss's gradient is the residual.
+            residuals, _ = self.outcome.gradient_hessian(self.targets, raw)
+            means = self.sites.mean(residuals)
             total += (self.gamma - 1) / 2 * np.sum(self.masses * means**2)
         return float(total)
 
     def derivatives(self, raw: Floats) -> tuple[Floats, Floats]:
-        """Return each row's gradient, and its plain loss's curvature, unweighted."""
+        """Return the gradient by `raw`, and the ordinary loss's second derivative.
+
+        Both have the shape of `raw`, and are not yet multiplied by `weights`.
+        """
         gradient, curvature = self.outcome.gradient_hessian(self.targets, raw)
-        if self.gamma != 1 and not self.has_offsets:
+        if self._has_anchor_term:
+            # By the chain rule: the residual's own derivative is the Hessian.
             means = (self.gamma - 1) * self.sites.mean(gradient)[self.sites.index]
             gradient += self.outcome.hessian_times(raw, means)
         return gradient, curvature
 
 
 class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
-    """A subclass supplies ``_minimise(X, loss)`` and ``_raw_scores(X)``."""
+    """Checks the input, builds the `AnchorLoss`, and turns raw scores into predictions.
+
+    A subclass supplies two methods. ``_minimise(X, loss)`` sets its fitted attributes,
+    and ``_raw_scores(X)`` returns an array of shape (n_samples, n_outputs).
+    """
 
     __metadata_request__fit = {"groups": True, "sample_weight": True}
     __metadata_request__score = {"sample_weight": True}
 
-    gamma: float = 1  # for a subclass that minimises the plain loss
+    gamma: float = 1  # for a subclass that has no gamma, and so the ordinary loss
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "gamma": [Interval(Real, 0, None, closed="left")]
@@ -88,7 +146,8 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            Numbers. `skinv.preprocessing.make_table_encoder` makes them of a raw table.
+            Numeric features. `skinv.preprocessing.make_table_encoder` encodes a raw
+            table.
         y : array-like of shape (n_samples,)
             The targets.
         groups : array-like of shape (n_samples,), default=None
@@ -100,25 +159,32 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
         -------
         self
         """
+        # A copy is fitted, so that a failed fit leaves this estimator as it was.
         with fitted_aside(self) as model:
             model._fit(X, y, groups, sample_weight)
         return self
 
-    def _fit(self, X: MatrixLike, y: Any, groups: Any, sample_weight: Any) -> None:
+    def _fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+    ) -> None:
         check_params(self)
         X = self._validate_features(X, reset=True)
         weights = check_sample_weight(sample_weight, X.shape[0])
         outcome, target = training_target(self, y, weights)
-        sites = Sites.of(np.zeros(len(weights)))
-        if self.gamma != 1:
+        if self.gamma == 1:  # no anchor term, so all rows can share one environment
+            sites = Sites.of(np.zeros(len(weights)))
+        else:
             if groups is None:
                 raise missing_groups_error(type(self).__name__, "Or set gamma=1.")
             sites = Sites.read(groups, len(weights), type(self).__name__)
             self.environments_ = sites.names
         sites.sample_weight = weights
-        self._minimise(
-            X, AnchorLoss(outcome, outcome.columns(target), sites, self.gamma)
-        )
+        loss = AnchorLoss(outcome, outcome.columns(target), sites, self.gamma)
+        self._minimise(X, loss)
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """Predict each row's target, as in a new environment."""
@@ -127,10 +193,11 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
         return outcome.decode(outcome.decide(prediction))
 
     def _predict(self, X: MatrixLike) -> Floats:
-        raw = self._scores(X)
+        """Return the expected target, or the probability of each class."""
+        raw = self._checked_raw_scores(X)
         return outcome_of(self).inverse(raw)
 
-    def _scores(self, X: MatrixLike) -> Floats:
+    def _checked_raw_scores(self, X: MatrixLike) -> Floats:
         check_is_fitted(self)
         return self._raw_scores(self._validate_features(X, reset=False))
 
@@ -151,10 +218,14 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
 
 
 class AnchorClassifierMixin(ClassifierMixin):
+    """Adds a classifier's methods to a `BaseAnchorModel`."""
+
     def decision_function(self, X: MatrixLike) -> Floats:
         """Return the log-odds of ``classes_[1]``, or for more classes, a logit each."""
-        raw = self._scores(X)
-        return raw[:, 0] if len(self.classes_) == 2 else raw
+        raw = self._checked_raw_scores(X)
+        if len(self.classes_) == 2:
+            return raw[:, 0]
+        return raw
 
     def predict_proba(self, X: MatrixLike) -> Floats:
         """Return the probabilities, one column for each of ``classes_``."""
