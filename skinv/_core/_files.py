@@ -1,4 +1,8 @@
-"""Write a file whole or not at all."""
+"""Atomic writes: a file is written whole or not at all.
+
+Models, reports, tables and downloads are all written this way, so that a crash or a
+full disk never leaves half a file in the place of a good one.
+"""
 
 import errno
 import os
@@ -10,7 +14,7 @@ from pathlib import Path
 
 
 def destination(path: Path) -> Path:
-    """Return the file that writing to `path` changes, behind any links and ".."."""
+    """Return the file that writing to `path` changes, resolving symlinks and ".."."""
     return Path(os.path.realpath(path))
 
 
@@ -18,21 +22,26 @@ def destination(path: Path) -> Path:
 def atomically(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which becomes `path` only once it is written whole.
 
-    A file that is replaced keeps its permissions, and a link keeps pointing to it.
+    A file that is replaced keeps its permissions, and a symlink keeps pointing to it.
     """
     path = destination(path)
     path.parent.mkdir(parents=True, exist_ok=True)
+    # In the same folder, since a rename is atomic only within one file system.
     scratch = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        if replaces := path.exists():
-            scratch.touch(0o600)  # it may be private, also while it is written
+        is_replacing = path.exists()
+        if is_replacing:
+            # The old file may be private, so let nobody else read the new one yet.
+            scratch.touch(0o600)
         yield scratch
+        # The data must be on the disk before the rename, in case the power fails.
         with scratch.open("ab") as file:
             os.fsync(file.fileno())
-        if replaces:
+        if is_replacing:
             shutil.copymode(path, scratch)
         scratch.replace(path)
     except OSError as error:
+        # A lack of space is reported without a file's name, or with the scratch file's.
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
         raise

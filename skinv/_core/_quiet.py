@@ -1,8 +1,9 @@
-"""Hold back skinv's own warnings, in one thread alone.
+"""A thread-safe way to silence skinv's own warnings.
 
-``warnings.catch_warnings`` swaps the filters of the whole process. Where two threads
-overlap in it, the second puts back the first one's filter, which then stays for good.
-So no path that prediction takes may use it.
+``warnings.catch_warnings`` swaps the filters of the whole process. If two threads
+overlap in it, the one that leaves last restores the other's temporary filters, which
+then remain for good. A server predicts from many threads, so code that runs during
+prediction issues its warnings with `warn`, and silences them with `quietly`.
 """
 
 import warnings
@@ -15,7 +16,7 @@ _IS_QUIET = ContextVar("is_quiet", default=False)
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Hold back what `warn` is given meanwhile."""
+    """Silence `warn` within the block, in this thread only."""
     token = _IS_QUIET.set(True)
     try:
         yield
@@ -26,5 +27,6 @@ def quietly() -> Iterator[None]:
 def warn(
     message: str, category: type[Warning] = UserWarning, stacklevel: int = 1
 ) -> None:
+    """Call ``warnings.warn``, unless this runs inside `quietly`."""
     if not _IS_QUIET.get():
         warnings.warn(message, category, stacklevel=stacklevel + 1)

@@ -1,7 +1,13 @@
-"""Hand metadata to the estimators and scorers that take it, with routing on or off."""
+"""Pass metadata to the estimators and scorers that take it, with routing on or off.
+
+Metadata are what a method takes besides X and y, such as ``groups``. Under
+scikit-learn's metadata routing, each object states a request for each name: True,
+False, an alias under which the value is passed, or None if nobody has decided.
+scikit-learn raises an error for None. skinv's searches, reports and blends fit a user's
+estimator through `fit_routed`, which reads None as True for the names in `UNASKED`.
+"""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from copy import copy
 from inspect import signature
 from typing import Any
@@ -10,93 +16,207 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+from sklearn.utils.metadata_routing import (
+    MetadataRequest,
+    MetadataRouter,
+    get_routing_for_object,
+)
 from sklearn.utils.validation import has_fit_parameter
 
 from ._nested import brief, takes_exposure, wrapped
 from ._sklearn import is_own_score, metric_of, own_requests
-from ._types import MatrixLike
+from ._types import Floats, MatrixLike
 
+# Keyword arguments by name: metadata, or an estimator's parameters.
 Params = dict[str, Any]
 
 # These go to whatever takes them and has not declined. Others must be requested.
 UNASKED = ("groups", "sample_weight", "subjects")
 
 
-def fit_routed(estimator: BaseEstimator, X: MatrixLike, y: Any, params: Params) -> Any:
-    """Fit a clone of ours with those of `params` that it, or a part of it, takes."""
+def fit_routed(
+    estimator: BaseEstimator, X: MatrixLike, y: Any, params: Params
+) -> BaseEstimator:
+    """Fit the estimator with those of `params` that it, or one inside it, takes.
+
+    This changes the estimator's requests, so pass a clone.
+    """
     if "exposure" in params and not takes_exposure(estimator):
-        y, params = _as_rates(estimator, y, params)
+        y, params = _counts_as_rates(estimator, y, params)
+
     with config_context(enable_metadata_routing=True):
-        try:
-            wanted = fit_requests(estimator, params)
-        except NotImplementedError:  # AdaBoost, for one, can't be routed through
-            pass
-        else:
-            with suppress(
-                UnsetMetadataPassedError
-            ):  # nor can a scorer that it makes itself
-                return estimator.fit(X, y, **wanted)
-    steps = estimator.steps if isinstance(estimator, Pipeline) else [("", estimator)]
-    wanted = {
-        f"{step_name}__{name}".removeprefix("__"): value
-        for step_name, step in steps
-        for name, value in params.items()
-        if has_fit_parameter(step, name)
-    }
+        routed = _routed_arguments(estimator, params)
+        if routed is not None:
+            return estimator.fit(X, y, **routed)
     with config_context(enable_metadata_routing=False):
-        return estimator.fit(X, y, **wanted)
+        return estimator.fit(X, y, **_arguments_by_signature(estimator, params))
 
 
-def _as_rates(estimator: Any, counts: Any, params: Params) -> tuple[Any, Params]:
-    """A rate with its exposure as the weight has the likelihood of the count."""
+def _counts_as_rates(
+    estimator: BaseEstimator, counts: Floats, params: Params
+) -> tuple[Floats, Params]:
+    """Return the rates, and `params` with the exposure moved into the weights.
+
+    A rate that is weighted by its exposure has the Poisson likelihood of the count.
+    """
     if not any(has_fit_parameter(each, "sample_weight") for each in wrapped(estimator)):
         raise ValueError(
             f"{brief(estimator)} takes no sample_weight, so it can't learn from counts "
             "with an exposure. Use a model that does."
         )
-    exposure = (params := dict(params)).pop("exposure")
+    params = dict(params)
+    exposure = params.pop("exposure")
     params["sample_weight"] = exposure * params.get("sample_weight", 1)
     return counts / exposure, params
 
 
-def fit_requests(estimator: BaseEstimator, params: Params) -> Params:
-    """Make undecided parts request what goes unasked; return the arguments of fit."""
-    for part in (estimator, *estimator.get_params(deep=True).values()):
-        if not isinstance(part, BaseEstimator):
+def _routed_arguments(estimator: BaseEstimator, params: Params) -> Params | None:
+    """Return the arguments of ``fit`` under routing, or None if that can't be used."""
+    try:
+        _request_unasked(estimator, params)
+        routing = get_routing_for_object(estimator)
+    except NotImplementedError:  # AdaBoost, for one, does not support routing
+        return None
+    if _has_undecided_request(estimator, params):
+        return None
+
+    # A router resolves the aliases of the estimators inside it, but the outermost
+    # estimator is called directly, and so by the names in its signature.
+    name_of_alias = {
+        alias: name
+        for name, alias in _stated_requests(estimator, "fit").items()
+        if isinstance(alias, str)
+    }
+    return {
+        name_of_alias.get(name, name): params[name]
+        for name in routing.consumes("fit", params)
+    }
+
+
+def _has_undecided_request(estimator: BaseEstimator, params: Params) -> bool:
+    """Tell whether ``fit`` would refuse the metadata, without fitting anything.
+
+    An estimator may make a scorer of its own, as ``LogisticRegressionCV`` does, whose
+    requests nobody can set. A router checks only one level, so each is asked in turn.
+    """
+    for inner in _outside_searches(estimator):
+        router = get_routing_for_object(inner)
+        if not isinstance(router, MetadataRouter):
             continue
+        consumed = {name: params[name] for name in router.consumes("fit", params)}
+        try:
+            router.route_params(caller="fit", params=consumed)
+        except UnsetMetadataPassedError:
+            return True
+    return False
+
+
+def _outside_searches(estimator: BaseEstimator) -> list[BaseEstimator]:
+    """Return the estimator and those inside it, but not what a search among them tunes.
+
+    Without routing, a search would silently go without the weights. With it, skinv's
+    search falls back for its own estimator, and scikit-learn's raises an error.
+    """
+    by_prefix = _nested_estimators(estimator)
+    searches = [
+        prefix
+        for prefix, inner in by_prefix.items()
+        if isinstance(inner, GridSearchCV | RandomizedSearchCV)
+    ]
+    tuned = tuple(f"{prefix}estimator__" for prefix in searches)
+    return [
+        inner for prefix, inner in by_prefix.items() if not prefix.startswith(tuned)
+    ]
+
+
+def _nested_estimators(estimator: BaseEstimator) -> dict[str, BaseEstimator]:
+    """Return the estimator and all inside it, by the prefix of their parameters."""
+    by_prefix = {"": estimator}
+    for name, value in estimator.get_params(deep=True).items():
+        if isinstance(value, BaseEstimator):
+            by_prefix[f"{name}__"] = value
+    return by_prefix
+
+
+def _request_unasked(estimator: BaseEstimator, params: Params) -> None:
+    """Turn the undecided requests for `UNASKED` metadata to True, at every depth."""
+    offered = [name for name in UNASKED if name in params]
+    for inner in _nested_estimators(estimator).values():
         for method in ("fit", "score"):
-            stated = _stated_requests(part, method)
-            undecided = [n for n in UNASKED if n in params and stated.get(n, 0) is None]
+            stated = _stated_requests(inner, method)
+            undecided = [
+                name for name in offered if name in stated and stated[name] is None
+            ]
             if undecided:
-                request = getattr(part, f"set_{method}_request")
-                request(**dict.fromkeys(undecided, True))
-        if "sample_weight" in params and {"scoring", "cv"} <= vars(part).keys():
-            part.scoring = part.scoring and _weighted(part.scoring)  # a search within
-    routing = get_routing_for_object(estimator)
-    consumed = routing.consumes("fit", params)
-    aliases = _stated_requests(estimator, "fit").items()
-    own_names = {alias: name for name, alias in aliases if isinstance(alias, str)}
-    return {own_names.get(name, name): params[name] for name in consumed}
+                set_request = getattr(inner, f"set_{method}_request")
+                set_request(**dict.fromkeys(undecided, True))
+        # A search routes the weights to its scorers too, which must request them.
+        is_search = {"scoring", "cv"} <= vars(inner).keys()
+        if is_search and "sample_weight" in params and inner.scoring is not None:
+            inner.scoring = _with_requests(inner.scoring)
+
+
+def _with_requests(scoring: Any) -> Any:
+    """Return a search's `scoring` as scorers that request what `UNASKED` they take."""
+    if isinstance(scoring, list | tuple | set):
+        scoring = {name: name for name in scoring}
+    if isinstance(scoring, Mapping):
+        return {name: _with_requests(each) for name, each in scoring.items()}
+    if isinstance(scoring, str) and scoring not in get_scorer_names():
+        return scoring  # such as a placeholder for a default
+    scorer = copy(get_scorer(scoring))
+    if metric_of(scorer) is not None:
+        scorer.set_score_request(**score_requests(scorer))
+    return scorer
+
+
+def _arguments_by_signature(estimator: BaseEstimator, params: Params) -> Params:
+    """Return the arguments of ``fit`` without routing: those that its signature names.
+
+    A pipeline takes those of its steps, as ``step__name``.
+    """
+    if isinstance(estimator, Pipeline):
+        by_prefix = {f"{name}__": step for name, step in estimator.steps}
+    else:
+        by_prefix = {"": estimator}
+    return {
+        prefix + name: value
+        for prefix, step in by_prefix.items()
+        for name, value in params.items()
+        if has_fit_parameter(step, name)
+    }
 
 
 def score_requests(scorer: Any) -> dict[str, str]:
     """Map each argument that a scorer wants to the name under which it is passed."""
     stated = _stated_requests(scorer, "score")
-    if metric_of(scorer) or not hasattr(scorer, "get_metadata_routing"):
-        taken = signature(metric_of(scorer) or scorer).parameters
+
+    # A metric or a plain function shows by its signature what it takes.
+    function = metric_of(scorer)
+    if function is None and not hasattr(scorer, "get_metadata_routing"):
+        function = scorer
+    if function is not None:
+        taken = signature(function).parameters
         stated = {name: None for name in UNASKED if name in taken} | stated
-    return {
-        name: alias if isinstance(alias, str) else name
-        for name, alias in stated.items()
-        if alias or (alias is None and name in UNASKED)
-    }
+
+    wanted = {}
+    for name, request in stated.items():
+        if isinstance(request, str):
+            wanted[name] = request
+        elif request or (request is None and name in UNASKED):
+            wanted[name] = name
+    return wanted
 
 
 def score_params(scorer: Any, params: Params) -> Params:
-    wanted = score_requests(scorer).items()
-    return {name: params[key] for name, key in wanted if params.get(key) is not None}
+    """Return the keyword arguments that the scorer wants, out of `params`."""
+    return {
+        argument: params[passed_as]
+        for argument, passed_as in score_requests(scorer).items()
+        if params.get(passed_as) is not None
+    }
 
 
 def declines_weights(scorer: Any) -> bool:
@@ -105,23 +225,14 @@ def declines_weights(scorer: Any) -> bool:
     return request not in (None, True, "sample_weight")
 
 
-def _stated_requests(consumer: Any, method: str) -> dict[str, Any]:
-    if is_own_score(consumer):  # it would answer for a pipeline, not for its score
+def _stated_requests(consumer: Any, method: str) -> dict[str, bool | str | None]:
+    """Return what the object requests for its own `method`, not for those inside it."""
+    # The scorer behind scoring=None would answer for its estimator, even a pipeline.
+    if is_own_score(consumer):
         return {}
     routing = get_routing_for_object(consumer)
     if not isinstance(routing, MetadataRequest):
         routing = own_requests(routing)
-    return dict(getattr(routing, method).requests) if routing else {}
-
-
-def _weighted(scoring: Any) -> Any:
-    if isinstance(scoring, list | tuple | set):
-        scoring = {name: name for name in scoring}
-    if isinstance(scoring, Mapping):
-        return {name: _weighted(each) for name, each in scoring.items()}
-    if isinstance(scoring, str) and scoring not in get_scorer_names():
-        return scoring  # such as a placeholder for a default
-    scorer = copy(get_scorer(scoring))
-    if metric_of(scorer):
-        scorer.set_score_request(**score_requests(scorer))
-    return scorer
+    if routing is None:
+        return {}
+    return dict(getattr(routing, method).requests)

@@ -1,15 +1,21 @@
 """Every use of a private name of scikit-learn, so that a new version breaks one file.
 
 Elsewhere, classes only declare what scikit-learn asks of an estimator, such as
-``_parameter_constraints``.
+``_parameter_constraints``. Three functions are passed on under other names:
+`take_rows` indexes any array or data frame, `take_split` does so for X and y (and for a
+precomputed kernel's columns), and `take_params` for the metadata that have one value
+for each row.
 """
 
-from collections.abc import Callable, Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.metrics._scorer import _BaseScorer, _PassthroughScorer
 from sklearn.utils import _safe_indexing as take_rows
@@ -19,9 +25,13 @@ from sklearn.utils._param_validation import (
     StrOptions,
     validate_params,
 )
+from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter
 from sklearn.utils.metaestimators import _safe_split as take_split
 from sklearn.utils.validation import _check_method_params as take_params
 from sklearn.utils.validation import _check_response_method
+
+if TYPE_CHECKING:
+    from sklearn.model_selection import RandomizedSearchCV
 
 __all__ = [
     "Interval",
@@ -35,56 +45,71 @@ __all__ = [
 
 
 def check_params(estimator: BaseEstimator) -> None:
+    """Check the constructor's arguments against ``_parameter_constraints``."""
     estimator._validate_params()
 
 
-def own_requests(router: Any) -> Any:
+def own_requests(router: MetadataRouter) -> MetadataRequest | None:
     """Return what a meta-estimator requests for itself, or None."""
     return router._self_request
 
 
 def metric_of(scorer: Any) -> Callable[..., float] | None:
-    """Return the function of predictions behind a scorer from ``make_scorer``."""
-    return scorer._score_func if isinstance(scorer, _BaseScorer) else None
+    """Return the metric in a scorer from ``make_scorer``, and None for any other."""
+    if isinstance(scorer, _BaseScorer):
+        return scorer._score_func
+    return None
 
 
 def sign_of(scorer: Any) -> int:
-    """Return -1 if that scorer negates its function, and else 1."""
+    """Return -1 if a scorer from ``make_scorer`` negates its metric, and else 1."""
     return scorer._sign
 
 
 def is_own_score(scorer: Any) -> bool:
-    """Tell whether this is what ``scoring=None`` stands for."""
+    """Tell whether it calls the estimator's own ``score``, as ``scoring=None`` does."""
     return isinstance(scorer, _PassthroughScorer)
 
 
 def response_method(scorer: Any, estimator: BaseEstimator) -> str:
-    """Name the estimator's method whose output that function is given."""
+    """Name the estimator's method whose output the scorer gives to its metric."""
     return _check_response_method(estimator, scorer._response_method).__name__
 
 
 def with_defaults(scorer: Any, **defaults: Any) -> Any:
-    """Return a copy that gives its function these arguments, unless it has its own."""
+    """Return a copy of the scorer with defaults for its metric's keyword arguments."""
     scorer = copy(scorer)
     scorer._kwargs = defaults | scorer._kwargs
     return scorer
 
 
 class ScorerProtocol:
-    """What searches and ``TunedThresholdClassifierCV`` ask of a scorer.
+    """The private members that scikit-learn expects of a scorer, for skinv's scorers.
 
-    A subclass supplies ``get_metadata_routing`` and ``score_labels``.
+    Searches ask what metadata a scorer takes. ``TunedThresholdClassifierCV`` takes a
+    scorer apart, to call its metric on the labels that each threshold gives.
     """
 
-    _sign = 1
+    # A subclass supplies these. The second is ``score_labels(y, y_pred, **metadata)``.
+    get_metadata_routing: Callable[..., Any]
+    score_labels: Callable[..., float]
+
+    _sign = 1  # greater is better
 
     @property
     def _kwargs(self) -> dict[str, Any]:
-        given = getattr(getattr(self, "scoring", None), "_kwargs", {})
-        return {name: given[name] for name in ["pos_label"] if name in given}
+        # The positive class of a scorer that this one wraps is the one to threshold.
+        wrapped = getattr(self, "scoring", None)
+        kwargs = getattr(wrapped, "_kwargs", {})
+        if "pos_label" in kwargs:
+            return {"pos_label": kwargs["pos_label"]}
+        return {}
 
-    def _score_func(self, y: Any, y_pred: Any, pos_label: Any = None, **kw: Any) -> Any:
-        return self.score_labels(y, y_pred, **kw)
+    def _score_func(
+        self, y: ArrayLike, y_pred: ArrayLike, pos_label: object = None, **metadata: Any
+    ) -> float:
+        # pos_label comes back from `_kwargs`. The wrapped scorer has it already.
+        return self.score_labels(y, y_pred, **metadata)
 
     def _get_metadata_request(self) -> Any:
         return self.get_metadata_routing()
@@ -92,39 +117,53 @@ class ScorerProtocol:
     def _accept_sample_weight(self) -> bool:
         return True
 
-    get_metadata_routing: Callable[..., Any]
-    score_labels: Callable[..., float]
 
-
-def search_scorers(search: Any) -> Any:
+def search_scorers(search: RandomizedSearchCV) -> Any:
     """Return a search's one scorer, or a dict of them."""
     scorer, _ = search._get_scorers()
     return getattr(scorer, "_scorers", scorer)
 
 
-def search_results(search: Any, candidates: list[Any], fits: list[Any]) -> Any:
-    """Lay out ``cv_results_``, from one record per candidate and split."""
+def search_results_without_scores(
+    search: RandomizedSearchCV,
+    candidates: list[dict[str, Any]],
+    fit_times: Iterable[float],
+    score_times: Iterable[float],
+) -> dict[str, Any]:
+    """Return the columns of ``cv_results_`` that hold the times and the parameters.
+
+    There is a time for each fit, with all of a candidate's splits next to each other.
+    """
+    fits = [
+        {"fit_time": fit, "score_time": score, "test_scores": {}, "train_scores": {}}
+        for fit, score in zip(fit_times, score_times, strict=True)
+    ]
     return search._format_results(candidates, search.n_splits_, fits)
 
 
-def search_winner(search: Any, metrics: list[str]) -> int:
+def search_winner(search: RandomizedSearchCV, metrics: list[str]) -> int:
     """Return the index of the candidate that ``refit`` asks for."""
+    metric = "score"
     if search.multimetric_:
         search._check_refit_for_multimetric(metrics)
-    metric = search.refit if search.multimetric_ else "score"
+        metric = search.refit
     return search._select_best_index(search.refit, metric, search.cv_results_)
 
 
 @dataclass(frozen=True)
 class CallbackTask:
-    """A step of a fit, as callbacks see it. Without any (as before 1.9) it is idle."""
+    """A step of a fit, to be reported to the callbacks from ``set_callbacks``.
 
-    owner: Any = None
-    context: Any = None
+    scikit-learn has these since version 1.9. Without any, the methods do nothing.
+    """
+
+    owner: BaseEstimator | None = None  # the estimator that has the callbacks
+    context: Any = None  # scikit-learn's CallbackContext, or None without callbacks
 
     @classmethod
     @contextmanager
-    def root(cls, owner: Any, n_subtasks: int) -> Iterator["CallbackTask"]:
+    def root(cls, owner: BaseEstimator, n_subtasks: int) -> Iterator[CallbackTask]:
+        """Yield the task of the whole fit, and tear the callbacks down afterwards."""
         if not getattr(owner, "_skl_callbacks", None):
             yield cls()
             return
@@ -133,18 +172,29 @@ class CallbackTask:
         with callback_management_context(owner):
             yield cls(owner, owner._init_callback_context(max_subtasks=n_subtasks))
 
-    def subtask(self, name: str, **options: Any) -> "CallbackTask":
-        context = self.context and self.context.subcontext(name, **options)
-        return CallbackTask(self.owner, context)
+    def subtask(self, name: str, **options: Any) -> CallbackTask:
+        """Return a step within this one."""
+        if self.context is None:
+            return self
+        return CallbackTask(self.owner, self.context.subcontext(name, **options))
 
     @contextmanager
-    def running(self, estimator: Any = None, **data: Any) -> Iterator[None]:
-        """Tell the callbacks of the start and the end, and lend them to `estimator`."""
-        with ExitStack() as stack:
-            if context := self.context:
-                if estimator is not None:
-                    stack.enter_context(context.propagate_callback_context(estimator))
-                context.call_on_fit_task_begin(estimator=self.owner, **data)
-                end = context.call_on_fit_task_end
-                stack.callback(end, estimator=self.owner, **data)
+    def running(
+        self, estimator: BaseEstimator | None = None, **data: Any
+    ) -> Iterator[None]:
+        """Report the start and the end of the block, and hand the callbacks `data`.
+
+        An `estimator` that is fitted in the block reports its own steps to them too.
+        """
+        context = self.context
+        if context is None:
             yield
+            return
+        with ExitStack() as stack:
+            if estimator is not None:
+                stack.enter_context(context.propagate_callback_context(estimator))
+            context.call_on_fit_task_begin(estimator=self.owner, **data)
+            try:
+                yield
+            finally:
+                context.call_on_fit_task_end(estimator=self.owner, **data)

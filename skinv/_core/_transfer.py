@@ -1,4 +1,8 @@
-"""Reuse a fitted encoder on a task without environment labels."""
+"""Transfer learning: reuse a fitted model's features for another task.
+
+`freeze` and `make_transfer_pipeline` are public, as names of ``skinv``. They live here
+because ``adapt``, ``transfer_scorer`` and the experiments use them too.
+"""
 
 from copy import deepcopy
 
@@ -45,6 +49,7 @@ def freeze(fitted: BaseEstimator) -> FrozenEstimator:
     check_is_fitted(
         fitted, msg="This %(name)s is not fitted yet. Fit it before freezing it."
     )
+    # Freezing twice would only nest the wrappers.
     while isinstance(fitted, FrozenEstimator):
         fitted = fitted.estimator
     return FrozenEstimator(deepcopy(fitted))
@@ -107,5 +112,7 @@ def make_transfer_pipeline(
     steps = [("encoder", freeze(fitted))]
     if normalize:
         steps.append(("normalizer", Normalizer()))
-    probe = LogisticRegression(max_iter=1000) if probe is None else clone(probe)
-    return Pipeline([*steps, ("probe", probe)])
+    if probe is None:
+        probe = LogisticRegression(max_iter=1000)
+    steps.append(("probe", clone(probe)))
+    return Pipeline(steps)

@@ -1,4 +1,11 @@
-"""The one engine that fits estimators on splits and predicts the held-out rows."""
+"""Cross-validation: fit estimators on splits, and predict the rows that are held out.
+
+`Dataset` holds the rows with their metadata, and fits an estimator on some of them.
+`CrossFit` collects the out-of-fold predictions of several estimators, as
+``cross_val_predict`` does for one. They go into a `HeldOutPredictions`, which is called
+the record here. ``validate``, the reports of ``inspection`` and the automatic
+estimators all get their held-out predictions this way.
+"""
 
 import time
 import warnings
@@ -6,11 +13,13 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
+from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import get_tags, indexable
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._core._checks import native_labels
 from .._core._routing import Params, fit_routed, score_params
@@ -18,6 +27,7 @@ from .._core._sites import Sites
 from .._core._sklearn import CallbackTask, metric_of, take_params, take_rows, take_split
 from .._core._types import Indices, MatrixLike, Split
 from .._outcomes import Measures, Outcome, Responses, as_times, is_timed
+from ..exceptions import ColumnWarning
 from ..metrics import HeldOutPredictions
 from ..metrics._predictions import Predictions
 from ..metrics._resampled import measure_scorer
@@ -27,11 +37,24 @@ from ._split import EnvironmentSplitter
 
 
 class Dataset:
-    """The rows that many fits share, with their environments and other metadata."""
+    """The rows that many fits share, with their environments and other metadata.
+
+    Attributes
+    ----------
+    X, y
+        The features and the labels, as an estimator's ``fit`` takes them.
+    sites : Sites
+        Each row's environment and, if known, its subject.
+    groups : ndarray of shape (n_samples,)
+        The name of each row's environment.
+    params : dict
+        The metadata that are on offer to estimators and scorers, ``groups`` included.
+    """
 
     def __init__(self, X: MatrixLike, y: Any, sites: Sites, **params: Any):
         self.X, self.y = indexable(X, native_labels(y))
-        self.sites, self.groups = sites, sites.names[sites.index]
+        self.sites = sites
+        self.groups = sites.names[sites.index]
         given = {name: value for name, value in params.items() if value is not None}
         self.params = {"groups": self.groups, **given}
         self._target: Any = None
@@ -40,29 +63,36 @@ class Dataset:
     def of(
         cls, X: MatrixLike, outcome: Outcome, target: Any, sites: Sites, **params: Any
     ) -> Self:
-        data = cls(
-            X, outcome.decode(target), sites, **outcome.metadata(target), **params
-        )
+        """Make one from a `target`: labels that `outcome` has encoded as numbers."""
+        y = outcome.decode(target)
+        data = cls(X, y, sites, **outcome.metadata(target), **params)
         data._target = target
         return data
 
     def target(self, outcome: Outcome) -> Any:
-        return outcome.encode(self.y) if self._target is None else self._target
+        """Return the labels as `outcome` encodes them."""
+        if self._target is None:
+            return outcome.encode(self.y)
+        return self._target
 
     def with_features(self, X: MatrixLike) -> Self:
+        """Return a shallow copy with other features for the same rows."""
         other = copy(self)
         other.X = X
         return other
 
-    def split(self, cv: Any) -> list[Split]:
-        groups, y = self.groups, self.y
-        if is_timed(y) and not isinstance(cv, EnvironmentSplitter):
-            y = as_times(y).iloc[:, 1]  # the event, for one that stratifies
-        if isinstance(groups[0], tuple) and not isinstance(cv, EnvironmentSplitter):
-            groups = self.sites.index  # NumPy would unpack them
-        with warnings.catch_warnings():  # KFold and its kin say so, needlessly here
-            warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            return self.sites.apart(cv.split(self.X, y, groups))
+    def split(self, cv: BaseCrossValidator) -> list[Split]:
+        """Return the splitter's splits, with no subject on both sides of one."""
+        y = self.y
+        groups: Any = self.groups
+        if not isinstance(cv, EnvironmentSplitter):
+            if is_timed(y):
+                y = as_times(y).iloc[:, 1]  # the event, for a splitter that stratifies
+            if _ignores_groups(cv):
+                groups = None  # KFold and its like warn if they are given any
+            elif isinstance(groups[0], tuple):
+                groups = self.sites.index  # NumPy would unpack the tuples
+        return self.sites.apart(cv.split(self.X, y, groups))
 
     def take(
         self,
@@ -70,28 +100,70 @@ class Dataset:
         rows: Indices | None,
         train: Indices | None = None,
     ) -> tuple[MatrixLike, Any, Params]:
-        """Return X, y and the metadata. A precomputed kernel needs `train` too."""
+        """Return X, y and the metadata of those rows, or of all for None.
+
+        With test rows, pass the `train` rows too: if the estimator takes a precomputed
+        kernel, they are the columns of X to keep.
+        """
         if rows is None:
             return self.X, self.y, self.params
         X, y = take_split(estimator, self.X, self.y, rows, train)
         return X, y, take_params(self.X, self.params, rows)
 
     def fit(
-        self, estimator: Any, rows: Indices | None, task: CallbackTask | None = None
-    ) -> tuple[Any, float]:
-        """Return a clone that is fitted on those rows, and the seconds it took."""
-        model, start = clone(estimator), time.perf_counter()
+        self,
+        estimator: BaseEstimator,
+        rows: Indices | None,
+        task: CallbackTask | None = None,
+    ) -> tuple[BaseEstimator, float]:
+        """Return a clone that is fitted on those rows, and the seconds it took.
+
+        `task` reports the fit to a search's callbacks.
+        """
+        if task is None:
+            task = CallbackTask()
+        model = clone(estimator)
+        start = time.perf_counter()
         X, y, params = self.take(model, rows)
-        with (task or CallbackTask()).running(model, X=X, y=y):
+        with task.running(model, X=X, y=y):
             fit_routed(model, X, y, params)
         return model, time.perf_counter() - start
 
 
+def _ignores_groups(cv: BaseCrossValidator) -> bool:
+    # A user's splitter may read groups without stating a request for them.
+    is_from_sklearn = type(cv).__module__.startswith("sklearn.")
+    return is_from_sklearn and "groups" not in get_routing_for_object(cv).split.requests
+
+
+class _FoldResult(NamedTuple):
+    """One estimator's fit on one split."""
+
+    responses: Responses  # the output on the test rows, by method, such as "predict"
+    model: BaseEstimator | None  # None unless it is to be kept
+    seconds: float  # that the fit took
+
+
 @dataclass
 class CrossFit:
-    """The `record` of the estimators that could be fitted, and the others' `errors`.
+    """The out-of-fold predictions of several estimators on the same splits.
 
-    By name, `models` has each split's, if they were kept, and `seconds` their time.
+    Every dictionary is keyed by the estimators' names.
+
+    Attributes
+    ----------
+    record : HeldOutPredictions
+        The test rows of all splits, one split after another, and their predictions.
+    datasets : dict of Dataset
+        What each estimator was fitted on. The features may differ, but not the rows.
+    estimators : dict of estimator
+        The estimators as they were given.
+    models : dict of list
+        The fitted model of each split, or None for each if they were not kept.
+    seconds : dict of float
+        The time of an estimator's fits together.
+    errors : dict of Exception
+        The first error of each estimator that failed, which is in none of the above.
     """
 
     record: HeldOutPredictions
@@ -103,14 +175,18 @@ class CrossFit:
 
     @classmethod
     def empty(cls, outcome: Outcome, data: Dataset, splits: Sequence[Split]) -> Self:
+        """Start with the splits' test rows, and no estimator yet."""
         rows = np.concatenate([test for _, test in splits])
         folds = np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])
-        target, sites = data.target(outcome)[rows], data.sites.take(rows)
+        target = data.target(outcome)[rows]
+        sites = data.sites.take(rows)
         return cls(HeldOutPredictions(outcome, target, sites, rows, folds, {}))
 
     @classmethod
-    def of_fitted(cls, name: str, model: Any, outcome: Outcome, data: Dataset) -> Self:
-        """Take a model as it is, and all the rows as held out from it."""
+    def of_fitted(
+        cls, name: str, model: BaseEstimator, outcome: Outcome, data: Dataset
+    ) -> Self:
+        """Take a model that was fitted elsewhere, so that every row is held out."""
         responses = {name: outcome.responses(model, data.X)}
         record = HeldOutPredictions.of(
             outcome, outcome.encode(data.y), data.sites, responses
@@ -129,40 +205,55 @@ class CrossFit:
     ) -> Self:
         """Fit every estimator on every split, whose test rows must be the record's.
 
-        `scheduling` goes to `run_tasks`. An estimator that failed in a way that is
-        tolerated gets its first error.
+        `methods` are those to predict with, or None for the outcome's usual ones.
+        `scheduling` goes to `run_tasks`: ``n_jobs``, a ``deadline``, and the errors to
+        ``tolerate``, which end up in `errors`.
         """
-        pairs = [(name, i) for name in estimators for i in range(len(splits))]
+        folds = range(len(splits))
         if scheduling.get("deadline") is None:
-            pairs.sort(key=lambda pair: pair[1])  # so that a bad one fails early
-        tasks = [(estimators[name], splits[i]) for name, i in pairs]
+            # Start all estimators on the first split, so that a bad one fails early.
+            order = [(name, fold) for fold in folds for name in estimators]
+        else:
+            # Finish one estimator before the next, as only finished ones are of use.
+            order = [(name, fold) for name in estimators for fold in folds]
+        tasks = [(estimators[name], splits[fold]) for name, fold in order]
         fit = partial(_fit_and_predict, data, self.record.outcome, methods, keep_models)
-        results = dict(zip(pairs, run_tasks(fit, tasks, **scheduling), strict=True))
-        exposed = partial(self.record.outcome.exposed, target=self.record.target)
+        results = dict(zip(order, run_tasks(fit, tasks, **scheduling), strict=True))
+
         for name, estimator in estimators.items():
-            own = [results[name, i] for i in range(len(splits))]
-            if errors := [result for result in own if isinstance(result, Exception)]:
+            by_fold = [results[name, fold] for fold in folds]
+            errors = [result for result in by_fold if isinstance(result, Exception)]
+            if errors:
                 self.errors[name] = errors[0]
                 continue
-            parts, models, seconds = zip(*own, strict=True)
-            self.record.responses[name] = {
-                method: exposed(np.concatenate([part[method] for part in parts]))
-                for method in parts[0]
-                if all(method in part for part in parts)
-            }
-            self.datasets[name], self.estimators[name] = data, estimator
-            self.models[name], self.seconds[name] = list(models), sum(seconds)
+            self.record.responses[name] = self._join_folds(by_fold)
+            self.datasets[name] = data
+            self.estimators[name] = estimator
+            self.models[name] = [result.model for result in by_fold]
+            self.seconds[name] = sum(result.seconds for result in by_fold)
         return self
 
+    def _join_folds(self, by_fold: list[_FoldResult]) -> Responses:
+        """Concatenate the folds' output, for each method that all of them have."""
+        record = self.record
+        joined = {}
+        for method in by_fold[0].responses:
+            if all(method in result.responses for result in by_fold):
+                values = np.concatenate([each.responses[method] for each in by_fold])
+                # A model of counts predicts rates, which this multiplies by exposure.
+                joined[method] = record.outcome.exposed(values, target=record.target)
+        return joined
+
     def by_fold(self) -> Self:
+        """Return a view in which each fold counts as an environment."""
         return replace(self, record=self.record.by_fold())
 
     def measure(
         self, model: str, scorers: Mapping[str, Scorer], seed: int, **options: Any
     ) -> Measures:
-        """Return the standard measures, and those of the `scorers`."""
-        found = self.record.measure(model)
-        return found | self.score(model, scorers, found, seed, **options)
+        """Return the outcome's standard measures of a model, and the `scorers`'."""
+        standard = self.record.measure(model)
+        return standard | self.score(model, scorers, standard, seed, **options)
 
     def score(
         self,
@@ -172,26 +263,34 @@ class CrossFit:
         seed: int,
         **options: Any,
     ) -> Measures:
-        """Measure the scorers. One that is no plain metric needs the kept models."""
-        of_fold = partial(self._scorer, model)
+        """Return each scorer's estimates by environment, from resampled rows.
+
+        A scorer that equals one of the `standard` measures is not computed again.
+        One that is not a plain function of the predictions needs the kept models.
+        """
+        scorer_of_fold = partial(self._fold_scorer, model)
         return {
             name.removeprefix("neg_"): measure_scorer(
-                name, scorer, standard, self.record, of_fold, seed, **options
+                name, scorer, standard, self.record, scorer_of_fold, seed, **options
             )
             for name, scorer in scorers.items()
         }
 
-    def _scorer(self, name: str, scorer: Scorer, fold: int) -> SubsetScorer:
-        """Return what scores any of a split's test rows, given by their place in it."""
-        data, record = self.datasets[name], self.record
-        (entries,) = np.nonzero(record.folds == fold)
-        rows = record.rows[entries]
-        if metric_of(scorer):
+    def _fold_scorer(self, name: str, scorer: Scorer, fold: int) -> SubsetScorer:
+        """Return a function that scores any subset of one fold's test rows."""
+        data = self.datasets[name]
+        record = self.record
+        positions = np.flatnonzero(record.folds == fold)  # in the record
+        rows = record.rows[positions]  # in the data
+        if metric_of(scorer) is not None:
+            # No model is needed: a stand-in looks up the predictions by position.
             classes = getattr(record.outcome, "classes", None)
             tags = get_tags(self.estimators[name])
-            model, X = Predictions(record.responses[name], tags, classes), entries
+            model = Predictions(record.responses[name], tags, classes)
+            X = positions
         else:
-            model, X = self.models[name][fold], take_rows(data.X, rows)
+            model = self.models[name][fold]
+            X = take_rows(data.X, rows)
         params = score_params(scorer, take_params(data.X, data.params, rows))
         return SubsetScorer(scorer, model, X, take_rows(data.y, rows), params)
 
@@ -203,22 +302,24 @@ def predict_held_out(
     splits: Sequence[Split],
     **options: Any,
 ) -> CrossFit:
-    """Start a record of the estimators. The `options` are those of `CrossFit.add`."""
-    with warnings.catch_warnings():  # a report compares the columns itself
-        warnings.filterwarnings("ignore", "These rows are unlike any in training")
-        fits = CrossFit.empty(outcome, data, splits)
-        return fits.add(estimators, data, splits, **options)
+    """Cross-validate the estimators. The `options` are those of `CrossFit.add`."""
+    fits = CrossFit.empty(outcome, data, splits)
+    return fits.add(estimators, data, splits, **options)
 
 
 def _fit_and_predict(
     data: Dataset,
     outcome: Outcome,
     methods: Sequence[str] | None,
-    keep: bool,
-    estimator: Any,
+    keep_model: bool,
+    estimator: BaseEstimator,
     split: Split,
-) -> tuple[Responses, Any, float]:
+) -> _FoldResult:
     train, test = split
     model, seconds = data.fit(estimator, train)
-    responses = outcome.responses(model, data.take(model, test, train)[0], methods)
-    return responses, model if keep else None, seconds
+    X_test, _, _ = data.take(model, test, train)
+    # A held-out environment's columns are expected to differ from the training rows'.
+    # A report compares them itself, so a warning from every fold would add nothing.
+    with warnings.catch_warnings(action="ignore", category=ColumnWarning):
+        responses = outcome.responses(model, X_test, methods)
+    return _FoldResult(responses, model if keep_model else None, seconds)

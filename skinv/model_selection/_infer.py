@@ -1,4 +1,8 @@
-"""Environment inference (Creager, Jacobsen and Zemel 2021)."""
+"""`infer_environments`, for users whose rows have no environment labels.
+
+The method is environment inference for invariant learning (EIIL; Creager, Jacobsen and
+Zemel 2021), solved in closed form.
+"""
 
 from __future__ import annotations
 
@@ -65,8 +69,11 @@ def infer_environments(
     True
     """
     check_is_fitted(reference)
-    differentiate = _by_logits if is_classifier(reference) else _by_predictions
-    groups = (differentiate(reference, X, y) > 0).astype(np.int64)
+    if is_classifier(reference):
+        derivatives = _log_loss_derivatives(reference, X, y)
+    else:
+        derivatives = _squared_error_derivatives(reference, X, y)
+    groups = (derivatives > 0).astype(np.int64)
     if groups.min() == groups.max():
         raise ValueError(
             "Every row falls into one environment, as the reference fits all of them "
@@ -76,8 +83,13 @@ def infer_environments(
     return groups
 
 
-def _by_logits(reference: BaseEstimator, X: MatrixLike, y: ArrayLike) -> Floats:
-    """Return z . (p - onehot y), which no shift of the logits z changes."""
+def _log_loss_derivatives(
+    reference: BaseEstimator, X: MatrixLike, y: ArrayLike
+) -> Floats:
+    """Return each row's derivative of the log loss by a factor on its logits, at 1.
+
+    With logits z and probabilities p, that is the dot product z . (p - one_hot(y)).
+    """
     if not hasattr(reference, "predict_proba"):
         raise TypeError(
             f"{type(reference).__name__} has no predict_proba. Use a probabilistic "
@@ -85,20 +97,29 @@ def _by_logits(reference: BaseEstimator, X: MatrixLike, y: ArrayLike) -> Floats:
         )
     labels = native_labels(check_labels(y, "y", count_rows(X)))
     one_hot = labels[:, None] == reference.classes_
-    if len(unknown := np.unique(labels[~one_hot.any(axis=1)])):
+    unknown = np.unique(labels[~one_hot.any(axis=1)])
+    if len(unknown) > 0:
         raise ValueError(
             f"y has classes that the reference does not know: {format_names(unknown)}. "
             "Fit it on the same task."
         )
     probabilities = reference.predict_proba(X).astype(np.float64)
+    # Log-probabilities differ from the logits by a constant in each row. That cancels,
+    # as p - one_hot(y) sums to 0.
     logits = np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
     return (logits * (probabilities - one_hot)).sum(axis=1)
 
 
-def _by_predictions(reference: BaseEstimator, X: MatrixLike, y: ArrayLike) -> Floats:
-    """Return z . (z - y) on the standardised target, as the regressors train on it."""
+def _squared_error_derivatives(
+    reference: BaseEstimator, X: MatrixLike, y: ArrayLike
+) -> Floats:
+    """Return each row's derivative of the squared error by a factor on its prediction.
+
+    With predictions z, that is z . (z - y), up to a constant. Both are standardised
+    first, as skinv's regressors train on a standardised target.
+    """
     outcome, target = read_target(y, count_rows(X), "regression", several=True)
-    targets = outcome.columns(target)
+    targets = outcome.columns(target)  # of shape (n_samples, n_targets)
     predictions = np.asarray(reference.predict(X)).reshape(targets.shape)
     variances = targets.var(axis=0)
     products = (predictions - targets.mean(axis=0)) * (predictions - targets)

@@ -1,21 +1,25 @@
-"""Run many fits on joblib's current backend."""
+"""Run many fits on joblib's current backend: in turn, in processes, or on Dask.
+
+`run_tasks` adds what joblib lacks: a progress bar, errors that are returned rather
+than raised, a deadline, and data that travel to each Dask worker only once. The
+search, the cross-validation in ``_held_out.py``, the automatic estimators and the
+reproduction of the paper all run their fits through it.
+"""
 
 import os
-import sys
+import signal
 import threading
 import time
-import warnings
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import AbstractContextManager, suppress
+from concurrent.futures import CancelledError
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from types import FrameType
+from typing import Any, TypeVar
 
 import psutil
-from joblib.externals.loky import process_executor
 from joblib.parallel import get_active_backend, parallel_config
-from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
@@ -23,8 +27,10 @@ from tqdm.auto import tqdm
 from ..exceptions import DivergenceError
 
 _Errors = type[Exception] | tuple[type[Exception], ...]
-_SECONDS_WITHOUT_WORKERS = 60
-_thread_pools = cache(ThreadpoolController)  # finding them takes milliseconds
+_Result = TypeVar("_Result")
+
+# Finding the thread pools takes milliseconds, which is as long as a small fit.
+_thread_pools = cache(ThreadpoolController)
 
 
 def run_tasks(
@@ -40,38 +46,49 @@ def run_tasks(
 ) -> Iterator[Any]:
     """Yield ``function(*task)`` for each task, in order.
 
-    An error that is to be tolerated is yielded in place of the result, and any other
-    stops the run. Bind the data to `function`, which Dask sends to each worker once.
-    A task that is not done at the `deadline`, by ``time.time()``, raises TimeoutError.
+    Parameters
+    ----------
+    function : callable
+        Bind the data to it, with ``partial`` or as a method. Dask sends it to each
+        worker once, whereas a task's own arguments travel with that task.
+    tasks : sequence of tuple
+        The arguments of each call.
+    n_jobs, pre_dispatch
+        As in ``joblib.Parallel``.
+    verbose : bool
+        Show a progress bar.
+    tolerate : exception class or tuple of them
+        Such an error is yielded in place of the result. Any other ends the run.
+    deadline : float or None
+        A value of ``time.time()``. A task that would start later, or that is
+        interrupted then (see `_call_before`), fails with ``TimeoutError``.
+    one_thread : bool
+        Limit BLAS to one thread in each task.
     """
-    if deadline is not None:
-        function = partial(_before, deadline, function)
-    if one_thread:
-        function = partial(_on_one_thread, function)
-    function = partial(_attempt, function, tolerate)
+    job = _Job(function, tolerate, deadline, one_thread, threading.get_native_id())
     backend, _ = get_active_backend()
-    if hasattr(backend, "client"):
-        results = _run_on_dask(backend, function, tasks)
-    else:
-        results = Parallel(
-            n_jobs=n_jobs,
-            pre_dispatch=pre_dispatch,
-            batch_size=1,
-            return_as="generator" if backend.supports_return_generator else "list",
-            initializer=_set_up_worker,
-            initargs=(os.getpid(),),
-        )(delayed(function)(*task) for task in tasks)
-    with tqdm(total=len(tasks), unit="fit", disable=not verbose) as bar:
-        for result in results:
-            bar.update()
-            yield result
-
-
-def _attempt(function: Callable[..., Any], tolerate: _Errors, *task: Any) -> Any:
+    parallel = Parallel(
+        n_jobs=n_jobs,
+        pre_dispatch=pre_dispatch,
+        batch_size=1,
+        # A generator lets the bar advance, but "multiprocessing" can't return one.
+        return_as="generator" if backend.supports_return_generator else "list",
+        initializer=_exit_with_parent,
+        initargs=(os.getpid(),),
+    )
+    # The job is an argument, since joblib shares only arguments between Dask's tasks.
+    calls = (delayed(_run_task)(job, task) for task in tasks)
     try:
-        return function(*task)
-    except tolerate as error:
-        return error
+        with tqdm(total=len(tasks), unit="fit", disable=not verbose) as bar:
+            for result in parallel(calls):
+                bar.update()
+                yield result
+    except CancelledError as error:
+        raise RuntimeError(
+            "The cluster cancelled the fits, as Dask does once every worker that held "
+            "the data has died. The usual cause is a lack of memory: give the workers "
+            "more, or make the model or its batches smaller."
+        ) from error
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
@@ -79,92 +96,103 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
-def _on_one_thread(function: Callable[..., Any], *task: Any) -> Any:
-    with one_blas_thread():
-        return function(*task)
+@dataclass
+class _Job:
+    """What all the tasks of one call of `run_tasks` share: its arguments."""
+
+    function: Callable[..., Any]
+    tolerate: _Errors
+    deadline: float | None
+    one_thread: bool
+    calling_thread: int  # the system's id of the thread that called `run_tasks`
+
+    def __sizeof__(self) -> int:
+        # joblib scatters a large argument to the Dask cluster once, and sends a small
+        # one anew with each task. Python's default size leaves out the data behind
+        # `function`, so state a nominal megabyte. That counts as large, and is still
+        # too little for Dask to leave a worker idle rather than copy it there.
+        return 2**20
 
 
-def _before(deadline: float, function: Callable[..., Any], *task: Any) -> Any:
-    """Run the task in a thread that can be left behind: no fit can be told to stop."""
-    outcome: Future[Any] = Future()
-    config = get_config()
+def _run_task(job: _Job, task: tuple[Any, ...]) -> Any:
+    """Return the task's result, or the error if the job tolerates it."""
+    call = partial(job.function, *task)
+    with ExitStack() as stack:
+        if threading.get_native_id() != job.calling_thread:
+            # This is a worker. On Dask, every parallel loop inside the estimator would
+            # otherwise go back to the cluster, with its data.
+            stack.enter_context(parallel_config(backend="threading"))
+        if job.one_thread:
+            stack.enter_context(one_blas_thread())
+        try:
+            if job.deadline is None:
+                return call()
+            return _call_before(job.deadline, call)
+        except job.tolerate as error:
+            return error
 
-    def stop_if_unwanted(*event: Any) -> None:
-        if is_unwanted:
-            raise SystemExit
 
-    def work() -> None:
-        with suppress(SystemExit), config_context(**config):
-            sys.setprofile(stop_if_unwanted)  # it runs before each call in this thread
-            try:
-                outcome.set_result(function(*task))
-            except (Exception, KeyboardInterrupt) as error:
-                outcome.set_exception(error)
+class _TimeIsUp(BaseException):
+    """Interrupts a fit. As with Ctrl-C, an ``except Exception`` lets it through."""
 
-    thread, is_unwanted = threading.Thread(target=work, daemon=True), False
+
+def _call_before(deadline: float, call: Callable[[], _Result]) -> _Result:
+    """Return ``call()``, or raise ``TimeoutError`` at the deadline.
+
+    An alarm signal interrupts the call as Ctrl-C would, so compiled code runs on until
+    it returns to Python. Where no alarm can be set, a call that has started in time
+    runs to its end.
+    """
+    message = "Not done within time_limit."
+    seconds_left = deadline - time.time()
+    if seconds_left <= 0:
+        raise TimeoutError(message)
+    if not _can_set_alarm():
+        return call()
+
+    signal.signal(signal.SIGALRM, _interrupt)
     try:
-        if time.time() < deadline:
-            thread.start()
-            thread.join(deadline - time.time())
-        if not outcome.done():
-            raise TimeoutError("Not done within time_limit.")
-        return outcome.result()
+        try:
+            # Timers overflow at about 3 years on some systems.
+            signal.setitimer(signal.ITIMER_REAL, min(seconds_left, 1e7))
+            return call()
+        finally:
+            # The alarm may still ring here, which is why the outer block catches it.
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    except _TimeIsUp:
+        raise TimeoutError(message) from None
     finally:
-        is_unwanted = not outcome.done()
-        if thread.is_alive():
-            thread.join(0.05)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
 
 
-def _set_up_worker(parent: int) -> None:
-    """End this worker once its parent is killed, but not for growing as CUDA's do."""
-    # joblib takes 300 MB more than after the first task for a leak, and starts anew.
-    process_executor._MAX_MEMORY_LEAK_SIZE = 4 * 10**9
+def _can_set_alarm() -> bool:
+    if not hasattr(signal, "SIGALRM"):  # Windows
+        return False
+    # Python handles signals in the main thread only. joblib's processes run their
+    # tasks there, and Dask's workers don't.
+    if threading.current_thread() is not threading.main_thread():
+        return False
+    # A process has one alarm, which the user's program may be using.
+    has_handler = signal.getsignal(signal.SIGALRM) != signal.SIG_DFL
+    seconds_to_alarm, _ = signal.getitimer(signal.ITIMER_REAL)
+    return not has_handler and seconds_to_alarm == 0
+
+
+def _interrupt(signal_number: int, frame: FrameType | None) -> None:
+    raise _TimeIsUp
+
+
+def _exit_with_parent(caller_pid: int) -> None:
+    """Make this worker process exit once the process that it works for is gone.
+
+    A process that is killed can't shut down its workers, whose fits would run on.
+    """
+    first_parent_pid = os.getppid()
 
     def watch() -> None:
-        while psutil.pid_exists(parent) and os.getppid() == first:
+        # On Unix an orphan gets a new parent. Windows goes on naming the dead one.
+        while psutil.pid_exists(caller_pid) and os.getppid() == first_parent_pid:
             time.sleep(1)
         os._exit(1)
 
-    first = os.getppid()
     threading.Thread(target=watch, daemon=True).start()
-
-
-def _run_on_dask(
-    backend: Any, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]
-) -> Iterator[Any]:
-    """Go to the client: joblib shuns a lone worker, and waits for ever on dead ones."""
-    from distributed import KilledWorker, wait
-
-    client = backend.client
-    # Scattered data is lost with the workers that hold it. A task's result is not:
-    # the scheduler keeps the task, and runs it again.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        shared = client.submit(partial, function, pure=False)
-    submit = partial(client.submit, pure=False, **backend.submit_kwargs)
-    futures = deque(submit(partial(_on_worker, get_config(), t), shared) for t in tasks)
-    patience = max(_SECONDS_WITHOUT_WORKERS, backend.wait_for_workers_timeout or 0)
-    try:
-        while futures:
-            with backend.retrieval_context():
-                try:
-                    wait(futures[0], timeout=5)
-                except TimeoutError:
-                    client.wait_for_workers(1, timeout=patience)
-            if futures[0].done():
-                yield futures.popleft().result()
-    except KilledWorker as error:
-        raise RuntimeError(
-            "A fit keeps killing its Dask worker, most often by running out of memory. "
-            "Give the workers more, or make the model or its batches smaller."
-        ) from error
-    finally:
-        client.cancel([*futures, shared])
-
-
-def _on_worker(
-    config: dict[str, Any], task: tuple[Any, ...], function: Callable[..., Any]
-) -> Any:
-    # A Dask worker can't start processes, so an estimator's own n_jobs means threads.
-    with config_context(**config), parallel_config(backend="threading"):
-        return function(*task)

@@ -1,4 +1,10 @@
-"""A randomised search that always passes the environments on."""
+"""`EnvironmentSearchCV`, a randomised parameter search that passes ``groups`` on.
+
+It takes its parameters and attributes from ``RandomizedSearchCV``, but has its own
+``fit``. scikit-learn's gives ``groups`` only to the splitter unless routing is on, and
+averages the folds' scores where the worst environment of all is wanted. This file
+samples the candidates and fills in ``cv_results_``; ``_sweep.py`` fits and scores them.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +18,12 @@ from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import FitFailedWarning
-from sklearn.model_selection import ParameterSampler, RandomizedSearchCV, check_cv
+from sklearn.model_selection import (
+    BaseCrossValidator,
+    ParameterSampler,
+    RandomizedSearchCV,
+    check_cv,
+)
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
@@ -23,7 +34,7 @@ from .._core._sites import Sites
 from .._core._sklearn import (
     CallbackTask,
     check_params,
-    search_results,
+    search_results_without_scores,
     search_scorers,
     search_winner,
 )
@@ -33,9 +44,9 @@ from ..exceptions import DivergenceError
 from ..metrics._scorer_base import AggregatingScorer
 from ._held_out import Dataset
 from ._scheduling import run_tasks
-from ._space import space_of
+from ._space import default_space
 from ._split import HoldOutEnvironment, WithinEnvironmentKFold
-from ._sweep import Sweep, apply_scorer, blank, configure
+from ._sweep import CandidateResult, Sweep, apply_scorer, configure
 
 
 class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
@@ -47,7 +58,8 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
     last rank, with a warning.
 
     `environment_scorer` and `extrapolation_scorer` judge all held-out environments
-    together: ``mean_test_score`` is the worst of them, not the mean of each fold's.
+    together. ``mean_test_score`` is then the score of the worst environment in any
+    fold, and not an average over the folds.
 
     Parameters
     ----------
@@ -56,15 +68,15 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
     param_distributions : dict or list of dict, default=None
         None is the `search_space` of the estimator's penalty.
     scoring : str, scorer, list or dict
-        Required, since the choice decides whether the winner is invariant: plain
-        accuracy prefers the shortcut. See `skinv.metrics`.
+        Required, since it decides whether the winner is invariant. Plain accuracy
+        prefers a model that uses a shortcut. See `skinv.metrics`.
     n_iter : int, default=10
         The number of candidates.
     cv : int, splitter or iterable, default=None
         None, or a number of folds, is `WithinEnvironmentKFold`.
     refit : bool, str or callable, default=True
-        As in scikit-learn, but environments that `HoldOutEnvironment` holds out stay
-        out of the refit.
+        As in scikit-learn, except that the refit leaves out the environments that a
+        `HoldOutEnvironment` names.
     n_jobs : int, default=None
         Fits run in parallel on joblib's current backend, Dask included.
     verbose : bool, default=True
@@ -148,9 +160,10 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         groups : array-like of shape (n_samples,)
             Each row's environment.
         **params
-            Other metadata, for whatever requests it. ``sample_weight`` goes to every
-            step and scorer that takes it and has not declined it. So does
-            ``subjects``, and no split then trains on a subject whom it tests.
+            Other metadata, for the steps and scorers that request them.
+            ``sample_weight`` and ``subjects`` need no request: they go to every step
+            and scorer that takes them and has not declined them. With ``subjects``, no
+            split trains on a subject whom it tests.
 
         Returns
         -------
@@ -163,110 +176,184 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
                 "extrapolation_scorer(), or environment_scorer() with a cv that holds "
                 "environments out (both in skinv.metrics)."
             )
-        options: Any = {"least": 1, "subjects": params.get("subjects")}
-        sites = Sites.read(groups, count_rows(X), "EnvironmentSearchCV.fit", **options)
+        sites = Sites.read(
+            groups,
+            count_rows(X),
+            "EnvironmentSearchCV.fit",
+            least=1,
+            subjects=params.get("subjects"),
+        )
         data = Dataset(X, y, sites, **params)
-        if others := {name: None for name in params if name not in UNASKED}:
-            self.get_metadata_routing().validate_metadata(method="fit", params=others)
+        # Metadata that nothing requests are most likely misspelt.
+        needs_request = {name: None for name in params if name not in UNASKED}
+        if needs_request:
+            router = self.get_metadata_routing()
+            router.validate_metadata(method="fit", params=needs_request)
         cv = self._splitter()
+
+        n_stages = 2 if self.refit else 1  # for callbacks: the search, and the refit
         with (
             restored_on_failure(self),
-            CallbackTask.root(self, 2 if self.refit else 1) as task,
+            CallbackTask.root(self, n_stages) as task,
             task.running(X=X, y=y),
         ):
-            self._search(data, data.split(cv), task)
+            splits = data.split(cv)
+            self.scorer_ = search_scorers(self)
+            self.n_splits_ = len(splits)
+            candidates = self._sample_candidates()
+            results_or_errors = self._evaluate(candidates, data, splits, task)
+            results = self._replace_diverged(candidates, results_or_errors)
+            self.cv_results_ = self._tabulate(candidates, results)
+            self._select_best(candidates, results)
             if self.refit:
-                rows = None
-                if isinstance(cv, HoldOutEnvironment):
-                    rows = cv._remaining_rows(X, data.groups)
-                self.best_estimator_, self.refit_time_ = data.fit(
-                    configure(self.estimator, self.best_params_),
-                    rows,
-                    task.subtask("refit-with-best-params"),
-                )
-                if hasattr(self.best_estimator_, "feature_names_in_"):
-                    self.feature_names_in_ = self.best_estimator_.feature_names_in_
+                self._refit(data, cv, task)
         return self
 
-    def _splitter(self) -> Any:
-        if self.cv is None or isinstance(self.cv, Integral):
-            n_splits = 5 if self.cv is None else int(self.cv)
-            return WithinEnvironmentKFold(n_splits, task=estimator_task(self.estimator))
+    def _splitter(self) -> BaseCrossValidator:
+        if self.cv is None:
+            return WithinEnvironmentKFold(task=estimator_task(self.estimator))
+        if isinstance(self.cv, Integral):
+            task = estimator_task(self.estimator)
+            return WithinEnvironmentKFold(int(self.cv), task=task)
         return check_cv(self.cv)
 
-    def _search(self, data: Dataset, splits: list[Split], root: CallbackTask) -> None:
-        self.scorer_, self.n_splits_ = search_scorers(self), len(splits)
+    def _sample_candidates(self) -> list[Params]:
         space = self.param_distributions
-        space = space_of(self.estimator) if space is None else space
-        candidates = list(
-            ParameterSampler(space, self.n_iter, random_state=self.random_state)
-        )
+        if space is None:
+            space = default_space(self.estimator)
+        sampler = ParameterSampler(space, self.n_iter, random_state=self.random_state)
+        candidates = list(sampler)
         for candidate in candidates:
-            configure(self.estimator, candidate)  # a misspelt name fails before a fit
+            configure(self.estimator, candidate)  # a misspelt name fails before any fit
+        return candidates
+
+    def _evaluate(
+        self,
+        candidates: list[Params],
+        data: Dataset,
+        splits: list[Split],
+        parent: CallbackTask,
+    ) -> list[CandidateResult | Exception]:
+        """Cross-validate each candidate. One that diverges gets its error instead."""
+        scorers = self.scorer_
+        if not isinstance(scorers, dict):
+            scorers = {"score": scorers}
+        sweep = Sweep(self.estimator, data, splits, scorers, self.return_train_score)
+
+        # Callbacks see the same names of tasks as in scikit-learn's own searches.
         pairs = list(product(candidates, range(len(splits))))
-        task = root.subtask(
+        task = parent.subtask(
             "search", max_subtasks=len(pairs), sequential_subtasks=False
         )
-        sweep = Sweep(
-            self.estimator, data, splits, self.scorer_, self.return_train_score
-        )
         with task.running():
-            outcomes = run_tasks(
+            fits = [
+                (candidate, fold, task.subtask("candidate-split-evaluation", task_id=i))
+                for i, (candidate, fold) in enumerate(pairs)
+            ]
+            split_results = run_tasks(
                 sweep.evaluate,
-                [
-                    (*pair, task.subtask("candidate-split-evaluation", task_id=i))
-                    for i, pair in enumerate(pairs)
-                ],
+                fits,
                 n_jobs=self.n_jobs,
                 pre_dispatch=self.pre_dispatch,
                 verbose=bool(self.verbose),
             )
-            by_candidate = zip(*[outcomes] * len(splits), strict=True)
-            results = list(map(sweep.summarise, by_candidate))
-        self._record(candidates, results)
+            # Summarise each candidate as soon as its splits are in, so that an
+            # undefined score stops the search early.
+            results = []
+            by_split = []
+            for split_result in split_results:
+                by_split.append(split_result)
+                if len(by_split) == len(splits):
+                    results.append(sweep.summarise(by_split))
+                    by_split = []
+        return results
 
-    def _record(self, candidates: list[Params], results: list[Any]) -> None:
-        """Set ``cv_results_``, with NaN where a fit diverged, and the winner."""
-        finished = [each for each in results if not isinstance(each, Exception)]
+    def _replace_diverged(
+        self, candidates: list[Params], results: list[CandidateResult | Exception]
+    ) -> list[CandidateResult]:
+        """Warn of each candidate that diverged, and give it NaN for every number."""
+        finished = [each for each in results if isinstance(each, CandidateResult)]
         if not finished:
             raise DivergenceError(f"Every candidate diverged. The first: {results[0]}")
+        replaced = []
         for i, result in enumerate(results):
             if isinstance(result, Exception):
                 warnings.warn(
                     f"Candidate {i} diverged and ranks last: {candidates[i]}. {result}",
                     FitFailedWarning,
-                    stacklevel=4,
+                    stacklevel=3,
                 )
-                results[i] = blank(finished[0])
-        fits = [fit for each, _ in results for fit in each]
-        with warnings.catch_warnings():  # the warning above says it better
-            warnings.filterwarnings("ignore", "One or more of the .* are non-finite")
-            self.cv_results_ = search_results(self, candidates, fits)
-        for key in finished[0][1]:
-            scores = np.array([overall[key] for _, overall in results])
-            self.cv_results_[f"mean_{key}"] = scores
-            if key.startswith("test_"):
-                ranks = rankdata(np.where(np.isnan(scores), np.inf, -scores), "min")
-                self.cv_results_[f"rank_{key}"] = ranks.astype(np.int32)
+                replaced.append(finished[0].filled_with_nan())
+            else:
+                replaced.append(result)
+        return replaced
 
-        metrics = list(fits[0]["test_scores"])
+    def _tabulate(
+        self, candidates: list[Params], results: list[CandidateResult]
+    ) -> dict[str, Any]:
+        """Return ``cv_results_``, with the columns of scikit-learn's searches."""
+        table = search_results_without_scores(
+            self,
+            candidates,
+            fit_times=np.ravel([result.fit_times for result in results]),
+            score_times=np.ravel([result.score_times for result in results]),
+        )
+        for metric in results[0].metrics:
+            for subset in ("test", "train"):
+                key = f"{subset}_{metric}"
+                if key not in results[0].split_scores:
+                    continue
+                # Of shape (n_candidates, n_splits).
+                by_split = np.array([each.split_scores[key] for each in results], float)
+                for fold in range(self.n_splits_):
+                    table[f"split{fold}_{key}"] = by_split[:, fold]
+                overall = np.array([each.overall_scores[key] for each in results])
+                table[f"mean_{key}"] = overall
+                table[f"std_{key}"] = by_split.std(axis=1)
+                if subset == "test":
+                    losses = np.where(np.isnan(overall), np.inf, -overall)
+                    table[f"rank_{key}"] = rankdata(losses, "min").astype(np.int32)
+        return table
+
+    def _select_best(
+        self, candidates: list[Params], results: list[CandidateResult]
+    ) -> None:
+        """Set ``multimetric_``, and the ``best_`` attributes as scikit-learn does."""
+        metrics = results[0].metrics
         self.multimetric_ = isinstance(self.scorer_, dict) or metrics != ["score"]
-        if self.refit or not self.multimetric_:
-            self.best_index_ = search_winner(self, metrics)
-            self.best_params_ = candidates[self.best_index_]
-            if not callable(self.refit):
-                metric = self.refit if self.multimetric_ else "score"
-                self.best_score_ = results[self.best_index_][1][f"test_{metric}"]
+        if self.multimetric_ and not self.refit:
+            return  # nothing says which of the metrics decides
+        self.best_index_ = search_winner(self, metrics)
+        self.best_params_ = candidates[self.best_index_]
+        if not callable(self.refit):
+            metric = self.refit if self.multimetric_ else "score"
+            best = results[self.best_index_]
+            self.best_score_ = best.overall_scores[f"test_{metric}"]
+
+    def _refit(
+        self, data: Dataset, cv: BaseCrossValidator, parent: CallbackTask
+    ) -> None:
+        rows = None  # all
+        if isinstance(cv, HoldOutEnvironment):
+            rows = cv._remaining_rows(data.X, data.groups)
+        estimator = configure(self.estimator, self.best_params_)
+        task = parent.subtask("refit-with-best-params")
+        self.best_estimator_, self.refit_time_ = data.fit(estimator, rows, task)
+        if hasattr(self.best_estimator_, "feature_names_in_"):
+            self.feature_names_in_ = self.best_estimator_.feature_names_in_
 
     def score(self, X: MatrixLike, y: ArrayLike | None = None, **params: Any) -> float:
         """Score the refitted estimator with `scoring`, which may need ``groups=``."""
         check_is_fitted(self)
         scorer = self.scorer_
-        scorer = scorer[self.refit] if isinstance(scorer, dict) else scorer
+        if isinstance(scorer, dict):
+            scorer = scorer[self.refit]
         score = apply_scorer(scorer, self.best_estimator_, X, native_labels(y), params)
         if isinstance(scorer, AggregatingScorer):
             return scorer.combine([score])
-        return score[self.refit] if isinstance(score, dict) else score
+        if isinstance(score, dict):  # from a function that returns several metrics
+            return score[self.refit]
+        return score
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Request ``groups``, and whatever the estimator, scorers and splitter do."""

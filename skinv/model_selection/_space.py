@@ -1,4 +1,8 @@
-"""What to search over."""
+"""The default distributions of an invariant network's parameters, for a search.
+
+`search_space` is public. `EnvironmentSearchCV` calls `default_space`, which adapts it
+to the network that it was given.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -51,26 +55,38 @@ def search_space(penalty: "str | Penalty | None") -> dict[str, Any]:
     """
     from ..penalties._registry import resolve_penalty  # loads torch
 
+    # Every range here is chosen by judgement: a wider one suits more data sets, but
+    # wastes more of a search's few candidates.
     space = {
         "hidden_layer_sizes": [(width,) for width in (64, 96, 128, 192)],
         "l2_weight": loguniform(1e-4, 3e-3),
         "learning_rate": loguniform(1e-3, 5e-3),
     }
-    if penalty is not None and (own := resolve_penalty(penalty).search_space()):
-        # A share of the epochs, so that it suits any max_epochs.
-        space.update(own, warmup_epochs=uniform(0.25, 0.4))
+    if penalty is None:
+        return space
+    penalty_space = resolve_penalty(penalty).search_space()
+    if penalty_space:  # it is empty for "erm", which has nothing to warm up
+        space.update(penalty_space)
+        # From 25% to 65% of the epochs: a share suits any max_epochs.
+        space["warmup_epochs"] = uniform(loc=0.25, scale=0.4)
     return space
 
 
-def space_of(estimator: BaseEstimator) -> dict[str, Any]:
-    """Return the space of the one trainable skinv model in or at `estimator`."""
+def default_space(estimator: BaseEstimator) -> dict[str, Any]:
+    """Return the space of the one invariant network that `estimator` is or holds.
+
+    In a pipeline, the parameters' names get the prefix of the network's step.
+    """
     prefix, model = find_model(estimator, "Pass param_distributions.")
     space = search_space(model.penalty)
-    # A linear or a deep model was chosen on purpose, and keeps its depth.
-    depth = np.size(getattr(model, "hidden_layer_sizes", ()))
-    widths = space.pop("hidden_layer_sizes")
-    if depth:
-        space["hidden_layer_sizes"] = [sizes * depth for sizes in widths]
-    elif hasattr(model, "hidden_layer_sizes"):  # a few weights, each with far to go
-        space["learning_rate"] = loguniform(5e-3, 1e-1)
+    one_layer_sizes = space.pop("hidden_layer_sizes")
+    # A network with the user's own encoder has no layer sizes to search over.
+    if hasattr(model, "hidden_layer_sizes"):
+        # The user chose the depth on purpose, so only the width varies.
+        depth = np.size(model.hidden_layer_sizes)
+        if depth > 0:
+            space["hidden_layer_sizes"] = [sizes * depth for sizes in one_layer_sizes]
+        else:
+            # A linear model has few weights, and each must move far from its start.
+            space["learning_rate"] = loguniform(5e-3, 1e-1)
     return {prefix + name: distribution for name, distribution in space.items()}

@@ -1,10 +1,15 @@
-"""Cross-validation within environments, and across them."""
+"""Public splitters for cross-validation that know each row's environment.
+
+`WithinEnvironmentKFold` is a K-fold split, stratified by environment and class.
+`HoldOutEnvironment` tests on named environments, and `ForwardEnvironmentSplit` on the
+latest ones (forward chaining). All follow scikit-learn's interface for splitters.
+"""
 
 from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,22 +23,15 @@ from .._core._groups import sample_within_environments
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
 from .._core._text import format_names
-from .._core._types import Indices, Mask, MatrixLike
+from .._core._types import Indices, Mask, MatrixLike, Split
 from .._outcomes import read_target
 from ..exceptions import EnvironmentWarning
 
 
 class EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
+    """The base of skinv's splitters, which request ``groups`` and supply ``split``."""
+
     __metadata_request__split = {"groups": True}
-
-    _test_masks: Callable[..., Iterator[Mask]]
-
-    def split(
-        self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
-    ) -> Iterator[tuple[Indices, Indices]]:
-        """Yield the training rows and the test rows of each split."""
-        for is_test in self._test_masks(y, *self._encode(X, groups)):
-            yield np.flatnonzero(~is_test), np.flatnonzero(is_test)
 
     def get_n_splits(
         self, X: MatrixLike = None, y: object = None, groups: object = None
@@ -41,9 +39,10 @@ class EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
         """Return the number of splits."""
         return getattr(self, "n_splits", 1)
 
-    def _encode(
+    def _read_groups(
         self, X: MatrixLike, groups: ArrayLike | None
     ) -> tuple[NDArray[Any], Indices]:
+        """Return the environments' sorted names, and each row's index into them."""
         sites = Sites.read(groups, count_rows(X), type(self).__name__, least=1)
         return sites.names, sites.index
 
@@ -51,9 +50,9 @@ class EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
 class WithinEnvironmentKFold(EnvironmentSplitter):
     """Split into K folds that each hold rows of every environment.
 
-    It is the opposite of ``GroupKFold``. Each environment is split on its own, with its
-    classes shared evenly among the folds. One with fewer rows than folds is missing
-    from some, with a warning.
+    The folds are stratified by environment and by class, which is the opposite of
+    ``GroupKFold``. An environment with fewer rows than there are folds is missing from
+    some of them, with a warning.
 
     Parameters
     ----------
@@ -99,38 +98,59 @@ class WithinEnvironmentKFold(EnvironmentSplitter):
         self.task = task
         self.random_state = random_state
 
-    def _test_masks(
-        self, y: ArrayLike | None, environments: NDArray[Any], index: Indices
-    ) -> Iterator[Mask]:
+    def split(
+        self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Iterator[Split]:
+        """Yield the training rows and the test rows of each split."""
+        environments, index = self._read_groups(X, groups)
         n_rows = len(index)
         if n_rows < self.n_splits:
             raise ValueError(
                 f"Can't make {self.n_splits} folds of {n_rows} rows. Lower n_splits."
             )
-        if len(small := environments[np.bincount(index) < self.n_splits]):
+        small = environments[np.bincount(index) < self.n_splits]
+        if len(small) > 0:
             warnings.warn(
                 f"The environments {format_names(small)} have fewer rows than the "
                 f"{self.n_splits} folds, and are missing from some.",
                 EnvironmentWarning,
-                stacklevel=3,
+                stacklevel=2,
             )
-        # Numbered by first appearance, so that renaming changes no fold.
-        cells = np.unique(index, return_index=True)[1][index]
+        folds = self._assign_folds(y, index)
+        for fold in range(self.n_splits):
+            yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+
+    def _assign_folds(self, y: ArrayLike | None, index: Indices) -> Indices:
+        """Return each row's fold. `index` numbers the rows' environments."""
+        n_rows = len(index)
+        # A stratum is an environment or, with classes, one class of one environment.
+        strata = _first_row_with_same_code(index)
         if y is not None:
             outcome, target = read_target(y, n_rows, self.task, several=True)
-            strata = outcome.strata(target)
-            cells = cells * n_rows + np.unique(strata, return_index=True)[1][strata]
+            classes = _first_row_with_same_code(outcome.strata(target))
+            strata = strata * n_rows + classes
 
-        rows = np.arange(n_rows)
+        order = np.arange(n_rows)
         if self.shuffle:
-            rows = check_random_state(self.random_state).permutation(rows)
-        rows = rows[np.argsort(cells[rows], kind="stable")]
-        # Dealing in turn balances each cell and environment; sorting within a cell
-        # then makes its share of each fold contiguous.
-        dealt = np.arange(n_rows) % self.n_splits
+            order = check_random_state(self.random_state).permutation(order)
+        order = order[np.argsort(strata[order], kind="stable")]
+
+        # Counting off the sorted rows, as 0 1 2 0 1 2, spreads each stratum and each
+        # environment evenly over the folds. Sorting those numbers within a stratum, to
+        # 0 0 1 1 2 2, keeps the counts and leaves neighbouring rows together.
+        round_robin = np.arange(n_rows) % self.n_splits
         folds = np.empty(n_rows, dtype=np.intp)
-        folds[rows] = dealt[np.lexsort((dealt, cells[rows]))]
-        return (folds == fold for fold in range(self.n_splits))
+        folds[order] = round_robin[np.lexsort((round_robin, strata[order]))]
+        return folds
+
+
+def _first_row_with_same_code(codes: Indices) -> Indices:
+    """Replace each of the codes 0, 1, ... by the row where it first appears.
+
+    Unlike a code, that does not depend on how names sort, so renaming changes no fold.
+    """
+    _, first_rows = np.unique(codes, return_index=True)
+    return first_rows[codes]
 
 
 class HoldOutEnvironment(EnvironmentSplitter):
@@ -180,42 +200,33 @@ class HoldOutEnvironment(EnvironmentSplitter):
         self.validation_fraction = validation_fraction
         self.random_state = random_state
 
-    def _test_masks(
-        self, y: ArrayLike | None, environments: NDArray[Any], index: Indices
-    ) -> Iterator[Mask]:
+    def split(
+        self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Iterator[Split]:
+        """Yield the training rows and the test rows of each split."""
+        environments, index = self._read_groups(X, groups)
         is_test = self._is_held_out(environments)[index]
-        shuffled = np.flatnonzero(~is_test)
-        if self.validation_fraction:
-            check_random_state(self.random_state).shuffle(shuffled)
-            is_test[
-                sample_within_environments(shuffled, index, self.validation_fraction)
-            ] = True
-        yield is_test
+        if self.validation_fraction > 0:
+            others = np.flatnonzero(~is_test)
+            check_random_state(self.random_state).shuffle(others)
+            chosen = sample_within_environments(others, index, self.validation_fraction)
+            is_test[chosen] = True
+        yield np.flatnonzero(~is_test), np.flatnonzero(is_test)
 
     def _remaining_rows(self, X: MatrixLike, groups: ArrayLike) -> Indices:
-        environments, index = self._encode(X, groups)
+        """Return the rows of the other environments, on which a search refits."""
+        environments, index = self._read_groups(X, groups)
         return np.flatnonzero(~self._is_held_out(environments)[index])
 
     def _is_held_out(self, present: NDArray[Any]) -> Mask:
-        given = self.environments
-        names = list(given) if np.iterable(given) else [given]
-        is_one_tuple = isinstance(present[0], tuple) and not (
-            names and isinstance(names[0], tuple | list)
-        )
-        if isinstance(given, str) or is_one_tuple:
-            names = [given]
-        if present.dtype.kind == "M":
-            names = [np.datetime64(str(n) if isinstance(n, int) else n) for n in names]
-        elif present.dtype == object and not isinstance(present[0], str):
-            # Dates and periods may be named as they print.
-            by_text = {str(each): each for each in present}
-            names = [by_text.get(str(name), name) for name in names]
-        names = [tuple(name) if isinstance(name, list) else name for name in names]
+        """Tell which of the environments that are `present` in the data were named."""
+        names = [_as_in_groups(name, present) for name in self._listed_names(present)]
         unknown = [name for name in names if name not in list(present)]
         if unknown or not names:
+            culprits = format_names(unknown) if unknown else "nothing"
             raise ValueError(
-                f"Can't hold out {format_names(unknown) or 'nothing'}: groups holds "
-                f"the environments {format_names(present)}. Name some of those."
+                f"Can't hold out {culprits}: groups holds the environments "
+                f"{format_names(present)}. Name some of those."
             )
         is_held_out = np.array([each in names for each in present])
         if is_held_out.all():
@@ -224,6 +235,34 @@ class HoldOutEnvironment(EnvironmentSplitter):
                 "Hold out fewer."
             )
         return is_held_out
+
+    def _listed_names(self, present: NDArray[Any]) -> list[Any]:
+        """Return `environments` as a list, whether it names one or several."""
+        given = self.environments
+        if isinstance(given, str) or not np.iterable(given):
+            return [given]
+        names = list(given)
+        if isinstance(present[0], tuple):
+            # With several columns of groups, ("a", 2020) is a single name.
+            is_nested = len(names) > 0 and isinstance(names[0], tuple | list)
+            if not is_nested:
+                return [given]
+        return names
+
+
+def _as_in_groups(name: Any, present: NDArray[Any]) -> Any:
+    """Convert an environment's name, as a user wrote it, to the type of `present`."""
+    if present.dtype.kind == "M":
+        if isinstance(name, int):
+            name = str(name)  # a year
+        return np.datetime64(name)
+    if present.dtype == object and not isinstance(present[0], str):
+        # Dates and periods may be named as they print.
+        by_text = {str(each): each for each in present}
+        name = by_text.get(str(name), name)
+    if isinstance(name, list):
+        return tuple(name)
+    return name
 
 
 class ForwardEnvironmentSplit(EnvironmentSplitter):
@@ -261,11 +300,12 @@ class ForwardEnvironmentSplit(EnvironmentSplitter):
 
     def split(
         self, X: MatrixLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
-    ) -> Iterator[tuple[Indices, Indices]]:
+    ) -> Iterator[Split]:
         """Yield the training rows and the test rows of each split."""
-        environments, index = self._encode(X, groups)
-        length = (len(environments) - self.gap) // (self.n_splits + 1)
-        if length < 1:
+        environments, index = self._read_groups(X, groups)
+        # In environments. One block more than n_splits leaves the first some training.
+        block_length = (len(environments) - self.gap) // (self.n_splits + 1)
+        if block_length < 1:
             raise ValueError(
                 f"{self!r} needs {self.n_splits + self.gap + 1} environments, but "
                 f"groups holds {len(environments)}. Lower n_splits or gap."
@@ -277,12 +317,21 @@ class ForwardEnvironmentSplit(EnvironmentSplitter):
                 EnvironmentWarning,
                 stacklevel=2,
             )
-        for start in len(environments) - length * np.arange(self.n_splits, 0, -1):
-            is_test = (start <= index) & (index < start + length)
-            yield np.flatnonzero(index < start - self.gap), np.flatnonzero(is_test)
+        first_start = len(environments) - self.n_splits * block_length
+        for start in range(first_start, len(environments), block_length):
+            is_train = index < start - self.gap
+            is_test = (start <= index) & (index < start + block_length)
+            yield np.flatnonzero(is_train), np.flatnonzero(is_test)
 
 
 def _sorts_by_time(names: NDArray[Any]) -> bool:
-    """Tell whether texts differ only in digits, of which any year comes first."""
-    shapes = {re.sub(r"\d", "0", name) for name in names}
-    return len(shapes) == 1 and not re.search(r"0[^0]+0000", shapes.pop())
+    """Tell whether the names' alphabetical order is surely their order in time.
+
+    It is for "2020-01" and "2020-11", but not for "week 9" and "week 10", nor for
+    "01/2021" and "11/2020".
+    """
+    formats = {re.sub(r"\d", "0", name) for name in names}  # such as "0000-00"
+    if len(formats) > 1:
+        return False
+    year_follows_a_number = re.search(r"0[^0]+0000", formats.pop()) is not None
+    return not year_follows_a_number

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -6,8 +8,14 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import AdaBoostClassifier, HistGradientBoostingClassifier
+from sklearn.feature_selection import RFECV
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
-from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, cross_val_predict
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    LeaveOneGroupOut,
+    cross_val_predict,
+)
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -15,7 +23,7 @@ from sklearn.svm import SVC
 
 from skinv._core._sites import Sites
 from skinv._outcomes import estimator_task, read_target
-from skinv.exceptions import DivergenceError, EnvironmentWarning
+from skinv.exceptions import ColumnWarning, DivergenceError, EnvironmentWarning
 from skinv.metrics import environment_scorer, extrapolation_scorer
 from skinv.model_selection import EnvironmentSearchCV
 from skinv.model_selection._held_out import Dataset, predict_held_out
@@ -175,7 +183,7 @@ def test_an_environment_counts_by_its_whole_size_and_not_a_folds_share():
     assert_allclose(search.cv_results_["mean_test_score"], [0.3, 0.7])
 
 
-def test_many_small_environments_are_not_strays():
+def test_many_small_environments_count_in_full():
     groups = np.repeat(np.arange(51), [400] + [7] * 50)
     assert (
         environment_scorer()(Scripted([1] + [0] * 50), groups[:, None], groups, groups)
@@ -204,3 +212,59 @@ def test_estimators_with_a_scoring_of_their_own_take_weights(table, estimator):
         estimator, {}, scoring=environment_scorer(), n_iter=1, cv=2
     )
     assert search.fit(X, y, groups, sample_weight=1 + 999.0 * y).best_score_ > 0.99
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "last", [LogisticRegressionCV(Cs=1, cv=2), RFECV(LogisticRegression(), cv=2)]
+)
+def test_a_pipeline_that_cannot_be_routed_is_fitted_only_once(table, last):
+    X, y, groups = table
+    fits = []
+
+    class Counted(FunctionTransformer):
+        def fit(self, X, y=None):
+            fits.append(len(X))
+            return super().fit(X, y)
+
+    data = Dataset(X, y, Sites.of(groups), sample_weight=1.0 + y)
+    data.fit(make_pipeline(Counted(), last), None)
+    assert fits == [len(X)]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_splitter_gets_groups_unless_it_is_known_to_ignore_them(table):
+    X, y, groups = table
+
+    class Undeclared(KFold):
+        def split(self, X, y=None, groups=None):
+            return LeaveOneGroupOut().split(X, y, groups)
+
+    data = Dataset(X, y, Sites.of(groups))
+    assert len(data.split(KFold(2))) == 2
+    assert len(data.split(Undeclared(2))) == 3
+
+
+def test_a_warning_about_columns_is_kept_in_fit_but_not_for_held_out_rows(table):
+    class Warner(DummyClassifier):
+        def fit(self, X, y):
+            warnings.warn("fit", ColumnWarning, stacklevel=1)
+            return super().fit(X, y)
+
+        def predict(self, X):
+            warnings.warn("predict", ColumnWarning, stacklevel=1)
+            return super().predict(X)
+
+    with pytest.warns(ColumnWarning) as caught:
+        run(Warner(), *table)
+    assert {str(each.message) for each in caught} == {"fit"}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_nested_search_passes_weights_to_what_cannot_be_routed(table):
+    X, y, groups = table
+    weights = 1 + 9.0 * y
+    inner = LogisticRegressionCV(Cs=[1], cv=2)
+    search = EnvironmentSearchCV(inner, {}, scoring="accuracy", n_iter=1, cv=2)
+    fitted, _ = Dataset(X, y, Sites.of(groups), sample_weight=weights).fit(search, None)
+    assert_allclose(fitted.best_estimator_.coef_, inner.fit(X, y, weights).coef_)

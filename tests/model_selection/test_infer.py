@@ -32,6 +32,7 @@ def test_no_other_split_violates_invariance_more(n_classes):
     assert (groups @ g) ** 2 + ((1 - groups) @ g) ** 2 == pytest.approx(violation.max())
 
 
+@pytest.mark.slow
 def test_irm_on_inferred_environments_drops_the_shortcut():
     X, y, site = make_spurious_classification(
         6000, spurious_flips=(0.1, 0.9), random_state=0

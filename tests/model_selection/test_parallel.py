@@ -1,8 +1,12 @@
 import os
+import signal
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import dask
 import joblib
@@ -10,9 +14,8 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client
-from joblib.externals.loky import get_reusable_executor
 from numpy.testing import assert_allclose
-from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_info
 
 from skinv.datasets import make_spurious_classification
@@ -23,9 +26,15 @@ from tests.helpers import local_cluster, small
 
 
 def run(scoring=None, **params):
-    scoring = scoring or environment_scorer("neg_log_loss")
+    """A search whose workers need not load torch."""
     search = EnvironmentSearchCV(
-        small(), scoring=scoring, n_iter=5, cv=2, random_state=0, **params
+        LogisticRegression(),
+        {"C": [0.001, 0.01, 0.1, 1, 10]},
+        scoring=scoring or environment_scorer("neg_log_loss"),
+        n_iter=5,
+        cv=2,
+        random_state=0,
+        **params,
     )
     return search.fit(*make_spurious_classification(600, random_state=0))
 
@@ -45,13 +54,64 @@ def serial():
 
 
 @pytest.mark.slow
-def test_two_processes(serial):
-    assert_same(run(n_jobs=2), serial)
+def test_two_processes_train_the_same_networks():
+    def search(n_jobs):
+        return EnvironmentSearchCV(
+            small(),
+            scoring=environment_scorer("neg_log_loss"),
+            n_iter=2,
+            cv=2,
+            n_jobs=n_jobs,
+            random_state=0,
+        ).fit(*make_spurious_classification(600, random_state=0))
+
+    assert_same(search(n_jobs=2), search(n_jobs=1))
+
+
+THREADS = min(2, joblib.cpu_count())
+
+
+@pytest.fixture(scope="module")
+def dask_client():
+    # Dask would drop a copy of the data that is idle for a moment, and fetch it again.
+    keep_copies = {"distributed.scheduler.active-memory-manager.start": False}
+    with pytest.MonkeyPatch.context() as patch, dask.config.set(keep_copies):
+        for name in ("OMP", "MKL", "OPENBLAS"):
+            patch.setenv(f"{name}_NUM_THREADS", str(THREADS))
+        cluster = local_cluster()
+    with cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def on_dask(dask_client):
+    dask_client.wait_for_workers(2, timeout=60)
+    with joblib.parallel_config(backend="dask"):
+        yield dask_client
 
 
 @pytest.mark.slow
-def test_dask_sends_the_data_once_and_survives_a_killed_worker(serial, tmp_path):
+def test_dask_runs_the_fits_with_the_threads_that_the_manual_sets(on_dask):
+    def where(*args):
+        return {
+            "pid": os.getpid(),
+            "threads": min(pool["num_threads"] for pool in threadpool_info()),
+            "inner_jobs": joblib.effective_n_jobs(None),
+        }
+
+    results = run(where, refit=False).cv_results_
+    assert set(results["split0_test_pid"]) <= set(on_dask.run(os.getpid).values())
+    assert set(results["mean_test_threads"]) == {THREADS}
+    # An estimator's own loops don't go back to the cluster.
+    assert set(results["mean_test_inner_jobs"]) == {1}
+
+
+@pytest.mark.slow
+def test_dask_sends_the_data_once_and_survives_a_killed_worker(
+    on_dask, serial, tmp_path
+):
     inner = environment_scorer("neg_log_loss")
+    log = tmp_path / "copies"
 
     class Witness:
         """Travels with the data, notes which copy scored, and may kill its worker."""
@@ -60,9 +120,13 @@ def test_dask_sends_the_data_once_and_survives_a_killed_worker(serial, tmp_path)
             self.kill = kill
 
         def __call__(self, estimator, X, y, **params):
-            with (tmp_path / "copies").open("a") as file:
-                print(os.getpid(), id(self), file=file)
-            if self.kill and len((tmp_path / "copies").read_text().splitlines()) > 13:
+            # An id could be reused by a later copy, but a fresh name can't.
+            name = vars(self).setdefault("name", time.time_ns())
+            with log.open("a") as file:
+                print(os.getpid(), name, file=file)
+            time.sleep(0.3)  # long enough for Dask to share out the fits
+            both_have_data = len(set(log.read_text().splitlines())) > 1
+            if self.kill and both_have_data:
                 try:
                     (tmp_path / "killed").touch(exist_ok=False)
                 except FileExistsError:
@@ -74,62 +138,20 @@ def test_dask_sends_the_data_once_and_survives_a_killed_worker(serial, tmp_path)
         def get_metadata_routing(self):
             return inner.get_metadata_routing()
 
-    with (
-        # It would drop an idle copy of the data, to be fetched again.
-        dask.config.set({"distributed.scheduler.active-memory-manager.start": False}),
-        local_cluster() as cluster,
-        Client(cluster),
-        joblib.parallel_config(backend="dask"),
-    ):
-        assert_same(run(Witness(kill=False)), serial)
-        copies = set((tmp_path / "copies").read_text().splitlines())
-        per_worker = Counter(line.split()[0] for line in copies)
-        assert str(os.getpid()) not in per_worker
-        assert np.max(list(per_worker.values())) == 1
+    assert_same(run(Witness(kill=False)), serial)
+    copies = set(log.read_text().splitlines())
+    copies_by_worker = Counter(int(line.split()[0]) for line in copies)
+    assert copies_by_worker == dict.fromkeys(on_dask.run(os.getpid).values(), 1)
 
-        assert_same(run(Witness(kill=True)), serial)
-        assert (tmp_path / "killed").exists()
-
-
-def run_plain(scoring, **params):
-    """A search whose workers need not load torch."""
-    search = EnvironmentSearchCV(
-        DummyClassifier(), {}, scoring=scoring, n_iter=1, cv=2, **params
-    )
-    return search.fit(*make_spurious_classification(60, random_state=0))
+    log.unlink()
+    assert_same(run(Witness(kill=True)), serial)
+    assert (tmp_path / "killed").exists()
 
 
 @pytest.mark.slow
-def test_a_lone_dask_worker_runs_the_fits_with_the_threads_that_the_manual_sets(
-    monkeypatch,
-):
-    def where(*args):
-        threads = {pool["num_threads"] for pool in threadpool_info()}
-        return {"pid": os.getpid(), "threads": min(threads)}
-
-    threads = min(2, joblib.cpu_count())
-    for name in ("OMP", "MKL", "OPENBLAS"):
-        monkeypatch.setenv(f"{name}_NUM_THREADS", str(threads))
-    with (
-        local_cluster(1) as cluster,
-        Client(cluster) as client,
-        joblib.parallel_config(backend="dask"),
-    ):
-        results = run_plain(where, refit=False).cv_results_
-        assert results["mean_test_pid"] == list(client.run(os.getpid).values())
-        assert results["mean_test_threads"] == [threads]
-
-
-@pytest.mark.slow
-def test_a_fit_that_keeps_killing_its_worker_ends_the_search():
-    with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
-        local_cluster(1) as cluster,
-        Client(cluster),
-        joblib.parallel_config(backend="dask"),
-        pytest.raises(RuntimeError, match="keeps killing its Dask worker"),
-    ):
-        run_plain(lambda *args: os._exit(1))
+def test_losing_every_worker_that_has_the_data_ends_the_run(on_dask):
+    with pytest.raises(RuntimeError, match="every worker that held the data has died"):
+        list(run_tasks(os._exit, [(1,)], n_jobs=-1))
 
 
 @pytest.mark.slow
@@ -178,16 +200,51 @@ def test_callbacks_hear_of_every_fit():
     assert heard[-3:] == ["refit-with-best-params", "fit", "teardown"]
 
 
-@pytest.mark.slow
-def test_a_worker_that_grows_as_under_cuda_is_kept():
-    def grow(step):
-        if step > 1 and not hasattr(np, "ballast"):
-            np.ballast = np.ones(45_000_000)
-        time.sleep(0.6)
-        return os.getpid()
+def run_until(seconds, function, *tasks):
+    deadline = time.time() + seconds
+    options = {"n_jobs": 1, "tolerate": TimeoutError, "deadline": deadline}
+    return list(run_tasks(function, tasks, **options))
 
-    assert len(set(run_tasks(grow, [(i,) for i in range(10)], n_jobs=2))) == 2
-    get_reusable_executor().shutdown()
+
+@pytest.mark.skipif(not hasattr(signal, "SIGALRM"), reason="needs an alarm signal")
+def test_a_deadline_interrupts_a_task_and_leaves_nothing_behind():
+    started = []
+
+    def stubborn(seconds):
+        started.append(threading.current_thread())
+        try:
+            time.sleep(seconds)
+        except Exception:
+            time.sleep(seconds)
+        return seconds
+
+    done, interrupted, never_started = run_until(0.5, stubborn, (0,), (60,), (0,))
+    assert done == 0
+    assert isinstance(interrupted, TimeoutError)
+    assert isinstance(never_started, TimeoutError)
+    assert started == [threading.main_thread()] * 2
+
+    assert run_until(np.inf, pow, (2, 3)) == [8]
+    assert signal.getsignal(signal.SIGALRM) == signal.SIG_DFL
+    assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
+
+
+def test_outside_the_main_thread_a_deadline_only_keeps_tasks_from_starting():
+    with ThreadPoolExecutor(1) as pool:
+        finished, late = pool.submit(run_until, 0.3, time.sleep, (0.4,), (0,)).result()
+    assert finished is None
+    assert isinstance(late, TimeoutError)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGALRM"), reason="needs an alarm signal")
+def test_a_deadline_leaves_the_programs_own_alarm_alone():
+    handler = partial(print, "the program's own")
+    previous = signal.signal(signal.SIGALRM, handler)
+    try:
+        assert run_until(60, signal.getsignal, (signal.SIGALRM,)) == [handler]
+        assert signal.getsignal(signal.SIGALRM) is handler
+    finally:
+        signal.signal(signal.SIGALRM, previous)
 
 
 def test_a_backend_that_returns_no_generator():

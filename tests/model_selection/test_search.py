@@ -136,10 +136,12 @@ def test_a_held_out_environment_changes_no_weight(table, fraction):
 
 
 def test_a_diverged_candidate_ranks_last(table):
-    with pytest.warns(FitFailedWarning, match="Candidate 0 diverged"):
+    with pytest.warns(FitFailedWarning, match="Candidate 0 diverged") as caught:
         search = make_search(space={"learning_rate": [1e30, 0.01, 0.1]}, n_iter=3).fit(
             *table
         )
+    assert UserWarning not in {each.category for each in caught}  # none of NaN scores
+    assert np.isnan(search.cv_results_["split1_test_score"][0])
     assert search.cv_results_["rank_test_score"][0] == 3
     with pytest.raises(DivergenceError, match="Every candidate"):
         make_search(space={"learning_rate": [1e30, 1e31]}).fit(*table)
