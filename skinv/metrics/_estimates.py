@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from .._core._types import Floats, Mask
+from .._core._types import Floats, Indices, Mask
 from .._outcomes._estimates import INVERSES, _Estimates, from_scale, steadied
 from ._pooling import RandomEffects
 
@@ -27,6 +27,10 @@ _LINEARISATIONS = 3
 _NOISY = 0.05
 # A linearised loss may lie this many standard errors above its probable value.
 _MOST_ERRORS = 6
+# The variance of a normal error's square, over its mean squared.
+_NORMAL_SQUARES = 2
+_WIDEST_GAP = 200  # on the log scale, beyond which the scores would overflow
+_BISECTIONS = 40
 # The prior median of the spread between environments, on the scale of pooling.
 PRIOR_SCALE = 0.3
 # How far a score moves once a model learns from a second environment, in those scales:
@@ -96,12 +100,17 @@ def pool(found: _Estimates, known: Mask) -> RandomEffects:
     if found.is_linear:  # its unit is the noise of one row
         scale *= np.sqrt(np.median(variances * sizes)) or np.ptp(centres) or 1e-100
         return RandomEffects.fit(centres, variances, scale)
+    if found.scale == "log of the rest":
+        # R2 divides by a variance that has one degree of freedom less than the error.
+        centres = (
+            centres - special.digamma(sizes / 2) + special.digamma(sizes / 2 - 0.5)
+        )
     # A curved statistic of few rows can be off by about its variance, and no
     # number of environments averages that away.
     pooled = RandomEffects.fit(centres, variances, scale)
     biases = variances
     if found.power and np.any(is_noisy := variances > _NOISY * found.power**2):
-        pooled = _pool_losses(pooled, centres, variances, is_noisy, found.power)
+        pooled = _pool_losses(pooled, centres, variances, sizes, is_noisy, found.power)
         biases = variances * ~is_noisy
     drift = np.average(biases, weights=1 / (variances + pooled.tau**2))
     return replace(pooled, errors=np.hypot(pooled.errors, drift))
@@ -120,6 +129,10 @@ def forecast(
     A model that `is_refitted` on all environments is not quite the one that was scored.
     """
     known = found.known(counts)
+    # A line through two points can have any slope, and nothing tells how noisy it is.
+    has_freedom = known & (found.sizes > 2)
+    if found.is_linear and has_freedom.sum() > 1:
+        known = has_freedom
     if (n_known := int(known.sum())) < 2:
         value, low, high = (
             float(each[known].sum()) if n_known else np.nan
@@ -168,30 +181,59 @@ def _pool_losses(
     pooled: RandomEffects,
     centres: Floats,
     variances: Floats,
+    sizes: Indices,
     is_noisy: Mask,
     power: float,
 ) -> RandomEffects:
     """Pool again, with each noisy mean loss linearised where it probably lies.
 
     The mean of a few skewed losses is right on average, but its logarithm is mostly too
-    low. This is the penalised quasi-likelihood of `_pool_counts`, for a gamma variance.
+    low. This is the penalised quasi-likelihood of `_pool_counts`, for a variance that
+    follows a power of the mean, as in a Tweedie distribution.
     """
+    # An amount's loss is high where all errors are large, and its variance follows the
+    # mean's square. A rare event's is high where there are more, and follows the mean.
+    # The square would give least weight to the rows of the sites that had events.
+    per_row = np.median((variances * sizes)[is_noisy])
+    exponent = 1 + min(1, _NORMAL_SQUARES * power**2 / per_row)
+    # More events also lower a site's own variance, so it leans on the common one.
+    steady = variances ** (exponent - 1) * (per_row / sizes) ** (2 - exponent)
+    variances = np.where(is_noisy, steady, variances)
+
     # Start as if all were alike, as the logarithms' own spread would confirm itself.
     weights = 1 / variances.clip(1e-12)
     mean = power * special.logsumexp(centres / power, b=weights / weights.sum())
     mean = min(mean, pooled.mean + _LINEARISATIONS * power)
     tau = PRIOR_SCALE / 10
     for _ in range(2 * _LINEARISATIONS):
-        ratios = tau**2 * weights
-        gaps = (centres - mean) / power
-        # The posterior mode, less the mean, solves exp(gap - mode) - 1 = mode / ratio.
-        modes = special.wrightomega(np.log(ratios) + gaps + ratios) - ratios
+        gaps = ((centres - mean) / power).clip(-_WIDEST_GAP, _WIDEST_GAP)
+        modes = _posterior_modes(gaps, tau**2 * weights, exponent)
         likely = mean + power * modes
+        noise = variances * np.exp((exponent - 2) * modes)
         # One wild row must not decide the forecast.
-        most = np.maximum(centres, likely + _MOST_ERRORS * np.sqrt(variances))
-        linearised = np.minimum(likely + power * modes / ratios, most)
-        working = np.where(is_noisy, linearised, centres)
-        pooled = RandomEffects.fit(working, variances, PRIOR_SCALE)
+        most = np.maximum(centres, likely + _MOST_ERRORS * np.sqrt(noise))
+        linearised = np.minimum(likely + power * np.expm1(gaps - modes), most)
+        pooled = RandomEffects.fit(
+            np.where(is_noisy, linearised, centres),
+            np.where(is_noisy, noise, variances),
+            PRIOR_SCALE,
+        )
         mean = pooled.mean
         tau = pooled.tau
     return pooled
+
+
+def _posterior_modes(gaps: Floats, ratios: Floats, exponent: float) -> Floats:
+    """Shrink each log ratio to the mean, by bisection on the penalised score.
+
+    The `ratios` are those of the variance between environments to each one's noise.
+    """
+    low = np.minimum(gaps, 0)
+    high = np.maximum(gaps, 0)
+    for _ in range(_BISECTIONS):
+        modes = (low + high) / 2
+        scores = np.expm1(gaps - modes) * np.exp((2 - exponent) * modes)
+        is_below = ratios * scores > modes
+        low = np.where(is_below, modes, low)
+        high = np.where(is_below, high, modes)
+    return (low + high) / 2

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -124,6 +125,35 @@ def test_tiny_clinics_bias_no_forecast(make, large, slack):
         assert np.sum((lows < truth) & (truth < highs)) >= 10, metric
         if found.scale == "log":
             assert np.median(highs / lows) < 5, metric
+
+
+@pytest.mark.parametrize("make", [events, partial(events, slope=0.9), amounts, counts])
+def test_of_tiny_clinics_alone_a_loss_is_forecast_as_their_rows_have_it(make):
+    rng = np.random.default_rng(0)
+    ratios = defaultdict(list)
+    for _ in range(12):
+        site = clinics(rng, [])
+        outcome, target, prediction = make(rng, len(site))
+        responses = outcome.as_responses(prediction)
+        sites = Sites.of(site)
+        whole = outcome.measure(target, responses, sites.as_one())
+        for metric, found in outcome.measure(target, responses, sites).items():
+            if found.power or metric == "r2":
+                estimate = forecast(found, sites.counts, 0.9).estimate
+                ratios[metric].append(estimate / whole[metric].values.item())
+    assert ratios
+    for metric, each in ratios.items():
+        assert np.mean(each) == pytest.approx(1, abs=0.05), metric
+
+
+def test_a_slope_through_two_points_does_not_decide_the_forecast():
+    rng = np.random.default_rng(0)
+    outcome, target, prediction = amounts(rng, 202)
+    prediction[-1] = prediction[-2] + 1e-4
+    sites = Sites.of(np.arange(202) // 5)
+    found = outcome.measure(target, outcome.as_responses(prediction), sites)["slope"]
+    assert abs(found.values[-1]) > 1000
+    assert forecast(found, sites.counts, 0.9).estimate == pytest.approx(1, abs=0.3)
 
 
 def test_one_wild_row_in_a_small_site_does_not_decide_the_forecast():
