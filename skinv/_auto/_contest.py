@@ -166,8 +166,12 @@ class Contest:
                 f"No candidate could be fitted. This is the error of {name!r}."
             )
             raise error
+        long_shots = LONG_SHOTS
+        if self.record.outcome.is_timed:
+            # Its even share would draw every risk towards the mean, however sure it is.
+            long_shots = [*LONG_SHOTS, CONSTANT]
         self.weights = blend_weights(
-            self.record, self.aggregate, LONG_SHOTS, self.margin
+            self.record, self.aggregate, long_shots, self.margin
         )
 
     def _batches(self, names: list[str], *, apart: bool = False) -> list[list[str]]:

@@ -395,6 +395,18 @@ def test_the_risk_at_the_horizon_is_right(make, effort):
     assert_allclose(model.fit(X, y, site).predict(X), truth, atol=0.02)
 
 
+def test_the_blend_does_not_draw_sure_risks_towards_the_mean():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (2000, 1))
+    time = rng.exponential(np.where(X[:, 0], 1, 4))
+    y = pd.DataFrame({"time": time, "event": True})
+    model = AutoSurvival(effort="quick", horizon=1, known_sites=False, random_state=0)
+    model.fit(X, y, np.arange(2000) % 4)
+    assert "constant" not in model.weights_
+    observed = [np.mean(time[X[:, 0] == value] <= 1) for value in (0, 1)]
+    assert_allclose(model.predict([[0], [1]]), observed, atol=0.01)
+
+
 def test_tied_times_give_the_observed_risk_and_need_no_adapting():
     X, y, site, truth = whole_years()
     alike = _HazardModel().fit(X, y).predict_risk(X, np.array([1.0]))
