@@ -13,6 +13,7 @@ from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
     MetaEstimatorMixin,
+    clone,
     is_classifier,
 )
 from sklearn.model_selection import KFold
@@ -23,6 +24,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from .._core._checks import check_sample_weight, count_rows
 from .._core._groups import read_groups
+from .._core._nested import unwrap
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
 from .._core._sklearn import StrOptions, check_params, take_rows
@@ -457,14 +459,8 @@ def _takes_weights(estimator: Any) -> bool:
     return inner is not None and _takes_weights(inner)
 
 
-def _last_step(estimator: Any) -> Any:
-    while isinstance(estimator, Pipeline):
-        estimator = estimator[-1]
-    return estimator
-
-
 def _adjusts_itself(estimator: Any) -> bool:
     """Tell whether it is a network that gives each environment an intercept."""
-    network = _last_step(estimator)
+    network = unwrap(clone(estimator))[1]  # as it will be fitted: anew
     takes_groups = getattr(network, "penalty", None) is not None
     return takes_groups and getattr(network, "label_shift", None) == "adjust"
