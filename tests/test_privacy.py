@@ -20,9 +20,16 @@ from sklearn.pipeline import make_pipeline
 import skinv
 from skinv._cli import main
 from skinv._reporting._small_cells import is_small, suppressed, without_cells
-from skinv.exceptions import ColumnWarning
-from skinv.inspection import SimplifiedRegressor, describe_shift
+from skinv.exceptions import ColumnWarning, EnvironmentWarning
+from skinv.inspection import (
+    DecisionCurveDisplay,
+    SimplifiedRegressor,
+    compare_penalties,
+    describe_shift,
+    environment_report,
+)
 from skinv.preprocessing import make_table_encoder
+from skinv.shortcuts import ShortcutEraser
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -87,6 +94,10 @@ def auto(**params):
     return skinv.AutoRegressor(candidates={"line": Ridge()}, **params)
 
 
+def small_network():
+    return skinv.InvariantMLPRegressor(hidden_layer_sizes=(), max_epochs=1)
+
+
 @settings(max_examples=4, derandomize=True, deadline=None, database=None)
 @example(seed=0, n_visits=12, has_subjects=False)
 @example(seed=0, n_visits=12, has_subjects=True)
@@ -118,12 +129,20 @@ def test_no_page_holds_a_marker(seed, n_visits, has_subjects):
         describe_shift(X, y, site, **about),
         skinv.validate(model, X, y, site, subgroups=X[["origin"]], **about),
         skinv.explain(model, X, y, site, **about),
+        skinv.find_shortcuts(X, y - 9 * X["dose"] * (site == 0), site, **about),
     ]
+    assert reports[-1].found
     for report in reports:
         text = page(report)
         assert "dose" in text
         assert not MARKER.findall(text)
     assert "яяя" in set(reports[1].to_frame("subgroups")["group"])
+    network = make_pipeline(make_table_encoder(), small_network())
+    for report in [
+        environment_report(model.fit(X, y, site, **about), X, y, site),
+        compare_penalties(network, X, y, site, ["vrex"]),
+    ]:
+        assert not MARKER.findall(page(report))
 
 
 @pytest.mark.parametrize("has_subjects", [False, True])
@@ -265,3 +284,205 @@ def test_a_message_loses_its_cells_and_keeps_its_columns():
     text = "It doesn't read \"O'Neil\" or 'Ann' in 'who', unless dates='ymd'."
     expected = "It doesn't read (withheld) or (withheld) in 'who', unless dates='ymd'."
     assert without_cells(text, ["who"]) == expected
+
+
+def with_clinic(n_rows, n_large=40):
+    """Three sites and a clinic, whose name is a marker and whose targets are 777."""
+    rng = np.random.default_rng(0)
+    sizes = [n_large, n_rows, n_large + 1, n_large + 2]
+    site = np.repeat(["a", "b жжж", "c", "d"], sizes)
+    X = rng.normal(size=(len(site), 2))
+    y = 770 + X[:, 0] * np.where(site == "d", -3, 3) + (site == "c")
+    return X, np.where(site == "b жжж", 777.0, y), site
+
+
+def stored_sizes(model):
+    """Return how many rows each stored score and each bin of errors rests on."""
+    sizes = [model._scores.measures["bias"].sizes, model._errors.bins["size"]]
+    if known := model._known:
+        sizes += [known.scores.measures["bias"].sizes, known.summary.bins["size"]]
+    return np.concatenate(sizes)
+
+
+@pytest.mark.parametrize(("n_rows", "n_subjects"), [(1, 1), (4, 4), (24, 4)])
+def test_a_site_of_a_few_subjects_is_served_as_new(n_rows, n_subjects):
+    X, y, site = with_clinic(n_rows)
+    is_clinic = site == "b жжж"
+    rows = np.arange(len(y))
+    subjects = np.where(is_clinic, -1 - rows % n_subjects, rows)
+    model = auto().fit(X, y, site, subjects=subjects)
+    assert list(model.environments_) == ["a", "c", "d"]
+    assert not MARKER.findall(
+        saved(model) + pickle.dumps(model).decode(errors="ignore")
+    )
+    assert len(model._known.codes.levels) == 3
+    assert stored_sizes(model).min() >= 5
+    assert n_rows not in model._scores.measures["bias"].sizes
+    gaps = model.predict(X, site) - model.predict(X)
+    assert_array_equal(gaps != 0, ~is_clinic)
+    assert gaps[site == "c"].mean() > gaps[site == "a"].mean()
+
+
+def test_a_site_of_five_subjects_is_known():
+    X, y, site = with_clinic(5)
+    assert "b жжж" in auto().fit(X, y, site).environments_
+
+
+def test_many_small_sites_still_train_the_model_and_give_it_scores():
+    X, y, site = with_clinic(61)
+    site = np.where(site == "b жжж", [f"жжж{i // 3}" for i in range(len(y))], site)
+    model = auto().fit(X, y, site)
+    assert list(model.environments_) == ["a", "c", "d"]
+    assert model._known.scores.measures["bias"].sizes.tolist() == [40, 41, 42, 61]
+    assert stored_sizes(model).min() >= 5
+    assert not MARKER.findall(saved(model))
+
+
+@pytest.mark.parametrize("told_by", ["subjects", "heading"])
+def test_a_model_of_groups_that_are_people_names_none(told_by):
+    X, y, _, _ = visits(n_visits=8)
+    groups = pd.Series(X["called"], name="patient" if told_by == "heading" else "g")
+    subjects = groups if told_by == "subjects" else None
+    X = X[["dose", "ward"]]
+    model = auto().fit(X, y, groups, subjects=subjects)
+    assert not MARKER.findall(saved(model))
+    assert model._scores.measures["bias"].sizes.min() >= 5 * 8
+    assert_array_equal(model.predict(X, groups), model.predict(X))
+    assert model.check(X, y, groups).ok
+    short = SimplifiedRegressor(auto()).fit(X, y, groups, subjects)
+    assert not MARKER.findall(saved(short))
+
+
+def test_an_eraser_is_saved_without_a_small_site():
+    X, y, site = with_clinic(4)
+    assert not MARKER.findall(saved(ShortcutEraser().fit(X, y, site)))
+
+
+@pytest.mark.parametrize("known_sites", [True, False])
+def test_saving_an_old_model_removes_its_small_sites(
+    known_sites, monkeypatch, tmp_path
+):
+    X, y, site = with_clinic(4, n_large=12)
+    with monkeypatch.context() as patch:
+        patch.setattr("skinv._auto._small_sites.MIN_CELL_SIZE", 1)
+        model = auto(known_sites=known_sites).fit(X, y, site)
+    assert "b жжж" in model.environments_
+    with pytest.warns(EnvironmentWarning, match="environments of under 5 rows"):
+        skinv.save_model(model, tmp_path / "model.skops")
+    assert not MARKER.findall(text_of(tmp_path / "model.skops"))
+    again = skinv.load_model(tmp_path / "model.skops")
+    assert np.isnan(again._scores.measures["bias"].values).tolist() == [0, 1, 0, 0]
+    expected = np.where(site == "b жжж", model.predict(X), model.predict(X, site))
+    assert_allclose(again.predict(X, site), expected)
+    assert_allclose(again.predict(X), model.predict(X))
+
+
+def test_saving_an_old_model_removes_a_rare_level_of_a_short_list(
+    monkeypatch, tmp_path
+):
+    X, y, site = with_clinic(40)
+    origin = np.repeat(["north", "яяя", "five", "south"], [100, 4, 5, len(y) - 109])
+    X = pd.DataFrame({"x": X[:, 0], "origin": origin})
+    with monkeypatch.context() as patch:
+        patch.setattr("skinv.preprocessing._rare.least_subjects", lambda n_rows: 2)
+        model = auto().fit(X, y, site)
+    model.encoder_._may_hold_rare = True
+    assert MARKER.search(pickle.dumps(model).decode(errors="ignore"))
+    with pytest.warns(ColumnWarning, match="without the levels of 'origin'"):
+        skinv.save_model(model, tmp_path / "model.skops")
+    assert not MARKER.findall(text_of(tmp_path / "model.skops"))
+    unseen = X.replace({"origin": {"яяя": "elsewhere"}})
+    again = skinv.load_model(tmp_path / "model.skops")
+    assert_allclose(again.predict(X), model.predict(unseen))
+
+
+def figures_beside(name, text):
+    """Return the digits in the printed rows of that environment."""
+    rows = re.findall(rf"^{name}  (.*)$", text + "  ", re.MULTILINE)
+    return re.findall(r"\d", "".join(rows))
+
+
+def reports_on(X, y, site, **options):
+    line = Ridge().fit(X, y)
+    return [
+        describe_shift(X, y, site, **options),
+        skinv.validate(Ridge(), X, y, site, **options),
+        environment_report(line, X, y, site, **options),
+        compare_penalties(small_network(), X, y, site, ["vrex"], **options),
+        skinv.find_shortcuts(X, y, site, **options),
+    ]
+
+
+@pytest.mark.parametrize(("n_rows", "n_large"), [(1, 40), (4, 14)])
+def test_no_page_has_a_figure_of_a_tiny_site(n_rows, n_large):
+    for report in reports_on(*with_clinic(n_rows, n_large)):
+        text = page(report).partition("</style>")[2]
+        assert not figures_beside("b жжж", repr(report))
+        assert figures_beside("d", repr(report))
+        assert not re.search(r">777(\.0*)?<|777(\.0*)? (observed|\(b)", text)
+        # Nor is it drawn, or quoted with a link.
+        assert not re.search(r"b жжж</text>|in environment b", text)
+
+
+def test_a_least_size_of_1_shows_a_tiny_site_on_every_page():
+    for report in reports_on(*with_clinic(4, 14), min_cell_size=1):
+        assert figures_beside("b жжж", repr(report))
+        assert "withheld, with" not in repr(report)
+
+
+def test_a_tiny_site_can_not_be_had_from_the_totals():
+    X, y, site = with_clinic(4, 14)
+    compared = compare_penalties(small_network(), X, y, site, ["vrex"])
+    assert not figures_beside("a", repr(compared))
+    assert compared.to_frame("environments").notna().all(axis=None)
+    # The constant does worst there.
+    assert "worst" not in repr(compared).partition("Models")[2]
+    shortcuts = skinv.find_shortcuts(X, y, site)
+    assert re.search(r"\na +[\d.]+\n", repr(shortcuts))
+    assert shortcuts.to_frame("links")["rows"].tolist() == [14, 4, 15, 16]
+
+
+def test_an_accuracy_does_not_give_a_few_events_away():
+    site = np.repeat(["a", "b", "c"], [100, 110, 120])
+    X = np.random.default_rng(0).normal(size=(330, 2))
+    y = np.where(site == "c", np.arange(330) > 326, X[:, 0] > 0)
+    model = LogisticRegression().fit(X, y)
+    text = repr(environment_report(model, X, y, site))
+    assert re.search(r"\nc +120 *\n", text)
+    assert "The worst environment is c, whose accuracy is withheld." in text
+    assert "2.5%" not in text
+    text = repr(environment_report(model, X, y, site, scoring="roc_auc"))
+    assert re.search(r"\nc +120 +0\.\d", text)
+
+
+def test_the_page_of_shortcuts_shows_no_single_row():
+    X, y, site = with_clinic(40)
+    images = np.tile(X, 2).reshape(-1, 2, 2)
+    shown = page(skinv.find_shortcuts(images, y, site, min_cell_size=1))
+    withheld = page(skinv.find_shortcuts(images, y, site))
+    for part in (">target</th>", "example rows"):
+        assert part in shown
+        assert part not in withheld
+
+
+def test_no_threshold_gives_a_small_cell_away():
+    # Between 0.2 and 0.3 lie 2 events, and above 0.8 lie 3 rows without one.
+    risk = np.repeat([0.1, 0.25, 0.45, 0.6, 0.9], 50)
+    y = np.arange(250) % 50 < np.repeat([6, 2, 20, 30, 47], 50)
+    thresholds = [0.2, 0.3, 0.5, 0.8]
+    report = skinv.validate_predictions(y, risk, thresholds=thresholds)
+    cells = re.findall(r">(\d+)%</td><td[^>]*>(?:<small>)?([^<]*)", page(report))
+    assert cells == [
+        ("20", "80.0%"),
+        ("30", "(withheld)"),
+        ("50", "40.0%"),
+        ("80", "(withheld)"),
+    ]
+    assert report.to_frame("thresholds")["acted on"].tolist() == [0.8, 0.6, 0.4, 0.2]
+
+    drawn = DecisionCurveDisplay._for_a_page(report)
+    exact = DecisionCurveDisplay._of(report, drawn.thresholds)
+    is_exact = np.isclose(drawn.benefits["model"], exact.benefits["model"], atol=1e-9)
+    at = drawn.thresholds
+    assert is_exact[(at <= 0.25) | (at > 0.45) & (at <= 0.6)].all()
+    assert not is_exact[(at > 0.25) & (at <= 0.45) | (at > 0.6) & (at <= 0.9)].any()

@@ -25,7 +25,7 @@ from .._core._sites import Sites
 from .._core._sklearn import Interval, StrOptions, check_params, take_params, take_rows
 from .._core._types import Floats, Indices, MatrixLike
 from .._outcomes import Outcome, estimator_task, training_target
-from ..metrics import HeldOutPredictions, _Conformal, _ErrorSummary
+from ..metrics import HeldOutPredictions, _Conformal
 from ..model_selection._scheduling import one_blas_thread
 from ..preprocessing import _TableEncoder, make_table_encoder, read_amounts
 from ..shift import _ReferenceProfile
@@ -38,10 +38,11 @@ from ._candidates import (
     known_site_candidates,
     reads_tables,
 )
-from ._check import Check, _HeldOutScores, check_batch
-from ._contest import BLEND, Contest, part_of
-from ._known import _KnownSites
+from ._check import Check, check_batch
+from ._contest import Contest, part_of
+from ._known import _KnownSites, summarise
 from ._rows import TrainingRows, renumbered
+from ._small_sites import find_people, has_enough_subjects
 from ._unknown import _GaussianImputer
 
 _SAMPLE_ROWS = {"quick": 10_000, "standard": 20_000, "thorough": 50_000}
@@ -167,13 +168,12 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         self._difficulty, scales = self._learn_scales(
             sample.encoded[record.rows], record
         )
-        self._errors = _ErrorSummary.of(record, BLEND, scales)
-        self._scores = _HeldOutScores.of(record, BLEND)
+        self._errors, self._scores = summarise(record, scales, sample.people)
         self._learn_the_usual(sample)
         contest.warn_of_failures()
 
         self._known = None
-        if self.known_sites and len(rows.sites) > 1:
+        if self.known_sites and len(rows.sites) > 1 and len(self.environments_):
             if self.candidates is None:
                 own = known_site_candidates(
                     problem, self.effort, int(rng.randint(2**31))
@@ -265,13 +265,17 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         y = read_amounts(y, estimator_task(self))
         outcome, target = training_target(self, y, weights[weights > 0], **options)
         target = self._clean(outcome, outcome.in_sites(target, sites))
-        self.environments_, self._outcome = sites.names, self._choosing(outcome, target)
+        self._outcome = self._choosing(outcome, target)
         encoded = self.encoder_.set_output(transform="default").fit_transform(
             X, outcome.for_encoder(target), sites.index, sites.sample_weight, subjects
         )
         raw = self.encoder_._without_dropped(X)
+        people = find_people(X, self.encoder_.dropped_columns_, groups, sites)
         sites = sites.with_duplicates(raw, target)
-        return TrainingRows(raw, encoded, self._outcome, target, sites), cv
+        if people is None:
+            people = sites.subjects
+        self.environments_ = sites.names[has_enough_subjects(sites, people)]
+        return TrainingRows(raw, encoded, self._outcome, target, sites, people), cv
 
     def _predicted(self, X: MatrixLike, groups: Any) -> Batch:
         if self._batch is not None:
@@ -300,7 +304,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
 
     def _places(self, groups: Any, n_rows: int) -> Indices:
         """Return each row's place in `environments_`, or -1 to predict it as new."""
-        if groups is None or self._known is None:
+        if groups is None or self._known is None or not len(self.environments_):
             return np.full(n_rows, -1)
         return find_environments(groups, n_rows, self.environments_)
 

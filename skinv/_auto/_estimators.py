@@ -96,6 +96,8 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         needn't have them.
     classes_ : ndarray of shape (n_classes,)
     environments_ : ndarray of shape (n_environments,)
+        Those of five subjects or more. It keeps no name, level or score of another, and
+        predicts its rows as from a new one.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only where X has string column names.

@@ -18,6 +18,7 @@ from ._candidates import Candidates
 from ._check import _HeldOutScores
 from ._contest import BLEND, Contest, part_of
 from ._rows import TrainingRows
+from ._small_sites import with_pooled_sites
 
 _MOST_INDICATORS, _LEAST_ROWS = 100, 5
 
@@ -80,6 +81,7 @@ class _KnownSites(VersionedStateMixin):
         end: float | None,
     ) -> Self | None:
         """Choose on rows held out within environments. A part of that is no use."""
+        rows = rows.with_small_sites_merged()
         codes, rows = _SiteCodes.fit(rows, rows.sites.deal(10, rng))
         sample = rows.sample(n_sampled, rng)
         splits = as_splits(sample.sites.deal(3, rng))
@@ -102,12 +104,25 @@ class _KnownSites(VersionedStateMixin):
             return None
         record = contest.blended()
         difficulty, scales = learn_scales(sample.encoded[record.rows], record.by_fold())
-        summary = _ErrorSummary.of(record, BLEND, scales)
-        scores = _HeldOutScores.of(record, BLEND)
+        summary, scores = summarise(record, scales, sample.people)
         weights = contest.weights
         return cls(
             codes, estimators, weights, summary.usual, difficulty, summary, scores
         )
+
+
+def summarise(
+    record: HeldOutPredictions, scales: Any, people: Indices | None
+) -> tuple[_ErrorSummary, _HeldOutScores]:
+    """Return what a model keeps of its blend's held-out errors and scores."""
+    errors = _ErrorSummary.of(record, BLEND, scales)
+    pooled = with_pooled_sites(record, people)
+    if pooled is not record and errors.bins:
+        kept = np.isin(record.rows, pooled.rows)
+        scales = np.broadcast_to(scales, kept.shape)[kept]
+        binned = _ErrorSummary.of(pooled, BLEND, scales)
+        errors = replace(errors, bins=binned.bins, shape=binned.shape)
+    return errors, _HeldOutScores.of(pooled, BLEND)
 
 
 def _pooled_means(columns: Floats, sites: Sites, is_used: NDArray[Any]) -> Floats:

@@ -17,6 +17,7 @@ from .._core._types import Floats, Floats32, Indices, Mask, MatrixLike, Split
 from .._outcomes import Outcome
 from ..exceptions import ColumnWarning, EnvironmentWarning
 from ..model_selection._held_out import Dataset
+from ._small_sites import has_enough_subjects, pooled_sites, renumbered_sites
 
 _MOST_ENVIRONMENTS = 1000
 _SMALL_ENVIRONMENT = 32
@@ -32,6 +33,8 @@ class TrainingRows:
     outcome: Outcome
     target: NDArray[Any]
     sites: Sites
+    # The subjects, or those that a column names. They decide what may be stored.
+    people: Indices | None = None
     # How many rows of the table one row stands for, in a sample of a rare class.
     worth: float = 1.0
 
@@ -42,7 +45,20 @@ class TrainingRows:
             encoded=self.encoded[rows],
             target=self.target[rows],
             sites=self.sites.take(rows),
+            people=None if self.people is None else self.people[rows],
         )
+
+    def with_small_sites_merged(self) -> Self:
+        """Make one last environment of those that have too few subjects.
+
+        If they have too few together, their rows are left out.
+        """
+        is_large = has_enough_subjects(self.sites, self.people)
+        if is_large.all():
+            return self
+        codes = pooled_sites(self.sites, self.people).clip(max=is_large.sum())
+        merged = replace(self, sites=renumbered_sites(self.sites, codes))
+        return merged.take(np.flatnonzero(codes >= 0))
 
     def dataset(self, *, raw: bool = False, for_user: bool = False) -> Dataset:
         """Weigh rows so that an environment counts as the square root of its size."""

@@ -1,7 +1,7 @@
 """Cell suppression: keep what rests on a few subjects off a page."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from numbers import Integral
@@ -94,10 +94,13 @@ class SmallCells:
             if row[key] not in self.tiny:
                 kept.update(harmless)
             if row[key] not in self.sizes:
-                kept.update(["size", "subjects"])
-            blanks = {name: _blank(row[name]) for name in row.keys() - kept}
-            rows.append(row | blanks)
+                kept.update(["size", "rows", "subjects"])
+            rows.append(blanked(row, row.keys() - kept))
         return rows
+
+
+def blanked(row: dict[str, Any], columns: Iterable[str]) -> dict[str, Any]:
+    return row | {name: _blank(row[name]) for name in columns}
 
 
 def _blank(value: Any) -> Any:

@@ -21,9 +21,11 @@ from .._core._groups import sample_within_environments
 from .._core._nested import find_model
 from .._core._sites import Sites
 from .._core._sklearn import metric_of, take_rows
+from .._core._subjects import MIN_CELL_SIZE
 from .._core._types import MatrixLike, Split
 from .._outcomes import _Estimates, estimator_task
 from .._reporting._report import Report, Table, with_sign
+from .._reporting._small_cells import SmallCells, blanked, check_min_cell_size
 from ..exceptions import EnvironmentWarning
 from ..metrics._by_environment import defined_only
 from ..metrics._comparison import FEW_SITES, Gain, mean_gain, worst_gain, worst_score
@@ -89,10 +91,10 @@ class PenaltyComparison(Report):
         sign = everyday(self.scoring)[1]
         shown = {
             name: with_sign(table, sign, list(table[0])[1:])
-            for name, table in self.tables.items()
+            for name, table in self._public.items()
         }
         return shown | {
-            "models": with_sign(self.tables["models"], sign, ["mean", "worst"])
+            "models": with_sign(self._public["models"], sign, ["mean", "worst"])
         }
 
 
@@ -105,6 +107,7 @@ def compare_penalties(
     *,
     others: Mapping[str, BaseEstimator] | None = None,
     scoring: Scoring = None,
+    min_cell_size: int = MIN_CELL_SIZE,
     n_jobs: int | None = None,
     verbose: bool = False,
     random_state: int | np.random.RandomState | None = 0,
@@ -134,6 +137,9 @@ def compare_penalties(
         take it.
     scoring : str, scorer or None, default=None
         None is accuracy, or the negated root mean squared error.
+    min_cell_size : int, default=5
+        The page and the printed report withhold what rests on fewer rows, and
+        what that could be worked out from. ``to_frame`` keeps it.
     n_jobs : int, default=None
         Fits in parallel.
     verbose : bool, default=False
@@ -165,6 +171,7 @@ def compare_penalties(
     >>> print(comparison.findings[0])
     No penalty helped: none beats the same network without one.
     """
+    least = check_min_cell_size(min_cell_size)
     labels = read_labels(estimator, X, y, groups, "compare_penalties")
     task, (name, scorer) = labels.outcome.task, one_scorer(scoring, labels.outcome)
     rng, others = check_random_state(random_state), dict(others or {})
@@ -186,9 +193,14 @@ def compare_penalties(
             model: fits.measure(model, {name: scorer}, seed)[name.removeprefix("neg_")]
             for model in fits.estimators
         }
-        return _Scores(found, fits.record.sites, name, sites)
+        record = fits.record
+        cells = labels.small_cells(least)
+        cells |= Labels(record.outcome, record.target, record.sites).small_cells(least)
+        return _Scores(found, record.sites, name, sites, cells)
 
-    models, extra = baselines | penalised | others, {}
+    models = baselines | penalised | others
+    extra = {}
+    suppressed = {}
     n_folds = len(sites) if len(sites) <= FEW_SITES else _SHARED_FOLDS
     splits = labels.learnable(sites.folds(n_folds))
     if len(sites) > 2:
@@ -203,6 +215,8 @@ def compare_penalties(
         test = sample_within_environments(shuffled, sites.index, 0.3)
         within = score(models, [(np.setdiff1d(shuffled, test), test)])
         extra["within"] = within.by_environment()
+        if within.cells.outcomes:
+            suppressed["within"] = within.cells.blank(extra["within"])
         helped, findings = [], [_TWO_ENVIRONMENTS]
 
     if others:
@@ -224,15 +238,34 @@ def compare_penalties(
     if unscored := sites.listed(np.array([key not in scored for key in sites.keys])):
         notes.append(f"The scores leave out {unscored}, where there is none.")
     tables = {"models": scores.summary(n_comparisons), "environments": environments}
-    return PenaltyComparison(findings + notes, tables | extra, helped, winners, name)
+    if scores.cells.outcomes:
+        suppressed["environments"] = scores.cells.blank(environments)
+    if scores.is_worst_withheld:
+        columns = ["worst", "worst gain", "worst ±"]
+        suppressed["models"] = [blanked(row, columns) for row in tables["models"]]
+    return PenaltyComparison(
+        findings + notes,
+        tables | extra,
+        helped,
+        winners,
+        name,
+        _suppressed=suppressed,
+        _min_cell_size=least,
+    )
 
 
 class _Scores:
     """One metric of several models. Scores have the scorer's sign, unlike `found`."""
 
     def __init__(
-        self, found: dict[str, _Estimates], sites: Sites, scoring: str, given: Sites
+        self,
+        found: dict[str, _Estimates],
+        sites: Sites,
+        scoring: str,
+        given: Sites,
+        cells: SmallCells,
     ):
+        self.cells = cells
         self.found, self.sites, self.sign = found, sites, everyday(scoring)[1]
         totals = np.sum([each.values for each in found.values()], axis=0)
         sized = dict.fromkeys(given.keys, (np.nan, 0))
@@ -256,6 +289,15 @@ class _Scores:
 
     def worst(self, model: str) -> float:
         return self.sign * worst_score(self.found[model], self.sign, self.sites)
+
+    @property
+    def is_worst_withheld(self) -> bool:
+        """Whether any model's worst score is one that a reader may not see."""
+        for found in self.found.values():
+            place, _ = self.sites.extremes(self.sign * found.values)
+            if self.sites.keys[place] in self.cells.outcomes:
+                return True
+        return False
 
     def summary(self, n_comparisons: int) -> Table:
         table: Table = [{"model": model} for model in self.found]
@@ -369,6 +411,8 @@ def _make_models(
 def _describe_help(helped: list[str], scores: _Scores) -> str:
     if not helped:
         return "No penalty helped: none beats the same network without one."
+    if scores.is_worst_withheld:
+        return f"A penalty helped: {', '.join(helped)}."
     best = max(helped, key=scores.worst)
     ours, theirs = (scores.sign * scores.worst(model) for model in (best, _PLAIN))
     return (

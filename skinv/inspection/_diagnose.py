@@ -15,11 +15,13 @@ from .._core._checks import as_keys, as_seed
 from .._core._nested import unwrap
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
+from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import printable
 from .._core._types import Floats, Indices, MatrixLike
 from .._erasure import Parts
 from .._outcomes import Outcome
 from .._reporting._report import Report, Table, with_sign
+from .._reporting._small_cells import check_min_cell_size
 from ..metrics import eirs
 from ..metrics._eirs import shuffled_eirs
 from ..metrics._names import everyday
@@ -106,7 +108,7 @@ class EnvironmentReport(Report):
     def _shown(self) -> dict[str, Table]:
         metric, sign = everyday(self.scoring)
         ends = {"low": "high", "high": "low"} if sign < 0 else {}
-        rows = with_sign(self.tables["environments"], sign, ["score", "low", "high"])
+        rows = with_sign(self._public["environments"], sign, ["score", "low", "high"])
         rows = [
             {metric if key == "score" else key: row[ends.get(key, key)] for key in row}
             for row in rows
@@ -121,6 +123,7 @@ def environment_report(
     groups: ArrayLike,
     *,
     scoring: Scoring = None,
+    min_cell_size: int = MIN_CELL_SIZE,
     random_state: int | np.random.RandomState | None = 0,
 ) -> EnvironmentReport:
     """Report a fitted model's score in each environment, and diagnose its invariance.
@@ -150,6 +153,9 @@ def environment_report(
         Each row's environment.
     scoring : str, scorer or None, default=None
         None is accuracy, or the negated root mean squared error.
+    min_cell_size : int, default=5
+        The page and the printed report withhold what rests on fewer rows, and
+        what that could be worked out from. ``to_frame`` keeps it.
     random_state : int, RandomState or None, default=0
         Seeds the resampling and the shuffles.
 
@@ -178,6 +184,7 @@ def environment_report(
     >>> report.worst_environment, report.diagnosis
     (2, 'neither')
     """
+    least = check_min_cell_size(min_cell_size)
     rng = check_random_state(random_state)
     labels = read_labels(fitted, X, y, groups, "environment_report")
     outcome, sites = labels.outcome, labels.sites
@@ -185,7 +192,11 @@ def environment_report(
         fitted, X, labels, scoring, as_seed(random_state)
     )
     worst_index, _ = sites.extremes(np.array([row["score"] for row in environments]))
-    worst = environments[worst_index]
+    cells = labels.small_cells(least, of_classes=True)
+    # An accuracy or a loss all but gives the number of events, as the AUC does not.
+    tells_events = outcome.has_risks and scoring != "roc_auc"
+    public = cells.blank(environments, [] if tells_events else ["score", "low", "high"])
+    worst = public[worst_index]
     # A tiny environment's noise would hide what the others show.
     n_full = np.sum(sites.weights == 1)
     rows = sites.sample(_EIRS_ROWS, np.clip(n_full, 2, _EIRS_ENVIRONMENTS), rng)
@@ -197,7 +208,7 @@ def environment_report(
     predicted = outcome.without_units(dense_numbers(layer_values(fitted, X, "output")))
     layers = {"features": features_of(fitted, X), "outputs": predicted}
     sampled = labels.take(rows)
-    shift = labels.shift()
+    shift = labels.shift(cells.outcomes)
     verdicts = {}
     for name, values in layers.items():
         verdict = _measure(values, targets, groupings, outcome, rng)
@@ -225,11 +236,8 @@ def environment_report(
         features = outputs | {"layer": "features", "compared": "along the outputs"}
     diagnosis = _diagnose(features["invariant"], outputs["invariant"])
 
-    metric, sign = everyday(scoring)
-    low, high = sorted([sign * worst["low"], sign * worst["high"]])
     findings = [
-        f"The worst environment is {printable(worst['environment'])}, with {metric} "
-        f"{sign * worst['score']:.3g} (95% interval: {low:.3g} to {high:.3g}).",
+        _describe_worst(worst, scoring),
         f"Diagnosis: {diagnosis}. {_MEANINGS[diagnosis]} (Overlap: {overlap:.2f}.)",
         *notes,
         *_describe_optimism(fitted, sites),
@@ -249,7 +257,26 @@ def environment_report(
         )
     tables = {"environments": environments, "invariance": [features, outputs]}
     return EnvironmentReport(
-        findings, tables, worst["environment"], diagnosis, overlap, scoring
+        findings,
+        tables,
+        worst["environment"],
+        diagnosis,
+        overlap,
+        scoring,
+        _suppressed={"environments": public} if cells.outcomes else {},
+        _min_cell_size=least,
+    )
+
+
+def _describe_worst(row: dict[str, Any], scoring: str) -> str:
+    metric, sign = everyday(scoring)
+    text = f"The worst environment is {printable(row['environment'])}"
+    if np.isnan(row["score"]):
+        return f"{text}, whose {metric} is withheld."
+    low, high = sorted([sign * row["low"], sign * row["high"]])
+    return (
+        f"{text}, with {metric} {sign * row['score']:.3g} "
+        f"(95% interval: {low:.3g} to {high:.3g})."
     )
 
 

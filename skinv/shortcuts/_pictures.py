@@ -51,13 +51,15 @@ def mosaic(direction: Floats, ends: Floats, shape: tuple[int, ...]) -> Floats:
     return np.vstack([np.hstack(strip) for strip in framed]).astype(np.float32)
 
 
-def draw_ends(image: Floats, ax: "Axes | None") -> "Axes":
+def draw_ends(
+    image: Floats, ax: "Axes | None", title: str = "direction, then example rows"
+) -> "Axes":
     ax = new_axes(ax, (7.2, 2.6))
     ax.imshow(image, interpolation="nearest")
     height = len(image) / 2
     ax.set_yticks([0.5 * height, 1.5 * height], ["low end", "high end"])
     ax.set_xticks([])
-    ax.set_title("direction, then example rows", loc="left", fontsize="medium")
+    ax.set_title(title, loc="left", fontsize="medium")
     ax.tick_params(length=0)
     ax.set_frame_on(False)
     return legible(ax)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -15,10 +15,12 @@ from .._core._checks import as_keys, count_rows
 from .._core._columns import fields_of
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
+from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import in_words, printable
-from .._core._types import Floats, Indices, MatrixLike
+from .._core._types import Floats, Indices, Mask, MatrixLike
 from .._reporting import _page as page
 from .._reporting._report import Report, Table
+from .._reporting._small_cells import SmallCells, blanked, check_min_cell_size
 from ..preprocessing import read_table
 from ..shift._columns import warn_of
 from ..shift._confounding import Confounding, find_confounding
@@ -91,7 +93,18 @@ class ShortcutReport(Report):
         """Draw each shortcut's link to the target in each environment."""
         if not self.found:
             raise ValueError("No link changes, so there is no link to draw.")
-        return pictures.draw_links(self.tables["links"], ax)
+        if not self._drawn_links():
+            raise ValueError("Every environment is under min_cell_size. Lower it.")
+        return pictures.draw_links(self._drawn_links(), ax)
+
+    def _drawn_links(self) -> Table:
+        """Return the environments' rows, but for those whose links are withheld."""
+        pairs = zip(self.tables["links"], self._public["links"], strict=True)
+        return [
+            row
+            for row, public in pairs
+            if row is public or not np.isnan(public["shortcut 1"])
+        ]
 
     def plot_direction(self, shortcut: int = 0, ax: Axes | None = None) -> Axes:
         """Draw one of `directions` as an image, beside the rows at its two ends."""
@@ -108,14 +121,16 @@ class ShortcutReport(Report):
         return "Shortcuts: links that change between environments"
 
     def _shown(self) -> dict[str, Table]:
-        shown = {name: self.tables[name] for name in ("shortcuts", "links")}
+        shown = {name: self._public[name] for name in ("shortcuts", "links")}
         return shown | {"columns": self.tables["columns"][:_SHOWN_COLUMNS]}
 
     def _overview(self) -> list[str]:
         """Return the HTML that a validation shows too."""
         if not self.found:
             return []
-        n_shown = min(len(self.tables["links"]), pictures.MOST_ENVIRONMENTS)
+        n_shown = min(len(self._drawn_links()), pictures.MOST_ENVIRONMENTS)
+        if not n_shown:
+            return [page.table(self.tables["shortcuts"])]
         caption = (
             "The link is the correlation with the target. That of a stable feature "
             "would be the same in every environment."
@@ -130,12 +145,7 @@ class ShortcutReport(Report):
     def _sections(self) -> list[str]:
         sections = [page.findings(self.findings), *self._overview()]
         for i, mosaic in enumerate(self._pictures):
-            figure = page.figure(
-                partial(self.plot_direction, i),
-                (page.WIDTH, 0.5 + 5.3 * mosaic.shape[0] / mosaic.shape[1]),
-                "The first image is what grows brighter towards that end, and the "
-                "others are the rows that lie furthest there.",
-            )
+            figure = self._picture(mosaic)
             sections.append(page.section(f"What shortcut {i + 1} looks like", figure))
         titles = {
             "links": "The link in each environment",
@@ -143,11 +153,28 @@ class ShortcutReport(Report):
             "columns": "The columns that change most",
         }
         shown = self.tables | self._shown()
+        if self._min_cell_size > 1:
+            shown["ends"] = [
+                blanked(row, ["environment", "target"]) for row in shown["ends"]
+            ]
         return sections + [
             page.section(title, page.table(shown[name]))
             for name, title in titles.items()
             if shown[name]
         ]
+
+    def _picture(self, mosaic: Floats) -> str:
+        size = (page.WIDTH, 0.5 + 5.3 * mosaic.shape[0] / mosaic.shape[1])
+        if self._min_cell_size == 1:
+            caption = (
+                "The first image is what grows brighter towards that end, and the "
+                "others are the rows that lie furthest there."
+            )
+            return page.figure(partial(pictures.draw_ends, mosaic), size, caption)
+        n_images = 1 + len(self.tables["ends"]) // (2 * len(self._pictures))
+        direction = mosaic[:, : mosaic.shape[1] // n_images]
+        draw = partial(pictures.draw_ends, direction, title="direction")
+        return page.figure(draw, size, "Each image is what grows brighter at that end.")
 
 
 def find_shortcuts(
@@ -158,6 +185,7 @@ def find_shortcuts(
     subjects: ArrayLike | None = None,
     task: str = "auto",
     image_shape: tuple[int, ...] | None = None,
+    min_cell_size: int = MIN_CELL_SIZE,
     random_state: int | np.random.RandomState | None = 0,
 ) -> ShortcutReport:
     """Find the features whose link to the target changes between environments.
@@ -184,6 +212,10 @@ def find_shortcuts(
     image_shape : tuple of int, default=None
         Draw each row as an image of this shape: (height, width), with 1, 3 or 4
         channels before or after. It is known where X holds unflattened images.
+    min_cell_size : int, default=5
+        The page and the printed report withhold what rests on fewer subjects, and
+        what that could be worked out from. ``to_frame`` keeps it. Only with 1
+        does the page show single rows: their targets, and their images.
     random_state : int, RandomState or None, default=0
         Seeds the sample.
 
@@ -204,6 +236,7 @@ def find_shortcuts(
     >>> report.found, report.columns
     (True, ['x4'])
     """
+    least = check_min_cell_size(min_cell_size)
     labels = Labels.read(
         y, groups, count_rows(X), "find_shortcuts", task, subjects=subjects
     )
@@ -214,16 +247,21 @@ def find_shortcuts(
     if hasattr(X, "columns"):
         warn_of(read_table(take_rows(X, survey.rows)).doubts)
     confounding = find_confounding(X, labels, check_random_state(random_state))
-    return search_and_describe(survey, confounding, image_shape)
+    return search_and_describe(survey, confounding, image_shape, least=least)
 
 
 def search_and_describe(
     survey: Survey,
     confounding: Confounding | None,
     image_shape: tuple[int, ...] | None = None,
+    *,
+    least: int,
+    people: Indices | None = None,
 ) -> ShortcutReport:
     """Report on both kinds of shortcut: changing links, and the environment itself."""
-    report = describe(survey, Search(survey).run(), image_shape, confounding)
+    report = describe(
+        survey, Search(survey).run(), image_shape, confounding, least, people
+    )
     report.has_confounding = confounding is not None
     return report
 
@@ -233,8 +271,14 @@ def describe(
     candidates: list[Candidate],
     image_shape: tuple[int, ...] | None = None,
     confounding: Confounding | None = None,
+    least: int = MIN_CELL_SIZE,
+    people: Indices | None = None,
 ) -> ShortcutReport:
+    """`least` is the least size of a cell, in `people` or else in subjects."""
     names, sites = survey.features.names_, survey.test.sites
+    counted = sites if people is None else replace(sites, subjects=people[survey.rows])
+    cells = SmallCells.of(counted, np.zeros_like(sites.index), least)
+    is_tiny = np.array([key in cells.tiny for key in sites.keys])
     tables: dict[str, Table] = {
         "shortcuts": [],
         "links": [
@@ -249,6 +293,8 @@ def describe(
         moves, score = _moves(survey, shortcut.columns, scores[:, 0])
         direction = survey.features.by_column(moves)
         links = survey.test.correlations(score)
+        extremes = _lowest_and_highest(links, sites, is_tiny)
+        lowest, highest = links[extremes] if extremes else (np.nan, np.nan)
         sizes = np.abs(direction)
         main = np.argsort(-sizes, kind="stable")[: np.sum(sizes >= sizes.max() / 2)]
         columns = in_words(printable(names[i]) for i in main)
@@ -259,8 +305,8 @@ def describe(
             {
                 "shortcut": number,
                 "columns": columns,
-                "lowest link": float(np.nanmin(links[sites.counts], initial=1)),
-                "highest link": float(np.nanmax(links[sites.counts], initial=-1)),
+                "lowest link": float(lowest),
+                "highest link": float(highest),
                 "reverses": "yes" if _reverses(links, sites) else "",
                 "p-value": float(p_value),
             }
@@ -274,7 +320,7 @@ def describe(
         if image_shape:
             rows = np.asarray(take_rows(survey.X, ends), dtype=np.float64)
             mosaics.append(pictures.mosaic(direction, rows, image_shape))
-        findings.append(_finding(number, what, links, sites))
+        findings.append(_finding(number, what, links, sites, extremes))
 
     columns_found = [row["column"] for row in tables["columns"]]
     if directions and not columns_found:  # no one column shows it alone
@@ -283,6 +329,10 @@ def describe(
     findings = _findings(survey, findings, confounding is not None)
     if confounding:
         findings.insert(0, describe_confounding(confounding, survey.labels.outcome))
+    suppressed = {}
+    if cells.sizes:
+        numbered = [f"shortcut {row['shortcut']}" for row in tables["shortcuts"]]
+        suppressed["links"] = cells.blank(tables["links"], numbered)
     return ShortcutReport(
         findings,
         tables,
@@ -290,6 +340,8 @@ def describe(
         columns=columns_found,
         directions=np.reshape(directions, (-1, len(names))),
         _pictures=mosaics,
+        _suppressed=suppressed,
+        _min_cell_size=least,
     )
 
 
@@ -356,12 +408,26 @@ def _reverses(links: Floats, sites: Sites) -> bool:
     return len(set(np.sign(links[is_clear & sites.counts]))) > 1
 
 
-def _finding(number: int, what: str, links: Floats, sites: Sites) -> str:
-    def at(i: np.intp) -> str:
+def _lowest_and_highest(links: Floats, sites: Sites, is_tiny: Mask) -> list[int]:
+    """Return the places of those links, among the environments that may be quoted."""
+    is_quoted = ~is_tiny & ~np.isnan(links)
+    if np.any(is_quoted & sites.counts):
+        is_quoted &= sites.counts
+    if not is_quoted.any():
+        return []
+    links = np.where(is_quoted, links, np.nan)
+    return [int(np.nanargmin(links)), int(np.nanargmax(links))]
+
+
+def _finding(
+    number: int, what: str, links: Floats, sites: Sites, extremes: list[int]
+) -> str:
+    def at(i: int) -> str:
         return f"{links[i]:.2f} in environment {printable(sites.keys[i])}"
 
-    links = np.where(sites.counts | np.isnan(links[sites.counts]).all(), links, np.nan)
-    low, high = np.nanargmin(links), np.nanargmax(links)
+    if not extremes:
+        return f"Shortcut {number} is {what}."
+    low, high = extremes
     ending = ", so it already reverses" if _reverses(links, sites) else ""
     return (
         f"Shortcut {number} is {what}. Its correlation with the target runs from "

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from .._core._sites import Sites
 from .._reporting._page import Table
-from .._reporting._small_cells import WITHHELD, SmallCells
+from .._reporting._small_cells import WITHHELD, SmallCells, blanked
 from ..metrics._names import everyday
 from ..shift._labels import Labels
+from ._bands import RiskBands
 from ._evidence import _HeldOutResults
 from ._study import Study
 
@@ -34,7 +35,25 @@ def public_tables(
         subgroups += _public_subgroups(rows, cells, _harmless(evidence))
         if cells.outcomes:
             found["subgroups"] = subgroups
+    thresholds = _public_thresholds(evidence, study, tables["thresholds"])
+    if thresholds is not tables["thresholds"]:
+        found["thresholds"] = thresholds
     return found
+
+
+def _public_thresholds(evidence: _HeldOutResults, study: Study, rows: Table) -> Table:
+    if not rows:
+        return rows
+    record = evidence.record
+    subjects = study.counted().sites.take(record.rows).subjects
+    bands = RiskBands(record, evidence.best, subjects, study.min_cell_size)
+    shown = bands.shown(row["threshold"] for row in rows)
+    if len(shown) == len(rows):
+        return rows
+    return [
+        row if row["threshold"] in shown else blanked(row, row.keys() - {"threshold"})
+        for row in rows
+    ]
 
 
 def _among_held_out(

@@ -207,9 +207,10 @@ def describe_shortcuts(report: ShortcutReport | None) -> list[Finding]:
         return []
     first, *others = report.tables["shortcuts"]
     low, high = first["lowest link"], first["highest link"]
+    links = "" if np.isnan(low) else f" (a correlation of {low:.2f} to {high:.2f})"
     text = (
         f"The link of {printable(first['columns'])} to the target changes between "
-        f"environments (a correlation of {low:.2f} to {high:.2f})"
+        f"environments{links}"
         + ", so it may be a shortcut that fails in a new one"
         + (
             f"; {len(others)} more follow{'s' * (len(others) == 1)} below."

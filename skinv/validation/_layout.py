@@ -116,7 +116,8 @@ def _decisions(report: "Validation") -> list[str]:
         "lies above both acting on all and acting on none there. A net benefit of 0.1 "
         "is as good as finding 10 cases in 100 rows with no false alarm."
     )
-    curve = _figure(DecisionCurveDisplay, report, 3, caption)
+    display = DecisionCurveDisplay._for_a_page(report)
+    curve = page.figure(display.plot, (page.WIDTH, 3), caption)
     return [curve, page.table(shown.thresholds(report))]
 
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._core._types import Floats
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
+from ._bands import RiskBands
 from ._plot_calibration import observed_expected
 
 if TYPE_CHECKING:
@@ -78,10 +80,40 @@ class DecisionCurveDisplay(Display):
         evidence = validation._evidence
         if not evidence.outcome.has_risks:
             raise ValueError("A decision curve takes a target of two classes.")
-        y, best = observed_expected(validation, None)
+        return cls._of(validation, _even_thresholds(validation)).plot(ax=ax)
+
+    @classmethod
+    def _for_a_page(cls, validation: Validation) -> Self:
+        """Run straight past the thresholds that would give a small cell away."""
+        record = validation._evidence.record
+        even = _even_thresholds(validation)
+        tabulated = [
+            row["threshold"]
+            for row in validation._public["thresholds"]
+            if not np.isnan(row["acted on"]) and row["threshold"] <= even[-1]
+        ]
+        display = cls._of(validation, np.union1d(even, tabulated))
+        thresholds = display.thresholds
+        for name, values in display.benefits.items():
+            least = validation._min_cell_size
+            bands = RiskBands(record, name, record.sites.subjects, least)
+            fixed = tabulated if name == validation.best_model else []
+            is_shown = np.isin(thresholds, bands.shown(thresholds, fixed))
+            # At a threshold of 0 every model acts on all rows.
+            display.benefits[name] = np.interp(
+                thresholds,
+                np.r_[0, thresholds[is_shown]],
+                np.r_[display.prevalence, values[is_shown]],
+                right=np.nan,
+            )
+        return display
+
+    @classmethod
+    def _of(cls, validation: Validation, thresholds: Floats) -> Self:
+        evidence = validation._evidence
         record = evidence.record
-        highest = np.clip(np.quantile(best, 0.995), min(0.5, 5 * y.mean()), 0.95)
-        thresholds, benefits = np.linspace(0, highest, 101)[1:], {}
+        y = observed_expected(validation, None)[0]
+        benefits = {}
         models = filter(record.predicts, filter(None, [*evidence.own, evidence.linear]))
         for name in sorted(models, key=evidence.merit, reverse=True)[
             : len(PALETTE) - 1
@@ -93,7 +125,7 @@ class DecisionCurveDisplay(Display):
                 for each in record.outcome.cases(record.target)
             )
             benefits[name] = (true - false * thresholds / (1 - thresholds)) / len(y)
-        return cls(thresholds, benefits, float(y.mean())).plot(ax=ax)
+        return cls(thresholds, benefits, float(y.mean()))
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
@@ -117,3 +149,9 @@ class DecisionCurveDisplay(Display):
         )
         legend_beside(ax)
         return self
+
+
+def _even_thresholds(validation: Validation) -> Floats:
+    y, risks = observed_expected(validation, None)
+    highest = np.clip(np.quantile(risks, 0.995), min(0.5, 5 * y.mean()), 0.95)
+    return np.linspace(0, highest, 101)[1:]

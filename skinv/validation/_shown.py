@@ -99,12 +99,14 @@ def thresholds(report: "Validation") -> Table:
     return [
         {
             "act from a risk of": f"{100 * row['threshold']:g}%",
-            "rows acted on": Ranged(f"{row['acted on']:.1%}"),
+            "rows acted on": Ranged(
+                WITHHELD if np.isnan(row["acted on"]) else f"{row['acted on']:.1%}"
+            ),
             **_ranges(
                 row, [key.removesuffix(" low") for key in row if key.endswith(" low")]
             ),
         }
-        for row in report.tables["thresholds"]
+        for row in report._public["thresholds"]
     ]
 
 

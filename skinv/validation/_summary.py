@@ -38,6 +38,7 @@ def summarise(
         "diagnosis": diagnosis,
         "subgroups": subgroups,
         "participants": describe_participants(study),
+        "thresholds": threshold_rows(evidence, study.thresholds),
     }
     suppressed = public_tables(evidence, study, by_group)
     public = by_group | suppressed
@@ -68,7 +69,7 @@ def summarise(
         "diagnosis": diagnosis,
         "columns": study.unlike,
         "subgroups": subgroups,
-        "thresholds": threshold_rows(evidence, study.thresholds),
+        "thresholds": by_group["thresholds"],
         "participants": by_group["participants"],
         "all models": [{"model": m, **row} for m in by_model for row in by_model[m]],
     }

@@ -99,7 +99,9 @@ class Table(NamedTuple):
         study.shift = _describe.describe(
             survey, columns, confounding, rng, cells, least
         )
-        study.shortcuts = _report.search_and_describe(survey, confounding)
+        study.shortcuts = _report.search_and_describe(
+            survey, confounding, least=least, people=study.people
+        )
         if confounding:
             text = describe_confounding(confounding, study.labels.outcome)
             study.findings.append(Finding("confounding", text))
