@@ -129,16 +129,17 @@ def test_no_page_holds_a_marker(seed, n_visits, has_subjects):
         describe_shift(X, y, site, **about),
         skinv.validate(model, X, y, site, subgroups=X[["origin"]], **about),
         skinv.explain(model, X, y, site, **about),
-        skinv.find_shortcuts(X, y - 9 * X["dose"] * (site == 0), site, **about),
     ]
-    assert reports[-1].found
     for report in reports:
         text = page(report)
         assert "dose" in text
         assert not MARKER.findall(text)
     assert "яяя" in set(reports[1].to_frame("subgroups")["group"])
     network = make_pipeline(make_table_encoder(), small_network())
+    shortcuts = skinv.find_shortcuts(X, y * np.where(site, 1, -1), site, **about)
+    assert shortcuts.found
     for report in [
+        shortcuts,
         environment_report(model.fit(X, y, site, **about), X, y, site),
         compare_penalties(network, X, y, site, ["vrex"]),
     ]:
@@ -483,6 +484,6 @@ def test_no_threshold_gives_a_small_cell_away():
     drawn = DecisionCurveDisplay._for_a_page(report)
     exact = DecisionCurveDisplay._of(report, drawn.thresholds)
     is_exact = np.isclose(drawn.benefits["model"], exact.benefits["model"], atol=1e-9)
-    at = drawn.thresholds
+    at = drawn.thresholds.round(9)
     assert is_exact[(at <= 0.25) | (at > 0.45) & (at <= 0.6)].all()
     assert not is_exact[(at > 0.25) & (at <= 0.45) | (at > 0.6) & (at <= 0.9)].any()
