@@ -50,8 +50,8 @@ def test_one_batch_mixes_both_and_new_rows_are_as_before(model):
 
 
 def test_hundreds_of_small_sites_are_pooled_in_part():
-    model = AutoRegressor(candidates={"ridge": Ridge()}).fit(*rows(400, 4))
-    X, y, site = rows(400, 4, seed=1)
+    model = AutoRegressor(candidates={"ridge": Ridge()}).fit(*rows(400, 5))
+    X, y, site = rows(400, 5, seed=1)
     assert np.std(model.predict(X, site) - y) < 1.25
 
 
