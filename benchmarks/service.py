@@ -9,7 +9,6 @@ import sys
 import time
 import warnings
 from collections import Counter, defaultdict
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -19,11 +18,10 @@ from sklearn.metrics import log_loss, roc_auc_score
 from skinv import AutoClassifier, AutoRegressor, adapt
 
 from .common import show
+from .events import events
 from .new_sites import environment_losses, fit, read, tables
 
 SIZES, DRAWS = (1, 20, 500), 10
-EXPECTED_EVENTS = 50
-FACTORS = 1, 0.5, 2
 
 
 def strongest(model, X, rng) -> str:
@@ -104,80 +102,6 @@ def checks() -> None:
         "Loss after 20 labels",
     ]
     show(cells.to_numpy().tolist(), ["Table", *headings])
-
-
-def with_events(y, event, factor: float, others, rng):
-    """Relabel random rows, so that the event is that many times as common."""
-    y = y.copy()
-    is_event = y == event
-    n_changed = round(abs(factor - 1) * is_event.sum())
-    if factor < 1:
-        rows = rng.choice(np.flatnonzero(is_event), n_changed, replace=False)
-        y[rows] = rng.choice(others, n_changed)
-    else:
-        y[rng.permutation(np.flatnonzero(~is_event))[:n_changed]] = event
-    return y
-
-
-def large_pools(is_meant, sites, risks) -> list[np.ndarray]:
-    """Return the rows of each site that can fill a batch, or else of all together."""
-    for parts in ([sites == site for site in np.unique(sites)], [True]):
-        pools = [np.flatnonzero(is_meant & part) for part in parts]
-        if pools := [rows for rows in pools if risks[rows].sum() >= EXPECTED_EVENTS]:
-            return pools
-    return []
-
-
-# What adapting would gain takes most of the time, and decides nothing.
-@patch("skinv._auto._check._Labels.describe_gain", lambda *_: "")
-def events_table(name: str) -> dict[tuple[str, float], list[bool]]:
-    """Check batches with 50 expected events, at known sites and at new ones."""
-    warnings.simplefilter("ignore")
-    X, y, groups, folds = read(name)
-    rng = np.random.default_rng(0)
-    is_new = (folds == 0).to_numpy()
-    is_trained = ~is_new & (rng.random(len(y)) < 0.5)
-    model = AutoClassifier(effort="quick", random_state=0)
-    model.fit(X[is_trained], y[is_trained], groups[is_trained])
-    shares = y.value_counts(normalize=True)
-    event = shares.index[shares < 0.5][0]  # the commonest class that can double
-    y = y.to_numpy()
-    sites = groups.to_numpy()
-    risks = model.predict_proba(X, sites)[:, list(model.classes_).index(event)]
-    found = defaultdict(list)
-    for where, is_meant in {"known": ~is_new & ~is_trained, "new": is_new}.items():
-        pools = large_pools(is_meant, sites, risks)
-        for pool in pools * (2 * DRAWS // max(1, len(pools))):
-            # Whether the model is right about this site, by all of its rows.
-            ratio = np.sum(y[pool] == event) / risks[pool].sum()
-            kind = where
-            if where == "new" and not 0.8 < ratio < 1.25:
-                kind = "new, off"
-            rows = rng.permutation(pool)
-            rows = rows[: 1 + np.searchsorted(risks[rows].cumsum(), EXPECTED_EVENTS)]
-            for factor in FACTORS:
-                labels = with_events(y[rows], event, factor, y[y != event], rng)
-                tables = model.check(X.iloc[rows], labels, sites[rows]).tables
-                verdicts = {r["verdict"] for r in tables["scores"] + tables["levels"]}
-                is_failed = bool(verdicts & {"worse", "too low", "too high"})
-                found[kind, factor].append(is_failed)
-    return found
-
-
-def events() -> None:
-    """Count the batches that fail by their labels. `checks` is about the columns."""
-    names = [name for name, is_classes in tables().items() if is_classes]
-    found = dict(zip(names, map(events_table, names), strict=True))
-    rows = []
-    for kind in ("known", "new", "new, off"):
-        counts = {n: np.array([found[n][kind, f] for f in FACTORS]) for n in names}
-        counts["all"] = np.hstack([*counts.values()])
-        rows += [
-            [kind, name, failed.shape[1], *map(int, failed.sum(axis=1))]
-            for name, failed in counts.items()
-            if failed.size
-        ]
-    show(rows, ["Site", "Table", "Batches", "Untouched", "Halved", "Doubled"])
 
 
 def by_month(name: str) -> list[list[str]]:

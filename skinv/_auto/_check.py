@@ -192,6 +192,8 @@ def check_batch(model: Any, X: MatrixLike, y: Any, groups: Any, exposure: Any) -
             if shown is not tables["levels"]:
                 suppressed["levels"] = shown
             findings += describe_levels(shown)
+            if any(row["verdict"] != "within" for row in shown):
+                findings.append(_advise_on_level(served))
             verdict = labels.verdict(tables, findings)
         if len(labels.rows) >= _LEAST_LABELS:
             findings.append(labels.describe_gain(model, X, groups))
@@ -206,6 +208,23 @@ def check_batch(model: Any, X: MatrixLike, y: Any, groups: Any, exposure: Any) -
         ok=verdict == "passed",
         verdict=verdict,
         _suppressed=suppressed,
+    )
+
+
+def _advise_on_level(served: Any) -> str:
+    """Say what a level that is off means, for where the rows are predicted to be."""
+    if hasattr(served, "adaptation_"):
+        cause = "The level is not the one that the model was adapted to."
+    elif served._batch.is_known:
+        cause = "The level is not the one that the model learnt for this site."
+    else:
+        cause = (
+            "The rows are predicted as from a new site, whose own level the model has "
+            "not learnt. That is common, and need not be a fault in the rows."
+        )
+    return (
+        f"{cause} If the labels are complete and recorded as in training, run adapt on "
+        "this site's labelled rows to correct the level, and check with the result."
     )
 
 
@@ -240,10 +259,10 @@ class _Labels:
             self._outcome = outcome = outcome_of(served)
         self._environments = auto.environments_
         self._held_out = auto._scores
-        self._errors = auto._errors.usual
         if served._batch.known_errors:
             self._held_out = auto._known.scores
-            self._errors = auto._known.errors
+        # Chance is the spread within a site. That between sites is what is tested for.
+        self._errors = auto._known.errors if auto._known else auto._errors.usual
         y = read_amounts(y, outcome.task)
         self.rows, self._target = outcome.read_labelled(y, count_rows(inputs), exposure)
         is_code = find_codes(outcome, self._target)

@@ -32,7 +32,7 @@ from ..metrics._summary import LEVEL_VARIANCE
 from ..preprocessing import read_amounts
 from ._base import _BaseAdapted
 from ._errors import BORROWED_ROWS
-from ._steps import Adaptation
+from ._steps import Adaptation, describe_sample, has_small_cell, is_tiny
 
 # As many local rows are as telling of the dispersion as a Poisson count's is usual.
 _USUAL_ROWS = 3
@@ -54,6 +54,8 @@ class _ByFactor(_BaseAdapted):
         site: Sites,
         errors: Any,
         dispersion: float = 1,
+        *,
+        is_withheld: bool,
     ) -> float:
         """Return the mean of a gamma posterior, and note what it rests on."""
         variance = getattr(errors, "level_variance", None)
@@ -63,23 +65,29 @@ class _ByFactor(_BaseAdapted):
         source = "how much the held-out environments differed"
         if variance is None:
             source = "a default spread between environments, as the model has none"
-        self._reasons.append(
-            f"is multiplied by {factor:.2f}, as {observed.sum():,.0f} events were seen "
-            f"where {format_number(expected.sum())} were expected. They were weighed "
-            f"against {source}."
+        change = (
+            f"{factor:.2f}, as {observed.sum():,.0f} events were seen where "
+            f"{format_number(expected.sum())} were expected"
         )
+        if is_withheld:
+            change = "a factor, from the events that were seen and expected"
+        reason = f"is multiplied by {change}. They were weighed against {source}."
         if max(factor, 1 / factor) > _SUSPECT_FACTOR:
             doubt = (
-                f"A factor of {factor:.2g} is more than sites usually differ by. Check "
-                f"that {self._unit_of} in the same unit as in training."
+                "is more than sites usually differ by. Check that "
+                f"{self._unit_of} in the same unit as in training."
             )
-            self._reasons[-1] += f" {doubt}"
-            warn(doubt, EnvironmentWarning, stacklevel=5)
+            reason += f" That factor {doubt}"
+            warn(f"A factor of {factor:.2g} {doubt}", EnvironmentWarning, stacklevel=5)
+        self._reasons.append(reason)
         return factor
 
-    def _report(self, n_rows: int, n_labels: int, what: list[str]) -> None:
+    def _report(
+        self, n_rows: int, site: Sites, what: list[str], *, is_withheld: bool
+    ) -> None:
+        n_labels = len(site.index)
         reasons = [f"{a} {b}" for a, b in zip(what, self._reasons, strict=False)]
-        headline = f"The model was adapted on {n_labels:,} labelled rows of {n_rows:,}."
+        headline = f"The model was adapted on {describe_sample(n_rows, site)}."
         if not n_labels:
             headline = "A rate can't be adapted without labels, so it stays as it was."
         notes = [{"step": "factor", "taken": True, "reason": text} for text in reasons]
@@ -89,6 +97,7 @@ class _ByFactor(_BaseAdapted):
             steps=["factor"] * bool(n_labels),
             n_rows=n_rows,
             n_labels=n_labels,
+            _suppressed={"steps": notes} if is_withheld else {},
         )
         del self._reasons
 
@@ -153,6 +162,8 @@ class AdaptedRate(RegressorMixin, _ByFactor):
         self.factor_, self._errors = 1.0, errors and errors.usual
         if self._as_known:
             self._errors = model._known.errors
+        site = Sites.single(0)
+        is_withheld = False
         if len(rows):
             outcome.check_model(self.estimator)
             site = _labelled(X, rows, subjects, target)
@@ -162,9 +173,13 @@ class AdaptedRate(RegressorMixin, _ByFactor):
             level = expected * (observed.sum() + 0.5) / expected.sum()
             spread = np.sum((observed - level) ** 2) / level.mean()
             dispersion = (spread + _USUAL_ROWS) / (len(rows) - 1 + _USUAL_ROWS)
-            self.factor_ = self._weigh(observed, expected, site, errors, dispersion)
+            # A sum of counts doesn't tell how many subjects have none.
+            is_withheld = is_tiny(site) or is_tiny(site.take(observed > 0))
+            self.factor_ = self._weigh(
+                observed, expected, site, errors, dispersion, is_withheld=is_withheld
+            )
             self._calibrate(target, self.factor_ * expected, site)
-        self._report(n_rows, len(rows), ["The rate"])
+        self._report(n_rows, site, ["The rate"], is_withheld=is_withheld)
 
     def _calibrate(self, target: NDArray[Any], expected: Floats, site: Sites) -> None:
         """Join the local errors with those elsewhere, which count as a few rows."""
@@ -274,24 +289,45 @@ class AdaptedSurvival(_ByFactor):
         self.factors_, rows = dict.fromkeys(course.causes, 1.0), np.arange(0)
         if y is not None:
             rows, target = course.read_labelled(y, n_rows)
+        site = Sites.single(0)
+        is_withheld = False
         if len(rows):
             site = _labelled(X, rows, subjects, target)
+            events = course.events(target)
+            causes = events @ np.array(course.causes)  # 0 for none
+            # One cause's count would give another's away, so all go together.
+            is_withheld = has_small_cell(site, causes)
             hazards = as_hazards(course.response(*served)[rows])
             expected = course.accrued(hazards, target)
-            for cause, *pair in zip(
-                course.causes, course.events(target).T, expected.T, strict=True
+            for cause, seen, accrued in zip(
+                course.causes, events.T, expected.T, strict=True
             ):
-                self.factors_[cause] = self._weigh(pair[0], pair[1], site, errors)
+                self.factors_[cause] = self._weigh(
+                    seen, accrued, site, errors, is_withheld=is_withheld
+                )
         names = [f"The hazard of cause {cause}" for cause in course.causes]
-        self._report(n_rows, len(rows), names if names[1:] else ["The hazard"])
-        if len(rows) and (n_late := np.sum(target["time"] > course.times[-1])):
-            text = (
-                f"{n_late:,} rows go on beyond the model's follow-up, and count as "
-                f"censored at {course.times[-1]:g}."
-            )
-            self.adaptation_.findings.append(text)
-            if n_late > len(rows) / 2:
-                warn(f"{text} Is the time in its unit?", EnvironmentWarning, 5)
+        if len(names) == 1:
+            names = ["The hazard"]
+        self._report(n_rows, site, names, is_withheld=is_withheld)
+        if len(rows):
+            self._tell_of_late_rows(target["time"], causes, site)
+
+    def _tell_of_late_rows(self, times: Floats, causes: Indices, site: Sites) -> None:
+        end = self._course.times[-1]
+        is_late = times > end
+        if not is_late.any():
+            return
+        number = f"{is_late.sum():,}"
+        # With the events, their number also gives that of the rows censored earlier.
+        if has_small_cell(site, np.where(is_late, 0, 1 + causes)):
+            number = "Some"
+        text = (
+            f"{number} rows go on beyond the model's follow-up, and count as censored "
+            f"at {end:g}."
+        )
+        self.adaptation_.findings.append(text)
+        if is_late.mean() > 0.5:
+            warn(f"{text} Is the time in its unit?", EnvironmentWarning, 6)
 
     def _learnt(self) -> list[Any]:
         return [*self.factors_.values()]

@@ -12,10 +12,12 @@ from scipy.special import log_softmax
 from .._core._quiet import warn
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
+from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import format_names, format_number, in_words, printable
 from .._core._types import Floats, Indices
 from .._outcomes import Outcome, describe_codes, find_codes
 from .._reporting._report import Report, Table
+from .._reporting._small_cells import WITHHELD, SmallCells, is_small
 from ..exceptions import EnvironmentWarning
 from ..preprocessing import _FeatureEncoder, reading_of
 from ..shortcuts import ShortcutBalancedClassifier
@@ -24,6 +26,7 @@ from ._correction import LEAST_CORRECTION_LABELS, _LocalCorrection
 from ._drift import blocks, drift, recent_levels, runs_in_time
 from ._errors import expected_errors, pool, replay
 from ._original import Environment, Original
+from ._runs import count_draws
 from ._shift import LEAST_SLOPE_LABELS, Prior, _Recalibration
 from ._unlabelled import LEAST_ENVIRONMENTS, LEAST_ROWS, STEPS, Trial
 
@@ -35,7 +38,8 @@ _LEAST_EVENTS, _CLEAR = 20, 1.0
 class Adaptation(Report):
     """The record of what `skinv.adapt` changed, and why.
 
-    Print it, or `save` it as a web page.
+    Print it, or `save` it as a web page. Its texts withhold any figure that rests on
+    fewer than five subjects, or from which such a count could be worked out.
 
     Attributes
     ----------
@@ -92,6 +96,8 @@ class Steps:
         self._periods, self.recent = periods, np.zeros(1)
         # How many independent labels one of these is worth.
         self._site, self._worth = site, 1.0
+        self._dependence = "a subject's rows are alike"
+        self._has_withheld = False
         self._outcome, self.new_shares = outcome, np.zeros(0)
         self._original, self._labelled, self._y = original, labelled, y
         self._inputs = original.inputs
@@ -123,9 +129,9 @@ class Steps:
     def report(self) -> Adaptation:
         n_rows, n_labels = len(self._raw), len(self._labelled)
         taken = [note["step"] for note in self._notes if note["taken"]]
-        given = f"{_count(n_rows, 'row')} with {_count(n_labels, 'label')}"
-        if self._n_worth < n_labels:
-            given += f" (worth {self._n_worth:,}, as a subject's rows are alike)"
+        given = describe_sample(n_rows, self._site)
+        if self._n_worth < n_labels and not is_tiny(self._site):
+            given += f" (worth {self._n_worth:,}, as {self._dependence})"
         headline = f"The model was adapted on {given}."
         if not taken:
             headline = (
@@ -138,6 +144,24 @@ class Steps:
             steps=taken,
             n_rows=n_rows,
             n_labels=n_labels,
+            _suppressed={"steps": self._notes} if self._has_withheld else {},
+        )
+
+    def _withholds(self, groups: Sites) -> bool:
+        """Tell whether those groups of the labelled rows have a small cell."""
+        is_withheld = has_small_cell(groups, self._outcome.strata(self._y))
+        self._has_withheld |= is_withheld
+        return is_withheld
+
+    def _describe_move(self, before: Floats, after: Floats, groups: Sites) -> str:
+        """Say how far the mean moves, unless that gives a few subjects' labels away."""
+        if self._withholds(groups):
+            return "moves the predictions"
+        what, start, end = self._outcome.moved(
+            self._outcome.inverse(before), self._outcome.inverse(after)
+        )
+        return (
+            f"moves the mean {what} from {format_number(start)} to {format_number(end)}"
         )
 
     def _note(self, step: str, taken: Any, reason: str) -> None:
@@ -194,6 +218,9 @@ class Steps:
             self.new_shares = np.bincount(self._y)[width:] / (len(self._y) + 1)
             self._raw = with_new_classes(self._raw, self.new_shares)
             names = in_words(map(printable, classes[width:]))
+            is_new = self._y >= width
+            if has_small_cell(self._site.take(is_new), self._y[is_new]):
+                names = WITHHELD
             self._note("classes", True, f"These classes are new here: {names}.")
 
     def _use_labels(self) -> None:
@@ -209,6 +236,8 @@ class Steps:
         )
         self._worth = 1 / self._site.inflation(errors)[0]
         prior = replace(prior, outcome=self._outcome, worth=self._worth)
+        if not self._outcome.has_dispersion:
+            prior = self._allow_for_runs(prior)
         if self._outcome.has_dispersion:
             self._check_values(self._outcome.inverse(raw), known)
         self.shift = prior.update(raw, y)
@@ -233,20 +262,36 @@ class Steps:
             levels = recent_levels(prior, held_out, y, periods)
             held_out, self.recent = held_out + levels[periods.index], levels[-1]
             shifted = self.shift.apply(self._raw)
-            ends = map(self._outcome.inverse, (shifted, shifted + self.recent))
-            what, *means = self._outcome.moved(*ends)
+            by_period = replace(periods, subjects=self._site.subjects)
+            move = self._describe_move(shifted, shifted + self.recent, by_period)
             self._note(
                 "recent level",
                 True,
                 f"Of the {len(periods):,} periods, the level follows the latest most, "
-                f"{printable(periods.names[-1])}. That moves the mean {what} on from "
-                f"{format_number(means[0])} to {format_number(means[1])}.",
+                f"{printable(periods.names[-1])}. That {move}.",
             )
         if is_serial or self._original.spans_time:
             self._note("drift", False, "Intervals and sets keep room for a drift.")
             held_out += drift(prior, raw, held_out, y, levels)
         own = Environment(held_out, y, self._scales[self._labelled])
         self.errors = pool(self._outcome, self.lowest, borrowed, own, worth=self._worth)
+
+    def _allow_for_runs(self, prior: Prior) -> Prior:
+        n_draws = count_draws(self._y, self._raw.shape[1])
+        if n_draws >= self._n_worth:
+            return prior
+        self._worth = n_draws / len(self._y)
+        self._dependence = "they come in runs of one class"
+        warn(
+            f"The {len(self._y):,} labels come in runs of one class and lack some "
+            f"classes, so they count as {n_draws:,}. Label rows drawn at random from "
+            "the whole site. If these are such rows and were sorted, shuffle them.",
+            EnvironmentWarning,
+            stacklevel=7,
+        )
+        # Under a vague prior, even one run would rule out all other classes.
+        level = min(prior.level, Prior.level)
+        return replace(prior, worth=self._worth, level=level)
 
     def _drop_codes(self) -> None:
         is_code = find_codes(self._outcome, self._y)
@@ -276,8 +321,7 @@ class Steps:
             )
 
     def _describe_shift(self, shift: _Recalibration, prior: Prior) -> None:
-        before, after = map(self._outcome.inverse, (self._raw, shift.apply(self._raw)))
-        what, *ends = self._outcome.moved(before, after)
+        move = self._describe_move(self._raw, shift.apply(self._raw), self._site)
         source = "a default spread between environments, as the model has none"
         if self._original.as_known:
             source = "the level that the model had learnt for this environment"
@@ -286,14 +330,12 @@ class Steps:
         self._note(
             "intercept",
             True,
-            f"The intercept moves the mean {what} from {format_number(ends[0])} to "
-            f"{format_number(ends[1])}. The labels were weighed against {source}.",
+            f"The intercept {move}. The labels were weighed against {source}.",
         )
         reason = f"The slope stays, as that takes {LEAST_SLOPE_LABELS} labels."
         if has_slope := self._n_worth >= LEAST_SLOPE_LABELS:
-            reason = (
-                f"The slope scales differences between rows by {1 + shift.tilt:.2f}."
-            )
+            by = "" if self._withholds(self._site) else f" by {1 + shift.tilt:.2f}"
+            reason = f"The slope scales differences between rows{by}."
         self._note("slope", has_slope, reason)
 
     def _correct(self, raw: Floats, held_out: Floats, folds: Indices) -> Any:
@@ -383,6 +425,27 @@ def with_new_classes(logits: Floats, shares: Floats) -> Floats:
         return logits
     known = log_softmax(logits, axis=1) + np.log1p(-shares.sum())
     return np.hstack([known, np.tile(np.log(shares), (len(logits), 1))])
+
+
+def has_small_cell(groups: Sites, classes: NDArray[Any]) -> bool:
+    """Tell whether a few subjects, but not none, have some class in some group."""
+    return bool(SmallCells.of(groups, classes, MIN_CELL_SIZE).outcomes)
+
+
+def is_tiny(site: Sites) -> bool:
+    return bool(is_small(site.n_subjects, MIN_CELL_SIZE))
+
+
+def describe_sample(n_rows: int, labelled: Sites) -> str:
+    """Count the rows and their labels, but no few of them, even by subtraction."""
+    n_labels = len(labelled.index)
+    if is_tiny(labelled):
+        return f"the labels of fewer than {MIN_CELL_SIZE} subjects"
+    if not 0 < n_rows - n_labels < MIN_CELL_SIZE:
+        return f"{_count(n_rows, 'row')} with {_count(n_labels, 'label')}"
+    if n_labels:
+        return _count(n_labels, "label")
+    return f"fewer than {MIN_CELL_SIZE} rows with no labels"
 
 
 def _count(n: int, noun: str) -> str:

@@ -202,6 +202,23 @@ def test_fewer_events_fail_though_they_lower_the_loss():
     assert row["expected"] == pytest.approx(model.predict_proba(X, "north")[:, 1].sum())
 
 
+def test_a_level_that_is_off_names_its_cause_and_its_cure():
+    model = fitted("two classes")
+    X, y, _ = draw("two classes", ["new"] * 600, moved=2)
+    local = adapt(model, X[:300], y[:300], "new")
+    X, y = X[300:], y[300:]
+    for report, cause in [
+        (model.check(X, y, "new"), "as from a new site, whose own level"),
+        (model.check(X, y, "south"), "that the model learnt for this site"),
+        (local.check(X, 0 * y), "that the model was adapted to"),
+    ]:
+        (advice,) = (text for text in report.findings if "run adapt on" in text)
+        assert cause in advice
+    report = local.check(X, y)
+    assert report.ok
+    assert "run adapt on" not in " ".join(report.findings)
+
+
 def test_the_page_withholds_a_small_total():
     X, _, _ = draw("two classes", ["north"] * 400)
     report = fitted("two classes").check(X, 1 * (np.arange(400) < 3), "north")
@@ -225,6 +242,18 @@ def test_a_few_counts_that_are_far_too_high_fail():
     X, y, given = draw("counts", ["new"] * 16)
     assert fitted("counts").check(X, 5 * y, **given).verdict == "failed"
     assert fitted("counts").check(X, y, **given).verdict == "not checked"
+
+
+@pytest.mark.slow
+def test_the_spread_between_sites_does_not_excuse_halved_counts():
+    rng = np.random.default_rng(0)
+    sites = np.arange(600) % 6
+    X = rng.normal(size=(604, 2))
+    y = rng.poisson(20 * np.exp(np.linspace(-1.2, 1.2, 6))[sites])
+    model = AutoRegressor(loss="poisson", effort="quick", random_state=0)
+    expected = model.fit(X[:600], y, sites).predict(X[600:])
+    assert model.check(X[600:], expected.round()).verdict == "not checked"
+    assert model.check(X[600:], (expected / 2).round()).verdict == "failed"
 
 
 @pytest.mark.slow
