@@ -62,6 +62,7 @@ def test_warm_start_continues_in_the_same_units(data):
     assert model.fit(X, y, groups).history_[6]["risk"] == pytest.approx(risk, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_linear_irm_finds_the_cause():
     X, y, groups = make_spurious_regression(3000, random_state=0)
     erm, irm = (

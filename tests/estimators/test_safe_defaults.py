@@ -183,6 +183,7 @@ def test_the_warning_says_what_was_tested_where_the_site_is_plain_to_see():
         assert small().fit(X, y, site).penalty_weight_ == 0
 
 
+@pytest.mark.slow
 def test_linear_irm_drops_effects_of_the_target():
     rng = np.random.default_rng(0)
     site = np.arange(3000) % 3

@@ -1,10 +1,15 @@
-from functools import partial
+"""scikit-learn's estimator checks.
+
+One member of each family of estimators takes all of them in the fast suite, and the
+other members in the slow one. The checks know nothing of `groups`, so small subclasses
+supply those.
+"""
 
 import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.inspection import permutation_importance
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -20,82 +25,44 @@ from skinv import (
     InvariantNetClassifier,
     InvariantNetRegressor,
 )
+from skinv.adaptation import AdaptedRegressor
 from skinv.ensemble import AnchorBoostingClassifier, AnchorBoostingRegressor
+from skinv.inspection import SimplifiedRegressor
 from skinv.linear_model import AnchorClassifier, AnchorRegressor
-from skinv.penalties._registry import PENALTIES, resolve_penalty
+from skinv.penalties._registry import PENALTIES
+from skinv.preprocessing import make_table_encoder
 from skinv.shortcuts import ShortcutBalancedClassifier, ShortcutEraser
 
 pytestmark = [
+    pytest.mark.filterwarnings("ignore::skinv.exceptions.ColumnWarning"),
     pytest.mark.filterwarnings("ignore::skinv.exceptions.FeatureScaleWarning"),
+    pytest.mark.filterwarnings("ignore::skinv.exceptions.ShortcutWarning"),
 ]
+
+
+def count_rows(X):
+    if sparse.issparse(X):
+        return X.shape[0]
+    return len(np.atleast_1d(np.asarray(X)))
 
 
 class SuppliesGroups:
     def fit(self, X, y, sample_weight=None):
-        n_rows = X.shape[0] if sparse.issparse(X) else len(np.atleast_1d(np.asarray(X)))
         # Pairs of rows alternate, since the checks give every second row no weight.
-        return super().fit(X, y, np.arange(n_rows) // 2 % 2, sample_weight)
+        groups = np.arange(count_rows(X)) // 2 % 2
+        return super().fit(X, y, groups, sample_weight)
 
 
-class Classifier(SuppliesGroups, InvariantMLPClassifier):
+class MLPClassifier(SuppliesGroups, InvariantMLPClassifier):
     pass
 
 
-class Regressor(SuppliesGroups, InvariantMLPRegressor):
+class MLPRegressor(SuppliesGroups, InvariantMLPRegressor):
     pass
 
 
 class NetClassifier(SuppliesGroups, InvariantNetClassifier):
     pass
-
-
-class Encoder(nn.Sequential):
-    def __init__(self, width=16):
-        super().__init__(nn.LazyLinear(width), nn.Tanh())
-        self.double()  # the checks' tolerances are those of double precision
-
-
-FAST = {"max_epochs": 12, "learning_rate": 0.08}
-MLP = {**FAST, "hidden_layer_sizes": (16,)}
-PENALISED = {**MLP, "penalty_weight": 0.1}
-
-
-@parametrize_with_checks(
-    [
-        InvariantMLPClassifier(None, **MLP),
-        InvariantMLPRegressor(None, **MLP),
-        InvariantNetClassifier(Encoder, None, max_epochs=30, learning_rate=0.08),
-        InvariantNetRegressor(Encoder, None, **FAST),
-    ],
-)
-@pytest.mark.slow
-def test_scikit_learn_contract(estimator, check):
-    check(estimator)
-
-
-@pytest.mark.parametrize(
-    "estimator",
-    [
-        NetClassifier(Encoder, "leir", penalty_weight=0.1, **FAST),
-        *(Classifier(name, **PENALISED) for name in PENALTIES),
-        *(
-            Regressor(name, **PENALISED)
-            for name in PENALTIES
-            if resolve_penalty(name).supports_regression
-        ),
-    ],
-    ids=lambda estimator: f"{type(estimator).__name__}-{estimator.penalty}",
-)
-@pytest.mark.slow
-def test_the_part_of_the_contract_that_a_penalty_could_break(estimator):
-    for check in (
-        estimator_checks.check_estimators_overwrite_params,
-        estimator_checks.check_fit_idempotent,
-        estimator_checks.check_estimators_pickle,
-        estimator_checks.check_estimators_dtypes,
-        estimator_checks.check_sample_weights_not_overwritten,
-    ):
-        check(type(estimator).__name__, estimator)
 
 
 class LinearClassifier(SuppliesGroups, AnchorClassifier):
@@ -106,73 +73,140 @@ class BoostingRegressor(SuppliesGroups, AnchorBoostingRegressor):
     pass
 
 
-def expected_failures(estimator):
-    if type(estimator) in (AnchorClassifier, AnchorRegressor):
-        return {}
-    reason = "Repeating a row changes the folds, the leaves or the environments."
-    names = (
-        f"check_sample_weight_equivalence_on_{k}_data" for k in ("dense", "sparse")
-    )
-    return dict.fromkeys(names, reason)
-
-
-@pytest.mark.filterwarnings("ignore::skinv.exceptions.ColumnWarning")
-@parametrize_with_checks(
-    [
-        AnchorRegressor(1),
-        AnchorClassifier(1),
-        LinearClassifier(),
-        BoostingRegressor(n_estimators=40),
-        AnchorBoostingClassifier(1, n_estimators=20, min_samples_leaf=2),
-    ],
-    expected_failed_checks=expected_failures,
-)
-@pytest.mark.slow
-def test_the_contract_of_the_anchor_learners(estimator, check):
-    check(estimator)
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::skinv.exceptions.ColumnWarning")
-@parametrize_with_checks(
-    [
-        auto(effort="quick", cv=KFold(2, shuffle=True, random_state=0))
-        for auto in (
-            AutoClassifier,
-            AutoRegressor,
-            partial(AutoRegressor, loss="poisson"),
-        )
-    ],
-    expected_failed_checks=expected_failures,
-)
-def test_the_contract_of_the_automatic_estimators(estimator, check):
-    check(estimator)
-
-
 class Balanced(SuppliesGroups, ShortcutBalancedClassifier):
     pass
 
 
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::skinv.exceptions.ShortcutWarning")
-@parametrize_with_checks(
-    [Balanced(LogisticRegression())],
-    expected_failed_checks=lambda _: {"check_dtype_object": "The search reads text."},
-)
-def test_the_contract_of_the_balanced_classifier(estimator, check):
-    check(estimator)
-
-
 class Eraser(ShortcutEraser):
     def fit(self, X, y, groups=None):
-        n_rows = X.shape[0] if sparse.issparse(X) else len(np.atleast_1d(np.asarray(X)))
-        return super().fit(X, y, np.arange(n_rows) % 2)
+        return super().fit(X, y, np.arange(count_rows(X)) % 2)
 
 
-@pytest.mark.filterwarnings("ignore::skinv.exceptions.ShortcutWarning")
-@parametrize_with_checks([Eraser()])
-def test_the_contract_of_the_eraser(estimator, check):
+class Adapted(AdaptedRegressor):
+    """Fits its own original model, since each check brings data of another shape."""
+
+    validation = None
+
+    def __init__(self):
+        pass
+
+    @property
+    def estimator(self):
+        return getattr(self, "_fitted_original", AnchorRegressor(1))
+
+    def fit(self, X, y):
+        self._fitted_original = AnchorRegressor(1).fit(X, y)
+        # With only a few labels it recalibrates, and grows no costly forests.
+        few_labels = np.asarray(y).astype(float).ravel()
+        few_labels[15:] = np.nan
+        return super().fit(X, few_labels)
+
+
+class Encoder(nn.Sequential):
+    def __init__(self, width=16):
+        super().__init__(nn.LazyLinear(width), nn.Tanh())
+        self.double()  # the checks' tolerances are those of double precision
+
+
+FAST = {"max_epochs": 12, "learning_rate": 0.08}
+MLP = {**FAST, "hidden_layer_sizes": (16,)}
+TWO_FOLDS = KFold(2, shuffle=True, random_state=0)
+
+WEIGHTS_ARE_NOT_REPEATS = dict.fromkeys(
+    [
+        "check_sample_weight_equivalence_on_dense_data",
+        "check_sample_weight_equivalence_on_sparse_data",
+    ],
+    "Repeating a row changes the folds, the leaves, the quantiles or the environments.",
+)
+EXPECTED_FAILURES = {
+    LinearClassifier: WEIGHTS_ARE_NOT_REPEATS,
+    BoostingRegressor: WEIGHTS_ARE_NOT_REPEATS,
+    AnchorBoostingClassifier: WEIGHTS_ARE_NOT_REPEATS,
+    AutoClassifier: WEIGHTS_ARE_NOT_REPEATS,
+    AutoRegressor: WEIGHTS_ARE_NOT_REPEATS,
+    type(make_table_encoder()): WEIGHTS_ARE_NOT_REPEATS,
+    Balanced: {"check_dtype_object": "The search reads text."},
+    Adapted: {"check_regressor_data_not_an_array": "X must have a length."},
+    SimplifiedRegressor: {
+        "check_estimators_unfitted": "It raises AttributeError, not NotFittedError.",
+        "check_regressor_data_not_an_array": "X must be a data frame or an array.",
+        **dict.fromkeys(
+            [
+                "check_estimator_sparse_tag",
+                "check_estimator_sparse_array",
+                "check_estimator_sparse_matrix",
+                "check_fit2d_predict1d",
+            ],
+            "It refuses such an X, but in other words than the check expects.",
+        ),
+    },
+}
+
+
+def expected_failures(estimator):
+    return EXPECTED_FAILURES.get(type(estimator), {})
+
+
+@parametrize_with_checks(
+    [
+        InvariantMLPClassifier(None, **MLP),
+        InvariantNetRegressor(Encoder, None, **FAST),
+        AnchorRegressor(1),
+        BoostingRegressor(n_estimators=40),
+        AutoRegressor(candidates={"linear": Ridge()}, cv=TWO_FOLDS),
+        Adapted(),
+        SimplifiedRegressor(
+            make_pipeline(make_table_encoder(), Ridge()), max_columns=2
+        ),
+        Eraser(),
+        Balanced(LogisticRegression()),
+        make_table_encoder(),
+    ],
+    expected_failed_checks=expected_failures,
+)
+def test_one_member_of_each_family(estimator, check):
     check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks(
+    [
+        InvariantMLPRegressor(None, **MLP),
+        InvariantNetClassifier(Encoder, None, max_epochs=30, learning_rate=0.08),
+        AnchorClassifier(1),
+        LinearClassifier(),
+        AnchorBoostingClassifier(1, n_estimators=20, min_samples_leaf=2),
+        AutoClassifier(effort="quick", cv=TWO_FOLDS),
+        AutoRegressor(effort="quick", cv=TWO_FOLDS),
+        AutoRegressor(effort="quick", cv=TWO_FOLDS, loss="poisson"),
+    ],
+    expected_failed_checks=expected_failures,
+)
+def test_the_other_members(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        *[MLPClassifier(name, penalty_weight=0.1, **MLP) for name in PENALTIES],
+        # These checks concern a penalty's state, which is alike in all networks.
+        MLPRegressor("leir", penalty_weight=0.1, **MLP),
+        NetClassifier(Encoder, "leir", penalty_weight=0.1, **FAST),
+    ],
+    ids=lambda estimator: f"{type(estimator).__name__}-{estimator.penalty}",
+)
+def test_the_checks_that_a_penalty_could_break(estimator):
+    for check in (
+        estimator_checks.check_estimators_overwrite_params,
+        estimator_checks.check_fit_idempotent,
+        estimator_checks.check_estimators_pickle,
+        estimator_checks.check_estimators_dtypes,
+        estimator_checks.check_sample_weights_not_overwritten,
+    ):
+        check(type(estimator).__name__, estimator)
 
 
 @pytest.mark.usefixtures("routing")
@@ -183,13 +217,14 @@ def test_the_contract_of_the_eraser(estimator, check):
         AnchorClassifier(),
         AnchorBoostingRegressor(n_estimators=20),
         AnchorBoostingClassifier(n_estimators=20),
-        AutoClassifier(effort="quick"),
-        AutoRegressor(effort="quick"),
+        AutoClassifier(candidates={"linear": LogisticRegression()}),
+        AutoRegressor(candidates={"linear": Ridge()}),
     ],
+    ids=lambda estimator: type(estimator).__name__,
 )
 def test_in_a_pipeline_in_a_search_under_permutation(table, estimator):
     X, _, groups = table
-    y = 1 * (X[:, 2] > 0)
+    y = (X[:, 2] > 0).astype(int)
     search = GridSearchCV(
         make_pipeline(StandardScaler(), estimator),
         {},
@@ -197,6 +232,5 @@ def test_in_a_pipeline_in_a_search_under_permutation(table, estimator):
         error_score="raise",
     ).fit(X, y, groups=groups)
     assert search.best_estimator_[-1].environments_.tolist() == [0, 1, 2]
-    assert (
-        permutation_importance(search, X, y, n_repeats=1).importances_mean.argmax() == 2
-    )
+    importances = permutation_importance(search, X, y, n_repeats=1).importances_mean
+    assert importances.argmax() == 2
