@@ -119,7 +119,7 @@ def _rare_levels(model: Any, encoder: _TableEncoder) -> set[tuple[str, str]]:
     scores = getattr(model, "_scores", None)
     if not (filler and scores and scores.measures):
         return set()
-    # These are the held-out rows. Any others were strays, and few.
+    # These are only the held-out rows, so a count errs on the low side.
     n_rows = next(iter(scores.measures.values())).sizes.sum()
     if n_rows < 2 * MIN_CELL_SIZE:  # a toy example, as in `least_subjects`
         return set()
@@ -133,7 +133,7 @@ def _rare_levels(model: Any, encoder: _TableEncoder) -> set[tuple[str, str]]:
                 # A level without an indicator was in a row of every 2,000 at most.
                 count = n_rows / 2000
                 if place < coder.n_indicators:
-                    count = counts.get(coder.labels()[place], n_rows)
+                    count = counts.get(coder.feature_names()[place], n_rows)
                 if level and round(count) < MIN_CELL_SIZE:
                     rare.add((coder.name, level))
     return rare

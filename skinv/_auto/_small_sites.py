@@ -45,7 +45,7 @@ def pooled_sites(sites: Sites, people: Indices | None) -> Indices:
     subjects: set[int] = set()
     # By first appearance, so that renaming the environments changes no pool.
     for site in sorted(np.flatnonzero(~is_large), key=lambda i: sites.members[i][0]):
-        waiting.append(site)
+        waiting.append(int(site))
         subjects.update(people[sites.members[site]].tolist())
         if len(subjects) >= MIN_CELL_SIZE:
             codes[waiting] = n_groups
