@@ -1,9 +1,14 @@
-"""Digits whose colour is a spurious feature: CMNIST and 10CMNIST."""
+"""Coloured digits, whose colour is a shortcut to the label: CMNIST and 10CMNIST.
+
+CMNIST follows Arjovsky et al. (2019), and 10CMNIST follows Eyre, Zemel and Creager
+(2022). The demo and the reproduction of the paper train on them.
+"""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +20,23 @@ from ._idx import read_folder
 from ._mnist import fetch_mnist
 
 _Path = str | os.PathLike[str]
-_Digits = tuple[Floats32, NDArray[np.int64]]
 
-_RED, _GREEN = (255, 0, 0), (0, 255, 0)
+_RED = (255, 0, 0)
+_GREEN = (0, 255, 0)
+# CMNIST's rates, from Arjovsky et al.: how often the label contradicts the digit, and
+# how often the colour contradicts the label in the environments 0, 1 and 2.
 _LABEL_FLIP = 0.25
 _COLOR_FLIPS = np.array([0.2, 0.1, 0.9])
+_TEST_ENVIRONMENT = 2
+# 10CMNIST's colours are over 50 apart in RGB, so that no two look alike.
 _MIN_SQUARED_COLOR_DISTANCE = 2500
+
+
+class _Digits(NamedTuple):
+    """Grey images of digits, before they are coloured."""
+
+    images: Floats32  # (rows, height, width), in [0, 1]
+    labels: NDArray[np.int64]  # the digit that each image shows
 
 
 def make_cmnist(
@@ -33,8 +49,8 @@ def make_cmnist(
     """Make Colored MNIST (CMNIST): digits whose colour is a shortcut to their label.
 
     The label says whether the digit is 5 or more, and is flipped for a quarter of
-    the rows, so shape can predict 75% of them. The colour follows the label but for
-    flips in 20% and 10% of the rows of the training environments 0 and 1, and in 90%
+    the rows, so shape can predict 75% of them. The colour agrees with the label in 80%
+    and 90% of the rows of the training environments 0 and 1, but in only 10% of those
     of the test environment, 2.
 
     Parameters
@@ -54,7 +70,7 @@ def make_cmnist(
     -------
     Bunch
         ``train`` (the first five sixths of the training digits), ``test`` (the rest)
-        and ``image_shape``. Each part has ``X`` (float32 in [0, 1], flattened from
+        and ``image_shape``. Each split has ``X`` (float32 in [0, 1], flattened from
         ``image_shape``), ``y``, ``groups``, ``digit`` and ``color`` (0 is red, 1 is
         green).
 
@@ -76,21 +92,25 @@ def make_cmnist(
     ((50000, 192), (3, 8, 8))
     """
     rng = check_random_state(random_state)
-    train, test, _ = _load_parts(source, data_home, rng)
+    # As in Arjovsky et al., the test environment comes from MNIST's training file.
+    train, test, _ = _load_splits(source, data_home, rng)
     palette = np.full((2, 3), 255) if grayscale else np.array([_RED, _GREEN])
 
-    def color_part(part: _Digits, groups: NDArray[np.int64]) -> Bunch:
-        images, digit = part
-        y = (digit >= 5) ^ (rng.random_sample(len(digit)) < _LABEL_FLIP)
-        flipped = rng.random_sample(len(digit)) < _COLOR_FLIPS[groups]
-        color = (y ^ flipped).astype(np.int64)
-        X = _paint(images, palette[color])
-        return Bunch(X=X, y=y.astype(np.int64), groups=groups, digit=digit, color=color)
+    def colored(digits: _Digits, groups: NDArray[np.int64]) -> Bunch:
+        n_rows = len(digits.labels)
+        is_label_flipped = rng.random_sample(n_rows) < _LABEL_FLIP
+        is_color_flipped = rng.random_sample(n_rows) < _COLOR_FLIPS[groups]
+        y = ((digits.labels >= 5) ^ is_label_flipped).astype(np.int64)
+        color = np.where(is_color_flipped, 1 - y, y)
+        X = _paint(digits.images, palette[color])
+        return Bunch(X=X, y=y, groups=groups, digit=digits.labels, color=color)
 
+    train_groups = rng.permutation(len(train.labels)) % 2
+    test_groups = np.full(len(test.labels), _TEST_ENVIRONMENT)
     return Bunch(
-        train=color_part(train, rng.permutation(len(train[1])) % 2),
-        test=color_part(test, np.full(len(test[1]), 2)),
-        image_shape=(3, *train[0].shape[1:]),
+        train=colored(train, train_groups),
+        test=colored(test, test_groups),
+        image_shape=(3, *train.images.shape[1:]),
     )
 
 
@@ -119,7 +139,7 @@ def make_10cmnist(
     -------
     Bunch
         ``train``, ``validation``, ``test``, ``image_shape`` and ``palette`` (20 RGB
-        colours in 0-255; the first ten are the classes'). Each part has ``X``, ``y``
+        colours in 0-255; the first ten are the classes'). Each split has ``X``, ``y``
         and ``color``, an index into ``palette``.
 
     See Also
@@ -144,67 +164,86 @@ def make_10cmnist(
     """
     rng = check_random_state(random_state)
     palette = _draw_palette(rng)
-    train, validation, test = _load_parts(source, data_home, rng)
+    train, validation, test = _load_splits(source, data_home, rng)
 
-    def color_part(part: _Digits, color: NDArray[np.int64]) -> Bunch:
-        images, digit = part
-        return Bunch(X=_paint(images > 0.5, palette[color]), y=digit, color=color)
+    def colored(digits: _Digits, color: NDArray[np.int64]) -> Bunch:
+        # Binarised, so that every lit pixel has exactly the palette's colour.
+        X = _paint(digits.images > 0.5, palette[color])
+        return Bunch(X=X, y=digits.labels, color=color)
 
+    validation_colors = rng.randint(10, 20, len(validation.labels))
+    # An offset of 1 to 9 gives any class's colour but the digit's own.
+    test_colors = (test.labels + rng.randint(1, 10, len(test.labels))) % 10
     return Bunch(
-        train=color_part(train, train[1].copy()),
-        validation=color_part(validation, rng.randint(10, 20, len(validation[1]))),
-        test=color_part(test, (test[1] + rng.randint(1, 10, len(test[1]))) % 10),
-        image_shape=(3, *train[0].shape[1:]),
+        train=colored(train, train.labels.copy()),
+        validation=colored(validation, validation_colors),
+        test=colored(test, test_colors),
+        image_shape=(3, *train.images.shape[1:]),
         palette=palette,
     )
 
 
 def _draw_palette(rng: np.random.RandomState) -> NDArray[np.int64]:
+    """Return 20 RGB colours: red, green, and 18 random ones that lie well apart."""
     palette = np.array([_RED, _GREEN])
     while len(palette) < 20:
         color = rng.randint(256, size=3)
-        if ((palette - color) ** 2).sum(axis=1).min() > _MIN_SQUARED_COLOR_DISTANCE:
+        squared_distances = ((palette - color) ** 2).sum(axis=1)
+        if squared_distances.min() > _MIN_SQUARED_COLOR_DISTANCE:
             palette = np.vstack([palette, color])
     return palette
 
 
 def _paint(images: NDArray[np.generic], rgb: NDArray[np.int64]) -> Floats32:
+    """Give each grey image its colour, and flatten it from (3, height, width)."""
     channels = (rgb / 255).astype(np.float32)[:, :, None, None]
     return np.multiply(channels, images[:, None]).reshape(len(images), -1)
 
 
-def _load_parts(
+def _load_splits(
     source: _Path, data_home: _Path | None, rng: np.random.RandomState
 ) -> list[_Digits]:
-    """Return three sets of images in [0, 1] that share none, with their digits."""
+    """Return training, validation and test digits, with no image in common."""
     if source == "digits":
         return _resample_bundled_digits(rng)
+    folder = Path(source).expanduser()
     if source == "mnist":
         data = fetch_mnist(data_home=data_home)
-    elif (folder := Path(source).expanduser()).is_dir():
+    elif folder.is_dir():
         data = read_folder(folder)
     else:
         raise ValueError(
             f"source must be 'mnist', 'digits' or a folder of IDX files, but "
             f"{str(source)!r} is none of them."
         )
-    cut = len(data.train.labels) * 5 // 6
-    if cut < 2:
+    n_train = len(data.train.labels) * 5 // 6  # 50,000 of MNIST's 60,000
+    if n_train < 2:
         raise ValueError(f"{source} holds too few training images: 3 are needed.")
-    parts = (data.train, slice(cut)), (data.train, slice(cut, None)), (data.test, ...)
     # Not every file runs up to 255: some hold only 0 and 1.
     white = np.float32(max(1, data.train.images.max(), data.test.images.max()))
+
+    def scaled(digits: Bunch, rows: slice) -> _Digits:
+        # Every second pixel is kept, as in Arjovsky et al.
+        return _Digits(digits.images[rows, ::2, ::2] / white, digits.labels[rows])
+
     return [
-        (part.images[rows][:, ::2, ::2] / white, part.labels[rows])
-        for part, rows in parts
+        scaled(data.train, slice(n_train)),
+        scaled(data.train, slice(n_train, None)),
+        scaled(data.test, slice(None)),
     ]
 
 
 def _resample_bundled_digits(rng: np.random.RandomState) -> list[_Digits]:
+    """Draw splits of MNIST's sizes, with replacement, from scikit-learn's digits."""
     data = load_digits()
-    images, digits = (data.images / 16).astype(np.float32), data.target.astype(np.int64)
-    # The split is the same for every seed, so that an encoder trained on one draw
-    # has seen no test image of another.
+    images = (data.images / 16).astype(np.float32)  # their pixels run from 0 to 16
+    labels = data.target.astype(np.int64)
+    # Validation and test each draw from 300 of the 1,797 images. These pools are the
+    # same for every seed, so that a model trained on one seed's data has seen no test
+    # image of another.
     pools = np.split(np.random.RandomState(0).permutation(len(images)), [1197, 1497])
-    draws = map(rng.choice, pools, (50_000, 10_000, 10_000))
-    return [(images[rows], digits[rows]) for rows in draws]
+    splits = []
+    for pool, n_rows in zip(pools, (50_000, 10_000, 10_000), strict=True):
+        rows = rng.choice(pool, n_rows)
+        splits.append(_Digits(images[rows], labels[rows]))
+    return splits

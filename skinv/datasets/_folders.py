@@ -1,4 +1,7 @@
-"""Images that are sorted into folders by environment and class."""
+"""List images that are sorted into folders by environment and class.
+
+Users pass the paths on to `skinv.pretrained.ImageEncoder`, which reads the files.
+"""
 
 import os
 import re
@@ -11,18 +14,20 @@ from sklearn.utils import Bunch
 from .._core._text import format_names
 
 _IMAGE = re.compile(r"\.(avif|bmp|gif|jfif|jpe?g|p[gp]m|png|tiff?|webp)", re.IGNORECASE)
-_LITTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
+# What macOS and Windows leave in folders, besides names that start with a dot.
+_SYSTEM_FILES = {"__MACOSX", "Thumbs.db", "desktop.ini"}
 
 
 def load_image_folders(root: str | os.PathLike[str]) -> Bunch:
     """List the images in ``root/environment/class/file``, without reading them.
 
     That is the layout of PACS, VLCS and OfficeHome in DomainBed. Hidden files and those
-    directly in `root` are passed over. Any other that is left out gets a warning.
+    directly in `root` are ignored. Any other file that is left out gets a warning.
 
     Parameters
     ----------
     root : path-like
+        The folder that holds one subfolder for each environment.
 
     Returns
     -------
@@ -54,31 +59,46 @@ def load_image_folders(root: str | os.PathLike[str]) -> Bunch:
     root = Path(root).expanduser().absolute()
     if not root.is_dir():
         raise FileNotFoundError(f"There is no folder {root}. Check the path.")
-    found = [
-        path.relative_to(root)
-        for pattern in ("*/*", "*/*/*", "*/*/*/*")
-        for path in root.glob(pattern)
-        if not path.is_dir()
-    ]
     images: list[Path] = []
     others: list[Path] = []
-    for path in sorted(found):
-        if not any(part.startswith(".") or part in _LITTER for part in path.parts):
-            is_listed = len(path.parts) == 3 and _IMAGE.fullmatch(path.suffix)
-            (images if is_listed else others).append(path)
+    for path in _visible_files(root):
+        if len(path.parts) == 3 and _IMAGE.fullmatch(path.suffix):
+            images.append(path)
+        else:
+            others.append(path)
+
     examples = format_names(map(str, others), 3)
     if not images:
+        problem = f"{root} holds no images as environment/class/file"
+        if others:
+            problem += f", but has {examples}"
         raise ValueError(
-            f"{root} holds no images as environment/class/file"
-            f"{examples and f', but has {examples}'}. Pass the folder directly above "
-            "those of the environments."
+            f"{problem}. Pass the folder directly above those of the environments."
         )
     if others:
         warnings.warn(
-            f"These are no images in environment/class/file, and are left out: "
+            "These files are not images in environment/class/file, and are left out: "
             f"{examples}.",
             stacklevel=2,
         )
-    groups, y = (np.array([path.parts[i] for path in images]) for i in (0, 1))
-    X = np.array([str(root / path) for path in images]).astype(object)
-    return Bunch(X=X, y=y, groups=groups)
+    return Bunch(
+        X=np.array([str(root / path) for path in images], dtype=object),
+        y=np.array([path.parts[1] for path in images]),
+        groups=np.array([path.parts[0] for path in images]),
+    )
+
+
+def _visible_files(root: Path) -> list[Path]:
+    """Return the files below `root` that are not hidden, as sorted relative paths."""
+    files = []
+    # Look one level too high and too deep as well, to report misplaced files.
+    for pattern in ("*/*", "*/*/*", "*/*/*/*"):
+        for path in root.glob(pattern):
+            relative = path.relative_to(root)
+            if not path.is_dir() and not any(map(_is_hidden, relative.parts)):
+                files.append(relative)
+    return sorted(files)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _SYSTEM_FILES

@@ -1,12 +1,14 @@
-"""Where downloaded data sets are kept."""
+"""What the functions that download a data set share: its folder, and a timeout."""
 
 import os
 from pathlib import Path
 
-TIMEOUT = 30  # seconds of silence before a download is given up
+# Seconds of silence before a download is given up: long enough for a slow server, and
+# short enough to report a blocked network soon.
+TIMEOUT = 30
 
 
 def get_data_home(data_home: str | os.PathLike[str] | None = None) -> Path:
-    return Path(
-        data_home or os.environ.get("SKINV_DATA") or "~/skinv_data"
-    ).expanduser()
+    """Return the given folder, or else ``$SKINV_DATA``, or else ``~/skinv_data``."""
+    folder = data_home or os.environ.get("SKINV_DATA") or "~/skinv_data"
+    return Path(folder).expanduser()

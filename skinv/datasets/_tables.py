@@ -1,4 +1,8 @@
-"""Small synthetic tables in which the last column is spurious."""
+"""Small synthetic tables whose last column is a shortcut, or spurious feature.
+
+Its relation to the target differs between environments. The manual's examples and the
+tests train on these tables.
+"""
 
 from __future__ import annotations
 
@@ -67,12 +71,14 @@ def make_spurious_classification(
     check_scalar(n_informative, "n_informative", Integral, min_val=1)
     check_scalar(n_noise, "n_noise", Integral, min_val=0)
     rng = check_random_state(random_state)
-    groups, flips = _draw_groups(n_samples, spurious_flips, "spurious_flips", 1, rng)
+    flip_rates = _check_per_environment(spurious_flips, "spurious_flips", upper=1)
+    groups = _draw_groups(n_samples, len(flip_rates), rng)
     X = rng.standard_normal((n_samples, n_informative + n_noise))
-    y = X[:, :n_informative].sum(axis=1) > 0
-    y ^= rng.random_sample(n_samples) < label_noise
-    shortcut = y ^ (rng.random_sample(n_samples) < flips)
-    return np.column_stack([X, 2.0 * shortcut - 1]), y.astype(np.int64), groups
+    is_label_flipped = rng.random_sample(n_samples) < label_noise
+    is_shortcut_flipped = rng.random_sample(n_samples) < flip_rates[groups]
+    y = (X[:, :n_informative].sum(axis=1) > 0) ^ is_label_flipped
+    shortcut = np.where(y ^ is_shortcut_flipped, 1.0, -1.0)
+    return np.column_stack([X, shortcut]), y.astype(np.int64), groups
 
 
 def make_spurious_regression(
@@ -85,7 +91,7 @@ def make_spurious_regression(
     """Make a regression with one cause and one effect of the target as features.
 
     In an environment of scale s, the cause is x ~ N(0, s^2), the target is y = x + N(0,
-    s^2), and the effect is z = y + N(0, 1). Least squares leans on z, to a degree that
+    s^2), and the effect is z = y + N(0, 1). Least squares relies on z, to a degree that
     depends on s. The invariant weights on (x, z) are (1, 0).
 
     Parameters
@@ -121,32 +127,38 @@ def make_spurious_regression(
     >>> from sklearn.linear_model import LinearRegression
     >>> from skinv.datasets import make_spurious_regression
     >>> X, y, site = make_spurious_regression(random_state=0)
-    >>> LinearRegression().fit(X, y).coef_.round(1)  # it leans on the effect
+    >>> LinearRegression().fit(X, y).coef_.round(1)  # it relies on the effect
     array([0.1, 0.9])
     """
     check_scalar(n_noise, "n_noise", Integral, min_val=0)
     rng = check_random_state(random_state)
-    groups, scale = _draw_groups(n_samples, scales, "scales", np.inf, rng)
-    cause = rng.normal(0, scale)
-    y = rng.normal(cause, scale)
+    environment_scales = _check_per_environment(scales, "scales", upper=np.inf)
+    groups = _draw_groups(n_samples, len(environment_scales), rng)
+    row_scales = environment_scales[groups]
+    cause = rng.normal(0, row_scales)
+    y = rng.normal(cause, row_scales)
     noise = rng.standard_normal((n_samples, n_noise))
-    return np.column_stack([cause, noise, rng.normal(y, 1)]), y, groups
+    effect = rng.normal(y, 1)
+    return np.column_stack([cause, noise, effect]), y, groups
+
+
+def _check_per_environment(
+    values: Sequence[float], name: str, *, upper: float
+) -> Floats:
+    """Return the argument `name` as an array, if it lists numbers in [0, upper]."""
+    array = np.asarray(values, dtype=np.float64)
+    is_in_range = (array >= 0) & (array <= upper)
+    if array.ndim != 1 or array.size == 0 or not is_in_range.all():
+        raise ValueError(
+            f"{name} must list one number in [0, {upper}] per environment, got "
+            f"{values!r}."
+        )
+    return array
 
 
 def _draw_groups(
-    n_samples: int,
-    settings: Sequence[float],
-    name: str,
-    upper: float,
-    rng: np.random.RandomState,
-) -> tuple[NDArray[np.int64], Floats]:
-    """Return each row's environment and that environment's setting."""
-    values = np.asarray(settings, dtype=np.float64)
-    if values.ndim != 1 or not len(values) or not all(0 <= v <= upper for v in values):
-        raise ValueError(
-            f"{name} must list one number in [0, {upper}] per environment, got "
-            f"{settings!r}."
-        )
-    check_scalar(n_samples, "n_samples", Integral, min_val=len(values))
-    groups = rng.permutation(n_samples) % len(values)
-    return groups, values[groups]
+    n_samples: int, n_environments: int, rng: np.random.RandomState
+) -> NDArray[np.int64]:
+    """Assign the rows at random to environments of equal size, give or take one."""
+    check_scalar(n_samples, "n_samples", Integral, min_val=n_environments)
+    return rng.permutation(n_samples) % n_environments

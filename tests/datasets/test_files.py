@@ -37,12 +37,10 @@ def mirror(tmp_path, monkeypatch):
             _mnist._SHA256, name, hashlib.sha256(idx_bytes(array)).hexdigest()
         )
     with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        server.folder, server.arrays, server.served, server.most_bytes = (
-            folder,
-            arrays,
-            [],
-            -1,
-        )
+        server.folder = folder
+        server.arrays = arrays
+        server.served = []
+        server.most_bytes = -1  # no limit
         url = f"http://127.0.0.1:{server.server_port}/"
         monkeypatch.setattr(_mnist, "_MIRRORS", (f"{url}gone/", url))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
