@@ -1,4 +1,9 @@
-"""Pretrained models as torch modules from one tensor to one row of features."""
+"""Backbones: pretrained models as torch modules, from a tensor to rows of features.
+
+An encoder's `backbone` method returns one for `InvariantNetClassifier` to fine-tune,
+and `ImageEncoder` also embeds through one. A pickled network holds its backbone, so the
+names of their attributes are part of the saved format.
+"""
 
 from collections.abc import Mapping
 from inspect import signature
@@ -11,67 +16,116 @@ from torch import Tensor, nn
 
 from .._core._persistence import StableNameMixin
 
-# No token has this id, whereas a tokenizer's own padding may also end a text.
+# The id that pads a row of tokens. A tokenizer's own padding id won't do, because some
+# also use it to end a text.
 PADDING = -1
-_PREDICTED_AT_ONCE = 64
+# Rows in one forward pass of a prediction. It bounds the activations' memory.
+_PREDICTION_BATCH_SIZE = 64
 
 
 class _Backbone(StableNameMixin, nn.Module):
+    """Wraps `model`, which is of the library transformers or sentence-transformers."""
+
+    model: Any
+
     def forward(self, X: Tensor) -> Tensor:
-        # Without a gradient to keep, small parts bound the memory.
-        parts = [X] if torch.is_grad_enabled() else X.split(_PREDICTED_AT_ONCE)
-        return torch.cat([self._features(part) for part in parts])
+        # In training all activations are kept, so smaller batches would save nothing.
+        batches = [X] if torch.is_grad_enabled() else X.split(_PREDICTION_BATCH_SIZE)
+        return torch.cat([self._features(batch) for batch in batches])
 
     def _features(self, X: Tensor) -> Tensor:
         raise NotImplementedError
 
 
 class _TextBackbone(_Backbone):
-    # What the model's pooling needs to leave a prompt out, and the features to keep.
-    about_prompt: Mapping[str, Any] = {}
+    """Maps token ids of the shape (rows, tokens), padded with `PADDING`, to embeddings.
+
+    Attributes
+    ----------
+    model : SentenceTransformer
+    about_prompt : mapping
+        Further inputs to the model. If it puts a prompt before every text, they hold
+        the prompt's length, so that its pooling can leave the prompt out.
+    width : int or None
+        How many of the embedding's features to keep. None keeps all.
+    """
+
+    # Defaults for older pickles, which lack these.
+    about_prompt: Mapping[str, int] = {}
     width: int | None = None
 
-    def __init__(self, model: Any, prompt: str | None):
+    def __init__(self, model: Any, about_prompt: Mapping[str, int], width: int | None):
         super().__init__()
-        self.model, self.width = model, model.truncate_dim
-        tokens = model.preprocess([""], prompt=prompt)
-        self.about_prompt = {k: v for k, v in tokens.items() if k == "prompt_length"}
+        self.model = model
+        self.about_prompt = about_prompt
+        self.width = width
 
     def _features(self, X: Tensor) -> Tensor:
-        X = X[:, : max(1, int((X != PADDING).sum(dim=1).max()))]
-        inputs = {"input_ids": X.clamp(min=0), "attention_mask": (X != PADDING).long()}
-        return self.model({**inputs, **self.about_prompt})["sentence_embedding"][
-            :, : self.width
-        ]
+        # Drop the columns that are padding in every row.
+        longest = int((X != PADDING).sum(dim=1).max())
+        X = X[:, : max(1, longest)]
+        inputs = {
+            "input_ids": X.clamp(min=0),  # any valid id will do where it is masked
+            "attention_mask": (X != PADDING).long(),
+            **self.about_prompt,
+        }
+        embeddings = self.model(inputs)["sentence_embedding"]
+        return embeddings[:, : self.width]
 
 
 class _ImageBackbone(_Backbone):
+    """Maps pixels of the shape (rows, 3, height, width) to embeddings.
+
+    Attributes
+    ----------
+    model : transformers.PreTrainedModel
+    has_pooler : bool
+        False if the model's pooling layer has no trained weights, and can't be used.
+    """
+
     def __init__(self, model: Any, has_pooler: bool):
         super().__init__()
-        self.model, self.has_pooler = model, has_pooler
+        self.model = model
+        self.has_pooler = has_pooler
 
     def _features(self, X: Tensor) -> Tensor:
         # A model of both texts and images, such as CLIP, has a method for each.
         run = getattr(self.model, "get_image_features", self.model.forward)
-        resizes = {"interpolate_pos_encoding": True}
-        options = {k: v for k, v in resizes.items() if k in signature(run).parameters}
+        options = {}
+        if "interpolate_pos_encoding" in signature(run).parameters:
+            options["interpolate_pos_encoding"] = True  # allows images of other sizes
         output = run(pixel_values=X, **options)
         if self.has_pooler and output.get("pooler_output") is not None:
             return output["pooler_output"].flatten(1)
         states = output["last_hidden_state"]
-        return states[:, 0] if states.ndim == 3 else states.mean(dim=(2, 3))
+        if states.ndim == 3:  # a transformer: take its first token, the class token
+            return states[:, 0]
+        return states.mean(dim=(2, 3))  # a convolutional network: average over pixels
 
 
-def thaw_last_blocks(network: Any, n_blocks: int) -> nn.Module:
-    """Freeze all but the last blocks of the largest stack, and what follows them."""
-    model = getattr(network.model, "vision_model", network.model)
-    stacks = [part for part in model.modules() if isinstance(part, nn.ModuleList)]
-    blocks = max(stacks, key=lambda stack: sum(w.numel() for w in stack.parameters()))
+def unfreeze_last_blocks(backbone: _Backbone, n_blocks: int) -> nn.Module:
+    """Freeze all weights but those of the last blocks and of the layers after them.
+
+    Models name their blocks in many ways, so these are taken to be the `ModuleList`
+    with the most weights. The backbone is changed in place, and returned.
+    """
+    model = getattr(backbone.model, "vision_model", backbone.model)
+    lists = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
+    blocks = max(lists, key=_count_weights)
     check_scalar(n_blocks, "n_blocks", Integral, min_val=0, max_val=len(blocks))
-    network.requires_grad_(False)
-    first = next(blocks[-n_blocks].parameters()) if n_blocks else None
-    is_thawed = False
+    backbone.requires_grad_(False)
+    if n_blocks == 0:
+        return backbone
+
+    # A model lists its weights in the order in which its layers were defined.
+    first_trainable = next(blocks[-n_blocks].parameters())
+    is_trainable = False
     for weight in model.parameters():
-        is_thawed = is_thawed or weight is first
-        weight.requires_grad_(is_thawed)
-    return network
+        if weight is first_trainable:
+            is_trainable = True
+        weight.requires_grad_(is_trainable)
+    return backbone
+
+
+def _count_weights(module: nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())

@@ -1,9 +1,14 @@
-"""What the encoders share: pinning the model, and embedding through the cache."""
+"""The base class of `TextEncoder` and `ImageEncoder`.
+
+`fit` records the exact version of the pretrained model, and `transform` embeds the rows
+in chunks, through an optional cache on disk. A subclass reads its own kind of rows, and
+runs the model on them.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -17,16 +22,23 @@ from tqdm.auto import tqdm
 
 from .._core._persistence import VersionedStateMixin
 from .._core._sklearn import Interval, check_params
-from .._core._types import Floats32, Indices
+from .._core._types import Floats32, Indices, MatrixLike
 from .._neural._training import resolve_device
 from .._neural._training._modules import plain_torch
 from ._cache import Cache, open_cache
-from ._source import Source, find
+from ._source import Source, find_source
+
+# The texts or the images of X, one for each row.
+Items = list[Any] | NDArray[Any]
 
 
 @dataclass(eq=False, repr=False)
 class BaseEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
-    """It holds no weights. Those are loaded once for the process, when first needed."""
+    """A transformer that embeds each row with a pretrained Hugging Face model.
+
+    It holds no weights, so it is cheap to clone and to save. They are loaded once for
+    the process, when first needed. `TextEncoder` describes the parameters.
+    """
 
     model: str | os.PathLike[str]
     _: KW_ONLY
@@ -47,110 +59,145 @@ class BaseEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         "verbose": ["verbose"],
     }
     # This many batches are embedded between two writes to the cache.
-    _batches_at_once: ClassVar[int] = 1
+    _batches_per_chunk: ClassVar[int] = 1
 
-    def fit(self, X: Any, y: object = None) -> Self:
+    def fit(self, X: MatrixLike, y: object = None) -> Self:
         """Record the model's exact revision. Nothing is learnt from the rows."""
         check_params(self)
+        # Report a wrong device or wrong rows here, rather than in `transform`.
         resolve_device(self.device)
-        self._items(X)
-        self.revision_ = find(self.model, self.revision, False).revision
+        self._read_items(X)
+        source = find_source(self.model, self.revision, trust_remote_code=False)
+        self.revision_ = source.revision
         return self
 
-    def transform(self, X: Any) -> Floats32:
+    def transform(self, X: MatrixLike) -> Floats32:
         """Return the embeddings, as float32 of shape (n_samples, n_features)."""
-        items, source = self._items(X), self._source()
-        order, result = self._order(items), np.empty((len(items), 0), np.float32)
+        items = self._read_items(X)
+        source = self._source()
+        order = self._embedding_order(items)
+        chunk_size = self.batch_size * self._batches_per_chunk
+        result = np.empty((len(items), 0), np.float32)
         with (
-            open_cache(self.cache, self._identity(source)) as cache,
+            open_cache(self.cache, self._cache_namespace(source)) as cache,
             tqdm(total=len(items), unit="row", disable=not self.verbose) as bar,
         ):
-            for chunk in gen_batches(
-                len(items), self.batch_size * self._batches_at_once
-            ):
-                vectors = self._recall_or_embed(source, items, order[chunk], cache)
-                if not result.size:
+            for chunk in gen_batches(len(items), chunk_size):
+                rows = order[chunk]
+                vectors = self._embed_with_cache(source, items, rows, cache)
+                if result.size == 0:  # the first chunk tells the number of features
                     result = np.empty((len(items), vectors.shape[1]), np.float32)
-                result[order[chunk]] = vectors
-                bar.update(len(vectors))
+                result[rows] = vectors
+                bar.update(len(rows))
         return result
 
-    def _recall_or_embed(
-        self, source: Source, items: Any, rows: Indices, cache: Cache | None
+    def _embed_with_cache(
+        self, source: Source, items: Items, rows: Indices, cache: Cache | None
     ) -> Floats32:
-        def embed(rows: Any) -> Floats32:
+        """Return the rows' embeddings, and compute only those that the cache lacks."""
+
+        def embed(rows: Iterable[int]) -> Floats32:
+            # The caller's torch settings, such as autocast, must not change the result.
             with plain_torch(), torch.no_grad():
                 return self._embed(source, items, rows)
 
         if cache is None:
             return embed(rows)
         keys = [cache.key(self._content(items, row)) for row in rows]
-        found = {key: cache.get(key) for key in keys}
-        pairs = zip(keys, rows, strict=True)
-        if new := {key: row for key, row in pairs if found[key] is None}:
-            vectors = embed(list(new.values()))
-            cache.put(list(new), vectors)
-            found |= zip(new, vectors, strict=True)
-        return np.array([found[key] for key in keys])
+        vectors = {key: cache.get(key) for key in keys}
+        # Rows with the same content share a key, and so are embedded once.
+        missing = {
+            key: row
+            for key, row in zip(keys, rows, strict=True)
+            if vectors[key] is None
+        }
+        if missing:
+            new_vectors = embed(missing.values())
+            cache.put(list(missing), new_vectors)
+            vectors.update(zip(missing, new_vectors, strict=True))
+        return np.array([vectors[key] for key in keys])
 
-    def get_feature_names_out(self, input_features: object = None) -> NDArray[Any]:
+    def get_feature_names_out(
+        self, input_features: object = None
+    ) -> NDArray[np.object_]:
         """Return names such as "textencoder0"."""
         prefix = type(self).__name__.lower()
-        return np.array([f"{prefix}{i}" for i in range(self._width())], dtype=object)
+        names = [f"{prefix}{i}" for i in range(self._n_features())]
+        return np.array(names, dtype=object)
 
     def _source(self) -> Source:
+        """Return the model to load. Once fitted, that is the fit's own version."""
         check_params(self)
-        fitted = getattr(self, "revision_", None)
-        return find(self.model, self.revision, self.trust_remote_code, fitted)
+        return find_source(
+            self.model,
+            self.revision,
+            trust_remote_code=self.trust_remote_code,
+            fitted_revision=getattr(self, "revision_", None),
+        )
 
     def _device(self) -> torch.device:
         try:
             return resolve_device(self.device)
-        except ValueError:  # once fitted, it has to work on machines without its GPU
-            return resolve_device("auto" if hasattr(self, "revision_") else self.device)
+        except ValueError:
+            if not hasattr(self, "revision_"):
+                raise
+            # A fitted encoder has to work on a machine without its GPU.
+            return resolve_device("auto")
 
-    def _identity(self, source: Source) -> str:
-        """Name all that decides a row's embedding, besides the row."""
+    def _cache_namespace(self, source: Source) -> str:
+        """Return a text of all that decides a row's embedding, besides the row."""
         return f"{type(self).__name__} {source.revision}"
 
-    def _order(self, items: Sequence[Any]) -> Indices:
+    def _embedding_order(self, items: Items) -> Indices:
+        """Return the row numbers, in the order in which to embed them."""
         return np.arange(len(items))
 
-    def _items(self, X: Any) -> Any:
+    def _read_items(self, X: MatrixLike) -> Items:
+        """Check X, and return its texts or images."""
         raise NotImplementedError
 
-    def _content(self, items: Any, row: int) -> bytes:
+    def _content(self, items: Items, row: int) -> bytes:
+        """Return the bytes by which the cache recognises a row."""
         raise NotImplementedError
 
-    def _embed(self, source: Source, items: Any, rows: Sequence[int]) -> Floats32:
+    def _embed(self, source: Source, items: Items, rows: Iterable[int]) -> Floats32:
+        """Run the model on these rows, and return (rows, features)."""
         raise NotImplementedError
 
-    def _width(self) -> int:
+    def _n_features(self) -> int:
+        """Return the length of an embedding."""
         raise NotImplementedError
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.requires_fit = tags.input_tags.two_d_array = False
-        tags.input_tags.one_d_array = tags.input_tags.string = True
+        tags.requires_fit = False
+        tags.input_tags.one_d_array = True
+        tags.input_tags.two_d_array = False
+        tags.input_tags.string = True
         tags.transformer_tags.preserves_dtype = []
         return tags
 
 
-def one_column(X: Any, noun: str) -> Any:
-    """Return the entries of a list, a series, an array or a table of one column."""
+def one_column(X: MatrixLike, noun: str) -> Items:
+    """Return the entries of a list, a series, an array or a table of one column.
+
+    `noun` is what error messages call an entry, such as "text".
+    """
     if isinstance(X, str | bytes | os.PathLike) or not np.iterable(X):
         raise TypeError(
             f"X must hold one {noun} for each row. Put a single one in a list."
         )
-    X = np.asarray(X) if hasattr(X, "shape") else list(X)
-    if len(shape := getattr(X, "shape", [len(X)])) == 2:
-        if shape[1] != 1:
+    # A list stays a list, since its images may differ in size.
+    items = np.asarray(X) if hasattr(X, "shape") else list(X)
+    if isinstance(items, np.ndarray) and items.ndim == 2:
+        n_columns = items.shape[1]
+        if n_columns != 1:
             raise ValueError(
-                f"X has {shape[1]} columns, but each row must be one {noun}. Select "
+                f"X has {n_columns} columns, but each row must be one {noun}. Select "
                 "a column, for example with a ColumnTransformer; reshape flat pixels "
                 "to (rows, height, width, channels)."
             )
-        X = X[:, 0]
-    if not len(X):
+        items = items[:, 0]
+    if len(items) == 0:
         raise ValueError(f"X has no rows. Pass at least one {noun}.")
-    return X
+    return items

@@ -1,4 +1,8 @@
-"""Embeddings on disk, which processes can share and a killed run leaves whole."""
+"""The encoders' cache of embeddings on disk, behind their `cache` parameter.
+
+It is an SQLite database, so several processes can share it, and a killed run leaves no
+half-written entry.
+"""
 
 import hashlib
 import os
@@ -11,47 +15,57 @@ import numpy as np
 
 from .._core._types import Floats32
 
-_PATIENCE_SECONDS = 600
+# How long to wait for another process's write. SQLite's default of 5 seconds is short
+# for a search with many workers, and failing would lose a fit.
+_LOCK_TIMEOUT_SECONDS = 600
+_STORED_DTYPE = "<f4"  # little-endian, so that the file suits any machine
+_SCHEMA = "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)"
 
 
 class Cache:
-    """Stores a vector by the hash of its row's content and of what embedded it."""
+    """Embeddings, each under a hash of its row's content and of the `namespace`.
 
-    def __init__(self, connection: sqlite3.Connection, embedder: str):
+    The namespace names the model and its settings, so that models can share a file.
+    """
+
+    def __init__(self, connection: sqlite3.Connection, namespace: str):
         self._connection = connection
-        self._prefix = hashlib.sha256(embedder.encode()).digest()
-        connection.execute(
-            "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)"
-        )
+        self._prefix = hashlib.sha256(namespace.encode()).digest()
 
     def key(self, content: bytes) -> bytes:
         return hashlib.sha256(self._prefix + content).digest()
 
     def get(self, key: bytes) -> Floats32 | None:
+        """Return the embedding under this key, or None if there is none."""
         query = "SELECT vector FROM vectors WHERE key = ?"
         row = self._connection.execute(query, [key]).fetchone()
-        return row and np.frombuffer(row[0], "<f4")
+        if row is None:
+            return None
+        return np.frombuffer(row[0], _STORED_DTYPE)
 
     def put(self, keys: list[bytes], vectors: Floats32) -> None:
-        rows = zip(
-            keys, (each.astype("<f4").tobytes() for each in vectors), strict=True
-        )
+        """Store one row of `vectors` under each key, in a single transaction."""
+        blobs = [vector.astype(_STORED_DTYPE).tobytes() for vector in vectors]
         with self._connection:
-            self._connection.executemany("REPLACE INTO vectors VALUES (?, ?)", rows)
+            self._connection.executemany(
+                "REPLACE INTO vectors VALUES (?, ?)", zip(keys, blobs, strict=True)
+            )
 
 
 @contextmanager
 def open_cache(
-    folder: str | os.PathLike[str] | None, embedder: str
+    folder: str | os.PathLike[str] | None, namespace: str
 ) -> Iterator[Cache | None]:
+    """Open the cache in a folder, creating it if need be. No folder gives None."""
     if folder is None:
         yield None
         return
     path = Path(folder).expanduser() / "embeddings.sqlite"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(path, _PATIENCE_SECONDS)) as connection:
-            yield Cache(connection, embedder)
+        with closing(sqlite3.connect(path, _LOCK_TIMEOUT_SECONDS)) as connection:
+            connection.execute(_SCHEMA)
+            yield Cache(connection, namespace)
     except (sqlite3.DatabaseError, FileExistsError) as error:
         raise OSError(
             f"The cache {path} can't be used: {error}. Delete it if it is damaged, or "

@@ -1,9 +1,13 @@
-"""Images as the embeddings of a vision model."""
+"""`ImageEncoder`, which embeds images with a pretrained Hugging Face model.
+
+Its base class has `fit`, `transform` and the cache. This file loads the model, prepares
+the pixels for it, and runs it.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -17,30 +21,49 @@ from torch import Tensor, nn
 
 from .._core._optional import require
 from .._core._sklearn import Interval
-from .._core._types import Floats32
-from ._backbones import _ImageBackbone, thaw_last_blocks
-from ._base import BaseEncoder, one_column
+from .._core._types import Floats32, MatrixLike
+from ._backbones import _ImageBackbone, unfreeze_last_blocks
+from ._base import BaseEncoder, Items, one_column
 from ._pixels import as_rgb, content_of
 from ._source import Source, loading
 
+# Part of the cache's keys. Raise it whenever a change in how images are read changes
+# their pixels, so that older embeddings are not reused.
+_PIXELS_VERSION = 2
 
-@lru_cache(maxsize=2)
+
+@lru_cache(maxsize=2)  # enough to compare two models, without keeping many in memory
 def _load(source: Source, device: torch.device) -> tuple[Any, _ImageBackbone]:
-    library = require("transformers", "pretrained", "ImageEncoder")
+    """Return the model's image processor, which resizes and scales, and the model."""
+    transformers = require("transformers", "pretrained", "ImageEncoder")
     processors = require(
         "transformers.models.auto.image_processing_auto", "pretrained", "ImageEncoder"
     )
+    # Weights that were made in inference mode could never be fine-tuned.
     with loading(source.name), torch.inference_mode(False):
         # With Pillow always, so that installing torchvision changes no feature.
         processor = processors.AutoImageProcessor.from_pretrained(
-            source.name, backend="pil", **source.options
+            source.name, backend="pil", **source.loader_options
         )
-        model, loaded = library.AutoModel.from_pretrained(
-            source.name, output_loading_info=True, **source.options
+        model, loading_info = transformers.AutoModel.from_pretrained(
+            source.name, output_loading_info=True, **source.loader_options
         )
     # A classifier's checkpoint may lack the pooling layer, which is then random.
-    has_pooler = not any("pooler" in key for key in loaded["missing_keys"])
+    has_pooler = not any("pooler" in key for key in loading_info["missing_keys"])
     return processor, _ImageBackbone(model, has_pooler).float().eval().to(device)
+
+
+def _resize_options(processor: Any, size: int | None) -> dict[str, dict[str, int]]:
+    """Return the arguments that make an image processor give this size."""
+    if size is None:
+        return {}
+    square = {"height": size, "width": size}
+    options = {"size": square}
+    if dict(processor.size).get("shortest_edge"):  # it keeps the aspect ratio
+        options["size"] = {"shortest_edge": size}
+    if processor.crop_size:
+        options["crop_size"] = square
+    return options
 
 
 @dataclass(eq=False, repr=False)
@@ -49,10 +72,11 @@ class ImageEncoder(BaseEncoder):
 
     Each image is prepared as the model's own configuration says.
 
-    X holds paths, PIL images or arrays, of any sizes. An array is (height, width), with
-    up to four channels before or after. It runs from 0 to 255, or to 1 as floats, or to
-    65,535 as uint16. Images are turned upright by their EXIF data, and what is
-    transparent becomes white. It needs the extra ``skinv[pretrained]``.
+    X holds paths, PIL images or arrays, of any sizes. An array has the shape (height,
+    width), or a further first or last axis of up to four channels. Its values run from
+    0 to 255, or to 1 as floats, or to 65,535 as uint16. Images are turned upright by
+    their EXIF data, and transparent pixels become white. It needs the extra
+    ``skinv[pretrained]``.
 
     Parameters
     ----------
@@ -99,53 +123,56 @@ class ImageEncoder(BaseEncoder):
         "size": [Interval(Integral, 16, 4096, closed="both"), None],
     }
 
-    def preprocess(self, X: Any) -> Floats32:
+    def preprocess(self, X: MatrixLike) -> Floats32:
         """Return the pixels that `backbone` takes, as (rows, 3, height, width)."""
-        items, source = self._items(X), self._source()
+        items = self._read_items(X)
+        source = self._source()
         rows = np.arange(len(items))
         batches = gen_batches(len(items), self.batch_size)
-        return np.concatenate([self._pixels(source, items, rows[b]) for b in batches])
+        pixels = [self._pixels(source, items, rows[batch]) for batch in batches]
+        return np.concatenate(pixels)
 
     def backbone(self, n_blocks: int = 1) -> nn.Module:
         """Return a copy of the model to fine-tune, frozen but for its last blocks.
 
-        It is an encoder for `skinv.InvariantNetClassifier`, of `preprocess`'s output.
+        Pass it as the encoder of `skinv.InvariantNetClassifier`, and train that on the
+        output of `preprocess`.
         """
         _, network = _load(self._source(), self._device())
-        return thaw_last_blocks(deepcopy(network).cpu(), n_blocks)
+        return unfreeze_last_blocks(deepcopy(network).cpu(), n_blocks)
 
-    def _pixels(self, source: Source, items: Any, rows: Any) -> Tensor:
+    def _pixels(self, source: Source, items: Items, rows: Iterable[int]) -> Tensor:
+        """Read and prepare these rows' images, as (rows, 3, height, width)."""
         processor, _ = _load(source, self._device())
-        options: dict[str, Any] = {}
-        if self.size:
-            square = {"height": self.size, "width": self.size}
-            keeps_shape = dict(processor.size).get("shortest_edge")
-            size = {"shortest_edge": self.size} if keeps_shape else square
-            options = {"size": size} | (
-                {"crop_size": square} if processor.crop_size else {}
-            )
+        options = _resize_options(processor, self.size)
+        pixels = []
         # One at a time, so that no batch of large photographs is held at full size.
-        images = (as_rgb(items[row], row) for row in rows)
-        parts = [processor(each, return_tensors="pt", **options) for each in images]
-        return torch.cat([part["pixel_values"] for part in parts])
+        for row in rows:
+            image = as_rgb(items[row], row)
+            prepared = processor(image, return_tensors="pt", **options)
+            pixels.append(prepared["pixel_values"])
+        return torch.cat(pixels)
 
-    def _items(self, X: Any) -> Any:
+    def _read_items(self, X: MatrixLike) -> Items:
         return one_column(X, "image")
 
-    def _content(self, items: Any, row: int) -> bytes:
+    def _content(self, items: Items, row: int) -> bytes:
         return content_of(items[row], row)
 
-    def _identity(self, source: Source) -> str:
-        # The last part counts the changes in how pixels are read.
-        return f"{super()._identity(source)} {self.size} 2"
+    def _cache_namespace(self, source: Source) -> str:
+        return f"{super()._cache_namespace(source)} {self.size} {_PIXELS_VERSION}"
 
-    def _embed(self, source: Source, items: Any, rows: Sequence[int]) -> Any:
-        _, network = _load(source, device := self._device())
-        return network(self._pixels(source, items, rows).to(device)).cpu().numpy()
+    def _embed(self, source: Source, items: Items, rows: Iterable[int]) -> Floats32:
+        device = self._device()
+        _, network = _load(source, device)
+        pixels = self._pixels(source, items, rows).to(device)
+        return network(pixels).cpu().numpy()
 
-    def _width(self) -> int:
+    def _n_features(self) -> int:
+        # Models name this setting in many ways, so embed a black image and count.
+        black = np.zeros((32, 32))
         with torch.no_grad():
-            return self._embed(self._source(), np.zeros((1, 32, 32)), [0]).shape[1]
+            return self._embed(self._source(), [black], [0]).shape[1]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

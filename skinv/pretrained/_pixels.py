@@ -1,93 +1,136 @@
-"""Bring files, PIL images and arrays to upright, 8-bit RGB."""
+"""Read an image file, a PIL image or an array as an upright, 8-bit RGB image.
+
+`ImageEncoder` calls this for each row of X. The functions take the row's number only to
+name it in an error.
+"""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._core._optional import require
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
-def as_rgb(item: Any, row: int) -> Any:
-    pillow = require("PIL.Image", "pretrained", "ImageEncoder")
-    with _naming(item, row):
-        if getattr(item, "format", "") == "TIFF" and item.tile and not item.tell():
-            item = item.filename or item  # it is still unread
+# A path, a PIL image, or anything that NumPy can turn into an array of pixels.
+ImageLike = Any
+
+_MAX_CHANNELS = 4  # red, green, blue and alpha
+
+
+def _pillow(module: str) -> ModuleType:
+    return require(f"PIL.{module}", "pretrained", "ImageEncoder")
+
+
+def as_rgb(item: ImageLike, row: int) -> Image:
+    """Return the item as an upright RGB image."""
+    pillow = _pillow("Image")
+    with _errors_name_the_row(item, row):
+        # Given a file's name, Pillow maps a rotated TIFF into memory with the wrong
+        # shape. So it always gets an open file, even for a TIFF that the user opened.
+        if _is_unread_tiff(item) and item.filename:
+            item = item.filename
         if isinstance(item, str | os.PathLike):
-            # Given a name, Pillow maps a turned TIFF into memory with the wrong shape.
             with Path(item).expanduser().open("rb") as file:
-                return _converted(pillow.open(file), pillow)
+                return _upright_rgb(pillow.open(file))
         if not isinstance(item, pillow.Image):
-            item = pillow.fromarray(_eight_bits(np.asarray(item)))
-        return _converted(item, pillow)
+            item = pillow.fromarray(_as_uint8(np.asarray(item)))
+        return _upright_rgb(item)
 
 
-def content_of(item: Any, row: int) -> bytes:
-    """Return bytes that tell images apart. A file is not decoded for that."""
+def content_of(item: ImageLike, row: int) -> bytes:
+    """Return bytes that tell images apart, for the cache. A file is not decoded."""
     if isinstance(item, str | os.PathLike):
-        with _naming(item, row):
+        with _errors_name_the_row(item, row):
             return b"file" + Path(item).expanduser().read_bytes()
     image = as_rgb(item, row)
     return str(image.size).encode() + image.tobytes()
 
 
+def _is_unread_tiff(item: ImageLike) -> bool:
+    """Tell whether this is the first page of a TIFF that Pillow has yet to decode."""
+    if getattr(item, "format", None) != "TIFF":
+        return False
+    return bool(item.tile) and item.tell() == 0  # decoding empties `tile`
+
+
 @contextmanager
-def _naming(item: Any, row: int) -> Iterator[None]:
+def _errors_name_the_row(item: ImageLike, row: int) -> Iterator[None]:
+    """Add the row, and the file's name if there is one, to any error in reading."""
     try:
         yield
     except ImportError:
         raise
     except Exception as error:  # a decoder may raise nearly anything
-        name = (
-            item
-            if isinstance(item, str | os.PathLike)
-            else getattr(item, "filename", "")
-        )
+        name = getattr(item, "filename", "")
+        if isinstance(item, str | os.PathLike):
+            name = item
         subject = f"The image {str(name)!r} in row {row}" if name else f"Row {row}"
-        kind = FileNotFoundError if isinstance(error, FileNotFoundError) else ValueError
-        raise kind(
-            f"{subject} of X can't be read: {error}. Mend it, or drop that row."
-        ) from error
+        message = f"{subject} of X can't be read: {error}. Mend it, or drop that row."
+        if isinstance(error, FileNotFoundError):
+            raise FileNotFoundError(message) from error
+        raise ValueError(message) from error
 
 
-def _converted(image: Any, pillow: Any) -> Any:
-    image = require("PIL.ImageOps", "pretrained", "").exif_transpose(image)
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
+def _upright_rgb(image: Image) -> Image:
+    """Rotate as the EXIF data says, scale to 8 bits, and lay the image on white."""
+    pillow = _pillow("Image")
+    image = _pillow("ImageOps").exif_transpose(image)
+    # These modes have 16 or 32 bits, and Pillow would clip their values at 255.
+    if image.mode.startswith(("I", "F")):
         pixels = np.asarray(image)
-        # It opens some files of 16 bits as 32.
-        is_deep = image.mode == "I" and pixels.min() >= 0 and 255 < pixels.max() < 2**16
-        image = pillow.fromarray(
-            _eight_bits(pixels.astype("u2") if is_deep else pixels)
-        )
+        # Pillow opens some files of 16 bits in its 32-bit mode.
+        if image.mode == "I" and pixels.min() >= 0 and 255 < pixels.max() < 2**16:
+            pixels = pixels.astype(np.uint16)
+        image = pillow.fromarray(_as_uint8(pixels))
     if image.has_transparency_data:
         white = pillow.new("RGBA", image.size, "white")
         image = pillow.alpha_composite(white, image.convert("RGBA"))
     return image.convert("RGB")
 
 
-def _eight_bits(pixels: Any) -> Any:
-    if pixels.ndim == 3 and pixels.shape[2] > 4 and pixels.shape[0] <= 4:
-        pixels = np.moveaxis(pixels, 0, 2)
-    is_grid = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= 4)
-    if not (is_grid and pixels.size and pixels.dtype.kind in "biuf"):
+def _as_uint8(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    """Return values of 0 to 255, as (height, width) or (height, width, channels)."""
+    if pixels.ndim == 3 and pixels.shape[0] <= _MAX_CHANNELS < pixels.shape[2]:
+        pixels = np.moveaxis(pixels, 0, 2)  # the channels came first, as in torch
+    has_channels = pixels.ndim == 3 and pixels.shape[2] <= _MAX_CHANNELS
+    has_image_shape = pixels.size > 0 and (pixels.ndim == 2 or has_channels)
+    if not has_image_shape or pixels.dtype.kind not in "biuf":
         raise ValueError(
             "it is no path, no PIL image and no array of pixels with up to 4 channels"
         )
-    pixels = pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels
+    if has_channels and pixels.shape[2] == 1:
+        pixels = pixels[:, :, 0]
     if pixels.dtype == np.uint8:
         return pixels
-    white = 255
-    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
-        # Cameras and scanners store 12 or 14 bits in 16.
-        white = next(2**n - 1 for n in (12, 14, 16) if pixels.max() < 2**n)
-    elif pixels.dtype.kind in "bf" and pixels.max() <= 1:
-        white = 1
+
+    white = _white_level(pixels)
     if not 0 <= pixels.min() <= pixels.max() <= white:
         raise ValueError(
             f"its values run from {pixels.min()} to {pixels.max()}, but must lie "
             "within 0 to 255, or 0 to 1 as floats, or be of the type uint16"
         )
     return np.rint(pixels.astype(np.float32) * (255 / white)).astype(np.uint8)
+
+
+def _white_level(pixels: NDArray[Any]) -> int:
+    """Guess the value that stands for white, from the type and the largest value."""
+    brightest = pixels.max()
+    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
+        # Cameras and scanners store 12 or 14 bits in 16.
+        for n_bits in (12, 14):
+            if brightest < 2**n_bits:
+                return 2**n_bits - 1
+        return 2**16 - 1
+    if pixels.dtype.kind in "bf" and brightest <= 1:
+        return 1
+    return 255

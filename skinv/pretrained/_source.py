@@ -1,8 +1,13 @@
-"""Where a model comes from, and exactly which version of it."""
+"""Find a pretrained model, and pin its exact version.
+
+A saved encoder holds no weights, only a *revision*: a commit on the Hugging Face hub,
+or a SHA-256 digest of a folder's files. The encoders call `find_source` before they
+load a model, so that a model that has changed can't silently give other features.
+"""
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
@@ -10,111 +15,157 @@ from typing import Any, NamedTuple
 
 from .._core._optional import require
 
-_MODEL_FILES = {".bin", ".json", ".model", ".py", ".safetensors", ".txt"}
+# The suffixes of weights, settings, vocabularies and code. Other files of a model's
+# folder, such as its README, can't change an embedding.
+_MODEL_SUFFIXES = {".bin", ".json", ".model", ".py", ".safetensors", ".txt"}
+# It tells a folder's digest from a commit.
+_DIGEST_PREFIX = "sha256:"
 
 
 class Source(NamedTuple):
-    """A hub's model at a commit, or a folder with the digest of its files."""
+    """One version of one model. It is hashable, so loaded models are cached by it."""
 
-    name: str
-    revision: str
+    name: str  # the name on the hub, or the folder's absolute path
+    revision: str  # a commit, or a folder's digest
     is_folder: bool
     trust_remote_code: bool
 
     @property
-    def options(self) -> dict[str, Any]:
-        """What the libraries' loaders take."""
-        revision = {} if self.is_folder else {"revision": self.revision}
-        return {"trust_remote_code": self.trust_remote_code, **revision}
+    def loader_options(self) -> dict[str, str | bool]:
+        """The keyword arguments with which Hugging Face's libraries load it."""
+        options: dict[str, str | bool] = {"trust_remote_code": self.trust_remote_code}
+        if not self.is_folder:
+            options["revision"] = self.revision
+        return options
 
 
-def find(
+def find_source(
     model: str | os.PathLike[str],
     revision: str | None,
+    *,
     trust_remote_code: bool,
-    fitted: str | None = None,
+    fitted_revision: str | None = None,
 ) -> Source:
-    """Pin the model. `fitted` is the revision that an earlier fit found."""
-    if (folder := Path(model).expanduser()).is_dir():
-        if fitted and not fitted.startswith("sha256:"):
-            return _copy_of(fitted, folder.resolve(), trust_remote_code)
-        found = _digest_folder(folder.resolve())
-        if fitted not in (None, found):
-            raise ValueError(
-                f"The files in {folder} are not those that this encoder was fitted "
-                "with, so its features would differ. Restore them, or fit again."
-            )
-        return Source(str(folder.resolve()), found, True, trust_remote_code)
-    is_path = not isinstance(model, str) or model.startswith((".", "~"))
-    if is_path or folder.is_absolute() or (fitted or "").startswith("sha256:"):
+    """Resolve an encoder's `model` and `revision` to one exact version.
+
+    `fitted_revision` is the version that an earlier fit found. If it is given, the
+    result is that version, or an error.
+    """
+    path = Path(model).expanduser()
+    if path.is_dir():
+        folder = path.resolve()
+        pinned = _revision_of_folder(folder, fitted_revision)
+        return Source(
+            str(folder), pinned, is_folder=True, trust_remote_code=trust_remote_code
+        )
+
+    is_path = (
+        not isinstance(model, str) or model.startswith((".", "~")) or path.is_absolute()
+    )
+    if is_path or _is_digest(fitted_revision):
         raise FileNotFoundError(
-            f"There is no model folder {folder}. If it has moved, give its new place "
+            f"There is no model folder {path}. If it has moved, give its new place "
             "with set_params(model=...)."
         )
+    commit = fitted_revision
+    if commit is None:
+        commit = _commit_on_hub(str(model), revision)
     return Source(
-        str(model), fitted or _commit(str(model), revision), False, trust_remote_code
+        str(model), commit, is_folder=False, trust_remote_code=trust_remote_code
     )
 
 
-def _copy_of(commit: str, folder: Path, trust_remote_code: bool) -> Source:
-    """Take a folder for the hub's model, if the hub's client filled it from that."""
-    receipts = folder.glob(".cache/huggingface/download/*.metadata")
-    commits = {path.read_text().partition("\n")[0] for path in receipts}
-    if (commits or {folder.name}) != {commit}:
+def _is_digest(revision: str | None) -> bool:
+    return revision is not None and revision.startswith(_DIGEST_PREFIX)
+
+
+def _revision_of_folder(folder: Path, fitted_revision: str | None) -> str:
+    """Return a folder's revision, and check that it is the fitted one, if any."""
+    if fitted_revision is not None and not _is_digest(fitted_revision):
+        # It was fitted with the hub's model, and now gets a local copy of that.
+        _check_is_download(folder, fitted_revision)
+        return fitted_revision
+    digest = _digest_folder(folder)
+    if fitted_revision is not None and digest != fitted_revision:
+        raise ValueError(
+            f"The files in {folder} are not those that this encoder was fitted "
+            "with, so its features would differ. Restore them, or fit again."
+        )
+    return digest
+
+
+def _check_is_download(folder: Path, commit: str) -> None:
+    """Raise unless the hub's client filled this folder from that commit."""
+    # `hf download --local-dir` writes each file's commit on the first line of these.
+    metadata_files = folder.glob(".cache/huggingface/download/*.metadata")
+    commits = {path.read_text().partition("\n")[0] for path in metadata_files}
+    if not commits:  # in the hub's own cache, a folder is named after its commit
+        commits = {folder.name}
+    if commits != {commit}:
         raise ValueError(
             f"{folder} is no download of the version that this encoder was fitted "
             f"with. Get that with `hf download NAME --revision {commit} --local-dir "
             "FOLDER`, or fit again."
         )
-    return Source(str(folder), commit, True, trust_remote_code)
 
 
 @lru_cache
-def _commit(name: str, revision: str | None) -> str:
+def _commit_on_hub(name: str, revision: str | None) -> str:
+    """Return the commit that a branch or a tag stands for. None is the main branch."""
     hub = require("huggingface_hub", "pretrained", "A pretrained model")
-    with explained(name):
-        # The hub's own cache files it under its commit, and answers when offline.
-        fetch = partial(hub.hf_hub_download, name, revision=revision)
+    with _errors_name_the_fix(name):
+        # Download one small file. The hub's cache keeps it in a folder named after the
+        # commit, and, unlike the hub's API, also answers offline.
+        download = partial(hub.hf_hub_download, name, revision=revision)
         try:
-            return Path(fetch("config.json")).parent.name
-        except hub.errors.EntryNotFoundError:  # a static model has none
-            return Path(fetch("modules.json")).parent.name
+            path = download("config.json")
+        except hub.errors.EntryNotFoundError:  # a model of static embeddings has none
+            path = download("modules.json")
+        return Path(path).parent.name
 
 
 def _digest_folder(folder: Path) -> str:
+    """Return a digest of the names and the contents of a model's files."""
     digest = hashlib.sha256()
     for path in sorted(folder.rglob("*")):
-        name = path.relative_to(folder).as_posix()
-        if path.suffix in _MODEL_FILES and "/." not in f"/{name}":
-            about = path.stat()
-            digest.update(name.encode())
-            digest.update(_digest_file(path, about.st_size, about.st_mtime_ns))
-    return f"sha256:{digest.hexdigest()}"
+        relative = path.relative_to(folder)
+        is_hidden = any(name.startswith(".") for name in relative.parts)
+        if path.suffix in _MODEL_SUFFIXES and not is_hidden:
+            stat = path.stat()
+            digest.update(relative.as_posix().encode())
+            digest.update(_digest_file(path, stat.st_size, stat.st_mtime_ns))
+    return _DIGEST_PREFIX + digest.hexdigest()
 
 
-@lru_cache(maxsize=1000)
-def _digest_file(path: Path, *version: int) -> bytes:
+@lru_cache(maxsize=1000)  # a few dozen models' files; an entry is tiny
+def _digest_file(path: Path, size: int, modified_ns: int) -> bytes:
+    """Hash a file. `size` and `modified_ns` make a changed file miss the cache."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Explain a failure, and show the libraries' bars on a terminal only."""
+    """While a model loads, explain any error, and keep progress bars out of logs."""
     logging = require("transformers.utils.logging", "pretrained", "A pretrained model")
-    previous = logging.set_tqdm_hook(
-        lambda bar, args, options: bar(*args, **{"disable": None} | options)
-    )
+    previous_hook = logging.set_tqdm_hook(_bar_on_terminal_only)
     try:
-        with explained(name):
+        with _errors_name_the_fix(name):
             yield
     finally:
-        logging.set_tqdm_hook(previous)
+        logging.set_tqdm_hook(previous_hook)
+
+
+def _bar_on_terminal_only(
+    make_bar: Callable[..., object], args: tuple[object, ...], options: dict[str, Any]
+) -> object:
+    options = {"disable": None, **options}  # None disables it except on a terminal
+    return make_bar(*args, **options)
 
 
 @contextmanager
-def explained(name: str) -> Iterator[None]:
-    """Add the ways out to whichever error the libraries raise on loading."""
+def _errors_name_the_fix(name: str) -> Iterator[None]:
+    """Turn whichever error the libraries raise on loading into one that helps."""
     try:
         yield
     except ImportError:

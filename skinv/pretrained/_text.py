@@ -1,10 +1,14 @@
-"""Texts as the embeddings of a sentence model."""
+"""`TextEncoder`, which embeds texts with a model of sentence-transformers.
+
+Its base class has `fit`, `transform` and the cache. This file loads the model, checks
+and tokenises the texts, and runs the model.
+"""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,23 +23,31 @@ from torch import nn
 
 from .._core._checks import is_missing
 from .._core._optional import require
-from .._core._types import Indices
-from ._backbones import PADDING, _TextBackbone, thaw_last_blocks
-from ._base import BaseEncoder, one_column
+from .._core._types import Floats32, Indices, MatrixLike
+from ._backbones import PADDING, _TextBackbone, unfreeze_last_blocks
+from ._base import BaseEncoder, Items, one_column
 from ._source import Source, loading
 
-# No more of a text is read than this for each token that the model takes.
-_LETTERS_PER_TOKEN = 100
+# The class of that name in sentence-transformers, which only an extra installs.
+SentenceTransformer = Any
+
+# A tokenizer reads all of a text before it cuts it. To save that time, a text is first
+# cut to this many characters for each token that the model takes. It is far more than
+# an ordinary token has.
+_CHARACTERS_PER_TOKEN = 100
+# The length to cut at for a model of static embeddings, which has no limit of its own.
+_MAX_TOKENS = 10**6
 # A tokenizer keeps the settings of a call, so threads take turns.
 _LOCK = threading.Lock()
 
 
-@lru_cache(maxsize=2)
-def _load(source: Source, device: torch.device) -> Any:
+@lru_cache(maxsize=2)  # enough to compare two models, without keeping many in memory
+def _load(source: Source, device: torch.device) -> SentenceTransformer:
     library = require("sentence_transformers", "pretrained", "TextEncoder")
+    # Weights that were made in inference mode could never be fine-tuned.
     with loading(source.name), torch.inference_mode(False):
         model = library.SentenceTransformer(
-            source.name, device=str(device), **source.options
+            source.name, device=str(device), **source.loader_options
         )
     return model.float().eval()
 
@@ -55,6 +67,7 @@ class TextEncoder(BaseEncoder):
         knows English. For other languages, try
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2".
     batch_size : int, default=32
+        The number of rows in one forward pass of the model.
     device : str, default="auto"
         "auto" takes a CUDA device if there is one.
     cache : path-like, default=None
@@ -91,75 +104,100 @@ class TextEncoder(BaseEncoder):
 
     model: str | os.PathLike[str] = "sentence-transformers/all-MiniLM-L6-v2"
 
-    _batches_at_once: ClassVar[int] = 8
+    # A batch of texts is quick, so the cache is written only after several.
+    _batches_per_chunk: ClassVar[int] = 8
 
-    def preprocess(self, X: Any) -> NDArray[np.int64]:
+    def preprocess(self, X: MatrixLike) -> NDArray[np.int64]:
         """Return the token ids that `backbone` takes, padded to the model's length."""
-        model = self._tunable()
-        texts = _shortened(model, self._items(X))
+        model = self._model_to_fine_tune()
+        texts = _truncate(model, self._read_items(X))
         result = np.full((len(texts), model.max_seq_length), PADDING)
+        positions = np.arange(model.max_seq_length)
         for rows in gen_batches(len(texts), self.batch_size):
             with _LOCK:
-                tokens = model.preprocess(texts[rows], prompt=_prompt_of(model))
-            is_used = tokens["attention_mask"].numpy() > 0
-            is_first = np.arange(result.shape[1]) < is_used.sum(axis=1, keepdims=True)
-            result[rows][is_first] = tokens["input_ids"].numpy()[is_used]
+                tokens = model.preprocess(texts[rows], prompt=_default_prompt(model))
+            # A tokenizer may pad on either side. Here the tokens always come first.
+            is_token = tokens["attention_mask"].numpy() > 0
+            is_filled = positions < is_token.sum(axis=1, keepdims=True)
+            result[rows][is_filled] = tokens["input_ids"].numpy()[is_token]
         return result
 
     def backbone(self, n_blocks: int = 1) -> nn.Module:
         """Return a copy of the model to fine-tune, frozen but for its last blocks.
 
-        It is an encoder for `skinv.InvariantNetClassifier`, of `preprocess`'s output.
+        Pass it as the encoder of `skinv.InvariantNetClassifier`, and train that on the
+        output of `preprocess`.
         """
-        model = deepcopy(self._tunable()).cpu()
-        return thaw_last_blocks(_TextBackbone(model, _prompt_of(model)), n_blocks)
+        model = deepcopy(self._model_to_fine_tune()).cpu()
+        # The prompt is the same for every text, so an empty one tells its length.
+        tokens = model.preprocess([""], prompt=_default_prompt(model))
+        about_prompt = {}
+        if "prompt_length" in tokens:
+            about_prompt["prompt_length"] = tokens["prompt_length"]
+        backbone = _TextBackbone(model, about_prompt, width=model.truncate_dim)
+        return unfreeze_last_blocks(backbone, n_blocks)
 
-    def _tunable(self) -> Any:
+    def _model_to_fine_tune(self) -> SentenceTransformer:
         model = _load(self._source(), self._device())
-        if not np.isfinite(model.max_seq_length or np.inf):
+        if _is_static(model):
             raise ValueError(
                 f"{self.model} is a static model, which has no blocks to fine-tune. "
                 "Train on the output of transform, or choose a transformer."
             )
         return model
 
-    def _items(self, X: Any) -> list[str]:
-        values = one_column(X, "text")
-        values = np.fromiter(values, object, len(values))
+    def _read_items(self, X: MatrixLike) -> list[str]:
+        items = one_column(X, "text")
+        values = np.fromiter(items, dtype=object, count=len(items))
         for row, value in enumerate(values):
-            if isinstance(value, bytes) or np.ndim(value):
+            if isinstance(value, bytes) or np.ndim(value) > 0:
                 raise TypeError(
                     f"Row {row} of X is of type {type(value).__name__}. Pass strings."
                 )
-        present = values[~(gaps := is_missing(values))]
+        missing = is_missing(values)
+        # One number may be a short answer among texts. Only numbers are a wrong column.
+        present = values[~missing]
         if len(present) > 1 and all(isinstance(value, Number) for value in present):
             raise TypeError("X holds only numbers. Pass the column of texts.")
+        values[missing] = ""
         # Half of a surrogate pair, as a cut emoji leaves, has no encoding.
-        texts = (str(value).encode(errors="replace").decode() for value in values)
-        return ["" if gap else text for text, gap in zip(texts, gaps, strict=True)]
+        return [str(value).encode(errors="replace").decode() for value in values]
 
-    def _order(self, items: Sequence[str]) -> Indices:
+    def _embedding_order(self, items: Items) -> Indices:
+        # A batch is padded to its longest text, so batches of like lengths are faster.
         return np.argsort([-len(text) for text in items], kind="stable")
 
-    def _content(self, items: list[str], row: int) -> bytes:
+    def _content(self, items: Items, row: int) -> bytes:
         return items[row].encode()
 
-    def _embed(self, source: Source, items: Any, rows: Sequence[int]) -> Any:
+    def _embed(self, source: Source, items: Items, rows: Iterable[int]) -> Floats32:
         with _LOCK:
             model = _load(source, self._device())
-            texts = _shortened(model, [items[row] for row in rows])
+            texts = _truncate(model, [items[row] for row in rows])
             return model.encode(
                 texts, batch_size=self.batch_size, show_progress_bar=False
             )
 
-    def _width(self) -> int:
+    def _n_features(self) -> int:
         return self._embed(self._source(), [""], [0]).shape[1]
 
 
-def _shortened(model: Any, texts: list[str]) -> list[str]:
-    n_tokens = min(model.max_seq_length or 10**6, 10**6)  # a static model has no end
-    return [text[: _LETTERS_PER_TOKEN * n_tokens] for text in texts]
+def _is_static(model: SentenceTransformer) -> bool:
+    """Tell whether the model only averages fixed word vectors, with no transformer.
+
+    Such a model is known by having no limit to a text's length.
+    """
+    return not model.max_seq_length or not np.isfinite(model.max_seq_length)
 
 
-def _prompt_of(model: Any) -> str | None:
+def _truncate(model: SentenceTransformer, texts: list[str]) -> list[str]:
+    """Drop the ends of very long texts, which the model would never reach."""
+    n_tokens = _MAX_TOKENS
+    if not _is_static(model):
+        n_tokens = min(model.max_seq_length, _MAX_TOKENS)
+    return [text[: _CHARACTERS_PER_TOKEN * n_tokens] for text in texts]
+
+
+def _default_prompt(model: SentenceTransformer) -> str | None:
+    """Return the text that the model puts before every input, if it has one."""
     return model.prompts.get(model.default_prompt_name)

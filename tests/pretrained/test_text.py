@@ -32,7 +32,8 @@ def reviews(n=120):
 @pytest.fixture
 def embedded(monkeypatch):
     """The texts that reach the model."""
-    seen, embed = [], TextEncoder._embed
+    seen = []
+    embed = TextEncoder._embed
 
     def record(self, source, items, rows):
         seen.extend(items[row] for row in rows)
@@ -105,7 +106,8 @@ def test_a_search_embeds_each_text_once(text_model, tmp_path, embedded):
 
 
 def test_a_killed_run_resumes(text_model, tmp_path, monkeypatch, embedded):
-    texts, embed = sorted(set(reviews()[0])), TextEncoder._embed
+    texts = sorted(set(reviews()[0]))
+    embed = TextEncoder._embed
 
     def killed(*arguments):
         if len(embedded) >= 32:
@@ -265,10 +267,12 @@ def test_a_static_model(text_model, tmp_path):
 
 def test_a_saved_encoder_takes_a_download_of_its_model(text_model, tmp_path):
     encoder = TextEncoder("someone/model")
-    encoder.revision_, folder = "c0ffee", shutil.copytree(text_model, tmp_path / "copy")
+    encoder.revision_ = "c0ffee"
+    folder = shutil.copytree(text_model, tmp_path / "copy")
     with pytest.raises(ValueError, match="--revision c0ffee"):
         encoder.set_params(model=folder).transform(TEXTS)
-    (receipts := folder / ".cache/huggingface/download").mkdir(parents=True)
-    (receipts / "config.json.metadata").write_text("c0ffee\netag\n1\n")
+    metadata = folder / ".cache/huggingface/download"
+    metadata.mkdir(parents=True)
+    (metadata / "config.json.metadata").write_text("c0ffee\netag\n1\n")
     expected = TextEncoder(text_model).transform(TEXTS)
     np.testing.assert_allclose(encoder.transform(TEXTS), expected)
