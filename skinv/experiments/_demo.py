@@ -1,9 +1,12 @@
-"""A short tour: a planted shortcut, transfer to a new task, and a real site effect."""
+"""The command ``skinv demo``, which trains a few networks and prints two tables.
+
+The first compares penalties on CMNIST, whose shortcut is planted, and on transfer to
+10CMNIST. The second shows a real site effect: the handwriting of scikit-learn's digits.
+"""
 
 import os
 import warnings
 from pathlib import Path
-from typing import Any
 
 import joblib
 import numpy as np
@@ -12,16 +15,23 @@ from sklearn.pipeline import Pipeline
 from tabulate import tabulate
 
 from .._core._files import atomically
-from .._core._transfer import make_transfer_pipeline
 from .._neural import InvariantMLPClassifier
 from ..datasets import make_10cmnist, make_cmnist
 from ..exceptions import PenaltyWarning, ShortcutWarning
 from ..shortcuts import ShortcutEraser
 from ._handwriting import make_confounded_digits
-from ._measure import first_rows, layer_eirs
+from ._measure import accuracy, first_rows, fit_unit_length_probe, summed_eirs
 
-# The last one's pipeline is saved.
-_NETWORKS: dict[str, dict[str, Any]] = {
+# With --quick, which only shows that the command runs.
+_QUICK_ROWS = 2000
+_QUICK_EPOCHS = 20
+# As in the "cpu" preset of `reproduce`.
+_CMNIST_EPOCHS = 70
+# The handwriting has few test rows, so its scores are averaged over several seeds.
+_HANDWRITING_SEEDS = 5
+
+# The rows of the first table. The last one's pipeline is saved.
+_NETWORKS: dict[str, dict[str, str | bool]] = {
     "ERM": {"penalty": "erm"},
     "IRM": {"penalty": "irm"},
     "LEIR": {"penalty": "leir"},
@@ -42,7 +52,7 @@ EIRS sums how much the two training environments disagree: lower is more invaria
 Erasing goes beyond the paper: it removes the colour, with or without a network."""
 _HANDWRITING_HEADERS = ["", "The site's usual class", "The other class"]
 _HANDWRITING_LEGEND = """\
-Here the mark is real: a site is one form of scikit-learn's digits, in one handwriting.
+Here the site effect is real: a site is one person's sheet of scikit-learn's digits.
 In training, each site gives mostly one class, so the handwriting predicts the label.
 A quarter of the labels are flipped, so shape alone allows 75% on both sides."""
 
@@ -56,6 +66,7 @@ def demo(
     seed: int,
     verbose: bool,
 ) -> None:
+    """Print both tables, and save LEIR's model of 10CMNIST to the file `out`."""
     if out.is_dir():
         raise IsADirectoryError(f"{out} is a folder. Name a file to save the model in.")
     network = InvariantMLPClassifier(device=device, verbose=verbose, random_state=seed)
@@ -78,41 +89,43 @@ def _show_colour(
     quick: bool,
     seed: int,
 ) -> Pipeline:
-    """Print the table of a planted shortcut, and return the pipeline that erases it."""
-    n_rows = 2000 if quick else None
-    data = first_rows(make_cmnist(source, random_state=seed), n_rows)
-    ten = first_rows(make_10cmnist(source, random_state=seed), n_rows)
-    train = data.train
+    """Print the table of CMNIST, and return the last network's model of 10CMNIST."""
+    n_rows = _QUICK_ROWS if quick else None
+    cmnist = first_rows(make_cmnist(source, random_state=seed), n_rows)
+    ten_cmnist = first_rows(make_10cmnist(source, random_state=seed), n_rows)
+    train = cmnist.train
     network = clone(network).set_params(
-        hidden_layer_sizes=(64,), encoder_bias=False, max_epochs=20 if quick else 70
+        hidden_layer_sizes=(64,),
+        encoder_bias=False,
+        max_epochs=_QUICK_EPOCHS if quick else _CMNIST_EPOCHS,
     )
 
-    def transfer(encoder: BaseEstimator) -> Pipeline:
-        pipeline = make_transfer_pipeline(encoder, normalize=True)
-        return pipeline.fit(ten.train.X, ten.train.y)
-
     def new_task_score(model: BaseEstimator) -> str:
-        return f"{model.score(ten.test.X, ten.test.y):.1%}"
+        return f"{accuracy(model, ten_cmnist.test):.1%}"
 
     rows = []
     for name, params in _NETWORKS.items():
         model = clone(network).set_params(**params)
         model.fit(train.X, train.y, groups=train.groups)
-        pipeline = transfer(model)
+        pipeline = fit_unit_length_probe(model, ten_cmnist.train)
         rows.append(
             [
                 name,
-                f"{model.score(train.X, train.y):.1%}",
-                f"{model.score(data.test.X, data.test.y):.1%}",
-                f"{layer_eirs(model, train, 'transform'):.0f}",
-                f"{layer_eirs(model, train, 'decision_function'):.0f}",
+                f"{accuracy(model, train):.1%}",
+                f"{accuracy(model, cmnist.test):.1%}",
+                f"{summed_eirs(model.transform, train):.0f}",
+                f"{summed_eirs(model.decision_function, train):.0f}",
                 new_task_score(pipeline),
             ]
         )
+
+    # These two predict only the new task, so their other cells stay empty.
     eraser = ShortcutEraser(random_state=seed).fit(train.X, train.y, train.groups)
-    scratch = network.set_params(penalty=None).fit(ten.train.X, ten.train.y)
-    rows.append(["Eraser", "", "", "", "", new_task_score(transfer(eraser))])
-    rows.append(["From scratch", "", "", "", "", new_task_score(scratch)])
+    on_erased_pixels = fit_unit_length_probe(eraser, ten_cmnist.train)
+    rows.append(["Eraser", "", "", "", "", new_task_score(on_erased_pixels)])
+    from_scratch = network.set_params(penalty=None)
+    from_scratch.fit(ten_cmnist.train.X, ten_cmnist.train.y)
+    rows.append(["From scratch", "", "", "", "", new_task_score(from_scratch)])
     _print_table(rows, _COLOUR_HEADERS, _COLOUR_LEGEND)
     return pipeline
 
@@ -120,19 +133,21 @@ def _show_colour(
 def _show_handwriting(
     network: InvariantMLPClassifier, *, quick: bool, seed: int
 ) -> None:
-    """Print the table of a real site effect, averaged over draws of its few rows."""
-    draws = [make_confounded_digits(seed + i) for i in range(1 if quick else 5)]
-    network = clone(network).set_params(max_epochs=20 if quick else "auto")
+    """Print the accuracy on test rows of their site's usual class, and on the rest."""
+    n_seeds = 1 if quick else _HANDWRITING_SEEDS
+    datasets = [make_confounded_digits(seed + i) for i in range(n_seeds)]
+    network = clone(network).set_params(max_epochs=_QUICK_EPOCHS if quick else "auto")
     rows = []
-    for name, penalty in ("Plain network", None), ("Default LEIR", "leir"):
+    for name, penalty in [("Plain network", None), ("Default LEIR", "leir")]:
         network.set_params(penalty=penalty)
         scores = []
-        for data in draws:
+        for data in datasets:
             network.fit(data.train.X, data.train.y, groups=data.train.groups)
             is_right = network.predict(data.test.X) == data.test.y
             is_usual = data.test.is_usual
             scores.append([is_right[is_usual].mean(), is_right[~is_usual].mean()])
-        rows.append([name, *(f"{score:.1%}" for score in np.mean(scores, axis=0))])
+        on_usual, on_other = np.mean(scores, axis=0)
+        rows.append([name, f"{on_usual:.1%}", f"{on_other:.1%}"])
     _print_table(rows, _HANDWRITING_HEADERS, _HANDWRITING_LEGEND)
 
 

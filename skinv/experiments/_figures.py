@@ -1,24 +1,34 @@
-"""The paper's two figures."""
+"""The paper's two figures, which ``skinv reproduce`` draws beside its tables.
+
+Figure 1 shows how the expected labels of the two training environments move during
+training. Figure 2 shows sample images of CMNIST and 10CMNIST.
+"""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
+from .._core._types import Floats
 from ..inspection import ExpectedLabelsDisplay
-from ._protocol import Record
+from ._store import Record
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# The title of each panel of Figure 1, by the method and the role in its record.
 _PANELS = {
     ("irm", "high-eirs"): "IRM, highest feature EIRS",
     ("irm", "low-eirs"): "IRM, lowest feature EIRS",
     ("leir", "cmnist"): "LEIR",
 }
 # Vermilion and bluish green, which colour-blind readers can tell apart.
-_RED, _GREEN = "#D55E00", "#009E73"
+_RED = "#D55E00"
+_GREEN = "#009E73"
+# The groups of images that have a curve, in the records' order, with their colours.
 _STRATA = {"red 0-4": _RED, "red 5-9": _RED, "green 0-4": _GREEN, "green 5-9": _GREEN}
+_IMAGES_PER_DIGIT = 5
 
 
 def _new_figure(width: float, height: float) -> "Figure":
@@ -28,26 +38,34 @@ def _new_figure(width: float, height: float) -> "Figure":
 
 
 def plot_curves(records: dict[str, Record]) -> "Figure | None":
-    """Draw E_K by colour, digit class and environment over training."""
-    curves = {
-        title: curve
-        for (method, role), title in _PANELS.items()
-        for curve in records.get(method, {}).get("curves", [])
-        if curve["role"] == role
-    }
+    """Draw Figure 1, or return None if no record has a curve.
+
+    A row's expected label in an environment, E_K, is the mean label of that
+    environment's rows with similar features. Each band spans the two environments'
+    means of it, for the images of one colour and class.
+    """
+    curves = {}
+    for (method, role), title in _PANELS.items():
+        record = records.get(method, {})
+        for curve in record.get("curves", []):
+            if curve["role"] == role:
+                curves[title] = curve
     if not curves:
         return None
     figure = _new_figure(max(8, 3.5 * len(curves)), 4)
     axes = figure.subplots(1, len(curves), sharey=True, squeeze=False)[0]
     for ax, (title, curve) in zip(axes, curves.items(), strict=True):
-        ExpectedLabelsDisplay(
+        # (epochs, strata, environments)
+        expected = np.reshape(curve["expected_labels"], (-1, len(_STRATA), 2))
+        display = ExpectedLabelsDisplay(
             curve["epochs"],
-            np.reshape(curve["expected_labels"], (-1, len(_STRATA), 2)),
+            expected,
             list(_STRATA),
             warmup_epochs=curve["warmup_epochs"],
-        ).plot(ax, colors=list(_STRATA.values()))
+        )
+        display.plot(ax, colors=list(_STRATA.values()))
         ax.set(title=title, ylabel="", ylim=(0, 1))
-        ax.legend().remove()
+        ax.legend().remove()  # the panels share one, below them
     axes[0].set_ylabel("Mean expected label, $E_K$")
     figure.legend(
         *axes[0].get_legend_handles_labels(),
@@ -59,30 +77,34 @@ def plot_curves(records: dict[str, Record]) -> "Figure | None":
     return figure
 
 
-def plot_datasets(cmnist: Bunch, ten: Bunch) -> "Figure":
-    """Draw a few digits of every environment and part, in the order of their class."""
-    train, test = cmnist.train, cmnist.test
-    panels = {
-        "CMNIST environment 0": (train.X, train.digit, train.groups == 0),
-        "CMNIST environment 1": (train.X, train.digit, train.groups == 1),
-        "CMNIST test": (test.X, test.digit, True),
-        **{
-            f"10CMNIST {part}": (ten[part].X, ten[part].y, True)
-            for part in ("train", "validation", "test")
-        },
-    }
-    _, height, width = cmnist.image_shape
+def plot_datasets(cmnist: Bunch, ten_cmnist: Bunch) -> "Figure":
+    """Draw Figure 2: a few images of each digit, from every environment and split."""
+    panels = {}
+    train = cmnist.train
+    for environment in (0, 1):
+        rows = train.groups == environment
+        panels[f"CMNIST environment {environment}"] = (train.X[rows], train.digit[rows])
+    panels["CMNIST test"] = (cmnist.test.X, cmnist.test.digit)
+    for split in ("train", "validation", "test"):
+        panels[f"10CMNIST {split}"] = (ten_cmnist[split].X, ten_cmnist[split].y)
+
     figure = _new_figure(10, 3.8)
-    for ax, (title, (X, digits, mask)) in zip(
-        figure.subplots(2, 3).flat, panels.items(), strict=True
-    ):
-        grid = np.zeros((5, height, 10, width, 3))
-        for digit in range(10):
-            images = X[np.flatnonzero(mask & (digits == digit))[:5]]
-            grid[: len(images), :, digit] = np.moveaxis(
-                images.reshape(-1, 3, height, width), 1, -1
-            )
-        ax.imshow(grid.reshape(5 * height, 10 * width, 3), interpolation="nearest")
+    axes = figure.subplots(2, 3).flat
+    for ax, (title, (X, digits)) in zip(axes, panels.items(), strict=True):
+        ax.imshow(_image_grid(X, digits, cmnist.image_shape), interpolation="nearest")
         ax.set_title(title)
         ax.set_axis_off()
     return figure
+
+
+def _image_grid(
+    X: NDArray[np.floating], digits: NDArray[np.integer], shape: tuple[int, int, int]
+) -> Floats:
+    """Tile the first images of each digit into one RGB picture, a column per digit."""
+    n_channels, height, width = shape
+    grid = np.zeros((_IMAGES_PER_DIGIT, height, 10, width, n_channels))
+    for digit in range(10):
+        rows = np.flatnonzero(digits == digit)[:_IMAGES_PER_DIGIT]
+        images = X[rows].reshape(-1, *shape)
+        grid[: len(rows), :, digit] = np.moveaxis(images, 1, -1)  # channels last
+    return grid.reshape(_IMAGES_PER_DIGIT * height, 10 * width, n_channels)

@@ -1,7 +1,11 @@
-"""A real site effect that needs no download: handwriting, in scikit-learn's digits."""
+"""A real site effect that needs no download: handwriting, in scikit-learn's digits.
+
+Those digits were written by hand on paper forms. Each form is taken as a site, and the
+training rows are thinned so that a form's handwriting predicts the label. The demo
+shows how much a penalty helps against that confounding.
+"""
 
 import re
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,18 +17,23 @@ from .._core._types import Indices, Mask
 # The digits were copied from printed forms, and lie in that order. Each form counts
 # from 0 to 9 three times, with a few digits missing, and goes on with 0955650.
 _START_OF_FORM = re.compile(r"0?12345\d{20,24}0955650")
+# It gives about 300 test rows for each of the demo's two scores.
 _TEST_SHARE = 0.35
+# The share of the rows of a site's other class that stay in training. The site then
+# predicts about 90% of the training labels, much as colour does in CMNIST.
 _KEPT_SHARE = 0.1
-_FLIPPED_SHARE = 0.25  # as in CMNIST
+_FLIPPED_SHARE = 0.25  # the label noise of CMNIST
 
 
 def make_confounded_digits(seed: int) -> Bunch:
-    """Tell digits from 5 up from the rest, where the classes go with the handwriting.
+    """Make a binary task, whether a digit is 5 or more, with a confounded site.
 
-    Each form is a site. In training, half of the sites give mostly one class and
-    the rest the other. `is_usual` marks the test rows that follow that rule too.
+    Each site has a usual class, and gives mostly that class in training. The test rows
+    are not thinned. Returns ``train`` and ``test``, each with ``X``, ``y``, ``groups``
+    (the form) and ``is_usual``, which says whether a row has its site's usual class.
     """
     X, digits = load_digits(return_X_y=True)
+    X = X / 16  # the pixels run from 0 to 16
     forms = _number_forms(digits)
     rng = np.random.default_rng(seed)
     is_flipped = rng.random(len(X)) < _FLIPPED_SHARE
@@ -34,15 +43,14 @@ def make_confounded_digits(seed: int) -> Bunch:
     is_test = rng.random(len(y)) < _TEST_SHARE
     is_kept = is_usual | (rng.random(len(y)) < _KEPT_SHARE)
 
-    def part(rows: Mask) -> Bunch:
-        return Bunch(
-            X=X[rows] / 16, y=y[rows], groups=forms[rows], is_usual=is_usual[rows]
-        )
+    def split(rows: Mask) -> Bunch:
+        return Bunch(X=X[rows], y=y[rows], groups=forms[rows], is_usual=is_usual[rows])
 
-    return Bunch(train=part(is_kept & ~is_test), test=part(is_test))
+    return Bunch(train=split(is_kept & ~is_test), test=split(is_test))
 
 
-def _number_forms(digits: NDArray[Any]) -> Indices:
+def _number_forms(digits: NDArray[np.integer]) -> Indices:
+    """Return the number of the form that each digit was written on."""
     text = "".join(map(str, digits))
     starts = [match.start() for match in _START_OF_FORM.finditer(text)]
     return np.searchsorted(starts, np.arange(len(digits)), side="right") - 1

@@ -1,15 +1,23 @@
-"""One seed's data, and what is measured of a model trained on it."""
+"""Fit one network of the paper's experiments, and measure it.
+
+A network is trained on CMNIST. It is then measured there, by its accuracy and its EIRS,
+and on 10CMNIST, by the accuracy of a probe on its frozen features. `reproduce` does all
+this through a `Trial`, which caches every fit and score in the output folder.
+"""
 
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch
 
 from .._core._transfer import make_transfer_pipeline
@@ -18,171 +26,255 @@ from ..datasets import make_10cmnist, make_cmnist
 from ..exceptions import FeatureScaleWarning
 from ..inspection import ExpectedLabelsDisplay
 from ..metrics import eirs
-from ._store import CachedFit, digest, fit_key, remembered
+from ._store import CachedFit, Record, digest, fit_key, load_or_compute
 from ._tuned import Settings, make_estimator
 
 # One batch of the paper, over which its Table 1 sums.
-EIRS_ROWS = 10_000
+_EIRS_ROWS = 10_000
+# The probe's L2 weight, from the paper's appendix D.2.
 _PROBE_L2 = 1e-3
 
 
-def paper_probe(
-    epochs: int, seed: int | None, device: str = "auto"
-) -> InvariantMLPClassifier:
-    """Return the linear probe of appendix D.2, which has 100 epochs."""
-    return InvariantMLPClassifier(
-        None,
-        hidden_layer_sizes=(),
-        learning_rate=1e-3,
-        learning_rate_schedule="constant",
-        l2_weight=_PROBE_L2,
-        max_epochs=epochs,
-        batch_size=10_000,
-        device=device,
-        random_state=seed,
-    )
+class Dataset(Enum):
+    """What a network is trained on."""
+
+    CMNIST = auto()
+    GRAYSCALE = auto()  # CMNIST without colour, for the oracle
+    TEN_CMNIST = auto()  # for the baseline that learns the new task from scratch
 
 
-def converged_probe(n_rows: int) -> LogisticRegression:
-    """Return a probe that reaches the minimum of `paper_probe`'s loss."""
-    return LogisticRegression(C=1 / (2 * _PROBE_L2 * n_rows), max_iter=2000)
+class Probe(StrEnum):
+    """The linear models that learn 10CMNIST. A value starts the names of its scores."""
+
+    PAPER = "probe"  # the paper's, which stops before it converges
+    CONVERGED = "converged"  # the same, trained to convergence
+    UNIT_LENGTH = "unit"  # skinv's default, on features scaled to unit length
 
 
-def layer_eirs(model: InvariantMLPClassifier, train: Bunch, method: str) -> float:
-    """Sum EIRS over the first training rows, for "transform" or "decision_function"."""
-    X, y, groups = (train[name][:EIRS_ROWS] for name in ("X", "y", "groups"))
-    return eirs(getattr(model, method)(X), y, groups, reduction="sum")
+class Measure(StrEnum):
+    """What can be measured of a network. The values are stored, and must not change."""
+
+    CMNIST = "cmnist"  # the accuracy on the training and on the test environments
+    FEATURE_EIRS = "feature_eirs"
+    LOGIT_EIRS = "logit_eirs"
+    # A probe's accuracy on 10CMNIST's training rows, and on one other split.
+    PROBE_VALIDATION = "probe_validation"
+    PROBE_TEST = "probe_test"
+    CONVERGED_TEST = "converged_test"
+    UNIT_VALIDATION = "unit_validation"
+    UNIT_TEST = "unit_test"
+
+
+_PROBE_AND_SPLIT = {
+    Measure.PROBE_VALIDATION: (Probe.PAPER, "validation"),
+    Measure.PROBE_TEST: (Probe.PAPER, "test"),
+    Measure.CONVERGED_TEST: (Probe.CONVERGED, "test"),
+    Measure.UNIT_VALIDATION: (Probe.UNIT_LENGTH, "validation"),
+    Measure.UNIT_TEST: (Probe.UNIT_LENGTH, "test"),
+}
+
+
+def accuracy(model: BaseEstimator, split: Bunch) -> float:
+    return float(model.score(split.X, split.y))
+
+
+def summed_eirs(layer: Callable[[NDArray[Any]], NDArray[Any]], train: Bunch) -> float:
+    """Return a layer's EIRS, summed over the first training rows as in the paper.
+
+    `layer` is a network's `transform` or its `decision_function`.
+    """
+    rows = slice(_EIRS_ROWS)
+    values = layer(train.X[rows])
+    return eirs(values, train.y[rows], train.groups[rows], reduction="sum")
+
+
+def fit_unit_length_probe(encoder: BaseEstimator, train: Bunch) -> Pipeline:
+    """Fit skinv's default probe on a fitted encoder's features, at unit length."""
+    return make_transfer_pipeline(encoder, normalize=True).fit(train.X, train.y)
 
 
 def first_rows(data: Bunch, n_rows: int | None) -> Bunch:
-    """Cut every part of a data set to at most that many rows."""
-    for part in data.values():
-        if isinstance(part, Bunch):
-            part.update({name: values[:n_rows] for name, values in part.items()})
+    """Cut every split of a data set to at most that many rows, in place."""
+    for split in data.values():
+        if isinstance(split, Bunch):
+            split.update({name: values[:n_rows] for name, values in split.items()})
     return data
 
 
-class _Data:
+@dataclass(frozen=True)
+class _SeedData:
     """The data sets of one seed, each made when first needed."""
 
-    def __init__(self, source: str, seed: int, max_rows: int | None):
-        self._source, self._seed, self._max_rows = source, seed, max_rows
-
-    def _make(self, make: Callable[..., Bunch], **options: bool) -> Bunch:
-        return first_rows(
-            make(self._source, random_state=self._seed, **options), self._max_rows
-        )
+    source: str
+    seed: int
+    max_rows: int | None
 
     @cached_property
     def cmnist(self) -> Bunch:
-        return self._make(make_cmnist)
+        data = make_cmnist(self.source, random_state=self.seed)
+        return first_rows(data, self.max_rows)
 
     @cached_property
     def grayscale(self) -> Bunch:
-        return self._make(make_cmnist, grayscale=True)
+        data = make_cmnist(self.source, grayscale=True, random_state=self.seed)
+        return first_rows(data, self.max_rows)
 
     @cached_property
-    def ten(self) -> Bunch:
-        return self._make(make_10cmnist)
+    def ten_cmnist(self) -> Bunch:
+        data = make_10cmnist(self.source, random_state=self.seed)
+        return first_rows(data, self.max_rows)
 
     @cached_property
-    def ten_key(self) -> str:
-        parts = self.ten.train, self.ten.validation, self.ten.test
-        return digest(*(part[name] for part in parts for name in "Xy"))
+    def key(self) -> str:
+        """A hash of 10CMNIST, which changes with the source, the seed and the rows."""
+        arrays = []
+        for name in ("train", "validation", "test"):
+            split = self.ten_cmnist[name]
+            arrays += [split.X, split.y]
+        return digest(*arrays)
 
 
-load_data = lru_cache(maxsize=2)(_Data)
+# Each process keeps two seeds' data. From MNIST, one seed takes up to 450 MB.
+load_data = lru_cache(maxsize=2)(_SeedData)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """All about a run but the estimator's settings. Small enough to send to workers."""
+    """All that determines a fit and its scores, apart from the network's settings.
 
-    folder: Path
-    source: str
-    seed: int
-    max_rows: int | None
+    It holds no data, and so is cheap to send to a worker, which makes the data itself.
+    """
+
+    folder: Path  # the output folder
+    source: str  # the digits, as `make_cmnist` takes them
+    seed: int  # of both the data and the network
+    max_rows: int | None  # in each split
     probe_epochs: int
     device: str
-    dataset: str = "cmnist"  # or "grayscale", or "ten" for training from scratch
+    dataset: Dataset = Dataset.CMNIST
 
     @property
-    def data(self) -> _Data:
+    def data(self) -> _SeedData:
         return load_data(self.source, self.seed, self.max_rows)
 
     @property
     def training_data(self) -> Bunch:
-        return getattr(self.data, self.dataset)
+        """All splits of the data set that the network is trained on."""
+        if self.dataset is Dataset.GRAYSCALE:
+            return self.data.grayscale
+        if self.dataset is Dataset.TEN_CMNIST:
+            return self.data.ten_cmnist
+        return self.data.cmnist
+
+    def training_rows(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """Return the training rows' X, y and groups."""
+        train = self.training_data.train
+        if self.dataset is Dataset.TEN_CMNIST:  # it has no environments
+            return train.X, train.y, np.zeros_like(train.y)
+        return train.X, train.y, train.groups
 
     def estimator(self, settings: Settings) -> InvariantMLPClassifier:
+        """Return an unfitted network with these settings, on this seed and device."""
         return make_estimator(
             {**settings, "random_state": self.seed, "device": self.device}
         )
 
-    def rows(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """Return the training rows' X, y and groups."""
-        train = self.training_data.train
-        return train.X, train.y, train.get("groups", np.zeros_like(train.y))
-
-    def run(self, settings: Settings, measures: Iterable[str]) -> dict[str, float]:
-        fit = CachedFit(self.estimator(settings), self.folder).fit(*self.rows())
+    def run(self, settings: Settings, measures: Iterable[Measure]) -> dict[str, float]:
+        """Fit a network with these settings, and return its scores by name."""
+        fit = CachedFit(self.estimator(settings), self.folder)
+        fit.fit(*self.training_rows())
         return self.measure(measures, fit)
 
     def measure(
-        self, measures: Iterable[str], fit: CachedFit, *fold: object
+        self, measures: Iterable[Measure], fit: CachedFit, *held_out: object
     ) -> dict[str, float]:
-        """Take the named measures; with those bound, this is a scorer."""
-        values = {}
-        for name in measures:
-            key = digest(fit.key_, name, self.probe_epochs, self.data.ten_key)
-            compute = partial(self._compute, name, fit.estimator_)
-            values.update(remembered(self.folder, key, compute))
-        return values
+        """Return a fitted network's scores by name.
 
-    def _compute(self, name: str, model: InvariantMLPClassifier) -> dict[str, float]:
-        """Take one measure: "cmnist", "<layer>_eirs", or "<probe>_<10CMNIST part>"."""
+        With `measures` bound, this is a scorer for a search. It ignores the rows that
+        the search has `held_out`, since each measure has rows of its own.
+        """
+        scores = {}
+        for measure in measures:
+            key = digest(fit.key_, measure.value, self.probe_epochs, self.data.key)
+            compute = partial(self._compute_scores, measure, fit.estimator_)
+            scores.update(load_or_compute(self.folder, key, compute))
+        return scores
+
+    def _compute_scores(
+        self, measure: Measure, network: InvariantMLPClassifier
+    ) -> dict[str, float]:
         data = self.training_data
-        if name == "cmnist":
+        if measure is Measure.CMNIST:
             return {
-                f"cmnist_{part}": float(model.score(data[part].X, data[part].y))
-                for part in ("train", "test")
+                "cmnist_train": accuracy(network, data.train),
+                "cmnist_test": accuracy(network, data.test),
             }
-        kind, part = name.split("_")
-        if part == "eirs":
-            method = "transform" if kind == "feature" else "decision_function"
-            return {name: layer_eirs(model, data.train, method)}
+        if measure is Measure.FEATURE_EIRS:
+            return {measure.value: summed_eirs(network.transform, data.train)}
+        if measure is Measure.LOGIT_EIRS:
+            return {measure.value: summed_eirs(network.decision_function, data.train)}
 
-        ten = self.data.ten
-        if kind == "unit":
-            model = make_transfer_pipeline(model, normalize=True).fit(
-                ten.train.X, ten.train.y
-            )
-        elif kind == "converged":
-            probe = converged_probe(len(ten.train.y))
-            model = make_transfer_pipeline(model, probe).fit(ten.train.X, ten.train.y)
-        elif self.dataset != "ten":
-            probe = paper_probe(self.probe_epochs, self.seed, self.device)
-            model = make_transfer_pipeline(model, probe)
-            with warnings.catch_warnings():  # the protocol takes the features unscaled
-                warnings.simplefilter("ignore", FeatureScaleWarning)
-                model.fit(ten.train.X, ten.train.y)
+        probe, split = _PROBE_AND_SPLIT[measure]
+        model = self._fit_probe(probe, network)
         return {
-            f"{kind}_{each}": float(model.score(ten[each].X, ten[each].y))
-            for each in ("train", part)
+            f"{probe}_train": accuracy(model, self.data.ten_cmnist.train),
+            f"{probe}_{split}": accuracy(model, self.data.ten_cmnist[split]),
         }
 
-    def curve(self, settings: Settings) -> dict[str, Any]:
-        """Follow E_K through training, by colour, digit class and environment."""
-        estimator = self.estimator(settings)
-        key = digest(fit_key(estimator, *self.rows()), "curve")
-        return remembered(self.folder, key, partial(self._follow, estimator))
+    def _fit_probe(
+        self, probe: Probe, network: InvariantMLPClassifier
+    ) -> BaseEstimator:
+        """Return a model of 10CMNIST, trained on the network's frozen features."""
+        train = self.data.ten_cmnist.train
+        if probe is Probe.UNIT_LENGTH:
+            return fit_unit_length_probe(network, train)
+        if probe is Probe.CONVERGED:
+            # This C gives scikit-learn's loss the same minimum as the paper's probe's.
+            C = 1 / (2 * _PROBE_L2 * len(train.y))
+            head = LogisticRegression(C=C, max_iter=2000)
+            return make_transfer_pipeline(network, head).fit(train.X, train.y)
+        if self.dataset is Dataset.TEN_CMNIST:
+            return network  # it has learnt 10CMNIST itself, and needs no probe
+        pipeline = make_transfer_pipeline(network, self._paper_probe())
+        with warnings.catch_warnings():  # the paper takes the features unscaled
+            warnings.simplefilter("ignore", FeatureScaleWarning)
+            return pipeline.fit(train.X, train.y)
 
-    def _follow(self, estimator: InvariantMLPClassifier) -> dict[str, Any]:
+    def _paper_probe(self) -> InvariantMLPClassifier:
+        """Return the unfitted linear probe of the paper's appendix D.2."""
+        return InvariantMLPClassifier(
+            None,
+            hidden_layer_sizes=(),
+            learning_rate=1e-3,
+            learning_rate_schedule="constant",
+            l2_weight=_PROBE_L2,
+            max_epochs=self.probe_epochs,
+            batch_size=10_000,  # the paper gives none, so it is that of its networks
+            device=self.device,
+            random_state=self.seed,
+        )
+
+    def curve(self, settings: Settings) -> Record:
+        """Train a network, and record its mean expected labels on the way.
+
+        A row's expected label in an environment is the mean label of that environment's
+        rows with similar features. The curves are the paper's Figure 1.
+        """
+        estimator = self.estimator(settings)
+        key = digest(fit_key(estimator, *self.training_rows()), "curve")
+        compute = partial(self._compute_curve, estimator)
+        return load_or_compute(self.folder, key, compute)
+
+    def _compute_curve(self, estimator: InvariantMLPClassifier) -> Record:
         train = self.training_data.train
-        strata = 2 * train.color + (train.digit >= 5)
-        display = ExpectedLabelsDisplay._follow(estimator, *self.rows(), strata)
+        # The strata 0 to 3 are red 0-4, red 5-9, green 0-4 and green 5-9.
+        strata = 2 * train.color + (train.digit >= 5).astype(int)
+        display = ExpectedLabelsDisplay._follow(
+            estimator, *self.training_rows(), strata
+        )
         return {
             "epochs": display.epochs.tolist(),
             "warmup_epochs": display.warmup_epochs,
+            # One list for each epoch, of four strata by two environments.
             "expected_labels": display.expected.round(4).reshape(-1, 8).tolist(),
         }

@@ -1,4 +1,10 @@
-"""The budgets and search ranges of ``skinv reproduce``."""
+"""The methods of ``skinv reproduce``, and its presets: budgets and search ranges.
+
+A *method* is a penalty, or one of four others. "scratch" learns 10CMNIST without
+transfer, and "leir-transfer" is LEIR tuned for transfer. "balanced" and "eraser" are
+`ShortcutBalancedClassifier` and `ShortcutEraser`. docs/reproduce.md says where the
+ranges come from.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +17,7 @@ from ..penalties._registry import PENALTIES, resolve_penalty
 from ._tuned import Settings
 
 PAPER_PENALTIES = ("leir", "irm", "erm", "mmd-rep", "mmd-logit", "clove")
+# The methods that have no search.
 UNTUNED = ("balanced", "eraser")
 PAPER_METHODS = (*PAPER_PENALTIES, "scratch")
 METHODS = (
@@ -19,61 +26,74 @@ METHODS = (
     *(name for name in PENALTIES if name not in PAPER_PENALTIES),
     *UNTUNED,
 )
-_GAUSSIAN_KERNELS = ("leir", "mmd-rep", "mmd-logit")
-# The usual ranges reach down to what real tables want, which is wasted on colour.
-_STRONG = {
-    method: {"penalty_weight": loguniform(1e2, 1e4 if method == "leir" else 1e6)}
-    for method in ("leir", "irm", "ib-irm", "vrex")
+_GAUSSIAN_KERNEL_PENALTIES = ("leir", "mmd-rep", "mmd-logit")
+# These replace the ranges of `search_space`, whose low ends suit real tables but are
+# too weak against CMNIST's colour.
+_CMNIST_RANGES = {
+    "leir": {"penalty_weight": loguniform(1e2, 1e4)},
+    "irm": {"penalty_weight": loguniform(1e2, 1e6)},
+    "ib-irm": {"penalty_weight": loguniform(1e2, 1e6)},
+    "vrex": {"penalty_weight": loguniform(1e2, 1e6)},
 }
 
 
 def _penalty_of(method: str) -> str | None:
-    return {"scratch": None, "leir-transfer": "leir"}.get(method, method)
+    if method == "scratch":
+        return None
+    if method == "leir-transfer":
+        return "leir"
+    return method
 
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    name: str
-    source: str
+    """How much a reproduction searches and trains, and on which data."""
+
+    source: str  # the digits, as `make_cmnist` takes them
     methods: tuple[str, ...]
-    n_draws: int
+    n_draws: int  # the random settings that each method's search tries
     n_epochs: int
-    n_seeds: int
-    n_headline_seeds: int  # for LEIR and IRM
-    batch_size: int = 10_000
-    probe_epochs: int = 100
-    max_rows: int | None = None
-    follows_paper: bool = False
+    n_seeds: int  # the seeds on which the selected settings are trained again
+    n_headline_seeds: int  # the same for LEIR and IRM, the paper's main comparison
+    batch_size: int = 10_000  # the paper's
+    probe_epochs: int = 100  # the paper's
+    max_rows: int | None = None  # in each split
+    follows_paper: bool = False  # whether to train as the paper's appendix D says
 
     def settings(self, method: str) -> Settings:
-        """Return what all draws of a method share."""
+        """Return the settings that all draws of a method share."""
         settings: Settings = {
             "penalty": _penalty_of(method),
             "max_epochs": self.n_epochs,
             "batch_size": self.batch_size,
         }
-        if method == "leir-transfer":  # strong L2 takes longer to clean the weights
-            return {**settings, "encoder_bias": False, "max_epochs": 2 * self.n_epochs}
-        if not self.follows_paper:
-            return {**settings, "encoder_bias": False}
-        settings["learning_rate_schedule"] = "constant"
-        if method in _GAUSSIAN_KERNELS:
-            settings["penalty__n_queries"] = None
-        if method == "leir":
-            settings["penalty__gram_weight"] = 0.01
+        if method == "leir-transfer":
+            settings["encoder_bias"] = False
+            # Its strong L2 term needs longer to shrink the weights that read colour.
+            settings["max_epochs"] = 2 * self.n_epochs
+        elif self.follows_paper:
+            settings["learning_rate_schedule"] = "constant"
+            if method in _GAUSSIAN_KERNEL_PENALTIES:
+                settings["penalty__n_queries"] = None  # exact, not sampled
+            if method == "leir":
+                settings["penalty__gram_weight"] = 0.01
+        else:
+            settings["encoder_bias"] = False
         return settings
 
     def space(self, method: str) -> dict[str, Any]:
+        """Return the distributions or lists from which the other settings are drawn."""
         if method == "leir-transfer":
             return _transfer_space()
         if self.follows_paper:
             return _paper_space(method)
-        return search_space(_penalty_of(method)) | _STRONG.get(method, {})
+        return search_space(_penalty_of(method)) | _CMNIST_RANGES.get(method, {})
 
 
 def _paper_space(method: str) -> dict[str, Any]:
     """Return the ranges published with IRM, since the paper gives none."""
     space = {
+        # One hidden layer, whose width is log-uniform from 64 to 512.
         "hidden_layer_sizes": [(int(2**x),) for x in np.linspace(6, 9, 301)],
         "l2_weight": loguniform(1e-5, 1e-2),
         "learning_rate": loguniform(10**-3.5, 10**-2.5),
@@ -82,15 +102,19 @@ def _paper_space(method: str) -> dict[str, Any]:
         return space
     space["warmup_epochs"] = randint(50, 251)
     if method not in PAPER_PENALTIES:
-        return space | resolve_penalty(method).search_space() | _STRONG.get(method, {})
+        own_ranges = resolve_penalty(method).search_space()
+        return space | own_ranges | _CMNIST_RANGES.get(method, {})
     space["penalty_weight"] = loguniform(1e2, 1e6)
-    if method in _GAUSSIAN_KERNELS:
+    if method in _GAUSSIAN_KERNEL_PENALTIES:
         space["penalty__gamma"] = loguniform(1e-2, 1e1)
     return space
 
 
 def _transfer_space() -> dict[str, Any]:
-    """Return LEIR's ranges where features transfer, at some cost on CMNIST."""
+    """Return the ranges in which LEIR's features transfer best, from pilot runs.
+
+    They cost some accuracy on CMNIST itself.
+    """
     return {
         "hidden_layer_sizes": [(96,), (128,)],
         "l2_weight": loguniform(6e-3, 2e-2),
@@ -103,38 +127,35 @@ def _transfer_space() -> dict[str, Any]:
 
 
 PRESETS = {
-    preset.name: preset
-    for preset in (
-        Preset(
-            name="quick",
-            source="digits",
-            methods=(*PAPER_METHODS, "leir-transfer", *UNTUNED),
-            n_draws=2,
-            n_epochs=20,
-            n_seeds=2,
-            n_headline_seeds=2,
-            batch_size=1000,
-            probe_epochs=50,
-            max_rows=2000,
-        ),
-        Preset(
-            name="cpu",
-            source="mnist",
-            methods=METHODS,
-            n_draws=16,
-            n_epochs=70,
-            n_seeds=5,
-            n_headline_seeds=10,
-        ),
-        Preset(
-            name="paper",
-            source="mnist",
-            methods=PAPER_METHODS,
-            n_draws=50,
-            n_epochs=301,
-            n_seeds=10,
-            n_headline_seeds=10,
-            follows_paper=True,
-        ),
-    )
+    # It only shows that the command runs, in about a minute.
+    "quick": Preset(
+        source="digits",
+        methods=(*PAPER_METHODS, "leir-transfer", *UNTUNED),
+        n_draws=2,
+        n_epochs=20,
+        n_seeds=2,
+        n_headline_seeds=2,
+        batch_size=1000,
+        probe_epochs=50,
+        max_rows=2000,
+    ),
+    # It takes about an hour and a half on two cores.
+    "cpu": Preset(
+        source="mnist",
+        methods=METHODS,
+        n_draws=16,
+        n_epochs=70,
+        n_seeds=5,
+        n_headline_seeds=10,
+    ),
+    # The budget of the paper's appendix D, which needs a GPU.
+    "paper": Preset(
+        source="mnist",
+        methods=PAPER_METHODS,
+        n_draws=50,
+        n_epochs=301,
+        n_seeds=10,
+        n_headline_seeds=10,
+        follows_paper=True,
+    ),
 }

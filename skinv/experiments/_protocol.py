@@ -1,151 +1,236 @@
-"""What is searched, selected and rerun for one method."""
+"""The paper's protocol of model selection, which `reproduce` runs for each method.
+
+1. `search` fits random settings, the *draws*, on seed 0, and measures each.
+2. `selected_settings` picks a draw for each of the method's *roles*. A role is one way
+   in which the method appears in the tables, with its own rule of selection.
+3. `rerun` trains each role's settings on new seeds. The tables report these *runs*.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import partial
-from typing import Any
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from ..model_selection import EnvironmentSearchCV, HoldOutEnvironment
 from ..model_selection._scheduling import run_tasks
-from ._measure import Trial
+from ._measure import Dataset, Measure, Trial
 from ._presets import PAPER_PENALTIES, UNTUNED, Preset
-from ._store import CachedFit
+from ._store import CachedFit, Record
 from ._tuned import Settings
 
-Record = dict[str, Any]
-
 SELECTION_SEED = 0
+# The environment of the rows that the search holds out. Training has 0 and 1.
 _HELD_OUT = 2
-# An IRM draw counts as accurate within this distance of the best one.
+# A draw counts as accurate within this distance of the best one. The paper gives no
+# rule. A wider margin would admit draws that owe their EIRS to predicting badly.
 _ACCURATE_WITHIN = 0.05
-_EIRS = ("feature_eirs", "logit_eirs")
-_TRANSFER = ("probe_test", "unit_test")
+
+
+class Rule(Enum):
+    """How a draw is selected."""
+
+    CMNIST = auto()  # by the lower of its training and test accuracies on CMNIST
+    HIGH_EIRS = auto()  # among the accurate draws, by the highest EIRS of the features
+    LOW_EIRS = auto()  # likewise, by the lowest
+    PROBE_VALIDATION = auto()  # by the paper's probe, on 10CMNIST's validation colours
+    UNIT_VALIDATION = auto()  # likewise, by the probe on features of unit length
+
+
+# What the search must measure of every draw, so that a rule can be applied.
+_MEASURES_FOR_RULE = {
+    Rule.CMNIST: {Measure.CMNIST},
+    Rule.HIGH_EIRS: {Measure.CMNIST, Measure.FEATURE_EIRS},
+    Rule.LOW_EIRS: {Measure.CMNIST, Measure.FEATURE_EIRS},
+    Rule.PROBE_VALIDATION: {Measure.PROBE_VALIDATION},
+    Rule.UNIT_VALIDATION: {Measure.UNIT_VALIDATION},
+}
 
 
 @dataclass(frozen=True)
 class Role:
-    """A row of the tables: how its settings are chosen, and what is measured."""
+    """How the settings behind a row of the tables are chosen, and what is measured."""
 
-    rule: str
-    measures: tuple[str, ...]
-    is_headline: bool = False
-    dataset: str = "cmnist"
-    without_penalty: bool = False
-    has_curve: bool = False
+    rule: Rule
+    measures: tuple[Measure, ...]  # taken of each run
+    is_headline: bool = False  # whether it gets the preset's larger number of seeds
+    dataset: Dataset = Dataset.CMNIST
+    without_penalty: bool = False  # whether the selected settings are rerun as ERM
+    has_curve: bool = False  # whether Figure 1 shows its training
 
     def n_seeds(self, preset: Preset) -> int:
         return preset.n_headline_seeds if self.is_headline else preset.n_seeds
 
 
 def roles_of(method: str) -> dict[str, Role]:
+    """Return a method's roles, by the names that they have in its record."""
+    transfer = (Measure.CMNIST, Measure.PROBE_TEST, Measure.UNIT_TEST)
+    tables_2_and_3 = (*transfer, Measure.CONVERGED_TEST)
+    eirs = (Measure.FEATURE_EIRS, Measure.LOGIT_EIRS)
+    table_1 = (Measure.CMNIST, *eirs)
+
     if method == "scratch":
-        return {"validation": Role("probe_validation", ("probe_test",), dataset="ten")}
+        role = Role(
+            Rule.PROBE_VALIDATION, (Measure.PROBE_TEST,), dataset=Dataset.TEN_CMNIST
+        )
+        return {"validation": role}
     if method == "leir-transfer":
-        return {"validation": Role("unit_validation", ("cmnist", *_TRANSFER), True)}
-    if method not in PAPER_PENALTIES:
-        return {"cmnist": Role("cmnist", ("cmnist",))}
-    is_headline = method in ("leir", "irm")
-    measures: tuple[str, ...] = ("cmnist", *_TRANSFER, "converged_test")
-    roles = {
-        "cmnist": Role("cmnist", measures, is_headline),
-        "validation": Role("probe_validation", measures, is_headline),
-    }
+        return {"validation": Role(Rule.UNIT_VALIDATION, transfer, is_headline=True)}
     if method == "leir":
-        roles["cmnist"] = Role("cmnist", (*measures, *_EIRS), True, has_curve=True)
+        return {
+            "cmnist": Role(
+                Rule.CMNIST, (*tables_2_and_3, *eirs), is_headline=True, has_curve=True
+            ),
+            "validation": Role(Rule.PROBE_VALIDATION, tables_2_and_3, is_headline=True),
+        }
     if method == "irm":
-        measures = ("cmnist", *_EIRS)
-        roles |= {
-            "high-eirs": Role("high-eirs", measures, True, has_curve=True),
-            "low-eirs": Role("low-eirs", measures, True, has_curve=True),
-            "erm": Role("cmnist", measures, without_penalty=True),
+        return {
+            "cmnist": Role(Rule.CMNIST, tables_2_and_3, is_headline=True),
+            "validation": Role(Rule.PROBE_VALIDATION, tables_2_and_3, is_headline=True),
+            "high-eirs": Role(
+                Rule.HIGH_EIRS, table_1, is_headline=True, has_curve=True
+            ),
+            "low-eirs": Role(Rule.LOW_EIRS, table_1, is_headline=True, has_curve=True),
+            # Table 1's two baselines borrow IRM's settings. The oracle sees no colour.
+            "erm": Role(Rule.CMNIST, table_1, without_penalty=True),
             "oracle": Role(
-                "cmnist",
-                (*measures, "unit_test"),
-                dataset="grayscale",
+                Rule.CMNIST,
+                (*table_1, Measure.UNIT_TEST),
+                dataset=Dataset.GRAYSCALE,
                 without_penalty=True,
             ),
         }
-    return roles
+    if method in PAPER_PENALTIES:
+        return {
+            "cmnist": Role(Rule.CMNIST, tables_2_and_3),
+            "validation": Role(Rule.PROBE_VALIDATION, tables_2_and_3),
+        }
+    return {"cmnist": Role(Rule.CMNIST, (Measure.CMNIST,))}
+
+
+def rerun_seeds(n_seeds: int) -> range:
+    """Return the seeds of the reported runs, none of which selection has seen."""
+    return range(SELECTION_SEED + 1, SELECTION_SEED + 1 + n_seeds)
 
 
 def count_fits(method: str, preset: Preset) -> int:
+    """Return the number of steps that a method adds to the progress bar."""
     if method in UNTUNED:
         return preset.n_seeds
-    roles = roles_of(method).values()
-    return preset.n_draws + sum(r.n_seeds(preset) + r.has_curve for r in roles)
-
-
-def select(draws: list[Record], rule: str) -> Settings:
-    """Return the settings of the draw that the rule prefers."""
-    draws = [draw for draw in draws if not draw.get("diverged")]
-
-    def accuracy(draw: Record) -> float:
-        return min(draw["cmnist_train"], draw["cmnist_test"])
-
-    if rule == "cmnist":
-        return max(draws, key=accuracy)["settings"]
-    if rule in ("high-eirs", "low-eirs"):
-        bar = max(map(accuracy, draws)) - _ACCURATE_WITHIN
-        draws = [draw for draw in draws if accuracy(draw) >= bar]
-        pick = max if rule == "high-eirs" else min
-        return pick(draws, key=lambda draw: draw["feature_eirs"])["settings"]
-    return max(draws, key=lambda draw: draw[rule])["settings"]
+    return preset.n_draws + len(_plan_reruns(method, preset))
 
 
 def search(
     method: str, preset: Preset, trial: Trial, n_jobs: int | None, verbose: bool
 ) -> list[Record]:
-    """Fit and measure the random draws. None of them sees 10CMNIST's test set."""
-    roles = roles_of(method).values()
-    needs = {"high-eirs": "feature_eirs", "low-eirs": "feature_eirs"}
-    measures = sorted({needs.get(role.rule, role.rule) for role in roles})
-    trial = replace(trial, dataset=next(iter(roles)).dataset)
-    held_out = trial.training_data["validation" if trial.dataset == "ten" else "test"]
-    extra_rows = held_out.X, held_out.y, np.full(len(held_out.y), _HELD_OUT)
-    X, y, groups = map(np.concatenate, zip(trial.rows(), extra_rows, strict=True))
+    """Fit and measure the random draws. None of them sees 10CMNIST's test set.
 
-    settings = preset.settings(method)
-    results = (
-        EnvironmentSearchCV(
-            CachedFit(trial.estimator(settings), trial.folder),
-            {
-                f"estimator__{name}": values
-                for name, values in preset.space(method).items()
-            },
-            scoring=partial(trial.measure, measures),
-            n_iter=preset.n_draws,
-            cv=HoldOutEnvironment(_HELD_OUT),
-            refit=False,
-            n_jobs=n_jobs,
-            verbose=verbose,
-            random_state=SELECTION_SEED,
-        )
-        .fit(X, y, groups=groups)
-        .cv_results_
+    Each draw has its "settings", and either its scores or "diverged".
+    """
+    measures: set[Measure] = set()
+    for role in roles_of(method).values():
+        measures |= _MEASURES_FOR_RULE[role.rule]
+
+    # A search needs rows to hold out, although the measures bring their own.
+    if method == "scratch":
+        trial = replace(trial, dataset=Dataset.TEN_CMNIST)
+        held_out = trial.training_data.validation
+    else:
+        held_out = trial.training_data.test
+    X, y, groups = trial.training_rows()
+    X = np.concatenate([X, held_out.X])
+    y = np.concatenate([y, held_out.y])
+    groups = np.concatenate([groups, np.full(len(held_out.y), _HELD_OUT)])
+
+    shared = preset.settings(method)
+    space = preset.space(method)
+    random_search = EnvironmentSearchCV(
+        CachedFit(trial.estimator(shared), trial.folder),
+        {f"estimator__{name}": values for name, values in space.items()},
+        scoring=partial(trial.measure, sorted(measures)),
+        n_iter=preset.n_draws,
+        cv=HoldOutEnvironment(_HELD_OUT),
+        refit=False,
+        n_jobs=n_jobs,
+        verbose=verbose,
+        random_state=SELECTION_SEED,
     )
+    results = random_search.fit(X, y, groups=groups).cv_results_
 
     draws = []
     for i, params in enumerate(results["params"]):
-        drawn = {k.removeprefix("estimator__"): v for k, v in params.items()}
+        settings = dict(shared)
+        for name, value in params.items():
+            settings[name.removeprefix("estimator__")] = value
         scores = {
             name.removeprefix("mean_test_"): float(values[i])
             for name, values in results.items()
             if name.startswith("mean_test_")
         }
-        outcome = {"diverged": True} if np.isnan(sum(scores.values())) else scores
-        draws.append({"settings": settings | drawn, **outcome})
+        if np.isnan(list(scores.values())).any():
+            draws.append({"settings": settings, "diverged": True})
+        else:
+            draws.append({"settings": settings, **scores})
     return draws
 
 
+def _lower_accuracy(draw: Record) -> float:
+    # Test accuracy alone would reward a model that uses the colour in reverse.
+    return min(draw["cmnist_train"], draw["cmnist_test"])
+
+
+def _accurate_draws(draws: list[Record]) -> list[Record]:
+    threshold = max(map(_lower_accuracy, draws)) - _ACCURATE_WITHIN
+    return [draw for draw in draws if _lower_accuracy(draw) >= threshold]
+
+
+def select(draws: list[Record], rule: Rule) -> Settings:
+    """Return the settings of the draw that the rule prefers."""
+    draws = [draw for draw in draws if not draw.get("diverged")]
+    if rule is Rule.CMNIST:
+        best = max(draws, key=_lower_accuracy)
+    elif rule is Rule.HIGH_EIRS:
+        best = max(_accurate_draws(draws), key=itemgetter("feature_eirs"))
+    elif rule is Rule.LOW_EIRS:
+        best = min(_accurate_draws(draws), key=itemgetter("feature_eirs"))
+    elif rule is Rule.PROBE_VALIDATION:
+        best = max(draws, key=itemgetter("probe_validation"))
+    else:
+        best = max(draws, key=itemgetter("unit_validation"))
+    return best["settings"]
+
+
 def selected_settings(method: str, draws: list[Record]) -> dict[str, Settings]:
-    chosen = {}
+    """Return the settings for each of the method's roles."""
+    selected = {}
     for name, role in roles_of(method).items():
-        chosen[name] = select(draws, role.rule)
+        settings = select(draws, role.rule)
         if role.without_penalty:
-            chosen[name] = {**chosen[name], "penalty": "erm"}
-    return chosen
+            settings = {**settings, "penalty": "erm"}
+        selected[name] = settings
+    return selected
+
+
+class _Rerun(NamedTuple):
+    """One fit of a role's selected settings."""
+
+    seed: int
+    role_name: str
+    is_curve: bool  # whether it records a curve for Figure 1, in place of scores
+
+
+def _plan_reruns(method: str, preset: Preset) -> list[_Rerun]:
+    curves = []
+    runs = []
+    for name, role in roles_of(method).items():
+        seeds = rerun_seeds(role.n_seeds(preset))
+        if role.has_curve:
+            curves.append(_Rerun(seeds[0], name, is_curve=True))
+        runs += [_Rerun(seed, name, is_curve=False) for seed in seeds]
+    return curves + sorted(runs)  # seed by seed, so that a worker can reuse its data
 
 
 def rerun(
@@ -154,22 +239,14 @@ def rerun(
     preset: Preset,
     trial: Trial,
     n_jobs: int | None,
-) -> Iterator[Record]:
-    """Yield a record for each role on each fresh seed, and the roles' curves."""
-    roles = roles_of(method)
-    # Seed by seed, so that a worker can reuse its data.
-    seeds = sorted(
-        (seed, name)
-        for name, role in roles.items()
-        for seed in range(SELECTION_SEED + 1, SELECTION_SEED + 1 + role.n_seeds(preset))
-    )
-    tasks = [
-        (SELECTION_SEED + 1, name, True)
-        for name, role in roles.items()
-        if role.has_curve
-    ]
-    tasks += [(seed, name, False) for seed, name in seeds]
-    function = partial(_rerun_once, trial, roles, selected)
+) -> Iterator[tuple[bool, Record]]:
+    """Train the selected settings on new seeds, and yield each result as it comes.
+
+    A result is whether it is a curve or a run, and its record.
+    """
+    function = partial(_rerun_once, trial, roles_of(method), selected)
+    tasks = _plan_reruns(method, preset)
+    # Here a fit that diverges is an error, since leaving it out would bias the tables.
     return run_tasks(function, tasks, n_jobs=n_jobs, tolerate=())
 
 
@@ -178,11 +255,13 @@ def _rerun_once(
     roles: dict[str, Role],
     selected: dict[str, Settings],
     seed: int,
-    name: str,
+    role_name: str,
     is_curve: bool,
-) -> Record:
-    trial = replace(trial, seed=seed, dataset=roles[name].dataset)
-    measure = (
-        trial.curve if is_curve else partial(trial.run, measures=roles[name].measures)
-    )
-    return {"role": name, "seed": seed, **measure(selected[name])}
+) -> tuple[bool, Record]:
+    role = roles[role_name]
+    trial = replace(trial, seed=seed, dataset=role.dataset)
+    if is_curve:
+        result = trial.curve(selected[role_name])
+    else:
+        result = trial.run(selected[role_name], role.measures)
+    return is_curve, {"role": role_name, "seed": seed, **result}

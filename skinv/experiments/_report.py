@@ -1,9 +1,13 @@
-"""Markdown tables from the records, beside the paper's figures."""
+"""Write the results of ``skinv reproduce`` as Markdown tables, beside the paper's.
 
-from collections.abc import Iterable
+The input is each method's record. Its "runs" hold the scores on each seed, labelled
+with a *role*, which says how the run's settings were selected. A row of a table gives
+the mean and the standard deviation over the runs of one method and role.
+"""
+
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.utils import Bunch
@@ -13,7 +17,8 @@ from .._core._files import atomically
 from ..penalties._registry import PENALTIES
 from ._figures import plot_curves, plot_datasets
 from ._presets import METHODS, PRESETS
-from ._protocol import SELECTION_SEED, Record
+from ._protocol import SELECTION_SEED
+from ._store import Record
 from ._untuned import FEW_ROWS
 
 _LABELS = {
@@ -33,6 +38,7 @@ _LABELS = {
     "ib-irm": "IB-IRM",
     "dann": "DANN",
 }
+# The heading of each score's column.
 _HEADERS = {
     "logit_eirs": "EIRS, logits",
     "feature_eirs": "EIRS, features",
@@ -43,22 +49,18 @@ _HEADERS = {
     "converged_test": "10CMNIST test, converged",
     "unit_test": "10CMNIST test, unit length",
 }
-# A row is (label, method, role, the paper's figures by column).
-_Row = tuple[str, str, str, tuple[str, ...]]
+# All other scores are accuracies.
+_EIRS_COLUMNS = ("logit_eirs", "feature_eirs")
 
-_TABLE_1: list[_Row] = [
-    ("ERM", "irm", "erm", ("943 ± 27", "944 ± 48", "19.66 ± 0.88")),
-    (
-        "IRM, highest EIRS",
-        "irm",
-        "high-eirs",
-        ("210 ± 34", "1292 ± 134", "65.49 ± 1.22"),
-    ),
-    ("IRM, lowest EIRS", "irm", "low-eirs", ("243 ± 33", "593 ± 145", "64.74 ± 0.65")),
-    ("Grayscale oracle", "irm", "oracle", ("196 ± 34", "161 ± 47", "71.61 ± 0.23")),
-    ("LEIR", "leir", "cmnist", ("182 ± 22", "154 ± 38", "64.43 ± 2.1")),
-]
-_TABLE_2 = {
+# The paper's own results, in the order of our tables' columns.
+_PAPER_TABLE_1 = {
+    "erm": ("943 ± 27", "944 ± 48", "19.66 ± 0.88"),
+    "high-eirs": ("210 ± 34", "1292 ± 134", "65.49 ± 1.22"),
+    "low-eirs": ("243 ± 33", "593 ± 145", "64.74 ± 0.65"),
+    "oracle": ("196 ± 34", "161 ± 47", "71.61 ± 0.23"),
+    "leir": ("182 ± 22", "154 ± 38", "64.43 ± 2.1"),
+}
+_PAPER_TABLE_2 = {
     "scratch": ("", "", "99.34 ± 0.05", "12.18 ± 0.35"),
     "erm": ("97.48 ± 1.69", "30.44 ± 2.41", "88.46 ± 0.87", "31.8 ± 3.57"),
     "irm": ("74.47 ± 0.83", "65.49 ± 1.22", "87.06 ± 0.54", "27.48 ± 1.42"),
@@ -67,7 +69,7 @@ _TABLE_2 = {
     "clove": ("61.27 ± 3.38", "56.92 ± 1.05", "61.78 ± 9.53", "19.67 ± 2.95"),
     "leir": ("71.49 ± 1.48", "64.43 ± 2.1", "74.52 ± 1.5", "42.63 ± 3.39"),
 }
-_TABLE_3 = {
+_PAPER_TABLE_3 = {
     "scratch": ("99.34 ± 0.05", "12.18 ± 0.35"),
     "erm": ("82.93 ± 10.01", "24.6 ± 10.49"),
     "irm": ("88.64 ± 7.18", "36.76 ± 4.35"),
@@ -76,168 +78,216 @@ _TABLE_3 = {
     "clove": ("78.88 ± 6.92", "21.14 ± 2.43"),
     "leir": ("78.21 ± 1.3", "48.17 ± 2.93"),
 }
-_BALANCED = {
-    "balanced": "Balanced, having seen none",
-    "adapted on few": f"Adapted on {FEW_ROWS}, without labels",
-    "adapted": "Adapted on all, without labels",
-}
-_ERASED = {"eraser": "Eraser", "with leir": "Eraser, then LEIR"}
 _SAW_TEST = (
     "Selected by min(training accuracy, test accuracy) on CMNIST, as in the paper: "
     "**this selection saw the CMNIST test environment**."
 )
 
 
-def _row(method: str, role: str, paper: tuple[str, ...] = ()) -> _Row:
-    has_one_role = method in ("scratch", "leir-transfer")
-    return _LABELS[method], method, "validation" if has_one_role else role, paper
+class _Row(NamedTuple):
+    label: str
+    method: str
+    role: str
+    paper: tuple[str, ...] = ()  # the paper's figures, for the first columns
 
 
-def _cell(runs: list[Record], column: str, paper: str) -> str:
+class _Table(NamedTuple):
+    title: str
+    note: str
+    columns: list[str]  # the names of scores
+    rows: list[_Row]
+
+
+def _method_row(method: str, role: str, paper: tuple[str, ...] = ()) -> _Row:
+    """Return a row that has the method's own name as its label."""
+    if method in ("scratch", "leir-transfer"):  # they are selected in one way only
+        role = "validation"
+    return _Row(_LABELS[method], method, role, paper)
+
+
+def _tables_of_the_paper() -> list[_Table]:
+    table_1 = _Table(
+        "Table 1: where the invariance sits",
+        "EIRS is summed over the first 10,000 training rows, with the default "
+        "gamma. ERM and the oracle use IRM's settings. The two kinds of IRM are "
+        f"the extremes among its draws within 5 points of the best. {_SAW_TEST}",
+        ["logit_eirs", "feature_eirs", "cmnist_test"],
+        [
+            _Row("ERM", "irm", "erm", _PAPER_TABLE_1["erm"]),
+            _Row("IRM, highest EIRS", "irm", "high-eirs", _PAPER_TABLE_1["high-eirs"]),
+            _Row("IRM, lowest EIRS", "irm", "low-eirs", _PAPER_TABLE_1["low-eirs"]),
+            _Row("Grayscale oracle", "irm", "oracle", _PAPER_TABLE_1["oracle"]),
+            _Row("LEIR", "leir", "cmnist", _PAPER_TABLE_1["leir"]),
+        ],
+    )
+    table_2 = _Table(
+        "Table 2: transfer, selected on CMNIST",
+        f"{_SAW_TEST} The network trained from scratch is selected as in Table 3. "
+        "The last column trains the same probe to convergence.",
+        ["cmnist_train", "cmnist_test", "probe_train", "probe_test", "converged_test"],
+        [
+            _method_row(method, "cmnist", paper)
+            for method, paper in _PAPER_TABLE_2.items()
+        ],
+    )
+    table_3 = _Table(
+        "Table 3: transfer, selected on the validation colours",
+        "Selected by the probe's accuracy on 10CMNIST's validation colours.",
+        ["probe_train", "probe_test", "converged_test"],
+        [
+            _method_row(method, "validation", paper)
+            for method, paper in _PAPER_TABLE_3.items()
+        ],
+    )
+    return [table_1, table_2, table_3]
+
+
+def _tables_beyond_the_paper() -> list[_Table]:
+    transferred = [method for method in _PAPER_TABLE_3 if method != "scratch"]
+    transferred.append("leir-transfer")
+    unit_length = _Table(
+        "Beyond the paper: unit-length features",
+        "The probe is `make_transfer_pipeline(model, normalize=True)`. The paper's "
+        "methods are selected as in Table 3, and the one tuned for transfer by "
+        "this probe on the validation colours. The oracle is Table 1's, whose "
+        "selection saw the CMNIST test environment.",
+        ["cmnist_test", "unit_test"],
+        [
+            *(_method_row(method, "validation") for method in transferred),
+            _Row("Grayscale oracle", "irm", "oracle"),
+        ],
+    )
+    every_penalty = _Table(
+        "Every penalty on CMNIST",
+        _SAW_TEST,
+        ["cmnist_train", "cmnist_test"],
+        [_method_row(method, "cmnist") for method in METHODS if method in PENALTIES],
+    )
+    balanced = _Table(
+        "Without selection: the balanced classifier",
+        "`ShortcutBalancedClassifier` around a network, and `adapt`. **No label "
+        "or score of the test environment was used.** Each row says which of its "
+        "images the method saw. The probe is the unit-length one.",
+        ["cmnist_test", "unit_test"],
+        [
+            _Row("Balanced, having seen none", "balanced", "balanced"),
+            _Row(
+                f"Adapted on {FEW_ROWS}, without labels", "balanced", "adapted on few"
+            ),
+            _Row("Adapted on all, without labels", "balanced", "adapted"),
+        ],
+    )
+    eraser = _Table(
+        "Beyond the paper: the eraser",
+        "`ShortcutEraser` with its defaults, alone and in front of a LEIR network "
+        "without biases. **Nothing was selected, and no test row was seen.** The "
+        "probe is the unit-length one.",
+        ["cmnist_test", "unit_test"],
+        [
+            _Row("Eraser", "eraser", "eraser"),
+            _Row("Eraser, then LEIR", "eraser", "with leir"),
+        ],
+    )
+    return [unit_length, every_penalty, balanced, eraser]
+
+
+def _format_cell(runs: list[Record], column: str, paper: str) -> str:
+    """Return "mean ± standard deviation (the paper's figure)" of one score."""
     values = np.array([run[column] for run in runs if column in run])
-    if not len(values):
+    if values.size == 0:
         return ""
-    scale, digits = (1, 0) if column.endswith("eirs") else (100, 1)
-    mean, spread = scale * values.mean(), scale * values.std(ddof=1)
-    return f"{mean:.{digits}f} ± {spread:.{digits}f}" + (f" ({paper})" if paper else "")
+    mean = values.mean()
+    std = values.std(ddof=1)
+    if column in _EIRS_COLUMNS:
+        text = f"{mean:.0f} ± {std:.0f}"
+    else:
+        text = f"{100 * mean:.1f} ± {100 * std:.1f}"
+    if paper:
+        text += f" ({paper})"
+    return text
 
 
-def _table(
-    records: dict[str, Record],
-    title: str,
-    note: str,
-    columns: list[str],
-    rows: Iterable[_Row],
-) -> list[str]:
+def _format_table(table: _Table, records: dict[str, Record]) -> list[str]:
+    """Return the table's paragraphs, or none if none of its methods has run."""
     body = []
-    for label, method, role, paper in rows:
-        if method in records:
-            runs = [run for run in records[method]["runs"] if run["role"] == role]
-            pairs = zip_longest(columns, paper, fillvalue="")
-            body.append([label, len(runs), *(_cell(runs, *pair) for pair in pairs)])
-    headers = ["Method", "Seeds", *(_HEADERS[column] for column in columns)]
-    return [f"## {title}", note, tabulate(body, headers, "github")] if body else []
+    for row in table.rows:
+        if row.method not in records:
+            continue
+        runs = [run for run in records[row.method]["runs"] if run["role"] == row.role]
+        cells = [
+            _format_cell(runs, column, paper)
+            for column, paper in zip_longest(table.columns, row.paper, fillvalue="")
+        ]
+        body.append([row.label, len(runs), *cells])
+    if not body:
+        return []
+    headers = ["Method", "Seeds", *(_HEADERS[column] for column in table.columns)]
+    return [f"## {table.title}", table.note, tabulate(body, headers, "github")]
 
 
-def _settings_table(records: dict[str, Record]) -> str:
-    def show(value: Any) -> str:
-        return f"{value:.3g}" if isinstance(value, float) else str(value)
+def _format_setting(name: str, value: object) -> str:
+    if isinstance(value, float):
+        return f"{name}={value:.3g}"
+    return f"{name}={value}"
 
+
+def _format_selected_settings(records: dict[str, Record]) -> str:
+    """Return a table of what each search selected, without what all draws shared."""
     body = []
-    for method in (method for method in METHODS if method in records):
+    for method in METHODS:
+        if method not in records:
+            continue
         record = records[method]
         shared = PRESETS[record["preset"]].settings(method)
         for role, settings in record["selected"].items():
-            if role not in ("erm", "oracle"):
-                drawn = (
-                    f"{k}={show(v)}" for k, v in settings.items() if k not in shared
-                )
-                body.append([_LABELS[method], role, f"`{', '.join(drawn)}`"])
+            if settings["penalty"] != shared["penalty"]:
+                continue  # a baseline, which repeats another role's settings as ERM
+            drawn = [
+                _format_setting(name, value)
+                for name, value in settings.items()
+                if name not in shared
+            ]
+            body.append([_LABELS[method], role, f"`{', '.join(drawn)}`"])
     return tabulate(body, ["Method", "Rule", "Settings"], "github")
 
 
 def format_tables(records: dict[str, Record]) -> str:
     """Return the Markdown report of whichever methods have a record."""
-    first = next(iter(records.values()))
+    first = next(iter(records.values()))  # all have the same preset and data
     machines = " / ".join(sorted({record["machine"] for record in records.values()}))
-    penalties = [m for m in METHODS if m in PENALTIES]
     n_draws = max(len(record["draws"]) for record in records.values())
-    searches = f"Each search had {n_draws} random draws on seed {SELECTION_SEED}. "
-    parts = [
+    legend = (
+        "Cells give the mean ± standard deviation over other seeds, each with its "
+        "own data and palette, and the paper's figure in parentheses. Accuracies are "
+        "in percent. Nothing was selected on 10CMNIST's test set."
+    )
+    if n_draws > 0:
+        searches = f"Each search had {n_draws} random draws on seed {SELECTION_SEED}."
+        legend = f"{searches} {legend}"
+
+    paragraphs = [
         f"# Results of the {first['preset']} preset",
         f"Written by `skinv reproduce --preset {first['preset']} --source "
         f"{first['source']} --out DIR`, on {machines}.",
-        f"{searches if n_draws else ''}"
-        "Cells give the mean ± standard deviation over other seeds, each with its "
-        "own data and palette, and the paper's figure in parentheses. Accuracies are "
-        "in percent. Nothing was selected on 10CMNIST's test set.",
-        *_table(
-            records,
-            "Table 1: where the invariance sits",
-            "EIRS is summed over the first 10,000 training rows, with the default "
-            "gamma. ERM and the oracle use IRM's settings. The two kinds of IRM are "
-            f"the extremes among its draws within 5 points of the best. {_SAW_TEST}",
-            ["logit_eirs", "feature_eirs", "cmnist_test"],
-            _TABLE_1,
-        ),
-        *_table(
-            records,
-            "Table 2: transfer, selected on CMNIST",
-            f"{_SAW_TEST} The network trained from scratch is selected as in Table 3. "
-            "The last column trains the same probe to convergence.",
-            [
-                "cmnist_train",
-                "cmnist_test",
-                "probe_train",
-                "probe_test",
-                "converged_test",
-            ],
-            (_row(method, "cmnist", paper) for method, paper in _TABLE_2.items()),
-        ),
-        *_table(
-            records,
-            "Table 3: transfer, selected on the validation colours",
-            "Selected by the probe's accuracy on 10CMNIST's validation colours.",
-            ["probe_train", "probe_test", "converged_test"],
-            (_row(method, "validation", paper) for method, paper in _TABLE_3.items()),
-        ),
-        *_table(
-            records,
-            "Beyond the paper: unit-length features",
-            "The probe is `make_transfer_pipeline(model, normalize=True)`. The paper's "
-            "methods are selected as in Table 3, and the one tuned for transfer by "
-            "this probe on the validation colours. The oracle is Table 1's, whose "
-            "selection saw the CMNIST test environment.",
-            ["cmnist_test", "unit_test"],
-            [
-                *(
-                    _row(method, "validation")
-                    for method in _TABLE_3
-                    if method != "scratch"
-                ),
-                _row("leir-transfer", "validation"),
-                ("Grayscale oracle", "irm", "oracle", ()),
-            ],
-        ),
-        *_table(
-            records,
-            "Every penalty on CMNIST",
-            _SAW_TEST,
-            ["cmnist_train", "cmnist_test"],
-            (_row(method, "cmnist") for method in penalties),
-        ),
-        *_table(
-            records,
-            "Without selection: the balanced classifier",
-            "`ShortcutBalancedClassifier` around a network, and `adapt`. **No label "
-            "or score of the test environment was used.** Each row says which of its "
-            "images the method saw. The probe is the unit-length one.",
-            ["cmnist_test", "unit_test"],
-            [(label, "balanced", role, ()) for role, label in _BALANCED.items()],
-        ),
-        *_table(
-            records,
-            "Beyond the paper: the eraser",
-            "`ShortcutEraser` with its defaults, alone and in front of a LEIR network "
-            "without biases. **Nothing was selected, and no test row was seen.** The "
-            "probe is the unit-length one.",
-            ["cmnist_test", "unit_test"],
-            [(label, "eraser", role, ()) for role, label in _ERASED.items()],
-        ),
-        *(["## Selected settings", _settings_table(records)] if n_draws else []),
+        legend,
     ]
-    return "\n\n".join(parts) + "\n"
+    for table in _tables_of_the_paper() + _tables_beyond_the_paper():
+        paragraphs += _format_table(table, records)
+    if n_draws > 0:
+        paragraphs += ["## Selected settings", _format_selected_settings(records)]
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def write_report(
-    folder: Path, records: dict[str, Record], cmnist: Bunch, ten: Bunch
+    folder: Path, records: dict[str, Record], cmnist: Bunch, ten_cmnist: Bunch
 ) -> Path:
-    """Write the tables and the figures."""
-    with atomically(folder / "tables.md") as scratch:
+    """Write the tables and the figures, and return the tables' path."""
+    tables_path = folder / "tables.md"
+    with atomically(tables_path) as scratch:
         scratch.write_text(format_tables(records), "utf-8")
     figures = {
         "figure1.png": plot_curves(records),
-        "figure2.png": plot_datasets(cmnist, ten),
+        "figure2.png": plot_datasets(cmnist, ten_cmnist),
     }
     for name, figure in figures.items():
         if figure is None:
@@ -245,4 +295,4 @@ def write_report(
         else:
             with atomically(folder / name) as scratch:
                 figure.savefig(scratch, format="png", dpi=110)
-    return folder / "tables.md"
+    return tables_path

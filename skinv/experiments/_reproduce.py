@@ -1,4 +1,8 @@
-"""Run the experiments, and write their records, tables and figures."""
+"""`reproduce`, which runs the experiments of Eyre, Zemel and Creager (2022).
+
+It checks the arguments, runs each method and stores its record, and then writes the
+tables and figures from the records. The command ``skinv reproduce`` calls it.
+"""
 
 import os
 import platform
@@ -18,7 +22,7 @@ from . import _protocol
 from ._measure import Trial, load_data
 from ._presets import METHODS, PRESETS, UNTUNED, Preset
 from ._report import write_report
-from ._store import FOLDER_FORMAT_VERSION, read_records, write_json
+from ._store import FOLDER_FORMAT_VERSION, Record, read_records, write_json
 from ._untuned import run_untuned
 
 
@@ -46,12 +50,12 @@ def reproduce(
     preset : {"quick", "cpu", "paper"}, default="cpu"
         The budget and the search ranges.
     methods : list of str, default=None
-        Names of penalties, "scratch", "leir-transfer", "balanced" and "eraser". None is
-        the preset's.
+        Names of penalties, "scratch", "leir-transfer", "balanced" and "eraser". None
+        runs the preset's methods.
     source : {"mnist", "digits"} or path-like, default=None
-        See `skinv.datasets.make_cmnist`. None is the preset's.
+        The digits to use; see `skinv.datasets.make_cmnist`. None uses the preset's.
     n_jobs : int, default=None
-        Fits in parallel. With a scheduler, None uses every worker.
+        The number of fits to run in parallel. With a scheduler, None uses every worker.
     device : str, default="auto"
         Where to train.
     scheduler : str, default=None
@@ -89,25 +93,19 @@ def reproduce(
             f"Unknown preset {preset!r}. Choose from {', '.join(PRESETS)}."
         )
     budget = PRESETS[preset]
-    methods = list(
-        dict.fromkeys(
-            [methods] if isinstance(methods, str) else methods or budget.methods
-        )
-    )
-    if unknown := [method for method in methods if method not in METHODS]:
-        raise ValueError(
-            f"Unknown methods {', '.join(unknown)}. Choose from {', '.join(METHODS)}."
-        )
+    methods = _check_methods(methods, budget)
     if scheduler is None:
-        resolve_device(device)
-    source = source or budget.source
-    is_named = source in ("mnist", "digits")
+        resolve_device(device)  # raises if this machine lacks it
+    elif n_jobs is None:
+        n_jobs = -1
+    source, source_name = _resolve_source(source or budget.source)
     folder = Path(out).expanduser().resolve()
     read_records(folder)  # refuses a newer release's folder before writing to it
-    load_data.cache_clear()
+
+    load_data.cache_clear()  # the source's files may have changed since the last call
     trial = Trial(
         folder=folder,
-        source=str(source if is_named else Path(source).expanduser().resolve()),
+        source=source,
         seed=_protocol.SELECTION_SEED,
         max_rows=budget.max_rows,
         probe_epochs=budget.probe_epochs,
@@ -116,49 +114,86 @@ def reproduce(
     header = {
         "format_version": FOLDER_FORMAT_VERSION,
         "preset": preset,
-        "source": source if is_named else Path(trial.source).name,
-        "data_key": trial.data.ten_key,
+        "source": source_name,
+        "data_key": trial.data.key,
         "machine": _describe_machine(device, scheduler),
     }
 
     n_fits = sum(_protocol.count_fits(method, budget) for method in methods)
     with (
-        _backend(scheduler),
+        _joblib_backend(scheduler),
         tqdm(total=n_fits, unit="fit", smoothing=0, disable=not verbose) as bar,
     ):
-        n_jobs = -1 if scheduler and n_jobs is None else n_jobs
         for method in methods:
             bar.set_description(method)
-            record = header | _run(method, budget, trial, n_jobs, bar)
+            record = header | _run_method(method, budget, trial, n_jobs, bar)
             write_json(folder / "records" / f"{method}.json", record)
-    # Records of other presets or data stay in the folder, but out of these tables.
+
+    # The tables include the methods of earlier calls, unless those had another preset
+    # or other data.
     records = {
         method: record
         for method, record in read_records(folder).items()
-        if all(record[key] == header[key] for key in ("preset", "data_key"))
+        if record["preset"] == preset and record["data_key"] == header["data_key"]
     }
-    return write_report(folder, records, trial.data.cmnist, trial.data.ten)
+    return write_report(folder, records, trial.data.cmnist, trial.data.ten_cmnist)
 
 
-def _run(
-    method: str, budget: Preset, trial: Trial, n_jobs: int | None, bar: tqdm
-) -> _protocol.Record:
-    record: _protocol.Record = {"draws": [], "selected": {}, "runs": [], "curves": []}
+def _check_methods(methods: Sequence[str] | None, preset: Preset) -> list[str]:
+    """Return the methods to run, without repeats, or raise if one is unknown."""
+    if isinstance(methods, str):
+        methods = [methods]
+    elif not methods:
+        methods = preset.methods
+    methods = list(dict.fromkeys(methods))
+    unknown = [method for method in methods if method not in METHODS]
+    if unknown:
+        raise ValueError(
+            f"Unknown methods {', '.join(unknown)}. Choose from {', '.join(METHODS)}."
+        )
+    return methods
+
+
+def _resolve_source(source: str | os.PathLike[str]) -> tuple[str, str]:
+    """Return the source for the workers to load, and its name for the records."""
+    if source in ("mnist", "digits"):
+        return str(source), str(source)
+    # A worker may have another working directory. Records are published, so they get
+    # no path of this machine.
+    path = Path(source).expanduser().resolve()
+    return str(path), path.name
+
+
+def _run_method(
+    method: str, preset: Preset, trial: Trial, n_jobs: int | None, bar: tqdm
+) -> Record:
+    """Run one method, and return its record.
+
+    That holds the search's random "draws", the settings "selected" from them, the
+    "runs" of those settings on new seeds, and the "curves" of Figure 1.
+    """
     if method in UNTUNED:
-        record["runs"] = run_untuned(method, budget.n_seeds, trial, n_jobs)
-        bar.update(budget.n_seeds)
-        return record
-    record["draws"] = _protocol.search(method, budget, trial, n_jobs, not bar.disable)
-    bar.update(len(record["draws"]))
-    record["selected"] = _protocol.selected_settings(method, record["draws"])
-    for result in _protocol.rerun(method, record["selected"], budget, trial, n_jobs):
-        record["curves" if "epochs" in result else "runs"].append(result)
+        runs = run_untuned(method, preset.n_seeds, trial, n_jobs)
+        bar.update(preset.n_seeds)
+        return {"draws": [], "selected": {}, "runs": runs, "curves": []}
+
+    draws = _protocol.search(method, preset, trial, n_jobs, verbose=not bar.disable)
+    bar.update(len(draws))
+    selected = _protocol.selected_settings(method, draws)
+    runs = []
+    curves = []
+    for is_curve, result in _protocol.rerun(method, selected, preset, trial, n_jobs):
+        if is_curve:
+            curves.append(result)
+        else:
+            runs.append(result)
         bar.update()
-    return record
+    return {"draws": draws, "selected": selected, "runs": runs, "curves": curves}
 
 
 @contextmanager
-def _backend(scheduler: str | None) -> Iterator[None]:
+def _joblib_backend(scheduler: str | None) -> Iterator[None]:
+    """Send parallel work to the Dask scheduler, if there is one."""
     if scheduler is None:
         yield
         return
@@ -168,12 +203,15 @@ def _backend(scheduler: str | None) -> Iterator[None]:
 
 
 def _describe_machine(device: str, scheduler: str | None) -> str:
-    hardware = f"{joblib.cpu_count()} {platform.machine()} CPU cores"
+    """Name the hardware and the libraries' versions, for the head of the tables."""
     if scheduler is not None:
         hardware = "a Dask cluster"
-    elif (resolved := resolve_device(device)).type == "cuda":
-        hardware += f" and {torch.cuda.get_device_name(resolved)}"
-    libraries = ", ".join(
-        f"{name} {version(name)}" for name in ("torch", "scikit-learn")
+    else:
+        hardware = f"{joblib.cpu_count()} {platform.machine()} CPU cores"
+        resolved = resolve_device(device)
+        if resolved.type == "cuda":
+            hardware += f" and {torch.cuda.get_device_name(resolved)}"
+    return (
+        f"{hardware}; skinv {__version__}, torch {version('torch')}, "
+        f"scikit-learn {version('scikit-learn')}"
     )
-    return f"{hardware}; skinv {__version__}, {libraries}"

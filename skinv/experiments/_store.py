@@ -1,10 +1,18 @@
-"""The folder of a reproduction: finished fits, their measurements and the records."""
+"""The output folder of ``skinv reproduce``, which lets an interrupted run resume.
+
+- ``fits/`` holds each fitted network, and ``measurements/`` each of its scores. Both
+  are caches, whose files are named by a hash of all that determines their content.
+- ``records/`` holds one JSON file for each method, from which the tables are made.
+
+Every file is written whole or not at all. Later releases must still read the records,
+so a change to what they hold needs a new `FOLDER_FORMAT_VERSION`.
+"""
 
 import hashlib
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import joblib
 import numpy as np
@@ -17,13 +25,18 @@ from .._neural import InvariantMLPClassifier
 
 FOLDER_FORMAT_VERSION = 1
 
+# A JSON object: a method's record, or one of the draws, runs or curves within it.
+Record = dict[str, Any]
 
-def write_json(path: Path, value: Any) -> None:
+_Json = TypeVar("_Json")
+
+
+def write_json(path: Path, value: object) -> None:
     with atomically(path) as scratch:
         scratch.write_text(json.dumps(value, indent=1) + "\n", "utf-8")
 
 
-def read_records(folder: Path) -> dict[str, dict[str, Any]]:
+def read_records(folder: Path) -> dict[str, Record]:
     """Return the record of each method that has run in this folder."""
     records = {}
     for path in sorted((folder / "records").glob("*.json")):
@@ -44,40 +57,51 @@ def read_records(folder: Path) -> dict[str, dict[str, Any]]:
     return records
 
 
-def digest(*parts: Any) -> str:
-    """Return a key for arrays and JSON values, the same on every machine."""
+def digest(*values: object) -> str:
+    """Return a hash of arrays and JSON values, which is the same on every machine."""
     sha = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            sha.update(f"{part.dtype}{part.shape}".encode())
-            sha.update(np.ascontiguousarray(part).data)
+    for value in values:
+        if isinstance(value, np.ndarray):
+            sha.update(f"{value.dtype}{value.shape}".encode())
+            sha.update(np.ascontiguousarray(value).data)
         else:
-            sha.update(json.dumps(part, sort_keys=True).encode())
+            sha.update(json.dumps(value, sort_keys=True).encode())
     return sha.hexdigest()[:32]
 
 
 def fit_key(estimator: InvariantMLPClassifier, *data: NDArray[Any] | None) -> str:
-    """Return a key of all that determines a fit; where it runs does not."""
+    """Return a hash of skinv's version, the estimator's settings and the data."""
     params = estimator.get_params(deep=True)
+    # These change where a fit runs and what it prints, but not what it learns.
     for name in ("callbacks", "device", "verbose"):
         del params[name]
     if isinstance(params["penalty"], BaseEstimator):
+        # Its own settings are already there, as penalty__gamma and the like.
         params["penalty"] = type(params["penalty"]).__name__
     return digest(__version__, params, *data)
 
 
-def remembered(folder: Path, key: str, compute: Callable[[], Any]) -> Any:
-    """Return the JSON value stored under `key`, computing it if there is none."""
+def load_or_compute(folder: Path, key: str, compute: Callable[[], _Json]) -> _Json:
+    """Return the measurement stored under `key`, or else compute and store it."""
     path = folder / "measurements" / f"{key}.json"
     try:
         return json.loads(path.read_text("utf-8"))
-    except (FileNotFoundError, ValueError):
-        write_json(path, value := compute())
+    except (FileNotFoundError, ValueError):  # missing or damaged
+        value = compute()
+        write_json(path, value)
         return value
 
 
 class CachedFit(ClassifierMixin, BaseEstimator):
-    """Fit an estimator, unless the folder holds that very fit already."""
+    """Fit an estimator, or load it if the folder already holds the same fit.
+
+    Attributes
+    ----------
+    estimator_ : InvariantMLPClassifier
+        The fitted estimator.
+    key_ : str
+        The `fit_key` under which it is stored.
+    """
 
     __metadata_request__fit = {"groups": True}
 

@@ -1,4 +1,8 @@
-"""Estimators from settings that are plain JSON."""
+"""Make the experiments' networks from settings that are plain JSON.
+
+`reproduce` keeps its settings in this form in its records. Those that it selected on
+Colored MNIST ship in ``tuned.json``, from which `tuned_estimator` reads them.
+"""
 
 import json
 from importlib.resources import files
@@ -6,6 +10,7 @@ from typing import Any
 
 from .._neural import InvariantMLPClassifier
 
+# Arguments for a network's set_params, such as {"penalty": "irm", "l2_weight": 0.001}.
 Settings = dict[str, Any]
 
 
@@ -15,17 +20,22 @@ def paper_network(**params: Any) -> InvariantMLPClassifier:
 
 
 def make_estimator(settings: Settings) -> InvariantMLPClassifier:
-    params = {k: tuple(v) if isinstance(v, list) else v for k, v in settings.items()}
+    """Return an unfitted `paper_network` with these settings."""
+    params = dict(settings)
+    for name, value in settings.items():
+        if isinstance(value, list):  # JSON has turned a tuple into a list
+            params[name] = tuple(value)
     return paper_network().set_params(**params)
 
 
 def tuned_estimator(name: str) -> InvariantMLPClassifier:
     """Return an unfitted estimator with the settings selected on Colored MNIST.
 
-    They are those of ``skinv reproduce --preset cpu``, and may improve between
-    releases. Each penalty's were selected by the paper's rule, which sees the test
-    environment; those of "leir-transfer" on 10CMNIST's validation colours. They count
-    epochs for 50,000 rows, so on other data start from the estimators' defaults.
+    The settings are those that ``skinv reproduce --preset cpu`` selected, and may
+    improve between releases. A penalty's settings were selected by the paper's rule,
+    which sees the test environment. Those of "leir-transfer" were selected on
+    10CMNIST's validation colours. The numbers of epochs suit 50,000 rows, so on other
+    data start from the estimators' defaults.
 
     Parameters
     ----------

@@ -23,7 +23,7 @@ from ._batch import Batch
 
 # From this many rows of each environment in a batch, a penalty gets its full default
 # weight. A round number just under the 5,000 of CMNIST's batches, which the default
-# weights suit. Below it, sampling noise adds to a penalty in proportion to 1 / rows.
+# weights suit. With fewer rows, more of a penalty is sampling noise.
 _ROWS_FOR_FULL_WEIGHT = 4000
 
 

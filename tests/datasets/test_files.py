@@ -126,7 +126,8 @@ def test_of_several_data_sets_none_is_guessed(tmp_path):
 
 @pytest.mark.parametrize("make", [make_cmnist, make_10cmnist])
 def test_images_of_zeros_and_ones_are_black_and_white(tmp_path, make):
-    arrays, found = write_idx_folder(tmp_path), []
+    arrays = write_idx_folder(tmp_path)
+    found = []
     for white in (1, 255):
         for i in (0, 2):
             (tmp_path / FILE_NAMES[i]).write_bytes(idx_bytes(white * (arrays[i] > 99)))

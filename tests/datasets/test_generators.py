@@ -76,7 +76,8 @@ def test_no_bundled_digit_is_in_training_and_test_whatever_the_seeds():
 
 def test_a_folder_is_split_and_subsampled_like_mnist(tmp_path):
     images, labels, test_images, _ = write_idx_folder(tmp_path)
-    data, ten = make_cmnist(tmp_path), make_10cmnist(str(tmp_path))
+    data = make_cmnist(tmp_path)
+    ten = make_10cmnist(str(tmp_path))
     assert_array_equal(data.train.digit, labels[:50])
     assert_allclose(
         channels(data.test).sum(axis=1),

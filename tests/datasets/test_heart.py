@@ -53,7 +53,8 @@ def test_a_bad_download_is_not_kept(archive, tmp_path):
 
 def test_a_changed_file_is_refused_and_kept(archive, tmp_path):
     fetch_heart_disease(data_home=tmp_path)
-    (stored := tmp_path / "heart" / VA).write_text("1,2")
+    stored = tmp_path / "heart" / VA
+    stored.write_text("1,2")
     with pytest.raises(OSError, match=f"{VA} is damaged"):
         fetch_heart_disease(data_home=tmp_path)
     assert stored.read_text() == "1,2"

@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,9 @@ from sklearn.model_selection import ParameterSampler
 
 from skinv import InvariantMLPClassifier
 from skinv._cli import main
-from skinv.experiments import reproduce, tuned_estimator
+from skinv.experiments import _untuned, reproduce, tuned_estimator
 from skinv.experiments._presets import METHODS, PRESETS, UNTUNED
-from skinv.experiments._protocol import select, selected_settings
+from skinv.experiments._protocol import Rule, select, selected_settings
 from skinv.experiments._report import format_tables
 from skinv.experiments._store import atomically, fit_key, read_records
 from skinv.experiments._tuned import make_estimator
@@ -27,7 +28,8 @@ def tiny(tmp_path, monkeypatch):
         PRESETS, "quick", replace(PRESETS["quick"], n_epochs=3, probe_epochs=2)
     )
     write_idx_folder(tmp_path / "idx", n_train=240)
-    fits, fit = [], InvariantMLPClassifier._fit
+    fits = []
+    fit = InvariantMLPClassifier._fit
 
     def counted(self, *args):
         if self.penalty is not None:
@@ -85,7 +87,8 @@ def test_a_dask_scheduler_gives_the_same_records(tiny, tmp_path):
         assert main([*command, str(tmp_path / "cluster"), *address]) == 0
     assert not fits, "the workers should have done all the fits"
     assert main([*command, str(tmp_path / "here")]) == 0
-    there, here = (read_records(tmp_path / n)["clove"] for n in ("cluster", "here"))
+    there = read_records(tmp_path / "cluster")["clove"]
+    here = read_records(tmp_path / "here")["clove"]
     assert there["selected"] == here["selected"]
     assert there["runs"] == [pytest.approx(run, abs=0.03) for run in here["runs"]]
 
@@ -133,11 +136,9 @@ def test_selection_rules():
         {"settings": name, "cmnist_train": a, "cmnist_test": b, "feature_eirs": c}
         for name, (a, b, c) in figures.items()
     ]
-    assert [select(draws, rule) for rule in ("cmnist", "high-eirs", "low-eirs")] == [
-        "a",
-        "b",
-        "c",
-    ]
+    assert select(draws, Rule.CMNIST) == "a"
+    assert select(draws, Rule.HIGH_EIRS) == "b"
+    assert select(draws, Rule.LOW_EIRS) == "c"
 
 
 @pytest.mark.parametrize("method", [each for each in METHODS if each not in UNTUNED])
@@ -155,7 +156,26 @@ def test_the_paper_preset_follows_appendix_d(method, table):
     assert model.set_params(max_epochs=2, warmup_epochs=1).fit(*table).n_epochs_ == 2
 
 
+@pytest.fixture
+def short_training(monkeypatch):
+    """Keep the quick preset's methods, rows, draws and seeds, but train for less."""
+    preset = replace(PRESETS["quick"], n_epochs=5, probe_epochs=5)
+    monkeypatch.setitem(PRESETS, "quick", preset)
+    # The methods without a search ignore the preset's epochs, and take hundreds.
+    default_estimator = _untuned.default_estimator
+
+    def short_default(*args):
+        pipeline = default_estimator(*args)
+        pipeline[-1].set_params(max_epochs=10)
+        return pipeline
+
+    monkeypatch.setattr(_untuned, "default_estimator", short_default)
+    short_network = partial(_untuned.paper_network, max_epochs=10)
+    monkeypatch.setattr(_untuned, "paper_network", short_network)
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_training")
 def test_the_quick_preset_writes_everything(tmp_path):
     tables = reproduce(tmp_path, preset="quick", verbose=False).read_text("utf-8")
     assert all(f"## Table {n}" in tables for n in (1, 2, 3))

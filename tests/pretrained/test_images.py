@@ -40,7 +40,8 @@ def test_mixed_sizes_give_the_models_own_output(image_model, device):
 
 
 def test_every_form_of_one_picture_gives_one_embedding(image_model, tmp_path):
-    exif, image = Image.Exif(), Image.fromarray(RGB)
+    exif = Image.Exif()
+    image = Image.fromarray(RGB)
     exif[0x0112] = 6  # the camera was held upright
     sideways = saved(tmp_path / "side.png", image.rotate(90, expand=True), exif=exif)
     colour = [
@@ -147,8 +148,10 @@ def test_from_folders_through_a_validation_and_a_file(image_model, root):
 
 
 def test_fine_tuning_moves_the_last_block_alone(image_model, root):
-    data, encoder = load_image_folders(root), ImageEncoder(image_model)
-    pixels, backbone = encoder.preprocess(data.X), encoder.backbone()
+    data = load_image_folders(root)
+    encoder = ImageEncoder(image_model)
+    pixels = encoder.preprocess(data.X)
+    backbone = encoder.backbone()
     model = InvariantNetClassifier(backbone, "irm", penalty_weight=1, max_epochs=20)
     model = pickle.loads(pickle.dumps(model.fit(pixels, data.y, data.groups)))
     assert model.score(pixels, data.y) > 0.9
@@ -183,7 +186,8 @@ def test_the_folders_are_listed_without_their_litter(root, recwarn):
 
 @pytest.mark.slow
 def test_the_real_model_gives_its_reference_output():
-    encoder, images = ImageEncoder(), [RGB, GREY]
+    encoder = ImageEncoder()
+    images = [RGB, GREY]
     expected = reference(encoder.model, images)
     np.testing.assert_allclose(encoder.fit_transform(images), expected, atol=1e-4)
 

@@ -126,7 +126,8 @@ def test_a_killed_run_resumes(text_model, tmp_path, monkeypatch, embedded):
 def test_another_model_in_the_same_folder_is_noticed(text_model, tmp_path):
     folder = shutil.copytree(text_model, tmp_path / "model")
     encoder = TextEncoder(folder, cache=tmp_path).fit(TEXTS)
-    before, model = encoder.transform(TEXTS), AutoModel.from_pretrained(text_model)
+    before = encoder.transform(TEXTS)
+    model = AutoModel.from_pretrained(text_model)
     model.embeddings.word_embeddings.weight.detach().neg_()
     model.save_pretrained(folder)
     with pytest.raises(ValueError, match="not those that this encoder was fitted with"):
@@ -138,7 +139,8 @@ def test_a_saved_encoder_holds_no_weights_and_follows_a_moved_folder(
     text_model, tmp_path
 ):
     folder = shutil.copytree(text_model, tmp_path / "old")
-    expected = (encoder := TextEncoder(folder)).fit_transform(TEXTS)
+    encoder = TextEncoder(folder)
+    expected = encoder.fit_transform(TEXTS)
     saved = pickle.dumps(encoder)
     assert len(saved) < 1000
     folder.rename(tmp_path / "new")
@@ -149,7 +151,8 @@ def test_a_saved_encoder_holds_no_weights_and_follows_a_moved_folder(
 
 
 def test_a_models_own_code_runs_only_when_asked(text_model, tmp_path, monkeypatch):
-    folder, flag = shutil.copytree(text_model, tmp_path / "model"), tmp_path / "ran"
+    folder = shutil.copytree(text_model, tmp_path / "model")
+    flag = tmp_path / "ran"
     config = (folder / "config.json").read_text("utf-8")
     own = '"own", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}'
     (folder / "config.json").write_text(config.replace('"bert"', own), "utf-8")
@@ -201,8 +204,10 @@ def test_from_raw_text_through_a_validation_a_file_and_adapt(text_model, tmp_pat
 
 
 def test_fine_tuning_moves_the_last_block_alone(text_model):
-    (texts, y, groups), encoder = reviews(), TextEncoder(text_model)
-    tokens, before = encoder.preprocess(texts), encoder.transform(texts)
+    texts, y, groups = reviews()
+    encoder = TextEncoder(text_model)
+    tokens = encoder.preprocess(texts)
+    before = encoder.transform(texts)
     backbone = encoder.backbone(n_blocks=1)
     with torch.no_grad():
         np.testing.assert_allclose(backbone(torch.tensor(tokens)), before, atol=1e-5)
