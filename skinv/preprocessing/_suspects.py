@@ -31,13 +31,27 @@ from ._identifiers import (
 # Limits of time: a larger table is judged by a sample of its rows.
 _SAMPLE_CELLS = 2_000_000
 _LEAST_SAMPLE_ROWS = 5000
+
+# The values below are round numbers. The figures beside them were measured with each
+# rule taken out, on the benchmarks' 29 real tables, which have 724 columns and no leak.
+# Fewer rows can match the target, or count upwards, by chance: 11 of 782 columns did in
+# samples of 6 rows, and 4 in samples of 10.
 _LEAST_ROWS = 30
-_MOST_CLASSES = 30
-_LEAST_RARE_ROWS = 5
+# The p-value below which a pattern of missing values is no accident. Without this test,
+# 10 of the real columns are flagged.
 _MOST_CHANCE = 1e-10
-_LEAST_SHARE_OF_CLASS = 0.2
+# A pattern must cover this share of the rows in its range of a numeric target, as any
+# few rows lie in some range. Without that, 14 of the real columns are flagged.
 _LEAST_SHARE_OF_RANGE = 0.9
+# With more distinct values a column is a measurement, and no set of classes. Without
+# that distinction a yes-or-no symptom of one class was flagged in 16 of 16 tables, and
+# 3 of 282 columns were taken for the target once the rows were repeated.
+_MOST_CLASSES = 30
+# Spearman's rho. It finds the target with 0.2% noise in 14 of 20 tables, where the test
+# for an exact copy finds it in one, and it flags no real column.
 _NEAR_COPY_CORRELATION = 0.9999
+# An id is filled in this share of the rows. In an emptier column it may matter which
+# rows have a code: one with a code in a tenth of them was dropped in 28 of 29 tables.
 _LEAST_FILLED_ID = 0.9
 
 
@@ -227,22 +241,22 @@ def _confined_to_outcome(
     """Test whether the rows with a pattern all have one class, or one range, of y."""
     if has_pattern.all() or not has_pattern.any():
         return None
+    n_rows = has_pattern.sum()
     seen = pd.unique(y[has_pattern])
     if len(seen) == 1:
         has_outcome = y == seen[0]
         outcome = printable(seen[0])
-        least_share = _LEAST_SHARE_OF_CLASS
     elif y.dtype.kind == "f" and len(seen) > 2:
         has_outcome = (y >= seen.min()) & (y <= seen.max())
         outcome = f"{seen.min():.4g} to {seen.max():.4g}"
-        least_share = _LEAST_SHARE_OF_RANGE
+        if n_rows < _LEAST_SHARE_OF_RANGE * has_outcome.sum():
+            return None
     else:
         return None
 
     # The chance that so many rows, drawn at random, would all have that outcome.
-    n_rows = has_pattern.sum()
     log_chance = n_rows * np.log(has_outcome.mean())
-    if log_chance >= np.log(_MOST_CHANCE) or n_rows < least_share * has_outcome.sum():
+    if log_chance >= np.log(_MOST_CHANCE):
         return None
     is_copy = len(seen) == 1 and n_rows == has_outcome.sum()
     detail = f"{verb} only where the target is {outcome}"
@@ -255,8 +269,7 @@ def _relabelled_copy(codes: Indices, y: NDArray[Any]) -> Suspect | None:
     is_measurement = y.dtype.kind in "iuf" and len(pd.unique(y)) > _MOST_CLASSES
     if is_measurement or not is_one_to_one(codes, pd.factorize(y)[0]):
         return None
-    n_rare = len(codes) - np.bincount(codes).max()
-    return Suspect(Flaw.COPY, is_certain=bool(n_rare >= _LEAST_RARE_ROWS))
+    return Suspect(Flaw.COPY, is_certain=True)
 
 
 def _monotone_copy(values: NDArray[Any], y: NDArray[Any]) -> Suspect | None:

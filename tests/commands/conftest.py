@@ -8,7 +8,7 @@ from skinv._cli import main
 from skinv._cli._arguments import make_parser
 from skinv._cli._training_data import read_training
 from skinv.exceptions import ColumnWarning
-from tests.commands.helpers import ROLES, clean_table, save
+from tests.commands.helpers import ROLES, clean_table, save, use_linear_model
 
 
 @pytest.fixture(autouse=True)
@@ -26,6 +26,12 @@ def small_blocks(monkeypatch):
     """Make a block about ten rows long."""
     monkeypatch.setattr("skinv._cli._reading._table._BLOCK_BYTES", 18_000)
     monkeypatch.setattr("skinv._cli._reading._typed_files._CELLS_AT_ONCE", 100)
+
+
+@pytest.fixture
+def linear_only(monkeypatch):
+    """Let the commands try one linear model, where the test isn't about the blend."""
+    use_linear_model(monkeypatch)
 
 
 @pytest.fixture

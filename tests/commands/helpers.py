@@ -1,9 +1,12 @@
-"""A synthetic table of four sites, and ways to save it."""
+"""A synthetic table of four sites, ways to save it, and a quick model for it."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from skinv._cli import _table_commands
 
 ROLES = "--target sick --groups site"
 FEATURES = ["age", "dose", "cost", "seen", "ward"]
@@ -53,3 +56,16 @@ def load(name, ids=("patient",)):
     if name.endswith(".xlsx"):
         return pd.read_excel(name, engine="openpyxl", **options)
     return pd.read_csv(name, sep="\t" if name.endswith(".tsv") else ",", **options)
+
+
+def use_linear_model(monkeypatch):
+    """Give the commands' automatic estimator one linear candidate."""
+    make_model = _table_commands._make_model
+    linear = {"classification": LogisticRegression(), "regression": Ridge()}
+
+    def make_linear_model(args, data):
+        return make_model(args, data).set_params(
+            candidates={"linear": linear[data.task]}
+        )
+
+    monkeypatch.setattr(_table_commands, "_make_model", make_linear_model)

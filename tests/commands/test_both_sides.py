@@ -8,14 +8,18 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from skinv import AutoClassifier, AutoRegressor, adapt
 from skinv.preprocessing import make_table_encoder
 from skinv.shortcuts import ShortcutBalancedClassifier
 from tests.commands.helpers import ROLES, clean_table, load, save
 
-pytestmark = pytest.mark.filterwarnings("ignore::skinv.exceptions.ColumnWarning")
+# A linear model uses every column, so any misread cell changes its predictions.
+pytestmark = [
+    pytest.mark.usefixtures("linear_only"),
+    pytest.mark.filterwarnings("ignore::skinv.exceptions.ColumnWarning"),
+]
 
 FIT = "--target stay --groups site --effort quick"
 COLUMNS = ["share", "dose", "cost", "seen", "ward", "smoker"]
@@ -27,7 +31,7 @@ MEANT = clean_table().assign(
 )[[*COLUMNS, "site", "stay"]]
 
 # None leaves a column in its own type.
-HABITS = st.fixed_dictionaries(
+FORMATS = st.fixed_dictionaries(
     {
         "marks": st.sampled_from([".,", ",.", " ,"]),
         "share": st.sampled_from(["{:.0%}", "{:.1%}", "{:.2f}", None]),
@@ -41,19 +45,23 @@ HABITS = st.fixed_dictionaries(
 )
 
 
-def spelt(habits):
-    table, marks = MEANT.copy(), str.maketrans(",.", habits["marks"])
+def written_in(formats):
+    table = MEANT.copy()
+    marks = str.maketrans(",.", formats["marks"])
     for name in ("share", "dose", "cost"):
-        if form := habits[name]:
-            texts = table[name].map(form.format).str.translate(marks)
-            table[name] = texts.where(table[name].notna(), habits["gap"])
-    if form := habits["seen"]:
-        table["seen"] = table["seen"].dt.strftime(form).fillna(habits["no date"])
-    return table.assign(smoker=np.take(habits["truth"], table["smoker"]))
+        if formats[name]:
+            texts = table[name].map(formats[name].format).str.translate(marks)
+            table[name] = texts.where(table[name].notna(), formats["gap"])
+    if formats["seen"]:
+        texts = table["seen"].dt.strftime(formats["seen"])
+        table["seen"] = texts.fillna(formats["no date"])
+    return table.assign(smoker=np.take(formats["truth"], table["smoker"]))
 
 
 def fit(table, **params):
-    model = AutoRegressor(effort="quick", random_state=0, **params)
+    model = AutoRegressor(
+        effort="quick", candidates={"linear": Ridge()}, random_state=0, **params
+    )
     return model.fit(table.drop(columns=["site", "stay"]), table["stay"], table["site"])
 
 
@@ -68,10 +76,10 @@ def expected():
     phases=[Phase.generate],
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
-@given(HABITS, st.lists(st.integers(0, len(MEANT) - 1), min_size=1, max_size=3))
+@given(FORMATS, st.lists(st.integers(0, len(MEANT) - 1), min_size=1, max_size=3))
 @pytest.mark.slow
-def test_both_sides_predict_as_from_clean_cells(skinv, expected, suffix, habits, rows):
-    table = spelt(habits)
+def test_both_sides_predict_as_from_clean_cells(skinv, expected, suffix, formats, rows):
+    table = written_in(formats)
     data = save(table, f"old.{suffix}")
     new = save(table.iloc[rows].drop(columns="site"), f"new.{suffix}")
     skinv(f"fit {data} {FIT} --missing -999 --out command.joblib")
@@ -150,5 +158,6 @@ def test_a_wrapper_needs_no_column_that_its_model_dropped(skinv, table):
     new = save(X.assign(y=table[1]), "new.parquet")
     skinv(f"adapt model.joblib {new} --target y --out local.joblib")
     skinv(f"predict local.joblib {new} --out out.csv")
-    local = adapt(model, X := X.assign(id=np.nan), table[1])
+    X = X.assign(id=np.nan)
+    local = adapt(model, X, table[1])
     assert_allclose(load("out.csv").iloc[:, 1:], local.predict_proba(X))

@@ -1,39 +1,47 @@
 """The shell examples of the manual's page run, and print what it shows."""
 
-import os
 import re
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from tests.commands.helpers import use_linear_model
+
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "command_line.md").read_text("utf-8")
+STEP = re.compile(
+    r"^python - <<'END'\n(?P<script>(?:.*\n)*?)END$|^skinv (?P<command>.*)$",
+    re.MULTILINE,
+)
 
 
 def blocks(language, page=PAGE):
     return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
 
 
+def shell_steps():
+    """Yield each Python script and each command of the page. Nothing else may occur."""
+    shell = "".join(blocks("sh")).replace("\\\n", " ")
+    assert not STEP.sub("", shell).strip()
+    yield from STEP.finditer(shell)
+
+
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("sh"), reason="needs a POSIX shell")
-def test_the_shell_examples_run():
-    commands = """python() { "$PYTHON" "$@"; }
-skinv() {
-    case $1 in fit | validate | simplify) set -- "$@" --effort quick ;; esac
-    python -m skinv "$@"
-}
-"""
-    done = subprocess.run(
-        ["sh", "-ec", commands + "".join(blocks("sh"))],
-        env={**os.environ, "PYTHON": sys.executable, "PYTHONPATH": str(ROOT)},
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.endswith(*blocks("json"))
+def test_the_shell_examples_run(skinv, monkeypatch):
+    """They run in this process, since a new one spends seconds on its imports."""
+    for step in shell_steps():
+        if step["script"]:
+            exec(step["script"], {})
+            continue
+        command = step["command"]
+        if command.startswith(("fit", "validate", "simplify")):
+            command += " --effort quick"
+        with monkeypatch.context() as patch:
+            if command.startswith("validate"):  # test_models.py validates the blend
+                use_linear_model(patch)
+            printed = skinv(command)
+        assert printed.err == ""
+    assert [printed.out] == blocks("json")
     assert Path("predictions.csv").read_text().startswith("patient,prediction,prob")
     assert "<html" in Path("report.html").read_text("utf-8")
 

@@ -87,6 +87,7 @@ def test_adapt_without_labels_says_so(skinv, models, clean):
 
 @pytest.mark.parametrize("classes", [(0.5, 1.5), (False, True), (0, 1)])
 @pytest.mark.slow
+@pytest.mark.usefixtures("linear_only")
 def test_adapt_reads_the_classes_that_fit_has_read(skinv, clean, classes):
     clean["sick"] = np.where(clean["sick"] == "yes", *classes)
     save(clean[["site", "sick", "dose"]], "table.csv")
@@ -193,6 +194,7 @@ def test_a_model_without_errors_says_why_it_gives_no_intervals(skinv, clean):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("linear_only")
 def test_subjects_reach_every_command_and_no_file(skinv, clean):
     save(clean.loc[clean.index.repeat(3)].assign(age=np.arange(360) % 7), "table.csv")
     flags = f"{ROLES} --subjects patient --drop stay --effort quick"
@@ -204,6 +206,7 @@ def test_subjects_reach_every_command_and_no_file(skinv, clean):
     assert "360 labels (worth 1" in printed.out
 
 
+@pytest.mark.usefixtures("linear_only")
 def test_an_equation_is_printed_and_predicts(skinv, clean):
     flags = "--drop patient stay --effort quick --max-columns 2 --event no"
     out = skinv(f"simplify {save(clean, 't.csv')} {ROLES} {flags} --out m.skops").out

@@ -103,7 +103,7 @@ def test_counts(skinv, refusal):
         ({}, "--counts", "only one of"),
     ],
 )
-def test_doubtful_times_are_refused(refusal, change, flags, message):
+def test_unclear_times_are_refused(refusal, change, flags, message):
     table = patients()
     columns = {k: v(table) if callable(v) else v for k, v in change.items()}
     save(table.assign(**columns), "table.csv")

@@ -23,11 +23,11 @@ def predict(models):
 
 @pytest.fixture(scope="module")
 def european(tmp_path_factory):
-    """A model from a file with habits of its own, and grades that look like numbers."""
+    """A model from a file with its own formats, and grades that look like numbers."""
     folder, table = tmp_path_factory.mktemp("european"), clean_table()
     table["ward"] = table["ward"].map({"intensive": "01", "café": "2", "day care": "B"})
-    habits = {"sep": ";", "decimal": ",", "date_format": "%d/%m/%Y", "na_rep": "-99"}
-    data = save(table, folder / "table.csv", **habits)
+    formats = {"sep": ";", "decimal": ",", "date_format": "%d/%m/%Y", "na_rep": "-99"}
+    data = save(table, folder / "table.csv", **formats)
     flags = f"{ROLES} --drop patient stay --missing -99 --effort quick".split()
     assert main(["fit", str(data), *flags, "--out", str(folder / "model")]) == 0
     return (folder / "model").as_posix()
@@ -57,12 +57,12 @@ def test_a_single_row_is_read_as_in_training(skinv, european, rows_seen, ward):
     )
 
 
-def test_a_file_from_elsewhere_takes_over_no_habits(refusal, european):
+def test_a_file_from_elsewhere_takes_over_no_formats(refusal, european):
     write("ward,seen,cost,dose,age\nB,01/02/2024,1.234,1,50\n")
     assert "--dates" in refusal(f"predict {european} table.csv --out out.csv")
 
 
-def test_a_file_that_shows_other_habits_is_read_by_them(skinv, european, rows_seen):
+def test_a_file_that_shows_other_formats_is_read_by_them(skinv, european, rows_seen):
     write("ward;seen;cost;dose;age\nB;01/02/2024;1.234;0.5;50\nB;01/13/2024;1;1;50\n")
     skinv(f"predict {european} table.csv --out out.csv")
     assert (rows_seen[0]["cost"][0], rows_seen[0]["seen"][0].month) == (1.234, 1)

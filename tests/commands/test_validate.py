@@ -13,6 +13,7 @@ VALIDATE = f"validate table.csv {ROLES} --drop patient stay --effort quick"
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("linear_only")
 def test_the_event_a_comparator_and_subgroups_reach_the_page(skinv):
     table = clean_table(400)
     table["points"] = table["dose"].round().clip(0).astype("Int64")
@@ -45,6 +46,7 @@ def test_mistakes_are_refused_before_any_fit(clean, refusal, flags, message):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("linear_only")
 def test_explain_names_the_columns_and_one_rows_reasons(skinv):
     save(clean_table(300), "table.csv")
     out = skinv(VALIDATE.replace("validate", "explain") + " --row 2 --out why.html").out
@@ -57,6 +59,7 @@ def test_explain_names_the_columns_and_one_rows_reasons(skinv):
     "command",
     ["describe", pytest.param("validate --effort quick", marks=pytest.mark.slow)],
 )
+@pytest.mark.usefixtures("linear_only")
 def test_confounding_is_printed(skinv, command):
     X, y, site = confounded(300)
     table = pd.DataFrame(X, columns=["a", "b", "c"]).assign(sick=y, site=site)

@@ -39,12 +39,12 @@ def days(*texts):
         ([" a ", "?", "NA", None], ["a", None, None, None], ["NA"]),
     ],
 )
-def test_a_table_gives_typed_columns_and_doubts(cells, meant, topics):
+def test_a_table_gives_typed_columns_and_diagnostics(cells, meant, topics):
     for X in (column(cells), pl.DataFrame({"x": cells}, strict=False)):
-        columns, doubts = read_table(X)
+        columns, diagnostics = read_table(X)
         assert_array_equal(columns["x"], meant)
-        assert [doubt.topic for doubt in doubts] == topics
-        assert all("'x'" in doubt.finding for doubt in doubts)
+        assert [each.topic for each in diagnostics] == topics
+        assert all("'x'" in each.finding for each in diagnostics)
 
 
 def test_a_table_may_be_read_as_a_model_reads_it():
@@ -54,7 +54,7 @@ def test_a_table_may_be_read_as_a_model_reads_it():
 
 
 @pytest.mark.parametrize(
-    ("cells", "doubt", "option", "meant"),
+    ("cells", "question", "option", "meant"),
     [
         (
             ["01/02/2024", "01/03/2024", "02/03/2024"],
@@ -78,9 +78,9 @@ def test_a_table_may_be_read_as_a_model_reads_it():
         (["1", "2", "5", "lost"], "'lost'", {"missing": ["lost"]}, [1, 2, 5, np.nan]),
     ],
 )
-def test_a_doubt_names_the_option_that_settles_it(cells, doubt, option, meant):
+def test_an_ambiguity_names_the_option_that_settles_it(cells, question, option, meant):
     X, (name,) = column(cells), option
-    with pytest.warns(ColumnWarning, match=rf"{doubt}.*make_table_encoder\({name}="):
+    with pytest.warns(ColumnWarning, match=rf"{question}.*make_table_encoder\({name}="):
         make_table_encoder().fit(X)
     encoder = make_table_encoder(**option).fit(X)
     expected = make_table_encoder().fit_transform(column(meant))

@@ -40,7 +40,7 @@ def test_fractions_of_a_second_in_some_cells():
     assert_array_equal(read(list(map(str, times))), times)
 
 
-def test_the_first_of_each_month_is_doubted():
+def test_the_first_of_each_month_is_ambiguous():
     with pytest.warns(ColumnWarning, match="whether day or month is first"):
         make_table_encoder().fit([[f"01/{month:02}/2022"] for month in range(1, 13)])
 

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
@@ -101,7 +102,7 @@ def test_numbers_in_text_keep_the_decimal_mark_of_training():
     assert_array_equal(encoder.transform(written), encoder.transform(meant))
 
 
-def test_a_stray_word_does_not_turn_dates_into_categories():
+def test_one_word_does_not_turn_dates_into_categories():
     days = pd.DataFrame(
         {"day": ["lost", *pd.date_range("2020", periods=99).astype(str)]}
     )
@@ -217,12 +218,20 @@ def test_a_mean_target_leans_to_the_heavier_rows():
     assert means[0] != means[6] == means[12]
 
 
-def test_the_order_of_the_columns_changes_no_automatic_prediction():
+@pytest.mark.parametrize(
+    "params",
+    [
+        # Its random splits depend on the order of its inputs.
+        {"candidates": {"trees": ExtraTreesClassifier(3, random_state=0)}},
+        pytest.param({"effort": "quick"}, marks=pytest.mark.slow),
+    ],
+)
+def test_the_order_of_the_columns_changes_no_automatic_prediction(params):
     X, y, groups = messy_table(120)
     X = X.drop(columns="note").assign(rate=np.exp(X["dose"]), twin=X["ward"])
     orders = X, X.iloc[:, ::-1], X.iloc[:, ::-1].to_numpy()
     expected, *others = (
-        AutoClassifier(effort="quick", random_state=0)
+        AutoClassifier(**params, random_state=0)
         .fit(table, y, groups)
         .predict_proba(table)
         for table in orders

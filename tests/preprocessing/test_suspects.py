@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from skinv import AutoRegressor, adapt
 from skinv.exceptions import ColumnWarning
 from skinv.preprocessing import find_suspects, make_table_encoder, read_table
+from skinv.preprocessing._suspects import Flaw
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(300, 2)), columns=["a", "b"])
@@ -35,7 +36,11 @@ def auto(**params):
         (np.where(GROUPS, Y, np.nan), Y, "copies", True),
         (np.where(Y > 0, "ill", "well"), Y > 0, "copies", True),
         (Y + RNG.normal(0, 0.005, 300), Y, "all but copies", False),
-        (np.arange(300) < 2, np.arange(300) < 2, "copies", False),
+        (np.arange(300) < 2, np.arange(300) < 2, "copies", True),
+        (np.where(Y > 0, Y, np.nan), Y > 0, "has values only", True),
+        (np.where(Y > 0, Y, 0), Y > 0, "varies only", True),
+        (np.where((Y > 0) & (GROUPS == 0), Y, np.nan), Y > 0, "has values only", False),
+        (np.where(Y > 0, X["b"], np.nan), Y, "has values only", False),
         (GROUPS + 2000, Y, "names the environment", False),
     ],
 )
@@ -44,6 +49,27 @@ def test_suspects_are_data(values, y, words, is_certain):
     assert list(found) == ["odd"]
     assert words in found["odd"].reason
     assert found["odd"].is_certain is is_certain
+
+
+def test_a_column_that_few_rows_of_one_class_have_is_flagged():
+    y = np.arange(1000) % 2
+    late = np.where(np.arange(1000) % 20 == 1, 1.5, np.nan)  # a tenth of the class
+    (suspect,) = find_suspects({"late": late}, y).values()
+    assert suspect.flaw is Flaw.RECORDED_AFTER_OUTCOME
+    assert suspect.leaks
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.where(np.arange(300) == 0, 1.5, np.nan),
+        ((Y > 0) & (GROUPS == 0)).astype(float),
+        [None if i % 10 else f"R{i}" for i in range(300)],
+    ],
+    ids=["a single value", "a symptom of one class", "a code in a few rows"],
+)
+def test_a_harmless_column_is_not_flagged(values):
+    assert not find_suspects(read_table(X.assign(odd=values)).columns, Y > 0, GROUPS)
 
 
 def test_they_are_left_out_and_not_needed_again():
