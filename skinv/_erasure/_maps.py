@@ -119,7 +119,7 @@ class _Projection(VersionedStateMixin):
 
 
 def _affected_columns(
-    shortcut: Floats, residuals: Floats, slopes: Floats, is_known: Mask
+    shortcut: Floats, residuals: Floats, slopes: NDArray[np.floating], is_known: Mask
 ) -> Mask:
     """Add to the known columns those whose regression on the shortcut is significant.
 

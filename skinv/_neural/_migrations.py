@@ -22,7 +22,7 @@ def _add_held_out(state: State) -> None:
     # Only a whole-number seed tells which rows were held out. Otherwise a warm start
     # must assume that all have been trained on.
     if state["early_stopping"] and isinstance(state["random_state"], Integral):
-        random_state = state["random_state"]
+        random_state = int(state["random_state"])
         unseen_fraction = state["validation_fraction"]
     else:
         random_state = 0

@@ -9,6 +9,7 @@ and so scores better than it later will. No such epoch may be kept as the best.
 import math
 import warnings
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from skorch import NeuralNet
 from skorch.callbacks import (
@@ -27,7 +28,7 @@ from skorch.callbacks import (
 from ._plan import History
 
 # skorch takes a callback alone, or as a pair with its name.
-UserCallback = Callback | tuple[str, Callback]
+UserCallback: TypeAlias = Callback | tuple[str, Callback]
 
 _SCORERS = (BatchScoring, EpochScoring, PassthroughScoring)
 _HELD_OUT_MONITORS = ("valid_loss", "valid_loss_best", "valid_risk")
