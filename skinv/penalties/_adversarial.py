@@ -1,6 +1,9 @@
 """DANN, the penalty of domain-adversarial training (Ganin et al. 2016).
 
 The training loop builds its discriminator once per fit, and calls it on each batch.
+
+The default weights and the search ranges are round numbers from pilot runs, mostly on
+CMNIST (see docs/reproduce.md).
 """
 
 from numbers import Integral

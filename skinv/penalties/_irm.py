@@ -1,6 +1,9 @@
 """Invariant risk minimisation (IRM), and its variant with an information bottleneck.
 
 The training loop calls a penalty's `forward` on each batch, and adds it to the loss.
+
+The default weights and the search ranges are round numbers from pilot runs, mostly on
+CMNIST (see docs/reproduce.md).
 """
 
 from numbers import Real

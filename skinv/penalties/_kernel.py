@@ -3,6 +3,9 @@
 The training loop calls a penalty's `forward` on each batch, and adds it to the loss.
 These classes hold the settings and choose the kernel's width, and `_kernels` computes
 the sums. A *query* is a row at which a sum is evaluated, against the whole batch.
+
+The default weights and the search ranges are round numbers from pilot runs, mostly on
+CMNIST (see docs/reproduce.md).
 """
 
 from __future__ import annotations
@@ -338,7 +341,7 @@ class MMD(_GaussianKernelPenalty):
         weights = self._weights_by_stratum(batch)
         z = self._penalised_layer(batch)
         segments = _segments(batch)
-        # With as many frequencies as rows, the exact sum costs no more.
+        # With as many frequencies as rows, sampling would save no time.
         if self.n_queries is None or self.n_queries >= len(z):
             return self._kernel_sum(_kernels.mmd_term(weights, segments), batch)
         features = _kernels.fourier_features(

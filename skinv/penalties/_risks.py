@@ -2,6 +2,9 @@
 
 The training loop adds a penalty to the mean risk. GroupDRO and EQRM replace the mean
 risk instead, so their penalty is their own objective minus the mean risk.
+
+The default weights and the search ranges are round numbers from pilot runs, mostly on
+CMNIST (see docs/reproduce.md).
 """
 
 import math

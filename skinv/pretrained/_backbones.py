@@ -50,7 +50,7 @@ class _TextBackbone(_Backbone):
         How many of the embedding's features to keep. None keeps all.
     """
 
-    # Defaults for older pickles, which lack these.
+    # Defaults, for a pickle that lacks these.
     about_prompt: Mapping[str, int] = {}
     width: int | None = None
 

@@ -155,7 +155,7 @@ class TextEncoder(BaseEncoder):
                     f"Row {row} of X is of type {type(value).__name__}. Pass strings."
                 )
         missing = is_missing(values)
-        # One number may be a short answer among texts. Only numbers are a wrong column.
+        # One text may happen to be a number, but several numbers mean a wrong column.
         present = values[~missing]
         if len(present) > 1 and all(isinstance(value, Number) for value in present):
             raise TypeError("X holds only numbers. Pass the column of texts.")
