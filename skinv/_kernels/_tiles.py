@@ -101,8 +101,8 @@ def log_kernel_tiles(
     Distances are computed as |a|^2 + |b|^2 - 2 a.b, which is accurate only for centred
     rows. So `z` and `squared_norms` should come from `centered`.
     """
-    limits = _CPU_TILE if z.device.type == "cpu" else _GPU_TILE
-    width = min(limits.max_queries, limits.max_entries // len(z), len(queries))
+    max_queries, max_entries = _CPU_TILE if z.device.type == "cpu" else _GPU_TILE
+    width = min(max_queries, max_entries // len(z), len(queries))
     width = max(1, width)
     offsets = squared_norms * -gamma
     buffer = z.new_empty(len(z) * width)
