@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 from scipy import sparse
 
+# A frame's index that is neither sorted nor unique.
 INDEX = np.arange(300)[::-1] // 2
 NAMES = list("abcde")
 SITES = np.array(["Oslo", "Bern", "Lima"])
@@ -19,12 +20,14 @@ def read_only(array):
     return array
 
 
+# Each takes arrays of features, classes 0 and 1, and environments 0 to 2, and returns
+# X, y and groups in other types.
 FORMS = {
     "lists": lambda X, y, g: (X.tolist(), y.tolist(), SITES[g].tolist()),
     "float32": lambda X, y, g: (np.asfortranarray(X, np.float32), y == 1, g * 0.5),
     "read-only": lambda X, y, g: (read_only(X.astype("f")), read_only(y), read_only(g)),
     "sparse": lambda X, y, g: (sparse.csr_matrix(X), y, DATES[g]),
-    "coo": lambda X, y, g: (sparse.coo_array(X), y * 1.0, g[:, None]),
+    "coo": lambda X, y, g: (sparse.coo_array(X), y.astype(float), g[:, None]),
     "dates": lambda X, y, g: (
         X,
         np.sort(DATES)[y],

@@ -175,8 +175,7 @@ def _with_ignored_columns(X: MatrixLike, columns: list[Column]) -> list[Column]:
 
 
 def _is_wide_array(X: MatrixLike) -> bool:
-    shape = getattr(X, "shape", ())
-    if len(shape) != 2 or shape[1] <= _MOST_TABLE_COLUMNS:
+    if len(getattr(X, "shape", ())) != 2 or X.shape[1] <= _MOST_TABLE_COLUMNS:
         return False
     values = np.asarray(X)  # of a sparse matrix, a single object
     return values.dtype.kind in "biuf" and bool(np.isfinite(values).all())

@@ -33,7 +33,7 @@ _SAMPLE_CELLS = 2_000_000
 _LEAST_SAMPLE_ROWS = 5000
 
 # The values below are round numbers. The figures beside them were measured with each
-# rule taken out, on the benchmarks' 29 real tables, which have 724 columns and no leak.
+# rule taken out, on the benchmarks' 29 real tables: 724 columns with no known leak.
 # Fewer rows can match the target, or count upwards, by chance: 11 of 782 columns did in
 # samples of 6 rows, and 4 in samples of 10.
 _LEAST_ROWS = 30

@@ -140,8 +140,9 @@ def infer_kind(
     def share_of_rows(is_meant: Mask) -> float:
         return float(np.average(is_meant, weights=counts))
 
-    under_each_mark = [spelling.to_numbers(sample, mark) for mark in ".,"]
-    is_number = ~np.isnan(under_each_mark).all(axis=0)
+    with_point = spelling.to_numbers(sample, ".")
+    with_comma = spelling.to_numbers(sample, ",")
+    is_number = ~(np.isnan(with_point) & np.isnan(with_comma))
     has_words_for_missing = (
         is_number.sum() > _MOST_NUMERIC_LEVELS
         and (~is_number).sum() <= _MOST_WORDS_FOR_MISSING
@@ -149,9 +150,9 @@ def infer_kind(
     if share_of_rows(is_number) >= _LEAST_PARSED or has_words_for_missing:
         return _numbers_or_codes(cells, sample, len(present_codes))
 
-    orders = [date_order or "dmy", "mdy"]
-    under_each_order = [spelling.to_dates(sample, order) for order in orders]
-    is_date = ~np.isnat(under_each_order).all(axis=0)
+    in_given_order = spelling.to_dates(sample, date_order or "dmy")
+    month_first = spelling.to_dates(sample, "mdy")
+    is_date = ~(np.isnat(in_given_order) & np.isnat(month_first))
     if share_of_rows(is_date) > _LEAST_VALID_DATES:
         is_date |= np.array(list(map(spelling.looks_like_date, sample)))
     if share_of_rows(is_date) >= _LEAST_PARSED:
