@@ -30,6 +30,8 @@ N_LABELS, LEAST_ROWS = 20, 40
 # The mean number of rows in a run of one class.
 RUN = 15
 DRAWS_PER_SET = 30
+# Wider sets take the automatic estimator much longer.
+MOST_QUICK_COLUMNS = 128
 
 
 def drifting_sensors(seed: int):
@@ -125,8 +127,13 @@ def main(names: list[str]) -> None:
     kinds = "at random", "in runs"
     rows = []
     for name in names:
-        found = [ratios(name, method) for method in MODELS]
-        rows.append([name, *(f"{each[k]:.3f}" for k in kinds for each in found)])
+        cells = defaultdict(str)
+        for method in MODELS:
+            if method == "quick" and load(name)[0].shape[1] > MOST_QUICK_COLUMNS:
+                continue
+            for kind, ratio in ratios(name, method).items():
+                cells[kind, method] = f"{ratio:.3f}"
+        rows.append([name, *(cells[kind, m] for kind in kinds for m in MODELS)])
         print(*rows[-1], file=sys.stderr)
     show(rows, ["Set", *(f"{m}, {kind}" for kind in kinds for m in MODELS)])
 
