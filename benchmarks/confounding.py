@@ -13,9 +13,9 @@ import numpy as np
 from sklearn.linear_model import RidgeClassifierCV
 
 from skinv._core._sites import Sites
+from skinv._inputs import Labels
 from skinv._outcomes import read_target
 from skinv.shift._confounding import find_confounding
-from skinv.shift._labels import Labels
 
 from . import new_sites, outcomes, site_data
 from .common import show

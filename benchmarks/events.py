@@ -13,7 +13,7 @@ import pandas as pd
 
 from skinv import AutoClassifier, AutoRegressor, AutoSurvival, adapt
 from skinv._core._nested import serve
-from skinv._outcomes import as_hazards
+from skinv._outcomes import as_hazards, responder_of
 
 from . import new_sites, outcomes
 from .common import show
@@ -118,13 +118,15 @@ class Times(Events):
 
     def observed(self, y) -> int:
         course = self.model._outcome
-        return course.events(course.read_labelled(y, len(y))[1])[:, 0].sum()
+        return course.grid.events(course.read_labelled(y, len(y))[1])[:, 0].sum()
 
     def expected(self, model, rows, y) -> np.ndarray:
         course = self.model._outcome
-        risks = course.response(*serve(model, self.X.iloc[rows], self.sites[rows]))
+        risks = responder_of(course).predict(
+            *serve(model, self.X.iloc[rows], self.sites[rows])
+        )
         target = course.read_labelled(y, len(y))[1]
-        return course.accrued(as_hazards(risks), target)[:, 0]
+        return course.grid.cumulative_hazards(as_hazards(risks), target)[:, 0]
 
     def changed(self, rows, factor: float, rng):
         """Censor every other event, or end a row with that of the next in risk.

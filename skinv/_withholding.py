@@ -127,7 +127,7 @@ def _rare_levels(model: Any, encoder: _TableEncoder) -> set[tuple[str, str]]:
     shares = (filler.mean - low) / (high - low).clip(1e-30)
     counts = dict(zip(encoder.get_feature_names_out(), shares * n_rows, strict=True))
     rare = set()
-    for _, coder in encoder.readers_:
+    for _, coder in encoder.coders_:
         if isinstance(coder, _CategoryCoder):
             for place, level in enumerate(coder.levels):
                 # A level without an indicator was in a row of every 2,000 at most.
@@ -147,7 +147,7 @@ def _withhold_in_encoder(
     for place, column in enumerate(encoder.columns_):
         if column.kind != "text":
             continue
-        coders = [coder for i, coder in encoder.readers_ if i == place]
+        coders = [coder for i, coder in encoder.coders_ if i == place]
         is_emptied = _may_name_subjects(column, coders)
         own_rare = {level for name, level in rare if name == column.name}
         repeated = {""}

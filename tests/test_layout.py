@@ -33,6 +33,7 @@ LAYERS = [
     ["_kernels"],
     ["_erasure"],
     ["shift"],
+    ["_inputs"],
     ["preprocessing"],
     ["_outcomes"],
     ["datasets", "_reporting"],

@@ -198,7 +198,7 @@ def old(monkeypatch):
         patch.setattr("skinv.preprocessing._rare.least_subjects", lambda n_rows: 2)
         patch.setattr("skinv.preprocessing._identifiers._LEAST_SUBJECTS", 10**6)
         model = auto().fit(X.drop(columns="origin"), y, site)
-        for _, coder in model.encoder_.readers_:
+        for _, coder in model.encoder_.coders_:
             if hasattr(coder, "encoder"):  # it was given no list of n-grams
                 coder.encoder.vocabulary = coder.encoder.vectorizer_.vocabulary = None
         patch.setattr("skinv._core._persistence.FORMAT_VERSION", 4)

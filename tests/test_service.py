@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from skinv import AutoClassifier, AutoRegressor, AutoSurvival, adapt, validate
 from skinv._cli import main
 from skinv._core._groups import are_times
-from skinv._outcomes import Continuous, find_codes
+from skinv._outcomes import Continuous, find_sentinels
 from skinv.exceptions import ColumnWarning, EnvironmentWarning
 from tests.outcomes.helpers import claims, follow_up
 
@@ -188,7 +188,7 @@ def test_fit_and_check_leave_out_the_same_codes(codes):
 def test_a_long_tail_and_a_rare_amount_are_no_codes():
     costs = np.random.default_rng(0).lognormal(0, 2, 600).clip(0, 60)
     for y in (costs, 500.0 * (costs > 20)):
-        assert not find_codes(Continuous(), y).any()
+        assert not find_sentinels(Continuous(), y).any()
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ from .._core._persistence import VersionedStateMixin, fitted_aside, snapshot
 from .._core._sites import Sites
 from .._core._sklearn import Interval, StrOptions, check_params, take_params, take_rows
 from .._core._types import Floats, Indices, MatrixLike
-from .._outcomes import Outcome, estimator_task, training_target
+from .._outcomes import Outcome, estimator_task, responder_of, training_target
 from ..metrics import HeldOutPredictions, _Conformal
 from ..model_selection._scheduling import one_blas_thread
 from ..preprocessing import _TableEncoder, make_table_encoder, read_amounts
@@ -64,6 +64,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     verbose: bool = False
     random_state: int | np.random.RandomState | None = None
 
+    # Whether the thorough effort averages a refitted model with its folds' fits.
+    _averages_folds = True
     # Set only in a copy that is bound to some rows.
     _batch = None
 
@@ -144,7 +146,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
 
         rows, cv = self._read(X, y, groups, sample_weight, subjects, **options)
         for model in given.values():
-            rows.outcome.check_model(model)
+            responder_of(rows.outcome).check_model(model)
         # Listed splits number the rows of the whole table.
         sample = (
             rows if np.iterable(cv) else rows.sample(_SAMPLE_ROWS[self.effort], rng)
@@ -192,9 +194,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
             given=given,
             aggregate=self.aggregate,
             margin=margin,
-            keeps_folds=self.effort == "thorough"
-            and is_whole
-            and not self._outcome.is_timed,
+            keeps_folds=self.effort == "thorough" and is_whole and self._averages_folds,
             scheduling={
                 "n_jobs": self.n_jobs,
                 "verbose": bool(self.verbose),
@@ -215,7 +215,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         return weights
 
     def _choosing(self, outcome: Outcome, target: NDArray[Any]) -> Outcome:
-        return outcome.for_choosing(target)
+        return outcome.for_selection(target)
 
     def _confine(self, prediction: Floats) -> Floats:
         return prediction

@@ -11,7 +11,8 @@ from .._core._quiet import warn
 from .._core._sklearn import take_rows
 from .._core._text import in_words, printable
 from .._core._types import Floats, Indices, Mask, MatrixLike
-from ..exceptions import ColumnWarning
+from .._outcomes import responder_of
+from ..exceptions import UnfamiliarRowsWarning
 from ..metrics import _Difficulty, _ErrorSummary
 from ._known import _KnownSites
 from ._unknown import DRAWS
@@ -50,7 +51,7 @@ class Batch:
             message = (
                 f"These rows are unlike any in training: {told}. Run check for more."
             )
-            warn(printable(message), ColumnWarning, stacklevel=4)
+            warn(printable(message), UnfamiliarRowsWarning, stacklevel=4)
 
     def unusual(self) -> NDArray[np.object_]:
         """Name the columns in which each row is unlike any in training, in one text."""
@@ -125,7 +126,7 @@ class Batch:
                     indexable(model.encoder_._without_dropped(self._X))[0], rows
                 )
             blend = blend + weights[name] * model._confine(
-                model._outcome.response(member, given)
+                responder_of(model._outcome).predict(member, given)
             )
         return model._confine(blend)  # rounding may pass the bounds
 

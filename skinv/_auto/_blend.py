@@ -24,7 +24,7 @@ def overall_loss(record: HeldOutPredictions, model: str, aggregate: str) -> floa
     losses, sites = record.loss(model), record.sites
     if aggregate == "mean":
         return float(np.average(losses, weights=sites.weights))
-    return float(shrink(losses, sites.weights)[sites.counts].max())
+    return float(shrink(losses, sites.weights)[sites.is_counted].max())
 
 
 def blend_weights(
@@ -39,7 +39,10 @@ def blend_weights(
     alone = np.array([overall_loss(record, name, aggregate) for name in names])
     is_long_shot = np.isin(names, long_shots) | (alone / (1 + margin) > alone.min())
     values = np.array(
-        [record.outcome.relevant(record.target, record.prediction(n)) for n in names]
+        [
+            record.outcome.loss.statistic(record.target, record.prediction(n))
+            for n in names
+        ]
     )
     weights = 1.0 * (np.arange(len(names)) == alone.argmin())
     # One that is far off would only spoil the scale of the search.
@@ -70,7 +73,9 @@ def _minimise(
     strength = _PULL_TO_EVEN[0] + _PULL_TO_EVEN[1] / sites.weights.sum()
 
     def objective(weights: Floats) -> tuple[float, Floats]:
-        losses, slopes = record.outcome.loss_and_slope(record.target, weights @ values)
+        losses, slopes = record.outcome.loss.value_and_slope(
+            record.target, weights @ values
+        )
         losses, emphasis = (
             sites.mean(losses) / unit,
             sites.weights / sites.weights.sum(),

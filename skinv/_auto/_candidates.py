@@ -13,7 +13,14 @@ from sklearn.pipeline import make_pipeline
 from .. import ensemble
 from .._core._columns import standardise
 from .._core._types import Floats, Split
-from .._outcomes import HeavyTailed, Outcome, can_serve, estimator_task
+from .._outcomes import (
+    Counts,
+    HeavyTailed,
+    Outcome,
+    Survival,
+    can_serve,
+    estimator_task,
+)
 from ..linear_model import AnchorClassifier, AnchorRegressor, _TemperedClassifier
 from ..preprocessing import _LinearSpline, _UndoSoftClip
 from ._rows import TrainingRows
@@ -66,7 +73,7 @@ class Problem:
             spreads=spreads,
             outcome=outcome,
             dispersion=dispersion,
-            n_classes=0 if outcome.is_timed else n_classes,
+            n_classes=n_classes,
             is_skewed=outcome.task == "regression"
             and float(np.mean(standardise(target) ** 3)) > 0.8,
             has_heavy_tails=isinstance(sample.outcome, HeavyTailed),
@@ -101,7 +108,7 @@ class Problem:
 
 def default_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
     """Return the candidates by name, with the most useful for their time first."""
-    if problem.outcome.has_rates:
+    if isinstance(problem.outcome, Counts | Survival):
         return rate_candidates(problem, effort, seed)
     make = _Learners(problem, seed, is_thorough=effort == "thorough")
     rounds, rate = (100, 0.08) if effort == "quick" else (220, 0.05)
@@ -173,7 +180,7 @@ def known_site_candidates(problem: Problem, effort: str, seed: int) -> Candidate
     """Return those for rows that carry their environment."""
     make = _Learners(problem, seed, is_thorough=effort == "thorough")
     usual = default_candidates(problem, effort, seed)
-    if problem.outcome.has_rates:
+    if isinstance(problem.outcome, Counts | Survival):
         return {
             n: m for n, m in usual.items() if not n.endswith(("environments", "late"))
         }
@@ -233,7 +240,7 @@ def rate_candidates(problem: Problem, effort: str, seed: int) -> Candidates:
         found["extra trees after linear"] = ensemble._ForestRate(
             max_features=0.6 * share, after_linear=True, **trees
         )
-    if not problem.outcome.is_timed:
+    if isinstance(problem.outcome, Counts):
         return {CONSTANT: DummyRegressor(), **found}
     course: Any = problem.outcome
     timed = {

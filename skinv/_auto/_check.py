@@ -17,7 +17,15 @@ from .._core._sites import Sites, as_splits
 from .._core._sklearn import take_rows
 from .._core._text import format_number
 from .._core._types import Indices, Mask, MatrixLike
-from .._outcomes import Measures, Outcome, describe_codes, find_codes, outcome_of
+from .._outcomes import (
+    Measures,
+    Outcome,
+    describe_sentinels,
+    evaluator_of,
+    find_sentinels,
+    outcome_of,
+    responder_of,
+)
 from .._reporting._page import Ranged
 from .._reporting._report import Report, Table
 from ..adaptation import adapt
@@ -148,7 +156,7 @@ class _HeldOutScores(VersionedStateMixin):
             return cls(outcome, {}, np.zeros(0, dtype=bool))
         record = record.take(is_judged)
         record.sites.sample_weight = None
-        return cls(outcome, record.measure(model), record.sites.counts)
+        return cls(outcome, record.measure(model), record.sites.is_counted)
 
     def range(
         self, metric: str, n_rows: int, coverage: float, cause: int = 0
@@ -184,7 +192,7 @@ def check_batch(model: Any, X: MatrixLike, y: Any, groups: Any, exposure: Any) -
     if y is not None:
         labels = _Labels(served, inputs, y, exposure)
         if len(labels.codes):
-            findings.append(describe_codes(labels.codes))
+            findings.append(describe_sentinels(labels.codes))
         if len(labels.rows):
             tables["scores"] = labels.scores(findings)
             tables["levels"] = labels.levels()
@@ -255,7 +263,7 @@ class _Labels:
     def __init__(self, served: Any, inputs: MatrixLike, y: Any, exposure: Any):
         auto = served._batch.model
         self._outcome = outcome = auto._outcome
-        if not outcome.suits(served):  # adapting has added a class
+        if not responder_of(outcome).suits(served):  # adapting has added a class
             self._outcome = outcome = outcome_of(served)
         self._environments = auto.environments_
         self._held_out = auto._scores
@@ -265,13 +273,13 @@ class _Labels:
         self._errors = auto._known.errors if auto._known else auto._errors.usual
         y = read_amounts(y, outcome.task)
         self.rows, self._target = outcome.read_labelled(y, count_rows(inputs), exposure)
-        is_code = find_codes(outcome, self._target)
+        is_code = find_sentinels(outcome, self._target)
         self.codes = self._target[is_code]
         self.rows = self.rows[~is_code]
         self._target = self._target[~is_code]
         if len(self.rows):
-            prediction = outcome.response(served, inputs)[self.rows]
-            self._prediction = outcome.exposed(prediction, self._target)
+            prediction = responder_of(outcome).predict(served, inputs)[self.rows]
+            self._prediction = responder_of(outcome).exposed(prediction, self._target)
 
     def scores(self, findings: list[str]) -> Table:
         """Set each score against its forecast, and tell of those that decide."""
@@ -293,7 +301,9 @@ class _Labels:
         for place, cause in enumerate(causes):
             outcome, prediction = cause.for_reports(self._prediction)
             target = outcome.in_sites(self._target, site)
-            found = outcome.measure(target, outcome.as_responses(prediction), site)
+            found = evaluator_of(outcome).measure(
+                target, responder_of(outcome).as_responses(prediction), site
+            )
             for metric, own in found.items():
                 if np.isnan(value := own.values.item()):
                     continue
@@ -301,8 +311,11 @@ class _Labels:
                 if len(causes) > 1:
                     label += f" of cause {cause.cause}"
                 least, most = self._held_out.range(metric, n_rows, coverage, place)
-                decides = metric in (outcome.headlines[0], outcome.criteria[0])
-                direction = decides * outcome.metrics[metric].direction
+                decides = metric in (
+                    evaluator_of(outcome).headlines[0],
+                    evaluator_of(outcome).criteria[0],
+                )
+                direction = decides * evaluator_of(outcome).metrics[metric].direction
                 verdict = _compare(value, least, most, direction)
                 table.append(
                     {
@@ -328,7 +341,9 @@ class _Labels:
             self._outcome,
             self._target,
             self._prediction,
-            overdispersion=getattr(self._errors and self._errors.outcome, "excess", 0),
+            overdispersion=getattr(
+                self._errors and self._errors.outcome, "overdispersion", 0
+            ),
             usual_bias=self._held_out.range("bias", len(self.rows), COVERAGE),
         )
 
@@ -355,15 +370,17 @@ class _Labels:
             return take_rows(X, rows), None if groups is None else groups[rows]
 
         after = self._prediction.copy()
-        halves = Sites.single(len(self.rows)).deal(2, np.random.RandomState(0))
+        halves = Sites.single(len(self.rows)).assign_folds(2, np.random.RandomState(0))
         with quietly():  # the findings tell of the rows
             for train, test in as_splits(halves):
                 rows, sites = part(train)
                 own = self._target[train]
                 y = outcome.decode(own)
                 local = adapt(model, rows, y, sites, **outcome.metadata(own))
-                prediction = outcome.response(*serve(local, *part(test)))
-                after[test] = outcome.exposed(prediction, self._target[test])
+                prediction = responder_of(outcome).predict(*serve(local, *part(test)))
+                after[test] = responder_of(outcome).exposed(
+                    prediction, self._target[test]
+                )
         before = outcome.loss(self._target, self._prediction).sum()
         gain = 1 - outcome.loss(self._target, after).sum() / (before or np.nan)
         if gain > _NOTABLE_GAIN:

@@ -13,6 +13,7 @@ from sklearn.exceptions import FitFailedWarning
 
 from .._core._text import format_names, printable
 from .._core._types import Split
+from .._outcomes import Survival, responder_of
 from ..ensemble import _FoldMean
 from ..metrics import HeldOutPredictions
 from ..model_selection._held_out import CrossFit, Dataset
@@ -63,14 +64,16 @@ class Contest:
                     models,
                     data,
                     splits,
-                    methods=[outcome.method],
+                    methods=[responder_of(outcome).method],
                     keep_models=self.keeps_folds or deadline is not None,
                     deadline=None if names == [CONSTANT] else part_of(deadline, share),
                     **self.scheduling,
                 )
         for name in list(self.record.responses):
-            prediction = outcome.confine(self.record.prediction(name), rows.target)
-            self.record.responses[name] = {outcome.method: prediction}
+            prediction = responder_of(outcome).clip(
+                self.record.prediction(name), rows.target
+            )
+            self.record.responses[name] = {responder_of(outcome).method: prediction}
             if not np.isfinite(prediction).all():
                 self._leave_out(name, ValueError("Its predictions hold NaN."))
         self._weigh()
@@ -167,7 +170,7 @@ class Contest:
             )
             raise error
         long_shots = LONG_SHOTS
-        if self.record.outcome.is_timed:
+        if isinstance(self.record.outcome, Survival):
             # Its even share would draw every risk towards the mean, however sure it is.
             long_shots = [*LONG_SHOTS, CONSTANT]
         self.weights = blend_weights(

@@ -17,10 +17,11 @@ from .._core._sklearn import StrOptions
 from .._core._types import Floats, Mask, MatrixLike
 from .._outcomes import (
     Continuous,
-    describe_codes,
+    Counts,
+    describe_sentinels,
     explained_deviance,
     exposure_for,
-    find_codes,
+    find_sentinels,
 )
 from ..exceptions import ColumnWarning
 from ..metrics import HeldOutPredictions, _Difficulty
@@ -273,8 +274,8 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         return batch.prediction * self._exposure(exposure, len(batch.prediction))
 
     def _exposure(self, exposure: Any, n_rows: int) -> Floats:
-        _refuse_exposure(exposure, unless=self._outcome.has_rates)
-        return exposure_for(self, self._outcome, exposure, n_rows)
+        _refuse_exposure(exposure, unless=isinstance(self._outcome, Counts))
+        return exposure_for(type(self).__name__, self._outcome, exposure, n_rows)
 
     def score(
         self,
@@ -285,7 +286,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
     ) -> float:
         """Return R2, or for counts the explained share of the Poisson deviance."""
         predicted = self.predict(X, exposure=exposure)
-        if self._outcome.has_rates:
+        if isinstance(self._outcome, Counts):
             return explained_deviance(y, predicted, exposure, sample_weight)
         return r2_score(y, predicted, sample_weight=sample_weight)
 
@@ -350,7 +351,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         )
         reaches = np.hypot(intervals[rows] - predicted[rows, None], doubt[rows, None])
         intervals[rows] = predicted[rows, None] + [-1, 1] * reaches
-        if self._outcome.has_rates:
+        if isinstance(self._outcome, Counts):
             intervals = intervals.round()
         elif self._line and self._usual:
             is_odd = self._usual.odd_cells(batch.columns).any(axis="columns").to_numpy()
@@ -359,7 +360,9 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
 
     def _learn_the_usual(self, sample: TrainingRows) -> None:
         super()._learn_the_usual(sample)
-        self._line = None if self._outcome.has_rates else _Extrapolator.of(sample)
+        self._line = (
+            None if isinstance(self._outcome, Counts) else _Extrapolator.of(sample)
+        )
 
     def _leave_out_codes(self, y: Any, weights: Floats) -> Floats:
         if y is None or self._takes_exposure:
@@ -370,16 +373,18 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         except (TypeError, ValueError):  # reading the target will say what is wrong
             return weights
         (rows,) = np.nonzero((weights > 0) & np.isfinite(amounts))
-        coded = rows[find_codes(Continuous(), amounts[rows])]
+        coded = rows[find_sentinels(Continuous(), amounts[rows])]
         if len(coded):
-            warnings.warn(describe_codes(amounts[coded]), ColumnWarning, stacklevel=6)
+            warnings.warn(
+                describe_sentinels(amounts[coded]), ColumnWarning, stacklevel=6
+            )
             weights = weights.copy()
             weights[coded] = 0
         return weights
 
     def _clean(self, outcome: Any, target: Floats) -> Floats:
-        if outcome.has_rates:
-            self._target_range = outcome.bounds(target)
+        if isinstance(outcome, Counts):
+            self._target_range = outcome.rate_bounds(target)
             return target
         target = without_wild_values(target)
         self._target_range = target.min(), target.max()
@@ -389,7 +394,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         return prediction.clip(*self._target_range)
 
     def _learn_scales(self, encoded: NDArray[Any], record: HeldOutPredictions) -> Any:
-        if record.outcome.has_rates:  # their noise follows from their mean
+        if isinstance(record.outcome, Counts):  # their noise follows from their mean
             return super()._learn_scales(encoded, record)
         return _Difficulty.cross_fit(encoded, record, BLEND)
 

@@ -13,6 +13,7 @@ from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites, as_splits
 from .._core._text import printable
 from .._core._types import Floats, Floats32, Indices
+from .._outcomes import learnable_splits
 from ..metrics import HeldOutPredictions, _Conformal, _Difficulty, _ErrorSummary
 from ._candidates import Candidates
 from ._check import _HeldOutScores
@@ -82,10 +83,10 @@ class _KnownSites(VersionedStateMixin):
     ) -> Self | None:
         """Choose on rows held out within environments. A part of that is no use."""
         rows = rows.with_small_sites_merged()
-        codes, rows = _SiteCodes.fit(rows, rows.sites.deal(10, rng))
+        codes, rows = _SiteCodes.fit(rows, rows.sites.assign_folds(10, rng))
         sample = rows.sample(n_sampled, rng)
-        splits = as_splits(sample.sites.deal(3, rng))
-        splits = rows.outcome.learnable_splits(sample.target, splits)
+        splits = as_splits(sample.sites.assign_folds(3, rng))
+        splits = learnable_splits(rows.outcome, sample.target, splits)
         if not (splits and (contest.own or contest.given)):
             return None
         failure: object = None
@@ -128,7 +129,7 @@ def summarise(
 def _pooled_means(columns: Floats, sites: Sites, is_used: NDArray[Any]) -> Floats:
     """Draw each mean towards 0, as far as a random intercept would."""
     within = np.mean(sites.centre(columns) ** 2, axis=0)
-    noise = within * sites.inflation(columns[:, 0]).mean()
+    noise = within * sites.design_effect(columns[:, 0]).mean()
     between = (1 - within - noise * len(sites) / len(columns)).clip(0.01)
     counts = sites.sum(1.0 * is_used)[:, None]
     return sites.sum(columns * is_used[:, None]) / (counts + noise / between + 1e-9)

@@ -13,7 +13,7 @@ from scipy import stats
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import format_number, printable
 from .._core._types import Floats
-from .._outcomes import as_hazards
+from .._outcomes import Counts, Survival, as_hazards
 from .._reporting._report import Table
 from .._reporting._small_cells import is_small
 
@@ -39,19 +39,19 @@ def compare_levels(
     A count's variance is its mean, plus `overdispersion` times the square of that.
     `usual_bias` is the forecast of a batch's mean error.
     """
-    if outcome.is_timed:
+    if isinstance(outcome, Survival):
         return _causes(outcome, target, prediction)
-    if outcome.has_rates:
+    if isinstance(outcome, Counts):
         return [_count(target["count"], prediction, overdispersion)]
-    if outcome.has_dispersion:
+    if outcome.family.has_dispersion:
         return [_mean(target, prediction, usual_bias)]
     return _classes(outcome.classes, target, prediction)
 
 
 def _causes(course: Any, target: NDArray[Any], risks: Floats) -> Table:
     """The one-sample log-rank test, which needs no follow-up to any one time."""
-    observed = course.events(target).sum(axis=0)
-    expected = course.accrued(as_hazards(risks), target).sum(axis=0)
+    observed = course.grid.events(target).sum(axis=0)
+    expected = course.grid.cumulative_hazards(as_hazards(risks), target).sum(axis=0)
     names = [f"events of cause {cause}" for cause in course.causes]
     if len(names) == 1:
         names = ["events"]

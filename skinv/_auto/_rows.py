@@ -14,7 +14,7 @@ from .._core._sites import Sites, as_splits
 from .._core._sklearn import take_rows
 from .._core._text import format_names
 from .._core._types import Floats, Floats32, Indices, Mask, MatrixLike, Split
-from .._outcomes import Outcome
+from .._outcomes import Outcome, learnable_splits
 from ..exceptions import ColumnWarning, EnvironmentWarning
 from ..model_selection._held_out import Dataset
 from ._small_sites import has_enough_subjects, pooled_sites, renumbered_sites
@@ -108,11 +108,11 @@ class TrainingRows:
         """Return the splits in which there is something to learn."""
 
         def usable(splits: Any) -> list[Split]:
-            return self.outcome.learnable_splits(self.target, splits)
+            return learnable_splits(self.outcome, self.target, splits)
 
         if not (cv is None or isinstance(cv, Integral)):
             splits = usable(self.dataset(for_user=True).split(check_cv(cv)))
-        elif not (splits := usable(self.sites.folds(int(cv or 3), tests_strays=False))):
+        elif not (splits := usable(self.sites.folds(int(cv or 3), tests_tiny=False))):
             warnings.warn(
                 "No environment can be held out of this fit: it was given only one, as "
                 "when one of two is being validated, or the others have too few rows "
@@ -121,7 +121,9 @@ class TrainingRows:
                 EnvironmentWarning,
                 stacklevel=5,
             )
-            splits = usable(as_splits(self.sites.deal(3, np.random.RandomState(0))))
+            splits = usable(
+                as_splits(self.sites.assign_folds(3, np.random.RandomState(0)))
+            )
         if not splits:
             raise ValueError(
                 "No split leaves two classes, or any events, to train on. Pass more "

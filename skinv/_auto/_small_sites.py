@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from .._core._columns import raw_columns
 from .._core._sites import Sites
@@ -19,7 +20,7 @@ def find_people(
 ) -> Indices | None:
     """Return the subjects: as given, or as `groups` or a `dropped` column tells."""
     people = sites.subjects
-    if dropped:
+    if dropped and not sparse.issparse(X):  # a sparse matrix holds no ids
         columns = {str(name): v for name, v in raw_columns(X) if str(name) in dropped}
         people = find_subjects(columns, sites.index, people)
     if isinstance(heading := getattr(groups, "name", None), str):

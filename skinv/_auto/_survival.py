@@ -70,6 +70,8 @@ class AutoSurvival(_BaseAuto):
 
     horizon: float | None = None
 
+    _averages_folds = False
+
     __metadata_request__score = {"sample_weight": True}
 
     _parameter_constraints = {
@@ -118,8 +120,8 @@ class AutoSurvival(_BaseAuto):
         """
         check_is_fitted(self)
         course: Any = self._outcome
-        times = course.check_times(times, cause)
-        return course.risks_at(self._predicted(X, groups).prediction, times, cause)
+        times = course.grid.check_times(times, cause)
+        return course.grid.risks_at(self._predicted(X, groups).prediction, times, cause)
 
     def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> Floats:
         """Return the risk of the first cause by ``horizon_``."""
@@ -131,7 +133,7 @@ class AutoSurvival(_BaseAuto):
     ) -> float:
         """Return the concordance of `predict`, as scikit-survival's estimators do."""
         risks = self.predict(X)
-        target = Survival.read_target(y, n_rows := len(risks), asks=False)[1]
+        target = Survival.read_target(y, n_rows := len(risks), checks_coding=False)[1]
         weights = check_sample_weight(sample_weight, n_rows)
         found = concordance(
             target, self.causes_[0], risks, Sites.single(n_rows), weights
@@ -139,7 +141,7 @@ class AutoSurvival(_BaseAuto):
         return float(found.values.item())
 
     def _choosing(self, outcome: Any, target: NDArray[Any]) -> Any:
-        course = replace(outcome.for_choosing(target), until=self.horizon or np.inf)
+        course = replace(outcome.for_selection(target), until=self.horizon or np.inf)
         self.horizon_, self.causes_ = course.horizon, course.causes
         self.follow_up_ = float(course.times[-1])
         return course

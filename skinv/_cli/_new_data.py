@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from .._core._nested import wrapped
 from .._core._text import format_names, in_words
 from .._outcomes import estimator_task
-from ..preprocessing import Column, reading_of
+from ..preprocessing import Column, schema_of
 from ._notes import names_by_kind, note
 from ._reading import Block, Converter, Options, Table, open_table
 from ._targets import as_events
@@ -183,7 +183,7 @@ def _span_columns(layout: FileLayout, table: Table) -> list[Column]:
 
 def _feature_names(model: BaseEstimator) -> list[str]:
     """Return the columns that the file must have."""
-    columns = reading_of(model)
+    columns = schema_of(model)
     if columns:
         return [column.name for column in columns if column.kind != "dropped"]
     return list(model.feature_names_in_)
@@ -206,7 +206,7 @@ def _feature_columns(
                 f"The model needs both {other!r} and {name!r}, but {table.path} has "
                 "only one of them."
             )
-    known = reading_of(model)
+    known = schema_of(model)
     if known:
         layout = _layout_of(model)
         return [_for_this_file(c, layout, table) for c in known if c.kind != "dropped"]

@@ -18,7 +18,7 @@ from .._core._types import Mask
 from .._outcomes import holds_amounts, read_target
 from ..preprocessing import Column
 from ..preprocessing._cells import count_levels
-from ..preprocessing._spelling import Labelled
+from ..preprocessing._parsing import Labelled
 from ._notes import note
 from ._reading import Block, Converter, Options, Table, open_table
 from ._targets import as_events, as_target, event_codes

@@ -131,7 +131,7 @@ def row_environments(groups: Any, n_rows: int, names: Any) -> NDArray[np.object_
         parts = [part.astype(object) for _, part in raw_columns(groups)]
         groups = parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
     elif np.ndim(groups) == 0 or (
-        isinstance(groups, tuple) and isinstance(names[0], tuple)
+        isinstance(groups, tuple) and any(isinstance(name, tuple) for name in names[:1])
     ):
         groups = [groups] * n_rows
     labels = pd.Series(list(groups), dtype=object).to_numpy()
@@ -228,6 +228,8 @@ def balanced_counts(sizes: Indices, total: int) -> Indices:
 
 def are_times(names: NDArray[Any]) -> bool:
     """Tell whether environments are dates, years, or texts that start with a year."""
+    if len(names) == 0:
+        return False
     if names.dtype.kind == "M" or all(isinstance(n, date | pd.Period) for n in names):
         return True
     texts = [printable(name) for name in as_keys(names)]

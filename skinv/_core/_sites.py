@@ -125,7 +125,7 @@ class Sites(VersionedStateMixin):
         return np.bincount(self.index[rows], minlength=len(self)) > 0
 
     @cached_property
-    def masses(self) -> NDArray[Any]:
+    def total_weights(self) -> NDArray[Any]:
         return np.bincount(self.index, self.sample_weight)
 
     @cached_property
@@ -139,14 +139,16 @@ class Sites(VersionedStateMixin):
         return self.membership @ values
 
     def mean(self, values: NDArray[Any]) -> Floats:
-        return (self.sum(values).T / np.where(self.masses > 0, self.masses, 1)).T
+        return (
+            self.sum(values).T / np.where(self.total_weights > 0, self.total_weights, 1)
+        ).T
 
     def centre(self, values: NDArray[Any]) -> Floats:
         return values - self.mean(values)[self.index]
 
     def variance_of_mean(self, values: Floats) -> Floats:
         variances = self.mean(self.centre(values) ** 2) / (self.sizes - 1)
-        return variances * self.inflation(values)
+        return variances * self.design_effect(values)
 
     def range(self, values: Floats, where: Any = slice(None)) -> tuple[Floats, Floats]:
         """Return the least and the greatest value; infinities where there is none."""
@@ -158,7 +160,7 @@ class Sites(VersionedStateMixin):
     def row_weights(self, totals: NDArray[Any]) -> Floats:
         """Share out each environment's total among its rows."""
         weights = 1 if self.sample_weight is None else self.sample_weight
-        return weights * (totals / self.masses.clip(1e-300))[self.index]
+        return weights * (totals / self.total_weights.clip(1e-300))[self.index]
 
     # Subjects
 
@@ -171,7 +173,7 @@ class Sites(VersionedStateMixin):
         return found if len(found) > len(self) else None
 
     @cached_property
-    def one_each(self) -> Indices:
+    def first_of_subjects(self) -> Indices:
         """The first row of each subject in each environment."""
         if self.clusters is None:
             return np.arange(len(self.index))
@@ -179,10 +181,10 @@ class Sites(VersionedStateMixin):
 
     @cached_property
     def n_subjects(self) -> Indices:
-        return np.bincount(self.index[self.one_each])
+        return np.bincount(self.index[self.first_of_subjects])
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def inflation(self, influence: NDArray[Any]) -> Floats:
+    def design_effect(self, influence: NDArray[Any]) -> Floats:
         """Return the factor by which subjects raise the variance of a statistic.
 
         It is the cluster-robust variance of the rows' `influence` over the plain one.
@@ -210,13 +212,13 @@ class Sites(VersionedStateMixin):
         return verdict_weights(self.sizes)
 
     @cached_property
-    def counts(self) -> Mask:
+    def is_counted(self) -> Mask:
         """Marks the environments that are more than a few stray rows."""
         return self.weights > 0
 
     def average(self, values: Floats) -> float:
         """Average over the environments that count and have a value."""
-        known = np.isfinite(values) & self.counts
+        known = np.isfinite(values) & self.is_counted
         if not known.any():
             return np.nan
         return float(np.average(values[known], weights=self.weights[known]))
@@ -231,18 +233,20 @@ class Sites(VersionedStateMixin):
 
     # Subsets of the rows
 
-    def folds(self, n_folds: int, *, tests_strays: bool = True) -> list[Split]:
+    def folds(self, n_folds: int, *, tests_tiny: bool = True) -> list[Split]:
         """Split into at most that many folds of whole environments, alike in size."""
         rows = np.arange(len(self.index))
-        tested = rows if tests_strays else rows[self.counts[self.index]]
+        tested = rows if tests_tiny else rows[self.is_counted[self.index]]
         # By first appearance, so that renaming the environments changes no fold.
         firsts = np.array([members[0] for members in self.members])[self.index[tested]]
         if (n_tested := len(np.unique(firsts))) < 2:
             return []
         folds = GroupKFold(min(n_folds, n_tested)).split(tested, groups=firsts)
-        return self.apart((np.delete(rows, tested[t]), tested[t]) for _, t in folds)
+        return self.without_shared_subjects(
+            (np.delete(rows, tested[t]), tested[t]) for _, t in folds
+        )
 
-    def deal(self, n_folds: int, rng: np.random.RandomState) -> Indices:
+    def assign_folds(self, n_folds: int, rng: np.random.RandomState) -> Indices:
         """Give each subject a fold, so that each has its share of every environment."""
         units: Any = self.subjects if self.clusters else np.arange(len(self.index))
         _, starts, units = np.unique(units, return_index=True, return_inverse=True)
@@ -251,7 +255,7 @@ class Sites(VersionedStateMixin):
         order = order[np.argsort(firsts[self.index[starts[order]]], kind="stable")]
         return np.argsort(order)[units] % n_folds
 
-    def apart(self, splits: Iterable[Split]) -> list[Split]:
+    def without_shared_subjects(self, splits: Iterable[Split]) -> list[Split]:
         """Train on no row of a subject who is tested.
 
         Where that would take most rows, as when the same subjects return every year,

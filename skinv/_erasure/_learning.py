@@ -21,7 +21,7 @@ from scipy import sparse
 
 from .._core._columns import fullest_columns
 from .._core._types import Floats, Indices, MatrixLike, Split
-from ..shift._labels import Labels
+from .._inputs import Labels
 from ..shift._price import Price, describe_price, measure_price
 from ..shift._probes import best_held_out_prediction
 from ..shift._removable import MAY_BE_A_CAUSE, reason_to_decline

@@ -17,7 +17,7 @@ from sklearn.utils import gen_batches
 
 from .._core._persistence import VersionedStateMixin
 from .._core._types import Floats, Indices, Mask, MatrixLike
-from ..shift._labels import Labels
+from .._inputs import Labels
 from ..shift._links import LinkTest
 from ._alignment import align_clusters
 from ._parts import Parts

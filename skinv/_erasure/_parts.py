@@ -20,6 +20,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import StandardScaler
 
 from .._core._types import Floats, Indices
+from .._outcomes import wording_of
 from ..shift._hidden import sharpened
 from ..shift._overlap import measure_overlap
 from ..shift._search import Candidate
@@ -73,7 +74,7 @@ class Parts:
         """
         shortcut = candidate.shortcut
         scores = candidate.scores
-        levels = survey.test.outcome.levels(survey.test.labels.target)
+        levels = wording_of(survey.test.outcome).row_labels(survey.test.labels.target)
         _, strata = np.unique(levels, return_inverse=True)
 
         # The search cuts the rows along a line, which can't separate three or more

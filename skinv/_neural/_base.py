@@ -29,10 +29,10 @@ from .._core._persistence import VersionedStateMixin, fitted_aside, snapshot
 from .._core._sites import Sites
 from .._core._sklearn import check_params
 from .._core._types import Floats, Indices, MatrixLike
+from .._inputs import Labels
 from .._kernels import seeded_linear
 from .._outcomes import outcome_of
 from ..penalties import Penalty, TrainingSetup
-from ..shift._labels import Labels
 from ..shift._price import Price
 from ._audit import start_audit, warn_of_price
 from ._environments import encode_environments, hold_out_rows, warn_of_tiny_environments

@@ -15,7 +15,7 @@ from scipy import sparse, stats
 
 from .._core._sites import Sites
 from .._core._types import Floats32, Indices, MatrixLike
-from ..shift._labels import Labels
+from .._inputs import Labels
 from ..shift._leakage import Leakage
 from ..shift._levels import level_differences
 from ..shift._links import LinkTest

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .._core._types import Indices, MatrixLike
+from .._inputs import Labels
 from ..penalties import Penalty, TrainingSetup
-from ..shift._labels import Labels
 from ._column_tests import ColumnSample, draw_sample
 from ._pilot import Pilot, train_pilot
 from ._planning import Planner

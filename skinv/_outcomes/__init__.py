@@ -1,25 +1,53 @@
 """What kind of target there is, and all that follows from that.
 
-Each kind is one `Outcome` in a file of its own. Other packages call its methods, and
-never ask which kind they hold.
+An `Outcome` is a kind of target: classes, a number, a count or a time to an event. It
+reads the user's y, and it is all that a fitted model stores. Each other job that
+depends on the kind has an object of its own, so that other packages seldom need to know
+the kind.
+
+=============================  =======================================================
+``outcome.family``             The link and the likelihood, to fit a model by
+``outcome.loss``               The loss that judges a prediction
+``responder_of(outcome)``      How to get predictions from a fitted model
+``evaluator_of(outcome)``      The metrics by environment, with their standard errors
+``nonconformity_of(outcome)``  The score behind conformal intervals and sets
+``wording_of(outcome)``        What a report calls things
+=============================  =======================================================
 """
 
 from . import _migrations  # noqa: F401 (it registers its steps)
-from ._base import Metric, Outcome, Responses
-from ._binary import Binary, of_classes
-from ._calibration import FLOOR
-from ._censoring import as_times, concordance, incidence_curve, is_timed
-from ._classes import Multiclass
-from ._codes import describe_codes, find_codes
-from ._continuous import Continuous, HeavyTailed, Median, MultiOutput, Transformed
+from ._base import Events, Outcome, learnable_splits, mean_loss
+from ._censoring import incidence_curve
+from ._classes import Binary, Classes, Multiclass, of_classes
+from ._continuous import (
+    Continuous,
+    HeavyTailed,
+    Median,
+    MultiOutput,
+    Positive,
+    Transformed,
+)
 from ._counts import Counts, explained_deviance, exposure_for
-from ._discrete_time import DiscreteTimeSurvival, as_hazards, as_risks
-from ._estimates import Measures, _Estimates
-from ._positive import Positive
+from ._evaluation import evaluator_of
+from ._evaluation._auc import concordance
+from ._evaluation._base import Metric
+from ._evaluation._estimates import (
+    INVERSES,
+    Measures,
+    Scale,
+    _Estimates,
+    from_scale,
+    moderate_variances,
+)
+from ._families import FLOOR, Family
+from ._follow_up import as_times, is_timed
+from ._given import read_predictions, read_score
+from ._nonconformity import has_regions, nonconformity_of
 from ._resolve import (
     averaged_columns,
     can_serve,
     estimator_task,
+    for_penalties,
     guess_task,
     holds_amounts,
     outcome_of,
@@ -27,15 +55,22 @@ from ._resolve import (
     read_target,
     training_target,
 )
-from ._stays import Stays
-from ._survival import Survival
+from ._responders import Responses, align_classes, responder_of
+from ._sentinels import describe_sentinels, find_sentinels
+from ._survival import DiscreteTimeSurvival, Survival
+from ._time_grid import TimeAtRisk, TimeGrid, as_hazards, as_risks
+from ._wording import wording_of
 
 __all__ = [
     "FLOOR",
+    "INVERSES",
     "Binary",
+    "Classes",
     "Continuous",
     "Counts",
     "DiscreteTimeSurvival",
+    "Events",
+    "Family",
     "HeavyTailed",
     "Measures",
     "Median",
@@ -45,28 +80,43 @@ __all__ = [
     "Outcome",
     "Positive",
     "Responses",
-    "Stays",
+    "Scale",
     "Survival",
+    "TimeAtRisk",
+    "TimeGrid",
     "Transformed",
     "_Estimates",
+    "align_classes",
     "as_hazards",
     "as_risks",
     "as_times",
     "averaged_columns",
     "can_serve",
     "concordance",
-    "describe_codes",
+    "describe_sentinels",
     "estimator_task",
+    "evaluator_of",
     "explained_deviance",
     "exposure_for",
-    "find_codes",
+    "find_sentinels",
+    "for_penalties",
+    "from_scale",
     "guess_task",
+    "has_regions",
     "holds_amounts",
     "incidence_curve",
     "is_timed",
+    "learnable_splits",
+    "mean_loss",
+    "moderate_variances",
+    "nonconformity_of",
     "of_classes",
     "outcome_of",
     "own_scale",
+    "read_predictions",
+    "read_score",
     "read_target",
+    "responder_of",
     "training_target",
+    "wording_of",
 ]

@@ -1,34 +1,44 @@
-"""The one place that tells which outcome a target or a model has."""
+"""The one place that tells which outcome a target or a model has.
+
+A *task* is the public name of a kind of outcome: "classification", "regression",
+"counts" or "survival". "auto" stands for one that is not known yet.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from sklearn.base import is_classifier, is_regressor
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.pipeline import Pipeline
+from sklearn.linear_model import (
+    GammaRegressor,
+    PoissonRegressor,
+    QuantileRegressor,
+    TweedieRegressor,
+)
 from sklearn.utils import check_array, column_or_1d
 
 from .._core._checks import check_classes, check_labels, require_target
 from .._core._columns import clip_outliers, fields_of
-from .._core._nested import own_task
-from .._core._types import Floats
-from ._base import Outcome, Target
-from ._binary import of_classes
-from ._censoring import is_timed
-from ._classes import Multiclass
-from ._continuous import Continuous, Median, MultiOutput, Transformed
+from .._core._nested import own_task, wrapped
+from .._core._types import Floats, Target
+from ._base import Outcome
+from ._classes import Classes, Multiclass, of_classes
+from ._continuous import Continuous, Median, MultiOutput, Positive, Transformed
 from ._counts import Counts
-from ._positive import Positive
+from ._follow_up import is_timed
 from ._survival import Survival
 
-# Up to this many whole numbers are taken for classes.
+# Up to this many distinct whole numbers look like classes, and more like an amount.
 _FEW_VALUES = 20
-# Where scikit-learn, LightGBM, XGBoost and CatBoost name a regressor's loss.
-_LOSS_PARAMETERS = "loss", "objective", "criterion", "loss_function", "strategy"
-_MEDIANS = {
+# Target encoding adds a column for each class, so only for this many of the commonest.
+_MOST_AVERAGED_CLASSES = 10
+# The parameters in which scikit-learn, LightGBM, XGBoost and CatBoost name a loss, and
+# what they call each.
+_LOSS_PARAMETERS = ("loss", "objective", "criterion", "loss_function", "strategy")
+_LOSSES_OF_MEDIAN = {
     "absolute_error",
     "reg:absoluteerror",
     "regression_l1",
@@ -36,20 +46,23 @@ _MEDIANS = {
     "mae",
     "median",
 }
-_POWERS = {"poisson": 1, "gamma": 2, "tweedie": 1.5}
+_TWEEDIE_POWERS = {"poisson": 1, "gamma": 2, "tweedie": 1.5}
 
 
-def estimator_task(estimator: Any) -> str:
-    if task := own_task(estimator):
+def estimator_task(estimator: BaseEstimator) -> str:
+    task = own_task(estimator)
+    if task is not None:
         return task
     if is_classifier(estimator):
         return "classification"
-    return "regression" if is_regressor(estimator) else "auto"
+    if is_regressor(estimator):
+        return "regression"
+    return "auto"
 
 
 def can_serve(task: str, wanted: str) -> bool:
     """Tell whether a model of that task can learn the one that is wanted."""
-    return task == wanted or (task, wanted) == ("regression", "counts")
+    return task == wanted or (task == "regression" and wanted == "counts")
 
 
 def holds_amounts(task: str) -> bool:
@@ -57,10 +70,10 @@ def holds_amounts(task: str) -> bool:
     return task in ("regression", "counts")
 
 
-def guess_task(y: Any) -> tuple[str, int]:
-    """Return the likelier task, and if y holds whole numbers, how many distinct ones.
+def guess_task(y: ArrayLike) -> tuple[str, int]:
+    """Return the likelier task, and y's number of distinct values if all are whole.
 
-    More than two of those could be classes or amounts.
+    That number is 0 for any other y. Over two whole numbers could be either task.
     """
     values = np.asarray(y)
     if values.ndim == 2 and values.shape[1] > 1:
@@ -72,78 +85,99 @@ def guess_task(y: Any) -> tuple[str, int]:
     values = np.unique(values[np.isfinite(values)])
     if np.any(values != np.round(values)):
         return "regression", 0
-    return "regression" if len(values) > _FEW_VALUES else "classification", len(values)
+    if len(values) > _FEW_VALUES:
+        return "regression", len(values)
+    return "classification", len(values)
 
 
 def averaged_columns(y: NDArray[Any]) -> Floats:
-    """Return a few columns whose means sum up a target of either task."""
+    """Return the few columns that target encoding averages, for a y of either task."""
     y = fields_of(y)[-1]
-    if guess_task(y)[0] == "regression":
+    task, _ = guess_task(y)
+    if task == "regression":
         return clip_outliers(y.astype(np.float64))[:, None]
-    classes = pd.Series(y).value_counts().index.to_numpy()
-    return 1.0 * (y[:, None] == classes[: min(len(classes) - 1, 10) or 1])
+    commonest_first = pd.Series(y).value_counts().index.to_numpy()
+    # The last class follows from the others.
+    n_columns = np.clip(len(commonest_first) - 1, 1, _MOST_AVERAGED_CLASSES)
+    return (y[:, None] == commonest_first[:n_columns]).astype(np.float64)
+
+
+def for_penalties(outcome: Outcome, target: Target) -> NDArray[Any]:
+    """Return a target as the penalties and EIRS take it: class numbers, or columns."""
+    if isinstance(outcome, Classes):
+        return target
+    return outcome.columns(target)
 
 
 def read_target(
-    y: Any,
+    y: ArrayLike,
     n_rows: int,
     task: str = "auto",
     *,
     several: bool = False,
-    predictions: Iterable[Any] = (),
-    exposure: Any = None,
-    horizon: Any = None,
+    predictions: Iterable[ArrayLike] = (),
+    exposure: ArrayLike | None = None,
+    horizon: float | None = None,
 ) -> tuple[Outcome, Target]:
-    """Check y, and return its outcome and its encoded values.
+    """Check the user's y, and return its outcome and its encoded values.
 
     `several` allows several outputs. Any `predictions` of y help to tell the task.
     An `exposure` makes it counts, which are never guessed.
     """
-    if task == "survival" or (task == "auto" and (is_timed(y) or horizon is not None)):
+    looks_timed = horizon is not None or is_timed(y)
+    if task == "survival" or (task == "auto" and looks_timed):
         if exposure is not None:
             raise ValueError("Times to an event take no exposure. Leave it out.")
         return Survival.read_target(y, n_rows, horizon)
-    if horizon is not None or is_timed(y):
+    if looks_timed:
         raise ValueError(
             "A horizon, and a y of time and event, belong together, and take a model "
             "of times to an event, such as AutoSurvival."
         )
+
     if task == "counts" or exposure is not None:
         if task == "classification":
             raise ValueError("An exposure belongs to counts, which take a regressor.")
         outcome = Counts(has_exposure=exposure is not None)
-        return outcome, outcome.encode(
-            read_target(y, n_rows, "regression")[1], exposure
-        )
+        _, counts = _read_numbers(y, n_rows, several=False)
+        return outcome, outcome.encode(counts, exposure)
+
     if task == "auto":
         task = _settle_task(y, [np.asarray(each) for each in predictions])
     if task == "classification":
         classes, index = check_classes(y, n_rows)
         return of_classes(classes), index
-    if task != "regression":
-        raise ValueError(
-            f"task must be 'classification', 'regression', 'counts', 'survival' or "
-            f"'auto', got {task!r}."
-        )
+    if task == "regression":
+        return _read_numbers(y, n_rows, several=several)
+    raise ValueError(
+        f"task must be 'classification', 'regression', 'counts', 'survival' or "
+        f"'auto', got {task!r}."
+    )
+
+
+def _read_numbers(
+    y: ArrayLike, n_rows: int, *, several: bool
+) -> tuple[Outcome, Target]:
     if not several:
         check_labels(y, "y", n_rows)
         y = column_or_1d(y, warn=True)
     values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-    check_labels(np.empty(len(values), dtype=bool), "y", n_rows)
+    check_labels(np.empty(len(values), dtype=bool), "y", n_rows)  # just the length
     if values.size > n_rows:
         return MultiOutput(values.shape[1]), values
     return Continuous(), values.ravel()
 
 
 def _settle_task(y: Any, predictions: list[NDArray[Any]]) -> str:
-    """Guess, but refuse where the evidence is against the guess or too weak for it."""
+    """Guess the task, but refuse where the evidence is too weak for a guess."""
     task, n_whole = guess_task(y)
     if any(each.ndim == 2 and each.shape[1] > 1 for each in predictions):
-        return "classification"
+        return "classification"  # a probability for each class
     if predictions and n_whole > 2:
-        if task == "regression" or not all(np.isin(p, y).all() for p in predictions):
+        names_labels = all(np.isin(each, y).all() for each in predictions)
+        if task == "regression" or not names_labels:
             return "regression"
-    elif task == "classification" or not n_whole:
+    elif task == "classification" or n_whole == 0:
         return task
     raise ValueError(
         f"y holds {n_whole} distinct whole numbers, which could be classes or a "
@@ -152,58 +186,86 @@ def _settle_task(y: Any, predictions: list[NDArray[Any]]) -> str:
 
 
 def training_target(
-    estimator: Any, y: Any, weights: Floats, **options: Any
+    estimator: BaseEstimator, y: ArrayLike, weights: Floats, **options: Any
 ) -> tuple[Outcome, Target]:
-    """Read the y of a ``fit``, and give a classifier its ``classes_``."""
+    """Read the y of a ``fit``, and give a classifier its ``classes_``.
+
+    The `options` go to `read_target`.
+    """
     require_target(estimator, y)
     outcome, target = read_target(y, len(weights), estimator_task(estimator), **options)
     outcome = getattr(estimator, "_fixed_outcome", outcome)
     outcome.check_learnable(target[weights > 0])
-    if outcome.task == "classification" and isinstance(outcome, Multiclass):
+    if isinstance(outcome, Classes):
         estimator.classes_ = outcome.classes
     return outcome, target
 
 
-def outcome_of(fitted: Any) -> Outcome:
-    """Return the outcome of a fitted model of one target."""
+def outcome_of(fitted: BaseEstimator) -> Outcome:
+    """Return the outcome of a fitted classifier, or of a regressor of one target."""
     if is_classifier(fitted):
         return of_classes(fitted.classes_)
     return getattr(fitted, "_fixed_outcome", Continuous())
 
 
-def own_scale(fitted: Any) -> Outcome:
-    """Return the outcome whose link and loss a model has, to correct it by those."""
-    if is_classifier(fitted):  # a logit for each of two classes too, as more may come
+def own_scale(fitted: BaseEstimator) -> Outcome:
+    """Return the outcome with the link and the loss that a model was fitted by.
+
+    `adapt` corrects a model on that scale: a Poisson model by a factor, for example.
+    """
+    if is_classifier(fitted):
+        # A logit for each class, even of two, as a new environment may bring more.
         return Multiclass(np.asarray(fitted.classes_))
-    losses = {str(getattr(fitted, name, "")).lower() for name in _LOSS_PARAMETERS}
-    words = " ".join([type(fitted).__name__.lower(), *losses])
-    if "quantile" in words or "expectile" in words:
-        raise ValueError(
-            f"{type(fitted).__name__} predicts a quantile, which adapting would move "
-            "to the mean. Adapt a model of the mean, and use its predict_interval."
-        )
-    if losses & _MEDIANS:
-        return Median()
-    if powers := [power for name, power in _POWERS.items() if name in words]:
-        power = getattr(fitted, "power", powers[0])
-        is_logarithmic = {"log": True, "identity": False}.get(
-            str(getattr(fitted, "link", "")), power > 0
-        )
-        return Positive(power) if is_logarithmic else Continuous()
-    first, *others = [*map(own_scale, _parts(fitted))] or [Continuous()]
-    if isinstance(fitted, TransformedTargetRegressor) and type(first) is Continuous:
+
+    declared = _declared_scale(fitted)
+    if declared is not None:
+        return declared
+    scales = [own_scale(member) for member in _members(fitted)]
+    if len({type(scale) for scale in scales}) > 1:
+        return Continuous()
+    scale = scales[0] if scales else Continuous()
+    if isinstance(fitted, TransformedTargetRegressor) and type(scale) is Continuous:
         return Transformed(fitted.transformer_)
-    return first if all(type(each) is type(first) for each in others) else Continuous()
+    return scale
 
 
-def _parts(fitted: Any) -> list[Any]:
-    """Return the regressors whose predictions a wrapper hands on, or averages."""
-    if isinstance(fitted, Pipeline):
-        return [fitted[-1]]
-    names = "best_estimator_", "final_estimator_", "regressor_", "estimators_"
-    for name in (*names, "estimator_", "estimator"):
-        if (found := vars(fitted).get(name)) is not None:
-            found = list(found.values()) if isinstance(found, Mapping) else found
-            parts = found if isinstance(found, list) else [found]
-            return [part for part in parts if hasattr(part, "get_params")]
-    return []
+def _declared_scale(regressor: BaseEstimator) -> Outcome | None:
+    """Read the loss from a regressor's type or its parameters, if they tell."""
+    losses = {str(getattr(regressor, name, "")).lower() for name in _LOSS_PARAMETERS}
+    # A library may add to a loss's name, as in "count:poisson" or "Quantile:alpha=0.9".
+    named = " ".join(losses)
+    is_quantile = "quantile" in named or "expectile" in named
+    if is_quantile or isinstance(regressor, QuantileRegressor):
+        raise ValueError(
+            f"{type(regressor).__name__} predicts a quantile, which adapting would "
+            "move to the mean. Adapt a model of the mean, and use its predict_interval."
+        )
+    if losses & _LOSSES_OF_MEDIAN:
+        return Median()
+    if isinstance(regressor, PoissonRegressor):
+        return Positive(1)
+    if isinstance(regressor, GammaRegressor):
+        return Positive(2)
+    if isinstance(regressor, TweedieRegressor):
+        is_automatic_log = regressor.link == "auto" and regressor.power > 0
+        if regressor.link == "log" or is_automatic_log:
+            return Positive(regressor.power)
+        return Continuous()
+    for name, power in _TWEEDIE_POWERS.items():
+        if name in named:
+            return Positive(power)
+    return None
+
+
+def _members(fitted: BaseEstimator) -> list[BaseEstimator]:
+    """Return the regressors that an ensemble averages, or the one in a wrapper."""
+    for name in ("final_estimator_", "estimators_", "estimator_"):
+        found = vars(fitted).get(name)
+        if found is None:
+            continue
+        if isinstance(found, Mapping):
+            found = list(found.values())
+        members = found if isinstance(found, list) else [found]
+        return [member for member in members if hasattr(member, "get_params")]
+    _, *within = wrapped(fitted)
+    return within[:1]

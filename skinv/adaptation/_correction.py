@@ -58,7 +58,9 @@ class _LocalCorrection(VersionedStateMixin):
     def _fit(
         cls, outcome: Outcome, Z: NDArray[Any], raw: Floats, y: NDArray[Any]
     ) -> Self:
-        gradient, hessian = outcome.gradient_hessian(outcome.working(y, raw, None), raw)
+        gradient, hessian = outcome.family.gradient_hessian(
+            outcome.family.working_response(outcome.columns(y), raw, None), raw
+        )
         proposer = _PROPOSERS[outcome.task]
         errors = -gradient / proposer.damped(hessian.mean())
         ridge = RidgeCV(_RIDGES).fit(Z.astype(np.float64), errors)
@@ -133,12 +135,12 @@ def _with_raw_scores(Z: NDArray[Any], raw: Floats) -> Floats:
 def _weigh(
     outcome: Outcome, steps: Floats, raw: Floats, y: NDArray[Any], worth: float
 ) -> Floats:
-    columns = outcome.working(y, raw, None)
-    noise = outcome.dispersion(columns, raw, centred=False) or 1.0
-    before = outcome.objective(columns, raw)
+    columns = outcome.family.working_response(outcome.columns(y), raw, None)
+    noise = outcome.family.dispersion(columns, raw, centred=False) or 1.0
+    before = outcome.family.objective(columns, raw)
 
     def objective(weights: Floats) -> float:
-        rises = outcome.objective(columns, raw + steps @ weights) - before
+        rises = outcome.family.objective(columns, raw + steps @ weights) - before
         return float(worth * rises.sum() / noise + _CAUTION * weights @ weights)
 
     n = steps.shape[-1]

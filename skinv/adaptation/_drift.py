@@ -87,7 +87,7 @@ def _may_wrap(numbers: Floats) -> bool:
 
 def runs_in_time(errors: Floats, site: Sites) -> bool:
     """Tell whether each subject's error is like the one before it, beyond chance."""
-    ranks = stats.rankdata(errors[site.one_each])
+    ranks = stats.rankdata(errors[site.first_of_subjects])
     if len(ranks) < _LEAST_ROWS or not np.ptp(ranks):
         return False
     return bool(
@@ -127,9 +127,11 @@ def drift(
     what was learnt here may not last.
     """
     outcome, variance = prior.outcome, min(prior.level, 1) + Prior.level
-    if outcome.constant_hessian:  # in the unit of the noise, which may well grow
-        noise = outcome.dispersion(
-            outcome.working(y, adapted, prior.noise), adapted, centred=False
+    if outcome.family.constant_hessian:  # in the unit of the noise, which may well grow
+        noise = outcome.family.dispersion(
+            outcome.family.working_response(outcome.columns(y), adapted, prior.noise),
+            adapted,
+            centred=False,
         )
         variance = (variance + 0.5) * max(noise, prior.noise or 0)
     variance += np.var(adapted - raw, axis=0).mean()

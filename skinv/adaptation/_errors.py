@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._types import Floats
-from .._outcomes import Outcome
+from .._outcomes import Outcome, nonconformity_of
 from ..metrics import _Conformal
 from ._original import Environment
 
@@ -46,13 +46,13 @@ def pool(
     ]
     weights += [np.full(len(each.target), worth) for each in own]
     raw, y, scales = map(np.concatenate, zip(*borrowed, *own, strict=True))
-    scores = outcome.nonconformity(y, outcome.inverse(raw)) / scales
+    scores = nonconformity_of(outcome).scores(y, outcome.family.inverse(raw)) / scales
     return _Conformal.of(outcome, scores, np.concatenate(weights), lowest, target=y)
 
 
 def expected_errors(outcome: Outcome, logits: Floats) -> _Conformal:
     """Without labels, take each row to have each class as often as the model says."""
-    p = outcome.inverse(logits[:: 1 + len(logits) // _MOST_ROWS])
+    p = outcome.family.inverse(logits[:: 1 + len(logits) // _MOST_ROWS])
     rows, y = np.nonzero(p > 1e-3)
-    scores = outcome.nonconformity(y, p[rows])
+    scores = nonconformity_of(outcome).scores(y, p[rows])
     return _Conformal.of(outcome, scores, p[rows, y], -np.inf, target=y)

@@ -180,7 +180,7 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
         if self._is_unchanged and hasattr(original.model, "predict_proba"):
             return original.model.predict_proba(original.inputs)
         logits = self._adjusted(original, original.raw_scores())
-        return self._outcome.inverse(logits)[:, self._columns]
+        return self._outcome.family.inverse(logits)[:, self._columns]
 
     def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> NDArray[Any]:
         """Return each row's most probable class, or apply the original's threshold.
@@ -269,8 +269,8 @@ class AdaptedRegressor(RegressorMixin, _Adapted):
         return intervals
 
     def _predicted(self, original: Original, raw: Floats) -> Floats:
-        before = self._outcome.inverse(raw)
-        after = self._outcome.inverse(self._adjusted(original, raw))
+        before = self._outcome.family.inverse(raw)
+        after = self._outcome.family.inverse(self._adjusted(original, raw))
         # Counts and prices stay positive, unless the original itself says otherwise.
         return np.where(before < self._lowest, after, after.clip(self._lowest))
 

@@ -25,6 +25,8 @@ from .._outcomes import (
     as_risks,
     explained_deviance,
     exposure_for,
+    nonconformity_of,
+    responder_of,
 )
 from ..exceptions import EnvironmentWarning
 from ..metrics import _Conformal
@@ -59,7 +61,7 @@ class _ByFactor(_BaseAdapted):
     ) -> float:
         """Return the mean of a gamma posterior, and note what it rests on."""
         variance = getattr(errors, "level_variance", None)
-        noise = dispersion * site.inflation(observed - expected)[0]
+        noise = dispersion * site.design_effect(observed - expected)[0]
         borrowed = noise / (variance or LEVEL_VARIANCE)
         factor = float((observed.sum() + borrowed) / (expected.sum() + borrowed))
         source = "how much the held-out environments differed"
@@ -165,10 +167,10 @@ class AdaptedRate(RegressorMixin, _ByFactor):
         site = Sites.single(0)
         is_withheld = False
         if len(rows):
-            outcome.check_model(self.estimator)
+            responder_of(outcome).check_model(self.estimator)
             site = _labelled(X, rows, subjects, target)
-            rates = outcome.response(model, inputs)[rows]
-            expected = outcome.exposed(rates, target).clip(1e-30)
+            rates = responder_of(outcome).predict(model, inputs)[rows]
+            expected = responder_of(outcome).exposed(rates, target).clip(1e-30)
             observed = target["count"]
             level = expected * (observed.sum() + 0.5) / expected.sum()
             spread = np.sum((observed - level) ** 2) / level.mean()
@@ -184,12 +186,18 @@ class AdaptedRate(RegressorMixin, _ByFactor):
     def _calibrate(self, target: NDArray[Any], expected: Floats, site: Sites) -> None:
         """Join the local errors with those elsewhere, which count as a few rows."""
         known = (
-            self._errors if self._errors and self._errors.outcome.has_rates else None
+            self._errors
+            if self._errors and isinstance(self._errors.outcome, Counts)
+            else None
         )
-        outcome = known.outcome if known else Counts().for_regions(target, expected)
-        scores = outcome.nonconformity(target, expected)
+        outcome = (
+            known.outcome
+            if known
+            else nonconformity_of(Counts()).fitted_outcome(target, expected)
+        )
+        scores = nonconformity_of(outcome).scores(target, expected)
         weights = np.full(
-            len(scores), 1 / site.inflation(target["count"] - expected)[0]
+            len(scores), 1 / site.design_effect(target["count"] - expected)[0]
         )
         if known:
             scores = np.r_[scores, known.scores]
@@ -208,8 +216,10 @@ class AdaptedRate(RegressorMixin, _ByFactor):
     ) -> Floats:
         """Return the expected counts. If it learnt from an exposure, it needs one."""
         served = self._bound(X, groups)._served
-        rates = self.factor_ * self._outcome.response(*served)
-        return rates * exposure_for(self, self._outcome, exposure, len(rates))
+        rates = self.factor_ * responder_of(self._outcome).predict(*served)
+        return rates * exposure_for(
+            type(self).__name__, self._outcome, exposure, len(rates)
+        )
 
     def predict_interval(
         self,
@@ -293,12 +303,12 @@ class AdaptedSurvival(_ByFactor):
         is_withheld = False
         if len(rows):
             site = _labelled(X, rows, subjects, target)
-            events = course.events(target)
+            events = course.grid.events(target)
             causes = events @ np.array(course.causes)  # 0 for none
             # One cause's count would give another's away, so all go together.
             is_withheld = has_small_cell(site, causes)
-            hazards = as_hazards(course.response(*served)[rows])
-            expected = course.accrued(hazards, target)
+            hazards = as_hazards(responder_of(course).predict(*served)[rows])
+            expected = course.grid.cumulative_hazards(hazards, target)
             for cause, seen, accrued in zip(
                 course.causes, events.T, expected.T, strict=True
             ):
@@ -341,10 +351,12 @@ class AdaptedSurvival(_ByFactor):
     ) -> Floats:
         """Return the chance of that cause by each time, as `AutoSurvival` does."""
         check_is_fitted(self)
-        times = self._course.check_times(times, cause)
-        hazards = as_hazards(self._course.response(*self._bound(X, groups)._served))
+        times = self._course.grid.check_times(times, cause)
+        hazards = as_hazards(
+            responder_of(self._course).predict(*self._bound(X, groups)._served)
+        )
         hazards *= np.array([*self.factors_.values()])[:, None]
-        return self._course.risks_at(as_risks(hazards), times, cause)
+        return self._course.grid.risks_at(as_risks(hazards), times, cause)
 
     def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> Floats:
         """Return the risk of the first cause by ``horizon_``."""

@@ -11,7 +11,7 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from .._core._checks import count_rows
 from .._core._groups import are_times
 from .._core._types import Floats, MatrixLike
-from .._outcomes import Outcome, own_scale
+from .._outcomes import Outcome, own_scale, responder_of
 from ..metrics import _ErrorSummary
 
 _THRESHOLDS = FixedThresholdClassifier, TunedThresholdClassifierCV
@@ -59,7 +59,7 @@ class Original:
         return names is not None and are_times(names)
 
     def raw_scores(self) -> Floats:
-        raw = self.outcome.raw_scores(self.model, self.inputs)
+        raw = responder_of(self.outcome).raw_scores(self.model, self.inputs)
         if len(raw) != count_rows(self.inputs):
             raise ValueError(
                 "The model predicts several targets, but adapt takes one. Fit a model "
@@ -92,14 +92,14 @@ class Original:
     def scales(self, raw: Floats) -> Floats:
         """Return how hard each row looks, in the units of `errors`."""
         if self._has_scales and getattr(self.model, "_difficulty", None):
-            predicted = self.outcome.inverse(raw)
+            predicted = self.outcome.family.inverse(raw)
             return self.model._batch.scales(predicted, as_known=self.as_known)
         return np.ones(len(raw))
 
     @cached_property
     def environments(self) -> list[Environment]:
         return [
-            Environment(self.outcome.link(prediction), target, scales)
+            Environment(self.outcome.family.link(prediction), target, scales)
             for prediction, target, scales in (
                 self.errors.stand_ins() if self.errors else []
             )

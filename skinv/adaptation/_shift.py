@@ -52,7 +52,11 @@ class Prior:
     @property
     def unit(self) -> float:
         """A raw score that has the target's unit is measured against the noise."""
-        return float(np.sqrt(self.noise or 1)) if self.outcome.constant_hessian else 1.0
+        return (
+            float(np.sqrt(self.noise or 1))
+            if self.outcome.family.constant_hessian
+            else 1.0
+        )
 
     @classmethod
     def learn(cls, outcome: Outcome, known: list[Environment]) -> Self:
@@ -60,17 +64,26 @@ class Prior:
         noise, default = None, cls(outcome)
         if not known:
             return default
-        if outcome.has_dispersion:
+        if outcome.family.has_dispersion:
             spreads = [
-                outcome.dispersion(outcome.working(y, raw, None), raw, centred=True)
+                outcome.family.dispersion(
+                    outcome.family.working_response(outcome.columns(y), raw, None),
+                    raw,
+                    centred=True,
+                )
                 * (len(y) / (len(y) - 1))
                 for raw, y, _ in known
             ]
             noise = float(np.mean(spreads)) or None
-        level = 1e4 if outcome.constant_hessian else 4.0
+        level = 1e4 if outcome.family.constant_hessian else 4.0
         vague = cls(outcome, level, tilt_variance=4.0, noise=noise)
         fits = [
-            vague._mode(raw, outcome.working(y, raw, noise), 1.0, has_slope=True)
+            vague._mode(
+                raw,
+                outcome.family.working_response(outcome.columns(y), raw, noise),
+                1.0,
+                has_slope=True,
+            )
             for raw, y, _ in known
         ]
         width = len(fits[0].shift.intercept)
@@ -90,10 +103,12 @@ class Prior:
 
     def update(self, raw: Floats, y: NDArray[Any]) -> _Recalibration:
         """Return the posterior's shift."""
-        columns = self.outcome.working(y, raw, self.noise)
+        columns = self.outcome.family.working_response(
+            self.outcome.columns(y), raw, self.noise
+        )
         prior = (
             self._with_local_noise(raw, columns)
-            if self.outcome.has_dispersion
+            if self.outcome.family.has_dispersion
             else self
         )
         has_slope = round(len(y) * self.worth) >= LEAST_SLOPE_LABELS
@@ -105,7 +120,7 @@ class Prior:
 
     def _with_local_noise(self, raw: Floats, columns: Floats) -> Self:
         total, within = (
-            self.outcome.dispersion(columns, raw, centred=centred)
+            self.outcome.family.dispersion(columns, raw, centred=centred)
             for centred in (False, True)
         )
         known, n_known = self.noise or total or 1.0, _NOISE_ROWS if self.noise else 1
@@ -159,15 +174,15 @@ class Prior:
     ) -> tuple[float, Floats, Floats]:
         """Return the loss, with its two derivatives in the intercepts and the tilt."""
         outcome, noise = self.outcome, (self.noise or 1.0) / self.worth
-        gradient = outcome.gradient_hessian(columns, raw)[0]
-        bent = outcome.hessian_times(raw, along)
+        gradient = outcome.family.gradient_hessian(columns, raw)[0]
+        bent = outcome.family.hessian_times(raw, along)
         mixed = bent.sum(axis=0, keepdims=True)
         slope = np.append(gradient.sum(axis=0), np.sum(gradient * along))
         curvature = np.block(
-            [[outcome.information(raw), mixed.T], [mixed, np.sum(bent * along)]]
+            [[outcome.family.information(raw), mixed.T], [mixed, np.sum(bent * along)]]
         )
         units = np.append(np.full(raw.shape[1], self.unit), 1)
-        loss = float(outcome.objective(columns, raw).sum())
+        loss = float(outcome.family.objective(columns, raw).sum())
         return (
             loss / noise,
             slope * units / noise,

@@ -15,11 +15,17 @@ from .._core._sklearn import take_rows
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import format_names, format_number, in_words, printable
 from .._core._types import Floats, Indices
-from .._outcomes import Outcome, describe_codes, find_codes
+from .._outcomes import (
+    Outcome,
+    describe_sentinels,
+    evaluator_of,
+    find_sentinels,
+    wording_of,
+)
 from .._reporting._report import Report, Table
 from .._reporting._small_cells import WITHHELD, SmallCells, is_small
 from ..exceptions import EnvironmentWarning
-from ..preprocessing import _FeatureEncoder, reading_of
+from ..preprocessing import _FeatureEncoder, schema_of
 from ..shortcuts import ShortcutBalancedClassifier
 from ..shortcuts._site import LEAST_RETRAINING_ROWS, _SelfTrained, _SiteLink
 from ._correction import LEAST_CORRECTION_LABELS, _LocalCorrection
@@ -105,10 +111,10 @@ class Steps:
         self._scales = original.scales(self._raw)
         self._notes: Table = []
         seen = [
-            original.outcome.inverse(self._raw),
+            original.outcome.family.inverse(self._raw),
             *(e.target for e in original.environments),
         ]
-        self.lowest = outcome.lowest(*seen, *([y] if len(y) else []))
+        self.lowest = outcome.family.lower_bound(*seen, *([y] if len(y) else []))
         self.link: _SiteLink | None = None
         self.retrained: _SelfTrained | None = None
         self.shift: _Recalibration | None = None
@@ -157,8 +163,8 @@ class Steps:
         """Say how far the mean moves, unless that gives a few subjects' labels away."""
         if self._withholds(groups):
             return "moves the predictions"
-        what, start, end = self._outcome.moved(
-            self._outcome.inverse(before), self._outcome.inverse(after)
+        what, start, end = wording_of(self._outcome).largest_change(
+            self._outcome.family.inverse(before), self._outcome.family.inverse(after)
         )
         return (
             f"moves the mean {what} from {format_number(start)} to {format_number(end)}"
@@ -232,18 +238,23 @@ class Steps:
             prior = replace(prior, level=max(prior.level, Prior.level))
         raw = self._raw[self._labelled]
         errors = np.subtract(
-            *self._outcome.observed_expected(y, self._outcome.inverse(raw))
+            *evaluator_of(self._outcome).observed_expected(
+                y, self._outcome.family.inverse(raw)
+            )
         )
-        self._worth = 1 / self._site.inflation(errors)[0]
+        self._worth = 1 / self._site.design_effect(errors)[0]
         prior = replace(prior, outcome=self._outcome, worth=self._worth)
-        if not self._outcome.has_dispersion:
+        if not self._outcome.family.has_dispersion:
             prior = self._allow_for_runs(prior)
-        if self._outcome.has_dispersion:
-            self._check_values(self._outcome.inverse(raw), known)
+        if self._outcome.family.has_dispersion:
+            self._check_values(self._outcome.family.inverse(raw), known)
         self.shift = prior.update(raw, y)
         self._describe_shift(self.shift, prior)
 
-        folds, held_out = self._site.deal(_FOLDS, np.random.RandomState(0)), raw.copy()
+        folds, held_out = (
+            self._site.assign_folds(_FOLDS, np.random.RandomState(0)),
+            raw.copy(),
+        )
         periods = self._periods
         is_serial = periods is not None or runs_in_time(errors, self._site)
         if is_serial and self._site.clusters is None:
@@ -294,9 +305,9 @@ class Steps:
         return replace(prior, worth=self._worth, level=level)
 
     def _drop_codes(self) -> None:
-        is_code = find_codes(self._outcome, self._y)
+        is_code = find_sentinels(self._outcome, self._y)
         if is_code.any():
-            message = describe_codes(self._y[is_code])
+            message = describe_sentinels(self._y[is_code])
             warn(message, EnvironmentWarning, stacklevel=6)
             self._y = self._y[~is_code]
             self._labelled = self._labelled[~is_code]
@@ -308,7 +319,7 @@ class Steps:
         return round(len(self._y) * self._worth)
 
     def _check_values(self, predicted: Floats, known: list[Environment]) -> None:
-        inverse = self._outcome.inverse
+        inverse = self._outcome.family.inverse
         noise = [np.var(y - inverse(raw)) for raw, y, _ in known] or [0]
         usual = max(inverse(self._raw).std(), np.sqrt(np.mean(noise)))
         if len(predicted) < 5 and 0 < 50 * usual < np.ptp(self._y - predicted):
@@ -347,7 +358,7 @@ class Steps:
         strata = np.bincount(self._outcome.strata(y))
         if (
             has_enough
-            and not self._outcome.has_dispersion
+            and not self._outcome.family.has_dispersion
             and self._worth * (len(y) - strata.max()) < _LEAST_EVENTS
         ):
             has_enough, reason = (
@@ -357,7 +368,7 @@ class Steps:
         if has_enough and _FeatureEncoder.reads(inputs):
             rows = np.arange(len(self._raw))
             rows = rows[:: 1 + len(rows) // _MOST_FEATURE_ROWS]
-            reading = reading_of(self._original.model)
+            reading = schema_of(self._original.model)
             site = self._site.spread_over(self._labelled, len(self._raw)).take(rows)
             features = _FeatureEncoder().fit(
                 take_rows(inputs, rows), None, reading, site
@@ -368,7 +379,8 @@ class Steps:
             )
             outcome = self._outcome
             before, after = (
-                outcome.loss(y, outcome.inverse(held_out + s)) for s in (0, steps)
+                outcome.loss(y, outcome.family.inverse(held_out + s))
+                for s in (0, steps)
             )
             gain = 1 - after.mean() / (before.mean() or 1)
             noise = np.sqrt(self._site.variance_of_mean(before - after)[0]) / (

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import softmax
 
 from .._core._types import Floats
-from .._outcomes import Outcome
+from .._outcomes import Outcome, mean_loss
 from ._original import Environment
 from ._shift import _Recalibration
 
@@ -68,9 +68,9 @@ class Trial(NamedTuple):
         """Take the step in each held-out environment, whose labels then judge it."""
         each = np.array([step.summary(raw) for raw, _, _ in known])
         others = (each.sum(axis=0) - each) / (len(each) - 1)
-        before = np.array([outcome.mean_loss(y, raw) for raw, y, _ in known])
+        before = np.array([mean_loss(outcome, y, raw) for raw, y, _ in known])
         after = [
-            outcome.mean_loss(y, raw + step.rule(raw, typical))
+            mean_loss(outcome, y, raw + step.rule(raw, typical))
             for (raw, y, _), typical in zip(known, others, strict=True)
         ]
         gains = (before - after) / (before.mean() or 1)

@@ -42,7 +42,9 @@ class _Objective:
         # A leaf that holds a whole environment has this much more curvature than its
         # rows' own. Allow for what the learning rate does not, or steps would
         # overshoot.
-        stiffness = 1 + (loss.gamma - 1) * (1 if loss.outcome.constant_hessian else 0.5)
+        stiffness = 1 + (loss.gamma - 1) * (
+            1 if loss.outcome.family.constant_hessian else 0.5
+        )
         curvature = (curvature + 1e-9) * max(1, self.learning_rate * stiffness)
         gradient, curvature = (
             gradient * (loss.weights / self.unit),
@@ -102,7 +104,7 @@ class _BaseBoosting(BaseAnchorModel):
         import lightgbm
 
         # LightGBM keeps gradients in single precision, so the target's unit must go.
-        self._unit = loss.outcome.unit(loss.targets, loss.sites.sample_weight)
+        self._unit = loss.outcome.family.unit(loss.targets, loss.sites.sample_weight)
         self._fill = _medians_where_whole(X)
         params = {
             "num_iterations": self.n_estimators,

@@ -46,7 +46,10 @@ class _Forest(BaseAnchorModel):
                 np.atleast_2d(linear.coef_).T,
                 linear.intercept_,
             )
-        self.scale_, self.center_ = loss.outcome.unit(targets), float(loss.mean[0])
+        self.scale_, self.center_ = (
+            loss.outcome.family.unit(targets),
+            float(loss.mean[0]),
+        )
 
         trees: list[Any] = []
         for seed in rng.randint(2**31, size=self.n_estimators):
@@ -124,7 +127,7 @@ class _Forest(BaseAnchorModel):
         total = np.zeros((len(X), self.values_.shape[1]))
         for leaves in nodes.reshape(-1, len(X)):
             total += self.values_[leaves]
-        return outcome_of(self).intercept(
+        return outcome_of(self).family.intercept(
             self._bounded(start + self.scale_ * (total / len(self.roots_)))
         )
 

@@ -31,11 +31,11 @@ class _HazardModel(VersionedStateMixin, BaseEstimator):
     def fit(
         self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None
     ) -> Self:
-        outcome, target = Survival.read_target(y, len(y), asks=False)
-        self.course_ = course = self.course or DiscreteTimeSurvival.of(outcome, target)
+        outcome, target = Survival.read_target(y, len(y), checks_coding=False)
+        self.course_ = course = self.course or outcome.for_selection(target)
         weights = np.ones(len(y)) if sample_weight is None else sample_weight
         has_learner = self.learner is not None
-        pilots, stays = fit_pilots(course, X, target, weights, learns=has_learner)
+        pilots, at_risk = fit_pilots(course, X, target, weights, learns=has_learner)
         self.common_ = np.array([pilot.common for pilot in pilots])
         self.varying_ = []
         self.models_ = []
@@ -44,15 +44,15 @@ class _HazardModel(VersionedStateMixin, BaseEstimator):
                 self.varying_.append((k, pilot.columns, pilot.coef[:, pilot.periods]))
             for is_late in np.unique(course.times > self.turn):
                 is_cell = (course.times > self.turn) == is_late
-                is_event = pilot.is_event & is_cell[stays.cells]
+                is_event = pilot.is_event & is_cell[at_risk.last]
                 if has_learner and is_event.sum() > 1:
-                    exposure = pilot.exposures(stays, is_cell).sum(axis=1)
+                    exposure = pilot.exposures(at_risk, is_cell).sum(axis=1)
                     model = fit_rates(
                         self.learner, X, is_event, exposure, weights, groups
                     )
                     self.models_.append((k, is_cell, model))
                 else:
-                    self.common_[k, is_cell] = pilot.breslow(stays, 1.0)[is_cell]
+                    self.common_[k, is_cell] = pilot.breslow(at_risk, 1.0)[is_cell]
         return self
 
     def predict_risk(self, X: Any, times: Floats, cause: int = 1) -> Floats:
@@ -63,4 +63,4 @@ class _HazardModel(VersionedStateMixin, BaseEstimator):
             hazards[:, k] *= varying_factors(X[:, columns], coef)
         for k, is_cell, model in self.models_:
             hazards[:, k, is_cell] *= predict_rates(model, X)[:, None]
-        return self.course_.risks_at(as_risks(hazards), times, cause)
+        return self.course_.grid.risks_at(as_risks(hazards), times, cause)

@@ -35,9 +35,11 @@ class _Network(BaseAnchorModel):
     def _minimise(self, X: NDArray[Any], loss: AnchorLoss) -> None:
         rng = np.random.default_rng(self.random_state)
         self.baseline_, targets = loss.best_constant, loss.targets
-        self.scale_ = loss.outcome.unit(targets)
+        self.scale_ = loss.outcome.family.unit(targets)
         start = self.baseline_
-        if loss.outcome.constant_hessian:  # then it can train without the target's unit
+        if (
+            loss.outcome.family.constant_hessian
+        ):  # then it can train without the target's unit
             start, targets = 0 * start, (targets - start) / self.scale_
         self.ramps_ = (
             _LinearSpline(n_columns=15).fit(X, targets) if self.ramps else None
@@ -88,7 +90,9 @@ class _Network(BaseAnchorModel):
             *inputs, output = _forward(
                 layers, self._expand(X[rows]) if expanded is None else expanded[rows]
             )
-            error, _ = loss.outcome.gradient_hessian(targets[rows], output + start)
+            error, _ = loss.outcome.family.gradient_hessian(
+                targets[rows], output + start
+            )
             error *= weights[rows]
             for layer, slope, below in zip(
                 layers[::-1], slopes[::-1], inputs[::-1], strict=True

@@ -14,7 +14,7 @@ from sklearn.base import clone
 
 from .._core._routing import fit_routed
 from .._core._types import Floats, Indices, Mask
-from .._outcomes import DiscreteTimeSurvival, Stays
+from .._outcomes import DiscreteTimeSurvival, TimeAtRisk
 from ._rates import _LinearRate
 
 _PILOT_ROWS = 20_000
@@ -43,34 +43,35 @@ class Pilot:
     vary over time, and `periods` gives each cell's period.
     """
 
-    def __init__(self, is_event: Mask, weights: Floats, stays: Stays):
+    def __init__(self, is_event: Mask, weights: Floats, at_risk: TimeAtRisk):
         self.is_event = is_event
         self.weights = weights
         self.rates = np.ones(len(weights))
         self.columns = np.arange(0)
         self.coef = np.zeros((0, 1))
-        self.periods = np.zeros(stays.n_cells, dtype=np.intp)
+        self.periods = np.zeros(at_risk.n_intervals, dtype=np.intp)
         self.factors = np.ones((len(weights), 1))
-        self.common = self.breslow(stays, self.rates)
+        self.common = self.breslow(at_risk, self.rates)
 
-    def breslow(self, stays: Stays, rates: Any) -> Floats:
+    def breslow(self, at_risk: TimeAtRisk, rates: Any) -> Floats:
         events = self.weights * self.is_event
         hazards = [
-            stays.hazard(events, self.weights * rates * f) for f in self.factors.T
+            at_risk.baseline_hazard(events, self.weights * rates * f)
+            for f in self.factors.T
         ]
         return np.choose(self.periods, hazards)
 
-    def exposures(self, stays: Stays, is_cell: Any = True) -> Floats:
+    def exposures(self, at_risk: TimeAtRisk, is_cell: Any = True) -> Floats:
         """Return what each row accrues in those cells, by period, at a rate of 1."""
-        return self.factors * _by_period(stays, self.common * is_cell, self.periods)
+        return self.factors * _by_period(at_risk, self.common * is_cell, self.periods)
 
-    def last_hazards(self, stays: Stays) -> Floats:
-        factors = self.factors[np.arange(len(self.rates)), self.periods[stays.cells]]
-        return self.common[stays.cells] * self.rates * factors
+    def last_hazards(self, at_risk: TimeAtRisk) -> Floats:
+        factors = self.factors[np.arange(len(self.rates)), self.periods[at_risk.last]]
+        return self.common[at_risk.last] * self.rates * factors
 
-    def refit_rates(self, X: Any, stays: Stays) -> None:
+    def refit_rates(self, X: Any, at_risk: TimeAtRisk) -> None:
         """Allow for the frail leaving first, by which a hazard only seems to fall."""
-        exposure = self.exposures(stays).sum(axis=1)
+        exposure = self.exposures(at_risk).sum(axis=1)
         linear = _LinearRate(alpha=20 + X.shape[1])
         model = fit_rates(
             linear, X, self.is_event, exposure, self.weights, most=_PILOT_ROWS
@@ -78,14 +79,14 @@ class Pilot:
         self.rates = predict_rates(model, X)
         self._proportional = np.ravel(model.coef_)
 
-    def free_varying(self, X: Any, stays: Stays, periods: Indices) -> None:
+    def free_varying(self, X: Any, at_risk: TimeAtRisk, periods: Indices) -> None:
         """Move the effects that vary over time out of the rates, into the factors.
 
         Strong and certain effects go too, as the learners would shrink them.
         """
         rows = slice(None, None, 1 + len(self.rates) // _PILOT_ROWS)
-        expected = self.rates[:, None] * _by_period(stays, self.common, periods)
-        events = self._events(stays, periods)
+        expected = self.rates[:, None] * _by_period(at_risk, self.common, periods)
+        events = self._events(at_risk, periods)
         varying = _varying_columns(
             X[rows], events[rows], expected[rows], self.weights[rows]
         )
@@ -100,14 +101,14 @@ class Pilot:
         self.factors = varying_factors(X[:, columns], self.coef)
         self.rates = self.rates / self.factors[:, 0]
 
-    def step_varying(self, X: Any, stays: Stays) -> None:
+    def step_varying(self, X: Any, at_risk: TimeAtRisk) -> None:
         """Take a step of Newton's method in each period."""
         Z = X[:, self.columns].astype(np.float64)
         spreads = Z.std(axis=0)
         precision = spreads**2 / _PRIOR_VARIANCE
         weights = self.weights / self.weights.mean()
-        events = weights[:, None] * self._events(stays, self.periods)
-        exposures = (weights * self.rates)[:, None] * self.exposures(stays)
+        events = weights[:, None] * self._events(at_risk, self.periods)
+        exposures = (weights * self.rates)[:, None] * self.exposures(at_risk)
         for period in np.flatnonzero(events.any(axis=0)):
             observed = events[:, period]
             shares = exposures[:, period] / exposures[:, period].sum()
@@ -121,8 +122,8 @@ class Pilot:
             self.coef[:, period] += step / max(1, np.abs(step * spreads).max())
         self.factors = varying_factors(Z, self.coef)
 
-    def _events(self, stays: Stays, periods: Indices) -> Mask:
-        is_last = periods[stays.cells, None] == np.arange(periods.max() + 1)
+    def _events(self, at_risk: TimeAtRisk, periods: Indices) -> Mask:
+        is_last = periods[at_risk.last, None] == np.arange(periods.max() + 1)
         return self.is_event[:, None] & is_last
 
 
@@ -133,44 +134,48 @@ def fit_pilots(
     weights: Floats,
     *,
     learns: bool,
-) -> tuple[list[Pilot], Stays]:
+) -> tuple[list[Pilot], TimeAtRisk]:
     """Fit each cause's pilot by the EM algorithm. Unless it `learns`, X has no part."""
-    stays = course.stays(target)
-    pilots = [Pilot(is_event, weights, stays) for is_event in course.events(target).T]
+    at_risk = course.grid.time_at_risk(target)
+    pilots = [
+        Pilot(is_event, weights, at_risk) for is_event in course.grid.events(target).T
+    ]
     learning = [pilot for pilot in pilots if learns and pilot.is_event.sum() > 1]
     for refit in range(_MOST_REFITS):
         for pilot in learning:
-            pilot.refit_rates(X, stays)
-        before = stays
-        stays = _place_events(pilots, stays)
-        moved = np.abs(stays.shares - before.shares).sum()
-        if refit > 0 and moved <= _SETTLED * stays.is_event.sum():
+            pilot.refit_rates(X, at_risk)
+        before = at_risk
+        at_risk = _place_events(pilots, at_risk)
+        moved = np.abs(at_risk.shares - before.shares).sum()
+        if refit > 0 and moved <= _SETTLED * at_risk.is_event.sum():
             break
 
-    periods = _periods(course, stays)
+    periods = _periods(course, at_risk)
     for pilot in learning:
-        pilot.free_varying(X, stays, periods)
+        pilot.free_varying(X, at_risk, periods)
     if varying := [pilot for pilot in learning if len(pilot.columns)]:
         for _ in range(_NEWTON_STEPS):
             for pilot in varying:
-                pilot.step_varying(X, stays)
-            stays = _place_events(pilots, stays)
-    return pilots, stays
+                pilot.step_varying(X, at_risk)
+            at_risk = _place_events(pilots, at_risk)
+    return pilots, at_risk
 
 
-def _place_events(pilots: list[Pilot], stays: Stays) -> Stays:
+def _place_events(pilots: list[Pilot], at_risk: TimeAtRisk) -> TimeAtRisk:
     """Place the events in their cells by their rates, and refit the common hazards."""
     for pilot in pilots:
-        pilot.common = pilot.breslow(stays, pilot.rates)
-    stays = stays.under(np.sum([each.last_hazards(stays) for each in pilots], axis=0))
+        pilot.common = pilot.breslow(at_risk, pilot.rates)
+    at_risk = at_risk.given_hazards(
+        np.sum([each.last_hazards(at_risk) for each in pilots], axis=0)
+    )
     for pilot in pilots:
-        pilot.common = pilot.breslow(stays, pilot.rates)
-    return stays
+        pilot.common = pilot.breslow(at_risk, pilot.rates)
+    return at_risk
 
 
-def _periods(course: DiscreteTimeSurvival, stays: Stays) -> Indices:
+def _periods(course: DiscreteTimeSurvival, at_risk: TimeAtRisk) -> Indices:
     """Join the cells in periods of like numbers of events, cut at the horizon."""
-    cells = stays.cells[stays.is_event]
+    cells = at_risk.last[at_risk.is_event]
     horizon = np.searchsorted(course.times, course.horizon)
     ends = {horizon}
     for part, n_periods in [
@@ -180,12 +185,12 @@ def _periods(course: DiscreteTimeSurvival, stays: Stays) -> Indices:
         if len(part):
             shares = np.arange(1, n_periods) / n_periods
             ends.update(np.quantile(part, shares, method="inverted_cdf"))
-    return np.searchsorted(sorted(ends), np.arange(stays.n_cells))
+    return np.searchsorted(sorted(ends), np.arange(at_risk.n_intervals))
 
 
-def _by_period(stays: Stays, hazard: Floats, periods: Indices) -> Floats:
+def _by_period(at_risk: TimeAtRisk, hazard: Floats, periods: Indices) -> Floats:
     parts = (hazard * (periods == period) for period in range(periods.max() + 1))
-    return np.column_stack([stays.exposure(part) for part in parts])
+    return np.column_stack([at_risk.cumulative(part) for part in parts])
 
 
 def _varying_columns(

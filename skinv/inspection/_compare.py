@@ -23,6 +23,7 @@ from .._core._sites import Sites
 from .._core._sklearn import metric_of, take_rows
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._types import MatrixLike, Split
+from .._inputs import Labels
 from .._outcomes import _Estimates, estimator_task
 from .._reporting._report import Report, Table, with_sign
 from .._reporting._small_cells import SmallCells, blanked, check_min_cell_size
@@ -33,7 +34,6 @@ from ..metrics._names import everyday
 from ..metrics._resampled import one_scorer
 from ..metrics._subsets import Scoring
 from ..model_selection._held_out import Dataset, predict_held_out
-from ..shift._labels import Labels
 from ._performance import read_labels
 
 if TYPE_CHECKING:
@@ -323,18 +323,18 @@ def _without_strays(
 ) -> tuple[MatrixLike, Labels, list[str]]:
     """Drop the environments of no weight: a network would count them in full."""
     sites = labels.sites
-    if sites.counts.all():
+    if sites.is_counted.all():
         return X, labels, []
     note = (
-        f"The environments {sites.listed(~sites.counts)} have too few rows "
+        f"The environments {sites.listed(~sites.is_counted)} have too few rows "
         "beside the others, and are left out. Check groups for a mistyped name."
     )
-    if sites.counts.sum() < 2:
+    if sites.is_counted.sum() < 2:
         raise ValueError(
             f"{note} That leaves one environment, and a comparison takes two."
         )
     warnings.warn(note, EnvironmentWarning, stacklevel=3)
-    (rows,) = np.nonzero(sites.counts[sites.index])
+    (rows,) = np.nonzero(sites.is_counted[sites.index])
     return take_rows(indexable(X)[0], rows), labels.take(rows), [note]
 
 

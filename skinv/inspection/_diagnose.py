@@ -19,7 +19,8 @@ from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import printable
 from .._core._types import Floats, Indices, MatrixLike
 from .._erasure import Parts
-from .._outcomes import Outcome
+from .._inputs import Labels
+from .._outcomes import Outcome, for_penalties
 from .._reporting._report import Report, Table, with_sign
 from .._reporting._small_cells import check_min_cell_size
 from ..metrics import eirs
@@ -30,7 +31,7 @@ from ..metrics._subsets import Scoring
 from ..preprocessing import _FeatureEncoder
 from ..shift._confounding import find_confounding
 from ..shift._confounding_text import describe_confounding
-from ..shift._labels import Labels
+from ..shift._label_shift import describe_label_shift
 from ..shift._overlap import measure_overlap
 from ..shift._search import Search
 from ..shift._survey import Survey
@@ -194,21 +195,23 @@ def environment_report(
     worst_index, _ = sites.extremes(np.array([row["score"] for row in environments]))
     cells = labels.small_cells(least, of_classes=True)
     # An accuracy or a loss all but gives the number of events, as the AUC does not.
-    tells_events = outcome.has_risks and scoring != "roc_auc"
+    tells_events = outcome.events(labels.target) is not None and scoring != "roc_auc"
     public = cells.blank(environments, [] if tells_events else ["score", "low", "high"])
     worst = public[worst_index]
     # A tiny environment's noise would hide what the others show.
     n_full = np.sum(sites.weights == 1)
     rows = sites.sample(_EIRS_ROWS, np.clip(n_full, 2, _EIRS_ENVIRONMENTS), rng)
     index, X = sites.index[rows], take_rows(indexable(X)[0], rows)
-    targets = outcome.without_units(outcome.for_tensors(labels.target))[rows]
+    targets = outcome.family.standardise(for_penalties(outcome, labels.target))[rows]
     groupings = {"all environments": index}
     if n_full > 2 and worst_index in index:  # among many, one would hardly show
         groupings["worst against the rest"] = 1 * (index == worst_index)
-    predicted = outcome.without_units(dense_numbers(layer_values(fitted, X, "output")))
+    predicted = outcome.family.standardise(
+        dense_numbers(layer_values(fitted, X, "output"))
+    )
     layers = {"features": features_of(fitted, X), "outputs": predicted}
     sampled = labels.take(rows)
-    shift = labels.shift(cells.outcomes)
+    shift = describe_label_shift(labels, cells.outcomes)
     verdicts = {}
     for name, values in layers.items():
         verdict = _measure(values, targets, groupings, outcome, rng)
@@ -336,7 +339,7 @@ def _measure(
     """Judge a layer by the first grouping that faults it, or else by the first."""
     # A probability's standard deviation is a half at most.
     unit, task = 1.0, outcome.task
-    if outcome.constant_hessian:  # the target is in the units of a linear fit
+    if outcome.family.constant_hessian:  # the target is in the units of a linear fit
         unit, y = 2 * y.std(axis=0).mean(), _less_shared_trend(y, values)
     rows: Table = []
     for name, index in groupings.items():
@@ -376,7 +379,7 @@ def _without_label_shift(
     environments agree as they are, and would disagree at equal shares.
     """
     outcome = labels.outcome
-    if outcome.constant_hessian:
+    if outcome.family.constant_hessian:
         y = at_equal_levels(y, predicted, labels.sites)
         how = "at equal levels"
     else:

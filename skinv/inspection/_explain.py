@@ -15,7 +15,7 @@ from .._core._checks import as_seed
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import format_names, in_words, printable
 from .._core._types import MatrixLike
-from .._outcomes import Outcome
+from .._outcomes import Outcome, wording_of
 from .._reporting import _page as page
 from .._reporting._page import Ranged
 from .._reporting._plotting import PALETTE, legend_beside, legible, new_axes, plain
@@ -148,7 +148,9 @@ class Explanation(Report):
         ax.set_yticks(range(len(rows)), [plain(row["column"]) for row in rows])
         ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:,.4g}%")
         ax.set(ylim=(len(rows) - 0.4, -0.6))
-        ax.set(xlabel=f"Rise of the {self._outcome.words.loss} when it is shuffled")
+        ax.set(
+            xlabel=f"Rise of the {wording_of(self._outcome).loss} when it is shuffled"
+        )
         return legible(ax)
 
     def plot_effect(self, column: Any, ax: Axes | None = None) -> Axes:
@@ -323,7 +325,7 @@ def explain(
     held_out.fit(n_jobs=n_jobs, verbose=verbose)
     importance, by_site = measure_importance(held_out, rng)
     strong = [row["column"] for row in importance if row["important"]][:_CURVES]
-    shown, quantity = outcome.shown_prediction(labels.target)
+    shown, quantity = wording_of(outcome).shown_prediction(labels.target)
     levels = held_out.common_levels(least)
     effects = [
         row | {"prediction": row["prediction"][shown]}
@@ -356,7 +358,7 @@ def explain(
 def _findings(held_out: HeldOutModels, tables: dict[str, Table]) -> list[str]:
     rows, sites = tables["importance"], held_out.labels.sites
     loss, where = (
-        held_out.labels.outcome.words.loss,
+        wording_of(held_out.labels.outcome).loss,
         "In environments that it had not seen",
     )
     strong = [
@@ -369,7 +371,7 @@ def _findings(held_out: HeldOutModels, tables: dict[str, Table]) -> list[str]:
             f"how much its {loss} rises when the column is shuffled."
         ]
     judged = {
-        key for key, counts in zip(sites.keys, sites.counts, strict=True) if counts
+        key for key, counts in zip(sites.keys, sites.is_counted, strict=True) if counts
     }
     for row in [row for row in rows if row["differs"]][:3]:
         own = [

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from sklearn.utils import gen_batches
 
+from .._core._heterogeneity import heterogeneity_p_value
 from .._core._quiet import quietly
 from .._core._sites import Sites
 from .._core._types import Floats, Indices
-from .._outcomes import Outcome, _Estimates
+from .._outcomes import Outcome, _Estimates, responder_of
 from .._reporting._page import Table
 from ..metrics._comparison import mean_gain
 from ..preprocessing import read_table
@@ -26,7 +26,7 @@ _NOTABLE = 0.002
 def predict(outcome: Outcome, model: Any, X: Any) -> Floats:
     """Return predictions of any model, for rows that were made up."""
     with quietly():
-        return outcome.inverse(outcome.raw_scores(model, X))
+        return outcome.family.inverse(responder_of(outcome).raw_scores(model, X))
 
 
 def measure_importance(
@@ -52,7 +52,7 @@ def measure_importance(
             prediction = predict(record.outcome, held_out.models[fold], X)
             targets = np.tile(target, len(versions))
             found = record.outcome.loss(
-                targets, record.outcome.exposed(prediction, targets)
+                targets, responder_of(record.outcome).exposed(prediction, targets)
             )
             losses[batch, entries] = found.reshape(len(versions), -1)
 
@@ -112,7 +112,7 @@ def _as_estimates(values: Floats, sites: Sites) -> _Estimates:
 
 def _differs(rises: _Estimates, sites: Sites, risk: float) -> bool:
     """Make Cochran's test, with no environment surer than its size allows."""
-    known = rises.known(sites.counts)
+    known = rises.known(sites.is_counted)
     values, variances, sizes = (
         rises.values[known],
         rises.variances[known],
@@ -121,8 +121,7 @@ def _differs(rises: _Estimates, sites: Sites, risk: float) -> bool:
     if len(values) < 2 or not variances.any():
         return False
     weights = 1 / np.maximum(variances, np.mean(variances * sizes) / sizes)
-    misfit = weights @ (values - np.average(values, weights=weights)) ** 2
-    return bool(stats.chi2.sf(misfit, len(values) - 1) < risk and np.ptp(values) > 0.02)
+    return bool(heterogeneity_p_value(values, weights) < risk and np.ptp(values) > 0.02)
 
 
 def measure_effect(
@@ -137,7 +136,7 @@ def measure_effect(
     if str(column) in levels:
         values = values.where(values.isin(levels[str(column)]))
     largest = np.argsort(-record.sites.sizes, kind="stable")[:_CURVE_SITES]
-    for site in np.sort(largest[record.sites.counts[largest]]):
+    for site in np.sort(largest[record.sites.is_counted[largest]]):
         entries = record.sites.members[site]
         donors = _donors(values.iloc[record.rows[entries]].dropna())
         if not len(donors):

@@ -29,7 +29,7 @@ def rows_of_equal_shares(
     if not len(rows):
         return rows
     kept = sites.take(rows)
-    return rows[kept.counts[kept.index]]
+    return rows[kept.is_counted[kept.index]]
 
 
 def at_equal_levels(y: NDArray[Any], predicted: Floats, sites: Sites) -> Floats:

@@ -11,15 +11,15 @@ from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 from sklearn.utils import check_random_state, indexable
 
-from .._core._checks import as_seed, count_rows
+from .._core._checks import as_seed
 from .._core._groups import rows_by_code
 from .._core._sklearn import take_rows
 from .._core._types import Indices, Mask, MatrixLike
+from .._inputs import Inputs
 from .._outcomes import estimator_task
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 from ..metrics._names import everyday
 from ..metrics._subsets import Scoring
-from ..shift._labels import Labels
 from ._columns import features_of
 from ._performance import read_labels, score_environments
 
@@ -196,7 +196,9 @@ class RepresentationDisplay(Display):
     ) -> Self:
         """Project a fitted estimator's features of up to 2,000 rows, and plot them."""
         rng, task = check_random_state(random_state), estimator_task(estimator)
-        labels = Labels.read(y, groups, count_rows(X), cls.__name__, task, least=1)
+        labels = Inputs(X, y, groups).read(
+            cls.__name__, task, least_environments=1, several_outputs=True
+        )
         outcome, sites = labels.outcome, labels.sites
         rows = sites.sample(_MOST_POINTS, _MOST_POINTS // 2, rng)
         features = features_of(estimator, take_rows(indexable(X)[0], rows))
@@ -206,7 +208,7 @@ class RepresentationDisplay(Display):
         points = PCA(2, random_state=rng).fit(typical).transform(features)
         y = outcome.decode(labels.target[rows]).reshape(len(rows), -1)[:, 0]
         groups = sites.names[sites.index[rows]]
-        display = cls(points, y, groups, is_continuous=outcome.has_dispersion)
+        display = cls(points, y, groups, is_continuous=outcome.family.has_dispersion)
         return display.plot(ax=ax, color_by=color_by)
 
     def plot(self, ax: Axes | None = None, *, color_by: str = "environment") -> Self:

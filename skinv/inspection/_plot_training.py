@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted
@@ -19,7 +19,7 @@ from .._core._groups import encode_groups
 from .._core._nested import InvariantModel, unwrap
 from .._core._sklearn import take_rows
 from .._core._types import MatrixLike
-from .._outcomes import estimator_task, read_target
+from .._outcomes import estimator_task, read_target, wording_of
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 from ..metrics import expected_labels
 
@@ -260,7 +260,9 @@ class ExpectedLabelsDisplay(Display):
         rows = np.arange(n_rows)[:: math.ceil(n_rows / _WATCHED_ROWS)]
         names, codes = np.unique(
             check_labels(
-                outcome.levels(target) if strata is None else strata, "strata", n_rows
+                wording_of(outcome).row_labels(target) if strata is None else strata,
+                "strata",
+                n_rows,
             )[rows],
             return_inverse=True,
         )
@@ -273,7 +275,8 @@ class ExpectedLabelsDisplay(Display):
 
         def observe(epoch: int, features: NDArray[Any]) -> None:
             expected = expected_labels(features, y[rows], groups[rows], task=task)
-            expected = expected[:, :, outcome.chief_column]
+            # The last class's share, or the first output.
+            expected = expected[:, :, -1 if is_classifier(model) else 0]
             epochs.append(epoch)
             means.append(
                 [np.nanmean(expected[codes == i], axis=0) for i in range(len(names))]

@@ -11,10 +11,11 @@ from .._core._checks import count_rows
 from .._core._sites import Sites
 from .._core._subjects import count_subjects
 from .._core._types import MatrixLike, Split
+from .._inputs import Labels
+from .._outcomes import Survival
 from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
 from ..preprocessing import read_table
 from ..preprocessing._identifiers import find_subjects
-from ..shift._labels import Labels
 from ..validation._models import check_models, read_for
 
 _FOLDS = 5
@@ -62,7 +63,7 @@ class HeldOutModels:
         outcome, target = read_for(
             {"": self.estimator}, task, y, count_rows(X), **options
         )
-        if outcome.is_timed:
+        if isinstance(outcome, Survival):  # a model is asked for one cause
             outcome = outcome.with_event(pos_label, target)
         outcome.check_learnable(target)
         sites = Sites.read(groups, len(target), caller, subjects=subjects)

@@ -22,12 +22,20 @@ from .._core._sklearn import Interval, check_params
 from .._core._subjects import read_subjects
 from .._core._text import format_names, printable
 from .._core._types import Floats, MatrixLike
-from .._outcomes import Survival, estimator_task, exposure_for, training_target
+from .._outcomes import (
+    Binary,
+    Survival,
+    estimator_task,
+    exposure_for,
+    responder_of,
+    training_target,
+    wording_of,
+)
 from ..exceptions import ColumnWarning
-from ..preprocessing import find_suspects, read_amounts, read_table, reading_of
+from ..preprocessing import read_amounts, read_table, schema_of, screen_columns
 from ..preprocessing._encoder import _TableEncoder
 from ..preprocessing._identifiers import find_subjects
-from ..preprocessing._suspects import sample_rows
+from ..preprocessing._screening import sample_rows
 from ._importance import predict
 from ._rows import as_frame
 from ._terms import _Terms, choose_terms, fit_line
@@ -83,7 +91,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         frame, y = as_frame(X, "simplify"), read_amounts(y, estimator_task(self))
         outcome, target = training_target(self, y, np.ones(len(frame)), **options)
         self._outcome = outcome.with_event(self.pos_label, target)
-        outcome = self._outcome if outcome.is_timed else outcome
+        outcome = self._outcome if isinstance(outcome, Survival) else outcome
         given = {"groups": groups, "subjects": subjects, **outcome.metadata(target)}
         params = {name: value for name, value in given.items() if value is not None}
         full = fit_routed(clone(self.estimator), X, outcome.decode(target), params)
@@ -95,17 +103,17 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         people = find_subjects(read_table(frame).columns, sites, known)
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             # A user's model may have counted rows, and not subjects.
-            encoder = _TableEncoder(columns=reading_of(full))
+            encoder = _TableEncoder(columns=schema_of(full))
             reading = encoder.fit(frame, subjects=people).columns_
         columns = read_table(frame, reading).columns
-        suspects = find_suspects(columns, outcome.for_encoder(target), sites, subjects)
+        suspects = screen_columns(columns, outcome.for_encoder(target), sites, subjects)
         rows = sample_rows(len(frame), 100)
         usable = {
             n: v[rows] for n, v in columns.items() if not suspects.get(n, (0, 0))[1]
         }
         sample = frame.iloc[rows] if hasattr(X, "columns") else frame.to_numpy()[rows]
         prediction = predict(outcome, full, sample).reshape(len(rows), -1)
-        shown = self._outcome.shown_prediction(target)[0]
+        shown = wording_of(self._outcome).shown_prediction(target)[0]
         wanted = prediction[:, [shown]] if prediction.shape[1] == 2 else prediction
 
         # Rates are fitted over their mean, so that the exposure's unit changes nothing.
@@ -130,7 +138,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
             design = self._design(frame.iloc[rows])
         coef = fit_line(self._outcome, design, wanted)
         coef[0] += np.log(level)
-        self._coef = _rounded(coef, design, self._outcome.unit(wanted))
+        self._coef = _rounded(coef, design, self._outcome.family.unit(wanted))
 
     def _chosen(self, X: MatrixLike) -> pd.DataFrame:
         """Take the columns by name, or from an array of all or of just those."""
@@ -160,11 +168,11 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
 
     def _predict(self, X: MatrixLike) -> Floats:
         check_is_fitted(self)
-        return self._outcome.inverse(self._design(X) @ self._coef)
+        return self._outcome.family.inverse(self._design(X) @ self._coef)
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """Work out the equation. X needs only the ``columns_``."""
-        return self._outcome.as_responses(self._predict(X))["predict"]
+        return responder_of(self._outcome).as_responses(self._predict(X))["predict"]
 
     @property
     def comparison_(self) -> pd.DataFrame:
@@ -271,8 +279,8 @@ class SimplifiedClassifier(ClassifierMixin, _Simplified):
         return self._predict(X)
 
     def _words(self) -> tuple[list[str], list[str]]:
-        if self._outcome.has_risks:
-            event = printable(self._outcome.label)  # type: ignore[attr-defined]
+        if isinstance(self._outcome, Binary):
+            event = printable(self._outcome.label)
             return ["score"], [f"probability of {event} = 1 / (1 + exp(-score))"]
         ending = "A class's probability is exp(its score) over the sum of that for all."
         return [f"score of {printable(label)}" for label in self.classes_], [ending]
@@ -344,7 +352,7 @@ class SimplifiedRate(SimplifiedRegressor):
     def predict(self, X: MatrixLike, exposure: ArrayLike | None = None) -> Floats:
         """Return the expected counts. If it learnt from an exposure, it needs one."""
         return (rates := self._predict(X)) * exposure_for(
-            self, self._outcome, exposure, len(rates)
+            type(self).__name__, self._outcome, exposure, len(rates)
         )
 
     def _words(self) -> tuple[list[str], list[str]]:
@@ -411,10 +419,12 @@ class SimplifiedSurvival(_Simplified):
         risks, outcome = self.predict(X), cast(Survival, self._outcome)
         if cause != outcome.cause or np.any(np.ravel(times) != outcome.horizon):
             raise ValueError(
-                f"SimplifiedSurvival gives only {outcome.subject(None)}. For another "
-                "time or cause, use the full model, or simplify it anew."
+                f"SimplifiedSurvival gives only {wording_of(outcome).subject(None)}. "
+                "For another time or cause, use the full model, or simplify it anew."
             )
         return np.tile(risks[:, None], np.size(times))
 
     def _words(self) -> tuple[list[str], list[str]]:
-        return ["score"], [f"{self._outcome.column_names()[0]} = 1 / (1 + exp(-score))"]
+        return ["score"], [
+            f"{wording_of(self._outcome).column_names()[0]} = 1 / (1 + exp(-score))"
+        ]

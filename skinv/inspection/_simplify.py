@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from sklearn.frozen import FrozenEstimator
 
 from .._core._checks import as_seed
 from .._core._types import MatrixLike
-from .._outcomes import Survival
+from .._outcomes import Survival, evaluator_of, responder_of
 from ..exceptions import ColumnWarning
 from ..metrics._comparison import mean_gain
 from ..metrics._names import everyday
@@ -107,8 +107,8 @@ def simplify(
     )
     data, outcome = held_out.data, held_out.labels.outcome
     options: Any = {"max_columns": max_columns, "pos_label": pos_label}
-    if outcome.is_timed:
-        options["horizon"] = cast(Survival, outcome).horizon
+    if isinstance(outcome, Survival):
+        options["horizon"] = outcome.horizon
     make = _KINDS[outcome.task]
     short = data.fit(make(held_out.estimator, **options), None)[0]
     held_out.fit(n_jobs=n_jobs, verbose=verbose)
@@ -116,17 +116,21 @@ def simplify(
     for full, (train, test) in zip(held_out.models, held_out.splits, strict=True):
         model = data.fit(make(FrozenEstimator(full), **options), train)[0]
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
-            parts.append(outcome.response(model, data.take(model, test)[0]))
+            parts.append(
+                responder_of(outcome).predict(model, data.take(model, test)[0])
+            )
     record = held_out.fits.record
     record = record.with_prediction(
-        "short one", outcome.exposed(np.concatenate(parts), record.target)
+        "short one", responder_of(outcome).exposed(np.concatenate(parts), record.target)
     )
     pair, rows = (held_out.name, "short one"), []
     ours, theirs = map(record.measure, pair)
-    for metric in dict.fromkeys([outcome.headlines[0], outcome.criteria[0]]):
+    for metric in dict.fromkeys(
+        [evaluator_of(outcome).headlines[0], evaluator_of(outcome).criteria[0]]
+    ):
         if metric in ours:
             direction, variances = (
-                outcome.metrics[metric].direction,
+                evaluator_of(outcome).metrics[metric].direction,
                 record.gain_variances(metric, *pair),
             )
             lost = mean_gain(

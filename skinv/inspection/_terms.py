@@ -148,7 +148,7 @@ def choose_terms(
     ]
     chosen, design, price = list[_Terms](), np.ones((len(wanted), 1)), 0.0
     while forms and len(chosen) < most:
-        gradient, weights = outcome.gradient_hessian(
+        gradient, weights = outcome.family.gradient_hessian(
             wanted, design @ fit_line(outcome, design, wanted)
         )
         roots = np.sqrt(weights.mean(axis=1, keepdims=True)).clip(1e-6)
@@ -174,13 +174,13 @@ def choose_terms(
 def fit_line(outcome: Outcome, design: Floats, wanted: Floats) -> Floats:
     """Return the coefficients of a design whose first column is 1, by raw score."""
     Z, means, spreads = _standardised(design)
-    Z[:, 0], unit = 1, outcome.unit(wanted)
-    start = outcome.intercept(wanted.mean(axis=0))
+    Z[:, 0], unit = 1, outcome.family.unit(wanted)
+    start = outcome.family.intercept(wanted.mean(axis=0))
 
     def objective(flat: Floats) -> tuple[float, Floats]:
         raw = start + unit * Z @ flat.reshape(Z.shape[1], -1)
-        slope = Z.T @ outcome.gradient_hessian(wanted, raw)[0] / (unit * len(Z))
-        value = outcome.objective(wanted, raw).mean() / unit**2
+        slope = Z.T @ outcome.family.gradient_hessian(wanted, raw)[0] / (unit * len(Z))
+        value = outcome.family.objective(wanted, raw).mean() / unit**2
         # A little ridge keeps it finite where the classes lie apart.
         return value + 1e-6 * flat @ flat, slope.ravel() + 2e-6 * flat
 

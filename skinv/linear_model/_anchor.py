@@ -259,7 +259,7 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
         # Each row multiplies a column of the design matrix, with this sum of squares:
         squares = np.append(_sums_of_squares(X, weights, mean), total_weight)
         if loss.has_offsets:
-            squares = np.append(squares, loss.sites.masses)
+            squares = np.append(squares, loss.sites.total_weights)
 
         ridge = np.zeros((len(squares), n_outputs))  # each unknown's penalty
         ridge[:n_features] = self.alpha

@@ -25,7 +25,7 @@ from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
 from .._core._sklearn import Interval, check_params
 from .._core._types import Floats, MatrixLike
-from .._outcomes import Outcome, outcome_of, training_target
+from .._outcomes import Outcome, outcome_of, responder_of, training_target
 
 # The precision of a weak normal prior on each environment's offset, which keeps it
 # finite where an environment has only one class. It allows a standard deviation of 2 on
@@ -62,7 +62,7 @@ class AnchorLoss:
     @cached_property
     def masses(self) -> Floats:
         """Each environment's total weight, of shape (n_environments, 1)."""
-        return self.sites.masses[:, None]
+        return self.sites.total_weights[:, None]
 
     @cached_property
     def mean(self) -> Floats:
@@ -72,18 +72,20 @@ class AnchorLoss:
     @cached_property
     def best_constant(self) -> Floats:
         """The raw score that predicts `mean`."""
-        return self.outcome.intercept(self.mean)
+        return self.outcome.family.intercept(self.mean)
 
     @cached_property
     def curvature(self) -> Floats:
         """The second derivative of a row's ordinary loss at `best_constant`."""
-        _, hessian = self.outcome.gradient_hessian(self.mean, self.best_constant[None])
+        _, hessian = self.outcome.family.gradient_hessian(
+            self.mean, self.best_constant[None]
+        )
         return hessian[0]
 
     @property
     def has_offsets(self) -> bool:
         """Whether the estimator must fit an offset for each environment."""
-        return self.gamma < 1 and not self.outcome.constant_hessian
+        return self.gamma < 1 and not self.outcome.family.constant_hessian
 
     @cached_property
     def offset_precision(self) -> Floats:
@@ -97,10 +99,10 @@ class AnchorLoss:
 
     def value(self, raw: Floats) -> float:
         """Return the weighted sum of the loss, without the penalty on any offsets."""
-        total = np.vdot(self.weights, self.outcome.objective(self.targets, raw))
+        total = np.vdot(self.weights, self.outcome.family.objective(self.targets, raw))
         if self._has_anchor_term:
             # Under a canonical link, the ordinary loss's gradient is the residual.
-            residuals, _ = self.outcome.gradient_hessian(self.targets, raw)
+            residuals, _ = self.outcome.family.gradient_hessian(self.targets, raw)
             means = self.sites.mean(residuals)
             total += (self.gamma - 1) / 2 * np.sum(self.masses * means**2)
         return float(total)
@@ -110,11 +112,11 @@ class AnchorLoss:
 
         Both have the shape of `raw`, and are not yet multiplied by `weights`.
         """
-        gradient, curvature = self.outcome.gradient_hessian(self.targets, raw)
+        gradient, curvature = self.outcome.family.gradient_hessian(self.targets, raw)
         if self._has_anchor_term:
             # By the chain rule: the residual's own derivative is the Hessian.
             means = (self.gamma - 1) * self.sites.mean(gradient)[self.sites.index]
-            gradient += self.outcome.hessian_times(raw, means)
+            gradient += self.outcome.family.hessian_times(raw, means)
         return gradient, curvature
 
 
@@ -190,12 +192,12 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
         """Predict each row's target, as in a new environment."""
         prediction = self._predict(X)
         outcome = outcome_of(self)
-        return outcome.decode(outcome.decide(prediction))
+        return outcome.decode(responder_of(outcome).decide(prediction))
 
     def _predict(self, X: MatrixLike) -> Floats:
         """Return the expected target, or the probability of each class."""
         raw = self._checked_raw_scores(X)
-        return outcome_of(self).inverse(raw)
+        return outcome_of(self).family.inverse(raw)
 
     def _checked_raw_scores(self, X: MatrixLike) -> Floats:
         check_is_fitted(self)

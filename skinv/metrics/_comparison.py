@@ -53,7 +53,7 @@ def mean_gain(
     `variances` are those of each environment's gain, if the rows could be paired.
     """
     gains = direction * (ours.values - theirs.values)
-    known, mean = np.isfinite(gains) & sites.counts, sites.average(gains)
+    known, mean = np.isfinite(gains) & sites.is_counted, sites.average(gains)
     gains, weights = gains[known], sites.weights[known]
     reach, p = np.inf, np.nan
     if len(gains) > 1:
@@ -82,7 +82,7 @@ def mean_gain(
 
 def worst_score(found: _Estimates, direction: int, sites: Sites) -> float:
     """Return the worst environment's score, drawn towards the mean if that is small."""
-    known = np.isfinite(found.values) & sites.counts
+    known = np.isfinite(found.values) & sites.is_counted
     merits = shrink(direction * found.values[known], sites.weights[known])
     return direction * float(merits.min())
 
@@ -91,7 +91,7 @@ def worst_gain(
     ours: _Estimates, theirs: _Estimates, direction: int, sites: Sites, risk: float
 ) -> Gain:
     """Compare each model's worst environment with the other's."""
-    (known,) = np.nonzero(np.isfinite(ours.values + theirs.values) & sites.counts)
+    (known,) = np.nonzero(np.isfinite(ours.values + theirs.values) & sites.is_counted)
     draws = np.random.default_rng(0).choice(known, (_RESAMPLES, len(known)))
     draws = np.vstack([known, draws])
     first, second = (

@@ -11,7 +11,7 @@ from .._core._checks import check_coverage
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
 from .._core._types import Floats, Indices
-from .._outcomes import Outcome
+from .._outcomes import Outcome, nonconformity_of
 from ..exceptions import EnvironmentWarning
 
 # Finer towards 1, where the quantiles rise fastest.
@@ -56,8 +56,11 @@ class _Conformal(VersionedStateMixin):
         """
         units = np.arange(len(scores)) if subjects is None else subjects
         by_class: Any = None
-        if target is not None and not outcome.has_dispersion:
-            strata, by_class = outcome.strata(target), {}
+        strata = None
+        if target is not None:
+            strata = nonconformity_of(outcome).categories(target)
+        if strata is not None:
+            by_class = {}
             is_common = np.bincount(strata, weights > 0) >= _LEAST_CLASS_ROWS
             kinds = Sites.of(np.where(is_common[strata], strata, -1))
             for key, rows in zip(kinds.keys, kinds.members, strict=True):
@@ -84,7 +87,7 @@ class _Conformal(VersionedStateMixin):
             own = {k: each._limit(coverage) for k, each in self.by_class.items()}
             rare = own.get(-1, np.inf)
             limits = np.array([own.get(k, rare) for k in range(prediction.shape[1])])
-        return self.outcome.region(prediction, limits, self.lowest)
+        return nonconformity_of(self.outcome).region(prediction, limits, self.lowest)
 
     def _limit(self, coverage: float) -> float:
         """Leave a share for the next row or environment."""

@@ -11,6 +11,7 @@ from sklearn.linear_model import ridge_regression
 from .._core._columns import clip_outliers
 from .._core._persistence import VersionedStateMixin
 from .._core._types import Floats, Indices, Mask
+from .._outcomes import nonconformity_of
 from ._record import HeldOutPredictions
 
 _FOLDS, _MOST_FEATURES, _MOST_ROWS = 3, 30, 10_000
@@ -33,14 +34,14 @@ class _Difficulty(VersionedStateMixin):
     ) -> tuple[Self, Floats]:
         """Return the model, and each row's scale by a model that had not seen it."""
         predicted = record.prediction(model)
-        sizes = record.outcome.nonconformity(record.target, predicted)
+        sizes = nonconformity_of(record.outcome).scores(record.target, predicted)
         # Without an offset, the errors that happen to be near 0 would decide the fit.
         logs = np.log(sizes + (0.3 * clip_outliers(sizes).mean() or 1e-300))
         knots = np.quantile(predicted, [0, 0.02, 0.2, 0.4, 0.6, 0.8, 0.98, 1])
         features = _features(X, predicted, knots)
         folds = pd.factorize(record.sites.index)[0] % _FOLDS
         if not folds.any():
-            folds = record.sites.deal(_FOLDS, np.random.RandomState(0))
+            folds = record.sites.assign_folds(_FOLDS, np.random.RandomState(0))
 
         def fit(rows: Mask, ridge: float) -> Any:
             (chosen,) = np.nonzero(rows if rows.any() else ~rows)

@@ -14,7 +14,7 @@ from sklearn.utils import check_array, check_random_state
 from .._core._groups import check_groups
 from .._core._sklearn import Interval, StrOptions, validate_params
 from .._core._types import Floats, Indices, MatrixLike
-from .._outcomes import read_target
+from .._outcomes import for_penalties, read_target
 
 if TYPE_CHECKING:
     from .._kernels import LabelledPoints
@@ -225,7 +225,7 @@ def _prepare(
     Z = check_array(Z, ensure_2d=False, dtype=np.float64, input_name="Z")
     _, index = check_groups(groups, len(Z), caller)
     outcome, target = read_target(y, len(Z), task, several=True)
-    targets = outcome.for_tensors(target)
+    targets = for_penalties(outcome, target)
     return LabelledPoints(Z.reshape(len(Z), -1), targets, gamma, gamma_scale), index
 
 

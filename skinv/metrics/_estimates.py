@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from .._core._types import Floats, Indices, Mask
-from .._outcomes._estimates import INVERSES, _Estimates, from_scale, steadied
+from .._outcomes import INVERSES, Scale, _Estimates, from_scale, moderate_variances
 from ._pooling import RandomEffects
 
 # Where a metric counts events: the slope of its scale's inverse, which its
@@ -96,7 +96,7 @@ def pool(found: _Estimates, known: Mask) -> RandomEffects:
     if found.scale == "linearised":
         return RandomEffects.fit(centres, variances, scale)
     # In few rows, a mean and its variance rise together, which biases weights.
-    variances = steadied(variances, sizes, sizes**2 / 100)
+    variances = moderate_variances(variances, sizes, sizes**2 / 100)
     if found.is_linear:  # its unit is the noise of one row
         scale *= np.sqrt(np.median(variances * sizes)) or np.ptp(centres) or 1e-100
         return RandomEffects.fit(centres, variances, scale)
@@ -156,7 +156,7 @@ def forecast(
 
 
 def _pool_counts(
-    scale: str, values: Floats, centres: Floats, variances: Floats
+    scale: Scale, values: Floats, centres: Floats, variances: Floats
 ) -> RandomEffects:
     """Pool with each value linearised where its environment probably lies.
 

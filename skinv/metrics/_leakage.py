@@ -9,8 +9,8 @@ from sklearn.utils import check_random_state
 from .._core._checks import count_rows
 from .._core._sites import Sites
 from .._core._types import MatrixLike
+from .._inputs import Inputs
 from ..preprocessing import _FeatureEncoder
-from ..shift._labels import Labels
 from ..shift._leakage import Leakage
 
 
@@ -91,7 +91,9 @@ def environment_leakage(
         sites = Sites.read(groups, n_rows, caller, subjects=subjects)
         sites = sites.with_duplicates(X, np.zeros(n_rows))
     else:
-        labels = Labels.read(y, groups, n_rows, caller, task, subjects=subjects)
+        labels = Inputs(X, y, groups, subjects=subjects).read(
+            caller, task, several_outputs=True
+        )
         sites = labels.sites.with_duplicates(X, labels.target)
     rng = check_random_state(random_state)
     leakage, error = Leakage.of(X, sites, labels, rng).pooled()

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 
 from .._core._types import Indices, MatrixLike
-from .._outcomes import Multiclass, Responses
+from .._outcomes import Multiclass, Responses, align_classes
 
 
 @dataclass(eq=False)
@@ -34,7 +34,7 @@ class Predictions:
 
     def over_classes(self, classes: NDArray[Any]) -> Self:
         """Give a column to each of `classes`, which may hold unknown ones."""
-        responses = Multiclass(classes).align(self.responses, self.classes_)
+        responses = align_classes(self.responses, self.classes_, Multiclass(classes))
         return replace(self, responses=responses, classes_=classes)
 
     def __getattr__(self, name: str) -> Callable[[Indices], NDArray[Any]]:

@@ -12,7 +12,7 @@ from .._core._checks import count_rows
 from .._core._sites import Sites
 from .._core._sklearn import Interval, StrOptions, validate_params
 from .._core._types import MatrixLike
-from .._outcomes import Survival, read_target
+from .._outcomes import Survival, evaluator_of, read_target, responder_of
 from ._scorer_base import BaseScorer
 from ._subsets import Scorer
 
@@ -24,16 +24,20 @@ class _HorizonScorer(BaseScorer):
     cause: int
 
     def __call__(self, estimator: Any, X: MatrixLike, y: Any) -> float:
-        outcome, target = Survival.read_target(y, count_rows(X), asks=False)
+        outcome, target = Survival.read_target(y, count_rows(X), checks_coding=False)
         outcome = replace(outcome, horizon=self.horizon, cause=self.cause)
-        replace(outcome, causes=tuple({*outcome.causes, self.cause})).check_model(
-            estimator
-        )
+        with_cause = replace(outcome, causes=tuple({*outcome.causes, self.cause}))
+        responder_of(with_cause).check_model(estimator)
         target = outcome.in_sites(target, whole := Sites.single(len(target)))
-        responses = outcome.responses(estimator, X)
-        if self.metric not in (found := outcome.measure(target, responses, whole)):
+        responses = responder_of(outcome).responses(estimator, X)
+        if self.metric not in (
+            found := evaluator_of(outcome).measure(target, responses, whole)
+        ):
             raise ValueError(f"{self!r} needs risks, but the model only ranks rows.")
-        return outcome.metrics[self.metric].direction * found[self.metric].values.item()
+        return (
+            evaluator_of(outcome).metrics[self.metric].direction
+            * found[self.metric].values.item()
+        )
 
     def __repr__(self) -> str:
         return f"horizon_scorer({self.horizon!r}, {self.metric!r}, {self.cause!r})"
@@ -98,7 +102,9 @@ class _DevianceScorer(BaseScorer):
                 "on only after sklearn.set_config(enable_metadata_routing=True)."
             )
         outcome, target = read_target(y, count_rows(X), "counts", exposure=exposure)
-        expected = outcome.exposed(outcome.response(estimator, X), target)
+        expected = responder_of(outcome).exposed(
+            responder_of(outcome).predict(estimator, X), target
+        )
         return -float(np.mean(outcome.loss(target, expected)))
 
     def _requested(self) -> set[str]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
 from .._core._types import Floats, Indices, Mask
-from .._outcomes import Measures, Outcome, Responses
+from .._outcomes import Events, Measures, Outcome, Responses, evaluator_of, responder_of
 
 
 @dataclass(eq=False)
@@ -42,10 +42,15 @@ class HeldOutPredictions(VersionedStateMixin):
         rows = np.arange(len(target))
         return cls(outcome, target, sites, rows, np.zeros_like(rows), responses)
 
+    @property
+    def events(self) -> Events | None:
+        """Who had the event, or None if what is predicted is no one risk."""
+        return self.outcome.events(self.target)
+
     def predicts(self, model: str) -> bool:
         """Tell whether it gives predictions, as one that names classes doesn't."""
         given = self.responses[model]
-        return self.outcome.method in given and "known" not in given
+        return responder_of(self.outcome).method in given and "known" not in given
 
     def take(self, entries: Any) -> Self:
         responses: dict[str, Responses] = {
@@ -66,11 +71,13 @@ class HeldOutPredictions(VersionedStateMixin):
         return reduce(np.logical_and, marks, np.ones(len(self.rows), dtype=bool))
 
     def prediction(self, model: str) -> Floats:
-        return np.asarray(self.responses[model][self.outcome.method], dtype=np.float64)
+        return np.asarray(
+            self.responses[model][responder_of(self.outcome).method], dtype=np.float64
+        )
 
     def with_prediction(self, model: str, prediction: Floats) -> Self:
         """Return a record that has one more model."""
-        given = self.outcome.as_responses(prediction)
+        given = responder_of(self.outcome).as_responses(prediction)
         return replace(self, responses={**self.responses, model: given})
 
     def blend(self, weights: Mapping[str, float]) -> Floats:
@@ -82,21 +89,27 @@ class HeldOutPredictions(VersionedStateMixin):
 
     def measure(self, model: str) -> Measures:
         part = self if (known := self.known(model)).all() else self.take(known)
-        found = self.outcome.measure(part.target, part.responses[model], part.sites)
+        found = evaluator_of(self.outcome).measure(
+            part.target, part.responses[model], part.sites
+        )
         return {k: each.among(self.sites.holding(known)) for k, each in found.items()}
 
     def gain_variances(self, metric: str, *pair: str) -> Floats:
         """Return each environment's variance of two models' difference in a metric."""
         ours, theirs = (
-            self.outcome.influence(metric, self.target, self.responses[m], self.sites)
+            evaluator_of(self.outcome).influence(
+                metric, self.target, self.responses[m], self.sites
+            )
             for m in pair
         )
-        return self.sites.sum((ours - theirs) ** 2) * self.sites.inflation(
+        return self.sites.sum((ours - theirs) ** 2) * self.sites.design_effect(
             ours - theirs
         )
 
     def observed_expected(self, model: str) -> tuple[Floats, Floats]:
-        return self.outcome.observed_expected(self.target, self.prediction(model))
+        return evaluator_of(self.outcome).observed_expected(
+            self.target, self.prediction(model)
+        )
 
     def levels(self, model: str, sites: Sites) -> tuple[Floats, Floats]:
         """Return the observed and the expected means, for each unit of any exposure."""
@@ -107,11 +120,15 @@ class HeldOutPredictions(VersionedStateMixin):
     def in_row_order(self, model: str, n_rows: int) -> NDArray[Any]:
         """Return predictions, or else classes, with NaN for rows never held out."""
         responses = self.responses[model]
-        values = responses.get(self.outcome.method, responses.get("predict"))
+        values = responses.get(
+            responder_of(self.outcome).method, responses.get("predict")
+        )
         if values is None:  # points
             scores = responses["decision_function"]
-            values = self.outcome.observed_expected(self.target, scores)[1]
-        values = self.outcome.for_users(values)
+            values = evaluator_of(self.outcome).observed_expected(self.target, scores)[
+                1
+            ]
+        values = responder_of(self.outcome).for_users(values)
         values, rows = values[known := self.known(model)], self.rows[known]
         if len(values) == n_rows:
             return values[np.argsort(rows)]

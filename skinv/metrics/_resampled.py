@@ -14,8 +14,7 @@ from .._core._groups import rows_by_code
 from .._core._sites import Sites
 from .._core._sklearn import metric_of, with_defaults
 from .._core._types import Floats, Indices
-from .._outcomes import Outcome, _Estimates
-from .._outcomes._estimates import steadied
+from .._outcomes import Outcome, _Estimates, evaluator_of, moderate_variances
 from ._names import everyday, scorer_name
 from ._record import HeldOutPredictions
 from ._scorer_base import BaseScorer
@@ -30,7 +29,7 @@ def check_scorers(scoring: Any, outcome: Outcome) -> dict[str, Scorer]:
     """Return them by name, with "neg_" in front of those that negate a loss."""
     if scoring is None:
         return {}
-    if outcome.is_timed:
+    if evaluator_of(outcome).scoring is None:
         raise ValueError("scoring can't judge times to an event. Leave it out.")
     if isinstance(scoring, set):
         scoring = sorted(scoring)
@@ -69,14 +68,14 @@ def one_scorer(scoring: Any, outcome: Outcome) -> tuple[str, Scorer]:
             f"scoring={scoring!r} can't be used here. Pass one plain metric, such as "
             "'roc_auc': it is applied to each environment."
         )
-    return check_scorers(scoring or outcome.scoring, outcome).popitem()
+    return check_scorers(scoring or evaluator_of(outcome).scoring, outcome).popitem()
 
 
 def _told_the_event(scorer: Scorer, outcome: Outcome) -> Scorer:
     """Name the positive class, where scikit-learn's default of 1 is none."""
     metric = metric_of(scorer)
     if metric and "pos_label" in signature(metric).parameters:
-        return with_defaults(scorer, **outcome.scorer_defaults)
+        return with_defaults(scorer, **evaluator_of(outcome).scorer_defaults)
     return scorer
 
 
@@ -137,7 +136,7 @@ def _estimates(name: str, scores: Floats, sizes: Indices) -> _Estimates:
     freedom = np.minimum(n_known, sizes - 1)
     if _SHARES.search(name) and not ((values < 0) | (values > 1)).any():
         per_trial = variances / (values * (1 - values))
-        trials = 1 / steadied(per_trial, sizes, freedom)
+        trials = 1 / moderate_variances(per_trial, sizes, freedom)
         trials = np.where(np.isfinite(trials), trials, sizes)
         return _Estimates.of_shares(values, trials, sizes)
     if name.startswith("neg_") and not (values < 0).any():

@@ -180,9 +180,9 @@ class _InvarianceScorer(BaseScorer):
     ) -> float:
         sites = Sites(*encode_groups(groups, count_rows(X), repr(self)))
         # In EIRS every environment counts alike, so a tiny one would drown the others.
-        warn_of_tiny(sites.names[~sites.counts])
-        self._require_two(sites.counts.sum())
-        rows = np.flatnonzero(sites.counts[sites.index])
+        warn_of_tiny(sites.names[~sites.is_counted])
+        self._require_two(sites.is_counted.sum())
+        rows = np.flatnonzero(sites.is_counted[sites.index])
         return -eirs(
             layer_values(estimator, take_rows(indexable(X)[0], rows), self.layer),
             take_rows(y, rows),

@@ -10,7 +10,15 @@ from .._core._groups import rows_by_code
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
 from .._core._types import Floats, Indices
-from .._outcomes import Outcome
+from .._outcomes import (
+    Counts,
+    Outcome,
+    Survival,
+    evaluator_of,
+    has_regions,
+    nonconformity_of,
+    responder_of,
+)
 from ._conformal import _Conformal
 from ._record import HeldOutPredictions
 
@@ -36,8 +44,8 @@ class _ErrorSummary(VersionedStateMixin):
 
     `bins` has a row for each bin of like predictions: its ``site`` and ``size``, the
     means of ``prediction``, ``observed`` and ``scale``, and the ``spread`` of its
-    errors. `shape` has the quantiles of errors in units of that spread. An outcome that
-    `has_rates` has no bins, but the `level_variance` of log(observed / expected).
+    errors. `shape` has the quantiles of errors in units of that spread. Counts and
+    times have no bins, but the `level_variance` of log(observed / expected).
     """
 
     usual: _Conformal
@@ -52,12 +60,24 @@ class _ErrorSummary(VersionedStateMixin):
     ) -> Self:
         """`scales` is how hard each row looked. The `options` are `_Conformal`'s."""
         outcome, target, sites = record.outcome, record.target, record.sites
-        level = _level_variance(record, model) if outcome.has_rates else None
-        if outcome.is_timed:
+        level = (
+            _level_variance(record, model)
+            if isinstance(outcome, Counts | Survival)
+            else None
+        )
+        if not has_regions(outcome):
             return cls(None, None, {}, np.zeros(1), level)  # type: ignore[arg-type]
-        outcome = outcome.for_regions(target, record.prediction(model))
-        scores = outcome.nonconformity(target, record.prediction(model)) / scales
-        options = {"lowest": outcome.lowest(target), "target": target, **options}
+        outcome = nonconformity_of(outcome).fitted_outcome(
+            target, record.prediction(model)
+        )
+        scores = (
+            nonconformity_of(outcome).scores(target, record.prediction(model)) / scales
+        )
+        options = {
+            "lowest": outcome.family.lower_bound(target),
+            "target": target,
+            **options,
+        }
         options["subjects"] = sites.subjects
         # Each environment has an equal share, however many rows it has.
         weights = sites.row_weights(sites.weights)
@@ -87,7 +107,7 @@ class _ErrorSummary(VersionedStateMixin):
                 draws = rng.choice(self.shape, bins["size"][i])
                 deviations = bins["spread"][i] * draws / (draws.std() or 1)
                 mean, lowest = bins["observed"][i], self.usual.lowest
-                targets.append(self.outcome.imitate(mean, deviations, lowest))
+                targets.append(self.outcome.family.simulate(mean, deviations, lowest))
             rows = np.repeat(members, bins["size"][members])
             order = rng.permutation(len(rows))
             rows, target = rows[order], np.concatenate(targets)[order]
@@ -104,7 +124,7 @@ def _level_variance(record: HeldOutPredictions, model: str) -> float:
         sites.variance_of_mean(observed - expected) * sites.sizes**2 / totals.prod(0)
     )
     noise = np.fmax(noise, 1 / totals[1])
-    weights = sites.counts * (LEVEL_VARIANCE / (LEVEL_VARIANCE + noise)) ** 2
+    weights = sites.is_counted * (LEVEL_VARIANCE / (LEVEL_VARIANCE + noise)) ** 2
     excess = max(0, weights @ (np.log(totals[0] / totals[1]) ** 2 - noise))
     return float((excess + LEVEL_VARIANCE) / (weights.sum() + 1))
 
@@ -112,13 +132,17 @@ def _level_variance(record: HeldOutPredictions, model: str) -> float:
 def _tabulate(
     record: HeldOutPredictions, model: str, scales: Floats
 ) -> tuple[dict[str, NDArray[Any]], Floats]:
-    if record.outcome.has_rates or not (parts := _binned_rows(record, model)):
+    if isinstance(record.outcome, Counts | Survival) or not (
+        parts := _binned_rows(record, model)
+    ):
         return {}, np.zeros(1)
     rows = np.concatenate(parts)
     bins = Sites.of(np.repeat(np.arange(len(parts)), list(map(len, parts))))
     outcome, prediction = record.outcome, record.prediction(model)[rows]
-    target = outcome.without_wild(record.target[rows], prediction)
-    errors = bins.centre(np.subtract(*outcome.observed_expected(target, prediction)))
+    target = outcome.family.winsorise(record.target[rows], prediction)
+    errors = bins.centre(
+        np.subtract(*evaluator_of(outcome).observed_expected(target, prediction))
+    )
     spreads = np.sqrt(bins.mean(errors**2))
     table = {
         "site": Sites.of(record.sites.index[[part[0] for part in parts]]).index,
@@ -133,13 +157,16 @@ def _tabulate(
 
 def _binned_rows(record: HeldOutPredictions, model: str) -> list[Indices]:
     outcome, sites, prediction = record.outcome, record.sites, record.prediction(model)
-    decided, expected = outcome.decide(prediction), record.observed_expected(model)[1]
+    decided, expected = (
+        responder_of(outcome).decide(prediction),
+        record.observed_expected(model)[1],
+    )
     rng, strata = np.random.default_rng(0), outcome.strata(decided)
-    chosen = np.flatnonzero(sites.counts & (sites.sizes >= _LEAST_ROWS))
+    chosen = np.flatnonzero(sites.is_counted & (sites.sizes >= _LEAST_ROWS))
     chosen, parts = rng.permutation(chosen)[:_MOST_SITES], []
     # Stand-ins are independent, so there must be no more than the rows are worth.
     errors = np.subtract(*record.observed_expected(model))
-    worth = (sites.sizes / sites.inflation(errors)).clip(_LEAST_ROWS, _MOST_ROWS)
+    worth = (sites.sizes / sites.design_effect(errors)).clip(_LEAST_ROWS, _MOST_ROWS)
     for i in chosen:
         rows = rng.permutation(sites.members[i])[: round(worth[i])]
         room = _MOST_CELLS // (len(chosen) * prediction[0].size)

@@ -26,8 +26,8 @@ from .._core._routing import Params, fit_routed, score_params
 from .._core._sites import Sites
 from .._core._sklearn import CallbackTask, metric_of, take_params, take_rows, take_split
 from .._core._types import Indices, MatrixLike, Split
-from .._outcomes import Measures, Outcome, Responses, as_times, is_timed
-from ..exceptions import ColumnWarning
+from .._outcomes import Measures, Outcome, Responses, as_times, is_timed, responder_of
+from ..exceptions import UnfamiliarRowsWarning
 from ..metrics import HeldOutPredictions
 from ..metrics._predictions import Predictions
 from ..metrics._resampled import measure_scorer
@@ -92,7 +92,7 @@ class Dataset:
                 groups = None  # KFold and its like warn if they are given any
             elif isinstance(groups[0], tuple):
                 groups = self.sites.index  # NumPy would unpack the tuples
-        return self.sites.apart(cv.split(self.X, y, groups))
+        return self.sites.without_shared_subjects(cv.split(self.X, y, groups))
 
     def take(
         self,
@@ -187,7 +187,7 @@ class CrossFit:
         cls, name: str, model: BaseEstimator, outcome: Outcome, data: Dataset
     ) -> Self:
         """Take a model that was fitted elsewhere, so that every row is held out."""
-        responses = {name: outcome.responses(model, data.X)}
+        responses = {name: responder_of(outcome).responses(model, data.X)}
         record = HeldOutPredictions.of(
             outcome, outcome.encode(data.y), data.sites, responses
         )
@@ -241,7 +241,9 @@ class CrossFit:
             if all(method in result.responses for result in by_fold):
                 values = np.concatenate([each.responses[method] for each in by_fold])
                 # A model of counts predicts rates, which this multiplies by exposure.
-                joined[method] = record.outcome.exposed(values, target=record.target)
+                joined[method] = responder_of(record.outcome).exposed(
+                    values, target=record.target
+                )
         return joined
 
     def by_fold(self) -> Self:
@@ -320,6 +322,6 @@ def _fit_and_predict(
     X_test, _, _ = data.take(model, test, train)
     # A held-out environment's columns are expected to differ from the training rows'.
     # A report compares them itself, so a warning from every fold would add nothing.
-    with warnings.catch_warnings(action="ignore", category=ColumnWarning):
-        responses = outcome.responses(model, X_test, methods)
+    with warnings.catch_warnings(action="ignore", category=UnfamiliarRowsWarning):
+        responses = responder_of(outcome).responses(model, X_test, methods)
     return _FoldResult(responses, model if keep_model else None, seconds)

@@ -4,7 +4,7 @@ A table passes through these modules in turn:
 
 1. `_cells` parses each column into numbers, dates or text. It uses `_type_inference`
    to tell which, and reports what it had to assume as `_diagnostics`.
-2. `_suspects` flags ids and copies of the target, and `_rare` drops the levels that
+2. `_screening` flags ids and copies of the target, and `_rare` drops the levels that
    could identify a person.
 3. `_coders` turns each column into floats, and `_encoder` scales them.
 """
@@ -16,9 +16,9 @@ from ._cells import Column  # noqa: F401
 from ._coders import _CategoryCoder, _TextCoder  # noqa: F401
 from ._encoder import _TableEncoder, make_table_encoder  # noqa: F401
 from ._features import _FeatureEncoder  # noqa: F401
-from ._inputs import reading_of  # noqa: F401
+from ._inputs import schema_of  # noqa: F401
 from ._linear_features import _LinearSpline, _UndoSoftClip  # noqa: F401
-from ._suspects import find_suspects  # noqa: F401
+from ._screening import screen_columns  # noqa: F401
 from ._table import read_amounts, read_table  # noqa: F401
 
 __all__ = ["make_table_encoder"]

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from .._core._persistence import VersionedStateMixin
 from .._core._types import Floats
-from . import _spelling as spelling
+from . import _parsing as parsing
 from ._diagnostics import Diagnostic, Topic
 from ._type_inference import DistinctCells, infer_kind
 
@@ -79,7 +79,7 @@ class _Unparsed(NamedTuple):
     """A column of numbers or dates in text, and the formats that its cells reveal."""
 
     cells: DistinctCells
-    evidence: spelling.Evidence
+    evidence: parsing.Evidence
 
 
 class Reader:
@@ -108,7 +108,7 @@ class Reader:
         point_is_ambiguous: bool = False,
     ):
         self.diagnostics: list[Diagnostic] = []
-        self._missing = list(map(spelling.as_text, missing))
+        self._missing = list(map(parsing.as_text, missing))
         self._user_formats = {"numbers": decimal, "dates": dates}
         self._point_is_ambiguous = point_is_ambiguous
         # By kind of column: the formats that any cell of the table has revealed.
@@ -259,13 +259,13 @@ class Reader:
         """Find the formats that a column reveals, and add them to the table's."""
         cells = self._distinct_cells(column, values)
         if column.kind == "numbers":
-            evidence = spelling.decimal_evidence(cells.texts)
+            evidence = parsing.decimal_evidence(cells.texts)
         elif column.format == "ymd":  # 24/01/31 would seem to have the day first
-            evidence = spelling.date_evidence(
-                text for text in cells.texts if not spelling.has_short_year(text)
+            evidence = parsing.date_evidence(
+                text for text in cells.texts if not parsing.has_short_year(text)
             )
         else:
-            evidence = spelling.date_evidence(cells.texts)
+            evidence = parsing.date_evidence(cells.texts)
 
         if any(cells.texts):
             self._columns_with_text.add(column.name)
@@ -349,7 +349,7 @@ class Reader:
 
         is_unparsed = np.zeros(len(values), dtype=bool)
         for place in np.flatnonzero(pd.isna(values)):
-            is_unparsed[place] = not spelling.is_missing(cells.values[place])
+            is_unparsed[place] = not parsing.is_missing(cells.values[place])
         # One word throughout stands for "missing", but several are another kind.
         topic = Topic.SOME_UNPARSED
         if pd.isna(values).all() and is_unparsed.sum() > 1:
@@ -378,7 +378,7 @@ class Reader:
     ) -> None:
         """Fill in, in place, the dates that a spreadsheet left as serial numbers."""
         is_left = np.isnat(dates)
-        found = [spelling.from_serial(cells.values[i]) for i in np.flatnonzero(is_left)]
+        found = [parsing.from_serial(cells.values[i]) for i in np.flatnonzero(is_left)]
         dates[is_left] = np.array(found, "M8[us]")
         is_filled = is_left & ~np.isnat(dates)
         self.diagnostics += cells.diagnose(Topic.SERIAL_DATES, is_filled)
@@ -452,19 +452,19 @@ def _with_levels(column: Column, values: NDArray[Any]) -> Column:
         counts = counts[counts > 1]
     coverage = float(counts.sum() / len(values))
     if not column.as_typed:  # a single Yes among many a yes is a slip, and no level
-        is_variant = counts.index.map(spelling.loosely).duplicated()
+        is_variant = counts.index.map(parsing.normal_form).duplicated()
         counts = counts[(counts > 1) | ~is_variant]
     return replace(column, levels=list(counts.index), coverage=coverage)
 
 
 def _clean_texts(column: Column, cells: DistinctCells) -> list[str]:
     """Return each distinct cell as text with single spaces, or "" if it is missing."""
-    texts = list(map(spelling.as_text, cells.values))
+    texts = list(map(parsing.as_text, cells.values))
     if column.as_typed:
         return texts
     cleaned = []
     for text in texts:
-        if text == "NA" or text.lower() in spelling.MISSING_WORDS:
+        if text == "NA" or text.lower() in parsing.MISSING_WORDS:
             cleaned.append("")
         else:
             cleaned.append(" ".join(text.split()))
@@ -477,7 +477,9 @@ def _match_levels(column: Column, texts: list[str]) -> list[str]:
     if levels.issuperset(filter(None, texts)):
         return texts
     # In reverse, so that the commonest of several variants wins.
-    by_normal_form = {spelling.loosely(each): each for each in reversed(column.levels)}
+    by_normal_form = {
+        parsing.normal_form(each): each for each in reversed(column.levels)
+    }
     if "" in levels and not column.as_typed:
         # pandas may have made the missing values of training out of "None".
         by_normal_form.setdefault("none", "")
@@ -486,15 +488,15 @@ def _match_levels(column: Column, texts: list[str]) -> list[str]:
         if text in levels:
             matched.append(text)
         else:
-            matched.append(by_normal_form.get(spelling.loosely(text), text))
+            matched.append(by_normal_form.get(parsing.normal_form(text), text))
     return matched
 
 
 def _parse_values(column: Column, cells: DistinctCells, format: str) -> NDArray[Any]:
     """Return the number or date of each distinct cell."""
     if column.kind == "dates":
-        return spelling.to_dates(cells.values, format)
-    return spelling.to_numbers(cells.values, format, column.percent_divisor)
+        return parsing.to_dates(cells.values, format)
+    return parsing.to_numbers(cells.values, format, column.percent_divisor)
 
 
 def _mask_codes(values: NDArray[Any], missing: Sequence[str]) -> NDArray[Any]:
@@ -502,9 +504,9 @@ def _mask_codes(values: NDArray[Any], missing: Sequence[str]) -> NDArray[Any]:
     if not missing:
         return values
     if values.dtype.kind == "M":
-        days = [spelling.to_dates(missing, order) for order in ("dmy", "mdy")]
+        days = [parsing.to_dates(missing, order) for order in ("dmy", "mdy")]
         return np.where(np.isin(values, days), np.datetime64("NaT", "us"), values)
-    codes = spelling.to_numbers([code.replace(",", ".") for code in missing], ".")
+    codes = parsing.to_numbers([code.replace(",", ".") for code in missing], ".")
     # A code such as 99.9 is another number once a file has held it as a float32.
     in_float32 = codes[codes % 1 != 0].astype(np.float32)
     return np.where(np.isin(values, [*codes, *in_float32]), np.nan, values)

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from .._core._persistence import VersionedStateMixin
 from .._core._types import Floats, Indices
 from ._cells import Column
+from ._parsing import is_missing
 from ._rare import common_ngrams
-from ._spelling import is_missing
 
 # Round numbers that bound the width of the output, and so the time of every fit.
 _MOST_INDICATORS = 30

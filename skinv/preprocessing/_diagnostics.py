@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from .._core._types import Indices
-from ._spelling import as_text
+from ._parsing import as_text
 
 # A message quotes this much of a cell, so that it stays about a line long.
 _QUOTED_LETTERS = 40

@@ -27,7 +27,7 @@ from .._core._types import Floats, Floats32, Indices, Mask, MatrixLike
 from .._outcomes import as_times, averaged_columns, is_timed
 from ._coders import _CategoryCoder, choose_coders
 from ._inputs import ReadsTables
-from ._suspects import sample_rows
+from ._screening import sample_rows
 
 # The soft clip keeps z-scores within this bound, and moves one of 1 by only 3%.
 BOUND = 4
@@ -54,14 +54,14 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
 
     Attributes
     ----------
-    readers_ : list of (int, Coder)
+    coders_ : list of (int, Coder)
         Each coder, after the place of its column in X. Side by side, the coders give
         the `n_coded` columns to which the other attributes refer.
     center_, scale_ : ndarray of shape (n_coded,)
         What each is centred on and divided by.
     varies_ : ndarray of shape (n_coded,)
         Whether it varied in training. The output has those that did.
-    has_gaps_ : ndarray of shape (n_coded,)
+    has_missing_ : ndarray of shape (n_coded,)
         Whether it gets an indicator of missing values. These end the output.
     """
 
@@ -112,12 +112,12 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
     def _output_features(self) -> list[OutputFeature]:
         """Describe each column of `transform`."""
         coded = []
-        for source, coder in self.readers_:
+        for source, coder in self.coders_:
             levels = dict(enumerate(coder.indicated_levels()))
             for place, name in enumerate(coder.feature_names()):
                 coded.append(OutputFeature(name, source, levels.get(place)))
         features = [coded[j] for j in np.flatnonzero(self.varies_)]
-        for j in np.flatnonzero(self.has_gaps_):
+        for j in np.flatnonzero(self.has_missing_):
             name = f"{coded[j].name} is missing"
             features.append(OutputFeature(name, coded[j].source, level=""))
         if not features:  # models need at least one column, so it gets one of zeros
@@ -130,7 +130,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
 
     def _spreads(self) -> Floats:
         """Return what each column of `transform` was divided by."""
-        spreads = np.r_[self.scale_[self.varies_], np.ones(self.has_gaps_.sum())]
+        spreads = np.r_[self.scale_[self.varies_], np.ones(self.has_missing_.sum())]
         if not len(spreads):
             return np.ones(1)
         return spreads
@@ -169,7 +169,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         order = list(range(len(columns)))
         if self.automatic:  # trees and networks depend on the order of their inputs
             order.sort(key=lambda i: (_content_key(columns[i][sample]), self._names[i]))
-        self.readers_: list[tuple[int, Any]] = [
+        self.coders_: list[tuple[int, Any]] = [
             (i, coder)
             for i in order
             for coder in choose_coders(self.columns_[i], columns[i], found_subjects)
@@ -202,7 +202,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         """
         places = [
             place
-            for place, (_, coder) in enumerate(self.readers_)
+            for place, (_, coder) in enumerate(self.coders_)
             if isinstance(coder, _CategoryCoder)
             and len(coder.levels) > coder.n_indicators
         ]
@@ -217,7 +217,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
 
         cross_fitted = {}
         for place in places:
-            source, coder = self.readers_[place]
+            source, coder = self.coders_[place]
             codes = coder.codes(columns[source])
             coder.means = coder.mean_targets(codes, targets, weights)
             cross_fitted[place] = np.empty_like(targets)
@@ -241,9 +241,11 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
 
         # A coder's features are all missing together, so one indicator will do.
         is_first: list[bool] = []
-        for _, coder in self.readers_:
+        for _, coder in self.coders_:
             is_first += [place == 0 for place in range(len(coder.feature_names()))]
-        self.has_gaps_ = is_missing.any(axis=0) & has_values & np.array(is_first, bool)
+        self.has_missing_ = (
+            is_missing.any(axis=0) & has_values & np.array(is_first, bool)
+        )
 
     def _apply_coders(
         self,
@@ -252,7 +254,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         cross_fitted: _CrossFitted,
     ) -> Floats:
         """Return the coders' unscaled output for these rows, with NaN for missing."""
-        blocks = [coder.encode(columns[i][rows]) for i, coder in self.readers_]
+        blocks = [coder.encode(columns[i][rows]) for i, coder in self.coders_]
         for place, means in cross_fitted.items():
             blocks[place][:, -means.shape[1] :] = means[rows]
         no_columns = np.empty((len(columns[0][rows]), 0))  # there may be no coder
@@ -268,7 +270,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
     ) -> Floats32:
         """Return the output for parsed columns, with `fill_value` where missing."""
         n_rows = len(columns[0])
-        width = self.varies_.sum() + self.has_gaps_.sum()
+        width = self.varies_.sum() + self.has_missing_.sum()
         result = np.zeros((n_rows, max(1, width)), dtype=np.float32)
         batch_size = 1 + _CELLS_AT_ONCE // (1 + len(self.scale_))
         for rows in gen_batches(n_rows, batch_size):
@@ -278,7 +280,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
             z = z.clip(-1e9, 1e9)  # so that the square below can't overflow
             z = np.nan_to_num(z, copy=False, nan=fill_value)
             z /= np.sqrt(1 + (z / BOUND) ** 2)
-            result[rows, :width] = np.hstack([z, np.isnan(coded[:, self.has_gaps_])])
+            result[rows, :width] = np.hstack([z, np.isnan(coded[:, self.has_missing_])])
         return result
 
     def __sklearn_is_fitted__(self) -> bool:

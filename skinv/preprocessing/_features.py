@@ -59,16 +59,16 @@ class _FeatureEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         self,
         X: MatrixLike,
         y: object = None,
-        reading: Sequence[Column] = (),
+        schema: Sequence[Column] = (),
         sites: Sites | None = None,
     ) -> Self:
         """Learn the encoding. y is ignored.
 
-        `reading` says how a fitted model parses X's columns, so that this does the
+        `schema` says how a fitted model parses X's columns, so that this does the
         same. The rows' `sites` tell which levels have too few subjects to be kept.
         """
         X = _flattened(X)
-        columns = _with_ignored_columns(X, list(reading))
+        columns = _with_ignored_columns(X, list(schema))
         needs_parsing = any(c.missing or c.kind == "dropped" for c in columns)
         if _is_wide_array(X) and not needs_parsing:
             self._fit_ranges(X)
@@ -143,7 +143,7 @@ class _FeatureEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
                     labels[place] = feature.name
         return labels
 
-    def marks_gaps(self, feature: int | np.intp) -> bool:
+    def indicates_missing(self, feature: int | np.intp) -> bool:
         """Tell whether a feature only indicates that its column's value is missing."""
         if self.encoder_ is None:
             return False

@@ -1,7 +1,7 @@
 """Detect the columns that identify a row, or the subject that a row is about.
 
 A subject is a patient, a machine or any other unit that has several rows. Its id says
-nothing about a new subject, so `_suspects` flags it. It also tells how many people
+nothing about a new subject, so `_screening` flags it. It also tells how many people
 share a text, which `_rare` needs when the user passes no `subjects`.
 
 The evidence is a column's name, and its pattern: a subject's few rows nearly all lie in

@@ -32,7 +32,7 @@ from ._cells import Column, Columns, Reader
 from ._diagnostics import Topic
 from ._identifiers import find_subjects
 from ._rare import without_rare_levels
-from ._suspects import Suspect, find_suspects
+from ._screening import Flag, screen_columns
 from ._table import declared_kinds
 
 # A wide sparse matrix is reduced to its fullest columns and its main components. These
@@ -106,7 +106,7 @@ class ReadsTables(BaseEstimator):
         reader = Reader(missing, self.decimal, self.dates)
         columns = reader.infer_columns(table, kinds, self.columns or ())
         parsed = reader.read(table, columns)
-        self._drop_or_warn(find_suspects(parsed, y, environments, subjects), keep)
+        self._drop_or_warn(screen_columns(parsed, y, environments, subjects), keep)
 
         # A level is rare if few subjects have it. Without `subjects`, a column of ids
         # may tell who they are, even one that an earlier model has dropped.
@@ -159,18 +159,18 @@ class ReadsTables(BaseEstimator):
             )
         return names
 
-    def _drop_or_warn(self, suspects: dict[str, Suspect], keep: list[str]) -> None:
+    def _drop_or_warn(self, flags: dict[str, Flag], keep: list[str]) -> None:
         """Warn of the columns that would mislead, and set `dropped_columns_`."""
         self.dropped_columns_: dict[str, str] = {}
         messages = []
-        for name, suspect in suspects.items():
+        for name, flag in flags.items():
             if name in keep:
                 continue
-            advice = suspect.advice
-            if self.automatic and suspect.is_certain:
-                self.dropped_columns_[name] = suspect.reason
+            advice = flag.advice
+            if self.automatic and flag.is_certain:
+                self.dropped_columns_[name] = flag.reason
                 advice = " It is left out, unless keep (or --keep) names it."
-            messages.append(f"The column {name!r} {suspect.reason}.{advice}")
+            messages.append(f"The column {name!r} {flag.reason}.{advice}")
         _warn_of(messages)
 
     def _without_dropped(self, X: MatrixLike) -> MatrixLike:
@@ -249,7 +249,7 @@ class ReadsTables(BaseEstimator):
         return [*fullest.T, *components.T]
 
 
-def reading_of(model: BaseEstimator) -> list[Column]:
+def schema_of(model: BaseEstimator) -> list[Column]:
     """Return how a fitted model parses X's columns.
 
     The list is empty unless one of skinv's table encoders is the first to get X.
@@ -259,9 +259,9 @@ def reading_of(model: BaseEstimator) -> list[Column]:
     if isinstance(first, ReadsTables):
         return first.columns_
     if hasattr(first, "adaptation_"):  # an adapted model hands X to its original
-        return reading_of(first.estimator)
+        return schema_of(first.estimator)
     if first is not model:  # a pipeline may start with another
-        return reading_of(first)
+        return schema_of(first)
     encoder = getattr(model, "encoder_", None)
     if isinstance(encoder, ReadsTables):
         return encoder.columns_

@@ -62,3 +62,4 @@ renamed_attributes(
     largest_share="largest_percentage",
     has_points="has_thousands_points",
 )
+renamed_attributes(_TableEncoder, to=6, readers_="coders_", has_gaps_="has_missing_")

@@ -22,7 +22,7 @@ class TypedTable(NamedTuple):
     """A parsed table."""
 
     columns: Columns  # float64, datetime64[us], or strings with None for missing
-    doubts: list[Diagnostic]  # what the parser had to assume or leave out
+    diagnostics: list[Diagnostic]  # what the parser had to assume or leave out
 
 
 def read_table(X: MatrixLike, known: Iterable[Column] = ()) -> TypedTable:

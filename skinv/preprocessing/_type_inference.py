@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._core._types import Mask
-from . import _spelling as spelling
+from . import _parsing as parsing
 from ._diagnostics import Diagnostic, Topic
 
 # Parsing is slow, and this many rows give a share to within about 0.03.
@@ -76,7 +76,7 @@ class DistinctCells:
     def _blank(self, missing: set[str]) -> None:
         for place, cell in enumerate(self.values):
             forms = {_normal_code(cell)}
-            if isinstance(cell, spelling.Labelled):  # by its label, or by its number
+            if isinstance(cell, parsing.Labelled):  # by its label, or by its number
                 forms.add(_normal_code(float(cell)))
             if forms & missing:
                 self.values[place] = ""
@@ -113,7 +113,7 @@ def infer_kind(
     cells: DistinctCells, date_order: str | None
 ) -> tuple[str, list[Diagnostic]]:
     """Return "numbers", "dates", "text" or "empty", and why if it was a close call."""
-    is_present = ~np.array(list(map(spelling.is_missing, cells.values)))
+    is_present = ~np.array(list(map(parsing.is_missing, cells.values)))
     present_codes = cells.codes[is_present[cells.codes]]
     if not len(present_codes):
         # Two ways to write nothing, beside the empty text, may be two categories.
@@ -121,7 +121,7 @@ def infer_kind(
             return "text", []
         return "empty", []
 
-    labelled = [v for v in cells.values if isinstance(v, spelling.Labelled)]
+    labelled = [v for v in cells.values if isinstance(v, parsing.Labelled)]
     if len(labelled) > max(1, is_present.sum() / 2):
         return "text", []
     if labelled:  # such as the ends of a scale, or 999 for "refused"
@@ -140,8 +140,8 @@ def infer_kind(
     def share_of_rows(is_meant: Mask) -> float:
         return float(np.average(is_meant, weights=counts))
 
-    with_point = spelling.to_numbers(sample, ".")
-    with_comma = spelling.to_numbers(sample, ",")
+    with_point = parsing.to_numbers(sample, ".")
+    with_comma = parsing.to_numbers(sample, ",")
     is_number = ~(np.isnan(with_point) & np.isnan(with_comma))
     has_words_for_missing = (
         is_number.sum() > _MOST_NUMERIC_LEVELS
@@ -150,13 +150,13 @@ def infer_kind(
     if share_of_rows(is_number) >= _LEAST_PARSED or has_words_for_missing:
         return _numbers_or_codes(cells, sample, len(present_codes))
 
-    in_given_order = spelling.to_dates(sample, date_order or "dmy")
-    month_first = spelling.to_dates(sample, "mdy")
+    in_given_order = parsing.to_dates(sample, date_order or "dmy")
+    month_first = parsing.to_dates(sample, "mdy")
     is_date = ~(np.isnat(in_given_order) & np.isnat(month_first))
     if share_of_rows(is_date) > _LEAST_VALID_DATES:
-        is_date |= np.array(list(map(spelling.looks_like_date, sample)))
+        is_date |= np.array(list(map(parsing.looks_like_date, sample)))
     if share_of_rows(is_date) >= _LEAST_PARSED:
-        short = next(filter(spelling.has_short_year, cells.texts), None)
+        short = next(filter(parsing.has_short_year, cells.texts), None)
         if date_order or short is None:
             return "dates", []
         return "dates", cells.diagnose_value(Topic.TWO_DIGIT_YEAR, short)
@@ -187,14 +187,14 @@ def _numbers_or_codes(
         diagnostics = cells.diagnose(Topic.CODES, is_code)
         if diagnostics and len(diagnostics[0].rows) > 1:
             return "text", diagnostics
-    if _NAMED_AS_DATE.search(cells.name) and all(map(spelling.from_serial, sample)):
+    if _NAMED_AS_DATE.search(cells.name) and all(map(parsing.from_serial, sample)):
         return "numbers", cells.diagnose_value(Topic.LIKE_SERIAL_DATES, sample[0])
     return "numbers", []
 
 
 def _digit_code(cells: DistinctCells) -> str | None:
     """Return a cell that a number would not keep, such as 007, if all are digits."""
-    if not all(text.isdigit() or spelling.is_missing(text) for text in cells.texts):
+    if not all(text.isdigit() or parsing.is_missing(text) for text in cells.texts):
         return None
     for text in cells.texts:
         is_padded = len(text) > 1 and text[0] == "0"
@@ -211,7 +211,7 @@ def starts_with_units(rows: Sequence[Sequence[object]]) -> bool:
         # "<5" is a measurement below the limit of detection.
         if _is_number(first) or str(first).startswith(("<", ">")):
             return False
-        if spelling.is_missing(_stripped(first)):
+        if parsing.is_missing(_stripped(first)):
             continue
         n_filled += 1
         is_numeric = sum(map(_is_number, others)) > len(others) / 2
@@ -222,7 +222,7 @@ def starts_with_units(rows: Sequence[Sequence[object]]) -> bool:
 
 
 def _is_number(cell: object) -> bool:
-    return any(np.isfinite(spelling.to_number(_stripped(cell), mark)) for mark in ".,")
+    return any(np.isfinite(parsing.to_number(_stripped(cell), mark)) for mark in ".,")
 
 
 def _stripped(cell: object) -> object:
@@ -237,4 +237,4 @@ def _stripped(cell: object) -> object:
 
 def _normal_code(cell: object) -> str:
     """Write -999, "-999.0" and "-999,00" alike."""
-    return _TRAILING_ZEROS.sub("", spelling.as_text(cell).replace(",", "."))
+    return _TRAILING_ZEROS.sub("", parsing.as_text(cell).replace(",", "."))

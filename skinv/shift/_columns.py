@@ -47,7 +47,7 @@ class ColumnComparison:
     def of(cls, X: MatrixLike, sites: Sites) -> Self:
         columns, doubts = _read(X)
         risk, missing, unlike = _RISK / len(columns), [], []
-        gap_shares, firsts = np.zeros(len(sites)), sites.one_each
+        gap_shares, firsts = np.zeros(len(sites)), sites.first_of_subjects
         subjects = sites.take(firsts)
         for i, (name, values) in enumerate(columns.items()):
             difference = 0
@@ -61,7 +61,7 @@ class ColumnComparison:
                 tested = _problems(values[firsts], gaps[firsts], subjects, *asked)
             for (problem, shares, _), (*_, p) in zip(problems, tested, strict=False):
                 is_named = (shares >= _NOTABLE_SHARE) & (p < risk / len(sites))
-                places = np.flatnonzero(is_named & sites.counts)
+                places = np.flatnonzero(is_named & sites.is_counted)
                 unlike += [(j, -shares[j], name, problem) for j in places]
         missing.sort(key=lambda pair: (-pair[0], pair[1]["least"] - pair[1]["most"]))
         return cls(

@@ -7,7 +7,7 @@ from scipy import stats
 
 from .._core._sites import Sites, as_splits
 from .._core._types import Floats, MatrixLike
-from ._labels import Labels
+from .._inputs import Labels
 from ._leakage import Leakage
 from ._levels import level_differences
 
@@ -43,10 +43,10 @@ def find_confounding(
 ) -> Confounding | None:
     """Return the confounding, if it is both beyond chance and of a notable size."""
     (judged,) = np.nonzero(labels.outcome.judged(labels.target))
-    firsts = judged[labels.sites.take(judged).one_each]
+    firsts = judged[labels.sites.take(judged).first_of_subjects]
     sites = labels.sites.take(firsts)
     targets = labels.outcome.contrasts(labels.target[firsts])
-    if sites.counts.sum() < 2 or not level_differences(targets, sites).any():
+    if sites.is_counted.sum() < 2 or not level_differences(targets, sites).any():
         return None
     association = _association(targets, sites, rng)
     # No leakage could make up for a weak association, so spare the probe.
@@ -75,7 +75,7 @@ def _association(targets: Floats, sites: Sites, rng: np.random.RandomState) -> f
     """
     reached = 0.0
     possible = 0.0
-    for train, test in as_splits(sites.deal(_N_FOLDS, rng)):
+    for train, test in as_splits(sites.assign_folds(_N_FOLDS, rng)):
         is_known = np.bincount(train, minlength=len(targets)).astype(np.float64)
         known = Sites(sites.names, sites.index, is_known)
         means = known.mean(targets - targets[train].mean(axis=0))

@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, stats
+from scipy import sparse
 from scipy.special import ndtri
 
+from .._core._heterogeneity import heterogeneity_p_value
 from .._core._sites import Sites
 from .._core._types import Floats, Indices
-from .._outcomes import Outcome
+from .._outcomes import Family
 
 _LEAST_ROWS, _STEPS = 5, 8
 
 
 def curve_changes(
-    Z: NDArray[Any], contrasts: Floats, outcome: Outcome, sites: Sites
+    Z: NDArray[Any], contrasts: Floats, family: Family, sites: Sites
 ) -> tuple[Floats, Floats]:
     """Return each feature's size of change and its p-value, for the clearest contrast.
 
@@ -38,8 +39,8 @@ def curve_changes(
         inflation = np.ones(len(sites))
         if sites.clusters is not None:
             links = sites.centre(feature) * sites.centre(contrasts[:, 0])
-            inflation = sites.inflation(links)
-        costs, p = _test_slopes(n, sums, squares, outcome, sites, inflation)
+            inflation = sites.design_effect(links)
+        costs, p = _test_slopes(n, sums, squares, family, sites, inflation)
         sizes[j] = np.sqrt(np.max(costs / contrasts.var(axis=0)))
         p_values[j] = min(1, k * np.nanmin(p, initial=1))
     return sizes, p_values
@@ -54,15 +55,15 @@ def _bins(feature: NDArray[Any], n_bins: int) -> Indices:
     return np.clip((scores / 5 + 0.5) * n_bins, 0, n_bins - 1).astype(np.intp)[codes]
 
 
-def _shared_curve(n: Floats, sums: Floats, outcome: Outcome) -> tuple[Floats, Floats]:
+def _shared_curve(n: Floats, sums: Floats, family: Family) -> tuple[Floats, Floats]:
     """Fit a term per bin and one per environment, by reweighted least squares.
 
     Return each cell's expected target, and its derivative with respect to those terms.
     """
     observed = sums / n.clip(1)
-    raw = outcome.intercept((sums + 0.5) / (n + 1))
-    for _ in range(1 if outcome.constant_hessian else _STEPS):
-        gradient, slope = outcome.gradient_hessian(observed, raw)
+    raw = family.intercept((sums + 0.5) / (n + 1))
+    for _ in range(1 if family.constant_hessian else _STEPS):
+        gradient, slope = family.gradient_hessian(observed, raw)
         weights = n * slope
         pull = weights * raw - n * gradient
         total = weights.sum(axis=2, keepdims=True) + 1e-12
@@ -72,9 +73,9 @@ def _shared_curve(n: Floats, sums: Floats, outcome: Outcome) -> tuple[Floats, Fl
         right = (pull - weights * offsets).sum(axis=1)[:, :, None]
         curve = np.linalg.solve(diagonal - shares.swapaxes(1, 2) @ weights, right)
         raw = offsets - shares @ curve + curve.swapaxes(1, 2)
-        if not outcome.constant_hessian:  # a cell of one class would run off
+        if not family.constant_hessian:  # a cell of one class would run off
             raw = raw.clip(-9, 9)
-    gradient, slope = outcome.gradient_hessian(observed, raw)
+    gradient, slope = family.gradient_hessian(observed, raw)
     return observed + gradient, slope
 
 
@@ -82,7 +83,7 @@ def _test_slopes(
     n: Floats,
     sums: Floats,
     squares: Floats,
-    outcome: Outcome,
+    family: Family,
     sites: Sites,
     inflation: Floats,
 ) -> tuple[Floats, Floats]:
@@ -92,12 +93,12 @@ def _test_slopes(
     """
     # Where the target is constant there is no link, which is not a link of 0.
     varies = sites.sizes * squares.sum(axis=2) > (1 + 1e-10) * sums.sum(axis=2) ** 2
-    usable = varies & (sites.sizes >= _LEAST_ROWS) & sites.counts
+    usable = varies & (sites.sizes >= _LEAST_ROWS) & sites.is_counted
     n, sums, squares = (each * usable[:, :, None] for each in (n, sums, squares))
-    expected, slope = _shared_curve(n, sums, outcome)
+    expected, slope = _shared_curve(n, sums, family)
     errors = np.maximum(0, squares - 2 * expected * sums + n * expected**2)
     noise = slope
-    if outcome.has_dispersion:
+    if family.has_dispersion:
         noise = (errors.sum(axis=(1, 2)) / n.sum(axis=(1, 2)).clip(1))[:, None, None]
 
     weights, x = n * slope, np.arange(n.shape[2])
@@ -112,9 +113,7 @@ def _test_slopes(
     variances *= inflation
 
     precision = usable / (variances + 1e-18)
-    mean = (precision * slopes).sum(axis=1) / precision.sum(axis=1).clip(1e-300)
-    q = (precision * (slopes - mean[:, None]) ** 2).sum(axis=1)
     reach = (n * (slope * x) ** 2).sum(axis=2) / sites.sizes
     costs = (usable * (slopes**2 - variances) * reach) @ sites.weights
-    p_values = stats.chi2.sf(q, usable.sum(axis=1) - 1)
+    p_values = heterogeneity_p_value(slopes, precision)
     return costs.clip(0) / sites.weights.sum(), p_values

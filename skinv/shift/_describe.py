@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from .._core._checks import count_rows
 from .._core._sites import Sites
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import printable
 from .._core._types import MatrixLike
+from .._inputs import Inputs
 from .._reporting._report import Report, Table
 from .._reporting._small_cells import SmallCells, check_min_cell_size, without_cells
 from ._columns import ColumnComparison, warn_of
 from ._confounding import Confounding, find_confounding
 from ._confounding_text import describe_confounding
-from ._labels import Labels
+from ._label_shift import describe_label_shift
 from ._overlap import predict_environment
 from ._survey import Survey
 
@@ -127,8 +127,8 @@ def describe_shift(
     (True, 'x4')
     """
     least = check_min_cell_size(min_cell_size)
-    labels = Labels.read(
-        y, groups, count_rows(X), "describe_shift", task, subjects=subjects
+    labels = Inputs(X, y, groups, subjects=subjects).read(
+        "describe_shift", task, several_outputs=True
     )
     labels.sites = labels.sites.with_duplicates(X, labels.target)
     rng = check_random_state(random_state)
@@ -148,7 +148,7 @@ def describe(
     least: int,
 ) -> ShiftDescription:
     labels, sites = survey.labels, survey.labels.sites
-    shift, links = labels.shift(cells.outcomes), _links(survey)
+    shift, links = describe_label_shift(labels, cells.outcomes), _links(survey)
     accuracy, chance = predict_environment(survey.Z, survey.test.sites, rng)
     findings = [
         (_on_sizes(sites, cells), ""),
@@ -159,9 +159,9 @@ def describe(
     if confounding:
         findings.append((describe_confounding(confounding, labels.outcome), ""))
     findings.append((_on_links(survey, links), ""))
-    if not sites.counts.all():
+    if not sites.is_counted.all():
         findings.append(
-            (f"Too few rows to be compared: {sites.listed(~sites.counts)}.", "")
+            (f"Too few rows to be compared: {sites.listed(~sites.is_counted)}.", "")
         )
     findings += [
         (without_cells(f"{doubt.finding}.", [doubt.column, "NA"]), "")
@@ -205,7 +205,7 @@ def _links(survey: Survey) -> Table:
     for i in order:
         if names[i] in rows:
             continue
-        r = np.where(test.sites.counts, test.correlations(survey.Z[:, i]), np.nan)
+        r = np.where(test.sites.is_counted, test.correlations(survey.Z[:, i]), np.nan)
         if i in survey.changed or np.isfinite(r).sum() > 1:
             low, high = np.argsort(r)[[0, np.isfinite(r).sum() - 1]]
             rows[names[i]] = {

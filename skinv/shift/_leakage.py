@@ -12,9 +12,9 @@ from .._core._checks import count_columns
 from .._core._sites import Sites, as_splits
 from .._core._sklearn import take_rows
 from .._core._types import Floats, Indices, MatrixLike
+from .._inputs import Labels
 from ..exceptions import ColumnWarning
 from ..preprocessing import _FeatureEncoder
-from ._labels import Labels
 
 _LEAST_ROWS = 600
 _MOST_ROWS = 3000
@@ -57,7 +57,7 @@ class Leakage(NamedTuple):
             Z = _FeatureEncoder().fit_transform(take_rows(indexable(X)[0], rows))
         strata, trends = _strata(labels, rows)
         cells = sites.take(rows).regrouped(strata.index * len(probed) + index)
-        folds = cells.deal(_N_FOLDS, rng)
+        folds = cells.assign_folds(_N_FOLDS, rng)
         membership = np.eye(len(probed))[index]
         targets = _residuals(membership, strata, trends)
         # Each fold has a probe of its own, so their scores are not compared.
@@ -102,7 +102,7 @@ class Leakage(NamedTuple):
 def _sample(n_columns: int, sites: Sites, rng: np.random.RandomState) -> Indices:
     """Draw one row of each subject, or the probe would know a subject again."""
     n_rows = np.clip(_MOST_CELLS // max(1, n_columns), _LEAST_ROWS, _MOST_ROWS)
-    firsts = sites.one_each
+    firsts = sites.first_of_subjects
     return firsts[sites.take(firsts).sample(n_rows, _MOST_ENVIRONMENTS, rng)]
 
 
@@ -118,7 +118,9 @@ def _strata(labels: Labels | None, rows: Indices) -> tuple[Sites, Floats]:
     amounts = outcome.contrasts(target)
     n_bins = np.clip(len(rows) // 30, 1, _N_BINS)
     edges = np.quantile(amounts[:, 0], np.arange(1, n_bins) / n_bins)
-    return Sites.of(np.searchsorted(edges, amounts[:, 0])), outcome.basis(amounts)
+    return Sites.of(np.searchsorted(edges, amounts[:, 0])), outcome.family.basis(
+        amounts
+    )
 
 
 def _residuals(values: Floats, strata: Sites, trends: Floats) -> Floats:

@@ -15,8 +15,8 @@ def level_differences(values: NDArray[Any], sites: Sites, risk: float = 0.01) ->
 
     The columns share the `risk` of a false alarm, and must be of about unit size.
     """
-    values, sites = values[sites.one_each], sites.take(sites.one_each)
-    counts, sizes = sites.counts, sites.sizes[sites.counts]
+    values, sites = values[sites.first_of_subjects], sites.take(sites.first_of_subjects)
+    counts, sizes = sites.is_counted, sites.sizes[sites.is_counted]
     means, squares = (sites.mean(each)[counts] for each in (values, values * values))
     grand = sizes @ means / sizes.sum()
     pooled = sizes @ squares / sizes.sum() - grand**2

@@ -10,8 +10,8 @@ from sklearn.utils import gen_batches
 
 from .._core._sites import Sites
 from .._core._types import Floats, Indices
+from .._inputs import Labels
 from ._curves import curve_changes
-from ._labels import Labels
 
 _CELLS_AT_ONCE, _MOST_CHANGED = 2**21, 1000
 # A smaller change of correlation is not worth a report, however certain it is.
@@ -57,7 +57,9 @@ class LinkTest:
         self.labels, self.outcome, self.sites = labels, labels.outcome, labels.sites
         self._columns = self.outcome.contrasts(labels.target)
         self.targets = self.sites.centre(self._columns)
-        self._shared = _span(self.sites.centre(self.outcome.basis(self._columns)))
+        self._shared = _span(
+            self.sites.centre(self.outcome.family.basis(self._columns))
+        )
         members = self.sites.members
         blocks = sparse.block_diag([_span(self.targets[rows]).T for rows in members])
         in_row_order = sparse.csc_array(blocks)[:, np.argsort(np.hstack(members))]
@@ -73,7 +75,7 @@ class LinkTest:
         (found,) = np.nonzero((p_value < risk) & (size > LEAST_SIZE))
         found, others = np.split(found[np.argsort(-statistic[found])], [most])
         left, p_curve = curve_changes(
-            Z[:, found], self._columns, self.outcome.marginal, self.sites
+            Z[:, found], self._columns, self.outcome.family.marginal, self.sites
         )
         # Bins follow a curve only roughly, so a little of any change is always left.
         is_real = (p_curve < CONFIRMING_RISK) & (
@@ -131,9 +133,9 @@ class LinkTest:
 
     @cached_property
     def _has_uneven_target(self) -> bool:
-        if not self.outcome.has_dispersion or self.targets.shape[1] > 1:
+        if not self.outcome.family.has_dispersion or self.targets.shape[1] > 1:
             return False
-        firsts = self.sites.one_each
+        firsts = self.sites.first_of_subjects
         members = self.sites.take(firsts).members
         parts = [self.targets[firsts[rows], 0] for rows in members]
         with np.errstate(all="ignore"):

@@ -33,7 +33,7 @@ def predict_environment(
 ) -> tuple[float, float]:
     """Return a forest's out-of-bag balanced accuracy, and that of guessing."""
     n_environments = np.clip(np.sum(sites.weights == 1), 2, _FOREST_ENVIRONMENTS)
-    firsts = sites.one_each  # or the forest would know a subject again
+    firsts = sites.first_of_subjects  # or the forest would know a subject again
     rows = firsts[sites.take(firsts).sample(_FOREST_ROWS, n_environments, rng)]
     Z, index = Z[rows], sites.index[rows]
     forest = RandomForestClassifier(

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core._text import in_words, printable
-from ._labels import Labels
+from .._inputs import Labels
+from .._outcomes import evaluator_of, responder_of
 
 _METRICS = {"roc_auc": "AUC", "r2": "R2"}
 
@@ -33,14 +34,14 @@ def measure_price(
     A prediction is what ``predict_proba`` returns, or for a number ``predict``.
     """
     outcome, sites = labels.outcome, labels.sites
-    metric = next(name for name in _METRICS if name in outcome.metrics)
+    metric = next(name for name in _METRICS if name in evaluator_of(outcome).metrics)
 
     def score(prediction: NDArray[Any]) -> float:
-        responses = dict(outcome.as_responses(prediction))
+        responses = dict(responder_of(outcome).as_responses(prediction))
         if "predict_proba" in responses:  # as mere ranks, they are not calibrated too
             responses["decision_function"] = responses.pop("predict_proba")
         with np.errstate(all="ignore"):  # an environment may hold just one class
-            measures = outcome.measure(labels.target, responses, sites)
+            measures = evaluator_of(outcome).measure(labels.target, responses, sites)
         return sites.average(measures[metric].values)
 
     score_before = score(before)

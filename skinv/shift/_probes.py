@@ -16,7 +16,7 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import SplineTransformer, StandardScaler
 
 from .._core._types import Floats, Indices
-from ._labels import Labels
+from .._inputs import Labels
 from ._price import measure_price
 
 _Probe = Callable[[Floats, Labels, Floats], Floats]

@@ -63,7 +63,7 @@ class _ReferenceProfile(VersionedStateMixin):
         )
         levels, gaps, strange = {}, np.zeros(len(names)), np.zeros(len(names))
         for j, name in enumerate(names):
-            gaps[j] = sites.mean(is_gap := pd.isna(known[name]))[sites.counts].max()
+            gaps[j] = sites.mean(is_gap := pd.isna(known[name]))[sites.is_counted].max()
             if known[name].dtype == object:
                 codes, seen = pd.factorize(known[name])
                 is_common = np.array([level in common[name] for level in seen])
@@ -72,7 +72,7 @@ class _ReferenceProfile(VersionedStateMixin):
                     is_own = (first == last)[codes + is_gap.any()] & (len(sites) > 1)
                     is_strange = (is_own | ~is_common[codes]) & ~is_gap
                     levels[name] = list(seen[is_common])
-                    strange[j] = sites.mean(is_strange)[sites.counts].max()
+                    strange[j] = sites.mean(is_strange)[sites.is_counted].max()
         limits, middles, smallest = bounds.transpose(1, 2, 0)
         lively = [
             name
@@ -195,7 +195,9 @@ def _bounds(values: Floats, sites: Sites) -> list[tuple[float, float]]:
         or counts.max() > len(values) / 3
     ):
         return [limits, (-np.inf, np.inf), (0, 0)]
-    medians = pd.Series(values).groupby(sites.index).median().to_numpy()[sites.counts]
+    medians = (
+        pd.Series(values).groupby(sites.index).median().to_numpy()[sites.is_counted]
+    )
     spread = clip_outliers(values).std()
     room = 2.5 * spread + np.ptp(medians)
     small = np.quantile(np.abs(values[values != 0]), 0.05), spread / 30

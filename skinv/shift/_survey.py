@@ -12,10 +12,10 @@ from .._core._checks import count_columns
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._types import Floats, Indices, MatrixLike
+from .._inputs import Labels
 from ..exceptions import ColumnWarning
 from ..preprocessing import _FeatureEncoder
 from ._columns import known_rows
-from ._labels import Labels
 from ._links import CONFIRMING_RISK, LinkTest
 
 _MOST_ROWS, _MOST_CELLS, _MOST_ENVIRONMENTS = 60_000, 40_000_000, 300

@@ -29,11 +29,11 @@ from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
 from .._core._sklearn import StrOptions, check_params, take_rows
 from .._core._types import Floats, Indices, MatrixLike
-from .._outcomes import Multiclass, training_target
+from .._inputs import Labels
+from .._outcomes import Multiclass, mean_loss, responder_of, training_target
 from ..exceptions import ShortcutWarning
 from ..model_selection._held_out import Dataset
 from ..preprocessing import _FeatureEncoder
-from ..shift._labels import Labels
 from ..shift._price import Price, describe_price, measure_price
 from ..shift._probes import best_held_out_prediction
 from ..shift._removable import MAY_BE_A_CAUSE, reason_to_decline
@@ -325,7 +325,9 @@ class ShortcutBalancedClassifier(
                     warnings.simplefilter("ignore")
                     model, _ = data.fit(estimator, train)
                 self._fold_models.append(model)
-                found = self._outcome.raw_scores(model, take_rows(data.X, test))
+                found = responder_of(self._outcome).raw_scores(
+                    model, take_rows(data.X, test)
+                )
                 rows, logits = np.hstack([rows, test]), np.vstack([logits, found])
         return rows, logits
 
@@ -337,10 +339,10 @@ class ShortcutBalancedClassifier(
         for rows in sorted(sites.members, key=len)[-_CHECKED_ENVIRONMENTS:]:
             own = [each[rows] for each in parts]
             if (link := self._fit_link(stable[rows], own)).is_clear:
-                after = self._outcome.mean_loss(
-                    y[rows], stable[rows] + link.evidence(own)
+                after = mean_loss(
+                    self._outcome, y[rows], stable[rows] + link.evidence(own)
                 )
-                before = self._outcome.mean_loss(y[rows], logits[rows])
+                before = mean_loss(self._outcome, y[rows], logits[rows])
                 gain += len(rows) * (before - after)
         self._adapts_well, self._known_link = gain > 0, self._fit_link(stable, parts, y)
 
@@ -367,7 +369,11 @@ class ShortcutBalancedClassifier(
         assert self._calibration is not None
         if logits is None:
             logits = np.mean(
-                [self._outcome.raw_scores(m, X) for m in self._fold_models], axis=0
+                [
+                    responder_of(self._outcome).raw_scores(m, X)
+                    for m in self._fold_models
+                ],
+                axis=0,
             )
         scores = shortcut_scores(self._features, self._shortcuts, X)
         basis = joint_basis(self._shortcuts, scores)

@@ -16,8 +16,8 @@ from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sklearn import StrOptions, check_params
 from .._core._types import MatrixLike
 from .._erasure import learn_erasure
+from .._inputs import Inputs
 from ..exceptions import ShortcutWarning
-from ..shift._labels import Labels
 from ._report import describe
 
 
@@ -145,7 +145,7 @@ class ShortcutEraser(
         check_params(self)
         require_target(self, y)
         X, name = self._read(X, reset=True), type(self).__name__
-        labels = Labels.read(y, groups, X.shape[0], name, self.task)
+        labels = Inputs(X, y, groups).read(name, self.task, several_outputs=True)
         labels.check_single()
         found = learn_erasure(X, labels, check_random_state(self.random_state))
         self._erasure = found.erasure

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state, check_scalar
 
-from .._core._checks import as_keys, count_rows
+from .._core._checks import as_keys
 from .._core._columns import fields_of
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import in_words, printable
 from .._core._types import Floats, Indices, Mask, MatrixLike
+from .._inputs import Inputs
 from .._reporting import _page as page
 from .._reporting._report import Report, Table
 from .._reporting._small_cells import SmallCells, blanked, check_min_cell_size
@@ -25,7 +26,6 @@ from ..preprocessing import read_table
 from ..shift._columns import warn_of
 from ..shift._confounding import Confounding, find_confounding
 from ..shift._confounding_text import describe_confounding
-from ..shift._labels import Labels
 from ..shift._search import Candidate, Search
 from ..shift._survey import Survey
 from . import _pictures as pictures
@@ -237,15 +237,15 @@ def find_shortcuts(
     (True, ['x4'])
     """
     least = check_min_cell_size(min_cell_size)
-    labels = Labels.read(
-        y, groups, count_rows(X), "find_shortcuts", task, subjects=subjects
+    labels = Inputs(X, y, groups, subjects=subjects).read(
+        "find_shortcuts", task, several_outputs=True
     )
     labels.check_single()
     labels.sites = labels.sites.with_duplicates(X, labels.target)
     image_shape = pictures.check_shape(image_shape, X)
     survey = Survey(X, labels, check_random_state(random_state))
     if hasattr(X, "columns"):
-        warn_of(read_table(take_rows(X, survey.rows)).doubts)
+        warn_of(read_table(take_rows(X, survey.rows)).diagnostics)
     confounding = find_confounding(X, labels, check_random_state(random_state))
     return search_and_describe(survey, confounding, image_shape, least=least)
 
@@ -376,7 +376,7 @@ def _led_by(survey: Survey, moves: Floats, column: str) -> tuple[str, str]:
     features, strongest = survey.features, np.abs(moves).argmax()
     name, label = column, printable(features.labels()[strongest])
     what = f"the column {column}"
-    if features.marks_gaps(strongest):
+    if features.indicates_missing(strongest):
         name, what = f"the gaps in {column}", f"whether {column} is missing"
     elif (
         np.sum(features.sources_ == features.sources_[strongest]) > 2
@@ -405,14 +405,14 @@ def _ends(survey: Survey, number: int, rows: Indices) -> Table:
 
 def _reverses(links: Floats, sites: Sites) -> bool:
     is_clear = np.abs(links) > np.maximum(0.1, 3.5 / np.sqrt(sites.n_subjects))
-    return len(set(np.sign(links[is_clear & sites.counts]))) > 1
+    return len(set(np.sign(links[is_clear & sites.is_counted]))) > 1
 
 
 def _lowest_and_highest(links: Floats, sites: Sites, is_tiny: Mask) -> list[int]:
     """Return the places of those links, among the environments that may be quoted."""
     is_quoted = ~is_tiny & ~np.isnan(links)
-    if np.any(is_quoted & sites.counts):
-        is_quoted &= sites.counts
+    if np.any(is_quoted & sites.is_counted):
+        is_quoted &= sites.is_counted
     if not is_quoted.any():
         return []
     links = np.where(is_quoted, links, np.nan)

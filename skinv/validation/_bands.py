@@ -26,7 +26,9 @@ class RiskBands:
         if subjects is None:
             subjects = np.arange(len(risks))
         order = np.argsort(risks)
-        is_event = record.outcome.is_case(record.target)[order]
+        events = record.events
+        assert events is not None  # only risks have thresholds
+        is_event = events.is_case[order]
         self._least = least
         self._classes = [
             (risks[rows], subjects[rows])

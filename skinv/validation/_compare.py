@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 
+from .._outcomes import evaluator_of
 from .._reporting._page import Table
 from ..metrics._comparison import Gain, mean_gain
 from ..metrics._names import everyday
@@ -63,7 +64,7 @@ def gain(evidence: _HeldOutResults, *pair: str) -> Gain:
         record = record.take(known)
         ours, theirs = (record.measure(name)[metric] for name in pair)
     variances = None
-    if metric in evidence.outcome.criteria:
+    if metric in evaluator_of(evidence.outcome).criteria:
         variances = record.gain_variances(metric, *pair)
     direction, risk = evidence.about(metric).direction, _risk(evidence, pair[0])
     return mean_gain(ours, theirs, direction, record.sites, risk, variances)

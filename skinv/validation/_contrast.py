@@ -8,8 +8,7 @@ from scipy import special, stats
 
 from .._core._sites import Sites
 from .._core._types import Floats, Mask
-from .._outcomes import _Estimates
-from .._outcomes._estimates import INVERSES
+from .._outcomes import INVERSES, _Estimates, evaluator_of
 from .._reporting._page import Table
 from ..metrics import HeldOutPredictions
 
@@ -28,7 +27,7 @@ def contrast(
 ) -> Table:
     """Give each set a row, with the faults that the others don't share."""
     is_worse, others = _worse(found, direction, record.sites, risk)
-    if record.outcome.has_dispersion and direction < 0:
+    if record.outcome.family.has_dispersion and direction < 0:
         is_worse &= _errs_more_often(record, model, risk)
     columns = {"environment": record.sites.keys}
     if record.predicts(model):
@@ -48,11 +47,11 @@ def level_test(
 ) -> tuple[Floats, Mask]:
     """Return how far each level is too high, and whether that is clear and notable."""
     outcome = record.outcome
-    size, variance = outcome.level_errors(
+    size, variance = evaluator_of(outcome).level_errors(
         record.target, record.prediction(model), sites
     )
     observed, expected = record.observed_expected(model)
-    variance = variance * sites.inflation(expected - observed)
+    variance = variance * sites.design_effect(expected - observed)
     # The level that the model learnt from the other environments is noisy too.
     exposures = sites.sum(outcome.exposures(record.target))
     rest = np.where(len(sites) > 1, exposures.sum() - exposures, 1)
@@ -63,8 +62,8 @@ def level_test(
     own = sums / exposures
     others = (sums.sum() - sums) / rest
     beyond = np.minimum(np.abs(own), np.sign(own) * (own - others))
-    is_real = beyond > stats.norm.isf(risk / 2 / sites.counts.sum()) * noise
-    return size, is_real & (np.abs(size) > NOTABLE_LEVEL) & sites.counts
+    is_real = beyond > stats.norm.isf(risk / 2 / sites.is_counted.sum()) * noise
+    return size, is_real & (np.abs(size) > NOTABLE_LEVEL) & sites.is_counted
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -72,7 +71,7 @@ def _errs_more_often(record: HeldOutPredictions, model: str, risk: float) -> Mas
     """Test the ranks of the losses, so that a few wild rows can't condemn their set."""
     losses = record.outcome.loss(record.target, record.responses[model]["predict"])
     ranks, sizes = stats.rankdata(losses), record.sites.sizes
-    inflation = record.sites.inflation(ranks)
+    inflation = record.sites.design_effect(ranks)
     noise = ranks.std() * np.sqrt(inflation * (1 / sizes - 1 / len(ranks)))
     return record.sites.mean(ranks) - ranks.mean() > stats.norm.isf(risk) * noise
 
@@ -86,7 +85,9 @@ def _levels(
     size, is_named = level_test(record, model, sites, risk)
     is_named &= len(sites) > 1
     observed, expected = record.levels(model, sites)
-    left = outcome.loss(target, outcome.releveled(target, prediction, sites))
+    left = outcome.loss(
+        target, evaluator_of(outcome).recentred(target, prediction, sites)
+    )
     removable = np.nan_to_num(1 - sites.mean(left) / record.loss(model)).clip(0, 1)
     level = np.where(is_named, np.where(size > 0, "too high", "too low"), "")
     return {
@@ -103,7 +104,7 @@ def _worse(
 ) -> tuple[Mask, Floats]:
     """Mark the scores that are clearly worse than the others', and return those."""
     is_worse, others = np.zeros(len(sites), bool), np.full(len(sites), np.nan)
-    if (known := found.known(sites.counts)).sum() < 2:
+    if (known := found.known(sites.is_counted)).sum() < 2:
         return is_worse, others
     centres = found.centres[known]
     variances, sizes = found.variances[known], found.sizes[known]

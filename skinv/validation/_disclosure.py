@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from .._core._sites import Sites
+from .._inputs import Labels
+from .._outcomes import evaluator_of
 from .._reporting._page import Table
 from .._reporting._small_cells import WITHHELD, SmallCells, blanked
 from ..metrics._names import everyday
-from ..shift._labels import Labels
 from ._bands import RiskBands
 from ._evidence import _HeldOutResults
 from ._study import Study
@@ -67,7 +68,7 @@ def _among_held_out(
 
 def _harmless(evidence: _HeldOutResults) -> list[str]:
     """Name the main score and the verdicts, from which no count follows."""
-    metrics = evidence.headline, evidence.outcome.headlines[0]
+    metrics = evidence.headline, evaluator_of(evidence.outcome).headlines[0]
     scores = [everyday(m)[0] + end for m in metrics for end in ("", " low", " high")]
     return [*scores, "level", "score", "own score", "others' score"]
 

@@ -8,7 +8,7 @@ import numpy as np
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
 from .._core._text import format_names, printable
-from .._outcomes import Measures, Metric, Outcome, _Estimates
+from .._outcomes import Measures, Metric, Outcome, _Estimates, evaluator_of
 from ..metrics import HeldOutPredictions
 from ..metrics._estimates import Forecast, forecast
 from ..metrics._names import everyday
@@ -52,7 +52,9 @@ class _HeldOutResults(VersionedStateMixin):
     @property
     def headline(self) -> str:
         """The metric that is forecast."""
-        return self._first_measured(self.outcome.headlines, self.best, self.constant)
+        return self._first_measured(
+            evaluator_of(self.outcome).headlines, self.best, self.constant
+        )
 
     @property
     def criterion(self) -> str:
@@ -61,14 +63,14 @@ class _HeldOutResults(VersionedStateMixin):
 
     def criterion_of(self, *models: str) -> str:
         """Return the metric that compares just those, whatever form others have."""
-        return self._first_measured(self.outcome.criteria, *models)
+        return self._first_measured(evaluator_of(self.outcome).criteria, *models)
 
     @property
     def preferences(self) -> list[str]:
         """The metrics that could rank models, from the most wanted."""
-        return [
-            name.removeprefix("neg_") for name in self.asked
-        ] + self.outcome.criteria
+        return [name.removeprefix("neg_") for name in self.asked] + evaluator_of(
+            self.outcome
+        ).criteria
 
     def _first_measured(self, standard: list[str], *models: str) -> str:
         wanted = [*self.preferences[: len(self.asked)], *standard]
@@ -80,7 +82,7 @@ class _HeldOutResults(VersionedStateMixin):
 
     def about(self, metric: str) -> Metric:
         direction = -1 if f"neg_{metric}" in self.asked else 1
-        return self.outcome.metrics.get(metric, Metric(direction))
+        return evaluator_of(self.outcome).metrics.get(metric, Metric(direction))
 
     def mean(self, model: str, metric: str) -> float:
         return self.sites.average(self.measures[model][metric].values)
@@ -98,7 +100,7 @@ class _HeldOutResults(VersionedStateMixin):
         coverage: float = COVERAGE,
         n_rows: int | None = None,
     ) -> Forecast:
-        found, counts = self.measures[model][metric], self.sites.counts
+        found, counts = self.measures[model][metric], self.sites.is_counted
         return forecast(
             found, counts, coverage, n_rows, is_refitted=model in self.refitted
         )

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from .._core._text import format_number, in_words, printable
+from .._outcomes import evaluator_of, wording_of
 from .._reporting._page import Table
 from ..metrics._names import everyday
 from ..shortcuts import ShortcutReport
@@ -23,23 +24,23 @@ def level_fault(evidence: _HeldOutResults, has_odd_levels: bool) -> int:
     """Return 1 if predictions run too high as a whole, -1 if too low, and else 0."""
     record, best, sites = evidence.record, evidence.best, evidence.sites
     (size,), (is_clear,) = level_test(record, best, sites.as_one(), _WHOLE_RISK)
-    each = level_test(record, best, sites, _WHOLE_RISK)[0][sites.counts]
+    each = level_test(record, best, sites, _WHOLE_RISK)[0][sites.is_counted]
     is_general = (
         not has_odd_levels
         or np.mean(np.sign(size) * each > NOTABLE_LEVEL / 2) > _MOST_SITES
-        or _excludes_the_ideal(evidence, evidence.outcome.calibration[0])
+        or _excludes_the_ideal(evidence, evaluator_of(evidence.outcome).calibration[0])
     )
     return int(np.sign(size)) if is_clear and is_general else 0
 
 
 def slope_fault(evidence: _HeldOutResults) -> float | None:
     """Return the pooled calibration slope, if it is clearly and notably off."""
-    metric = evidence.outcome.calibration[1]
+    metric = evaluator_of(evidence.outcome).calibration[1]
     slope = evidence.forecast(evidence.best, metric).estimate
     if not (slope < _SLOPES[0] or slope > _SLOPES[1]):
         return None
     found = evidence.measures[evidence.best][metric]
-    known = found.known(evidence.sites.counts)
+    known = found.known(evidence.sites.is_counted)
     gaps = np.sign(slope - 1) * (found.values[known] - 1)
     weights = 1 / found.variances[known].clip(1e-30)
     is_clear = weights @ gaps > _CLEAR * np.sqrt(weights.sum())
@@ -61,7 +62,7 @@ def describe_calibration(
     if level:
         observed, expected = evidence.record.observed_expected(evidence.best)
         is_alike = (level * evidence.sites.mean(expected - observed) > 0)[
-            evidence.sites.counts
+            evidence.sites.is_counted
         ]
         where = " almost everywhere" if is_alike.mean() > 0.8 else " on the whole"
         where = " everywhere" if is_alike.all() else where
@@ -77,7 +78,7 @@ def describe_calibration(
             f"too {'extreme' if slope < 1 else 'close to the average'} (a calibration "
             f"slope of {slope:.2f}, where 1 is right)"
         )
-    text = f"The {outcome.words.predictions} of {evidence.best} are "
+    text = f"The {wording_of(outcome).predictions} of {evidence.best} are "
     return [Finding("calibration", f"{text}{', and '.join(faults)}.")] if faults else []
 
 
@@ -87,19 +88,19 @@ def levels_in_words(
     if np.isnan(observed):
         return "the figures are withheld"
     return "{} predicted, {} observed".format(
-        *evidence.outcome.format(predicted, observed)
+        *wording_of(evidence.outcome).format(predicted, observed)
     )
 
 
 def describe_wild_rows(evidence: _HeldOutResults) -> list[Finding]:
     record, best = evidence.record, evidence.best
     losses = record.outcome.loss(record.target, record.prediction(best))
-    if not len(wild := record.outcome.wild_rows(losses)):
+    if not len(wild := record.outcome.loss.outliers(losses)):
         return []
     rows = "A single row makes" if len(wild) == 1 else f"Just {len(wild)} rows make"
     text = (
         f"{rows} up {losses[wild].sum() / losses.sum():.0%} of the "
-        f"{record.outcome.words.loss}, so look for a mistake there: "
+        f"{wording_of(record.outcome).loss}, so look for a mistake there: "
         f"{name_rows(record.rows[wild])}."
     )
     return [Finding("rows", text)]
@@ -140,7 +141,7 @@ def describe_environments(
                 (diagnosis[i]["predicted"], diagnosis[i]["observed"]) for i in chosen
             )
             details = [levels_in_words(evidence, *pair) for pair in pairs]
-            what = evidence.outcome.words.level
+            what = wording_of(evidence.outcome).level
             parts.append(f"{verb} {what} in {places(chosen, details)}")
             named += [keys[i] for i in chosen]
     if parts:
@@ -165,18 +166,17 @@ def describe_environments(
             "the others"
         )
         if has_levels and not scatter:
-            text += (
-                f", and in none is {evidence.outcome.words.level} clearly further off"
-            )
+            level = wording_of(evidence.outcome).level
+            text += f", and in none is {level} clearly further off"
         findings.append(Finding("quiet", f"{text}."))
     return findings + scatter + _describe_columns(evidence, broken)
 
 
 def _describe_scatter(evidence: _HeldOutResults) -> list[Finding]:
     """Tell where more levels are off than chance allows, though none stands out."""
-    metric = evidence.outcome.calibration[0]
+    metric = evaluator_of(evidence.outcome).calibration[0]
     found = evidence.measures[evidence.best][metric]
-    known = found.known(evidence.sites.counts)
+    known = found.known(evidence.sites.is_counted)
     ideal = evidence.about(metric).reference or 0
     n_off = np.sum(((found.low > ideal) | (found.high < ideal))[known])
     if stats.binom.sf(n_off - 1, known.sum(), 0.05) > _WHOLE_RISK:

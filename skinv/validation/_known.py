@@ -9,6 +9,7 @@ from sklearn.base import clone
 from .._core._nested import serve, wrapped
 from .._core._sklearn import take_rows
 from .._core._text import format_number
+from .._outcomes import evaluator_of, responder_of
 from ..metrics import HeldOutPredictions
 from ..metrics._estimates import forecast
 from ..metrics._names import everyday
@@ -38,12 +39,12 @@ def without_known_sites(model: Any) -> Any:
 
 def describe_known_sites(fits: CrossFit, names: Collection[str]) -> Iterator[Finding]:
     """`fits` are of folds within the environments, and have kept their models."""
-    metric = fits.record.outcome.headlines[0]
+    metric = evaluator_of(fits.record.outcome).headlines[0]
     for name in names:
         if name not in fits.estimators:  # it diverged
             continue
         record = _with_groups(fits, name)
-        found = forecast(record.measure(name)[metric], record.sites.counts, 0.9)
+        found = forecast(record.measure(name)[metric], record.sites.is_counted, 0.9)
         if np.isfinite(found.estimate):
             yield Finding(
                 "note",
@@ -62,6 +63,8 @@ def _with_groups(fits: CrossFit, name: str) -> HeldOutPredictions:
     for fold, model in enumerate(fits.models[name]):
         rows = record.rows[record.folds == fold]
         served = serve(model, take_rows(data.X, rows), data.groups[rows])
-        parts.append(record.outcome.response(*served))
-    prediction = record.outcome.exposed(np.concatenate(parts), record.target)
+        parts.append(responder_of(record.outcome).predict(*served))
+    prediction = responder_of(record.outcome).exposed(
+        np.concatenate(parts), record.target
+    )
     return record.with_prediction(name, prediction)

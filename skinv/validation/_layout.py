@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._outcomes import Survival, evaluator_of
 from .._reporting import _page as page
 from ..metrics._names import everyday
 from . import _shown as shown
@@ -64,7 +65,10 @@ def _has_curves(report: "Validation") -> bool:
 def _forecast(report: "Validation") -> list[str]:
     evidence = report._evidence
     label, n = everyday(evidence.headline)[0], len(evidence.sites)
-    readings = {everyday(k)[0]: m.reading for k, m in evidence.outcome.metrics.items()}
+    readings = {
+        everyday(k)[0]: m.reading
+        for k, m in evaluator_of(evidence.outcome).metrics.items()
+    }
     table = page.table(
         [
             row | {"how to read it": readings.get(row["metric"], "")}
@@ -109,7 +113,9 @@ def _calibration(report: "Validation") -> list[str]:
 
 def _decisions(report: "Validation") -> list[str]:
     evidence = report._evidence
-    if not (evidence.outcome.has_risks and evidence.record.predicts(report.best_model)):
+    if evidence.record.events is None or not evidence.record.predicts(
+        report.best_model
+    ):
         return []
     caption = (
         "Choose the risk at which you would act. The model is worth using if its curve "
@@ -170,7 +176,9 @@ def _subgroups(report: "Validation") -> list[str]:
         "by nature, since its rows are more alike."
     )
     parts = [
-        m for m in _in_parts(report) if set(m) & set(report._evidence.outcome.metrics)
+        m
+        for m in _in_parts(report)
+        if set(m) & set(evaluator_of(report._evidence.outcome).metrics)
     ]
     return [
         page.paragraph(text),
@@ -183,7 +191,7 @@ def _participants(report: "Validation") -> list[str]:
     text = "The columns that go most with the target are shown here, and all below."
     parts = [page.paragraph(text)] if by_column else []
     parts += filter(None, map(page.table, (by_site, by_column)))
-    if report._evidence.outcome.is_timed and _has_curves(report):
+    if isinstance(report._evidence.outcome, Survival) and _has_curves(report):
         caption = (
             "The share who have had the event, allowing for censoring. A curve ends "
             "where fewer than five rows are left."

@@ -10,9 +10,9 @@ from scipy.stats import rankdata
 from .._core._columns import fields_of
 from .._core._text import format_number
 from .._core._types import Indices
+from .._inputs import Labels
 from ..metrics._names import everyday
-from ..preprocessing._suspects import sample_rows
-from ..shift._labels import Labels
+from ..preprocessing._screening import sample_rows
 from ._evidence import _HeldOutResults
 from ._findings import Finding
 
@@ -31,8 +31,10 @@ def telltale_feature(encoded: NDArray[Any], labels: Labels) -> int | None:
     target, *others = labels.outcome.contrasts(labels.target[rows]).T
     if others:
         return None
-    if labels.outcome.has_risks:
-        cases, controls = (w > 0 for w in labels.outcome.cases(labels.target[rows]))
+    events = labels.outcome.events(labels.target[rows])
+    if events is not None:
+        cases = events.case_weights > 0
+        controls = events.control_weights > 0
         if min(cases.sum(), controls.sum()) < _LEAST_EVENTS:
             return None
         ranks = rankdata(encoded[rows := rows[cases | controls]], axis=0)
@@ -101,7 +103,7 @@ def describe_perfection(evidence: _HeldOutResults) -> list[Finding]:
     score = evidence.forecast(best, metric).estimate
     n_rarest = np.bincount(outcome.strata(evidence.record.target)).min()
     if n_rarest < 5 * _LEAST_EVENTS or not score > (
-        _PERFECT if outcome.has_risks else 0.999
+        0.999 if evidence.record.events is None else _PERFECT
     ):
         return []
     text = (

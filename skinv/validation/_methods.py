@@ -13,6 +13,7 @@ from .. import __version__
 from .._auto._base import _BaseAuto
 from .._core._nested import brief, unwrap
 from .._core._text import in_words, printable
+from .._outcomes import wording_of
 from .._reporting._small_cells import is_small
 from ..metrics._estimates import PRIOR_SCALE
 from ..metrics._names import everyday
@@ -88,7 +89,7 @@ def describe_methods(evidence: _HeldOutResults, study: Study) -> str:
             f"{best} was compared with {in_words(evidence.existing)} on the rows that "
             "had both."
         )
-    parts.append(f"\nMeasures have 95% intervals. {outcome.words.methods}")
+    parts.append(f"\nMeasures have 95% intervals. {wording_of(outcome).methods}")
     if sites.subjects is not None:
         parts.append(
             "No split trained on a subject whom it tested, and variances were "
@@ -98,7 +99,7 @@ def describe_methods(evidence: _HeldOutResults, study: Study) -> str:
         parts.append("Added scorers have bootstrap intervals.")
     if len(sites) > 1:
         parts.append(
-            f"{outcome.words.pooling} The environments' results were pooled by a "
+            f"{wording_of(outcome).pooling} The environments' results were pooled by a "
             "Bayesian random-effects meta-analysis (Debray et al., BMJ 2017), with a "
             "flat prior on the mean and a half-Cauchy prior of scale "
             f"{PRIOR_SCALE} on the spread (Röver et al., Research Synthesis Methods "
@@ -128,8 +129,6 @@ def describe_methods(evidence: _HeldOutResults, study: Study) -> str:
             f"Results by {in_words(study.subgroups, _MOST_NAMED)} are over the rows of "
             "all environments together."
         )
-    if outcome.has_risks and not outcome.is_timed:
-        parts.append("The validation neither resampled nor reweighted the classes.")
     libraries = (
         f"{name} {version(name)}" for name in ("scikit-learn", "scipy", "numpy")
     )
@@ -145,13 +144,14 @@ def describe_subject(evidence: _HeldOutResults, study: Study) -> str:
     target, place = (None if name is None else printable(name) for name in study.names)
     record, outcome, n_sites = evidence.record, evidence.outcome, len(evidence.sites)
     text = (
-        f"{evidence.best} predicts {outcome.subject(target)}. It was tested on "
-        f"{len(record.rows):,} rows"
+        f"{evidence.best} predicts {wording_of(outcome).subject(target)}. It was "
+        f"tested on {len(record.rows):,} rows"
     )
     if record.sites.subjects is not None:
         text += f" of {len(np.unique(record.sites.subjects)):,} subjects"
-    if outcome.has_risks:
-        counts = np.bincount(outcome.is_case(record.target), minlength=2)
+    events = outcome.events(record.target)
+    if events is not None:
+        counts = np.bincount(events.is_case, minlength=2)
         if not is_small(counts, study.min_cell_size):
             text += f" with {counts[1]:,} events"
     if not (known := record.known(evidence.best)).all():

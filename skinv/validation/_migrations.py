@@ -33,6 +33,6 @@ def _add_tables(state: State) -> None:
     added = {
         "metric": everyday(evidence.criterion_of(*evidence.measures))[0],
         "coverage": 1 - 0.05 / (len(evidence.measures) - 1),
-        "environments": int(evidence.sites.counts.sum()),
+        "environments": int(evidence.sites.is_counted.sum()),
     }
     tables["comparison"] = [row | added for row in tables["comparison"]]

@@ -12,7 +12,7 @@ from sklearn.utils import get_tags
 
 from .._core._nested import wrapped
 from .._core._types import MatrixLike
-from .._outcomes import Outcome, can_serve, estimator_task, read_target
+from .._outcomes import Outcome, can_serve, estimator_task, read_target, responder_of
 from ..preprocessing import read_amounts
 
 
@@ -72,7 +72,7 @@ def read_for(
     options = {"horizon": horizon, "exposure": exposure}
     outcome, target = read_target(read_amounts(y, task), n_rows, task, **options)
     for model in models.values():
-        outcome.check_model(model)
+        responder_of(outcome).check_model(model)
     return outcome, target
 
 

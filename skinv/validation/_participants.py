@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from .._core._sites import Sites
 from .._core._text import printable
+from .._inputs import Labels
 from .._reporting._page import Table
 from .._reporting._small_cells import cross_count, is_small, suppressed
-from ..shift._labels import Labels
 from ._scores import count_rows_of
 from ._study import Study
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._core._groups import rows_by_code
+from .._outcomes import wording_of
 from .._reporting._plotting import PALETTE, Display, legend_above, legend_beside, plain
 from ._faults import MOST_NAMED, odd_levels
 from ._shown import withheld_environments
@@ -101,7 +102,7 @@ class EnvironmentCalibrationDisplay(Display):
         ]
         withheld = withheld_environments(validation)
         odd = [i for i in odd if sites.keys[i] not in withheld]
-        for i in sorted({*largest[sites.counts[largest]], *odd}):
+        for i in sorted({*largest[sites.is_counted[largest]], *odd}):
             if sites.keys[i] in withheld:
                 continue
             rows = sites.members[i]
@@ -111,7 +112,9 @@ class EnvironmentCalibrationDisplay(Display):
             points = [(predicted[rows[b]].mean(), y[rows[b]].mean()) for b in bins]
             curves[sites.keys[i]] = np.transpose(points)
         named = [sites.keys[i] for i in odd] if table else None
-        return cls(curves, label=evidence.outcome.words.quantity, named=named).plot(ax)
+        return cls(
+            curves, label=wording_of(evidence.outcome).quantity, named=named
+        ).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
@@ -211,9 +214,9 @@ class PooledCalibrationDisplay(Display):
         outcome = validation._evidence.outcome
         observed, expected = observed_expected(validation, model)
         whole = validation._evidence.sites.as_one()
-        curve = smooth_curve(outcome.marginal, observed, expected, whole)
+        curve = smooth_curve(outcome.family.marginal, observed, expected, whole)
         histogram = np.histogram(expected, 50, (curve[0, 0], curve[0, -1]))
-        return cls(curve, histogram, label=outcome.words.quantity).plot(ax=ax)
+        return cls(curve, histogram, label=wording_of(outcome).quantity).plot(ax=ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""

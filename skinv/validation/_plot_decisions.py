@@ -78,7 +78,8 @@ class DecisionCurveDisplay(Display):
     def from_validation(cls, validation: Validation, *, ax: Axes | None = None) -> Self:
         """Plot the models that give probabilities, over all held-out rows."""
         evidence = validation._evidence
-        if not evidence.outcome.has_risks:
+        events = evidence.record.events
+        if events is None:
             raise ValueError("A decision curve takes a target of two classes.")
         return cls._of(validation, _even_thresholds(validation)).plot(ax=ax)
 
@@ -112,6 +113,8 @@ class DecisionCurveDisplay(Display):
     def _of(cls, validation: Validation, thresholds: Floats) -> Self:
         evidence = validation._evidence
         record = evidence.record
+        events = record.events
+        assert events is not None  # the caller has checked
         y = observed_expected(validation, None)[0]
         benefits = {}
         models = filter(record.predicts, filter(None, [*evidence.own, evidence.linear]))
@@ -122,7 +125,7 @@ class DecisionCurveDisplay(Display):
             edges = np.r_[thresholds - 1e-12, np.inf]
             true, false = (
                 np.histogram(risk, edges, weights=each)[0][::-1].cumsum()[::-1]
-                for each in record.outcome.cases(record.target)
+                for each in (events.case_weights, events.control_weights)
             )
             benefits[name] = (true - false * thresholds / (1 - thresholds)) / len(y)
         return cls(thresholds, benefits, float(y.mean()))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._outcomes import incidence_curve
+from .._outcomes import Survival, incidence_curve
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 from ._shown import withheld_environments
 
@@ -64,8 +64,8 @@ class IncidenceDisplay(Display):
     def from_validation(cls, validation: Validation, *, ax: Axes | None = None) -> Self:
         """Draw the 40 largest environments, each while five of its rows are left."""
         record = validation._evidence.record
-        outcome: Any = record.outcome
-        if not outcome.is_timed:
+        outcome = record.outcome
+        if not isinstance(outcome, Survival):
             raise ValueError("These curves take a target of times to an event.")
         curves = {}
         withheld = withheld_environments(validation)

@@ -11,14 +11,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._core._checks import check_labels, count_rows, native_labels
 from .._core._subjects import MIN_CELL_SIZE
-from .._outcomes import Outcome, Responses, is_timed, read_target
+from .._core._types import Floats
+from .._outcomes import (
+    Outcome,
+    Responses,
+    is_timed,
+    read_predictions,
+    read_target,
+    wording_of,
+)
 from ..metrics import HeldOutPredictions
-from ..preprocessing._spelling import as_text, loosely
+from ..preprocessing._parsing import as_text, normal_form
 from ._evidence import _HeldOutResults
 from ._faults import name_rows
 from ._models import check_names, unused_name
 from ._result import Validation
-from ._study import Study, read_score
+from ._study import Study, read_existing_score
 from ._summary import summarise
 
 # Whole numbers beyond this may well be percentages.
@@ -125,8 +133,8 @@ def validate_predictions(
     record = record.take(outcome.judged(target))
     for name, given in named.items():
         argument = f"predictions[{name!r}]" if named is predictions else "predictions"
-        if (score := _as_score(given, outcome, n_rows)) is not None:
-            study.add_scores(record, {name: read_score(score, name, outcome)})
+        if (score := _as_score(given, record, n_rows)) is not None:
+            study.add_scores(record, {name: read_existing_score(score, name, outcome)})
             if (
                 np.ptp(record.responses[name].get("decision_function", 0))
                 > 2 * _MOST_POINTS
@@ -161,15 +169,32 @@ def _side_by_side(named: Mapping[str, Any], n_rows: int) -> pd.DataFrame:
     return pd.DataFrame(np.hstack([np.zeros((n_rows, 1)), *fitting]))
 
 
-def _as_score(given: Any, outcome: Outcome, n_rows: int) -> NDArray[Any] | None:
+def _as_score(
+    given: Any, record: HeldOutPredictions, n_rows: int
+) -> NDArray[Any] | None:
     """Return the values of one column of points, or of a rule for two classes."""
-    if not outcome.has_risks or np.shape(given) not in [(n_rows,), (n_rows, 1)]:
+    if record.events is None or np.shape(given) not in [(n_rows,), (n_rows, 1)]:
         return None
     values = pd.Series(np.asarray(given, dtype=object).ravel()).infer_objects()
     numbers = pd.to_numeric(values, errors="coerce").astype(np.float64)
     if numbers.count() < values.count():
         return values.to_numpy()
     return None if np.any(numbers.dropna() % 1) else values.to_numpy()
+
+
+def _lift_zeros(prediction: Floats) -> tuple[Floats, float]:
+    """Raise the probabilities that rounding has made 0, and give its step, or else 0.
+
+    Such a risk was under half a step, and so on average about a quarter.
+    """
+    are_probabilities = prediction.ndim == 2
+    if not are_probabilities or prediction.all() or np.isin(prediction, [0, 1]).all():
+        return prediction, 0.0
+    for step in (0.1, 0.05, 0.01, 0.001):
+        if np.allclose(prediction, step * np.round(prediction / step), 0, 1e-6):
+            lifted = (prediction < step / 2) * step / 2 / prediction.shape[1]
+            return prediction * (1 - lifted.sum(axis=1)[:, None]) + lifted, step
+    return prediction, 0.0
 
 
 def _unrounded(
@@ -179,13 +204,13 @@ def _unrounded(
     if not record.predicts(name):
         return record
     given, outcome = record.prediction(name), record.outcome
-    prediction, step = outcome.unrounded(given)
+    prediction, step = _lift_zeros(given)
     if not step:
         return record
-    (wrong,) = np.nonzero(outcome.relevant(record.target, given) < step / 2)
+    (wrong,) = np.nonzero(outcome.loss.statistic(record.target, given) < step / 2)
     text = (
-        f"The {outcome.words.predictions} of {name} are rounded to {step:g}, so 0 is "
-        f"read as {prediction.min():.2g}"
+        f"The {wording_of(outcome).predictions} of {name} are rounded to {step:g}, "
+        f"so 0 is read as {prediction.min():.2g}"
     )
     if len(wrong):
         text += (
@@ -201,11 +226,11 @@ def _read(given: Any, name: str, outcome: Outcome, n_rows: int) -> Responses:
     parts = values.T if values.ndim == 2 else [given]
     columns = [native_labels(check_labels(part, name, n_rows)) for part in parts]
     headings, classes = (
-        [loosely(as_text(label)) for label in pd.Index(list(labels))]
+        [normal_form(as_text(label)) for label in pd.Index(list(labels))]
         for labels in (getattr(given, "columns", []), getattr(outcome, "classes", []))
     )
     if len(set(classes)) < len(classes):  # such as "a" and "A"
         headings, classes = list(getattr(given, "columns", [])), [*outcome.classes]  # type: ignore[attr-defined]
     if len(headings) == len(classes) > 0 and set(headings) == set(classes):
         columns = [columns[headings.index(label)] for label in classes]
-    return outcome.read(np.column_stack(columns), name)
+    return read_predictions(outcome, np.column_stack(columns), name)

@@ -14,6 +14,7 @@ from sklearn.utils import check_scalar
 from .._core._checks import check_coverage
 from .._core._nested import fingerprint
 from .._core._text import format_names, printable
+from .._outcomes import responder_of
 from .._reporting._report import Report, Table
 from ..exceptions import EnvironmentWarning
 from ..metrics import _ErrorSummary
@@ -173,7 +174,7 @@ class Validation(Report):
     def _errors_of(self, model: Any) -> _ErrorSummary | None:
         """Sum up the held-out errors of that very model, for `skinv.adapt`."""
         evidence, wanted = self._evidence, fingerprint(model)
-        if not evidence.outcome.suits(model):
+        if not responder_of(evidence.outcome).suits(model):
             raise ValueError(
                 "validation is of another target than the model's: their classes "
                 "differ. Pass the result of validate on this model's training data."

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._outcomes import Measures, Outcome, _Estimates
+from .._inputs import Labels
+from .._outcomes import Events, Measures, _Estimates
 from .._reporting._page import Table
 from ..metrics import HeldOutPredictions
 from ..metrics._names import everyday
-from ..shift._labels import Labels
 from ._evidence import _HeldOutResults
 
 _ROUND_RISKS = np.array([1, 2, 5, 10, 20, 50, 100, 200, 300, 500, 700, 800, 900]) / 1000
@@ -19,10 +19,11 @@ _ROUND_RISKS = np.array([1, 2, 5, 10, 20, 50, 100, 200, 300, 500, 700, 800, 900]
 def count_rows_of(labels: Labels) -> Table:
     """Give each environment its size, any events, and the target's mean."""
     rows = labels.table(short=True)
-    if not labels.outcome.has_risks:
+    events = labels.outcome.events(labels.target)
+    if events is None:
         return rows
-    events = labels.sites.sum(labels.outcome.is_case(labels.target))
-    return [row | {"events": int(n)} for row, n in zip(rows, events, strict=True)]
+    n_events = labels.sites.sum(events.is_case)
+    return [row | {"events": int(n)} for row, n in zip(rows, n_events, strict=True)]
 
 
 def score_rows(record: HeldOutPredictions, measures: Measures) -> Table:
@@ -48,10 +49,10 @@ def forecast_rows(evidence: _HeldOutResults) -> Table:
     ]
 
 
-def check_thresholds(thresholds: ArrayLike | None, outcome: Outcome) -> Any:
+def check_thresholds(thresholds: ArrayLike | None, events: Events | None) -> Any:
     if thresholds is None:
         return None
-    if not outcome.has_risks:
+    if events is None:
         raise ValueError("thresholds are risks, and take a target of two classes.")
     values = np.unique(np.asarray(thresholds, dtype=np.float64))
     if not (len(values) and np.all((values > 0) & (values < 1))):
@@ -65,13 +66,14 @@ def check_thresholds(thresholds: ArrayLike | None, outcome: Outcome) -> Any:
 @np.errstate(divide="ignore", invalid="ignore")
 def threshold_rows(evidence: _HeldOutResults, thresholds: NDArray[Any] | None) -> Table:
     """Say what follows from acting on the rows whose risk reaches each threshold."""
-    if not (evidence.outcome.has_risks and evidence.record.predicts(evidence.best)):
+    events = evidence.record.events
+    if events is None or not evidence.record.predicts(evidence.best):
         return []
-    events, risks = evidence.record.observed_expected(evidence.best)
-    weights = np.add(*evidence.outcome.cases(evidence.record.target))
-    is_event = evidence.outcome.is_case(evidence.record.target)
+    observed, risks = evidence.record.observed_expected(evidence.best)
+    weights = events.weights
+    is_event = events.is_case
     if thresholds is None:
-        middle = np.abs(np.log(_ROUND_RISKS[1:-1] / events.mean())).argmin() + 1
+        middle = np.abs(np.log(_ROUND_RISKS[1:-1] / observed.mean())).argmin() + 1
         thresholds = _ROUND_RISKS[middle - 1 : middle + 2]
     rows, whole = [], replace(evidence.sites.as_one(), sample_weight=weights)
     for threshold in thresholds:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._core._text import format_number, in_words, printable
+from .._outcomes import evaluator_of, wording_of
 from .._reporting._page import Ranged, Table
 from .._reporting._small_cells import WITHHELD
 from ..metrics._names import everyday
@@ -24,7 +25,7 @@ def short_tables(report: "Validation") -> dict[str, Table]:
         "forecast" if len(evidence.sites) > 1 else "scores": forecast(report),
         "comparison": comparison(report),
         "environments": by_environment(report, metrics),
-        "subgroups": subgroups(report, evidence.outcome.headlines[:1]),
+        "subgroups": subgroups(report, evaluator_of(evidence.outcome).headlines[:1]),
     }
 
 
@@ -158,7 +159,7 @@ def levels(report: "Validation") -> Table:
             row["level"] = found["level"]
             row["loss from the level"] = Ranged()
         elif "level" in found:
-            pair = report._evidence.outcome.format(
+            pair = wording_of(report._evidence.outcome).format(
                 found["predicted"], found["observed"]
             )
             row["predicted"], row["observed"] = map(Ranged, pair)
@@ -212,4 +213,4 @@ def _worst_first(report: "Validation") -> list[int]:
     evidence = report._evidence
     metric, found = evidence.find(None, None)
     merits = evidence.about(metric).direction * found.values
-    return np.lexsort((merits, ~evidence.sites.counts)).tolist()
+    return np.lexsort((merits, ~evidence.sites.is_counted)).tolist()

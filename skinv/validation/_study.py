@@ -15,14 +15,14 @@ from .._core._sites import Sites
 from .._core._subjects import read_subjects
 from .._core._text import printable
 from .._core._types import Indices, MatrixLike
-from .._outcomes import Outcome, Responses
+from .._inputs import Labels
+from .._outcomes import Outcome, Responses, read_score
 from .._reporting._page import Table
 from .._reporting._small_cells import check_min_cell_size
 from ..metrics import HeldOutPredictions
 from ..preprocessing import read_table
 from ..preprocessing._cells import Columns
 from ..shift import ShiftDescription
-from ..shift._labels import Labels
 from ..shortcuts import ShortcutReport
 from ._findings import Finding
 from ._models import unused_name
@@ -107,8 +107,10 @@ class Study:
             names=(getattr(y, "name", None), getattr(groups, "name", None)),
             columns=columns,
             subgroups=read_subgroups(columns),
-            existing={n: read_score(v, n, outcome) for n, v in existing.items()},
-            thresholds=check_thresholds(given["thresholds"], outcome),
+            existing={
+                n: read_existing_score(v, n, outcome) for n, v in existing.items()
+            },
+            thresholds=check_thresholds(given["thresholds"], outcome.events(target)),
             findings=findings,
             min_cell_size=check_min_cell_size(given["min_cell_size"]),
             people=read_subjects(given["subjects"], n_rows),
@@ -138,7 +140,7 @@ class Study:
                     f"{given!r} has values for too few rows, or for one class alone, "
                     "so it can't be scored. Leave it out."
                 )
-            if not record.outcome.has_risks or not (
+            if record.events is None or not (
                 "predict" not in own or given in self.existing
             ):
                 continue
@@ -153,12 +155,12 @@ class Study:
         return tuple(names)
 
 
-def read_score(values: NDArray[Any], name: str, outcome: Outcome) -> Responses:
+def read_existing_score(values: NDArray[Any], name: str, outcome: Outcome) -> Responses:
     """Read points or a rule, whose gaps get a stand-in that no measure looks at."""
     if (gaps := is_missing(values)).all():
         raise ValueError(f"{name!r} has no values. Leave it out.")
-    found = outcome.read_score(
-        np.where(gaps, values[gaps.argmin()], values), repr(name)
+    found = read_score(
+        outcome, np.where(gaps, values[gaps.argmin()], values), repr(name)
     )
     return {**found, "known": ~gaps} if gaps.any() else found
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._core._sites import Sites
 from .._core._text import format_number, in_words, printable
+from .._outcomes import evaluator_of
 from .._reporting._page import Table
 from ..metrics._names import everyday
 from ..preprocessing._cells import Columns
@@ -74,7 +75,7 @@ def measure_subgroups(evidence: _HeldOutResults, subgroups: dict[str, Sites]) ->
 
 
 def _metric(evidence: _HeldOutResults) -> str:
-    return evidence.outcome.headlines[0]
+    return evaluator_of(evidence.outcome).headlines[0]
 
 
 def describe_subgroups(evidence: _HeldOutResults, table: Table) -> list[Finding]:

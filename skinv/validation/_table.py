@@ -15,10 +15,10 @@ from .._core._text import printable
 from .._core._types import MatrixLike
 from .._reporting._small_cells import without_cells
 from ..exceptions import ColumnWarning
-from ..preprocessing import _TableEncoder, find_suspects, read_table
+from ..preprocessing import _TableEncoder, read_table, screen_columns
 from ..preprocessing._cells import Columns
 from ..preprocessing._identifiers import find_subjects
-from ..preprocessing._suspects import Suspect
+from ..preprocessing._screening import Flag
 from ..shift import _describe
 from ..shift._columns import ColumnComparison
 from ..shift._confounding import find_confounding
@@ -109,11 +109,11 @@ class Table(NamedTuple):
 
 def _check_columns(
     columns: Columns, models: Mapping[str, BaseEstimator], study: Study
-) -> dict[str, Suspect]:
+) -> dict[str, Flag]:
     """Tell of the columns that would mislead."""
     labels = study.labels
     y, index = labels.outcome.for_encoder(labels.target), labels.sites.index
-    suspects = find_suspects(columns, y, index, study.subjects)
+    suspects = screen_columns(columns, y, index, study.subjects)
     for name, suspect in suspects.items():
         fact = f"column {name!r} {suspect.reason}"
         if suspect.is_certain and all(_leaves_out(m, name) for m in models.values()):

@@ -21,11 +21,11 @@ from .._core._sklearn import metric_of
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import in_words, printable
 from .._core._types import MatrixLike, Split
+from .._inputs import Labels
 from ..exceptions import EnvironmentWarning
 from ..metrics._resampled import check_scorers
 from ..model_selection import ForwardEnvironmentSplit
 from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
-from ..shift._labels import Labels
 from ._baselines import Baselines
 from ._evidence import _HeldOutResults
 from ._findings import Finding
@@ -194,7 +194,9 @@ def validate(
     design = "We assessed models that were fitted elsewhere, as they were."
     if not is_single:
         n_folds = int(np.clip(len(splits), 2, _SHUFFLED_FOLDS))
-        mixed = as_splits(labels.sites.deal(n_folds, np.random.RandomState(seed)))
+        mixed = as_splits(
+            labels.sites.assign_folds(n_folds, np.random.RandomState(seed))
+        )
         within = predict(models | knowing, labels.learnable(mixed), bool(knowing))
         study.findings += describe_known_sites(within, knowing)
         shuffled = within.by_fold()

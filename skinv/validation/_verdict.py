@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._core._text import format_number, in_words
+from .._outcomes import wording_of
 from .._reporting._page import Table
 from ..metrics._estimates import Forecast
 from ..metrics._names import everyday
@@ -91,20 +92,12 @@ class Verdict:
 
     def _backwards(self) -> str:
         evidence, best = self._evidence, self._best
-        if not evidence.outcome.has_risks or evidence.fingerprints:
+        text = wording_of(evidence.outcome).backwards
+        if not text or evidence.fingerprints:
             return ""
         if not (auc := evidence.forecast(best, "roc_auc")).estimate_high < 0.47:
             return ""
-        if evidence.outcome.is_timed:
-            return (
-                f"Check that {best} gives risks and not chances of survival, since it "
-                f"ranks the rows backwards (AUC {format_number(auc.estimate)})."
-            )
-        return (
-            f"Check which class {best} predicts, since it ranks the rows backwards "
-            f"(AUC {format_number(auc.estimate)}): one column of risks is that of the "
-            "second class in sorted order, unless pos_label names the other."
-        )
+        return text.format(model=best, auc=format_number(auc.estimate))
 
     def _without_a_lead(self, is_miscalibrated: bool, has_odd_levels: bool) -> str:
         evidence, best = self._evidence, self._best
@@ -113,11 +106,11 @@ class Verdict:
             return (
                 f"{'Recalibrate' if is_off else 'Check'} {best} with local labels "
                 "before you use it: it ranks rows better than chance, but its "
-                f"{evidence.outcome.words.predictions} don't clearly beat the constant "
-                f"({_CONSTANT})."
+                f"{wording_of(evidence.outcome).predictions} don't clearly beat "
+                f"the constant ({_CONSTANT})."
             )
         advice = "so do not rely on one"
-        if evidence.sites.counts.sum() < FEW_ENVIRONMENTS:
+        if evidence.sites.is_counted.sum() < FEW_ENVIRONMENTS:
             advice = "so these data give no grounds to rely on one"
         return f"No model beats the constant ({_CONSTANT}) by a clear margin, {advice}."
 
@@ -163,7 +156,7 @@ def describe_forecast(evidence: _HeldOutResults, forecast: Forecast) -> list[Fin
 
 def _describe_left_out(evidence: _HeldOutResults) -> list[Finding]:
     metric, found = evidence.find(None, None)
-    counts = evidence.sites.counts
+    counts = evidence.sites.is_counted
     reasons = {
         "for too few rows": ~counts,
         f"where too few rows or classes leave the {everyday(metric)[0]} undefined": (

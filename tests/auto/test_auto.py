@@ -302,7 +302,7 @@ def test_the_result_is_the_same_in_processes_and_on_dask(table):
     serial = predict()
     assert_array_equal(predict(n_jobs=2), serial)
     with (
-        local_cluster(1) as cluster,
+        local_cluster(2) as cluster,
         Client(cluster),
         joblib.parallel_config(backend="dask"),
     ):

@@ -70,7 +70,9 @@ def read():
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ColumnWarning)
             data = read_training(make_parser().parse_args(words))
-        notes = [str(w.message) for w in caught if w.category is ColumnWarning]
+        notes = [
+            str(w.message) for w in caught if issubclass(w.category, ColumnWarning)
+        ]
         return SimpleNamespace(**vars(data), notes="\n".join(notes))
 
     return run

@@ -8,12 +8,12 @@ from skorch.callbacks import Initializer
 from torch import nn
 
 from skinv import InvariantMLPClassifier, InvariantMLPRegressor, InvariantNetClassifier
+from skinv._inputs import Inputs
 from skinv._neural._column_tests import draw_sample
 from skinv._outcomes import guess_task
 from skinv.datasets import make_spurious_classification
 from skinv.exceptions import ColumnWarning, EnvironmentWarning, PenaltyWarning
 from skinv.model_selection import search_space
-from skinv.shift._labels import Labels
 from tests.helpers import small, weights_of
 
 
@@ -23,7 +23,9 @@ def accuracy_under_reversal(model, X, y, site):
 
 
 def draw(X, y, site):
-    labels = Labels.read(y, site, len(y), "draw", guess_task(y)[0], least=1)
+    labels = Inputs(y, y, site).read(
+        "draw", guess_task(y)[0], least_environments=1, several_outputs=True
+    )
     return draw_sample(X, labels, np.arange(len(y)))
 
 

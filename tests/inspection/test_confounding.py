@@ -11,16 +11,16 @@ from scipy.special import expit
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from skinv import AutoRegressor, AutoSurvival, find_shortcuts, validate
+from skinv._inputs import Inputs
 from skinv.datasets import make_spurious_classification
 from skinv.inspection import describe_shift, environment_report
 from skinv.shift._confounding import find_confounding
-from skinv.shift._labels import Labels
 from tests.confounded import confounded
 from tests.helpers import text_of
 
 
 def measure(X, y, site, **options):
-    labels = Labels.read(y, site, len(y), "a test", "auto", **options)
+    labels = Inputs(y, y, site, **options).read("a test", "auto", several_outputs=True)
     return find_confounding(X, labels, np.random.RandomState(0))
 
 

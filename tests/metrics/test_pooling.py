@@ -7,7 +7,14 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from skinv._core._sites import Sites
-from skinv._outcomes import Binary, Continuous, Counts, _Estimates
+from skinv._outcomes import (
+    Binary,
+    Continuous,
+    Counts,
+    _Estimates,
+    evaluator_of,
+    responder_of,
+)
 from skinv.metrics._estimates import forecast
 from skinv.metrics._pooling import RandomEffects
 
@@ -104,7 +111,9 @@ def counts(rng, n):
 def measured(make, rng, site):
     outcome, target, prediction = make(rng, len(site))
     sites = Sites.of(site)
-    return outcome.measure(target, outcome.as_responses(prediction), sites), sites
+    return evaluator_of(outcome).measure(
+        target, responder_of(outcome).as_responses(prediction), sites
+    ), sites
 
 
 @pytest.mark.parametrize(("large", "slack"), [([1500, 1500], 0.08), ([], 0.2)])
@@ -117,7 +126,10 @@ def test_tiny_clinics_bias_no_forecast(make, large, slack):
         if np.isnan(truth := found.values.item()):  # a constant risk has no slope
             continue
         estimates, lows, highs = np.transpose(
-            [forecast(each[metric], sites.counts, 0.9)[:3] for each, sites in samples]
+            [
+                forecast(each[metric], sites.is_counted, 0.9)[:3]
+                for each, sites in samples
+            ]
         )
         unit = abs(truth) if found.scale == "log" else 1
         if large or "slope" not in metric:  # 30 events in 48 clinics can't tell one
@@ -134,12 +146,14 @@ def test_of_tiny_clinics_alone_a_loss_is_forecast_as_their_rows_have_it(make):
     for _ in range(12):
         site = clinics(rng, [])
         outcome, target, prediction = make(rng, len(site))
-        responses = outcome.as_responses(prediction)
+        responses = responder_of(outcome).as_responses(prediction)
         sites = Sites.of(site)
-        whole = outcome.measure(target, responses, sites.as_one())
-        for metric, found in outcome.measure(target, responses, sites).items():
+        whole = evaluator_of(outcome).measure(target, responses, sites.as_one())
+        for metric, found in (
+            evaluator_of(outcome).measure(target, responses, sites).items()
+        ):
             if found.power or metric == "r2":
-                estimate = forecast(found, sites.counts, 0.9).estimate
+                estimate = forecast(found, sites.is_counted, 0.9).estimate
                 ratios[metric].append(estimate / whole[metric].values.item())
     assert ratios
     for metric, each in ratios.items():
@@ -151,9 +165,11 @@ def test_a_slope_through_two_points_does_not_decide_the_forecast():
     outcome, target, prediction = amounts(rng, 202)
     prediction[-1] = prediction[-2] + 1e-4
     sites = Sites.of(np.arange(202) // 5)
-    found = outcome.measure(target, outcome.as_responses(prediction), sites)["slope"]
+    found = evaluator_of(outcome).measure(
+        target, responder_of(outcome).as_responses(prediction), sites
+    )["slope"]
     assert abs(found.values[-1]) > 1000
-    assert forecast(found, sites.counts, 0.9).estimate == pytest.approx(1, abs=0.3)
+    assert forecast(found, sites.is_counted, 0.9).estimate == pytest.approx(1, abs=0.3)
 
 
 def test_one_wild_row_in_a_small_site_does_not_decide_the_forecast():
@@ -161,4 +177,4 @@ def test_one_wild_row_in_a_small_site_does_not_decide_the_forecast():
     errors[0] = 1e4
     sites = Sites.of(np.arange(200) % 20)
     found = _Estimates.of_losses(errors**2, sites, 0.5)
-    assert 0.7 < forecast(found, sites.counts, 0.9).estimate < 2
+    assert 0.7 < forecast(found, sites.is_counted, 0.9).estimate < 2

@@ -10,6 +10,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from skinv import _outcomes as kinds
 from skinv._core._sites import Sites
+from skinv._outcomes import evaluator_of, mean_loss, wording_of
 from skinv.metrics import HeldOutPredictions, _ErrorSummary
 
 N = 1200
@@ -44,12 +45,12 @@ def case(request):
     """An outcome, the true raw scores, and a target that follows them."""
     (outcome, width, draw), rng = CASES[request.param], np.random.default_rng(0)
     raw = rng.normal(0.3, 0.8, (N, width))
-    return outcome, raw, draw(outcome.inverse(raw), rng)
+    return outcome, raw, draw(outcome.family.inverse(raw), rng)
 
 
 def record_of(outcome, raw, target):
     record = HeldOutPredictions.of(outcome, target, SITES, {})
-    return record.with_prediction("model", outcome.inverse(raw))
+    return record.with_prediction("model", outcome.family.inverse(raw))
 
 
 def test_every_kind_has_a_case():
@@ -59,41 +60,54 @@ def test_every_kind_has_a_case():
     tested = {type(outcome) for outcome, *_ in CASES.values()}
     # These have a target of several fields, and files of their own beside this one.
     tested |= {kinds.Counts, kinds.Survival, kinds.DiscreteTimeSurvival}
-    assert family(kinds.Outcome) - tested == {kinds.Outcome, kinds.MultiOutput}
+    assert family(kinds.Outcome) - tested == {
+        kinds.Outcome,
+        kinds.Classes,
+        kinds.MultiOutput,
+    }
 
 
 def test_encoding_linking_and_saving_can_be_undone(case):
     outcome, raw, target = case
-    outcome, prediction = pickle.loads(pickle.dumps(outcome)), outcome.inverse(raw)
+    outcome, prediction = (
+        pickle.loads(pickle.dumps(outcome)),
+        outcome.family.inverse(raw),
+    )
     assert_array_equal(outcome.encode(outcome.decode(target)), target)
-    assert outcome.link(prediction).shape == outcome.columns(target).shape == raw.shape
-    assert_allclose(outcome.inverse(outcome.link(prediction)), prediction, atol=1e-5)
-    assert len(outcome.column_names()) == raw.shape[1]
+    assert (
+        outcome.family.link(prediction).shape
+        == outcome.columns(target).shape
+        == raw.shape
+    )
+    assert_allclose(
+        outcome.family.inverse(outcome.family.link(prediction)), prediction, atol=1e-5
+    )
+    assert len(wording_of(outcome).column_names()) == raw.shape[1]
 
 
 def test_the_derivatives_are_those_of_the_objective(case):
     outcome, raw, target = case
-    columns = outcome.working(target, raw, None)
+    columns = outcome.family.working_response(outcome.columns(target), raw, None)
     step = 1e-5 * np.random.default_rng(1).normal(size=raw.shape)
-    rise = outcome.objective(columns, raw + step) - outcome.objective(
+    rise = outcome.family.objective(columns, raw + step) - outcome.family.objective(
         columns, raw - step
     )
-    gradient, _ = outcome.gradient_hessian(columns, raw)
+    gradient, _ = outcome.family.gradient_hessian(columns, raw)
     assert_allclose(rise / 2, (gradient * step).sum(axis=1), atol=1e-10)
     # The Hessian is the expected one, so it is checked where the gradient is 0.
     means = columns + gradient / np.exp((1 - getattr(outcome, "power", 1)) * raw)
-    moved, _ = outcome.gradient_hessian(means, raw + step)
-    assert_allclose(moved, outcome.hessian_times(raw, step), atol=1e-8)
+    moved, _ = outcome.family.gradient_hessian(means, raw + step)
+    assert_allclose(moved, outcome.family.hessian_times(raw, step), atol=1e-8)
     same = np.broadcast_to(step[0], raw.shape)
-    total = outcome.hessian_times(raw, same).sum(axis=0)
-    assert_allclose(outcome.information(raw) @ step[0], total)
+    total = outcome.family.hessian_times(raw, same).sum(axis=0)
+    assert_allclose(outcome.family.information(raw) @ step[0], total)
 
 
 def test_the_slope_is_that_of_the_loss(case):
     outcome, raw, target = case
-    values = outcome.relevant(target, outcome.inverse(raw))
+    values = outcome.loss.statistic(target, outcome.family.inverse(raw))
     (low, _), (_, slope), (high, _) = (
-        outcome.loss_and_slope(target, values + step) for step in (-1e-7, 0, 1e-7)
+        outcome.loss.value_and_slope(target, values + step) for step in (-1e-7, 0, 1e-7)
     )
     assert_allclose((high - low) / 2e-7, slope, rtol=1e-4, atol=1e-5)
 
@@ -101,14 +115,17 @@ def test_the_slope_is_that_of_the_loss(case):
 def test_the_truth_beats_a_constant_and_a_shift(case):
     outcome, raw, target = case
     constant = outcome.loss(target, outcome.baseline(target)).mean()
-    shifted = outcome.mean_loss(target, raw + np.eye(raw.shape[1])[0])
-    assert outcome.mean_loss(target, raw) < min(constant, shifted)
+    shifted = mean_loss(outcome, target, raw + np.eye(raw.shape[1])[0])
+    assert mean_loss(outcome, target, raw) < min(constant, shifted)
 
 
 def test_every_metric_is_measured_within_its_interval(case):
     found = record_of(*case).measure("model")
-    assert list(found) == list(case[0].metrics)
-    assert {*case[0].headlines, *case[0].criteria} <= found.keys()
+    assert list(found) == list(evaluator_of(case[0]).metrics)
+    assert {
+        *evaluator_of(case[0]).headlines,
+        *evaluator_of(case[0]).criteria,
+    } <= found.keys()
     for each in found.values():
         assert np.all((each.low < each.values) & (each.values < each.high))
 
@@ -117,7 +134,9 @@ def test_every_metric_is_measured_within_its_interval(case):
 def test_a_summary_covers_and_imitates_the_rows(case, coverage):
     outcome, raw, target = case
     summary = _ErrorSummary.of(record_of(*case), "model")
-    region = summary.usual.region(outcome.inverse(raw), 1, coverage, by_class=False)
+    region = summary.usual.region(
+        outcome.family.inverse(raw), 1, coverage, by_class=False
+    )
     if region.dtype == bool:
         is_held = region[np.arange(N), target]
     else:
@@ -125,7 +144,7 @@ def test_a_summary_covers_and_imitates_the_rows(case, coverage):
     assert is_held.mean() == pytest.approx(coverage, abs=0.01)
     prediction, made_up, _ = map(np.concatenate, zip(*summary.stand_ins(), strict=True))
     assert outcome.loss(made_up, prediction).mean() == pytest.approx(
-        outcome.mean_loss(target, raw), rel=0.25
+        mean_loss(outcome, target, raw), rel=0.25
     )
 
 

@@ -23,12 +23,13 @@ from skinv import (
     validate_predictions,
 )
 from skinv._core._sites import Sites
+from skinv._inputs import Labels
 from skinv._outcomes import Counts
 from skinv.ensemble import _LinearRate
 from skinv.metrics import environment_scorer, exposure_scorer
 from skinv.model_selection import EnvironmentSearchCV
 from skinv.preprocessing import make_table_encoder
-from skinv.shift._labels import Labels
+from skinv.shift._label_shift import describe_label_shift
 from skinv.validation._findings import ALARMS
 from tests.outcomes.helpers import claims
 
@@ -233,7 +234,9 @@ def test_label_shift_is_one_of_rates():
     def shift(spread):
         y, site, days = hospitals(spread)
         outcome = Counts(has_exposure=True)
-        return Labels(outcome, outcome.encode(y, days), Sites.of(site)).shift()
+        return describe_label_shift(
+            Labels(outcome, outcome.encode(y, days), Sites.of(site))
+        )
 
     assert shift(0) is None
     assert re.search(r"the rate runs from 0.011 \(0\) to 0.03. \(15\)", shift(0.6))

@@ -154,8 +154,8 @@ def test_thousands_of_levels_pass_on_their_effect_and_leak_no_label(is_informati
 )
 def test_a_misleading_column_is_named(table, make, words):
     X, _, groups = table
-    frame = pd.DataFrame({"a": X[:, 1], "suspect": make(X[:, 0], groups)})
-    with pytest.warns(ColumnWarning, match=f"'suspect' {words}"):
+    frame = pd.DataFrame({"a": X[:, 1], "flag": make(X[:, 0], groups)})
+    with pytest.warns(ColumnWarning, match=f"'flag' {words}"):
         make_table_encoder().fit(frame, X[:, 0], groups)
 
 

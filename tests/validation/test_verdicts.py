@@ -11,11 +11,11 @@ from sklearn.pipeline import make_pipeline
 
 from benchmarks import verdicts
 from skinv import AutoClassifier, find_shortcuts, validate, validate_predictions
+from skinv._inputs import Inputs
 from skinv.exceptions import ColumnWarning
 from skinv.inspection import EnvironmentCalibrationDisplay, ForestDisplay
 from skinv.linear_model import AnchorClassifier
 from skinv.preprocessing import make_table_encoder
-from skinv.shift._labels import Labels
 from skinv.validation._leaks import describe_twins
 from tests.helpers import of_kind, trial
 
@@ -183,7 +183,7 @@ def test_patients_with_the_same_few_answers_are_no_duplicates(n_sites):
         rng.random(1500) < expit(1.8 * frailty[:, 0] - 3),
         np.arange(1500) % n_sites,
     )
-    labels = Labels.read(y, site, 1500, "test", "classification")
+    labels = Inputs(y, y, site).read("test", "classification", several_outputs=True)
     assert not describe_twins(dict(enumerate(X.T)), labels)
     X[:, 0] += rng.normal(size=1500)
     X[1:300:2], labels.target[1:300:2] = X[:300:2], y[:300:2]

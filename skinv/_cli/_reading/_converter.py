@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ...preprocessing._cells import Column, Reader
 from ...preprocessing._diagnostics import Topic
-from ...preprocessing._spelling import MISSING_WORDS, as_text
+from ...preprocessing._parsing import MISSING_WORDS, as_text
 from ...preprocessing._table import with_standard_dtype
 from ...preprocessing._type_inference import DistinctCells
 from .._notes import note

@@ -15,7 +15,7 @@ import pyreadstat
 from numpy.typing import NDArray
 from pyarrow import parquet
 
-from ...preprocessing._spelling import Labelled
+from ...preprocessing._parsing import Labelled
 from ._source import Source
 
 # By a file's ending: what pyreadstat calls its format.

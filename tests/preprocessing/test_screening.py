@@ -11,13 +11,13 @@ from sklearn.pipeline import make_pipeline
 
 from skinv import AutoRegressor, adapt
 from skinv.exceptions import ColumnWarning
-from skinv.preprocessing import find_suspects, make_table_encoder, read_table
-from skinv.preprocessing._suspects import Flaw
+from skinv.preprocessing import make_table_encoder, read_table, screen_columns
+from skinv.preprocessing._screening import Flaw
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(300, 2)), columns=["a", "b"])
 Y, GROUPS = (X["a"] + RNG.normal(size=300)).to_numpy(), np.arange(300) % 3
-WITH_SUSPECTS = X.assign(row=np.arange(300), cents=100 * Y)[["row", "a", "cents", "b"]]
+WITH_FLAWS = X.assign(row=np.arange(300), cents=100 * Y)[["row", "a", "cents", "b"]]
 
 
 def auto(**params):
@@ -44,8 +44,8 @@ def auto(**params):
         (GROUPS + 2000, Y, "names the environment", False),
     ],
 )
-def test_suspects_are_data(values, y, words, is_certain):
-    found = find_suspects(read_table(X.assign(odd=values)).columns, y, GROUPS)
+def test_flags_are_data(values, y, words, is_certain):
+    found = screen_columns(read_table(X.assign(odd=values)).columns, y, GROUPS)
     assert list(found) == ["odd"]
     assert words in found["odd"].reason
     assert found["odd"].is_certain is is_certain
@@ -54,9 +54,9 @@ def test_suspects_are_data(values, y, words, is_certain):
 def test_a_column_that_few_rows_of_one_class_have_is_flagged():
     y = np.arange(1000) % 2
     late = np.where(np.arange(1000) % 20 == 1, 1.5, np.nan)  # a tenth of the class
-    (suspect,) = find_suspects({"late": late}, y).values()
-    assert suspect.flaw is Flaw.RECORDED_AFTER_OUTCOME
-    assert suspect.leaks
+    (flag,) = screen_columns({"late": late}, y).values()
+    assert flag.flaw is Flaw.RECORDED_AFTER_OUTCOME
+    assert flag.leaks
 
 
 @pytest.mark.parametrize(
@@ -69,12 +69,12 @@ def test_a_column_that_few_rows_of_one_class_have_is_flagged():
     ids=["a single value", "a symptom of one class", "a code in a few rows"],
 )
 def test_a_harmless_column_is_not_flagged(values):
-    assert not find_suspects(read_table(X.assign(odd=values)).columns, Y > 0, GROUPS)
+    assert not screen_columns(read_table(X.assign(odd=values)).columns, Y > 0, GROUPS)
 
 
 def test_they_are_left_out_and_not_needed_again():
     with pytest.warns(ColumnWarning, match="It is left out, unless keep") as caught:
-        model = auto().fit(WITH_SUSPECTS, Y, GROUPS)
+        model = auto().fit(WITH_FLAWS, Y, GROUPS)
     assert list(model.dropped_columns_) == ["row", "cents"]
     for warning, reason in zip(caught, model.dropped_columns_.values(), strict=True):
         assert reason in str(warning.message)
@@ -84,7 +84,7 @@ def test_they_are_left_out_and_not_needed_again():
     assert_array_equal(model.predict(X.assign(cents="?")), plain.predict(X))
 
     y = Y + 3 * X["b"]
-    local = adapt(model, WITH_SUSPECTS, y)
+    local = adapt(model, WITH_FLAWS, y)
     assert "correction" in local.adaptation_.steps
     assert_allclose(local.predict(X), adapt(plain, X, y).predict(X))
 
@@ -93,27 +93,27 @@ def test_they_are_left_out_and_not_needed_again():
 @pytest.mark.parametrize("form", [pd.DataFrame, np.asarray, sparse.csr_array])
 def test_a_candidate_that_reads_the_raw_table_gets_none_of_them(form):
     own = make_pipeline(ColumnTransformer([], remainder="passthrough"), Ridge())
-    model = auto(candidates={"own": own}).fit(form(WITH_SUSPECTS), Y, GROUPS)
+    model = auto(candidates={"own": own}).fit(form(WITH_FLAWS), Y, GROUPS)
     expected = auto(candidates={"own": own}).fit(X, Y, GROUPS).predict(X)
-    assert_allclose(model.predict(form(WITH_SUSPECTS)), expected, atol=1e-3)
+    assert_allclose(model.predict(form(WITH_FLAWS)), expected, atol=1e-3)
 
 
 def test_keep_keeps_one_without_a_word():
     with pytest.warns(ColumnWarning, match="'row'") as caught:
-        model = auto(keep=["cents"]).fit(WITH_SUSPECTS, Y, GROUPS)
+        model = auto(keep=["cents"]).fit(WITH_FLAWS, Y, GROUPS)
     assert (len(caught), list(model.dropped_columns_)) == (1, ["row"])
-    assert model.score(WITH_SUSPECTS, Y) > 0.99
+    assert model.score(WITH_FLAWS, Y) > 0.99
     with pytest.raises(ValueError, match="keep names 'cent', but the columns are"):
-        auto(keep=["cent"]).fit(WITH_SUSPECTS, Y, GROUPS)
+        auto(keep=["cent"]).fit(WITH_FLAWS, Y, GROUPS)
 
 
 def test_the_last_column_is_never_left_out():
     with pytest.warns(ColumnWarning, match="'cents' copies the target"):
-        model = auto().fit(WITH_SUSPECTS[["cents"]], Y, GROUPS)
+        model = auto().fit(WITH_FLAWS[["cents"]], Y, GROUPS)
     assert model.dropped_columns_ == {}
 
 
 def test_a_plain_encoder_keeps_them_and_warns():
     with pytest.warns(ColumnWarning, match="Drop that column"):
-        encoder = make_table_encoder().fit(WITH_SUSPECTS, Y)
-    assert list(encoder.get_feature_names_out()) == list(WITH_SUSPECTS)
+        encoder = make_table_encoder().fit(WITH_FLAWS, Y)
+    assert list(encoder.get_feature_names_out()) == list(WITH_FLAWS)

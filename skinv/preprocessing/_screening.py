@@ -86,7 +86,7 @@ _REASONS = {
 }
 
 
-class Suspect(NamedTuple):
+class Flag(NamedTuple):
     """The finding about one flagged column."""
 
     flaw: Flaw
@@ -118,12 +118,12 @@ def sample_rows(n_rows: int, n_columns: int) -> Indices:
     return np.sort(rows[:n_sampled])
 
 
-def find_suspects(
+def screen_columns(
     columns: Columns,
     y: NDArray[Any] | None = None,
     environments: Indices | None = None,
     subjects: ArrayLike | None = None,
-) -> dict[str, Suspect]:
+) -> dict[str, Flag]:
     """Return what is wrong with each flagged column, by name.
 
     The `columns` are parsed already, and `subjects` is as the user gave it. The checks
@@ -141,11 +141,11 @@ def find_suspects(
     targets = [None] if y is None else fields_of(y[rows])
     for target in targets:
         for name, values in columns.items():
-            suspect = _screen(name, values[rows], target, environments, sampled_share)
-            if suspect is not None:
-                found[name] = suspect
+            flag = _screen(name, values[rows], target, environments, sampled_share)
+            if flag is not None:
+                found[name] = flag
 
-    n_certain = sum(suspect.is_certain for suspect in found.values())
+    n_certain = sum(flag.is_certain for flag in found.values())
     if n_certain == len(columns):  # dropping them would leave nothing to learn from
         return {name: each._replace(is_certain=False) for name, each in found.items()}
     return found
@@ -156,17 +156,17 @@ def _find_subject_ids(
     y: NDArray[Any] | None,
     environments: Indices | None,
     subjects: ArrayLike | None,
-) -> dict[str, Suspect]:
+) -> dict[str, Flag]:
     """Find the columns that repeat the `subjects`, or else those that may be some."""
     found = {}
     for name, values in possible_id_columns(columns).items():
         if subjects is not None:
             if matches_subjects(name, values, subjects):
-                found[name] = Suspect(Flaw.SUBJECT_ID, is_certain=True)
+                found[name] = Flag(Flaw.SUBJECT_ID, is_certain=True)
         elif is_subject_id(name, values, environments) and not is_prose(values):
-            found[name] = Suspect(Flaw.UNDECLARED_SUBJECT_ID, is_certain=True)
+            found[name] = Flag(Flaw.UNDECLARED_SUBJECT_ID, is_certain=True)
         elif y is not None and may_be_subject_id(name, values, y, environments):
-            found[name] = Suspect(Flaw.UNDECLARED_SUBJECT_ID, is_certain=False)
+            found[name] = Flag(Flaw.UNDECLARED_SUBJECT_ID, is_certain=False)
     return found
 
 
@@ -176,38 +176,38 @@ def _screen(
     y: NDArray[Any] | None,
     environments: Indices | None,
     sampled_share: float,
-) -> Suspect | None:
+) -> Flag | None:
     """Return the first flaw of one column, of which that share of the rows is given."""
     codes, distinct = pd.factorize(values)
     if y is not None:
-        suspect = _recorded_after_outcome(codes, y, environments)
-        if suspect is not None:
-            return suspect
+        flag = _recorded_after_outcome(codes, y, environments)
+        if flag is not None:
+            return flag
 
     is_known = codes >= 0
     n_known = is_known.sum()
     if n_known < _LEAST_ROWS or len(distinct) < 2:
         return None
     if y is not None:
-        suspect = _relabelled_copy(codes[is_known], y[is_known])
-        if suspect is None:
-            suspect = _monotone_copy(values[is_known], y[is_known])
-        if suspect is not None:
-            return suspect
+        flag = _relabelled_copy(codes[is_known], y[is_known])
+        if flag is None:
+            flag = _monotone_copy(values[is_known], y[is_known])
+        if flag is not None:
+            return flag
     if environments is not None and is_one_to_one(
         codes[is_known], environments[is_known]
     ):
-        return Suspect(Flaw.ENVIRONMENT_ID, is_certain=False)
+        return Flag(Flaw.ENVIRONMENT_ID, is_certain=False)
     is_filled = n_known > _LEAST_FILLED_ID * len(values)
     is_unique = len(distinct) == n_known
     if is_filled and is_unique and looks_like_id(name, distinct, sampled_share):
-        return Suspect(Flaw.ROW_ID, is_certain=True)
+        return Flag(Flaw.ROW_ID, is_certain=True)
     return None
 
 
 def _recorded_after_outcome(
     codes: Indices, y: NDArray[Any], environments: Indices | None
-) -> Suspect | None:
+) -> Flag | None:
     """Find a column that is filled, or empty, for one outcome alone.
 
     A date of death is an example. `codes` numbers its values, with -1 for missing.
@@ -229,15 +229,13 @@ def _recorded_after_outcome(
         patterns.append(("varies", is_known & (codes != commonest)))
 
     for verb, has_pattern in patterns:
-        suspect = _confined_to_outcome(has_pattern, y, verb)
-        if suspect is not None:
-            return suspect
+        flag = _confined_to_outcome(has_pattern, y, verb)
+        if flag is not None:
+            return flag
     return None
 
 
-def _confined_to_outcome(
-    has_pattern: Mask, y: NDArray[Any], verb: str
-) -> Suspect | None:
+def _confined_to_outcome(has_pattern: Mask, y: NDArray[Any], verb: str) -> Flag | None:
     """Test whether the rows with a pattern all have one class, or one range, of y."""
     if has_pattern.all() or not has_pattern.any():
         return None
@@ -260,19 +258,19 @@ def _confined_to_outcome(
         return None
     is_copy = len(seen) == 1 and n_rows == has_outcome.sum()
     detail = f"{verb} only where the target is {outcome}"
-    return Suspect(Flaw.RECORDED_AFTER_OUTCOME, bool(is_copy), detail)
+    return Flag(Flaw.RECORDED_AFTER_OUTCOME, bool(is_copy), detail)
 
 
-def _relabelled_copy(codes: Indices, y: NDArray[Any]) -> Suspect | None:
+def _relabelled_copy(codes: Indices, y: NDArray[Any]) -> Flag | None:
     """Find the target's classes under other labels."""
     # Where rows are repeated, any two measurements are one-to-one.
     is_measurement = y.dtype.kind in "iuf" and len(pd.unique(y)) > _MOST_CLASSES
     if is_measurement or not is_one_to_one(codes, pd.factorize(y)[0]):
         return None
-    return Suspect(Flaw.COPY, is_certain=True)
+    return Flag(Flaw.COPY, is_certain=True)
 
 
-def _monotone_copy(values: NDArray[Any], y: NDArray[Any]) -> Suspect | None:
+def _monotone_copy(values: NDArray[Any], y: NDArray[Any]) -> Flag | None:
     """Find the target in another unit or on another scale, by Spearman's rho."""
     if y.dtype.kind not in "iuf" or values.dtype.kind not in "iuf":
         return None
@@ -292,5 +290,5 @@ def _monotone_copy(values: NDArray[Any], y: NDArray[Any]) -> Suspect | None:
     target_ranks *= np.sign(correlation)
     order = np.lexsort([target_ranks, value_ranks])
     if np.all(np.diff(target_ranks[order]) >= 0):
-        return Suspect(Flaw.COPY, is_certain=True)
-    return Suspect(Flaw.NEAR_COPY, is_certain=False)
+        return Flag(Flaw.COPY, is_certain=True)
+    return Flag(Flaw.NEAR_COPY, is_certain=False)

@@ -111,7 +111,7 @@ def as_text(cell: object) -> str:
     return unicodedata.normalize("NFC", str(cell))
 
 
-def loosely(text: str) -> str:
+def normal_form(text: str) -> str:
     """Return a normal form, under which variants of one category are equal.
 
     It undoes what another program or typist does to Yes, to TRUE, to 007 and to 3.0.

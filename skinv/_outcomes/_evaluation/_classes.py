@@ -1,0 +1,129 @@
+"""The metrics of classification, and the calibration that risks share with survival."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..._core._sites import Sites
+from ..._core._types import Floats, Mask, Target
+from .._classes import Binary, Classes
+from .._responders import Responses, class_scores
+from ._auc import auc_by_site
+from ._base import Evaluator, Metric, influence_on_mean
+from ._calibration import match_prevalences, measure_calibration, risk_level_errors
+from ._estimates import Measures, _Estimates, event_losses
+
+
+class ClassesEvaluator(Evaluator):
+    """Among several classes, calibration is that of the likeliest one."""
+
+    outcome: Classes
+
+    metrics = {
+        "roc_auc": Metric(1, "chance of ranking a case above a non-case", 0.5),
+        "log_loss": Metric(-1, "error of the probabilities; less is better"),
+        "brier_score": Metric(-1, "squared error of the probabilities"),
+        "accuracy": Metric(1, "share of right answers"),
+        "observed_over_expected": Metric(0, "above 1, predictions run too low", 1),
+        "calibration_intercept": Metric(0, "above 0, predictions run too low", 0),
+        "calibration_slope": Metric(0, "below 1, predictions are too extreme", 1),
+    }
+    headlines = ["roc_auc", "accuracy"]
+    criteria = ["log_loss", "roc_auc", "accuracy"]
+    calibration = ("observed_over_expected", "calibration_slope")
+    scoring = "accuracy"
+    notable_shift = 0.05
+
+    # An environment with one class leaves some metrics undefined, as NaN.
+    @np.errstate(divide="ignore", invalid="ignore", over="ignore")
+    def measure(self, target: Target, responses: Responses, sites: Sites) -> Measures:
+        auc, _ = self._auc(target, responses, sites)
+        found = {"roc_auc": auc}
+        if "predict" in responses:
+            is_right = self._is_right(target, responses)
+            found["accuracy"] = _Estimates.of_hits(is_right, sites)
+        if "predict_proba" in responses:
+            prediction = responses["predict_proba"].astype(np.float64)
+            losses = self.outcome.loss(target, prediction)
+            found["log_loss"] = event_losses(losses, sites)
+            found["brier_score"] = self._brier_score(target, prediction, sites)
+            observed, expected = self.observed_expected(target, prediction)
+            found |= measure_calibration(expected, observed > 0, sites)
+        return {name: found[name] for name in self.metrics if name in found}
+
+    def influence(
+        self, metric: str, target: Target, responses: Responses, sites: Sites
+    ) -> Floats:
+        if metric == "roc_auc":
+            _, influence = self._auc(target, responses, sites)
+            return influence
+        if metric == "accuracy":
+            values = self._is_right(target, responses).astype(np.float64)
+        else:
+            values = self.outcome.loss(target, responses["predict_proba"])
+        return influence_on_mean(values, sites)
+
+    def observed_expected(
+        self, target: Target, prediction: Floats
+    ) -> tuple[Floats, Floats]:
+        is_right = prediction.argmax(axis=1) == target
+        return is_right.astype(np.float64), prediction.max(axis=1)
+
+    def level_errors(
+        self, target: Target, prediction: Floats, sites: Sites
+    ) -> tuple[Floats, Floats]:
+        return risk_level_errors(*self.observed_expected(target, prediction), sites)
+
+    def recentred(self, target: Target, prediction: Floats, sites: Sites) -> Floats:
+        is_class = target[:, None] == np.arange(len(self.outcome.classes))
+        return match_prevalences(prediction, is_class, sites)
+
+    def _is_right(self, target: Target, responses: Responses) -> Mask:
+        return responses["predict"].ravel() == self.outcome.decode(target)
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def _auc(
+        self, target: Target, responses: Responses, sites: Sites
+    ) -> tuple[_Estimates, Floats]:
+        outcome = self.outcome
+        scores = class_scores(responses, len(outcome.classes))
+        if scores is None:  # a rule ranks the rows that it picks above the others
+            is_picked = responses["predict"].reshape(-1, 1) == outcome.classes
+            scores = is_picked.astype(np.float64)
+        is_class = outcome.columns(target) > 0
+        return auc_by_site(is_class, scores[:, outcome.modelled], sites)
+
+    def _brier_score(
+        self, target: Target, prediction: Floats, sites: Sites
+    ) -> _Estimates:
+        modelled = self.outcome.modelled
+        errors = prediction[:, modelled] - self.outcome.columns(target)
+        found = event_losses((errors**2).sum(axis=1), sites)
+        # It is at most 1 for one event's risk, and 2 when summed over classes.
+        most = min(2, len(modelled))
+        return replace(found, high=found.high.clip(0, most), most=most)
+
+
+class BinaryEvaluator(ClassesEvaluator):
+    """Among two classes, calibration is that of the event's risk."""
+
+    outcome: Binary
+
+    @property
+    def scorer_defaults(self) -> dict[str, Any]:
+        """Name the event, unless scikit-learn's default of 1 will do."""
+        outcome = self.outcome
+        if outcome.event is None:
+            default_serves = 1 in outcome.classes.tolist()
+        else:
+            default_serves = outcome.label == 1
+        if default_serves:
+            return {}
+        return {"pos_label": outcome.label}
+
+    def observed_expected(
+        self, target: Target, prediction: Floats
+    ) -> tuple[Floats, Floats]:
+        (event,) = self.outcome.modelled
+        return self.outcome.columns(target)[:, 0], prediction[:, event]

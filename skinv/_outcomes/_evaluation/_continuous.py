@@ -1,0 +1,111 @@
+"""The metrics of regression, with standard errors by the delta method."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._core._sites import Sites
+from ..._core._types import Floats, Mask, Target
+from .._responders import Responses
+from ._base import Evaluator, Metric
+from ._estimates import Measures, _Estimates
+
+
+class RegressionEvaluator(Evaluator):
+    metrics = {
+        "root_mean_squared_error": Metric(-1, "root of the mean squared error"),
+        "mean_absolute_error": Metric(-1, "mean absolute error"),
+        "r2": Metric(1, "below 0, the local mean would do better"),
+        "bias": Metric(0, "above 0, predictions run too high", 0),
+        "slope": Metric(0, "below 1, predictions are too extreme", 1),
+    }
+    # R2 would judge each environment against its own mean, which no model knows.
+    headlines = ["root_mean_squared_error"]
+    criteria = headlines
+    calibration = ("bias", "slope")
+    scoring = "neg_root_mean_squared_error"
+    notable_shift = 0.2
+
+    # A constant target or prediction leaves some metrics undefined, as NaN.
+    @np.errstate(divide="ignore", invalid="ignore", over="ignore")
+    def measure(self, target: Target, responses: Responses, sites: Sites) -> Measures:
+        prediction = responses["predict"].astype(np.float64)
+        errors = prediction - target
+        bias = _Estimates.of_normals(
+            sites.mean(errors), sites.variance_of_mean(errors), sites.sizes
+        )
+        return {
+            "root_mean_squared_error": _Estimates.of_losses(errors**2, sites, 0.5),
+            "mean_absolute_error": _Estimates.of_losses(np.abs(errors), sites),
+            "r2": _r2(target, errors, sites),
+            "bias": replace(bias, is_linear=True),
+            "slope": _calibration_slope(target, prediction, sites),
+        }
+
+    def influence(
+        self, metric: str, target: Target, responses: Responses, sites: Sites
+    ) -> Floats:
+        squares = (responses["predict"] - target) ** 2
+        # The square root passes on 1 / (2 RMSE) of a change in the mean square.
+        divisors = 2 * np.sqrt(sites.mean(squares)).clip(1e-300) * sites.sizes
+        return sites.centre(squares) / divisors[sites.index]
+
+    def observed_expected(
+        self, target: Target, prediction: Floats
+    ) -> tuple[Floats, Floats]:
+        return target, prediction
+
+    def level_errors(
+        self, target: Target, prediction: Floats, sites: Sites
+    ) -> tuple[Floats, Floats]:
+        """Give the bias as a share of the RMSE."""
+        errors = prediction - target
+        variance = sites.mean(errors**2)
+        return sites.mean(errors) / np.sqrt(variance), variance
+
+    def recentred(self, target: Target, prediction: Floats, sites: Sites) -> Floats:
+        return target + sites.centre(prediction - target)
+
+
+class MultiOutputEvaluator(RegressionEvaluator):
+    """Several outputs have no standard metrics, only those of a user's scorer."""
+
+    def measure(self, target: Target, responses: Responses, sites: Sites) -> Measures:
+        return {}
+
+
+def _r2(target: Target, errors: Floats, sites: Sites) -> _Estimates:
+    mean_square = sites.mean(errors**2)
+    deviations = sites.centre(target)
+    variance = np.where(_varies(target, sites), sites.mean(deviations**2), np.nan)
+    # Each row's influence on log(1 - R2), which is log(mean square) - log(variance).
+    influence = (
+        errors**2 / mean_square[sites.index] - deviations**2 / variance[sites.index]
+    )
+    return _Estimates.of_normals(
+        1 - mean_square / variance,
+        sites.variance_of_mean(influence),
+        sites.sizes,
+        "log of the rest",
+    )
+
+
+def _calibration_slope(target: Target, prediction: Floats, sites: Sites) -> _Estimates:
+    """Regress the target on the prediction, with White's robust variance (HC1)."""
+    sizes = sites.sizes
+    x = sites.centre(prediction)
+    y = sites.centre(target)
+    sum_of_squares = np.where(_varies(prediction, sites), sites.sum(x**2), np.nan)
+    slope = sites.sum(x * y) / sum_of_squares
+
+    scores = x * (y - slope[sites.index] * x)
+    variance = sites.sum(scores**2) / sum_of_squares**2 * sizes / (sizes - 2)
+    variance *= sites.design_effect(scores)
+    found = _Estimates.of_normals(slope, variance, sizes, freedom=(sizes - 2).clip(0))
+    return replace(found, is_linear=True)
+
+
+def _varies(values: Floats, sites: Sites) -> Mask:
+    """Mark the environments whose values differ by more than rounding error."""
+    low, high = sites.range(values)
+    return high - low > 1e-13 * np.abs(high)

@@ -1,0 +1,314 @@
+"""How to get predictions of an outcome from a fitted model, whoever has made it.
+
+A classifier has probabilities, scores or only labels, and may know only some classes. A
+model of counts may want an exposure, and a survival model may only rank its rows.
+`responder_of(outcome)` returns the object that evens out such differences.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator
+
+from .._core._nested import own_task, takes_exposure, through, unwrap, wrapped
+from .._core._text import format_names
+from .._core._types import Floats, MatrixLike, Target
+from ._base import Outcome
+from ._classes import Classes
+from ._continuous import Continuous, MultiOutput
+from ._counts import Counts, exposure_mismatch
+from ._survival import DiscreteTimeSurvival, Survival
+
+# What a model's methods return for some rows, by the method's name.
+Responses = Mapping[str, NDArray[Any]]
+# The names of the methods to call. None stands for all that are of use.
+Methods = Sequence[str] | None
+
+# The logit that a classifier which only names a class gives to its choice. Among two
+# classes that is a probability of 88%: a typical accuracy, and far from certainty.
+_LOGIT_OF_VOTE = 2.0
+
+
+@dataclass
+class Responder:
+    """It asks a plain regressor. The subclasses ask the other kinds of model."""
+
+    outcome: Outcome
+
+    # The model's method that gives a prediction.
+    method: ClassVar[str] = "predict"
+
+    def suits(self, model: BaseEstimator) -> bool:
+        """Tell whether a fitted model is one of this very target."""
+        return not hasattr(model, "classes_")
+
+    def check_model(self, model: BaseEstimator) -> None:
+        """Refuse a model that can't learn this target."""
+
+    def responses(
+        self, model: BaseEstimator, X: MatrixLike, methods: Methods = None
+    ) -> Responses:
+        """Call those of the `methods` that the model has."""
+        return {"predict": np.asarray(model.predict(X)).ravel()}
+
+    def predict(self, model: BaseEstimator, X: MatrixLike) -> Floats:
+        return self.responses(model, X, [self.method])[self.method].astype(np.float64)
+
+    def raw_scores(self, model: BaseEstimator, X: MatrixLike) -> Floats:
+        """Return the model's predictions on the scale of the link."""
+        return self.outcome.family.link(self.predict(model, X))
+
+    def as_responses(self, prediction: Floats) -> Responses:
+        """Return what a model with that prediction would respond."""
+        return {self.method: prediction}
+
+    def decide(self, prediction: Floats) -> Target:
+        """Return the target that each prediction stands for."""
+        return prediction
+
+    def exposed(self, prediction: Floats, target: Target) -> Floats:
+        """Turn a prediction for one unit of exposure into that of the target's rows."""
+        return prediction
+
+    def clip(self, prediction: Floats, target: Target) -> Floats:
+        """Keep predictions within the range that the target makes plausible."""
+        return prediction
+
+    def for_users(self, prediction: NDArray[Any]) -> NDArray[Any]:
+        """Return a prediction in the shape in which the user's model gave it."""
+        return prediction
+
+
+class _RegressionResponder(Responder):
+    def clip(self, prediction: Floats, target: Target) -> Floats:
+        return prediction.clip(target.min(), target.max())
+
+
+class _MultiOutputResponder(_RegressionResponder):
+    def responses(
+        self, model: BaseEstimator, X: MatrixLike, methods: Methods = None
+    ) -> Responses:
+        return {"predict": np.asarray(model.predict(X))}
+
+
+class _CountsResponder(Responder):
+    """A model responds with rates, which `exposed` turns into expected counts."""
+
+    outcome: Counts
+
+    def check_model(self, model: BaseEstimator) -> None:
+        for part in wrapped(model):
+            own = vars(part).get("_outcome")
+            if (
+                isinstance(own, Counts)
+                and own.has_exposure != self.outcome.has_exposure
+            ):
+                name = type(part).__name__
+                raise exposure_mismatch(name, fitted_with_one=own.has_exposure)
+
+    def responses(
+        self, model: BaseEstimator, X: MatrixLike, methods: Methods = None
+    ) -> Responses:
+        if not takes_exposure(model):
+            return super().responses(model, X)
+        model, X = through(model, X)
+        return {"predict": model.predict(X, exposure=1)}
+
+    def exposed(self, prediction: Floats, target: Target) -> Floats:
+        return prediction * target["exposure"]
+
+    def clip(self, prediction: Floats, target: Target) -> Floats:
+        # A new row may have more exposure than any so far, so leave room above.
+        return prediction.clip(1e-30, target["count"].max() * 10)
+
+
+class _ClassesResponder(Responder):
+    outcome: Classes
+
+    method = "predict_proba"
+
+    def suits(self, model: BaseEstimator) -> bool:
+        return np.array_equal(getattr(model, "classes_", []), self.outcome.classes)
+
+    def responses(
+        self, model: BaseEstimator, X: MatrixLike, methods: Methods = None
+    ) -> Responses:
+        if methods is None:
+            methods = ["predict", "predict_proba", "decision_function"]
+        found = {
+            name: np.asarray(getattr(model, name)(X))
+            for name in methods
+            if hasattr(model, name)
+        }
+        return align_classes(found, model.classes_, self.outcome)
+
+    def raw_scores(self, model: BaseEstimator, X: MatrixLike) -> Floats:
+        if hasattr(model, "predict_proba"):
+            return super().raw_scores(model, X)
+        classes = self.outcome.classes
+        responses = self.responses(model, X)
+        scores = class_scores(responses, len(classes))
+        if scores is None:
+            scores = _LOGIT_OF_VOTE * (responses["predict"][:, None] == classes)
+        return self.outcome.family.from_logits(log_softmax(scores, axis=1))
+
+    def as_responses(self, prediction: Floats) -> Responses:
+        labels = self.outcome.decode(self.decide(prediction))
+        return {"predict": labels, self.method: prediction}
+
+    def decide(self, prediction: Floats) -> Target:
+        return prediction.argmax(axis=1)
+
+
+class _SurvivalResponder(Responder):
+    """It asks one of skinv's models, or of scikit-survival's, for a horizon's risk."""
+
+    outcome: Survival
+
+    method = "predict_proba"
+
+    def suits(self, model: BaseEstimator) -> bool:
+        return own_task(model) == self.outcome.task
+
+    def check_model(self, model: BaseEstimator) -> None:
+        causes = self.outcome.causes
+        knows_causes = any(hasattr(part, "predict_risk") for part in wrapped(model))
+        if causes != (1,) and not knows_causes:
+            raise ValueError(
+                f"{type(model).__name__} knows no competing causes, but y has "
+                f"{format_names(causes)}. Use AutoSurvival, or join them in one."
+            )
+
+    def responses(
+        self, model: BaseEstimator, X: MatrixLike, methods: Methods = None
+    ) -> Responses:
+        outcome = self.outcome
+        model, X = through(model, X)
+        if not _gives_risks(model):
+            return {"decision_function": self._ranking(model, X)}
+        end = getattr(model, "unique_times_", [np.inf])[-1]
+        if end < outcome.horizon:
+            raise ValueError(
+                f"{type(model).__name__} was fitted on follow-up to {end:g}, and can't "
+                f"tell the risk by {outcome.horizon:g}. Lower the horizon."
+            )
+        risks = _predict_risks(model, X, np.array([outcome.horizon]), outcome.cause)
+        return self.as_responses(outcome.family.from_risks(risks))
+
+    def _ranking(self, model: BaseEstimator, X: MatrixLike) -> Floats:
+        scores = np.asarray(model.predict(X), dtype=np.float64)
+        if not np.isfinite(scores).all():
+            raise ValueError(f"{type(model).__name__} predicts NaN or infinity.")
+        # Some of scikit-survival's models predict a time, which falls as the risk
+        # rises.
+        if not getattr(model, "_predict_risk_score", True):
+            scores = -scores
+        return self.outcome.family.pair(-scores, scores)
+
+    def raw_scores(self, model: BaseEstimator, X: MatrixLike) -> Floats:
+        responses = self.responses(model, X)
+        if self.method not in responses:
+            _, inner = unwrap(model)
+            raise ValueError(
+                f"{type(inner).__name__} only ranks rows, and gives no risks."
+            )
+        return self.outcome.family.link(responses[self.method])
+
+    def for_users(self, prediction: NDArray[Any]) -> NDArray[Any]:
+        if prediction.ndim == 2:
+            return prediction[:, 1]
+        return prediction
+
+
+class _CurvesResponder(_SurvivalResponder):
+    """It asks for the risks of every cause, at every time of the outcome's grid."""
+
+    outcome: DiscreteTimeSurvival
+
+    def responses(
+        self, model: BaseEstimator, X: MatrixLike, methods: Methods = None
+    ) -> Responses:
+        model, X = through(model, X)
+        risks = [
+            _predict_risks(model, X, self.outcome.times, cause)
+            for cause in self.outcome.causes
+        ]
+        return {self.method: np.stack(risks, axis=1)}
+
+
+@singledispatch
+def responder_of(outcome: Outcome) -> Responder:
+    """Return what asks a model for its predictions of that outcome."""
+    raise NotImplementedError(type(outcome))
+
+
+responder_of.register(Classes, _ClassesResponder)
+responder_of.register(Continuous, _RegressionResponder)
+responder_of.register(MultiOutput, _MultiOutputResponder)
+responder_of.register(Counts, _CountsResponder)
+responder_of.register(Survival, _SurvivalResponder)
+responder_of.register(DiscreteTimeSurvival, _CurvesResponder)
+
+
+def align_classes(
+    responses: Responses, known: NDArray[Any], outcome: Classes
+) -> Responses:
+    """Give each of the outcome's classes a column, where a model has `known` some."""
+    if np.array_equal(known, outcome.classes):
+        return responses
+    aligned = {}
+    for method, values in responses.items():
+        if method == "predict":
+            aligned[method] = values
+            continue
+        values = _by_class(values)
+        if values.shape[1] != len(known):  # a score for each pair of classes
+            continue
+        # An unknown class has no probability, and ranks below all others.
+        fill = 0 if method == "predict_proba" else values.min() - 1e3
+        shape = (len(values), len(outcome.classes))
+        aligned[method] = np.full(shape, fill, values.dtype)
+        aligned[method][:, outcome.encode(known)] = values
+    return aligned
+
+
+def class_scores(responses: Responses, n_classes: int) -> Floats | None:
+    """Return a column for each class by which a classifier ranks rows, if any."""
+    scores = responses.get("predict_proba", responses.get("decision_function"))
+    if scores is None:
+        return None
+    scores = _by_class(scores)
+    if scores.shape[1] != n_classes:  # a score for each pair of classes
+        return None
+    return scores.astype(np.float64)
+
+
+def _by_class(scores: NDArray[Any]) -> NDArray[Any]:
+    """Split the one score of the second class against the first between the two."""
+    if scores.ndim == 1:
+        return np.column_stack([-scores, scores]) / 2
+    return scores
+
+
+def _gives_risks(model: BaseEstimator) -> bool:
+    # Without its baseline, as by default, scikit-survival's Coxnet only ranks rows.
+    if not getattr(model, "fit_baseline_model", True):
+        return False
+    return hasattr(model, "predict_risk") or hasattr(model, "predict_survival_function")
+
+
+def _predict_risks(
+    model: BaseEstimator, X: MatrixLike, times: Floats, cause: int
+) -> Floats:
+    """Return a survival model's cumulative risks, by row and time."""
+    if hasattr(model, "predict_risk"):
+        return model.predict_risk(X, times, cause)
+    # scikit-survival gives a step function, which is 1 before its first time.
+    survival = model.predict_survival_function(X, return_array=True)
+    n_steps = np.searchsorted(model.unique_times_, times, side="right")
+    return np.where(n_steps > 0, 1 - survival[:, n_steps - 1], 0)

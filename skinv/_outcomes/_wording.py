@@ -1,0 +1,314 @@
+"""What reports and plots call an outcome's things, in English.
+
+`wording_of(outcome)` returns the words. No computation depends on any of them.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core._text import format_number, printable
+from .._core._types import Floats, Target
+from ._base import Outcome
+from ._classes import YES, Binary, Classes, Multiclass
+from ._continuous import Continuous, MultiOutput
+from ._counts import Counts
+from ._survival import Survival, describe_event
+
+_METHODS_FOR_CLASSES = (
+    "The AUC's variance is DeLong's, steadied by Newcombe's formula where cases are "
+    "few. AUC, accuracy and observed/expected have Wilson intervals. The log loss "
+    "takes a probability to be at least one in a million."
+)
+_ADJUST_FOR_SHARES = (
+    "To train as if every environment had the same class shares, use an invariant "
+    'network, whose default label_shift="adjust" does so, or put any classifier '
+    "into ShortcutBalancedClassifier."
+)
+
+
+@dataclass
+class Wording(ABC):
+    outcome: Outcome
+
+    # The name of the loss.
+    loss: ClassVar[str]
+    # What one predicted number is, as in "predicted risk".
+    quantity: ClassVar[str]
+    # For a paper: how the metrics and their intervals are computed, and are pooled.
+    methods: ClassVar[str]
+    pooling: ClassVar[str]
+    # That the target depends on the environment, and what to do about it.
+    confounding: ClassVar[str]
+    confounding_remedy: ClassVar[str]
+    # What to look at if a model ranks the rows backwards. It takes `model` and `auc`.
+    backwards: ClassVar[str] = ""
+
+    @property
+    @abstractmethod
+    def level(self) -> str:
+        """What a model may put too high or too low on the whole, such as the risk."""
+
+    @property
+    @abstractmethod
+    def predictions(self) -> str:
+        """What the predictions are, in the plural."""
+
+    @abstractmethod
+    def column_names(self, *, short: bool = False) -> list[str]:
+        """Say what the mean of each of the outcome's columns is."""
+
+    @abstractmethod
+    def subject(self, name: str | None) -> str:
+        """Say what is predicted, given the name of the user's column."""
+
+    @abstractmethod
+    def shown_prediction(self, target: Target) -> tuple[int, str]:
+        """Return the one column of the predictions to draw, and what it is."""
+
+    def format(self, *means: float) -> list[str]:
+        """Show means of the target, in enough digits to tell them apart."""
+        gap = float(np.ptp(means))
+        size = abs(means[-1])
+        are_close = 1e-9 * size < gap < min(10, size / 20)
+        if not are_close:
+            return [format_number(mean) for mean in means]
+        decimals = 1 - math.floor(math.log10(gap))  # two digits of the gap
+        return [f"{mean:,.{decimals}f}" for mean in means]
+
+    def row_labels(self, target: Target) -> NDArray[Any]:
+        """Give each row one of a few names, to colour or group it by."""
+        first = self.outcome.columns(target)[:, 0]
+        return np.where(first > np.median(first), "high y", "low y")
+
+    def largest_change(self, before: Floats, after: Floats) -> tuple[str, float, float]:
+        """Name the mean prediction that has changed most, and give its two values."""
+        return "prediction", before.mean(), after.mean()
+
+
+def _percentages(shares: tuple[float, ...]) -> list[str]:
+    """Show a decimal only where a share is small, or would be rounded to 100%."""
+    return [
+        f"{share:.0%}" if 0.1 <= share <= 0.99 or share in (0, 1) else f"{share:.1%}"
+        for share in shares
+    ]
+
+
+class _ClassesWording(Wording):
+    outcome: Classes
+
+    loss = "log loss"
+    pooling = (
+        "AUC and accuracy were pooled as logits and observed/expected as a logarithm, "
+        "by penalised quasi-likelihood, and log loss and Brier score as logarithms."
+    )
+    confounding = "the classes go with the environment"
+    confounding_remedy = _ADJUST_FOR_SHARES
+
+    def column_names(self, *, short: bool = False) -> list[str]:
+        noun = "share" if short else "prevalence"
+        labels = self.outcome.classes[self.outcome.modelled]
+        return [f"{noun} of {printable(label)}" for label in labels]
+
+    def shown_prediction(self, target: Target) -> tuple[int, str]:
+        """Take the commonest of the classes that have a raw score."""
+        classes = self.outcome.classes
+        modelled = self.outcome.modelled
+        counts = np.bincount(target, minlength=len(classes))
+        shown = int(modelled[counts[modelled].argmax()])
+        return shown, f"Probability of {printable(classes[shown])}"
+
+    def format(self, *means: float) -> list[str]:
+        return _percentages(means)
+
+    def row_labels(self, target: Target) -> NDArray[Any]:
+        return self.outcome.decode(target)
+
+    def largest_change(self, before: Floats, after: Floats) -> tuple[str, float, float]:
+        before = before.mean(axis=0)
+        after = after.mean(axis=0)
+        most = 1  # two classes change alike, and the second is the usual event
+        if len(before) > 2:
+            most = int(np.abs(after - before).argmax())
+        name = f"probability of the class {printable(self.outcome.classes[most])}"
+        return name, before[most], after[most]
+
+
+class _MulticlassWording(_ClassesWording):
+    quantity = "share of right answers"
+    level = "its chance of being right"
+    predictions = "probabilities"
+    methods = (
+        f"{_METHODS_FOR_CLASSES} The AUC is the mean of each class against the rest, "
+        "and calibration is that of the likeliest class."
+    )
+
+    def subject(self, name: str | None) -> str:
+        return f"{name or 'the target'} ({len(self.outcome.classes)} classes)"
+
+
+class _BinaryWording(_ClassesWording):
+    outcome: Binary
+
+    quantity = "risk"
+    level = "the risk"
+    predictions = "risks"
+    methods = (
+        f"{_METHODS_FOR_CLASSES} The validation neither resampled nor reweighted the "
+        "classes."
+    )
+    backwards = (
+        "Check which class {model} predicts, since it ranks the rows backwards (AUC "
+        "{auc}): one column of risks is that of the second class in sorted order, "
+        "unless pos_label names the other."
+    )
+
+    def column_names(self, *, short: bool = False) -> list[str]:
+        if short:
+            return ["prevalence"]
+        if self.outcome.event is not None:
+            return ["share of events"]
+        return super().column_names()
+
+    def subject(self, name: str | None) -> str:
+        label = printable(self.outcome.label)
+        if not name:
+            return f"the risk of the event “{label}”"
+        if label.casefold() in YES:
+            return f"the risk of {name} (coded {label})"
+        return f"the risk of the event “{label}” in {name}"
+
+
+class _RegressionWording(Wording):
+    loss = "squared error"
+    quantity = "value"
+    level = "the target"
+    predictions = "predictions"
+    methods = "Standard errors are by the delta method."
+    pooling = "RMSE, MAE and 1 - R2 were pooled as logarithms."
+    confounding = "the target's level goes with the environment"
+    confounding_remedy = (
+        "To train as if every environment had the same level, use an invariant "
+        'network, whose default label_shift="adjust" does so.'
+    )
+
+    def column_names(self, *, short: bool = False) -> list[str]:
+        return ["mean" if short else "mean of y"]
+
+    def subject(self, name: str | None) -> str:
+        return name or "the target"
+
+    def shown_prediction(self, target: Target) -> tuple[int, str]:
+        return 0, "Prediction"
+
+
+class _MultiOutputWording(_RegressionWording):
+    outcome: MultiOutput
+
+    def column_names(self, *, short: bool = False) -> list[str]:
+        return [f"mean of y{i}" for i in range(self.outcome.n_outputs)]
+
+
+class _CountsWording(Wording):
+    outcome: Counts
+
+    loss = "deviance"
+    quantity = "count"
+    methods = (
+        "The deviance is Poisson's. Observed/expected has a quasi-Poisson interval, "
+        "and the slope, that of a Poisson regression on the predicted log rate, a "
+        "robust one."
+    )
+    pooling = "The deviance and observed/expected were pooled as logarithms."
+    confounding = "the rate goes with the environment"
+    confounding_remedy = (
+        "A Poisson regression with an intercept for each environment learns only from "
+        "the differences within them."
+    )
+
+    @property
+    def level(self) -> str:
+        return "the rate" if self.outcome.has_exposure else "the count"
+
+    @property
+    def predictions(self) -> str:
+        return "rates" if self.outcome.has_exposure else "counts"
+
+    def column_names(self, *, short: bool = False) -> list[str]:
+        if self.outcome.has_exposure:
+            return ["rate"]
+        return ["mean" if short else "mean count"]
+
+    def subject(self, name: str | None) -> str:
+        text = f"the count of {name or 'events'}"
+        if self.outcome.has_exposure:
+            text += " over each row's exposure"
+        return text
+
+    def shown_prediction(self, target: Target) -> tuple[int, str]:
+        if self.outcome.has_exposure:
+            return 0, "Rate per unit of exposure"
+        return 0, "Expected count"
+
+
+class _SurvivalWording(Wording):
+    outcome: Survival
+
+    loss = "Brier score"
+    quantity = "risk"
+    level = "the risk"
+    predictions = "risks"
+    methods = (
+        "The AUC and the Brier score are those at the horizon, and like the "
+        "calibration slope they weigh rows by the inverse of their own environment's "
+        "Kaplan-Meier estimate of censoring. A row with a competing event counts as "
+        "having none. The observed risk is Aalen and Johansen's estimate, and the "
+        "concordance Harrell's, over all follow-up. Calibration curves use "
+        "pseudo-observations."
+    )
+    pooling = (
+        "The AUC and the concordance were pooled as logits, and the Brier score and "
+        "observed/expected as logarithms."
+    )
+    confounding = "the risk goes with the environment"
+    confounding_remedy = (
+        "A Cox model that is stratified by environment learns only from the "
+        "differences within them."
+    )
+    backwards = (
+        "Check that {model} gives risks and not chances of survival, since it ranks "
+        "the rows backwards (AUC {auc})."
+    )
+
+    def column_names(self, *, short: bool = False) -> list[str]:
+        if short:
+            return ["risk"]
+        return [f"risk of {describe_event(self.outcome)}"]
+
+    def subject(self, name: str | None) -> str:
+        return f"the risk of {describe_event(self.outcome)}"
+
+    def shown_prediction(self, target: Target) -> tuple[int, str]:
+        return 1, f"Risk of {describe_event(self.outcome)}"
+
+    def format(self, *means: float) -> list[str]:
+        return _percentages(means)
+
+
+@singledispatch
+def wording_of(outcome: Outcome) -> Wording:
+    """Return what reports call the things of that outcome."""
+    raise NotImplementedError(type(outcome))
+
+
+wording_of.register(Multiclass, _MulticlassWording)
+wording_of.register(Binary, _BinaryWording)
+wording_of.register(Continuous, _RegressionWording)
+wording_of.register(MultiOutput, _MultiOutputWording)
+wording_of.register(Counts, _CountsWording)
+wording_of.register(Survival, _SurvivalWording)
