@@ -243,7 +243,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         # Callbacks see the same names of tasks as in scikit-learn's own searches.
         pairs = list(product(candidates, range(len(splits))))
         task = parent.subtask(
-            "search", max_subtasks=len(pairs), sequential_subtchecks_coding=False
+            "search", max_subtasks=len(pairs), sequential_subtasks=False
         )
         with task.running():
             fits = [
