@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
+from skinv._core._subjects import row_keys
 from skinv.exceptions import EnvironmentWarning
 from skinv.metrics import environment_scorer, environment_scores
 from skinv.model_selection import EnvironmentSearchCV, HoldOutEnvironment
@@ -72,3 +73,11 @@ def test_names_that_look_alike_get_a_warning_that_shows_how_they_differ(table, n
 )
 def test_names_that_differ_get_none(table, names):
     assert len(small(penalty_weight=1).fit(*table[:2], names * 150).environments_) == 2
+
+
+def test_rows_share_a_key_only_if_they_are_equal_in_every_column():
+    numbers = np.array([2.0, np.nan, 2.0, np.nan, 2.0])
+    texts = np.array(["b", None, "b", None, "a"], dtype=object)
+    assert row_keys([numbers, texts]).tolist() == [0, 1, 0, 1, 2]
+    times = np.array([(1.0, True)] * 2 + [(1.0, False)] * 3, dtype="f8,?")
+    assert row_keys([numbers, times]).tolist() == [0, 1, 2, 3, 2]
