@@ -1,129 +1,132 @@
-"""The pieces of a report's page. Each escapes the text that it is given."""
+"""Render a report's web page from a jinja2 template.
+
+A template lies in the ``templates/`` folder of its report's package, and is named
+"package/file.html". The report names it, and gives it its variables::
+
+    class Explanation(Report):
+        _template = "inspection/explanation.html"
+
+        def _context(self):
+            return {"importance": rows, "draw": self.plot_importance}
+
+The template fills the block ``content`` of the base, with the shared macros::
+
+    {% extends "_reporting/report.html" %}
+    {% import "_reporting/macros.html" as page with context %}
+    {% block content %}
+      {{ page.findings(findings) }}
+      {% call page.section("Which columns matter") %}
+        {% call page.figure(draw, height=3) %}One tick for each {{ noun }}.{% endcall %}
+        {{ page.table(importance) }}
+      {% endcall %}
+    {% endblock %}
+
+Beside its own variables it gets ``title``, ``findings``, ``tables`` (as they are
+printed), ``footnotes`` and ``noun`` (see ``_noun.py``). A macro with nothing to show
+gives nothing, and a section with nothing in it is left out. Every value is escaped, so
+a user's names stay text: never mark one as ``safe``.
+"""
 
 import base64
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterable
+from functools import cache
 from html import escape
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tabulate import tabulate
+import jinja2
+from markupsafe import Markup
 
-from .._core._text import format_number, printable
+from .._core._text import printable
+from ._noun import Noun
+from ._tables import MOST_PAGE_ROWS as MOST_PAGE_ROWS
+from ._tables import Ranged as Ranged
+from ._tables import Table as Table
+from ._tables import lay_out
+from ._tables import shorten as shorten
+from ._tables import text_table as text_table
 
-Table = list[dict[str, Any]]
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-_MOST_TEXT_ROWS, MOST_PAGE_ROWS = 50, 100
-_MOST_LETTERS = 200
 WIDTH = 6  # of a figure, in inches: a wider one is hard to read on a phone
-# These hold users' names, which may be numbers such as 2020.5.
-_NAME_COLUMNS = {"environment", "most in"}
+_FIGURE_STYLE: Any = {
+    "font.size": 9,
+    "axes.formatter.limits": (-5, 8),  # write prices out, without an exponent
+    "svg.fonttype": "none",  # keep text as text, which the browser's fonts draw
+    "svg.hashsalt": "skinv",  # so that the same report gives the same file
+}
+# A line break within a sentence, where a template's line was merely too long.
+_WRAPPED_LINE = re.compile(r"(?<=[^>\s]) *\n\s*(?=[^<\s])")
 
 
-def _cell(column: str, row: dict[str, Any]) -> str:
-    if (value := row[column]) is None:
-        return ""
-    if not isinstance(value, float) or column in _NAME_COLUMNS:
-        return shorten(printable(value), _MOST_LETTERS)
-    if column == "p-value":
-        return "<0.001" if value < 0.001 else format_number(value, [1])
-    others = (v for k, v in row.items() if isinstance(v, float) and k != "p-value")
-    return format_number(value, others)
+def render(template: str, **context: object) -> str:
+    """Return the HTML of the template "package/file.html"."""
+    html = _jinja().get_template(template).render(context)
+    return _WRAPPED_LINE.sub(" ", html)
 
 
-def _without_blanks(table: Table) -> Table:
-    """Drop the columns that would show nothing."""
-    shown = [key for key in table[0] if any(_cell(key, row) for row in table)]
-    return [{key: row[key] for key in shown} for row in table]
-
-
-def _cells(table: Table, limit: int) -> list[list[str]]:
-    cells = [[_cell(column, row) for column in row] for row in table[:limit]]
-    if len(table) > limit:
-        cells.append([f"({len(table) - limit:,} more)", *[""] * (len(table[0]) - 1)])
-    return cells
-
-
-def shorten(text: str, limit: int) -> str:
-    """Cut out the middle, as long names often differ only at one end."""
-    half = limit // 2
-    return text if len(text) <= limit else f"{text[:half]}…{text[-half + 1 :]}"
-
-
-def text_table(table: Table) -> str:
-    table = _without_blanks(table)
-    return tabulate(
-        _cells(table, _MOST_TEXT_ROWS),
-        list(map(printable, table[0])),
-        disable_numparse=True,
-        colalign=["left", *["right"] * (len(table[0]) - 1)],
+@cache
+def _jinja() -> jinja2.Environment:
+    jinja = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_read_template),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
+    jinja.globals.update(lay_out=lay_out, draw_svg=_draw_svg)
+    return jinja
 
 
-def table(table: Table) -> str:
-    """Lay out a table. In a cell, a range in brackets goes on a line of its own."""
-    if not table:
-        return ""
-    table = _without_blanks(table)
-    kinds = [
-        "name" if i == 0 or column in _NAME_COLUMNS else type(value).__name__.lower()
-        for i, (column, value) in enumerate(table[0].items())
-    ]
-
-    def row(tag: str, cells: Iterable[str]) -> str:
-        parts = []
-        for kind, text in zip(kinds, map(escape, cells), strict=True):
-            if kind == "ranged" and "(" in text and tag == "td":
-                text = text.replace("(", "<small>(") + "</small>"
-            side = "text" if kind in ("name", "str") else "number"
-            parts.append(f'<{tag} class="{side}">{text}</{tag}>')
-        return f"<tr>{''.join(parts)}</tr>"
-
-    head = row("th", map(printable, table[0]))
-    body = "\n".join(row("td", cells) for cells in _cells(table, MOST_PAGE_ROWS))
-    return (
-        f'<div class="table"><table><thead>{head}</thead><tbody>{body}</tbody>'
-        "</table></div>"
-    )
+def _read_template(name: str) -> str:
+    package, _, file = name.partition("/")
+    return (files("skinv") / package / "templates" / file).read_text("utf-8")
 
 
-class Ranged(str):
-    """A table's entry that is a value with its interval."""
-
-    @classmethod
-    def of(cls, value: float, low: float, high: float) -> "Ranged":
-        shown, start, end = (format_number(v, (low, high)) for v in (value, low, high))
-        return cls(f"{shown} ({start} to {end})" if start and end else shown)
-
-    @classmethod
-    def span(cls, low: float, high: float) -> "Ranged":
-        ends = [format_number(end, (low, high)) for end in (low, high)]
-        return cls(" to ".join(ends) if all(ends) else "")
+def _as_text(value: object) -> str:
+    """Make control characters visible in all that a template prints but its HTML."""
+    return value if isinstance(value, Markup) else printable(value)
 
 
-def figure(draw: Callable[[Any], Any], size: tuple[float, float], caption: str) -> str:
-    """Have `draw` fill some axes, without pyplot's windows or the user's style."""
+def _draw_svg(draw: Callable[["Axes"], object], height: float) -> Markup:
+    """Have `draw` fill new axes, and return the picture as a ``data:`` address.
+
+    This opens none of pyplot's windows, and ignores the user's style.
+    """
     from matplotlib import style  # slow to load
     from matplotlib.figure import Figure
 
     picture = io.BytesIO()
-    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "skinv", "font.size": 9}
-    settings["axes.formatter.limits"] = (-5, 8)
-    with style.context(["default", settings]), warnings.catch_warnings():
+    with style.context(["default", _FIGURE_STYLE]), warnings.catch_warnings():
+        # The browser draws the letters, so it is no matter if matplotlib lacks some.
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        canvas = Figure(size, layout="constrained")
+        canvas = Figure((WIDTH, height), layout="constrained")
         draw(canvas.subplots())
-        no_credits = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        canvas.savefig(picture, format="svg", metadata=no_credits)
-    source = (
-        "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
-    )
-    caption = escape(printable(caption))
-    return (
-        f'<figure><img src="{source}" alt="{caption}">'
-        f"<figcaption>{caption}</figcaption></figure>"
-    )
+        no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        canvas.savefig(picture, format="svg", metadata=no_metadata)
+    encoded = base64.b64encode(picture.getvalue()).decode()
+    return Markup(f"data:image/svg+xml;base64,{encoded}")
+
+
+# The pieces of the pages that have no template yet.
+
+
+def _macros() -> Any:
+    return _jinja().get_template("_reporting/macros.html").make_module({"noun": Noun()})
+
+
+def table(table: Table) -> str:
+    return str(_macros().table(table))
+
+
+def figure(draw: Callable[[Any], Any], size: tuple[float, float], caption: str) -> str:
+    text = Markup.escape(printable(caption))
+    return str(_macros().figure(draw, size[1], caller=lambda: text))
 
 
 def paragraph(text: str) -> str:
@@ -142,19 +145,3 @@ def warnings_box(texts: list[str]) -> str:
 
 def section(title: str, *parts: str) -> str:
     return "\n".join([f"<section><h2>{escape(title)}</h2>", *parts, "</section>"])
-
-
-def article(title: str, sections: Iterable[str]) -> str:
-    style = files(__package__).joinpath("_page.css").read_text("utf-8")
-    opening = f'<div class="skinv"><style>{style}</style><h1>{escape(title)}</h1>'
-    return "\n".join([opening, *sections, "</div>"])
-
-
-def document(title: str, article: str) -> str:
-    policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-    return (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
-        f"<title>{escape(title)}</title></head>\n<body>{article}</body></html>\n"
-    )

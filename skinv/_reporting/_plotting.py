@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core._persistence import StableNameMixin
 from .._core._text import printable
-from ._page import shorten
+from ._tables import shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,4 +1,7 @@
-"""One set of findings and tables, shown as text, as a page or as a data frame."""
+"""`Report`: findings and tables, shown as text, as a web page or as data frames.
+
+Every result that a user prints or saves as a page derives from it.
+"""
 
 import os
 import re
@@ -6,29 +9,48 @@ import textwrap
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, ClassVar
+
+from markupsafe import Markup
 
 from .._core._files import atomically
 from .._core._persistence import VersionedStateMixin
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import printable
-from . import _page as page
-from ._page import Table as Table
+from ._noun import Noun
+from ._page import render
 from ._small_cells import explain_blanks
+from ._tables import Table as Table
+from ._tables import text_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LINE_WIDTH = 88
 
 
 @dataclass(repr=False, eq=False)
 class Report(VersionedStateMixin):
+    """The base of all reports.
+
+    A subclass may override `_title`, and `_shown` for the tables that it prints. For a
+    page of its own it sets `_template` and overrides `_context`: see ``_page.py``.
+    """
+
     findings: list[str]
     tables: dict[str, Table]
     # The tables that have small cells, as a reader may see them.
     _suppressed: dict[str, Table] = field(default_factory=dict, kw_only=True)
     _min_cell_size: int = field(default=MIN_CELL_SIZE, kw_only=True)
+    # The name of the user's column of groups, from `column_name`.
+    _groups_name: str | None = field(default=None, kw_only=True)
+
+    _template: ClassVar[str] = "_reporting/report.html"
 
     def __post_init__(self) -> None:
         self.findings = list(map(printable, self.findings))
 
-    def to_frame(self, table: str | None = None) -> Any:
+    def to_frame(self, table: str | None = None) -> "pd.DataFrame":
         """Return one of `tables` as a pandas DataFrame, by default the first."""
         name = next(iter(self.tables)) if table is None else table
         if name not in self.tables:
@@ -52,7 +74,11 @@ class Report(VersionedStateMixin):
                 "browser prints it to PDF, to_frame() gives the tables, and "
                 "joblib.dump keeps the object."
             )
-        text = page.document(self._title(), self._repr_html_())
+        text = render(
+            "_reporting/document.html",
+            title=self._title(),
+            report=Markup(self._repr_html_()),
+        )
         with atomically(path) as scratch:
             scratch.write_text(text, "utf-8")
 
@@ -61,43 +87,60 @@ class Report(VersionedStateMixin):
         """The tables without their small cells."""
         return self.tables | self._suppressed
 
+    @property
+    def _noun(self) -> Noun:
+        """The word for an environment, such as "hospital"."""
+        return Noun.of(self._groups_name)
+
     def _footnotes(self) -> list[str]:
-        return [explain_blanks(self._min_cell_size)] if self._suppressed else []
+        if not self._suppressed:
+            return []
+        return [explain_blanks(self._min_cell_size)]
 
     def _title(self) -> str:
+        """Return the page's heading, by default the class's name in words."""
         return " ".join(re.findall("[A-Z][a-z]*", type(self).__name__)).capitalize()
 
     def _shown(self) -> dict[str, Table]:
-        """Return the tables as a reader should see them."""
+        """Return the tables as a reader should see them, by their titles."""
         return self._public
 
-    def _sections(self) -> list[str]:
-        """Return the HTML below the title."""
-        return [
-            page.findings(self.findings),
-            *(
-                page.section(name.capitalize(), page.table(table))
-                for name, table in self._shown().items()
-                if table
-            ),
-        ]
+    def _context(self) -> dict[str, object]:
+        """Return the variables that `_template` needs beyond the shared ones."""
+        return {}
+
+    def _titled_tables(self) -> dict[str, Table]:
+        titled = {}
+        for name, table in self._shown().items():
+            title = self._noun.plural if name == "environments" else name
+            titled[title.capitalize()] = table
+        return titled
 
     def __repr__(self) -> str:
         # Wrapped at spaces only, so that names stay whole.
-        wrap = textwrap.TextWrapper(
-            88, "- ", "  ", break_on_hyphens=False, break_long_words=False
+        bullets = textwrap.TextWrapper(
+            _LINE_WIDTH, "- ", "  ", break_on_hyphens=False, break_long_words=False
         )
-        parts = ["\n".join(map(wrap.fill, self.findings))]
-        for name, table in self._shown().items():
+        parts = ["\n".join(map(bullets.fill, self.findings))]
+        for title, table in self._titled_tables().items():
             if table:
-                parts.append(f"{name.capitalize()}\n{page.text_table(table)}")
-        parts += [textwrap.fill(text, 88) for text in self._footnotes()]
+                parts.append(f"{title}\n{text_table(table, self._noun)}")
+        parts += [textwrap.fill(text, _LINE_WIDTH) for text in self._footnotes()]
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
-        footnotes = map(page.paragraph, self._footnotes())
-        return page.article(self._title(), [*self._sections(), *footnotes])
+        shared = {
+            "title": self._title(),
+            "findings": self.findings,
+            "tables": self._titled_tables(),
+            "footnotes": self._footnotes(),
+            "noun": self._noun,
+        }
+        if hasattr(self, "_sections"):  # a page that has no template yet
+            shared["sections"] = "\n".join(self._sections())
+        return render(self._template, **shared | self._context())
 
 
 def with_sign(table: Table, sign: int, columns: Collection[str]) -> Table:
+    """Multiply those columns by `sign`, as to show a negated loss as positive."""
     return [row | {name: sign * row[name] for name in columns} for row in table]

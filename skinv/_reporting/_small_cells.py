@@ -14,7 +14,7 @@ from sklearn.utils import check_scalar
 from .._core._sites import Sites
 from .._core._subjects import count_subjects
 from .._core._types import Mask
-from ._page import Table
+from ._tables import Table
 
 WITHHELD = "(withheld)"
 # A text as `repr` quotes it, unless it is an argument such as dates='ymd'.

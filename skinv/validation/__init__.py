@@ -1,10 +1,18 @@
 """What to expect of a model in a new environment: verdicts, and their page.
 
 The manual shows these names in `skinv` and `skinv.inspection`.
+
+Other comparisons of models build on the same parts, which the manual doesn't show.
+`CrossValidation` gives the folds, the held-out predictions and the two baselines.
+`HeldOutResults` holds those predictions with their measures, and `paired_gain` tests
+whether one of its models beats another.
 """
 
 from . import _migrations  # noqa: F401 (it registers its steps)
-from ._evidence import _HeldOutResults as _HeldOutResults  # saved files name it here
+from ._compare import paired_gain as paired_gain
+from ._cross_validation import Baseline as Baseline
+from ._cross_validation import CrossValidation as CrossValidation
+from ._evidence import HeldOutResults as HeldOutResults
 from ._plot_calibration import EnvironmentCalibrationDisplay, PooledCalibrationDisplay
 from ._plot_decisions import DecisionCurveDisplay
 from ._plot_incidence import IncidenceDisplay

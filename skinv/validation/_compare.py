@@ -8,20 +8,20 @@ from .._outcomes import evaluator_of
 from .._reporting._page import Table
 from ..metrics._comparison import Gain, mean_gain
 from ..metrics._names import everyday
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 
 
-def choose_best(evidence: _HeldOutResults) -> str:
+def choose_best(evidence: HeldOutResults) -> str:
     """Prefer a model that reliably beats the constant to one that does on average."""
 
     def rank(model: str) -> tuple[int, bool, float]:
         form, value = evidence.merit(model)
-        return form, gain(evidence, model, evidence.constant).sign > 0, value
+        return form, paired_gain(evidence, model, evidence.constant).sign > 0, value
 
     return max(evidence.own, key=rank)
 
 
-def rivals(evidence: _HeldOutResults) -> list[str]:
+def rivals(evidence: HeldOutResults) -> list[str]:
     """Return the existing scores, and the models of a poorer form than the best."""
     form = evidence.merit(evidence.best)[0]
     return [
@@ -30,13 +30,13 @@ def rivals(evidence: _HeldOutResults) -> list[str]:
     ]
 
 
-def compare_models(evidence: _HeldOutResults) -> Table:
+def compare_models(evidence: HeldOutResults) -> Table:
     """Set the models against the baselines, and the best against the user's others."""
     constant, linear, best = evidence.constant, evidence.linear, evidence.best
     pairs = [*product(evidence.own, filter(None, [constant, linear]))]
     pairs += [(linear, constant)] if linear else []
     pairs += [(best, m) for m in (*evidence.own, *evidence.existing) if m != best]
-    gains = {pair: gain(evidence, *pair) for pair in pairs}
+    gains = {pair: paired_gain(evidence, *pair) for pair in pairs}
     return [
         {
             "model": model,
@@ -55,7 +55,11 @@ def compare_models(evidence: _HeldOutResults) -> Table:
     ]
 
 
-def gain(evidence: _HeldOutResults, *pair: str) -> Gain:
+def paired_gain(
+    evidence: HeldOutResults, model: str, other: str, alpha: float | None = None
+) -> Gain:
+    """Test whether `model` beats `other`, at the significance level `alpha`."""
+    pair = model, other
     record, metric = evidence.record, evidence.criterion_of(*pair)
     ours, theirs = (evidence.measures[name][metric] for name in pair)
     if not (known := record.known(*pair)).all():
@@ -66,11 +70,11 @@ def gain(evidence: _HeldOutResults, *pair: str) -> Gain:
     variances = None
     if metric in evaluator_of(evidence.outcome).criteria:
         variances = record.gain_variances(metric, *pair)
-    direction, risk = evidence.about(metric).direction, _risk(evidence, pair[0])
+    direction, risk = evidence.about(metric).direction, alpha or _risk(evidence, model)
     return mean_gain(ours, theirs, direction, record.sites, risk, variances)
 
 
-def _risk(evidence: _HeldOutResults, model: str) -> float:
+def _risk(evidence: HeldOutResults, model: str) -> float:
     """Any model of this form might be the one that is reported, so they share 5%."""
     form = evidence.merit(model)[0]
     return 0.05 / max(1, sum(evidence.merit(m)[0] == form for m in evidence.own))

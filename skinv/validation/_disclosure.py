@@ -9,12 +9,12 @@ from .._reporting._page import Table
 from .._reporting._small_cells import WITHHELD, SmallCells, blanked
 from ..metrics._names import everyday
 from ._bands import RiskBands
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 from ._study import Study
 
 
 def public_tables(
-    evidence: _HeldOutResults, study: Study, tables: dict[str, Table]
+    evidence: HeldOutResults, study: Study, tables: dict[str, Table]
 ) -> dict[str, Table]:
     """Return those of the `tables` in which something is withheld."""
     found = {}
@@ -42,7 +42,7 @@ def public_tables(
     return found
 
 
-def _public_thresholds(evidence: _HeldOutResults, study: Study, rows: Table) -> Table:
+def _public_thresholds(evidence: HeldOutResults, study: Study, rows: Table) -> Table:
     if not rows:
         return rows
     record = evidence.record
@@ -58,7 +58,7 @@ def _public_thresholds(evidence: _HeldOutResults, study: Study, rows: Table) -> 
 
 
 def _among_held_out(
-    evidence: _HeldOutResults, study: Study, groups: Sites
+    evidence: HeldOutResults, study: Study, groups: Sites
 ) -> SmallCells:
     record = evidence.record
     subjects = study.counted().sites.take(record.rows).subjects
@@ -66,7 +66,7 @@ def _among_held_out(
     return labels.small_cells(study.min_cell_size)
 
 
-def _harmless(evidence: _HeldOutResults) -> list[str]:
+def _harmless(evidence: HeldOutResults) -> list[str]:
     """Name the main score and the verdicts, from which no count follows."""
     metrics = evidence.headline, evaluator_of(evidence.outcome).headlines[0]
     scores = [everyday(m)[0] + end for m in metrics for end in ("", " low", " high")]

@@ -17,7 +17,7 @@ COVERAGE = 0.9
 
 
 @dataclass(eq=False, kw_only=True)
-class _HeldOutResults(VersionedStateMixin):
+class HeldOutResults(VersionedStateMixin):
     """The `record`, each model's `measures`, and the names of the two baselines.
 
     `asked` names the user's scorers, and `existing` any scores that are there only to

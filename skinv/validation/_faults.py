@@ -12,7 +12,7 @@ from .._reporting._page import Table
 from ..metrics._names import everyday
 from ..shortcuts import ShortcutReport
 from ._contrast import NOTABLE_LEVEL, level_test
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 from ._findings import Finding
 
 MOST_NAMED = 3
@@ -20,7 +20,7 @@ _WHOLE_RISK, _SLOPES, _CLEAR = 0.003, (0.8, 1.25), 3
 _MOST_ROWS, _MOST_SITES = 0.5, 0.7
 
 
-def level_fault(evidence: _HeldOutResults, has_odd_levels: bool) -> int:
+def level_fault(evidence: HeldOutResults, has_odd_levels: bool) -> int:
     """Return 1 if predictions run too high as a whole, -1 if too low, and else 0."""
     record, best, sites = evidence.record, evidence.best, evidence.sites
     (size,), (is_clear,) = level_test(record, best, sites.as_one(), _WHOLE_RISK)
@@ -33,7 +33,7 @@ def level_fault(evidence: _HeldOutResults, has_odd_levels: bool) -> int:
     return int(np.sign(size)) if is_clear and is_general else 0
 
 
-def slope_fault(evidence: _HeldOutResults) -> float | None:
+def slope_fault(evidence: HeldOutResults) -> float | None:
     """Return the pooled calibration slope, if it is clearly and notably off."""
     metric = evaluator_of(evidence.outcome).calibration[1]
     slope = evidence.forecast(evidence.best, metric).estimate
@@ -50,13 +50,13 @@ def slope_fault(evidence: _HeldOutResults) -> float | None:
     return slope if is_clear and is_general else None
 
 
-def _excludes_the_ideal(evidence: _HeldOutResults, metric: str) -> bool:
+def _excludes_the_ideal(evidence: HeldOutResults, metric: str) -> bool:
     pooled, ideal = evidence.forecast(evidence.best, metric), evidence.about(metric)
     return not pooled.estimate_low <= (ideal.reference or 0) <= pooled.estimate_high
 
 
 def describe_calibration(
-    evidence: _HeldOutResults, level: int, slope: float | None
+    evidence: HeldOutResults, level: int, slope: float | None
 ) -> list[Finding]:
     outcome, faults = evidence.outcome, []
     if level:
@@ -82,9 +82,7 @@ def describe_calibration(
     return [Finding("calibration", f"{text}{', and '.join(faults)}.")] if faults else []
 
 
-def levels_in_words(
-    evidence: _HeldOutResults, predicted: float, observed: float
-) -> str:
+def levels_in_words(evidence: HeldOutResults, predicted: float, observed: float) -> str:
     if np.isnan(observed):
         return "the figures are withheld"
     return "{} predicted, {} observed".format(
@@ -92,7 +90,7 @@ def levels_in_words(
     )
 
 
-def describe_wild_rows(evidence: _HeldOutResults) -> list[Finding]:
+def describe_wild_rows(evidence: HeldOutResults) -> list[Finding]:
     record, best = evidence.record, evidence.best
     losses = record.outcome.loss(record.target, record.prediction(best))
     if not len(wild := record.outcome.loss.outliers(losses)):
@@ -121,7 +119,7 @@ def odd_levels(diagnosis: Table, level: str) -> list[int]:
 
 
 def describe_environments(
-    evidence: _HeldOutResults, diagnosis: Table, columns: Table
+    evidence: HeldOutResults, diagnosis: Table, columns: Table
 ) -> list[Finding]:
     """Put into words what the `diagnosis` marks, which the plots draw too."""
     keys, label = evidence.sites.keys, everyday(evidence.headline)[0]
@@ -172,7 +170,7 @@ def describe_environments(
     return findings + scatter + _describe_columns(evidence, broken)
 
 
-def _describe_scatter(evidence: _HeldOutResults) -> list[Finding]:
+def _describe_scatter(evidence: HeldOutResults) -> list[Finding]:
     """Tell where more levels are off than chance allows, though none stands out."""
     metric = evaluator_of(evidence.outcome).calibration[0]
     found = evidence.measures[evidence.best][metric]
@@ -188,7 +186,7 @@ def _describe_scatter(evidence: _HeldOutResults) -> list[Finding]:
     return [Finding("quiet", text)]
 
 
-def _describe_columns(evidence: _HeldOutResults, broken: Table) -> list[Finding]:
+def _describe_columns(evidence: HeldOutResults, broken: Table) -> list[Finding]:
     if not broken:
         return []
     broken = sorted(broken, key=lambda row: -row["share"])

@@ -13,7 +13,7 @@ from .._core._types import Indices
 from .._inputs import Labels
 from ..metrics._names import everyday
 from ..preprocessing._screening import sample_rows
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 from ._findings import Finding
 
 # Of an AUC, or of a correlation of ranks.
@@ -94,7 +94,7 @@ def _spread(rows: Indices, sites: Indices) -> float:
     return float(sizes[(sizes > 1) & (n_sites == sizes)].sum() / len(rows))
 
 
-def describe_perfection(evidence: _HeldOutResults) -> list[Finding]:
+def describe_perfection(evidence: HeldOutResults) -> list[Finding]:
     """Doubt a model that hardly errs, where no column shows why."""
     outcome, best = evidence.outcome, evidence.best
     metric = "roc_auc" if "roc_auc" in evidence.measures[best] else "r2"

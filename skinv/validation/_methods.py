@@ -19,7 +19,7 @@ from ..metrics._estimates import PRIOR_SCALE
 from ..metrics._names import everyday
 from ..model_selection._held_out import CrossFit
 from ..preprocessing._cells import Columns
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 from ._study import Study
 from ._table import encoder_of
 
@@ -81,7 +81,7 @@ def _describe_blend(name: str, fitted: list[Any]) -> str:
     )
 
 
-def describe_methods(evidence: _HeldOutResults, study: Study) -> str:
+def describe_methods(evidence: HeldOutResults, study: Study) -> str:
     outcome, sites, best = evidence.outcome, evidence.sites, evidence.best
     parts = [describe_subject(evidence, study), *study.methods]
     if evidence.existing:
@@ -139,7 +139,7 @@ def describe_methods(evidence: _HeldOutResults, study: Study) -> str:
     return " ".join(parts).replace(" \n", "\n\n")
 
 
-def describe_subject(evidence: _HeldOutResults, study: Study) -> str:
+def describe_subject(evidence: HeldOutResults, study: Study) -> str:
     """Say what was predicted, in the user's own words where the columns have names."""
     target, place = (None if name is None else printable(name) for name in study.names)
     record, outcome, n_sites = evidence.record, evidence.outcome, len(evidence.sites)

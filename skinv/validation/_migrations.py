@@ -9,11 +9,11 @@ from .._core._sites import Sites
 from ..metrics import HeldOutPredictions
 from ..metrics._migrations import format_3_outcome
 from ..metrics._names import everyday
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 from ._result import Validation
 
 
-@migration(_HeldOutResults, to=4)
+@migration(HeldOutResults, to=4)
 def _add_record(state: State) -> None:
     outcome, names = format_3_outcome(state.pop("classes")), state.pop("environments")
     sites = Sites(np.fromiter(names, object, len(names)), state.pop("index"))

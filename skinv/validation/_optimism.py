@@ -6,14 +6,14 @@ from .._core._text import format_number
 from .._outcomes import Measures
 from .._reporting._page import Table
 from ..metrics._names import everyday
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 from ._findings import Finding
 
 # A difference below this share of the score is too small to speak of.
 _NOTABLE_OPTIMISM = 0.02
 
 
-def measure_optimism(evidence: _HeldOutResults, shuffled: dict[str, Measures]) -> Table:
+def measure_optimism(evidence: HeldOutResults, shuffled: dict[str, Measures]) -> Table:
     """Set each score over the shuffled folds against that over the environments."""
     table = []
     for model, promised in shuffled.items():
@@ -54,7 +54,7 @@ def _over_rows(
     return float(mean), float(np.linalg.norm(slopes * widths[known]) / 2)
 
 
-def describe_optimism(evidence: _HeldOutResults, optimism: Table) -> list[Finding]:
+def describe_optimism(evidence: HeldOutResults, optimism: Table) -> list[Finding]:
     """Speak of the best model, or else of the one that is flattered most."""
     label = everyday(evidence.headline)[0]
     rows = [row for row in optimism if row["metric"] == label and row["flatters"]]

@@ -22,7 +22,7 @@ from .._outcomes import (
 )
 from ..metrics import HeldOutPredictions
 from ..preprocessing._parsing import as_text, normal_form
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 from ._faults import name_rows
 from ._models import check_names, unused_name
 from ._result import Validation
@@ -156,7 +156,7 @@ def validate_predictions(
         "We assessed predictions that were made elsewhere, and took them to be held "
         "out. As a baseline we took the average of all rows."
     )
-    evidence = _HeldOutResults(
+    evidence = HeldOutResults(
         record=record, measures=measures, constant=constant, existing=existing
     )
     return summarise(evidence, study)

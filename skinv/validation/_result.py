@@ -22,7 +22,7 @@ from ..metrics._estimates import Forecast
 from ..metrics._names import everyday
 from ..shift import ShiftDescription
 from ..shortcuts import ShortcutReport
-from ._evidence import COVERAGE, _HeldOutResults
+from ._evidence import COVERAGE, HeldOutResults
 from ._findings import Finding, in_order
 from ._layout import sections
 from ._shown import short_tables
@@ -100,7 +100,7 @@ class Validation(Report):
     methods: str
     shift: ShiftDescription | None = None
     shortcuts: ShortcutReport | None = None
-    _evidence: _HeldOutResults
+    _evidence: HeldOutResults
     _subject: str
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from .._outcomes import Events, Measures, _Estimates
 from .._reporting._page import Table
 from ..metrics import HeldOutPredictions
 from ..metrics._names import everyday
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 
 _ROUND_RISKS = np.array([1, 2, 5, 10, 20, 50, 100, 200, 300, 500, 700, 800, 900]) / 1000
 
@@ -40,7 +40,7 @@ def _cells(label: str, found: _Estimates) -> Table:
     return [dict(zip(keys, each, strict=True)) for each in values]
 
 
-def forecast_rows(evidence: _HeldOutResults) -> Table:
+def forecast_rows(evidence: HeldOutResults) -> Table:
     return [
         {"model": model, "metric": everyday(metric)[0], **forecast._asdict()}
         for model, measures in evidence.measures.items()
@@ -64,7 +64,7 @@ def check_thresholds(thresholds: ArrayLike | None, events: Events | None) -> Any
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def threshold_rows(evidence: _HeldOutResults, thresholds: NDArray[Any] | None) -> Table:
+def threshold_rows(evidence: HeldOutResults, thresholds: NDArray[Any] | None) -> Table:
     """Say what follows from acting on the rows whose risk reaches each threshold."""
     events = evidence.record.events
     if events is None or not evidence.record.predicts(evidence.best):

@@ -14,7 +14,7 @@ from .._reporting._page import Table
 from ..metrics._names import everyday
 from ..preprocessing._cells import Columns
 from ._contrast import RISK, contrast
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 from ._faults import MOST_NAMED, levels_in_words
 from ._findings import Finding
 from ._scores import score_rows
@@ -56,7 +56,7 @@ def read_subgroups(columns: Columns) -> dict[str, Sites]:
     return {name: split_into_groups(name, values) for name, values in columns.items()}
 
 
-def measure_subgroups(evidence: _HeldOutResults, subgroups: dict[str, Sites]) -> Table:
+def measure_subgroups(evidence: HeldOutResults, subgroups: dict[str, Sites]) -> Table:
     """Score each group over all its rows, and test it against the others."""
     best, metric, table = evidence.best, _metric(evidence), []
     for column, groups in subgroups.items():
@@ -74,11 +74,11 @@ def measure_subgroups(evidence: _HeldOutResults, subgroups: dict[str, Sites]) ->
     return table
 
 
-def _metric(evidence: _HeldOutResults) -> str:
+def _metric(evidence: HeldOutResults) -> str:
     return evaluator_of(evidence.outcome).headlines[0]
 
 
-def describe_subgroups(evidence: _HeldOutResults, table: Table) -> list[Finding]:
+def describe_subgroups(evidence: HeldOutResults, table: Table) -> list[Finding]:
     if not table:
         return []
     label, faults = everyday(_metric(evidence))[0], {}

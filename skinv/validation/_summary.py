@@ -6,7 +6,7 @@ from . import _faults as faults
 from ._compare import choose_best, compare_models
 from ._contrast import contrast
 from ._disclosure import public_tables
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 from ._findings import in_order
 from ._leaks import describe_perfection
 from ._methods import describe_methods, describe_subject
@@ -20,7 +20,7 @@ from ._verdict import Verdict, describe_forecast, ranks_well
 
 
 def summarise(
-    evidence: _HeldOutResults, study: Study, shuffled: dict[str, Measures] | None = None
+    evidence: HeldOutResults, study: Study, shuffled: dict[str, Measures] | None = None
 ) -> Validation:
     evidence.noun = printable(study.names[1] or evidence.noun)
     evidence.best = best = choose_best(evidence)

@@ -27,7 +27,7 @@ from ..metrics._resampled import check_scorers
 from ..model_selection import ForwardEnvironmentSplit
 from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
 from ._baselines import Baselines
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 from ._findings import Finding
 from ._known import describe_known_sites, knows_sites, without_known_sites
 from ._methods import describe_models, is_blend
@@ -216,7 +216,7 @@ def validate(
     study.findings += [Finding("note", text) for text in baselines.notes]
     study.methods += [design, *describe_models(fits, models, study.predictors)]
     study.methods.append(f"As baselines we took {baselines.design}.")
-    evidence = _HeldOutResults(
+    evidence = HeldOutResults(
         record=fits.record,
         measures=measures | baselines.measures,
         constant=baselines.constant,

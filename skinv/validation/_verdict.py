@@ -10,7 +10,7 @@ from .._reporting._page import Table
 from ..metrics._estimates import Forecast
 from ..metrics._names import everyday
 from ._compare import rivals
-from ._evidence import _HeldOutResults
+from ._evidence import HeldOutResults
 from ._findings import Finding
 
 # Fewer environments than this say little about the next one.
@@ -30,7 +30,7 @@ def too_few(n_environments: int) -> str:
     )
 
 
-def ranks_well(evidence: _HeldOutResults) -> bool:
+def ranks_well(evidence: HeldOutResults) -> bool:
     """Tell whether a higher prediction goes with a higher target, at any level."""
     has_auc = "roc_auc" in evidence.measures[evidence.best]
     metric, least = ("roc_auc", 0.53) if has_auc else ("slope", 0.1)
@@ -40,7 +40,7 @@ def ranks_well(evidence: _HeldOutResults) -> bool:
 class Verdict:
     """Reads the `comparison` table, so that the page can't say otherwise."""
 
-    def __init__(self, evidence: _HeldOutResults, comparison: Table):
+    def __init__(self, evidence: HeldOutResults, comparison: Table):
         self._evidence, self._best = evidence, evidence.best
         self._rows = {(row["model"], row["against"]): row for row in comparison}
         self.is_useful = self._sign(evidence.best, evidence.constant) > 0
@@ -133,7 +133,7 @@ class Verdict:
         )
 
 
-def describe_forecast(evidence: _HeldOutResults, forecast: Forecast) -> list[Finding]:
+def describe_forecast(evidence: HeldOutResults, forecast: Forecast) -> list[Finding]:
     metric, found = evidence.find(None, None)
     label, n = everyday(metric)[0], forecast.n_environments
     estimate, low, high, _, start, end = map(format_number, forecast[:6])
@@ -154,7 +154,7 @@ def describe_forecast(evidence: _HeldOutResults, forecast: Forecast) -> list[Fin
     return [Finding("forecast", text), *_describe_left_out(evidence)]
 
 
-def _describe_left_out(evidence: _HeldOutResults) -> list[Finding]:
+def _describe_left_out(evidence: HeldOutResults) -> list[Finding]:
     metric, found = evidence.find(None, None)
     counts = evidence.sites.is_counted
     reasons = {
