@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow lint docs bench
+.PHONY: demo test test-slow test-oldest lint docs bench
 
 demo: .venv/runtime
 	$(BIN)/skinv demo
@@ -12,6 +12,13 @@ test: .venv/dev
 
 test-slow: .venv/dev
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+# The fast suite at the lower bound of every dependency, in an environment of its own.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	sed -n 's/^ *\([a-z0-9-]*\)[][a-z]*>=\([0-9.]*\).*/\1==\2/p' setup.cfg > .venv-oldest/bounds.txt
+	.venv-oldest/bin/python -m pip install --quiet --constraint .venv-oldest/bounds.txt --editable '.[dev]'
+	.venv-oldest/bin/pytest -n 2 --dist worksteal -m "not slow"
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -51,7 +51,7 @@ def _date_order(strptime_format: str | None) -> str:
 @migration(_TableEncoder, to=5)
 def _flag_rare_levels(state: State) -> None:
     """Earlier formats kept rare levels, which `_withholding` removes on saving."""
-    state["_may_hold_rare"] = "readers_" in state
+    state["_may_hold_rare"] = "columns_" in state  # it is fitted
 
 
 renamed_attributes(

@@ -23,7 +23,7 @@ from sklearn.svm import SVC
 
 from skinv._core._sites import Sites
 from skinv._outcomes import estimator_task, read_target
-from skinv.exceptions import ColumnWarning, DivergenceError, EnvironmentWarning
+from skinv.exceptions import ColumnWarning, UnfamiliarRowsWarning, DivergenceError, EnvironmentWarning
 from skinv.metrics import environment_scorer, extrapolation_scorer
 from skinv.model_selection import EnvironmentSearchCV
 from skinv.model_selection._held_out import Dataset, predict_held_out
@@ -245,19 +245,20 @@ def test_a_splitter_gets_groups_unless_it_is_known_to_ignore_them(table):
     assert len(data.split(Undeclared(2))) == 3
 
 
-def test_a_warning_about_columns_is_kept_in_fit_but_not_for_held_out_rows(table):
+def test_held_out_rows_are_not_called_unfamiliar_but_other_warnings_stay(table):
     class Warner(DummyClassifier):
         def fit(self, X, y):
             warnings.warn("fit", ColumnWarning, stacklevel=1)
             return super().fit(X, y)
 
         def predict(self, X):
+            warnings.warn("unfamiliar", UnfamiliarRowsWarning, stacklevel=1)
             warnings.warn("predict", ColumnWarning, stacklevel=1)
             return super().predict(X)
 
     with pytest.warns(ColumnWarning) as caught:
         run(Warner(), *table)
-    assert {str(each.message) for each in caught} == {"fit"}
+    assert {str(each.message) for each in caught} == {"fit", "predict"}
 
 
 @pytest.mark.filterwarnings("ignore")
