@@ -15,7 +15,17 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-STEP = re.compile(r"(```python\n(.*?)```\n)(\n```text\n.*?```\n)?", re.DOTALL)
+TUTORIALS = {
+    "hospitals": DOCS / "tutorial_hospitals.md",
+    "survival": DOCS / "tutorial_survival.md",
+    "sites": DOCS / "tutorial_sites.md",
+    "paper": DOCS / "tutorial_paper.md",
+    "text": DOCS / "pretrained.md",
+}
+STEP = re.compile(
+    r"(?P<block>```python\n(?P<code>.*?)```\n)(\n```text\n(?P<output>.*?)```\n)?",
+    re.DOTALL,
+)
 
 
 def refresh(page: Path) -> None:
@@ -23,9 +33,11 @@ def refresh(page: Path) -> None:
 
     def run(step: re.Match[str]) -> str:
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            exec(step[2], names)
+            exec(step["code"], names)
         output = "".join(f"{s.rstrip()}\n" for s in printed.getvalue().splitlines())
-        return step[1] + (output and f"\n```text\n{output}```\n")
+        if not output:
+            return step["block"]
+        return f"{step['block']}\n```text\n{output}```\n"
 
     with TemporaryDirectory() as folder, contextlib.chdir(folder):
         page.write_text(STEP.sub(run, page.read_text("utf-8")), "utf-8")
@@ -34,5 +46,5 @@ def refresh(page: Path) -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["hospitals", "survival", "sites", "paper", "text"]:
-        refresh(DOCS / ("pretrained.md" if name == "text" else f"tutorial_{name}.md"))
+    for name in sys.argv[1:] or TUTORIALS:
+        refresh(TUTORIALS[name])

@@ -1,4 +1,4 @@
-"""The manual's code and the examples run."""
+"""The manual's code and the examples run, and print what they show."""
 
 import re
 import runpy
@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import sklearn
 
+from benchmarks.tutorials import STEP, TUTORIALS
 from skinv._auto._candidates import default_candidates
 from tests.helpers import write_heart_files
 
@@ -16,8 +17,9 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if BLOCK.search(page.read_text("utf-8"))
+    if BLOCK.search(page.read_text("utf-8")) and page not in TUTORIALS.values()
 ]
+NUMBER = re.compile(r"(-?\d[\d,]*(?:\.\d+)?%?)")
 # What each example must print.
 OUTPUTS = {
     "cnn": r"CMNIST test: (5[5-9]|[67]\d)%\n10CMNIST test: [3-9]\d%",
@@ -40,12 +42,50 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setattr(sys, "argv", ["example"])
-    monkeypatch.setenv("SKINV_DATA", str(tmp_path))
-    write_heart_files(tmp_path / "heart", monkeypatch)
+
+
+def is_close(printed, shown):
+    """Allow for another processor's rounding, which training can magnify."""
+    found, expected = (float(n.rstrip("%").replace(",", "")) for n in (printed, shown))
+    if shown.endswith("%"):
+        return abs(found - expected) <= 4
+    last_digit = 10.0 ** -len(shown.partition(".")[2]) if "." in shown else 0
+    return abs(found - expected) <= max(2 * last_digit, 0.03 * abs(expected))
+
+
+def assert_prints(printed, shown):
+    """The words must be the same, and the numbers between them close."""
+    ours, theirs = (NUMBER.split(" ".join(text.split())) for text in (printed, shown))
+    assert ours[::2] == theirs[::2], printed
+    assert all(map(is_close, ours[1::2], theirs[1::2])), printed
+
+
+def test_printed_output_is_compared_in_words_and_numbers():
+    assert_prints("AUC 0.812 of\n920 rows, 71%", "AUC 0.811 of 920 rows, 73%")
+    for wrong in ("AUC 0.71, 73%", "AUC 0.81, 60%", "RMSE 0.81, 73%", "AUC 0.81"):
+        with pytest.raises(AssertionError):
+            assert_prints(wrong, "AUC 0.81, 73%")
+
+
+@pytest.mark.parametrize("name", TUTORIALS)
+def test_a_tutorial_prints_what_it_shows(name, request, capsys, recwarn):
+    """If it rightly doesn't, run `python -m benchmarks.tutorials NAME`."""
+    if name == "hospitals":
+        request.getfixturevalue("heart")  # it skips where the data is absent
+    steps = list(STEP.finditer(TUTORIALS[name].read_text("utf-8")))
+    assert any(step["output"] for step in steps)
+    names = {"__name__": "__main__"}
+    with sklearn.config_context():
+        for step in steps:
+            exec(step["code"], names)
+            assert_prints(capsys.readouterr().out, step["output"] or "")
+    assert not [w for w in recwarn if issubclass(w.category, FutureWarning)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_of_a_page_runs_without_deprecations(page, monkeypatch, recwarn):
+def test_the_code_of_another_page_runs(page, tmp_path, monkeypatch, recwarn):
+    monkeypatch.setenv("SKINV_DATA", str(tmp_path))
+    write_heart_files(tmp_path / "heart", monkeypatch)
     monkeypatch.setattr("skinv._neural._planning._AUTO_STEPS", 20)
     monkeypatch.setattr(
         "skinv._auto._base.default_candidates",

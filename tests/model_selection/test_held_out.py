@@ -23,7 +23,12 @@ from sklearn.svm import SVC
 
 from skinv._core._sites import Sites
 from skinv._outcomes import estimator_task, read_target
-from skinv.exceptions import ColumnWarning, UnfamiliarRowsWarning, DivergenceError, EnvironmentWarning
+from skinv.exceptions import (
+    ColumnWarning,
+    UnfamiliarRowsWarning,
+    DivergenceError,
+    EnvironmentWarning,
+)
 from skinv.metrics import environment_scorer, extrapolation_scorer
 from skinv.model_selection import EnvironmentSearchCV
 from skinv.model_selection._held_out import Dataset, predict_held_out
