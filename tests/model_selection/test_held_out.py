@@ -25,9 +25,9 @@ from skinv._core._sites import Sites
 from skinv._outcomes import estimator_task, read_target
 from skinv.exceptions import (
     ColumnWarning,
-    UnfamiliarRowsWarning,
     DivergenceError,
     EnvironmentWarning,
+    UnfamiliarRowsWarning,
 )
 from skinv.metrics import environment_scorer, extrapolation_scorer
 from skinv.model_selection import EnvironmentSearchCV
