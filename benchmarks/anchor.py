@@ -1,5 +1,7 @@
 """The anchor learners beside ivmodels and anchorboosting, and the effect of gamma.
 
+    python -m benchmarks.anchor
+
 It needs those two packages, and the tables of `benchmarks.new_sites`. Each table's
 first fold is predicted from the others.
 """
@@ -24,7 +26,7 @@ GAMMAS = (0, 1, 2, 4, 16)
 TREES = {"n_estimators": 200, "learning_rate": 0.05, "max_leaf_nodes": 8}
 
 
-class Theirs:
+class ReferenceBooster:
     """anchorboosting, with our trees' settings."""
 
     classes_ = (0, 1)
@@ -52,22 +54,25 @@ class Theirs:
 
 
 def indicators(groups) -> np.ndarray:
-    return 1.0 * (groups.to_numpy()[:, None] == groups.unique().tolist())
+    """Return the sites one-hot, which is how both packages take the anchor."""
+    return (groups.to_numpy()[:, None] == groups.unique().tolist()).astype(float)
 
 
 def compare(name: str, is_classes: bool, ratios: dict) -> None:
+    """Append this table's ratios to `ratios[label][gamma]`."""
     X, y, groups, folds = read(name)
-    y = (
-        y.rank(method="dense").astype(int) - 1
-        if is_classes
-        else (y - y.mean()) / y.std()
-    )
-    train, test = folds != 0, folds == 0
+    if is_classes:
+        y = y.rank(method="dense").astype(int) - 1
+    else:
+        y = (y - y.mean()) / y.std()
+    test = folds == 0
+    train = ~test
     encoder = make_table_encoder().fit(X[train], y[train])
     known = encoder.transform(X[train]).astype(float), y[train], groups[train]
     new = encoder.transform(X[test]).astype(float), y[test], groups[test]
 
     def trial(model) -> np.ndarray:
+        """Return a model's loss and the seconds of its fit."""
         start = time.perf_counter()
         model.fit(*known)
         seconds = time.perf_counter() - start
@@ -87,7 +92,7 @@ def compare(name: str, is_classes: bool, ratios: dict) -> None:
             trees[gamma][0] / trees[1][0]
         )
         if gamma >= 1 and (not is_classes or y.nunique() == 2):
-            loss, seconds = trees[gamma] / trial(Theirs(gamma, is_classes))
+            loss, seconds = trees[gamma] / trial(ReferenceBooster(gamma, is_classes))
             ratios["Boosting: loss over anchorboosting's"][gamma].append(loss)
             ratios["Boosting: time over anchorboosting's"][gamma].append(seconds)
 

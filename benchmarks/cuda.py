@@ -1,4 +1,7 @@
-"""Training on a GPU, beside the same machine's CPU and beside plain torch there."""
+"""Training on a GPU, beside the same machine's CPU and beside plain torch there.
+
+python -m benchmarks.cuda
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,7 +20,12 @@ EPOCHS = 50
 
 def finished(work: Callable[[], object]) -> Callable[[], object]:
     """Wait for the queued work, so that the clock sees it."""
-    return lambda: (work(), torch.cuda.synchronize())
+
+    def work_and_wait() -> None:
+        work()
+        torch.cuda.synchronize()
+
+    return work_and_wait
 
 
 def compare(own: Callable[[], object], other: Callable[[], object]) -> list[float]:

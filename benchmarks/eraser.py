@@ -1,9 +1,10 @@
-"""Transfer through the frozen eraser, beside no encoder and one that knows the answer.
+"""Transfer to a new task through the frozen eraser, and through LEIR with erasing.
 
     python -m benchmarks.eraser [images] [networks] [tables] [texts] [speed]
 
 A probe is a logistic regression. It learns a task in which the shortcut helps, and is
-scored where the shortcut misleads.
+scored where the shortcut misleads. The baselines are probes on the raw features, and on
+features that never had the shortcut.
 """
 
 import sys
@@ -24,10 +25,12 @@ from skinv.datasets import make_10cmnist, make_cmnist
 from skinv.inspection import environment_report
 from skinv.shortcuts import ShortcutEraser
 
-from .common import percent, show
+from .common import percent, run_parts, show
 from .shortcut_cases import add_mark, digits, rotated_table
 
-SEEDS, PROBE_ROWS = range(101, 106), 20_000
+SEEDS = range(101, 106)
+# The probe's training rows, fewer than 10CMNIST has so that it is quick to fit.
+PROBE_ROWS = 20_000
 
 
 def erase(X, y, groups, seed: int) -> ShortcutEraser:
@@ -42,34 +45,45 @@ def leir(source, seed: int, **params) -> InvariantMLPClassifier:
 
 
 def transfer(encoder, train, test, *, normalize: bool = True, probe=None) -> float:
-    encoder = encoder or FunctionTransformer().fit(train[0])
+    """Return a probe's balanced accuracy. Without an encoder, it gets the raw rows."""
+    if encoder is None:
+        encoder = FunctionTransformer().fit(train[0])
     model = make_transfer_pipeline(encoder, probe, normalize=normalize).fit(*train)
     return balanced_accuracy_score(test[1], model.predict(test[0]))
 
 
 def over_seeds(cases: dict, columns: list[str]) -> None:
-    """Show each case's mean scores, the eraser's first, and what the eraser did."""
+    """Show each case's mean scores, and what the eraser did.
+
+    A case maps a seed to a fitted eraser and the scores, of which the eraser's is
+    first.
+    """
     rows = []
     for name, case in cases.items():
-        erasers, scores = zip(*Parallel(-1)(map(delayed(case), SEEDS)), strict=True)
+        runs = Parallel(-1)(delayed(case)(seed) for seed in SEEDS)
+        erasers, scores = zip(*runs, strict=True)
+        by_column = np.transpose(scores)
         methods = {" and ".join(each.methods_) or "nothing" for each in erasers}
         leak = np.mean([each.leaks_.max(initial=0) for each in erasers])
-        cells = *map(percent, np.transpose(scores)), f"{100 * np.min(scores, 0)[0]:.1f}"
+        cells = [*map(percent, by_column), f"{100 * by_column[0].min():.1f}"]
         rows.append([name, *cells, " or ".join(sorted(methods)), f"{leak:.2f}"])
         print(rows[-1], file=sys.stderr, flush=True)
     show(rows, ["Data", *columns, "The eraser's worst seed", "Method", "Leak"])
 
 
 def colours(seed: int, source: str = "mnist", rotate: bool = False):
-    old, ten = (
-        make_cmnist(source, random_state=seed).train,
-        make_10cmnist(source, random_state=seed),
-    )
-    X, train, test = old.X, ten.train.X[:PROBE_ROWS], ten.test.X
+    """Erase CMNIST's colour, and name the digits of 10CMNIST."""
+    old = make_cmnist(source, random_state=seed).train
+    ten = make_10cmnist(source, random_state=seed)
+    X = old.X
+    train = ten.train.X[:PROBE_ROWS]
+    test = ten.test.X
     grey = [x.reshape(len(x), 3, -1).sum(axis=1) for x in (train, test)]
     if rotate:
         rotation = ortho_group.rvs(X.shape[1], random_state=seed).astype(np.float32)
-        X, train, test = X @ rotation, train @ rotation, test @ rotation
+        X = X @ rotation
+        train = train @ rotation
+        test = test @ rotation
     return score_images(
         (X, old.y, old.groups),
         [train, test],
@@ -82,10 +96,8 @@ def colours(seed: int, source: str = "mnist", rotate: bool = False):
 def marks(seed: int, mark: str):
     """Tell even digits from odd. The mark is wrong in 5% of rows, and then in 90%."""
     X, y, groups = digits(seed, mark=mark)
-    data, rng = (
-        make_cmnist(grayscale=True, random_state=seed + 1),
-        np.random.default_rng(seed),
-    )
+    data = make_cmnist(grayscale=True, random_state=seed + 1)
+    rng = np.random.default_rng(seed)
     grey = [data.train.X[:PROBE_ROWS, :196], data.test.X[:, :196]]
     labels = [data.train.digit[:PROBE_ROWS] % 2, data.test.digit % 2]
     marked = [
@@ -97,8 +109,10 @@ def marks(seed: int, mark: str):
 
 
 def score_images(source, marked, grey, labels, seed: int):
+    """`marked`, `grey` and `labels` each hold the probe's training and test rows."""
     eraser = erase(*source, seed)
-    tasks, plain = (list(zip(each, labels, strict=True)) for each in (marked, grey))
+    tasks = list(zip(marked, labels, strict=True))
+    plain = list(zip(grey, labels, strict=True))
     return eraser, [
         transfer(eraser, *tasks),
         transfer(eraser, *tasks, normalize=False),
@@ -113,8 +127,8 @@ def images() -> None:
             "10CMNIST": colours,
             "The same, with rotated columns": partial(colours, rotate=True),
             "Coloured 8 x 8 digits": partial(colours, source="digits"),
-            "Grey digits with a corner mark": partial(marks, mark="corner"),
-            "Grey digits on a lighter ground": partial(marks, mark="ground"),
+            "Grey digits with a white corner": partial(marks, mark="corner"),
+            "Grey digits on a lighter background": partial(marks, mark="ground"),
         },
         ["Eraser", "Without unit length", "No encoder", "Unmarked"],
     )
@@ -123,7 +137,8 @@ def images() -> None:
 def rotated(seed: int):
     source, train, test = rotated_table(seed)
     eraser = erase(*source, seed)
-    network, alone = leir(source, seed), leir(source, seed, erasing=False)
+    network = leir(source, seed)
+    alone = leir(source, seed, erasing=False)
     probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     score = partial(transfer, train=train, test=test, normalize=False)
     scores = [score(each, probe=p) for each in (eraser, network) for p in (None, probe)]
@@ -141,15 +156,16 @@ def tables() -> None:
 
 
 def network(seed: int) -> list[float]:
-    old, ten = make_cmnist(random_state=seed), make_10cmnist(random_state=seed)
+    """Score LEIR on CMNIST, and probes of 10CMNIST with and without unit length."""
+    old = make_cmnist(random_state=seed)
+    ten = make_10cmnist(random_state=seed)
     model = leir((old.train.X, old.train.y, old.train.groups), seed, encoder_bias=False)
     train = ten.train.X[:PROBE_ROWS], ten.train.y[:PROBE_ROWS]
+    test = ten.test.X, ten.test.y
     return [
         model.score(old.test.X, old.test.y),
-        *(
-            transfer(model, train, (ten.test.X, ten.test.y), normalize=n)
-            for n in (True, False)
-        ),
+        transfer(model, train, test),
+        transfer(model, train, test, normalize=False),
     ]
 
 
@@ -162,17 +178,13 @@ def networks() -> None:
 
 
 def reviews(seed: int, both, y, task):
-    from .pretrained import FLIPS, plant
+    from .pretrained import TransferSplit
 
-    rng = np.random.default_rng(seed)
-    part = rng.permutation(len(y)) % 10
-    old, train, test = part < 6, np.isin(part, [6, 7]), part > 7
-    groups = part[old] % 2
-    source = plant(both[:, old], y[old], FLIPS[groups], rng), y[old], groups
+    split = TransferSplit(len(y), seed)
+    source = split.source(both, y)
     eraser = erase(*source, seed)
-    X = plant(both, task, np.where(test, FLIPS[2], FLIPS[0]), rng)
     probe = LogisticRegression(class_weight="balanced", max_iter=1000)
-    rows = (X[train], task[train]), (X[test], task[test])
+    rows = split.probe_rows(both, task)
     encoders = eraser, leir(source, seed), None
     return eraser, [transfer(each, *rows, probe=probe) for each in encoders]
 
@@ -194,7 +206,8 @@ def texts() -> None:
 
 
 def speed() -> None:
-    data, rows = make_cmnist(random_state=0).train, []
+    data = make_cmnist(random_state=0).train
+    rows = []
     for n_rows in 12_500, 25_000, 50_000:
         seconds = []
         for model in ShortcutEraser(), InvariantMLPClassifier("leir"):
@@ -210,6 +223,4 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (images, networks, tables, texts, speed)}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
+    run_parts(__doc__, images, networks, tables, texts, speed)

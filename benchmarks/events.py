@@ -20,14 +20,21 @@ from .common import show
 
 EXPECTED_EVENTS = 50
 FACTORS = {"Untouched": 1, "Halved": 0.5, "Doubled": 2}
-# For each table and kind of site.
-N_BATCHES, N_SPLITS = 20, 5
+# The batches for each table and kind of site. At new sites, they come from this many
+# random splits into rows for adapting and rows for batches.
+N_BATCHES = 20
+N_SPLITS = 5
 # A site's level is right if its other rows have this many times the expected events.
 RIGHT = 0.8, 1.25
 
 
 class Events:
-    """A table, and a model of half of the rows of three of its four folds."""
+    """A table, and a model of half of the rows of three of its four folds.
+
+    A subclass for each kind of target counts a batch's `observed` and `expected`
+    events, and returns its labels `changed` so that they have `factor` times the
+    events.
+    """
 
     def __init__(self, X, y, groups, folds):
         self.X = X
@@ -43,6 +50,7 @@ class Events:
         self.model = model.fit(self.X[rows], labels, self.sites[rows], **given)
 
     def arguments(self, y) -> tuple[object, dict]:
+        """Return what `fit` and `check` take as y, and their other arguments."""
         return y, {}
 
     def weights(self, model, rows, y) -> np.ndarray:
@@ -133,7 +141,8 @@ class Times(Events):
 
         The first of two like rows' events comes at twice the hazard of either.
         """
-        time, event = (self.y[key].to_numpy()[rows] for key in ("time", "event"))
+        time = self.y["time"].to_numpy()[rows]
+        event = self.y["event"].to_numpy()[rows]
         if factor < 1:
             is_lost = (event == 1) & (np.cumsum(event == 1) % 2 == rng.integers(2))
             event = np.where(is_lost, 0, event)

@@ -1,91 +1,81 @@
-"""`explain` on tables with a known answer, and `simplify` on real ones.
+"""`explain` on simulated tables whose causes are known, and `simplify` on real ones.
 
-python -m benchmarks.explanations [answers] [equations]
+    python -m benchmarks.explanations [answers] [equations]
+
+The real tables are four of those of benchmarks.new_sites.
 """
 
-import sys
-import time
 import warnings
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from skinv import AutoClassifier, AutoRegressor, explain, simplify, validate
+from skinv import explain, simplify
 
-from .common import show
-from .new_sites import read, tables
+from .common import run_parts, show
+from .new_sites import auto_estimator, read, tables
 
 CAUSES = {"curve", "ward", "left", "right", "first twin", "second twin"}
+N_RUNS = 20
 
 
 def known_answer(seed: int, is_classes: bool, n_rows: int = 2400):
-    """A curve, a category, an interaction, two correlated causes and 8 idle ones."""
-    rng, site = np.random.default_rng(seed), np.arange(n_rows) % 6
+    """Return X, y and the sites of a table with six causes and eight noise columns.
+
+    The causes are a curve, a category, two that interact and two that are correlated.
+    """
+    rng = np.random.default_rng(seed)
+    site = np.arange(n_rows) % 6
     names = [*sorted(CAUSES - {"ward"}), *(f"idle {i}" for i in range(7))]
     X = pd.DataFrame(rng.normal(size=(n_rows, len(names))), columns=names)
     X["second twin"] = 0.8 * X["first twin"] + 0.6 * X["second twin"]
     X["ward"], X["idle ward"] = rng.choice(["day", "night", "acute"], (2, n_rows))
     X["idle 0"] += site
-    y = X["curve"] ** 2 + 1.5 * (X["ward"] == "acute") + 1.5 * X["left"] * X["right"]
+    is_acute = (X["ward"] == "acute").astype(float)
+    y = X["curve"] ** 2 + 1.5 * is_acute + 1.5 * X["left"] * X["right"]
     y += 0.7 * (X["first twin"] + X["second twin"]) + site / 5 - 2
     y += rng.logistic(size=n_rows)
-    return X, y > 0 if is_classes else y, site
+    if is_classes:
+        y = y > 0
+    return X, y, site
 
 
-def answer(seed: int, is_classes: bool):
-    model = (AutoClassifier if is_classes else AutoRegressor)(effort="quick")
-    rows, seconds = known_answer(seed, is_classes), []
-    for work in (validate, explain)[seed > 1 :]:
-        start = time.process_time()
-        report = work(model, *rows, random_state=seed)
-        seconds.append(time.process_time() - start)
+def answer(seed: int, is_classes: bool) -> dict[str, bool]:
+    model = auto_estimator(is_classes, effort="quick", random_state=seed)
+    report = explain(model, *known_answer(seed, is_classes), random_state=seed)
     ranking = report.to_frame("importance")
-    found = set(ranking.query("important").index)
-    ratio = seconds[1] / seconds[0] if seconds[1:] else np.nan
-    return (
-        set(ranking.index[:6]) == CAUSES,
-        found >= CAUSES,
-        bool(found - CAUSES),
-        ratio,
-    )
+    important = set(ranking.query("important").index)
+    return {
+        "The causes rank first": set(ranking.index[: len(CAUSES)]) == CAUSES,
+        "All are called important": important >= CAUSES,
+        "A noise column is too": bool(important - CAUSES),
+    }
 
 
-def answers(n_runs: int = 20) -> None:
+def answers() -> None:
     rows = []
-    for name, is_classes in {"Classes": True, "Values": False}.items():
-        runs = np.array(
-            Parallel(2)(delayed(answer)(s, is_classes) for s in range(n_runs))
-        )
-        counts = (f"{count:.0f} of {n_runs}" for count in runs[:, :3].sum(axis=0))
-        rows.append([name, *counts, f"{np.nanmean(runs[:, 3]):.2f}"])
-    show(
-        rows,
-        [
-            "Target",
-            "Causes first",
-            "All called important",
-            "An idle one too",
-            "Time over `validate`'s",
-        ],
-    )
+    for name, is_classes in {"Classes": True, "Numbers": False}.items():
+        runs = Parallel(2)(delayed(answer)(seed, is_classes) for seed in range(N_RUNS))
+        counts = pd.DataFrame(runs).sum()
+        rows.append([name, *(f"{count} of {N_RUNS}" for count in counts)])
+    show(rows, ["Target", *counts.index])
 
 
-def equation(name: str):
+def equation(name: str) -> list[str]:
     warnings.simplefilter("ignore")
-    model = (AutoClassifier if tables()[name] else AutoRegressor)()
-    short = simplify(model, *read(name)[:3])
+    X, y, groups, _ = read(name)
+    short = simplify(auto_estimator(tables()[name]), X, y, groups)
     metric, row = next(short.comparison_.iterrows())
-    lost = "{lost:.3g} ({low:.3g} to {high:.3g})".format(**row)
+    lost = "{lost:.3f} ({low:.3f} to {high:.3f})".format(**row)
     return [name, metric, f"{row['full']:.3f}", lost, ", ".join(short.columns_)]
 
 
 def equations() -> None:
     names = ["gusto", "stroke_trial", "heart", "seoul_temperature"]
-    rows = Parallel(2)(map(delayed(equation), names))
-    show(rows, ["Table", "Metric", "Full model", "Lost with 5 columns", "Those are"])
+    rows = Parallel(2)(delayed(equation)(name) for name in names)
+    show(rows, ["Table", "Metric", "Full model", "The equation loses", "Its columns"])
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["answers", "equations"]:
-        {"answers": answers, "equations": equations}[part]()
+    run_parts(__doc__, answers, equations)

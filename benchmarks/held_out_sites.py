@@ -1,4 +1,9 @@
-"""Three real tables, with each environment held out in turn, beside scikit-learn."""
+"""IRM beside scikit-learn's models, at the held-out sites of three real tables.
+
+    python -m benchmarks.held_out_sites [heart] [bike] [parkinsons]
+
+A search within the training sites picks the network's penalty weight and L2 weight.
+"""
 
 import sys
 import warnings
@@ -35,7 +40,8 @@ TABLES = {
     "bike": (8, ["r2"]),
     "parkinsons": (6, ["neg_root_mean_squared_error"]),
 }
-WEIGHT, L2 = "model__penalty_weight", "model__l2_weight"
+WEIGHT = "model__penalty_weight"
+L2 = "model__l2_weight"
 GRID = {WEIGHT: [0, 1, 10, 100], L2: [0.001, 0.01, 0.1]}
 # What the inner search ranks by, and the largest weight that it may choose.
 RULES = {
@@ -104,10 +110,9 @@ def run_fold(name: str, seed: int, fold: int) -> dict[str, Outcome]:
     warnings.simplefilter("ignore", ConvergenceWarning)
     X, y, groups = getattr(real_tables, name)()
     n_folds, metrics = TABLES[name]
-    train, test = (
-        (X.iloc[rows], y[rows], groups[rows])
-        for rows in list(GroupKFold(n_folds).split(X, y, groups))[fold]
-    )
+    train_rows, test_rows = list(GroupKFold(n_folds).split(X, y, groups))[fold]
+    train = X.iloc[train_rows], y[train_rows], groups[train_rows]
+    test = X.iloc[test_rows], y[test_rows], groups[test_rows]
 
     def pipeline(model: BaseEstimator) -> Pipeline:
         return Pipeline([("prepare", real_tables.preprocessor(X)), ("model", model)])

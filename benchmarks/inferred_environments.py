@@ -1,4 +1,9 @@
-"""IRM on CMNIST with the environment labels thrown away."""
+"""IRM on CMNIST, with environments that `infer_environments` finds for it.
+
+    python -m benchmarks.inferred_environments
+
+The environments are inferred from the errors of a plain network, the reference.
+"""
 
 from joblib import Parallel, delayed
 
@@ -13,13 +18,13 @@ SEEDS = (11, 12, 13)
 
 def accuracies(seed: int) -> tuple[float, float]:
     data = make_cmnist(random_state=seed)
-    X, y = data.train.X, data.train.y
+    X = data.train.X
+    y = data.train.y
     reference = InvariantMLPClassifier(None, max_epochs=10, random_state=seed).fit(X, y)
     groups = infer_environments(reference, X, y)
     model = InvariantMLPClassifier("irm", random_state=seed).fit(X, y, groups=groups)
-    return reference.score(data.test.X, data.test.y), model.score(
-        data.test.X, data.test.y
-    )
+    test = data.test.X, data.test.y
+    return reference.score(*test), model.score(*test)
 
 
 def main() -> None:

@@ -1,4 +1,9 @@
-"""LEIR's value and gradient at 10,000 x 256, beside dense autograd."""
+"""The time and memory of LEIR's value and gradient, for one batch of the paper's size.
+
+    python -m benchmarks.kernel
+
+The baseline has torch differentiate the whole matrix of the rows' similarities.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,10 +15,14 @@ from skinv.penalties import LEIR, Batch
 
 from .common import best_times, in_fresh_process, peak_megabytes, show
 
-N_ROWS, N_FEATURES, GAMMA, GRAM_WEIGHT = 10_000, 256, 0.02, 0.01
+N_ROWS = 10_000
+N_FEATURES = 256
+GAMMA = 0.02
+GRAM_WEIGHT = 0.01
 
 
 def dense(z: Tensor, y: Tensor) -> Tensor:
+    """Return LEIR's penalty, where each half of the rows is one environment."""
     kernel = torch.exp(-GAMMA * torch.cdist(z, z) ** 2)
     others = kernel * (1 - torch.eye(len(z), device=z.device))
     # Slices and products, which is the cheapest way to write this densely.
@@ -58,7 +67,8 @@ def extra_megabytes(way: str) -> float:
 def main() -> None:
     memory = {way: in_fresh_process(extra_megabytes, way) for way in WAYS}
     inputs = make_inputs()
-    expected, got = (gradient(way, *inputs) for way in list(WAYS)[:2])
+    expected = gradient("Dense autograd", *inputs)
+    got = gradient("Exact, in tiles", *inputs)
     error = (got - expected).norm() / expected.norm()
     print(
         f"The exact gradient differs from the dense one by {error:.1e} of its norm.\n"

@@ -16,23 +16,21 @@ from skinv._core._sites import Sites
 from skinv.preprocessing import make_table_encoder
 
 from .common import show
-from .new_sites import read, tables
+from .new_sites import MIN_PROBABILITY, read, tables
 
-_LEAST_PROBABILITY = 1e-3
+
+def log_loss(p: np.ndarray, is_class: np.ndarray) -> float:
+    return -np.log((p * is_class).sum(axis=1).clip(MIN_PROBABILITY)).mean()
 
 
 def log_losses(p: np.ndarray, is_class: np.ndarray) -> tuple[float, float]:
-    """Return the loss as it is, and once the mean probabilities are the true shares."""
+    """Return the log loss as it is, and once recalibrated to the true class shares."""
     shares = (is_class.sum(axis=0) + 0.01) / len(p)
-    levelled = p.clip(1e-12)
+    recalibrated = p.clip(1e-12)
     for _ in range(200):  # iterative proportional fitting
-        levelled = levelled * shares / levelled.mean(axis=0)
-        levelled /= levelled.sum(axis=1, keepdims=True)
-    as_is, after = (
-        -np.log((each * is_class).sum(axis=1).clip(_LEAST_PROBABILITY)).mean()
-        for each in (p, levelled)
-    )
-    return as_is, after
+        recalibrated = recalibrated * shares / recalibrated.mean(axis=0)
+        recalibrated /= recalibrated.sum(axis=1, keepdims=True)
+    return log_loss(p, is_class), log_loss(recalibrated, is_class)
 
 
 def site_losses(model, X: np.ndarray, y: np.ndarray) -> tuple[float, float]:
@@ -68,7 +66,7 @@ def main() -> None:
     rows["Median"] = np.median(ratios, axis=0)
     show(
         [[name, *(f"{ratio:.3f}" for ratio in row)] for name, row in rows.items()],
-        ["Loss with it over loss without", "As it is", "At the site's own level"],
+        ["Table", "As it is", "Recalibrated"],
     )
 
 

@@ -6,6 +6,7 @@ Each fold's sites are new to models that were fitted on the other folds. A loss 
 log loss of a site's rows that were not given a label.
 """
 
+import math
 import sys
 import warnings
 from collections import defaultdict
@@ -19,14 +20,16 @@ from skinv.adaptation import AdaptedClassifier
 
 from . import site_data
 from .common import show
-from .new_sites import fit, read
+from .new_sites import fit, read, row_losses
 
 TABLES = ["shoulder_watch", "forest_cover"]
 FEATURES = ["pacs y", "pbmc_tech y", "pbmc_tech y2", "bbbc021 y2", "wisdm y"]
 # The last word is the seed.
 SIMULATED = ["sensors 0"]
 MODELS = ["linear", "forest", "quick"]
-N_LABELS, LEAST_ROWS = 20, 40
+N_LABELS = 20
+# A site takes part if as many rows again are left to measure the loss on.
+LEAST_ROWS = 40
 # The mean number of rows in a run of one class.
 RUN = 15
 DRAWS_PER_SET = 30
@@ -43,8 +46,10 @@ def drifting_sensors(seed: int):
     rng = np.random.default_rng(seed)
     response = np.exp(0.25 * rng.normal(size=(6, 16))).repeat(8, axis=1)
     response *= np.exp(0.1 * rng.normal(size=(6, 128)))
-    log_gain, offset = np.zeros(128), np.zeros(128)
-    parts, labels = [], []
+    log_gain = np.zeros(128)
+    offset = np.zeros(128)
+    parts = []
+    labels = []
     for _ in range(10):
         log_gain += 0.35 * rng.normal(size=16).repeat(8) + 0.15 * rng.normal(size=128)
         offset += 0.3 * rng.normal(size=16).repeat(8)
@@ -60,6 +65,7 @@ def drifting_sensors(seed: int):
 
 
 def load(name: str) -> tuple[pd.DataFrame, pd.Series, pd.Series, pd.Series]:
+    """Return a set's X, y, sites and folds."""
     if name in TABLES:
         return read(name)
     source, detail = name.split()
@@ -74,7 +80,7 @@ def load(name: str) -> tuple[pd.DataFrame, pd.Series, pd.Series, pd.Series]:
 def fitted(name: str, method: str, fold: int):
     X, y, groups, folds = load(name)
     old = folds != fold
-    return fit(method, True, X[old], y[old], groups[old], "")
+    return fit(method, True, X[old], y[old], groups[old])
 
 
 def in_runs(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -92,31 +98,28 @@ def orders(y: np.ndarray, n_draws: int, rng) -> Iterator[tuple[str, np.ndarray]]
         yield "in runs", in_runs(y, rng)
 
 
-def row_losses(model, X, y) -> np.ndarray:
-    is_label = y.to_numpy()[:, None] == model.classes_
-    return -np.log((model.predict_proba(X) * is_label).sum(axis=1).clip(0.001))
-
-
 def ratios(name: str, method: str) -> dict[str, float]:
     """Return the mean loss after adapting over that before, for each kind of sample."""
     X, y, groups, folds = load(name)
     sizes = groups.value_counts()
     sites = sizes.index[sizes >= LEAST_ROWS]
-    n_draws = -(-DRAWS_PER_SET // len(sites))
+    n_draws = math.ceil(DRAWS_PER_SET / len(sites))
     rng = np.random.default_rng(0)
     losses = defaultdict(list)
     for fold in np.unique(folds):
         # As `adapt` does, but with one copy of the model for all draws.
         model = freeze(fitted(name, method, int(fold)))
         for site in sites.intersection(groups[folds == fold]):
-            own, truth = X[groups == site], y[groups == site]
-            before = row_losses(model, own, truth)
+            own = X[groups == site]
+            truth = y[groups == site]
+            before = row_losses(model, True, own, truth)
             for kind, order in orders(truth.to_numpy(), n_draws, rng):
-                few, rest = order[:N_LABELS], order[N_LABELS:][:500]
+                few = order[:N_LABELS]
+                rest = order[N_LABELS:][:500]  # more would only take longer
                 if not truth.iloc[few].isin(model.classes_).any():
                     continue  # adapt refuses labels of which the model knows none
                 local = AdaptedClassifier(model).fit(own.iloc[few], truth.iloc[few])
-                after = row_losses(local, own.iloc[rest], truth.iloc[rest])
+                after = row_losses(local, True, own.iloc[rest], truth.iloc[rest])
                 losses[kind].append([before[rest].mean(), after.mean()])
     means = {kind: np.mean(pairs, axis=0) for kind, pairs in losses.items()}
     return {kind: after / before for kind, (before, after) in means.items()}

@@ -1,4 +1,10 @@
-"""Tests of why some results on CMNIST differ from the paper's."""
+"""Tests of why some results on CMNIST differ from the paper's.
+
+    python -m benchmarks.paper_gaps
+
+Each case changes one aspect of a method's tuned settings, on seeds that their search
+did not see. docs/results/paper.md gives the explanations that they test.
+"""
 
 from joblib import Parallel, delayed
 

@@ -1,4 +1,10 @@
-"""Copy a finished run of the cpu preset into the docs and the tuned settings."""
+"""Copy a finished run of the cpu preset into the docs and the tuned settings.
+
+    python -m benchmarks.publish DIR
+
+DIR is the output folder of ``skinv reproduce --preset cpu``. A method's tuned settings
+are those that its first rule of selection picked.
+"""
 
 import shutil
 import sys

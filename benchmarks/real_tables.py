@@ -1,4 +1,4 @@
-"""Readers for the three UCI tables that docs/results/shortcuts.md names."""
+"""Readers for the three UCI tables of benchmarks.held_out_sites, in $SKINV_DATA."""
 
 import numpy as np
 import pandas as pd

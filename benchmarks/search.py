@@ -1,4 +1,7 @@
-"""One sweep, serial and on two processes."""
+"""The time of one search of a network's settings, on one process and on two.
+
+python -m benchmarks.search
+"""
 
 from functools import partial
 

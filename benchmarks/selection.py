@@ -1,4 +1,10 @@
-"""Selection without a test environment: where it works, and where it costs."""
+"""Model selection without a test environment: where it works, and where it costs.
+
+    python -m benchmarks.selection
+
+Each rule chooses among twelve networks by their scores on a fifth of the training rows.
+The chosen network is refitted, and scored in a new environment.
+"""
 
 import numpy as np
 from sklearn.base import clone

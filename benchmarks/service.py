@@ -1,12 +1,12 @@
-"""A model in service: checks of new rows, dead sensors, drift, and few events.
+"""A model in service: checks of new rows, broken columns, drift, and few labels.
 
     python -m benchmarks.service [checks] [events] [months] [harm]
 
-The models are those of ``effort="quick"``, on the tables of benchmarks.new_sites.
+The models are the automatic estimators with ``effort="quick"``, and the tables are
+those of benchmarks.new_sites. The part "events" is in benchmarks.events.
 """
 
 import sys
-import time
 import warnings
 from collections import Counter, defaultdict
 
@@ -15,181 +15,184 @@ import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.metrics import log_loss, roc_auc_score
 
-from skinv import AutoClassifier, AutoRegressor, adapt
+from skinv import adapt
 
-from .common import show
+from .common import cell, run_parts, show, show_frame
 from .events import events
-from .new_sites import environment_losses, fit, read, tables
+from .new_sites import FOLDS, fit, fit_without_fold, is_covered, read, tables
 
-SIZES, DRAWS = (1, 20, 500), 10
+# The sizes of the batches that are checked as they are, and their columns' headings.
+BATCH_SIZES = {1: "Warns, 1 row", 20: "20 rows", 500: "500 rows"}
+BROKEN_BATCH_SIZE = 20
+BATCHES_PER_FOLD = 10
+N_MONTHS = 12
 
 
-def strongest(model, X, rng) -> str:
-    """Return the column whose shuffling changes the predictions most."""
+def most_important_column(model, X, rng) -> str:
+    """Return the column whose permutation changes the predictions most."""
     predict = getattr(model, "predict_proba", model.predict)
-    before = predict(X := X.sample(min(200, len(X)), random_state=0))
-    return max(
-        X,
-        key=lambda c: np.abs(
-            predict(X.assign(**{c: rng.permutation(X[c])})) - before
-        ).mean(),
-    )
+    X = X.sample(min(200, len(X)), random_state=0)
+    before = predict(X)
+    changes = {}
+    for name in X:
+        permuted = X.assign(**{name: rng.permutation(X[name])})
+        changes[name] = np.abs(predict(permuted) - before).mean()
+    return max(changes, key=changes.get)
 
 
-def spoilt(X, name: str) -> dict[str, pd.DataFrame]:
-    is_number = X[name].dtype.kind in "if"
-    wrong = 1000 * X[name] if is_number else "code " + X[name].astype(str)
-    return {"changed": X.assign(**{name: wrong}), "emptied": X.assign(**{name: np.nan})}
+def in_another_unit(X: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Multiply a column of numbers by 1,000, or give its categories new names."""
+    if X[name].dtype.kind in "if":
+        return X.assign(**{name: 1000 * X[name]})
+    return X.assign(**{name: "code " + X[name].astype(str)})
 
 
-def check_table(name: str, is_classes: bool):
+def emptied(X: pd.DataFrame, name: str) -> pd.DataFrame:
+    return X.assign(**{name: np.nan})
+
+
+def check_table(name: str, is_classes: bool) -> dict[str, float]:
+    """Return the table's row of results, as shares by heading."""
     warnings.simplefilter("ignore")
     X, y, groups, folds = read(name)
-    rng, found, named = np.random.default_rng(0), defaultdict(list), Counter()
+    rng = np.random.default_rng(0)
+    results = defaultdict(list)
+    causes = Counter()
     column = None
-    for fold in range(4):
-        old = folds != fold
-        model = fit("quick", is_classes, X[old], y[old], groups[old], "")
-        column = column or strongest(model, X[old], rng)
-        for site in rng.choice(groups[~old], DRAWS):
+    for fold in FOLDS:
+        test = folds == fold
+        model = fit_without_fold("quick", name, fold)
+        if column is None:
+            column = most_important_column(model, X[~test], rng)
+
+        # A site is drawn in proportion to its rows.
+        for site in rng.choice(groups[test], BATCHES_PER_FOLD):
             rows = X[groups == site]
-            for size in SIZES:
+            for size, heading in BATCH_SIZES.items():
                 batch = rows.sample(min(size, len(rows)), random_state=rng)
                 faults = model.check(batch).tables["columns"]
-                found[size].append(bool(faults))
-                named.update(f"{f['column']} {f['problem']}" for f in faults)
-                for kind, wrong in spoilt(batch, column).items() if size == 20 else []:
-                    found[kind].append(column in model.check(wrong).to_frame().index)
-            for _ in range(2 * (len(rows) >= 40)):
-                few, rest = np.split(rng.permutation(rows.index), [20])
-                left = X.loc[rest], y[rest], groups[rest], 1
-                found["before"] += environment_losses(model, is_classes, *left)
-                local = adapt(model, X.loc[few], y[few])
-                found["after"] += environment_losses(local, is_classes, *left)
+                results[heading].append(bool(faults))
+                causes.update(f"{each['column']} {each['problem']}" for each in faults)
+                if size != BROKEN_BATCH_SIZE:
+                    continue
+                for kind, damage in ("changed", in_another_unit), ("emptied", emptied):
+                    named = model.check(damage(batch, column)).to_frame().index
+                    results[f"Names the {kind} column"].append(column in named)
+
         if not is_classes:
-            low, high = model.predict_interval(spoilt(X[~old], column)["emptied"]).T
-            found["covers"] += (
-                y[~old].between(low, high).groupby(groups[~old]).mean().tolist()
-            )
-    seconds = []
-    for usual in [model._usual, None] * 5:
-        model._usual, start = usual, time.process_time()
-        model.predict(X[:500])
-        seconds.append(time.process_time() - start)
-    print(name, column, named.most_common(4), file=sys.stderr)
-    return {k: np.mean(v) for k, v in found.items()} | {
-        "time": min(seconds[::2]) / min(seconds[1::2]) - 1
-    }
+            covered = is_covered(model, emptied(X[test], column), y[test])
+            by_site = pd.Series(covered).groupby(groups[test].to_numpy()).mean()
+            results["Coverage, emptied"] += by_site.tolist()
+    print(name, column, causes.most_common(4), file=sys.stderr)
+    return {heading: np.mean(values) for heading, values in results.items()}
 
 
 def checks() -> None:
-    frame = pd.DataFrame(
-        Parallel(-1)(delayed(check_table)(*each) for each in tables().items()),
-        list(tables()),
-    )
-    frame["labels"] = frame["after"] / frame["before"]
-    frame = frame[[*SIZES, "changed", "emptied", "covers", "time", "labels"]]
-    frame.loc["mean"] = frame.mean()
-    cells = frame.map(lambda v: f"{v:.0%}" * (v == v)).reset_index()
-    headings = [
-        "Warns, 1 row",
-        "20 rows",
-        "500 rows",
-        "Names it, changed",
-        "Emptied",
-        "Covers, emptied",
-        "Added time",
-        "Loss after 20 labels",
-    ]
-    show(cells.to_numpy().tolist(), ["Table", *headings])
+    """Count how often `check` faults a column, in real batches and in broken ones."""
+    rows = Parallel(-1)(delayed(check_table)(*each) for each in tables().items())
+    report_checks(rows)
+
+
+def report_checks(rows: list[dict[str, float]]) -> None:
+    frame = pd.DataFrame(rows, list(tables()))
+    broken = frame.columns.difference(BATCH_SIZES.values(), sort=False)
+    frame = frame[[*BATCH_SIZES.values(), *broken]]
+    frame.loc["Mean"] = frame.mean()
+    show_frame(frame.map(cell, spec=".0%"), "Table")
 
 
 def by_month(name: str) -> list[list[str]]:
-    """Cut the last environment's rows, which are in order of time, into 12 batches."""
+    """Cut the last period's rows, which are in order of time, into equal batches.
+
+    Each batch is predicted by a model of the earlier periods, adapted in four ways.
+    """
     warnings.simplefilter("ignore")
     X, y, groups, _ = read(name)
-    old = groups != groups.max()
-    model = AutoRegressor(effort="quick", known_sites=False, random_state=0).fit(
-        X[old], y[old], groups[old]
-    )
-    X, y, found = X[~old], y[~old].to_numpy(), defaultdict(list)
-    month = np.arange(len(y)) * 12 // len(y)
-    first = adapt(model, X[month == 0], y[month == 0])
-    for now in range(1, 12):
-        past, rows = month < now, month == now
-        for way, each in {
+    is_last = groups == groups.max()
+    model = fit("quick", False, X[~is_last], y[~is_last], groups[~is_last])
+    X = X[is_last]
+    y = y[is_last].to_numpy()
+    month = np.arange(len(y)) * N_MONTHS // len(y)
+    on_first = adapt(model, X[month == 0], y[month == 0])
+
+    scores = defaultdict(list)
+    for current in range(1, N_MONTHS):
+        past = month < current
+        rows = month == current
+        models = {
             "Not adapted": model,
-            "On the first batch": first,
+            "On the first batch": on_first,
             "On all earlier ones": adapt(model, X[past], y[past]),
             "The same, with `periods`": adapt(
                 model, X[past], y[past], periods=month[past]
             ),
-        }.items():
+        }
+        for label, each in models.items():
             low, high = each.predict_interval(X[rows]).T
-            errors = each.predict(X[rows]) - y[rows]
-            found[way].append(
-                [
-                    np.mean((low <= y[rows]) & (y[rows] <= high)),
-                    np.mean(errors**2),
-                    np.mean(high - low),
-                ]
-            )
-    means = {way: np.mean(each, axis=0) for way, each in found.items()}
-    return [
-        [name, way, f"{a:.0%}", f"{c:.3g}", f"{b**0.5:.3g}"]
-        for way, (a, b, c) in means.items()
-    ]
+            coverage = np.mean((low <= y[rows]) & (y[rows] <= high))
+            squared_error = np.mean((each.predict(X[rows]) - y[rows]) ** 2)
+            scores[label].append([coverage, np.mean(high - low), squared_error])
+
+    table = []
+    for label, by_batch in scores.items():
+        coverage, width, squared_error = np.mean(by_batch, axis=0)
+        rmse = np.sqrt(squared_error)
+        table.append([name, label, f"{coverage:.0%}", f"{width:.3g}", f"{rmse:.3g}"])
+    return table
 
 
 def months() -> None:
-    parts = Parallel(-1)(
-        map(delayed(by_month), ["turbine_nox", "seoul_temperature", "bike"])
-    )
-    show(
-        [row for part in parts for row in part],
-        ["Table", "Model", "Covers", "Width", "RMSE"],
-    )
+    names = ["turbine_nox", "seoul_temperature", "bike"]
+    by_table = Parallel(-1)(delayed(by_month)(name) for name in names)
+    rows = [row for table in by_table for row in table]
+    show(rows, ["Table", "Model", "Coverage", "Width", "RMSE"])
+
+
+def largest_fall_in_auc(rng) -> float:
+    """Adapt 100 times on 200 labels of gusto, whose events are rare and sites alike."""
+    X, y, _, folds = read("gusto")
+    model = fit_without_fold("quick", "gusto", 0)
+    X = X[folds == 0]
+    y = y[folds == 0].to_numpy()
+    falls = []
+    for _ in range(100):
+        labelled, rest = np.split(rng.permutation(len(y)), [200])
+        adapted = adapt(model, X.iloc[labelled], y[labelled])
+        before = roc_auc_score(y[rest], model.predict_proba(X.iloc[rest])[:, 1])
+        after = roc_auc_score(y[rest], adapted.predict_proba(X.iloc[rest])[:, 1])
+        falls.append(before - after)
+    return max(falls)
+
+
+def losses_without_shift(noise: float, rng) -> tuple[float, float]:
+    """Return the log loss before, and after adapting 40 times on 20 labels.
+
+    All rows have one distribution, and with little noise its classes are nearly
+    separable. The first 3,000 train the model, and the last 10,000 test it.
+    """
+    X = rng.normal(size=(23_000, 4))
+    y = X[:, 0] + X[:, 1] > noise * rng.logistic(size=len(X))
+    model = fit("quick", True, X[:3000], y[:3000], np.arange(3000) % 6)
+
+    def loss(model) -> float:
+        return log_loss(y[13_000:], model.predict_proba(X[13_000:]))
+
+    draws = rng.integers(3000, 13_000, (40, 20))
+    return loss(model), np.mean([loss(adapt(model, X[i], y[i])) for i in draws])
 
 
 def harm() -> None:
+    """Measure what adapting costs where there is nothing to gain."""
     warnings.simplefilter("ignore")
-    rng, (X, y, groups, folds) = np.random.default_rng(0), read("gusto")
-    model = fit("quick", True, X[folds > 0], y[folds > 0], groups[folds > 0], "")
-    X, y, costs = X[folds == 0], y[folds == 0].to_numpy(), []
-    for _ in range(100):
-        few, rest = np.split(rng.permutation(len(y)), [200])
-        pair = model, adapt(model, X.iloc[few], y[few])
-        before, after = (
-            roc_auc_score(y[rest], m.predict_proba(X.iloc[rest])[:, 1]) for m in pair
-        )
-        costs.append(before - after)
-    rows = [
-        [
-            "The most AUC that 200 labels cost on gusto, in 100 draws",
-            f"{max(costs):.3f}",
-        ]
-    ]
+    rng = np.random.default_rng(0)
+    fall = largest_fall_in_auc(rng)
+    rows = [["The largest fall in AUC from 200 labels, on gusto", f"{fall:.3f}"]]
     for noise in (0.02, 0.1, 0.3):
-        X, site = rng.normal(size=(23_000, 4)), np.arange(3000) % 6
-        y = X[:, 0] + X[:, 1] > noise * rng.logistic(size=len(X))
-        model = AutoClassifier(effort="quick", known_sites=False, random_state=0).fit(
-            X[:3000], y[:3000], site
-        )
-        draws = [
-            adapt(model, X[few], y[few]) for few in rng.integers(3000, 13_000, (40, 20))
-        ]
-        before, *after = (
-            log_loss(y[13_000:], m.predict_proba(X[13_000:])) for m in [model, *draws]
-        )
-        rows.append(
-            [
-                f"The rise of a log loss of {before:.3f} from 20 labels, over 40 draws",
-                f"{np.mean(after) / before - 1:.1%}",
-            ]
-        )
+        before, after = losses_without_shift(noise, rng)
+        label = f"The rise of a log loss of {before:.3f} from 20 labels"
+        rows.append([label, f"{after / before - 1:.1%}"])
     show(rows, ["", "Result"])
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["checks", "events", "months", "harm"]:
-        {"checks": checks, "events": events, "months": months, "harm": harm}[part]()
+    run_parts(__doc__, checks, events, months, harm)

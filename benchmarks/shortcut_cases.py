@@ -1,4 +1,8 @@
-"""Data with planted shortcuts, whose last environment reverses them."""
+"""Data with planted shortcuts, for the benchmarks of shortcuts and for the tests.
+
+A shortcut *flips* in a row where it contradicts the label. It flips rarely in the
+training environments, at a different rate in each, and mostly in the last environment.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,6 +14,8 @@ from skinv.datasets import make_cmnist
 
 # X, y, and each row's environment. The one with the highest number is for testing.
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+LABEL_NOISE = 0.15
+TEST_FLIPS = 0.9
 
 
 def table(
@@ -20,29 +26,47 @@ def table(
     n_classes: int = 2,
     kind: str = "binary",
 ) -> Rows:
-    """The stable columns allow 85%, and the shortcut is wrong in 90% of test rows."""
+    """Return a table of stable columns, `n_idle` noise columns and then the shortcut.
+
+    The stable columns allow an accuracy of 85%. Each environment has `n_rows` rows, and
+    `flips` has the training environments' rates. The shortcut's `kind` is one of:
+
+    - "binary": the flipped label, one-hot.
+    - "continuous": a noisy number whose mean depends on the label and the environment.
+    - "two": two independently flipped labels.
+    - "spread": one flipped label, after which a rotation mixes all columns.
+    - "product": two columns whose product is the flipped label.
+    """
     rng = np.random.default_rng(seed)
     groups = np.repeat(np.arange(len(flips) + 1), n_rows)
-    n, rates = len(groups), np.array([*flips, 0.9])[groups]
+    n = len(groups)
+    rates = np.array([*flips, TEST_FLIPS])[groups]
 
     def flipped(labels: np.ndarray, rate: np.ndarray | float) -> np.ndarray:
         others = (labels + rng.integers(1, n_classes, n)) % n_classes
         return np.where(rng.random(n) < rate, others, labels)
 
     stable = rng.normal(size=(n, n_classes))
-    y = flipped(stable.argmax(axis=1), 0.15)
+    y = flipped(stable.argmax(axis=1), LABEL_NOISE)
     hint = flipped(y, rates)
     sign = 2.0 * hint - 1
-    shortcut = {
-        "binary": lambda: np.eye(n_classes)[hint][:, n_classes == 2 :],
-        "continuous": lambda: (
-            2 * (1 - 2 * rates) ** 2 * np.sign(0.5 - rates) * (2 * y - 1)
-            + rng.normal(size=n)
-        ),
-        "two": lambda: np.column_stack([hint, flipped(y, rates)]),
-        "spread": lambda: sign,
-        "product": lambda: np.column_stack([(a := rng.choice([-1, 1], n)), a * sign]),
-    }[kind]()
+    if kind == "binary":
+        shortcut = np.eye(n_classes)[hint]
+        if n_classes == 2:
+            shortcut = shortcut[:, 1:]
+    elif kind == "continuous":
+        strength = 2 * (1 - 2 * rates) ** 2 * np.sign(0.5 - rates)
+        shortcut = strength * (2 * y - 1) + rng.normal(size=n)
+    elif kind == "two":
+        shortcut = np.column_stack([hint, flipped(y, rates)])
+    elif kind == "spread":
+        shortcut = sign
+    elif kind == "product":
+        factor = rng.choice([-1, 1], n)
+        shortcut = np.column_stack([factor, factor * sign])
+    else:
+        raise ValueError(f"There is no shortcut of the kind {kind!r}.")
+
     X = np.column_stack([stable, rng.normal(size=(n, n_idle)), shortcut])
     if kind == "spread":
         X = X @ ortho_group.rvs(X.shape[1], random_state=seed)
@@ -50,7 +74,7 @@ def table(
 
 
 def digits(seed: int, source: str = "mnist", mark: str = "colour") -> Rows:
-    """CMNIST, or its grey digits with a mark in place of the colour."""
+    """Return CMNIST, or its grey digits with a "corner" or "ground" for the colour."""
     data = make_cmnist(source, grayscale=mark != "colour", random_state=seed)
     X, y, groups, colour = (
         np.concatenate([data.train[name], data.test[name]])
@@ -62,7 +86,7 @@ def digits(seed: int, source: str = "mnist", mark: str = "colour") -> Rows:
 
 
 def add_mark(images: np.ndarray, is_marked: np.ndarray, mark: str) -> np.ndarray:
-    """Return the flattened images, some with a white corner or a lighter ground."""
+    """Return the flattened images, some with a white corner or a lighter background."""
     marks = np.zeros_like(images)
     if mark == "corner":
         marks[is_marked == 1, :2, :2] = 1
@@ -72,42 +96,46 @@ def add_mark(images: np.ndarray, is_marked: np.ndarray, mark: str) -> np.ndarray
 
 
 def rotated_table(seed: int, n_rows: int = 2000) -> tuple[Rows, tuple, tuple]:
-    """Two environments of one task, and the training and test rows of a related one.
+    """Return two environments of one task, and training and test rows of a related one.
 
-    Of ten rotated columns, three are causes, one copies the label, and six are idle. A
-    label is the sign of two causes' sum, with 20% flipped.
+    Of ten columns, three are causes, one copies the label, and six are noise. A
+    rotation then mixes them. A label is the sign of two causes' sum, flipped in 20% of
+    the rows.
     """
-    rng, rotation = np.random.default_rng(seed), ortho_group.rvs(10, random_state=seed)
+    rng = np.random.default_rng(seed)
+    rotation = ortho_group.rvs(10, random_state=seed)
 
     def draw(causes: list[int], flips: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         X = rng.normal(size=(len(flips), 10))
         y = (X[:, causes].sum(axis=1) > 0) ^ (rng.random(len(X)) < 0.2)
         X[:, 3] = y ^ (rng.random(len(X)) < flips)
-        return X @ rotation, 1 * y
+        return X @ rotation, y.astype(int)
 
     groups = np.repeat([0, 1], n_rows)
-    source = *draw([0, 1], np.array([0.05, 0.25])[groups]), groups
-    return source, *(draw([1, 2], np.full(n_rows, flip)) for flip in (0.05, 0.9))
+    X, y = draw([0, 1], np.array([0.05, 0.25])[groups])
+    train = draw([1, 2], np.full(n_rows, 0.05))
+    test = draw([1, 2], np.full(n_rows, TEST_FLIPS))
+    return (X, y, groups), train, test
 
 
-CASES: dict[str, Callable[[int], Rows]] = {
-    "CMNIST (75% at best)": digits,
-    "Coloured 8 x 8 digits (75%)": partial(digits, source="digits"),
-    "Grey digits with a corner mark (75%)": partial(digits, mark="corner"),
-    "Grey digits on a lighter ground (75%)": partial(digits, mark="ground"),
-    "The table (85%)": table,
-    "Flips 0.05 and 0.25": partial(table, flips=(0.05, 0.25)),
-    "Flips 0.2 and 0.4": partial(table, flips=(0.2, 0.4)),
-    "Flips 0 and 0.05": partial(table, flips=(0, 0.05)),
+IMAGE_CASES: dict[str, Callable[[int], Rows]] = {
+    "CMNIST": digits,
+    "Coloured 8 x 8 digits": partial(digits, source="digits"),
+    "Grey digits with a white corner": partial(digits, mark="corner"),
+    "Grey digits on a lighter background": partial(digits, mark="ground"),
+}
+TABLE_CASES: dict[str, Callable[[int], Rows]] = {
+    "The basic table": table,
+    "Flips of 5% and 25%": partial(table, flips=(0.05, 0.25)),
+    "Flips of 20% and 40%": partial(table, flips=(0.2, 0.4)),
+    "Flips of 0% and 5%": partial(table, flips=(0, 0.05)),
     "Three environments": partial(table, flips=(0.05, 0.15, 0.25)),
     "A continuous shortcut": partial(table, kind="continuous"),
     "Two shortcuts": partial(table, kind="two"),
     "Five classes": partial(table, n_classes=5),
-    "300 idle columns": partial(table, n_idle=300),
+    "300 noise columns": partial(table, n_idle=300),
     "All columns mixed by a rotation": partial(table, kind="spread"),
-    "500 rows each": partial(table, n_rows=500),
-    "Flips 0.1 and 0.12": partial(table, flips=(0.1, 0.12)),
-    "The shortcut is a product of two columns": partial(
-        table, n_idle=2, kind="product"
-    ),
+    "500 rows in each environment": partial(table, n_rows=500),
+    "Flips of 10% and 12%": partial(table, flips=(0.1, 0.12)),
+    "A product of two columns": partial(table, n_idle=2, kind="product"),
 }

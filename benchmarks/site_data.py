@@ -1,6 +1,10 @@
-"""Features with real site effects, and the three protocols that they are used in.
+"""Features with real batch effects, and the three protocols that they are used in.
 
-The sets are read from $SKINV_DATA/sites. docs/results/sites.md describes them.
+The sets are read from $SKINV_DATA/sites. docs/results/data.md describes them.
+
+In the confounded design, the sites and the classes are each split into two halves. A
+row is *aligned*, or "agrees", if its site and its class are in matching halves.
+Training keeps few of the other rows, so that the site predicts the class.
 """
 
 from collections.abc import Iterator
@@ -21,7 +25,7 @@ STORED_DRAWS = range(3)
 
 @dataclass
 class Task:
-    """Standardised training rows, and test rows whose `parts` are scored apart."""
+    """Standardised training rows, and test rows whose `parts` are scored separately."""
 
     X: np.ndarray
     y: np.ndarray
@@ -35,10 +39,8 @@ class Task:
         """Return the balanced accuracy of each part, in percent."""
         scores = []
         for part in np.unique(self.parts):
-            truth, guess = (
-                self.y_test[self.parts == part],
-                predicted[self.parts == part],
-            )
+            truth = self.y_test[self.parts == part]
+            guess = predicted[self.parts == part]
             recall = recall_score(
                 truth, guess, labels=np.unique(truth), average="macro"
             )
@@ -51,13 +53,15 @@ def read(name: str) -> dict[str, np.ndarray]:
 
 
 def _task(data, groups, train, test, parts) -> Task:
-    X, y = data["X"], data["y"]
+    X = data["X"]
+    y = data["y"]
     scale = StandardScaler().fit(X[train]).transform
     training = scale(X[train]), y[train], groups[train]
     return Task(*training, scale(X[test]), y[test], groups[test], parts[test])
 
 
 def _halves(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Split the distinct values into two random halves, and return each row's half."""
     names, index = np.unique(values, return_inverse=True)
     return (rng.permutation(len(names)) % 2)[index]
 
@@ -66,7 +70,8 @@ def _design(data, draw: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Mark the test rows, the rows that agree, and the confounded training rows."""
     if draw in STORED_DRAWS:
         return data["test"][draw], data["agrees"][draw], data["confounded"][draw]
-    rng, n_rows = np.random.default_rng(draw), len(data["y"])
+    rng = np.random.default_rng(draw)
+    n_rows = len(data["y"])
     agrees = _halves(data["groups"], rng) == _halves(data["y"], rng)
     test = rng.random(n_rows) < 0.35
     return test, agrees, ~test & (agrees | (rng.random(n_rows) < 0.1))
@@ -82,19 +87,21 @@ def confounded(name: str, draw: int, *, fair: bool = False) -> Task:
     """The classes go with the site. The parts are the rows that agree, and the rest."""
     data = read(name)
     test, agrees, train = _design(data, draw)
-    train = _fair(train, test, draw) if fair else train
+    if fair:
+        train = _fair(train, test, draw)
     return _task(data, data["groups"], train, test, agrees)
 
 
 def hidden_site(name: str, draw: int, *, fair: bool = False) -> Task:
-    """The site is a mark, which is more reliable in one of two studies."""
+    """The site is a shortcut, which is more reliable in one of two studies."""
     data = read(name)
     test, agrees, _ = _design(data, draw)
     rng = np.random.default_rng(draw)
     study = rng.integers(2, size=len(test))
     is_kept = rng.random(len(test)) < np.array([0.05, 0.4])[study]
     train = ~test & (agrees | is_kept)
-    train = _fair(train, test, draw) if fair else train
+    if fair:
+        train = _fair(train, test, draw)
     return _task(data, study, train, test, agrees)
 
 

@@ -34,7 +34,7 @@ from .common import best_times, show
 from .site_data import Task
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results" / "sites.json"
-FAIR = "A fair sample"
+FAIR = "Unconfounded sample"
 # A method predicts a task's test rows, under one name or several.
 Predictions = dict[str, np.ndarray]
 
@@ -106,7 +106,7 @@ METHODS: dict[str, Callable[[Task], np.ndarray | Predictions]] = {
     "Linear": linear,
     "Weighted": partial(linear, weighted=True),
     "Centred": partial(linear, centred=True),
-    "Both": partial(linear, weighted=True, centred=True),
+    "Weighted and centred": partial(linear, weighted=True, centred=True),
     "Quick Auto": quick_auto,
     **{name: partial(network, name=name, **p) for name, p in NETWORKS.items()},
     "Balanced": balanced,
@@ -121,12 +121,19 @@ PROTOCOLS = {
     ),
     "new": (
         site_data.NEW_SITE_SETS,
-        {FAIR, "Both", "Quick Auto", "The paper's LEIR", "LEIR, erasing"}
+        {
+            FAIR,
+            "Weighted and centred",
+            "Quick Auto",
+            "The paper's LEIR",
+            "LEIR, erasing",
+        }
         | {"LEIR, balanced classes"},
     ),
     "hidden": (
         site_data.HIDDEN_SITE_SETS,
-        {"Weighted", "Centred", "Both", "Quick Auto"} | {"LEIR, balanced classes"},
+        {"Weighted", "Centred", "Weighted and centred", "Quick Auto"}
+        | {"LEIR, balanced classes"},
     ),
 }
 
@@ -166,7 +173,7 @@ def measure(protocol: str, methods: list[str], results: dict) -> None:
 
 
 def report(protocol: str, results: dict) -> None:
-    """Average the sites that were new, or else the draws' worse sides."""
+    """Average the sites that were new, or else the draws' worst-group scores."""
     names, _ = PROTOCOLS[protocol]
     rows = []
     for method, scores in results.get(protocol, {}).items():
@@ -176,7 +183,7 @@ def report(protocol: str, results: dict) -> None:
         if protocol == "new":
             figures = [*both, np.mean(both)]
         rows.append([method, *(f"{figure:.1f}" for figure in figures)])
-    totals = ["All"] if protocol == "new" else ["All", "Both sides"]
+    totals = ["All"] if protocol == "new" else ["All", "Both subsets"]
     show(rows, ["", *names, *totals])
 
 

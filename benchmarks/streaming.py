@@ -12,7 +12,7 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from .common import in_fresh_process, show
+from .common import in_fresh_process, peak_megabytes, show
 
 
 def write_table(path: Path, n_rows: int) -> None:
@@ -35,8 +35,7 @@ def run(folder: str, command: str) -> tuple[float, float]:
     arguments = [sys.executable, "-m", "skinv", *command.split()]
     subprocess.run(arguments, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6
+    return usage.ru_utime + usage.ru_stime, peak_megabytes(resource.RUSAGE_CHILDREN)
 
 
 def predict(folder: str, suffix: str, n_rows: int) -> tuple[float, float]:
@@ -63,12 +62,14 @@ def by_pandas(folder: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000, help="the smaller size")
-    n_rows, lines = parser.parse_args().rows, []
+    n_rows = parser.parse_args().rows
+    lines = []
     with TemporaryDirectory() as folder:
         write_table(Path(folder, "old.csv"), 2000)
         flags = "--target sick --groups site --drop id --effort quick"
         run(folder, f"fit old.csv {flags} --out model.joblib")
         for suffix in (".csv", ".parquet"):
+            # A file of one row measures the start-up.
             sizes = 1, n_rows, 10 * n_rows
             costs = np.array([predict(folder, suffix, n) for n in sizes])
             for n, (seconds, peak) in zip(sizes, costs, strict=True):

@@ -1,5 +1,12 @@
-"""Time to 65% on CMNIST's test environment, beside IRM's published set-up."""
+"""The time and accuracy of skinv's tuned networks on CMNIST, beside IRM as published.
 
+    python -m benchmarks.time_to_accuracy [--steps N]
+
+The published set-up takes minutes. Its steps all do the same work, so `--steps` times
+only the first few and scales their time up. Its accuracy is then not measured.
+"""
+
+import argparse
 import time
 
 import torch
@@ -11,11 +18,16 @@ from skinv.experiments import tuned_estimator
 
 from .common import show
 
+# The search for the tuned settings saw none of these.
 SEEDS = (11, 12, 13)
+PUBLISHED_STEPS = 501
 
 
-def published(data: Bunch) -> tuple[float, float]:
-    """Two layers of 390 and 501 full-batch steps, on the two colour channels in use."""
+def published(data: Bunch, n_steps: int) -> tuple[float, float]:
+    """Train with the settings of Arjovsky et al. (2019); return seconds and accuracy.
+
+    That is two layers of 390 units and full batches, on the two colour channels in use.
+    """
     torch.manual_seed(0)
     n_inputs = data.train.X.shape[1] * 2 // 3
     start = time.perf_counter()
@@ -37,7 +49,7 @@ def published(data: Bunch) -> tuple[float, float]:
         for rows in (data.train.groups == 0, data.train.groups == 1)
     ]
     adam = torch.optim.Adam(model.parameters(), lr=4.9e-4)
-    for step in range(501):
+    for step in range(n_steps):
         weight = 91_257 if step >= 190 else 1
         loss = 1.1e-3 * sum(p.square().sum() for p in model.parameters())
         for X, y in environments:
@@ -61,8 +73,18 @@ def ours(name: str, seed: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    baseline, accuracy = published(make_cmnist(random_state=SEEDS[0]))
-    rows = [["IRM as published", f"{100 * accuracy:.1f}", f"{baseline:.0f} s", "1x"]]
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--steps", type=int, default=PUBLISHED_STEPS)
+    n_steps = parser.parse_args().steps
+    seconds, accuracy = published(make_cmnist(random_state=SEEDS[0]), n_steps)
+    baseline = seconds * PUBLISHED_STEPS / n_steps
+    if n_steps == PUBLISHED_STEPS:
+        rows = [
+            ["IRM as published", f"{100 * accuracy:.1f}", f"{baseline:.0f} s", "1x"]
+        ]
+    else:
+        label = f"IRM as published, scaled up from {n_steps} steps"
+        rows = [[label, "", f"{baseline:.0f} s", "1x"]]
     for name in ("irm", "leir"):
         times, accuracies = zip(*(ours(name, seed) for seed in SEEDS), strict=True)
         seconds = sum(times) / len(times)

@@ -1,10 +1,15 @@
-"""The speed of fit and predict, each beside a baseline that does the same work."""
+"""The speed of the networks, each beside a baseline that does the same work.
+
+    python -m benchmarks.training [fits] [epochs] [scaling] [prediction]
+
+The data is CMNIST. It is mostly zeros, which skinv's first layer skips, so fits and
+epochs are also timed on a copy without zeros.
+"""
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,15 +24,18 @@ from skinv import InvariantMLPClassifier
 from skinv.datasets import make_cmnist, make_spurious_classification
 from skinv.exceptions import PenaltyWarning
 
-from .common import best_times, show
+from .common import best_times, run_parts, show
 
-WIDTH, BATCH, EPOCHS = 256, 10_000, 10
+WIDTH = 256
+BATCH = 10_000
+EPOCHS = 10
 Rows = tuple[np.ndarray, ...]
 # The work, its baseline, and the seconds that each takes.
 Result = tuple[str, str, float, float]
 
 
 def ours(penalty: str, data: Rows, **params: Any) -> InvariantMLPClassifier:
+    """Fit skinv's network with the baselines' size and epochs."""
     defaults = {
         "hidden_layer_sizes": (WIDTH,),
         "max_epochs": EPOCHS,
@@ -45,6 +53,7 @@ def network(n_features: int) -> nn.Module:
 def plain_loop(
     data: Rows, irm: bool, epochs: int = EPOCHS, device: str = "cpu"
 ) -> None:
+    """Train as a user would in plain torch, on equal halves of two environments."""
     X, y, groups = (torch.from_numpy(part).to(device) for part in data)
     model = network(X.shape[1]).to(device)
     adam = torch.optim.Adam(model.parameters(), weight_decay=2e-3)
@@ -53,7 +62,8 @@ def plain_loop(
         shuffled = (rows[torch.randperm(len(rows), device=device)] for rows in members)
         halves = (rows.split(BATCH // 2) for rows in shuffled)
         for rows in map(torch.cat, zip(*halves, strict=True)):
-            z, labels = model(X[rows])[:, 0], y[rows].float()
+            z = model(X[rows])[:, 0]
+            labels = y[rows].float()
             loss = nn.functional.binary_cross_entropy_with_logits(z, labels)
             if irm:
                 slopes = (z * (z.sigmoid() - labels)).view(2, -1).mean(dim=1)
@@ -92,8 +102,8 @@ class EpochTimes(Callback):
 
 def epoch_times(penalty: str, data: Rows, **params: Any) -> np.ndarray:
     # A given weight, as "auto" would turn the penalty off for made-up environments.
-    params = {"penalty_weight": 1e4, "callbacks": [timer := EpochTimes()], **params}
-    ours(penalty, data, **params)
+    timer = EpochTimes()
+    ours(penalty, data, penalty_weight=1e4, callbacks=[timer], **params)
     return np.diff(timer.stamps)
 
 
@@ -115,11 +125,13 @@ def against_baselines(name: str, data: Rows) -> Iterator[Result]:
     libraries = {"scikit-learn's MLP": sklearn_mlp, "stock skorch": stock_skorch}
     times = best_times(work | {k: partial(fit, data) for k, fit in libraries.items()})
     for penalty in ("erm", "irm"):
-        own, loop = times[penalty], times[f"{penalty} loop"]
-        yield f"`fit`, `{penalty}`, {name}", "a plain torch loop", own, loop
+        loop = times[f"{penalty} loop"]
+        yield f"`fit`, `{penalty}`, {name}", "a plain torch loop", times[penalty], loop
     for library in libraries:
         yield f"`fit`, `erm`, {name}", library, times["erm"], times[library]
 
+
+def against_erm(name: str, data: Rows) -> Iterator[Result]:
     times = best_epochs({p: (p, data) for p in ("erm", "leir", "mmd-rep", "clove")})
     erm = times.pop("erm")
     for penalty, own in times.items():
@@ -127,7 +139,7 @@ def against_baselines(name: str, data: Rows) -> Iterator[Result]:
 
 
 def default_fit(data: Rows) -> Iterator[Result]:
-    """Time whole fits, with the warm-up, the checks before it and the price after."""
+    """Time whole fits, with the warm-up and the checks before and after training."""
     work = {
         penalty: partial(
             InvariantMLPClassifier(penalty, max_epochs=EPOCHS, random_state=0).fit,
@@ -138,7 +150,8 @@ def default_fit(data: Rows) -> Iterator[Result]:
     yield "`fit`, default LEIR, CMNIST", "`erm`", *best_times(work, 7).values()
 
 
-def scaling(data: Rows) -> Iterator[Result]:
+def larger_problems(data: Rows) -> Iterator[Result]:
+    """Time epochs with more environments, with more rows, and late in a long fit."""
     many = *data[:2], np.arange(len(data[1])) % 1000
     for penalty in ("irm", "leir", "mmd-rep", "clove"):
         own, two = best_epochs(
@@ -180,7 +193,8 @@ def small_table() -> Iterator[Result]:
 
 
 def inference(data: Rows) -> Iterator[Result]:
-    model, X = ours("erm", data, max_epochs=1), data[0]
+    model = ours("erm", data, max_epochs=1)
+    X = data[0]
     first, head = model.coefs_
     for method, products in (
         (model.transform, lambda: X @ first),
@@ -192,29 +206,52 @@ def inference(data: Rows) -> Iterator[Result]:
         yield f"`{method.__name__}`", "the matrix products", own, other
 
 
-def main() -> None:
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    warnings.simplefilter("ignore", PenaltyWarning)
+def cmnist() -> Rows:
     train = make_cmnist(random_state=0).train
-    data = train.X, train.y, train.groups
-    # CMNIST is mostly zeros, which skinv exploits. Shifted, it has none.
-    dense = train.X - np.float32(0.01), train.y, train.groups
-    results = chain(
-        against_baselines("CMNIST", data),
-        default_fit(data),
-        against_baselines("no zeros", dense),
-        scaling(data),
-        small_table(),
-        inference(data),
-    )
-    show(
+    return train.X, train.y, train.groups
+
+
+def without_zeros(data: Rows) -> Rows:
+    X, y, groups = data
+    return X - np.float32(0.01), y, groups
+
+
+def show_results(results: Iterable[Result]) -> None:
+    rows = [
+        [work, baseline, f"{own:.3f} s", f"{other:.3f} s", f"{own / other:.2f}"]
+        for work, baseline, own, other in results
+    ]
+    show(rows, ["Work", "Baseline", "skinv's time", "Baseline's time", "Ratio"])
+
+
+def fits() -> None:
+    data = cmnist()
+    show_results(
         [
-            [work, baseline, f"{own:.3f} s", f"{other:.3f} s", f"{own / other:.2f}"]
-            for work, baseline, own, other in results
-        ],
-        ["Work", "Beside", "skinv", "Baseline", "Time ratio"],
+            *against_baselines("CMNIST", data),
+            *default_fit(data),
+            *against_baselines("no zeros", without_zeros(data)),
+            *small_table(),
+        ]
     )
+
+
+def epochs() -> None:
+    data = cmnist()
+    show_results(
+        [*against_erm("CMNIST", data), *against_erm("no zeros", without_zeros(data))]
+    )
+
+
+def scaling() -> None:
+    show_results(larger_problems(cmnist()))
+
+
+def prediction() -> None:
+    show_results(inference(cmnist()))
 
 
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    warnings.simplefilter("ignore", PenaltyWarning)
+    run_parts(__doc__, fits, epochs, scaling, prediction)
