@@ -76,7 +76,7 @@ class ErasureResult:
         leaks = []
         for step in self.steps:
             _, test = _train_test_rows(len(step.trial_rows))
-            leak, _ = step.parts.leak(step.trial_rows, test)
+            leak, _ = step.parts.leakage(step.trial_rows, test)
             leaks.append(leak)
         return np.array(leaks)
 

@@ -132,7 +132,7 @@ class Parts:
             return np.nan
         return measure_overlap(features[chosen], self.labels[chosen])
 
-    def leak(self, features: NDArray[Any], rows: Indices) -> tuple[float, float]:
+    def leakage(self, features: NDArray[Any], rows: Indices) -> tuple[float, float]:
         """Return how well a probe tells the parts apart, and the standard error.
 
         The result is the best cross-validated accuracy of three probes, rescaled to 0

@@ -1,14 +1,20 @@
-"""How a fitted model does in each environment, and where its invariance sits."""
+"""`environment_report`: a fitted model's scores by environment, and a diagnosis.
+
+The diagnosis is that of Eyre, Zemel and Creager (2022): whether the model's features
+are invariant, or only its outputs, or neither. The scores come from ``_scores.py``, and
+the permutation test of each layer from ``_invariance.py``. This file adds the probes
+for shortcuts and confounding, and writes the findings.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.linear_model import LinearRegression
 from sklearn.utils import check_random_state, indexable
 
 from .._core._checks import as_keys, as_seed
@@ -17,14 +23,12 @@ from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import printable
-from .._core._types import Floats, Indices, MatrixLike
+from .._core._types import Floats, MatrixLike
 from .._erasure import Parts
-from .._inputs import Labels
-from .._outcomes import Outcome, for_penalties
+from .._inputs import Inputs, Labels
+from .._outcomes import for_penalties
 from .._reporting._report import Report, Table, with_sign
 from .._reporting._small_cells import check_min_cell_size
-from ..metrics import eirs
-from ..metrics._eirs import shuffled_eirs
 from ..metrics._names import everyday
 from ..metrics._responses import layer_values
 from ..metrics._subsets import Scoring
@@ -32,33 +36,46 @@ from ..preprocessing import _FeatureEncoder
 from ..shift._confounding import find_confounding
 from ..shift._confounding_text import describe_confounding
 from ..shift._label_shift import describe_label_shift
-from ..shift._overlap import measure_overlap
 from ..shift._search import Search
 from ..shift._survey import Survey
-from ._columns import dense_numbers, features_of
-from ._label_shift import at_equal_levels, rows_of_equal_shares
-from ._performance import read_labels, score_environments
+from ._features import dense_numbers, features_of
+from ._invariance import InvarianceTest, LayerResult
+from ._scores import read_labels, score_environments
 
-_EIRS_ROWS, _EIRS_ENVIRONMENTS, _OVERLAP_ROWS = 10_000, 200, 3000
-_MIN_OVERLAP, _NOTABLE_LEAK = 0.25, 0.2
-# In probability: an excess over the noise floor that is too small to matter, and a
-# disagreement that is too large to pass for noise.
-_TOLERANCE, _MAX_LIMIT = 0.03, 0.2
+# Limits of time: EIRS compares every pair of rows, and is repeated for each shuffle.
+_EIRS_ROWS = 10_000
+_EIRS_ENVIRONMENTS = 200
+# On the scale from guessing (0) to certainty (1), a probe that reads less of a shortcut
+# is no cause for alarm. It is set by judgement, against false alarms on many rows.
+_NOTABLE_LEAKAGE = 0.2
+
+_SCORE_COLUMNS = ["score", "low", "high"]
+
+
+class _Diagnosis(Enum):
+    """Which layers are invariant. The values are those of the public attribute."""
+
+    REPRESENTATION = "invariant representation"
+    CLASSIFIER_ONLY = "invariant classifier only"
+    NEITHER = "neither"
+    UNDETERMINED = "undetermined"
+
+
 _MEANINGS = {
-    "invariant representation": (
+    _Diagnosis.REPRESENTATION: (
         "On features and outputs alike, the environments agree on the label about as "
         "well as shuffled ones do."
     ),
-    "invariant classifier only": (
+    _Diagnosis.CLASSIFIER_ONLY: (
         "The outputs mean the same everywhere, but the features still hold something "
         "that does not. A probe on them may pick it up."
     ),
-    "neither": (
+    _Diagnosis.NEITHER: (
         "Rows with the same output have different labels in different environments."
     ),
-    "undetermined": (
+    _Diagnosis.UNDETERMINED: (
         "The environments overlap too little, or have so few rows, that there are no "
-        "like rows to compare. Even a large disagreement could pass unseen."
+        "similar rows to compare. Even a large disagreement could pass unseen."
     ),
 }
 
@@ -84,21 +101,6 @@ class EnvironmentReport(Report):
         from 0 (never) to about 1 (as often as if the environments were shuffled).
     scoring : str
         The scorer's name. `tables` keep its sign, and print a loss as positive.
-
-    See Also
-    --------
-    environment_report : Makes it.
-    EnvironmentScoresDisplay : Draws the same scores.
-
-    Examples
-    --------
-    >>> from sklearn.linear_model import LogisticRegression
-    >>> from skinv.datasets import make_spurious_classification
-    >>> from skinv.inspection import environment_report
-    >>> X, y, site = make_spurious_classification(300, random_state=0)
-    >>> report = environment_report(LogisticRegression().fit(X, y), X, y, site)
-    >>> report.to_frame()["score"].round(1).to_dict()
-    {0: 0.8, 1: 0.8, 2: 0.5}
     """
 
     worst_environment: Any
@@ -107,13 +109,14 @@ class EnvironmentReport(Report):
     scoring: str = "score"
 
     def _shown(self) -> dict[str, Table]:
+        """Show a loss as positive, and head the scores with the metric's name."""
         metric, sign = everyday(self.scoring)
-        ends = {"low": "high", "high": "low"} if sign < 0 else {}
-        rows = with_sign(self._public["environments"], sign, ["score", "low", "high"])
-        rows = [
-            {metric if key == "score" else key: row[ends.get(key, key)] for key in row}
-            for row in rows
-        ]
+        rows = []
+        for row in with_sign(self._public["environments"], sign, _SCORE_COLUMNS):
+            if sign < 0:  # negating an interval swaps its ends
+                row = row | {"low": row["high"], "high": row["low"]}
+            headings = [metric if column == "score" else column for column in row]
+            rows.append(dict(zip(headings, row.values(), strict=True)))
         return self.tables | {"environments": rows}
 
 
@@ -132,16 +135,17 @@ def environment_report(
     Each environment gets its size, prevalence, score with a 95% interval, and
     calibration: the expected calibration error, or a regressor's mean error.
 
-    The model's features and its output are then tested by `skinv.metrics.eirs`, which
-    measures how much the environments disagree on the label of similar rows. Each
-    counts as invariant if that score exceeds the one under shuffled environments by
-    less than three standard deviations, or by too little to matter (0.03 for classes).
-    The features must also pass a probe: where `skinv.find_shortcuts` finds a shortcut
-    in X, no classifier may read it from them among rows of the same label.
-    Nor may they reveal an environment that the label goes with (confounding). Label
-    shift alone is no fault: a layer that fails under it is tested again, at equal class
-    shares or levels. Tiny environments beside large ones are scored, but left out of
-    these tests.
+    The model's features and its outputs are then tested with `skinv.metrics.eirs`,
+    which measures how much the environments disagree on the label of similar rows. The
+    *noise floor* is its mean when the environments are shuffled. A layer is invariant
+    if its EIRS is within three standard deviations of that, or within a margin that is
+    too small to matter (0.03 for classes). Label shift alone is no fault, so a layer
+    that fails is tested again at equal class shares, or at equal levels of the target.
+
+    The features must pass two more tests. If `skinv.find_shortcuts` finds a shortcut in
+    X, a probe must not be able to read it from them. And if the label goes with the
+    environment, they must not reveal the environment, which would be confounding.
+    Tiny environments beside large ones are scored, but left out of all these tests.
 
     Parameters
     ----------
@@ -185,94 +189,169 @@ def environment_report(
     >>> report.worst_environment, report.diagnosis
     (2, 'neither')
     """
-    least = check_min_cell_size(min_cell_size)
+    min_cell_size = check_min_cell_size(min_cell_size)
     rng = check_random_state(random_state)
-    labels = read_labels(fitted, X, y, groups, "environment_report")
-    outcome, sites = labels.outcome, labels.sites
-    environments, scoring = score_environments(
+    labels = read_labels(fitted, Inputs(X, y, groups), "environment_report")
+    sites = labels.sites
+    scores, scorer_name = score_environments(
         fitted, X, labels, scoring, as_seed(random_state)
     )
-    worst_index, _ = sites.extremes(np.array([row["score"] for row in environments]))
-    cells = labels.small_cells(least, of_classes=True)
-    # An accuracy or a loss all but gives the number of events, as the AUC does not.
-    tells_events = outcome.events(labels.target) is not None and scoring != "roc_auc"
-    public = cells.blank(environments, [] if tells_events else ["score", "low", "high"])
-    worst = public[worst_index]
-    # A tiny environment's noise would hide what the others show.
-    n_full = np.sum(sites.weights == 1)
-    rows = sites.sample(_EIRS_ROWS, np.clip(n_full, 2, _EIRS_ENVIRONMENTS), rng)
-    index, X = sites.index[rows], take_rows(indexable(X)[0], rows)
-    targets = outcome.family.standardise(for_penalties(outcome, labels.target))[rows]
-    groupings = {"all environments": index}
-    if n_full > 2 and worst_index in index:  # among many, one would hardly show
-        groupings["worst against the rest"] = 1 * (index == worst_index)
-    predicted = outcome.family.standardise(
-        dense_numbers(layer_values(fitted, X, "output"))
-    )
-    layers = {"features": features_of(fitted, X), "outputs": predicted}
-    sampled = labels.take(rows)
-    shift = describe_label_shift(labels, cells.outcomes)
-    verdicts = {}
-    for name, values in layers.items():
-        verdict = _measure(values, targets, groupings, outcome, rng)
-        if shift and verdict["invariant"] is False:
-            second = _without_label_shift(
-                values, targets, predicted, groupings, sampled, rng
-            )
-            verdict |= second
-        verdicts[name] = {"layer": name, **verdict}
-    features = verdicts["features"]
-    outputs = verdicts["outputs"]
-    overlap, notes = features["overlap"], []
-    if confounding := find_confounding(layers["features"], sampled, rng):
-        is_remedied = getattr(unwrap(fitted)[1], "label_shift", None) == "adjust"
-        notes.append(
-            describe_confounding(confounding, outcome, is_remedied=is_remedied)
-        )
-        if features["invariant"]:
-            features |= {"compared": "by a probe", "invariant": False}
-    if features["invariant"] and (leak := _leak(X, layers["features"], sampled, rng)):
-        features |= {"compared": "by a probe", "invariant": False}
-        notes.append(leak)
-    if outputs["invariant"] is False and features["invariant"] is not False:
-        # What shows in the outputs is in the features, however many others hide it.
-        features = outputs | {"layer": "features", "compared": "along the outputs"}
-    diagnosis = _diagnose(features["invariant"], outputs["invariant"])
+    worst, _ = sites.extremes(np.array([row["score"] for row in scores]))
+
+    # An accuracy or a loss all but gives away a small number of events. The AUC doesn't.
+    small_cells = labels.small_cells(min_cell_size, of_classes=True)
+    has_events = labels.outcome.events(labels.target) is not None
+    if has_events and scorer_name != "roc_auc":
+        public_scores = small_cells.blank(scores, [])
+    else:
+        public_scores = small_cells.blank(scores, _SCORE_COLUMNS)
+
+    label_shift = describe_label_shift(labels, small_cells.outcomes)
+    layers = _test_layers(fitted, X, labels, worst, bool(label_shift), rng)
+    diagnosis = layers.diagnosis
 
     findings = [
-        _describe_worst(worst, scoring),
-        f"Diagnosis: {diagnosis}. {_MEANINGS[diagnosis]} (Overlap: {overlap:.2f}.)",
-        *notes,
+        _describe_worst(public_scores[worst], scorer_name),
+        f"Diagnosis: {diagnosis.value}. {_MEANINGS[diagnosis]} "
+        f"(Overlap: {layers.overlap:.2f}.)",
+        *layers.notes,
         *_describe_optimism(fitted, sites),
     ]
-    if 1 < n_full < len(environments):
-        names = sites.listed(sites.weights < 1)
-        findings.append(f"The diagnosis leaves out {names}, for too few rows.")
-    if shift:
+    is_tiny = sites.weights < 1
+    if is_tiny.any() and np.sum(~is_tiny) > 1:
         findings.append(
-            f"{shift} That alone raises EIRS, even for good features, so the diagnosis "
-            "faults only what remains without it."
+            f"The diagnosis leaves out {sites.listed(is_tiny)}, for too few rows."
         )
-    if diagnosis.startswith("invariant"):
+    if label_shift:
+        findings.append(
+            f"{label_shift} That alone raises EIRS, even for good features, so the "
+            "diagnosis faults only what remains without it."
+        )
+    if diagnosis in (_Diagnosis.REPRESENTATION, _Diagnosis.CLASSIFIER_ONLY):
         findings.append(
             "A constant model is invariant too, and few rows hide much: read the "
             "diagnosis beside the scores and the noise floor."
         )
-    tables = {"environments": environments, "invariance": [features, outputs]}
+    invariance = [layers.features.as_row("features"), layers.outputs.as_row("outputs")]
     return EnvironmentReport(
         findings,
-        tables,
-        worst["environment"],
-        diagnosis,
-        overlap,
-        scoring,
-        _suppressed={"environments": public} if cells.outcomes else {},
-        _min_cell_size=least,
+        {"environments": scores, "invariance": invariance},
+        worst_environment=scores[worst]["environment"],
+        diagnosis=diagnosis.value,
+        overlap=layers.overlap,
+        scoring=scorer_name,
+        _suppressed={"environments": public_scores} if small_cells.outcomes else {},
+        _min_cell_size=min_cell_size,
     )
 
 
-def _describe_worst(row: dict[str, Any], scoring: str) -> str:
-    metric, sign = everyday(scoring)
+@dataclass(frozen=True)
+class _Layers:
+    """The results for a model's two layers."""
+
+    features: LayerResult
+    outputs: LayerResult
+    overlap: float  # of the environments, in the features
+    notes: list[str]  # the findings of the probes
+
+    @property
+    def diagnosis(self) -> _Diagnosis:
+        if self.outputs.is_invariant is False:
+            return _Diagnosis.NEITHER
+        if self.features.is_invariant is None or self.outputs.is_invariant is None:
+            return _Diagnosis.UNDETERMINED
+        if self.features.is_invariant:
+            return _Diagnosis.REPRESENTATION
+        return _Diagnosis.CLASSIFIER_ONLY
+
+
+def _test_layers(
+    fitted: BaseEstimator,
+    X: MatrixLike,
+    labels: Labels,
+    worst: int,
+    has_label_shift: bool,
+    rng: np.random.RandomState,
+) -> _Layers:
+    """Test the features and the outputs on a sample. `worst` is an environment."""
+    outcome = labels.outcome
+    # Sample the full-sized environments: a tiny one's noise would hide what they show.
+    n_full_sized = np.sum(labels.sites.weights == 1)
+    n_environments = np.clip(n_full_sized, 2, _EIRS_ENVIRONMENTS)
+    rows = labels.sites.sample(_EIRS_ROWS, n_environments, rng)
+    X = take_rows(indexable(X)[0], rows)
+    y = outcome.family.standardise(for_penalties(outcome, labels.target))[rows]
+    environments = labels.sites.index[rows]
+    sample = labels.take(rows)
+
+    groupings = {"all environments": environments}
+    if n_full_sized > 2 and worst in environments:
+        # One environment that disagrees would hardly show in an average over many.
+        groupings["worst against the rest"] = (environments == worst).astype(np.intp)
+    outputs = dense_numbers(layer_values(fitted, X, "output"))
+    outputs = outcome.family.standardise(outputs)
+    features = features_of(fitted, X)
+    test = InvarianceTest(sample, y, outputs, groupings, has_label_shift, rng)
+    of_features = test.run(features)
+    of_outputs = test.run(outputs)
+    overlap = of_features.overlap
+
+    # EIRS goes by distances, so it overlooks what is faint in the features. Probes don't.
+    notes = []
+    failed_probe = replace(of_features, compared="by a probe", is_invariant=False)
+    confounding = find_confounding(features, sample, rng)
+    if confounding:
+        _, model = unwrap(fitted)
+        is_remedied = getattr(model, "label_shift", None) == "adjust"
+        notes.append(
+            describe_confounding(confounding, outcome, is_remedied=is_remedied)
+        )
+        if of_features.is_invariant:
+            of_features = failed_probe
+    if of_features.is_invariant:
+        leakage = _shortcut_leakage(X, features, sample, rng)
+        if leakage is not None:
+            of_features = failed_probe
+            notes.append(_describe_leakage(leakage))
+
+    # The outputs are a function of the features, so a fault in them is in the features
+    # too, even if many other features hide it from EIRS.
+    if of_outputs.is_invariant is False and of_features.is_invariant is not False:
+        of_features = replace(of_outputs, compared="along the outputs")
+    return _Layers(of_features, of_outputs, overlap, notes)
+
+
+def _shortcut_leakage(
+    X: MatrixLike, features: Floats, labels: Labels, rng: np.random.RandomState
+) -> float | None:
+    """Search X for shortcuts, and return how well a probe reads one from the features.
+
+    The result runs from 0 for guessing to 1 for certainty. It is None if the probes
+    clearly read none.
+    """
+    if not _FeatureEncoder.reads(X) or labels.target.ndim > 1:
+        return None
+    survey = Survey(X, labels, rng)
+    all_rows = np.arange(len(survey.rows))
+    for shortcut in Search(survey).run():
+        # The sets of rows that the shortcut tells apart, among those of equal label.
+        parts = Parts.of(survey, shortcut, survey.Z)
+        leakage, standard_error = parts.leakage(features[survey.rows], all_rows)
+        if leakage > max(_NOTABLE_LEAKAGE, 3 * standard_error):
+            return leakage
+    return None
+
+
+def _describe_leakage(leakage: float) -> str:
+    return (
+        "Among rows of the same label, a probe reads a shortcut from the standardised "
+        f"features (a leakage of {leakage:.2f}, where 0 is guessing and 1 is "
+        "certainty). ShortcutEraser in front of the model can remove it."
+    )
+
+
+def _describe_worst(row: dict[str, Any], scorer_name: str) -> str:
+    metric, sign = everyday(scorer_name)
     text = f"The worst environment is {printable(row['environment'])}"
     if np.isnan(row["score"]):
         return f"{text}, whose {metric} is withheld."
@@ -283,127 +362,21 @@ def _describe_worst(row: dict[str, Any], scoring: str) -> str:
     )
 
 
-def _leak(
-    X: MatrixLike, features: NDArray[Any], labels: Labels, rng: np.random.RandomState
-) -> str:
-    """Say so if a probe reads a shortcut from the features, however faint it is there.
-
-    EIRS goes by distances, and so overlooks what is merely small.
-    """
-    if not _FeatureEncoder.reads(X) or labels.target.ndim > 1:
-        return ""
-    survey = Survey(X, labels, rng)
-    for candidate in Search(survey).run():
-        parts = Parts.of(survey, candidate, survey.Z)
-        leak, error = parts.leak(features[survey.rows], np.arange(len(survey.rows)))
-        if leak > max(_NOTABLE_LEAK, 3 * error):
-            return (
-                "Among rows of the same label, a probe reads a shortcut from the "
-                f"standardised features (a leak of {leak:.2f}, where 0 is guessing and "
-                "1 is certainty). ShortcutEraser in front of the model can remove it."
-            )
-    return ""
-
-
 def _describe_optimism(fitted: BaseEstimator, sites: Sites) -> list[str]:
-    trained_on = as_keys(getattr(unwrap(fitted)[1], "environments_", np.array([None])))
+    """Warn of scores on training environments, unless all are known to be new."""
+    _, model = unwrap(fitted)
+    # A model that was fitted without groups has one environment, whose name is None.
+    trained_on = as_keys(getattr(model, "environments_", np.array([None])))
     is_seen = np.array([name in trained_on for name in sites.keys])
-    if trained_on != [None] and not is_seen.any():
+    if is_seen.any():
+        cause = (
+            f"The model was trained on {sites.listed(is_seen)}, so its scores there are"
+        )
+    elif trained_on == [None]:
+        cause = "If the model was trained on these rows or environments, its scores are"
+    else:
         return []
-    cause = (
-        f"The model was trained on {sites.listed(is_seen)}, so its scores there are"
-        if is_seen.any()
-        else "If the model was trained on these rows or environments, its scores are"
-    )
     return [
         f"{cause} optimistic. To learn how it does in a new one, score it on "
         "environments that were held out of training."
     ]
-
-
-def _diagnose(features: bool | None, outputs: bool | None) -> str:
-    if outputs is False:
-        return "neither"
-    if features is None or outputs is None:
-        return "undetermined"
-    return "invariant representation" if features else "invariant classifier only"
-
-
-def _measure(
-    values: Floats,
-    y: NDArray[Any],
-    groupings: dict[str, Indices],
-    outcome: Outcome,
-    rng: np.random.RandomState,
-) -> dict[str, Any]:
-    """Judge a layer by the first grouping that faults it, or else by the first."""
-    # A probability's standard deviation is a half at most.
-    unit, task = 1.0, outcome.task
-    if outcome.family.constant_hessian:  # the target is in the units of a linear fit
-        unit, y = 2 * y.std(axis=0).mean(), _less_shared_trend(y, values)
-    rows: Table = []
-    for name, index in groupings.items():
-        value = eirs(values, y, index, task=task)
-        floor = shuffled_eirs(values, y, index, task, rng)
-        rows.append(
-            {
-                "compared": name,
-                "EIRS": value,
-                "noise floor": float(floor.mean()),
-                "limit": float(
-                    floor.mean() + max(3 * floor.std(ddof=1), _TOLERANCE * unit)
-                ),
-                "overlap": measure_overlap(
-                    values[:_OVERLAP_ROWS], index[:_OVERLAP_ROWS]
-                ),
-            }
-        )
-    for row in rows:
-        is_low = row["EIRS"] <= row["limit"]
-        is_blind = is_low and row["limit"] >= _MAX_LIMIT * unit
-        row["invariant"] = None if is_blind or row["overlap"] < _MIN_OVERLAP else is_low
-    return next((row for row in rows if row["invariant"] is False), rows[0])
-
-
-def _without_label_shift(
-    values: Floats,
-    y: NDArray[Any],
-    predicted: Floats,
-    groupings: dict[str, Indices],
-    labels: Labels,
-    rng: np.random.RandomState,
-) -> dict[str, Any]:
-    """Judge a layer as if every environment had the same class shares, or level.
-
-    This is only the second look. Where a shifted cause makes the shares differ, the
-    environments agree as they are, and would disagree at equal shares.
-    """
-    outcome = labels.outcome
-    if outcome.family.constant_hessian:
-        y = at_equal_levels(y, predicted, labels.sites)
-        how = "at equal levels"
-    else:
-        rows = rows_of_equal_shares(y, labels.sites, rng)
-        values = values[rows]
-        y = y[rows]
-        groupings = {
-            name: index[rows]
-            for name, index in groupings.items()
-            if len(np.unique(index[rows])) > 1
-        }
-        how = "at equal shares"
-    if not groupings:
-        return {"invariant": None}
-    verdict = _measure(values, y, groupings, outcome, rng)
-    return verdict | {"compared": f"{verdict['compared']}, {how}"}
-
-
-def _less_shared_trend(y: NDArray[Any], values: Floats) -> NDArray[Any]:
-    """Subtract one linear fit to all rows, which leaves true disagreements as they are.
-
-    A local mean lags behind a slope, towards where an environment has most of its rows.
-    So a mere shift of the features would look like a disagreement.
-    """
-    if 10 * values.shape[1] > len(values):  # it would fit the disagreements too
-        return y
-    return y - LinearRegression().fit(values, y).predict(values)

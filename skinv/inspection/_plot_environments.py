@@ -1,4 +1,9 @@
-"""Pictures of a fitted model in each environment."""
+"""Two displays of a fitted model, environment by environment.
+
+`EnvironmentScoresDisplay` is a dot plot of its scores with their intervals.
+`RepresentationDisplay` is a scatter plot of the first two principal components of its
+features. As in scikit-learn, ``from_estimator`` computes the numbers, and ``plot`` draws.
+"""
 
 from __future__ import annotations
 
@@ -14,27 +19,34 @@ from sklearn.utils import check_random_state, indexable
 from .._core._checks import as_seed
 from .._core._groups import rows_by_code
 from .._core._sklearn import take_rows
-from .._core._types import Indices, Mask, MatrixLike
+from .._core._types import Floats, Indices, Mask, MatrixLike
 from .._inputs import Inputs
 from .._outcomes import estimator_task
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
 from ..metrics._names import everyday
 from ..metrics._subsets import Scoring
-from ._columns import features_of
-from ._performance import read_labels, score_environments
+from ._features import features_of
+from ._scores import read_labels, score_environments
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# With more of any of these, a figure of the default size can't be read.
 _MOST_NAMES = 60
+_MOST_NAMES_IN_FULL_SIZE = 15
 _MOST_POINTS = 2000
+_MOST_LEGEND_ENTRIES = 24
+
 _MARKERS = "ox^+s1Dv*2"
 
 
-def _is_typical(points: NDArray[Any]) -> Mask:
+def _is_inlier(points: Floats) -> Mask:
     """Mark all but the far outliers, which would squeeze the rest into a corner."""
     distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
-    return distances <= (2 * np.quantile(distances, 0.9) or np.inf)
+    radius = 2 * np.quantile(distances, 0.9)
+    if radius == 0:  # nearly all points coincide, so the others are the picture
+        return np.ones(len(points), dtype=bool)
+    return distances <= radius
 
 
 class EnvironmentScoresDisplay(Display):
@@ -100,7 +112,8 @@ class EnvironmentScoresDisplay(Display):
         random_state: int | np.random.RandomState | None = 0,
     ) -> Self:
         """Score a fitted estimator as `environment_report` does, and plot that."""
-        labels = read_labels(estimator, X, y, groups, cls.__name__, least=1)
+        inputs = Inputs(X, y, groups)
+        labels = read_labels(estimator, inputs, cls.__name__, least_environments=1)
         table, name = score_environments(
             estimator, X, labels, scoring, as_seed(random_state)
         )
@@ -116,19 +129,20 @@ class EnvironmentScoresDisplay(Display):
         """Draw on `ax`, or on a new figure."""
         order = np.argsort(self.scores)
         ranks = np.arange(len(order))
-        label, sign = everyday(self.score_name)
-        ax = self._start(ax, (6.4, 1.6 + 0.16 * min(len(order), _MOST_NAMES)))
-        ax.hlines(ranks, *sign * self.intervals[order].T, color=PALETTE[4])
+        metric, sign = everyday(self.score_name)  # the sign makes a loss positive
+        low, high = sign * self.intervals[order].T
+        height = 1.6 + 0.16 * min(len(order), _MOST_NAMES)
+
+        ax = self._start(ax, (6.4, height))
+        ax.hlines(ranks, low, high, color=PALETTE[4])
         ax.plot(sign * self.scores[order], ranks, "o", color=PALETTE[0], markersize=5)
         ax.axvline(sign * self.scores.mean(), color="0.5", linestyle=":", label="mean")
         if len(order) <= _MOST_NAMES:
             names = [plain(self.environments[i]) for i in order]
-            ax.set_yticks(ranks, names, fontsize=8 if len(order) > 15 else None)
-        ax.set(
-            xlabel=plain(label),
-            ylabel="Environment",
-            ylim=(len(order) - 0.5, -0.5),
-        )
+            fontsize = 8 if len(order) > _MOST_NAMES_IN_FULL_SIZE else None
+            ax.set_yticks(ranks, names, fontsize=fontsize)
+        ax.set(xlabel=plain(metric), ylabel="Environment")
+        ax.set_ylim(len(order) - 0.5, -0.5)  # reversed, so that the worst is on top
         legend_beside(ax)
         return self
 
@@ -195,20 +209,28 @@ class RepresentationDisplay(Display):
         random_state: int | np.random.RandomState | None = 0,
     ) -> Self:
         """Project a fitted estimator's features of up to 2,000 rows, and plot them."""
-        rng, task = check_random_state(random_state), estimator_task(estimator)
+        rng = check_random_state(random_state)
         labels = Inputs(X, y, groups).read(
-            cls.__name__, task, least_environments=1, several_outputs=True
+            cls.__name__,
+            estimator_task(estimator),
+            least_environments=1,
+            several_outputs=True,
         )
-        outcome, sites = labels.outcome, labels.sites
+        sites = labels.sites
+        # At least two rows of each environment that is drawn.
         rows = sites.sample(_MOST_POINTS, _MOST_POINTS // 2, rng)
         features = features_of(estimator, take_rows(indexable(X)[0], rows))
-        # Padded, as a single feature has only one component.
+        # With a column of zeros, even a single feature has two components.
         features = np.pad(features, [(0, 0), (0, 1)])
-        typical = features[_is_typical(features)]
-        points = PCA(2, random_state=rng).fit(typical).transform(features)
-        y = outcome.decode(labels.target[rows]).reshape(len(rows), -1)[:, 0]
-        groups = sites.names[sites.index[rows]]
-        display = cls(points, y, groups, is_continuous=outcome.family.has_dispersion)
+        pca = PCA(2, random_state=rng).fit(features[_is_inlier(features)])
+
+        outputs = labels.outcome.decode(labels.target[rows]).reshape(len(rows), -1)
+        display = cls(
+            pca.transform(features),
+            outputs[:, 0],
+            sites.names[sites.index[rows]],
+            is_continuous=labels.outcome.family.has_dispersion,
+        )
         return display.plot(ax=ax, color_by=color_by)
 
     def plot(self, ax: Axes | None = None, *, color_by: str = "environment") -> Self:
@@ -223,92 +245,106 @@ class RepresentationDisplay(Display):
                 f"color_by must be 'environment' or 'label', got {color_by!r}."
             )
         ax = self._start(ax, (6.8, 4.8))
+        self._zoom_to_inliers()
         environments, index = np.unique(self.groups, return_inverse=True)
-        labels = self._label_levels()
-        is_shown = _is_typical(self.points)
-        if not is_shown.all():
-            low, high = (
-                self.points[is_shown].min(axis=0),
-                self.points[is_shown].max(axis=0),
-            )
-            margin = 0.05 * (high - low).max()
-            xlim, ylim = zip(low - margin, high + margin, strict=True)
-            n_hidden = np.any(
-                (self.points < low - margin) | (self.points > high + margin), axis=1
-            ).sum()
-            ax.set(xlim=xlim, ylim=ylim)
-            if n_hidden:
-                ax.set_title(
-                    f"Outliers beyond the axes: {n_hidden}", loc="right", size=8
-                )
-        places = {
+        by_environment = {
             f"environment {plain(name)}": index == i
             for i, name in enumerate(environments)
         }
+        by_label = self._rows_by_label()
         if len(environments) > len(PALETTE):
-            self._scatter(labels, {"": np.ones(len(self.y), dtype=bool)})
-            self._name_environments(environments, index)
-        elif color_by == "label" or len(labels) > len(_MARKERS):
-            self._scatter(labels, places)
+            one_marker = {"": np.ones(len(self.y), dtype=bool)}
+            self._scatter(by_label, one_marker, is_ordered=self.is_continuous)
+            self._mark_centres(environments, index)
+        elif color_by == "label" or len(by_label) > len(_MARKERS):
+            self._scatter(by_label, by_environment, is_ordered=self.is_continuous)
         else:
-            self._scatter(places, labels)
+            self._scatter(by_environment, by_label, is_ordered=False)
+
         ax.set(xlabel="First principal component", ylabel="Second principal component")
-        if len(ax.get_legend_handles_labels()[0]) <= 24:
+        _, entries = ax.get_legend_handles_labels()
+        if len(entries) <= _MOST_LEGEND_ENTRIES:
             legend_beside(ax)
         return self
 
-    def _name_environments(self, environments: NDArray[Any], index: Indices) -> None:
-        """Mark each one's centre, and name those that have room."""
-        centers = np.array(
+    def _zoom_to_inliers(self) -> None:
+        """If there are far outliers, leave them outside the axes and say how many."""
+        inliers = self.points[_is_inlier(self.points)]
+        if len(inliers) == len(self.points):
+            return
+        margin = 0.05 * np.ptp(inliers, axis=0).max()
+        low = inliers.min(axis=0) - margin
+        high = inliers.max(axis=0) + margin
+        self.ax_.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+        is_outside = (self.points < low) | (self.points > high)
+        n_hidden = is_outside.any(axis=1).sum()
+        if n_hidden:
+            title = f"Outliers beyond the axes: {n_hidden}"
+            self.ax_.set_title(title, loc="right", size=8)
+
+    def _mark_centres(self, environments: NDArray[Any], index: Indices) -> None:
+        """Mark each environment's median point, and name those that have room."""
+        ax = self.ax_
+        centres = np.array(
             [np.median(self.points[rows], axis=0) for rows in rows_by_code(index)]
         )
-        style: dict[str, Any] = {"s": 14, "c": "black", "marker": "D", "zorder": 3}
-        self.ax_.scatter(
-            centers[:, 0], centers[:, 1], label="environment centre", **style
+        ax.scatter(
+            centres[:, 0],
+            centres[:, 1],
+            s=14,
+            c="black",
+            marker="D",
+            zorder=3,
+            label="environment centre",
         )
-        room = np.ptp([self.ax_.get_xlim(), self.ax_.get_ylim()], axis=1) * [0.05, 0.04]
-        named = np.empty((0, 2))
+        # About the width and the height of a short name, in the data's units.
+        name_size = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * [0.05, 0.04]
         box = {"facecolor": "white", "alpha": 0.75, "pad": 1, "linewidth": 0}
-        for name, center in zip(environments, centers, strict=True):
-            if not (np.abs(named - center) <= room).all(axis=1).any():
-                named = np.vstack([named, center])
-                self.ax_.annotate(
-                    plain(name),
-                    (center[0], center[1]),
-                    (4, 4),
-                    textcoords="offset points",
-                    fontsize=8,
-                    bbox=box,
-                )
+        named = np.empty((0, 2))
+        for name, centre in zip(environments, centres, strict=True):
+            collides = (np.abs(named - centre) <= name_size).all(axis=1)
+            if collides.any():
+                continue
+            named = np.vstack([named, centre])
+            ax.annotate(
+                plain(name),
+                xy=(centre[0], centre[1]),
+                xytext=(4, 4),
+                textcoords="offset points",
+                fontsize=8,
+                bbox=box,
+            )
 
-    def _label_levels(self) -> dict[str, Mask]:
+    def _rows_by_label(self) -> dict[str, Mask]:
+        """Mark the rows of each class, or of each quartile of a continuous target."""
         if not self.is_continuous:
             return {
                 f"y = {plain(label)}": self.y == label for label in np.unique(self.y)
             }
         edges = np.unique(np.quantile(self.y, [0.25, 0.5, 0.75, 1]))
-        quarter = np.searchsorted(edges, self.y)
-        return {f"y up to {edge:.3g}": quarter == i for i, edge in enumerate(edges)}
+        quartile = np.searchsorted(edges, self.y)
+        return {f"y up to {edge:.3g}": quartile == i for i, edge in enumerate(edges)}
 
     def _scatter(
-        self,
-        by_color: dict[str, Mask],
-        by_marker: dict[str, Mask],
+        self, by_color: dict[str, Mask], by_marker: dict[str, Mask], *, is_ordered: bool
     ) -> None:
+        """Draw the points. Each dictionary gives the rows of each entry of the legend.
+
+        If the sets of `by_color` have an order, their colours run along a scale.
+        """
         from matplotlib import colormaps
         from matplotlib.colors import to_rgba
 
         colors: Any = PALETTE
-        is_ordered = self.is_continuous and next(iter(by_color)).startswith("y ")
         if is_ordered or len(by_color) > len(PALETTE):
             colors = colormaps["viridis"](np.linspace(0, 0.95, len(by_color)))
         row_colors = np.zeros((len(self.points), 4))
-        for color, (name, mask) in zip(colors, by_color.items(), strict=False):
-            self.ax_.plot([], [], "s", color=color, label=name)
-            row_colors[mask] = to_rgba(color, 0.6)
+        for color, (name, rows) in zip(colors, by_color.items(), strict=False):
+            row_colors[rows] = to_rgba(color, alpha=0.6)
+            self.ax_.plot([], [], "s", color=color, label=name)  # for the legend
         # All colours at once, or the last would cover the others.
-        for marker, mask in zip(_MARKERS, by_marker.values(), strict=False):
-            x, y = self.points[mask].T
-            self.ax_.scatter(x, y, 14, row_colors[mask], marker=marker, linewidths=0.8)
+        for marker, rows in zip(_MARKERS, by_marker.values(), strict=False):
+            x, y = self.points[rows].T
+            self.ax_.scatter(x, y, 14, row_colors[rows], marker=marker, linewidths=0.8)
         for marker, name in zip(_MARKERS, by_marker, strict=False):
-            self.ax_.plot([], [], marker, color="0.3", label=name)
+            self.ax_.plot([], [], marker, color="0.3", label=name)  # for the legend

@@ -1,4 +1,10 @@
-"""Pictures of the course of training."""
+"""Two displays of how an invariant network's training went, epoch by epoch.
+
+`TrainingCurveDisplay` draws the losses and the penalty from a fitted network's
+``history_``. `ExpectedLabelsDisplay` trains a clone, and draws whether the environments
+come to agree on the label of rows with similar features. As in scikit-learn,
+``from_estimator`` computes the numbers, and ``plot`` draws.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
@@ -26,15 +33,27 @@ from ..metrics import expected_labels
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# A limit of time: after each epoch, every pair of these rows is compared.
 _WATCHED_ROWS = 4000
-_MOST_STRATA = 14
-_LEGEND_LETTERS = 90  # that fit across the figure
-# The range of more environments than this is all but the range of the label.
+# Seven colours, in two styles of line.
+_MOST_STRATA = 2 * len(PALETTE)
+# The range over more environments than this is all but the whole range of the label.
 _MOST_FOR_RANGE = 7
+# The letters that fit across the figure, and those that a legend's sample line takes.
+_LEGEND_LETTERS = 90
+_HANDLE_LETTERS = 6
+
+# A network's ``history_``, with a record for each epoch.
+_History = list[dict[str, Any]]
+
+
+def _column(history: _History, key: str) -> NDArray[Any]:
+    return np.array([record[key] for record in history])
 
 
 def _require_model(estimator: BaseEstimator, caller: str) -> InvariantModel:
-    model = unwrap(estimator)[1]
+    """Return the invariant network, from within any pipeline or search."""
+    _, model = unwrap(estimator)
     if not isinstance(model, InvariantModel):
         raise TypeError(
             f"{caller} needs a skinv estimator, or a pipeline that ends in one, but "
@@ -43,7 +62,8 @@ def _require_model(estimator: BaseEstimator, caller: str) -> InvariantModel:
     return model
 
 
-def _mark_warmup(ax: Axes, warmup_epochs: int, last_epoch: int) -> None:
+def _draw_epoch_axis(ax: Axes, warmup_epochs: int, last_epoch: int) -> None:
+    """Label the epochs, and shade those before the penalty is switched on."""
     if warmup_epochs:
         ax.axvspan(0, warmup_epochs + 0.5, color="0.93", label="warm-up", zorder=0)
     ax.set(xlabel="Epoch", xlim=(0, last_epoch))
@@ -104,70 +124,74 @@ class TrainingCurveDisplay(Display):
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         ax = self._start(ax, (7.5, 4.2))
-        # A warm start may have had other environments.
+        # The epochs before a warm start may have had other environments.
         history = [
-            r
-            for r in self.history
-            if len(r["environment_risks"]) == len(self.environments)
+            record
+            for record in self.history
+            if len(record["environment_risks"]) == len(self.environments)
         ]
-        epochs, risks, penalty, weight = (
-            np.array([record[key] for record in history])
-            for key in ("epoch", "environment_risks", "penalty", "penalty_weight")
-        )
-        _mark_warmup(
-            ax, epochs[np.argmax(weight > 0)] - 1 if weight.any() else 0, epochs[-1]
-        )
-        if len(self.environments) < len(PALETTE):
-            for name, risk, color in zip(
-                self.environments, risks.T, PALETTE, strict=False
-            ):
-                ax.plot(
-                    epochs,
-                    risk,
-                    color=color,
-                    label="risk" if name is None else f"risk in {plain(name)}",
-                )
-        else:
-            low, high = np.fmin.reduce(risks, axis=1), np.fmax.reduce(risks, axis=1)
-            label = f"range of {len(self.environments)} environments"
-            ax.fill_between(
-                epochs, low, high, color=PALETTE[4], alpha=0.4, linewidth=0, label=label
-            )
-            ax.plot(
-                epochs,
-                [r["risk"] for r in history],
-                color=PALETTE[0],
-                label="mean risk",
-            )
-        if "valid_risk" in history[0]:
-            held_out = [record.get("valid_risk", np.nan) for record in history]
-            ax.plot(epochs, held_out, "--", color="0.4", label="held-out risk")
-        ax.set_ylabel("Risk")
+        epochs = _column(history, "epoch")
+        penalised_epochs = epochs[_column(history, "penalty_weight") > 0]
+        warmup_epochs = penalised_epochs[0] - 1 if len(penalised_epochs) else 0
+        _draw_epoch_axis(ax, warmup_epochs, epochs[-1])
+        self._draw_risks(history)
+        self._draw_penalty(history)
 
-        self.penalty_ax_ = None
-        if (penalty > 0).any():
-            self.penalty_ax_ = ax.twinx()
-            style: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1}
-            self.penalty_ax_.semilogy(
-                epochs, np.where(penalty > 0, penalty, np.nan), **style
-            )
-            self.penalty_ax_.set_ylabel("Penalty")
-            ax.plot([], [], label="penalty", **style)
-        longest = max(map(len, ax.get_legend_handles_labels()[1]))
-        n_columns = max(1, min(4, _LEGEND_LETTERS // (longest + 6)))
+        # The legend goes on top, as the penalty's axis is on the right.
+        _, entries = ax.get_legend_handles_labels()
+        entry_width = max(map(len, entries)) + _HANDLE_LETTERS
+        n_columns = max(1, min(4, _LEGEND_LETTERS // entry_width))
         ax.legend(
             loc="lower center", bbox_to_anchor=(0.5, 1), ncols=n_columns, frameon=False
         )
         return self
 
+    def _draw_risks(self, history: _History) -> None:
+        """Draw each environment's mean loss, or of many their range and their mean."""
+        ax = self.ax_
+        epochs = _column(history, "epoch")
+        risks = _column(history, "environment_risks")  # (epochs, environments)
+        if len(self.environments) < len(PALETTE):  # its last colour is the penalty's
+            for i, name in enumerate(self.environments):
+                label = "risk" if name is None else f"risk in {plain(name)}"
+                ax.plot(epochs, risks[:, i], color=PALETTE[i], label=label)
+        else:
+            # These skip the NaN of an environment that an epoch did not sample.
+            low = np.fmin.reduce(risks, axis=1)
+            high = np.fmax.reduce(risks, axis=1)
+            label = f"range of {len(self.environments)} environments"
+            ax.fill_between(
+                epochs, low, high, color=PALETTE[4], alpha=0.4, linewidth=0, label=label
+            )
+            mean = _column(history, "risk")
+            ax.plot(epochs, mean, color=PALETTE[0], label="mean risk")
+        if "valid_risk" in history[0]:
+            held_out = [record.get("valid_risk", np.nan) for record in history]
+            ax.plot(epochs, held_out, "--", color="0.4", label="held-out risk")
+        ax.set_ylabel("Risk")
+
+    def _draw_penalty(self, history: _History) -> None:
+        """Draw the penalty on a logarithmic axis of its own, if it is ever positive."""
+        self.penalty_ax_ = None
+        penalty = _column(history, "penalty")
+        if not (penalty > 0).any():
+            return
+        style: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1}
+        positive = np.where(penalty > 0, penalty, np.nan)
+        self.penalty_ax_ = self.ax_.twinx()
+        self.penalty_ax_.semilogy(_column(history, "epoch"), positive, **style)
+        self.penalty_ax_.set_ylabel("Penalty")
+        self.ax_.plot([], [], label="penalty", **style)  # for the first axes' legend
+
 
 class ExpectedLabelsDisplay(Display):
     """Plot whether the environments come to agree on the label during training.
 
-    The rows are sorted into strata, such as their classes. In each stratum, a band
-    spans the environments' means of `skinv.metrics.expected_labels` (of more than seven
-    environments, the middle half). The bands close as the features become invariant.
-    This is Figure 1 of Eyre et al.
+    A row's *expected label* in an environment is the mean label of that environment's
+    rows with similar features (`skinv.metrics.expected_labels`). It is averaged over
+    each stratum of rows, such as a class. A stratum's band spans the environments, or
+    the middle half of them if there are more than seven. The bands narrow as the
+    features become invariant. This is Figure 1 of Eyre et al.
 
     Parameters
     ----------
@@ -237,10 +261,10 @@ class ExpectedLabelsDisplay(Display):
         classes, or the halves of a continuous target. The label followed is the last
         class, or the first output.
         """
-        return cls._follow(estimator, X, y, groups, strata).plot(ax=ax)
+        return cls._train_and_watch(estimator, X, y, groups, strata).plot(ax=ax)
 
     @classmethod
-    def _follow(
+    def _train_and_watch(
         cls,
         estimator: BaseEstimator,
         X: MatrixLike,
@@ -248,44 +272,51 @@ class ExpectedLabelsDisplay(Display):
         groups: ArrayLike,
         strata: ArrayLike | None,
     ) -> Self:
-        from .._neural._training import WatchEncoder
+        """Train a clone, and record the expected labels after each epoch."""
+        from .._neural._training import WatchEncoder  # it loads torch
 
-        model, n_rows = clone(_require_model(estimator, cls.__name__)), count_rows(X)
+        model = clone(_require_model(estimator, cls.__name__))
+        n_rows = count_rows(X)
+        # The network is watched from inside, so it needs X as it would get it.
         estimator = getattr(estimator, "best_estimator_", estimator)
         if isinstance(estimator, Pipeline) and len(estimator) > 1:
             X = clone(estimator[:-1]).fit_transform(X, y)
-        y, groups = np.asarray(y), encode_groups(groups, n_rows, cls.__name__)[1]
+        y = np.asarray(y)
+        _, groups = encode_groups(groups, n_rows, cls.__name__)
         task = estimator_task(model)
         outcome, target = read_target(y, n_rows, task, several=True)
-        rows = np.arange(n_rows)[:: math.ceil(n_rows / _WATCHED_ROWS)]
-        names, codes = np.unique(
-            check_labels(
-                wording_of(outcome).row_labels(target) if strata is None else strata,
-                "strata",
-                n_rows,
-            )[rows],
-            return_inverse=True,
-        )
+
+        rows = np.arange(0, n_rows, math.ceil(n_rows / _WATCHED_ROWS))
+        if strata is None:
+            strata = wording_of(outcome).row_labels(target)
+        strata = check_labels(strata, "strata", n_rows)
+        names, stratum = np.unique(strata[rows], return_inverse=True)
         if len(names) > _MOST_STRATA:
             raise ValueError(
                 f"{len(names)} strata are too many to draw. Pass strata with "
                 f"{_MOST_STRATA} values at most."
             )
-        epochs, means = [], []
 
-        def observe(epoch: int, features: NDArray[Any]) -> None:
+        followed = -1 if is_classifier(model) else 0  # the last class, or first output
+        epochs = []
+        means = []
+
+        def record(epoch: int, features: NDArray[Any]) -> None:
+            # Of shape (rows, environments, classes or outputs).
             expected = expected_labels(features, y[rows], groups[rows], task=task)
-            # The last class's share, or the first output.
-            expected = expected[:, :, -1 if is_classifier(model) else 0]
+            by_stratum = [
+                np.nanmean(expected[stratum == i, :, followed], axis=0)
+                for i in range(len(names))
+            ]
             epochs.append(epoch)
-            means.append(
-                [np.nanmean(expected[codes == i], axis=0) for i in range(len(names))]
-            )
+            means.append(by_stratum)
 
         watched = take_rows(indexable(X)[0], rows)
-        watched = watched.toarray() if hasattr(watched, "toarray") else watched
-        watch = WatchEncoder(np.asarray(watched), observe)
-        model.set_params(callbacks=[*(model.callbacks or []), watch]).fit(X, y, groups)
+        if sparse.issparse(watched):
+            watched = watched.toarray()
+        callbacks = list(model.callbacks or [])
+        callbacks.append(WatchEncoder(np.asarray(watched), record))
+        model.set_params(callbacks=callbacks).fit(X, y, groups)
         return cls(epochs, means, as_keys(names), warmup_epochs=model.warmup_epochs_)
 
     def plot(
@@ -297,12 +328,16 @@ class ExpectedLabelsDisplay(Display):
     ) -> Self:
         """Draw on `ax`, or on a new figure, cycling the styles over the strata."""
         ax = self._start(ax)
-        _mark_warmup(ax, self.warmup_epochs, self.epochs[-1])
-        span, percentiles = "range over", (0, 100)
+        _draw_epoch_axis(ax, self.warmup_epochs, self.epochs[-1])
         if self.expected.shape[2] > _MOST_FOR_RANGE:
-            span, percentiles = "middle half of", (25, 75)
+            span = "middle half of"
+            percentiles = (25, 75)
+        else:
+            span = "range over"
+            percentiles = (0, 100)
+        by_stratum = self.expected.swapaxes(0, 1)
         for name, values, color, style in zip(
-            self.strata, self.expected.swapaxes(0, 1), cycle(colors), cycle(linestyles)
+            self.strata, by_stratum, cycle(colors), cycle(linestyles)
         ):
             low, high = np.nanpercentile(values, percentiles, axis=1)
             ax.plot(self.epochs, low, color=color, linestyle=style, label=plain(name))
