@@ -1,4 +1,9 @@
-"""Reports and plots: what to expect in a new environment, and how they differ."""
+"""Reports and plots that look into a model, and into how environments differ.
+
+`explain` says which columns a model needs, and `simplify` turns it into an equation.
+`environment_report` diagnoses a fitted model's invariance, and `compare_penalties` says
+whether a penalty helps. The reports of ``validation`` and ``shift`` are exported too.
+"""
 
 from .._auto import Check
 from ..metrics._estimates import Forecast
@@ -27,7 +32,6 @@ from ._simplified import (
     SimplifiedSurvival,
 )
 from ._simplify import simplify
-from ._terms import _Terms  # noqa: F401 (saved files name it here)
 
 __all__ = [
     "Check",

@@ -1,48 +1,62 @@
-"""Whether a penalty helps in an environment that training has not seen."""
+"""`compare_penalties`: whether a penalty helps in an environment that is new.
+
+The same network is cross-validated with each penalty and without one. The folds, the
+constant and linear baselines and the paired t-test of the mean score are those of
+`validate`. What this file adds is a test of the worst environment's score, which is
+what most penalties aim at, and the report.
+"""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
-from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state, indexable
 
 from .._core._checks import as_seed
 from .._core._groups import sample_within_environments
 from .._core._nested import find_model
 from .._core._sites import Sites
-from .._core._sklearn import metric_of, take_rows
+from .._core._sklearn import take_rows
 from .._core._subjects import MIN_CELL_SIZE
+from .._core._text import format_names
 from .._core._types import MatrixLike, Split
-from .._inputs import Labels
+from .._inputs import Inputs, Labels
 from .._outcomes import _Estimates, estimator_task
+from .._reporting._noun import Noun, column_name
 from .._reporting._report import Report, Table, with_sign
 from .._reporting._small_cells import SmallCells, blanked, check_min_cell_size
 from ..exceptions import EnvironmentWarning
 from ..metrics._by_environment import defined_only
-from ..metrics._comparison import FEW_SITES, Gain, mean_gain, worst_gain, worst_score
+from ..metrics._comparison import Gain, worst_gain, worst_score
 from ..metrics._names import everyday
 from ..metrics._resampled import one_scorer
 from ..metrics._subsets import Scoring
-from ..model_selection._held_out import Dataset, predict_held_out
-from ._performance import read_labels
+from ..model_selection._held_out import Dataset
+from ..preprocessing import _FeatureEncoder
+from ..validation import CrossValidation, HeldOutResults, paired_gain
+from ._scores import read_labels
 
 if TYPE_CHECKING:
     from ..penalties import Penalty
 
-_Models = dict[str, BaseEstimator]
+    _Penalties = Sequence[str | Penalty] | Mapping[str, str | Penalty] | None
 
-_PLAIN, _LINEAR, _CONSTANT = "no penalty", "linear", "constant"
-_SHARED_FOLDS = 6
+_Models = dict[str, BaseEstimator]  # by their labels in the tables
+
+_UNPENALISED = "no penalty"
+_BASELINES = ("constant", "linear", _UNPENALISED)
+# The significance level that all the tests of one finding share (Bonferroni).
+_ALPHA = 0.05
+# With two environments, the customary share of each one's rows is held out.
+_TEST_SHARE = 0.3
 
 
 @dataclass(repr=False, eq=False)
@@ -64,23 +78,6 @@ class PenaltyComparison(Report):
         The models that beat the constant there.
     scoring : str
         The scorer's name. `tables` keep its sign, and print a loss as positive.
-
-    See Also
-    --------
-    compare_penalties : Makes it.
-
-    Examples
-    --------
-    >>> from skinv import InvariantMLPClassifier
-    >>> from skinv.datasets import make_spurious_classification
-    >>> from skinv.inspection import compare_penalties
-    >>> X, y, site = make_spurious_classification(
-    ...     360, spurious_flips=[0.1] * 12, random_state=0
-    ... )
-    >>> model = InvariantMLPClassifier(learning_rate=0.1, max_epochs=3)
-    >>> comparison = compare_penalties(model, X, y, site, ["groupdro"])
-    >>> comparison.helped, list(comparison.to_frame().index)
-    ([], ['constant', 'linear', 'no penalty', 'groupdro'])
     """
 
     helped: list[str]
@@ -88,14 +85,14 @@ class PenaltyComparison(Report):
     scoring: str = "score"
 
     def _shown(self) -> dict[str, Table]:
-        sign = everyday(self.scoring)[1]
-        shown = {
-            name: with_sign(table, sign, list(table[0])[1:])
-            for name, table in self._public.items()
-        }
-        return shown | {
-            "models": with_sign(self._public["models"], sign, ["mean", "worst"])
-        }
+        """Show a loss as positive. A gain is positive if it is for the better."""
+        _, sign = everyday(self.scoring)
+        shown = {}
+        for name, table in self._public.items():
+            # The other tables have a column of scores for each model.
+            scores = ["mean", "worst"] if name == "models" else list(table[0])[1:]
+            shown[name] = with_sign(table, sign, scores)
+        return shown
 
 
 def compare_penalties(
@@ -114,12 +111,14 @@ def compare_penalties(
 ) -> PenaltyComparison:
     """Hold out each environment in turn, and say whether any penalty helped.
 
-    The penalties stand beside the same network without one (``"erm"``), a linear model
-    and a constant. One model beats another if it is better in the mean or in the worst
-    environment, and worse in neither, by 95% intervals that allow for the number of
-    comparisons. The mean is tested as `skinv.validate` tests it. More than ten
-    environments are held out in six folds. An environment of few rows beside large
-    ones counts less, and a handful not at all.
+    The penalties are compared with the same network without one (``"erm"``). The folds,
+    a linear and a constant baseline, and the test of the mean score are those of
+    `skinv.validate`, so more than ten environments are held out in ten folds.
+
+    One model beats another if it is significantly better in the mean or in the worst
+    environment, and significantly worse in neither. The 95% intervals allow for the
+    number of comparisons. A small environment beside large ones counts less, and one of
+    a handful of rows is left out.
 
     Parameters
     ----------
@@ -136,7 +135,8 @@ def compare_penalties(
         More models to compare, of any kind. They get X as it is, and ``groups`` if they
         take it.
     scoring : str, scorer or None, default=None
-        None is accuracy, or the negated root mean squared error.
+        None is accuracy, or the negated root mean squared error. For the linear
+        baseline, a scorer gets that model's encoded features in place of X.
     min_cell_size : int, default=5
         The page and the printed report withhold what rests on fewer rows, and
         what that could be worked out from. ``to_frame`` keeps it.
@@ -171,174 +171,121 @@ def compare_penalties(
     >>> print(comparison.findings[0])
     No penalty helped: none beats the same network without one.
     """
-    least = check_min_cell_size(min_cell_size)
-    labels = read_labels(estimator, X, y, groups, "compare_penalties")
-    task, (name, scorer) = labels.outcome.task, one_scorer(scoring, labels.outcome)
-    rng, others = check_random_state(random_state), dict(others or {})
-    baselines, penalised = _make_models(estimator, penalties, task, rng)
-    _check_others(others, [*baselines, *penalised, "environment"], task)
-    X, labels, notes = _without_strays(X, labels)
-    outcome, sites, seed = labels.outcome, labels.sites, as_seed(random_state)
-    data = Dataset(X, outcome.decode(labels.target), sites)
-    n_comparisons, (metric, sign) = len(penalised) + len(others), everyday(name)
+    min_cell_size = check_min_cell_size(min_cell_size)
+    rng = check_random_state(random_state)
+    groups_name = column_name(groups)
+    noun = Noun.of(groups_name)
+    labels = read_labels(estimator, Inputs(X, y, groups), "compare_penalties")
+    scorer_name, scorer = one_scorer(scoring, labels.outcome)
+    unpenalised, penalised = _make_networks(estimator, penalties, rng)
+    others = dict(others or {})
+    _check_others(others, penalised, labels.outcome.task)
+    X, labels, notes = _without_tiny_environments(X, labels, noun)
 
-    def score(models: _Models, splits: list[Split]) -> _Scores:
-        options: Any = {"n_jobs": n_jobs, "verbose": verbose}
-        options["keep_models"] = not metric_of(scorer)
-        fits = predict_held_out(models, outcome, data, splits, **options)
-        if _PLAIN in fits.errors:
-            raise fits.errors[_PLAIN]
-        notes.extend(f"{model} diverged, and is left out." for model in fits.errors)
-        found = {
-            model: fits.measure(model, {name: scorer}, seed)[name.removeprefix("neg_")]
-            for model in fits.estimators
-        }
-        record = fits.record
-        cells = labels.small_cells(least)
-        cells |= Labels(record.outcome, record.target, record.sites).small_cells(least)
-        return _Scores(found, record.sites, name, sites, cells)
+    data = Dataset.of(X, labels.outcome, labels.target, labels.sites)
+    cv = CrossValidation(
+        data, labels, {scorer_name: scorer}, as_seed(random_state), n_jobs, verbose
+    )
+    experiment = _Experiment(cv, _linear_features(estimator, X), min_cell_size)
+    models = {_UNPENALISED: unpenalised} | penalised | others
+    n_comparisons = len(penalised) + len(others)
 
-    models = baselines | penalised | others
-    extra = {}
-    suppressed = {}
-    n_folds = len(sites) if len(sites) <= FEW_SITES else _SHARED_FOLDS
-    splits = labels.learnable(sites.folds(n_folds))
-    if len(sites) > 2:
-        scores = score(models, splits)
-        helped = scores.that_beat(_PLAIN, penalised, n_comparisons)
-        findings = [_describe_help(helped, scores)]
+    # By the name of their table. The verdicts rest on the held-out environments.
+    scores = {}
+    if len(labels.sites) > 2:
+        held_out = experiment.run(models, cv.splits())
+        helped = held_out.that_beat(_UNPENALISED, penalised, n_comparisons)
+        findings = [_describe_help(helped, held_out, noun)]
+        scores["environments"] = held_out
     else:
+        # One environment is left to train on, and even "erm" asks for two.
         prefix, _ = find_model(estimator, "")
-        alone = clone(baselines[_PLAIN]).set_params(**{f"{prefix}penalty": None})
-        scores = score(baselines | {_PLAIN: alone} | others, splits)
-        shuffled = rng.permutation(len(sites.index))
-        test = sample_within_environments(shuffled, sites.index, 0.3)
-        within = score(models, [(np.setdiff1d(shuffled, test), test)])
-        extra["within"] = within.by_environment()
-        if within.cells.outcomes:
-            suppressed["within"] = within.cells.blank(extra["within"])
-        helped, findings = [], [_TWO_ENVIRONMENTS]
+        plain = clone(unpenalised).set_params(**{f"{prefix}penalty": None})
+        held_out = experiment.run({_UNPENALISED: plain} | others, cv.splits())
+        helped = []
+        findings = [_describe_two_environments(noun)]
+        scores["environments"] = held_out
+        scores["within"] = experiment.run(models, [_split_within(labels.sites, rng)])
 
     if others:
-        better = ", ".join(scores.that_beat(_PLAIN, others, n_comparisons)) or "none"
-        findings.append(f"Of the other models, these beat the plain network: {better}.")
-    winners = scores.that_beat(_CONSTANT, models, len(scores.found) - 1)
-    findings += [
-        f"Better than the constant: {', '.join(winners)}."
-        if winners
-        else "Nothing beats the constant in a new environment: what these models learn "
-        "does not carry over.",
-        f"Scores are the {metric} on held-out environments; "
-        f"{'greater' if sign > 0 else 'less'} is better. Gains are improvements over "
-        "the network with no penalty, ± a 95% interval. A mean gain within it still "
-        "counts if every environment shows it. They rest on one training run per fold.",
-    ]
-    environments = scores.by_environment()
-    scored = {row["environment"] for row in environments}
-    if unscored := sites.listed(np.array([key not in scored for key in sites.keys])):
+        better = held_out.that_beat(_UNPENALISED, others, n_comparisons)
+        names = ", ".join(better) or "none"
+        findings.append(f"Of the other models, these beat the plain network: {names}.")
+    beats_constant = held_out.that_beat(
+        held_out.results.constant, held_out.models, len(held_out.models) - 1
+    )
+    findings.append(_describe_constant(beats_constant, noun))
+    findings.append(_describe_tables(scorer_name, noun))
+
+    tables = {"models": held_out.summary(n_comparisons)}
+    suppressed = {}
+    if held_out.is_worst_withheld:
+        withheld = ["worst", "worst gain", "worst ±"]
+        suppressed["models"] = [blanked(row, withheld) for row in tables["models"]]
+    for name, each in scores.items():
+        tables[name] = each.by_environment()
+        if each.small_cells.outcomes:
+            suppressed[name] = each.small_cells.blank(tables[name])
+        notes += [note for note in each.notes if note not in notes]
+    is_unscored = np.array([key not in held_out.scored for key in labels.sites.keys])
+    if is_unscored.any():
+        unscored = labels.sites.listed(is_unscored)
         notes.append(f"The scores leave out {unscored}, where there is none.")
-    tables = {"models": scores.summary(n_comparisons), "environments": environments}
-    if scores.cells.outcomes:
-        suppressed["environments"] = scores.cells.blank(environments)
-    if scores.is_worst_withheld:
-        columns = ["worst", "worst gain", "worst ±"]
-        suppressed["models"] = [blanked(row, columns) for row in tables["models"]]
+
     return PenaltyComparison(
         findings + notes,
-        tables | extra,
-        helped,
-        winners,
-        name,
+        tables,
+        helped=helped,
+        beats_constant=beats_constant,
+        scoring=scorer_name,
         _suppressed=suppressed,
-        _min_cell_size=least,
+        _min_cell_size=min_cell_size,
+        _groups_name=groups_name,
     )
 
 
-class _Scores:
-    """One metric of several models. Scores have the scorer's sign, unlike `found`."""
-
-    def __init__(
-        self,
-        found: dict[str, _Estimates],
-        sites: Sites,
-        scoring: str,
-        given: Sites,
-        cells: SmallCells,
-    ):
-        self.cells = cells
-        self.found, self.sites, self.sign = found, sites, everyday(scoring)[1]
-        totals = np.sum([each.values for each in found.values()], axis=0)
-        sized = dict.fromkeys(given.keys, (np.nan, 0))
-        sized.update(
-            zip(sites.keys, zip(totals, sites.sizes, strict=True), strict=True)
-        )
-        self._scored = defined_only(sized, scoring)
-
-    def gains(self, model: str, other: str, n_comparisons: int) -> dict[str, Gain]:
-        pair = self.found[model], self.found[other], self.sign, self.sites
-        risk = 0.05 / (2 * n_comparisons)
-        return {"mean": mean_gain(*pair, risk), "worst": worst_gain(*pair, risk)}
-
-    def that_beat(self, other: str, models: Iterable[str], n: int) -> list[str]:
-        """Return those that are better by one gain, and worse by neither."""
-        return [
-            model
-            for model in filter(self.found.__contains__, models)
-            if sum(gain.sign for gain in self.gains(model, other, n).values()) > 0
-        ]
-
-    def worst(self, model: str) -> float:
-        return self.sign * worst_score(self.found[model], self.sign, self.sites)
-
-    @property
-    def is_worst_withheld(self) -> bool:
-        """Whether any model's worst score is one that a reader may not see."""
-        for found in self.found.values():
-            place, _ = self.sites.extremes(self.sign * found.values)
-            if self.sites.keys[place] in self.cells.outcomes:
-                return True
-        return False
-
-    def summary(self, n_comparisons: int) -> Table:
-        table: Table = [{"model": model} for model in self.found]
-        for row, (model, found) in zip(table, self.found.items(), strict=True):
-            mean = self.sign * self.sites.average(found.values)
-            scores = {"mean": mean, "worst": self.worst(model)}
-            for each, gain in self.gains(model, _PLAIN, n_comparisons).items():
-                row[each] = scores[each]
-                row[f"{each} gain"], row[f"{each} ±"] = gain.value, gain.reach
-        return table
-
-    def by_environment(self) -> Table:
-        return [
-            {"environment": key}
-            | {m: self.sign * float(each.values[i]) for m, each in self.found.items()}
-            for i, key in enumerate(self.sites.keys)
-            if key in self._scored
-        ]
-
-
-def _without_strays(
-    X: MatrixLike, labels: Labels
-) -> tuple[MatrixLike, Labels, list[str]]:
-    """Drop the environments of no weight: a network would count them in full."""
-    sites = labels.sites
-    if sites.is_counted.all():
-        return X, labels, []
-    note = (
-        f"The environments {sites.listed(~sites.is_counted)} have too few rows "
-        "beside the others, and are left out. Check groups for a mistyped name."
-    )
-    if sites.is_counted.sum() < 2:
+def _make_networks(
+    estimator: BaseEstimator, penalties: _Penalties, rng: np.random.RandomState
+) -> tuple[BaseEstimator, _Models]:
+    """Return a copy of the estimator without a penalty, and one with each penalty."""
+    prefix, model = find_model(estimator, "Pass one, or a pipeline that ends in one.")
+    if hasattr(estimator, "refit"):
         raise ValueError(
-            f"{note} That leaves one environment, and a comparison takes two."
+            f"{type(estimator).__name__} is a search, and the penalties would each "
+            "need another. Pass its estimator, or its best_estimator_."
         )
-    warnings.warn(note, EnvironmentWarning, stacklevel=3)
-    (rows,) = np.nonzero(sites.is_counted[sites.index])
-    return take_rows(indexable(X)[0], rows), labels.take(rows), [note]
+    if penalties is None:
+        penalties = ["irm", "vrex"]
+        # LEIR acts on a learnt representation, which a linear model lacks.
+        if np.size(getattr(model, "hidden_layer_sizes", 1)) > 0:
+            penalties.append("leir")
+    if isinstance(penalties, str | BaseEstimator):
+        penalties = [penalties]
+    if not isinstance(penalties, Mapping):
+        penalties = {str(penalty): penalty for penalty in penalties}
+    if not penalties or any(label in _BASELINES for label in penalties):
+        raise ValueError(
+            "Pass at least one penalty, under a label other than "
+            f"{format_names(_BASELINES)}."
+        )
+
+    # The networks must differ in nothing but the penalty. So they share a seed, and all
+    # screen their columns, which "auto" would do for only some penalties.
+    seed = rng.randint(2**31) if model.random_state is None else model.random_state
+    shared = {f"{prefix}random_state": seed}
+    if getattr(model, "screening", None) == "auto" and model.penalty_weight == "auto":
+        shared[f"{prefix}screening"] = True
+
+    def with_penalty(penalty: str | Penalty) -> BaseEstimator:
+        clone(model).set_params(penalty=penalty)._check_penalty()  # before any fit
+        return clone(estimator).set_params(**shared, **{f"{prefix}penalty": penalty})
+
+    penalised = {label: with_penalty(penalty) for label, penalty in penalties.items()}
+    return with_penalty("erm"), penalised
 
 
-def _check_others(others: _Models, taken: list[str], task: str) -> None:
+def _check_others(others: _Models, penalised: _Models, task: str) -> None:
+    taken = {*_BASELINES, *penalised, "environment"}  # the tables' other columns
     for label, other in others.items():
         if label in taken or not isinstance(label, str):
             raise ValueError(
@@ -350,72 +297,236 @@ def _check_others(others: _Models, taken: list[str], task: str) -> None:
             )
 
 
-_TWO_ENVIRONMENTS = (
-    "With two environments, holding one out leaves a single one, and a penalty needs "
-    "two to train on. So this can't tell whether a penalty helps in a new environment: "
-    "that takes a third. It does show how the baselines carry over from each to the "
-    "other, and under 'within', how even the penalties make the scores on held-out "
-    "rows of both."
-)
+def _without_tiny_environments(
+    X: MatrixLike, labels: Labels, noun: Noun
+) -> tuple[MatrixLike, Labels, list[str]]:
+    """Drop the environments that are too small to count, and return a note of that.
+
+    A network would give each as much weight as a large one.
+    """
+    sites = labels.sites
+    if sites.is_counted.all():
+        return X, labels, []
+    note = (
+        f"The {noun.plural} {sites.listed(~sites.is_counted)} have too few rows "
+        "beside the others, and are left out. Check groups for a mistyped name."
+    )
+    if sites.is_counted.sum() < 2:
+        raise ValueError(f"{note} That leaves one {noun}, and a comparison takes two.")
+    warnings.warn(note, EnvironmentWarning, stacklevel=3)
+    rows = np.flatnonzero(sites.is_counted[sites.index])
+    return take_rows(indexable(X)[0], rows), labels.take(rows), [note]
 
 
-def _flatten(X: MatrixLike) -> MatrixLike:
-    return X.reshape(len(X), -1) if getattr(X, "ndim", 2) > 2 else X
+def _linear_features(estimator: BaseEstimator, X: MatrixLike) -> MatrixLike | None:
+    """Return the network's input as scaled numbers, or None if it is no array.
+
+    It is encoded once for all folds. That is done without y, so no label leaks.
+    """
+    # The networks' own fits give any warnings about X.
+    with warnings.catch_warnings(action="ignore"):
+        if isinstance(estimator, Pipeline) and len(estimator) > 1:
+            with suppress(TypeError, ValueError):  # a step that needs y is left out
+                X = clone(estimator[:-1]).fit_transform(X)
+        if not _FeatureEncoder.reads(X):
+            return None
+        return _FeatureEncoder().fit_transform(X)
 
 
-def _make_models(
-    estimator: BaseEstimator, penalties: Any, task: str, rng: np.random.RandomState
-) -> tuple[_Models, _Models]:
-    """Return the baselines and the penalised networks, by label."""
-    prefix, model = find_model(estimator, "Pass one, or a pipeline that ends in one.")
-    if hasattr(estimator, "refit"):
-        raise ValueError(
-            f"{type(estimator).__name__} is a search, and the penalties would each "
-            "need another. Pass its estimator, or its best_estimator_."
+def _split_within(sites: Sites, rng: np.random.RandomState) -> Split:
+    """Hold out the same share of every environment's rows."""
+    shuffled = rng.permutation(len(sites.index))
+    test = sample_within_environments(shuffled, sites.index, _TEST_SHARE)
+    return np.setdiff1d(shuffled, test), test
+
+
+@dataclass(frozen=True)
+class _Experiment:
+    """The rows, the scorer and the settings with which models are compared."""
+
+    cv: CrossValidation  # with just one scorer
+    linear_features: MatrixLike | None
+    min_cell_size: int
+
+    def run(self, models: _Models, splits: list[Split]) -> _Scores:
+        """Cross-validate the models and the two baselines on those splits."""
+        cv = self.cv
+        fits = cv.predict(models, splits)
+        if _UNPENALISED in fits.errors:  # there would be nothing to compare with
+            raise fits.errors[_UNPENALISED]
+        notes = [f"{label} diverged, and is left out." for label in fits.errors]
+        of_models = cv.measure(fits)
+
+        constant = cv.add_constant(fits, splits)
+        # It was fitted without features, but a user's scorer may read the real ones.
+        fits.datasets[constant.name] = cv.data
+        measures = {constant.name: fits.measure(constant.name, cv.scorers, cv.seed)}
+        linear = None
+        if self.linear_features is not None:
+            linear = cv.add_linear(fits, splits, self.linear_features, constant)
+        if linear is None or cv.failed_scorers(linear.measures):
+            notes.append("No linear baseline could be both fitted and scored.")
+        else:
+            measures[linear.name] = linear.measures
+
+        record = fits.record
+        results = HeldOutResults(
+            record=record,
+            measures=measures | of_models,
+            constant=constant.name,
+            asked=list(cv.scorers),
         )
-    if penalties is None:
-        is_linear = np.size(getattr(model, "hidden_layer_sizes", 1)) == 0
-        penalties = ["irm", "vrex"] if is_linear else ["irm", "vrex", "leir"]
-    if isinstance(penalties, str | BaseEstimator):
-        penalties = [penalties]
-    if not isinstance(penalties, Mapping):
-        penalties = {str(penalty): penalty for penalty in penalties}
-    if not penalties or penalties.keys() & {_PLAIN, _LINEAR, _CONSTANT}:
-        raise ValueError("Pass at least one penalty, and label none as a baseline is.")
-    seed = rng.randint(2**31) if model.random_state is None else model.random_state
+        # A count may be small among the tested rows, even if it is not among all rows.
+        tested = Labels(record.outcome, record.target, record.sites)
+        small_cells = cv.labels.small_cells(self.min_cell_size)
+        small_cells |= tested.small_cells(self.min_cell_size)
+        scored = _scored_environments(results, cv.labels.sites)
+        return _Scores(results, scored, small_cells, notes)
 
-    def network(penalty: str | Penalty | None) -> BaseEstimator:
-        clone(model).set_params(penalty=penalty)._check_penalty()  # before any fit
-        params = {f"{prefix}penalty": penalty, f"{prefix}random_state": seed}
-        if (getattr(model, "screening", ""), model.penalty_weight) == ("auto", "auto"):
-            params[f"{prefix}screening"] = (
-                True  # or its gain would pass for a penalty's
+
+def _scored_environments(results: HeldOutResults, given: Sites) -> set[Hashable]:
+    """Return the environments where every model has a score, and warn of the others."""
+    (scorer_name,) = results.asked
+    metric = scorer_name.removeprefix("neg_")
+    # The sum is NaN wherever any model's score is.
+    totals = np.sum([each[metric].values for each in results.measures.values()], axis=0)
+    scores_and_sizes = dict.fromkeys(given.keys, (np.nan, 0))
+    for i, environment in enumerate(results.sites.keys):
+        scores_and_sizes[environment] = (totals[i], results.sites.sizes[i])
+    return set(defined_only(scores_and_sizes, scorer_name))
+
+
+@dataclass(frozen=True)
+class _Scores:
+    """Every model's scores on one set of splits, with the tests and tables of them."""
+
+    results: HeldOutResults  # in which a loss is positive
+    scored: set[Hashable]  # the environments in which the metric is defined
+    small_cells: SmallCells  # the environments whose scores a page must withhold
+    notes: list[str]  # on the models that are left out
+
+    @property
+    def models(self) -> list[str]:
+        return list(self.results.measures)
+
+    @property
+    def sign(self) -> int:
+        """-1 for a loss, and else 1. Times this, a greater score is better."""
+        _, sign = everyday(self.results.asked[0])
+        return sign
+
+    def _estimates(self, model: str) -> _Estimates:
+        metric = self.results.asked[0].removeprefix("neg_")
+        return self.results.measures[model][metric]
+
+    def worst(self, model: str) -> float:
+        """Return the metric in the model's worst environment. A loss is positive."""
+        return worst_score(self._estimates(model), self.sign, self.results.sites)
+
+    def gains(self, model: str, other: str, n_comparisons: int) -> tuple[Gain, Gain]:
+        """Return the gains over `other`, in the mean and in the worst environment."""
+        alpha = _ALPHA / (2 * n_comparisons)
+        in_mean = paired_gain(self.results, model, other, alpha)
+        in_worst = worst_gain(
+            self._estimates(model),
+            self._estimates(other),
+            self.sign,
+            self.results.sites,
+            alpha,
+        )
+        return in_mean, in_worst
+
+    def that_beat(
+        self, other: str, candidates: Iterable[str], n_comparisons: int
+    ) -> list[str]:
+        """Return those that are significantly better by one gain, and worse by none."""
+        winners = []
+        for model in candidates:
+            if model not in self.models:  # it diverged
+                continue
+            signs = [gain.sign for gain in self.gains(model, other, n_comparisons)]
+            if max(signs) > 0 and min(signs) >= 0:
+                winners.append(model)
+        return winners
+
+    @property
+    def is_worst_withheld(self) -> bool:
+        """Whether any model's worst score is one that a reader may not see."""
+        sites = self.results.sites
+        for model in self.models:
+            worst, _ = sites.extremes(self.sign * self._estimates(model).values)
+            if sites.keys[worst] in self.small_cells.outcomes:
+                return True
+        return False
+
+    def summary(self, n_comparisons: int) -> Table:
+        """Give each model a row with its scores, and its gains over no penalty."""
+        table = []
+        for model in self.models:
+            mean = self.results.sites.average(self._estimates(model).values)
+            in_mean, in_worst = self.gains(model, _UNPENALISED, n_comparisons)
+            table.append(
+                {
+                    "model": model,
+                    "mean": self.sign * mean,
+                    "mean gain": in_mean.value,
+                    "mean ±": in_mean.reach,
+                    "worst": self.sign * self.worst(model),
+                    "worst gain": in_worst.value,
+                    "worst ±": in_worst.reach,
+                }
             )
-        return clone(estimator).set_params(**params)
+        return table
 
-    is_classes = task == "classification"
-    linear = Ridge()
-    if is_classes:
-        linear = LogisticRegression(max_iter=1000, class_weight=model.class_weight)
-    linear = make_pipeline(FunctionTransformer(_flatten), linear)
-    baselines = {
-        _CONSTANT: DummyClassifier() if is_classes else DummyRegressor(),
-        _LINEAR: clone(estimator).set_params(**{prefix[:-2]: linear})
-        if prefix
-        else linear,
-        _PLAIN: network("erm"),
-    }
-    return baselines, {label: network(penalty) for label, penalty in penalties.items()}
+    def by_environment(self) -> Table:
+        """Give each environment a row with every model's score."""
+        table = []
+        for i, environment in enumerate(self.results.sites.keys):
+            if environment in self.scored:
+                row = {"environment": environment}
+                for model in self.models:
+                    row[model] = self.sign * float(self._estimates(model).values[i])
+                table.append(row)
+        return table
 
 
-def _describe_help(helped: list[str], scores: _Scores) -> str:
+def _describe_help(helped: list[str], scores: _Scores, noun: Noun) -> str:
     if not helped:
         return "No penalty helped: none beats the same network without one."
+    text = f"A penalty helped: {', '.join(helped)}."
     if scores.is_worst_withheld:
-        return f"A penalty helped: {', '.join(helped)}."
-    best = max(helped, key=scores.worst)
-    ours, theirs = (scores.sign * scores.worst(model) for model in (best, _PLAIN))
+        return text
+    best = max(helped, key=lambda model: scores.sign * scores.worst(model))
     return (
-        f"A penalty helped: {', '.join(helped)}. With {best}, the worst environment "
-        f"scores {ours:.3g}, against {theirs:.3g} without."
+        f"{text} With {best}, the worst {noun} scores {scores.worst(best):.3g}, "
+        f"against {scores.worst(_UNPENALISED):.3g} without."
+    )
+
+
+def _describe_two_environments(noun: Noun) -> str:
+    return (
+        f"With two {noun.plural}, holding one out leaves one to train on, and a penalty "
+        f"needs two. To tell whether a penalty helps in a new {noun} takes a third. The "
+        f"first tables show how the baselines carry over from each {noun} to the other. "
+        "The table 'Within' compares the penalties on held-out rows of both."
+    )
+
+
+def _describe_constant(beats_constant: list[str], noun: Noun) -> str:
+    if beats_constant:
+        return f"Better than the constant: {', '.join(beats_constant)}."
+    return (
+        f"Nothing beats the constant in a new {noun}: what these models learn does not "
+        "carry over."
+    )
+
+
+def _describe_tables(scorer_name: str, noun: Noun) -> str:
+    metric, sign = everyday(scorer_name)
+    better = "greater" if sign > 0 else "less"
+    return (
+        f"Scores are the {metric} on held-out {noun.plural}; {better} is better. Gains "
+        "are improvements over the network with no penalty, ± a 95% interval. A mean "
+        f"gain within it still counts if every {noun} shows it. They rest on one "
+        "training run per fold."
     )

@@ -27,6 +27,7 @@ from .._core._types import Floats, MatrixLike
 from .._erasure import Parts
 from .._inputs import Inputs, Labels
 from .._outcomes import for_penalties
+from .._reporting._noun import Noun, column_name
 from .._reporting._report import Report, Table, with_sign
 from .._reporting._small_cells import check_min_cell_size
 from ..metrics._names import everyday
@@ -63,7 +64,7 @@ class _Diagnosis(Enum):
 
 _MEANINGS = {
     _Diagnosis.REPRESENTATION: (
-        "On features and outputs alike, the environments agree on the label about as "
+        "On features and outputs alike, the {plural} agree on the label about as "
         "well as shuffled ones do."
     ),
     _Diagnosis.CLASSIFIER_ONLY: (
@@ -71,10 +72,10 @@ _MEANINGS = {
         "that does not. A probe on them may pick it up."
     ),
     _Diagnosis.NEITHER: (
-        "Rows with the same output have different labels in different environments."
+        "Rows with the same output have different labels in different {plural}."
     ),
     _Diagnosis.UNDETERMINED: (
-        "The environments overlap too little, or have so few rows, that there are no "
+        "The {plural} overlap too little, or have so few rows, that there are no "
         "similar rows to compare. Even a large disagreement could pass unseen."
     ),
 }
@@ -210,12 +211,14 @@ def environment_report(
     layers = _test_layers(fitted, X, labels, worst, bool(label_shift), rng)
     diagnosis = layers.diagnosis
 
+    groups_name = column_name(groups)
+    noun = Noun.of(groups_name)
+    meaning = _MEANINGS[diagnosis].format(plural=noun.plural)
     findings = [
-        _describe_worst(public_scores[worst], scorer_name),
-        f"Diagnosis: {diagnosis.value}. {_MEANINGS[diagnosis]} "
-        f"(Overlap: {layers.overlap:.2f}.)",
+        _describe_worst(public_scores[worst], scorer_name, noun),
+        f"Diagnosis: {diagnosis.value}. {meaning} (Overlap: {layers.overlap:.2f}.)",
         *layers.notes,
-        *_describe_optimism(fitted, sites),
+        *_describe_optimism(fitted, sites, noun),
     ]
     is_tiny = sites.weights < 1
     if is_tiny.any() and np.sum(~is_tiny) > 1:
@@ -242,6 +245,7 @@ def environment_report(
         scoring=scorer_name,
         _suppressed={"environments": public_scores} if small_cells.outcomes else {},
         _min_cell_size=min_cell_size,
+        _groups_name=groups_name,
     )
 
 
@@ -350,9 +354,9 @@ def _describe_leakage(leakage: float) -> str:
     )
 
 
-def _describe_worst(row: dict[str, Any], scorer_name: str) -> str:
+def _describe_worst(row: dict[str, Any], scorer_name: str, noun: Noun) -> str:
     metric, sign = everyday(scorer_name)
-    text = f"The worst environment is {printable(row['environment'])}"
+    text = f"The worst {noun} is {printable(row['environment'])}"
     if np.isnan(row["score"]):
         return f"{text}, whose {metric} is withheld."
     low, high = sorted([sign * row["low"], sign * row["high"]])
@@ -362,7 +366,7 @@ def _describe_worst(row: dict[str, Any], scorer_name: str) -> str:
     )
 
 
-def _describe_optimism(fitted: BaseEstimator, sites: Sites) -> list[str]:
+def _describe_optimism(fitted: BaseEstimator, sites: Sites, noun: Noun) -> list[str]:
     """Warn of scores on training environments, unless all are known to be new."""
     _, model = unwrap(fitted)
     # A model that was fitted without groups has one environment, whose name is None.
@@ -373,10 +377,12 @@ def _describe_optimism(fitted: BaseEstimator, sites: Sites) -> list[str]:
             f"The model was trained on {sites.listed(is_seen)}, so its scores there are"
         )
     elif trained_on == [None]:
-        cause = "If the model was trained on these rows or environments, its scores are"
+        cause = (
+            f"If the model was trained on these rows or {noun.plural}, its scores are"
+        )
     else:
         return []
     return [
         f"{cause} optimistic. To learn how it does in a new one, score it on "
-        "environments that were held out of training."
+        f"{noun.plural} that were held out of training."
     ]

@@ -1,7 +1,14 @@
-"""Why a model predicts what it does, in the user's own columns."""
+"""`explain`: why a model predicts what it does, in the user's own columns.
+
+The report has three parts, each computed in a file of its own: the permutation
+importance of every column, the partial dependence on the strongest ones, and on request
+the Shapley values of a single row. This file puts them together, and words and draws
+them.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,26 +19,38 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from .._core._checks import as_seed
-from .._core._subjects import MIN_CELL_SIZE
+from .._core._subjects import MIN_CELL_SIZE, count_subjects, read_subjects
 from .._core._text import format_names, in_words, printable
-from .._core._types import MatrixLike
+from .._core._types import Floats, MatrixLike
+from .._inputs import Inputs
 from .._outcomes import Outcome, wording_of
-from .._reporting import _page as page
-from .._reporting._page import Ranged
+from .._reporting._noun import Noun, column_name
 from .._reporting._plotting import PALETTE, legend_beside, legible, new_axes, plain
-from .._reporting._report import Report, Table
+from .._reporting._report import Report
 from .._reporting._small_cells import WITHHELD, check_min_cell_size
-from ._importance import measure_effect, measure_importance, predict, share_out
-from ._rows import HeldOutModels, as_frame
+from .._reporting._tables import Ranged, Table
+from ..preprocessing import read_table
+from ..preprocessing._identifiers import find_subjects
+from ._frames import as_frame, is_frame, predict_quietly
+from ._held_out_models import Problem
+from ._importance import permutation_importance
+from ._partial_dependence import partial_dependence
+from ._shapley import shapley_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_COLUMNS, _CURVES, _DRAWN, _USUAL_ROWS = 300, 4, 15, 50
-_CAUTION = (
-    "This is what the model leans on, which need not be a cause, and columns that go "
-    "together share their importance."
-)
+# Limits of time. One row's Shapley values take two predictions for each column and
+# background row, so their cells grow with the square of the number of columns.
+_MAX_COLUMNS = 300
+_BACKGROUND_ROWS = 50
+
+# How many columns a page has room for: with a curve, in the plot of importance, in the
+# first finding, and with a finding on how they differ by environment.
+_MAX_CURVES = 4
+_MAX_DRAWN = 15
+_MAX_NAMED = 6
+_MAX_DIFFERING = 3
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -44,19 +63,16 @@ class Explanation(Report):
     ----------
     findings : list of str
     tables : dict of list of dict
-        - ``"importance"``: the share by which the loss rises when a column is shuffled,
-          with its 95% interval, strongest first. It is ``important`` if that is beyond
-          chance among so many columns, and ``differs`` if it varies by environment.
-        - ``"environments"``: the same rise in each environment.
-        - ``"effects"``: for the four strongest columns and the twelve largest
-          environments, the mean prediction when the column is set to each ``value``.
+        - ``"importance"``: each column's permutation importance with its 95% interval,
+          strongest first. That is the share by which the loss rises when the column is
+          shuffled. ``important`` says whether it is significant, given the number of
+          columns, and ``differs`` whether it varies by environment.
+        - ``"environments"``: the same importance in each environment.
+        - ``"effects"``: the partial dependence on the four strongest columns, in the
+          twelve largest environments. That is the mean prediction when the column is
+          set to each ``value``.
     estimator_ : estimator
         The model fitted on all rows, whose predictions `reasons` explains.
-
-    See Also
-    --------
-    skinv.explain : Makes it.
-    skinv.simplify : Turns the model into a short equation.
 
     Examples
     --------
@@ -72,18 +88,23 @@ class Explanation(Report):
 
     estimator_: BaseEstimator
     _outcome: Outcome
-    _shown_class: int
-    _quantity: str
-    _usual: pd.DataFrame  # shuffled column by column, so that it holds no real row
-    _is_array: bool
-    _levels: dict[str, list[str]]  # by column of text, those that a page may name
+    _shown_class: int  # the column of the predictions that is explained
+    _quantity: str  # what that is, such as "Probability of died"
+    # The rows that `reasons` compares with. Each column was sampled by itself, so that
+    # no row is a real person's.
+    _background: pd.DataFrame
+    _is_array: bool  # whether the estimator was fitted on an array
+    _common_levels: dict[str, list[str]]  # by column of text, those a page may name
+
+    _template = "inspection/explanation.html"
 
     def reasons(self, row: Any) -> pd.DataFrame:
-        """Share out one row's prediction among its columns, strongest first.
+        """Return each column's contribution to one row's prediction, largest first.
 
-        The contributions add up to the gap between its prediction and that of a usual
-        row, which are the frame's ``attrs``. Of two classes, that is the event's risk,
-        and of more, the probability of the row's likeliest.
+        The contributions are sampled Shapley values. They add up to the row's
+        ``attrs["prediction"]`` less ``attrs["usual"]``, the mean prediction of typical
+        rows. With two classes, the prediction is the event's risk. With more, it is the
+        probability of the row's likeliest class.
 
         Parameters
         ----------
@@ -94,142 +115,147 @@ class Explanation(Report):
         DataFrame
             By column, the row's ``value`` and its ``contribution``.
         """
-        frame, shown = self._as_row(row), self._shown_class
-
-        def respond(X: pd.DataFrame) -> Any:
-            given = X.to_numpy() if self._is_array else X
-            return predict(self._outcome, self.estimator_, given).reshape(len(X), -1)
-
-        (own,) = respond(frame)
-        shown = own.argmax() if len(own) > 2 else shown
-        usual, parts = share_out(lambda X: respond(X)[:, shown], frame, self._usual)
-        found = pd.DataFrame({"value": frame.iloc[0], "contribution": parts})
-        found = found.iloc[np.argsort(-np.abs(parts), kind="stable")].rename_axis(
-            "column"
+        frame = self._as_row(row)
+        prediction = self._predict(frame)[0]
+        output = prediction.argmax() if len(prediction) > 2 else self._shown_class
+        usual, contributions = shapley_values(
+            lambda rows: self._predict(rows)[:, output], frame, self._background
         )
-        found.attrs = {"usual": usual, "prediction": float(own[shown])}
-        return found
+        reasons = pd.DataFrame({"value": frame.iloc[0], "contribution": contributions})
+        largest_first = np.argsort(-np.abs(contributions), kind="stable")
+        reasons = reasons.iloc[largest_first].rename_axis("column")
+        reasons.attrs = {"usual": usual, "prediction": float(prediction[output])}
+        return reasons
+
+    def _predict(self, frame: pd.DataFrame) -> Floats:
+        """Return the estimator's predictions, of shape (rows, outputs)."""
+        X = frame.to_numpy() if self._is_array else frame
+        prediction = predict_quietly(self._outcome, self.estimator_, X)
+        return prediction.reshape(len(frame), -1)
 
     def _as_row(self, row: Any) -> pd.DataFrame:
+        """Return a frame of one row, with the columns that the estimator learnt from."""
+        names = self._background.columns
         if isinstance(row, pd.Series | dict):
-            row = pd.DataFrame([row]).infer_objects()
-        elif not hasattr(row, "columns"):
-            row = np.array(row, dtype=object, ndmin=2)
-        frame, names = as_frame(row, "reasons"), self._usual.columns
-        if not hasattr(row, "columns") and frame.shape[1] == len(names):
-            frame = frame.set_axis(names, axis="columns").infer_objects()
+            frame = pd.DataFrame([row]).infer_objects().reset_index(drop=True)
+        elif is_frame(row):
+            frame = as_frame(row, "reasons")
+        else:
+            frame = as_frame(np.array(row, dtype=object, ndmin=2), "reasons")
+            if frame.shape[1] == len(names):
+                frame = frame.set_axis(names, axis="columns").infer_objects()
         if len(frame) != 1 or not names.isin(frame.columns).all():
             raise ValueError(
                 f"reasons takes one row with the columns {format_names(names)}, as in "
                 "X.iloc[0]."
             )
         # One row of a frame is a series, which has lost its columns' categories.
-        categories = self._usual.select_dtypes("category").dtypes
-        return frame[names].astype(
-            {
-                name: dtype
-                for name, dtype in categories.items()
-                if frame[name].dropna().isin(dtype.categories).all()
-            }
-        )
+        categorical = self._background.select_dtypes("category").dtypes
+        dtypes = {
+            name: dtype
+            for name, dtype in categorical.items()
+            if frame[name].dropna().isin(dtype.categories).all()
+        }
+        return frame[names].astype(dtypes)
 
     def plot_importance(self, ax: Axes | None = None) -> Axes:
         """Draw the 15 strongest columns, with their values by environment in grey."""
-        rows = self.tables["importance"][:_DRAWN]
+        rows = self.tables["importance"][:_MAX_DRAWN]
+        by_environment = self.to_frame("environments")["importance"]
         ax = new_axes(ax, (6.4, 1.2 + 0.25 * len(rows)))
-        by_site = self.to_frame("environments")["importance"]
         for i, row in enumerate(rows):
-            colour = PALETTE[0] if row["important"] else "0.4"
-            own = by_site.loc[[row["column"]]]
-            ax.plot(own, np.full(len(own), i), "|", color="0.8", markersize=7, zorder=1)
-            ax.plot([row["low"], row["high"]], [i, i], color=colour)
-            ax.plot(row["importance"], i, "o", color=colour)
+            ticks = by_environment.loc[[row["column"]]]
+            heights = np.full(len(ticks), i)
+            ax.plot(ticks, heights, "|", color="0.8", markersize=7, zorder=1)
+            color = PALETTE[0] if row["important"] else "0.4"
+            ax.plot([row["low"], row["high"]], [i, i], color=color)
+            ax.plot(row["importance"], i, "o", color=color)
         ax.axvline(0, color="0.4", linestyle=":", linewidth=1)
         ax.set_yticks(range(len(rows)), [plain(row["column"]) for row in rows])
+        ax.set_ylim(len(rows) - 0.4, -0.6)  # reversed, so that the strongest is on top
         ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:,.4g}%")
-        ax.set(ylim=(len(rows) - 0.4, -0.6))
-        ax.set(
-            xlabel=f"Rise of the {wording_of(self._outcome).loss} when it is shuffled"
-        )
+        loss = wording_of(self._outcome).loss
+        ax.set_xlabel(f"Rise of the {loss} when it is shuffled")
         return legible(ax)
 
-    def plot_effect(self, column: Any, ax: Axes | None = None) -> Axes:
-        """Draw the mean prediction over a strong column, by environment."""
+    def plot_effect(self, column: Hashable, ax: Axes | None = None) -> Axes:
+        """Draw the partial dependence on a strong column, in each environment."""
         rows = [row for row in self.tables["effects"] if row["column"] == column]
         if not rows:
-            drawn = dict.fromkeys(row["column"] for row in self.tables["effects"])
-            raise ValueError(f"There are curves only for these: {format_names(drawn)}.")
-        ax, frame = new_axes(ax, (6.4, 3.2)), pd.DataFrame(rows)
-        is_level = isinstance(rows[0]["value"], str)
-        for i, (name, own) in enumerate(frame.groupby("environment", sort=False)):
-            x = own["value"].map(plain) if is_level else own["value"]
-            line = "" if is_level else "-" if i < len(PALETTE) else "--"
-            style: Any = {
-                "color": PALETTE[i % len(PALETTE)],
-                "marker": "os"[i // len(PALETTE)],
-            }
+            names = format_names(self._columns_with_curves())
+            raise ValueError(f"There are curves only for these: {names}.")
+        is_category = isinstance(rows[0]["value"], str)
+        ax = new_axes(ax, (6.4, 3.2))
+        curves = pd.DataFrame(rows).groupby("environment", sort=False)
+        for i, (environment, curve) in enumerate(curves):
+            # Once the colours are used up, they return with another marker and line.
+            repeat, color = divmod(i, len(PALETTE))
+            marker, linestyle = [("o", "-"), ("s", "--")][repeat]
+            x = curve["value"]
+            if is_category:  # levels have no order, so no line joins them
+                x = x.map(plain)
+                linestyle = ""
             ax.plot(
-                x, own["prediction"], linestyle=line, ms=3, label=plain(name), **style
+                x,
+                curve["prediction"],
+                color=PALETTE[color],
+                linestyle=linestyle,
+                marker=marker,
+                markersize=3,
+                label=plain(environment),
             )
-        if is_level:
+        if is_category:
             ax.tick_params("x", labelrotation=30)
         ax.set(xlabel=plain(column), ylabel=plain(self._quantity))
         legend_beside(ax, fontsize="small")
         return legible(ax)
 
+    def _columns_with_curves(self) -> list[Hashable]:
+        return list(dict.fromkeys(row["column"] for row in self.tables["effects"]))
+
     def _title(self) -> str:
         return "Why the model predicts what it does"
 
     def _shown(self) -> dict[str, Table]:
-        rows = [
-            {
-                "column": row["column"],
-                "rise of the loss in % (95% interval)": Ranged.of(
-                    *(100 * row[key] for key in ("importance", "low", "high"))
-                ),
-                "important": "yes" * row["important"],
-                "differs by environment": "yes" * row["differs"],
-            }
-            for row in self.tables["importance"]
-        ]
-        return {"importance": rows, "reasons": self._public_reasons()}
+        importance = []
+        for row in self.tables["importance"]:
+            percentages = [100 * row[key] for key in ("importance", "low", "high")]
+            importance.append(
+                {
+                    "column": row["column"],
+                    "rise of the loss in % (95% interval)": Ranged.of(*percentages),
+                    "important": "yes" if row["important"] else "",
+                    f"differs by {self._noun}": "yes" if row["differs"] else "",
+                }
+            )
+        return {"importance": importance, "reasons": self._public_reasons()}
 
     def _public_reasons(self) -> Table:
-        """Withhold a row's ids, and its texts unless they are common."""
+        """Withhold the ids and rare texts of the row that ``skinv explain`` adds."""
         ids = getattr(self.estimator_, "dropped_columns_", ())
         rows = []
         for row in self.tables.get("reasons", []):
             name = str(row["column"])
-            is_rare = name in self._levels and row["value"] not in self._levels[name]
-            if name in ids or (is_rare and not pd.isna(row["value"])):
+            is_text = name in self._common_levels and not pd.isna(row["value"])
+            is_rare = is_text and row["value"] not in self._common_levels[name]
+            if name in ids or is_rare:
                 row = row | {"value": WITHHELD}
             rows.append(row)
         return rows
 
-    def _sections(self) -> list[str]:
+    def _context(self) -> dict[str, object]:
         shown = self._shown()
-        caption = (
-            "Each column was shuffled among the rows of an environment that the model "
-            "had not seen. The grey ticks are the single environments."
-        )
-        height = 1 + 0.25 * min(_DRAWN, len(shown["importance"]))
-        ranking = page.figure(self.plot_importance, (page.WIDTH, height), caption)
-        curves = [
-            page.figure(
-                partial(self.plot_effect, column),
-                (page.WIDTH, 3),
-                f"The mean prediction when {column} is set to each value, and all else "
-                "stays as it is in that environment.",
-            )
-            for column in dict.fromkeys(row["column"] for row in self.tables["effects"])
-        ]
-        parts = {
-            "One row": [page.table(shown["reasons"])] if shown["reasons"] else [],
-            "Which columns matter": [ranking, page.table(shown["importance"])],
-            "How they act": curves,
+        n_drawn = min(_MAX_DRAWN, len(shown["importance"]))
+        return {
+            "reasons": shown["reasons"],
+            "importance": shown["importance"],
+            "draw_importance": self.plot_importance,
+            "importance_height": 1 + 0.25 * n_drawn,
+            "curves": [
+                (column, partial(self.plot_effect, column))
+                for column in self._columns_with_curves()
+            ],
         }
-        sections = (page.section(title, *each) for title, each in parts.items() if each)
-        return [page.findings(self.findings), *sections]
 
 
 def explain(
@@ -249,9 +275,11 @@ def explain(
 ) -> Explanation:
     """Find out which columns a model needs in environments that it has not seen.
 
-    Whole environments are held out in five folds. In each, one column at a time is
-    shuffled, and the rise of the loss that ranks models in `validate` is its
-    importance.
+    The method is permutation importance. Whole environments are held out in five folds,
+    and one column at a time is shuffled within each held-out environment. A column's
+    importance is the share by which that raises the loss, which is the one that
+    `validate` ranks models by. The strongest columns also get curves of partial
+    dependence.
 
     Parameters
     ----------
@@ -301,101 +329,145 @@ def explain(
     ['x2']
     """
     seed = as_seed(random_state)
-    least = check_min_cell_size(min_cell_size)
-    held_out = HeldOutModels(
-        estimator,
+    min_cell_size = check_min_cell_size(min_cell_size)
+    inputs = Inputs(
         X,
         y,
         groups,
-        "explain",
-        seed,
         subjects=subjects,
-        pos_label=pos_label,
         horizon=horizon,
         exposure=exposure,
+        pos_label=pos_label,
     )
-    frame, labels, rng = held_out.frame, held_out.labels, np.random.RandomState(seed)
-    if frame.shape[1] > _MOST_COLUMNS or frame.columns.has_duplicates:
+    problem = Problem.read(estimator, inputs, "explain", seed)
+    columns = problem.frame.columns
+    if len(columns) > _MAX_COLUMNS or columns.has_duplicates:
         raise ValueError(
-            f"explain takes up to {_MOST_COLUMNS} columns, each with a name of its "
-            f"own, but X has {frame.shape[1]:,} under {frame.columns.nunique():,} "
-            "names."
+            f"explain takes up to {_MAX_COLUMNS} columns, each with a name of its "
+            f"own, but X has {len(columns):,} under {columns.nunique():,} names."
         )
-    outcome = labels.outcome.with_event(pos_label, labels.target)
-    held_out.fit(n_jobs=n_jobs, verbose=verbose)
-    importance, by_site = measure_importance(held_out, rng)
-    strong = [row["column"] for row in importance if row["important"]][:_CURVES]
-    shown, quantity = wording_of(outcome).shown_prediction(labels.target)
-    levels = held_out.common_levels(least)
-    effects = [
-        row | {"prediction": row["prediction"][shown]}
-        for column in strong
-        for row in measure_effect(held_out, column, rng, levels)
-    ]
-    fitted = held_out.data.fit(held_out.estimator, None)[0]
-    ids = getattr(fitted, "dropped_columns_", ())
-    draws = {
-        name: frame[name].sample(_USUAL_ROWS, replace=True, random_state=rng).array
-        if name not in ids
-        else np.full(_USUAL_ROWS, np.nan)
-        for name in frame
-    }
-    tables = {"importance": importance, "environments": by_site, "effects": effects}
+
+    rng = np.random.RandomState(seed)
+    held_out = problem.cross_validate(n_jobs, verbose)
+    importance, by_environment = permutation_importance(held_out, rng)
+
+    outcome = problem.labels.outcome
+    output, quantity = wording_of(outcome).shown_prediction(problem.labels.target)
+    common_levels = _common_levels(problem, subjects, min_cell_size)
+    important = [row["column"] for row in importance if row["important"]]
+    effects = []
+    for column in important[:_MAX_CURVES]:
+        effects += partial_dependence(held_out, column, output, common_levels, rng)
+
+    # Single rows are explained by the model that one would use, fitted on all rows.
+    fitted, _ = problem.data.fit(problem.estimator, rows=None)
+    groups_name = column_name(groups)
     return Explanation(
-        _findings(held_out, tables),
-        tables,
+        _findings(problem, importance, by_environment, Noun.of(groups_name)),
+        {"importance": importance, "environments": by_environment, "effects": effects},
         estimator_=fitted,
-        _outcome=labels.outcome,
-        _shown_class=shown,
+        _outcome=outcome,
+        _shown_class=output,
         _quantity=quantity,
-        _usual=pd.DataFrame(draws),
-        _is_array=not hasattr(X, "columns"),
-        _levels=levels,
-        _min_cell_size=least,
+        _background=_sample_background(problem.frame, fitted, rng),
+        _is_array=problem.is_array,
+        _common_levels=common_levels,
+        _min_cell_size=min_cell_size,
+        _groups_name=groups_name,
     )
 
 
-def _findings(held_out: HeldOutModels, tables: dict[str, Table]) -> list[str]:
-    rows, sites = tables["importance"], held_out.labels.sites
-    loss, where = (
-        wording_of(held_out.labels.outcome).loss,
-        "In environments that it had not seen",
-    )
-    strong = [
-        f"{row['column']} ({row['importance']:.1%})" for row in rows if row["important"]
+def _common_levels(
+    problem: Problem, subjects: ArrayLike | None, min_subjects: int
+) -> dict[str, list[str]]:
+    """Return, for each column of text, the levels that enough subjects share."""
+    columns = read_table(problem.frame).columns
+    given = read_subjects(subjects, len(problem.frame))
+    # Without `subjects`, a column of ids may still tell whose each row is.
+    people = find_subjects(columns, problem.labels.sites.index, given)
+    common_levels = {}
+    for name, values in columns.items():
+        if values.dtype == object:
+            codes, levels = pd.factorize(values, use_na_sentinel=False)
+            is_common = count_subjects(codes, people) >= min_subjects
+            common_levels[name] = list(levels[is_common & ~pd.isna(levels)])
+    return common_levels
+
+
+def _sample_background(
+    frame: pd.DataFrame, fitted: BaseEstimator, rng: np.random.RandomState
+) -> pd.DataFrame:
+    """Sample each column by itself, and leave empty those that the model drops as ids."""
+    ids = getattr(fitted, "dropped_columns_", ())
+    columns = {}
+    for name, values in frame.items():
+        if name in ids:
+            columns[name] = np.full(_BACKGROUND_ROWS, np.nan)
+        else:
+            sample = values.sample(_BACKGROUND_ROWS, replace=True, random_state=rng)
+            columns[name] = sample.array
+    return pd.DataFrame(columns)
+
+
+def _findings(
+    problem: Problem, importance: Table, by_environment: Table, noun: Noun
+) -> list[str]:
+    important = [
+        f"{row['column']} ({row['importance']:.1%})"
+        for row in importance
+        if row["important"]
     ]
-    findings = [f"{where}, no column clearly helps {held_out.name}."]
-    if strong:
+    where = f"In {noun.plural} that it had not seen"
+    if important:
+        loss = wording_of(problem.labels.outcome).loss
         findings = [
-            f"{where}, {held_out.name} needs {in_words(strong, 6)}; the shares say by "
-            f"how much its {loss} rises when the column is shuffled."
+            f"{where}, {problem.name} needs {in_words(important, _MAX_NAMED)}; the "
+            f"shares say by how much its {loss} rises when the column is shuffled."
         ]
-    judged = {
-        key for key, counts in zip(sites.keys, sites.is_counted, strict=True) if counts
-    }
-    for row in [row for row in rows if row["differs"]][:3]:
-        own = [
-            r
-            for r in tables["environments"]
-            if r["column"] == row["column"] and r["environment"] in judged
+    else:
+        findings = [f"{where}, no column clearly helps {problem.name}."]
+
+    # An environment of a handful of rows is named as neither extreme.
+    sites = problem.labels.sites
+    counted = {sites.keys[i] for i in np.flatnonzero(sites.is_counted)}
+    differing = [row["column"] for row in importance if row["differs"]]
+    for column in differing[:_MAX_DIFFERING]:
+        rows = [
+            row
+            for row in by_environment
+            if row["column"] == column and row["environment"] in counted
         ]
         # By the ends of the intervals, so that no small environment's luck decides.
-        most, least = (
-            max(own, key=lambda r: r["low"]),
-            min(own, key=lambda r: r["high"]),
-        )
+        most = max(rows, key=lambda row: row["low"])
+        least = min(rows, key=lambda row: row["high"])
         findings.append(
-            f"How much {row['column']} matters differs by environment, from "
+            f"How much {column} matters differs by {noun}, from "
             f"{least['importance']:.1%} in {printable(least['environment'])} to "
             f"{most['importance']:.1%} in {printable(most['environment'])}."
         )
-    firsts = np.array([members[0] for members in sites.members])[sites.index]
-    codes = {name: pd.factorize(values)[0] for name, values in held_out.frame.items()}
-    if fixed := [
-        name for name, c in codes.items() if np.ptp(c) and np.all(c == c[firsts])
-    ]:
+
+    constant = _constant_within_environments(problem)
+    if constant:
         findings.append(
-            "Shuffling within an environment can't judge a column that is constant "
-            f"there: {in_words(map(str, fixed))}."
+            f"Shuffling within {noun.with_article} can't judge a column that is "
+            f"constant there: {in_words(constant)}."
         )
-    return findings + [_CAUTION] * bool(strong)
+    if important:
+        findings.append(
+            "A column that the model relies on need not be a cause, and correlated "
+            "columns share their importance."
+        )
+    return findings
+
+
+def _constant_within_environments(problem: Problem) -> list[str]:
+    """Name the columns that differ between environments, but within none."""
+    sites = problem.labels.sites
+    first_rows = np.array([members[0] for members in sites.members])
+    names = []
+    for name, values in problem.frame.items():
+        codes, _ = pd.factorize(values)
+        varies = np.ptp(codes) > 0
+        if varies and np.all(codes == codes[first_rows][sites.index]):
+            names.append(str(name))
+    return names

@@ -1,9 +1,16 @@
-"""A short equation that stands in for a model."""
+"""Estimators that distil another model into an equation in a few columns.
+
+``fit`` trains the full model, and then fits a generalised linear model to its
+predictions, with columns that forward selection chooses (Harrell 2015, section 5.5).
+Only the equation is kept. There is a class for each kind of target, and `simplify`
+returns one of them, fitted.
+"""
 
 from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self, cast
 
@@ -11,39 +18,62 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
-from sklearn.utils import Tags
+from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._groups import encode_groups
-from .._core._nested import takes_exposure
+from .._core._checks import require_target
+from .._core._nested import takes_exposure, unwrap
 from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._routing import fit_routed
 from .._core._sklearn import Interval, check_params
-from .._core._subjects import read_subjects
 from .._core._text import format_names, printable
-from .._core._types import Floats, MatrixLike
+from .._core._types import Floats, Indices, MatrixLike
+from .._inputs import Inputs, Labels
 from .._outcomes import (
     Binary,
+    Classes,
     Survival,
     estimator_task,
     exposure_for,
     responder_of,
-    training_target,
     wording_of,
 )
 from ..exceptions import ColumnWarning
-from ..preprocessing import read_amounts, read_table, schema_of, screen_columns
+from ..preprocessing import Column, read_table, schema_of, screen_columns
 from ..preprocessing._encoder import _TableEncoder
 from ..preprocessing._identifiers import find_subjects
 from ..preprocessing._screening import sample_rows
-from ._importance import predict
-from ._rows import as_frame
-from ._terms import _Terms, choose_terms, fit_line
+from ._forward_selection import fit_glm, select_terms
+from ._frames import as_frame, as_indexable, is_frame, predict_quietly
+from ._terms import _Terms, candidate_terms
 
+# The significant digits of a coefficient: few enough to work by hand.
 _DIGITS = 4
+# A limit of time: the equation is fitted on as many rows as `sample_rows` takes of a
+# table of this width.
+_NOMINAL_COLUMNS = 100
+# The transformers whose output has no missing values. No tag tells that.
+_IMPUTERS = (_TableEncoder, SimpleImputer, KNNImputer)
 
 
 class _Simplified(VersionedStateMixin, BaseEstimator):
+    """What the four classes share. `SimplifiedClassifier` lists the public attributes.
+
+    Attributes
+    ----------
+    encoder_ : _TableEncoder
+        Parses new cells of the chosen columns as those of training were parsed.
+    _outcome : Outcome
+        The kind of target, which gives the link function.
+    _names : list of str
+        All the columns of training, to name an array's columns by.
+    _terms : list of _Terms
+        The terms of each chosen column.
+    _coef : ndarray of shape (1 + n_terms, n_raw_scores)
+        The intercept and then the coefficients, rounded as they are printed.
+    """
+
     __metadata_request__fit = {"groups": True, "subjects": True}
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -79,100 +109,149 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         -------
         self
         """
-        with fitted_aside(self) as model:
-            model._fit(X, y, groups, subjects)
-        return self
+        return self._fit(X, y, groups, subjects)
 
     def _fit(
-        self, X: MatrixLike, y: Any, groups: Any, subjects: Any, **options: Any
-    ) -> None:
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike | None,
+        subjects: ArrayLike | None,
+        exposure: ArrayLike | None = None,
+    ) -> Self:
         check_params(self)
-        self.__dict__.pop("_comparison", None)
-        frame, y = as_frame(X, "simplify"), read_amounts(y, estimator_task(self))
-        outcome, target = training_target(self, y, np.ones(len(frame)), **options)
-        self._outcome = outcome.with_event(self.pos_label, target)
-        outcome = self._outcome if isinstance(outcome, Survival) else outcome
-        given = {"groups": groups, "subjects": subjects, **outcome.metadata(target)}
-        params = {name: value for name, value in given.items() if value is not None}
-        full = fit_routed(clone(self.estimator), X, outcome.decode(target), params)
+        require_target(self, y)
+        inputs = Inputs(
+            as_indexable(X),
+            as_indexable(y),
+            groups,
+            subjects=subjects,
+            horizon=getattr(self, "horizon", None),
+            exposure=exposure,
+            pos_label=self.pos_label,
+        )
+        with fitted_aside(self) as model:  # so that a failure leaves it as it was
+            model._distil(inputs)
+        return self
 
-        sites = None
-        if groups is not None:
-            sites = encode_groups(groups, len(frame), "simplify")[1]
-        known = read_subjects(subjects, len(frame))
-        people = find_subjects(read_table(frame).columns, sites, known)
-        with warnings.catch_warnings(action="ignore", category=ColumnWarning):
-            # A user's model may have counted rows, and not subjects.
-            encoder = _TableEncoder(columns=schema_of(full))
-            reading = encoder.fit(frame, subjects=people).columns_
-        columns = read_table(frame, reading).columns
-        suspects = screen_columns(columns, outcome.for_encoder(target), sites, subjects)
-        rows = sample_rows(len(frame), 100)
-        usable = {
-            n: v[rows] for n, v in columns.items() if not suspects.get(n, (0, 0))[1]
-        }
-        sample = frame.iloc[rows] if hasattr(X, "columns") else frame.to_numpy()[rows]
-        prediction = predict(outcome, full, sample).reshape(len(rows), -1)
-        shown = wording_of(self._outcome).shown_prediction(target)[0]
-        wanted = prediction[:, [shown]] if prediction.shape[1] == 2 else prediction
+    def _distil(self, inputs: Inputs) -> None:
+        frame = as_frame(inputs.X, "simplify")
+        labels = inputs.read(
+            "simplify", estimator_task(self), least_environments=0, chooses_event=True
+        )
+        labels.outcome.check_learnable(labels.target)
+        self._outcome = labels.outcome
+        self._remember_columns(frame, has_names=is_frame(inputs.X))
+        vars(self).pop("_comparison", None)  # it was about another fit
+        full = self._fit_full_model(inputs, labels)
 
-        # Rates are fitted over their mean, so that the exposure's unit changes nothing.
-        level = wanted.mean() if takes_exposure(self) else 1
-        wanted = wanted / level
-        self._terms = choose_terms(
-            self._outcome, usable, reading, wanted, self.max_columns
+        # Parse the cells as the full model does. Its levels may be those of five rows,
+        # but the equation prints only those of five subjects, so they are found anew.
+        environments = None if inputs.groups is None else labels.sites.index
+        people = find_subjects(
+            read_table(frame).columns, environments, labels.sites.subjects
+        )
+        schema = _fit_encoder(frame, schema_of(full), people).columns_
+        columns = read_table(frame, schema).columns
+        # An id or a copy of the target must not enter the equation.
+        flags = screen_columns(
+            columns,
+            labels.outcome.for_encoder(labels.target),
+            environments,
+            inputs.subjects,
+        )
+        barred = {name for name, flag in flags.items() if flag.is_certain}
+
+        # The equation is fitted to the full model's predictions of a sample of rows.
+        rows = sample_rows(len(frame), _NOMINAL_COLUMNS)
+        sample = frame.iloc[rows] if is_frame(inputs.X) else frame.to_numpy()[rows]
+        teacher = _teacher_predictions(full, sample, labels)
+        # Rates are divided by their mean, so that the exposure's unit changes nothing.
+        scale = teacher.mean() if takes_exposure(self) else 1
+        teacher = teacher / scale
+
+        family = labels.outcome.family
+        sampled = {name: values[rows] for name, values in columns.items()}
+        levels = {column.name: column.levels for column in schema}
+        candidates = []
+        for name, values in sampled.items():
+            if name not in barred:
+                candidates += candidate_terms(name, values, levels.get(name, ()))
+        self._terms = select_terms(
+            family, candidates, sampled, teacher, self.max_columns
         )
         self.columns_ = [terms.name for terms in self._terms]
-        self._names = list(map(str, frame.columns))
-        self.encoder_ = _TableEncoder(
-            columns=[c for c in reading if c.name in self.columns_]
-        )
-        self.n_features_in_ = frame.shape[1]
+
+        # Keep an encoder of just the chosen columns, so that new rows need no others.
+        chosen_schema = [column for column in schema if column.name in self.columns_]
         if self.columns_:
-            with warnings.catch_warnings(action="ignore", category=ColumnWarning):
-                self.encoder_.fit(self._chosen(frame), subjects=people)
-        self.__dict__.pop("feature_names_in_", None)
-        if hasattr(X, "columns"):
-            self.feature_names_in_ = np.array(self._names, dtype=object)
+            chosen = self._chosen_columns(frame)
+            self.encoder_ = _fit_encoder(chosen, chosen_schema, people)
+        else:
+            self.encoder_ = _TableEncoder(columns=chosen_schema)
+
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             design = self._design(frame.iloc[rows])
-        coef = fit_line(self._outcome, design, wanted)
-        coef[0] += np.log(level)
-        self._coef = _rounded(coef, design, self._outcome.family.unit(wanted))
+        coef = fit_glm(family, design, teacher)
+        coef[0] += np.log(scale)
+        self._coef = _round_coefficients(coef, design, family.unit(teacher))
 
-    def _chosen(self, X: MatrixLike) -> pd.DataFrame:
-        """Take the columns by name, or from an array of all or of just those."""
+    def _remember_columns(self, frame: pd.DataFrame, *, has_names: bool) -> None:
+        self._names = [str(name) for name in frame.columns]
+        self.n_features_in_ = len(self._names)
+        if has_names:
+            self.feature_names_in_ = np.array(self._names, dtype=object)
+        else:
+            vars(self).pop("feature_names_in_", None)
+
+    def _fit_full_model(self, inputs: Inputs, labels: Labels) -> BaseEstimator:
+        """Fit a copy of the estimator, with those of the metadata that it takes."""
+        offered = {"groups": inputs.groups, "subjects": inputs.subjects}
+        offered |= labels.outcome.metadata(labels.target)
+        params = {name: value for name, value in offered.items() if value is not None}
+        y = labels.outcome.decode(labels.target)
+        return fit_routed(clone(self.estimator), inputs.X, y, params)
+
+    def _chosen_columns(self, X: MatrixLike) -> pd.DataFrame:
+        """Take the `columns_` from a frame, or from an array of all or of just those."""
         frame = as_frame(X, type(self).__name__).rename(columns=str)
-        if not hasattr(X, "columns"):
-            is_whole = frame.shape[1] == len(self._names)
-            if not is_whole and frame.shape[1] != len(self.columns_):
+        if not is_frame(X):
+            if frame.shape[1] == len(self._names):
+                frame = frame.set_axis(self._names, axis="columns")
+            elif frame.shape[1] == len(self.columns_):
+                frame = frame.set_axis(self.columns_, axis="columns")
+            else:
                 raise ValueError(
                     f"X has {frame.shape[1]} features, but {type(self).__name__} is "
                     f"expecting {len(self._names)} features as input, or its columns_."
                 )
-            frame = frame.set_axis(self._names if is_whole else self.columns_, axis=1)
-        if absent := [name for name in self.columns_ if name not in frame]:
+        absent = [name for name in self.columns_ if name not in frame]
+        if absent:
             raise ValueError(
                 f"X lacks {format_names(absent)}, which the equation needs."
             )
         return frame[self.columns_]
 
     def _design(self, X: MatrixLike) -> Floats:
-        frame, parts = self._chosen(X), []
+        """Return the design matrix: a column of ones, and then every term."""
+        frame = self._chosen_columns(X)
+        blocks = [np.ones((len(frame), 1))]
         if self.columns_:
-            read = zip(self._terms, self.encoder_._read_new(frame), strict=True)
-            for terms, values in read:
-                _warn_of_others(terms, values)
-                parts.append(terms.design(values))
-        return np.hstack([np.ones((len(frame), 1)), *parts])
+            columns = self.encoder_._read_new(frame)
+            for terms, values in zip(self._terms, columns, strict=True):
+                _warn_of_unknown_levels(terms, values)
+                blocks.append(terms.design(values))
+        return np.hstack(blocks)
 
     def _predict(self, X: MatrixLike) -> Floats:
+        """Return the probabilities, values, rates or risks."""
         check_is_fitted(self)
         return self._outcome.family.inverse(self._design(X) @ self._coef)
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """Work out the equation. X needs only the ``columns_``."""
-        return responder_of(self._outcome).as_responses(self._predict(X))["predict"]
+        prediction = self._predict(X)
+        return responder_of(self._outcome).as_responses(prediction)["predict"]
 
     @property
     def comparison_(self) -> pd.DataFrame:
@@ -184,52 +263,94 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
     @property
     def equation_(self) -> str:
         check_is_fitted(self)
-        texts, lines = [text for terms in self._terms for text in terms.texts()], []
-        names, ending = self._words()
-        for name, (intercept, *slopes) in zip(names, self._coef.T, strict=True):
-            lines.append(f"{name} = {intercept:.12g}")
-            pairs = zip(slopes, texts, strict=True)
-            lines += [
-                f"    {'+-'[int(b < 0)]} {abs(b):.12g} * {text}" for b, text in pairs
-            ]
-        lines += ending + [rule for terms in self._terms for rule in terms.rule()]
-        if any(text.startswith("[") for text in texts):
+        formulas = [formula for terms in self._terms for formula in terms.formulas()]
+        lines = []
+        for name, coef in zip(self._score_names(), self._coef.T, strict=True):
+            lines.append(f"{name} = {coef[0]:.12g}")
+            for slope, formula in zip(coef[1:], formulas, strict=True):
+                sign = "-" if slope < 0 else "+"
+                lines.append(f"    {sign} {abs(slope):.12g} * {formula}")
+        lines += self._inverse_link_lines()
+        for terms in self._terms:
+            lines += terms.instructions()
+        if any(terms.levels or terms.has_missing_term for terms in self._terms):
             lines.append("A term in square brackets is 1 where it is true, and else 0.")
         return "\n".join(lines)
 
-    def _words(self) -> tuple[list[str], list[str]]:
-        """Return the names of the sums, and the lines that make predictions of them."""
-        return ["prediction"], []
+    def _score_names(self) -> list[str]:
+        """Return what the equation calls each sum of terms."""
+        return ["score"]
+
+    def _inverse_link_lines(self) -> list[str]:
+        """Return the lines of the equation that turn those sums into a prediction."""
+        return []
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_coef")
 
     def __sklearn_tags__(self) -> Tags:
+        # The equation takes text and missing values, but the full model is fitted first.
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        if isinstance(self.estimator, BaseEstimator):  # or else ``fit`` will refuse it
+            transformers, model = unwrap(self.estimator, transparent=True)
+            steps = [*transformers, model]
+            tags.input_tags.string = get_tags(steps[0]).input_tags.string
+            tags.input_tags.allow_nan = _allows_nan(steps)
         return tags
 
 
-def _warn_of_others(terms: _Terms, values: NDArray[Any]) -> None:
-    n_others = terms.marks_others(values).sum()
-    if not n_others:
+def _allows_nan(steps: list[BaseEstimator]) -> bool:
+    """Tell whether missing values get as far as an imputer, or through every step."""
+    for step in steps:
+        if not get_tags(step).input_tags.allow_nan:
+            return False
+        if isinstance(step, _IMPUTERS):
+            break
+    return True
+
+
+def _fit_encoder(
+    frame: pd.DataFrame, schema: Sequence[Column] | None, people: Indices | None
+) -> _TableEncoder:
+    """Learn how to parse the columns. The full model has given any warnings already."""
+    with warnings.catch_warnings(action="ignore", category=ColumnWarning):
+        return _TableEncoder(columns=schema).fit(frame, subjects=people)
+
+
+def _teacher_predictions(full: BaseEstimator, X: MatrixLike, labels: Labels) -> Floats:
+    """Return the full model's predictions, with a column for each of the raw scores."""
+    prediction = predict_quietly(labels.outcome, full, X).reshape(len(X), -1)
+    if prediction.shape[1] == 2:  # only the event's probability is modelled
+        event, _ = wording_of(labels.outcome).shown_prediction(labels.target)
+        return prediction[:, [event]]
+    return prediction
+
+
+def _warn_of_unknown_levels(terms: _Terms, values: NDArray[Any]) -> None:
+    n_unknown = terms.is_unknown(values).sum()
+    if n_unknown == 0:
         return
-    taken = "the average of its levels" if terms.shares else "its commonest level"
+    taken_as = "the average of its levels" if terms.shares else "its commonest level"
     warnings.warn(
-        f"In {n_others:,} of the rows, {terms.name!r} is missing or has a level that "
-        f"the equation lacks, and counts as {taken}. If that is wrong, spell those "
+        f"In {n_unknown:,} of the rows, {terms.name!r} is missing or has a level that "
+        f"the equation lacks, and counts as {taken_as}. If that is wrong, spell those "
         "cells as in training.",
         ColumnWarning,
         stacklevel=5,
     )
 
 
-def _rounded(coef: Floats, design: Floats, unit: float) -> Floats:
-    """Round the slopes, and let the intercept make up for that."""
-    short = np.vectorize(lambda value: float(f"{value:.{_DIGITS}g}"))(coef)
-    intercept = coef[0] + design.mean(axis=0)[1:] @ (coef - short)[1:]
-    short[0] = intercept.round(_DIGITS - 1 - math.floor(math.log10(unit)))
-    return short
+def _round_coefficients(coef: Floats, design: Floats, unit: float) -> Floats:
+    """Round the slopes, and move the intercept so that the mean score stays the same.
+
+    `unit` is the typical size of a change in the score, which sets the intercept's
+    decimals.
+    """
+    rounded = np.array([[float(f"{c:.{_DIGITS}g}") for c in row] for row in coef])
+    intercept = coef[0] + design.mean(axis=0)[1:] @ (coef - rounded)[1:]
+    decimals = _DIGITS - 1 - math.floor(math.log10(unit))
+    rounded[0] = intercept.round(decimals)
+    return rounded
 
 
 class SimplifiedClassifier(ClassifierMixin, _Simplified):
@@ -240,7 +361,9 @@ class SimplifiedClassifier(ClassifierMixin, _Simplified):
     Parameters
     ----------
     estimator : classifier
+        The full model. A copy of it is fitted, and is not kept.
     max_columns : int, default=5
+        It takes fewer if more would add next to nothing.
     pos_label : one of two classes, default=None
         The event whose risk the equation gives, as in `skinv.validate`.
 
@@ -278,12 +401,20 @@ class SimplifiedClassifier(ClassifierMixin, _Simplified):
         """Return the probabilities, one column for each of ``classes_``."""
         return self._predict(X)
 
-    def _words(self) -> tuple[list[str], list[str]]:
-        if isinstance(self._outcome, Binary):
-            event = printable(self._outcome.label)
-            return ["score"], [f"probability of {event} = 1 / (1 + exp(-score))"]
-        ending = "A class's probability is exp(its score) over the sum of that for all."
-        return [f"score of {printable(label)}" for label in self.classes_], [ending]
+    def _distil(self, inputs: Inputs) -> None:
+        super()._distil(inputs)
+        self.classes_ = cast(Classes, self._outcome).classes
+
+    def _score_names(self) -> list[str]:
+        if len(self.classes_) == 2:
+            return ["score"]
+        return [f"score of {printable(label)}" for label in self.classes_]
+
+    def _inverse_link_lines(self) -> list[str]:
+        if len(self.classes_) == 2:
+            event = printable(cast(Binary, self._outcome).label)
+            return [f"probability of {event} = 1 / (1 + exp(-score))"]
+        return ["A class's probability is exp(its score) over the sum of that for all."]
 
 
 class SimplifiedRegressor(RegressorMixin, _Simplified):
@@ -310,6 +441,9 @@ class SimplifiedRegressor(RegressorMixin, _Simplified):
     Keep x0 between 0 and 6, and take it as 3 if it is missing.
     Keep x1 between 0 and 10, and take it as 5 if it is missing.
     """
+
+    def _score_names(self) -> list[str]:
+        return ["prediction"]
 
 
 class SimplifiedRate(SimplifiedRegressor):
@@ -345,18 +479,19 @@ class SimplifiedRate(SimplifiedRegressor):
         exposure: ArrayLike | None = None,
     ) -> Self:
         """Fit as `SimplifiedClassifier.fit` does, to counts over that exposure."""
-        with fitted_aside(self) as model:
-            model._fit(X, y, groups, subjects, exposure=exposure)
-        return self
+        return self._fit(X, y, groups, subjects, exposure)
 
     def predict(self, X: MatrixLike, exposure: ArrayLike | None = None) -> Floats:
         """Return the expected counts. If it learnt from an exposure, it needs one."""
-        return (rates := self._predict(X)) * exposure_for(
-            type(self).__name__, self._outcome, exposure, len(rates)
-        )
+        rates = self._predict(X)
+        name = type(self).__name__
+        return rates * exposure_for(name, self._outcome, exposure, len(rates))
 
-    def _words(self) -> tuple[list[str], list[str]]:
-        return ["score"], ["expected count = exposure * exp(score)"]
+    def _score_names(self) -> list[str]:
+        return ["score"]
+
+    def _inverse_link_lines(self) -> list[str]:
+        return ["expected count = exposure * exp(score)"]
 
 
 class SimplifiedSurvival(_Simplified):
@@ -381,11 +516,11 @@ class SimplifiedSurvival(_Simplified):
     >>> from skinv import AutoSurvival
     >>> from skinv.inspection import SimplifiedSurvival
     >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(600, 3))
+    >>> X = rng.normal(size=(150, 3))
     >>> y = pd.DataFrame({"time": rng.exponential(np.exp(X[:, 2])), "event": 1})
     >>> full = AutoSurvival(effort="quick")
     >>> model = SimplifiedSurvival(full, max_columns=1, horizon=1)
-    >>> model.fit(X, y, groups=np.arange(600) % 3).columns_
+    >>> model.fit(X, y, groups=np.arange(150) % 2).columns_
     ['x2']
     """
 
@@ -405,18 +540,14 @@ class SimplifiedSurvival(_Simplified):
         super().__init__(estimator, max_columns=max_columns, pos_label=pos_label)
         self.horizon = horizon
 
-    def _fit(
-        self, X: MatrixLike, y: Any, groups: Any, subjects: Any, **options: Any
-    ) -> None:
-        super()._fit(X, y, groups, subjects, horizon=self.horizon)
-
     def predict(self, X: MatrixLike) -> Floats:
         """Return each row's risk by the horizon. X needs only the ``columns_``."""
         return self._predict(X)[:, 1]
 
     def predict_risk(self, X: MatrixLike, times: ArrayLike, cause: int = 1) -> Floats:
         """Return the same as a column for each time, which must be the horizon."""
-        risks, outcome = self.predict(X), cast(Survival, self._outcome)
+        risks = self.predict(X)
+        outcome = cast(Survival, self._outcome)
         if cause != outcome.cause or np.any(np.ravel(times) != outcome.horizon):
             raise ValueError(
                 f"SimplifiedSurvival gives only {wording_of(outcome).subject(None)}. "
@@ -424,7 +555,6 @@ class SimplifiedSurvival(_Simplified):
             )
         return np.tile(risks[:, None], np.size(times))
 
-    def _words(self) -> tuple[list[str], list[str]]:
-        return ["score"], [
-            f"{wording_of(self._outcome).column_names()[0]} = 1 / (1 + exp(-score))"
-        ]
+    def _inverse_link_lines(self) -> list[str]:
+        risk = wording_of(self._outcome).column_names()[0]
+        return [f"{risk} = 1 / (1 + exp(-score))"]

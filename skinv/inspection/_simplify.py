@@ -1,4 +1,8 @@
-"""Turn a model into a short equation, and measure what that loses."""
+"""`simplify`: distil a model into a short equation, and measure what that loses.
+
+The estimators in ``_simplified.py`` fit the equation. This file picks the one for the
+kind of target, and cross-validates the whole procedure by environment.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +11,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 
 from .._core._checks import as_seed
-from .._core._types import MatrixLike
-from .._outcomes import Survival, evaluator_of, responder_of
+from .._core._types import Floats, MatrixLike
+from .._inputs import Inputs
+from .._outcomes import evaluator_of, responder_of
 from ..exceptions import ColumnWarning
 from ..metrics._comparison import mean_gain
 from ..metrics._names import everyday
-from ._rows import HeldOutModels
+from ._held_out_models import HeldOutModels, Problem
 from ._simplified import (
     SimplifiedClassifier,
     SimplifiedRate,
@@ -24,7 +29,7 @@ from ._simplified import (
     SimplifiedSurvival,
 )
 
-_KINDS = {
+_CLASS_BY_TASK = {
     "classification": SimplifiedClassifier,
     "regression": SimplifiedRegressor,
     "counts": SimplifiedRate,
@@ -49,9 +54,11 @@ def simplify(
 ) -> SimplifiedClassifier | SimplifiedRegressor | SimplifiedSurvival:
     """Turn a model into an equation that can be printed and worked by hand.
 
-    Columns are added one at a time, each as a line, a line with one bend or a table of
-    levels, so as to follow the model's predictions. The whole procedure is repeated in
-    five folds of held-out environments, to measure what it loses there.
+    The equation is a generalised linear model that is fitted to the full model's
+    predictions, which is called distillation. Its columns are chosen by forward
+    selection. A number enters as a line with at most one bend (a linear spline), and a
+    category as a table of its levels. The whole procedure is repeated in five folds of
+    held-out environments, to measure what the equation loses there.
 
     Parameters
     ----------
@@ -93,53 +100,74 @@ def simplify(
     >>> short.columns_, bool(short.comparison_["lost"]["AUC"] < 0.01)
     (['x3', 'x1'], True)
     """
-    held_out = HeldOutModels(
-        estimator,
+    inputs = Inputs(
         X,
         y,
         groups,
-        "simplify",
-        as_seed(random_state),
         subjects=subjects,
-        pos_label=pos_label,
         horizon=horizon,
         exposure=exposure,
+        pos_label=pos_label,
     )
-    data, outcome = held_out.data, held_out.labels.outcome
-    options: Any = {"max_columns": max_columns, "pos_label": pos_label}
-    if isinstance(outcome, Survival):
-        options["horizon"] = outcome.horizon
-    make = _KINDS[outcome.task]
-    short = data.fit(make(held_out.estimator, **options), None)[0]
-    held_out.fit(n_jobs=n_jobs, verbose=verbose)
-    parts = []
-    for full, (train, test) in zip(held_out.models, held_out.splits, strict=True):
-        model = data.fit(make(FrozenEstimator(full), **options), train)[0]
-        with warnings.catch_warnings(action="ignore", category=ColumnWarning):
-            parts.append(
-                responder_of(outcome).predict(model, data.take(model, test)[0])
-            )
-    record = held_out.fits.record
-    record = record.with_prediction(
-        "short one", responder_of(outcome).exposed(np.concatenate(parts), record.target)
+    problem = Problem.read(estimator, inputs, "simplify", as_seed(random_state))
+    outcome = problem.labels.outcome
+    unfitted = _CLASS_BY_TASK[outcome.task](
+        problem.estimator, max_columns=max_columns, pos_label=pos_label
     )
-    pair, rows = (held_out.name, "short one"), []
-    ours, theirs = map(record.measure, pair)
-    for metric in dict.fromkeys(
-        [evaluator_of(outcome).headlines[0], evaluator_of(outcome).criteria[0]]
-    ):
-        if metric in ours:
-            direction, variances = (
-                evaluator_of(outcome).metrics[metric].direction,
-                record.gain_variances(metric, *pair),
-            )
-            lost = mean_gain(
-                ours[metric], theirs[metric], direction, record.sites, 0.05, variances
-            )
-            means = (
-                record.sites.average(each[metric].values) for each in (ours, theirs)
-            )
-            ends = lost.value - lost.reach, lost.value + lost.reach
-            rows.append([everyday(metric)[0], *means, lost.value, *ends])
-    short._comparison = rows
+    if "horizon" in unfitted.get_params(deep=False):
+        # Each fold would otherwise take a default of its own.
+        unfitted.set_params(horizon=outcome.horizon)  # type: ignore[attr-defined]
+    short, _ = problem.data.fit(unfitted, rows=None)
+
+    held_out = problem.cross_validate(n_jobs, verbose)
+    short._comparison = _compare(held_out, _predict_held_out(unfitted, held_out))
     return short
+
+
+def _predict_held_out(unfitted: BaseEstimator, held_out: HeldOutModels) -> Floats:
+    """Distil each fold's model on its training rows, and predict its held-out rows."""
+    data = held_out.problem.data
+    responder = responder_of(held_out.record.outcome)
+    predictions = []
+    for full, (train, test) in zip(held_out.models, held_out.splits, strict=True):
+        of_fold = clone(unfitted).set_params(estimator=FrozenEstimator(full))
+        short, _ = data.fit(of_fold, train)
+        X_test, _, _ = data.take(short, test)
+        # A held-out environment is expected to have levels that the equation lacks.
+        with warnings.catch_warnings(action="ignore", category=ColumnWarning):
+            predictions.append(responder.predict(short, X_test))
+    # A model of counts predicts a rate, which this multiplies by the exposure.
+    return responder.exposed(np.concatenate(predictions), held_out.record.target)
+
+
+def _compare(held_out: HeldOutModels, short_prediction: Floats) -> list[list[Any]]:
+    """Return the rows of ``comparison_``, from paired t-tests over the environments."""
+    full_name = held_out.problem.name
+    short_name = f"simplified {full_name}"
+    record = held_out.record.with_prediction(short_name, short_prediction)
+    full = record.measure(full_name)
+    short = record.measure(short_name)
+    sites = record.sites
+
+    # The metric that `validate` forecasts and the one that it ranks by, if they differ.
+    evaluator = evaluator_of(record.outcome)
+    metrics = dict.fromkeys([evaluator.headlines[0], evaluator.criteria[0]])
+    rows = []
+    for metric in metrics:
+        if metric not in full:
+            continue
+        direction = evaluator.metrics[metric].direction
+        variances = record.gain_variances(metric, full_name, short_name)
+        lost = mean_gain(full[metric], short[metric], direction, sites, 0.05, variances)
+        label, _ = everyday(metric)
+        rows.append(
+            [
+                label,
+                sites.average(full[metric].values),
+                sites.average(short[metric].values),
+                lost.value,
+                lost.value - lost.reach,
+                lost.value + lost.reach,
+            ]
+        )
+    return rows

@@ -1,33 +1,57 @@
-"""The terms of a short equation, and the choice among them."""
+"""The terms that one column adds to the short equation of `simplify`.
+
+A category adds an indicator for each common level. A number adds a linear spline with
+at most one knot: a straight line, or one with a bend. Either may add an indicator of
+missing values. The same object computes the terms and prints them, so that the printed
+equation is the model.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 
 from .._core._persistence import VersionedStateMixin
 from .._core._text import in_words, printable
 from .._core._types import Floats, Mask
-from .._outcomes import Outcome
-from ..preprocessing import Column
 
-_MOST_LEVELS, _LEAST_ROWS = 10, 10
-# A further term must add this share of what the best column explains.
-_WORTH_A_TERM = 0.004
+# More levels than this would make the equation too long to work by hand.
+_MAX_LEVELS = 10
+# The rows that an indicator needs: the usual rule of thumb of ten for a coefficient.
+_MIN_ROWS = 10
+# A number is clipped to the central 99% of its training values, so that an outlier
+# neither tilts the line nor gets an absurd prediction.
+_CLIPPED_TAIL = 0.005
 
 
 @dataclass(frozen=True)
 class _Terms(VersionedStateMixin):
-    """One column's terms: its `levels`, or a line within `bounds`, bent at `knots`.
+    """One column's terms. A category has `levels`, and a number has `bounds`.
 
-    A missing number is taken as `fill`, and may have a term of its own. The `reference`
-    level has no term. Any other value gets the levels' `shares` of the training rows,
-    and so their average effect. An equation from an earlier format has neither.
+    Attributes
+    ----------
+    name : str
+        The column's.
+    levels : tuple of str
+        The levels that have an indicator.
+    bounds : tuple of float
+        The least and the greatest value, to which a number is clipped.
+    knots : tuple of float
+        Where the line bends. Each adds the term ``max(x - knot, 0)``.
+    fill : float
+        What a missing number is taken as.
+    has_missing_term : bool
+        Whether there is an indicator of missing values.
+    reference : str or None
+        The commonest level, whose indicators are all 0.
+    shares : tuple of float
+        Each level's share of the training rows. An unknown level gets these for its
+        indicators, and so the average effect. An equation that was saved before format
+        5 has no shares and no reference, and takes it for the commonest level.
     """
 
     name: str
@@ -35,168 +59,156 @@ class _Terms(VersionedStateMixin):
     bounds: tuple[float, ...] = ()
     knots: tuple[float, ...] = ()
     fill: float = 0
-    marks_gaps: bool = False
+    has_missing_term: bool = False
     reference: str | None = None
     shares: tuple[float, ...] = ()
 
-    @classmethod
-    def choices(
-        cls, name: str, values: NDArray[Any], common: Sequence[str]
-    ) -> list[Self]:
-        """Return the forms that a column may take. Dates and free text have none.
-
-        Only the `common` levels rest on enough subjects to be named.
-        """
-        known, forms = values[~pd.isna(values)], []
-        has_gaps = [False, True][
-            : 1 + (_LEAST_ROWS <= len(values) - len(known) < len(values))
-        ]
-        if values.dtype == object:
-            counts = pd.Series(known).value_counts()
-            counts = counts[counts.index.isin(common) & (counts >= _LEAST_ROWS)]
-            counts = counts[:_MOST_LEVELS]
-            reference = next(iter(counts.index), None)
-            levels = tuple(sorted(counts.index[1:]))
-            shares = tuple(round(float(counts[v] / counts.sum()), 3) for v in levels)
-            forms = [
-                cls(name, levels, marks_gaps=gaps, reference=reference, shares=shares)
-                for gaps in has_gaps
-                if levels or gaps
-            ]
-        elif values.dtype.kind == "f" and len(known) and np.ptp(known):
-            low, *knots, high = np.quantile(
-                known, [0.005, 0.25, 0.5, 0.75, 0.995], method="nearest"
-            )
-            low, high = (low, high) if low < high else (known.min(), known.max())
-            digits = 2 - math.floor(math.log10(high - low))
-            low, high, *knots = (float(round(v, digits)) for v in (low, high, *knots))
-            bends = [
-                (),
-                *((knot,) for knot in dict.fromkeys(knots) if low < knot < high),
-            ]
-            forms = [
-                cls(name, (), (low, high), bend, knots[1], gaps)
-                for bend in bends
-                for gaps in has_gaps
-            ]
-        return forms
-
     def design(self, values: NDArray[Any]) -> Floats:
-        gaps, parts = pd.isna(values), [values == level for level in self.levels]
+        """Return the terms of the column's parsed values, of shape (rows, terms)."""
+        is_missing = pd.isna(values)
+        terms = [values == level for level in self.levels]
         if self.shares:
-            is_other = self.marks_others(values)
-            parts = list(np.where(is_other, np.array(self.shares)[:, None], parts))
+            is_unknown = self.is_unknown(values)
+            terms = [
+                np.where(is_unknown, share, indicator)
+                for share, indicator in zip(self.shares, terms, strict=False)
+            ]
         if self.bounds:
-            x = np.where(gaps, self.fill, values).astype(np.float64)
-            x = x.clip(self.bounds[0], self.bounds[1])
-            parts = [x, *(np.maximum(x - knot, 0) for knot in self.knots)]
-        return np.column_stack(parts + [gaps] * self.marks_gaps).astype(np.float64)
+            low, high = self.bounds
+            x = np.where(is_missing, self.fill, values).astype(np.float64)
+            x = x.clip(low, high)
+            terms = [x] + [np.maximum(x - knot, 0) for knot in self.knots]
+        if self.has_missing_term:
+            terms.append(is_missing)
+        return np.column_stack(terms).astype(np.float64)
 
-    def marks_others(self, values: NDArray[Any]) -> Mask:
-        """Mark the categories that are neither the reference nor have a term."""
+    def is_unknown(self, values: NDArray[Any]) -> Mask:
+        """Mark a category's values that are neither the reference nor have a term."""
+        is_unknown = np.zeros(len(values), dtype=bool)
         if not self.levels:
-            return np.zeros(len(values), dtype=bool)
-        gaps = pd.isna(values)
-        is_other = gaps & (not self.marks_gaps)
+            return is_unknown
+        is_missing = pd.isna(values)
+        if not self.has_missing_term:
+            is_unknown |= is_missing
         if self.reference is not None:
             is_named = pd.Index(values).isin([self.reference, *self.levels])
-            is_other |= ~is_named & ~gaps
-        return is_other
+            is_unknown |= ~is_named & ~is_missing
+        return is_unknown
 
-    def texts(self) -> list[str]:
+    def formulas(self) -> list[str]:
+        """Return each term as the equation prints it, in the order of `design`."""
         name = printable(self.name)
-        parts = [f"[{name} is {printable(level)}]" for level in self.levels]
+        formulas = [f"[{name} is {printable(level)}]" for level in self.levels]
         if self.bounds:
-            shifts = (f" {'-+'[k < 0]} {abs(k):.12g}" if k else "" for k in self.knots)
-            parts = [name, *(f"max({name}{shift}, 0)" for shift in shifts)]
-        return parts + [f"[{name} is missing]"] * self.marks_gaps
+            formulas = [name] + [_hinge(name, knot) for knot in self.knots]
+        if self.has_missing_term:
+            formulas.append(f"[{name} is missing]")
+        return formulas
 
-    def rule(self) -> list[str]:
+    def instructions(self) -> list[str]:
+        """Return any sentence on what to do with an extreme, missing or new value."""
+        name = printable(self.name)
         if self.shares:
-            gap = "" if self.marks_gaps else "is missing or "
-            shares = in_words(map(str, self.shares), _MOST_LEVELS)
-            return [
-                f"If {printable(self.name)} {gap}has a level that is neither "
-                f"{printable(self.reference)} nor named above, take its levels' "
-                f"brackets as {shares}."
-            ]
-        if not self.bounds:
-            return []
-        low, high = self.bounds
-        return [
-            f"Keep {printable(self.name)} between {low:.12g} and {high:.12g}, and take "
-            f"it as {self.fill:.12g} if it is missing."
-        ]
-
-
-def choose_terms(
-    outcome: Outcome,
-    columns: dict[str, NDArray[Any]],
-    reading: Sequence[Column],
-    wanted: Floats,
-    most: int,
-) -> list[_Terms]:
-    """Add the column that brings the equation nearest to `wanted`, one at a time.
-
-    Each is judged by a score test, which needs no fit of its own.
-    """
-    common = {column.name: column.levels for column in reading}
-    forms = [
-        form
-        for name, values in columns.items()
-        for form in _Terms.choices(name, values, common.get(name, ()))
-    ]
-    chosen, design, price = list[_Terms](), np.ones((len(wanted), 1)), 0.0
-    while forms and len(chosen) < most:
-        gradient, weights = outcome.family.gradient_hessian(
-            wanted, design @ fit_line(outcome, design, wanted)
-        )
-        roots = np.sqrt(weights.mean(axis=1, keepdims=True)).clip(1e-6)
-        basis, gains, sizes = np.linalg.qr(roots * design)[0], [], []
-        for form in forms:
-            block = roots * _standardised(form.design(columns[form.name]))[0]
-            block -= basis @ (basis.T @ block)
-            scores = block.T @ (gradient / roots)
-            information = block.T @ block + 1e-6 * np.sum(roots**2) * np.eye(
-                len(scores)
+            condition = (
+                f"has a level that is neither {printable(self.reference)} nor named "
+                "above"
             )
-            gains.append(np.vdot(scores, np.linalg.solve(information, scores)))
-            sizes.append(len(scores))
-        price = price or _WORTH_A_TERM * max(gains)
-        if not (merits := gains - price * np.array(sizes)).max() > 0:
-            break
-        chosen.append(best := forms[merits.argmax()])
-        design = np.hstack([design, best.design(columns[best.name])])
-        forms = [form for form in forms if form.name != best.name]
-    return chosen
+            if not self.has_missing_term:
+                condition = f"is missing or {condition}"
+            shares = in_words(map(str, self.shares), _MAX_LEVELS)
+            return [f"If {name} {condition}, take its levels' brackets as {shares}."]
+        if self.bounds:
+            low, high = self.bounds
+            return [
+                f"Keep {name} between {low:.12g} and {high:.12g}, and take it as "
+                f"{self.fill:.12g} if it is missing."
+            ]
+        return []
 
 
-def fit_line(outcome: Outcome, design: Floats, wanted: Floats) -> Floats:
-    """Return the coefficients of a design whose first column is 1, by raw score."""
-    Z, means, spreads = _standardised(design)
-    Z[:, 0], unit = 1, outcome.family.unit(wanted)
-    start = outcome.family.intercept(wanted.mean(axis=0))
-
-    def objective(flat: Floats) -> tuple[float, Floats]:
-        raw = start + unit * Z @ flat.reshape(Z.shape[1], -1)
-        slope = Z.T @ outcome.family.gradient_hessian(wanted, raw)[0] / (unit * len(Z))
-        value = outcome.family.objective(wanted, raw).mean() / unit**2
-        # A little ridge keeps it finite where the classes lie apart.
-        return value + 1e-6 * flat @ flat, slope.ravel() + 2e-6 * flat
-
-    flat = minimize(
-        objective,
-        np.zeros(Z.shape[1] * len(start)),
-        jac=True,
-        method="L-BFGS-B",
-        tol=1e-10,
-    ).x
-    coef = unit * flat.reshape(Z.shape[1], -1) / spreads[:, None]
-    coef[0] += start - means[1:] @ coef[1:]
-    return coef
+def _hinge(name: str, knot: float) -> str:
+    if knot > 0:
+        return f"max({name} - {knot:.12g}, 0)"
+    if knot < 0:
+        return f"max({name} + {-knot:.12g}, 0)"
+    return f"max({name}, 0)"
 
 
-def _standardised(design: Floats) -> tuple[Floats, Floats, Floats]:
-    means, spreads = design.mean(axis=0), design.std(axis=0)
-    spreads[spreads == 0] = 1
-    return (design - means) / spreads, means, spreads
+def candidate_terms(
+    name: str, values: NDArray[Any], common_levels: Sequence[str]
+) -> list[_Terms]:
+    """Return the ways in which a parsed column could enter the equation.
+
+    Dates and free text have none. Only the `common_levels` are shared by enough
+    subjects to be printed.
+    """
+    known = values[~pd.isna(values)]
+    n_missing = len(values) - len(known)
+    missing_options = [False]
+    if _MIN_ROWS <= n_missing < len(values):
+        missing_options.append(True)
+
+    if values.dtype == object:
+        return _category_candidates(name, known, common_levels, missing_options)
+    if values.dtype.kind == "f" and len(known) > 0 and np.ptp(known) != 0:
+        return _spline_candidates(name, known, missing_options)
+    return []
+
+
+def _category_candidates(
+    name: str,
+    known: NDArray[Any],
+    common_levels: Sequence[str],
+    missing_options: list[bool],
+) -> list[_Terms]:
+    counts = pd.Series(known).value_counts()  # the commonest first
+    counts = counts[counts.index.isin(common_levels) & (counts >= _MIN_ROWS)]
+    counts = counts[:_MAX_LEVELS]
+    reference = counts.index[0] if len(counts) else None
+    levels = tuple(sorted(counts.index[1:]))
+    # Rounded, as the equation computes with just the digits that it prints.
+    shares = tuple(round(float(counts[level] / counts.sum()), 3) for level in levels)
+    return [
+        _Terms(
+            name,
+            levels=levels,
+            has_missing_term=has_missing_term,
+            reference=reference,
+            shares=shares,
+        )
+        for has_missing_term in missing_options
+        if levels or has_missing_term
+    ]
+
+
+def _spline_candidates(
+    name: str, known: Floats, missing_options: list[bool]
+) -> list[_Terms]:
+    """Offer a straight line, and a line with a knot at each quartile."""
+    low, high = np.quantile(known, [_CLIPPED_TAIL, 1 - _CLIPPED_TAIL], method="nearest")
+    if low == high:  # nearly all values are the same, and clipping would lose the rest
+        low = known.min()
+        high = known.max()
+    # Round to three digits of the range, to be easy to read and to work by hand.
+    decimals = 2 - math.floor(math.log10(high - low))
+    low = float(round(low, decimals))
+    high = float(round(high, decimals))
+    quartiles = [
+        float(round(quartile, decimals))
+        for quartile in np.quantile(known, [0.25, 0.5, 0.75], method="nearest")
+    ]
+    median = quartiles[1]
+
+    knot_options: list[tuple[float, ...]] = [()]
+    knot_options += [(knot,) for knot in sorted(set(quartiles)) if low < knot < high]
+    return [
+        _Terms(
+            name,
+            bounds=(low, high),
+            knots=knots,
+            fill=median,
+            has_missing_term=has_missing_term,
+        )
+        for knots in knot_options
+        for has_missing_term in missing_options
+    ]
