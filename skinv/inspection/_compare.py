@@ -319,7 +319,7 @@ def _without_tiny_environments(
 
 
 def _linear_features(estimator: BaseEstimator, X: MatrixLike) -> MatrixLike | None:
-    """Return the network's input as scaled numbers, or None if it is no array.
+    """Return the network's input as scaled numbers, or None if that fails.
 
     It is encoded once for all folds. That is done without y, so no label leaks.
     """
@@ -328,9 +328,10 @@ def _linear_features(estimator: BaseEstimator, X: MatrixLike) -> MatrixLike | No
         if isinstance(estimator, Pipeline) and len(estimator) > 1:
             with suppress(TypeError, ValueError):  # a step that needs y is left out
                 X = clone(estimator[:-1]).fit_transform(X)
-        if not _FeatureEncoder.reads(X):
-            return None
-        return _FeatureEncoder().fit_transform(X)
+        with suppress(TypeError, ValueError):
+            if _FeatureEncoder.reads(X):
+                return _FeatureEncoder().fit_transform(X)
+    return None
 
 
 def _split_within(sites: Sites, rng: np.random.RandomState) -> Split:
@@ -505,10 +506,10 @@ def _describe_help(helped: list[str], scores: _Scores, noun: Noun) -> str:
 
 def _describe_two_environments(noun: Noun) -> str:
     return (
-        f"With two {noun.plural}, holding one out leaves one to train on, and a penalty "
-        f"needs two. To tell whether a penalty helps in a new {noun} takes a third. The "
-        f"first tables show how the baselines carry over from each {noun} to the other. "
-        "The table 'Within' compares the penalties on held-out rows of both."
+        f"With two {noun.plural}, holding one out leaves one to train on, and a "
+        f"penalty needs two. To tell whether a penalty helps in a new {noun} takes a "
+        "third. The first tables show how the baselines carry over from each to the "
+        "other. The table 'Within' compares the penalties on held-out rows of both."
     )
 
 

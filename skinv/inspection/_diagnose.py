@@ -199,7 +199,8 @@ def environment_report(
     )
     worst, _ = sites.extremes(np.array([row["score"] for row in scores]))
 
-    # An accuracy or a loss all but gives away a small number of events. The AUC doesn't.
+    # An accuracy or a loss all but gives away a small number of events. The AUC
+    # doesn't.
     small_cells = labels.small_cells(min_cell_size, of_classes=True)
     has_events = labels.outcome.events(labels.target) is not None
     if has_events and scorer_name != "roc_auc":
@@ -300,7 +301,8 @@ def _test_layers(
     of_outputs = test.run(outputs)
     overlap = of_features.overlap
 
-    # EIRS goes by distances, so it overlooks what is faint in the features. Probes don't.
+    # EIRS goes by distances, so it overlooks what is faint in the features. Probes
+    # don't.
     notes = []
     failed_probe = replace(of_features, compared="by a probe", is_invariant=False)
     confounding = find_confounding(features, sample, rng)

@@ -134,7 +134,7 @@ class Explanation(Report):
         return prediction.reshape(len(frame), -1)
 
     def _as_row(self, row: Any) -> pd.DataFrame:
-        """Return a frame of one row, with the columns that the estimator learnt from."""
+        """Return a frame of one row, with the columns of training."""
         names = self._background.columns
         if isinstance(row, pd.Series | dict):
             frame = pd.DataFrame([row]).infer_objects().reset_index(drop=True)
@@ -397,7 +397,7 @@ def _common_levels(
 def _sample_background(
     frame: pd.DataFrame, fitted: BaseEstimator, rng: np.random.RandomState
 ) -> pd.DataFrame:
-    """Sample each column by itself, and leave empty those that the model drops as ids."""
+    """Sample each column by itself. Those that the model drops as ids stay empty."""
     ids = getattr(fitted, "dropped_columns_", ())
     columns = {}
     for name, values in frame.items():

@@ -1,4 +1,4 @@
-"""Choose a few columns by forward selection, and fit a generalised linear model on them.
+"""Choose a few columns by forward selection, for a generalised linear model.
 
 The model is fitted to another model's predictions, which are called the *teacher's*
 here, and not to the labels. That is distillation. The simplified estimators call this.
@@ -41,7 +41,8 @@ def select_terms(
     while candidates and len(chosen) < max_columns:
         raw_scores = design @ fit_glm(family, design, teacher)
         gradient, hessian = family.gradient_hessian(teacher, raw_scores)
-        # One weight for each row, which all outputs share, as in weighted least squares.
+        # One weight for each row, which all outputs share, as in weighted least
+        # squares.
         root_weights = np.sqrt(hessian.mean(axis=1, keepdims=True)).clip(1e-6)
         basis, _ = np.linalg.qr(root_weights * design)
 

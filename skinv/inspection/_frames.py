@@ -33,8 +33,8 @@ def as_frame(X: MatrixLike, caller: str) -> pd.DataFrame:
         return frame.reset_index(drop=True)
     if sparse.issparse(X):
         raise ValueError(
-            f"{caller} takes no sparse matrix. Pass a data frame or a dense array, such "
-            "as X.toarray()."
+            f"{caller} takes no sparse matrix. Pass a data frame or a dense array, "
+            "such as X.toarray()."
         )
     X = as_indexable(X)
     if np.ndim(X) != 2:

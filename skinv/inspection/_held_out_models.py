@@ -4,17 +4,19 @@
 fits an equation to each of them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from .._core._nested import wrapped
 from .._core._types import Floats, MatrixLike, Split
 from .._inputs import Inputs, Labels
+from .._outcomes import responder_of
 from ..metrics import HeldOutPredictions
 from ..model_selection._held_out import Dataset, predict_held_out
-from ..validation._models import check_models, read_labels_for
+from ..validation._models import check_models
 from ._frames import as_frame, is_frame, predict_quietly
 
 # Half of the folds of `validate`, for time: each model is kept and asked many times.
@@ -43,8 +45,12 @@ class Problem:
                 f"{type(estimator).__name__}."
             )
         models, task = check_models(estimator, seed)
+        name, seeded = models.popitem()
         frame = as_frame(inputs.X, caller)
-        labels = read_labels_for(models, task, inputs, caller)
+        if inputs.horizon is None:
+            inputs = replace(inputs, horizon=_own_horizon(seeded))
+        labels = inputs.read(caller, task, chooses_event=True)
+        responder_of(labels.outcome).check_model(seeded)
         labels.outcome.check_learnable(labels.target)
         labels = labels.with_duplicates(inputs.X)
 
@@ -53,7 +59,6 @@ class Problem:
         data = Dataset.of(
             X, labels.outcome, labels.target, labels.sites, subjects=inputs.subjects
         )
-        name, seeded = models.popitem()
         return cls(name, seeded, frame, is_array, labels, data)
 
     def cross_validate(self, n_jobs: int | None, verbose: bool) -> "HeldOutModels":
@@ -70,6 +75,16 @@ class Problem:
             verbose=verbose,
         )
         return HeldOutModels(self, splits, fits.models[self.name], fits.record)
+
+
+def _own_horizon(estimator: BaseEstimator) -> float | None:
+    """Return the time by which a survival model predicts risks, if it has set one."""
+    for model in wrapped(estimator):
+        if hasattr(model, "predict_risk"):
+            horizon = vars(model).get("horizon_", vars(model).get("horizon"))
+            if horizon is not None:
+                return horizon
+    return None
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ _PREDICTED_ROWS = 100_000
 _MIN_ROWS = 1000
 _MAX_ROWS = 10_000
 _MAX_ENVIRONMENTS = 300
-# A limit of memory: the shuffled copies that are predicted in one call, 32 MB of floats.
+# A limit of memory: the shuffled copies that are predicted in one call, 32 MB of
+# floats.
 _CELLS_AT_ONCE = 4_000_000
 
 # The significance levels for calling a column important, and for saying that its
@@ -63,8 +64,8 @@ def permutation_importance(
     for column, column_losses in zip(columns, losses[1:], strict=True):
         shuffled = _means_by_environment(column_losses, sites)
         rises = _means_by_environment(column_losses - losses[0], sites)
-        # Paired t-tests over the environments: one for the interval, and one that allows
-        # for the number of columns.
+        # Paired t-tests over the environments: one for the interval, and one that
+        # allows for the number of columns.
         rise, corrected = [
             mean_gain(
                 unshuffled, shuffled, _LOWER_IS_BETTER, sites, alpha, rises.variances

@@ -2,7 +2,8 @@
 
 `EnvironmentScoresDisplay` is a dot plot of its scores with their intervals.
 `RepresentationDisplay` is a scatter plot of the first two principal components of its
-features. As in scikit-learn, ``from_estimator`` computes the numbers, and ``plot`` draws.
+features. As in scikit-learn, ``from_estimator`` computes the numbers, and ``plot``
+draws.
 """
 
 from __future__ import annotations

@@ -213,7 +213,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         return fit_routed(clone(self.estimator), inputs.X, y, params)
 
     def _chosen_columns(self, X: MatrixLike) -> pd.DataFrame:
-        """Take the `columns_` from a frame, or from an array of all or of just those."""
+        """Take the `columns_` from a frame, or from an array of all or just those."""
         frame = as_frame(X, type(self).__name__).rename(columns=str)
         if not is_frame(X):
             if frame.shape[1] == len(self._names):
@@ -289,7 +289,8 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         return hasattr(self, "_coef")
 
     def __sklearn_tags__(self) -> Tags:
-        # The equation takes text and missing values, but the full model is fitted first.
+        # The equation takes text and missing values, but the full model is fitted
+        # first.
         tags = super().__sklearn_tags__()
         if isinstance(self.estimator, BaseEstimator):  # or else ``fit`` will refuse it
             transformers, model = unwrap(self.estimator, transparent=True)

@@ -1,14 +1,14 @@
-import warnings
-
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from skinv import InvariantMLPRegressor
+from skinv import InvariantMLPRegressor, validate
 from skinv.datasets import make_spurious_classification
 from skinv.exceptions import EnvironmentWarning
 from skinv.inspection import compare_penalties, environment_report
@@ -27,11 +27,29 @@ def test_a_penalty_helps_against_a_shortcut():
     assert result.helped == ["irm"]
     assert frame.loc["irm", "worst gain"] > frame.loc["irm", "worst ±"] > 0
     assert frame.loc["irm", "worst"] == result.to_frame("environments")["irm"].min()
-    X, y, groups = data
-    linear = make_pipeline(StandardScaler(), LogisticRegression()).fit(
-        X[groups < 2], y[groups < 2]
-    )
-    assert frame.loc["linear", "worst"] == linear.score(X[groups == 2], y[groups == 2])
+
+
+def test_the_folds_and_baselines_are_those_of_validate(table):
+    X, y, _ = table
+    groups = np.arange(300) % 12
+    model = small(max_epochs=1, hidden_layer_sizes=())
+    compared = compare_penalties(model, X, y, groups).to_frame("environments")
+    assert list(compared) == ["constant", "linear", "no penalty", "irm", "vrex"]
+    validated = validate(DummyClassifier(), X, y, groups, scoring="accuracy")
+    for baseline in ("constant", "linear"):
+        expected = validated._evidence.measures[baseline]["accuracy"].values
+        assert compared[baseline].tolist() == pytest.approx(expected)
+
+
+def test_the_reports_speak_of_hospitals(table):
+    X, y, groups = table
+    hospital = pd.Series(groups, name="hospital")
+    for report in (
+        compare_penalties(small(max_epochs=1), X, y, hospital, ["irm"]),
+        environment_report(LogisticRegression().fit(X, y), X, y, hospital),
+    ):
+        assert "hospitals" in text_of(report)
+        assert "environment" not in " ".join(report.findings)
 
 
 def test_nothing_beats_the_constant_when_features_only_name_the_environment():
@@ -85,33 +103,26 @@ def test_only_one_plain_metric_is_taken(table, scoring):
         compare_penalties(small(), *table, scoring=scoring)
 
 
-@pytest.mark.slow
-def test_the_linear_baseline_gets_the_class_weights(table):
-    X, y, groups = table
-    model = small(hidden_layer_sizes=(), class_weight={1: 50})
-    frame = compare_penalties(model, *table).to_frame("environments")
-    linear = LogisticRegression(class_weight={1: 50}).fit(X[groups > 0], y[groups > 0])
-    assert frame.loc[0, "linear"] == linear.score(X[groups == 0], y[groups == 0])
-    assert list(frame.columns[3:]) == ["irm", "vrex"]
-
-
-@pytest.mark.parametrize("n_other_classes", [1, 2])
-def test_a_class_that_only_one_environment_has(table, n_other_classes, monkeypatch):
+def test_a_class_that_only_one_environment_has(table, monkeypatch):
     monkeypatch.setattr("skinv.metrics._resampled._MOST_RESAMPLES", 3)
     X, y, groups = table
-    y = np.where((groups == 0) & (X[:, 0] > 0), 2, y % n_other_classes)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", EnvironmentWarning)
-        result = compare_penalties(
-            small(), X, y, groups, ["irm"], scoring="neg_log_loss"
-        )
-    scores = result.to_frame("environments")
-    if n_other_classes == 1:  # there is nothing to learn from the others
-        assert list(scores.index) == [1, 2]
-        assert any("environments 0 " in str(each.message) for each in caught)
-        assert "leave out 0" in text_of(result)
-    else:  # a class that was never seen is a costly mistake
-        assert (scores.loc[0] < -5).all()
+    is_new = (groups == 0) & (X[:, 0] > 0)
+    result = compare_penalties(
+        small(), X, np.where(is_new, 2, y), groups, ["irm"], scoring="neg_log_loss"
+    )
+    # A class that was never seen is a costly mistake.
+    assert (result.to_frame("environments").loc[0] < -5).all()
+    with pytest.raises(ValueError, match="at least two environments"):
+        compare_penalties(small(), X, is_new, groups, ["irm"])
+
+
+def test_an_environment_without_a_score_is_left_out(table):
+    X, y, groups = table
+    y = np.where(groups == 0, 0, y)
+    with pytest.warns(EnvironmentWarning, match="environments 0 "):
+        result = compare_penalties(small(), X, y, groups, ["irm"], scoring="roc_auc")
+    assert list(result.to_frame("environments").index) == [1, 2]
+    assert "leave out 0" in text_of(result)
 
 
 @pytest.mark.slow
@@ -170,8 +181,8 @@ def test_a_scorer_of_ones_own_gets_the_real_rows(table, monkeypatch):
 
     expected = [np.mean(X[groups == e, 0] ** 2) for e in range(3)]
     comparison = compare_penalties(small(), *table, ["irm"], scoring=profit)
-    assert comparison.to_frame("environments")["irm"].tolist() == pytest.approx(
-        expected
-    )
+    scores = comparison.to_frame("environments")
+    assert scores["irm"].tolist() == pytest.approx(expected)
+    assert scores["constant"].tolist() == pytest.approx(expected)
     report = environment_report(LogisticRegression().fit(X, y), *table, scoring=profit)
     assert report.to_frame()["score"].tolist() == pytest.approx(expected)

@@ -1,6 +1,7 @@
 """Which columns matter, how they act, and why one row gets its prediction."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ def test_a_lines_reasons_are_its_terms():
         pickle.dumps(explain(LinearRegression(), X, X @ [1, -3, 0], site))
     )
     reasons = report.reasons([2, 2, 2])
-    expected = (2 - report._usual.mean()) * [1, -3, 0]
+    expected = (2 - report._background.mean()) * [1, -3, 0]
     assert_allclose(reasons["contribution"], expected[["x1", "x0", "x2"]], atol=1e-9)
     assert reasons.attrs["prediction"] == pytest.approx(-4)
     with pytest.raises(ValueError, match="one row"):
@@ -101,3 +102,12 @@ def test_the_reasons_of_a_series_keep_its_categories():
     found = report.reasons(X.iloc[250])
     assert found.index[0] == "ward"
     pd.testing.assert_frame_equal(found, report.reasons(X.iloc[[250]]))
+
+
+def test_the_page_speaks_of_hospitals_and_has_no_empty_section():
+    X, noise, site = rows(90)
+    report = explain(LinearRegression(), X, noise, pd.Series(site, name="hospital"))
+    page = report._repr_html_()
+    assert "In hospitals that it had not seen, no column clearly helps" in page
+    assert "environment" not in page.partition("</style>")[2]
+    assert re.findall("<h2>(.*?)</h2>", page) == ["Which columns matter"]

@@ -179,9 +179,9 @@ def test_the_diagnosis_ignores_units(column, unit):
     )
 
 
-@pytest.mark.parametrize("n_wild", [1, 60])
+@pytest.mark.parametrize("n_outliers", [1, 60])
 @pytest.mark.slow
-def test_wild_targets_and_their_units_do_not_change_the_diagnosis(n_wild):
+def test_outlying_targets_and_their_units_do_not_change_the_diagnosis(n_outliers):
     rng = np.random.default_rng(0)
     groups, X = np.arange(1500) % 3, rng.normal(size=(1500, 2))
     y = X[:, 0] * np.array([2, 1, -1])[groups] + rng.normal(0, 0.3, 1500)
@@ -191,7 +191,7 @@ def test_wild_targets_and_their_units_do_not_change_the_diagnosis(n_wild):
         environment_report(LinearRegression().fit(X, both), X, both, groups).diagnosis
         == "neither"
     )
-    y[:n_wild] = 9999
+    y[:n_outliers] = 9999
     assert environment_report(model, X, y, groups).diagnosis == "neither"
 
 

@@ -7,16 +7,28 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from scipy.special import expit, softmax
+from sklearn.base import clone
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 
 from skinv import simplify
-from skinv.inspection import SimplifiedRegressor
+from skinv.ensemble import _HazardModel, _LinearRate
+from skinv.inspection import (
+    SimplifiedClassifier,
+    SimplifiedRate,
+    SimplifiedRegressor,
+    SimplifiedSurvival,
+)
 from skinv.preprocessing import make_table_encoder
 
 
@@ -130,3 +142,78 @@ def test_a_missing_or_unseen_category_gets_the_average_and_a_warning():
     assert_allclose(found, [0, y.mean(), y.mean()], atol=0.01)
     rule = "neither I nor named above, take its levels' brackets as 0.3 and 0.2."
     assert rule in short.equation_
+
+
+@pytest.fixture(params=["classes", "numbers", "counts", "times"])
+def case(request):
+    """An unfitted estimator of each class, with X and y."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 2))
+    rates = np.exp(X[:, 0])
+    times = pd.DataFrame({"time": rng.exponential(1 / rates), "event": 1})
+    estimator, y = {
+        "classes": (SimplifiedClassifier(LogisticRegression()), rates > 1),
+        "numbers": (SimplifiedRegressor(LinearRegression()), rates),
+        "counts": (SimplifiedRate(PoissonRegressor()), rng.poisson(rates)),
+        "times": (SimplifiedSurvival(_HazardModel(_LinearRate()), horizon=1), times),
+    }[request.param]
+    return estimator, X, y
+
+
+def test_predicting_before_fitting_raises_not_fitted(case):
+    short, X, _ = case
+    with pytest.raises(NotFittedError):
+        short.predict(X)
+
+
+def test_a_sparse_or_flat_x_is_refused_in_scikit_learns_words(case):
+    short, X, y = case
+    short.fit(X, y)
+    for bad, words in [(sparse.csr_array(X), "sparse"), (X[:, 0], "Reshape your data")]:
+        with pytest.raises(ValueError, match=words):
+            short.predict(bad)
+        with pytest.raises(ValueError, match=words):
+            short.fit(bad, y)
+
+
+class OnlyConvertible:
+    def __init__(self, values):
+        self._values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return self._values
+
+
+def test_x_may_be_anything_that_converts_to_an_array(case):
+    short, X, y = case
+    expected = clone(short).fit(X, y).predict(X)
+    short.fit(OnlyConvertible(X), y)
+    assert_allclose(short.predict(OnlyConvertible(X)), expected)
+
+
+def test_no_class_claims_missing_values_around_a_model_that_refuses_them(case):
+    short, _, _ = case
+    short.set_params(estimator=LinearRegression())
+    assert not get_tags(short).input_tags.allow_nan
+
+
+@pytest.mark.parametrize(
+    ("steps", "allows_nan"),
+    [
+        ([LinearRegression()], False),
+        ([StandardScaler(), LinearRegression()], False),
+        ([StandardScaler(), SimpleImputer(), LinearRegression()], True),
+        ([make_table_encoder(), LinearRegression()], True),
+        ([StandardScaler(), HistGradientBoostingRegressor(max_iter=1)], True),
+    ],
+)
+def test_the_tag_says_whether_a_fit_takes_missing_values(steps, allows_nan):
+    short = SimplifiedRegressor(make_pipeline(*steps))
+    X = np.array([np.nan, *np.arange(29) % 7])[:, None]
+    y = np.arange(30) % 4
+    assert get_tags(short).input_tags.allow_nan == allows_nan
+    if allows_nan:
+        assert np.isfinite(short.fit(X, y).predict(X)).all()
+    else:
+        with pytest.raises(ValueError, match="NaN"):
+            short.fit(X, y)
