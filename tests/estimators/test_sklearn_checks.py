@@ -128,19 +128,6 @@ EXPECTED_FAILURES = {
     type(make_table_encoder()): WEIGHTS_ARE_NOT_REPEATS,
     Balanced: {"check_dtype_object": "The search reads text."},
     Adapted: {"check_regressor_data_not_an_array": "X must have a length."},
-    SimplifiedRegressor: {
-        "check_estimators_unfitted": "It raises AttributeError, not NotFittedError.",
-        "check_regressor_data_not_an_array": "X must be a data frame or an array.",
-        **dict.fromkeys(
-            [
-                "check_estimator_sparse_tag",
-                "check_estimator_sparse_array",
-                "check_estimator_sparse_matrix",
-                "check_fit2d_predict1d",
-            ],
-            "It refuses such an X, but in other words than the check expects.",
-        ),
-    },
 }
 
 
