@@ -98,13 +98,7 @@ def small_network():
     return skinv.InvariantMLPRegressor(hidden_layer_sizes=(), max_epochs=1)
 
 
-@settings(max_examples=4, derandomize=True, deadline=None, database=None)
-@example(seed=0, n_visits=12, has_subjects=False)
-@example(seed=0, n_visits=12, has_subjects=True)
-@given(
-    seed=st.integers(0, 1000), n_visits=st.integers(1, 12), has_subjects=st.booleans()
-)
-def test_no_model_holds_a_marker(seed, n_visits, has_subjects):
+def assert_no_model_holds_a_marker(seed, n_visits, has_subjects):
     X, y, site, who = visits(seed, n_visits)
     subjects = who if has_subjects else None
     model = auto().fit(X, y, site, subjects=subjects)
@@ -118,10 +112,27 @@ def test_no_model_holds_a_marker(seed, n_visits, has_subjects):
 
 
 @pytest.mark.parametrize("has_subjects", [False, True])
-@settings(max_examples=1, derandomize=True, deadline=None, database=None)
-@given(seed=st.integers(0, 1000), n_visits=st.integers(6, 12))
-def test_no_page_holds_a_marker(seed, n_visits, has_subjects):
-    X, y, site, who = visits(seed, n_visits)
+def test_no_model_holds_a_marker(has_subjects):
+    # With six visits each, a person's texts are common by rows, but not by subjects.
+    assert_no_model_holds_a_marker(seed=0, n_visits=6, has_subjects=has_subjects)
+
+
+@pytest.mark.slow
+@settings(max_examples=3)
+@example(seed=0, n_visits=12, has_subjects=False)
+@given(
+    seed=st.integers(0, 1000), n_visits=st.integers(1, 12), has_subjects=st.booleans()
+)
+def test_no_model_holds_a_marker_however_many_visits(seed, n_visits, has_subjects):
+    assert_no_model_holds_a_marker(seed, n_visits, has_subjects)
+
+
+# Without `subjects`, the reports must find the people themselves, which is harder.
+@pytest.mark.parametrize(
+    "has_subjects", [False, pytest.param(True, marks=pytest.mark.slow)]
+)
+def test_no_page_holds_a_marker(has_subjects):
+    X, y, site, who = visits(n_visits=6)
     about = {"subjects": who if has_subjects else None}
     X = X.assign(pulse=["ццц", *np.arange(1, len(X)) % 37 + 0.5])
     model = auto(known_sites=False)
@@ -272,9 +283,10 @@ def test_a_few_events_in_a_large_environment_are_withheld():
     X = np.random.default_rng(0).normal(size=(860, 2))
     y = np.where(site == "d", np.arange(860) > 856, X[:, 0] > 0)
     model = make_pipeline(make_table_encoder(), LogisticRegression())
-    for report in (skinv.validate(model, X, y, site), describe_shift(X, y, site)):
+    validated = skinv.validate(model, X, y, site)
+    for report in (validated, describe_shift(X, y, site)):
         assert not re.search(r"1\.3%|0\.013\b", page(report).partition("</style>")[2])
-    text = repr(skinv.validate(model, X, y, site))
+    text = repr(validated)
     assert re.search(r"\nd +230 +\(withheld\)", text)
     assert re.search(r"\na +200 +\(withheld\)", text)
     assert re.search(r"\nb +210 +\d", text)

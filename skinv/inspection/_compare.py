@@ -40,7 +40,7 @@ from ..metrics._names import everyday
 from ..metrics._resampled import one_scorer
 from ..metrics._subsets import Scoring
 from ..model_selection._held_out import Dataset
-from ..preprocessing import _FeatureEncoder
+from ..preprocessing import _FeatureEncoder, _TableEncoder
 from ..validation import CrossValidation, HeldOutResults, paired_gain
 from ._scores import read_labels
 
@@ -158,13 +158,13 @@ def compare_penalties(
 
     Examples
     --------
-    These twelve sites are all alike, so a penalty has nothing to gain.
+    These three sites are all alike, so a penalty has nothing to gain.
 
     >>> from skinv import InvariantMLPClassifier
     >>> from skinv.datasets import make_spurious_classification
     >>> from skinv.inspection import compare_penalties
     >>> X, y, site = make_spurious_classification(
-    ...     360, spurious_flips=[0.1] * 12, random_state=0
+    ...     300, spurious_flips=[0.1] * 3, random_state=0
     ... )
     >>> model = InvariantMLPClassifier(learning_rate=0.1, max_epochs=3)
     >>> comparison = compare_penalties(model, X, y, site, ["groupdro"])
@@ -329,7 +329,9 @@ def _linear_features(estimator: BaseEstimator, X: MatrixLike) -> MatrixLike | No
             with suppress(TypeError, ValueError):  # a step that needs y is left out
                 X = clone(estimator[:-1]).fit_transform(X)
         with suppress(TypeError, ValueError):
-            if _FeatureEncoder.reads(X):
+            if len(np.shape(X)) == 2:  # a table, which `validate` encodes this way too
+                return _TableEncoder().set_output(transform="default").fit_transform(X)
+            if _FeatureEncoder.reads(X):  # such as images
                 return _FeatureEncoder().fit_transform(X)
     return None
 

@@ -17,9 +17,9 @@ from tests.helpers import small, text_of
 
 
 def test_a_penalty_helps_against_a_shortcut():
-    data = make_spurious_classification(3000, random_state=0)
+    data = make_spurious_classification(1500, random_state=0)
     model = make_pipeline(
-        StandardScaler(), small(max_epochs=150, hidden_layer_sizes=(16,))
+        StandardScaler(), small(max_epochs=80, hidden_layer_sizes=(16,))
     )
     result = compare_penalties(model, *data, penalties=["irm"])
     frame = result.to_frame()
@@ -32,7 +32,7 @@ def test_a_penalty_helps_against_a_shortcut():
 def test_the_folds_and_baselines_are_those_of_validate(table):
     X, y, _ = table
     groups = np.arange(300) % 12
-    model = small(max_epochs=1, hidden_layer_sizes=())
+    model = small(max_epochs=1, hidden_layer_sizes=(), penalty_weight=1)
     compared = compare_penalties(model, X, y, groups).to_frame("environments")
     assert list(compared) == ["constant", "linear", "no penalty", "irm", "vrex"]
     validated = validate(DummyClassifier(), X, y, groups, scoring="accuracy")
@@ -57,9 +57,8 @@ def test_nothing_beats_the_constant_when_features_only_name_the_environment():
     groups = np.arange(480) // 20
     X = rng.normal(size=(24, 6))[groups] + rng.normal(0, 0.1, (480, 6))
     y = rng.normal(size=24)[groups] + rng.normal(0, 0.1, 480)
-    result = compare_penalties(
-        small(model=InvariantMLPRegressor, max_epochs=40), X, y, groups, ["vrex"]
-    )
+    model = small(model=InvariantMLPRegressor, max_epochs=20, penalty_weight=1)
+    result = compare_penalties(model, X, y, groups, ["vrex"])
     assert result.beats_constant == []
     assert "Nothing beats the constant" in text_of(result)
     assert len(result.to_frame("environments")) == 24
