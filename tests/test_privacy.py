@@ -37,6 +37,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LETTERS = "жфщюяцшбгдлп"
 MARKER = re.compile(f"[{LETTERS}]{{3}}")
 
+# The fast suite takes the harder case, in which skinv must find the people by itself.
+with_and_without_subjects = pytest.mark.parametrize(
+    "has_subjects", [False, pytest.param(True, marks=pytest.mark.slow)]
+)
+
 
 def visits(seed=0, n_visits=3, n_people=60):
     """Return X, y, the site and the person. Two share a name, and one id is lost."""
@@ -127,10 +132,7 @@ def test_no_model_holds_a_marker_however_many_visits(seed, n_visits, has_subject
     assert_no_model_holds_a_marker(seed, n_visits, has_subjects)
 
 
-# Without `subjects`, the reports must find the people themselves, which is harder.
-@pytest.mark.parametrize(
-    "has_subjects", [False, pytest.param(True, marks=pytest.mark.slow)]
-)
+@with_and_without_subjects
 def test_no_page_holds_a_marker(has_subjects):
     X, y, site, who = visits(n_visits=6)
     about = {"subjects": who if has_subjects else None}
@@ -157,7 +159,7 @@ def test_no_page_holds_a_marker(has_subjects):
         assert not MARKER.findall(page(report))
 
 
-@pytest.mark.parametrize("has_subjects", [False, True])
+@with_and_without_subjects
 def test_an_adapted_model_holds_no_marker(has_subjects):
     X, y, site, who = visits(n_visits=8)
     subjects = who if has_subjects else None
@@ -351,7 +353,9 @@ def test_many_small_sites_still_train_the_model_and_give_it_scores():
     assert not MARKER.findall(saved(model))
 
 
-@pytest.mark.parametrize("told_by", ["subjects", "heading"])
+@pytest.mark.parametrize(
+    "told_by", ["heading", pytest.param("subjects", marks=pytest.mark.slow)]
+)
 def test_a_model_of_groups_that_are_people_names_none(told_by):
     X, y, _, _ = visits(n_visits=8)
     groups = pd.Series(X["called"], name="patient" if told_by == "heading" else "g")
@@ -426,7 +430,9 @@ def reports_on(X, y, site, **options):
     ]
 
 
-@pytest.mark.parametrize(("n_rows", "n_large"), [(1, 40), (4, 14)])
+@pytest.mark.parametrize(
+    ("n_rows", "n_large"), [(4, 14), pytest.param(1, 40, marks=pytest.mark.slow)]
+)
 def test_no_page_has_a_figure_of_a_tiny_site(n_rows, n_large):
     for report in reports_on(*with_clinic(n_rows, n_large)):
         text = page(report).partition("</style>")[2]
