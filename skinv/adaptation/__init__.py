@@ -1,14 +1,15 @@
-"""Fit a finished model to the one environment where it is used."""
+"""Update a fitted model for the one environment where it is used.
+
+`adapt` chooses one of four adapted models, which share the fit in ``_base.py``.
+Classifiers and regressors take the steps in ``_steps.py``. Models of counts and of
+times to an event take the one step in ``_factor.py``.
+"""
 
 from . import _migrations  # noqa: F401 (it registers its steps)
 from ._adapt import adapt
 from ._estimators import AdaptedClassifier, AdaptedRegressor
-from ._factor import AdaptedRate, AdaptedSurvival
-from ._steps import Adaptation
-
-# Saved files name the private classes here.
-from ._correction import _LocalCorrection  # noqa: F401  # isort: skip
-from ._shift import _Recalibration  # noqa: F401  # isort: skip
+from ._rates import AdaptedRate, AdaptedSurvival
+from ._record import Adaptation
 
 __all__ = [
     "Adaptation",

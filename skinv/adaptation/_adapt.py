@@ -1,6 +1,4 @@
-"""Choose the kind of adapted model."""
-
-from __future__ import annotations
+"""`adapt`, which picks the adapted model that suits a fitted one, and fits it."""
 
 from typing import Any
 
@@ -14,9 +12,9 @@ from .._core._types import MatrixLike
 from .._outcomes import estimator_task
 from ._base import _BaseAdapted
 from ._estimators import AdaptedClassifier, AdaptedRegressor
-from ._factor import AdaptedRate, AdaptedSurvival
+from ._rates import AdaptedRate, AdaptedSurvival
 
-_KINDS = {
+_CLASS_BY_TASK = {
     "classification": AdaptedClassifier,
     "regression": AdaptedRegressor,
     "counts": AdaptedRate,
@@ -37,22 +35,23 @@ def adapt(
 ) -> AdaptedClassifier | AdaptedRegressor | AdaptedRate | AdaptedSurvival:
     """Adjust a fitted model to the one environment that these rows come from.
 
-    The steps act on the model's own scale, such as log-odds or a Poisson model's
-    logarithm. With any labels it moves the model's intercept. From 10 labels on it also
-    rescales the predictions (the slope), and from 40 on it adds a correction by the
-    features, if that helps on held-out local rows.
+    With labels, it recalibrates the model on the scale of its link, such as the
+    log-odds. Any number of labels moves the intercept, and 10 or more also change the
+    slope. Both are shrunk towards no change, by how much environments are known to
+    differ (empirical Bayes). From 40 labels on, it adds a correction by the features if
+    that helps on held-out local rows.
 
-    A model of times to an event, or of counts with an exposure or under
-    ``loss="poisson"``, gets one factor on each hazard, or on its rate.
+    A model of times to an event gets one factor on each hazard instead. So does the
+    rate of a model of counts, which has an exposure or ``loss="poisson"``.
 
     A `skinv.shortcuts.ShortcutBalancedClassifier` also learns how its shortcut is
-    linked to the label here, which needs no labels. Any other step without labels is
-    taken only if it clearly helped in at least five held-out environments.
+    associated with the label here, which needs no labels. Any other step without labels
+    is taken only if it clearly helped in a trial on five or more held-out environments.
 
     Parameters
     ----------
     fitted : classifier, regressor or survival model
-        Of any kind, and of one target. It is copied, and stays as it is. One that was
+        Any model of one target. It is copied, and stays as it is. A model that was
         adapted before starts again from its original, and keeps its site.
     X : array-like, data frame or sparse matrix
         Rows from the new environment, as the model takes them. They should be a fair
@@ -64,14 +63,15 @@ def adapt(
         knows, the steps start from its predictions for that site. The adapted model
         warns when it gets rows from another.
     subjects : array-like of shape (n_samples,), default=None
-        Who each row is about, as in `skinv.validate`. One subject's labels count for
-        less, the more alike their errors are.
+        Who each row is about, as in `skinv.validate`. The more alike the errors of a
+        subject's rows are, the less each of their labels counts (the design effect).
     periods : array-like of shape (n_samples,), default=None
         Each row's batch or month, as numbers, dates, ordered categories, or texts
-        such as "week 9". The level then follows the recent ones, and intervals are
-        for the next.
+        such as "week 9". The intercept then follows the recent periods, and intervals
+        are for the next period.
     exposure : array-like of shape (n_samples,), default=None
-        What each count was counted over. A regressor that takes none must give rates.
+        What each count was counted over, such as years at risk. A regressor that takes
+        no exposure itself must predict rates.
     validation : skinv.inspection.Validation, default=None
         A result of `skinv.validate` that holds this model, with the same parameters.
         It tells how much environments differ, which the automatic estimators know
@@ -106,28 +106,43 @@ def adapt(
     >>> local.adaptation_.steps, round(local.score(X[220:], X[220:, 0] + 5), 1)
     (['intercept', 'slope'], 1.0)
     """
-    steps, inner = unwrap(fitted, transparent=True)
-    if not steps and isinstance(inner, _BaseAdapted):
+    # Updates are never stacked, since the new labels usually include the old ones.
+    transformers, inner = unwrap(fitted, transparent=True)
+    if not transformers and isinstance(inner, _BaseAdapted):
         fitted = inner.estimator
-        validation = validation or inner.validation
+        if validation is None:
+            validation = inner.validation
         sites = getattr(inner, "adapted_to_", [])
         if groups is None and len(sites) == 1:
             groups = sites[0]
-    kind = isinstance(fitted, BaseEstimator) and _KINDS.get(estimator_task(fitted))
-    if not kind:
-        raise TypeError(
-            "adapt takes a fitted classifier or regressor, or a survival model, but "
-            f"got {fitted!r:.80}."
-        )
+
+    adapted_class = _choose_class(fitted)
     check_is_fitted(fitted, msg="This %(name)s is not fitted. Fit it before adapt.")
+
+    # Only some of the classes take these arguments.
+    options = {}
     if exposure is not None:
-        if kind not in (AdaptedRegressor, AdaptedRate):
+        if adapted_class not in (AdaptedRegressor, AdaptedRate):
             raise ValueError("An exposure belongs to counts, which take a regressor.")
-        kind = AdaptedRate
-    if periods is not None and kind in (AdaptedRate, AdaptedSurvival):
-        raise ValueError(
-            f"{kind.__name__} takes no periods. Pass just the recent rows."
-        )
-    given = {"periods": periods, "exposure": exposure, "groups": groups}
-    given = {name: value for name, value in given.items() if value is not None}
-    return kind(freeze(fitted), validation=validation).fit(X, y, subjects, **given)
+        adapted_class = AdaptedRate
+        options["exposure"] = exposure
+    if periods is not None:
+        if adapted_class in (AdaptedRate, AdaptedSurvival):
+            raise ValueError(
+                f"{adapted_class.__name__} takes no periods. Pass just the recent rows."
+            )
+        options["periods"] = periods
+
+    adapted = adapted_class(freeze(fitted), validation=validation)
+    return adapted.fit(X, y, subjects, groups=groups, **options)
+
+
+def _choose_class(fitted: object) -> type[_BaseAdapted]:
+    if isinstance(fitted, BaseEstimator):
+        task = estimator_task(fitted)
+        if task in _CLASS_BY_TASK:
+            return _CLASS_BY_TASK[task]
+    raise TypeError(
+        "adapt takes a fitted classifier or regressor, or a survival model, but got "
+        f"{fitted!r:.80}."
+    )

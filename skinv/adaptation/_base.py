@@ -1,39 +1,52 @@
-"""What every adapted model shares: its original, its site, and the validation."""
+"""What every adapted model shares: its original, its site, and the course of its fit.
 
-from __future__ import annotations
+`_BaseAdapted._fit` reads the local rows and labels, lets a subclass take its steps, and
+records them. The rest of the class hands rows on to the original, and warns if they
+come from another site than the one that the model was adapted to.
+"""
 
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags, assert_all_finite, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import count_rows
-from .._core._groups import (
-    are_times,
-    distinct_environments,
-    find_environments,
-    row_environments,
-)
+from .._core._groups import distinct_environments, row_environments
 from .._core._nested import digest, serve, unwrap
 from .._core._persistence import VersionedStateMixin, snapshot
 from .._core._quiet import warn
 from .._core._sklearn import check_params
 from .._core._text import format_names, printable
-from .._core._types import MatrixLike
+from .._core._types import Indices, MatrixLike, Target
+from .._outcomes import Outcome, describe_sentinels, find_sentinels, holds_amounts
 from ..exceptions import EnvironmentWarning
-from ..metrics import _Conformal
+from ..metrics import _Conformal, _ErrorSummary
+from ..preprocessing import read_amounts
+from ._mismatch import describe_mismatch
+from ._original import Original
+from ._record import Recorder
+from ._sample import LocalSample
 
 
 class _BaseAdapted(VersionedStateMixin, BaseEstimator):
-    _errors: _Conformal | None
+    """A fitted model, the *original*, with an update for one site.
 
-    # Set only in a copy that is bound to some rows: what `serve` gave of the original,
-    # and what is wrong with the rows' environments.
-    _served: Any = None
-    _mismatch = ""
+    A subclass defines `_outcome_of`, `_take_steps` and `_learnt_numbers`.
+    """
+
+    _outcome: Outcome  # the kind of target
+    _errors: _Conformal | None  # the calibration of intervals or sets, if it has any
+    _validated: _ErrorSummary | None  # the original's errors in `validation`
+    _is_known_site: bool  # whether the original has predictions of its own for the site
+
+    # These are set only in a copy that `_bind` has made for some rows.
+    _served: Any = None  # the model that predicts them, and the rows as they reach it
+    _mismatch = ""  # a warning, if they are from the wrong site
+
+    _headline_if_unchanged: ClassVar[str]
 
     __metadata_request__fit = {"subjects": True, "groups": True}
     __metadata_request__predict = {"groups": True}
@@ -43,45 +56,122 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
         "validation": "no_validation",
     }
 
-    def __init__(self, estimator: Any, *, validation: Any = None):
+    def __init__(self, estimator: BaseEstimator, *, validation: Any = None):
         self.estimator = estimator
         self.validation = validation
 
-    def _start(self, X: MatrixLike, groups: Any) -> tuple[Any, MatrixLike]:
-        """Note the rows' site, and return the original as it serves them."""
+    # Fitting
+
+    def _fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None,
+        groups: ArrayLike | None,
+        *,
+        subjects: ArrayLike | None,
+        periods: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> None:
         check_params(self)
         check_is_fitted(self.estimator)
-        if not count_rows(X):
+        X = _with_length(X)
+        n_rows = count_rows(X)
+        if n_rows == 0:
             raise ValueError("X has no rows. Pass some from the new environment.")
-        if not (self.validation is None or hasattr(self.validation, "_errors_of")):
+        self._validated = self._read_validation()
+        self.adapted_to_ = self._sites_in(groups, n_rows)
+
+        # An automatic estimator predicts otherwise, and errs less, at a site it knows.
+        model, inputs = self._bound(X, groups)._served
+        self._is_known_site = hasattr(model, "_known") and bool(
+            model._batch.known_errors
+        )
+        self._outcome = self._outcome_of(model, exposure)
+        original = Original(
+            model, inputs, self._outcome, self._validated, self._is_known_site
+        )
+
+        recorder = Recorder()
+        rows, target = self._read_labels(y, n_rows, exposure, recorder)
+        sample = LocalSample.of(X, rows, target, subjects, periods)
+        is_sentinel = find_sentinels(self._outcome, target)  # such as -9999
+        if is_sentinel.any():
+            recorder.warnings.append(describe_sentinels(target[is_sentinel]))
+            sample = sample.without(is_sentinel)
+
+        self._take_steps(original, sample, recorder)
+
+        self.adaptation_ = recorder.finish(sample, self._headline_if_unchanged)
+        for message in recorder.warnings:
+            warn(message, EnvironmentWarning, stacklevel=4)  # at the call of adapt
+
+    def _read_validation(self) -> _ErrorSummary | None:
+        if self.validation is None:
+            return None
+        if not hasattr(self.validation, "_errors_of"):
             raise ValueError(
                 "The 'validation' parameter must be a result of skinv.validate, or "
                 f"None, but is a {type(self.validation).__name__}."
             )
-        self._validated = self.validation and self.validation._errors_of(self.estimator)
-        self.adapted_to_ = self._sites_in(groups, count_rows(X))
-        bound = self._bound(X, groups)
-        # Whether its errors are in the units of the blend for known sites.
-        model, inputs = bound._served
-        self._as_known = hasattr(model, "_known") and bool(model._batch.known_errors)
-        return model, inputs
+        return self.validation._errors_of(self.estimator)
 
-    def _sites_in(self, groups: Any, n_rows: int) -> list[Any]:
+    def _read_labels(
+        self,
+        y: ArrayLike | None,
+        n_rows: int,
+        exposure: ArrayLike | None,
+        recorder: Recorder,
+    ) -> tuple[Indices, Target]:
+        """Return the positions of the rows that have a label, and their targets."""
+        if y is None:
+            return np.arange(0), np.arange(0)
+        outcome = self._outcome
+        y = read_amounts(y, outcome.task)  # such as "$1,200"
+        rows, target = outcome.read_labelled(y, n_rows, exposure)
+        if len(rows) > 0 and holds_amounts(outcome.task):
+            assert_all_finite(outcome.decode(target), input_name="y")
+        return rows, target
+
+    def _outcome_of(self, model: BaseEstimator, exposure: ArrayLike | None) -> Outcome:
+        """Return the kind of target that the original `model` predicts."""
+        raise NotImplementedError
+
+    def _take_steps(
+        self, original: Original, sample: LocalSample, recorder: Recorder
+    ) -> None:
+        """Learn the update and any `_errors`, and tell the recorder of each step."""
+        raise NotImplementedError
+
+    def _learnt_numbers(self) -> list[ArrayLike]:
+        """Return numbers that tell this update from any other, for `model_id_`."""
+        raise NotImplementedError
+
+    # Handing rows to the original
+
+    @property
+    def _inner(self) -> Any:
+        """The original, without any pipeline or search around it."""
+        return unwrap(self.estimator, transparent=True)[1]
+
+    def _sites_in(self, groups: ArrayLike | None, n_rows: int) -> list[Any]:
+        """Return the distinct environments in `groups`, as the original spells them."""
         if groups is None:
             return []
         names = getattr(self._inner, "environments_", [None])
         return distinct_environments(row_environments(groups, n_rows, names))
 
-    @property
-    def _inner(self) -> Any:
-        return unwrap(self.estimator, transparent=True)[1]
+    def _bind(self, X: MatrixLike, groups: ArrayLike | None) -> Self:
+        """Return a copy that answers for just these rows.
 
-    def _bind(self, X: MatrixLike, groups: Any) -> Self:
-        """Return a copy that answers for just these rows, as `serve` describes."""
+        The original then reads them only once, however many methods are called.
+        """
         check_is_fitted(self, "adapted_to_")
+        X = _with_length(X)
         bound = snapshot(self)
-        bound._mismatch = self._find_mismatch(groups, count_rows(X))
-        # The steps correct the blend that they were learnt on, and no other.
+        given = None if groups is None else self._sites_in(groups, count_rows(X))
+        bound._mismatch = describe_mismatch(self._inner, self.adapted_to_, given)
+        # The update corrects the predictions that it was learnt on, and no others. So
+        # the original is asked about the model's own site, whatever `groups` says.
         if not self.adapted_to_:
             groups = None
         elif len(self.adapted_to_) == 1:
@@ -89,7 +179,8 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
         bound._served = serve(self.estimator, X, groups)
         return bound
 
-    def _bound(self, X: MatrixLike, groups: Any) -> Self:
+    def _bound(self, X: MatrixLike, groups: ArrayLike | None) -> Self:
+        """Bind to the rows and warn of them, unless that has been done already."""
         if self._served is not None:
             return self
         bound = self._bind(X, groups)
@@ -98,62 +189,19 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
 
     @property
     def _batch(self) -> Any:
-        """The rows that it is bound to, if the original is an automatic estimator."""
-        return self._served and getattr(self._served[0], "_batch", None)
+        """What an automatic original has read of the bound rows, or else None."""
+        if self._served is None:
+            return None
+        model, _ = self._served
+        return getattr(model, "_batch", None)
 
     def _warn_of_rows(self) -> None:
-        if self._batch:
+        if self._batch is not None:
             self._batch.warn()
         if self._mismatch:
             warn(printable(self._mismatch), EnvironmentWarning, stacklevel=4)
 
-    def _find_mismatch(self, groups: Any, n_rows: int) -> str:
-        """Say so if the rows are not from where the model was adapted."""
-        own = np.fromiter(self.adapted_to_, object)
-        given = np.fromiter(self._sites_in(groups, n_rows), object)
-        if not len(own):
-            if known := self._list_known(given):
-                return (
-                    "This model was adapted as to a new environment, but got rows from "
-                    f"{known}, which its original knows. Predict those with the "
-                    "original, or pass their groups to adapt."
-                )
-            return ""
-        if len(own) > 1 and groups is None and (known := self._list_known(own)):
-            return (
-                f"This model was adapted to the known environments {known}, but these "
-                "rows name none, and are predicted as new. Pass groups."
-            )
-        others = given[find_environments(given, len(given), own) < 0]
-        # A later year is the same site, some time on.
-        if not len(others) or are_times(np.r_[own, others]):
-            return ""
-        return (
-            f"This model was adapted to {format_names(own)}, but got rows from "
-            f"{format_names(others)}. Predict those with the original, or adapt it to "
-            "them."
-        )
-
-    def _list_known(self, sites: NDArray[np.object_]) -> str:
-        """Name those for which the original has predictions of their own."""
-        if not len(sites) or not hasattr(self._inner, "_places"):
-            return ""
-        return format_names(sites[self._inner._places(sites, len(sites)) >= 0])
-
-    @property
-    def model_id_(self) -> str:
-        check_is_fitted(self)
-        sites = format_names(self.adapted_to_)
-        return digest(f"{self._inner.model_id_} {sites}", *self._learnt())
-
-    def _learnt(self) -> list[Any]:
-        """Return numbers that tell this adaptation from another."""
-        raise NotImplementedError
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A report holds every row's target, which must not travel with a model."""
-        state = super().__getstate__()
-        return state | {"validation": state.get("_validated", self.validation)}
+    # What a fitted model offers
 
     def check(
         self,
@@ -163,11 +211,12 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
         *,
         exposure: ArrayLike | None = None,
     ) -> Any:
-        """Check a new batch as `skinv.AutoClassifier.check` does, with these scores."""
+        """Check a new batch as `skinv.AutoClassifier.check` does, after the update."""
         check_is_fitted(self)
         if not hasattr(self, "_check_batch"):
             raise TypeError(
-                "check needs what only an automatic estimator keeps of its rows."
+                "check compares rows with a summary of the training rows, which only "
+                "an automatic estimator keeps. Adapt one of those."
             )
         return self._check_batch(self, X, y, groups, exposure)
 
@@ -184,6 +233,12 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
         return self._errors
 
     @property
+    def model_id_(self) -> str:
+        check_is_fitted(self)
+        sites = format_names(self.adapted_to_)
+        return digest(f"{self._inner.model_id_} {sites}", *self._learnt_numbers())
+
+    @property
     def n_features_in_(self) -> int:
         return self.estimator.n_features_in_
 
@@ -191,8 +246,20 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
     def feature_names_in_(self) -> NDArray[Any]:
         return self.estimator.feature_names_in_
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A validation holds every row's target, so only its summary is saved.
+        state = super().__getstate__()
+        return state | {"validation": state.get("_validated", self.validation)}
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags = get_tags(self.estimator).input_tags
         tags.target_tags.required = False
         return tags
+
+
+def _with_length(X: MatrixLike) -> MatrixLike:
+    """Convert an array-like that has only ``__array__``. Leave any other X as it is."""
+    if hasattr(X, "shape") or hasattr(X, "__len__") or not hasattr(X, "__array__"):
+        return X
+    return np.asarray(X)

@@ -1,4 +1,13 @@
-"""A correction that depends on the features, for a site with many labels."""
+"""A correction that depends on the features, for a site with many labels.
+
+Recalibration can only move and stretch a model's predictions. Here a few local models,
+linear ones and forests, learn from the site's labelled rows. Each proposes a *step*: a
+change to the model's raw scores, its predictions on the scale of the link. The steps
+are blended by stacking, with weights that are fitted on out-of-fold steps.
+``_labelled.py`` keeps the correction only if it clearly lowers the held-out loss.
+
+`Z` is the rows' encoded features, of shape (rows, features), and `raw` is (rows, k).
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,32 +16,31 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import softmax
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import RidgeCV
 
 from .._core._persistence import VersionedStateMixin
-from .._core._types import Floats, Indices
+from .._core._types import Floats, Indices, Target
 from .._outcomes import Outcome
 from ..ensemble import _ForestClassifier, _ForestRegressor
 from ..linear_model import AnchorClassifier
 
-LEAST_CORRECTION_LABELS = 40
-_RIDGES = np.logspace(-1, 4, 11)
-# A weight of 1 must gain as much as this many rows' loss.
-_CAUTION = 2.0
+# From next to no penalty to next to no step, for features of about unit size.
+_RIDGE_ALPHAS = np.logspace(-1, 4, 11)
+# The L2 penalty on the stacking weights, in units of the log-likelihood. It is set by
+# judgement: more guards against a chance gain, and less follows a true one further.
+_STACKING_PENALTY = 2.0
 
 
 @dataclass(eq=False)
 class _LocalCorrection(VersionedStateMixin):
-    """Local learners each propose a step from the raw scores, and `weights` mixes them.
+    """The fitted local models, and the weights that blend their steps."""
 
-    `coef` is a ridge regression of the errors. The other `learners` suit the `task`.
-    """
-
-    task: str
-    coef: Floats
+    task: str  # "regression" or "classification"
+    coef: Floats  # of a ridge regression of the residuals, of shape (features, k)
     intercept: Floats
-    learners: list[Any]
-    weights: Any = None
+    learners: list[BaseEstimator]  # the other local models, which depend on the task
+    weights: Floats | None = None  # one for each step, once they have been fitted
 
     @classmethod
     def cross_fit(
@@ -40,108 +48,144 @@ class _LocalCorrection(VersionedStateMixin):
         outcome: Outcome,
         Z: NDArray[Any],
         raw: Floats,
-        y: NDArray[Any],
+        y: Target,
         folds: Indices,
-        worth: float,
+        label_weight: float,
     ) -> tuple[Self, Floats]:
-        """Return the correction, and each row's step by learners that never saw it."""
-        parts = [
-            cls._fit(outcome, Z[~test], raw[~test], y[~test])._steps(Z[test], raw[test])
-            for test in folds == np.unique(folds)[:, None]
-        ]
-        steps = np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
+        """Return the correction, and each row's blended out-of-fold step.
+
+        `folds` has each row's fold. `label_weight` is 1 over the design effect.
+        """
+        by_fold = []
+        for fold in np.unique(folds):
+            test = folds == fold
+            without_fold = cls._fit(outcome, Z[~test], raw[~test], y[~test])
+            by_fold.append(without_fold._steps(Z[test], raw[test]))
+        sorted_by_fold = np.argsort(folds, kind="stable")
+        steps = np.concatenate(by_fold)[np.argsort(sorted_by_fold)]
+
         correction = cls._fit(outcome, Z, raw, y)
-        correction.weights = _weigh(outcome, steps, raw, y, worth)
+        correction.weights = _stacking_weights(outcome, steps, raw, y, label_weight)
         return correction, steps @ correction.weights
 
     @classmethod
-    def _fit(
-        cls, outcome: Outcome, Z: NDArray[Any], raw: Floats, y: NDArray[Any]
-    ) -> Self:
-        gradient, hessian = outcome.family.gradient_hessian(
-            outcome.family.working_response(outcome.columns(y), raw, None), raw
+    def _fit(cls, outcome: Outcome, Z: NDArray[Any], raw: Floats, y: Target) -> Self:
+        family = outcome.family
+        learners = _LEARNERS[outcome.task]
+        # As in gradient boosting, a row's residual is its Newton step.
+        columns = family.working_response(outcome.columns(y), raw, None)
+        gradient, hessian = family.gradient_hessian(columns, raw)
+        residuals = -gradient / learners.damp(hessian.mean())
+
+        ridge = RidgeCV(_RIDGE_ALPHAS).fit(Z.astype(np.float64), residuals)
+        return cls(
+            task=outcome.task,
+            coef=np.reshape(ridge.coef_, (raw.shape[1], -1)).T,
+            intercept=np.ravel(ridge.intercept_),
+            learners=learners.fit(_with_raw_scores(Z, raw), raw, residuals, y),
         )
-        proposer = _PROPOSERS[outcome.task]
-        errors = -gradient / proposer.damped(hessian.mean())
-        ridge = RidgeCV(_RIDGES).fit(Z.astype(np.float64), errors)
-        coef = np.reshape(ridge.coef_, (raw.shape[1], -1)).T
-        learners = proposer.fit(_with_raw_scores(Z, raw), raw, errors, y)
-        return cls(outcome.task, coef, np.ravel(ridge.intercept_), learners)
 
     def _steps(self, Z: NDArray[Any], raw: Floats) -> Floats:
-        """Return an array of rows x raw scores x proposals."""
-        steps = _PROPOSERS[self.task].steps(
+        """Return every model's step, in an array of shape (rows, k, steps)."""
+        ridge = Z @ self.coef + self.intercept
+        others = _LEARNERS[self.task].steps(
             self.learners, _with_raw_scores(Z, raw), raw
         )
-        return np.stack([Z @ self.coef + self.intercept, *steps], axis=-1)
+        return np.stack([ridge, *others], axis=-1)
 
     def apply(self, Z: NDArray[Any], raw: Floats) -> Floats:
         return raw + self._steps(Z, raw) @ self.weights
 
 
-class _Values:
-    """Forests of the corrected scores, and of the errors."""
+class _RegressionLearners:
+    """Two forests: one learns the target afresh, and one learns the residuals."""
 
-    def damped(self, hessian: float) -> float:
+    def damp(self, hessian: float) -> float:
         return hessian
 
-    def fit(self, X: Floats, raw: Floats, errors: Floats, y: Any) -> list[Any]:
-        targets = raw[:, 0] + errors[:, 0], errors[:, 0]
-        return [_ForestRegressor(random_state=0).fit(X, each) for each in targets]
+    def fit(
+        self, X: Floats, raw: Floats, residuals: Floats, y: Target
+    ) -> list[BaseEstimator]:
+        return [
+            _ForestRegressor(random_state=0).fit(X, raw[:, 0] + residuals[:, 0]),
+            _ForestRegressor(random_state=0).fit(X, residuals[:, 0]),
+        ]
 
-    def steps(self, learners: list[Any], X: Floats, raw: Floats) -> list[Floats]:
-        whole, errors = (each.predict(X)[:, None] for each in learners)
-        return [whole - raw, errors]
+    def steps(
+        self, learners: list[BaseEstimator], X: Floats, raw: Floats
+    ) -> list[Floats]:
+        of_target, of_residuals = learners
+        return [of_target.predict(X)[:, None] - raw, of_residuals.predict(X)[:, None]]
 
 
-class _Classes:
-    """A forest and a linear model of the classes, unless the rows hold just one."""
+class _ClassificationLearners:
+    """A forest and a logistic regression, which both learn the classes afresh."""
 
-    def damped(self, hessian: float) -> float:
+    def damp(self, hessian: float) -> float:
+        # Near certainty the Hessian vanishes, and Newton's step would overshoot. The
+        # step is halved because the other classes' logits move the opposite way.
         return 2 * max(0.02, hessian)
 
-    def fit(self, X: Floats, raw: Floats, errors: Floats, y: Any) -> list[Any]:
-        kinds = _ForestClassifier(random_state=0), AnchorClassifier(1, alpha=3)
-        return [kind.fit(X, y) for kind in kinds if np.ptp(y)]
+    def fit(
+        self, X: Floats, raw: Floats, residuals: Floats, y: Target
+    ) -> list[BaseEstimator]:
+        if np.ptp(y) == 0:  # a fold's training rows may hold just one class
+            return []
+        return [
+            _ForestClassifier(random_state=0).fit(X, y),
+            AnchorClassifier(1, alpha=3).fit(X, y),
+        ]
 
-    def steps(self, learners: list[Any], X: Floats, raw: Floats) -> list[Floats]:
+    def steps(
+        self, learners: list[BaseEstimator], X: Floats, raw: Floats
+    ) -> list[Floats]:
         if not learners:
             return [np.zeros_like(raw)] * 3
-        forest, linear = (_votes(each, X, raw) for each in learners)
-        # A forest is too timid, so its votes may also be added to the logits.
+        forest, linear = (_log_probabilities(each, X, raw) for each in learners)
+        # A forest is underconfident, so besides replacing the logits it may add to them.
         return [forest - raw, forest, linear - raw]
 
 
-_PROPOSERS: dict[str, _Values | _Classes] = {
-    "regression": _Values(),
-    "classification": _Classes(),
+_LEARNERS: dict[str, _RegressionLearners | _ClassificationLearners] = {
+    "regression": _RegressionLearners(),
+    "classification": _ClassificationLearners(),
 }
 
 
-def _votes(learner: Any, X: Floats, logits: Floats) -> Floats:
-    """Return its log probabilities, with a little left for classes that it lacks."""
-    p = 0.02 * softmax(logits, axis=1) + 1e-4
-    p[:, learner.classes_] += learner.predict_proba(X)
-    return np.log(p)
+def _log_probabilities(learner: BaseEstimator, X: Floats, logits: Floats) -> Floats:
+    # A little of the model's own probabilities keeps a class possible that the local
+    # labels lack.
+    probabilities = 0.02 * softmax(logits, axis=1) + 1e-4
+    probabilities[:, learner.classes_] += learner.predict_proba(X)
+    return np.log(probabilities)
 
 
 def _with_raw_scores(Z: NDArray[Any], raw: Floats) -> Floats:
-    # Several scores matter only in their differences.
-    raw = raw - raw.mean(axis=1, keepdims=True) if raw.shape[1] > 1 else raw
+    """Add the model's own scores to the features, for the local models to build on."""
+    n_scores = raw.shape[1]
+    if n_scores > 1:  # logits matter only in their differences
+        raw = raw - raw.mean(axis=1, keepdims=True)
     # Repeated, so that a tree's random choice of columns often includes them.
-    return np.hstack([Z, *[raw] * (1 + Z.shape[1] // (8 * raw.shape[1]))])
+    n_copies = 1 + Z.shape[1] // (8 * n_scores)
+    return np.hstack([Z, np.tile(raw, n_copies)])
 
 
-def _weigh(
-    outcome: Outcome, steps: Floats, raw: Floats, y: NDArray[Any], worth: float
+def _stacking_weights(
+    outcome: Outcome, steps: Floats, raw: Floats, y: Target, label_weight: float
 ) -> Floats:
-    columns = outcome.family.working_response(outcome.columns(y), raw, None)
-    noise = outcome.family.dispersion(columns, raw, centred=False) or 1.0
-    before = outcome.family.objective(columns, raw)
+    """Return a weight from 0 to 1 for each step, by penalised maximum likelihood."""
+    family = outcome.family
+    columns = family.working_response(outcome.columns(y), raw, None)
+    dispersion = family.dispersion(columns, raw, centred=False)
+    if dispersion == 0:
+        dispersion = 1.0
+    before = family.objective(columns, raw)
 
     def objective(weights: Floats) -> float:
-        rises = outcome.family.objective(columns, raw + steps @ weights) - before
-        return float(worth * rises.sum() / noise + _CAUTION * weights @ weights)
+        increases = family.objective(columns, raw + steps @ weights) - before
+        penalty = _STACKING_PENALTY * weights @ weights
+        return float(label_weight * increases.sum() / dispersion + penalty)
 
-    n = steps.shape[-1]
-    return minimize(objective, np.zeros(n), bounds=[(0, 1)] * n, method="SLSQP").x
+    n_steps = steps.shape[-1]
+    bounds = [(0, 1)] * n_steps
+    return minimize(objective, np.zeros(n_steps), bounds=bounds, method="SLSQP").x

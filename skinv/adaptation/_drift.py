@@ -1,140 +1,101 @@
-"""A site that changes over time: its recent level, and its errors in a next period."""
+"""Allow for a site whose level drifts over time.
 
-import re
+Errors that are correlated in time make shuffled cross-validation too optimistic, so the
+local labels are then cross-validated in blocks of time. The level is followed by
+exponential smoothing, and noise on the held-out scores widens the conformal intervals
+for the period to come. ``_labelled.py`` calls these functions in that order.
+
+*Raw* scores are predictions on the scale of the link, of shape (rows, k).
+"""
+
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 from scipy import stats
 
-from .._core._checks import check_labels
 from .._core._sites import Sites
-from .._core._text import format_names
-from .._core._types import Floats, Indices
-from ..preprocessing import read_table
-from ._shift import Prior
+from .._core._types import Floats, Indices, Target
+from ._recalibration import DEFAULT_INTERCEPT_VARIANCE, Prior
 
-# How much of a period's weight is left after one more.
-_MEMORY, _BLOCKS, _LEAST_ROWS = 0.5, 5, 30
-# A variance from n periods is raised by this over n, much as Student's t would.
-_FEW = 3
-# The quarters, months, weeks and days of a year.
-_CYCLES = 4, 12, 53, 366
-
-
-def read_periods(periods: Any, n_rows: int, labelled: Indices) -> Sites | None:
-    if periods is None or not len(labelled):
-        return None
-    found = Sites.of(check_labels(periods, "periods", n_rows)[labelled])
-    names = found.names.tolist()
-    if getattr(getattr(periods, "dtype", None), "ordered", False):
-        order = periods.dtype.categories.get_indexer(names).argsort()
-    elif len(names) > 1 and isinstance(names[0], str):
-        order = _in_time(names)
-    else:
-        return found
-    return replace(Sites.of(order.argsort()[found.index]), names=found.names[order])
+# Fewer subjects than this, a round number, give too noisy an autocorrelation.
+_MIN_SERIES_LENGTH = 30
+# An autocorrelation counts from this size and this many standard errors. Both are set
+# high by judgement, because a false alarm widens the intervals.
+_MIN_AUTOCORRELATION = 0.2
+_MIN_Z = 4
+# The usual number of folds. Whole periods may make twice as many.
+_N_BLOCKS = 5
+# The weight of the latest period in the smoothed level. It is set by judgement: more
+# follows a jump sooner, and less averages out more noise.
+_SMOOTHING = 0.5
+# The observed jumps of the level count this many times in its variance. It is set by
+# judgement, to be cautious where there are few periods, much as Student's t is.
+_JUMP_WEIGHT = 3
 
 
-def _in_time(texts: list[str]) -> Indices:
-    """Sort dates as dates, and "week 9" or "Q3 2024" by their numbers, or refuse."""
-    columns, doubts = read_table(pd.DataFrame({"periods": texts}))
-    values = columns["periods"]
-    if any(note.topic in ("unclear", "mixed") for note in doubts):
-        raise ValueError(
-            f"The periods {format_names(texts, 4)} could start with the day or the "
-            "month. Write them like 2024-01-31."
-        )
-    if values.dtype.kind in "fM" and not pd.isna(values).any():
-        return values.argsort()
-    order = _by_numbers(texts)
-    if order is None:
-        raise ValueError(
-            f"The periods {format_names(texts, 4)} don't show their order in time. "
-            "Write them as numbers, as dates such as 2024-01, or with their year in "
-            "four digits."
-        )
-    return order
-
-
-def _by_numbers(texts: list[str]) -> Indices | None:
-    """Order texts that differ only in a year and one other number."""
-    if len({re.sub(r"\d+", "0", text) for text in texts}) > 1:
-        return None
-    numbers = np.array([re.findall(r"\d+", text) for text in texts], dtype=float).T
-    is_year = np.all((numbers > 1900) & (numbers < 2200), axis=1)
-    others = numbers[~is_year & (np.ptp(numbers, axis=1) > 0)]
-    if len(others) > 1:  # nothing tells which of them is the year
-        return None
-    if not is_year.any() and _may_wrap(others):
-        return None
-    return np.lexsort([*others, *numbers[is_year][::-1]])
-
-
-def _may_wrap(numbers: Floats) -> bool:
-    """Tell whether they lie closer together across a year's end, as 52 and 1 do."""
-    ordered = np.unique(numbers)
-    if len(ordered) < 2:  # as with 1 and 01
-        return True
-    for length in _CYCLES:
-        across = ordered[0] + length - ordered[-1]
-        if 0 < across <= length / 4 and across < np.diff(ordered).max():
-            return True
-    return False
-
-
-def runs_in_time(errors: Floats, site: Sites) -> bool:
-    """Tell whether each subject's error is like the one before it, beyond chance."""
+def has_serial_correlation(errors: Floats, site: Sites) -> bool:
+    """Test the errors, in the order of the rows, for a rank autocorrelation at lag 1."""
+    # One row for each subject, since a subject's rows are alike even without a drift.
     ranks = stats.rankdata(errors[site.first_of_subjects])
-    if len(ranks) < _LEAST_ROWS or not np.ptp(ranks):
+    if len(ranks) < _MIN_SERIES_LENGTH or np.ptp(ranks) == 0:
         return False
-    return bool(
-        np.corrcoef(ranks[1:], ranks[:-1])[0, 1] > max(0.2, 4 / len(ranks) ** 0.5)
-    )
+    autocorrelation = np.corrcoef(ranks[1:], ranks[:-1])[0, 1]
+    return bool(autocorrelation > max(_MIN_AUTOCORRELATION, _MIN_Z / len(ranks) ** 0.5))
 
 
-def blocks(periods: Sites | None, n_rows: int) -> Indices:
-    """Return folds that each hold a stretch of time."""
-    if periods is not None and len(periods) > 2:
-        return periods.index * min(len(periods), 2 * _BLOCKS) // len(periods)
-    order = (
-        np.arange(n_rows)
-        if periods is None
-        else np.argsort(periods.index, kind="stable")
-    )
-    return np.argsort(order) * _BLOCKS // n_rows
+def time_blocks(periods: Sites | None, n_rows: int) -> Indices:
+    """Give each row a fold, so that each fold is one stretch of time."""
+    if periods is None:
+        order = np.arange(n_rows)
+    elif len(periods) <= 2:  # too few to be folds, so they are cut up
+        order = np.argsort(periods.index, kind="stable")
+    else:
+        n_folds = min(len(periods), 2 * _N_BLOCKS)
+        return periods.index * n_folds // len(periods)
+    return np.argsort(order) * _N_BLOCKS // n_rows
 
 
-def recent_levels(prior: Prior, raw: Floats, y: NDArray[Any], periods: Sites) -> Floats:
-    """Return what the earlier periods add to each one's level, and to the next's."""
+def smoothed_levels(prior: Prior, raw: Floats, y: Target, periods: Sites) -> Floats:
+    """Forecast each period's intercept from the periods before it.
+
+    The result has the shape (periods + 1, k). Its last row is for the period to come.
+    """
+    # Periods may differ though the environments did not, so the prior's standard
+    # deviation is at least twice the default.
+    variance = max(prior.intercept_variance, 4 * DEFAULT_INTERCEPT_VARIANCE)
+    prior = replace(prior, intercept_variance=variance)
+
     levels = [np.zeros(raw.shape[1])]
-    # Periods may differ though the environments didn't.
-    prior = replace(prior, level=max(prior.level, 4 * Prior.level))
     for rows in periods.members:
-        own = prior.update(raw[rows] + levels[-1], y[rows]).intercept
-        levels.append(levels[-1] + (1 - _MEMORY) * own)
+        forecast_error = prior.update(raw[rows] + levels[-1], y[rows]).intercept
+        levels.append(levels[-1] + _SMOOTHING * forecast_error)
     return np.array(levels)
 
 
-def drift(
-    prior: Prior, raw: Floats, adapted: Floats, y: NDArray[Any], levels: Floats
+def drift_noise(
+    prior: Prior, raw: Floats, adapted: Floats, y: Target, levels: Floats
 ) -> Floats:
-    """Return noise for what few periods can't show: how far the next may be off.
+    """Draw noise, in the shape of `raw`, for how far off the next period may be.
 
-    Its level may differ as environments do, or jump as the periods' `levels` have, and
-    what was learnt here may not last.
+    `raw` and `adapted` are the labelled rows' scores before and after the update.
+    `levels` comes from `smoothed_levels`. The terms of the variance are rules of thumb.
     """
-    outcome, variance = prior.outcome, min(prior.level, 1) + Prior.level
-    if outcome.family.constant_hessian:  # in the unit of the noise, which may well grow
-        noise = outcome.family.dispersion(
-            outcome.family.working_response(outcome.columns(y), adapted, prior.noise),
-            adapted,
-            centred=False,
+    # The next period's level may differ as much as that of another environment.
+    variance = min(prior.intercept_variance, 1) + DEFAULT_INTERCEPT_VARIANCE
+    family = prior.outcome.family
+    if family.constant_hessian:
+        # Under least squares that is in units of the noise, which may grow by half too.
+        columns = family.working_response(
+            prior.outcome.columns(y), adapted, prior.dispersion
         )
-        variance = (variance + 0.5) * max(noise, prior.noise or 0)
+        dispersion = family.dispersion(columns, adapted, centred=False)
+        if prior.dispersion is not None:
+            dispersion = max(dispersion, prior.dispersion)
+        variance = (variance + 0.5) * dispersion
+    # What the update has learnt here may not last.
     variance += np.var(adapted - raw, axis=0).mean()
-    jumps = np.diff(levels, axis=0) / (1 - _MEMORY)
-    variance = (variance + _FEW * np.mean(jumps**2)) / len(jumps)
+    # The level may jump as it has before. The more periods there are, the more of all
+    # this the held-out errors show already, and the less needs adding.
+    jumps = np.diff(levels, axis=0) / _SMOOTHING
+    variance = (variance + _JUMP_WEIGHT * np.mean(jumps**2)) / len(jumps)
     return np.random.default_rng(0).normal(0, np.sqrt(variance), raw.shape)

@@ -1,117 +1,28 @@
-"""`adapt`, and the models that it returns."""
+"""The models that `adapt` returns for a classifier and for a regressor.
 
-from __future__ import annotations
+Their base class learns the update, and applies it to the original's *raw* scores: its
+predictions on the scale of the link, such as logits. These classes check the labels,
+and turn the updated scores into predictions, conformal sets and conformal intervals.
+"""
 
+from collections.abc import Hashable
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import (
-    ClassifierMixin,
-    RegressorMixin,
-)
-from sklearn.utils import indexable
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import ClassifierMixin, RegressorMixin
 
-from .._core._checks import as_keys, count_rows, labelled_rows, native_labels
-from .._core._persistence import fitted_aside
-from .._core._quiet import warn
-from .._core._sites import Sites
-from .._core._sklearn import take_rows
+from .._core._checks import as_keys, labelled_rows, native_labels
 from .._core._text import format_names
-from .._core._types import Floats, Mask, MatrixLike
-from .._outcomes import Multiclass, read_target
-from ..exceptions import EnvironmentWarning
-from ..preprocessing import read_amounts
-from ._base import _BaseAdapted
-from ._drift import read_periods
+from .._core._types import Floats, Indices, Mask, MatrixLike, Target
+from .._outcomes import Multiclass, is_timed
 from ._original import Original
-from ._steps import Steps, with_new_classes
+from ._record import Recorder
+from ._steps import _AdaptedInSteps
 
 
-class _Adapted(_BaseAdapted):
-    __metadata_request__fit = {"subjects": True, "periods": True, "groups": True}
-    _recent: Any = 0
-
-    def fit(
-        self,
-        X: MatrixLike,
-        y: ArrayLike | None = None,
-        subjects: ArrayLike | None = None,
-        periods: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        """Adapt the original model anew, as `skinv.adapt` does."""
-        with fitted_aside(self) as model:
-            model._fit(X, y, subjects, periods, groups)
-        return self
-
-    def _fit(
-        self, X: MatrixLike, y: Any, subjects: Any, periods: Any, groups: Any
-    ) -> None:
-        model, inputs = self._start(X, groups)
-        original = Original(model, inputs, self._validated, self._as_known)
-        n_rows = count_rows(X)
-        self._scale = self._outcome = original.outcome
-        labelled, known = labelled_rows(read_amounts(y, self._outcome.task), n_rows)
-        target = self._encode(known)
-        site = Sites.single(n_rows, subjects).take(labelled)
-        if subjects is None and len(labelled):
-            site = site.with_duplicates(take_rows(indexable(X)[0], labelled), target)
-        steps = Steps(
-            original,
-            labelled,
-            target,
-            self._outcome,
-            site,
-            read_periods(periods, n_rows, labelled),
-        )
-        self._link, self._shift, self._errors = steps.link, steps.shift, steps.errors
-        self._correction, self._features = steps.correction, steps.features
-        self._retrained, self._lowest = steps.retrained, steps.lowest
-        self._recent = steps.recent
-        self._new_shares, self.adaptation_ = steps.new_shares, steps.report()
-
-    def _encode(self, y: NDArray[Any]) -> NDArray[Any]:
-        if len(y):
-            y = read_target(y, len(y), self._outcome.task)[1]
-        return self._outcome.encode(y)
-
-    def _original(self, X: MatrixLike, groups: Any) -> Original:
-        model, inputs = self._bound(X, groups)._served
-        return Original(model, inputs, self._validated, self._as_known, self._scale)
-
-    def _learnt(self) -> list[Any]:
-        numbers = [self._recent]
-        if self._shift is not None:
-            numbers += [self._shift.intercept, self._shift.tilt]
-        if self._correction is not None:
-            numbers.append(self._correction.coef)
-        return numbers
-
-    def _adjusted(self, original: Original, raw: Floats) -> Floats:
-        model = original.model
-        inputs = original.inputs
-        if self._link is not None:
-            stable, parts = model._separate(inputs)
-            raw = stable + self._link.evidence(parts)
-        if self._retrained is not None:
-            raw = self._retrained.apply(model._features.transform(inputs), raw)
-        raw = with_new_classes(raw, self._new_shares)
-        if self._shift is not None:
-            raw = self._shift.apply(raw)
-        if self._correction is not None and self._features is not None:
-            raw = self._correction.apply(self._features.transform(inputs), raw)
-        return raw + self._recent
-
-    @property
-    def _is_unchanged(self) -> bool:
-        check_is_fitted(self)
-        return not self.adaptation_.steps
-
-
-class AdaptedClassifier(ClassifierMixin, _Adapted):
+class AdaptedClassifier(ClassifierMixin, _AdaptedInSteps):
     """A fitted classifier that `skinv.adapt` has adjusted to one environment.
 
     Parameters
@@ -126,11 +37,12 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
     adaptation_ : Adaptation
         What was changed, and why.
     classes_ : ndarray of shape (n_classes,)
-        The original's, and any that it had never seen but the local labels hold.
+        The original's classes, and any further ones that the local labels hold.
     adapted_to_ : list
         The names of the environments in the ``groups`` of `skinv.adapt`, as text.
     model_id_ : str
-        Only where the original has one. It differs from that.
+        An id of the original, the site and the update. It exists only where the
+        original has one.
 
     See Also
     --------
@@ -156,30 +68,44 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
     (array([ True]), array([False]))
     """
 
+    # The logits have any new classes last, but `classes_` is sorted. This is the column
+    # of the logits for each of `classes_`.
+    _columns: Indices
+
     __metadata_request__predict_proba = {"groups": True}
     __metadata_request__decision_function = {"groups": True}
 
-    def _encode(self, y: NDArray[Any]) -> NDArray[Any]:
-        """Number the labels, with any new classes after the original's."""
-        known, y = np.asarray(self.estimator.classes_), np.asarray(native_labels(y))
-        labels = as_keys(y.astype(known.dtype) if y.dtype.kind == "M" else y)
-        places = {label: i for i, label in enumerate(as_keys(known))}
-        self.classes_, self._columns = known, np.arange(len(known))
-        if new := [label for label in dict.fromkeys(labels) if label not in places]:
-            _check_new_classes(new, known, has_known=len(new) < len(set(labels)))
-            places |= {label: len(known) + i for i, label in enumerate(new)}
-            kind = known.dtype if known.dtype.kind in "iO" else None
-            classes = np.concatenate([known, np.array(new, kind)])
+    def _read_labels(
+        self,
+        y: ArrayLike | None,
+        n_rows: int,
+        exposure: ArrayLike | None,
+        recorder: Recorder,
+    ) -> tuple[Indices, Target]:
+        """Add any new classes to the outcome, so that it can read their labels."""
+        known = np.asarray(self.estimator.classes_)
+        self.classes_ = known
+        self._columns = np.arange(len(known))
+
+        new = _find_new_classes(y, n_rows, known)
+        if new:
+            recorder.warnings.append(
+                f"{_describe_new(new, known)} The adapted model has those classes too. "
+                "If they are misspelt, correct the labels."
+            )
+            # Integers stay so, though a gap among the labels has made floats of them.
+            dtype = known.dtype if known.dtype.kind in "iO" else None
+            classes = np.concatenate([known, np.array(new, dtype)])
             self.classes_, self._columns = np.unique(classes, return_index=True)
             self._outcome = Multiclass(classes)
-        return np.array([places[label] for label in labels], dtype=np.intp)
+        return super()._read_labels(y, n_rows, exposure, recorder)
 
     def predict_proba(self, X: MatrixLike, groups: ArrayLike | None = None) -> Floats:
         """Return the probabilities, one column for each of ``classes_``."""
         original = self._original(X, groups)
         if self._is_unchanged and hasattr(original.model, "predict_proba"):
             return original.model.predict_proba(original.inputs)
-        logits = self._adjusted(original, original.raw_scores())
+        logits = self._adapted_scores(original, original.raw_scores())
         return self._outcome.family.inverse(logits)[:, self._columns]
 
     def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> NDArray[Any]:
@@ -188,12 +114,12 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
         Rows are taken to be from the model's own site. It warns if `groups` names
         another.
         """
-        bound = self._bound(X, groups)
+        bound = self._bound(X, groups)  # so that the rows are read, and warned of, once
         original = bound._original(X, groups)
         if self._is_unchanged:
             return original.model.predict(original.inputs)
-        if (decided := original.decide(bound, X)) is not None:
-            return decided
+        if original.has_threshold:
+            return original.apply_threshold(bound, X)
         return self.classes_[bound.predict_proba(X).argmax(axis=1)]
 
     def decision_function(
@@ -203,8 +129,10 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
         original = self._original(X, groups)
         if self._is_unchanged and hasattr(original.model, "decision_function"):
             return original.model.decision_function(original.inputs)
-        logits = self._adjusted(original, original.raw_scores())[:, self._columns]
-        return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
+        logits = self._adapted_scores(original, original.raw_scores())[:, self._columns]
+        if len(self.classes_) == 2:
+            return logits[:, 1] - logits[:, 0]
+        return logits
 
     def predict_set(
         self,
@@ -214,13 +142,55 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
         groups: ArrayLike | None = None,
         by_class: bool = True,
     ) -> Mask:
-        """Mark the classes that can't be ruled out here, as `AutoClassifier` does."""
+        """Return conformal sets for this site, as `AutoClassifier.predict_set` does."""
+        # They were calibrated with the classes in the order of the logits.
         probabilities = self.predict_proba(X, groups)[:, np.argsort(self._columns)]
         sets = self._conformal().region(probabilities, 1, coverage, by_class)
         return sets[:, self._columns]
 
 
-class AdaptedRegressor(RegressorMixin, _Adapted):
+def _find_new_classes(
+    y: ArrayLike | None, n_rows: int, known: NDArray[Any]
+) -> list[Hashable]:
+    """Return the labels that the model doesn't know, or refuse them as a mistake."""
+    _, labels = labelled_rows(y, n_rows)
+    distinct = list(dict.fromkeys(as_keys(np.asarray(native_labels(labels)))))
+    known_keys = set(as_keys(known))
+    new = [label for label in distinct if label not in known_keys]
+    if not new:
+        return []
+    # A site may well have one more of several classes. A third value of a binary target,
+    # or labels of which none is known, more likely come from another coding.
+    is_plausible = (
+        len(known) > 2
+        and len(new) < len(distinct)
+        and all(_looks_like_class(label, known) for label in new)
+    )
+    if not is_plausible:
+        raise ValueError(
+            f"{_describe_new(new, known)} Spell the labels as in training, and leave "
+            "the label missing where a row has none."
+        )
+    return new
+
+
+def _looks_like_class(label: Any, known: NDArray[Any]) -> bool:
+    if isinstance(label, str) != isinstance(known[0], str):
+        return False
+    if isinstance(label, Real):
+        # scikit-learn marks an unlabelled row by -1.
+        return bool(label != -1 and label % 1 == 0)
+    return True
+
+
+def _describe_new(new: list[Hashable], known: NDArray[Any]) -> str:
+    return (
+        f"y holds {format_names(new)}, but the model's classes are "
+        f"{format_names(known)}."
+    )
+
+
+class AdaptedRegressor(RegressorMixin, _AdaptedInSteps):
     """A fitted regressor that `skinv.adapt` has adjusted to one environment.
 
     Its parameters and attributes are those of `AdaptedClassifier`, without
@@ -248,50 +218,47 @@ class AdaptedRegressor(RegressorMixin, _Adapted):
     (array([1.]), array([6.]))
     """
 
+    def _read_labels(
+        self,
+        y: ArrayLike | None,
+        n_rows: int,
+        exposure: ArrayLike | None,
+        recorder: Recorder,
+    ) -> tuple[Indices, Target]:
+        if y is not None and is_timed(y):
+            raise ValueError(
+                "y has a time and an event, but the model is a regressor. Adapt a "
+                "model of times to an event, such as AutoSurvival."
+            )
+        return super()._read_labels(y, n_rows, exposure, recorder)
+
     def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> Floats:
         """Predict each row's target. See `AdaptedClassifier.predict` for `groups`."""
         original = self._original(X, groups)
         if self._is_unchanged:
             return original.model.predict(original.inputs)
-        return self._predicted(original, original.raw_scores())
+        return self._predict_from(original, original.raw_scores())
 
     def predict_interval(
         self, X: MatrixLike, coverage: float = 0.9, *, groups: ArrayLike | None = None
     ) -> Floats:
-        """Return a low and a high bound, which hold that share of the targets here."""
+        """Return conformal intervals, which hold that share of this site's targets.
+
+        The result has a column of low bounds, and one of high bounds.
+        """
         original = self._original(X, groups)
         raw = original.raw_scores()
-        predicted = self._predicted(original, raw)
+        predicted = self._predict_from(original, raw)
         intervals = self._conformal().region(predicted, original.scales(raw), coverage)
         model = original.model
-        if getattr(model, "_filler", None):  # an automatic one knows what a row lacks
+        # An automatic estimator widens the interval of a row that has imputed values.
+        if getattr(model, "_filler", None):
             intervals = model._widened(intervals, predicted, model._batch, coverage)
         return intervals
 
-    def _predicted(self, original: Original, raw: Floats) -> Floats:
-        before = self._outcome.family.inverse(raw)
-        after = self._outcome.family.inverse(self._adjusted(original, raw))
+    def _predict_from(self, original: Original, raw: Floats) -> Floats:
+        inverse = self._outcome.family.inverse
+        before = inverse(raw)
+        after = inverse(self._adapted_scores(original, raw))
         # Counts and prices stay positive, unless the original itself says otherwise.
-        return np.where(before < self._lowest, after, after.clip(self._lowest))
-
-
-def _check_new_classes(new: list[Any], known: NDArray[Any], *, has_known: bool) -> None:
-    """Warn of a further class among several, and refuse what is likelier a mistake."""
-    found = f"y holds {format_names(new)}, but the model's classes are "
-    found += f"{format_names(known)}."
-    is_alike = all(
-        isinstance(label, str) == isinstance(known[0], str)
-        and not (isinstance(label, Real) and (label == -1 or label % 1))
-        for label in new
-    )
-    if not (len(known) > 2 and has_known and is_alike):
-        raise ValueError(
-            f"{found} Spell the labels as in training, and leave the label missing "
-            "where a row has none."
-        )
-    warn(
-        f"{found} The adapted model has those classes too. If they are misspelt, "
-        "correct the labels.",
-        EnvironmentWarning,
-        stacklevel=6,
-    )
+        return np.where(before < self._lower_bound, after, after.clip(self._lower_bound))

@@ -1,64 +1,74 @@
-"""The model that is adapted, and what is known of its errors in other environments."""
+"""The model that is being adapted, and what is known of its errors elsewhere.
+
+The original may be any estimator. One of skinv's automatic estimators also keeps a
+summary of its held-out errors, and `validate` gives one for any other. `Original` hides
+those differences from the steps of `adapt`.
+"""
 
 from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
 from .._core._checks import count_rows
 from .._core._groups import are_times
-from .._core._types import Floats, MatrixLike
-from .._outcomes import Outcome, own_scale, responder_of
+from .._core._types import Floats, MatrixLike, Target
+from .._outcomes import Outcome, responder_of
 from ..metrics import _ErrorSummary
 
-_THRESHOLDS = FixedThresholdClassifier, TunedThresholdClassifierCV
+_THRESHOLD_CLASSIFIERS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
 
-class Environment(NamedTuple):
-    """Rows that a model had not seen: its raw scores, and how hard each row looked."""
+class HeldOutRows(NamedTuple):
+    """Rows of one environment that a model was not trained on."""
 
-    raw: Floats
-    target: NDArray[Any]
-    scales: Floats
+    raw: Floats  # its predictions on the scale of the link, of shape (rows, k)
+    target: Target
+    scales: Floats  # how large an error it expected in each row
 
 
+@dataclass
 class Original:
-    """The `model` that `serve` gives for some rows, and its `inputs`.
+    """The original model, together with the rows that it is asked about."""
 
-    Its errors elsewhere are those within the known sites if it is `as_known`, or else
-    those that were `validated`, or else those that it keeps.
-    """
+    model: Any  # without any pipeline or search around it
+    inputs: MatrixLike  # the rows as they reach that model
+    outcome: Outcome  # its kind of target, with the link that it was fitted on
+    validated: _ErrorSummary | None  # its errors in the user's `validation`, if any
+    is_known_site: bool  # whether it is an automatic estimator that knows the site
 
-    def __init__(
-        self,
-        model: Any,
-        inputs: MatrixLike,
-        validated: _ErrorSummary | None,
-        as_known: bool,
-        outcome: Outcome | None = None,
-    ):
-        self.model = model
-        self.inputs = inputs
-        self.as_known = as_known
-        self.outcome = outcome or own_scale(model)
-        self.errors = validated
-        self._has_scales = as_known or validated is None
-        if as_known:
-            self.errors = model._known.summary
-        elif validated is None:
-            own = getattr(model, "_errors", None)
-            self.errors = own if isinstance(own, _ErrorSummary) else None
+    @property
+    def errors(self) -> _ErrorSummary | None:
+        """The summary of held-out errors that best applies to these rows, if any."""
+        if self.is_known_site:
+            return self.model._known.summary
+        if self.validated is not None:
+            return self.validated
+        return own_errors(self.model)
+
+    @cached_property
+    def environments(self) -> list[HeldOutRows]:
+        """The held-out environments, simulated from `errors`, which keeps no row."""
+        if self.errors is None:
+            return []
+        return [
+            HeldOutRows(self.outcome.family.link(prediction), target, scales)
+            for prediction, target, scales in self.errors.stand_ins()
+        ]
 
     @property
     def spans_time(self) -> bool:
-        """Whether its environments were times, so that this one will pass too."""
+        """Whether its environments were times, such as years, so that levels drift."""
         names = getattr(self.model, "environments_", None)
         return names is not None and are_times(names)
 
     def raw_scores(self) -> Floats:
+        """Return its predictions on the scale of the link, of shape (rows, k)."""
         raw = responder_of(self.outcome).raw_scores(self.model, self.inputs)
         if len(raw) != count_rows(self.inputs):
             raise ValueError(
@@ -72,35 +82,39 @@ class Original:
             )
         return raw
 
-    def check_takes_labels(self) -> None:
-        if isinstance(self.model, _THRESHOLDS) and not hasattr(
-            self.model, "predict_proba"
-        ):
+    def scales(self, raw: Floats) -> Floats:
+        """Return how large an error it expects in each row, relative to the others.
+
+        Conformal scores are divided by these. Only an automatic estimator can tell.
+        """
+        # A validation's errors were not divided by any scales, so these must not be.
+        uses_own_errors = self.is_known_site or self.validated is None
+        if uses_own_errors and getattr(self.model, "_difficulty", None):
+            predicted = self.outcome.family.inverse(raw)
+            return self.model._batch.scales(predicted, as_known=self.is_known_site)
+        return np.ones(len(raw))
+
+    @property
+    def has_threshold(self) -> bool:
+        """Whether it picks a class by a decision threshold of the user's."""
+        return isinstance(self.model, _THRESHOLD_CLASSIFIERS)
+
+    def check_threshold(self) -> None:
+        """Refuse a threshold that would lose its meaning under recalibration."""
+        if self.has_threshold and not hasattr(self.model, "predict_proba"):
             raise ValueError(
                 "The model's threshold is one of scores, which labels would turn into "
                 "log-odds. Calibrate it first, or set a threshold after adapt."
             )
 
-    def decide(self, adapted: Any, X: MatrixLike) -> NDArray[Any] | None:
-        """Apply the model's own threshold, if it has one, to the adapted model."""
-        if not isinstance(self.model, _THRESHOLDS):
-            return None
+    def apply_threshold(self, adapted: BaseEstimator, X: MatrixLike) -> NDArray[Any]:
+        """Return the classes that its threshold gives on the `adapted` model."""
         rule = copy(self.model)
         rule.estimator_ = adapted
         return rule.predict(X)
 
-    def scales(self, raw: Floats) -> Floats:
-        """Return how hard each row looks, in the units of `errors`."""
-        if self._has_scales and getattr(self.model, "_difficulty", None):
-            predicted = self.outcome.family.inverse(raw)
-            return self.model._batch.scales(predicted, as_known=self.as_known)
-        return np.ones(len(raw))
 
-    @cached_property
-    def environments(self) -> list[Environment]:
-        return [
-            Environment(self.outcome.family.link(prediction), target, scales)
-            for prediction, target, scales in (
-                self.errors.stand_ins() if self.errors else []
-            )
-        ]
+def own_errors(model: BaseEstimator) -> _ErrorSummary | None:
+    """Return what an automatic estimator keeps of its errors in new environments."""
+    errors = getattr(model, "_errors", None)
+    return errors if isinstance(errors, _ErrorSummary) else None

@@ -1,0 +1,99 @@
+"""Put a balanced classifier's shortcuts back to use, as they work at this site.
+
+A `ShortcutBalancedClassifier` ignores its shortcuts. Its predictions can therefore
+stand in for labels, to estimate how each shortcut is associated with the class here
+(Eastwood et al. 2023). That evidence is then added to its logits. `adapt` takes this
+step first, and only for such a classifier.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core._types import Floats, MatrixLike
+from ..shortcuts import ShortcutBalancedClassifier
+from ..shortcuts._association import UNKNOWN_CLASS, _SiteLink
+from ..shortcuts._self_training import _SelfTrained
+from ._record import Recorder, Step
+from ._sample import LocalSample
+
+# With this many labels the association is estimated from them, even where estimating it
+# without labels had failed. It is the rule of thumb for one coefficient.
+_MIN_LABELS = 10
+# Self-training fits a coefficient for every feature. This round number of rows keeps it
+# from merely learning its own noise.
+_MIN_ROWS_FOR_SELF_TRAINING = 300
+
+
+class ShortcutUpdate(NamedTuple):
+    association: _SiteLink
+    self_trained: _SelfTrained | None
+    logits: Floats  # of the local rows, after both
+
+
+def reuse_shortcuts(
+    model: ShortcutBalancedClassifier,
+    X: MatrixLike,
+    logits: Floats,
+    sample: LocalSample,
+    recorder: Recorder,
+) -> ShortcutUpdate | None:
+    """Return the update, or None if the shortcuts stay unused.
+
+    `logits` are the model's own for the rows of X, of shape (rows, classes).
+    """
+    if not model._shortcuts:
+        recorder.skipped(Step.SHORTCUT, "The model found no shortcut to use.")
+        return None
+    is_trusted = model._adapts_without_labels or sample.n_labels >= _MIN_LABELS
+    if model._calibration is None or not is_trusted:
+        recorder.skipped(
+            Step.SHORTCUT,
+            "The shortcut stays unused: in the training environments, estimating its "
+            "link did not help.",
+        )
+        return None
+
+    stable_model = model._stable_model
+    separated = stable_model.separate(X)
+    # A class that is new at this site has no logit yet, so its rows count as unlabelled.
+    y = np.full(sample.n_rows, UNKNOWN_CLASS)
+    has_logit = sample.target < logits.shape[1]
+    y[sample.rows] = np.where(has_logit, sample.target, UNKNOWN_CLASS)
+    rows = np.arange(sample.n_rows) if model._adapts_without_labels else sample.rows
+    association = stable_model.fit_association(separated.take(rows), y[rows])
+    if not association.is_significant:
+        recorder.skipped(
+            Step.SHORTCUT,
+            "The shortcut stays unused: these rows show no link to the label beyond "
+            "chance.",
+        )
+        return None
+
+    updated = separated.logits_given(association)
+    changed = np.mean(logits.argmax(axis=1) != updated.argmax(axis=1))
+    recorder.took(
+        Step.SHORTCUT,
+        "The shortcut is used again, as it is linked to the label here: alone, it "
+        f"would tell equally common classes apart in {association.accuracy:.0%} of "
+        f"rows. That changes {changed:.0%} of the predictions.",
+    )
+
+    # The model still follows the part of a shortcut that could not be measured. Where
+    # the site reverses the shortcut, that part misleads, and must be learnt anew.
+    self_trained = None
+    if (
+        sample.n_rows >= _MIN_ROWS_FOR_SELF_TRAINING
+        and stable_model.has_inexact_shortcut
+        and association.reverses(model._training_association, separated.clusters)
+    ):
+        Z = model._features.transform(X)
+        self_trained = _SelfTrained.fit(Z, updated)
+        if self_trained is not None:
+            updated = self_trained.apply(Z, updated)
+            recorder.took(
+                Step.SELF_TRAINING,
+                "The shortcut is reversed here, and hard to read. So a linear model "
+                "that learnt it anew from those predictions is averaged in.",
+            )
+    return ShortcutUpdate(association, self_trained, updated)
