@@ -142,7 +142,8 @@ class _ClassificationLearners:
         if not learners:
             return [np.zeros_like(raw)] * 3
         forest, linear = (_log_probabilities(each, X, raw) for each in learners)
-        # A forest is underconfident, so besides replacing the logits it may add to them.
+        # A forest is underconfident, so besides replacing the logits it may add to
+        # them.
         return [forest - raw, forest, linear - raw]
 
 

@@ -34,7 +34,7 @@ _JUMP_WEIGHT = 3
 
 
 def has_serial_correlation(errors: Floats, site: Sites) -> bool:
-    """Test the errors, in the order of the rows, for a rank autocorrelation at lag 1."""
+    """Test the errors, in the rows' order, for a rank autocorrelation at lag 1."""
     # One row for each subject, since a subject's rows are alike even without a drift.
     ranks = stats.rankdata(errors[site.first_of_subjects])
     if len(ranks) < _MIN_SERIES_LENGTH or np.ptp(ranks) == 0:

@@ -87,7 +87,15 @@ class AdaptedClassifier(ClassifierMixin, _AdaptedInSteps):
         self.classes_ = known
         self._columns = np.arange(len(known))
 
-        new = _find_new_classes(y, n_rows, known)
+        rows, labels = labelled_rows(y, n_rows)
+        labels = np.asarray(native_labels(labels))
+        if labels.dtype.kind == known.dtype.kind == "M":
+            # Older NumPy gives equal dates in different units different hashes.
+            labels = labels.astype(known.dtype)
+            y = np.full(n_rows, "NaT", known.dtype)
+            y[rows] = labels
+
+        new = _find_new_classes(labels, known)
         if new:
             recorder.warnings.append(
                 f"{_describe_new(new, known)} The adapted model has those classes too. "
@@ -149,18 +157,15 @@ class AdaptedClassifier(ClassifierMixin, _AdaptedInSteps):
         return sets[:, self._columns]
 
 
-def _find_new_classes(
-    y: ArrayLike | None, n_rows: int, known: NDArray[Any]
-) -> list[Hashable]:
+def _find_new_classes(labels: NDArray[Any], known: NDArray[Any]) -> list[Hashable]:
     """Return the labels that the model doesn't know, or refuse them as a mistake."""
-    _, labels = labelled_rows(y, n_rows)
-    distinct = list(dict.fromkeys(as_keys(np.asarray(native_labels(labels)))))
+    distinct = list(dict.fromkeys(as_keys(labels)))
     known_keys = set(as_keys(known))
     new = [label for label in distinct if label not in known_keys]
     if not new:
         return []
-    # A site may well have one more of several classes. A third value of a binary target,
-    # or labels of which none is known, more likely come from another coding.
+    # A site may well have one more of several classes. A third value of a binary
+    # target, or labels of which none is known, more likely come from another coding.
     is_plausible = (
         len(known) > 2
         and len(new) < len(distinct)
@@ -225,7 +230,7 @@ class AdaptedRegressor(RegressorMixin, _AdaptedInSteps):
         exposure: ArrayLike | None,
         recorder: Recorder,
     ) -> tuple[Indices, Target]:
-        if y is not None and is_timed(y):
+        if is_timed(y):
             raise ValueError(
                 "y has a time and an event, but the model is a regressor. Adapt a "
                 "model of times to an event, such as AutoSurvival."
@@ -261,4 +266,6 @@ class AdaptedRegressor(RegressorMixin, _AdaptedInSteps):
         before = inverse(raw)
         after = inverse(self._adapted_scores(original, raw))
         # Counts and prices stay positive, unless the original itself says otherwise.
-        return np.where(before < self._lower_bound, after, after.clip(self._lower_bound))
+        return np.where(
+            before < self._lower_bound, after, after.clip(self._lower_bound)
+        )

@@ -23,10 +23,11 @@ from ..metrics._summary import LEVEL_VARIANCE
 from ._original import Original, own_errors
 from ._record import Recorder, Step
 
-# The Poisson distribution's dispersion of 1 counts as this many local rows. It is set by
-# judgement, so that a few counts that happen to agree can't rule out all noise.
+# The Poisson distribution's dispersion of 1 counts as this many local rows. It is set
+# by judgement, so that a few counts that happen to agree can't rule out all noise.
 _DISPERSION_PRIOR_ROWS = 3
-# Sites seldom differ by this factor, and units of time always do: a week has seven days.
+# Sites seldom differ by this factor, and units of time always do: a week has seven
+# days.
 _SUSPECT_FACTOR = 5
 
 
@@ -69,7 +70,9 @@ class FactorStep:
                 f"{factor:.2f}, as {n_observed:,.0f} events were seen where "
                 f"{format_number(n_expected)} were expected"
             )
-        reason = f"{name} is multiplied by {change}. They were weighed against {source}."
+        reason = (
+            f"{name} is multiplied by {change}. They were weighed against {source}."
+        )
         if max(factor, 1 / factor) > _SUSPECT_FACTOR:
             advice = (
                 "is more than sites usually differ by. Check that "

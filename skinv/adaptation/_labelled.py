@@ -116,7 +116,9 @@ class LabelledSteps:
             self._record_recent_level(recalibration, levels[-1], periods)
         if is_time_series or self.original.spans_time:
             # This changes no prediction, so it is not listed among the steps taken.
-            self.recorder.skipped(Step.DRIFT, "Intervals and sets keep room for a drift.")
+            self.recorder.skipped(
+                Step.DRIFT, "Intervals and sets keep room for a drift."
+            )
             held_out += drift_noise(prior, raw, held_out, y, levels)
 
         local_scores = score_rows(

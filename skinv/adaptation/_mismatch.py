@@ -37,7 +37,8 @@ def describe_mismatch(
 
     given = np.fromiter(rows_from, object)
     if len(own) == 0:
-        # Its site has no name, so any could be meant, except one that the original knew.
+        # Its site has no name, so any could be meant, except one that the original
+        # knew.
         known = _name_known(original, given)
         if known:
             return (

@@ -16,7 +16,8 @@ from .._core._checks import check_labels
 from .._core._sites import Sites
 from .._core._text import format_names
 from .._core._types import Floats, Indices
-from ..preprocessing import Topic, read_table
+from ..preprocessing import read_table
+from ..preprocessing._diagnostics import Topic
 
 # A year has at most this many quarters, months, weeks and days.
 _CYCLE_LENGTHS = (4, 12, 53, 366)

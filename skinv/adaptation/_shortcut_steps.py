@@ -56,7 +56,8 @@ def reuse_shortcuts(
 
     stable_model = model._stable_model
     separated = stable_model.separate(X)
-    # A class that is new at this site has no logit yet, so its rows count as unlabelled.
+    # A class that is new at this site has no logit yet, so its rows count as
+    # unlabelled.
     y = np.full(sample.n_rows, UNKNOWN_CLASS)
     has_logit = sample.target < logits.shape[1]
     y[sample.rows] = np.where(has_logit, sample.target, UNKNOWN_CLASS)

@@ -4,6 +4,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
@@ -24,7 +25,7 @@ from sklearn.svm import LinearSVC
 
 from skinv import AutoClassifier, AutoRegressor, adapt, validate
 from skinv._outcomes import Continuous, Multiclass
-from skinv.adaptation._shift import Prior
+from skinv.adaptation._recalibration import Prior
 from skinv.datasets import make_spurious_classification
 from skinv.exceptions import EnvironmentWarning
 from tests.forms import FORMS
@@ -35,9 +36,9 @@ def site(level=0.0, slope=2.0, n=1000, seed=1, *, classes=False):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n, 3))
     signal = level + slope * X[:, 0]
-    return X, signal + rng.logistic(size=n) > 0 if classes else signal + rng.normal(
-        size=n
-    )
+    if classes:
+        return X, signal + rng.logistic(size=n) > 0
+    return X, signal + rng.normal(size=n)
 
 
 def sites(spread, n_sites=12, **options):
@@ -65,11 +66,13 @@ def auto():
 
 
 def test_the_mode_is_the_normal_posterior_of_an_intercept():
-    mode = Prior(Continuous(), level=0.5, noise=4.0)._mode(
-        np.zeros((3, 1)), np.array([[1.0], [2], [6]]), 1, has_slope=False
+    prior = Prior(Continuous(), intercept_variance=0.5, dispersion=4.0)
+    posterior = prior._posterior(
+        np.zeros((3, 1)), np.array([[1.0], [2], [6]]), has_slope=False
     )
-    assert mode.shift.intercept == pytest.approx(3 * 1.5 / (1.5 + 1))
-    assert mode.level_variance == pytest.approx(1 / (3 / 4 + 1 / 2) / 4)  # of noise
+    assert posterior.mode.intercept == pytest.approx(3 * 1.5 / (1.5 + 1))
+    # The variance is in units of the dispersion.
+    assert posterior.intercept_variance == pytest.approx(1 / (3 / 4 + 1 / 2) / 4)
 
 
 def test_the_prior_recovers_the_spread_of_the_logits():
@@ -79,8 +82,10 @@ def test_the_prior_recovers_the_spread_of_the_logits():
         y = 1 * (rng.random(100) < expit(level + 0.5 * logits))
         environments.append((np.column_stack([-logits / 2, logits / 2]), y, 1))
     prior = Prior.learn(Multiclass(np.arange(2)), environments)
-    assert 2 * prior.level == pytest.approx(1, abs=0.25)  # two logits share it
-    assert prior.tilt == pytest.approx(-0.5, abs=0.06)
+    assert 2 * prior.intercept_variance == pytest.approx(
+        1, abs=0.25
+    )  # two logits share it
+    assert prior.mean_slope_change == pytest.approx(-0.5, abs=0.06)
 
 
 def test_a_label_moves_the_intercept_as_far_as_environments_are_known_to_differ(linear):
@@ -147,7 +152,7 @@ def test_rows_without_a_label_change_no_update(logistic, linear, gap):
 
 @pytest.mark.parametrize("n", [20, 200])
 @pytest.mark.slow
-def test_where_nothing_differs_labels_do_no_harm_even_with_a_wild_one(n):
+def test_where_nothing_differs_labels_do_no_harm_even_with_an_outlier(n):
     model = AutoRegressor(effort="quick", random_state=0).fit(*sites(0, 6))
     ratios = []
     for seed in range(4):
@@ -267,7 +272,56 @@ def test_counts_stay_positive_and_other_targets_need_not(linear):
     assert adapt(linear, X[:8], np.zeros(8)).predict(X).min() < 0
 
 
-def test_a_wild_label_among_very_few_gets_a_warning(linear):
+def test_a_sentinel_counts_as_no_label_and_so_leaves_the_lower_bound():
+    X, _ = site()
+    model = LinearRegression().fit(X, 10 + X[:, 0])
+    y = np.r_[np.linspace(0, 0.1, 18), -9999, -9999]
+    with pytest.warns(EnvironmentWarning, match="-9999") as caught:
+        local = adapt(model, X[:20], y)
+    assert caught[0].filename == __file__
+    expected = adapt(model, X[:18], y[:18]).predict_interval(X)
+    np.testing.assert_allclose(local.predict_interval(X), expected)
+    assert expected.min() == 0
+
+
+class OnlyAnArray:
+    """An array-like with neither a shape nor a length."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize("form", [OnlyAnArray, sparse.dia_array, sparse.coo_matrix])
+def test_rows_that_cannot_be_indexed_get_a_correction_too(linear, form):
+    X, y = site(n=50)
+    y += 3 * X[:, 1]
+    local = adapt(linear, form(X), y)
+    assert "correction" in local.adaptation_.steps
+    same_rows = X if form is OnlyAnArray else sparse.csr_array(X)
+    expected = adapt(linear, same_rows, y).predict(same_rows)
+    np.testing.assert_allclose(local.predict(form(X)), expected)
+
+
+def test_dates_are_the_same_classes_in_any_unit():
+    X, y = site(n=60, classes=True)
+    days = np.datetime64("2024-01-01") + y.astype("timedelta64[D]")
+    model = LogisticRegression().fit(X, days.astype("datetime64[ns]"))
+    local = adapt(model, X[:20], [*days[:19].tolist(), None])
+    expected = adapt(LogisticRegression().fit(X, y), X[:19], y[:19])
+    np.testing.assert_allclose(local.predict_proba(X), expected.predict_proba(X))
+
+
+def test_the_record_names_its_steps_in_plain_strings(linear):
+    record = adapt(linear, *site(n=20)).adaptation_
+    names = [*record.steps, *(row["step"] for row in record.tables["steps"])]
+    assert {type(name) for name in names} == {str}
+
+
+def test_an_outlier_among_very_few_labels_gets_a_warning(linear):
     with pytest.warns(EnvironmentWarning, match="999"):
         adapt(linear, site(n=3)[0], [0, 999, 1])
 
@@ -333,6 +387,7 @@ def test_the_original_stays_and_the_result_saves_clones_and_starts_anew(auto, tm
 def test_bad_input_names_its_cause(linear, logistic):
     X, y = site(n=30)
     of_scores = FixedThresholdClassifier(LinearSVC(), threshold=-1).fit(X, y > 0)
+    times = pd.DataFrame({"time": np.arange(30), "event": 1})
     of_values = validate(LinearRegression(), *sites(1, 3))
     for error, cause, arguments, options in [
         (NotFittedError, "Fit it before adapt", (LinearRegression(), X), {}),
@@ -340,6 +395,8 @@ def test_bad_input_names_its_cause(linear, logistic):
         (ValueError, "no rows", (linear, X[:0]), {}),
         (ValueError, "one value per row", (linear, X, y[1:]), {}),
         (ValueError, "infinity", (linear, X, y * np.inf), {}),
+        (ValueError, "infinity", (linear, X, [np.inf] * 30), {"exposure": 1}),
+        (ValueError, "AutoSurvival", (linear, X, times), {}),
         (ValueError, "as in training", (logistic, X, ["yes"] * 30), {}),
         (ValueError, "as in training", (logistic, X, [0, 1, 2] * 10), {}),
         (ValueError, "several targets", (LinearRegression().fit(X, X), X), {}),

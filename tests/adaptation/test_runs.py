@@ -11,8 +11,8 @@ from sklearn.metrics import log_loss
 
 from skinv import adapt
 from skinv._outcomes import Multiclass
+from skinv.adaptation._recalibration import Prior
 from skinv.adaptation._runs import count_draws
-from skinv.adaptation._shift import Prior
 from skinv.exceptions import EnvironmentWarning
 
 CLASSES = np.arange(6)
