@@ -17,7 +17,7 @@ from ..adaptation import adapt
 from ..model_selection._scheduling import run_tasks
 from ..penalties import LEIR
 from ..shortcuts import ShortcutBalancedClassifier, ShortcutEraser
-from ..shortcuts._default import default_estimator
+from ..shortcuts._inner_estimator import default_estimator
 from ._measure import Trial, accuracy, fit_unit_length_probe
 from ._protocol import rerun_seeds
 from ._store import Record, digest, load_or_compute

@@ -1,12 +1,18 @@
-"""Find the features whose link to the label changes, and balance or erase them."""
+"""Find shortcuts, and train or transform so that a model can't use them.
 
-from . import _migrations  # noqa: F401 (it registers its steps)
+A shortcut is a feature whose association with the target changes between environments.
+`find_shortcuts` reports them, `ShortcutBalancedClassifier` weights the rows against
+them, and `ShortcutEraser` removes them from the features.
+"""
+
+from . import (
+    _migrations,  # noqa: F401 (it registers its steps)
+    _self_training,  # noqa: F401 (saved files name its class)
+)
 from ._balanced import ShortcutBalancedClassifier
 from ._eraser import ShortcutEraser
-from ._report import ShortcutReport, find_shortcuts
-
-# Saved files name the private classes here.
-from ._site import _SelfTrained, _SiteLink, _StableCalibration  # noqa: F401
+from ._find import find_shortcuts
+from ._result import ShortcutReport
 
 __all__ = [
     "ShortcutBalancedClassifier",

@@ -1,6 +1,8 @@
-"""A transformer that removes a shortcut from the rows, and keeps all else."""
+"""`ShortcutEraser`, a transformer that removes shortcuts from the features.
 
-from __future__ import annotations
+The method is linear concept erasure, whose maths is in the package ``_erasure``. This
+file is its scikit-learn interface.
+"""
 
 import warnings
 from typing import Any, ClassVar, Self
@@ -17,6 +19,7 @@ from .._core._sklearn import StrOptions, check_params
 from .._core._types import MatrixLike
 from .._erasure import learn_erasure
 from .._inputs import Inputs
+from .._reporting._noun import column_name
 from ..exceptions import ShortcutWarning
 from ._report import describe
 
@@ -24,20 +27,22 @@ from ._report import describe
 class ShortcutEraser(
     VersionedStateMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
 ):
-    """Remove the marks that shortcuts leave on the rows, and keep all else.
+    """Remove shortcuts from the features by a linear map, and keep all else.
 
-    It finds the shortcuts as `skinv.find_shortcuts` does, and splits the rows into the
-    parts that each marks, such as red and green digits. It then learns a linear map
-    under which the parts look alike. No model of the label is trained, so the result
-    still holds what another task needs.
+    It finds the shortcuts as `skinv.find_shortcuts` does, and clusters the rows by each
+    one's value, such as into red and green digits. It then learns a linear map under
+    which the clusters look alike. No model of the label is trained, so the result still
+    holds what another task needs.
 
-    A mark that is added to a row, as a phrase is to an embedding, is projected out. If
-    the parts still lie apart, as when each has columns of its own, they are turned onto
-    each other, and only their main axes are kept, 50 at most.
+    A shortcut that is added to a row, as a phrase is to an embedding, is projected out
+    (linear concept erasure). If the clusters still lie apart, as when each has columns
+    of its own, they are rotated onto each other instead (Procrustes alignment). That
+    keeps only their main axes, 50 at most.
 
-    A `skinv.exceptions.ShortcutWarning` names the columns that lost signal, and gives
-    the price. Where links change in more ways than the marks explain, as when each site
-    has its own version of each class, it leaves X as it is, and says so.
+    A `skinv.exceptions.ShortcutWarning` names the columns that lost signal, and says
+    how much accuracy that costs in the known environments. The environments may also
+    differ in more ways than the shortcuts explain, as when each site has its own
+    version of each class. Then it leaves X as it is, and says so.
 
     Parameters
     ----------
@@ -54,14 +59,15 @@ class ShortcutEraser(
         For each shortcut that was erased, "projected" or "aligned". If none was,
         `transform` returns X as it is.
     price_ : dict or None
-        The ``"columns"`` that lost signal, the most changed first, and the
-        ``"metric"``, AUC or R2, ``"before"`` and ``"after"`` that, on ``"n_rows"``
-        held-out rows of the known environments. Each score is the best of a linear
-        model, additive splines and boosted trees. It is None where nothing was erased.
+        What erasing costs, or None if nothing was erased. ``"columns"`` lists those
+        that lost signal, the most changed first. ``"before"`` and ``"after"`` are
+        scores on ``"n_rows"`` held-out rows of the known environments, in the
+        ``"metric"`` AUC or R2. Each is the best of a linear model, additive splines and
+        boosted trees.
     leaks_ : ndarray of shape (n_shortcuts,)
-        How well a probe still tells each one's parts apart on held-out rows of the
-        same class: 0 is guessing, and 1 is certainty. It is NaN for too few rows. Where
-        the parts can't be read exactly, it understates what is left.
+        How well a probe still tells each shortcut's clusters apart, on held-out rows of
+        the same class: 0 is guessing, and 1 is certainty. It is NaN for too few rows.
+        If the clusters overlap, it understates what is left of the shortcut.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only where X has string column names.
@@ -107,13 +113,13 @@ class ShortcutEraser(
         self.random_state = random_state
 
     def fit(self, X: MatrixLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Find the shortcuts, and learn how each marks a row.
+        """Find the shortcuts, and learn the map that erases them.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
             Finite numbers, such as pixels, embeddings or an encoded table. Of a sparse
-            matrix, only the 600 fullest columns are searched and changed.
+            matrix, only the 600 columns with the fewest zeros are searched and changed.
         y : array-like of shape (n_samples,)
         groups : array-like of shape (n_samples,)
             Each row's environment.
@@ -138,28 +144,35 @@ class ShortcutEraser(
         return self._erasure.apply(self._read(X, reset=False))
 
     def _read(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
-        kinds = [np.float64, np.float32]
-        return validate_data(self, X, accept_sparse="csr", dtype=kinds, reset=reset)
+        dtypes = [np.float64, np.float32]
+        return validate_data(self, X, accept_sparse="csr", dtype=dtypes, reset=reset)
 
-    def _fit(self, X: MatrixLike, y: Any, groups: Any) -> None:
+    def _fit(self, X: MatrixLike, y: ArrayLike, groups: ArrayLike | None) -> None:
         check_params(self)
         require_target(self, y)
-        X, name = self._read(X, reset=True), type(self).__name__
+        name = type(self).__name__
+        X = self._read(X, reset=True)
         labels = Inputs(X, y, groups).read(name, self.task, several_outputs=True)
         labels.check_single()
-        found = learn_erasure(X, labels, check_random_state(self.random_state))
-        self._erasure = found.erasure
-        names = self.get_feature_names_out()
-        found.survey.features.names_ = names[found.erasure.columns].tolist()
-        self.shortcuts_ = describe(found.survey, found.candidates)
-        self.methods_ = found.erasure.methods
-        self.leaks_ = found.leaks
-        self.price_ = found.price(names)
-        for message in found.warnings(name, self.price_):
+
+        learnt = learn_erasure(X, labels, check_random_state(self.random_state))
+        self._erasure = learnt.erasure
+        self.methods_ = learnt.erasure.methods
+        self.leaks_ = learnt.leaks
+
+        # The search saw a bare array of some columns, and the report needs their names.
+        columns = self.get_feature_names_out()
+        learnt.survey.features.names_ = columns[learnt.erasure.columns].tolist()
+        self.shortcuts_ = describe(
+            learnt.survey, learnt.candidates, groups_name=column_name(groups)
+        )
+        self.price_ = learnt.price(columns)
+        for message in learnt.warnings(name, self.price_):
             warnings.warn(message, ShortcutWarning, stacklevel=3)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.target_tags.required = True
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

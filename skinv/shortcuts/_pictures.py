@@ -1,63 +1,85 @@
-"""Draw a shortcut's links, and what it looks like in images."""
+"""The two plots of a `ShortcutReport`.
 
-from typing import TYPE_CHECKING, Any
+One has each shortcut's correlation with the target, by environment. The other, for rows
+that are images, shows a shortcut's direction as an image too, beside the rows that lie
+furthest along it at either end.
+"""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._core._types import Floats, MatrixLike
-from .._reporting._page import Table
+from .._reporting._noun import Noun
 from .._reporting._plotting import PALETTE, legend_beside, legible, new_axes, plain
+from .._reporting._report import Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# The labels of more environments would not fit on one screen.
+MAX_DRAWN_ENVIRONMENTS = 40
+# Grey, RGB and RGBA.
+_CHANNEL_COUNTS = (1, 3, 4)
+_MARKERS = "os^Dv"  # one for each shortcut, of which the search keeps five at most
 
-MOST_ENVIRONMENTS = 40
-_CHANNELS = (1, 3, 4)
 
-
-def check_shape(shape: Any, X: MatrixLike) -> tuple[int, ...] | None:
-    """Return the shape of a row as an image, if it is one."""
-    given = tuple(getattr(X, "shape", None) or (len(X), *np.shape(X[0])))[1:]
-    if shape is None:
-        return given if _is_image(given) else None
-    shape = tuple(np.ravel(shape).tolist())
-    if not _is_image(shape) or np.prod(shape) != np.prod(given):
+def read_image_shape(
+    image_shape: ArrayLike | None, X: MatrixLike
+) -> tuple[int, ...] | None:
+    """Return the checked ``image_shape``, or X's own if its rows are images."""
+    row_shape = tuple(X.shape[1:]) if hasattr(X, "shape") else np.shape(X[0])
+    if image_shape is None:
+        return row_shape if _is_image(row_shape) else None
+    shape = tuple(np.ravel(image_shape).tolist())
+    if not _is_image(shape) or np.prod(shape) != np.prod(row_shape):
         raise ValueError(
-            f"image_shape={shape} does not describe X's rows of {np.prod(given)} "
+            f"image_shape={shape} does not describe X's rows of {np.prod(row_shape)} "
             "values. Pass (height, width), with 1, 3 or 4 channels before or after."
         )
     return shape
 
 
 def _is_image(shape: tuple[int, ...]) -> bool:
-    has_channels = len(shape) == 3 and (shape[0] in _CHANNELS or shape[2] in _CHANNELS)
-    return len(shape) == 2 or has_channels
+    if len(shape) == 3:
+        return shape[0] in _CHANNEL_COUNTS or shape[2] in _CHANNEL_COUNTS
+    return len(shape) == 2
 
 
-def mosaic(direction: Floats, ends: Floats, shape: tuple[int, ...]) -> Floats:
-    """Lay out two strips: each sign of the direction, then the rows at that end."""
-    ends = np.nan_to_num(ends.reshape(2, len(ends) // 2, -1), posinf=0, neginf=0)
-    ends = (ends - ends.min()) / (np.ptp(ends) or 1)
-    signed = np.outer([-1, 1], direction).clip(0) / np.abs(direction).max()
-    tiles = np.concatenate([signed[:, None], ends], axis=1).reshape(2, -1, *shape)
+def make_mosaic(direction: Floats, examples: Floats, shape: tuple[int, ...]) -> Floats:
+    """Return one RGB image with two strips of tiles, for the low end and the high end.
+
+    `examples` has the flattened rows of the low end, and then as many of the high end.
+    A strip starts with the pixels that grow brighter towards its end.
+    """
+    examples = examples.reshape(2, len(examples) // 2, -1)
+    examples = np.nan_to_num(examples, posinf=0, neginf=0)
+    examples = examples - examples.min()
+    if examples.max() > 0:
+        examples /= examples.max()
+    brighter = np.array([-direction, direction]).clip(0) / np.abs(direction).max()
+
+    # Bring the tiles into the shape (strips, tiles, height, width, RGB).
+    tiles = np.concatenate([brighter[:, None], examples], axis=1).reshape(2, -1, *shape)
     if len(shape) == 2:
         tiles = tiles[..., None]
-    elif shape[2] not in _CHANNELS:
+    elif shape[2] not in _CHANNEL_COUNTS:  # the channels come first
         tiles = np.moveaxis(tiles, 2, -1)
     tiles = np.broadcast_to(tiles[..., :3], (*tiles.shape[:-1], 3))
-    gap = (0, 1 + tiles.shape[2] // 30)
+
+    gap = (0, 1 + tiles.shape[2] // 30)  # a white line below and after each tile
     framed = np.pad(tiles, [(0, 0), (0, 0), gap, gap, (0, 0)], constant_values=1)
     return np.vstack([np.hstack(strip) for strip in framed]).astype(np.float32)
 
 
-def draw_ends(
-    image: Floats, ax: "Axes | None", title: str = "direction, then example rows"
+def draw_mosaic(
+    mosaic: Floats, ax: "Axes | None", title: str = "direction, then example rows"
 ) -> "Axes":
     ax = new_axes(ax, (7.2, 2.6))
-    ax.imshow(image, interpolation="nearest")
-    height = len(image) / 2
-    ax.set_yticks([0.5 * height, 1.5 * height], ["low end", "high end"])
+    ax.imshow(mosaic, interpolation="nearest")
+    strip_height = len(mosaic) / 2
+    ax.set_yticks([0.5 * strip_height, 1.5 * strip_height], ["low end", "high end"])
     ax.set_xticks([])
     ax.set_title(title, loc="left", fontsize="medium")
     ax.tick_params(length=0)
@@ -65,18 +87,27 @@ def draw_ends(
     return legible(ax)
 
 
-def draw_links(links: Table, ax: "Axes | None") -> "Axes":
-    largest = sorted(links, key=lambda row: -row["rows"])[:MOST_ENVIRONMENTS]
+def correlations_height(n_environments: int) -> float:
+    """Return the height in inches that `draw_correlations` needs."""
+    return 1.2 + 0.2 * min(n_environments, MAX_DRAWN_ENVIRONMENTS)
+
+
+def draw_correlations(table: Table, noun: Noun, ax: "Axes | None") -> "Axes":
+    """Draw the report's table "links", with a line for each environment.
+
+    Its rows have an "environment", its number of "rows", and "shortcut 1" and so on.
+    """
+    largest = sorted(table, key=lambda row: -row["rows"])[:MAX_DRAWN_ENVIRONMENTS]
     rows = sorted(largest, key=lambda row: np.nan_to_num(row["shortcut 1"]))
-    ax = new_axes(ax, (7.2, 1.2 + 0.2 * len(rows)))
-    names = [name for name in rows[0] if name.startswith("shortcut")]
-    for name, colour, marker in zip(names, PALETTE, "os^Dv", strict=False):
+    ax = new_axes(ax, (7.2, correlations_height(len(rows))))
+    shortcuts = [key for key in rows[0] if key not in ("environment", "rows")]
+    for name, colour, marker in zip(shortcuts, PALETTE, _MARKERS, strict=False):
         values = [row[name] for row in rows]
         ax.plot(values, range(len(rows)), marker, color=colour, label=name)
     ax.axvline(0, color="grey", linestyle=":")
     ax.set_yticks(range(len(rows)), [plain(row["environment"]) for row in rows])
-    ax.set(xlim=(-1.05, 1.05), ylim=(-0.7, len(rows) - 0.3), ylabel="environment")
-    ax.set_xlabel("link to the target")
+    ax.set(xlim=(-1.05, 1.05), ylim=(-0.7, len(rows) - 0.3), ylabel=noun.singular)
+    ax.set_xlabel("correlation with the target")
     ax.grid(axis="y", alpha=0.3)
     legend_beside(ax)
     return legible(ax)

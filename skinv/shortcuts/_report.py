@@ -1,15 +1,17 @@
-"""The report of `find_shortcuts`."""
+"""Turn the shortcuts that a search has found into a report's tables and sentences.
 
-from __future__ import annotations
+`find_shortcuts`, `validate` and this package's two estimators all report through here.
+They pass a `Survey`: a sample of the rows, its encoded features `Z`, and a test of
+which features' association with the target changes between environments. A `Candidate`
+is one shortcut, with its *score*, or value, in each of the survey's rows.
+
+The report's text calls an association a *link*, and measures it by the correlation.
+"""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.utils import check_random_state, check_scalar
 
 from .._core._checks import as_keys
 from .._core._columns import fields_of
@@ -17,237 +19,38 @@ from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import in_words, printable
-from .._core._types import Floats, Indices, Mask, MatrixLike
-from .._inputs import Inputs
-from .._reporting import _page as page
-from .._reporting._report import Report, Table
-from .._reporting._small_cells import SmallCells, blanked, check_min_cell_size
-from ..preprocessing import read_table
-from ..shift._columns import warn_of
-from ..shift._confounding import Confounding, find_confounding
+from .._core._types import Floats, Indices, Mask
+from .._reporting._noun import Noun
+from .._reporting._report import Table
+from .._reporting._small_cells import SmallCells
+from ..shift._confounding import Confounding
 from ..shift._confounding_text import describe_confounding
 from ..shift._search import Candidate, Search
 from ..shift._survey import Survey
-from . import _pictures as pictures
+from ._pictures import make_mosaic
+from ._result import MAX_SHOWN_COLUMNS, ShortcutReport
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
-_END_ROWS, _SHOWN_COLUMNS = 6, 10
-UNSEEN = (
-    "A shortcut that is equally reliable in all of these environments can't be told "
-    "from a real signal."
-)
+# As many example images fit side by side on a page.
+_ROWS_PER_END = 6
+# A correlation has a clear sign from this size, Cohen's "small", and from this many
+# standard errors, which chance gives in under one environment of 2,000.
+_MIN_CORRELATION = 0.1
+_MIN_Z = 3.5
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
-class ShortcutReport(Report):
-    """The shortcuts that `skinv.find_shortcuts` found, with the evidence for each.
+@dataclass
+class _Described:
+    """What the report says of one shortcut."""
 
-    Print it, or `save` it as a web page.
-
-    Attributes
-    ----------
-    found : bool
-        Whether any link changes by more than chance.
-    has_confounding : bool or None
-        Whether the environment itself is a shortcut: the target goes with it, and the
-        features reveal it. No link need change for that. It is None in an estimator's
-        ``shortcuts_``, which only searches the links.
-    columns : list of str
-        The columns whose link changes, strongest first. An array's are "x0", "x1", ...
-    directions : ndarray of shape (n_shortcuts, n_columns)
-        How X's columns move along each shortcut, at unit length. A table's columns are
-        in units of their spread.
-    findings : list of str
-    tables : dict of list of dict
-        - ``"shortcuts"``: each one's columns, range of links, reversal and p-value.
-        - ``"links"``: each shortcut's correlation with the target, by environment.
-        - ``"columns"``: how far each column's correlation typically lies from its mean.
-        - ``"ends"``: the positions in X of the rows at each end of each shortcut.
-
-    See Also
-    --------
-    skinv.find_shortcuts : Makes it.
-    ShortcutBalancedClassifier : Trains a classifier that ignores the shortcuts.
-
-    Examples
-    --------
-    >>> from skinv import find_shortcuts
-    >>> from skinv.datasets import make_spurious_classification
-    >>> report = find_shortcuts(*make_spurious_classification(300, random_state=0))
-    >>> report.columns
-    ['x4']
-    >>> report.to_frame("links")["shortcut 1"].round(1).to_dict()  # by environment
-    {0: 1.0, 1: 0.6, 2: -0.7}
-    """
-
-    found: bool
-    columns: list[str]
-    directions: Floats
-    _pictures: list[Floats]
-    has_confounding: bool | None = None
-
-    def plot_links(self, ax: Axes | None = None) -> Axes:
-        """Draw each shortcut's link to the target in each environment."""
-        if not self.found:
-            raise ValueError("No link changes, so there is no link to draw.")
-        if not self._drawn_links():
-            raise ValueError("Every environment is under min_cell_size. Lower it.")
-        return pictures.draw_links(self._drawn_links(), ax)
-
-    def _drawn_links(self) -> Table:
-        """Return the environments' rows, but for those whose links are withheld."""
-        pairs = zip(self.tables["links"], self._public["links"], strict=True)
-        return [
-            row
-            for row, public in pairs
-            if row is public or not np.isnan(public["shortcut 1"])
-        ]
-
-    def plot_direction(self, shortcut: int = 0, ax: Axes | None = None) -> Axes:
-        """Draw one of `directions` as an image, beside the rows at its two ends."""
-        if not self._pictures:
-            raise ValueError(
-                "There is no picture. It takes a shortcut, and an image_shape in "
-                "find_shortcuts."
-            )
-        last = len(self._pictures) - 1
-        check_scalar(shortcut, "shortcut", Integral, min_val=0, max_val=last)
-        return pictures.draw_ends(self._pictures[shortcut], ax)
-
-    def _title(self) -> str:
-        return "Shortcuts: links that change between environments"
-
-    def _shown(self) -> dict[str, Table]:
-        shown = {name: self._public[name] for name in ("shortcuts", "links")}
-        return shown | {"columns": self.tables["columns"][:_SHOWN_COLUMNS]}
-
-    def _overview(self) -> list[str]:
-        """Return the HTML that a validation shows too."""
-        if not self.found:
-            return []
-        n_shown = min(len(self._drawn_links()), pictures.MOST_ENVIRONMENTS)
-        if not n_shown:
-            return [page.table(self.tables["shortcuts"])]
-        caption = (
-            "The link is the correlation with the target. That of a stable feature "
-            "would be the same in every environment."
-        )
-        if n_shown < len(self.tables["links"]):
-            caption += " The largest are drawn."
-        figure = page.figure(
-            self.plot_links, (page.WIDTH, 1.2 + 0.2 * n_shown), caption
-        )
-        return [page.table(self.tables["shortcuts"]), figure]
-
-    def _sections(self) -> list[str]:
-        sections = [page.findings(self.findings), *self._overview()]
-        for i, mosaic in enumerate(self._pictures):
-            figure = self._picture(mosaic)
-            sections.append(page.section(f"What shortcut {i + 1} looks like", figure))
-        titles = {
-            "links": "The link in each environment",
-            "ends": "The rows at each end",
-            "columns": "The columns that change most",
-        }
-        shown = self.tables | self._shown()
-        if self._min_cell_size > 1:
-            shown["ends"] = [
-                blanked(row, ["environment", "target"]) for row in shown["ends"]
-            ]
-        return sections + [
-            page.section(title, page.table(shown[name]))
-            for name, title in titles.items()
-            if shown[name]
-        ]
-
-    def _picture(self, mosaic: Floats) -> str:
-        size = (page.WIDTH, 0.5 + 5.3 * mosaic.shape[0] / mosaic.shape[1])
-        if self._min_cell_size == 1:
-            caption = (
-                "The first image is what grows brighter towards that end, and the "
-                "others are the rows that lie furthest there."
-            )
-            return page.figure(partial(pictures.draw_ends, mosaic), size, caption)
-        n_images = 1 + len(self.tables["ends"]) // (2 * len(self._pictures))
-        direction = mosaic[:, : mosaic.shape[1] // n_images]
-        draw = partial(pictures.draw_ends, direction, title="direction")
-        return page.figure(draw, size, "Each image is what grows brighter at that end.")
-
-
-def find_shortcuts(
-    X: MatrixLike,
-    y: ArrayLike,
-    groups: ArrayLike,
-    *,
-    subjects: ArrayLike | None = None,
-    task: str = "auto",
-    image_shape: tuple[int, ...] | None = None,
-    min_cell_size: int = MIN_CELL_SIZE,
-    random_state: int | np.random.RandomState | None = 0,
-) -> ShortcutReport:
-    """Find the features whose link to the target changes between environments.
-
-    Such a shortcut helps in the known environments, and may mislead in the next. It can
-    be one column or a direction across many, such as an image's colour. Each column and
-    each of the first 20 principal components is tested against chance. Where the
-    environments don't differ, at most about 4 runs in 100 report a shortcut.
-
-    The environment itself is a shortcut where the target goes with it and the features
-    reveal it. The report names that as confounding.
-
-    Parameters
-    ----------
-    X : data frame, array-like or sparse matrix
-        A raw table, pixels or embeddings. Of over 60,000 rows, 40 million cells or 300
-        environments, a sample is searched.
-    y : array-like of shape (n_samples,)
-    groups : array-like of shape (n_samples,)
-        Each row's environment.
-    subjects : array-like of shape (n_samples,), default=None
-        Who each row is about, as in `skinv.validate`.
-    task : {"auto", "classification", "regression"}, default="auto"
-    image_shape : tuple of int, default=None
-        Draw each row as an image of this shape: (height, width), with 1, 3 or 4
-        channels before or after. It is known where X holds unflattened images.
-    min_cell_size : int, default=5
-        The page and the printed report withhold what rests on fewer subjects, and
-        what that could be worked out from. ``to_frame`` keeps it. Only with 1
-        does the page show single rows: their targets, and their images.
-    random_state : int, RandomState or None, default=0
-        Seeds the sample.
-
-    Returns
-    -------
-    ShortcutReport
-
-    See Also
-    --------
-    skinv.shortcuts.ShortcutBalancedClassifier : Trains a classifier that ignores them.
-    skinv.inspection.describe_shift : The other ways in which environments differ.
-
-    Examples
-    --------
-    >>> from skinv import find_shortcuts
-    >>> from skinv.datasets import make_spurious_classification
-    >>> report = find_shortcuts(*make_spurious_classification(random_state=0))
-    >>> report.found, report.columns
-    (True, ['x4'])
-    """
-    least = check_min_cell_size(min_cell_size)
-    labels = Inputs(X, y, groups, subjects=subjects).read(
-        "find_shortcuts", task, several_outputs=True
-    )
-    labels.check_single()
-    labels.sites = labels.sites.with_duplicates(X, labels.target)
-    image_shape = pictures.check_shape(image_shape, X)
-    survey = Survey(X, labels, check_random_state(random_state))
-    if hasattr(X, "columns"):
-        warn_of(read_table(take_rows(X, survey.rows)).diagnostics)
-    confounding = find_confounding(X, labels, check_random_state(random_state))
-    return search_and_describe(survey, confounding, image_shape, least=least)
+    number: int  # from 1
+    direction: Floats  # how X's columns move with it
+    columns: str  # its main columns, for a table
+    subject: str  # the same for a sentence, such as "the column age"
+    correlations: Floats  # with the target, in each environment
+    reverses: bool  # whether those have both signs
+    extremes: tuple[int, int] | None  # the environments of the lowest and the highest
+    end_rows: Indices  # the rows of X with its lowest scores, and then its highest
+    p_value: float
 
 
 def search_and_describe(
@@ -257,10 +60,17 @@ def search_and_describe(
     *,
     least: int,
     people: Indices | None = None,
+    groups_name: str | None = None,
 ) -> ShortcutReport:
-    """Report on both kinds of shortcut: changing links, and the environment itself."""
+    """Search for changing associations, and report them along with any confounding."""
     report = describe(
-        survey, Search(survey).run(), image_shape, confounding, least, people
+        survey,
+        Search(survey).run(),
+        groups_name=groups_name,
+        image_shape=image_shape,
+        confounding=confounding,
+        min_cell_size=least,
+        people=people,
     )
     report.has_confounding = confounding is not None
     return report
@@ -269,193 +79,273 @@ def search_and_describe(
 def describe(
     survey: Survey,
     candidates: list[Candidate],
+    *,
+    groups_name: str | None = None,
     image_shape: tuple[int, ...] | None = None,
     confounding: Confounding | None = None,
-    least: int = MIN_CELL_SIZE,
+    min_cell_size: int = MIN_CELL_SIZE,
     people: Indices | None = None,
 ) -> ShortcutReport:
-    """`least` is the least size of a cell, in `people` or else in subjects."""
-    names, sites = survey.features.names_, survey.test.sites
-    counted = sites if people is None else replace(sites, subjects=people[survey.rows])
-    cells = SmallCells.of(counted, np.zeros_like(sites.index), least)
-    is_tiny = np.array([key in cells.tiny for key in sites.keys])
-    tables: dict[str, Table] = {
-        "shortcuts": [],
-        "links": [
-            {"environment": name, "rows": int(size)}
-            for name, size in zip(sites.keys, sites.sizes, strict=True)
-        ],
-        "columns": _columns(survey),
-        "ends": [],
-    }
-    directions, mosaics, findings = [], [], []
-    for number, (shortcut, scores, _, p_value) in enumerate(candidates, 1):
-        moves, score = _moves(survey, shortcut.columns, scores[:, 0])
-        direction = survey.features.by_column(moves)
-        links = survey.test.correlations(score)
-        extremes = _lowest_and_highest(links, sites, is_tiny)
-        lowest, highest = links[extremes] if extremes else (np.nan, np.nan)
-        sizes = np.abs(direction)
-        main = np.argsort(-sizes, kind="stable")[: np.sum(sizes >= sizes.max() / 2)]
-        columns = in_words(printable(names[i]) for i in main)
-        what = f"a mix of {columns}"
-        if len(main) == 1:
-            columns, what = _led_by(survey, moves, columns)
-        tables["shortcuts"].append(
-            {
-                "shortcut": number,
-                "columns": columns,
-                "lowest link": float(lowest),
-                "highest link": float(highest),
-                "reverses": "yes" if _reverses(links, sites) else "",
-                "p-value": float(p_value),
-            }
-        )
-        for row, link in zip(tables["links"], links.tolist(), strict=True):
-            row[f"shortcut {number}"] = link
-        ends = survey.rows[np.argsort(score, kind="stable")]
-        ends = np.hstack([ends[:_END_ROWS], ends[::-1][:_END_ROWS]])
-        tables["ends"] += _ends(survey, number, ends)
-        directions.append(direction)
-        if image_shape:
-            rows = np.asarray(take_rows(survey.X, ends), dtype=np.float64)
-            mosaics.append(pictures.mosaic(direction, rows, image_shape))
-        findings.append(_finding(number, what, links, sites, extremes))
+    """Return the report on those candidates.
 
-    columns_found = [row["column"] for row in tables["columns"]]
-    if directions and not columns_found:  # no one column shows it alone
-        sizes = np.abs(directions[0])
-        columns_found = [names[i] for i in np.argsort(-sizes)[:_SHOWN_COLUMNS]]
-    findings = _findings(survey, findings, confounding is not None)
-    if confounding:
-        findings.insert(0, describe_confounding(confounding, survey.labels.outcome))
+    `groups_name` is the name of the user's column of environments. Figures of fewer
+    than `min_cell_size` subjects are withheld. `people` numbers who each row of X is
+    about, where they should be counted instead of the survey's subjects.
+    """
+    sites = survey.test.sites
+    counted = sites if people is None else replace(sites, subjects=people[survey.rows])
+    cells = SmallCells.of(counted, np.zeros_like(sites.index), min_cell_size)
+    is_withheld = np.array([key in cells.tiny for key in sites.keys])
+    shortcuts = [
+        _describe_one(survey, candidate, number, is_withheld)
+        for number, candidate in enumerate(candidates, 1)
+    ]
+
+    tables = {
+        "shortcuts": [_summary_row(each) for each in shortcuts],
+        "links": _correlations_table(shortcuts, sites),
+        "columns": _columns_table(survey),
+        "ends": [row for each in shortcuts for row in _ends_table(survey, each)],
+    }
     suppressed = {}
     if cells.sizes:
-        numbered = [f"shortcut {row['shortcut']}" for row in tables["shortcuts"]]
-        suppressed["links"] = cells.blank(tables["links"], numbered)
+        headings = [_heading(each) for each in shortcuts]
+        suppressed["links"] = cells.blank(tables["links"], headings)
+
+    names = survey.features.names_
+    columns = [row["column"] for row in tables["columns"]]
+    if shortcuts and not columns:  # it is spread too thinly for any one column's test
+        largest_first = np.argsort(-np.abs(shortcuts[0].direction))
+        columns = [names[i] for i in largest_first[:MAX_SHOWN_COLUMNS]]
+
+    mosaics = []
+    if image_shape:
+        for each in shortcuts:
+            images = np.asarray(take_rows(survey.X, each.end_rows), dtype=np.float64)
+            mosaics.append(make_mosaic(each.direction, images, image_shape))
+
+    noun = Noun.of(groups_name)
+    findings = _findings(survey, shortcuts, noun, confounding is not None)
+    if confounding is not None:
+        findings.insert(0, describe_confounding(confounding, survey.labels.outcome))
     return ShortcutReport(
         findings,
         tables,
-        found=bool(directions),
-        columns=columns_found,
-        directions=np.reshape(directions, (-1, len(names))),
+        found=len(shortcuts) > 0,
+        columns=columns,
+        directions=np.reshape([each.direction for each in shortcuts], (-1, len(names))),
         _pictures=mosaics,
         _suppressed=suppressed,
-        _min_cell_size=least,
+        _min_cell_size=min_cell_size,
+        _groups_name=groups_name,
     )
 
 
-def _columns(survey: Survey) -> Table:
-    features, change = survey.features, survey.verdict
-    rows: dict[str, Any] = {}
-    for i in survey.changed[::-1]:  # so that a column's strongest feature stays
-        name = features.names_[features.sources_[i]]
-        rows.pop(name, None)
-        rows[name] = {
-            "column": name,
-            "change": float(change.size[i]),
-            "p-value": float(change.p_value[i]),
-        }
-    return list(rows.values())[::-1]
+# One shortcut
 
 
-def _moves(survey: Survey, columns: Indices, score: Floats) -> tuple[Floats, Floats]:
-    """Return how the features move with the score, both signed so that X moves up."""
-    # Within a class, or the stable features would seem to move with it too.
+def _describe_one(
+    survey: Survey, candidate: Candidate, number: int, is_withheld: Mask
+) -> _Described:
+    loadings, score = _signed_loadings(survey, candidate)
+    direction = survey.features.by_column(loadings)
+    columns, subject = _name_shortcut(survey, loadings, direction)
+    correlations = survey.test.correlations(score)
+    ascending = survey.rows[np.argsort(score, kind="stable")]
+    descending = ascending[::-1]
+    return _Described(
+        number=number,
+        direction=direction,
+        columns=columns,
+        subject=subject,
+        correlations=correlations,
+        reverses=_reverses(correlations, survey.test.sites),
+        extremes=_find_extremes(correlations, survey.test.sites, is_withheld),
+        end_rows=np.hstack([ascending[:_ROWS_PER_END], descending[:_ROWS_PER_END]]),
+        p_value=float(candidate.p_value),
+    )
+
+
+def _signed_loadings(survey: Survey, candidate: Candidate) -> tuple[Floats, Floats]:
+    """Return how much each encoded feature covaries with the score, and that score.
+
+    A score's sign is arbitrary, so it is chosen to make the main column rise with it.
+    """
+    score = candidate.scores[:, 0]
+    # Take the score within classes, or the stable features would seem to move with it.
     within = survey.test.residuals(score[:, None])[:, 0]
-    within = within if within.std() > 1e-3 else score - score.mean()
-    moves = np.zeros(survey.Z.shape[1])
-    moves[columns] = (within.astype(np.float32) @ survey.Z)[columns]
-    direction = survey.features.by_column(moves)
+    if within.std() <= 1e-3:  # the class and the environment tell the score exactly
+        within = score - score.mean()
+    features = candidate.shortcut.columns
+    loadings = np.zeros(survey.Z.shape[1])
+    loadings[features] = (within.astype(np.float32) @ survey.Z)[features]
+
+    direction = survey.features.by_column(loadings)
     sign = np.sign(direction[np.abs(direction).argmax()])
-    return sign * moves + 0.0, sign * score
+    return sign * loadings + 0.0, sign * score  # adding 0 turns a -0 into 0
 
 
-def _led_by(survey: Survey, moves: Floats, column: str) -> tuple[str, str]:
-    """Name a column's gaps or one level if that is meant, briefly and in a sentence."""
-    features, strongest = survey.features, np.abs(moves).argmax()
-    name, label = column, printable(features.labels()[strongest])
-    what = f"the column {column}"
+def _name_shortcut(
+    survey: Survey, loadings: Floats, direction: Floats
+) -> tuple[str, str]:
+    """Return a name for a table's cell, and one for a sentence."""
+    features = survey.features
+    sizes = np.abs(direction)
+    n_main = np.sum(sizes >= sizes.max() / 2)
+    main = np.argsort(-sizes, kind="stable")[:n_main]
+    column = in_words(printable(features.names_[i]) for i in main)
+    if n_main > 1:
+        return column, f"a mix of {column}"
+
+    # One column may be encoded as several features, of which just one is the shortcut.
+    strongest = np.abs(loadings).argmax()
+    label = printable(features.labels()[strongest])  # the column's name, and any level
+    n_siblings = np.sum(features.sources_ == features.sources_[strongest])
     if features.indicates_missing(strongest):
-        name, what = f"the gaps in {column}", f"whether {column} is missing"
-    elif (
-        np.sum(features.sources_ == features.sources_[strongest]) > 2
-        and label != column
-    ):
-        name = what = f"the level {label[len(column) + 1 :]} of {column}"
-    is_alone = not np.ptp(features.sources_[moves != 0])
-    return name, what if is_alone else f"a mix of columns, led by {what}"
+        name = f"the gaps in {column}"
+        subject = f"whether {column} is missing"
+    elif n_siblings > 2 and label != column:
+        name = f"the level {label[len(column) + 1 :]} of {column}"
+        subject = name
+    else:
+        name = column
+        subject = f"the column {column}"
+
+    has_minor_columns = np.ptp(features.sources_[loadings != 0]) > 0
+    if has_minor_columns:
+        subject = f"a mix of columns, led by {subject}"
+    return name, subject
 
 
-def _ends(survey: Survey, number: int, rows: Indices) -> Table:
+def _reverses(correlations: Floats, sites: Sites) -> bool:
+    """Tell whether it is clearly positive somewhere, and clearly negative elsewhere."""
+    limits = np.maximum(_MIN_CORRELATION, _MIN_Z / np.sqrt(sites.n_subjects))
+    is_clear = (np.abs(correlations) > limits) & sites.is_counted
+    return len(set(np.sign(correlations[is_clear]))) > 1
+
+
+def _find_extremes(
+    correlations: Floats, sites: Sites, is_withheld: Mask
+) -> tuple[int, int] | None:
+    """Return where it is lowest and highest, of the environments that may be quoted."""
+    is_quotable = ~is_withheld & ~np.isnan(correlations)
+    # An environment that is far smaller than the rest is extreme by chance alone.
+    if np.any(is_quotable & sites.is_counted):
+        is_quotable &= sites.is_counted
+    if not is_quotable.any():
+        return None
+    quotable = np.where(is_quotable, correlations, np.nan)
+    return int(np.nanargmin(quotable)), int(np.nanargmax(quotable))
+
+
+# The tables
+
+
+def _heading(shortcut: _Described) -> str:
+    return f"shortcut {shortcut.number}"
+
+
+def _summary_row(shortcut: _Described) -> dict[str, Any]:
+    lowest = highest = np.nan
+    if shortcut.extremes is not None:
+        lowest, highest = shortcut.correlations[list(shortcut.extremes)].tolist()
+    return {
+        "shortcut": shortcut.number,
+        "columns": shortcut.columns,
+        "lowest link": lowest,
+        "highest link": highest,
+        "reverses": "yes" if shortcut.reverses else "",
+        "p-value": shortcut.p_value,
+    }
+
+
+def _correlations_table(shortcuts: list[_Described], sites: Sites) -> Table:
+    table = []
+    for i, name in enumerate(sites.keys):
+        row = {"environment": name, "rows": int(sites.sizes[i])}
+        for shortcut in shortcuts:
+            row[_heading(shortcut)] = float(shortcut.correlations[i])
+        table.append(row)
+    return table
+
+
+def _columns_table(survey: Survey) -> Table:
+    """List the columns whose association changes, each by its strongest feature."""
+    features = survey.features
+    rows = {}
+    for i in survey.changed:  # the strongest comes first
+        name = features.names_[features.sources_[i]]
+        if name not in rows:
+            rows[name] = {
+                "column": name,
+                "change": float(survey.verdict.size[i]),
+                "p-value": float(survey.verdict.p_value[i]),
+            }
+    return list(rows.values())
+
+
+def _ends_table(survey: Survey, shortcut: _Described) -> Table:
     labels = survey.labels
+    rows = shortcut.end_rows
     y = fields_of(labels.outcome.decode(labels.target[rows]))[0]
-    environments = [labels.sites.keys[i] for i in labels.sites.index[rows]]
     return [
         {
-            "shortcut": number,
+            "shortcut": shortcut.number,
             "end": "low" if i < len(rows) // 2 else "high",
             "row": int(rows[i]),
-            "environment": environments[i],
+            "environment": labels.sites.keys[labels.sites.index[rows[i]]],
             "target": target,
         }
         for i, target in enumerate(as_keys(y))
     ]
 
 
-def _reverses(links: Floats, sites: Sites) -> bool:
-    is_clear = np.abs(links) > np.maximum(0.1, 3.5 / np.sqrt(sites.n_subjects))
-    return len(set(np.sign(links[is_clear & sites.is_counted]))) > 1
+# The sentences
 
 
-def _lowest_and_highest(links: Floats, sites: Sites, is_tiny: Mask) -> list[int]:
-    """Return the places of those links, among the environments that may be quoted."""
-    is_quoted = ~is_tiny & ~np.isnan(links)
-    if np.any(is_quoted & sites.is_counted):
-        is_quoted &= sites.is_counted
-    if not is_quoted.any():
-        return []
-    links = np.where(is_quoted, links, np.nan)
-    return [int(np.nanargmin(links)), int(np.nanargmax(links))]
-
-
-def _finding(
-    number: int, what: str, links: Floats, sites: Sites, extremes: list[int]
-) -> str:
-    def at(i: int) -> str:
-        return f"{links[i]:.2f} in environment {printable(sites.keys[i])}"
-
-    if not extremes:
-        return f"Shortcut {number} is {what}."
-    low, high = extremes
-    ending = ", so it already reverses" if _reverses(links, sites) else ""
-    return (
-        f"Shortcut {number} is {what}. Its correlation with the target runs from "
-        f"{at(low)} to {at(high)}{ending}."
-    )
-
-
-def _findings(survey: Survey, each: list[str], has_confounding: bool) -> list[str]:
-    where = survey.extent
-    if survey.test.n_free <= 0:
+def _findings(
+    survey: Survey, shortcuts: list[_Described], noun: Noun, has_confounding: bool
+) -> list[str]:
+    if survey.test.n_free <= 0:  # the test has no degrees of freedom
         return [
             "No link can be compared, as the target varies within fewer than two "
-            "environments. Pass environments that each hold several of its values."
+            f"{noun.plural}. Pass {noun.plural} that each hold several of its values."
         ]
-    if not each:
-        nothing = "No shortcut was found"
+
+    searched = f"{len(survey.rows):,} rows of {noun.count(len(survey.test.sites))}"
+    if len(survey.rows) < len(survey.labels.target):
+        searched = f"a sample of {searched}"
+    if not shortcuts:
+        result = "No shortcut was found"
         if has_confounding:
-            nothing = "The confounding is the only shortcut that was found"
+            result = "The confounding is the only shortcut that was found"
         return [
-            f"{nothing} in {where}: no link to the target changes by more than chance. "
-            "A weak one may need more rows to show.",
-            UNSEEN,
+            f"{result} in {searched}: no link to the target changes by more than "
+            "chance. A weak one may need more rows to show.",
+            f"A shortcut that is equally reliable in all of these {noun.plural} can't "
+            "be told from a real signal.",
         ]
-    subject = "One direction" if len(each) == 1 else f"{len(each)} directions"
+
+    result = "One direction in X may be a shortcut"
+    if len(shortcuts) > 1:
+        result = f"{len(shortcuts)} directions in X may be shortcuts"
     return [
-        f"{subject} in X may be {'a shortcut' if len(each) == 1 else 'shortcuts'}: in "
-        f"{where}, the link to the target changes by more than chance.",
-        *each,
+        f"{result}: in {searched}, the link to the target changes by more than chance.",
+        *(_finding(each, survey.test.sites, noun) for each in shortcuts),
         "A link that varies here may vanish or reverse elsewhere, but a real cause can "
         "vary too. Only knowledge of the data can tell them apart.",
     ]
+
+
+def _finding(shortcut: _Described, sites: Sites, noun: Noun) -> str:
+    text = f"Shortcut {shortcut.number} is {shortcut.subject}."
+    if shortcut.extremes is None:
+        return text
+    lowest, highest = (
+        f"{shortcut.correlations[i]:.2f} in {noun} {printable(sites.keys[i])}"
+        for i in shortcut.extremes
+    )
+    text += f" Its correlation with the target runs from {lowest} to {highest}"
+    if shortcut.reverses:
+        text += ", so it already reverses"
+    return f"{text}."

@@ -142,7 +142,7 @@ def test_adapting_finds_the_link_of_the_site(flip, least):
     assert local.adaptation_.steps == ["shortcut"] * (flip != 0.5)
     if flip != 0.5:
         assert local.predict_set(X)[np.arange(len(y)), y].mean() > 0.88
-        assert abs(local._link.accuracy - 0.9) < 0.07
+        assert abs(local._association.accuracy - 0.9) < 0.07
         assert "The shortcut is used again" in text_of(local.adaptation_)
 
 
@@ -181,7 +181,8 @@ def test_a_shortcut_that_is_hard_to_read_is_learnt_anew_only_where_it_is_reverse
     local = adapt(model, test[0])
     assert local.adaptation_.steps == ["shortcut", "self-training"]
     assert adapt(model, train[0]).adaptation_.steps == ["shortcut"]
-    score, local._retrained = local.score(*test), None
+    score = local.score(*test)
+    local._self_trained = None
     assert score > local.score(*test) > model.score(*test)
 
 

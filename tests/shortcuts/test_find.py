@@ -164,6 +164,10 @@ def test_nothing_found_says_what_that_leaves_open(tmp_path):
     )
     assert "equally reliable" in text_of(report)
     report.save(tmp_path / "none.html")
+    page = (tmp_path / "none.html").read_text("utf-8")
+    assert "equally reliable" in page
+    assert "<section" not in page
+    assert "<table" not in page
     with pytest.raises(ValueError, match="no link to draw"):
         report.plot_links()
     assert "No link can be compared" in text_of(find_shortcuts(X, groups, groups))
@@ -197,6 +201,15 @@ def test_every_form_of_input_gives_the_same_direction(form):
     file = io.BytesIO()
     joblib.dump(report, file)
     assert str(joblib.load(io.BytesIO(file.getvalue()))) == str(report)
+
+
+def test_the_report_calls_an_environment_what_its_column_does():
+    X, y, groups = make_spurious_classification(300, random_state=0)
+    report = find_shortcuts(X, y, pd.Series(groups, name="hospital"))
+    assert "in hospital 2 to" in text_of(report)
+    page = report._repr_html_()
+    assert "The link in each hospital" in page
+    assert "environment" not in page + text_of(report)
 
 
 def test_names_stay_text(tmp_path):
