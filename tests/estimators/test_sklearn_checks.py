@@ -127,7 +127,6 @@ EXPECTED_FAILURES = {
     AutoRegressor: WEIGHTS_ARE_NOT_REPEATS,
     type(make_table_encoder()): WEIGHTS_ARE_NOT_REPEATS,
     Balanced: {"check_dtype_object": "The search reads text."},
-    Adapted: {"check_regressor_data_not_an_array": "X must have a length."},
 }
 
 
