@@ -80,13 +80,13 @@ def reuse_shortcuts(
         f"rows. That changes {changed:.0%} of the predictions.",
     )
 
-    # The model still follows the part of a shortcut that could not be measured. Where
-    # the site reverses the shortcut, that part misleads, and must be learnt anew.
+    # The model still follows whatever could not be measured of a shortcut. Where
+    # the site reverses the shortcut, that remainder misleads, and must be learnt anew.
     self_trained = None
     if (
         sample.n_rows >= _MIN_ROWS_FOR_SELF_TRAINING
         and stable_model.has_inexact_shortcut
-        and association.reverses(model._training_association, separated.clusters)
+        and association.reverses(model._training_association, separated.parts)
     ):
         Z = model._features.transform(X)
         self_trained = _SelfTrained.fit(Z, updated)

@@ -1,9 +1,9 @@
 """Estimate how shortcuts are associated with the class at one site, without labels.
 
-Each shortcut sorts the rows into a few *clusters*, such as red and green digits. A
+Each shortcut sorts the rows into a few *parts*, such as red and green digits. A
 balanced classifier gives each row's class probabilities from the *stable* features,
 those that are no shortcut. Given the class, the stable features say nothing of the
-cluster. So where they make a class likely, the clusters that this class favours turn up
+part. So where they make a class likely, the parts that this class favours turn up
 more often (Eastwood et al. 2023). That is a mixture model, which is fitted by EM.
 `adapt` uses the result to put the shortcuts back to use.
 """
@@ -18,8 +18,8 @@ from scipy.special import softmax
 from .._core._persistence import VersionedStateMixin
 from .._core._types import Floats, Indices
 
-# For each shortcut, the number of each row's cluster.
-Clusters = list[Indices]
+# For each shortcut, the number of each row's part.
+Parts = list[Indices]
 
 # Marks a row without a label, as in scikit-learn's semi-supervised estimators.
 UNKNOWN_CLASS = -1
@@ -39,7 +39,7 @@ _ALPHA = 0.1
 class _SiteLink(VersionedStateMixin):
     """The association of each shortcut with the class, at one site."""
 
-    # For each shortcut, P(cluster | class), of shape (clusters, classes).
+    # For each shortcut, P(part | class), of shape (parts, classes).
     shares: list[Floats]
     # Of the likelihood-ratio test against no association at all.
     p_value: float = 1.0
@@ -48,11 +48,11 @@ class _SiteLink(VersionedStateMixin):
     def fit(
         cls,
         logits: Floats,
-        clusters: Clusters,
-        n_clusters: list[int],
+        parts: Parts,
+        n_parts: list[int],
         y: Indices | None = None,
     ) -> Self:
-        """Maximise the likelihood of the rows' clusters.
+        """Maximise the likelihood of the rows' parts.
 
         `logits`, of shape (rows, classes), come from the stable features. `y` has the
         rows' classes where they are known, and `UNKNOWN_CLASS` elsewhere.
@@ -68,25 +68,23 @@ class _SiteLink(VersionedStateMixin):
         rows = np.random.default_rng(0).permutation(n_rows)
         rows = rows[np.argsort(~is_labelled[rows], kind="stable")[:_MAX_ROWS]]
         prior = prior[rows]
-        clusters = [each[rows] for each in clusters]
-        indicators = [
-            np.eye(n)[each] for n, each in zip(n_clusters, clusters, strict=True)
-        ]
+        parts = [each[rows] for each in parts]
+        indicators = [np.eye(n)[each] for n, each in zip(n_parts, parts, strict=True)]
         sizes = [each.sum(axis=0) for each in indicators]
 
         fitted = cls([])
         posterior = prior
         log_likelihood = -np.inf
         for _ in range(_MAX_ITERATIONS):
-            # The M step counts each class's rows in each cluster. The made-up rows have
-            # the clusters' overall shares, where half a row keeps any from being 0.
+            # The M step counts each class's rows in each part. The made-up rows have
+            # the parts' overall shares, where half a row keeps any from being 0.
             fitted.shares = []
             for indicator, size in zip(indicators, sizes, strict=True):
                 overall = (size + 0.5) / len(rows)
                 counts = indicator.T @ posterior + _PSEUDO_ROWS * overall[:, None]
                 fitted.shares.append(counts / counts.sum(axis=0))
             # The E step is Bayes' rule.
-            joint = prior * np.exp(fitted.evidence(clusters))
+            joint = prior * np.exp(fitted.evidence(parts))
             likelihoods = joint.sum(axis=1, keepdims=True)
             posterior = joint / likelihoods
 
@@ -110,19 +108,19 @@ class _SiteLink(VersionedStateMixin):
         """The balanced accuracy with which the best shortcut alone names the class."""
         return max(each.max(axis=1).sum() / each.shape[1] for each in self.shares)
 
-    def evidence(self, clusters: Clusters) -> Floats:
-        """Return what the clusters add to the logits, of shape (rows, classes).
+    def evidence(self, parts: Parts) -> Floats:
+        """Return what the parts add to the logits, of shape (rows, classes).
 
         As in naive Bayes, the shortcuts are taken to be independent given the class.
         """
         by_shortcut = [
             np.log(shares)[each]
-            for shares, each in zip(self.shares, clusters, strict=True)
+            for shares, each in zip(self.shares, parts, strict=True)
         ]
         return np.sum(by_shortcut, axis=0)
 
-    def reverses(self, other: Self, clusters: Clusters) -> bool:
+    def reverses(self, other: Self, parts: Parts) -> bool:
         """Tell whether the two point to opposite classes, on balance over some rows."""
-        own = self.evidence(clusters)
+        own = self.evidence(parts)
         centred = own - own.mean(axis=1, keepdims=True)
-        return bool(np.sum(centred * other.evidence(clusters)) < 0)
+        return bool(np.sum(centred * other.evidence(parts)) < 0)

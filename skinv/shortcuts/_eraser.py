@@ -29,13 +29,13 @@ class ShortcutEraser(
 ):
     """Remove shortcuts from the features by a linear map, and keep all else.
 
-    It finds the shortcuts as `skinv.find_shortcuts` does, and clusters the rows by each
-    one's value, such as into red and green digits. It then learns a linear map under
-    which the clusters look alike. No model of the label is trained, so the result still
-    holds what another task needs.
+    It finds the shortcuts as `skinv.find_shortcuts` does, and splits the rows into
+    parts by each one's value, such as red and green digits. It then learns a linear map
+    under which the parts look alike. No model of the label is trained, so the result
+    still holds what another task needs.
 
     A shortcut that is added to a row, as a phrase is to an embedding, is projected out
-    (linear concept erasure). If the clusters still lie apart, as when each has columns
+    (linear concept erasure). If the parts still lie apart, as when each has columns
     of its own, they are rotated onto each other instead (Procrustes alignment). That
     keeps only their main axes, 50 at most.
 
@@ -65,9 +65,9 @@ class ShortcutEraser(
         ``"metric"`` AUC or R2. Each is the best of a linear model, additive splines and
         boosted trees.
     leaks_ : ndarray of shape (n_shortcuts,)
-        How well a probe still tells each shortcut's clusters apart, on held-out rows of
+        How well a probe still tells each shortcut's parts apart, on held-out rows of
         the same class: 0 is guessing, and 1 is certainty. It is NaN for too few rows.
-        If the clusters overlap, it understates what is left of the shortcut.
+        If the parts overlap, it understates what is left of the shortcut.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only where X has string column names.

@@ -1,4 +1,4 @@
-"""Split what a row says of its class into a stable part and the shortcuts' part.
+"""Separate the evidence of a row's stable features from that of its shortcuts.
 
 The *stable* features are those that are no shortcut. A classifier that was fitted on
 balanced rows should use only those, but every fit keeps a slight dependence on the
@@ -20,7 +20,7 @@ from .._core._types import Floats, Indices, MatrixLike
 from .._outcomes import Outcome, mean_loss, responder_of
 from ..preprocessing import _FeatureEncoder
 from ..shift._shortcut import _Shortcut, joint_basis, shortcut_scores
-from ._association import Clusters, _SiteLink
+from ._association import Parts, _SiteLink
 
 # The logit of a class that no fold has held out: a probability of next to 0.
 _ABSENT_LOGIT = -20.0
@@ -68,22 +68,22 @@ def _design_matrix(logits: Floats, basis: Floats) -> Floats:
 
 
 class Separated(NamedTuple):
-    """Some rows' evidence of their class, in its two parts."""
+    """Some rows' evidence of their class, from its two sources."""
 
     stable_logits: Floats  # of shape (rows, classes)
-    clusters: Clusters  # each shortcut's value in each row, such as red or green
+    parts: Parts  # each row's part under each shortcut, such as red or green
 
     def take(self, rows: Indices) -> "Separated":
-        return Separated(self.stable_logits[rows], [c[rows] for c in self.clusters])
+        return Separated(self.stable_logits[rows], [each[rows] for each in self.parts])
 
     def logits_given(self, association: _SiteLink) -> Floats:
-        """Join the two parts, for a site where the shortcuts have that association."""
-        return self.stable_logits + association.evidence(self.clusters)
+        """Join the two, for a site where the shortcuts have that association."""
+        return self.stable_logits + association.evidence(self.parts)
 
 
 @dataclass
 class StableModel:
-    """The parts of a fitted balanced classifier that separate a row's evidence."""
+    """What a fitted balanced classifier needs to separate a row's evidence."""
 
     outcome: Outcome  # the classes
     encoder: _FeatureEncoder  # gives the features in which the shortcuts were found
@@ -99,16 +99,16 @@ class StableModel:
             logits = np.mean(by_model, axis=0)
         scores = shortcut_scores(self.encoder, self.shortcuts, X)
         basis = joint_basis(self.shortcuts, scores)
-        clusters = [
+        parts = [
             shortcut.parts(own)
             for shortcut, own in zip(self.shortcuts, scores, strict=True)
         ]
-        return Separated(self.calibration.logits(logits, basis), clusters)
+        return Separated(self.calibration.logits(logits, basis), parts)
 
     def fit_association(self, rows: Separated, y: Indices | None = None) -> _SiteLink:
         """Estimate how the shortcuts go with the class in these rows."""
-        n_clusters = [len(shortcut.centres) for shortcut in self.shortcuts]
-        return _SiteLink.fit(rows.stable_logits, rows.clusters, n_clusters, y)
+        n_parts = [len(shortcut.centres) for shortcut in self.shortcuts]
+        return _SiteLink.fit(rows.stable_logits, rows.parts, n_parts, y)
 
     def adapts_without_labels(
         self, held_out: Separated, logits: Floats, y: Indices, sites: Sites
@@ -132,7 +132,7 @@ class StableModel:
     def has_inexact_shortcut(self) -> bool:
         """Whether one is measured only roughly, so that no weights fully balance it.
 
-        It is exact if it is one column, or if its clusters lie clearly apart.
+        It is exact if it is one column, or if its parts lie clearly apart.
         """
         return any(
             len(shortcut.columns) > 1 and not shortcut.is_distinct
