@@ -1,4 +1,9 @@
-"""Model files that run no code when they are opened, in the format of skops."""
+"""Save and load models as ``.skops`` files, which run no code when they are opened.
+
+Unlike a pickle, such a file can only name types, and is refused unless all of them are
+on a list of safe ones. skops does the storing. This module adds that list, and gives
+skinv's classes names in the file that don't depend on where they are defined.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +16,7 @@ from functools import cache
 from io import BytesIO
 from pathlib import Path
 from pickle import PicklingError
+from types import ModuleType
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
@@ -72,15 +78,21 @@ def save_model(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     >>> load_model(path).predict([[2]]).round()
     array([5.])
     """
-    model = _copy_to_send(model)
+    model = _copy_to_save(model)
     try:
         data = _skops().dumps(with_stand_ins(model))
         data = _rename_classes(data, _to_stable_name, ZIP_DEFLATED)
-        reason = _foreign(data)
+        untrusted = _untrusted_types(data)
     except (AttributeError, PicklingError, RecursionError, TypeError) as error:
-        reason = f"what skops can't store ({error})"
-    if reason:
-        raise ValueError(f"The model holds {reason}. Save it with joblib instead.")
+        raise ValueError(
+            f"The model holds what skops can't store ({error}). Save it with joblib "
+            "instead."
+        ) from error
+    if untrusted:
+        raise ValueError(
+            "The model holds types that skinv doesn't trust: "
+            f"{format_names(untrusted)}. Save it with joblib instead."
+        )
     with atomically(Path(path)) as scratch:
         scratch.write_bytes(data)
 
@@ -109,16 +121,21 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     """
     data = Path(path).read_bytes()
     try:
+        # Files of earlier formats name a class by its module, and perhaps an old name.
         data = _rename_classes(data, _to_stable_name)
-        foreign = _foreign(data)
+        untrusted = _untrusted_types(data)
     except Exception as error:  # zipfile, zlib, json and skops each have their own
         raise ValueError(
             f"{path} is cut short or damaged, or is no .skops file ({error}). Copy it "
             "again."
         ) from error
-    if foreign:
-        raise ValueError(f"{path} is not opened, as it holds {foreign}.")
+    if untrusted:
+        raise ValueError(
+            f"{path} is not opened, as it holds types that skinv doesn't trust: "
+            f"{format_names(untrusted)}."
+        )
     try:
+        # skops imports each class, so it needs the modules in which they are defined.
         data = _rename_classes(data, _to_module_path)
         # Whatever skops doesn't trust by itself has just been found on skinv's list.
         trusted = _skops().get_untrusted_types(data=data)
@@ -129,7 +146,7 @@ def load_model(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"{path} is damaged ({error!r}). Copy it again.") from error
 
 
-def _copy_to_send(model: BaseEstimator) -> BaseEstimator:
+def _copy_to_save(model: BaseEstimator) -> BaseEstimator:
     """Return a copy without what may reveal a person, or what skops can't store."""
     copies: dict[int, Any] = {}  # deepcopy notes here each object that it makes
     model = deepcopy(model, copies)
@@ -143,12 +160,9 @@ def _copy_to_send(model: BaseEstimator) -> BaseEstimator:
     return model
 
 
-def _foreign(data: bytes) -> str:
-    """Name the types in a file that are not known to be safe, if there are any."""
-    names = set(_skops().get_untrusted_types(data=data)) - _TRUSTED
-    if not names:
-        return ""
-    return f"types that skinv doesn't trust: {format_names(sorted(names))}"
+def _untrusted_types(data: bytes) -> list[str]:
+    """Return the names of the types in a file that are not known to be safe."""
+    return sorted(set(_skops().get_untrusted_types(data=data)) - _TRUSTED)
 
 
 def _to_stable_name(class_name: str) -> tuple[str, str]:
@@ -188,7 +202,7 @@ def _rename_classes(
 
 
 @cache
-def _skops() -> Any:
+def _skops() -> ModuleType:
     """Import skops, but not torch, which takes seconds and much memory.
 
     skops walks through all of scikit-learn's packages to list its estimators, and
@@ -196,6 +210,7 @@ def _skops() -> Any:
     """
     modules: dict[str, Any] = sys.modules
     hidden = [name for name in _ADAPTERS if name not in modules]
+    # An entry of None makes an import fail.
     modules.update(dict.fromkeys(hidden))
     try:
         import skops.io

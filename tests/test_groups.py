@@ -4,6 +4,11 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
+from skinv._core._small_environments import (
+    can_show_a_curve,
+    environment_weights,
+    is_small,
+)
 from skinv._core._subjects import row_keys
 from skinv.exceptions import EnvironmentWarning
 from skinv.metrics import environment_scorer, environment_scores
@@ -81,3 +86,22 @@ def test_rows_share_a_key_only_if_they_are_equal_in_every_column():
     assert row_keys([numbers, texts]).tolist() == [0, 1, 0, 1, 2]
     times = np.array([(1.0, True)] * 2 + [(1.0, False)] * 3, dtype="f8,?")
     assert row_keys([numbers, times]).tolist() == [0, 1, 2, 3, 2]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "weights"),
+    [
+        ([1000, 1000, 32], [1, 1, 1]),
+        ([1000, 1000, 16], [1, 1, 0.25]),
+        ([1000, 1000, 7], [1, 1, 0]),
+        ([12, 12, 3], [1, 1, 1]),  # a quarter of the typical size
+        ([200, *[4] * 5], [1] * 6),  # many, with over a twentieth of the rows
+    ],
+)
+def test_an_environment_is_small_for_all_purposes_or_for_none(sizes, weights):
+    sizes = np.array(sizes)
+    assert environment_weights(sizes).tolist() == weights
+    # A network's environment may have no rows of any weight.
+    assert is_small(np.r_[sizes, 0]).tolist() == [w < 1 for w in weights] + [False]
+    expected = [w > 0 and n >= 5 for w, n in zip(weights, sizes, strict=True)]
+    assert can_show_a_curve(sizes).tolist() == expected

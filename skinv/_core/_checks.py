@@ -1,4 +1,9 @@
-"""Checks of labels and targets, shared by every entry point."""
+"""Check and convert the arguments that many entry points share.
+
+Those are labels (classes, or the names of environments), sample weights, seeds and
+coverages. scikit-learn's own checks are used where they fit. These add labels that are
+dates or other Python objects, and errors that say how to mend the input.
+"""
 
 from collections.abc import Callable, Hashable
 from datetime import UTC, date, datetime
@@ -21,13 +26,17 @@ def _is_missing_value(value: object) -> bool:
 
 
 def is_missing(values: NDArray[Any]) -> Mask:
+    """Mark the entries of a 1-d array that are None, NaN, NaT or ``pandas.NA``."""
     if values.dtype == object:
         return np.fromiter(map(_is_missing_value, values), bool, count=len(values))
-    return values != values
+    return values != values  # only NaN and NaT differ from themselves
 
 
 def check_labels(values: ArrayLike, name: str, n_rows: int) -> NDArray[Any]:
-    """Return one label per row as a 1-d array, with none missing."""
+    """Return one label per row as a 1-d array, or raise if any is missing.
+
+    `name` is the argument's, for the errors.
+    """
     # NumPy would turn a NaN in a list of strings into the string "nan".
     is_list = isinstance(values, list | tuple)
     labels = np.asarray(values, dtype=object if is_list else None)
@@ -57,6 +66,7 @@ def check_labels(values: ArrayLike, name: str, n_rows: int) -> NDArray[Any]:
                 "for example with .astype(str)."
             )
         if is_list:
+            # With gaps and mixed types ruled out, NumPy may choose the type.
             labels = np.asarray(values).reshape(n_rows)
     return labels
 
@@ -64,20 +74,26 @@ def check_labels(values: ArrayLike, name: str, n_rows: int) -> NDArray[Any]:
 def native_labels(y: Any) -> Any:
     """Turn labels that are Python objects into numbers, datetime64 or else text.
 
-    scikit-learn's metrics take no objects as classes but strings.
+    scikit-learn's metrics take no objects as classes, except for strings. Labels with
+    gaps or of mixed types come back unchanged, for `check_labels` to explain.
     """
     values = np.asarray(y)
-    items: Any = values.ravel() if values.dtype == object else []
-    if not len(items) or isinstance(items[0], str) or is_missing(values.ravel()).any():
+    if values.dtype != object or values.size == 0:
         return y
-    convert: Callable[[Any], Any] = str
+    items = values.ravel()
+    if isinstance(items[0], str) or is_missing(items).any():
+        return y
+
+    convert: Callable[[Any], Any]
     if all(isinstance(item, Number | np.bool_) for item in items):
         convert = np.asarray
     elif all(isinstance(item, date) for item in items):
         convert = _as_datetime64
-    elif any(type(item) is not type(items[0]) for item in items):
-        return y  # for check_labels to explain
-    return np.reshape(list(map(convert, items)), values.shape)
+    elif all(type(item) is type(items[0]) for item in items):
+        convert = str
+    else:
+        return y
+    return np.reshape([convert(item) for item in items], values.shape)
 
 
 def _as_datetime64(moment: date) -> np.datetime64:
@@ -92,15 +108,20 @@ def count_rows(X: MatrixLike) -> int:
 
 def count_columns(X: MatrixLike) -> int:
     """Count the values in a row, be it of a table or an image."""
-    return int(np.prod(X.shape[1:]) if hasattr(X, "shape") else np.size(X[0]))
+    if hasattr(X, "shape"):
+        return int(np.prod(X.shape[1:]))
+    return int(np.size(X[0]))
 
 
 def as_keys(labels: NDArray[Any]) -> list[Hashable]:
-    """Convert labels to Python scalars; dates stay, or they would become integers."""
-    return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
+    """Convert labels to Python scalars, except dates, which would become integers."""
+    if labels.dtype.kind in "mM":
+        return list(labels)
+    return labels.tolist()
 
 
 def check_sample_weight(weights: ArrayLike | None, n_rows: int) -> Floats:
+    """Return non-negative weights that are not all 0. None gives every row 1."""
     if weights is None:
         return np.ones(n_rows)
     checked = check_array(
@@ -115,15 +136,15 @@ def check_sample_weight(weights: ArrayLike | None, n_rows: int) -> Floats:
     return checked
 
 
-def as_seed(random_state: Any) -> int:
-    """Return a whole number as it is, and else draw one."""
-    rng = check_random_state(random_state)
-    return int(
-        random_state if isinstance(random_state, Integral) else rng.randint(2**31)
-    )
+def as_seed(random_state: int | np.random.RandomState | None) -> int:
+    """Return an integer `random_state` as it is, and otherwise draw a seed from it."""
+    rng = check_random_state(random_state)  # it also refuses a negative integer
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return int(rng.randint(2**31))
 
 
-def check_coverage(coverage: Any) -> None:
+def check_coverage(coverage: object) -> None:
     if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
         raise ValueError(
             f"coverage must be a share between 0 and 1, such as 0.9, got {coverage!r}."
@@ -132,28 +153,33 @@ def check_coverage(coverage: Any) -> None:
 
 def check_classes(y: ArrayLike, n_rows: int) -> tuple[NDArray[Any], Indices]:
     """Return the sorted classes, and each row's index among them."""
-    if getattr(getattr(y, "dtype", None), "names", None):
+    dtype = getattr(y, "dtype", None)
+    if getattr(dtype, "names", None):
         raise ValueError(
             "y has fields, not classes. AutoSurvival takes times to an event."
         )
     labels = native_labels(check_labels(y, "y", n_rows))
-    column_or_1d(y, warn=True)
+    column_or_1d(y, warn=True)  # only for scikit-learn's warning about a 2-d column
+    # Dates may be classes, though scikit-learn doesn't know them as such.
     if labels.dtype.kind not in "mM":
         check_classification_targets(labels)
     return np.unique(labels, return_inverse=True)
 
 
-def require_target(estimator: Any, y: ArrayLike | None) -> None:
+def require_target(estimator: object, y: ArrayLike | None) -> None:
+    """Raise in the words that scikit-learn's estimator checks look for."""
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
 
 
-def labelled_rows(y: Any, n_rows: int) -> tuple[Indices, NDArray[Any]]:
-    """Return the rows that have a label, and those labels."""
+def labelled_rows(y: ArrayLike | None, n_rows: int) -> tuple[Indices, NDArray[Any]]:
+    """Return the positions of the rows whose y is not missing, and their y."""
     if y is None:
         return np.arange(0), np.arange(0)
     values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    # Gaps are allowed here, so check only the shape.
     check_labels(np.zeros(values.shape, dtype=bool), "y", n_rows)
-    (rows,) = np.nonzero(~is_missing(values.ravel()))
-    return rows, values.ravel()[rows]
+    values = values.ravel()
+    rows = np.flatnonzero(~is_missing(values))
+    return rows, values[rows]

@@ -1,4 +1,8 @@
-"""Take a table apart into columns, and bring numbers to one scale."""
+"""Take a table apart into columns, whichever library it comes from.
+
+A table is a pandas or a polars frame, an array or a list of rows. A target with several
+parts, such as a time and an event, is a structured array with a field for each.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,38 +10,49 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._types import Floats, Indices, MatrixLike
+from ._types import Indices, MatrixLike
 
 
 def raw_columns(X: MatrixLike) -> Iterator[tuple[str, NDArray[Any]]]:
-    """Yield the name and the values of each column of a frame or a dense array."""
+    """Yield the name and the values of each column of a frame or a dense array.
+
+    An array's columns are named x0, x1 and so on. Any further axes are flattened.
+    """
     if hasattr(X, "columns"):
+        # By position, since pandas allows two columns of one name.
+        cells = X.iloc if hasattr(X, "iloc") else X
         for i, name in enumerate(X.columns):
-            yield str(name), np.asarray(X.iloc[:, i] if hasattr(X, "iloc") else X[:, i])
+            yield str(name), np.asarray(cells[:, i])
     else:
+        # NumPy would turn all cells of a list into text if one of them is.
         X = np.asarray(X, dtype=object if isinstance(X, list) else None)
         for i, values in enumerate(X.reshape(len(X), -1).T):
             yield f"x{i}", values
 
 
 def as_fields(**columns: NDArray[Any]) -> NDArray[Any]:
-    """Join columns in a structured array, whose rows are taken like any others."""
-    kinds = [(name, values.dtype) for name, values in columns.items()]
-    joined = np.empty(len(next(iter(columns.values()))), kinds)
+    """Join columns into a structured array, whose rows can be indexed together."""
+    dtype = [(name, values.dtype) for name, values in columns.items()]
+    n_rows = len(next(iter(columns.values())))
+    joined = np.empty(n_rows, dtype)
     for name, values in columns.items():
         joined[name] = values
     return joined
 
 
 def fields_of(y: NDArray[Any]) -> list[NDArray[Any]]:
-    """Return the fields of a structured array, or else the array."""
-    return [y[name] for name in y.dtype.names] if y.dtype.names else [y]
+    """Return the fields of a structured array, or a list of just the plain array."""
+    if y.dtype.names:
+        return [y[name] for name in y.dtype.names]
+    return [y]
 
 
 def categorical_columns(X: MatrixLike) -> set[int]:
-    """Return the places of the columns that a frame declares to be categories."""
-    kinds = (str(kind).lower() for kind in getattr(X, "dtypes", []))
-    return {i for i, kind in enumerate(kinds) if kind.startswith(("categor", "enum"))}
+    """Return the positions of the columns that a frame declares to be categorical."""
+    # pandas has the type "category", and polars has "Categorical" and "Enum". Their
+    # names tell them without importing polars.
+    dtypes = [str(dtype).lower() for dtype in getattr(X, "dtypes", [])]
+    return {i for i, name in enumerate(dtypes) if name.startswith(("categor", "enum"))}
 
 
 def fullest_columns(X: MatrixLike, n_columns: int) -> Indices:
@@ -46,21 +61,7 @@ def fullest_columns(X: MatrixLike, n_columns: int) -> Indices:
     return np.argsort(-counts, kind="stable")[:n_columns]
 
 
-def clip_outliers(values: Floats) -> Floats:
-    """Bring each column's wild values in to three ranges beyond its middle 80%.
+# BEGIN moved
+from ._scaling import clip_outliers, standardise  # noqa: E402, F401
 
-    Where that range is empty, as in a mostly zero column, the middle 98% stand in.
-    """
-    lows = np.quantile(values, [0.1, 0.01], axis=0, method="higher")
-    highs = np.quantile(values, [0.9, 0.99], axis=0, method="lower")
-    low, high = (np.where(highs[0] > lows[0], a, b) for a, b in (lows, highs))
-    reach = np.where(high > low, 3 * (high - low), np.inf)
-    return np.clip(values, low - reach, high + reach)
-
-
-def standardise(values: Floats) -> Floats:
-    """Clip each column's wild values, and give it a mean of 0 and a spread of 1."""
-    values = clip_outliers(values)
-    values = values / np.where(values.any(axis=0), np.abs(values).max(axis=0), 1)
-    spread = values.std(axis=0)  # what is left of a constant is rounding error
-    return (values - values.mean(axis=0)) / np.where(spread > 1e-13, spread, np.inf)
+# END moved

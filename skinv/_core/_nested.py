@@ -1,42 +1,49 @@
-"""Reach the model inside a pipeline, a search or another wrapper."""
+"""Reach the model inside a pipeline, a search or another meta-estimator.
 
-import re
+Users hand skinv's reports and `adapt` any estimator, often wrapped several times. These
+functions find the model that does the predicting, and the input that it receives.
+"""
+
 from collections.abc import Iterator
-from hashlib import sha256
 from typing import Any
 
-import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-_INCIDENTAL = {"random_state", "n_jobs", "verbose", "memory", "known_sites"}
+from ._types import MatrixLike
 
 
 class InvariantModel(BaseEstimator):
-    """Marks the invariant networks, so that they are known without loading torch."""
+    """A base of the invariant networks, by which to know them without loading torch."""
 
     @property
     def _learns_representation(self) -> bool:
-        """Whether a fitted one's ``transform`` gives more than its input."""
+        """Whether a fitted one has an encoder or a hidden layer for ``transform``."""
         return hasattr(self, "encoder_") or len(self.coefs_) > 1
 
 
 def trainable_models(estimator: BaseEstimator) -> dict[str, InvariantModel]:
-    """Return the networks in or at `estimator`, by the prefix of their parameters."""
+    """Return the invariant networks that a fit of `estimator` would train.
+
+    Each key is the prefix of a network's parameters, such as "model__", or "" for the
+    estimator itself.
+    """
     params = estimator.get_params(deep=True)
-    nested = {f"{name}__": value for name, value in params.items()}
+    by_prefix = {"": estimator} | {f"{name}__": value for name, value in params.items()}
     return {
         prefix: model
-        for prefix, model in {"": estimator, **nested}.items()
+        for prefix, model in by_prefix.items()
         # A frozen model does not list its parameters.
         if isinstance(model, InvariantModel) and f"{prefix}penalty" in params
     }
 
 
 def find_model(estimator: BaseEstimator, advice: str) -> tuple[str, InvariantModel]:
-    """Return the one trainable skinv model, and the prefix of its parameters."""
-    if len(models := trainable_models(estimator)) != 1:
+    """Return the only one of the `trainable_models`: its prefix, and the network."""
+    models = trainable_models(estimator)
+    if len(models) != 1:
         raise ValueError(
             f"{type(estimator).__name__} holds {len(models)} trainable skinv "
             f"estimators, but exactly one is needed. {advice}"
@@ -44,10 +51,77 @@ def find_model(estimator: BaseEstimator, advice: str) -> tuple[str, InvariantMod
     return models.popitem()
 
 
-def _peel(estimator: Any) -> tuple[list[Any], Any]:
-    """Return a wrapper's transformers and the model in it, which is None if none."""
+def unwrap(estimator: Any, *, transparent: bool = False) -> tuple[list[Any], Any]:
+    """Return the transformers that X passes through, and the fitted model behind them.
+
+    With `transparent`, it opens only the wrappers that hand on predictions unchanged:
+    pipelines, searches and frozen estimators.
+    """
+    steps, inner = _unwrap_once(estimator)
+    if inner is None or (transparent and not _is_transparent(estimator)):
+        return [], estimator
+    inner_steps, model = unwrap(inner, transparent=transparent)
+    return steps + inner_steps, model
+
+
+def unwrap_and_transform(
+    estimator: Any, X: MatrixLike, *, transparent: bool = False
+) -> tuple[Any, MatrixLike]:
+    """Return the model that `unwrap` finds, and X as that model would receive it."""
+    steps, model = unwrap(estimator, transparent=transparent)
+    for step in steps:
+        X = step.transform(X)
+    return model, X
+
+
+def bind_to_rows(
+    estimator: Any, X: MatrixLike, groups: ArrayLike | None
+) -> tuple[Any, MatrixLike]:
+    """Return the model that predicts these rows, and X as that model receives it.
+
+    An automatic or adapted model comes back as a copy that has already encoded and
+    predicted the rows, in their environments. Its methods all answer from that one
+    pass.
+    """
+    model, X = unwrap_and_transform(estimator, X, transparent=True)
+    if hasattr(model, "_bind"):
+        model = model._bind(X, groups)
+    return model, X
+
+
+def nested_models(estimator: Any) -> Iterator[Any]:
+    """Yield the estimator, then the model that it wraps, and so on, fitted or not."""
+    while estimator is not None:
+        yield estimator
+        _, inner = _unwrap_once(estimator)
+        if inner is None:
+            inner = getattr(estimator, "estimator", None)
+        estimator = inner
+
+
+def untagged_task(estimator: Any) -> str | None:
+    """Return "survival" or "counts" for such a model: scikit-learn has no such tags."""
+    for model in nested_models(estimator):
+        # scikit-survival is no dependency, so its base class is known by its name.
+        bases = {base.__name__ for base in type(model).__mro__}
+        if hasattr(model, "predict_risk") or "SurvivalAnalysisMixin" in bases:
+            return "survival"
+    if takes_exposure(estimator):
+        return "counts"
+    return None
+
+
+def takes_exposure(estimator: Any) -> bool:
+    """Tell whether it is, or wraps, a skinv model of counts over an exposure."""
+    models = nested_models(estimator)
+    return any(getattr(model, "_takes_exposure", False) for model in models)
+
+
+def _unwrap_once(estimator: Any) -> tuple[list[Any], Any]:
+    """Return a wrapper's transformers and its model, or ([], None) for no wrapper."""
     if isinstance(estimator, Pipeline):
-        steps = [s for _, s in estimator.steps if s not in (None, "passthrough")]
+        steps = [step for _, step in estimator.steps]
+        steps = [step for step in steps if step not in (None, "passthrough")]
         return steps[:-1], steps[-1]
     if isinstance(estimator, FrozenEstimator):
         return [], estimator.estimator
@@ -55,103 +129,32 @@ def _peel(estimator: Any) -> tuple[list[Any], Any]:
         return [], estimator.calibrated_classifiers_[0].estimator
     if hasattr(estimator, "estimators_"):  # an ensemble's estimator_ is unfitted
         return [], None
-    names = ["best_estimator_", "regressor_"]
-    # A selector's estimator_ takes only the selected columns.
+
+    # Where a search, a TransformedTargetRegressor and other wrappers keep their model.
+    attributes = ["best_estimator_", "regressor_"]
+    # A feature selector's estimator_ takes only the selected columns.
     if not hasattr(estimator, "get_support"):
-        names.append("estimator_")
+        attributes.append("estimator_")
     state = getattr(estimator, "__dict__", {})
-    return [], next((state[name] for name in names if name in state), None)
+    for name in attributes:
+        if name in state:
+            return [], state[name]
+    return [], None
 
 
 def _is_transparent(wrapper: Any) -> bool:
-    # The steps of a subclass of Pipeline may only act in fit.
+    # A subclass of Pipeline may have steps that act only in fit, such as resamplers.
     if type(wrapper) is Pipeline or isinstance(wrapper, FrozenEstimator):
         return True
     return hasattr(wrapper, "best_estimator_")
 
 
-def unwrap(estimator: Any, *, transparent: bool = False) -> tuple[list[Any], Any]:
-    """Return the transformers that X passes through, and the model behind them.
+# BEGIN moved
+from ._fingerprints import digest, fingerprint, stable_repr  # noqa: E402, F401
 
-    With `transparent`, it opens only wrappers that hand on predictions unchanged.
-    """
-    steps, inner = _peel(estimator)
-    if inner is None or (transparent and not _is_transparent(estimator)):
-        return [], estimator
-    more, model = unwrap(inner, transparent=transparent)
-    return steps + more, model
-
-
-def through(estimator: Any, X: Any, *, transparent: bool = False) -> tuple[Any, Any]:
-    """Return the model behind any wrappers, and what it would get of X."""
-    steps, model = unwrap(estimator, transparent=transparent)
-    for step in steps:
-        X = step.transform(X)
-    return model, X
-
-
-def serve(estimator: Any, X: Any, groups: Any) -> tuple[Any, Any]:
-    """Return the model that predicts these rows, and what it gets of X.
-
-    An automatic or adapted model comes as a copy that is bound to the rows: it has read
-    and predicted them once, at their sites, and each of its methods answers from that.
-    """
-    model, X = through(estimator, X, transparent=True)
-    if hasattr(model, "_bind"):
-        model = model._bind(X, groups)
-    return model, X
-
-
-def wrapped(estimator: Any) -> Iterator[Any]:
-    """Yield it, and then each model within it, whether fitted or not."""
-    while estimator is not None:
-        yield estimator
-        inner = _peel(estimator)[1]
-        if inner is None:
-            inner = getattr(estimator, "estimator", None)
-        estimator = inner
-
-
-def own_task(estimator: Any) -> str | None:
-    """Return "counts" or "survival" for such a model, which no tag tells."""
-    for model in wrapped(estimator):
-        bases = {base.__name__ for base in type(model).__mro__}
-        if hasattr(model, "predict_risk") or "SurvivalAnalysisMixin" in bases:
-            return "survival"  # the second is scikit-survival's
-    return "counts" if takes_exposure(estimator) else None
-
-
-def takes_exposure(estimator: Any) -> bool:
-    return any(getattr(model, "_takes_exposure", False) for model in wrapped(estimator))
-
-
-def brief(thing: Any) -> str:
-    """Return its repr on one line, without the addresses that differ between runs."""
-    return " ".join(re.sub(r" at 0x\w+", "", repr(thing)).split())
-
-
-def digest(name: str, *numbers: Any) -> str:
-    """Return a short id for a name and arrays, which is the same on any machine."""
-    found = sha256(name.encode())
-    for each in numbers:
-        found.update(
-            np.nan_to_num(np.asarray(each, dtype=float)).astype("<f8").tobytes()
-        )
-    return found.hexdigest()[:12]
-
-
-def fingerprint(model: Any) -> str:
-    """Return the same text for models that differ only in seeds, jobs and their fit."""
-
-    def outline(value: Any) -> Any:
-        if isinstance(value, FrozenEstimator):
-            return outline(value.estimator)
-        if isinstance(value, BaseEstimator):
-            return type(value).__name__, outline(value.get_params(deep=False))
-        if isinstance(value, dict):
-            return {k: outline(v) for k, v in value.items() if k not in _INCIDENTAL}
-        if isinstance(value, list | tuple):
-            return list(map(outline, value))
-        return brief(value)
-
-    return sha256(repr(outline(model)).encode()).hexdigest()
+brief = stable_repr
+through = unwrap_and_transform
+serve = bind_to_rows
+wrapped = nested_models
+own_task = untagged_task
+# END moved

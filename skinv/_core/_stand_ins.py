@@ -1,10 +1,17 @@
-"""Plain stand-ins for the values that skops refuses, or would bring back changed."""
+"""Let a ``.skops`` file hold the values that skops refuses or would change.
+
+Those are dates, decimals, intervals, and dictionaries whose keys are not text. A model
+holds them as its classes or its environments' names. Before `save_model` writes a file,
+each is swapped for a stand-in, a `_StoredValue` that holds only plain parts. Loading
+the stand-in builds the original value again.
+"""
 
 import io
 import pickle
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,39 +20,45 @@ import pandas as pd
 from ._persistence import StableNameMixin
 
 
-class _Form(NamedTuple):
-    """How to take a value apart, and to build it from those parts."""
+class _Codec(NamedTuple):
+    """How to take a value apart into plain parts, and to build it from those."""
 
     parts: Callable[[Any], tuple[Any, ...]]
     build: Callable[..., Any]
 
 
-def _as_text(value: Any) -> tuple[str]:
+def _as_text(value: object) -> tuple[str]:
     return (str(value),)
 
 
-# A file names a form by its type's name, and can call nothing but these.
-_FORMS: dict[type, _Form] = {
-    dict: _Form(lambda mapping: ([*mapping.items()],), dict),
-    date: _Form(_as_text, date.fromisoformat),
-    datetime: _Form(_as_text, datetime.fromisoformat),
-    time: _Form(_as_text, time.fromisoformat),
-    timedelta: _Form(lambda t: (t.days, t.seconds, t.microseconds), timedelta),
-    Decimal: _Form(_as_text, Decimal),
-    pd.Timestamp: _Form(_as_text, pd.Timestamp),
-    pd.Timedelta: _Form(_as_text, pd.Timedelta),
-    pd.Period: _Form(
-        lambda period: (period.ordinal, period.freqstr),
-        lambda ordinal, freq: pd.Period(ordinal=ordinal, freq=freq),
-    ),
-    pd.Interval: _Form(lambda span: (span.left, span.right, span.closed), pd.Interval),
+def _dict_parts(mapping: dict[Any, Any]) -> tuple[list[tuple[Any, Any]]]:
+    return (list(mapping.items()),)
+
+
+def _build_period(ordinal: int, freq: str) -> pd.Period:
+    return pd.Period(ordinal=ordinal, freq=freq)
+
+
+_CODECS: dict[type, _Codec] = {
+    dict: _Codec(_dict_parts, dict),
+    date: _Codec(_as_text, date.fromisoformat),
+    datetime: _Codec(_as_text, datetime.fromisoformat),
+    time: _Codec(_as_text, time.fromisoformat),
+    timedelta: _Codec(attrgetter("days", "seconds", "microseconds"), timedelta),
+    Decimal: _Codec(_as_text, Decimal),
+    pd.Timestamp: _Codec(_as_text, pd.Timestamp),
+    pd.Timedelta: _Codec(_as_text, pd.Timedelta),
+    pd.Period: _Codec(attrgetter("ordinal", "freqstr"), _build_period),
+    pd.Interval: _Codec(attrgetter("left", "right", "closed"), pd.Interval),
 }
-_BUILDERS = {kind.__name__: form.build for kind, form in _FORMS.items()}
+# A file chooses among these by the name of a type, so it can call nothing else.
+_BUILDERS = {kind.__name__: codec.build for kind, codec in _CODECS.items()}
 
 
 class _StoredValue(StableNameMixin):
     """skops stores it as a call of its class, and that call returns the real value."""
 
+    # The arguments of that call: the name of the value's type, and then its parts.
     call: tuple[Any, ...]
 
     def __new__(cls, kind: str, *parts: Any) -> Any:
@@ -55,26 +68,30 @@ class _StoredValue(StableNameMixin):
         return _StoredValue, self.call
 
 
-def with_stand_ins(model: Any) -> Any:
-    """Return a copy that is fit only to be stored."""
-    # Pickle is the one walk through any object that lets each value be swapped.
+def with_stand_ins(model: object) -> object:
+    """Return a copy of the model with stand-ins, which is fit only to be stored."""
+    # Pickle's persistent ids are the one way to swap values anywhere within any object.
     buffer = io.BytesIO()
-    _TakingApart(buffer).dump(model)
+    _PartsPickler(buffer).dump(model)
     buffer.seek(0)
-    return _StandingIn(buffer).load()
+    return _StandInUnpickler(buffer).load()
 
 
-class _TakingApart(pickle.Pickler):
+class _PartsPickler(pickle.Pickler):
+    """Writes each value that needs a stand-in as its type's name and its parts."""
+
     def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
         kind = type(value)
-        if kind not in _FORMS or (kind is dict and _has_text_keys(value)):
-            return None
-        return kind.__name__, *_FORMS[kind].parts(value)
+        if kind not in _CODECS or (kind is dict and _has_text_keys(value)):
+            return None  # pickle it as usual
+        return kind.__name__, *_CODECS[kind].parts(value)
 
 
-class _StandingIn(pickle.Unpickler):
+class _StandInUnpickler(pickle.Unpickler):
+    """Reads those back as stand-ins."""
+
     def persistent_load(self, call: tuple[Any, ...]) -> _StoredValue:
-        stand_in = object.__new__(_StoredValue)
+        stand_in = object.__new__(_StoredValue)  # its own __new__ builds the real value
         stand_in.call = call
         return stand_in
 

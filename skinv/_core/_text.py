@@ -1,53 +1,82 @@
-"""Put users' names, and numbers, into messages."""
+"""Format names, lists and numbers for messages and reports.
+
+Names come from users' tables and may hold anything, so each is made `printable` first.
+"""
 
 from collections.abc import Iterable
 from datetime import datetime, time
-from typing import Any
 
 import numpy as np
 
 _JOINERS = "\u200c\u200d"  # invisible, but part of Persian and Indic spelling
 
 
-def printable(value: Any) -> str:
-    """Return the value as text, with whatever could steer a terminal escaped."""
+def printable(value: object) -> str:
+    """Return the value as text, with whatever could steer a terminal escaped.
+
+    A time at midnight is shown as its date.
+    """
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto"))
+    # pandas.NaT is a datetime too. It differs from itself, and has no time.
     if isinstance(value, datetime) and value == value and value.time() == time():
         return value.date().isoformat()
     if isinstance(value, tuple):
         return f"({', '.join(map(printable, value))})"
-    return "".join(
-        letter if letter.isprintable() or letter in _JOINERS else ascii(letter)[1:-1]
-        for letter in str(value)
-    )
+    return "".join(map(_escape, str(value)))
 
 
-def format_names(names: Iterable[Any], limit: int = 10) -> str:
-    shown = [repr(str(n)) if isinstance(n, str) else printable(n) for n in names]
-    more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
-    return ", ".join(shown[:limit]) + more
+def _escape(character: str) -> str:
+    if character.isprintable() or character in _JOINERS:
+        return character
+    return ascii(character)[1:-1]  # without the quotes
+
+
+def format_names(names: Iterable[object], limit: int = 10) -> str:
+    """List the first names, with texts in quotes, and count the others."""
+    shown = [
+        repr(str(name)) if isinstance(name, str) else printable(name) for name in names
+    ]
+    listed = ", ".join(shown[:limit])
+    if len(shown) > limit:
+        return f"{listed} and {len(shown) - limit} more"
+    return listed
 
 
 def in_words(items: Iterable[str], limit: int = 4) -> str:
-    """Join them as "a, b and c", or as "a, b and 7 more"."""
+    """Join them as "a, b and c", or if they exceed the `limit`, "a, b and 7 more"."""
     parts = list(items)
     if len(parts) > limit:
-        parts[limit - 1 :] = [f"{len(parts) - limit + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+        n_shown = limit - 1
+        parts = [*parts[:n_shown], f"{len(parts) - n_shown:,} more"]
+    if len(parts) < 2:
+        return "".join(parts)
+    return f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
 def format_number(value: float, beside: Iterable[float] = ()) -> str:
-    """Give three decimals below 1, and three digits above; nothing for NaN.
+    """Give three decimals below 1, and at least three significant digits above.
 
-    A tiny value keeps two digits, or the decimals of those that it stands `beside`.
+    NaN gives an empty text. A value under 0.01 keeps two significant digits, unless it
+    is shown `beside` others, as in a column. Then the largest of those sets its
+    decimals.
     """
-    size, most = abs(value), max(map(abs, filter(np.isfinite, beside)), default=0)
-    if size < 0.01 and (most >= 1e-6 or size < 1e-9 * most):
-        decimals = int(np.clip(1 - np.floor(np.log10(most)), 3, 7))
+    if np.isnan(value):
+        return ""
+    if np.isinf(value):
+        return "∞" if value > 0 else "-∞"
+
+    size = abs(value)
+    largest = max((abs(other) for other in beside if np.isfinite(other)), default=0)
+    # Seven decimals must show the largest, unless the value is only its rounding error.
+    follows_others = largest >= 1e-6 or size < 1e-9 * largest
+    # Adding 0.0, here and below, turns a -0.0 into 0.0.
+    if size < 0.01 and follows_others:
+        decimals = int(np.clip(1 - np.floor(np.log10(largest)), 3, 7))
         return f"{round(value, decimals) + 0.0:.{decimals}f}"
-    if not np.isfinite(value):
-        return "" if np.isnan(value) else "-∞" if value < 0 else "∞"
-    if size >= 1e9 or 0 < size < 0.01:
-        return f"{value:.3g}" if size > 1 else f"{value:.2g}"
-    return f"{value + 0.0:,.{3 - np.searchsorted([1, 10, 100], size, 'right')}f}"
+    if 0 < size < 0.01:
+        return f"{value:.2g}"
+    if size >= 1e9:
+        return f"{value:.3g}"
+    decimals = 3 - int(np.searchsorted([1, 10, 100], size, "right"))
+    return f"{value + 0.0:,.{decimals}f}"

@@ -10,20 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._core._groups import (
-    check_groups,
-    is_tiny,
-    missing_groups_error,
-    sample_within_environments,
-)
+from .._core._groups import check_groups, missing_groups_error
+from .._core._sampling import sample_within_environments
+from .._core._small_environments import is_small, typical_size
 from .._core._text import format_names
 from .._core._types import Floats, Indices, Mask
 from ..exceptions import EnvironmentWarning
 from ..penalties import Penalty
 
-# Two round numbers. An environment is small below this share of the typical size, where
-# its risk has over three times the standard error.
-_SMALL_SIZE_RATIO = 0.1
+# Two round numbers. An environment is merged below this share of the typical size,
+# where its risk has over three times the standard error.
+_MERGED_SIZE_RATIO = 0.1
 # Small environments that hold this share of all rows are too much of the data to merge.
 _MAX_MERGED_SHARE = 0.2
 
@@ -61,13 +58,15 @@ def spread_small_environments(
 ) -> tuple[Indices, Mask]:
     """Move each row of a very small environment to a random large one.
 
+    A penalty can only be as strong as the noise of its smallest environment allows. So
+    what matters here is the size relative to the others alone: 40 rows give a score
+    that counts in full in a report, but beside 2,000 they hold the penalty back.
+
     Returns the new `environments`, and a mask of the environments that were dissolved.
     """
     of_training_rows = environments[rows]
     sizes = np.bincount(of_training_rows, minlength=n_environments)
-    # The median over rows, so that a crowd of small environments can't set it.
-    typical_size = np.median(sizes[of_training_rows])
-    is_large = sizes >= _SMALL_SIZE_RATIO * typical_size
+    is_large = sizes >= _MERGED_SIZE_RATIO * typical_size(sizes)
     n_small_rows = sizes[~is_large].sum()
     if n_small_rows >= _MAX_MERGED_SHARE * len(rows) or is_large.sum() < 2:
         return environments, np.zeros(n_environments, dtype=bool)
@@ -81,11 +80,11 @@ def spread_small_environments(
 
 
 def warn_of_tiny_environments(sizes: Indices, names: NDArray[Any]) -> None:
-    """Warn of environments with a handful of rows, given each one's size and name."""
-    tiny = is_tiny(sizes)
-    if tiny.any():
+    """Warn of environments that a report would weigh less, since training doesn't."""
+    small = is_small(sizes)
+    if small.any():
         warnings.warn(
-            f"The environments {format_names(names[tiny])} have {sizes[tiny].max()} "
+            f"The environments {format_names(names[small])} have {sizes[small].max()} "
             f"rows or fewer, yet each counts as much as the largest, with "
             f"{sizes.max()}. Their noise enters the risk and the penalty. Merge them "
             "with others, or drop them.",

@@ -1,19 +1,12 @@
 """Measures of invariance, and scorers that know about environments."""
 
-# The private classes are here so that pickles can name them by this package.
 from ._by_environment import environment_scores
 from ._conformal import _Conformal as _Conformal
 from ._difficulty import _Difficulty as _Difficulty
 from ._eirs import eirs, expected_labels
 from ._leakage import environment_leakage
-from ._rates import _DevianceScorer as _DevianceScorer
-from ._rates import _HorizonScorer as _HorizonScorer
-from ._rates import exposure_scorer, horizon_scorer
+from ._outcome_scorers import exposure_scorer, horizon_scorer
 from ._record import HeldOutPredictions as HeldOutPredictions
-from ._scorers import _EnvironmentScorer as _EnvironmentScorer
-from ._scorers import _ExtrapolationScorer as _ExtrapolationScorer
-from ._scorers import _InvarianceScorer as _InvarianceScorer
-from ._scorers import _TransferScorer as _TransferScorer
 from ._scorers import (
     environment_scorer,
     extrapolation_scorer,

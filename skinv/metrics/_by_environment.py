@@ -1,4 +1,8 @@
-"""Any scikit-learn metric, environment by environment."""
+"""Apply any scikit-learn metric to each environment.
+
+`environment_scores` is for users. The scorers that take the worst or the mean
+environment start from `score_each`.
+"""
 
 from __future__ import annotations
 
@@ -14,13 +18,19 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._core._checks import as_keys, check_labels, count_rows
 from .._core._groups import encode_groups, refuse_row_ids, rows_by_code
-from .._core._routing import UNASKED, declines_weights, score_params, score_requests
+from .._core._routing import (
+    UNASKED,
+    Params,
+    declines_weights,
+    score_params,
+    score_requests,
+)
 from .._core._sites import Sites
 from .._core._sklearn import validate_params
 from .._core._text import format_names
 from .._core._types import MatrixLike
 from ..exceptions import EnvironmentWarning
-from ._subsets import Scoring, SubsetScorer
+from ._subsets import Scorer, Scoring, SubsetScorer
 
 # Each environment's score, which is NaN where the metric is undefined, and its size.
 SizedScores = dict[Hashable, tuple[float, int]]
@@ -79,6 +89,7 @@ def environment_scores(
     >>> {name: round(score, 1) for name, score in scores.items()}
     {0: 0.9, 1: 0.7, 2: 0.1}
     """
+    # Only to check the groups.
     Sites.read(groups, count_rows(X), "environment_scores", least=1)
     params.update(groups=groups, sample_weight=sample_weight)
     scores = defined_only(score_each(estimator, X, y, scoring, params), scoring)
@@ -86,33 +97,56 @@ def environment_scores(
 
 
 def score_each(
-    estimator: Any, X: MatrixLike, y: Any, scoring: Scoring, params: dict[str, Any]
+    estimator: BaseEstimator,
+    X: MatrixLike,
+    y: ArrayLike,
+    scoring: Scoring,
+    params: Params,
 ) -> SizedScores:
-    """Score each environment in ``params["groups"]``."""
-    names, index = encode_groups(params["groups"], count_rows(X), "environment_scores")
-    if len(names) == len(index):  # in a fold, it is enough that some rows share one
+    """Score each environment of ``params["groups"]``. The rest is for the scorer."""
+    n_rows = count_rows(X)
+    names, index = encode_groups(params["groups"], n_rows, "environment_scores")
+    # A small fold may leave most environments with one row, but hardly all.
+    if len(names) == n_rows:
         refuse_row_ids(index)
-    # The score of a search over environments is its selection rule, not a metric.
-    is_search = scoring is None and hasattr(estimator, "best_estimator_")
-    if is_search and get_routing_for_object(estimator).consumes("score", ["groups"]):
-        estimator = estimator.best_estimator_
-    scorer = check_scoring(estimator if scoring is None else None, scoring)
 
-    routed = score_params(scorer, params)
-    # What the caller gave and nothing claims goes on too, so that it can't go unheard.
-    claimed = {*UNASKED, *score_requests(scorer).values()}
-    routed |= {name: params[name] for name in params.keys() - claimed}
-    if params.get("sample_weight") is not None and not declines_weights(scorer):
-        routed["sample_weight"] = params["sample_weight"]
-    counted = np.ones(len(index), dtype=bool)
-    if "sample_weight" in routed:
-        weights = check_labels(routed["sample_weight"], "sample_weight", len(index))
-        routed["sample_weight"], counted = weights, weights != 0
-    score = SubsetScorer(scorer, estimator, X, y, routed)
+    if scoring is None:
+        estimator = _without_search(estimator)
+        scorer = check_scoring(estimator)
+    else:
+        scorer = check_scoring(scoring=scoring)
+
+    metadata = _metadata_for(scorer, params)
+    is_counted = np.ones(n_rows, dtype=bool)
+    if "sample_weight" in metadata:
+        weights = check_labels(metadata["sample_weight"], "sample_weight", n_rows)
+        metadata["sample_weight"] = weights
+        is_counted = weights != 0
+    score = SubsetScorer.of(scorer, estimator, X, y, metadata)
     return {
-        name: (score(rows), int(counted[rows].sum()))
+        name: (score(rows), int(is_counted[rows].sum()))
         for name, rows in zip(as_keys(names), rows_by_code(index), strict=True)
     }
+
+
+def _without_search(estimator: BaseEstimator) -> BaseEstimator:
+    """Open a search whose own ``score`` combines environments, and so is no metric."""
+    if not hasattr(estimator, "best_estimator_"):
+        return estimator
+    if get_routing_for_object(estimator).consumes("score", ["groups"]):
+        return estimator.best_estimator_
+    return estimator
+
+
+def _metadata_for(scorer: Scorer, params: Params) -> Params:
+    """Choose what to pass to the scorer, under the names by which it takes that."""
+    metadata = score_params(scorer, params)
+    # What nothing requests is passed too, so that a misspelt name raises an error.
+    requested = {*UNASKED, *score_requests(scorer).values()}
+    metadata |= {name: params[name] for name in params.keys() - requested}
+    if params.get("sample_weight") is not None and not declines_weights(scorer):
+        metadata["sample_weight"] = params["sample_weight"]
+    return metadata
 
 
 def defined_only(scores: SizedScores, scoring: Scoring) -> SizedScores:
@@ -132,4 +166,8 @@ def defined_only(scores: SizedScores, scoring: Scoring) -> SizedScores:
             EnvironmentWarning,
             stacklevel=3,
         )
-    return {name: entry for name, entry in scores.items() if not np.isnan(entry[0])}
+    return {
+        name: (score, size)
+        for name, (score, size) in scores.items()
+        if not np.isnan(score)
+    }

@@ -1,39 +1,60 @@
-"""Whether one model is better than another, from their scores by environment."""
+"""Test whether one model is better than another, from their scores by environment.
+
+`mean_gain` is a paired t-test over the environments, and `worst_gain` compares each
+model's worst environment. `validate`, `compare_penalties`, `explain` and `simplify` all
+compare models in this way.
+
+Throughout, `ours` and `theirs` are two models' estimates of one metric, `direction` is
+1 if greater values are better and -1 if not, and `risk` is the test's significance
+level.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
-from .._core._sites import Sites, shrink
-from .._core._types import Floats
+from .._core._sites import Sites
+from .._core._small_environments import shrink
+from .._core._types import Floats, Indices
 from .._outcomes import _Estimates
 
-# With more environments than this, the worst of them is itself a matter of chance.
+# Up to this many environments are taken as fixed, being too few to resample. Among
+# more, the worst is itself a matter of chance. It is a round number.
 FEW_SITES = 10
-_RESAMPLES = 1000
-# A smaller share of the score is no gain to speak of.
-_NOTABLE = 0.001
+# A bootstrap standard error from this many resamples is precise to about 2%.
+_N_RESAMPLES = 1000
+# A gain below this share of the score hardly shows in a report's three digits.
+_MIN_RELATIVE_GAIN = 0.001
+# Keeps a division by 0 finite.
+_TINY = 1e-300
 
 
 class Gain(NamedTuple):
-    """How much better the first model is, give or take `reach`.
-
-    `sign` is 1 if it is clearly better, -1 if clearly worse, and else 0. Unless that
-    `is_general`, it is shown for these environments only.
-    """
+    """How much better our model is than theirs. It is negative if ours is worse."""
 
     value: float
-    reach: float
+    # Half the width of the value's confidence interval.
+    half_width: float
+    # 1 if ours is clearly better, -1 if it is clearly worse, and otherwise 0.
     sign: int
+    # Whether that holds for new environments too, rather than for these only.
     is_general: bool
     p_value: float = np.nan
+    # In how many environments ours is better, and in how many both have a score.
     n_won: int = 0
     n_compared: int = 0
 
+    # BEGIN moved
+    @property
+    def reach(self) -> float:
+        return self.half_width
+
+    # END moved
     @property
     def verdict(self) -> str:
-        if not self.sign:
+        """The result in words, for a table."""
+        if self.sign == 0:
             return "no clear difference"
         word = "better" if self.sign > 0 else "worse"
         return word if self.is_general else f"{word} in each"
@@ -47,67 +68,102 @@ def mean_gain(
     risk: float,
     variances: Floats | None = None,
 ) -> Gain:
-    """Make a paired t-test over the environments.
+    """Test the mean over the environments of our gain in each.
 
-    Weights by precision would mute just the environment where a model goes wild. The
-    `variances` are those of each environment's gain, if the rows could be paired.
+    Environments count alike. Weights by precision would mute just the environment in
+    which a model fails badly. `variances` has the sampling variance of each
+    environment's gain, if the two models' rows could be paired.
     """
-    gains = direction * (ours.values - theirs.values)
-    known, mean = np.isfinite(gains) & sites.is_counted, sites.average(gains)
-    gains, weights = gains[known], sites.weights[known]
-    reach, p = np.inf, np.nan
-    if len(gains) > 1:
-        n = weights.sum() ** 2 / (weights**2).sum()
-        error = np.sqrt(np.cov(gains, aweights=weights) / n)
-        reach = stats.t.isf(risk / 2, n - 1) * error
-        p = 2 * stats.t.sf(abs(mean) / (error + 1e-300), n - 1)
+    all_gains = direction * (ours.values - theirs.values)
+    mean = sites.average(all_gains)
+    known = np.isfinite(all_gains) & sites.is_counted
+    gains = all_gains[known]
+    weights = sites.weights[known]
 
-    # Few environments can't prove a gain in new ones, but can in themselves.
-    reaches = np.hypot(ours.high - ours.low, theirs.high - theirs.low) / 2
-    if variances is not None:
-        reaches = stats.norm.isf(risk / 2) * np.sqrt(variances)
-    noise = np.linalg.norm(weights * reaches[known]) / max(weights.sum(), 1e-300)
+    # A t-test takes the environments as a sample, and so speaks of new ones.
+    half_width, p_value = _t_test(gains, weights, mean, risk)
+    is_general = bool(abs(mean) > half_width)
+
+    # Few environments seldom pass that. The gain may still be clear in these ones: if
+    # all agree on its sign, and it exceeds the sampling noise of their rows.
+    z = stats.norm.isf(risk / 2)
+    if variances is None:
+        half_widths = np.hypot(ours.high - ours.low, theirs.high - theirs.low) / 2
+    else:
+        half_widths = z * np.sqrt(variances)
+    noise = np.linalg.norm(weights * half_widths[known]) / max(weights.sum(), _TINY)
     is_unanimous = len(gains) > 0 and np.all(gains * mean > 0) and abs(mean) > noise
-    is_notable = abs(mean) > _NOTABLE * abs(sites.average(theirs.values))
-    is_general = bool(abs(mean) > reach)
-    if variances is not None and not is_general and (is_unanimous or len(gains) == 1):
-        # The interval and the p-value must be those of the verdict.
-        z = stats.norm.isf(risk / 2) * abs(mean) / (noise + 1e-300)
-        reach, p, is_general = noise, 2 * stats.norm.sf(z), len(gains) == 1
-    is_clear = is_notable and (abs(mean) > reach or is_unanimous)
-    sign = int(np.sign(mean)) if is_clear else 0
-    n_won = int(np.sum(gains > 0))
-    return Gain(mean, float(reach), sign, is_general, float(p), n_won, len(gains))
+    rests_on_rows = not is_general and (is_unanimous or len(gains) == 1)
+    if rests_on_rows and variances is not None:
+        # The interval and the p-value must be those of the test that decides.
+        half_width = noise
+        p_value = 2 * stats.norm.sf(z * abs(mean) / (noise + _TINY))
+        # With one environment, "in each" would say nothing.
+        is_general = len(gains) == 1
+
+    sign = 0
+    is_notable = abs(mean) > _MIN_RELATIVE_GAIN * abs(sites.average(theirs.values))
+    if is_notable and (abs(mean) > half_width or is_unanimous):
+        sign = int(np.sign(mean))
+    return Gain(
+        mean,
+        float(half_width),
+        sign,
+        is_general,
+        float(p_value),
+        n_won=int(np.sum(gains > 0)),
+        n_compared=len(gains),
+    )
 
 
-def worst_score(found: _Estimates, direction: int, sites: Sites) -> float:
-    """Return the worst environment's score, drawn towards the mean if that is small."""
-    known = np.isfinite(found.values) & sites.is_counted
-    merits = shrink(direction * found.values[known], sites.weights[known])
-    return direction * float(merits.min())
+def _t_test(
+    gains: Floats, weights: Floats, mean: float, risk: float
+) -> tuple[float, float]:
+    """Return the half-width of a weighted mean's interval, and its p-value."""
+    if len(gains) < 2:
+        return np.inf, np.nan
+    n_effective = weights.sum() ** 2 / (weights**2).sum()  # Kish's formula
+    standard_error = np.sqrt(np.cov(gains, aweights=weights) / n_effective)
+    half_width = stats.t.isf(risk / 2, n_effective - 1) * standard_error
+    p_value = 2 * stats.t.sf(abs(mean) / (standard_error + _TINY), n_effective - 1)
+    return half_width, p_value
+
+
+def worst_score(estimates: _Estimates, direction: int, sites: Sites) -> float:
+    """Return the worst environment's score, with small ones shrunk towards the mean."""
+    known = np.flatnonzero(np.isfinite(estimates.values) & sites.is_counted)
+    return direction * float(_shrunk_scores(estimates, direction, sites, known).min())
 
 
 def worst_gain(
     ours: _Estimates, theirs: _Estimates, direction: int, sites: Sites, risk: float
 ) -> Gain:
-    """Compare each model's worst environment with the other's."""
-    (known,) = np.nonzero(np.isfinite(ours.values + theirs.values) & sites.is_counted)
-    draws = np.random.default_rng(0).choice(known, (_RESAMPLES, len(known)))
-    draws = np.vstack([known, draws])
-    first, second = (
-        shrink(direction * each.values[draws], sites.weights[draws])
-        for each in (ours, theirs)
-    )
-    gains = first.min(axis=1) - second.min(axis=1)
+    """Compare our worst environment with their worst, which may be another one."""
+    known = np.flatnonzero(np.isfinite(ours.values + theirs.values) & sites.is_counted)
+    # The first sample is the environments as they are. The others are a bootstrap.
+    resamples = np.random.default_rng(0).choice(known, (_N_RESAMPLES, len(known)))
+    samples = np.vstack([known, resamples])
+    our_scores = _shrunk_scores(ours, direction, sites, samples)
+    their_scores = _shrunk_scores(theirs, direction, sites, samples)
+    gains = our_scores.min(axis=1) - their_scores.min(axis=1)
+
     is_general = len(known) > FEW_SITES
-    if is_general or ours is theirs:
-        error = gains[1:].std(ddof=1)
+    if is_general or ours is theirs:  # beside itself, a model's error comes out as 0
+        standard_error = gains[1:].std(ddof=1)
     else:
-        widths = [
-            (each.high - each.low)[known[merits[0].argmin()]]
-            for each, merits in [(ours, first), (theirs, second)]
-        ]
-        error = np.hypot(*widths) / (2 * stats.norm.isf(0.025))
-    reach = float(stats.norm.isf(risk / 2) * error)
-    sign = int(np.sign(gains[0])) if abs(gains[0]) > reach else 0
-    return Gain(float(gains[0]), reach, sign, is_general)
+        # Take the two worst environments as given, and use their own 95% intervals.
+        our_width = (ours.high - ours.low)[known[our_scores[0].argmin()]]
+        their_width = (theirs.high - theirs.low)[known[their_scores[0].argmin()]]
+        standard_error = np.hypot(our_width, their_width) / (2 * stats.norm.isf(0.025))
+
+    gain = float(gains[0])
+    half_width = float(stats.norm.isf(risk / 2) * standard_error)
+    sign = int(np.sign(gain)) if abs(gain) > half_width else 0
+    return Gain(gain, half_width, sign, is_general)
+
+
+def _shrunk_scores(
+    estimates: _Estimates, direction: int, sites: Sites, chosen: Indices
+) -> Floats:
+    """Return the chosen environments' scores, signed so that greater is better."""
+    return shrink(direction * estimates.values[chosen], sites.weights[chosen])

@@ -1,7 +1,13 @@
-"""The environment-invariant representation score (Eyre, Zemel and Creager 2022)."""
+"""The environment-invariant representation score, EIRS (Eyre, Zemel and Creager 2022).
+
+Near each row, a kernel regression on each environment's rows predicts the label. The
+score is how much those predictions differ between environments. This module checks the
+arguments and makes batches. The kernel sums are in `_kernels`, which loads torch.
+"""
 
 from __future__ import annotations
 
+import math
 import os
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
@@ -19,6 +25,8 @@ from .._outcomes import for_penalties, read_target
 if TYPE_CHECKING:
     from .._kernels import LabelledPoints
 
+# As the public functions' default, which their signatures spell out.
+_GAMMA_SCALE = 4.0
 _POSITIVE = Interval(Real, 0, None, closed="neither")
 _KERNEL_CONSTRAINTS = {
     "gamma": [StrOptions({"scale"}), _POSITIVE],
@@ -110,14 +118,12 @@ def eirs(
     (0.1, 0.6)
     """
     points, index = _prepare(Z, y, groups, task, "eirs", gamma, gamma_scale)
-    rows = np.arange(len(index))
-    n_batches = -(-len(rows) // (batch_size or len(rows)))
-    if n_batches > 1:
-        rows = check_random_state(random_state).permutation(rows)
-        rows = rows[np.argsort(index[rows], kind="stable")]
-    batches = (rows[start::n_batches] for start in range(n_batches))
-    sums = [points.sum_terms(batch, index[batch]) for batch in batches]
-    total, n_terms = map(sum, zip(*sums, strict=True))
+    total = 0.0
+    n_terms = 0
+    for batch in _batches(index, batch_size, random_state):
+        batch_total, batch_terms = points.sum_terms(batch, index[batch])
+        total += batch_total
+        n_terms += batch_terms
     if n_terms == 0:
         raise ValueError(
             "No row has other rows in two environments to compare. Pass more rows, "
@@ -125,7 +131,23 @@ def eirs(
         )
     if not np.isfinite(total):
         raise ValueError("y is so large that its sums overflow. Rescale it.")
-    return max(0.0, total if reduction == "sum" else total / n_terms)
+    score = total if reduction == "sum" else total / n_terms
+    return max(0.0, score)  # rounding may leave it just below
+
+
+def _batches(
+    index: Indices,
+    batch_size: int | None,
+    random_state: int | np.random.RandomState | None,
+) -> list[Indices]:
+    """Split the rows at random, giving each batch its share of every environment."""
+    rows = np.arange(len(index))
+    if batch_size is None or batch_size >= len(rows):
+        return [rows]
+    n_batches = math.ceil(len(rows) / batch_size)
+    rows = check_random_state(random_state).permutation(rows)
+    rows = rows[np.argsort(index[rows], kind="stable")]
+    return [rows[start::n_batches] for start in range(n_batches)]
 
 
 @validate_params(_KERNEL_CONSTRAINTS, prefer_skip_nested_validation=True)
@@ -174,13 +196,13 @@ def expected_labels(
            [0., 1.]])
     """
     points, index = _prepare(Z, y, groups, task, "expected_labels", gamma, gamma_scale)
-    shape = (
-        len(index),
-        int(index.max()) + 1,
-        points.n_classes or points.targets.shape[1],
-    )
-    # Putting the rows back in their order takes a second copy.
-    if (needed := 2 * 8.0 * shape[0] * shape[1] * shape[2]) > _physical_memory():
+    n_columns = points.n_classes
+    if not n_columns:  # a regression
+        n_columns = points.targets.shape[1]
+    shape = (len(index), int(index.max()) + 1, n_columns)
+    # In bytes of float64. Putting the rows back in their order takes a second copy.
+    needed = 2 * 8 * math.prod(shape)
+    if needed > _physical_memory():
         raise ValueError(
             f"A result of shape {shape} needs {needed / 2**30:,.0f} GiB, more memory "
             "than there is. Pass fewer rows or environments, or use eirs, which never "
@@ -199,8 +221,12 @@ def shuffled_eirs(
     n_shuffles: int = 20,
     n_queries: int = 500,
 ) -> Floats:
-    """Estimate the mean EIRS under shuffled environments: its noise floor."""
-    points, index = _prepare(Z, y, groups, task, "eirs", "scale", 4.0)
+    """Return the mean EIRS after each of several shuffles of the environments.
+
+    That is its permutation distribution: the scores that sampling noise alone gives. To
+    save time, each is estimated near `n_queries` of the rows.
+    """
+    points, index = _prepare(Z, y, groups, task, "eirs", "scale", _GAMMA_SCALE)
     scores = []
     for _ in range(n_shuffles):
         total, n_terms = points.sum_terms(rng.permutation(len(index)), index, n_queries)
@@ -220,8 +246,10 @@ def _prepare(
     """Return the checked rows under their kernel, and each one's environment."""
     from .._kernels import LabelledPoints  # loads torch
 
-    Z = Z.detach().cpu() if hasattr(Z, "detach") else Z
-    Z = Z.toarray() if sparse.issparse(Z) else Z
+    if hasattr(Z, "detach"):  # a tensor
+        Z = Z.detach().cpu()
+    if sparse.issparse(Z):
+        Z = Z.toarray()
     Z = check_array(Z, ensure_2d=False, dtype=np.float64, input_name="Z")
     _, index = check_groups(groups, len(Z), caller)
     outcome, target = read_target(y, len(Z), task, several=True)

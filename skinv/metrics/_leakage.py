@@ -1,4 +1,8 @@
-"""How much the features tell of the environment."""
+"""`environment_leakage`: how well a classifier can tell environments by their features.
+
+This module reads the user's arguments. The classifier, or probe, is in
+`shift/_leakage.py`, where `describe_shift` and the networks use it too.
+"""
 
 from __future__ import annotations
 
@@ -31,8 +35,9 @@ def environment_leakage(
     Features that tell only the class have none, even if the classes go with the
     environment.
 
-    The best of a few ridge regressions counts. Some are linear, and read differences in
-    level. Others read those in spread and shape. Another model may find more.
+    The probe is the best of a few ridge regressions. Some are linear, and detect
+    differences in level. Others detect those in spread and shape. Another model may
+    find more.
 
     Parameters
     ----------
@@ -44,8 +49,8 @@ def environment_leakage(
     groups : array-like of shape (n_samples,)
         Each row's environment.
     subjects : array-like of shape (n_samples,), default=None
-        Who each row is about, as in `skinv.validate`. One row of each is used, so that
-        the probe can't know a subject again. None takes exact duplicates for one.
+        Each row's subject, such as a patient. One row of each is used, so that the
+        probe can't recognise a subject. With None, exact duplicates count as one.
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" raises for whole numbers with over 20 values, which could be either.
     random_state : int, RandomState or None, default=0
@@ -96,9 +101,11 @@ def environment_leakage(
         )
         sites = labels.sites.with_duplicates(X, labels.target)
     rng = check_random_state(random_state)
-    leakage, error = Leakage.of(X, sites, labels, rng).pooled()
-    if np.isfinite(error):
+    leakage, standard_error = Leakage.of(X, sites, labels, rng).pooled()
+    if np.isfinite(standard_error):
         return leakage
+
+    # No held-out row could be ranked against one from another environment.
     if y is None:
         raise ValueError(
             f"{caller} has too few rows to hold some out. Pass several rows, of "

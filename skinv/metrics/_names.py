@@ -1,9 +1,15 @@
-"""The names and signs under which people know the metrics."""
+"""The names of metrics: in scikit-learn, and as a report shows them.
 
-from typing import Any
+For a scorer, greater is always better. So scikit-learn negates a loss, and says so by a
+name that starts with "neg_". skinv names every scorer by that convention. A report
+shows the loss itself, under a label such as "MAE". Labels are only ever shown.
+"""
 
 from .._core._sklearn import metric_of, sign_of
+from ._subsets import Scorer
 
+_NEGATED = "neg_"
+# Any other metric is labelled by its name, with spaces for the underscores.
 _LABELS = {
     "brier_score": "Brier score",
     "f1": "F1",
@@ -18,18 +24,45 @@ _LABELS = {
 }
 
 
-def scorer_name(scoring: Any) -> str:
+def scorer_name(scoring: str | Scorer) -> str:
     """Name a scorer as scikit-learn would: with "neg_" if it negates a loss."""
     if isinstance(scoring, str):
         return scoring
-    if not (metric := metric_of(scoring)):
-        return getattr(scoring, "__name__", "score").replace("<lambda>", "score")
-    name = getattr(metric, "__name__", "score").removesuffix("_score") or "score"
-    name = name.replace("<lambda>", "score")
-    return name if sign_of(scoring) > 0 else f"neg_{name}"
+    metric = metric_of(scoring)
+    if metric is None:
+        return _function_name(scoring)
+    name = _function_name(metric).removesuffix("_score") or "score"
+    return name if sign_of(scoring) > 0 else negated_name(name)
 
 
+def _function_name(function: object) -> str:
+    return getattr(function, "__name__", "score").replace("<lambda>", "score")
+
+
+def negated_name(metric: str) -> str:
+    """Return the name of the scorer that negates that loss."""
+    return _NEGATED + metric
+
+
+def metric_name(name: str) -> str:
+    """Return the name of a scorer's metric, without any "neg_"."""
+    return name.removeprefix(_NEGATED)
+
+
+def score_sign(name: str) -> int:
+    """Return the factor that turns a scorer's value into its metric: -1 for a loss."""
+    return -1 if name.startswith(_NEGATED) else 1
+
+
+def metric_label(name: str) -> str:
+    """Return what a report calls a metric, given its name or its scorer's."""
+    metric = metric_name(name)
+    return _LABELS.get(metric, metric.replace("_", " "))
+
+
+# BEGIN moved
 def everyday(name: str) -> tuple[str, int]:
-    """Return the metric's label, and the sign that turns a score into it."""
-    key = name.removeprefix("neg_")
-    return _LABELS.get(key, key.replace("_", " ")), 1 if key == name else -1
+    return metric_label(name), score_sign(name)
+
+
+# END moved

@@ -1,4 +1,8 @@
-"""Stored predictions, which stand in for the model that made them."""
+"""Stored predictions that a scikit-learn scorer takes for the model that made them.
+
+A scorer asks a model to predict every time it is called. To score many subsets or
+resamples of the same rows, skinv predicts once, and hands the scorer a `Predictions`.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -16,11 +20,13 @@ from .._outcomes import Multiclass, Responses, align_classes
 
 @dataclass(eq=False)
 class Predictions:
-    """A model's responses by method. It takes row numbers where the model took X."""
+    """It has the model's methods, which take positions of rows in the place of X."""
 
+    # What each method returned for all rows, such as {"predict_proba": ...}.
     responses: Responses
+    # The model's scikit-learn tags, which tell a classifier from a regressor.
     tags: Tags
-    classes_: Any = None
+    classes_: NDArray[Any] | None = None
 
     @classmethod
     def of(cls, model: BaseEstimator, X: MatrixLike, methods: Iterable[str]) -> Self:
@@ -33,15 +39,18 @@ class Predictions:
         return cls(responses, get_tags(model), getattr(model, "classes_", None))
 
     def over_classes(self, classes: NDArray[Any]) -> Self:
-        """Give a column to each of `classes`, which may hold unknown ones."""
+        """Give a column to each of `classes`, even one that the model doesn't know."""
         responses = align_classes(self.responses, self.classes_, Multiclass(classes))
         return replace(self, responses=responses, classes_=classes)
 
     def __getattr__(self, name: str) -> Callable[[Indices], NDArray[Any]]:
+        """Return a stored method, such as ``predict``."""
+        # Through vars, since an object that is being unpickled has no attributes yet.
         if name not in vars(self).get("responses", ()):
             raise AttributeError(name)
         method = partial(np.take, self.responses[name], axis=0)
-        method.__name__ = name  # type: ignore[attr-defined]  # scorers go by it
+        # A scorer reads the method's name to tell what kind of values it gets.
+        method.__name__ = name  # type: ignore[attr-defined]
         return method
 
     def __sklearn_tags__(self) -> Tags:

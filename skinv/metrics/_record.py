@@ -1,40 +1,47 @@
-"""How models did where they had not been trained."""
+"""The record of a cross-validation: what each model predicted for its held-out rows.
+
+`model_selection/_held_out.py` fills it. The automatic estimators choose their blend and
+calibrate their intervals from it, and the reports compute all their figures from it. A
+model is known here only by its name.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._core._persistence import VersionedStateMixin
-from .._core._sites import Sites
-from .._core._types import Floats, Indices, Mask
+from .._core._sites import Rows, Sites
+from .._core._types import Floats, Indices, Mask, Target
 from .._outcomes import Events, Measures, Outcome, Responses, evaluator_of, responder_of
 
 
 @dataclass(eq=False)
 class HeldOutPredictions(VersionedStateMixin):
-    """Each model's `responses` to the same rows, with no features and no models.
+    """Several models' predictions for the same rows, without features or models.
 
-    `rows` tells where they lie in the user's table, and `folds` which split held each
-    out. Probabilities have a column for every class, whichever a model was trained on.
-    An existing score may have gaps, and then marks its other rows as "known".
+    Every array has an entry for each held-out row.
     """
 
     outcome: Outcome
-    target: NDArray[Any]
+    target: Target
     sites: Sites
+    # Each row's position in the user's table.
     rows: Indices
+    # The number of the split that held each row out.
     folds: Indices
+    # For each model, what its methods returned, such as {"predict_proba": ...}.
+    # Probabilities have a column for every class, even one that a fold didn't train on.
+    # A score that the user brought may have gaps. Then "known" marks its other rows.
     responses: dict[str, Responses]
 
     @classmethod
     def of(
         cls,
         outcome: Outcome,
-        target: NDArray[Any],
+        target: Target,
         sites: Sites,
         responses: dict[str, Responses],
     ) -> Self:
@@ -44,95 +51,124 @@ class HeldOutPredictions(VersionedStateMixin):
 
     @property
     def events(self) -> Events | None:
-        """Who had the event, or None if what is predicted is no one risk."""
+        """Who had the event, or None if the models don't predict one event's risk."""
         return self.outcome.events(self.target)
 
-    def predicts(self, model: str) -> bool:
-        """Tell whether it gives predictions, as one that names classes doesn't."""
-        given = self.responses[model]
-        return responder_of(self.outcome).method in given and "known" not in given
+    @property
+    def _method(self) -> str:
+        """The method that gives this outcome's predictions, such as "predict_proba"."""
+        return responder_of(self.outcome).method
 
-    def take(self, entries: Any) -> Self:
+    def predicts(self, model: str) -> bool:
+        """Tell whether a model has a prediction, such as probabilities, for every row.
+
+        One that only names classes, or only ranks the rows, has none.
+        """
+        responses = self.responses[model]
+        return self._method in responses and "known" not in responses
+
+    def take(self, entries: Rows) -> Self:
+        """Keep some rows, given by their position in this record."""
         responses: dict[str, Responses] = {
-            model: {method: values[entries] for method, values in given.items()}
-            for model, given in self.responses.items()
+            model: {method: values[entries] for method, values in by_method.items()}
+            for model, by_method in self.responses.items()
         }
-        target, sites = self.target[entries], self.sites.take(entries)
-        rows, folds = self.rows[entries], self.folds[entries]
-        return type(self)(self.outcome, target, sites, rows, folds, responses)
+        return replace(
+            self,
+            target=self.target[entries],
+            sites=self.sites.take(entries),
+            rows=self.rows[entries],
+            folds=self.folds[entries],
+            responses=responses,
+        )
 
     def by_fold(self) -> Self:
-        """Return the same, with each fold in the place of an environment."""
+        """Return the same record, with each fold in the place of an environment."""
         return replace(self, sites=self.sites.regrouped(self.folds))
 
     def known(self, *models: str) -> Mask:
         """Mark the rows that all those models have an answer for."""
-        marks = (self.responses[model].get("known", True) for model in models)
-        return reduce(np.logical_and, marks, np.ones(len(self.rows), dtype=bool))
+        known = np.ones(len(self.rows), dtype=bool)
+        for model in models:
+            known = np.logical_and(known, self.responses[model].get("known", True))
+        return known
 
     def prediction(self, model: str) -> Floats:
-        return np.asarray(
-            self.responses[model][responder_of(self.outcome).method], dtype=np.float64
-        )
+        """Return the predictions of a model that `predicts`."""
+        return np.asarray(self.responses[model][self._method], dtype=np.float64)
 
     def with_prediction(self, model: str, prediction: Floats) -> Self:
         """Return a record that has one more model."""
-        given = responder_of(self.outcome).as_responses(prediction)
-        return replace(self, responses={**self.responses, model: given})
+        responses = responder_of(self.outcome).as_responses(prediction)
+        return replace(self, responses={**self.responses, model: responses})
 
     def blend(self, weights: Mapping[str, float]) -> Floats:
-        return sum(weight * self.prediction(name) for name, weight in weights.items())  # type: ignore[return-value]
+        """Return the weighted sum of those models' predictions."""
+        terms = (weight * self.prediction(model) for model, weight in weights.items())
+        return np.asarray(sum(terms))
 
     def loss(self, model: str) -> Floats:
-        """Return its mean loss in each environment."""
+        """Return a model's mean loss in each environment."""
         return self.sites.mean(self.outcome.loss(self.target, self.prediction(model)))
 
     def measure(self, model: str) -> Measures:
-        part = self if (known := self.known(model)).all() else self.take(known)
-        found = evaluator_of(self.outcome).measure(
-            part.target, part.responses[model], part.sites
+        """Estimate the standard metrics in each environment, from the known rows."""
+        known = self.known(model)
+        record = self if known.all() else self.take(known)
+        evaluator = evaluator_of(self.outcome)
+        measures = evaluator.measure(
+            record.target, record.responses[model], record.sites
         )
-        return {k: each.among(self.sites.holding(known)) for k, each in found.items()}
+        # An environment without a known row keeps its place, with NaN.
+        is_present = self.sites.holding(known)
+        return {metric: each.among(is_present) for metric, each in measures.items()}
 
-    def gain_variances(self, metric: str, *pair: str) -> Floats:
-        """Return each environment's variance of two models' difference in a metric."""
-        ours, theirs = (
-            evaluator_of(self.outcome).influence(
-                metric, self.target, self.responses[m], self.sites
-            )
-            for m in pair
-        )
-        return self.sites.sum((ours - theirs) ** 2) * self.sites.design_effect(
-            ours - theirs
-        )
+    def gain_variances(self, metric: str, ours: str, theirs: str) -> Floats:
+        """Return each environment's variance of two models' difference in a metric.
+
+        It pairs the rows, by the difference of the two influence functions.
+        """
+        evaluator = evaluator_of(self.outcome)
+
+        def influence(model: str) -> Floats:
+            responses = self.responses[model]
+            return evaluator.influence(metric, self.target, responses, self.sites)
+
+        differences = influence(ours) - influence(theirs)
+        return self.sites.sum(differences**2) * self.sites.design_effect(differences)
 
     def observed_expected(self, model: str) -> tuple[Floats, Floats]:
-        return evaluator_of(self.outcome).observed_expected(
-            self.target, self.prediction(model)
-        )
+        """Return two numbers for each row, whose means agree if it is calibrated."""
+        evaluator = evaluator_of(self.outcome)
+        return evaluator.observed_expected(self.target, self.prediction(model))
 
     def levels(self, model: str, sites: Sites) -> tuple[Floats, Floats]:
-        """Return the observed and the expected means, for each unit of any exposure."""
+        """Return the observed and the expected mean in each of those `sites`.
+
+        For counts over an exposure, they are rates.
+        """
         observed, expected = self.observed_expected(model)
         exposures = sites.mean(self.outcome.exposures(self.target))
         return sites.mean(observed) / exposures, sites.mean(expected) / exposures
 
     def in_row_order(self, model: str, n_rows: int) -> NDArray[Any]:
-        """Return predictions, or else classes, with NaN for rows never held out."""
+        """Lay a model's answers out like the user's table, with NaN in the gaps."""
+        known = self.known(model)
+        rows = self.rows[known]
+        answers = responder_of(self.outcome).for_users(self._answers(model))[known]
+        if len(answers) == n_rows:
+            return answers[np.argsort(rows)]
+        dtype = float if answers.dtype.kind in "iuf" else object
+        table = np.full((n_rows, *answers.shape[1:]), np.nan, dtype=dtype)
+        table[rows] = answers
+        return table
+
+    def _answers(self, model: str) -> NDArray[Any]:
+        """Return its predictions, or else its classes, or else its ranking scores."""
         responses = self.responses[model]
-        values = responses.get(
-            responder_of(self.outcome).method, responses.get("predict")
-        )
-        if values is None:  # points
-            scores = responses["decision_function"]
-            values = evaluator_of(self.outcome).observed_expected(self.target, scores)[
-                1
-            ]
-        values = responder_of(self.outcome).for_users(values)
-        values, rows = values[known := self.known(model)], self.rows[known]
-        if len(values) == n_rows:
-            return values[np.argsort(rows)]
-        kind = float if values.dtype.kind in "iuf" else object
-        whole = np.full((n_rows, *values.shape[1:]), np.nan, dtype=kind)
-        whole[rows] = values
-        return whole
+        for method in (self._method, "predict"):
+            if method in responses:
+                return responses[method]
+        scores = responses["decision_function"]
+        _, expected = evaluator_of(self.outcome).observed_expected(self.target, scores)
+        return expected

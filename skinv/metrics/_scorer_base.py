@@ -1,9 +1,15 @@
-"""What the scorers share: their requests, and pooling over environments and folds."""
+"""The base classes of skinv's scorers.
+
+`BaseScorer` asks scikit-learn's metadata routing for what a scorer needs, such as
+``groups``. `AggregatingScorer` scores each environment, and combines the scores into
+one. It does those two steps apart, so that `EnvironmentSearchCV` can collect the
+environments of all folds before it takes the worst.
+"""
 
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,28 +23,22 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from .._core._checks import count_rows
 from .._core._groups import missing_groups_error
 from .._core._persistence import VersionedStateMixin
-from .._core._routing import declines_weights, score_requests
-from .._core._sites import verdict_weights
-from .._core._sklearn import (
-    ScorerProtocol,
-    metric_of,
-)
+from .._core._routing import Params, declines_weights, score_requests
+from .._core._sklearn import ScorerProtocol, metric_of
+from .._core._small_environments import environment_weights
 from .._core._text import format_names
-from .._core._types import MatrixLike
+from .._core._types import Floats, MatrixLike
 from ..exceptions import EnvironmentWarning
-from ._by_environment import (
-    SizedScores,
-    defined_only,
-    score_each,
-)
+from ._by_environment import SizedScores, defined_only, score_each
 from ._predictions import Predictions
 from ._subsets import Scoring
 
 
 class BaseScorer(VersionedStateMixin, ScorerProtocol):
-    """A scorer to which scikit-learn's routing sends what it needs unasked."""
+    """A scorer that requests its metadata, so that the user doesn't have to."""
 
     def _requested(self) -> set[str]:
+        """Return the names of the metadata that it takes."""
         return set()
 
     def get_metadata_routing(self) -> MetadataRequest:
@@ -48,6 +48,7 @@ class BaseScorer(VersionedStateMixin, ScorerProtocol):
         return request
 
     def score_labels(self, y: ArrayLike, y_pred: ArrayLike, **params: Any) -> float:
+        """Score predicted classes, as ``TunedThresholdClassifierCV`` needs."""
         raise ValueError(
             f"{self!r} does not judge predicted classes, so it can't tune a threshold. "
             "Use environment_scorer with a metric such as 'balanced_accuracy'."
@@ -66,8 +67,12 @@ class AggregatingScorer(BaseScorer):
     """Applies a metric to each environment, and makes one score of the results."""
 
     scoring: Scoring
+    # Whether it rests on differences between environments, and so needs two.
     compares: ClassVar[bool] = False
-    _aggregate: Callable[..., float]
+
+    def _aggregate(self, scores: Floats, weights: Floats) -> float:
+        """Make one score of the environments' scores, which count by their weights."""
+        raise NotImplementedError
 
     def __call__(
         self,
@@ -92,38 +97,49 @@ class AggregatingScorer(BaseScorer):
         return self.combine([scores])
 
     def by_environment(
-        self, estimator: Any, X: MatrixLike, y: Any, params: dict[str, Any]
+        self, estimator: BaseEstimator, X: MatrixLike, y: ArrayLike, params: Params
     ) -> SizedScores:
+        """Return each environment's score and size. `params` must hold the groups."""
         if params.get("groups") is None:
             raise missing_groups_error(repr(self))
         return score_each(estimator, X, y, self.scoring, params)
 
     def combine(self, folds: Sequence[SizedScores]) -> float:
-        """Return the score over all the environments that the folds hold out."""
-        pooled = _pool(folds)
-        if all(fold.keys() == pooled.keys() for fold in folds):
-            return float(np.mean([self._combine(fold, pooled) for fold in folds]))
-        return self._combine(pooled, pooled)
+        """Return one score from what `by_environment` gave for each fold."""
+        merged = _merge_folds(folds)
+        if all(fold.keys() == merged.keys() for fold in folds):
+            # Every fold has every environment, and so gives a whole score of its own.
+            return float(np.mean([self._combine(fold, merged) for fold in folds]))
+        return self._combine(merged, merged)
 
-    def _combine(self, scores: SizedScores, pooled: SizedScores) -> float:
+    def _combine(self, scores: SizedScores, merged: SizedScores) -> float:
+        """Aggregate `scores`, weighted by the environments' sizes in all folds."""
         scores = defined_only(scores, self.scoring)
         values = np.array([score for score, _ in scores.values()])
-        weights = verdict_weights(np.array([pooled[name][1] for name in scores]))
-        warn_of_tiny([name for name, w in zip(scores, weights, strict=True) if not w])
+        sizes = np.array([merged[name][1] for name in scores])
+        weights = environment_weights(sizes)
+        is_counted = weights > 0
+        if not is_counted.all():
+            warn_of_uncounted(compress(scores, ~is_counted))
         if self.compares:
-            self._require_two(int(np.count_nonzero(weights)))
-        return self._aggregate(values[weights > 0], weights[weights > 0])
+            self._require_two(int(is_counted.sum()))
+        return self._aggregate(values[is_counted], weights[is_counted])
 
     def score_fold(self, fold: SizedScores) -> float:
-        """Return one fold's own score, which is NaN if it has none."""
-        if not (defined := [each for each in fold.values() if not np.isnan(each[0])]):
+        """Return one fold's own score without any warning, or NaN if it has none."""
+        defined = [
+            (score, size) for score, size in fold.values() if not np.isnan(score)
+        ]
+        if not defined:
             return np.nan
-        values, sizes = map(np.array, zip(*defined, strict=True))
-        return self._aggregate(values, verdict_weights(sizes))
+        values = np.array([score for score, _ in defined])
+        sizes = np.array([size for _, size in defined])
+        return self._aggregate(values, environment_weights(sizes))
 
     def score_labels(self, y: ArrayLike, y_pred: ArrayLike, **params: Any) -> float:
-        scoring = self.scoring or "accuracy"
-        if not metric_of(get_scorer(scoring)):
+        # There is no model whose own score could be asked. A classifier's is accuracy.
+        scoring = "accuracy" if self.scoring is None else self.scoring
+        if metric_of(get_scorer(scoring)) is None:
             return super().score_labels(y, y_pred)
         responses = {"predict": np.asarray(y_pred)}
         stored = Predictions(responses, get_tags(DummyClassifier()), np.unique(y))
@@ -133,30 +149,36 @@ class AggregatingScorer(BaseScorer):
     def _requested(self) -> set[str]:
         if self.scoring is None:
             return {"groups", "sample_weight"}
-        inner = get_scorer(self.scoring)
-        weights = [] if declines_weights(inner) else ["sample_weight"]
-        return {"groups", *weights, *score_requests(inner).values()}
+        scorer = get_scorer(self.scoring)
+        requested = {"groups", *score_requests(scorer).values()}
+        if not declines_weights(scorer):
+            requested.add("sample_weight")
+        return requested
 
 
-def warn_of_tiny(names: Any) -> None:
-    if len(names):
-        warnings.warn(
-            f"The environments {format_names(names)} have too few rows beside the "
-            "others to be judged, and are left out of the score.",
-            EnvironmentWarning,
-            stacklevel=4,
-        )
+def warn_of_uncounted(names: Iterable[Hashable]) -> None:
+    warnings.warn(
+        f"The environments {format_names(names)} have too few rows beside the "
+        "others to be judged, and are left out of the score.",
+        EnvironmentWarning,
+        stacklevel=4,
+    )
 
 
-def _pool(folds: Sequence[SizedScores]) -> SizedScores:
-    """Average each environment's scores over the folds in which it has one."""
-    entries: dict[Any, list[Any]] = defaultdict(list)
+def _merge_folds(folds: Sequence[SizedScores]) -> SizedScores:
+    """Average each environment's scores over the folds, by its rows in each."""
+    entries: dict[Hashable, list[tuple[float, int]]] = {}
     for fold in folds:
-        for name, entry in fold.items():
-            entries[name] += [] if np.isnan(entry[0]) else [entry]
-    pooled: SizedScores = dict.fromkeys(entries, (np.nan, 0))
-    for name, each in entries.items():
-        if each:
-            scores, sizes = np.transpose(each)
-            pooled[name] = scores @ (sizes / sizes.sum()), int(sizes.sum())
-    return pooled
+        for name, (score, size) in fold.items():
+            entries.setdefault(name, [])
+            if not np.isnan(score):
+                entries[name].append((score, size))
+
+    merged: SizedScores = {}
+    for name, defined in entries.items():
+        if defined:
+            scores, sizes = np.transpose(defined)
+            merged[name] = scores @ (sizes / sizes.sum()), int(sizes.sum())
+        else:
+            merged[name] = np.nan, 0
+    return merged

@@ -1,4 +1,8 @@
-"""Scorers for model selection across environments."""
+"""Scorers that choose among models by how they do across environments.
+
+Each public function checks its arguments and returns an instance of the class above it.
+Unlike a closure, that can be pickled with the search that holds it.
+"""
 
 from __future__ import annotations
 
@@ -14,27 +18,31 @@ from sklearn.utils import check_consistent_length, indexable
 
 from .._core._checks import count_rows
 from .._core._groups import encode_groups
-from .._core._sites import Sites, shrink
+from .._core._sites import Sites
 from .._core._sklearn import (
     Interval,
     StrOptions,
     take_rows,
     validate_params,
 )
+from .._core._small_environments import shrink
 from .._core._transfer import make_transfer_pipeline
 from .._core._types import Floats, MatrixLike
 from .._outcomes import estimator_task
 from ._eirs import eirs
-from ._responses import layer_values
-from ._scorer_base import AggregatingScorer, BaseScorer, warn_of_tiny
+from ._layers import layer_values
+from ._scorer_base import AggregatingScorer, BaseScorer, warn_of_uncounted
 from ._subsets import Scorer, Scoring
 
 _SCORING = [str, callable, None]
+# EIRS compares every pair of rows in a batch, so this bounds the time for each row.
 _EIRS_BATCH_SIZE = 10_000
 
 
 @dataclass(repr=False)
 class _EnvironmentScorer(AggregatingScorer):
+    """Gives the score of the "worst" environment, or the "mean" of all."""
+
     scoring: Scoring
     aggregate: str
 
@@ -54,8 +62,9 @@ class _EnvironmentScorer(AggregatingScorer):
 def environment_scorer(scoring: Scoring = None, *, aggregate: str = "worst") -> Scorer:
     """Make a scorer that judges a model by its worst environment, or by their mean.
 
-    Environments count alike, except for tiny ones beside large ones: below 32 rows
-    their weight falls, and one of a handful of rows is left out with a warning.
+    Environments count alike, unless one has under 32 rows and is much smaller than the
+    others. Then its weight falls, and with a handful of rows it is left out, with a
+    warning.
 
     Use it on environments that training has not seen, or where new environments
     resemble the known ones. On the training environments alone it still prefers a
@@ -99,6 +108,8 @@ def environment_scorer(scoring: Scoring = None, *, aggregate: str = "worst") -> 
 
 @dataclass(repr=False)
 class _ExtrapolationScorer(AggregatingScorer):
+    """Gives the worst score, less `reach` times the range of the scores."""
+
     scoring: Scoring
     reach: float
     compares = True
@@ -168,6 +179,8 @@ def extrapolation_scorer(scoring: Scoring = None, *, reach: float = 4.0) -> Scor
 
 @dataclass(repr=False)
 class _InvarianceScorer(BaseScorer):
+    """Gives the negated EIRS of the model's "representation" or "output"."""
+
     layer: str
 
     def __call__(
@@ -180,11 +193,13 @@ class _InvarianceScorer(BaseScorer):
     ) -> float:
         sites = Sites(*encode_groups(groups, count_rows(X), repr(self)))
         # In EIRS every environment counts alike, so a tiny one would drown the others.
-        warn_of_tiny(sites.names[~sites.is_counted])
+        if not sites.is_counted.all():
+            warn_of_uncounted(sites.names[~sites.is_counted])
         self._require_two(sites.is_counted.sum())
         rows = np.flatnonzero(sites.is_counted[sites.index])
+        (X,) = indexable(X)
         return -eirs(
-            layer_values(estimator, take_rows(indexable(X)[0], rows), self.layer),
+            layer_values(estimator, take_rows(X, rows), self.layer),
             take_rows(y, rows),
             sites.index[rows],
             task=estimator_task(estimator),
@@ -193,6 +208,7 @@ class _InvarianceScorer(BaseScorer):
         )
 
     def _requested(self) -> set[str]:
+        # It ignores the weights, but routing raises for metadata that nothing requests.
         return {"groups", "sample_weight"}
 
     def __repr__(self) -> str:
@@ -257,6 +273,8 @@ def invariance_scorer(layer: str = "representation") -> Scorer:
 
 @dataclass(repr=False, eq=False)
 class _TransferScorer(BaseScorer):
+    """Fits a probe on the X and y in `train`, and scores it on those in `valid`."""
+
     train: tuple[MatrixLike, ArrayLike]
     valid: tuple[MatrixLike, ArrayLike]
     probe: BaseEstimator | None
@@ -269,6 +287,7 @@ class _TransferScorer(BaseScorer):
         **ignored: object,
     ) -> float:
         pipeline = make_transfer_pipeline(estimator, self.probe)
+        # The other task has no metadata, whatever the search around it routes.
         with config_context(enable_metadata_routing=False):
             return float(pipeline.fit(*self.train).score(*self.valid))
 

@@ -1,13 +1,21 @@
-"""Score subsets of rows, and tell an undefined metric from a failure."""
+"""Apply a scikit-learn scorer to subsets of rows, such as environments or resamples.
+
+A small subset may leave a metric undefined: an AUC needs two classes, and R2 needs a
+target that varies. scikit-learn then raises, warns or makes a value up, depending on
+the metric. `SubsetScorer` gives NaN in all those cases, and raises for any other
+failure, so that a broken model is never mistaken for an unlucky subset.
+"""
 
 import re
 import threading
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 from inspect import signature
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from sklearn import config_context
 from sklearn.base import RegressorMixin, is_classifier
 from sklearn.exceptions import UndefinedMetricWarning
@@ -29,81 +37,90 @@ from .._core._text import format_names
 from .._core._types import Indices, MatrixLike
 from ._predictions import Predictions
 
+# It is called as scorer(estimator, X, y), and greater is better.
 Scorer = Callable[..., float]
+# A scorer, its name in scikit-learn, or None for the estimator's own ``score``.
 Scoring = str | Scorer | None
 
-# These compare a model with the variation in y, and make a value up if there is none.
+# scikit-learn's functions that start so compare a model with the variation in y, and
+# make a value up if there is none.
 _NEED_VARIATION = ("r2_", "d2_", "explained_variance", "roc_auc", "matthews")
-# How scikit-learn says that y lacks what the whole score is a share of. "In labels with
-# no true samples" is different: the model predicted an absent class, and that counts.
-_NOTHING_TO_FIND = r".*(due to no true|No positive class found)"
+# scikit-learn's warnings that y has no positive row, which leaves a recall undefined.
+# Only their text tells them from the one that the model predicted no positive row, or
+# an absent class. That is the model's fault, and its score counts.
+_NO_POSITIVES = r".*(due to no true|No positive class found)"
 # Warning filters are global: threads that overlapped would leave ours in force.
 _FILTER_LOCK = threading.RLock()
 
 
 class SubsetScorer:
-    """Maps row numbers to their score, or to NaN where the metric is undefined.
+    """Call it with positions of rows to get their score, or NaN if that is undefined.
 
-    A metric is computed from predictions that are made once. Any other scorer gets the
-    model and the rows of X. Whatever goes wrong but the labels is raised.
+    `params` is the scorer's metadata for all rows, such as ``sample_weight``. Make one
+    with `of`, which predicts only once where it can.
     """
 
     def __init__(
-        self, scorer: Scorer, model: Any, X: MatrixLike, y: Any, params: Params
+        self, scorer: Scorer, model: Any, X: MatrixLike, y: ArrayLike, params: Params
     ):
-        self.scorer, self.params = scorer, params
-        self.X, self.y = indexable(X, native_labels(y))
-        self.metric = metric_of(scorer)
-        is_multilabel = is_classifier(model) and np.shape(y)[1:] > (1,)
-        self.classes: Any = None
-        if is_classifier(model) and not is_multilabel:
-            self.classes = np.asarray(model.classes_)
-        if self.metric and not is_multilabel and not isinstance(model, Predictions):
-            model = Predictions.of(model, self.X, [response_method(scorer, model)])
-            self.X = np.arange(count_rows(X))
+        self.scorer = scorer
         self.model = model
-        # A scorer takes other metadata only with routing on, as a search's own score
-        # does weights. A pipeline's score takes them unasked only with it off.
-        self._needs_routing = bool(params.keys() - {"sample_weight"})
-        if params and is_own_score(scorer) and not isinstance(model, Pipeline):
-            self._needs_routing |= (
-                "sample_weight" not in signature(model.score).parameters
-            )
+        self.X = X
+        self.y = y
+        self.params = params
+
+    @classmethod
+    def of(
+        cls, scorer: Scorer, model: Any, X: MatrixLike, y: ArrayLike, params: Params
+    ) -> "SubsetScorer":
+        """Prepare to score a fitted model, or its stored `Predictions`."""
+        X, y = indexable(X, native_labels(y))
+        # A scorer from make_scorer needs only predictions. Any other needs the model.
+        can_store = metric_of(scorer) is not None and not _is_multilabel(model, y)
+        if can_store and not isinstance(model, Predictions):
+            model = Predictions.of(model, X, [response_method(scorer, model)])
+            X = np.arange(count_rows(X))
+        return cls(scorer, model, X, y, params)
 
     def __call__(self, rows: Indices) -> float:
         y = take_rows(self.y, rows)
         counted = np.asarray(y)
         if "sample_weight" in self.params:
             counted = counted[np.asarray(self.params["sample_weight"])[rows] != 0]
-        if not len(counted):
+        if len(counted) == 0:
             return np.nan
-        is_constant = bool((counted == counted[0]).all())
-        present: Any = None if self.classes is None else np.unique(y)
-        classes_differ = not np.array_equal(present, self.classes)
-        try:
+
+        if (counted == counted[0]).all() and self._needs_variation():
             score = np.nan
-            if not (is_constant and self._needs_variation()):
-                told = self._told_the_classes(present) if classes_differ else ()
-                score = self._score(rows, y, *told)
-        except ValueError as error:
-            if not classes_differ:
-                raise
-            if len(unknown := np.setdiff1d(present, self.classes)):
-                raise ValueError(
-                    f"y holds {format_names(unknown)}, which the model does not know, "
-                    f"so this metric fails: {error} Correct the labels, or use a "
-                    "metric such as 'accuracy' or 'neg_log_loss'."
-                ) from error
-            # The labels are to blame only if the same rows score with every class.
-            n_rows = max(len(rows), np.size(self.classes))
-            self._score(np.resize(rows, n_rows), np.resize(self.classes, n_rows))
+        elif self._classes is None or np.array_equal(np.unique(y), self._classes):
+            score = self._score(self.scorer, self.model, rows, y)
+        else:
+            score = self._score_with_other_classes(rows, y, self._classes)
         if np.isnan(score):
             self._check_predictions(rows)
         return score
 
-    def _score(
-        self, rows: Indices, y: Any, scorer: Any = None, model: Any = None
-    ) -> float:
+    @cached_property
+    def _classes(self) -> NDArray[Any] | None:
+        """The model's classes, if it gives each row one."""
+        if is_classifier(self.model) and not _is_multilabel(self.model, self.y):
+            return np.asarray(self.model.classes_)
+        return None
+
+    @cached_property
+    def _needs_routing(self) -> bool:
+        """Whether the `params` reach the metric only with metadata routing on."""
+        if self.params.keys() - {"sample_weight"}:
+            return True
+        # Weights need it only for a ``score`` that doesn't name them, such as a
+        # search's. A pipeline's is the exception: it hands them on only with it off.
+        if not self.params or not is_own_score(self.scorer):
+            return False
+        if isinstance(self.model, Pipeline):
+            return False
+        return "sample_weight" not in signature(self.model.score).parameters
+
+    def _score(self, scorer: Scorer, model: Any, rows: Indices, y: ArrayLike) -> float:
         params = take_params(self.X, self.params, rows)
         with (
             _FILTER_LOCK,
@@ -111,37 +128,67 @@ class SubsetScorer:
             config_context(enable_metadata_routing=self._needs_routing),
         ):
             warnings.simplefilter("ignore", UndefinedMetricWarning)
-            warnings.filterwarnings("error", _NOTHING_TO_FIND, UserWarning)
-            scorer = scorer or self.scorer
-            model = self.model if model is None else model
+            warnings.filterwarnings("error", _NO_POSITIVES, UserWarning)
             try:
                 return float(scorer(model, take_rows(self.X, rows), y, **params))
             except UserWarning as warning:
-                if not re.match(_NOTHING_TO_FIND, str(warning)):
+                # The user's own filters may have made an error of another warning.
+                if not re.match(_NO_POSITIVES, str(warning)):
                     raise
                 return np.nan
 
-    def _needs_variation(self) -> bool:
-        if self.metric:
-            return getattr(self.metric, "__name__", "").startswith(_NEED_VARIATION)
-        return (
-            is_own_score(self.scorer)
-            and getattr(self.model, "scoring", None) is None
-            and type(unwrap(self.model)[1]).score is RegressorMixin.score
-        )
+    def _score_with_other_classes(
+        self, rows: Indices, y: ArrayLike, classes: NDArray[Any]
+    ) -> float:
+        """Score rows that lack some of the model's `classes`, or have unknown ones."""
+        present = np.unique(y)
+        try:
+            scorer, model = self._with_classes(present)
+            return self._score(scorer, model, rows, y)
+        except ValueError as error:
+            unknown = np.setdiff1d(present, classes)
+            if len(unknown) > 0:
+                raise ValueError(
+                    f"y holds {format_names(unknown)}, which the model does not know, "
+                    f"so this metric fails: {error} Correct the labels, or use a "
+                    "metric such as 'accuracy' or 'neg_log_loss'."
+                ) from error
+            # The missing classes are to blame only if the same rows can be scored with
+            # made-up labels of every class. Otherwise this raises the real error.
+            n_rows = max(len(rows), len(classes))
+            made_up = np.resize(classes, n_rows)
+            self._score(self.scorer, self.model, np.resize(rows, n_rows), made_up)
+            return np.nan
 
-    def _told_the_classes(self, present: Any) -> tuple[Any, ...]:
-        """Give a metric of probabilities the classes that it can't infer from y."""
-        if not self.metric or response_method(self.scorer, self.model) == "predict":
-            return ()
-        taken = signature(self.metric).parameters
-        if "labels" not in taken:
-            return ()
+    def _with_classes(self, present: NDArray[Any]) -> tuple[Scorer, Any]:
+        """Return the scorer and the model, both told of all classes if that matters.
+
+        A metric of probabilities would otherwise take the classes from the subset's y.
+        """
+        metric = metric_of(self.scorer)
+        if metric is None or response_method(self.scorer, self.model) == "predict":
+            return self.scorer, self.model
+        parameters = signature(metric).parameters
+        if "labels" not in parameters:
+            return self.scorer, self.model
         classes = np.union1d(present, self.model.classes_)
         defaults = {"labels": classes}
-        if "pos_label" in taken and len(classes) == 2:
+        if "pos_label" in parameters and len(classes) == 2:
             defaults["pos_label"] = classes[1]
         return with_defaults(self.scorer, **defaults), self.model.over_classes(classes)
+
+    def _needs_variation(self) -> bool:
+        """Tell whether a constant y leaves the metric undefined."""
+        metric = metric_of(self.scorer)
+        if metric is not None:
+            return getattr(metric, "__name__", "").startswith(_NEED_VARIATION)
+        # A regressor's own score is R2, unless it has been given another.
+        if not is_own_score(self.scorer):
+            return False
+        if getattr(self.model, "scoring", None) is not None:
+            return False
+        _, model = unwrap(self.model)
+        return type(model).score is RegressorMixin.score
 
     def _check_predictions(self, rows: Indices) -> None:
         """Raise if the model fails on these rows, rather than let them be left out."""
@@ -153,3 +200,7 @@ class SubsetScorer:
                         f"The model's {method} gives NaN for some rows, so they can't "
                         "be scored. Check X for missing or extreme values."
                     )
+
+
+def _is_multilabel(model: Any, y: ArrayLike) -> bool:
+    return is_classifier(model) and np.ndim(y) > 1 and np.shape(y)[1] > 1

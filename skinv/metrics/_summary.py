@@ -1,4 +1,10 @@
-"""What a model keeps of its held-out predictions: summaries, and no row."""
+"""Summarise a model's held-out errors, so that it needs to keep none of its rows.
+
+A fitted model uses its held-out errors twice. Their quantiles calibrate its conformal
+intervals and sets. And `adapt` must know how far the model is usually off in a new
+environment, for which it simulates rows from a calibration table. Both summaries have a
+bounded size, whatever the number of rows.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -9,169 +15,237 @@ from numpy.typing import NDArray
 from .._core._groups import rows_by_code
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
-from .._core._types import Floats, Indices
+from .._core._small_environments import MIN_CURVE_ROWS, can_show_a_curve
+from .._core._types import Floats, Indices, Target
 from .._outcomes import (
-    Counts,
     Outcome,
-    Survival,
     evaluator_of,
     has_regions,
     nonconformity_of,
     responder_of,
 )
-from ._conformal import _Conformal
+from ._conformal import QUANTILE_GRID, _Conformal
 from ._record import HeldOutPredictions
 
-_MOST_SITES, _MOST_ROWS = 100, 1000
-# A bin has `_BIN_ROWS` rows or more, but an environment of `_LEAST_ROWS` gets one too.
-_BIN_ROWS, _LEAST_ROWS, _MOST_BINS, _MOST_CELLS = 10, 5, 30, 200_000
-# How much the logarithms of rates usually differ between environments.
-LEVEL_VARIANCE = 0.125
+# These round numbers bound the size of a saved model, and the time of `adapt`.
+_MAX_SITES = 100
+_MAX_SITE_ROWS = 1000
+_MAX_SITE_BINS = 30
+# The table's predictions in all, of which a bin has one for each class.
+_MAX_TABLE_CELLS = 200_000
+# A bin averages at least this many rows, unless its environment has fewer.
+_MIN_BIN_ROWS = 10
+# The levels of the quantiles that describe the shape of the errors' distribution.
 _SHAPE_LEVELS = (np.arange(200) + 0.5) / 200
+# The prior variance of log(observed / expected) between environments. It was chosen by
+# judgement: at two standard deviations, a rate is off by a factor of 2.
+LEVEL_VARIANCE = 0.125
+
+# Columns by name, each with an entry for every bin.
+Table = dict[str, NDArray[Any]]
 
 
-class StandIn(NamedTuple):
-    """Made-up rows that have the errors of one held-out environment."""
+class SimulatedRows(NamedTuple):
+    """Made-up rows on which a model errs as it did in one held-out environment."""
 
     prediction: Floats
-    target: NDArray[Any]
+    target: Target
+    # Each row's expected size of error.
     scales: Floats
+
+
+class _Calibration(NamedTuple):
+    """The last three fields of an `_ErrorSummary`, which `adapt` uses."""
+
+    bins: Table
+    shape: Floats
+    level_variance: float | None
 
 
 @dataclass(eq=False)
 class _ErrorSummary(VersionedStateMixin):
-    """Quantiles of the errors, and a calibration table for each environment.
+    """Quantiles of a model's held-out errors, and its calibration by environment."""
 
-    `bins` has a row for each bin of like predictions: its ``site`` and ``size``, the
-    means of ``prediction``, ``observed`` and ``scale``, and the ``spread`` of its
-    errors. `shape` has the quantiles of errors in units of that spread. Counts and
-    times have no bins, but the `level_variance` of log(observed / expected).
-    """
-
+    # The conformal quantiles for a new row, with the environments mixed. Both this and
+    # the next are None for times to an event, which have no intervals.
     usual: _Conformal
+    # Those for a whole new environment, with the environments as the units.
     conservative: _Conformal
-    bins: dict[str, NDArray[Any]]
+    # The calibration table. Each bin holds rows of one environment with similar
+    # predictions. It has their "site" and "size", their means of "prediction",
+    # "observed" and "scale", and the standard deviation of their errors as "spread".
+    bins: Table
+    # Quantiles of the errors, in units of their bin's spread.
     shape: Floats
+    # For counts and times, which have no table: the variance of log(observed /
+    # expected) between environments.
     level_variance: float | None = None
 
     @classmethod
     def of(
-        cls, record: HeldOutPredictions, model: str, scales: Any = 1.0, **options: Any
+        cls,
+        record: HeldOutPredictions,
+        model: str,
+        scales: Floats | float = 1.0,
+        *,
+        grid: Floats | None = QUANTILE_GRID,
+        lowest: float | None = None,
+        by_class: bool = True,
     ) -> Self:
-        """`scales` is how hard each row looked. The `options` are `_Conformal`'s."""
-        outcome, target, sites = record.outcome, record.target, record.sites
-        level = (
-            _level_variance(record, model)
-            if isinstance(outcome, Counts | Survival)
-            else None
-        )
-        if not has_regions(outcome):
-            return cls(None, None, {}, np.zeros(1), level)  # type: ignore[arg-type]
-        outcome = nonconformity_of(outcome).fitted_outcome(
-            target, record.prediction(model)
-        )
-        scores = (
-            nonconformity_of(outcome).scores(target, record.prediction(model)) / scales
-        )
-        options = {
-            "lowest": outcome.family.lower_bound(target),
-            "target": target,
-            **options,
-        }
-        options["subjects"] = sites.subjects
+        """Summarise the errors of that model of the record.
+
+        `scales` has each row's expected size of error, which normalises its score.
+        `grid` has the levels of the quantiles to keep, `lowest` overrules the target's
+        lower bound, and `by_class` gives each class its own quantiles too.
+        """
+        target = record.target
+        sites = record.sites
+        row_scales = np.broadcast_to(scales, len(target))
+        summarise_calibration = _CALIBRATION_BY_TASK[record.outcome.task]
+        calibration = summarise_calibration(record, model, row_scales)
+        if not has_regions(record.outcome):
+            return cls(None, None, *calibration)  # type: ignore[arg-type]
+
+        prediction = record.prediction(model)
+        outcome = nonconformity_of(record.outcome).fitted_outcome(target, prediction)
+        scores = nonconformity_of(outcome).scores(target, prediction) / scales
+        if lowest is None:
+            lowest = outcome.family.lower_bound(target)
+
+        def quantiles(weights: Floats, units: Sites | None) -> _Conformal:
+            classes = target if by_class else None
+            return _Conformal.of(
+                outcome, scores, weights, lowest, units, classes, grid, sites.subjects
+            )
+
         # Each environment has an equal share, however many rows it has.
-        weights = sites.row_weights(sites.weights)
-        return cls(
-            _Conformal.of(outcome, scores, weights, **options),
-            _Conformal.of(
-                outcome, scores, np.ones(len(scores)), sites=sites, **options
-            ),
-            *_tabulate(record, model, np.broadcast_to(scales, scores.shape)),
-            level,
-        )
+        usual = quantiles(sites.row_weights(sites.weights), units=None)
+        conservative = quantiles(np.ones(len(scores)), units=sites)
+        return cls(usual, conservative, *calibration)
 
     @property
     def outcome(self) -> Outcome:
         return self.usual.outcome
 
-    def _errors_of(self, model: Any) -> Self:
-        """Stand in for the validation that it sums up, in a saved adapted model."""
+    def _errors_of(self, model: object) -> Self:
+        """Answer as a `Validation` does, whose place it takes in an adapted model."""
         return self
 
-    def stand_ins(self) -> list[StandIn]:
-        """Make up rows for each environment, in random order."""
-        rng, bins, found = np.random.default_rng(0), self.bins, []
-        for members in rows_by_code(bins["site"]) if bins else []:
-            targets = []
-            for i in members:
-                draws = rng.choice(self.shape, bins["size"][i])
-                deviations = bins["spread"][i] * draws / (draws.std() or 1)
-                mean, lowest = bins["observed"][i], self.usual.lowest
-                targets.append(self.outcome.family.simulate(mean, deviations, lowest))
-            rows = np.repeat(members, bins["size"][members])
-            order = rng.permutation(len(rows))
-            rows, target = rows[order], np.concatenate(targets)[order]
-            found.append(StandIn(bins["prediction"][rows], target, bins["scale"][rows]))
-        return found
+    def simulate_rows(self) -> list[SimulatedRows]:
+        """Make up rows for each environment of the calibration table."""
+        if not self.bins:
+            return []
+        rng = np.random.default_rng(0)
+        simulated = []
+        for site_bins in rows_by_code(self.bins["site"]):
+            target = np.concatenate([self._simulate_bin(i, rng) for i in site_bins])
+            row_bins = np.repeat(site_bins, self.bins["size"][site_bins])
+            # Shuffled, so that any first rows are a random sample.
+            order = rng.permutation(len(target))
+            prediction = self.bins["prediction"][row_bins[order]]
+            scales = self.bins["scale"][row_bins[order]]
+            simulated.append(SimulatedRows(prediction, target[order], scales))
+        return simulated
+
+    # BEGIN moved
+    stand_ins = simulate_rows
+
+    # END moved
+    def _simulate_bin(self, i: int, rng: np.random.Generator) -> Target:
+        """Make up targets that have the mean and the spread of that bin."""
+        draws = rng.choice(self.shape, self.bins["size"][i])
+        deviations = self.bins["spread"][i] * draws
+        if draws.std() != 0:
+            deviations = deviations / draws.std()
+        mean = self.bins["observed"][i]
+        return self.outcome.family.simulate(mean, deviations, self.usual.lowest)
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def _level_variance(record: HeldOutPredictions, model: str) -> float:
-    """Take the environments' squared logs less their noise, beside a usual one."""
-    (observed, expected), sites = record.observed_expected(model), record.sites
-    totals = np.array([sites.sum(observed), sites.sum(expected)]).clip(0) + 0.5
-    noise = (
-        sites.variance_of_mean(observed - expected) * sites.sizes**2 / totals.prod(0)
-    )
-    noise = np.fmax(noise, 1 / totals[1])
-    weights = sites.is_counted * (LEVEL_VARIANCE / (LEVEL_VARIANCE + noise)) ** 2
-    excess = max(0, weights @ (np.log(totals[0] / totals[1]) ** 2 - noise))
-    return float((excess + LEVEL_VARIANCE) / (weights.sum() + 1))
-
-
-def _tabulate(
+def _calibration_table(
     record: HeldOutPredictions, model: str, scales: Floats
-) -> tuple[dict[str, NDArray[Any]], Floats]:
-    if isinstance(record.outcome, Counts | Survival) or not (
-        parts := _binned_rows(record, model)
-    ):
-        return {}, np.zeros(1)
-    rows = np.concatenate(parts)
-    bins = Sites.of(np.repeat(np.arange(len(parts)), list(map(len, parts))))
-    outcome, prediction = record.outcome, record.prediction(model)[rows]
+) -> _Calibration:
+    """Summarise calibration in bins of similar predictions, within each environment."""
+    bin_rows = _bin_rows(record, model)
+    if not bin_rows:
+        return _Calibration({}, np.zeros(1), None)
+    rows = np.concatenate(bin_rows)
+    sizes = [len(members) for members in bin_rows]
+    bins = Sites.of(np.repeat(np.arange(len(bin_rows)), sizes))
+
+    outcome = record.outcome
+    prediction = record.prediction(model)[rows]
+    # One outlier would otherwise set its bin's mean and spread.
     target = outcome.family.winsorise(record.target[rows], prediction)
-    errors = bins.centre(
-        np.subtract(*evaluator_of(outcome).observed_expected(target, prediction))
-    )
+    observed, expected = evaluator_of(outcome).observed_expected(target, prediction)
+    errors = bins.centre(observed - expected)
     spreads = np.sqrt(bins.mean(errors**2))
+    first_rows = [members[0] for members in bin_rows]
     table = {
-        "site": Sites.of(record.sites.index[[part[0] for part in parts]]).index,
+        "site": Sites.of(record.sites.index[first_rows]).index,
         "size": bins.sizes,
         "prediction": bins.mean(prediction),
         "observed": bins.mean(outcome.columns(target)),
         "scale": bins.mean(scales[rows]),
         "spread": spreads,
     }
-    return table, np.quantile(errors / spreads[bins.index].clip(1e-300), _SHAPE_LEVELS)
+    shape = np.quantile(errors / spreads[bins.index].clip(1e-300), _SHAPE_LEVELS)
+    return _Calibration(table, shape, None)
 
 
-def _binned_rows(record: HeldOutPredictions, model: str) -> list[Indices]:
-    outcome, sites, prediction = record.outcome, record.sites, record.prediction(model)
-    decided, expected = (
-        responder_of(outcome).decide(prediction),
-        record.observed_expected(model)[1],
-    )
-    rng, strata = np.random.default_rng(0), outcome.strata(decided)
-    chosen = np.flatnonzero(sites.is_counted & (sites.sizes >= _LEAST_ROWS))
-    chosen, parts = rng.permutation(chosen)[:_MOST_SITES], []
-    # Stand-ins are independent, so there must be no more than the rows are worth.
-    errors = np.subtract(*record.observed_expected(model))
-    worth = (sites.sizes / sites.design_effect(errors)).clip(_LEAST_ROWS, _MOST_ROWS)
-    for i in chosen:
-        rows = rng.permutation(sites.members[i])[: round(worth[i])]
-        room = _MOST_CELLS // (len(chosen) * prediction[0].size)
-        n_bins = max(1, min(len(rows) // _BIN_ROWS, _MOST_BINS, room))
-        parts += np.array_split(
-            rows[np.lexsort((expected[rows], strata[rows]))], n_bins
-        )
-    return parts
+def _bin_rows(record: HeldOutPredictions, model: str) -> list[Indices]:
+    """Return the rows of each bin, from a sample of the environments and their rows."""
+    outcome = record.outcome
+    sites = record.sites
+    prediction = record.prediction(model)
+    observed, expected = record.observed_expected(model)
+    predicted_classes = outcome.strata(responder_of(outcome).decide(prediction))
+    # Simulated rows are independent, so there must be no more of them than the
+    # environment's effective sample size.
+    effective_sizes = sites.sizes / sites.design_effect(observed - expected)
+    sample_sizes = effective_sizes.clip(MIN_CURVE_ROWS, _MAX_SITE_ROWS)
+
+    rng = np.random.default_rng(0)
+    chosen = rng.permutation(np.flatnonzero(can_show_a_curve(sites.sizes)))[:_MAX_SITES]
+    bins = []
+    for site in chosen:
+        rows = rng.permutation(sites.members[site])[: round(sample_sizes[site])]
+        affordable = _MAX_TABLE_CELLS // (len(chosen) * prediction[0].size)
+        n_bins = max(1, min(len(rows) // _MIN_BIN_ROWS, _MAX_SITE_BINS, affordable))
+        # By the predicted class, if there are classes, and then by the prediction.
+        order = np.lexsort((expected[rows], predicted_classes[rows]))
+        bins += np.array_split(rows[order], n_bins)
+    return bins
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _rate_calibration(
+    record: HeldOutPredictions, model: str, scales: Floats
+) -> _Calibration:
+    """Estimate the variance of log(observed / expected), by the method of moments."""
+    sites = record.sites
+    observed, expected = record.observed_expected(model)
+    # Half an event keeps each logarithm finite.
+    total_observed = sites.sum(observed).clip(0) + 0.5
+    total_expected = sites.sum(expected).clip(0) + 0.5
+    log_ratios = np.log(total_observed / total_expected)
+
+    # Each logarithm's sampling variance, by the delta method, and at least Poisson's.
+    total_variances = sites.variance_of_mean(observed - expected) * sites.sizes**2
+    noise = total_variances / (total_observed * total_expected)
+    noise = np.fmax(noise, 1 / total_expected)
+
+    # Weigh each square by its precision. The prior counts as one noiseless environment.
+    precisions = (LEVEL_VARIANCE / (LEVEL_VARIANCE + noise)) ** 2
+    weights = precisions * sites.is_counted.astype(float)
+    excess = max(0, weights @ (log_ratios**2 - noise))
+    variance = float((excess + LEVEL_VARIANCE) / (weights.sum() + 1))
+    return _Calibration({}, np.zeros(1), variance)
+
+
+# `adapt` corrects a rate or a hazard by one factor, and so needs no table for those.
+_CALIBRATION_BY_TASK = {
+    "classification": _calibration_table,
+    "regression": _calibration_table,
+    "counts": _rate_calibration,
+    "survival": _rate_calibration,
+}

@@ -294,7 +294,7 @@ class CrossFit:
             model = self.models[name][fold]
             X = take_rows(data.X, rows)
         params = score_params(scorer, take_params(data.X, data.params, rows))
-        return SubsetScorer(scorer, model, X, take_rows(data.y, rows), params)
+        return SubsetScorer.of(scorer, model, X, take_rows(data.y, rows), params)
 
 
 def predict_held_out(

@@ -1,3 +1,4 @@
+import pickle
 from collections import defaultdict
 from functools import partial
 
@@ -15,7 +16,7 @@ from skinv._outcomes import (
     evaluator_of,
     responder_of,
 )
-from skinv.metrics._estimates import forecast
+from skinv.metrics._estimates import Forecast, forecast
 from skinv.metrics._pooling import RandomEffects
 
 # The 13 trials of the BCG vaccine (Colditz et al., 1994): ill and well among the
@@ -178,3 +179,8 @@ def test_one_wild_row_in_a_small_site_does_not_decide_the_forecast():
     sites = Sites.of(np.arange(200) % 20)
     found = _Estimates.of_losses(errors**2, sites, 0.5)
     assert 0.7 < forecast(found, sites.is_counted, 0.9).estimate < 2
+
+
+def test_a_forecast_stays_where_released_pickles_name_it():
+    assert pickle.loads(b"cskinv.metrics._estimates\nForecast\n.") is Forecast
+    assert Forecast.__module__ == "skinv.metrics._estimates"

@@ -1,12 +1,17 @@
-"""Scorers for times to an event and for counts, which scikit-learn's can't judge."""
+"""Scorers for times to an event, and for counts over an exposure.
+
+scikit-learn has none for either. Each scores all the rows that it is given together,
+and `environment_scorer` can apply it to every environment.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from .._core._checks import count_rows
 from .._core._sites import Sites
@@ -19,25 +24,30 @@ from ._subsets import Scorer
 
 @dataclass(repr=False, eq=False)
 class _HorizonScorer(BaseScorer):
+    """Scores the risk of an event of that `cause`, by the time `horizon`."""
+
     horizon: float
     metric: str
     cause: int
 
-    def __call__(self, estimator: Any, X: MatrixLike, y: Any) -> float:
-        outcome, target = Survival.read_target(y, count_rows(X), checks_coding=False)
+    def __call__(self, estimator: BaseEstimator, X: MatrixLike, y: ArrayLike) -> float:
+        n_rows = count_rows(X)
+        outcome, target = Survival.read_target(y, n_rows, checks_coding=False)
         outcome = replace(outcome, horizon=self.horizon, cause=self.cause)
+        # The model must know the cause, even if none of these rows has it.
         with_cause = replace(outcome, causes=tuple({*outcome.causes, self.cause}))
         responder_of(with_cause).check_model(estimator)
-        target = outcome.in_sites(target, whole := Sites.single(len(target)))
+
+        # The weights for censoring are estimated from these rows, as one environment.
+        site = Sites.single(n_rows)
+        target = outcome.in_sites(target, site)
         responses = responder_of(outcome).responses(estimator, X)
-        if self.metric not in (
-            found := evaluator_of(outcome).measure(target, responses, whole)
-        ):
+        evaluator = evaluator_of(outcome)
+        measures = evaluator.measure(target, responses, site)
+        if self.metric not in measures:
             raise ValueError(f"{self!r} needs risks, but the model only ranks rows.")
-        return (
-            evaluator_of(outcome).metrics[self.metric].direction
-            * found[self.metric].values.item()
-        )
+        direction = evaluator.metrics[self.metric].direction
+        return direction * measures[self.metric].values.item()
 
     def __repr__(self) -> str:
         return f"horizon_scorer({self.horizon!r}, {self.metric!r}, {self.cause!r})"
@@ -56,20 +66,24 @@ def horizon_scorer(
 ) -> Scorer:
     """Make a scorer of the risk of an event by some time, for a search.
 
-    It weighs rows for censoring, as `skinv.validate` does, and takes `AutoSurvival` and
-    scikit-survival's estimators. Wrap it in `environment_scorer` to weigh and score
-    each environment apart. The score is NaN where no row is followed to the horizon.
+    It takes `AutoSurvival` and scikit-survival's estimators. Like `skinv.validate`, it
+    uses inverse probability of censoring weights. Wrap it in `environment_scorer` to
+    weigh and score each environment apart. The score is NaN if no row is followed up to
+    the horizon.
 
     Parameters
     ----------
     horizon : float
+        The time by which the event is to happen, in the unit of y's times.
     metric : {"brier_score", "roc_auc", "concordance"}, default="brier_score"
         The Brier score is negated, so that greater is better.
     cause : int, default=1
+        The event's code in y, where there are competing events.
 
     Returns
     -------
-    scorer
+    callable
+        ``scorer(estimator, X, y)``; greater is better.
 
     See Also
     --------
@@ -93,8 +107,14 @@ def horizon_scorer(
 
 
 class _DevianceScorer(BaseScorer):
+    """Scores counts by their mean Poisson deviance, negated."""
+
     def __call__(
-        self, estimator: Any, X: MatrixLike, y: Any, exposure: Any = None
+        self,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: ArrayLike,
+        exposure: ArrayLike | None = None,
     ) -> float:
         if exposure is None:
             raise ValueError(
@@ -102,9 +122,9 @@ class _DevianceScorer(BaseScorer):
                 "on only after sklearn.set_config(enable_metadata_routing=True)."
             )
         outcome, target = read_target(y, count_rows(X), "counts", exposure=exposure)
-        expected = responder_of(outcome).exposed(
-            responder_of(outcome).predict(estimator, X), target
-        )
+        responder = responder_of(outcome)
+        rates = responder.predict(estimator, X)
+        expected = responder.exposed(rates, target)
         return -float(np.mean(outcome.loss(target, expected)))
 
     def _requested(self) -> set[str]:
@@ -122,7 +142,8 @@ def exposure_scorer() -> Scorer:
 
     Returns
     -------
-    scorer
+    callable
+        ``scorer(estimator, X, y, exposure=...)``; greater is better.
 
     See Also
     --------
