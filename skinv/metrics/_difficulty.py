@@ -1,7 +1,7 @@
 """Predict the size of a row's error, so that its interval can be as wide as it needs.
 
 Conformal intervals are equally wide for all rows, unless the scores are *normalised*:
-divided by an estimate of each row's difficulty (Papadopoulos et al. 2002). Here that
+divided by an estimate of each row's difficulty (Norinder et al. 2014). Here that
 estimate is a ridge regression of the logarithm of the held-out errors. `AutoRegressor`
 fits it.
 """
