@@ -1,12 +1,19 @@
 """Measures of invariance, and scorers that know about environments."""
 
+# The private classes must stay here: pickles of format 1 name some by this package.
 from ._by_environment import environment_scores
 from ._conformal import _Conformal as _Conformal
 from ._difficulty import _Difficulty as _Difficulty
 from ._eirs import eirs, expected_labels
 from ._leakage import environment_leakage
+from ._outcome_scorers import _DevianceScorer as _DevianceScorer
+from ._outcome_scorers import _HorizonScorer as _HorizonScorer
 from ._outcome_scorers import exposure_scorer, horizon_scorer
 from ._record import HeldOutPredictions as HeldOutPredictions
+from ._scorers import _EnvironmentScorer as _EnvironmentScorer
+from ._scorers import _ExtrapolationScorer as _ExtrapolationScorer
+from ._scorers import _InvarianceScorer as _InvarianceScorer
+from ._scorers import _TransferScorer as _TransferScorer
 from ._scorers import (
     environment_scorer,
     extrapolation_scorer,

@@ -209,7 +209,9 @@ def test_what_the_metric_requests_reaches_it(table):
 def test_a_threshold_can_be_tuned_for_the_worst_environment(table, linear):
     X, y, groups = table
     scorer = environment_scorer("balanced_accuracy")
-    tuned = TunedThresholdClassifierCV(linear, scoring=scorer, cv="prefit", refit=False)
+    tuned = TunedThresholdClassifierCV(
+        linear, scoring=scorer, thresholds=20, cv="prefit", refit=False
+    )
     tuned.fit(X, y, groups=groups)
     assert tuned.best_score_ == pytest.approx(scorer(tuned, X, y, groups))
     assert tuned.best_score_ > scorer(linear, X, y, groups)
