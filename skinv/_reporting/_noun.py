@@ -19,10 +19,10 @@ _KNOWN_NOUNS = """
     cohort college company continent country county database dataset department district
     division domain experiment facility factory farm field hospital household industry
     institute institution lab laboratory location market month municipality neighborhood
-    neighbourhood office organisation organization period plant plate practice province
-    quarter region registry school season sector session shop site state station store
-    study team territory town trial unit university village ward warehouse wave week
-    year zone
+    neighbourhood office organisation organization patient period plant plate practice
+    province quarter region registry school season sector session shop site state station
+    store study team territory town trial unit university village ward warehouse wave
+    week year zone
 """
 # These follow a noun without changing what it names, as in "site_id".
 _SUFFIXES = {"code", "id", "index", "key", "label", "name", "no", "num", "number"}

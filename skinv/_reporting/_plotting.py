@@ -1,4 +1,7 @@
-"""What the displays share."""
+"""What skinv's plots share: their colours, their base class and safe text.
+
+Each display draws with matplotlib, which is imported only then, as it is slow to load.
+"""
 
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Any
@@ -14,28 +17,42 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
+# The style of the many curves that a legend doesn't name.
+GREY_LINE: dict[str, Any] = {"color": "0.75", "linewidth": 0.6, "zorder": 1}
+
+# matplotlib's own font has Latin, Greek and Cyrillic letters, which end here.
+_LAST_COVERED_LETTER = "\u052f"
+# A longer name would crowd out the plot.
+_MOST_LETTERS = 36
 
 
 class Display(StableNameMixin):
-    """After ``plot``, the drawing is in ``ax_`` and ``figure_``."""
+    """The base of the displays, which follow scikit-learn's.
+
+    A subclass's ``plot`` begins with `_start`, and so leaves its drawing in ``ax_`` and
+    ``figure_``.
+    """
 
     def __init_subclass__(cls) -> None:
+        """Have every ``plot`` end by finding fonts for the names that it has drawn."""
         super().__init_subclass__()
+        plot = cls.plot  # type: ignore[attr-defined]
 
-        @wraps(plot := cls.plot)  # type: ignore[attr-defined]
-        def legibly(self: Any, *args: Any, **options: Any) -> Any:
+        @wraps(plot)
+        def plot_legibly(self: Display, *args: object, **options: object) -> object:
             result = plot(self, *args, **options)
             legible(self.ax_)
             return result
 
-        cls.plot = legibly  # type: ignore[attr-defined]
+        cls.plot = plot_legibly  # type: ignore[attr-defined]
 
     def _start(
         self, ax: "Axes | None", size: tuple[float, float] = (6.4, 4.2)
     ) -> "Axes":
-        ax = new_axes(ax, size)
-        self.ax_, self.figure_ = ax, ax.figure
-        return ax
+        """Return the axes to draw on. `size` is that of a new figure, in inches."""
+        self.ax_ = new_axes(ax, size)
+        self.figure_ = self.ax_.figure
+        return self.ax_
 
 
 def new_axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
@@ -48,30 +65,41 @@ def new_axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
 
 
 def legible(ax: Any) -> Any:
-    """Add installed fonts for letters that matplotlib's own lacks, as in Chinese."""
+    """Add installed fonts for letters that matplotlib's own lacks, as in Chinese.
+
+    `ax` is the axes of a figure, or an array of them, and is returned.
+    """
     from matplotlib.text import Text
 
-    for text in np.ravel(ax)[0].figure.findobj(Text):
-        if fonts := {_font_of(c) for c in text.get_text() if c > "\u052f"} - {None}:
-            text.set_fontfamily([*text.get_fontfamily(), *sorted(map(str, fonts))])
+    figure = np.ravel(ax)[0].figure
+    for text in figure.findobj(Text):
+        letters = {each for each in text.get_text() if each > _LAST_COVERED_LETTER}
+        fonts = {font for font in map(_font_of, letters) if font is not None}
+        if fonts:
+            text.set_fontfamily([*text.get_fontfamily(), *sorted(fonts)])
     return ax
 
 
 @cache
 def _font_of(letter: str) -> str | None:
+    """Name an installed font that has the letter."""
     from matplotlib.font_manager import fontManager, get_font
 
     for font in fontManager.ttflist:
-        is_real = "Last Resort" not in font.name
-        if is_real and get_font(font.fname).get_char_index(ord(letter)):
+        # This font has every letter, but draws each as a box.
+        if "Last Resort" in font.name:
+            continue
+        if get_font(font.fname).get_char_index(ord(letter)):
             return font.name
     return None
 
 
-def plain(name: Any) -> str:
-    """Keep matplotlib from reading a user's name as maths, or hiding it in a legend."""
-    text = shorten(printable(name), 36)
-    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+def plain(name: object) -> str:
+    """Return a user's name in a form that matplotlib draws as it is."""
+    text = shorten(printable(name), _MOST_LETTERS)
+    if text.startswith("_"):  # a legend would leave it out
+        text = f" {text}"
+    return text.replace("$", r"\$")  # or it would be read as mathematics
 
 
 def legend_beside(ax: "Axes", **options: Any) -> None:

@@ -26,7 +26,7 @@ from ._tables import text_table
 if TYPE_CHECKING:
     import pandas as pd
 
-_LINE_WIDTH = 88
+LINE_WIDTH = 88  # of a printed report
 
 
 @dataclass(repr=False, eq=False)
@@ -119,13 +119,13 @@ class Report(VersionedStateMixin):
     def __repr__(self) -> str:
         # Wrapped at spaces only, so that names stay whole.
         bullets = textwrap.TextWrapper(
-            _LINE_WIDTH, "- ", "  ", break_on_hyphens=False, break_long_words=False
+            LINE_WIDTH, "- ", "  ", break_on_hyphens=False, break_long_words=False
         )
         parts = ["\n".join(map(bullets.fill, self.findings))]
         for title, table in self._titled_tables().items():
             if table:
                 parts.append(f"{title}\n{text_table(table, self._noun)}")
-        parts += [textwrap.fill(text, _LINE_WIDTH) for text in self._footnotes()]
+        parts += [textwrap.fill(text, LINE_WIDTH) for text in self._footnotes()]
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:

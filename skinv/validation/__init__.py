@@ -2,6 +2,10 @@
 
 The manual shows these names in `skinv` and `skinv.inspection`.
 
+`validate` (``_validate.py``) and `validate_predictions` (``_predicted.py``) each read
+their arguments into a `Study`, and gather held-out predictions in a `HeldOutResults`.
+From those two, ``_summary.py`` makes the tables and the findings of a `Validation`.
+
 Other comparisons of models build on the same parts, which the manual doesn't show.
 `CrossValidation` gives the folds, the held-out predictions and the two baselines.
 `HeldOutResults` holds those predictions with their measures, and `paired_gain` tests

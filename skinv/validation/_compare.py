@@ -1,80 +1,127 @@
-"""Compare the models in pairs, each pair by the best metric that both allow."""
+"""Compare models in pairs, by a paired t-test over the held-out environments.
 
-from itertools import product
+Each pair is compared by the most preferred metric that both have: the log loss if both
+give probabilities, for example, and else the AUC. This chooses a validation's best
+model, and makes its table ``"comparison"``.
+"""
+
+from enum import StrEnum
 
 import numpy as np
 
 from .._outcomes import evaluator_of
-from .._reporting._page import Table
+from .._reporting._tables import Table
 from ..metrics._comparison import Gain, mean_gain
 from ..metrics._names import everyday
 from ._evidence import HeldOutResults
 
+# By a model and the one that it is set against.
+Gains = dict[tuple[str, str], Gain]
 
-def choose_best(evidence: HeldOutResults) -> str:
-    """Prefer a model that reliably beats the constant to one that does on average."""
-
-    def rank(model: str) -> tuple[int, bool, float]:
-        form, value = evidence.merit(model)
-        return form, paired_gain(evidence, model, evidence.constant).sign > 0, value
-
-    return max(evidence.own, key=rank)
+_ALPHA = 0.05  # the conventional level of significance
 
 
-def rivals(evidence: HeldOutResults) -> list[str]:
-    """Return the existing scores, and the models of a poorer form than the best."""
-    form = evidence.merit(evidence.best)[0]
-    return [
-        *evidence.existing,
-        *(m for m in evidence.own if evidence.merit(m)[0] < form),
-    ]
+class Difference(StrEnum):
+    """The values of the column "verdict".
+
+    "In each" holds for the known environments, which are too few to show that it will
+    hold in a new one.
+    """
+
+    BETTER = "better"
+    BETTER_IN_EACH = "better in each"
+    WORSE = "worse"
+    WORSE_IN_EACH = "worse in each"
+    UNCLEAR = "no clear difference"
+
+    @classmethod
+    def of(cls, gain: Gain) -> "Difference":
+        if gain.sign > 0:
+            return cls.BETTER if gain.is_general else cls.BETTER_IN_EACH
+        if gain.sign < 0:
+            return cls.WORSE if gain.is_general else cls.WORSE_IN_EACH
+        return cls.UNCLEAR
 
 
-def compare_models(evidence: HeldOutResults) -> Table:
-    """Set the models against the baselines, and the best against the user's others."""
-    constant, linear, best = evidence.constant, evidence.linear, evidence.best
-    pairs = [*product(evidence.own, filter(None, [constant, linear]))]
-    pairs += [(linear, constant)] if linear else []
-    pairs += [(best, m) for m in (*evidence.own, *evidence.existing) if m != best]
-    gains = {pair: paired_gain(evidence, *pair) for pair in pairs}
-    return [
-        {
-            "model": model,
-            "against": other,
-            "metric": everyday(evidence.criterion_of(model, other))[0],
-            "gain": found.value,
-            "low": found.value - found.reach,
-            "high": found.value + found.reach,
-            "coverage": 1 - _risk(evidence, model),
-            "p-value": found.p_value,
-            "environments won": found.n_won,
-            "environments": found.n_compared,
-            "verdict": found.verdict,
-        }
-        for (model, other), found in gains.items()
-    ]
+IN_EACH = (Difference.BETTER_IN_EACH, Difference.WORSE_IN_EACH)
 
 
 def paired_gain(
     evidence: HeldOutResults, model: str, other: str, alpha: float | None = None
 ) -> Gain:
-    """Test whether `model` beats `other`, at the significance level `alpha`."""
-    pair = model, other
-    record, metric = evidence.record, evidence.criterion_of(*pair)
-    ours, theirs = (evidence.measures[name][metric] for name in pair)
-    if not (known := record.known(*pair)).all():
-        if not known.any():
-            return Gain(np.nan, np.nan, 0, False)
-        record = record.take(known)
-        ours, theirs = (record.measure(name)[metric] for name in pair)
+    """Test whether `model` beats `other`, at the significance level `alpha`.
+
+    None is 5%, with Bonferroni's correction for the number of the user's models.
+    """
+    if alpha is None:
+        alpha = corrected_alpha(evidence, model)
+    record = evidence.record
+    metric = evidence.criterion_of(model, other)
+    ours = evidence.measures[model][metric]
+    theirs = evidence.measures[other][metric]
+
+    # An existing score may have gaps. Then both are measured on the rows that have it.
+    has_both = record.known(model, other)
+    if not has_both.any():
+        return Gain(np.nan, np.nan, 0, False)
+    if not has_both.all():
+        record = record.take(has_both)
+        ours = record.measure(model)[metric]
+        theirs = record.measure(other)[metric]
+
+    # A standard metric can be paired row by row too, which a user's scorer can't.
     variances = None
     if metric in evaluator_of(evidence.outcome).criteria:
-        variances = record.gain_variances(metric, *pair)
-    direction, risk = evidence.about(metric).direction, alpha or _risk(evidence, model)
-    return mean_gain(ours, theirs, direction, record.sites, risk, variances)
+        variances = record.gain_variances(metric, model, other)
+    direction = evidence.about(metric).direction
+    return mean_gain(ours, theirs, direction, record.sites, alpha, variances)
 
 
-def _risk(evidence: HeldOutResults, model: str) -> float:
-    """Any model of this form might be the one that is reported, so they share 5%."""
-    form = evidence.merit(model)[0]
-    return 0.05 / max(1, sum(evidence.merit(m)[0] == form for m in evidence.own))
+def corrected_alpha(evidence: HeldOutResults, model: str) -> float:
+    """Any of the model's competitors might be the one reported, so they share 5%."""
+    return _ALPHA / max(1, evidence.count_competitors(model))
+
+
+def choose_best(evidence: HeldOutResults) -> str:
+    """Prefer a model that clearly beats the constant to one that does on average."""
+
+    def rank(model: str) -> tuple[int, bool, float]:
+        merit = evidence.merit(model)
+        beats_constant = paired_gain(evidence, model, evidence.constant).sign > 0
+        return merit.tier, beats_constant, merit.score
+
+    return max(evidence.own, key=rank)
+
+
+def compare_models(evidence: HeldOutResults) -> Gains:
+    """Set each model against the baselines, and the best against the user's others."""
+    pairs = []
+    for model in evidence.own:
+        pairs.append((model, evidence.constant))
+        if evidence.linear is not None:
+            pairs.append((model, evidence.linear))
+    if evidence.linear is not None:
+        pairs.append((evidence.linear, evidence.constant))
+    for other in [*evidence.own, *evidence.existing]:
+        if other != evidence.best:
+            pairs.append((evidence.best, other))
+    return {pair: paired_gain(evidence, *pair) for pair in pairs}
+
+
+def comparison_table(evidence: HeldOutResults, gains: Gains) -> Table:
+    return [
+        {
+            "model": model,
+            "against": other,
+            "metric": everyday(evidence.criterion_of(model, other))[0],
+            "gain": gain.value,
+            "low": gain.value - gain.reach,
+            "high": gain.value + gain.reach,
+            "coverage": 1 - corrected_alpha(evidence, model),
+            "p-value": gain.p_value,
+            "environments won": gain.n_won,
+            "environments": gain.n_compared,
+            "verdict": Difference.of(gain).value,
+        }
+        for (model, other), gain in gains.items()
+    ]

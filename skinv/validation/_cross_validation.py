@@ -10,7 +10,7 @@ model. Whatever goes wrong with a baseline, the user's models keep their results
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from .._core._sklearn import metric_of
 from .._core._types import Indices, MatrixLike, Split
 from .._inputs import Labels
 from .._outcomes import Measures, Responses
+from .._reporting._noun import Noun
 from ..ensemble import _HazardModel, _LinearRate
 from ..linear_model import AnchorClassifier, AnchorRegressor
 from ..metrics._subsets import Scorer
@@ -44,7 +45,7 @@ _CONSTANTS = {
     "counts": DummyRegressor(),
     "survival": _HazardModel(),
 }
-_STRATIFIED = "with an intercept for each environment"
+_STRATIFIED = "with an intercept for each {noun}"
 # For each task, the candidates for the linear baseline, by their descriptions. Of the
 # first dict the better one is taken. A later dict is tried only if the user's scorers
 # can judge none of those: a deviance, for one, needs positive predictions.
@@ -108,6 +109,7 @@ class CrossValidation:
     seed: int
     n_jobs: int | None = None
     verbose: bool = False
+    noun: Noun = field(default_factory=Noun)  # for an environment, in descriptions
 
     def splits(self, cv: Folds = None) -> list[Split]:
         """Return splits that hold out whole environments, and each row at most once."""
@@ -210,7 +212,7 @@ class CrossValidation:
                 continue
             best = min(reversed(candidates), key=lambda candidate: candidate.loss)
             record.responses[name] = best.responses
-            description = best.description
+            description = best.description.format(noun=self.noun)
             if len(candidates) > 1:
                 description += (
                     " (the better here of those with one intercept and with several)"

@@ -1,7 +1,14 @@
-"""Held-out predictions and their measures, from which every verdict is drawn."""
+"""Held-out predictions with their metrics, from which every verdict is drawn.
+
+`validate` and `validate_predictions` each build one `HeldOutResults`. The rest of the
+package reads it, and a `Validation` keeps it for its plots and forecasts.
+
+Two metrics have a special role. The *headline* is the one that is forecast, such as the
+AUC. The *criterion* is the one that ranks the models, such as the log loss.
+"""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,30 +16,39 @@ from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
 from .._core._text import format_names, printable
 from .._outcomes import Measures, Metric, Outcome, _Estimates, evaluator_of
+from .._reporting._noun import Noun
 from ..metrics import HeldOutPredictions
 from ..metrics._estimates import Forecast, forecast
 from ..metrics._names import everyday
 
+# Of the prediction interval in a report. At 95%, few environments give a range too
+# wide to be of use.
 COVERAGE = 0.9
+
+
+class Merit(NamedTuple):
+    """A key to sort models by, which is greatest for the best."""
+
+    # A model that lacks the preferred criterion, as one without probabilities lacks a
+    # log loss, is judged by a later one. It then ranks below all that have it.
+    tier: int
+    score: float  # the mean of its criterion, with the sign that makes greater better
 
 
 @dataclass(eq=False, kw_only=True)
 class HeldOutResults(VersionedStateMixin):
-    """The `record`, each model's `measures`, and the names of the two baselines.
+    """Every model's predictions for the held-out rows, and its metrics on them."""
 
-    `asked` names the user's scorers, and `existing` any scores that are there only to
-    be beaten. `fingerprints` tell the user's models apart.
-    """
-
-    record: HeldOutPredictions
-    measures: dict[str, Measures]
-    constant: str
-    linear: str | None = None
-    asked: list[str] = field(default_factory=list)
+    record: HeldOutPredictions  # the rows' targets, environments and predictions
+    measures: dict[str, Measures]  # by model and metric, an estimate per environment
+    constant: str  # the name of the baseline that predicts the average
+    linear: str | None = None  # the name of the linear baseline, if there is one
+    asked: list[str] = field(default_factory=list)  # the names of the user's scorers
+    # A hash of each of the user's estimators, by which `adapt` recognises one.
     fingerprints: dict[str, str] = field(default_factory=dict)
-    existing: tuple[str, ...] = ()
+    existing: tuple[str, ...] = ()  # scores in use, which are there to be beaten
     refitted: tuple[str, ...] = ()  # the models that will learn from all environments
-    noun: str = "environment"  # what the user calls one
+    groups_name: str | None = None  # of the user's column of environments
     best: str = ""  # of the user's models, once they have been compared
 
     @property
@@ -44,17 +60,21 @@ class HeldOutResults(VersionedStateMixin):
         return self.record.sites
 
     @property
+    def noun(self) -> Noun:
+        """The word for an environment, such as "hospital"."""
+        return Noun.of(self.groups_name)
+
+    @property
     def own(self) -> list[str]:
-        """The user's models."""
-        others = self.constant, self.linear, *self.existing
+        """The names of the user's models."""
+        others = (self.constant, self.linear, *self.existing)
         return [model for model in self.measures if model not in others]
 
     @property
     def headline(self) -> str:
         """The metric that is forecast."""
-        return self._first_measured(
-            evaluator_of(self.outcome).headlines, self.best, self.constant
-        )
+        standard = evaluator_of(self.outcome).headlines
+        return self._first_shared(standard, [self.best, self.constant])
 
     @property
     def criterion(self) -> str:
@@ -62,36 +82,43 @@ class HeldOutResults(VersionedStateMixin):
         return self.criterion_of(self.best, self.constant)
 
     def criterion_of(self, *models: str) -> str:
-        """Return the metric that compares just those, whatever form others have."""
-        return self._first_measured(evaluator_of(self.outcome).criteria, *models)
+        """Return the most preferred criterion that all of those models have."""
+        return self._first_shared(evaluator_of(self.outcome).criteria, list(models))
 
-    @property
-    def preferences(self) -> list[str]:
-        """The metrics that could rank models, from the most wanted."""
-        return [name.removeprefix("neg_") for name in self.asked] + evaluator_of(
-            self.outcome
-        ).criteria
+    def _preferences(self, standard: list[str]) -> list[str]:
+        """Put the user's scorers before the `standard` metrics."""
+        return [name.removeprefix("neg_") for name in self.asked] + standard
 
-    def _first_measured(self, standard: list[str], *models: str) -> str:
-        wanted = [*self.preferences[: len(self.asked)], *standard]
-        shared = [m for m in wanted if all(m in self.measures[n] for n in models)]
-        has_value = (
-            m for m in shared if all(np.isfinite(self.mean(n, m)) for n in models)
-        )
-        return next(has_value, shared[-1])
+    def _first_shared(self, standard: list[str], models: list[str]) -> str:
+        shared = [
+            metric
+            for metric in self._preferences(standard)
+            if all(metric in self.measures[model] for model in models)
+        ]
+        for metric in shared:
+            if all(np.isfinite(self.mean(model, metric)) for model in models):
+                return metric
+        return shared[-1]
 
     def about(self, metric: str) -> Metric:
+        """Return the metric's direction (1 if greater is better) and ideal value."""
         direction = -1 if f"neg_{metric}" in self.asked else 1
         return evaluator_of(self.outcome).metrics.get(metric, Metric(direction))
 
     def mean(self, model: str, metric: str) -> float:
+        """Average a metric over the environments."""
         return self.sites.average(self.measures[model][metric].values)
 
-    def merit(self, model: str) -> tuple[int, float]:
-        """Return a key that is greatest for the best model of the most wanted form."""
+    def merit(self, model: str) -> Merit:
         metric = self.criterion_of(model, self.constant)
-        value = self.about(metric).direction * self.mean(model, metric)
-        return -self.preferences.index(metric), value
+        preferences = self._preferences(evaluator_of(self.outcome).criteria)
+        score = self.about(metric).direction * self.mean(model, metric)
+        return Merit(tier=-preferences.index(metric), score=score)
+
+    def count_competitors(self, model: str) -> int:
+        """Count the user's models that are judged by the same criterion as that one."""
+        tier = self.merit(model).tier
+        return sum(self.merit(other).tier == tier for other in self.own)
 
     def forecast(
         self,
@@ -100,33 +127,48 @@ class HeldOutResults(VersionedStateMixin):
         coverage: float = COVERAGE,
         n_rows: int | None = None,
     ) -> Forecast:
-        found, counts = self.measures[model][metric], self.sites.is_counted
+        """Pool a metric over the environments by a random-effects meta-analysis."""
         return forecast(
-            found, counts, coverage, n_rows, is_refitted=model in self.refitted
+            self.measures[model][metric],
+            self.sites.is_counted,
+            coverage,
+            n_rows,
+            is_refitted=model in self.refitted,
         )
 
-    def name(self, place: Any) -> str:
-        return self.named(self.sites.keys[place])
-
-    def named(self, environment: Any) -> str:
-        """Name it so that, in a sentence, a number is not taken for a score."""
+    def in_a_sentence(self, environment: object) -> str:
+        """Name an environment so that a number is not taken for a score: "site 3"."""
         text = printable(environment)
-        return text if any(map(str.isalpha, text)) else f"{self.noun} {text}"
+        if any(map(str.isalpha, text)):
+            return text
+        if self.groups_name and self.noun == Noun():
+            # No noun came of the column's name, but it serves as a label: "zip 98103".
+            return f"{printable(self.groups_name)} {text}"
+        return f"{self.noun} {text}"
 
-    def find(self, metric: str | None, model: str | None) -> tuple[str, _Estimates]:
-        """Return the key and the values of the metric that a user names."""
-        model = self.best if model is None else model
+    def find(
+        self, metric: str | None = None, model: str | None = None
+    ) -> tuple[str, _Estimates]:
+        """Return the key and the estimates of a metric, as a user names it.
+
+        By default it is the headline, of the best model.
+        """
+        if model is None:
+            model = self.best
         if model not in self.measures:
             raise ValueError(
                 f"There is no model {model!r}. Choose from "
                 f"{format_names(self.measures)}."
             )
-        found = self.measures[model]
-        keys = {everyday(key)[0].lower(): key for key in found} | {k: k for k in found}
+        measures = self.measures[model]
+        # Both "roc_auc" and "AUC" will do.
+        keys = {everyday(key)[0].lower(): key for key in measures}
+        keys |= {key: key for key in measures}
         wanted = str(self.headline if metric is None else metric).removeprefix("neg_")
-        if not (key := keys.get(wanted) or keys.get(wanted.lower())):
+        key = keys.get(wanted, keys.get(wanted.lower()))
+        if key is None:
             raise ValueError(
                 f"The metric {metric!r} was not measured for {model!r}. Choose from "
-                f"{format_names(found, 30)}, or pass it to validate as scoring."
+                f"{format_names(measures, 30)}, or pass it to validate as scoring."
             )
-        return key, found[key]
+        return key, measures[key]

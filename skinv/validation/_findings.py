@@ -1,44 +1,89 @@
-"""The sentences that open a report, and their order."""
+"""The sentences that open a validation's report, their kinds, and their order.
+
+Each check returns a `Finding`, and `in_order` turns them all into the table
+``"findings"``. That table holds each kind as a plain string, which users select by.
+"""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from enum import StrEnum
+from typing import NamedTuple
 
 from .._core._text import printable
-from .._reporting._page import Table
+from .._reporting._tables import Table
 
-# From the gravest.
+
+class Kind(StrEnum):
+    """What a finding is about."""
+
+    VERDICT = "verdict"  # which model to use
+    COMPARATOR = "comparator"  # how the best model does against an existing score
+    FORECAST = "forecast"  # the score to expect in a new environment
+
+    LEAK = "leak"  # the target has leaked, so that no score can be trusted
+    COPY = "copy"  # a column may copy the target, or did and was left out
+
+    CALIBRATION = "calibration"  # the predictions are off in general
+    ROWS = "rows"  # a few rows make up most of the loss
+    SUBGROUP = "subgroup"  # the model does worse in some subgroups
+    LEVEL = "level"  # the mean prediction is off in some environments
+    SCORE = "score"  # the score is worse in some environments
+    COLUMN = "column"  # a column is missing or out of range in some environments
+    SHORTCUT = "shortcut"  # a column's association with the target varies
+    REVERSED_SHORTCUT = "reversed shortcut"  # and even changes its sign
+    CONFOUNDING = "confounding"  # the environment itself is a shortcut
+    OPTIMISM = "optimism"  # a shuffled split would have promised too much
+
+    CAVEAT = "caveat"  # an assumption that the forecast rests on
+    QUIET = "quiet"  # a test has singled out no environment or subgroup
+    NOTE = "note"  # anything else about the validation
+    DATA = "data"  # a warning about the table itself
+
+
+# The faults of a model, from the gravest.
 ALARMS = [
-    "calibration",
-    "rows",
-    "subgroup",
-    "level",
-    "reversed shortcut",
-    "confounding",
-    "score",
-    "column",
-    "shortcut",
-    "optimism",
+    Kind.CALIBRATION,
+    Kind.ROWS,
+    Kind.SUBGROUP,
+    Kind.LEVEL,
+    Kind.REVERSED_SHORTCUT,
+    Kind.CONFOUNDING,
+    Kind.SCORE,
+    Kind.COLUMN,
+    Kind.SHORTCUT,
+    Kind.OPTIMISM,
 ]
-_BEFORE_THE_FORECAST = 2
+# More would push the forecast out of the first few lines.
+_ALARMS_BEFORE_FORECAST = 2
+# The most environments or subgroups that one sentence names, to keep it readable.
+MOST_NAMED = 3
 
 
 class Finding(NamedTuple):
-    """A sentence of some `kind`, and the environments or groups that it is `about`."""
+    """One sentence of a report."""
 
-    kind: str
+    kind: Kind
     text: str
-    about: Iterable[Any] = ()
+    about: Iterable[object] = ()  # the environments or subgroups that it names
 
 
 def in_order(findings: list[Finding]) -> Table:
-    def of(*kinds: str) -> list[Finding]:
-        return [each for kind in kinds for each in findings if each.kind == kind]
+    """Return a row for each finding that a reader should see, in reading order."""
 
-    alarms, n = of(*ALARMS), _BEFORE_THE_FORECAST
-    shown = of("verdict", "copy", "comparator") + alarms[:n] + of("forecast")
-    shown += of("caveat") + alarms[n:] + of("quiet", "note")
+    def of(*kinds: Kind) -> list[Finding]:
+        return [each for kind in kinds for each in findings if each.kind is kind]
+
     # Beside a leak, nothing that rests on the scores can be trusted.
+    shown = of(Kind.LEAK)
+    if not shown:
+        alarms = of(*ALARMS)
+        shown = [
+            *of(Kind.VERDICT, Kind.COPY, Kind.COMPARATOR),
+            *alarms[:_ALARMS_BEFORE_FORECAST],
+            *of(Kind.FORECAST, Kind.CAVEAT),
+            *alarms[_ALARMS_BEFORE_FORECAST:],
+            *of(Kind.QUIET, Kind.NOTE),
+        ]
     return [
-        {"kind": kind, "finding": printable(text), "about": list(about)}
-        for kind, text, about in (of("leak") or shown) + of("data")
+        {"kind": kind.value, "finding": printable(text), "about": list(about)}
+        for kind, text, about in shown + of(Kind.DATA)
     ]

@@ -1,9 +1,11 @@
-"""The paragraph that says what was done, for a paper."""
+"""The two paragraphs that say what a validation did, for the methods of a paper.
+
+The first has the data, the design and the models, and the second the statistics.
+`validate` adds `describe_models` to its study, and `summarise` calls the rest.
+"""
 
 import platform
-from collections.abc import Iterator, Mapping
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,151 +16,188 @@ from .._auto._base import _BaseAuto
 from .._core._nested import brief, unwrap
 from .._core._text import in_words, printable
 from .._outcomes import wording_of
+from .._reporting._noun import Noun
 from .._reporting._small_cells import is_small
 from ..metrics._estimates import PRIOR_SCALE
 from ..metrics._names import everyday
 from ..model_selection._held_out import CrossFit
 from ..preprocessing._cells import Columns
-from ._evidence import HeldOutResults
+from ._evidence import COVERAGE, HeldOutResults
+from ._models import Models, as_automatic, encoder_of
 from ._study import Study
-from ._table import encoder_of
 
 _ENCODING = (
-    "Within each training set, numbers were centred and scaled with their tails drawn "
-    "in, and a missing one was set to the median, with an indicator. Categories became "
-    "indicators of their 30 commonest levels, with the mean target for any more."
+    "Within each training set, numbers were centred and scaled, with their outliers "
+    "drawn in. A missing number was imputed by the median, with an indicator. The 30 "
+    "commonest levels of a category were one-hot encoded, and a column with more was "
+    "target encoded too."
 )
+# A longer list of columns would swamp the paragraph.
 _MOST_NAMED = 30
+# A lower weight would be shown as 0%.
+_LEAST_WEIGHT = 0.005
 
 
-def is_blend(model: Any) -> bool:
-    """Tell whether it is an automatic estimator that gets X as it is."""
-    steps, model = unwrap(model, transparent=True)
-    return not steps and isinstance(model, _BaseAuto)
-
-
-def describe_models(
-    fits: CrossFit, models: Mapping[str, Any], columns: Columns
-) -> Iterator[str]:
-    if columns:
-        gaps = np.array([pd.isna(values) for values in columns.values()])
-        names = in_words(map(printable, columns), _MOST_NAMED)
-        yield f"The {len(columns):,} columns on offer were {names}."
-        yield (
-            f"Values were missing in {gaps.any(axis=1).sum():,} of them, and in "
-            f"{gaps.any(axis=0).mean():.1%} of the rows, none of which was dropped."
-            if gaps.any()
-            else "None of their values was missing."
-        )
-    encoded = [n for n, model in models.items() if is_blend(model) or encoder_of(model)]
-    for name, model in models.items():
-        if is_blend(model):
-            yield _describe_blend(name, [unwrap(m)[1] for m in fits.models[name]])
-        else:
-            own = model.estimator if isinstance(model, FrozenEstimator) else model
-            given = "" if name in encoded else ", which got the columns as they were"
-            yield f"{name} was {brief(own)}{given}."
-    if encoded:
-        yield _ENCODING
-
-
-def _describe_blend(name: str, fitted: list[Any]) -> str:
-    first, weights = fitted[0], pd.DataFrame([model.weights_ for model in fitted])
-    weights = weights.fillna(0).mean().sort_values(ascending=False)
-    shares = (
-        f"{learner} ({share:.0%})"
-        for learner, share in weights.items()
-        if share >= 0.005
+def describe_subject(evidence: HeldOutResults, study: Study) -> str:
+    """Say what was predicted, in the user's own words where the columns have names."""
+    record = evidence.record
+    target = None if study.target_name is None else printable(study.target_name)
+    text = (
+        f"{evidence.best} predicts {wording_of(record.outcome).subject(target)}. It "
+        f"was tested on {len(record.rows):,} rows"
     )
+    if record.sites.subjects is not None:
+        text += f" of {len(np.unique(record.sites.subjects)):,} subjects"
+    if record.events is not None:
+        counts = np.bincount(record.events.is_case, minlength=2)
+        if not is_small(counts, study.min_cell_size):
+            text += f" with {counts[1]:,} events"
+    has_value = record.known(evidence.best)
+    if not has_value.all():
+        text += f" (though it has a value for only {has_value.sum():,} of the rows)"
+
+    noun = study.noun
+    if len(record.sites) == 1:
+        return f"{text} from one {noun}."
+    text += f" from {noun.count(len(record.sites))}"
+    # Where the column's name gave no noun, it still tells what an environment is.
+    if noun == Noun() and study.groups_name not in (None, noun.singular):
+        text += f", one for each {printable(study.groups_name)}"
+    return f"{text}."
+
+
+def describe_models(fits: CrossFit, models: Models, study: Study) -> list[str]:
+    """Return sentences on the columns, on each model and on the encoding."""
+    sentences = _describe_columns(study.predictors)
+    uses_our_encoder = False
+    for name, model in models.items():
+        if as_automatic(model) is not None:
+            uses_our_encoder = True
+            fitted = [unwrap(each)[1] for each in fits.models[name]]
+            sentences.append(_describe_automatic(name, fitted, study.noun))
+            continue
+        estimator = model.estimator if isinstance(model, FrozenEstimator) else model
+        text = f"{name} was {brief(estimator)}"
+        if encoder_of(model) is None:
+            text += ", which got the columns as they were"
+        else:
+            uses_our_encoder = True
+        sentences.append(f"{text}.")
+    if uses_our_encoder:
+        sentences.append(_ENCODING)
+    return sentences
+
+
+def _describe_columns(columns: Columns) -> list[str]:
+    if not columns:
+        return []
+    names = in_words(map(printable, columns), _MOST_NAMED)
+    offered = f"The {len(columns):,} columns on offer were {names}."
+    is_gap = np.array([pd.isna(values) for values in columns.values()])
+    if not is_gap.any():
+        return [offered, "None of their values was missing."]
+    missing = (
+        f"Values were missing in {is_gap.any(axis=1).sum():,} of them, and in "
+        f"{is_gap.any(axis=0).mean():.1%} of the rows, none of which was dropped."
+    )
+    return [offered, missing]
+
+
+def _describe_automatic(name: str, fitted: list[_BaseAuto], noun: Noun) -> str:
+    """Describe an automatic estimator, from its fit on each training set."""
+    first = fitted[0]
+    weights = pd.DataFrame([model.weights_ for model in fitted]).fillna(0).mean()
+    shares = [
+        f"{learner} ({weight:.0%})"
+        for learner, weight in weights.sort_values(ascending=False).items()
+        if weight >= _LEAST_WEIGHT
+    ]
     if hasattr(first, "causes_"):
         name += ", a model of each cause's hazard,"
-    how = "whole environments" if first.cv is None else f"rows by {brief(first.cv)}"
+    held_out = f"whole {noun.plural}"
+    if first.cv is not None:
+        held_out = f"rows by {brief(first.cv)}"
     return (
         f"{name} was a weighted average of up to {len(first.leaderboard_)} learners "
         f"with fixed settings (effort {first.effort!r}). Its weights were chosen "
-        f"inside each training set, by holding out {how}, and their means were: "
+        f"inside each training set, by holding out {held_out}, and their means were: "
         f"{'; '.join(shares)}."
     )
 
 
 def describe_methods(evidence: HeldOutResults, study: Study) -> str:
-    outcome, sites, best = evidence.outcome, evidence.sites, evidence.best
-    parts = [describe_subject(evidence, study), *study.methods]
+    design = [describe_subject(evidence, study), *study.methods]
     if evidence.existing:
-        parts.append(
-            f"{best} was compared with {in_words(evidence.existing)} on the rows that "
-            "had both."
+        design.append(
+            f"{evidence.best} was compared with {in_words(evidence.existing)} on the "
+            "rows that had both."
         )
-    parts.append(f"\nMeasures have 95% intervals. {wording_of(outcome).methods}")
-    if sites.subjects is not None:
-        parts.append(
+    statistics = [
+        *_describe_metrics(evidence),
+        *_describe_pooling(evidence),
+        *_describe_comparisons(evidence),
+    ]
+    if study.subgroups:
+        statistics.append(
+            f"Results by {in_words(study.subgroups, _MOST_NAMED)} are over the rows of "
+            f"all {study.noun.plural} together."
+        )
+    libraries = [f"{n} {version(n)}" for n in ("scikit-learn", "scipy", "numpy")]
+    statistics.append(
+        f"The software was skinv {__version__}, {', '.join(libraries)} and Python "
+        f"{platform.python_version()}."
+    )
+    return f"{' '.join(design)}\n\n{' '.join(statistics)}"
+
+
+def _describe_metrics(evidence: HeldOutResults) -> list[str]:
+    sentences = ["Measures have 95% intervals.", wording_of(evidence.outcome).methods]
+    if evidence.sites.subjects is not None:
+        sentences.append(
             "No split trained on a subject whom it tested, and variances were "
             "cluster-robust by subject."
         )
     if evidence.asked:
-        parts.append("Added scorers have bootstrap intervals.")
-    if len(sites) > 1:
-        parts.append(
-            f"{wording_of(outcome).pooling} The environments' results were pooled by a "
-            "Bayesian random-effects meta-analysis (Debray et al., BMJ 2017), with a "
-            "flat prior on the mean and a half-Cauchy prior of scale "
-            f"{PRIOR_SCALE} on the spread (Röver et al., Research Synthesis Methods "
-            "2021). It gives posterior medians and 90% prediction intervals"
-            + ", widened for the final model's refit"
-            * (best in evidence.refitted)
-            + ". An environment is named only where a test finds a fault, with "
-            "Bonferroni's correction for their number."
+        sentences.append("Added scorers have bootstrap intervals.")
+    return sentences
+
+
+def _describe_pooling(evidence: HeldOutResults) -> list[str]:
+    if len(evidence.sites) == 1:
+        return []
+    noun = evidence.noun
+    intervals = f"We report posterior medians and {COVERAGE:.0%} prediction intervals"
+    if evidence.best in evidence.refitted:
+        intervals += ", widened because the final model will be fitted anew"
+    return [
+        f"The results of the {noun.plural} were pooled by a Bayesian random-effects "
+        "meta-analysis (Debray et al., BMJ 2017). The mean had a flat prior, and the "
+        f"standard deviation between {noun.plural} a half-Cauchy prior of scale "
+        f"{PRIOR_SCALE} (Röver et al., Research Synthesis Methods 2021).",
+        wording_of(evidence.outcome).pooling,
+        f"{intervals}.",
+        f"{noun.with_article.capitalize()} is named only where a test against the "
+        "others finds a fault, with Bonferroni's correction for their number.",
+    ]
+
+
+def _describe_comparisons(evidence: HeldOutResults) -> list[str]:
+    best = evidence.best
+    others = [model for model in evidence.measures if model != best]
+    labels = [everyday(evidence.criterion_of(best, other))[0] for other in others]
+    test = "a paired z-test over the rows"
+    if len(evidence.sites) > 1:
+        test = (
+            f"a paired t-test over the {evidence.noun.plural} or, for a gain in each "
+            f"of them, {test}"
         )
-    others = (model for model in evidence.measures if model != best)
-    labels = dict.fromkeys(everyday(evidence.criterion_of(best, m))[0] for m in others)
-    test = "a normal test over the rows"
-    if len(sites) > 1:
-        test = f"a t-test over the environments or, for a gain in each of them, {test}"
-    parts.append(f"Models were compared in pairs by {in_words(labels)}, with {test}.")
-    if (
-        n_models := sum(
-            evidence.merit(m)[0] == evidence.merit(best)[0] for m in evidence.own
-        )
-    ) > 1:
-        parts.append(
+    sentences = [
+        f"Models were compared by {in_words(dict.fromkeys(labels))}, with {test}."
+    ]
+    n_models = evidence.count_competitors(best)
+    if n_models > 1:
+        sentences.append(
             f"{best} was chosen from {n_models} models on these same results, which "
             "flatters it a little, and the comparisons carry Bonferroni's correction."
         )
-    if study.subgroups:
-        parts.append(
-            f"Results by {in_words(study.subgroups, _MOST_NAMED)} are over the rows of "
-            "all environments together."
-        )
-    libraries = (
-        f"{name} {version(name)}" for name in ("scikit-learn", "scipy", "numpy")
-    )
-    parts.append(
-        f"The software was skinv {__version__}, {', '.join(libraries)} and Python "
-        f"{platform.python_version()}."
-    )
-    return " ".join(parts).replace(" \n", "\n\n")
-
-
-def describe_subject(evidence: HeldOutResults, study: Study) -> str:
-    """Say what was predicted, in the user's own words where the columns have names."""
-    target, place = (None if name is None else printable(name) for name in study.names)
-    record, outcome, n_sites = evidence.record, evidence.outcome, len(evidence.sites)
-    text = (
-        f"{evidence.best} predicts {wording_of(outcome).subject(target)}. It was "
-        f"tested on {len(record.rows):,} rows"
-    )
-    if record.sites.subjects is not None:
-        text += f" of {len(np.unique(record.sites.subjects)):,} subjects"
-    events = outcome.events(record.target)
-    if events is not None:
-        counts = np.bincount(events.is_case, minlength=2)
-        if not is_small(counts, study.min_cell_size):
-            text += f" with {counts[1]:,} events"
-    if not (known := record.known(evidence.best)).all():
-        text += f" (though it has a value for only {known.sum():,} of the rows)"
-    if n_sites == 1:
-        return f"{text} from one environment."
-    is_named = place and place != "environment"
-    return f"{text} from {n_sites:,} environments" + (
-        f", one for each {place}." if is_named else "."
-    )
+    return sentences

@@ -1,24 +1,26 @@
 """The steps that bring this package's saved objects up to today's format."""
 
-from typing import Any
-
 import numpy as np
 
-from .._core._migration import State, migration
+from .._core._migration import State, migration, renamed_attributes
 from .._core._sites import Sites
+from .._outcomes import Responses
 from ..metrics import HeldOutPredictions
 from ..metrics._migrations import format_3_outcome
 from ..metrics._names import everyday
 from ._evidence import HeldOutResults
+from ._findings import Kind
 from ._result import Validation
 
 
 @migration(HeldOutResults, to=4)
 def _add_record(state: State) -> None:
-    outcome, names = format_3_outcome(state.pop("classes")), state.pop("environments")
+    """Gather the target, the environments and the predictions in one record."""
+    outcome = format_3_outcome(state.pop("classes"))
+    names = state.pop("environments")
     sites = Sites(np.fromiter(names, object, len(names)), state.pop("index"))
-    blank: Any = {model: {} for model in state["measures"]}
-    record = HeldOutPredictions.of(outcome, state.pop("y"), sites, blank)
+    no_responses: dict[str, Responses] = {model: {} for model in state["measures"]}
+    record = HeldOutPredictions.of(outcome, state.pop("y"), sites, no_responses)
     for model, prediction in state.pop("predicted").items():
         record = record.with_prediction(model, prediction)
     state.update(record=record, fingerprints={})
@@ -26,9 +28,13 @@ def _add_record(state: State) -> None:
 
 @migration(Validation, to=4)
 def _add_tables(state: State) -> None:
-    tables, rows = state["tables"], state["findings"]
-    tables["findings"] = [{"kind": "note", "finding": row, "about": []} for row in rows]
-    tables |= {name: [] for name in ("subgroups", "thresholds", "participants")}
+    """Add the tables and the columns that the page reads, and format 3 lacks."""
+    tables = state["tables"]
+    tables["findings"] = [
+        {"kind": Kind.NOTE.value, "finding": text, "about": []}
+        for text in state["findings"]
+    ]
+    tables |= {"subgroups": [], "thresholds": [], "participants": []}
     evidence = state["_evidence"]
     added = {
         "metric": everyday(evidence.criterion_of(*evidence.measures))[0],
@@ -36,3 +42,6 @@ def _add_tables(state: State) -> None:
         "environments": int(evidence.sites.is_counted.sum()),
     }
     tables["comparison"] = [row | added for row in tables["comparison"]]
+
+
+renamed_attributes(HeldOutResults, to=6, noun="groups_name")

@@ -1,22 +1,40 @@
-"""The user's models, and their names."""
+"""Check the models that a user hands to `validate`, and tell what sort they are.
 
-from collections.abc import Collection, Mapping
+A model may be an estimator, or one inside pipelines, searches and other wrappers.
+`skinv.explain` and `skinv.simplify` check their model here too.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from sklearn import linear_model
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.svm import LinearSVC, LinearSVR
 from sklearn.utils import get_tags
 
-from .._core._nested import wrapped
+from .._auto._base import _BaseAuto
+from .._core._nested import unwrap, wrapped
 from .._core._types import MatrixLike
-from .._outcomes import Outcome, can_serve, estimator_task, read_target, responder_of
-from ..preprocessing import read_amounts
+from .._outcomes import can_serve, estimator_task
+from ..linear_model import AnchorClassifier, AnchorRegressor
+from ..preprocessing import _TableEncoder
+
+# By the names under which a report shows them.
+Models = Mapping[str, BaseEstimator]
+
+_LINEAR_CLASSES = (
+    AnchorClassifier,
+    AnchorRegressor,
+    LinearSVC,
+    LinearSVR,
+    *(each for each in vars(linear_model).values() if isinstance(each, type)),
+)
 
 
-def check_names(named: Mapping[Any, Any], argument: str) -> None:
+def check_names(named: Mapping[Any, object], argument: str) -> None:
     if not named or not all(isinstance(name, str) and name for name in named):
         raise ValueError(
             f"{argument} must name at least one model, each by a string, but its keys "
@@ -24,11 +42,13 @@ def check_names(named: Mapping[Any, Any], argument: str) -> None:
         )
 
 
-def check_models(given: Any, seed: int) -> tuple[dict[str, BaseEstimator], str]:
-    """Return seeded copies by name, and the task that they share."""
+def check_models(
+    given: BaseEstimator | Models, seed: int
+) -> tuple[dict[str, BaseEstimator], str]:
+    """Return seeded clones by name, and the task that they share."""
     named = given if isinstance(given, Mapping) else {_default_name(given): given}
     check_names(named, "estimator")
-    models: dict[str, BaseEstimator] = {}
+    models = {}
     for name, model in named.items():
         if not isinstance(model, BaseEstimator) or estimator_task(model) == "auto":
             raise TypeError(
@@ -36,53 +56,61 @@ def check_models(given: Any, seed: int) -> tuple[dict[str, BaseEstimator], str]:
                 f"model, or a dict of them, but got {type(model).__name__}. For "
                 "predictions that you have already, use validate_predictions."
             )
-        models[name] = model = clone(model)
-        if not isinstance(model, FrozenEstimator):
-            params = model.get_params().items()
-            unseeded = [
-                key
-                for key, value in params
-                if key.rpartition("__")[2] == "random_state" and value is None
-            ]
-            model.set_params(**dict.fromkeys(unseeded, seed))
+        models[name] = _seeded_clone(model, seed)
+
+    # Tasks may differ and still agree: any regressor can serve for counts.
     tasks = {estimator_task(model) for model in models.values()}
-    task = next((t for t in tasks if all(can_serve(each, t) for each in tasks)), None)
-    if task is None:
-        raise ValueError(
-            "estimator mixes classifiers and regressors, or survival models. Validate "
-            "each kind by itself."
-        )
-    return models, task
+    for task in tasks:
+        if all(can_serve(other, task) for other in tasks):
+            return models, task
+    raise ValueError(
+        "estimator mixes classifiers and regressors, or survival models. Validate "
+        "each kind by itself."
+    )
 
 
-def read_for(
-    models: Mapping[str, Any],
-    task: str,
-    y: Any,
-    n_rows: int,
-    horizon: Any,
-    exposure: Any,
-) -> tuple[Outcome, NDArray[Any]]:
-    """Read y as those models take it, by default at the first one's own horizon."""
-    if horizon is None:
-        parts = (part for model in models.values() for part in wrapped(model))
-        timed = (vars(part) for part in parts if hasattr(part, "predict_risk"))
-        own = (each.get("horizon_", each.get("horizon")) for each in timed)
-        horizon = next(filter(None, own), None)
-    options = {"horizon": horizon, "exposure": exposure}
-    outcome, target = read_target(read_amounts(y, task), n_rows, task, **options)
-    for model in models.values():
-        responder_of(outcome).check_model(model)
-    return outcome, target
+def _default_name(model: object) -> str:
+    """Return the class's name, or that of the estimator in a pipeline or frozen."""
+    for inner in wrapped(model):
+        if not isinstance(inner, Pipeline | FrozenEstimator):
+            break
+    return type(inner).__name__
 
 
-def _default_name(model: Any) -> str:
-    named = (m for m in wrapped(model) if not isinstance(m, Pipeline | FrozenEstimator))
-    return type(next(named)).__name__
+def _seeded_clone(model: BaseEstimator, seed: int) -> BaseEstimator:
+    """Fill in each ``random_state`` that is None, so that a report can be repeated."""
+    model = clone(model)
+    if isinstance(model, FrozenEstimator):
+        return model
+    unseeded = [
+        key
+        for key, value in model.get_params().items()
+        if key.rpartition("__")[2] == "random_state" and value is None
+    ]
+    model.set_params(**dict.fromkeys(unseeded, seed))
+    return model
 
 
-def is_table(X: MatrixLike, models: Mapping[str, BaseEstimator]) -> bool:
-    """Tell columns of features from texts, images and kernels."""
+def own_horizon(models: Iterable[BaseEstimator]) -> float | None:
+    """Return the horizon of the first survival model that has one, fitted or given."""
+    for model in models:
+        for inner in wrapped(model):
+            if hasattr(inner, "predict_risk"):
+                horizon = vars(inner).get("horizon_", vars(inner).get("horizon"))
+                if horizon:
+                    return horizon
+    return None
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """Keep a baseline's name apart from those of the user's models."""
+    while name in taken:
+        name += " baseline"
+    return name
+
+
+def is_table(X: MatrixLike, models: Models) -> bool:
+    """Tell columns of features from texts, images and precomputed kernels."""
     if any(get_tags(model).input_tags.pairwise for model in models.values()):
         return False
     if hasattr(X, "shape"):
@@ -90,7 +118,24 @@ def is_table(X: MatrixLike, models: Mapping[str, BaseEstimator]) -> bool:
     return isinstance(X[0], list | tuple) and all(np.ndim(cell) == 0 for cell in X[0])
 
 
-def unused_name(name: str, taken: Collection[str]) -> str:
-    while name in taken:
-        name += " baseline"
-    return name
+def is_linear(model: BaseEstimator) -> bool:
+    """Tell whether it ends in one of scikit-learn's or skinv's linear models."""
+    _, last = unwrap(model)
+    return isinstance(last, _LINEAR_CLASSES)
+
+
+def as_automatic(model: BaseEstimator) -> _BaseAuto | None:
+    """Return the automatic estimator in it, if there is one that gets X as it is."""
+    steps, last = unwrap(model, transparent=True)
+    if not steps and isinstance(last, _BaseAuto):
+        return last
+    return None
+
+
+def encoder_of(model: BaseEstimator) -> _TableEncoder | None:
+    """Return the table encoder that gets X first, if a user has passed one."""
+    steps, last = unwrap(model, transparent=True)
+    if steps:
+        return encoder_of(steps[0])
+    encoder = getattr(last, "encoder", last)
+    return encoder if isinstance(encoder, _TableEncoder) else None

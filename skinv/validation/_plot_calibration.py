@@ -1,4 +1,8 @@
-"""Pictures of a validation's predictions: can they be taken at face value?"""
+"""Calibration plots of a validation: can its predictions be taken at face value?
+
+Both draw the observed outcome against the prediction. One bins the rows of each
+environment, and the other smooths all rows together. The page shows both.
+"""
 
 from __future__ import annotations
 
@@ -6,22 +10,37 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+from scipy.interpolate import CubicSpline
 
 from .._core._groups import rows_by_code
-from .._outcomes import wording_of
-from .._reporting._plotting import PALETTE, Display, legend_above, legend_beside, plain
-from ._faults import MOST_NAMED, odd_levels
-from ._shown import withheld_environments
-from ._smoothing import smooth_curve
+from .._core._sites import Sites
+from .._core._types import Floats
+from .._outcomes import Family, wording_of
+from .._reporting._plotting import (
+    GREY_LINE,
+    PALETTE,
+    Display,
+    legend_above,
+    legend_beside,
+    plain,
+)
+from ._base import BaseValidation
+from ._diagnosis import Level, with_level
+from ._findings import MOST_NAMED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ._result import Validation
+# Round numbers, chosen by eye. More curves are a grey blur, and smaller bins are noise.
+MOST_CURVES = 80
+_LEAST_ROWS_IN_BIN = 30
+_MOST_BINS = 8
+_MARKERS = "os^Dv*"  # of the curves in colour
 
-_MOST_CURVES = 80
-_ROWS_IN_BIN, _MOST_BINS = 30, 8
+# Harrell's quantiles for a restricted cubic spline with four knots.
+_KNOT_QUANTILES = [0.05, 0.35, 0.65, 0.95]
+_NEWTON_STEPS = 25  # the limit that R's glm has by default
 
 
 class EnvironmentCalibrationDisplay(Display):
@@ -34,6 +53,7 @@ class EnvironmentCalibrationDisplay(Display):
     curves : dict of array-like of shape (2, n_points), by environment
         The mean predictions, and the mean outcomes.
     label : str, default="value"
+        What is predicted, for the axes.
     named : list, default=None
         Up to six environments to draw in colour. None is those furthest off.
 
@@ -64,7 +84,7 @@ class EnvironmentCalibrationDisplay(Display):
     >>> plt.close()  # or plt.show()
     """
 
-    named: Sequence[Any] | None = None
+    named: Sequence[Any] | None = None  # for a display that was saved without it
 
     def __init__(
         self,
@@ -80,7 +100,7 @@ class EnvironmentCalibrationDisplay(Display):
     @classmethod
     def from_validation(
         cls,
-        validation: Validation,
+        validation: BaseValidation,
         *,
         model: str | None = None,
         ax: Axes | None = None,
@@ -91,52 +111,55 @@ class EnvironmentCalibrationDisplay(Display):
         classes, it judges the probability of the likeliest.
         """
         evidence = validation._evidence
-        y, predicted = observed_expected(validation, model)
-        sites, curves = evidence.sites, {}
-        largest = np.argsort(-sites.sizes, kind="stable")[:_MOST_CURVES]
-        table = validation.tables["diagnosis"] if model in (None, evidence.best) else []
-        odd = [
+        sites = evidence.sites
+        observed, predicted = validation._observed_expected(model)
+        withheld = validation._withheld_environments()
+
+        # Only the best model's levels have been tested.
+        diagnosis = []
+        if model in (None, evidence.best):
+            diagnosis = validation.tables["diagnosis"]
+        faulty = [
             i
-            for e in ("low", "high")
-            for i in odd_levels(table, f"too {e}")[:MOST_NAMED]
+            for level in (Level.TOO_LOW, Level.TOO_HIGH)
+            for i in with_level(diagnosis, level)[:MOST_NAMED]
+            if sites.keys[i] not in withheld
         ]
-        withheld = withheld_environments(validation)
-        odd = [i for i in odd if sites.keys[i] not in withheld]
-        for i in sorted({*largest[sites.is_counted[largest]], *odd}):
-            if sites.keys[i] in withheld:
-                continue
-            rows = sites.members[i]
-            n_bins = np.clip(len(rows) // _ROWS_IN_BIN, 1, _MOST_BINS)
-            edges = np.quantile(predicted[rows], np.arange(1, n_bins) / n_bins)
-            bins = filter(len, rows_by_code(np.searchsorted(edges, predicted[rows])))
-            points = [(predicted[rows[b]].mean(), y[rows[b]].mean()) for b in bins]
-            curves[sites.keys[i]] = np.transpose(points)
-        named = [sites.keys[i] for i in odd] if table else None
-        return cls(
-            curves, label=wording_of(evidence.outcome).quantity, named=named
-        ).plot(ax)
+        largest = np.argsort(-sites.sizes, kind="stable")[:MOST_CURVES]
+        largest = largest[sites.is_counted[largest]]
+
+        curves = {}
+        for i in sorted({*largest, *faulty}):
+            if sites.keys[i] not in withheld:
+                rows = sites.members[i]
+                curves[sites.keys[i]] = _binned_curve(observed[rows], predicted[rows])
+        named = [sites.keys[i] for i in faulty] if diagnosis else None
+        label = wording_of(evidence.outcome).quantity
+        return cls(curves, label=label, named=named).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         ax = self._start(ax, (7.2, 4.4))
-        gaps = {name: np.abs(c[0] - c[1]).mean() for name, c in self.curves.items()}
-        named = (
-            sorted(gaps, key=gaps.__getitem__)[-6:]
-            if self.named is None
-            else self.named
-        )
-        styles = zip(PALETTE, "os^Dv*", strict=False)
+        named = self.named
+        if named is None:
+            gaps = {
+                name: np.abs(predicted - observed).mean()
+                for name, (predicted, observed) in self.curves.items()
+            }
+            named = sorted(gaps, key=gaps.__getitem__)[-len(_MARKERS) :]
+
+        styles = zip(PALETTE, _MARKERS, strict=False)
         for name, curve in self.curves.items():
             if name in named:
                 colour, marker = next(styles)
                 ax.plot(*curve, color=colour, marker=marker, ms=4, label=plain(name))
             else:
-                ax.plot(*curve, ".-", color="0.75", linewidth=0.6, ms=3, zorder=1)
-        if len(named) < len(self.curves):
-            label = "the others" if named else "environments"
-            ax.plot([], ".-", color="0.75", linewidth=0.6, label=label)
+                ax.plot(*curve, ".-", ms=3, **GREY_LINE)
+        if len(named) < len(self.curves):  # one entry in the legend for all grey ones
+            ax.plot([], ".-", label="the others" if named else "each one", **GREY_LINE)
+
         ends = [*ax.get_xlim(), *ax.get_ylim()]
-        limits = min(ends), max(ends)
+        limits = (min(ends), max(ends))
         ax.plot(limits, limits, "k:", linewidth=1, label="perfect")
         ax.set(
             xlabel=f"Predicted {self.label}",
@@ -146,6 +169,16 @@ class EnvironmentCalibrationDisplay(Display):
         )
         legend_beside(ax)
         return self
+
+
+def _binned_curve(observed: Floats, predicted: Floats) -> Floats:
+    """Return the mean predictions and outcomes of bins of equal size, as two rows."""
+    n_bins = np.clip(len(predicted) // _LEAST_ROWS_IN_BIN, 1, _MOST_BINS)
+    edges = np.quantile(predicted, np.arange(1, n_bins) / n_bins)
+    bins = rows_by_code(np.searchsorted(edges, predicted))
+    # Tied predictions can leave a bin empty.
+    points = [(predicted[b].mean(), observed[b].mean()) for b in bins if len(b)]
+    return np.transpose(points)
 
 
 class PooledCalibrationDisplay(Display):
@@ -160,6 +193,7 @@ class PooledCalibrationDisplay(Display):
         The predictions, the smoothed outcome, and the two edges of its band.
     histogram : tuple of the counts and the edges of the bins
     label : str, default="value"
+        What is predicted, for the axes.
 
     Attributes
     ----------
@@ -205,25 +239,30 @@ class PooledCalibrationDisplay(Display):
     @classmethod
     def from_validation(
         cls,
-        validation: Validation,
+        validation: BaseValidation,
         *,
         model: str | None = None,
         ax: Axes | None = None,
     ) -> Self:
         """Draw the range that holds 99% of the predictions."""
         outcome = validation._evidence.outcome
-        observed, expected = observed_expected(validation, model)
-        whole = validation._evidence.sites.as_one()
-        curve = smooth_curve(outcome.family.marginal, observed, expected, whole)
-        histogram = np.histogram(expected, 50, (curve[0, 0], curve[0, -1]))
+        observed, expected = validation._observed_expected(model)
+        all_rows = validation._evidence.sites.as_one()
+        curve = _smooth_curve(outcome.family.marginal, observed, expected, all_rows)
+        grid = curve[0]
+        histogram = np.histogram(expected, bins=50, range=(grid[0], grid[-1]))
         return cls(curve, histogram, label=wording_of(outcome).quantity).plot(ax=ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
-        ax, (x, y, low, high) = self._start(ax), self.curve
+        ax = self._start(ax)
+        x, y, low, high = self.curve
         ax.fill_between(x, low, high, color=PALETTE[4], alpha=0.4, label="95% band")
+        # The curve of a constant prediction is one point, which a line wouldn't show.
         ax.plot(x, y, color=PALETTE[0], marker="o" if np.ptp(x) == 0 else "")
         ax.plot(x, x, "k:", linewidth=1, label="perfect")
+
+        # The histogram gets a strip below the curve, which has no ticks.
         counts, edges = map(np.asarray, self.histogram)
         bottom, top = ax.get_ylim()
         ticks = [tick for tick in ax.get_yticks() if bottom <= tick <= top]
@@ -236,13 +275,47 @@ class PooledCalibrationDisplay(Display):
         return self
 
 
-def observed_expected(
-    validation: Validation, model: str | None
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    evidence = validation._evidence
-    evidence.find(None, model)  # for its message about an unknown model
-    if not evidence.record.predicts(name := model or evidence.best):
-        raise ValueError(
-            f"{name!r} gives no probabilities. Wrap it in CalibratedClassifierCV."
-        )
-    return evidence.record.observed_expected(name)
+def _smooth_curve(
+    family: Family, observed: Floats, expected: Floats, all_rows: Sites
+) -> Floats:
+    """Regress the outcome on a natural spline of the prediction, by a GLM.
+
+    See Austin and Steyerberg (2019). The four rows of the result are a grid of
+    predictions, the curve there, and the two edges of its 95% band.
+    """
+    # The spline is on the scale of the link function, such as log odds.
+    link = family.intercept
+    grid = np.linspace(*np.quantile(expected, [0.005, 0.995]), 100)
+    knots = np.unique(np.quantile(link(expected), _KNOT_QUANTILES))
+    design = _spline_basis(link(expected), knots)
+    grid_design = _spline_basis(link(grid), knots)
+
+    # Iteratively reweighted least squares, from the overall mean. A little ridge keeps
+    # it finite where the predictions separate the classes.
+    ridge = 1e-6 * np.eye(len(knots))
+    raw = np.full(len(expected), link(observed.mean(keepdims=True))[0])
+    for _ in range(_NEWTON_STEPS):
+        gradient, weights = family.gradient_hessian(observed, raw)
+        inverse = np.linalg.inv(design.T * weights @ design + ridge)
+        coef = inverse @ (design.T @ (weights * raw - gradient))
+        raw = design @ coef
+
+    # The sandwich estimate of the covariance, cluster-robust if there are subjects.
+    influence = design * gradient[:, None] @ inverse
+    if all_rows.clusters is not None:
+        influence = all_rows.clusters.sum(influence)
+    covariance = influence.T @ influence
+    variances = np.sum(grid_design @ covariance * grid_design, axis=1).clip(0)
+    lines = grid_design @ coef + np.outer([0, -1.96, 1.96], np.sqrt(variances))
+    # The gradient is the mean minus the outcome, so at an outcome of 0 it is the mean.
+    means, _ = family.gradient_hessian(np.zeros_like(lines), lines)
+    return np.vstack([grid, means])
+
+
+def _spline_basis(x: Floats, knots: Floats) -> Floats:
+    """Return cubic splines that each peak at one knot, and go on straight outside."""
+    if len(knots) < 2:
+        return np.ones((len(x), 1))
+    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+    inside = x.clip(knots[0], knots[-1])
+    return spline(inside) + spline(inside, 1) * (x - inside)[:, None]

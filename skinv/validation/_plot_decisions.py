@@ -1,4 +1,8 @@
-"""The picture of whether a model is worth acting on."""
+"""The decision curve of a validation: is its model worth acting on?
+
+The method is decision curve analysis (Vickers and Elkin 2006). A user's own plot has
+every threshold, and the one on the page leaves out any that would show a small cell.
+"""
 
 from __future__ import annotations
 
@@ -10,27 +14,31 @@ from numpy.typing import ArrayLike
 
 from .._core._types import Floats
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
-from ._bands import RiskBands
-from ._plot_calibration import observed_expected
+from ._base import BaseValidation
+from ._disclosure import RiskBands
+from ._scores import ROUNDING
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ._result import Validation
+# The palette's last colour, black, is that of acting on none.
+_MOST_MODELS = len(PALETTE) - 1
 
 
 class DecisionCurveDisplay(Display):
     """Plot the net benefit of acting on every row whose risk passes a threshold.
 
-    The net benefit is the share of rows that are true alarms, less the share of false
-    ones times the threshold's odds. A model is useful at the thresholds where it beats
-    acting on all rows and on none.
+    The net benefit is the share of rows that are true positives, minus the share that
+    are false positives times the threshold's odds. A model is useful at the thresholds
+    where it beats both acting on all rows and acting on none.
 
     Parameters
     ----------
     thresholds : array-like of shape (n_thresholds,)
     benefits : dict of array-like of shape (n_thresholds,), by model
+        The net benefit at each threshold.
     prevalence : float
+        The share of rows with the event.
 
     Attributes
     ----------
@@ -75,86 +83,96 @@ class DecisionCurveDisplay(Display):
         self.prevalence = prevalence
 
     @classmethod
-    def from_validation(cls, validation: Validation, *, ax: Axes | None = None) -> Self:
+    def from_validation(cls, validation: BaseValidation, *, ax: Axes | None = None) -> Self:
         """Plot the models that give probabilities, over all held-out rows."""
-        evidence = validation._evidence
-        events = evidence.record.events
-        if events is None:
+        if validation._evidence.record.events is None:
             raise ValueError("A decision curve takes a target of two classes.")
-        return cls._of(validation, _even_thresholds(validation)).plot(ax=ax)
+        return cls._at(validation, _even_thresholds(validation)).plot(ax=ax)
 
     @classmethod
-    def _for_a_page(cls, validation: Validation) -> Self:
-        """Run straight past the thresholds that would give a small cell away."""
+    def _without_small_cells(cls, validation: BaseValidation, *, ax: Axes) -> Self:
+        """Draw straight past the thresholds that would give a small cell away."""
         record = validation._evidence.record
         even = _even_thresholds(validation)
+        # The page's table shows the best model at these, which counts against the rest.
         tabulated = [
             row["threshold"]
             for row in validation._public["thresholds"]
             if not np.isnan(row["acted on"]) and row["threshold"] <= even[-1]
         ]
-        display = cls._of(validation, np.union1d(even, tabulated))
+        display = cls._at(validation, np.union1d(even, tabulated))
         thresholds = display.thresholds
-        for name, values in display.benefits.items():
-            least = validation._min_cell_size
-            bands = RiskBands(record, name, record.sites.subjects, least)
-            fixed = tabulated if name == validation.best_model else []
-            is_shown = np.isin(thresholds, bands.shown(thresholds, fixed))
+        least = validation._min_cell_size
+        for name, benefits in display.benefits.items():
+            bands = RiskBands.of(record, name, record.sites.subjects, least)
+            shown = tabulated if name == validation.best_model else []
+            is_safe = np.isin(thresholds, bands.safe_thresholds(thresholds, shown))
             # At a threshold of 0 every model acts on all rows.
             display.benefits[name] = np.interp(
                 thresholds,
-                np.r_[0, thresholds[is_shown]],
-                np.r_[display.prevalence, values[is_shown]],
+                np.r_[0, thresholds[is_safe]],
+                np.r_[display.prevalence, benefits[is_safe]],
                 right=np.nan,
             )
-        return display
+        return display.plot(ax=ax)
 
     @classmethod
-    def _of(cls, validation: Validation, thresholds: Floats) -> Self:
+    def _at(cls, validation: BaseValidation, thresholds: Floats) -> Self:
+        """Compute the net benefit of the best few models that give probabilities."""
         evidence = validation._evidence
         record = evidence.record
         events = record.events
         assert events is not None  # the caller has checked
-        y = observed_expected(validation, None)[0]
+        observed, _ = validation._observed_expected()
+        models = [
+            name
+            for name in [*evidence.own, evidence.linear]
+            if name is not None and record.predicts(name)
+        ]
+        models.sort(key=evidence.merit, reverse=True)
+
         benefits = {}
-        models = filter(record.predicts, filter(None, [*evidence.own, evidence.linear]))
-        for name in sorted(models, key=evidence.merit, reverse=True)[
-            : len(PALETTE) - 1
-        ]:
-            risk = record.observed_expected(name)[1]
-            edges = np.r_[thresholds - 1e-12, np.inf]
-            true, false = (
-                np.histogram(risk, edges, weights=each)[0][::-1].cumsum()[::-1]
-                for each in (events.case_weights, events.control_weights)
-            )
-            benefits[name] = (true - false * thresholds / (1 - thresholds)) / len(y)
-        return cls(thresholds, benefits, float(y.mean()))
+        for name in models[:_MOST_MODELS]:
+            _, risks = record.observed_expected(name)
+            # The weights allow for censoring, and are 0 or 1 for a class.
+            true_positives = _sum_from(thresholds, risks, events.case_weights)
+            false_positives = _sum_from(thresholds, risks, events.control_weights)
+            harm = false_positives * thresholds / (1 - thresholds)
+            benefits[name] = (true_positives - harm) / len(observed)
+        return cls(thresholds, benefits, float(observed.mean()))
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
-        ax, thresholds, share = (
-            self._start(ax, (7.2, 3.4)),
-            self.thresholds,
-            self.prevalence,
-        )
+        ax = self._start(ax, (7.2, 3.4))
+        thresholds = self.thresholds
+        prevalence = self.prevalence
         for colour, (name, values) in zip(PALETTE, self.benefits.items(), strict=False):
             ax.plot(thresholds, values, color=colour, label=plain(name))
-        everyone = share - (1 - share) * thresholds / (1 - thresholds)
-        ax.plot(
-            thresholds, everyone, "--", color="0.4", linewidth=1, label="act on all"
-        )
+        on_all = prevalence - (1 - prevalence) * thresholds / (1 - thresholds)
+        ax.plot(thresholds, on_all, "--", color="0.4", linewidth=1, label="act on all")
         ax.axhline(0, color="k", linestyle=":", linewidth=1, label="act on none")
         ax.set(
             xlabel="Risk at which you would act",
             ylabel="Net benefit",
             xlim=(0, thresholds.max()),
-            ylim=(-0.15 * share, 1.05 * share),
+            # No net benefit exceeds the prevalence, and one far below 0 is of no use.
+            ylim=(-0.15 * prevalence, 1.05 * prevalence),
         )
         legend_beside(ax)
         return self
 
 
-def _even_thresholds(validation: Validation) -> Floats:
-    y, risks = observed_expected(validation, None)
-    highest = np.clip(np.quantile(risks, 0.995), min(0.5, 5 * y.mean()), 0.95)
+def _sum_from(thresholds: Floats, risks: Floats, weights: Floats) -> Floats:
+    """Sum, for each threshold, the weights of the rows whose risk reaches it."""
+    edges = np.r_[thresholds - ROUNDING, np.inf]
+    between, _ = np.histogram(risks, edges, weights=weights)
+    return between[::-1].cumsum()[::-1]
+
+
+def _even_thresholds(validation: BaseValidation) -> Floats:
+    """Return 100 thresholds, up to about the highest risk that the best model gives."""
+    observed, risks = validation._observed_expected()
+    # Even for a model whose risks hardly vary, go well beyond the prevalence.
+    at_least = min(0.5, 5 * observed.mean())
+    highest = np.clip(np.quantile(risks, 0.995), at_least, 0.95)
     return np.linspace(0, highest, 101)[1:]

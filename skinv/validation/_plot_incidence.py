@@ -1,4 +1,8 @@
-"""The picture of how the risk of an event grows with time in each environment."""
+"""Cumulative incidence curves: how each environment's risk of an event grows with time.
+
+They describe the data and not the model, so the page of a validation of times to an
+event shows them with the participants.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +13,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._outcomes import Survival, incidence_curve
-from .._reporting._plotting import PALETTE, Display, legend_beside, plain
-from ._shown import withheld_environments
+from .._reporting._plotting import GREY_LINE, PALETTE, Display, legend_beside, plain
+from ._base import BaseValidation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ._result import Validation
-
-_MOST_CURVES, _MOST_POINTS, _LEAST_AT_RISK = 40, 200, 5
+# These keep the picture legible, and its file small.
+_MOST_CURVES = 40
+_MOST_POINTS = 200
+# With fewer rows still at risk, each step of a curve is large, and is one person's.
+_LEAST_AT_RISK = 5
+# The palette's last colour, black, is that of the horizon.
+_COLOURS = PALETTE[:-1]
 
 
 class IncidenceDisplay(Display):
@@ -31,6 +39,7 @@ class IncidenceDisplay(Display):
     curves : dict of array-like of shape (2, n_times), by environment
         The times, and the risk by each. The first six are named.
     horizon : float
+        The time at which to draw a line.
 
     Attributes
     ----------
@@ -61,33 +70,37 @@ class IncidenceDisplay(Display):
         self.horizon = horizon
 
     @classmethod
-    def from_validation(cls, validation: Validation, *, ax: Axes | None = None) -> Self:
+    def from_validation(cls, validation: BaseValidation, *, ax: Axes | None = None) -> Self:
         """Draw the 40 largest environments, each while five of its rows are left."""
         record = validation._evidence.record
         outcome = record.outcome
         if not isinstance(outcome, Survival):
             raise ValueError("These curves take a target of times to an event.")
         curves = {}
-        withheld = withheld_environments(validation)
-        for i in np.argsort(-record.sites.sizes, kind="stable")[:_MOST_CURVES]:
+        withheld = validation._withheld_environments()
+        largest = np.argsort(-record.sites.sizes, kind="stable")[:_MOST_CURVES]
+        for i in largest:
+            name = record.sites.keys[i]
             target = record.target[record.sites.members[i]]
-            if len(target) >= _LEAST_AT_RISK and record.sites.keys[i] not in withheld:
-                curve = incidence_curve(target, outcome.cause)
-                curve = curve[:, curve[0] <= np.sort(target["time"])[-_LEAST_AT_RISK]]
-                places = np.linspace(0, curve.shape[1] - 1, _MOST_POINTS).round()
-                curves[record.sites.keys[i]] = curve[:, np.unique(places).astype(int)]
+            if len(target) < _LEAST_AT_RISK or name in withheld:
+                continue
+            curve = incidence_curve(target, outcome.cause)  # the times, and the risks
+            last_time = np.sort(target["time"])[-_LEAST_AT_RISK]
+            curve = curve[:, curve[0] <= last_time]
+            points = np.linspace(0, curve.shape[1] - 1, _MOST_POINTS).round()
+            curves[name] = curve[:, np.unique(points).astype(int)]
         return cls(curves, outcome.horizon).plot(ax=ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
-        ax, colours = self._start(ax, (7.2, 3.6)), list(PALETTE[:6])
-        for name, curve in self.curves.items():
-            style: Any = {"color": "0.75", "linewidth": 0.6, "zorder": 1}
-            if colours:
-                style = {"color": colours.pop(0), "label": plain(name)}
-            ax.step(*curve, where="post", **style)
-        if len(self.curves) > 6:
-            ax.plot([], color="0.75", linewidth=0.6, label="smaller ones")
+        ax = self._start(ax, (7.2, 3.6))
+        for i, (name, curve) in enumerate(self.curves.items()):
+            if i < len(_COLOURS):
+                ax.step(*curve, where="post", color=_COLOURS[i], label=plain(name))
+            else:
+                ax.step(*curve, where="post", **GREY_LINE)
+        if len(self.curves) > len(_COLOURS):
+            ax.plot([], label="smaller ones", **GREY_LINE)
         ax.axvline(self.horizon, color="k", linestyle=":", linewidth=1, label="horizon")
         ax.set(xlabel="Time", ylabel="Observed risk", xlim=(0, None), ylim=(0, None))
         legend_beside(ax)

@@ -1,4 +1,7 @@
-"""Pictures of a validation's scores: by environment, and by model."""
+"""Plots of a validation's scores: a forest plot, and the gains between its models.
+
+Each draws a row of estimates with their intervals. The page shows both.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +11,29 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._reporting._page import Table
+from .._core._types import Indices
 from .._reporting._plotting import PALETTE, Display, legend_above, plain
+from .._reporting._tables import Table
 from ..metrics._estimates import Forecast
 from ..metrics._names import everyday
+from ._base import BaseValidation
+from ._compare import Difference
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ._result import Validation
+# The numbers of environments, chosen by eye, above which a forest plot is too crowded
+# for full-size names, for any names, and for a line each.
+_MOST_LARGE_NAMES = 25
+_MOST_NAMES = 75
+MOST_LINES = 150
 
-_MOST_NAMES, _MOST_LINES = 75, 150
+_COLOURS: dict[str, str] = {
+    Difference.BETTER: PALETTE[0],
+    Difference.BETTER_IN_EACH: PALETTE[0],
+    Difference.WORSE: PALETTE[5],
+    Difference.WORSE_IN_EACH: PALETTE[5],
+}
 
 
 class ForestDisplay(Display):
@@ -32,8 +47,11 @@ class ForestDisplay(Display):
     environments : list
     values : array-like of shape (n_environments,)
     intervals : array-like of shape (n_environments, 2)
+        The ends of each value's 95% confidence interval.
     forecast : Forecast
+        The pooled value, and the prediction interval for a new environment.
     label : str, default="score"
+        The metric's name.
     reference : float, default=None
         A value to mark, such as an AUC of 0.5.
     worse : list, default=()
@@ -70,7 +88,7 @@ class ForestDisplay(Display):
     >>> plt.close()  # or plt.show()
     """
 
-    worse: Sequence[Any] = ()
+    worse: Sequence[Any] = ()  # for a display that was saved without it
 
     def __init__(
         self,
@@ -94,7 +112,7 @@ class ForestDisplay(Display):
     @classmethod
     def from_validation(
         cls,
-        validation: Validation,
+        validation: BaseValidation,
         metric: str | None = None,
         *,
         model: str | None = None,
@@ -102,80 +120,113 @@ class ForestDisplay(Display):
     ) -> Self:
         """Plot a metric and a model, named as for `Validation.forecast`."""
         evidence = validation._evidence
-        metric, found = evidence.find(metric, model)
-        is_judged = (metric, model or evidence.best) == (
-            evidence.headline,
-            evidence.best,
-        )
-        diagnosis = validation.tables["diagnosis"] if is_judged else []
-        # A tiny environment has no score in the tables either.
-        headline = everyday(evidence.headline)[0]
-        scores = [row[headline] for row in validation._public["environments"]]
-        is_tiny = np.isnan(scores) & np.isfinite(evidence.find(None, None)[1].values)
+        metric, scores = evidence.find(metric, model)
+        # Only the best model's main score has been tested.
+        worse = []
+        if metric == evidence.headline and model in (None, evidence.best):
+            diagnosis = validation.tables["diagnosis"]
+            worse = [row["environment"] for row in diagnosis if row.get("score")]
+
+        # An environment so tiny that the tables withhold its score gets none here.
+        headline, main_scores = evidence.find()
+        label = everyday(headline)[0]
+        public_scores = [row[label] for row in validation._public["environments"]]
+        is_withheld = np.isnan(public_scores) & np.isfinite(main_scores.values)
         return cls(
             evidence.sites.keys,
-            np.where(is_tiny, np.nan, found.values),
-            np.column_stack([found.low, found.high]),
-            validation._tabulated(metric, model),
+            np.where(is_withheld, np.nan, scores.values),
+            np.column_stack([scores.low, scores.high]),
+            validation._tabulated_forecast(metric, model),
             label=everyday(metric)[0],
             reference=evidence.about(metric).reference,
-            worse=[row["environment"] for row in diagnosis if row.get("score")],
+            worse=worse,
         ).plot(ax=ax)
 
     @staticmethod
     def _height(n_environments: int) -> float:
+        """Return inches. The lines move closer together as there are more of them."""
         if n_environments > _MOST_NAMES:
             return 5
         return 1.7 + min(0.22 * n_environments, 1.2 + 0.075 * n_environments)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
-        order = np.argsort(self.values)[: np.isfinite(self.values).sum()]
-        if not len(order):
-            raise ValueError(f"The {self.label} is undefined in every environment.")
-        picks = np.linspace(0, len(order) - 1, min(len(order), _MOST_LINES))
-        order, n = order[picks.round().astype(int)], len(picks)
-        ax = self._start(ax, (7.2, self._height(n)))
-        forecast, step = self.forecast, max(1, n / 25)
-        left, right = self._limits(order)
+        drawn = self._drawn()
+        n_lines = len(drawn)
+        values = self.values[drawn]
+        ax = self._start(ax, (7.2, self._height(n_lines)))
+        left, right = self._limits(drawn)
 
-        intervals = self.intervals[order].clip(left, right).T
-        ax.hlines(range(n), *intervals, color=PALETTE[4], label="95% interval")
-        size = 5 if n < 30 else 2.5
-        ax.plot(self.values[order], range(n), "o", color=PALETTE[0], markersize=size)
-        if marked := [
-            k for k, i in enumerate(order) if self.environments[i] in self.worse
-        ]:
-            style: Any = {"color": PALETTE[5], "markersize": size + 1}
+        # A line for each environment.
+        lines = np.arange(n_lines)
+        low, high = self.intervals[drawn].clip(left, right).T
+        ax.hlines(lines, low, high, color=PALETTE[4], label="95% interval")
+        size = 5 if n_lines < 30 else 2.5
+        ax.plot(values, lines, "o", color=PALETTE[0], markersize=size)
+        is_worse = np.array([self.environments[i] in self.worse for i in drawn])
+        if is_worse.any():
             ax.plot(
-                self.values[order][marked], marked, "s", label="clearly worse", **style
+                values[is_worse],
+                lines[is_worse],
+                "s",
+                color=PALETTE[5],
+                markersize=size + 1,
+                label="clearly worse",
             )
-        pooled, new = n - 1 + 1.5 * step, n - 1 + 2.5 * step
-        ends = np.clip([forecast.estimate_low, forecast.estimate_high], left, right)
-        ax.hlines(pooled, *ends, color="k")
-        ax.plot(forecast.estimate, pooled, "D", color="k", markersize=6)
-        ends = np.clip([forecast.low, forecast.high], left, right)
-        ax.hlines(new, *ends, color=PALETTE[2], linewidth=5, label="90% of new ones")
+
+        # Below them, the pooled value and the prediction interval.
+        forecast = self.forecast
+        gap = max(1, n_lines / _MOST_LARGE_NAMES)  # room for a full-size name
+        pooled_line = lines[-1] + 1.5 * gap
+        new_line = pooled_line + gap
+        low, high = np.clip(
+            [forecast.estimate_low, forecast.estimate_high], left, right
+        )
+        ax.hlines(pooled_line, low, high, color="k")
+        ax.plot(forecast.estimate, pooled_line, "D", color="k", markersize=6)
+        low, high = np.clip([forecast.low, forecast.high], left, right)
+        label = "90% of new ones"
+        ax.hlines(new_line, low, high, color=PALETTE[2], linewidth=5, label=label)
         ax.axvline(forecast.estimate, color="0.6", linewidth=0.8, zorder=0)
         if self.reference is not None:
             ax.axvline(self.reference, color="0.4", linestyle=":", linewidth=1)
 
-        names = [plain(self.environments[i]) for i in order] if n <= _MOST_NAMES else []
-        ax.set_yticks([*range(len(names)), pooled, new], [*names, "Pooled", "New"])
-        for tick in ax.get_yticklabels()[:-2] if n > 25 else []:
-            tick.set_fontsize(6)
-        ax.set(xlabel=plain(self.label), xlim=(left, right), ylim=(new + step, -step))
+        names = []
+        if n_lines <= _MOST_NAMES:
+            names = [plain(self.environments[i]) for i in drawn]
+        ticks = [*range(len(names)), pooled_line, new_line]
+        ax.set_yticks(ticks, [*names, "Pooled", "New"])
+        if n_lines > _MOST_LARGE_NAMES:
+            for name in ax.get_yticklabels()[: len(names)]:
+                name.set_fontsize(6)
+        ax.set(
+            xlabel=plain(self.label), xlim=(left, right), ylim=(new_line + gap, -gap)
+        )
         legend_above(ax)
         return self
 
-    def _limits(self, order: Any) -> tuple[float, float]:
+    def _drawn(self) -> Indices:
+        """Return the environments to draw, from the lowest value to the highest."""
+        n_defined = np.isfinite(self.values).sum()
+        if n_defined == 0:
+            raise ValueError(f"The {self.label} is undefined in every environment.")
+        ranks = np.linspace(0, n_defined - 1, min(n_defined, MOST_LINES))
+        return np.argsort(self.values)[ranks.round().astype(int)]  # NaN sorts last
+
+    def _limits(self, drawn: Indices) -> tuple[float, float]:
         """Show every value, but cut intervals that would squeeze all the others."""
-        low, high = np.nan_to_num(self.intervals[order].T - self.values[order])
-        usual = np.r_[self.values[order], self.reference or self.values[order[0]]]
-        reach = max(np.ptp(usual), 2 * np.median(high - low)) or 1
-        ends = np.r_[usual, self.intervals[order].ravel(), self.forecast[:3]]
-        ends = ends[np.isfinite(ends)].clip(usual.min() - reach, usual.max() + reach)
-        margin = 0.02 * (np.ptp(ends) or 1)
+        values = self.values[drawn]
+        below, above = np.nan_to_num(self.intervals[drawn].T - values)
+        if self.reference:  # a reference of 0 need not be in view
+            values = np.r_[values, self.reference]
+        overhang = max(np.ptp(values), 2 * np.median(above - below))
+        if overhang == 0:
+            overhang = 1
+        forecast = (self.forecast.estimate, self.forecast.low, self.forecast.high)
+        ends = np.r_[values, self.intervals[drawn].ravel(), forecast]
+        ends = ends[np.isfinite(ends)]
+        ends = ends.clip(values.min() - overhang, values.max() + overhang)
+        margin = 0.02 * np.ptp(ends) if np.ptp(ends) > 0 else 0.02
         return ends.min() - margin, ends.max() + margin
 
 
@@ -221,7 +272,7 @@ class ModelComparisonDisplay(Display):
         self.label = label
 
     @classmethod
-    def from_validation(cls, validation: Validation, *, ax: Axes | None = None) -> Self:
+    def from_validation(cls, validation: BaseValidation, *, ax: Axes | None = None) -> Self:
         """Plot the comparison by the metric that ranks the models."""
         label = everyday(validation._evidence.criterion)[0]
         rows = [r for r in validation.tables["comparison"] if r["metric"] == label]
@@ -231,13 +282,13 @@ class ModelComparisonDisplay(Display):
         """Draw on `ax`, or on a new figure."""
         rows = self.comparison
         ax = self._start(ax, (7.2, 0.9 + 0.28 * len(rows)))
-        reach = 3 * np.nan_to_num([abs(row["gain"]) for row in rows]).max() or 1
-        colours = {"better": PALETTE[0], "worse": PALETTE[5]}
+        # A very wide interval is cut, or it would squeeze the gains into one spot.
+        largest_gain = np.nan_to_num([abs(row["gain"]) for row in rows]).max()
+        limit = 3 * largest_gain if largest_gain > 0 else 1
         for i, row in enumerate(rows):
-            colour = colours.get(row["verdict"].split()[0], "0.5")
-            ax.hlines(
-                i, *np.clip([row["low"], row["high"]], -reach, reach), color=colour
-            )
+            colour = _COLOURS.get(row["verdict"], "0.5")
+            low, high = np.clip([row["low"], row["high"]], -limit, limit)
+            ax.hlines(i, low, high, color=colour)
             ax.plot(row["gain"], i, "o", color=colour)
         ax.axvline(0, color="0.4", linestyle=":", linewidth=1)
         names = [
@@ -247,5 +298,5 @@ class ModelComparisonDisplay(Display):
         ax.set(
             xlabel=f"Improvement in {plain(self.label)}", ylim=(len(rows) - 0.4, -0.6)
         )
-        ax.set_xlim(*np.clip(ax.get_xlim(), -reach, reach))
+        ax.set_xlim(*np.clip(ax.get_xlim(), -limit, limit))
         return self

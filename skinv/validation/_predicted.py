@@ -1,8 +1,13 @@
-"""Validate predictions that were made elsewhere."""
+"""`validate_predictions`: the report of `validate`, for predictions made elsewhere.
+
+There is nothing to fit, so the work here is to read the predictions. They may be
+probabilities, values, predicted classes or the points of a clinical score, and may have
+been rounded. `summarise` then writes the report.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,25 +17,23 @@ from numpy.typing import ArrayLike, NDArray
 from .._core._checks import check_labels, count_rows, native_labels
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._types import Floats
-from .._outcomes import (
-    Outcome,
-    Responses,
-    is_timed,
-    read_predictions,
-    read_target,
-    wording_of,
-)
+from .._inputs import Inputs
+from .._outcomes import Outcome, Responses, is_timed, read_predictions, wording_of
 from ..metrics import HeldOutPredictions
 from ..preprocessing._parsing import as_text, normal_form
 from ._evidence import HeldOutResults
 from ._faults import name_rows
+from ._findings import Kind
 from ._models import check_names, unused_name
 from ._result import Validation
-from ._study import Study, read_existing_score
+from ._study import GivenColumns, Study, read_existing_score
 from ._summary import summarise
 
-# Whole numbers beyond this may well be percentages.
-_MOST_POINTS = 30
+# Whole numbers that span more than this may well be percentages, and not points. It is
+# a round number, and decides only whether the report says so.
+_WIDEST_POINTS = 60
+# The steps to which people round a probability.
+_ROUNDING_STEPS = (0.1, 0.05, 0.01, 0.001)
 
 
 def validate_predictions(
@@ -42,9 +45,9 @@ def validate_predictions(
     subjects: ArrayLike | None = None,
     horizon: float | None = None,
     exposure: ArrayLike | None = None,
-    pos_label: Any = None,
-    baseline: Any = None,
-    subgroups: Any = None,
+    pos_label: object = None,
+    baseline: GivenColumns | None = None,
+    subgroups: GivenColumns | None = None,
     thresholds: ArrayLike | None = None,
     min_cell_size: int = MIN_CELL_SIZE,
 ) -> Validation:
@@ -58,12 +61,12 @@ def validate_predictions(
     ----------
     y : array-like of shape (n_samples,)
     predictions : array-like, or a dict of them by the models' names
-        For regression, the values. For classes, a column of probabilities for each in
-        sorted order, or a frame whose columns are named by them; of two classes, one
-        column will do, which is the second's unless `pos_label` names the other.
-        Predicted classes, and whole numbers such as points, are judged by their AUC.
-        Those may have gaps. For times to an event, each row's risk by the `horizon`,
-        and for counts, the expected count.
+        For regression, the values. For counts, the expected counts. For times to an
+        event, each row's risk by the `horizon`. For classes, a column of probabilities
+        for each class in sorted order, or a frame whose columns are named by them. Of
+        two classes one column will do: it is the second's, unless `pos_label` names the
+        other. Predicted classes, and whole numbers such as points, are judged by their
+        AUC, and may have gaps.
     groups : array-like of shape (n_samples,), default=None
         Each row's environment. None, or a single one, gives all but the forecast.
     task : {"auto", "classification", "regression", "counts"}, default="auto"
@@ -104,133 +107,179 @@ def validate_predictions(
     n_rows = count_rows(y)
     if is_timed(y) and horizon is None:
         raise ValueError("Pass horizon, the time by which the predictions are risks.")
-    checked = y if horizon is not None else native_labels(check_labels(y, "y", n_rows))
-    outcome, target = read_target(
-        checked,
-        n_rows,
-        task,
-        predictions=named.values(),
-        horizon=horizon,
-        exposure=exposure,
-    )
-    options = {"pos_label": pos_label, "baseline": baseline, "subgroups": subgroups}
-    study = Study.read(
-        outcome,
-        target,
+    if horizon is None:
+        check_labels(y, "y", n_rows)
+    inputs = Inputs(
+        _side_by_side(named, n_rows),
         y,
         groups,
-        "validate_predictions",
-        _side_by_side(named, n_rows),
         subjects=subjects,
+        horizon=horizon,
+        exposure=exposure,
+        pos_label=pos_label,
+    )
+    study = Study.read(
+        inputs,
+        "validate_predictions",
+        task,
+        baseline=baseline,
+        subgroups=subgroups,
         thresholds=thresholds,
         min_cell_size=min_cell_size,
         predictions=named,
-        **options,
     )
-    as_given, outcome = outcome.with_event(pos_label), study.labels.outcome
-    target = study.labels.target
-    record = HeldOutPredictions.of(outcome, target, study.labels.sites, {})
-    record = record.take(outcome.judged(target))
+    labels = study.labels
+    outcome = labels.outcome
+    record = HeldOutPredictions.of(outcome, labels.target, labels.sites, {})
+    record = record.take(outcome.judged(labels.target))
+
     for name, given in named.items():
+        points = _as_points(given, record, n_rows)
+        if points is not None:
+            _add_points(record, name, points, study)
+            continue
         argument = f"predictions[{name!r}]" if named is predictions else "predictions"
-        if (score := _as_score(given, record, n_rows)) is not None:
-            study.add_scores(record, {name: read_existing_score(score, name, outcome)})
-            if (
-                np.ptp(record.responses[name].get("decision_function", 0))
-                > 2 * _MOST_POINTS
-            ):
-                study.note(
-                    f"The whole numbers of {name} are taken as points, so only their "
-                    "ranking is judged; if they are percentages, divide them by 100."
-                )
-        else:
-            read = _read(given, argument, as_given, n_rows).items()
-            record.responses[name] = {method: v[record.rows] for method, v in read}
-            record = _unrounded(record, name, study)
+        responses = _read_predictions(given, argument, study.given_outcome, n_rows)
+        record.responses[name] = {
+            method: values[record.rows] for method, values in responses.items()
+        }
+        record = _undo_rounding(record, name, study)
+
     existing = study.add_scores(record, study.existing)
-    # The mean of all rows, which the model's maker may have known.
+    # With no training rows, the constant is the mean of all rows.
     constant = unused_name("constant", record.responses)
     record = record.with_prediction(constant, outcome.baseline(record.target))
-    measures = {name: record.measure(name) for name in record.responses}
     study.methods.append(
         "We assessed predictions that were made elsewhere, and took them to be held "
-        "out. As a baseline we took the average of all rows."
+        "out. The constant baseline was the average of all rows."
     )
     evidence = HeldOutResults(
-        record=record, measures=measures, constant=constant, existing=existing
+        record=record,
+        measures={name: record.measure(name) for name in record.responses},
+        constant=constant,
+        existing=existing,
+        groups_name=study.groups_name,
     )
     return summarise(evidence, study)
 
 
-def _side_by_side(named: Mapping[str, Any], n_rows: int) -> pd.DataFrame:
-    """Join the predictions, by which rows are told to be duplicates."""
-    parts = (np.asarray(each) for each in named.values())
-    fitting = [p.reshape(n_rows, -1) for p in parts if p.shape[:1] == (n_rows,)]
-    return pd.DataFrame(np.hstack([np.zeros((n_rows, 1)), *fitting]))
+def _side_by_side(named: Mapping[str, ArrayLike], n_rows: int) -> pd.DataFrame:
+    """Join the predictions into a stand-in for X, by which to tell duplicate rows."""
+    columns = [np.zeros((n_rows, 1))]  # so that there is at least one
+    for values in map(np.asarray, named.values()):
+        # Predictions of another length get their own error later.
+        if values.shape[:1] == (n_rows,):
+            columns.append(values.reshape(n_rows, -1))
+    return pd.DataFrame(np.hstack(columns))
 
 
-def _as_score(
-    given: Any, record: HeldOutPredictions, n_rows: int
+def _as_points(
+    given: ArrayLike, record: HeldOutPredictions, n_rows: int
 ) -> NDArray[Any] | None:
-    """Return the values of one column of points, or of a rule for two classes."""
+    """Return one column of whole numbers or of classes, and None for anything else.
+
+    Those only rank the rows by their risk of an event.
+    """
     if record.events is None or np.shape(given) not in [(n_rows,), (n_rows, 1)]:
         return None
     values = pd.Series(np.asarray(given, dtype=object).ravel()).infer_objects()
     numbers = pd.to_numeric(values, errors="coerce").astype(np.float64)
-    if numbers.count() < values.count():
+    has_words = numbers.count() < values.count()
+    has_fractions = np.any(numbers.dropna() % 1)
+    if has_words or not has_fractions:
         return values.to_numpy()
-    return None if np.any(numbers.dropna() % 1) else values.to_numpy()
+    return None
 
 
-def _lift_zeros(prediction: Floats) -> tuple[Floats, float]:
-    """Raise the probabilities that rounding has made 0, and give its step, or else 0.
-
-    Such a risk was under half a step, and so on average about a quarter.
-    """
-    are_probabilities = prediction.ndim == 2
-    if not are_probabilities or prediction.all() or np.isin(prediction, [0, 1]).all():
-        return prediction, 0.0
-    for step in (0.1, 0.05, 0.01, 0.001):
-        if np.allclose(prediction, step * np.round(prediction / step), 0, 1e-6):
-            lifted = (prediction < step / 2) * step / 2 / prediction.shape[1]
-            return prediction * (1 - lifted.sum(axis=1)[:, None]) + lifted, step
-    return prediction, 0.0
+def _add_points(
+    record: HeldOutPredictions, name: str, points: NDArray[Any], study: Study
+) -> None:
+    study.add_scores(record, {name: read_existing_score(points, name, record.outcome)})
+    numbers = record.responses[name].get("decision_function")
+    if numbers is not None and np.ptp(numbers) > _WIDEST_POINTS:
+        study.note(
+            f"The whole numbers of {name} are taken as points, so only their ranking "
+            "is judged; if they are percentages, divide them by 100."
+        )
 
 
-def _unrounded(
+def _read_predictions(
+    given: ArrayLike, argument: str, outcome: Outcome, n_rows: int
+) -> Responses:
+    values = np.asarray(given)
+    columns = list(values.T) if values.ndim == 2 else [given]
+    columns = [native_labels(check_labels(each, argument, n_rows)) for each in columns]
+    order = _order_of_classes(
+        list(getattr(given, "columns", [])), list(getattr(outcome, "classes", []))
+    )
+    if order is not None:
+        columns = [columns[i] for i in order]
+    return read_predictions(outcome, np.column_stack(columns), argument)
+
+
+def _order_of_classes(
+    headings: Sequence[object], classes: Sequence[object]
+) -> list[int] | None:
+    """Return the column of each class, if the headings of a frame name the classes."""
+    # Match loosely, as 1.0 with "1", unless that confuses classes, as "a" with "A".
+    if len(set(_spellings(classes))) == len(classes):
+        headings = _spellings(headings)
+        classes = _spellings(classes)
+    if not classes or len(headings) != len(classes) or set(headings) != set(classes):
+        return None
+    return [headings.index(label) for label in classes]
+
+
+def _spellings(labels: Sequence[object]) -> list[str]:
+    return [normal_form(as_text(label)) for label in pd.Index(labels)]
+
+
+def _undo_rounding(
     record: HeldOutPredictions, name: str, study: Study
 ) -> HeldOutPredictions:
-    """Keep a risk that was only rounded to 0 from deciding every verdict."""
+    """Raise the probabilities that rounding has made 0.
+
+    The log loss of an event whose risk is 0 is so large that it would decide every
+    verdict.
+    """
     if not record.predicts(name):
         return record
-    given, outcome = record.prediction(name), record.outcome
-    prediction, step = _lift_zeros(given)
-    if not step:
+    given = record.prediction(name)
+    step = _rounding_step(given)
+    if step is None:
         return record
-    (wrong,) = np.nonzero(outcome.loss.statistic(record.target, given) < step / 2)
+    # Such a probability was under half a step: of two classes, a quarter on average.
+    n_classes = given.shape[1]
+    added = np.where(given < step / 2, step / 2 / n_classes, 0.0)
+    prediction = given * (1 - added.sum(axis=1, keepdims=True)) + added
+
+    outcome = record.outcome
     text = (
         f"The {wording_of(outcome).predictions} of {name} are rounded to {step:g}, "
         f"so 0 is read as {prediction.min():.2g}"
     )
-    if len(wrong):
-        text += (
-            f", without which {len(wrong):,} of the rows would count as certain and "
-            f"wrong ({name_rows(record.rows[wrong])})"
+    chance_of_truth = outcome.loss.statistic(record.target, given)
+    impossible_rows = record.rows[chance_of_truth < step / 2]
+    if len(impossible_rows):
+        study.note(
+            f"{text}, without which {len(impossible_rows):,} of the rows would count "
+            f"as certain and wrong ({name_rows(impossible_rows)}).",
+            Kind.CAVEAT,
         )
-    study.note(f"{text}.", "caveat" if len(wrong) else "note")
+    else:
+        study.note(f"{text}.")
     return record.with_prediction(name, prediction)
 
 
-def _read(given: Any, name: str, outcome: Outcome, n_rows: int) -> Responses:
-    values = np.asarray(given)
-    parts = values.T if values.ndim == 2 else [given]
-    columns = [native_labels(check_labels(part, name, n_rows)) for part in parts]
-    headings, classes = (
-        [normal_form(as_text(label)) for label in pd.Index(list(labels))]
-        for labels in (getattr(given, "columns", []), getattr(outcome, "classes", []))
-    )
-    if len(set(classes)) < len(classes):  # such as "a" and "A"
-        headings, classes = list(getattr(given, "columns", [])), [*outcome.classes]  # type: ignore[attr-defined]
-    if len(headings) == len(classes) > 0 and set(headings) == set(classes):
-        columns = [columns[headings.index(label)] for label in classes]
-    return read_predictions(outcome, np.column_stack(columns), name)
+def _rounding_step(prediction: Floats) -> float | None:
+    """Return the step to which probabilities are rounded, if that has made any 0."""
+    are_probabilities = prediction.ndim == 2
+    if not are_probabilities or np.all(prediction != 0):
+        return None
+    if np.isin(prediction, [0, 1]).all():  # these are predicted classes
+        return None
+    for step in _ROUNDING_STEPS:
+        rounded = step * np.round(prediction / step)
+        if np.allclose(prediction, rounded, rtol=0, atol=1e-6):
+            return step
+    return None

@@ -1,40 +1,41 @@
-"""What `validate` returns."""
+"""`Validation`, the report that `validate` and `validate_predictions` return.
+
+``_summary.py`` fills it. Its fields are in ``_base.py``, and its page in ``_page.py``.
+"""
 
 from __future__ import annotations
 
 import textwrap
 import warnings
-from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
 
-from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
 from .._core._checks import check_coverage
 from .._core._nested import fingerprint
 from .._core._text import format_names, printable
 from .._outcomes import responder_of
-from .._reporting._report import Report, Table
+from .._reporting._report import LINE_WIDTH
+from .._reporting._tables import Table
 from ..exceptions import EnvironmentWarning
 from ..metrics import _ErrorSummary
 from ..metrics._estimates import Forecast
 from ..metrics._names import everyday
-from ..shift import ShiftDescription
-from ..shortcuts import ShortcutReport
-from ._evidence import COVERAGE, HeldOutResults
-from ._findings import Finding, in_order
-from ._layout import sections
-from ._shown import short_tables
-from ._verdict import too_few
+from ._base import BaseValidation
+from ._evidence import COVERAGE
+from ._findings import Finding, Kind, in_order
+from ._page import page_context
+from ._page_tables import printed_tables
+from ._verdict import FEW_ENVIRONMENTS
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
-class Validation(Report):
+class Validation(BaseValidation):
     """What to expect of a model in a new environment, as findings and tables.
 
     `skinv.validate` and `skinv.validate_predictions` return it. Print it, or `save` it
-    as a web page.
+    as a web page. It says "hospital" or "site" for an environment where the ``groups``
+    column has such a name. The keys of its tables always say "environment".
 
     Attributes
     ----------
@@ -42,17 +43,18 @@ class Validation(Report):
         The verdict first, then the gravest faults, the forecast, and the rest. A sign
         of a leak takes the place of them all.
     tables : dict of list of dict
-        Metrics have their everyday names and signs in all of them.
+        Metrics have their usual names, such as "AUC", and a loss is positive.
 
         - ``"environments"``: the best model's metrics with their 95% intervals, and
           ``"all models"``: the same for every model.
         - ``"findings"``: each one's ``kind``, and the environments it is ``about``.
-        - ``"forecast"``: each model's 90% `Forecast` of each metric.
+        - ``"forecast"``: each model's `Forecast` of each metric, which is its pooled
+          value and 90% prediction interval from a random-effects meta-analysis.
         - ``"comparison"``: paired gains over the baselines and the other models.
         - ``"optimism"``: how much a shuffled split would have over-promised.
-        - ``"diagnosis"``: where the best model's ``score`` is worse than elsewhere, or
-          its ``level`` too high or too low, and the share of its loss there that is
-          ``removable`` by a shift of the intercept.
+        - ``"diagnosis"``: where the best model's ``score`` is worse than elsewhere,
+          and where its ``level``, the mean prediction, is too high or too low.
+          ``removable`` is the share of the loss that a local intercept would remove.
         - ``"subgroups"``: the metrics and the diagnosis for each subgroup.
         - ``"thresholds"``: sensitivity, specificity and predictive values.
         - ``"participants"``: each column's median or share, by environment.
@@ -68,7 +70,7 @@ class Validation(Report):
     shift : ShiftDescription or None
         How the environments differ, where X is a table.
     shortcuts : skinv.shortcuts.ShortcutReport or None
-        The links to the target that change between them, where X is a table.
+        The associations with the target that change between them, where X is a table.
 
     See Also
     --------
@@ -95,16 +97,11 @@ class Validation(Report):
     Use ours: ...
     """
 
-    best_model: str
-    predictions: dict[str, NDArray[Any]]
-    methods: str
-    shift: ShiftDescription | None = None
-    shortcuts: ShortcutReport | None = None
-    _evidence: HeldOutResults
-    _subject: str
+    _template = "validation/validation.html"
 
     def __repr__(self) -> str:
-        return f"{textwrap.fill(printable(self._subject), 88)}\n\n{super().__repr__()}"
+        subject = textwrap.fill(printable(self._subject), LINE_WIDTH)
+        return f"{subject}\n\n{super().__repr__()}"
 
     def forecast(
         self,
@@ -116,7 +113,8 @@ class Validation(Report):
     ) -> Forecast:
         """Say what a metric will be in a new environment like the known ones.
 
-        It takes two environments, and warns if there are fewer than five.
+        The range is the prediction interval of a random-effects meta-analysis. It takes
+        two environments, and warns if there are fewer than five.
 
         Parameters
         ----------
@@ -139,10 +137,13 @@ class Validation(Report):
         check_coverage(coverage)
         if n_rows is not None:
             check_scalar(n_rows, "n_rows", Integral, min_val=1)
-        metric, model = self._evidence.find(metric, model)[0], model or self.best_model
-        result = self._tabulated(metric, model)
-        if (coverage, n_rows) != (COVERAGE, None):
+        metric, _ = self._evidence.find(metric, model)
+        model = model or self.best_model
+        if coverage == COVERAGE and n_rows is None:
+            result = self._tabulated_forecast(metric, model)
+        else:
             result = self._evidence.forecast(model, metric, coverage, n_rows)
+
         if result.n_environments == 1:
             raise ValueError(
                 f"A forecast takes two environments, but only one has a value of the "
@@ -153,33 +154,32 @@ class Validation(Report):
                 f"The {everyday(metric)[0]} is undefined in every environment, for too "
                 "few rows or classes, or predictions that don't vary. Choose another."
             )
-        if caveat := too_few(result.n_environments):
-            warnings.warn(caveat, EnvironmentWarning, stacklevel=2)
+        if result.n_environments < FEW_ENVIRONMENTS:
+            warnings.warn(
+                f"So few environments ({result.n_environments}) give only a rough "
+                "range. Check the model on local data before you rely on it.",
+                EnvironmentWarning,
+                stacklevel=2,
+            )
         return result
 
-    def _tabulated(self, metric: str, model: str | None = None) -> Forecast:
-        """Return the forecast that the page shows."""
-        wanted = model or self.best_model, everyday(metric)[0]
-        for row in self.tables["forecast"]:
-            if (row["model"], row["metric"]) == wanted:
-                return Forecast._make(row[name] for name in Forecast._fields)
-        return self._evidence.forecast(wanted[0], metric)
-
     def _warn_of(self, notes: list[str]) -> None:
-        """Add warnings about the data, from the reading of a file."""
-        rows = in_order([Finding("data", note) for note in notes])
+        """Add warnings about the data, which the command line has from its file."""
+        rows = in_order([Finding(Kind.DATA, note) for note in notes])
         self.tables["findings"] += rows
         self.findings += [row["finding"] for row in rows]
 
-    def _errors_of(self, model: Any) -> _ErrorSummary | None:
+    def _errors_of(self, model: BaseEstimator) -> _ErrorSummary | None:
         """Sum up the held-out errors of that very model, for `skinv.adapt`."""
-        evidence, wanted = self._evidence, fingerprint(model)
+        evidence = self._evidence
         if not responder_of(evidence.outcome).suits(model):
             raise ValueError(
                 "validation is of another target than the model's: their classes "
                 "differ. Pass the result of validate on this model's training data."
             )
+        wanted = fingerprint(model)
         names = [name for name, its in evidence.fingerprints.items() if its == wanted]
+        # Predictions from elsewhere have no fingerprint, so the user is trusted.
         if not evidence.fingerprints and len(evidence.own) == 1:
             names = evidence.own
         if not names:
@@ -191,17 +191,18 @@ class Validation(Report):
                 stacklevel=5,
             )
             return None
-        record, name = evidence.record, min(names, key=evidence.merit)
-        return _ErrorSummary.of(record, name) if record.predicts(name) else None
+        name = min(names, key=evidence.merit)  # of several, the cautious choice
+        if not evidence.record.predicts(name):
+            return None
+        return _ErrorSummary.of(evidence.record, name)
 
     def _title(self) -> str:
-        is_single = len(self._evidence.sites) == 1
-        return (
-            "How the model did" if is_single else "What to expect in a new environment"
-        )
+        if len(self._evidence.sites) == 1:
+            return "How the model did"
+        return f"What to expect in a new {self._noun}"
 
     def _shown(self) -> dict[str, Table]:
-        return short_tables(self)
+        return printed_tables(self)
 
-    def _sections(self) -> list[str]:
-        return sections(self)
+    def _context(self) -> dict[str, object]:
+        return page_context(self)

@@ -1,23 +1,42 @@
-"""The tables of scores: by environment, pooled, and at thresholds."""
+"""A validation's tables of scores: by environment, pooled, and at thresholds of risk.
+
+A metric with a 95% interval takes three columns, such as "AUC", "AUC low" and "AUC
+high". `summarise` builds the tables, and the page reads them back.
+"""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from .._core._types import Floats
 from .._inputs import Labels
 from .._outcomes import Events, Measures, _Estimates
-from .._reporting._page import Table
+from .._reporting._tables import Table
 from ..metrics import HeldOutPredictions
 from ..metrics._names import everyday
 from ._evidence import HeldOutResults
 
+# What the table of thresholds measures.
+ACCURACY_MEASURES = (
+    "sensitivity",
+    "specificity",
+    "positive predictive value",
+    "negative predictive value",
+)
+# A risk that equals a threshold but for rounding error reaches it.
+ROUNDING = 1e-12
+# The default thresholds are the one of these nearest the prevalence, and both beside it.
 _ROUND_RISKS = np.array([1, 2, 5, 10, 20, 50, 100, 200, 300, 500, 700, 800, 900]) / 1000
 
 
-def count_rows_of(labels: Labels) -> Table:
-    """Give each environment its size, any events, and the target's mean."""
+def interval_columns(label: str) -> list[str]:
+    """Name the columns of a value and of its interval's two ends."""
+    return [label, f"{label} low", f"{label} high"]
+
+
+def count_table(labels: Labels) -> Table:
+    """Give each environment its size, the target's mean, and any number of events."""
     rows = labels.table(short=True)
     events = labels.outcome.events(labels.target)
     if events is None:
@@ -26,30 +45,38 @@ def count_rows_of(labels: Labels) -> Table:
     return [row | {"events": int(n)} for row, n in zip(rows, n_events, strict=True)]
 
 
-def score_rows(record: HeldOutPredictions, measures: Measures) -> Table:
-    rows = count_rows_of(Labels(record.outcome, record.target, record.sites))
-    for metric, found in measures.items():
-        for row, cells in zip(rows, _cells(everyday(metric)[0], found), strict=True):
-            row |= cells
+def score_table(record: HeldOutPredictions, measures: Measures) -> Table:
+    """Give each environment its counts, and one model's metrics with their intervals."""
+    rows = count_table(Labels(record.outcome, record.target, record.sites))
+    for metric, estimates in measures.items():
+        cells = _interval_cells(everyday(metric)[0], estimates)
+        for row, own_cells in zip(rows, cells, strict=True):
+            row.update(own_cells)
     return rows
 
 
-def _cells(label: str, found: _Estimates) -> Table:
-    keys = [label + end for end in ("", " low", " high")]
-    values = np.column_stack([found.values, found.low, found.high]).tolist()
-    return [dict(zip(keys, each, strict=True)) for each in values]
+def _interval_cells(label: str, estimates: _Estimates) -> Table:
+    values = np.column_stack([estimates.values, estimates.low, estimates.high])
+    columns = interval_columns(label)
+    return [dict(zip(columns, row, strict=True)) for row in values.tolist()]
 
 
-def forecast_rows(evidence: HeldOutResults) -> Table:
-    return [
-        {"model": model, "metric": everyday(metric)[0], **forecast._asdict()}
-        for model, measures in evidence.measures.items()
-        for metric in measures
-        if (forecast := evidence.forecast(model, metric)).n_environments
-    ]
+def forecast_table(evidence: HeldOutResults) -> Table:
+    """Give a row to each metric of each model, if any environment has a value of it."""
+    rows = []
+    for model, measures in evidence.measures.items():
+        for metric in measures:
+            forecast = evidence.forecast(model, metric)
+            if forecast.n_environments:
+                label = everyday(metric)[0]
+                rows.append({"model": model, "metric": label, **forecast._asdict()})
+    return rows
 
 
-def check_thresholds(thresholds: ArrayLike | None, events: Events | None) -> Any:
+def check_thresholds(
+    thresholds: ArrayLike | None, events: Events | None
+) -> Floats | None:
+    """Return the user's thresholds, sorted. `events` is None unless y has any."""
     if thresholds is None:
         return None
     if events is None:
@@ -64,34 +91,31 @@ def check_thresholds(thresholds: ArrayLike | None, events: Events | None) -> Any
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def threshold_rows(evidence: HeldOutResults, thresholds: NDArray[Any] | None) -> Table:
+def threshold_table(evidence: HeldOutResults, thresholds: Floats | None) -> Table:
     """Say what follows from acting on the rows whose risk reaches each threshold."""
     events = evidence.record.events
     if events is None or not evidence.record.predicts(evidence.best):
         return []
     observed, risks = evidence.record.observed_expected(evidence.best)
-    weights = events.weights
-    is_event = events.is_case
     if thresholds is None:
-        middle = np.abs(np.log(_ROUND_RISKS[1:-1] / observed.mean())).argmin() + 1
-        thresholds = _ROUND_RISKS[middle - 1 : middle + 2]
-    rows, whole = [], replace(evidence.sites.as_one(), sample_weight=weights)
+        distances = np.abs(np.log(_ROUND_RISKS[1:-1] / observed.mean()))
+        nearest = distances.argmin() + 1
+        thresholds = _ROUND_RISKS[nearest - 1 : nearest + 2]
+
+    # The weights allow for censoring, and are 1 where the target is a class.
+    all_rows = replace(evidence.sites.as_one(), sample_weight=events.weights)
+    table = []
     for threshold in thresholds:
-        is_acted_on = risks >= threshold - 1e-12
-        rows.append(
-            {"threshold": float(threshold), "acted on": is_acted_on.mean().item()}
-        )
-        for label, among in {
-            "sensitivity": is_event,
-            "specificity": ~is_event,
-            "positive predictive value": is_acted_on,
-            "negative predictive value": ~is_acted_on,
-        }.items():
-            cells = dict.fromkeys([label, f"{label} low", f"{label} high"], np.nan)
-            if np.any(among * weights):
-                is_right = (is_event == is_acted_on)[among]
-                (cells,) = _cells(
-                    label, _Estimates.of_hits(is_right, whole.take(among))
-                )
-            rows[-1] |= cells
-    return rows
+        is_acted_on = risks >= threshold - ROUNDING
+        is_right = events.is_case == is_acted_on
+        row = {"threshold": float(threshold), "acted on": is_acted_on.mean().item()}
+        # Each measure is the share of right decisions among some of the rows.
+        subsets = [events.is_case, ~events.is_case, is_acted_on, ~is_acted_on]
+        for label, subset in zip(ACCURACY_MEASURES, subsets, strict=True):
+            if np.any(events.weights[subset]):
+                share = _Estimates.of_hits(is_right[subset], all_rows.take(subset))
+                row |= _interval_cells(label, share)[0]
+            else:
+                row |= dict.fromkeys(interval_columns(label), np.nan)
+        table.append(row)
+    return table

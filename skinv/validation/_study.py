@@ -1,4 +1,9 @@
-"""What a user says of the study, which both ways to validate read alike."""
+"""A `Study`: all that a validation's report needs beside the held-out predictions.
+
+`validate` and `validate_predictions` read the arguments that they share with
+`Study.read`. As they work, they add findings and sentences on their methods to the
+study, and `summarise` then writes the report from it.
+"""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -8,205 +13,259 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .._core._checks import count_rows, is_missing
-from .._core._sites import Sites
 from .._core._subjects import read_subjects
 from .._core._text import printable
-from .._core._types import Indices, MatrixLike
-from .._inputs import Labels
+from .._core._types import Floats, Indices
+from .._inputs import Inputs, Labels
 from .._outcomes import Outcome, Responses, read_score
-from .._reporting._page import Table
+from .._reporting._noun import Noun, column_name
 from .._reporting._small_cells import check_min_cell_size
+from .._reporting._tables import Table
+from .._core._sites import Sites
+from ..exceptions import ColumnWarning
 from ..metrics import HeldOutPredictions
 from ..preprocessing import read_table
 from ..preprocessing._cells import Columns
 from ..shift import ShiftDescription
 from ..shortcuts import ShortcutReport
-from ._findings import Finding
+from ._findings import Finding, Kind
 from ._models import unused_name
 from ._scores import check_thresholds
 from ._subgroups import read_subgroups
 
+# One column, a data frame, or a dict of columns by name.
+GivenColumns = ArrayLike | Mapping[str, ArrayLike]
+
 
 @dataclass(kw_only=True)
 class Study:
-    """All that a report needs beside the held-out predictions.
+    """What the user has said of the rows, and what has been found out about them."""
 
-    `columns` describe the participants, and `unlike` lists the odd ones by environment.
-    """
-
-    labels: Labels
-    names: tuple[Any, Any]  # of the target's column, and of the environments'
-    subjects: Any  # as the user gave them
-    columns: Columns
-    subgroups: dict[str, Sites]
-    existing: dict[str, Responses]
-    thresholds: NDArray[Any] | None
-    findings: list[Finding]
+    labels: Labels  # each row's target, environment and subject
+    # The outcome before a report chose which of two classes is the event.
+    given_outcome: Outcome
+    target_name: str | None  # the names of the user's columns, if they have any
+    groups_name: str | None
+    subjects: ArrayLike | None  # as the user gave them
+    # Who each row is about, to count small cells by. It is the subjects, or else those
+    # that a column of ids names.
+    people: Indices | None
+    subgroups: dict[str, Sites]  # each row's group, by column
+    existing: dict[str, Responses]  # the scores that were passed as `baseline`
+    thresholds: Floats | None
     min_cell_size: int
-    people: Indices | None  # the subjects, or those that a column names
-    predictors: Columns = field(default_factory=dict)
-    methods: list[str] = field(default_factory=list)
-    unlike: Table = field(default_factory=list)
+    columns: Columns  # for the table of participants
+
+    findings: list[Finding] = field(default_factory=list)
+    methods: list[str] = field(default_factory=list)  # sentences on what was done
+    linear_models: list[str] = field(default_factory=list)  # of the user's, by name
+
+    # These are filled where X is a table.
+    predictors: Columns = field(default_factory=dict)  # all of its columns, parsed
+    odd_columns: Table = field(default_factory=list)  # missing or out of range, by site
     shift: ShiftDescription | None = None
     shortcuts: ShortcutReport | None = None
 
     @classmethod
     def read(
         cls,
-        outcome: Outcome,
-        target: NDArray[Any],
-        y: Any,
-        groups: Any,
+        inputs: Inputs,
         caller: str,
-        X: MatrixLike,
-        **given: Any,
+        task: str,
+        *,
+        baseline: GivenColumns | None,
+        subgroups: GivenColumns | None,
+        thresholds: ArrayLike | None,
+        min_cell_size: int,
+        predictions: Mapping[str, ArrayLike] | None = None,
     ) -> Self:
-        n_rows, outcome = len(target), outcome.with_event(given["pos_label"], target)
-        outcome.check_learnable(target)
-        with _recorded(findings := list[Finding]()):
-            places = np.full(n_rows, "all") if groups is None else groups
-            sites = Sites.read(
-                places, n_rows, caller, least=1, subjects=given["subjects"]
+        """Check the arguments, which `validate` documents."""
+        n_rows = count_rows(inputs.X)
+        predictions = predictions or {}
+        if inputs.groups is None:
+            inputs = replace(inputs, groups=np.full(n_rows, "all"))
+
+        findings: list[Finding] = []
+        with _warnings_as_findings(findings):
+            given = inputs.read(
+                caller, task, least_environments=1, predictions=predictions.values()
             )
-            for argument in given.keys() & {
-                "subgroups",
-                "subjects",
-                "baseline",
-                "predictions",
-            }:
-                _warn_if_reordered(y, given[argument], argument)
-            columns = _read_columns(given["subgroups"], "subgroups", n_rows)
-            existing = _read_columns(given["baseline"], "baseline", n_rows)
-        target = outcome.in_sites(target, sites)
-        if (is_short := sites.holding(~outcome.judged(target))).any():
-            if is_short.all():
-                raise ValueError(
-                    "No environment follows a row to the horizon. Lower it."
-                )
-            names = sites.listed(is_short)
-            text = (
-                "These environments follow no row to the horizon, and have no score: "
-                f"{names}."
-            )
-            findings.append(Finding("note", text))
-        if given["subjects"] is None:
-            sites = sites.with_duplicates(X, target)
-            if sites.subjects is not None:
-                n_copies = n_rows - sites.n_subjects.sum()
-                text = (
-                    f"{n_copies:,} rows are exact duplicates of others in their "
-                    "environment, and count with those as one subject."
-                )
-                findings.append(Finding("data", text))
-        return cls(
-            labels=Labels(outcome, target, sites),
-            subjects=given["subjects"],
-            names=(getattr(y, "name", None), getattr(groups, "name", None)),
-            columns=columns,
+            _warn_if_reordered(inputs.y, predictions, "predictions")
+            _warn_if_reordered(inputs.y, inputs.subjects, "subjects")
+            _warn_if_reordered(inputs.y, baseline, "baseline")
+            _warn_if_reordered(inputs.y, subgroups, "subgroups")
+        outcome = given.outcome.with_event(inputs.pos_label, given.target)
+        outcome.check_learnable(given.target)
+        labels = replace(given, outcome=outcome)
+
+        columns = _read_subgroup_columns(subgroups, n_rows)
+        scores = _read_score_columns(baseline, n_rows)
+        study = cls(
+            labels=labels.with_duplicates(inputs.X),
+            given_outcome=given.outcome,
+            target_name=column_name(inputs.y),
+            groups_name=column_name(inputs.groups),
+            subjects=inputs.subjects,
+            people=read_subjects(inputs.subjects, n_rows),
             subgroups=read_subgroups(columns),
             existing={
-                n: read_existing_score(v, n, outcome) for n, v in existing.items()
+                name: read_existing_score(values, name, outcome)
+                for name, values in scores.items()
             },
-            thresholds=check_thresholds(given["thresholds"], outcome.events(target)),
+            thresholds=check_thresholds(thresholds, outcome.events(labels.target)),
+            min_cell_size=check_min_cell_size(min_cell_size),
+            columns=columns,
             findings=findings,
-            min_cell_size=check_min_cell_size(given["min_cell_size"]),
-            people=read_subjects(given["subjects"], n_rows),
         )
+        study._check_follow_up()
+        study._note_duplicates()
+        return study
 
-    def counted(self) -> Labels:
-        """Return the labels with the `people` for subjects, to count cells by."""
+    @property
+    def noun(self) -> Noun:
+        """The word for an environment, such as "hospital"."""
+        return Noun.of(self.groups_name)
+
+    def labels_by_person(self) -> Labels:
+        """Return the labels with the `people` as their subjects."""
         if self.people is None:
             return self.labels
         sites = replace(self.labels.sites, subjects=self.people)
         return replace(self.labels, sites=sites)
 
-    def note(self, text: str, kind: str = "note") -> None:
+    def note(self, text: str, kind: Kind = Kind.NOTE) -> None:
         self.findings.append(Finding(kind, text))
+
+    def _check_follow_up(self) -> None:
+        """For times to an event, name the environments that end before the horizon."""
+        labels = self.labels
+        ends_early = labels.sites.holding(~labels.outcome.judged(labels.target))
+        if ends_early.all():
+            raise ValueError("No environment follows a row to the horizon. Lower it.")
+        if ends_early.any():
+            self.note(
+                f"These {self.noun.plural} follow no row to the horizon, and have no "
+                f"score: {labels.sites.listed(ends_early)}."
+            )
+
+    def _note_duplicates(self) -> None:
+        sites = self.labels.sites
+        if self.subjects is None and sites.subjects is not None:
+            n_copies = len(sites.index) - sites.n_subjects.sum()
+            self.note(
+                f"{n_copies:,} rows are exact duplicates of others in their "
+                f"{self.noun}, and count with those as one subject.",
+                Kind.DATA,
+            )
 
     def add_scores(
         self, record: HeldOutPredictions, scores: Mapping[str, Responses]
     ) -> tuple[str, ...]:
-        """Put them into the record, and return their names there."""
+        """Add points or yes/no rules to the `record`, and return their names there."""
         names = []
-        for given, responses in scores.items():
-            names.append(name := unused_name(given, record.responses))
-            own = {method: v[record.rows] for method, v in responses.items()}
-            record.responses[name] = own
+        for given_name, responses in scores.items():
+            name = unused_name(given_name, record.responses)
+            names.append(name)
+            record.responses[name] = {
+                method: values[record.rows] for method, values in responses.items()
+            }
             if not record.outcome.is_learnable(record.target[record.known(name)]):
                 raise ValueError(
-                    f"{given!r} has values for too few rows, or for one class alone, "
-                    "so it can't be scored. Leave it out."
+                    f"{given_name!r} has values for too few rows, or for one class "
+                    "alone, so it can't be scored. Leave it out."
                 )
-            if record.events is None or not (
-                "predict" not in own or given in self.existing
-            ):
-                continue
-            if record.sites.average(record.measure(name)["roc_auc"].values) < 0.5:
-                if "predict" in own:
-                    own["predict"] = record.outcome.decode(
-                        1 - record.outcome.encode(own["predict"])
-                    )
-                else:
-                    own["decision_function"] = -own["decision_function"]
-                self.note(f"{name} is turned round, as it ranks the rows backwards.")
+            # Points and existing rules may be coded either way. A model's predicted
+            # classes mean what they say.
+            is_model = "predict" in responses and given_name not in self.existing
+            if record.events is not None and not is_model:
+                self._reverse_if_backwards(record, name)
         return tuple(names)
+
+    def _reverse_if_backwards(self, record: HeldOutPredictions, name: str) -> None:
+        auc = record.sites.average(record.measure(name)["roc_auc"].values)
+        if np.isnan(auc) or auc >= 0.5:
+            return
+        responses = record.responses[name]
+        if "predict" in responses:
+            other_class = 1 - record.outcome.encode(responses["predict"])
+            responses["predict"] = record.outcome.decode(other_class)
+        else:
+            responses["decision_function"] = -responses["decision_function"]
+        self.note(f"{name} is turned round, as it ranks the rows backwards.")
 
 
 def read_existing_score(values: NDArray[Any], name: str, outcome: Outcome) -> Responses:
-    """Read points or a rule, whose gaps get a stand-in that no measure looks at."""
-    if (gaps := is_missing(values)).all():
+    """Read points or a rule. If it has gaps, "known" marks the rows with a value."""
+    is_gap = is_missing(values)
+    if is_gap.all():
         raise ValueError(f"{name!r} has no values. Leave it out.")
-    found = read_score(
-        outcome, np.where(gaps, values[gaps.argmin()], values), repr(name)
-    )
-    return {**found, "known": ~gaps} if gaps.any() else found
+    # No metric looks at the gaps, so any valid value can fill them.
+    filled = np.where(is_gap, values[is_gap.argmin()], values)
+    responses = read_score(outcome, filled, repr(name))
+    if is_gap.any():
+        return {**responses, "known": ~is_gap}
+    return responses
 
 
-def _read_columns(given: Any, argument: str, n_rows: int) -> Columns:
+def _read_subgroup_columns(given: GivenColumns | None, n_rows: int) -> Columns:
     if given is None:
         return {}
+    table = _as_table(given, n_rows, argument="subgroups", default_name="subgroup")
+    if isinstance(table, pd.DataFrame):
+        table = table.apply(_booleans_as_words)
+    return read_table(table).columns
+
+
+def _read_score_columns(given: GivenColumns | None, n_rows: int) -> Columns:
+    if given is None:
+        return {}
+    table = _as_table(given, n_rows, argument="baseline", default_name="baseline")
+    if isinstance(table, pd.DataFrame):
+        table = table.apply(_grades_as_points)
+    return read_table(table).columns
+
+
+def _as_table(given: Any, n_rows: int, argument: str, default_name: str) -> Any:
+    """Make a frame of one column or a dict of them, and leave any other table as is."""
     if isinstance(given, Mapping):
         given = pd.DataFrame({name: pd.array(each) for name, each in given.items()})
     elif np.ndim(given) == 1:
-        name = getattr(given, "name", None) or argument.removesuffix("s")
+        name = getattr(given, "name", None) or default_name
         given = pd.DataFrame({name: pd.array(given)})
     if np.ndim(given) != 2 or count_rows(given) != n_rows:
         raise ValueError(
             f"{argument} must hold a value for each of the {n_rows:,} rows, but has "
             f"the shape {np.shape(given)}. Pass columns, as in X[['sex']], not names."
         )
-    if isinstance(given, pd.DataFrame):
-        given = given.apply(_as_points if argument == "baseline" else _as_words)
-    return read_table(given).columns
+    return given
 
 
-def _as_points(column: pd.Series) -> pd.Series:
-    is_ordered = column.dtype == "category" and column.cat.ordered
-    return column.cat.codes.mask(column.isna()) if is_ordered else column
+def _grades_as_points(column: pd.Series) -> pd.Series:
+    if column.dtype == "category" and column.cat.ordered:
+        return column.cat.codes.mask(column.isna())
+    return column
 
 
-def _as_words(column: pd.Series) -> pd.Series:
-    is_truth = pd.api.types.is_bool_dtype(column)
-    return (
-        column.map({True: "yes", False: "no"}).astype("category")
-        if is_truth
-        else column
-    )
+def _booleans_as_words(column: pd.Series) -> pd.Series:
+    if pd.api.types.is_bool_dtype(column):
+        return column.map({True: "yes", False: "no"}).astype("category")
+    return column
 
 
-def _warn_if_reordered(y: Any, given: Any, argument: str) -> None:
-    for each in given.values() if isinstance(given, Mapping) else [given]:
-        ours, theirs = (getattr(part, "index", None) for part in (y, each))
+def _warn_if_reordered(y: ArrayLike, given: object, argument: str) -> None:
+    """Warn where pandas would match the rows otherwise than by position."""
+    ours = getattr(y, "index", None)
+    columns = given.values() if isinstance(given, Mapping) else [given]
+    for column in columns:
+        theirs = getattr(column, "index", None)
         if not (isinstance(ours, pd.Index) and isinstance(theirs, pd.Index)):
             continue
-        if (
-            not ours.equals(theirs)
-            and ours.isin(theirs).all()
-            and theirs.isin(ours).all()
-        ):
+        if ours.equals(theirs):
+            continue
+        if ours.isin(theirs).all() and theirs.isin(ours).all():
             warnings.warn(
                 f"y and {argument} have the same index in another order, but rows are "
                 f"matched by position. If that is wrong, pass {argument}.loc[y.index].",
@@ -215,10 +274,12 @@ def _warn_if_reordered(y: Any, given: Any, argument: str) -> None:
 
 
 @contextmanager
-def _recorded(findings: list[Finding]) -> Iterator[None]:
+def _warnings_as_findings(findings: list[Finding]) -> Iterator[None]:
     """Keep the warnings of a block for the page, and still give them."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         yield
-    for each in caught or []:
-        findings.append(Finding("data", printable(each.message)))
-        warnings.warn(each.message, stacklevel=5)
+    for warning in caught or []:
+        # A ColumnWarning may quote one person's target, which a page must not.
+        if not issubclass(warning.category, ColumnWarning):
+            findings.append(Finding(Kind.DATA, printable(warning.message)))
+        warnings.warn(warning.message, stacklevel=5)

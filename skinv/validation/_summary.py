@@ -1,90 +1,113 @@
-"""Turn the evidence into a `Validation`: first its tables, and from those its words."""
+"""Turn held-out results into a `Validation`: first its tables, then its findings.
 
-from .._core._text import printable
+This is the last step of both `validate` and `validate_predictions`. The findings are
+written from the tables, so that the words and the figures agree.
+"""
+
 from .._outcomes import Measures
+from .._reporting._tables import Table
 from . import _faults as faults
-from ._compare import choose_best, compare_models
-from ._contrast import contrast
+from ._compare import Gains, choose_best, compare_models, comparison_table
+from ._diagnosis import diagnose
 from ._disclosure import public_tables
 from ._evidence import HeldOutResults
-from ._findings import in_order
+from ._findings import Finding, Kind, in_order
 from ._leaks import describe_perfection
 from ._methods import describe_methods, describe_subject
-from ._optimism import describe_optimism, measure_optimism
-from ._participants import describe_participants
+from ._optimism import describe_optimism, optimism_table
+from ._participants import participant_table
 from ._result import Validation
-from ._scores import forecast_rows, score_rows, threshold_rows
+from ._scores import forecast_table, score_table, threshold_table
 from ._study import Study
-from ._subgroups import describe_subgroups, measure_subgroups
+from ._subgroups import describe_subgroups, subgroup_table
 from ._verdict import Verdict, describe_forecast, ranks_well
 
 
 def summarise(
     evidence: HeldOutResults, study: Study, shuffled: dict[str, Measures] | None = None
 ) -> Validation:
-    evidence.noun = printable(study.names[1] or evidence.noun)
-    evidence.best = best = choose_best(evidence)
-    record, comparison = evidence.record, compare_models(evidence)
-    verdict, findings = Verdict(evidence, comparison), list(study.findings)
-
-    metric, found = evidence.find(None, None)
-    diagnosis = contrast(record, best, found, evidence.about(metric).direction)
-    subgroups = measure_subgroups(evidence, study.subgroups)
-    optimism = measure_optimism(evidence, shuffled or {})
-
-    by_model = {m: score_rows(record, each) for m, each in evidence.measures.items()}
-    by_group = {
-        "environments": by_model[best],
-        "diagnosis": diagnosis,
-        "subgroups": subgroups,
-        "participants": describe_participants(study),
-        "thresholds": threshold_rows(evidence, study.thresholds),
+    """Write the report. `shuffled` has each model's metrics in a shuffled split."""
+    record = evidence.record
+    best = evidence.best = choose_best(evidence)
+    gains = compare_models(evidence)
+    headline, scores = evidence.find()
+    by_model = {
+        model: score_table(record, measures)
+        for model, measures in evidence.measures.items()
     }
-    suppressed = public_tables(evidence, study, by_group)
-    public = by_group | suppressed
-
-    has_odd_levels, level, slope = any(row.get("level") for row in diagnosis), 0, None
-    if record.predicts(best):
-        findings += faults.describe_wild_rows(evidence)
-        level = faults.level_fault(evidence, has_odd_levels)
-        if verdict.is_useful or ranks_well(evidence):
-            slope = faults.slope_fault(evidence)
-    findings += [
-        *verdict.findings(bool(level) or slope is not None, has_odd_levels),
-        *describe_forecast(evidence, evidence.forecast(best, metric)),
-        *faults.describe_calibration(evidence, level, slope),
-        *faults.describe_environments(evidence, public["diagnosis"], study.unlike),
-        *faults.describe_shortcuts(study.shortcuts),
-        *describe_subgroups(evidence, public["subgroups"]),
-        *describe_optimism(evidence, optimism),
-    ]
-    if not any(each.kind == "copy" for each in findings):
-        findings += describe_perfection(evidence)
     tables = {
-        "environments": by_model[best],
-        "findings": in_order(findings),
-        "forecast": forecast_rows(evidence),
-        "comparison": comparison,
-        "optimism": optimism,
-        "diagnosis": diagnosis,
-        "columns": study.unlike,
-        "subgroups": subgroups,
-        "thresholds": by_group["thresholds"],
-        "participants": by_group["participants"],
-        "all models": [{"model": m, **row} for m in by_model for row in by_model[m]],
+        "environments": by_model[best],  # the first is what to_frame() returns
+        "findings": [],  # filled below
+        "forecast": forecast_table(evidence),
+        "comparison": comparison_table(evidence, gains),
+        "optimism": optimism_table(evidence, shuffled or {}),
+        "diagnosis": diagnose(record, best, scores, evidence.about(headline).direction),
+        "columns": study.odd_columns,
+        "subgroups": subgroup_table(evidence, study.subgroups),
+        "thresholds": threshold_table(evidence, study.thresholds),
+        "participants": participant_table(study),
+        "all models": [
+            {"model": model, **row} for model, rows in by_model.items() for row in rows
+        ],
     }
+
+    # A finding may quote only what a reader may see in the tables.
+    suppressed = public_tables(evidence, study, tables)
+    findings = _write_findings(evidence, study, gains, tables | suppressed)
+    tables["findings"] = in_order(findings)
+
+    n_rows = len(study.labels.target)
     return Validation(
         [row["finding"] for row in tables["findings"]],
         tables,
         best_model=best,
-        predictions={
-            m: record.in_row_order(m, len(study.labels.target)) for m in by_model
-        },
+        predictions={model: record.in_row_order(model, n_rows) for model in by_model},
         methods=describe_methods(evidence, study),
+        shift=study.shift,
+        shortcuts=study.shortcuts,
         _evidence=evidence,
         _subject=describe_subject(evidence, study),
-        shortcuts=study.shortcuts,
-        shift=study.shift,
         _suppressed=suppressed,
         _min_cell_size=study.min_cell_size,
+        _groups_name=study.groups_name,
     )
+
+
+def _write_findings(
+    evidence: HeldOutResults, study: Study, gains: Gains, tables: dict[str, Table]
+) -> list[Finding]:
+    """Return the study's own findings, and all that follow from the results."""
+    best = evidence.best
+    findings = list(study.findings)
+    has_wrong_levels = any(row.get("level") for row in tables["diagnosis"])
+
+    # Points and predicted classes have no loss by row, and no calibration.
+    miscalibration = faults.Miscalibration()
+    if evidence.record.predicts(best):
+        findings += faults.describe_outliers(evidence)
+        level = faults.general_level_fault(evidence, has_wrong_levels)
+        # A model that has learnt nothing has a slope of 0, which is no further fault.
+        has_learnt = gains[best, evidence.constant].sign > 0 or ranks_well(evidence)
+        slope = faults.general_slope_fault(evidence) if has_learnt else None
+        miscalibration = faults.Miscalibration(level, slope)
+
+    verdict = Verdict(
+        evidence,
+        gains,
+        is_linear=best in study.linear_models,
+        is_miscalibrated=miscalibration.exists,
+        has_wrong_levels=has_wrong_levels,
+    )
+    findings += [
+        *verdict.findings(),
+        *describe_forecast(evidence),
+        *faults.describe_calibration(evidence, miscalibration),
+        *faults.describe_environments(evidence, tables["diagnosis"], tables["columns"]),
+        *faults.describe_shortcuts(study.shortcuts, study.noun),
+        *describe_subgroups(evidence, tables["subgroups"]),
+        *describe_optimism(evidence, tables["optimism"]),
+    ]
+    # A column that copies the target would explain a perfect score already.
+    if not any(finding.kind is Kind.COPY for finding in findings):
+        findings += describe_perfection(evidence)
+    return findings

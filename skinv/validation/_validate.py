@@ -1,43 +1,56 @@
-"""Hold out each environment, and forecast the next."""
+"""`validate`: hold out each environment in turn, and forecast the score in the next.
+
+The method is internal-external cross-validation, followed by a random-effects
+meta-analysis of the environments' scores (Debray et al., BMJ 2017). This module runs
+the fits, and `summarise` writes the report from their predictions.
+"""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import check_cv
 
-from .._core._checks import as_seed, count_rows
+from .._core._checks import as_seed
 from .._core._groups import are_times
 from .._core._nested import brief, fingerprint, trainable_models
 from .._core._sites import as_splits
-from .._core._sklearn import metric_of
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import in_words, printable
 from .._core._types import MatrixLike, Split
-from .._inputs import Labels
+from .._inputs import Inputs
+from .._outcomes import Measures, responder_of
 from ..exceptions import EnvironmentWarning
 from ..metrics._resampled import check_scorers
 from ..model_selection import ForwardEnvironmentSplit
-from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
-from ._baselines import Baselines
+from ..model_selection._held_out import CrossFit, Dataset
+from ._columns import examine_table, survey_table
+from ._cross_validation import DEFAULT_FOLDS, Baseline, CrossValidation, Folds
 from ._evidence import HeldOutResults
-from ._findings import Finding
-from ._known import describe_known_sites, knows_sites, without_known_sites
-from ._methods import describe_models, is_blend
-from ._models import check_models, is_table, read_for
+from ._findings import Kind
+from ._known_sites import describe_known_sites, knows_sites, without_known_sites
+from ._methods import describe_models
+from ._models import (
+    Models,
+    as_automatic,
+    check_models,
+    is_linear,
+    is_table,
+    own_horizon,
+)
 from ._result import Validation
-from ._study import Study
+from ._study import GivenColumns, Study
 from ._summary import summarise
-from ._table import Table
 
-_FOLDS, _SHUFFLED_FOLDS = 10, 5
+# The shuffled split stands for what a user would do otherwise: scikit-learn's default.
+_MOST_SHUFFLED_FOLDS = 5
+# A limit of time on the bootstrap of a user's scorer there, whose interval isn't shown.
+_SHUFFLED_BOOTSTRAP_BUDGET = 10
 
 
 def validate(
@@ -49,22 +62,24 @@ def validate(
     subjects: ArrayLike | None = None,
     horizon: float | None = None,
     exposure: ArrayLike | None = None,
-    pos_label: Any = None,
-    baseline: Any = None,
-    subgroups: Any = None,
+    pos_label: object = None,
+    baseline: GivenColumns | None = None,
+    subgroups: GivenColumns | None = None,
     thresholds: ArrayLike | None = None,
     min_cell_size: int = MIN_CELL_SIZE,
     scoring: Any = None,
-    cv: Any = None,
+    cv: Folds = None,
     n_jobs: int | None = None,
     verbose: bool = False,
     random_state: int | np.random.RandomState | None = 0,
 ) -> Validation:
     """Find out how a model will do in an environment that it has not seen.
 
-    Each environment is predicted by a copy of the model that was fitted on others. The
-    scores are pooled into a forecast for the next environment, and compared with those
-    of a linear model, of a constant, and of an ordinary shuffled split.
+    Each environment is predicted by a copy of the model that was fitted on the others,
+    which is called internal-external cross-validation. A random-effects meta-analysis
+    of the scores gives a prediction interval for the next environment. The model is
+    compared with a linear baseline and a constant, and with its own scores in an
+    ordinary shuffled split.
 
     Parameters
     ----------
@@ -77,7 +92,8 @@ def validate(
         Or times to an event, as `AutoSurvival` takes them.
     groups : array-like of shape (n_samples,), default=None
         Each row's environment. A model that was fitted elsewhere and wrapped by
-        `skinv.freeze` needs none, and then gets all but the forecast.
+        `skinv.freeze` needs none, and then gets all but the forecast. If it is a column
+        with a name such as "hospital" or "site_id", the report uses that noun.
     subjects : array-like of shape (n_samples,) or data frame, default=None
         Who each row is about, where a patient or a machine has several. No split then
         trains on a subject whom it tests, and every interval and test allows for rows
@@ -87,8 +103,8 @@ def validate(
         For times to an event, the time by which risks are judged. None is the model's
         own, or else the time by which half of the events have happened.
     exposure : array-like of shape (n_samples,), default=None
-        What each count in y was counted over. A regressor that takes no exposure
-        learns the rates, with the exposure as their weight.
+        For counts, the time or the population over which each was counted. A regressor
+        that takes no exposure learns the rates, with the exposure as their weight.
     pos_label : one of two classes, or a cause, default=None
         The event whose risk is judged. None is 1, true or yes where the labels are
         such, and otherwise the rarer class.
@@ -105,8 +121,8 @@ def validate(
         The page and the printed report withhold what rests on fewer subjects, and
         what that could be worked out from. ``to_frame`` keeps it.
     scoring : str, scorer, or a list or dict of them, default=None
-        Measured beside the standard metrics, with bootstrap intervals. The first then
-        ranks the models, which otherwise the log loss or the RMSE does.
+        Measured beside the standard metrics, with bootstrap intervals. The first of
+        them ranks the models. By default the log loss or the RMSE does.
     cv : int, splitter or iterable, default=None
         A number is that many folds of whole environments. None is 10, so that up to
         ten are held out one by one, unless they are years or dates: those are each
@@ -148,159 +164,152 @@ def validate(
     """
     seed = as_seed(random_state)
     models, task = check_models(estimator, seed)
-    outcome, target = read_for(models, task, y, count_rows(X), horizon, exposure)
-    options = {"pos_label": pos_label, "baseline": baseline, "subgroups": subgroups}
-    study = Study.read(
-        outcome,
-        target,
+    if horizon is None:
+        horizon = own_horizon(models.values())
+    inputs = Inputs(
+        X,
         y,
         groups,
+        subjects=subjects,
+        horizon=horizon,
+        exposure=exposure,
+        pos_label=pos_label,
+    )
+    study = Study.read(
+        inputs,
         "validate",
-        X,
+        task,
+        baseline=baseline,
+        subgroups=subgroups,
         thresholds=thresholds,
         min_cell_size=min_cell_size,
-        subjects=subjects,
-        **options,
     )
-    labels, outcome = study.labels, study.labels.outcome
-    scorers, is_single = check_scorers(scoring, outcome), len(labels.sites) == 1
-    data = Dataset.of(X, outcome, labels.target, labels.sites, subjects=subjects)
-    if cv is None and not is_single:
-        cv = _in_order_of_time(models, study)
-    splits = _whole(models, labels) if is_single else _held_out_splits(cv, data, study)
-    table = Table.read(X, models, study) if is_table(X, models) else None
+    study.linear_models = [name for name, model in models.items() if is_linear(model)]
+    labels = study.labels
+    for model in models.values():
+        responder_of(labels.outcome).check_model(model)
+    scorers = check_scorers(scoring, labels.outcome)
+    data = Dataset.of(X, labels.outcome, labels.target, labels.sites, subjects=subjects)
+    folds = CrossValidation(data, labels, scorers, seed, n_jobs, verbose, study.noun)
 
-    def predict(models: dict[str, Any], splits: list[Split], keep: bool) -> CrossFit:
-        keep = keep or not all(map(metric_of, scorers.values()))
-        options: Any = {"keep_models": keep, "n_jobs": n_jobs, "verbose": verbose}
-        fits = predict_held_out(models, outcome, data, splits, **options)
-        study.findings += [Finding("note", text) for text in _failures(fits)]
-        return fits
+    # Choose the splits, and look at the columns. Both may fail, so they precede the fits.
+    has_several_sites = len(labels.sites) > 1
+    if has_several_sites:
+        if cv is None:
+            cv = _splitter_for_times(models, study)
+        splits = folds.splits(cv)
+        _note_untested(splits, study)
+    else:
+        splits = _split_for_frozen(models, len(labels.target))
+    table = examine_table(X, models, study) if is_table(X, models) else None
 
-    # No held-out row comes from a known environment.
-    for_new = {name: without_known_sites(model) for name, model in models.items()}
-    fits = predict(for_new, splits, any(map(is_blend, models.values())))
-    # Nor will a row to come, where the environments are times.
-    knowing = {
-        name: models[name]
-        for name in fits.estimators
-        if knows_sites(models[name]) and not are_times(labels.sites.names)
-    }
-    models = dict(fits.estimators)
-    measures = {name: fits.measure(name, scorers, seed) for name in models}
+    # No held-out row is from a known environment, so no model need prepare for one. An
+    # automatic estimator's fits are kept, since the methods tell of their weights.
+    for_new_sites = {name: without_known_sites(model) for name, model in models.items()}
+    has_automatic = any(as_automatic(model) is not None for model in models.values())
+    fits = folds.predict(for_new_sites, splits, keep_models=has_automatic)
+    _check_fits(fits, study)
+    finished = dict(fits.estimators)  # without any that diverged
+    measures = folds.measure(fits)
+
+    # Put what the models must beat beside them.
     existing = study.add_scores(fits.record, study.existing)
     measures |= {name: fits.record.measure(name) for name in existing}
-    baselines, promised = Baselines(fits, data, splits, scorers, seed), {}
-    design = "We assessed models that were fitted elsewhere, as they were."
-    if not is_single:
-        n_folds = int(np.clip(len(splits), 2, _SHUFFLED_FOLDS))
-        mixed = as_splits(
-            labels.sites.assign_folds(n_folds, np.random.RandomState(seed))
+    constant = folds.add_constant(fits, splits)
+    measures[constant.name] = constant.measures
+    linear = None
+    shuffled = {}
+    if has_several_sites:
+        study.methods.append(_describe_splits(cv, splits, fits, study))
+        as_given = {name: models[name] for name in finished}
+        shuffled = _score_shuffled(folds, as_given, len(splits), study)
+    else:
+        study.methods.append(
+            "We assessed models that were fitted elsewhere, as they were."
         )
-        within = predict(models | knowing, labels.learnable(mixed), bool(knowing))
-        study.findings += describe_known_sites(within, knowing)
-        shuffled = within.by_fold()
-        promised = {
-            name: shuffled.measure(name, scorers, seed, budget=10)
-            for name in shuffled.estimators
-        }
-        design = (
-            "We used internal-external cross-validation: the environments were held "
-            f"out {_how(cv, len(splits), len(fits.record.sites))}, and predicted by "
-            f"models that were fitted anew without them. Shuffled {n_folds}-fold "
-            f"cross-validation served for contrast. The seed was {seed}."
-        )
-        if table:
-            baselines.add_linear(table.encoded)
-            table.survey(study, seed)
-    study.findings += [Finding("note", text) for text in baselines.notes]
-    study.methods += [design, *describe_models(fits, models, study.predictors)]
-    study.methods.append(f"As baselines we took {baselines.design}.")
+    _note_failed_scorers(folds, constant, study)
+    if has_several_sites and table is not None:
+        linear = folds.add_linear(fits, splits, table.encoded, constant)
+        if linear is None:
+            study.note(
+                "No linear baseline is shown, as none could be both fitted and scored."
+            )
+        else:
+            measures[linear.name] = linear.measures
+        survey_table(table.X, study, seed)
+
+    study.methods += describe_models(fits, finished, study)
+    study.methods.append(_describe_baselines(constant, linear))
     evidence = HeldOutResults(
         record=fits.record,
-        measures=measures | baselines.measures,
-        constant=baselines.constant,
-        linear=baselines.linear,
+        measures=measures,
+        constant=constant.name,
+        linear=None if linear is None else linear.name,
         asked=list(scorers),
-        fingerprints={name: fingerprint(model) for name, model in models.items()},
+        fingerprints={name: fingerprint(model) for name, model in finished.items()},
         existing=existing,
-        refitted=tuple(
-            n for n, m in models.items() if not isinstance(m, FrozenEstimator)
-        ),
+        refitted=tuple(name for name in finished if not _is_frozen(finished[name])),
+        groups_name=study.groups_name,
     )
-    return summarise(evidence, study, promised)
+    return summarise(evidence, study, shuffled)
 
 
-def _whole(models: Mapping[str, Any], labels: Labels) -> list[Split]:
-    """Return the one split that tests models from elsewhere in a single environment."""
-    if not all(isinstance(model, FrozenEstimator) for model in models.values()):
+def _is_frozen(model: BaseEstimator) -> bool:
+    return isinstance(model, FrozenEstimator)
+
+
+def _split_for_frozen(models: Models, n_rows: int) -> list[Split]:
+    """Return one split that tests all rows. A frozen model ignores its training rows."""
+    if not all(map(_is_frozen, models.values())):
         raise ValueError(
             "validate holds out environments, but groups is missing or holds only one "
             "environment. Pass rows from at least two. To test a model that was fitted "
             "elsewhere, wrap it in skinv.freeze, or use validate_predictions."
         )
-    rows = np.arange(len(labels.target))
+    rows = np.arange(n_rows)
     return [(rows, rows)]
 
 
-def _in_order_of_time(models: Mapping[str, Any], study: Study) -> Any:
+def _splitter_for_times(models: Models, study: Study) -> ForwardEnvironmentSplit | None:
     """Return a splitter that never trains on the future, if environments are times."""
     sites = study.labels.sites
-    is_frozen = all(isinstance(model, FrozenEstimator) for model in models.values())
-    if is_frozen or not are_times(sites.names):
+    if all(map(_is_frozen, models.values())) or not are_times(sites.names):
         return None
-    compares = any(map(trainable_models, models.values()))
-    n_splits = min(_FOLDS, len(sites) - (2 if compares or len(sites) > 3 else 1))
+    # The first split trains on two periods, if they can be spared or if a model needs
+    # two to compare, as one with a penalty does.
+    needs_two = any(map(trainable_models, models.values()))
+    n_first = 2 if needs_two or len(sites) > 3 else 1
+    n_splits = min(DEFAULT_FOLDS, len(sites) - n_first)
     if n_splits < 2:
         study.note(
-            "The environments look like times, but are too few to be taken in order, "
-            "so a model was also trained on the future, which may flatter it.",
-            "caveat",
+            f"The {study.noun.plural} look like times, but are too few to be taken in "
+            "order, so a model was also trained on the future, which may flatter it.",
+            Kind.CAVEAT,
         )
         return None
     study.note(
-        "The environments are taken as times, so each was predicted from earlier ones "
-        f"alone. If they are not, pass cv={_FOLDS} or --order none.",
-        "caveat",
+        f"The {study.noun.plural} are taken as times, so each was predicted from "
+        f"earlier ones alone. If they are not, pass cv={DEFAULT_FOLDS} or --order none.",
+        Kind.CAVEAT,
     )
     return ForwardEnvironmentSplit(n_splits)
 
 
-def _held_out_splits(cv: Any, data: Dataset, study: Study) -> list[Split]:
-    """Return splits that test a row once at most, and note those left untested."""
-    labels, sites = study.labels, study.labels.sites
-    if cv is None or isinstance(cv, Integral):
-        given = sites.folds(_FOLDS if cv is None else int(cv))
-    else:
-        given = data.split(check_cv(cv))
-    places, splits = np.arange(len(sites.index)), []
-    is_tested = np.zeros(len(places), dtype=bool)
-    for train, test in labels.learnable(given):
-        if (in_both := sites.holding(train) & sites.holding(test)).any():
-            raise ValueError(
-                "cv trains and tests on the same environments "
-                f"({sites.listed(in_both)}), so its scores say nothing of a new one. "
-                "Leave cv at None, or pass a splitter of whole environments, such as "
-                "GroupKFold or ForwardEnvironmentSplit."
-            )
-        if len(fresh := places[test][~is_tested[test]]):
-            splits.append((places[train], fresh))
-            is_tested[fresh] = True
-    if not labels.outcome.is_learnable(labels.target[is_tested]):
-        raise ValueError(
-            "The environments that can be held out hold only one class, so no model "
-            "can be judged there. Each class must occur in at least two environments."
-        )
-    untested = np.flatnonzero(
-        ~sites.holding(is_tested | ~labels.outcome.judged(labels.target))
-    )
-    if names := in_words(printable(sites.keys[i]) for i in untested):
+def _note_untested(splits: list[Split], study: Study) -> None:
+    """Name the environments that no split holds out, such as the first periods."""
+    labels = study.labels
+    # Those that end before a survival model's horizon have been named already.
+    is_accounted_for = ~labels.outcome.judged(labels.target)
+    for _, test in splits:
+        is_accounted_for[test] = True
+    untested = np.flatnonzero(~labels.sites.holding(is_accounted_for))
+    if len(untested):
+        names = in_words(printable(labels.sites.keys[i]) for i in untested)
         study.note(f"These were never held out, and have no score: {names}.")
-    return splits
 
 
-def _failures(fits: CrossFit) -> list[str]:
-    """Tell of the networks that diverged, or raise if nothing else is left."""
+def _check_fits(fits: CrossFit, study: Study, stacklevel: int = 3) -> None:
+    """Tell of the networks that diverged, and raise if no predictions are of use."""
     if not fits.estimators:
         raise fits.errors.popitem()[1]
     for name, responses in fits.record.responses.items():
@@ -310,15 +319,79 @@ def _failures(fits: CrossFit) -> list[str]:
                     f"The {method} of {name!r} gives NaN or infinity for some held-out "
                     "rows. Check X for missing or extreme values."
                 )
-    notes = [f"{n} diverged in training, and is left out there." for n in fits.errors]
-    for note in notes:
-        warnings.warn(printable(note), EnvironmentWarning, stacklevel=4)
-    return notes
+    for name in fits.errors:
+        text = f"{name} diverged in training, and is left out there."
+        study.note(text)
+        warnings.warn(printable(text), EnvironmentWarning, stacklevel=stacklevel)
 
 
-def _how(cv: Any, n_splits: int, n_sites: int) -> str:
+def _score_shuffled(
+    folds: CrossValidation, models: Models, n_splits: int, study: Study
+) -> dict[str, Measures]:
+    """Cross-validate with folds that mix the environments, and score each fold."""
+    labels = study.labels
+    n_folds = int(np.clip(n_splits, 2, _MOST_SHUFFLED_FOLDS))
+    rng = np.random.RandomState(folds.seed)
+    splits = labels.learnable(as_splits(labels.sites.assign_folds(n_folds, rng)))
+    study.methods.append(
+        f"Shuffled {n_folds}-fold cross-validation served for contrast. The seed was "
+        f"{folds.seed}."
+    )
+
+    # These folds test rows from known environments, so they also show what a model
+    # gains by being told the environment. Of a period, no further rows will come.
+    told = []
+    if not are_times(labels.sites.names):
+        told = [name for name, model in models.items() if knows_sites(model)]
+    to_fit = {
+        name: model if name in told else without_known_sites(model)
+        for name, model in models.items()
+    }
+    fits = folds.predict(to_fit, splits, keep_models=bool(told))
+    _check_fits(fits, study, stacklevel=4)
+    study.findings += describe_known_sites(fits, told, study.noun)
+
+    by_fold = fits.by_fold()
+    return {
+        name: by_fold.measure(
+            name, folds.scorers, folds.seed, budget=_SHUFFLED_BOOTSTRAP_BUDGET
+        )
+        for name in by_fold.estimators
+    }
+
+
+def _note_failed_scorers(
+    folds: CrossValidation, constant: Baseline, study: Study
+) -> None:
+    failed = folds.failed_scorers(constant.measures)
+    if failed:
+        study.note(
+            f"The scorer {failed[0]} fails on a constant, so it does not rank the "
+            "models."
+        )
+
+
+def _describe_splits(
+    cv: Folds, splits: list[Split], fits: CrossFit, study: Study
+) -> str:
+    plural = study.noun.plural
     if hasattr(cv, "split"):
-        return f"in {n_splits} splits by {brief(cv)}"
-    if n_splits == n_sites:
-        return "one at a time"
-    return f"in {n_splits} folds of whole environments"
+        how = f"in {len(splits)} splits by {brief(cv)}"
+    elif len(splits) == len(fits.record.sites):
+        how = "one at a time"
+    else:
+        how = f"in {len(splits)} folds of whole {plural}"
+    return (
+        f"We used internal-external cross-validation: the {plural} were held out "
+        f"{how}, and predicted by models that were fitted anew without them."
+    )
+
+
+def _describe_baselines(constant: Baseline, linear: Baseline | None) -> str:
+    text = f"The constant baseline was {constant.description}."
+    if linear is not None:
+        text += (
+            f" The linear baseline was {linear.description}. Its columns were imputed, "
+            "scaled and one-hot encoded beforehand, without the target."
+        )
+    return text

@@ -1,170 +1,238 @@
-"""Which model to use, and what to expect of it."""
+"""The two main findings of a validation: which model to use, and what to expect of it.
 
-from typing import Any
+The verdict is drawn from the same paired gains as the table ``"comparison"``, so the
+two can't disagree. The forecast is the prediction interval of a random-effects
+meta-analysis. `summarise` calls both.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from .._core._text import format_number, in_words
 from .._outcomes import wording_of
-from .._reporting._page import Table
-from ..metrics._estimates import Forecast
 from ..metrics._names import everyday
-from ._compare import rivals
-from ._evidence import HeldOutResults
-from ._findings import Finding
+from ._compare import IN_EACH, Difference, Gains, corrected_alpha
+from ._evidence import COVERAGE, HeldOutResults
+from ._findings import Finding, Kind
 
-# Fewer environments than this say little about the next one.
+# The values below are round numbers, chosen by judgement.
+# Fewer environments say so little about their spread that the prior decides the range.
 FEW_ENVIRONMENTS = 5
-# A lead of less than this share of the score is a tie.
+# A lead of less than this share of the score is a tie, however sure it is.
 _TIE = 0.01
-_LINEAR, _CONSTANT = "a plain linear model", "giving every row the average"
+# A model ranks better than chance if its AUC is surely this far above 0.5, or its
+# calibration slope this far above 0. With many rows, a useless margin is significant.
+_AUC_MARGIN = 0.03
+_SLOPE_MARGIN = 0.1
+# A prediction interval whose ends differ by more than this factor tells nothing.
+_WIDEST_USEFUL_RATIO = 1000
 
-
-def too_few(n_environments: int) -> str:
-    """Say what so few environments can't tell; nothing if they are enough."""
-    if n_environments >= FEW_ENVIRONMENTS:
-        return ""
-    return (
-        f"So few environments ({n_environments}) give only a rough range. Check the "
-        "model on local data before you rely on it."
-    )
+_THE_CONSTANT = "the constant (giving every row the average)"
 
 
 def ranks_well(evidence: HeldOutResults) -> bool:
-    """Tell whether a higher prediction goes with a higher target, at any level."""
-    has_auc = "roc_auc" in evidence.measures[evidence.best]
-    metric, least = ("roc_auc", 0.53) if has_auc else ("slope", 0.1)
-    return evidence.forecast(evidence.best, metric).estimate_low > least
+    """Tell whether the best model's predictions clearly rise with the target."""
+    best = evidence.best
+    if "roc_auc" in evidence.measures[best]:
+        return evidence.forecast(best, "roc_auc").estimate_low > 0.5 + _AUC_MARGIN
+    return evidence.forecast(best, "slope").estimate_low > _SLOPE_MARGIN
 
 
+@dataclass(frozen=True)
 class Verdict:
-    """Reads the `comparison` table, so that the page can't say otherwise."""
+    """Puts into words what the paired `gains` say of the best model."""
 
-    def __init__(self, evidence: HeldOutResults, comparison: Table):
-        self._evidence, self._best = evidence, evidence.best
-        self._rows = {(row["model"], row["against"]): row for row in comparison}
-        self.is_useful = self._sign(evidence.best, evidence.constant) > 0
+    evidence: HeldOutResults
+    gains: Gains
+    is_linear: bool  # whether the best model is itself a linear model
+    is_miscalibrated: bool  # whether its predictions are off in general
+    has_wrong_levels: bool  # whether their mean is off in some environments
 
-    def _sign(self, model: Any, other: Any) -> int:
-        word = self._rows.get((model, other), {}).get("verdict", "").partition(" ")[0]
-        return {"better": 1, "worse": -1}.get(word, 0)
+    def findings(self) -> list[Finding]:
+        """Return the advice, and a sentence for each rival."""
+        findings = [Finding(Kind.VERDICT, self._advice())]
+        for rival in self._rivals():
+            findings.append(Finding(Kind.COMPARATOR, self._describe_rival(rival)))
+        return findings
 
-    def findings(self, is_miscalibrated: bool, has_odd_levels: bool) -> list[Finding]:
-        text = self._advice(is_miscalibrated, has_odd_levels)
-        against = map(self._against, rivals(self._evidence))
-        return [Finding("verdict", text), *(Finding("comparator", t) for t in against)]
+    def _rivals(self) -> list[str]:
+        """Name the existing scores, and the models that lack the best's criterion."""
+        evidence = self.evidence
+        tier = evidence.merit(evidence.best).tier
+        lower = [model for model in evidence.own if evidence.merit(model).tier < tier]
+        return [*evidence.existing, *lower]
 
-    def _advice(self, is_miscalibrated: bool, has_odd_levels: bool) -> str:
-        evidence, best, linear = self._evidence, self._best, self._evidence.linear
-        if backwards := self._backwards():
+    def _advice(self) -> str:
+        """Go through the reasons not to use the best model, from the gravest."""
+        evidence = self.evidence
+        best = evidence.best
+        backwards = self._check_direction()
+        if backwards:
             return backwards
-        if winners := [m for m in rivals(evidence) if self._sign(best, m) < 0]:
-            winner = min(winners, key=lambda name: self._rows[best, name]["gain"])
+
+        winners = [name for name in self._rivals() if self.gains[best, name].sign < 0]
+        if winners:
+            winner = min(winners, key=lambda name: self.gains[best, name].value)
             return f"Use {winner}: it does clearly better than {best}."
-        beats, sign, lead = (
-            f"beats the constant ({_CONSTANT})",
-            self._sign(best, linear),
-            0,
-        )
-        if linear:
-            usual = abs(evidence.mean(linear, evidence.criterion_of(best, linear)))
-            lead = self._rows[best, linear]["gain"] / (usual or 1)
-        if self._sign(linear, evidence.constant) > 0:
-            if not self.is_useful:
-                return f"Use {_LINEAR}: it {beats}, which {best} does not clearly do."
-            if sign < 0 and lead < -_TIE:
-                return f"Use {_LINEAR}: {best} {beats}, but the linear model beats it."
-        if not self.is_useful:
-            return self._without_a_lead(is_miscalibrated, has_odd_levels)
-        if is_miscalibrated:
-            return f"Use {best}, but recalibrate it first: it {beats} all the same."
-        if not linear:
-            return f"Use {best}: it {beats}."
-        if lead > _TIE and sign > 0:
-            return f"Use {best}: it {beats}, and {_LINEAR} too."
-        if lead > _TIE:
-            return f"Use {best}: it {beats}, but its lead on {_LINEAR} may be chance."
-        rest = f"gains under {_TIE:.0%} on" if sign > 0 else "not"
-        return (
-            f"Use {best} or {_LINEAR}, which will do as well: {best} {beats}, but "
-            f"{rest} the linear model."
-        )
 
-    def _backwards(self) -> str:
-        evidence, best = self._evidence, self._best
-        text = wording_of(evidence.outcome).backwards
-        if not text or evidence.fingerprints:
-            return ""
-        if not (auc := evidence.forecast(best, "roc_auc")).estimate_high < 0.47:
-            return ""
-        return text.format(model=best, auc=format_number(auc.estimate))
+        is_useful = self.gains[best, evidence.constant].sign > 0
+        linear = evidence.linear
+        if linear is not None and self.gains[linear, evidence.constant].sign > 0:
+            if not is_useful:
+                return self._use_linear(
+                    f"it beats {_THE_CONSTANT}, which {best} does not clearly do"
+                )
+            if self.gains[best, linear].sign < 0 and self._lead_on(linear) < -_TIE:
+                return self._use_linear(
+                    f"{best} beats {_THE_CONSTANT}, but the linear baseline beats it"
+                )
 
-    def _without_a_lead(self, is_miscalibrated: bool, has_odd_levels: bool) -> str:
-        evidence, best = self._evidence, self._best
-        if ranks_well(evidence) and evidence.record.predicts(best):
-            is_off = is_miscalibrated or has_odd_levels
+        if not is_useful:
+            return self._advise_against()
+        if self.is_miscalibrated:
             return (
-                f"{'Recalibrate' if is_off else 'Check'} {best} with local labels "
-                "before you use it: it ranks rows better than chance, but its "
+                f"Use {best}, but recalibrate it first: it beats {_THE_CONSTANT} all "
+                "the same."
+            )
+        # To say that one linear model does as well as another would be no news.
+        if linear is None or self.is_linear:
+            return f"Use {best}: it beats {_THE_CONSTANT}."
+        return self._weigh_against(linear)
+
+    def _use_linear(self, reason: str) -> str:
+        if self.is_linear:
+            return (
+                "Use the linear baseline, which has other settings or another "
+                f"encoding of the columns than {self.evidence.best}: {reason}."
+            )
+        return f"Use the linear baseline: {reason}."
+
+    def _lead_on(self, other: str) -> float:
+        """Return the best model's gain, as a share of the other's score."""
+        evidence = self.evidence
+        gain = self.gains[evidence.best, other].value
+        score = abs(evidence.mean(other, evidence.criterion_of(evidence.best, other)))
+        return gain if score == 0 else gain / score
+
+    def _weigh_against(self, linear: str) -> str:
+        """Say whether a useful model is worth having beside the linear baseline."""
+        best = self.evidence.best
+        is_clear = self.gains[best, linear].sign > 0
+        use = f"Use {best}: it beats {_THE_CONSTANT}"
+        if self._lead_on(linear) > _TIE:
+            if is_clear:
+                return f"{use}, and the linear baseline too."
+            return f"{use}, but its lead on the linear baseline may be chance."
+        margin = f"gains under {_TIE:.0%} on" if is_clear else "not"
+        return (
+            f"Use {best}, though a linear model will do as well: it beats "
+            f"{_THE_CONSTANT}, but {margin} the linear baseline."
+        )
+
+    def _check_direction(self) -> str | None:
+        """Warn if predictions from elsewhere seem to be those of the other class."""
+        evidence = self.evidence
+        template = wording_of(evidence.outcome).backwards
+        were_made_here = bool(evidence.fingerprints)
+        if not template or were_made_here:
+            return None
+        auc = evidence.forecast(evidence.best, "roc_auc")
+        if auc.estimate_high < 0.5 - _AUC_MARGIN:
+            return template.format(model=evidence.best, auc=format_number(auc.estimate))
+        return None
+
+    def _advise_against(self) -> str:
+        """Advise on a model that does not clearly beat the constant."""
+        evidence = self.evidence
+        best = evidence.best
+        if ranks_well(evidence) and evidence.record.predicts(best):
+            is_off = self.is_miscalibrated or self.has_wrong_levels
+            verb = "Recalibrate" if is_off else "Check"
+            return (
+                f"{verb} {best} with local labels before you use it: it ranks rows "
+                "better than chance, but its "
                 f"{wording_of(evidence.outcome).predictions} don't clearly beat "
-                f"the constant ({_CONSTANT})."
+                f"{_THE_CONSTANT}."
             )
         advice = "so do not rely on one"
         if evidence.sites.is_counted.sum() < FEW_ENVIRONMENTS:
             advice = "so these data give no grounds to rely on one"
-        return f"No model beats the constant ({_CONSTANT}) by a clear margin, {advice}."
+        return f"No model beats {_THE_CONSTANT} by a clear margin, {advice}."
 
-    def _against(self, rival: str) -> str:
-        evidence, best, row = self._evidence, self._best, self._rows[self._best, rival]
-        if np.isnan(row["gain"]):
+    def _describe_rival(self, rival: str) -> str:
+        evidence = self.evidence
+        best = evidence.best
+        gain = self.gains[best, rival]
+        if np.isnan(gain.value):
             return (
                 f"{best} can't be compared with {rival}, for too few rows or classes."
             )
-        verb = {1: "beats", 0: "does not clearly beat", -1: "is beaten by"}
-        ends = row["low"], row["high"]
-        size, low, high = (format_number(v, ends) for v in (row["gain"], *ends))
-        is_local, known = row["verdict"].endswith("each"), evidence.record.known(rival)
-        return (
-            f"{best} {verb[self._sign(best, rival)]} {rival}"
-            + (" in each of these environments" if is_local else "")
-            + f": its gain in {row['metric']} is {size} "
-            + f"({100 * row['coverage']:.3g}% interval {low} to {high})"
-            + ("." if known.all() else f", on the {known.sum():,} rows that have both.")
-        )
+        verb = {1: "beats", 0: "does not clearly beat", -1: "is beaten by"}[gain.sign]
+        text = f"{best} {verb} {rival}"
+        if Difference.of(gain) in IN_EACH:
+            text += f" in each of these {evidence.noun.plural}"
 
-
-def describe_forecast(evidence: HeldOutResults, forecast: Forecast) -> list[Finding]:
-    metric, found = evidence.find(None, None)
-    label, n = everyday(metric)[0], forecast.n_environments
-    estimate, low, high, _, start, end = map(format_number, forecast[:6])
-    text = f"In a new environment, expect the {label} of {evidence.best} to be about "
-    if n < 2:
-        text = (
-            f"The {label} of {evidence.best} is {estimate} (95% interval {start} to "
-            f"{end}), but one environment allows no forecast for the next."
-        )
-    elif found.scale == "log" and 0 < 1000 * forecast.low < forecast.high:
-        text += f"{estimate}, though they differ too much for a useful range."
-    else:
-        basis = f"{'just ' * bool(too_few(n))}{n:,} known ones and"
+        label = everyday(evidence.criterion_of(best, rival))[0]
+        ends = (gain.value - gain.reach, gain.value + gain.reach)
+        size, low, high = (format_number(value, ends) for value in (gain.value, *ends))
+        percent = 100 * (1 - corrected_alpha(evidence, best))
         text += (
-            f"{estimate}, and between {low} and {high} nine times out of ten, going by "
-            f"{basis} a prior for how much they differ."
+            f": its gain in {label} is {size} ({percent:.3g}% interval {low} to {high})"
         )
-    return [Finding("forecast", text), *_describe_left_out(evidence)]
+        has_value = evidence.record.known(rival)
+        if not has_value.all():
+            text += f", on the {has_value.sum():,} rows that have both"
+        return f"{text}."
 
 
-def _describe_left_out(evidence: HeldOutResults) -> list[Finding]:
-    metric, found = evidence.find(None, None)
-    counts = evidence.sites.is_counted
-    reasons = {
-        "for too few rows": ~counts,
-        f"where too few rows or classes leave the {everyday(metric)[0]} undefined": (
-            counts & ~found.known(counts)
-        ),
-    }
-    return [
-        Finding("note", f"The forecast leaves out {names}, {why}.")
-        for why, mask in reasons.items()
-        if (names := in_words(map(evidence.name, np.flatnonzero(mask))))
-    ]
+def describe_forecast(evidence: HeldOutResults) -> list[Finding]:
+    """Say what score to expect in a new environment, and which ones were left out."""
+    return [Finding(Kind.FORECAST, _forecast_text(evidence)), *_left_out(evidence)]
+
+
+def _forecast_text(evidence: HeldOutResults) -> str:
+    best = evidence.best
+    noun = evidence.noun
+    metric, estimates = evidence.find()
+    label = everyday(metric)[0]
+    forecast = evidence.forecast(best, metric)
+    estimate = format_number(forecast.estimate)
+    if forecast.n_environments < 2:
+        return (
+            f"The {label} of {best} is {estimate} (95% interval "
+            f"{format_number(forecast.estimate_low)} to "
+            f"{format_number(forecast.estimate_high)}), but one {noun} allows no "
+            "forecast for the next."
+        )
+
+    text = f"In a new {noun}, expect the {label} of {best} to be about {estimate}"
+    is_ratio = estimates.scale == "log"
+    if is_ratio and 0 < _WIDEST_USEFUL_RATIO * forecast.low < forecast.high:
+        return f"{text}, though the {noun.plural} differ too much for a useful range."
+    basis = noun.count(forecast.n_environments)
+    if forecast.n_environments < FEW_ENVIRONMENTS:
+        basis = f"just {basis}"
+    return (
+        f"{text}. The {COVERAGE:.0%} prediction interval is "
+        f"{format_number(forecast.low)} to {format_number(forecast.high)}, from a "
+        f"Bayesian random-effects meta-analysis of {basis}."
+    )
+
+
+def _left_out(evidence: HeldOutResults) -> list[Finding]:
+    metric, estimates = evidence.find()
+    is_counted = evidence.sites.is_counted
+    is_undefined = is_counted & ~estimates.known(is_counted)
+    label = everyday(metric)[0]
+    findings = []
+    for is_left_out, reason in [
+        (~is_counted, "for too few rows"),
+        (is_undefined, f"where too few rows or classes leave the {label} undefined"),
+    ]:
+        if is_left_out.any():
+            keys = (evidence.sites.keys[i] for i in np.flatnonzero(is_left_out))
+            names = in_words(map(evidence.in_a_sentence, keys))
+            text = f"The forecast leaves out {names}, {reason}."
+            findings.append(Finding(Kind.NOTE, text))
+    return findings

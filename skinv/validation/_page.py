@@ -1,0 +1,134 @@
+"""The variables of a validation's page, whose words are in ``templates/``.
+
+`Validation` hands `page_context` to the template ``validation.html``. A figure that
+the report can't have is None there, and a table that it can't have is empty.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._outcomes import Survival, evaluator_of
+from .._reporting._tables import Table
+from ..metrics._names import everyday
+from . import _page_tables as tables
+from ._base import BaseValidation
+from ._compare import IN_EACH
+from ._evidence import COVERAGE
+from ._findings import Kind
+from ._plot_calibration import (
+    MOST_CURVES,
+    EnvironmentCalibrationDisplay,
+    PooledCalibrationDisplay,
+)
+from ._plot_decisions import DecisionCurveDisplay
+from ._plot_incidence import IncidenceDisplay
+from ._plot_scores import MOST_LINES, ForestDisplay, ModelComparisonDisplay
+
+# As many as fit the page's width, with their intervals.
+_METRICS_AT_ONCE = 4
+
+
+class Figure(NamedTuple):
+    draw: Callable[..., object]  # fills the matplotlib axes that it is given
+    height: float  # in inches
+
+
+def page_context(report: BaseValidation) -> dict[str, object]:
+    evidence = report._evidence
+    findings = report.tables["findings"]
+    metric_groups = _metric_groups(report)
+    # A user's scorers are not measured by subgroup.
+    standard = evaluator_of(evidence.outcome).metrics
+    standard_groups = [group for group in metric_groups if standard.keys() & group]
+    return {
+        "subject": report._subject,
+        "findings": [row["finding"] for row in findings if row["kind"] != Kind.DATA],
+        "warnings": [row["finding"] for row in findings if row["kind"] == Kind.DATA],
+        "model": report.best_model,
+        "metric": everyday(evidence.headline)[0],
+        "is_auc": evidence.headline == "roc_auc",
+        "coverage": f"{COVERAGE:.0%}",
+        "n_environments": len(evidence.sites),
+        "most_lines": MOST_LINES,
+        "most_curves": MOST_CURVES,
+        "has_wrong_levels": any(row.get("level") for row in report.tables["diagnosis"]),
+        "has_local_gains": any(
+            row["verdict"] in IN_EACH for row in report.tables["comparison"]
+        ),
+        "figures": _figures(report),
+        "forecast": _forecast_with_readings(report),
+        "thresholds": tables.thresholds(report),
+        "comparison": tables.comparison(report),
+        "optimism": tables.optimism(report),
+        "subgroup_tables": [tables.subgroups(report, each) for each in standard_groups],
+        "participants": tables.participants_by_environment(report),
+        "participants_by_column": tables.participants_by_column(report),
+        "shift_findings": report.shift._facts[1:4] if report.shift else [],
+        "differences": tables.differences(report),
+        "shortcuts": report.shortcuts,
+        "environment_tables": [
+            tables.environments(report, each) for each in metric_groups
+        ],
+        "methods": report.methods.split("\n\n"),
+    }
+
+
+def _figures(report: BaseValidation) -> dict[str, Figure]:
+    """Return the figures that this report can have, by the template's names for them."""
+    evidence = report._evidence
+    n_environments = len(evidence.sites)
+    has_curves = len(report._withheld_environments()) < n_environments
+    figures = {}
+
+    def add(name: str, from_validation: Callable[..., object], height: float) -> None:
+        draw = partial(from_validation, report)
+        figures[name] = Figure(lambda ax: draw(ax=ax), height)
+
+    headline = everyday(evidence.headline)[0]
+    scores = [row[headline] for row in report._public["environments"]]
+    if n_environments > 1 and not np.isnan(scores).all():
+        height = ForestDisplay._height(n_environments)
+        add("forest", ForestDisplay.from_validation, height)
+
+    # Points and predicted classes have no calibration, and no risk to act at.
+    if evidence.record.predicts(report.best_model):
+        add("pooled_calibration", PooledCalibrationDisplay.from_validation, 3.6)
+        if n_environments > 1 and has_curves:
+            add("calibration", EnvironmentCalibrationDisplay.from_validation, 3.6)
+        if evidence.record.events is not None:
+            add("decisions", DecisionCurveDisplay._without_small_cells, 3)
+
+    criterion = everyday(evidence.criterion)[0]
+    n_pairs = sum(row["metric"] == criterion for row in report.tables["comparison"])
+    if n_pairs > 1:
+        add("comparison", ModelComparisonDisplay.from_validation, 0.8 + 0.26 * n_pairs)
+
+    if isinstance(evidence.outcome, Survival) and has_curves:
+        add("incidence", IncidenceDisplay.from_validation, 3.4)
+    return figures
+
+
+def _forecast_with_readings(report: BaseValidation) -> Table:
+    metrics = evaluator_of(report._evidence.outcome).metrics
+    readings = {everyday(key)[0]: metric.reading for key, metric in metrics.items()}
+    return [
+        row | {"how to read it": readings.get(row["metric"], "")}
+        for row in tables.forecast(report)
+    ]
+
+
+def _metric_groups(report: BaseValidation) -> list[list[str]]:
+    """Split the metrics into tables that fit the page: scores, and then calibration."""
+    evidence = report._evidence
+    metrics = list(evidence.measures[report.best_model])
+    # For a measure of calibration, neither greater nor less is better.
+    calibration = [each for each in metrics if evidence.about(each).direction == 0]
+    scores = [each for each in metrics if each not in calibration]
+    starts = range(0, len(scores), _METRICS_AT_ONCE)
+    groups = [scores[start : start + _METRICS_AT_ONCE] for start in starts]
+    if calibration:
+        groups.append(calibration)
+    return groups
