@@ -46,7 +46,7 @@ class BaseValidation(Report):
         return [row["environment"] for row, public in pairs if row is not public]
 
     def _observed_expected(self, model: str | None = None) -> tuple[Floats, Floats]:
-        """Return each held-out row's outcome and prediction, to judge calibration by."""
+        """Return each held-out row's outcome and prediction, for a calibration."""
         evidence = self._evidence
         evidence.find(model=model)  # for its message about an unknown model
         model = model or evidence.best

@@ -23,8 +23,8 @@ from ..preprocessing import _TableEncoder, read_table, screen_columns
 from ..preprocessing._cells import Columns, Reader
 from ..preprocessing._diagnostics import Diagnostic
 from ..preprocessing._identifiers import find_subjects
-from ..preprocessing._reading import declared_kinds
 from ..preprocessing._screening import Flag
+from ..preprocessing._table import declared_kinds
 from ..shift import _describe
 from ..shift._columns import ColumnComparison
 from ..shift._confounding import find_confounding

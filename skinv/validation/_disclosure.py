@@ -30,7 +30,7 @@ from ._subgroups import subgroup_metric
 def public_tables(
     evidence: HeldOutResults, study: Study, tables: dict[str, Table]
 ) -> dict[str, Table]:
-    """Return those of the `tables` in which something is withheld, with blanks there."""
+    """Return those of the `tables` in which something is withheld, with blanks."""
     public = {}
     harmless = _harmless_columns(evidence)
 

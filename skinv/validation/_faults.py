@@ -204,7 +204,7 @@ def describe_environments(
 def _list_environments(
     evidence: HeldOutResults, rows: Table, details: Sequence[str], broken: Table
 ) -> str:
-    """Return "a (its detail) and b (its detail)", with any broken column of the first."""
+    """Return "a (detail) and b (detail)", with any broken column of the first."""
     details = list(details)
     causes = [row for row in broken if row["environment"] == rows[0]["environment"]]
     if causes:

@@ -71,7 +71,9 @@ def describe_optimism(evidence: HeldOutResults, optimism: Table) -> list[Finding
     rows = [row for row in optimism if row["metric"] == label and row["flatters"]]
     if not rows:
         return []
-    row = max(rows, key=lambda row: (row["model"] == evidence.best, row["over-promise"]))
+    row = max(
+        rows, key=lambda row: (row["model"] == evidence.best, row["over-promise"])
+    )
     text = (
         f"An ordinary shuffled split flatters {row['model']}: its {label} would be "
         f"{format_number(row['shuffled'])} there, against "

@@ -77,7 +77,7 @@ def page_context(report: BaseValidation) -> dict[str, object]:
 
 
 def _figures(report: BaseValidation) -> dict[str, Figure]:
-    """Return the figures that this report can have, by the template's names for them."""
+    """Return the figures that this report can have, by their names in the template."""
     evidence = report._evidence
     n_environments = len(evidence.sites)
     has_curves = len(report._withheld_environments()) < n_environments
@@ -99,7 +99,8 @@ def _figures(report: BaseValidation) -> dict[str, Figure]:
         if n_environments > 1 and has_curves:
             add("calibration", EnvironmentCalibrationDisplay.from_validation, 3.6)
         if evidence.record.events is not None:
-            add("decisions", DecisionCurveDisplay._without_small_cells, 3)
+            curve = DecisionCurveDisplay._for_a_page(report)
+            figures["decisions"] = Figure(curve.plot, 3)
 
     criterion = everyday(evidence.criterion)[0]
     n_pairs = sum(row["metric"] == criterion for row in report.tables["comparison"])

@@ -83,15 +83,17 @@ class DecisionCurveDisplay(Display):
         self.prevalence = prevalence
 
     @classmethod
-    def from_validation(cls, validation: BaseValidation, *, ax: Axes | None = None) -> Self:
+    def from_validation(
+        cls, validation: BaseValidation, *, ax: Axes | None = None
+    ) -> Self:
         """Plot the models that give probabilities, over all held-out rows."""
         if validation._evidence.record.events is None:
             raise ValueError("A decision curve takes a target of two classes.")
         return cls._at(validation, _even_thresholds(validation)).plot(ax=ax)
 
     @classmethod
-    def _without_small_cells(cls, validation: BaseValidation, *, ax: Axes) -> Self:
-        """Draw straight past the thresholds that would give a small cell away."""
+    def _for_a_page(cls, validation: BaseValidation) -> Self:
+        """Run straight past the thresholds that would give a small cell away."""
         record = validation._evidence.record
         even = _even_thresholds(validation)
         # The page's table shows the best model at these, which counts against the rest.
@@ -114,7 +116,7 @@ class DecisionCurveDisplay(Display):
                 np.r_[display.prevalence, benefits[is_safe]],
                 right=np.nan,
             )
-        return display.plot(ax=ax)
+        return display
 
     @classmethod
     def _at(cls, validation: BaseValidation, thresholds: Floats) -> Self:

@@ -70,7 +70,9 @@ class IncidenceDisplay(Display):
         self.horizon = horizon
 
     @classmethod
-    def from_validation(cls, validation: BaseValidation, *, ax: Axes | None = None) -> Self:
+    def from_validation(
+        cls, validation: BaseValidation, *, ax: Axes | None = None
+    ) -> Self:
         """Draw the 40 largest environments, each while five of its rows are left."""
         record = validation._evidence.record
         outcome = record.outcome

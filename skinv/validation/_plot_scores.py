@@ -272,7 +272,9 @@ class ModelComparisonDisplay(Display):
         self.label = label
 
     @classmethod
-    def from_validation(cls, validation: BaseValidation, *, ax: Axes | None = None) -> Self:
+    def from_validation(
+        cls, validation: BaseValidation, *, ax: Axes | None = None
+    ) -> Self:
         """Plot the comparison by the metric that ranks the models."""
         label = everyday(validation._evidence.criterion)[0]
         rows = [r for r in validation.tables["comparison"] if r["metric"] == label]

@@ -26,7 +26,8 @@ ACCURACY_MEASURES = (
 )
 # A risk that equals a threshold but for rounding error reaches it.
 ROUNDING = 1e-12
-# The default thresholds are the one of these nearest the prevalence, and both beside it.
+# The default thresholds are the one of these nearest the prevalence, and both beside
+# it.
 _ROUND_RISKS = np.array([1, 2, 5, 10, 20, 50, 100, 200, 300, 500, 700, 800, 900]) / 1000
 
 
@@ -46,7 +47,7 @@ def count_table(labels: Labels) -> Table:
 
 
 def score_table(record: HeldOutPredictions, measures: Measures) -> Table:
-    """Give each environment its counts, and one model's metrics with their intervals."""
+    """Give each environment its counts, and one model's metrics with intervals."""
     rows = count_table(Labels(record.outcome, record.target, record.sites))
     for metric, estimates in measures.items():
         cells = _interval_cells(everyday(metric)[0], estimates)

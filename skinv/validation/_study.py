@@ -16,6 +16,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from .._core._checks import count_rows, is_missing
+from .._core._sites import Sites
 from .._core._subjects import read_subjects
 from .._core._text import printable
 from .._core._types import Floats, Indices
@@ -24,7 +25,6 @@ from .._outcomes import Outcome, Responses, read_score
 from .._reporting._noun import Noun, column_name
 from .._reporting._small_cells import check_min_cell_size
 from .._reporting._tables import Table
-from .._core._sites import Sites
 from ..exceptions import ColumnWarning
 from ..metrics import HeldOutPredictions
 from ..preprocessing import read_table

@@ -192,7 +192,8 @@ def validate(
     data = Dataset.of(X, labels.outcome, labels.target, labels.sites, subjects=subjects)
     folds = CrossValidation(data, labels, scorers, seed, n_jobs, verbose, study.noun)
 
-    # Choose the splits, and look at the columns. Both may fail, so they precede the fits.
+    # Choose the splits, and look at the columns. Both may fail, so they precede the
+    # fits.
     has_several_sites = len(labels.sites) > 1
     if has_several_sites:
         if cv is None:
@@ -259,7 +260,7 @@ def _is_frozen(model: BaseEstimator) -> bool:
 
 
 def _split_for_frozen(models: Models, n_rows: int) -> list[Split]:
-    """Return one split that tests all rows. A frozen model ignores its training rows."""
+    """Return one split that tests all rows. A frozen model trains on none."""
     if not all(map(_is_frozen, models.values())):
         raise ValueError(
             "validate holds out environments, but groups is missing or holds only one "
@@ -289,7 +290,8 @@ def _splitter_for_times(models: Models, study: Study) -> ForwardEnvironmentSplit
         return None
     study.note(
         f"The {study.noun.plural} are taken as times, so each was predicted from "
-        f"earlier ones alone. If they are not, pass cv={DEFAULT_FOLDS} or --order none.",
+        f"earlier ones alone. If they are not, pass cv={DEFAULT_FOLDS} or "
+        "--order none.",
         Kind.CAVEAT,
     )
     return ForwardEnvironmentSplit(n_splits)

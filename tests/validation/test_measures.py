@@ -154,7 +154,7 @@ def test_two_environments_give_a_rough_range_which_strays_leave_alone():
     with pytest.warns(EnvironmentWarning, match=r"So few environments \(2\)"):
         _, low, high, *_ = report.forecast()
     assert 0.5 < low < 0.75 < high < 0.9
-    assert "just 2 known ones and a prior" in report.findings[1]
+    assert "meta-analysis of just 2 environments" in report.findings[1]
     assert "leaves out environment 2 and environment 3" in report.findings[-1]
 
 

@@ -49,7 +49,7 @@ def test_the_page_is_whole_and_keeps_text_as_text(tmp_path):
     assert sum("<script>$\\frac$&\\x1b[2J東京" in text for text in pictures) >= 3
     assert re.findall("<h2>(\\w+)", page) == [
         *["The", "Calibration", "Decision", "Comparison", "Subgroups", "Participants"],
-        *["How", "Shortcuts", "Every", "Methods"],
+        *["How", "Every", "Methods"],
     ]
     assert re.search("(?s)one at a time.*seed was 0.*scikit-learn 1", report.methods)
     copy = pickle.loads(pickle.dumps(report))

@@ -53,8 +53,12 @@ def test_predictions_are_those_of_leaving_each_out():
 @pytest.mark.parametrize(
     ("model", "bend", "start"),
     [
-        (DecisionTreeRegressor(max_depth=4), np.abs, "and a plain linear model too"),
-        (DecisionTreeRegressor(max_depth=1), np.positive, "the linear model beats it"),
+        (DecisionTreeRegressor(max_depth=4), np.abs, "and the linear baseline too"),
+        (
+            DecisionTreeRegressor(max_depth=1),
+            np.positive,
+            "the linear baseline beats it",
+        ),
         (DummyRegressor(), np.positive, "which DummyRegressor does not"),
         (Ridge(), np.zeros_like, "No model beats the constant"),
     ],
@@ -181,7 +185,7 @@ def test_the_automatic_classifier_with_two_environments():
         report = validate(
             AutoClassifier(effort="quick"), X[["dose", "ward"]], y, site % 2
         )
-    assert "just 2 known ones and a prior" in text_of(report)
+    assert "meta-analysis of just 2 environments" in text_of(report)
     assert report.to_frame()["AUC"].min() > 0.85
 
 

@@ -12,11 +12,12 @@ from sklearn.pipeline import make_pipeline
 from benchmarks import verdicts
 from skinv import AutoClassifier, find_shortcuts, validate, validate_predictions
 from skinv._inputs import Inputs
+from skinv._reporting._noun import Noun
 from skinv.exceptions import ColumnWarning
 from skinv.inspection import EnvironmentCalibrationDisplay, ForestDisplay
 from skinv.linear_model import AnchorClassifier
 from skinv.preprocessing import make_table_encoder
-from skinv.validation._leaks import describe_twins
+from skinv.validation._leaks import describe_duplicates
 from tests.helpers import of_kind, trial
 
 
@@ -101,7 +102,10 @@ def test_a_linear_model_with_intercepts_by_site_will_do():
     y = rng.random(4000) < expit(X[:, 0] + 2.5 * (site == 7))
     report = validate(AnchorClassifier(0, alpha=2), X, y, site, cv=3)
     assert "with an intercept for each environment" in report.methods
-    assert "will do as well" in report.findings[0]
+    verdicts = report.to_frame("comparison").set_index("against")["verdict"]
+    assert verdicts["linear"] == "no clear difference"
+    assert report.findings[0].startswith("Use AnchorClassifier: it beats the constant")
+    assert "linear" not in report.findings[0]
 
 
 def test_a_wild_value_is_blamed_and_not_its_site():
@@ -184,10 +188,11 @@ def test_patients_with_the_same_few_answers_are_no_duplicates(n_sites):
         np.arange(1500) % n_sites,
     )
     labels = Inputs(y, y, site).read("test", "classification", several_outputs=True)
-    assert not describe_twins(dict(enumerate(X.T)), labels)
+    assert not describe_duplicates(dict(enumerate(X.T)), labels, Noun())
     X[:, 0] += rng.normal(size=1500)
     X[1:300:2], labels.target[1:300:2] = X[:300:2], y[:300:2]
-    assert "20% of the rows" in describe_twins(dict(enumerate(X.T)), labels)[0].text
+    (finding,) = describe_duplicates(dict(enumerate(X.T)), labels, Noun())
+    assert "20% of the rows" in finding.text
 
 
 def test_a_site_that_is_right_keeps_a_fault_from_being_everywhere():
