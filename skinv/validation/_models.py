@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn import linear_model
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
@@ -18,10 +17,10 @@ from sklearn.utils import get_tags
 
 from .._auto._base import _BaseAuto
 from .._core._nested import unwrap, wrapped
-from .._core._types import MatrixLike, Target
-from .._outcomes import Outcome, can_serve, estimator_task, read_target, responder_of
+from .._core._types import MatrixLike
+from .._outcomes import can_serve, estimator_task
 from ..linear_model import AnchorClassifier, AnchorRegressor
-from ..preprocessing import _TableEncoder, read_amounts
+from ..preprocessing import _TableEncoder
 
 # By the names under which a report shows them.
 Models = Mapping[str, BaseEstimator]
@@ -101,25 +100,6 @@ def own_horizon(models: Iterable[BaseEstimator]) -> float | None:
                 if horizon:
                     return horizon
     return None
-
-
-def read_for(
-    models: Models,
-    task: str,
-    y: ArrayLike,
-    n_rows: int,
-    horizon: float | None,
-    exposure: ArrayLike | None,
-) -> tuple[Outcome, Target]:
-    """Read y as those models take it, by default at the first one's own horizon."""
-    if horizon is None:
-        horizon = own_horizon(models.values())
-    outcome, target = read_target(
-        read_amounts(y, task), n_rows, task, horizon=horizon, exposure=exposure
-    )
-    for model in models.values():
-        responder_of(outcome).check_model(model)
-    return outcome, target
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:
