@@ -94,9 +94,13 @@ class _Projection(VersionedStateMixin):
             slopes[:, columns] / ranges[columns], full_matrices=False
         )
         is_above_rounding = singular_values > 1e-6 * singular_values.max(initial=0)
+        # An erased column becomes its mean. For a standardised one that is 0 but for
+        # rounding, which would pass for a feature on a tiny scale.
+        centre = X[:, columns].mean(axis=0, dtype=np.float64)
+        centre[np.abs(centre) < np.finfo(np.float32).eps * ranges[columns]] = 0
         return cls(
             columns=columns,
-            centre=X[:, columns].mean(axis=0, dtype=np.float64),
+            centre=centre,
             scale=ranges[columns],
             directions=axes[is_above_rounding],
         )

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from benchmarks.shortcut_cases import rotated_table, table
-from skinv import make_transfer_pipeline
+from skinv import InvariantMLPClassifier, make_transfer_pipeline
 from skinv.datasets import make_10cmnist, make_cmnist, make_spurious_regression
 from skinv.exceptions import ShortcutWarning
 from skinv.inspection import environment_report
@@ -29,7 +29,7 @@ def scaled_probe():
     return make_pipeline(StandardScaler(), LogisticRegression())
 
 
-@pytest.mark.parametrize("seed", [0, 3])
+@pytest.mark.parametrize("seed", [0, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_mark_among_rotated_columns_is_gone_even_for_a_scaler(seed):
     source, train, test = rotated_table(seed)
     eraser = erase(*source)
@@ -69,7 +69,17 @@ def test_an_effect_of_a_continuous_target_is_erased():
     assert np.ptp(erased[:, 1]) == 0
 
 
-def test_frames_and_wide_sparse_matrices_keep_their_form():
+@pytest.mark.filterwarnings("error::skinv.exceptions.FeatureScaleWarning")
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_standardised_column_is_erased_to_zero_and_so_is_not_badly_scaled(dtype):
+    X, y, groups = table(0, (0.05, 0.3), 200, n_idle=1)
+    X = StandardScaler().fit_transform(X.astype(dtype))
+    erased = erase(X, y, groups).transform(X)
+    InvariantMLPClassifier(None, max_epochs=1).fit(erased, y)
+    assert not erased[:, -1].any()
+
+
+def test_frames_and_wide_sparse_matrices_keep_their_form(monkeypatch):
     X, y, groups = table(0, (0.05, 0.3), 500, n_idle=1)
     expected = erase(X, y, groups).transform(X)
     frame = pd.DataFrame(X, columns=["a", "b", "idle", "mark"])
@@ -77,10 +87,12 @@ def test_frames_and_wide_sparse_matrices_keep_their_form():
     assert eraser.shortcuts_.columns == ["mark"]
     assert_allclose(eraser.transform(frame)[frame.columns], expected)
 
-    rare = sparse.random_array((len(X), 900), density=0.002, random_state=0)
+    # A lower limit makes a matrix too wide with few columns, which is much faster.
+    monkeypatch.setattr("skinv._erasure._learning._MAX_SPARSE_COLUMNS", 10)
+    rare = sparse.random_array((len(X), 30), density=0.002, random_state=0)
     wide = sparse.hstack([rare, X], format="csr")
     eraser = erase(wide, y, groups)
-    assert eraser.shortcuts_.columns == ["x903"]
+    assert eraser.shortcuts_.columns == ["x33"]
     assert_allclose(
         eraser.transform(wide).toarray(), np.hstack([rare.toarray(), expected])
     )
