@@ -112,7 +112,7 @@ def test_the_errors_of_another_model_are_never_borrowed(study):
 
 def test_a_saved_model_holds_no_row_of_the_study(study):
     X, y, site, report = study
-    auto = AutoRegressor(effort="quick", random_state=0).fit(X, y, site)
+    auto = AutoRegressor(effort="quick", random_state=0).fit(X, y, site % 3)
     local = adapt(linear_model.Ridge().fit(X, y), X[:20], y[:20], validation=report)
     for model in auto, local:
         saved = pickle.dumps(model)

@@ -132,12 +132,17 @@ def test_an_estimator_that_cannot_be_balanced_is_refused(estimator):
         balanced(estimator).fit(*rows()[0])
 
 
+@pytest.fixture(scope="module")
+def fitted():
+    train, _ = rows()
+    return balanced().fit(*train)
+
+
 @pytest.mark.parametrize(("flip", "least"), [(0.1, 0.88), (0.5, 0.82), (0.9, 0.88)])
-def test_adapting_finds_the_link_of_the_site(flip, least):
-    train, (X, y) = rows()
-    model = balanced().fit(*train)
+def test_adapting_finds_the_association_at_the_site(fitted, flip, least):
+    _, (X, y) = rows()
     X[:, -1] = y ^ (np.random.default_rng(0).random(len(y)) < flip)
-    local = adapt(model, X[:500])
+    local = adapt(fitted, X[:500])
     assert local.score(X, y) > least
     assert local.adaptation_.steps == ["shortcut"] * (flip != 0.5)
     if flip != 0.5:
@@ -146,8 +151,8 @@ def test_adapting_finds_the_link_of_the_site(flip, least):
         assert "The shortcut is used again" in text_of(local.adaptation_)
 
 
-class Leaning(LogisticRegression):
-    """Leans on the shortcut one way when fitted on all rows, and else the other."""
+class Biased(LogisticRegression):
+    """Depends on the shortcut one way when fitted on all rows, and else the other."""
 
     def fit(self, X, y, sample_weight=None):
         super().fit(X, y, sample_weight)
@@ -155,12 +160,12 @@ class Leaning(LogisticRegression):
         return self
 
 
-def test_the_link_is_right_though_each_fit_leans_on_the_shortcut_in_its_own_way():
+def test_the_association_is_right_though_each_fit_has_its_own_bias():
     train, test = rows()
-    assert adapt(balanced(Leaning()).fit(*train), test[0]).score(*test) > 0.85
+    assert adapt(balanced(Biased()).fit(*train), test[0]).score(*test) > 0.85
 
 
-def test_the_link_is_learnt_behind_a_pipeline_and_from_labels_too():
+def test_the_association_is_learnt_behind_a_pipeline_and_from_labels_too():
     (X, y, groups), (new, labels) = rows()
     pipeline = make_pipeline(StandardScaler(), balanced())
     pipeline.fit(3 * X + 5, y, shortcutbalancedclassifier__groups=groups)
@@ -169,6 +174,7 @@ def test_the_link_is_learnt_behind_a_pipeline_and_from_labels_too():
     assert local.score(3 * new + 5, labels) > 0.86
 
 
+@pytest.mark.slow
 def test_a_shortcut_that_is_hard_to_read_is_learnt_anew_only_where_it_is_reversed():
     rng = np.random.default_rng(0)
     X, y, groups = table(0, flips=(0.05, 0.25), n_rows=2000, n_idle=0)
@@ -186,7 +192,7 @@ def test_a_shortcut_that_is_hard_to_read_is_learnt_anew_only_where_it_is_reverse
     assert score > local.score(*test) > model.score(*test)
 
 
-def test_without_a_stable_signal_no_link_is_made_up():
+def test_without_a_stable_signal_no_association_is_made_up():
     (X, y, groups), (new, _) = rows()
     model = balanced().fit(X[:, 2:], y, groups)
     assert adapt(model, new[:, 2:]).adaptation_.steps == []

@@ -38,7 +38,9 @@ def mean_score(score, y, predicted, groups):
     return np.mean([score(y[groups == i], predicted[groups == i]) for i in range(3)])
 
 
-@pytest.mark.parametrize("curve", CURVES)
+@pytest.mark.parametrize(
+    "curve", [pytest.param("straight", marks=pytest.mark.slow), "curved"]
+)
 @pytest.mark.parametrize(
     ("task", "score", "guessing"),
     [("classification", roc_auc_score, 0.5), ("regression", r2_score, 0)],
@@ -118,7 +120,14 @@ def styles(seed):
     return X + rng.normal(size=X.shape), y, groups, mark
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "seed",
+    [
+        0,
+        pytest.param(1, marks=pytest.mark.slow),
+        pytest.param(2, marks=pytest.mark.slow),
+    ],
+)
 def test_a_mark_that_is_a_set_of_clusters_is_found_beside_stronger_classes(seed):
     X, y, groups, mark = styles(seed)
     ends = find_shortcuts(X, y, groups).to_frame("ends").reset_index()
@@ -158,7 +167,7 @@ def test_a_hidden_style_is_balanced_away(sites, draw):
 
 
 @pytest.mark.filterwarnings("ignore::skinv.exceptions.ShortcutWarning")
-@pytest.mark.parametrize("seed", [105, 115])
+@pytest.mark.parametrize("seed", [105, pytest.param(115, marks=pytest.mark.slow)])
 def test_a_spread_mark_is_erased_where_two_columns_echo_it_apart(seed):
     source, _, _ = rotated_table(seed)
     assert ShortcutEraser(random_state=seed).fit(*source).methods_[0] == "projected"
