@@ -38,7 +38,7 @@ class FactorStep:
     original: Original
     site: Sites  # the labelled rows, with their subjects
     recorder: Recorder
-    unit_question: str  # what to check if a factor is suspect, as in "the times are"
+    quantities: str  # whose unit to check if a factor is suspect, such as "the times"
 
     def estimate(
         self, name: str, observed: Floats, expected: Floats, dispersion: float = 1
@@ -76,7 +76,7 @@ class FactorStep:
         if max(factor, 1 / factor) > _SUSPECT_FACTOR:
             advice = (
                 "is more than sites usually differ by. Check that "
-                f"{self.unit_question} in the same unit as in training."
+                f"{self.quantities} are in the same unit as in training."
             )
             reason += f" That factor {advice}"
             self.recorder.warnings.append(f"A factor of {factor:.2g} {advice}")

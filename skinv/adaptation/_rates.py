@@ -114,7 +114,7 @@ class AdaptedRate(RegressorMixin, _BaseAdapted):
         site = sample.site
         with_events = site.take(observed > 0)
         recorder.has_withheld = has_few_subjects(site) or has_few_subjects(with_events)
-        step = FactorStep(original, site, recorder, "the counts and any exposure are")
+        step = FactorStep(original, site, recorder, "the counts and any exposure")
         dispersion = estimate_dispersion(observed, expected)
         self.factor_ = step.estimate("The rate", observed, expected, dispersion)
         self._errors = _calibrate_counts(sample, self.factor_ * expected, self._errors)
@@ -278,7 +278,7 @@ class AdaptedSurvival(_BaseAdapted):
         # One cause's count would give another's away, so all are withheld together.
         row_causes = observed @ np.array(outcome.causes)  # 0 for none
         recorder.has_withheld = has_small_cell(sample.site, row_causes)
-        step = FactorStep(original, sample.site, recorder, "the times are")
+        step = FactorStep(original, sample.site, recorder, "the times")
         for i, cause in enumerate(outcome.causes):
             name = "The hazard"
             if len(outcome.causes) > 1:

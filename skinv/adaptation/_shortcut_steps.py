@@ -50,7 +50,7 @@ def reuse_shortcuts(
         recorder.skipped(
             Step.SHORTCUT,
             "The shortcut stays unused: in the training environments, estimating its "
-            "link did not help.",
+            "association with the label did not help.",
         )
         return None
 
@@ -66,8 +66,8 @@ def reuse_shortcuts(
     if not association.is_significant:
         recorder.skipped(
             Step.SHORTCUT,
-            "The shortcut stays unused: these rows show no link to the label beyond "
-            "chance.",
+            "The shortcut stays unused: these rows show no association with the label "
+            "beyond chance.",
         )
         return None
 
@@ -75,8 +75,8 @@ def reuse_shortcuts(
     changed = np.mean(logits.argmax(axis=1) != updated.argmax(axis=1))
     recorder.took(
         Step.SHORTCUT,
-        "The shortcut is used again, as it is linked to the label here: alone, it "
-        f"would tell equally common classes apart in {association.accuracy:.0%} of "
+        "The shortcut is used again, as it is associated with the label here: alone, "
+        f"it would tell equally common classes apart in {association.accuracy:.0%} of "
         f"rows. That changes {changed:.0%} of the predictions.",
     )
 

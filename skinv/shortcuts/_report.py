@@ -5,7 +5,7 @@ They pass a `Survey`: a sample of the rows, its encoded features `Z`, and a test
 which features' association with the target changes between environments. A `Candidate`
 is one shortcut, with its *score*, or value, in each of the survey's rows.
 
-The report's text calls an association a *link*, and measures it by the correlation.
+The report measures an association by the correlation. Its tables' keys say "link".
 """
 
 from dataclasses import dataclass, replace
@@ -308,8 +308,9 @@ def _findings(
 ) -> list[str]:
     if survey.test.n_free <= 0:  # the test has no degrees of freedom
         return [
-            "No link can be compared, as the target varies within fewer than two "
-            f"{noun.plural}. Pass {noun.plural} that each hold several of its values."
+            "No association can be compared, as the target varies within fewer than "
+            f"two {noun.plural}. Pass {noun.plural} that each hold several of its "
+            "values."
         ]
 
     searched = f"{len(survey.rows):,} rows of {noun.count(len(survey.test.sites))}"
@@ -320,8 +321,8 @@ def _findings(
         if has_confounding:
             result = "The confounding is the only shortcut that was found"
         return [
-            f"{result} in {searched}: no link to the target changes by more than "
-            "chance. A weak one may need more rows to show.",
+            f"{result} in {searched}: no association with the target changes by more "
+            "than chance. A weak one may need more rows to show.",
             f"A shortcut that is equally reliable in all of these {noun.plural} can't "
             "be told from a real signal.",
         ]
@@ -330,10 +331,11 @@ def _findings(
     if len(shortcuts) > 1:
         result = f"{len(shortcuts)} directions in X may be shortcuts"
     return [
-        f"{result}: in {searched}, the link to the target changes by more than chance.",
+        f"{result}: in {searched}, the association with the target changes by more "
+        "than chance.",
         *(_finding(each, survey.test.sites, noun) for each in shortcuts),
-        "A link that varies here may vanish or reverse elsewhere, but a real cause can "
-        "vary too. Only knowledge of the data can tell them apart.",
+        "An association that varies here may vanish or reverse elsewhere, but that of "
+        "a real cause can vary too. Only knowledge of the data can tell them apart.",
     ]
 
 

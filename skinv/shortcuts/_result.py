@@ -42,13 +42,14 @@ class ShortcutReport(Report):
     Attributes
     ----------
     found : bool
-        Whether any link changes between environments by more than chance.
+        Whether any association changes between environments by more than chance.
     has_confounding : bool or None
         Whether the environment itself is a shortcut, because the target differs between
-        environments and the features reveal them. No link need change for that. It is
-        None in an estimator's ``shortcuts_``, whose search tests only the links.
+        environments and the features reveal them. No association need change for that.
+        It is None in an estimator's ``shortcuts_``, whose search does not test for it.
     columns : list of str
-        The columns whose link changes, strongest first. An array's are "x0", "x1", ...
+        The columns whose association changes, strongest first. An array's are "x0",
+        "x1", ...
     directions : ndarray of shape (n_shortcuts, n_columns)
         For each shortcut, a vector of unit length that says how X's columns move with
         it. A table's columns are in units of their spread.
@@ -81,7 +82,7 @@ class ShortcutReport(Report):
     def plot_links(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each shortcut's correlation with the target in each environment."""
         if not self.found:
-            raise ValueError("No link changes, so there is no link to draw.")
+            raise ValueError("No shortcut was found, so there is nothing to draw.")
         rows = self._drawable_environments()
         if not rows:
             raise ValueError("Every environment is under min_cell_size. Lower it.")
@@ -108,7 +109,7 @@ class ShortcutReport(Report):
         ]
 
     def _title(self) -> str:
-        return f"Shortcuts: links that change between {self._noun.plural}"
+        return f"Shortcuts: associations that change between {self._noun.plural}"
 
     def _shown(self) -> dict[str, Table]:
         return {
@@ -116,6 +117,14 @@ class ShortcutReport(Report):
             # Without a shortcut, this table has nothing but the environments' sizes.
             "links": self._public["links"] if self.found else [],
             "columns": self.tables["columns"][:MAX_SHOWN_COLUMNS],
+        }
+
+    def _titled_tables(self) -> dict[str, Table]:
+        shown = self._shown()
+        return {
+            "Shortcuts": shown["shortcuts"],
+            "Correlations with the target": shown["links"],
+            "Columns": shown["columns"],
         }
 
     def _footnotes(self) -> list[str]:

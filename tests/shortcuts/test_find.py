@@ -168,9 +168,9 @@ def test_nothing_found_says_what_that_leaves_open(tmp_path):
     assert "equally reliable" in page
     assert "<section" not in page
     assert "<table" not in page
-    with pytest.raises(ValueError, match="no link to draw"):
+    with pytest.raises(ValueError, match="nothing to draw"):
         report.plot_links()
-    assert "No link can be compared" in text_of(find_shortcuts(X, groups, groups))
+    assert "No association can be compared" in text_of(find_shortcuts(X, groups, groups))
     assert not find_shortcuts(0 * X, y, groups).found
 
 
@@ -208,7 +208,7 @@ def test_the_report_calls_an_environment_what_its_column_does():
     report = find_shortcuts(X, y, pd.Series(groups, name="hospital"))
     assert "in hospital 2 to" in text_of(report)
     page = report._repr_html_()
-    assert "The link in each hospital" in page
+    assert "with the target in each hospital" in page
     assert "environment" not in page + text_of(report)
 
 
@@ -240,7 +240,7 @@ def test_bad_input_names_its_cause():
 
 def test_a_validation_warns_of_what_its_scores_cannot_show():
     rows = make_spurious_classification(
-        1500, spurious_flips=(0.05, 0.1, 0.3), random_state=0
+        900, spurious_flips=(0.05, 0.1, 0.3), random_state=0
     )
     report = validate(LogisticRegression(), *rows)
     assert report.shortcuts.columns == ["x4"]
