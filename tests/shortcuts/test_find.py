@@ -170,7 +170,8 @@ def test_nothing_found_says_what_that_leaves_open(tmp_path):
     assert "<table" not in page
     with pytest.raises(ValueError, match="nothing to draw"):
         report.plot_links()
-    assert "No association can be compared" in text_of(find_shortcuts(X, groups, groups))
+    one_class_each = find_shortcuts(X, groups, groups)
+    assert "No association can be compared" in text_of(one_class_each)
     assert not find_shortcuts(0 * X, y, groups).found
 
 
@@ -244,5 +245,5 @@ def test_a_validation_warns_of_what_its_scores_cannot_show():
     )
     report = validate(LogisticRegression(), *rows)
     assert report.shortcuts.columns == ["x4"]
-    assert "The link of x4 to the target changes" in text_of(report)
+    assert "The association of x4 with the target changes" in text_of(report)
     assert "may vanish or reverse elsewhere" in report._repr_html_()
