@@ -54,7 +54,7 @@ class _Difficulty(VersionedStateMixin):
     @classmethod
     def cross_fit(
         cls, X: NDArray[Any], record: HeldOutPredictions, model: str
-    ) -> tuple[Self, Floats]:
+    ) -> tuple["_Difficulty", Floats]:
         """Learn the errors of that model of the record, whose encoded rows are X.
 
         Returns the fit on all rows, and each row's scale by a fit that had not seen it.
@@ -69,7 +69,7 @@ class _Difficulty(VersionedStateMixin):
         knots = np.quantile(predicted, _KNOT_LEVELS)
         features = _features(X, predicted, knots)
 
-        def fit(is_training: Mask, alpha: float) -> Self:
+        def fit(is_training: Mask, alpha: float) -> "_Difficulty":
             rows = np.flatnonzero(is_training)
             if len(rows) == 0:  # there was only one fold
                 rows = np.arange(len(is_training))

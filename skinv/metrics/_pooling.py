@@ -16,7 +16,7 @@ from scipy import optimize, special
 from .._core._types import Floats
 
 # A coarse grid finds where tau's posterior lies, and a fine one integrates over that.
-# The tests compare the result with adaptive quadrature.
+# The tests compare the result with a much finer grid.
 _N_COARSE = 60
 _N_FINE = 200
 # The fine grid ends where the log density is this far below its peak: at about 1e-7.

@@ -26,7 +26,8 @@ class Predictions:
     responses: Responses
     # The model's scikit-learn tags, which tell a classifier from a regressor.
     tags: Tags
-    classes_: NDArray[Any] | None = None
+    # A classifier's classes, and otherwise None.
+    classes_: Any = None
 
     @classmethod
     def of(cls, model: BaseEstimator, X: MatrixLike, methods: Iterable[str]) -> Self:

@@ -40,17 +40,13 @@ def log_risk_ratios():
 
 def by_quadrature(values, variances, scale):
     """Return the distribution functions of tau, the mean and a new value."""
-
-    def density(tau):
-        covariance = np.diag(variances + tau**2) + 1e5  # an all but flat prior
-        likelihood = stats.multivariate_normal(
-            cov=stats.Covariance.from_cholesky(np.linalg.cholesky(covariance)),
-            mean=0 * values,
-        ).pdf(values)
-        return likelihood * stats.halfcauchy.pdf(tau, scale=scale)
-
     taus = np.r_[0, np.geomspace(1e-4, 1e3, 1500)]
-    masses = np.array(list(map(density, taus))) * np.gradient(taus)
+    # The values' joint normal density, with an all but flat prior on their mean.
+    covariances = np.diag(variances) + taus[:, None, None] ** 2 * np.eye(len(values))
+    covariances += 1e5
+    distances = np.linalg.solve(covariances, values[None, :, None])[:, :, 0] @ values
+    likelihoods = np.exp(-(distances + np.linalg.slogdet(covariances)[1]) / 2)
+    masses = likelihoods * stats.halfcauchy.pdf(taus, scale=scale) * np.gradient(taus)
     masses /= masses.sum()
     weights = 1 / (variances + taus[:, None] ** 2)
     means, squares = weights @ values / weights.sum(axis=1), 1 / weights.sum(axis=1)
@@ -117,6 +113,7 @@ def measured(make, rng, site):
     ), sites
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("large", "slack"), [([1500, 1500], 0.08), ([], 0.2)])
 @pytest.mark.parametrize("make", [events, partial(events, slope=0.9), amounts, counts])
 def test_tiny_clinics_bias_no_forecast(make, large, slack):
