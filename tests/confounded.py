@@ -4,11 +4,13 @@ import numpy as np
 
 
 def confounded(n_rows, *, share=0.1, mark=6.0, signal=1.0, seed=0):
-    """Two sites with `share` and 1 - `share` of positives.
+    """Return X, y and the site, for two sites with `share` and 1 - `share` positives.
 
-    The first column tells the class, the second the site, and the third nothing.
+    X has three columns of unit noise. The class shifts the first by `signal`, and the
+    site shifts the second by `mark`.
     """
     rng = np.random.default_rng(seed)
     site = np.arange(n_rows) % 2
-    y = 1 * (rng.random(n_rows) < np.where(site, 1 - share, share))
-    return rng.normal(np.c_[signal * y, mark * site, 0 * y]), y, site
+    y = (rng.random(n_rows) < np.where(site, 1 - share, share)).astype(int)
+    means = np.column_stack([signal * y, mark * site, np.zeros(n_rows)])
+    return rng.normal(means), y, site

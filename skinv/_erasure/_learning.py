@@ -25,7 +25,7 @@ from .._inputs import Labels
 from ..shift._price import Price, describe_price, measure_price
 from ..shift._probes import best_held_out_prediction
 from ..shift._removable import MAY_BE_A_CAUSE, reason_to_decline
-from ..shift._search import MOST_SHORTCUTS, Candidate, Search
+from ..shift._search import MAX_SHORTCUTS, Candidate, Search
 from ..shift._survey import Survey
 from ._maps import _Alignment, _Erasure, _Projection
 from ._parts import Parts
@@ -168,7 +168,7 @@ def _erase_all(
     """Erase the candidates from the survey's rows, `sample`, and return the steps."""
     steps: list[_Step] = []
     min_statistic = max(each.statistic for each in candidates) / _REMNANT_FACTOR
-    while candidates and len(steps) < MOST_SHORTCUTS:
+    while candidates and len(steps) < MAX_SHORTCUTS:
         new_steps, sample = _erase_until_aligned(sample, survey, candidates)
         steps += new_steps
         if len(new_steps) == len(candidates):

@@ -18,7 +18,7 @@ from sklearn.utils import gen_batches
 from .._core._persistence import VersionedStateMixin
 from .._core._types import Floats, Indices, Mask, MatrixLike
 from .._inputs import Labels
-from ..shift._links import LinkTest
+from ..shift._association import AssociationTest
 from ._alignment import align_clusters
 from ._parts import Parts
 
@@ -79,7 +79,7 @@ class _Projection(VersionedStateMixin):
         X = X[rows]
         # With the target and the environment partialled out of both sides, the slopes
         # leave out the true signal that merely goes with the shortcut.
-        test = LinkTest(labels.take(rows))
+        test = AssociationTest(labels.take(rows))
         shortcut = test.residuals(parts.values[rows])
         residuals = test.residuals(X)
         slopes = np.linalg.lstsq(shortcut, residuals, rcond=None)[0]

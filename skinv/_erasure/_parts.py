@@ -21,9 +21,9 @@ from sklearn.preprocessing import StandardScaler
 
 from .._core._types import Floats, Indices
 from .._outcomes import wording_of
-from ..shift._hidden import sharpened
 from ..shift._overlap import measure_overlap
 from ..shift._search import Candidate
+from ..shift._sharpening import sharpen
 from ..shift._survey import Survey
 from ._alignment import find_subspace_clusters
 
@@ -86,7 +86,7 @@ class Parts:
                 return cls(clusters, dummies, strata, is_distinct=True, is_exact=True)
 
         # The search reads few columns. All of them together may separate the parts.
-        refined = sharpened(survey, shortcut, scores)
+        refined = sharpen(survey, shortcut, scores)
         if refined is not None:
             shortcut = refined
             scores = refined.scores(survey.Z)

@@ -16,9 +16,9 @@ from scipy import sparse, stats
 from .._core._sites import Sites
 from .._core._types import Floats32, Indices, MatrixLike
 from .._inputs import Labels
+from ..shift._association import AssociationTest
+from ..shift._label_shift import level_differences
 from ..shift._leakage import Leakage
-from ..shift._levels import level_differences
-from ..shift._links import LinkTest
 
 # Limits of time and memory. The sample takes 32 MB at most.
 _MAX_COLUMNS = 2000
@@ -65,7 +65,7 @@ class ColumnSample:
 
     def associations_differ(self) -> bool:
         """Test whether any column's association with the target differs."""
-        test = LinkTest(self.labels)
+        test = AssociationTest(self.labels)
         # One change is enough, so the columns are tested a block at a time, with a
         # Bonferroni correction for the blocks.
         n_blocks = math.ceil(self.X.shape[1] / _COLUMNS_PER_BLOCK)

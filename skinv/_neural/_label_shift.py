@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .._core._sites import Sites
 from .._core._types import Floats, Indices
-from ..shift._shares import class_shares, common_shares
+from ..shift._label_shift import class_shares, common_shares
 
 # An environment without a class counts as having this much of its common share, a round
 # number. At the true share of 0, classes that never meet in one environment would never

@@ -1,10 +1,15 @@
-"""In which columns an environment is unlike the others: gaps, range and categories."""
+"""Compare the raw columns between environments: missing values, ranges and categories.
+
+For `describe_shift` and `validate`, this answers two questions. Does the share of
+missing values depend on the environment? And does an environment hold values that no
+other has, so that a model trained on the others would have to extrapolate there?
+"""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import groupby, islice
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,160 +20,241 @@ from .._core._checks import is_missing
 from .._core._columns import fullest_columns
 from .._core._sites import Sites
 from .._core._types import Floats, Mask, MatrixLike
-from .._reporting._page import Table
+from .._reporting._report import Table
 from ..exceptions import ColumnWarning
 from ..preprocessing import read_table
+from ..preprocessing._cells import Columns
 from ..preprocessing._diagnostics import Diagnostic
-from ._levels import level_differences
+from ._label_shift import level_differences
 
-# By environment: the share of its rows that have the problem, and its p-value.
-_Problem = tuple[str, Floats, Floats]
+# The significance level, which a Bonferroni correction shares out among the columns.
+_ALPHA = 0.01
+# Two round numbers, below which a significant difference is not worth a reader's time:
+# the share of an environment's rows that have a problem, and the difference between
+# shares of missing values.
+_MIN_SHARE = 0.05
+_MIN_MISSING_DIFFERENCE = 0.2
+# A limit of time. Further columns are checked only for missing values.
+_MAX_COLUMNS = 1000
+# This keeps the table short.
+_MAX_PROBLEMS_PER_ENVIRONMENT = 10
 
-_RISK, _NOTABLE_SHARE, _NOTABLE_MISSING = 0.01, 0.05, 0.2
-_MOST_COLUMNS, _MOST_NAMED = 1000, 10
+
+class _Problem(NamedTuple):
+    """One way in which a column may be unusual. The arrays are by environment."""
+
+    description: str
+    shares: Floats  # of the rows that have the problem
+    p_values: Floats
 
 
 @dataclass
 class ColumnComparison:
-    """`missing` has a row for each column with gaps, and `uneven` those that differ.
+    """How the columns differ between environments.
 
-    `unlike` lists what a model would meet in one environment and in none of the others.
-    `gap_shares` is each environment's share of empty cells, and `doubts` tells what
-    was assumed in reading them.
+    Attributes
+    ----------
+    missing : list of dict
+        A row for each column that has missing values, the most uneven first.
+    unevenly_missing : list of dict
+        Those of the rows whose share of missing values depends on the environment.
+    unlike : list of dict
+        A row for each thing that a model would meet in just one environment.
+    missing_shares : ndarray of shape (n_environments,)
+        Each environment's share of missing cells.
+    diagnostics : list of Diagnostic
+        What had to be assumed in reading the cells.
     """
 
     missing: Table
-    uneven: Table
+    unevenly_missing: Table
     unlike: Table
-    gap_shares: Floats
-    doubts: list[Diagnostic]
+    missing_shares: Floats
+    diagnostics: list[Diagnostic]
 
     @classmethod
     def of(cls, X: MatrixLike, sites: Sites) -> Self:
-        columns, doubts = _read(X)
-        risk, missing, unlike = _RISK / len(columns), [], []
-        gap_shares, firsts = np.zeros(len(sites)), sites.first_of_subjects
-        subjects = sites.take(firsts)
+        columns, diagnostics = _read_columns(X)
+        # Of a sparse matrix, only some columns have been read.
+        n_columns = X.shape[1] if sparse.issparse(X) else len(columns)
+        alpha = _ALPHA / len(columns)
+
+        missing: Table = []
+        differences = {}  # by column: the range of the shares of missing values
+        missing_shares = np.zeros(len(sites))
+        problems = {}
         for i, (name, values) in enumerate(columns.items()):
-            difference = 0
-            if (gaps := is_missing(values)).any():
-                difference = level_differences(1.0 * gaps[:, None], sites, risk)[0]
-                missing.append((difference, _gap_row(name, gaps, sites)))
-                gap_shares += sites.mean(gaps) / max(len(columns), *np.shape(X)[1:2])
-            asked = difference > _NOTABLE_MISSING, i < _MOST_COLUMNS
-            problems = tested = _problems(values, gaps, sites, *asked)
-            if sites.clusters is not None:  # a subject's further rows prove no more
-                tested = _problems(values[firsts], gaps[firsts], subjects, *asked)
-            for (problem, shares, _), (*_, p) in zip(problems, tested, strict=False):
-                is_named = (shares >= _NOTABLE_SHARE) & (p < risk / len(sites))
-                places = np.flatnonzero(is_named & sites.is_counted)
-                unlike += [(j, -shares[j], name, problem) for j in places]
-        missing.sort(key=lambda pair: (-pair[0], pair[1]["least"] - pair[1]["most"]))
-        return cls(
-            [row for _, row in missing],
-            [row for difference, row in missing if difference > _NOTABLE_MISSING],
-            [
-                {
-                    "environment": sites.keys[j],
-                    "column": name,
-                    "problem": problem,
-                    "share": float(-share),
-                }
-                for j, found in groupby(sorted(unlike), key=lambda row: row[0])
-                for _, share, name, problem in islice(found, _MOST_NAMED)
-            ],
-            gap_shares,
-            doubts,
-        )
+            is_gap = is_missing(values)
+            differences[name] = 0
+            if is_gap.any():
+                indicator = is_gap[:, None].astype(np.float64)
+                differences[name] = level_differences(indicator, sites, alpha)[0]
+                missing.append(_missing_row(name, is_gap, sites))
+                missing_shares += sites.mean(is_gap) / n_columns
+            problems[name] = _find_problems(
+                values,
+                is_gap,
+                sites,
+                check_missing=differences[name] > _MIN_MISSING_DIFFERENCE,
+                check_values=i < _MAX_COLUMNS,
+            )
+
+        # By the significant difference, and where there is none, by the observed one.
+        missing.sort(key=lambda row: row["least"] - row["most"])
+        missing.sort(key=lambda row: -differences[row["feature"]])
+        unevenly_missing = [
+            row
+            for row in missing
+            if differences[row["feature"]] > _MIN_MISSING_DIFFERENCE
+        ]
+        unlike = _problem_table(problems, sites, alpha)
+        return cls(missing, unevenly_missing, unlike, missing_shares, diagnostics)
 
 
-def warn_of(doubts: list[Diagnostic]) -> None:
-    for doubt in filter(lambda doubt: doubt.warning, doubts):
-        message = f"{doubt.finding}. If that is wrong, convert the column."
-        warnings.warn(message, ColumnWarning, stacklevel=4)
+def warn_of(diagnostics: list[Diagnostic]) -> None:
+    """Warn of what was assumed in reading the cells, unless it is ordinary."""
+    for diagnostic in diagnostics:
+        if diagnostic.warning:
+            message = f"{diagnostic.finding}. If that is wrong, convert the column."
+            warnings.warn(message, ColumnWarning, stacklevel=4)
 
 
-def known_rows(X: MatrixLike, places: Collection[int]) -> Iterator[tuple[int, Mask]]:
-    """Mark the rows that have a value, in those of these columns where only some do."""
+def observed_rows(
+    X: MatrixLike, positions: Collection[int]
+) -> Iterator[tuple[int, Mask]]:
+    """Yield each of these columns that is partly missing, and its rows with a value."""
     if sparse.issparse(X):
         return
-    for i, values in enumerate(_read(X)[0].values()):
-        if i in places and 0 < (gaps := is_missing(values)).sum() < len(gaps):
-            yield i, ~gaps
+    columns, _ = _read_columns(X)
+    for i, values in enumerate(columns.values()):
+        if i not in positions:
+            continue
+        is_observed = ~is_missing(values)
+        if is_observed.any() and not is_observed.all():
+            yield i, is_observed
 
 
-def _read(X: MatrixLike) -> tuple[dict[str, NDArray[Any]], list[Diagnostic]]:
-    """Return the columns as floats or categories, and any doubts about them."""
+def _read_columns(X: MatrixLike) -> tuple[Columns, list[Diagnostic]]:
+    """Return the columns as floats or categories, and what was assumed about them."""
     if sparse.issparse(X):
+        # Only the fullest columns are made dense, and those with a missing value.
         X = sparse.csc_array(X, dtype=np.float64)
-        fullest = fullest_columns(X, _MOST_COLUMNS)
-        chosen = np.union1d(fullest, np.flatnonzero(~np.isfinite(X.sum(axis=0))))
-        values = X[:, chosen].toarray(order="F")
-        values[np.isinf(values)] = np.nan
-        return {f"x{j}": v for j, v in zip(chosen, values.T, strict=True)}, []
-    columns, notes = read_table(X)
+        incomplete = np.flatnonzero(~np.isfinite(X.sum(axis=0)))
+        chosen = np.union1d(fullest_columns(X, _MAX_COLUMNS), incomplete)
+        dense = X[:, chosen].toarray(order="F")
+        dense[np.isinf(dense)] = np.nan
+        return {f"x{j}": v for j, v in zip(chosen, dense.T, strict=True)}, []
+    columns, diagnostics = read_table(X)
     for name, values in columns.items():
-        if values.dtype.kind == "M":
-            columns[name] = np.where(
-                np.isnat(values), np.nan, values.astype(np.float64)
-            )
-    return columns, [note for note in notes if note.warning]
+        if values.dtype.kind == "M":  # dates
+            as_numbers = values.astype(np.float64)
+            columns[name] = np.where(np.isnat(values), np.nan, as_numbers)
+    return columns, [each for each in diagnostics if each.warning]
 
 
-def _gap_row(name: str, gaps: Mask, sites: Sites) -> dict[str, Any]:
-    shares = sites.mean(gaps)
+def _missing_row(name: str, is_gap: Mask, sites: Sites) -> dict[str, Any]:
+    shares = sites.mean(is_gap)
     least, most = sites.extremes(shares)
     return {
         "feature": name,
-        "overall": float(gaps.mean()),
+        "overall": float(is_gap.mean()),
         "least": float(shares[least]),
         "most": float(shares[most]),
         "most in": sites.keys[most],
     }
 
 
-def _problems(
+def _problem_table(
+    problems: dict[str, list[_Problem]], sites: Sites, alpha: float
+) -> Table:
+    """List each environment's significant problems, the most widespread first."""
+    by_environment = defaultdict(list)
+    for name, own_problems in problems.items():
+        for description, shares, p_values in own_problems:
+            is_notable = (shares >= _MIN_SHARE) & (p_values < alpha / len(sites))
+            for i in np.flatnonzero(is_notable & sites.is_counted):
+                row = {
+                    "environment": sites.keys[i],
+                    "column": name,
+                    "problem": description,
+                    "share": float(shares[i]),
+                }
+                by_environment[i].append(row)
+    table = []
+    for i in sorted(by_environment):
+        rows = sorted(by_environment[i], key=lambda row: (-row["share"], row["column"]))
+        table += rows[:_MAX_PROBLEMS_PER_ENVIRONMENT]
+    return table
+
+
+def _find_problems(
     values: NDArray[Any],
-    gaps: Mask,
+    is_gap: Mask,
     sites: Sites,
-    of_gaps: bool,
-    of_values: bool,
+    *,
+    check_missing: bool,
+    check_values: bool,
 ) -> list[_Problem]:
-    found = [_gap_problem(gaps, sites)] if of_gaps else []
-    if of_values and not gaps.all():
-        found += _value_problems(values, gaps, sites)
-    return found
+    """Test one column for each problem that its type can have."""
+
+    def test(values: NDArray[Any], is_gap: Mask, sites: Sites) -> list[_Problem]:
+        problems = []
+        if check_missing:
+            problems.append(_excess_missing(is_gap, sites))
+        if not check_values or is_gap.all():
+            return problems
+        # The chance that a value lies in each environment, if they are all alike.
+        chances = sites.sum(~is_gap) / np.sum(~is_gap)
+        if values.dtype == object:
+            return [*problems, _unseen_categories(values, is_gap, sites, chances)]
+        return problems + _out_of_range(values, sites, chances)
+
+    in_all_rows = test(values, is_gap, sites)
+    if sites.clusters is None:
+        return in_all_rows
+    # A subject's further rows are no further evidence, so the p-values use one of each.
+    firsts = sites.first_of_subjects
+    in_first_rows = test(values[firsts], is_gap[firsts], sites.take(firsts))
+    return [
+        problem._replace(p_values=tested.p_values)
+        for problem, tested in zip(in_all_rows, in_first_rows, strict=False)
+    ]
 
 
-def _gap_problem(gaps: Mask, sites: Sites) -> _Problem:
-    count, sizes = sites.sum(gaps), sites.sizes
-    shares, elsewhere = count / sizes, (count.sum() - count) / (len(gaps) - sizes)
-    p_values = stats.binom.sf(count - 1, sizes, gaps.mean())
-    return (
-        "missing",
-        np.where(shares - elsewhere > _NOTABLE_MISSING, shares, 0),
-        p_values,
-    )
+def _excess_missing(is_gap: Mask, sites: Sites) -> _Problem:
+    """Run a binomial test of whether an environment has more missing values."""
+    counts = sites.sum(is_gap)
+    shares = counts / sites.sizes
+    shares_elsewhere = (counts.sum() - counts) / (len(is_gap) - sites.sizes)
+    is_higher = shares - shares_elsewhere > _MIN_MISSING_DIFFERENCE
+    p_values = stats.binom.sf(counts - 1, sites.sizes, is_gap.mean())
+    return _Problem("missing", np.where(is_higher, shares, 0), p_values)
 
 
-def _value_problems(
-    values: NDArray[Any], gaps: Mask, sites: Sites
-) -> Iterator[_Problem]:
-    # The chance that a row lies in this environment, if it has nothing to do with it.
-    chance = sites.sum(~gaps) / np.sum(~gaps)
-    if values.dtype == object:
-        levels = Sites.of(pd.factorize(values[~gaps].astype(str))[0])
-        first, last = levels.range(sites.index[~gaps].astype(float))
-        # A level that is seen once, as ids and free text are, must lie somewhere.
-        sizes, homes = levels.sizes, first.astype(np.intp)
-        is_own = (first == last) & (sizes > 2)
-        shares = np.bincount(homes, is_own * sizes, len(sites)) / sites.sizes
-        repeats = np.bincount(homes, is_own * (sizes - 1), len(sites))
-        yield "an unseen category", shares, len(sizes) * chance**repeats
-        return
-    low, high = sites.range(values)
-    for side, sign, ends in [("below", -1, -low), ("above", 1, high)]:
-        # Only the environment that reaches furthest can pass all the others.
-        runner_up = np.partition(ends, -2)[-2]
-        count = sites.sum(sign * values > runner_up)
-        yield f"{side} the others' range", count / sites.sizes, chance**count
+def _unseen_categories(
+    values: NDArray[Any], is_gap: Mask, sites: Sites, chances: Floats
+) -> _Problem:
+    """Find the categories that occur in only one environment."""
+    codes, _ = pd.factorize(values[~is_gap].astype(str))
+    categories = Sites.of(codes)
+    first, last = categories.range(sites.index[~is_gap].astype(float))
+    # A category's first row must lie somewhere, so only its repeats are evidence. Ids
+    # and free text have few of those.
+    is_exclusive = (first == last) & (categories.sizes > 2)
+    environments = first[is_exclusive].astype(np.intp)
+    sizes = categories.sizes[is_exclusive]
+    shares = np.bincount(environments, sizes, len(sites)) / sites.sizes
+    n_repeats = np.bincount(environments, sizes - 1, len(sites))
+    return _Problem("an unseen category", shares, len(categories) * chances**n_repeats)
+
+
+def _out_of_range(values: Floats, sites: Sites, chances: Floats) -> list[_Problem]:
+    """Find the values that lie below or above those of all other environments."""
+    lows, highs = sites.range(values)
+    # Only the most extreme environment can pass all others, so the second is the limit.
+    counts = {
+        "below the others' range": sites.sum(values < np.sort(lows)[1]),
+        "above the others' range": sites.sum(values > np.sort(highs)[-2]),
+    }
+    # The p-value is the chance that the n most extreme values all lie in it.
+    return [_Problem(text, n / sites.sizes, chances**n) for text, n in counts.items()]

@@ -1,6 +1,8 @@
-"""How the environments differ, before any training."""
+"""`describe_shift`: a report on how the environments differ, before any training.
 
-from __future__ import annotations
+The package's other modules do the measuring. This one gathers their results, and words
+them as findings and tables. `validate` builds the same report, through `describe`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,18 +16,20 @@ from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import printable
 from .._core._types import MatrixLike
 from .._inputs import Inputs
+from .._reporting._noun import Noun, column_name
 from .._reporting._report import Report, Table
 from .._reporting._small_cells import SmallCells, check_min_cell_size, without_cells
 from ._columns import ColumnComparison, warn_of
-from ._confounding import Confounding, find_confounding
-from ._confounding_text import describe_confounding
+from ._confounding import Confounding, describe_confounding, find_confounding
 from ._label_shift import describe_label_shift
 from ._overlap import predict_environment
-from ._survey import Survey
+from ._survey import SurveyResult
 
-_MOST_NAMED = 5
-# What was found, and what that means for training under a penalty.
-_Finding = tuple[str, str]
+# These keep a finding to a few lines. The tables list all columns.
+_MAX_NAMED_CHANGES = 5
+_MAX_NAMED_MISSING = 10
+# From this round accuracy on, the reader is told that the environments hardly overlap.
+_SEPARATED_ACCURACY = 0.9
 
 
 @dataclass(repr=False, eq=False)
@@ -38,39 +42,40 @@ class ShiftDescription(Report):
     ----------
     findings : list of str
     tables : dict of list of dict
-        ``"environments"``, ``"missing"`` and ``"links"``. A link's ``change`` is how
-        far its correlation with the label typically lies from its mean.
+        ``"environments"``, ``"missing"`` and ``"links"``. The last has each feature's
+        association with the label. Its ``change`` is how far an environment's
+        correlation typically lies from the mean one. The page and the printed report
+        show it only if some association changes.
     has_label_shift : bool
+        Whether the label's distribution differs between the environments.
     has_link_change : bool
-        Whether some link to the label changes beyond sampling noise, and by enough to
-        matter. `skinv.find_shortcuts` makes the same test.
+        Whether some feature's association with the label changes, both significantly
+        and by enough to matter. `skinv.find_shortcuts` makes the same test.
     has_confounding : bool
-        Whether the label goes with the environment and the features reveal the
-        environment, both so much that a model could lean on it. It is None in a report
-        that was saved before this was looked for.
+        Whether a model could predict much of the label by recognising the environment.
+        It is None in a report of a release that did not test for this.
     environment_accuracy : float
         How well the features predict the environment, as balanced accuracy.
-
-    See Also
-    --------
-    describe_shift : Makes it.
-
-    Examples
-    --------
-    >>> from skinv.datasets import make_spurious_classification
-    >>> from skinv.inspection import describe_shift
-    >>> shift = describe_shift(*make_spurious_classification(300, random_state=0))
-    >>> shift.has_label_shift, shift.has_link_change
-    (False, True)
-    >>> print(shift.findings[-1])
-    The link to the label changes most for x4 (r = -0.72 to 0.98).
     """
 
     has_label_shift: bool
     environment_accuracy: float
     has_link_change: bool = False
     has_confounding: bool | None = None
-    _facts: list[str] = field(default_factory=list)  # without advice on penalties
+    # The findings on "label shift", "missing" and "overlap", without their advice on
+    # penalties. The page of `validate` quotes them.
+    _facts_by_topic: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def _facts(self) -> list[str]:
+        return ["", *self._facts_by_topic.values()]
+
+    def _shown(self) -> dict[str, Table]:
+        tables = dict(self._public)
+        associations = tables.pop("links")
+        if self.has_link_change:
+            tables["associations"] = associations
+        return tables
 
 
 def describe_shift(
@@ -85,10 +90,11 @@ def describe_shift(
 ) -> ShiftDescription:
     """Describe how the environments differ, before any training.
 
-    It gives their sizes, the differences in the label's distribution (label shift), the
-    missing values, how well a random forest tells them apart, and the features whose
-    link to the label changes most. It also tells of confounding: that a model could get
-    much of the label just by recognising the environment.
+    The report gives their sizes, the differences in the label's distribution (label
+    shift), the missing values, and how well a random forest tells them apart. It names
+    the features whose association with the label changes between them. It also tests
+    for confounding, where a model could predict the label by recognising the
+    environment.
 
     Parameters
     ----------
@@ -97,17 +103,18 @@ def describe_shift(
     y : array-like
         The targets.
     groups : array-like of shape (n_samples,)
-        Each row's environment.
+        Each row's environment. If this is a series with a name such as "hospital", the
+        findings use that word.
     subjects : array-like of shape (n_samples,), default=None
         Who each row is about, as in `skinv.validate`.
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" raises for whole numbers with over 20 values, which could be either.
     min_cell_size : int, default=5
-        The page and the printed report withhold what rests on fewer subjects, and
-        what that could be worked out from. ``to_frame`` keeps it.
+        The page and the printed report withhold every figure about fewer subjects, and
+        the figures from which it could be worked out. ``to_frame`` keeps them.
     random_state : int, RandomState or None, default=0
-        Seeds the samples. The links are tested on as many rows as by
-        `skinv.find_shortcuts`, and the forest sees 5,000 of 50 environments at most.
+        Seeds the samples. Associations are tested on the same rows as in
+        `skinv.find_shortcuts`. The forest sees at most 5,000 rows and 50 environments.
 
     Returns
     -------
@@ -116,7 +123,7 @@ def describe_shift(
     See Also
     --------
     ShiftDescription : The result.
-    skinv.find_shortcuts : Shows what the changing links are made of.
+    skinv.find_shortcuts : Shows which directions in X may be shortcuts.
 
     Examples
     --------
@@ -126,152 +133,179 @@ def describe_shift(
     >>> shift.has_link_change, shift.tables["links"][0]["feature"]
     (True, 'x4')
     """
-    least = check_min_cell_size(min_cell_size)
-    labels = Inputs(X, y, groups, subjects=subjects).read(
-        "describe_shift", task, several_outputs=True
-    )
-    labels.sites = labels.sites.with_duplicates(X, labels.target)
+    min_cell_size = check_min_cell_size(min_cell_size)
+    inputs = Inputs(X, y, groups, subjects=subjects)
+    labels = inputs.read("describe_shift", task, several_outputs=True)
+    labels = labels.with_duplicates(X)
     rng = check_random_state(random_state)
     columns = ColumnComparison.of(X, labels.sites)
-    survey = Survey(X, labels, rng)
+    survey = SurveyResult.of(X, labels, rng)
+    # Seeded anew, so that every report finds the same confounding.
     confounding = find_confounding(X, labels, check_random_state(random_state))
-    cells = labels.small_cells(least, of_classes=True)
-    return describe(survey, columns, confounding, rng, cells, least)
+    cells = labels.small_cells(min_cell_size, of_classes=True)
+    return describe(
+        survey, columns, confounding, rng, cells, min_cell_size, column_name(groups)
+    )
 
 
 def describe(
-    survey: Survey,
+    survey: SurveyResult,
     columns: ColumnComparison,
     confounding: Confounding | None,
     rng: np.random.RandomState,
     cells: SmallCells,
-    least: int,
+    min_cell_size: int,
+    groups_name: str | None = None,
 ) -> ShiftDescription:
-    labels, sites = survey.labels, survey.labels.sites
-    shift, links = describe_label_shift(labels, cells.outcomes), _links(survey)
+    """Build the report. `cells` tells which environments' figures to withhold."""
+    labels = survey.labels
+    sites = labels.sites
+    noun = Noun.of(groups_name)
+    label_shift = describe_label_shift(labels, cells.outcomes)
     accuracy, chance = predict_environment(survey.Z, survey.test.sites, rng)
-    findings = [
-        (_on_sizes(sites, cells), ""),
-        _on_labels(shift),
-        _on_gaps(columns),
-        _on_overlap(accuracy, chance),
-    ]
-    if confounding:
-        findings.append((describe_confounding(confounding, labels.outcome), ""))
-    findings.append((_on_links(survey, links), ""))
-    if not sites.is_counted.all():
-        findings.append(
-            (f"Too few rows to be compared: {sites.listed(~sites.is_counted)}.", "")
+    associations = _association_table(survey)
+
+    no_label_shift = (
+        f"The label's distribution shows no clear difference between {noun.plural}."
+    )
+    facts = {
+        "label shift": label_shift or no_label_shift,
+        "missing": _on_missing_values(columns, noun),
+        "overlap": (
+            f"The features predict the {noun} with a balanced accuracy of "
+            f"{accuracy:.0%} (chance: {chance:.0%})."
+        ),
+    }
+    advised = dict(facts)
+    if label_shift:
+        advised["label shift"] += (
+            f" A few labels from a new {noun} can correct its level. The invariant "
+            "networks allow for label shift by default. With label_shift=None, avoid "
+            "penalties that match features or risks."
         )
-    findings += [
-        (without_cells(f"{doubt.finding}.", [doubt.column, "NA"]), "")
-        for doubt in columns.doubts
-    ]
-    warn_of(columns.doubts)
-    environments = [
-        row | {"missing": share}
-        for row, share in zip(labels.table(), columns.gap_shares.tolist(), strict=True)
-    ]
+    if columns.unevenly_missing:
+        advised["missing"] += (
+            f" Imputed values and missing indicators will give the {noun} away."
+        )
+    if accuracy > _SEPARATED_ACCURACY:
+        advised["overlap"] += (
+            f" The {noun.plural} hardly overlap, so a penalty has little to compare."
+        )
+
+    findings = [_on_sizes(sites, cells, noun), *advised.values()]
+    if confounding:
+        findings.append(describe_confounding(confounding, labels.outcome, noun=noun))
+    findings.append(_on_associations(survey, associations))
+    if not sites.is_counted.all():
+        too_small = sites.listed(~sites.is_counted)
+        findings.append(f"Too few rows to be compared: {too_small}.")
+    # A diagnostic may quote a cell, which could be personal. Only the warning keeps it.
+    for diagnostic in columns.diagnostics:
+        may_be_quoted = [diagnostic.column, "NA"]
+        findings.append(without_cells(f"{diagnostic.finding}.", may_be_quoted))
+    warn_of(columns.diagnostics)
+
+    environments = labels.table()
+    for row, share in zip(environments, columns.missing_shares.tolist(), strict=True):
+        row["missing"] = share
     suppressed = {}
     if cells.outcomes:
         suppressed["environments"] = cells.blank(environments, ["missing"])
+    tables = {
+        "environments": environments,
+        "missing": columns.missing,
+        "links": associations,
+    }
     return ShiftDescription(
-        [" ".join(filter(None, finding)) for finding in findings],
-        {"environments": environments, "missing": columns.missing, "links": links},
-        has_label_shift=bool(shift),
+        findings,
+        tables,
+        has_label_shift=label_shift is not None,
         environment_accuracy=accuracy,
         has_link_change=survey.has_change,
         has_confounding=confounding is not None,
-        _facts=[printable(fact) for fact, _ in findings],
+        _facts_by_topic={topic: printable(fact) for topic, fact in facts.items()},
         _suppressed=suppressed,
-        _min_cell_size=least,
+        _min_cell_size=min_cell_size,
+        _groups_name=groups_name,
     )
 
 
-def _on_sizes(sites: Sites, cells: SmallCells) -> str:
-    text = f"{len(sites.index):,} rows in {len(sites):,} environments"
-    if cells.sizes:
+def _association_table(survey: SurveyResult) -> Table:
+    """Give each column or category a row: first those that change, then by size."""
+    sites = survey.test.sites
+    verdict = survey.verdict
+    names = survey.features.labels()
+    # Rounded, so that a column's own value goes before an equal feature derived from
+    # it.
+    by_size = np.argsort(-verdict.size.round(6), kind="stable")
+    has_changed = np.isin(by_size, survey.changed)
+    order = np.concatenate([by_size[has_changed], by_size[~has_changed]])
+
+    rows: dict[str, dict[str, Any]] = {}
+    for i in order:
+        if names[i] in rows:  # an earlier feature of the same column speaks for it
+            continue
+        correlations = survey.test.correlations(survey.Z[:, i])
+        correlations[~sites.is_counted] = np.nan
+        n_known = np.isfinite(correlations).sum()
+        if n_known < 2 and i not in survey.changed:
+            continue
+        ascending = np.argsort(correlations)  # with the NaNs last
+        lowest = ascending[0]
+        highest = ascending[n_known - 1]
+        rows[names[i]] = {
+            "feature": names[i],
+            "change": float(verdict.size[i]),
+            "p-value": float(verdict.p_value[i]),
+            "lowest r": float(correlations[lowest]),
+            "lowest in": sites.keys[lowest],
+            "highest r": float(correlations[highest]),
+            "highest in": sites.keys[highest],
+        }
+    return list(rows.values())
+
+
+def _on_sizes(sites: Sites, cells: SmallCells, noun: Noun) -> str:
+    text = f"{len(sites.index):,} rows in {noun.count(len(sites))}"
+    if cells.sizes:  # the smallest size is withheld
         return f"{text}."
     return f"{text} of {sites.sizes.min():,} to {sites.sizes.max():,} rows."
 
 
-def _links(survey: Survey) -> Table:
-    """Give each column or level a row: first those that change, then by their size."""
-    test, verdict, names = survey.test, survey.verdict, survey.features.labels()
-    # To rounding, so that a column's own value goes before what is derived from it.
-    order = np.argsort(-verdict.size.round(6), kind="stable")
-    order = order[np.argsort(~np.isin(order, survey.changed), kind="stable")]
-    rows: dict[str, dict[str, Any]] = {}
-    for i in order:
-        if names[i] in rows:
-            continue
-        r = np.where(test.sites.is_counted, test.correlations(survey.Z[:, i]), np.nan)
-        if i in survey.changed or np.isfinite(r).sum() > 1:
-            low, high = np.argsort(r)[[0, np.isfinite(r).sum() - 1]]
-            rows[names[i]] = {
-                "feature": names[i],
-                "change": float(verdict.size[i]),
-                "p-value": float(verdict.p_value[i]),
-                "lowest r": float(r[low]),
-                "lowest in": test.sites.keys[low],
-                "highest r": float(r[high]),
-                "highest in": test.sites.keys[high],
-            }
-    return list(rows.values())
+def _on_missing_values(columns: ColumnComparison, noun: Noun) -> str:
+    if not columns.missing:
+        return "No values are missing."
+    if not columns.unevenly_missing:
+        n_features = len(columns.missing)
+        subject = (
+            "One feature has" if n_features == 1 else f"{n_features} features have"
+        )
+        return f"{subject} missing values, alike in all {noun.plural}."
+    examples = [
+        f"{row['feature']} ({row['most']:.0%} in {printable(row['most in'])})"
+        for row in columns.unevenly_missing[:_MAX_NAMED_MISSING]
+    ]
+    return f"Missing values depend on the {noun}: {', '.join(examples)}."
 
 
-def _on_links(survey: Survey, links: Table) -> str:
-    names = {survey.features.labels()[i] for i in survey.changed[:_MOST_NAMED]}
-    if changed := [
+def _on_associations(survey: SurveyResult, table: Table) -> str:
+    names = survey.features.labels()
+    clearest = {names[i] for i in survey.changed[:_MAX_NAMED_CHANGES]}
+    examples = [
         f"{row['feature']} (r = {row['lowest r']:.2f} to {row['highest r']:.2f})"
-        for row in links
-        if row["feature"] in names
-    ]:
-        return f"The link to the label changes most for {', '.join(changed)}."
+        for row in table
+        if row["feature"] in clearest
+    ]
+    if examples:
+        return f"The association with the label changes most for {', '.join(examples)}."
     if survey.has_change:
         return (
-            "The link to the label changes for a mix of many columns, though no one of "
-            "them shows it alone."
+            "The association with the label changes for a combination of many columns, "
+            "though none of them shows it alone."
         )
-    if links:
+    if table:
         return "No feature's correlation with the label changes beyond sampling noise."
-    return "No link could be tested: too few rows, or too little varies among them."
-
-
-def _on_labels(shift: str | None) -> _Finding:
-    if not shift:
-        return (
-            "The label's distribution shows no clear difference between environments.",
-            "",
-        )
-    return shift, (
-        "A few labels from a new environment can correct its level. The invariant "
-        "networks allow for label shift by default. With label_shift=None, avoid "
-        "penalties that match features or risks."
-    )
-
-
-def _on_gaps(columns: ColumnComparison) -> _Finding:
-    if not columns.missing:
-        return "No values are missing.", ""
-    if not columns.uneven:
-        n = len(columns.missing)
-        subject = "One feature has" if n == 1 else f"{n} features have"
-        return f"{subject} missing values, alike in all environments.", ""
-    uneven = (
-        f"{row['feature']} ({row['most']:.0%} in {printable(row['most in'])})"
-        for row in columns.uneven[:10]
-    )
     return (
-        f"Missing values depend on the environment: {', '.join(uneven)}.",
-        "Imputed values and missing indicators will give the environment away.",
-    )
-
-
-def _on_overlap(accuracy: float, chance: float) -> _Finding:
-    advice = "The environments hardly overlap, so a penalty has little to compare."
-    return (
-        "The features predict the environment with a balanced accuracy of "
-        f"{accuracy:.0%} (chance: {chance:.0%}).",
-        advice if accuracy > 0.9 else "",
+        "No association could be tested: there are too few rows, or too little varies "
+        "among them."
     )

@@ -1,127 +1,172 @@
-"""Find a mark that is a set of clusters, as scanners or styles are in an embedding.
+"""Find a shortcut that is a set of clusters, as scanners or styles are in an embedding.
 
-Such a mark explains little of the variance beside the classes, so the direction of the
-greatest change mostly follows those. But the clusters can be found within the classes,
-without the environments, which then only have to choose among a few of them.
+Beside many classes such a shortcut explains little variance, so the direction whose
+association with the target changes most tends to follow the classes instead. But a
+Gaussian mixture can find the clusters within the classes, without being told how the
+environments differ. The test of a changing association then only has to choose among a
+few combinations of clusters. The search for shortcuts calls this on wide data.
 """
 
 import warnings
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.cluster import KMeans
 
 from .._core._types import Floats, Indices
-from ._links import LinkTest
+from ._association import AssociationTest
 
-_CLUSTERS, _STARTS, _STEPS = 8, 5, 15
-_CLUSTERED_COMPONENTS, _MOST_ROWS, _LEAST_ROWS = 30, 3000, 160
-_PERMUTATIONS = 199
-CLUSTER_RISK = 1 / (1 + _PERMUTATIONS)
+# A round number. Spare clusters do little harm, as the shortcut may combine several.
+_N_CLUSTERS = 8
+# A cluster's mean takes about 20 rows.
+_MIN_ROWS = 20 * _N_CLUSTERS
+# Limits of time. EM finds only a local optimum, so it is started several times.
+_N_STARTS = 5
+_N_EM_STEPS = 15
+_N_CLUSTERED_COMPONENTS = 30
+_MAX_ROWS = 3000
+# The permutation test passes only at its smallest possible p-value, which is 0.005.
+_N_PERMUTATIONS = 199
+PERMUTATION_P_VALUE = 1 / (1 + _N_PERMUTATIONS)
 
 
-class Clusters:
-    """Several clusterings of the principal components `values`, within the classes.
+@dataclass(eq=False)
+class Clusterings:
+    """Several Gaussian mixtures, and the combination of clusters that changes most.
 
-    The rows must be in random order.
+    Attributes
+    ----------
+    values : ndarray of shape (n_rows, n_components)
+        The principal components of the rows that were clustered.
+    test : AssociationTest
+        The test for those rows.
+    classes : ndarray of shape (n_rows,)
+        Each row's class, numbered from 0.
+    memberships : ndarray of shape (n_rows, _N_STARTS * _N_CLUSTERS)
+        The mixtures' whitened probabilities of each cluster, side by side.
+    score : ndarray of shape (n_rows,)
+        The combination of one mixture's memberships whose association changes most.
+    statistic : float
+        The chi-square statistic of that change.
     """
 
-    def __init__(self, values: Floats, test: LinkTest):
-        self.values = values[:_MOST_ROWS]
-        self.test = LinkTest(test.labels.take(slice(_MOST_ROWS)))
-        strata = test.outcome.strata(self.test.labels.target)
-        self.classes = np.unique(strata, return_inverse=True)[1]
-
-        clustered = self.test.sites.centre(self.values[:, :_CLUSTERED_COMPONENTS])
-        residuals = self.test.residuals(clustered)
-        clusterings = []
-        for seed in range(_STARTS):
-            with warnings.catch_warnings(action="ignore"):  # of too few distinct rows
-                start = KMeans(_CLUSTERS, n_init=1, random_state=seed).fit(residuals)
-            memberships = _memberships(clustered, self.classes, start.labels_)
-            clusterings.append(_whitened(memberships, self.test))
-        self.memberships = np.hstack(clusterings)
-        self.mark, self.statistic = self._most_changing(self.memberships)
+    values: Floats
+    test: AssociationTest
+    classes: Indices
+    memberships: Floats
+    score: Floats
+    statistic: float
 
     @staticmethod
-    def can_be_found(test: LinkTest) -> bool:
-        strata = test.outcome.strata(test.labels.target)
-        has_classes = len(np.unique(strata)) > 1
-        return has_classes and len(strata) >= _LEAST_ROWS and test.n_free > 0
+    def can_be_fitted(test: AssociationTest) -> bool:
+        has_classes = len(np.unique(test.strata)) > 1
+        has_rows = len(test.strata) >= _MIN_ROWS
+        return has_classes and has_rows and test.n_free > 0
+
+    @classmethod
+    def fit(cls, values: Floats, test: AssociationTest) -> Self:
+        """Cluster the principal components `values`, whose rows are in random order."""
+        values = values[:_MAX_ROWS]
+        test = AssociationTest(test.labels.take(slice(_MAX_ROWS)))
+        _, classes = np.unique(test.strata, return_inverse=True)
+
+        centred = test.sites.centre(values[:, :_N_CLUSTERED_COMPONENTS])
+        residuals = test.residuals(centred)
+        mixtures = []
+        for seed in range(_N_STARTS):
+            with warnings.catch_warnings(action="ignore"):  # of too few distinct rows
+                start = KMeans(_N_CLUSTERS, n_init=1, random_state=seed).fit(residuals)
+            probabilities = _fit_mixture(centred, classes, start.labels_)
+            mixtures.append(_whiten(probabilities, test))
+        memberships = np.hstack(mixtures)
+        score, statistic = _most_changing(memberships, test)
+        return cls(values, test, classes, memberships, score, statistic)
 
     def is_significant(self) -> bool:
-        """Tell whether the mark changes more than in any permutation within classes.
+        """Run a permutation test, which shuffles the rows within each class.
 
-        The clusters were found without the environments' links, so they need not be
-        found anew. On data without a mark, the first few permutations end the test.
+        The mixtures did not see how the associations differ, so they need no refitting.
+        Without a shortcut, one of the first few permutations ends the test.
         """
         if self.test.sites.clusters is not None:  # a subject's rows can't be permuted
             return False
         rng = np.random.default_rng(0)
-        in_order = np.argsort(self.classes, kind="stable")
+        by_class = np.argsort(self.classes, kind="stable")
         permuted = np.empty_like(self.memberships)
-        for _ in range(_PERMUTATIONS):
-            shuffled = np.lexsort([rng.random(len(in_order)), self.classes])
-            permuted[in_order] = self.memberships[shuffled]
-            if self._most_changing(permuted)[1] >= self.statistic:
+        for _ in range(_N_PERMUTATIONS):
+            shuffled_by_class = np.lexsort([rng.random(len(by_class)), self.classes])
+            permuted[by_class] = self.memberships[shuffled_by_class]
+            _, statistic = _most_changing(permuted, self.test)
+            if statistic >= self.statistic:
                 return False
         return True
 
-    def weights(self) -> Floats | None:
-        """Return the mix of components that reads the mark, and least of all else.
+    def discriminant(self) -> Floats | None:
+        """Return the components' weights that read `score`, of shape (n_components, 1).
 
-        That is Fisher's discriminant, where the classes' own means count as noise.
+        They are Fisher's linear discriminant, with the classes' means counted as noise.
+        It is None if the clusters are just the classes.
         """
-        within = self.test.residuals(self.mark[:, None])[:, 0]
-        if within.std() < 1e-3:  # the clusters are the classes
+        within_class = self.test.residuals(self.score[:, None])[:, 0]
+        if within_class.std() < 1e-3:
             return None
-        move = within @ self.values / (within @ within)
-        rest = self.test.sites.centre(self.values - np.outer(self.mark, move))
-        weights = np.linalg.lstsq(rest.T @ rest, move[:, None], rcond=None)[0]
+        slopes = within_class @ self.values / (within_class @ within_class)
+        noise = self.test.sites.centre(self.values - np.outer(self.score, slopes))
+        weights = np.linalg.lstsq(noise.T @ noise, slopes[:, None], rcond=None)[0]
         return weights.astype(np.float64)
 
-    def _most_changing(self, memberships: Floats) -> tuple[Floats, float]:
-        """Return the mix of one clustering's columns whose link changes most."""
-        changes = np.hsplit(self.test.change(memberships).scores, _STARTS)
-        marks = []
-        for own, change in zip(np.hsplit(memberships, _STARTS), changes, strict=True):
-            leading = np.linalg.svd(change, full_matrices=False)[2][0]
-            marks.append(own @ leading)
-        statistics = self.test.change(np.column_stack(marks)).statistic
-        return marks[statistics.argmax()], statistics.max()
+
+def _most_changing(memberships: Floats, test: AssociationTest) -> tuple[Floats, float]:
+    """Return the combination of one mixture's columns that changes most, and by what.
+
+    The second value is its chi-square statistic.
+    """
+    mixtures = np.hsplit(memberships, _N_STARTS)
+    test_scores = np.hsplit(test.change(memberships).scores, _N_STARTS)
+    combinations = []
+    for mixture, scores in zip(mixtures, test_scores, strict=True):
+        # The columns are whitened, so the leading singular vector is the best one.
+        _, _, directions = np.linalg.svd(scores, full_matrices=False)
+        combinations.append(mixture @ directions[0])
+    statistics = test.change(np.column_stack(combinations)).statistic
+    return combinations[statistics.argmax()], statistics.max()
 
 
-def _memberships(values: Floats, classes: Indices, start: Indices) -> Floats:
-    """Return each row's probability of each cluster, by EM.
+def _fit_mixture(values: Floats, classes: Indices, start: Indices) -> Floats:
+    """Return each row's probability of each cluster, by EM from the clusters `start`.
 
     A row is its class's mean plus its cluster's, plus normal noise of one covariance.
-    Each class has its own shares of the clusters.
+    Each class has its own mixing proportions.
     """
     n_classes = classes.max() + 1
-    indicators = np.eye(n_classes)[classes]
-    memberships = np.eye(_CLUSTERS)[start]
+    class_indicators = np.eye(n_classes)[classes]
+    probabilities = np.eye(_N_CLUSTERS)[start]
     squares = values.T @ values
     ridge = 1e-9 * np.trace(squares) * np.eye(len(squares))
-    for _ in range(_STEPS):
-        design = np.hstack([indicators, memberships])
+    for _ in range(_N_EM_STEPS):
+        # M step: regress the values on the class and the cluster.
+        design = np.hstack([class_indicators, probabilities])
         gram = design.T @ design
         # A row is in just one cluster, so these are the expected products.
-        gram[n_classes:, n_classes:] = np.diag(memberships.sum(axis=0))
+        gram[n_classes:, n_classes:] = np.diag(probabilities.sum(axis=0))
         means = np.linalg.pinv(gram, 1e-9, hermitian=True) @ (design.T @ values)
         covariance = (squares - means.T @ gram @ means + ridge) / len(values)
         class_means, cluster_means = np.split(means, [n_classes])
+        counts = class_indicators.T @ probabilities + 0.5  # Jeffreys' prior
 
-        filters = np.linalg.solve(covariance, cluster_means.T)
-        evidence = (values - class_means[classes]) @ filters
-        evidence -= np.sum(cluster_means.T * filters, axis=0) / 2
-        counts = indicators.T @ memberships + 0.5
-        memberships = softmax(evidence + np.log(counts)[classes], axis=1)
-    return memberships
+        # E step: with one covariance, the log-likelihoods are linear in the values.
+        coefficients = np.linalg.solve(covariance, cluster_means.T)
+        log_likelihoods = (values - class_means[classes]) @ coefficients
+        log_likelihoods -= np.sum(cluster_means.T * coefficients, axis=0) / 2
+        probabilities = softmax(log_likelihoods + np.log(counts)[classes], axis=1)
+    return probabilities
 
 
-def _whitened(memberships: Floats, test: LinkTest) -> Floats:
-    """Mix the columns to be uncorrelated, and of one spread, within the classes."""
-    residuals = test.residuals(memberships)
+def _whiten(probabilities: Floats, test: AssociationTest) -> Floats:
+    """Make the columns uncorrelated, and of equal variance, within the classes."""
+    residuals = test.residuals(probabilities)
     variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
     # The floor keeps a cluster of a few rows from standing out by chance.
-    return memberships @ axes / np.sqrt(variances + 0.01 * variances.max() + 1e-9)
+    return probabilities @ axes / np.sqrt(variances + 0.01 * variances.max() + 1e-9)

@@ -1,4 +1,9 @@
-"""How well the environments mix, and how easily they are told apart."""
+"""Two measures of how far sets of rows overlap in the space of their features.
+
+`measure_overlap` counts how many nearest neighbours come from another set. The eraser
+and `environment_report` use it. `predict_environment` is a classifier two-sample test
+for `describe_shift`, in which a random forest tries to tell the environments apart.
+"""
 
 import warnings
 from typing import Any
@@ -13,41 +18,59 @@ from sklearn.neighbors import NearestNeighbors
 from .._core._sites import Sites
 from .._core._types import Indices
 
-_FOREST_ROWS, _FOREST_COLUMNS, _FOREST_ENVIRONMENTS = 5000, 200, 50
+# A round number: fewer neighbours give a noisier share, and more a less local one.
+_MAX_NEIGHBOURS = 10
+# Limits of time. With 50 trees, a row is out of the bag for about 18 of them.
+_N_TREES = 50
+_MAX_ROWS = 5000
+_MAX_COLUMNS = 200
+_MAX_ENVIRONMENTS = 50
 
 
-def measure_overlap(features: NDArray[Any], index: Indices) -> float:
-    """Average over environments how mixed their rows' neighbourhoods are: 0 to 1."""
-    _, index, sizes = np.unique(index, return_inverse=True, return_counts=True)
+def measure_overlap(features: NDArray[Any], sets: Indices) -> float:
+    """Return 0 if the sets of rows lie apart, and about 1 if they are fully mixed.
+
+    It is the share of a row's neighbours that belong to other sets, over the share that
+    chance would give. `sets` numbers each row's set, and all sets count alike.
+    """
+    _, sets, sizes = np.unique(sets, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
         return 0.0
-    k = int(np.clip(np.median(sizes) // 2, 1, 10))
-    neighbours = NearestNeighbors(n_neighbors=k).fit(features).kneighbors()[1]
-    foreign = np.bincount(index, (index[neighbours] != index[:, None]).mean(axis=1))
-    by_chance = sizes * (len(index) - sizes) / (len(index) - 1)
-    return float(np.mean(foreign / by_chance))
+    # A set that is smaller than a neighbourhood would always seem mixed.
+    n_neighbours = int(np.clip(np.median(sizes) // 2, 1, _MAX_NEIGHBOURS))
+    search = NearestNeighbors(n_neighbors=n_neighbours).fit(features)
+    _, neighbours = search.kneighbors()
+    foreign_shares = (sets[neighbours] != sets[:, None]).mean(axis=1)
+    observed = np.bincount(sets, foreign_shares)
+    by_chance = sizes * (len(sets) - sizes) / (len(sets) - 1)
+    return float(np.mean(observed / by_chance))
 
 
 def predict_environment(
     Z: NDArray[Any], sites: Sites, rng: np.random.RandomState
 ) -> tuple[float, float]:
     """Return a forest's out-of-bag balanced accuracy, and that of guessing."""
-    n_environments = np.clip(np.sum(sites.weights == 1), 2, _FOREST_ENVIRONMENTS)
-    firsts = sites.first_of_subjects  # or the forest would know a subject again
-    rows = firsts[sites.take(firsts).sample(_FOREST_ROWS, n_environments, rng)]
-    Z, index = Z[rows], sites.index[rows]
+    # Only the environments that are large enough to have full weight take part.
+    n_environments = np.clip(np.sum(sites.weights == 1), 2, _MAX_ENVIRONMENTS)
+    firsts = sites.first_of_subjects  # or the forest would recognise subjects
+    rows = firsts[sites.take(firsts).sample(_MAX_ROWS, n_environments, rng)]
+    Z = Z[rows]
+    environments = sites.index[rows]
     forest = RandomForestClassifier(
-        50,
+        _N_TREES,
         oob_score=balanced_accuracy_score,
         class_weight="balanced",
         min_samples_leaf=2,
         random_state=rng,
     )
     with warnings.catch_warnings(action="ignore"):  # of constants and tiny environments
-        if Z.shape[1] > _FOREST_COLUMNS:
-            # Chosen on other rows than are scored, or noise would seem to tell.
-            n = len(rows) // 3 + 1
-            strength = np.nan_to_num(f_classif(Z[:n], index[:n])[0])
-            Z, index = Z[n:, np.argsort(-strength)[:_FOREST_COLUMNS]], index[n:]
-        forest.fit(Z, index)
+        if Z.shape[1] > _MAX_COLUMNS:
+            # A third of the rows select the columns, and are then left out. Otherwise
+            # noise would seem to predict.
+            n_selecting = len(rows) // 3 + 1
+            f_values, _ = f_classif(Z[:n_selecting], environments[:n_selecting])
+            columns = np.argsort(-np.nan_to_num(f_values))[:_MAX_COLUMNS]
+            Z = Z[n_selecting:, columns]
+            environments = environments[n_selecting:]
+        forest.fit(Z, environments)
     return float(forest.oob_score_), 1 / len(forest.classes_)

@@ -1,4 +1,9 @@
-"""What removing a feature costs in the environments that are known."""
+"""The price of removing a shortcut: how far the score falls in the known environments.
+
+A shortcut does predict the target where it was learnt, so a model without it scores
+less there. The eraser, the balanced classifier and the networks each compare held-out
+predictions with and without it, keep the result as ``price_``, and warn of a high one.
+"""
 
 from typing import Any, TypedDict
 
@@ -9,46 +14,45 @@ from .._core._text import in_words, printable
 from .._inputs import Labels
 from .._outcomes import evaluator_of, responder_of
 
+# The first of these that suits the target is used. The values are their printed names.
 _METRICS = {"roc_auc": "AUC", "r2": "R2"}
 
 
 class Price(TypedDict):
-    """The score on `n_rows` held-out rows, `before` and `after` the `columns` went.
+    """The held-out score with and without a shortcut."""
 
-    `loss` is the best estimate of how far the score fell.
-    """
-
-    columns: list[str]
-    metric: str
+    columns: list[str]  # those that signal was removed from
+    metric: str  # "roc_auc" or "r2"
     before: float
     after: float
-    loss: float
-    n_rows: int
+    loss: float  # the best estimate of how far the score fell
+    n_rows: int  # of held-out rows
+
+
+def score_within_environments(labels: Labels, prediction: NDArray[Any]) -> float:
+    """Return the AUC or the R2 within each environment, averaged over those.
+
+    A prediction is what ``predict_proba`` returns, or for a number ``predict``.
+    """
+    responses = dict(responder_of(labels.outcome).as_responses(prediction))
+    if "predict_proba" in responses:
+        # Passed as mere ranks, so that no time goes into measuring their calibration.
+        responses["decision_function"] = responses.pop("predict_proba")
+    evaluator = evaluator_of(labels.outcome)
+    with np.errstate(all="ignore"):  # an environment may hold just one class
+        measures = evaluator.measure(labels.target, responses, labels.sites)
+    return labels.sites.average(measures[_metric_for(labels)].values)
 
 
 def measure_price(
     labels: Labels, before: NDArray[Any], after: NDArray[Any], columns: list[str]
 ) -> Price:
-    """Score two held-out predictions within each environment, and average over those.
-
-    A prediction is what ``predict_proba`` returns, or for a number ``predict``.
-    """
-    outcome, sites = labels.outcome, labels.sites
-    metric = next(name for name in _METRICS if name in evaluator_of(outcome).metrics)
-
-    def score(prediction: NDArray[Any]) -> float:
-        responses = dict(responder_of(outcome).as_responses(prediction))
-        if "predict_proba" in responses:  # as mere ranks, they are not calibrated too
-            responses["decision_function"] = responses.pop("predict_proba")
-        with np.errstate(all="ignore"):  # an environment may hold just one class
-            measures = evaluator_of(outcome).measure(labels.target, responses, sites)
-        return sites.average(measures[metric].values)
-
-    score_before = score(before)
-    score_after = score(after)
+    """Compare held-out predictions from `before` and `after` a shortcut's removal."""
+    score_before = score_within_environments(labels, before)
+    score_after = score_within_environments(labels, after)
     return Price(
         columns=columns,
-        metric=metric,
+        metric=_metric_for(labels),
         before=score_before,
         after=score_after,
         loss=score_before - score_after,
@@ -57,7 +61,7 @@ def measure_price(
 
 
 def describe_price(price: Price, remover: str) -> str:
-    """Say in two sentences what the `remover` took, and what that cost."""
+    """Say what the estimator named `remover` took out, and at what cost."""
     columns = in_words(map(printable, price["columns"]))
     metric = _METRICS[price["metric"]]
     return (
@@ -65,3 +69,8 @@ def describe_price(price: Price, remover: str) -> str:
         f"rows of the known environments, the {metric} is {price['before']:.3f} with "
         f"that signal and {price['after']:.3f} without it."
     )
+
+
+def _metric_for(labels: Labels) -> str:
+    available = evaluator_of(labels.outcome).metrics
+    return next(name for name in _METRICS if name in available)

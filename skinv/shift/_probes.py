@@ -1,4 +1,10 @@
-"""Quick models that show how well some features can predict the target."""
+"""Quick models, or probes, that show how well some features can predict the target.
+
+The eraser and the balanced classifier probe the features with and without a shortcut,
+to tell what removing it costs. Three probes are cross-fitted, which means that each
+fold is predicted from the others: a ridge regression, an additive model of splines,
+and gradient-boosted trees. The target is a class or a number.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,70 +23,87 @@ from sklearn.preprocessing import SplineTransformer, StandardScaler
 
 from .._core._types import Floats, Indices
 from .._inputs import Labels
-from ._price import measure_price
+from ._price import score_within_environments
 
+# It takes the training rows, their labels and the test rows, and predicts those.
 _Probe = Callable[[Floats, Labels, Floats], Floats]
 
-_FOLDS, _FEW_COLUMNS, _MOST_TREE_CLASSES = 4, 15, 10
-_TREES = {
+# All of these are limits of time: the probes should cost less than the fit they check.
+_N_FOLDS = 4
+# The splines and the trees get a wider table as this many of its columns, and as many
+# principal components.
+_N_REDUCED_COLUMNS = 15
+_MAX_UNREDUCED_COLUMNS = 3 * _N_REDUCED_COLUMNS
+# Boosting grows trees for each class.
+_MAX_BOOSTED_CLASSES = 10
+_BOOSTING_PARAMETERS = {
     "max_iter": 30,
     "learning_rate": 0.2,
     "max_leaf_nodes": 8,
     "early_stopping": False,
     "random_state": 0,
 }
+# The ridge penalties run from next to none to far more than the number of rows.
+_ALPHAS = np.logspace(-1, 5, 7)
 
 
 def best_held_out_prediction(
-    X: NDArray[Any], labels: Labels, chief: Indices | tuple[()] = ()
+    X: NDArray[Any], labels: Labels, main_columns: Indices | tuple[()] = ()
 ) -> Floats:
-    """Cross-fit a line, additive splines and boosted trees, and keep the best.
+    """Return the best probe's predictions: class probabilities, or numbers.
 
-    The rows must be in random order. Of many columns, the splines and the trees get
-    only the first of the `chief` ones, and the principal components.
+    The rows must be in random order. If X has to be reduced, the first of the
+    `main_columns` are kept as they are.
     """
     X = StandardScaler().fit_transform(X.astype(np.float64))
-    few = X
-    if X.shape[1] > 3 * _FEW_COLUMNS:
-        pca = PCA(min(_FEW_COLUMNS, len(X)), random_state=0)
-        few = np.hstack([X[:, list(chief[:_FEW_COLUMNS])], pca.fit_transform(X)])
+    reduced = X
+    if X.shape[1] > _MAX_UNREDUCED_COLUMNS:
+        kept = X[:, list(main_columns[:_N_REDUCED_COLUMNS])]
+        pca = PCA(min(_N_REDUCED_COLUMNS, len(X)), random_state=0)
+        reduced = np.hstack([kept, pca.fit_transform(X)])
     predictions = [
         _cross_fit(_ridge, X, labels),
-        _cross_fit(_ridge, SplineTransformer().fit_transform(few), labels),
+        _cross_fit(_ridge, SplineTransformer().fit_transform(reduced), labels),
     ]
-    # Boosting grows trees for each class, which would take longer than the fit.
-    if _count_classes(labels) <= _MOST_TREE_CLASSES:
-        predictions.append(_cross_fit(_trees, few, labels))
-    scores = [measure_price(labels, each, each, [])["after"] for each in predictions]
+    if _count_classes(labels) <= _MAX_BOOSTED_CLASSES:
+        predictions.append(_cross_fit(_boosted_trees, reduced, labels))
+    scores = [score_within_environments(labels, each) for each in predictions]
     return predictions[np.argmax(scores)]
 
 
 def _cross_fit(probe: _Probe, X: Floats, labels: Labels) -> Floats:
     """Predict each fold from the others. Unshuffled folds keep the rows' order."""
-    folds = KFold(_FOLDS).split(X)
-    return np.concatenate([probe(X[a], labels.take(a), X[b]) for a, b in folds])
+    predictions = [
+        probe(X[train], labels.take(train), X[test])
+        for train, test in KFold(_N_FOLDS).split(X)
+    ]
+    return np.concatenate(predictions)
 
 
 def _count_classes(labels: Labels) -> int:
-    """Return how many columns a prediction has, or 0 where it is a number."""
+    """Return the number of classes, which is 0 for a numeric target."""
     return len(getattr(labels.outcome, "classes", ()))
 
 
-def _ridge(X: Floats, labels: Labels, new: Floats) -> Floats:
-    ridge = RidgeCV(np.logspace(-1, 5, 7))
-    if not _count_classes(labels):
-        return ridge.fit(X, labels.target).predict(new)
-    indicators = np.eye(_count_classes(labels))[labels.target]
-    # Only the ranks count, so these need not be calibrated.
-    return softmax(ridge.fit(X, indicators).predict(new), axis=1)
+def _ridge(X_train: Floats, labels: Labels, X_test: Floats) -> Floats:
+    ridge = RidgeCV(_ALPHAS)
+    n_classes = _count_classes(labels)
+    if n_classes == 0:
+        return ridge.fit(X_train, labels.target).predict(X_test)
+    indicators = np.eye(n_classes)[labels.target]
+    # Only the ranks count, so these probabilities need not be calibrated.
+    return softmax(ridge.fit(X_train, indicators).predict(X_test), axis=1)
 
 
-def _trees(X: Floats, labels: Labels, new: Floats) -> Floats:
-    if not _count_classes(labels):
-        regressor = HistGradientBoostingRegressor(**_TREES)
-        return regressor.fit(X, labels.target).predict(new)
-    classifier = HistGradientBoostingClassifier(**_TREES).fit(X, labels.target)
-    known = classifier.classes_  # a fold may lack a class
-    probabilities = np.zeros((len(new), _count_classes(labels)))
-    probabilities[:, known] = classifier.predict_proba(new)[:, : len(known)]
+def _boosted_trees(X_train: Floats, labels: Labels, X_test: Floats) -> Floats:
+    n_classes = _count_classes(labels)
+    if n_classes == 0:
+        regressor = HistGradientBoostingRegressor(**_BOOSTING_PARAMETERS)
+        return regressor.fit(X_train, labels.target).predict(X_test)
+    classifier = HistGradientBoostingClassifier(**_BOOSTING_PARAMETERS)
+    classifier.fit(X_train, labels.target)
+    # A fold may lack classes. If it has just one, the model still returns two columns.
+    seen = classifier.classes_
+    probabilities = np.zeros((len(X_test), n_classes))
+    probabilities[:, seen] = classifier.predict_proba(X_test)[:, : len(seen)]
     return probabilities

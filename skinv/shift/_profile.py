@@ -1,4 +1,14 @@
-"""What the known environments' columns look like, and whether new rows do too."""
+"""A reference profile of the training columns, and the checks of new rows against it.
+
+The automatic estimators keep one, so that `predict` and `check` can tell of broken
+input: another unit, two swapped columns, new codes, a dead or a stuck sensor. A new
+environment is expected to differ somewhat, so the bounds are wide, and wider for a
+column in which the known environments differ.
+
+The thresholds are round numbers that trade false alarms against missed faults. The
+figures beside them are from the 18 real tables of ``benchmarks/service.py``. A false
+alarm is one on an untouched batch of a held-out environment.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,193 +22,343 @@ from scipy import special
 from .._core._columns import clip_outliers
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
-from .._core._types import Floats, Mask
+from .._core._types import Floats, Indices, Mask
 from ..preprocessing._cells import Column, Columns
 
-_RISK, _TESTED_ROWS, _LEAST_ROWS = 1e-3, 1000, 10
-_FEW_VALUES, _MOST_LEVELS, _WEEKS = 10, 1000, 54
-# Below this share, a model has not learnt what a gap in the column means.
+# Below this round share, a model has not learnt what a missing value means.
 RARE_GAPS = 0.02
+
+# Limits of time and of the saved model's size.
+_MAX_TESTED_ROWS = 1000
+_MAX_SWAP_COLUMNS = 20
+_MAX_LEVELS = 1000
+# The quantiles of 10% and 90% take this many values.
+_MIN_ROWS = 10
+
+# A cell may lie beyond the training range by this share of it, or if that is more, by
+# this multiple of the distance between the two most extreme environments.
+# Without the first there are a third more false alarms. Without the second, 5% more
+# rows are marked as unusual.
+_RANGE_MARGIN = 0.2
+_EXTREME_MARGIN = 1.5
+# A batch's median may lie this many standard deviations beyond the environments' own.
+# Without that margin, false alarms are four times as frequent.
+_MEDIAN_MARGIN = 2.5
+# A batch has been scaled down if its median is below this quantile of the training
+# values' sizes, and its spread below their standard deviation over this factor. That
+# finds 85% of columns divided by 1,000, instead of 36%. Either condition alone raises
+# more false alarms.
+_SMALL_QUANTILE = 0.05
+_SMALL_SPREAD_FACTOR = 30
+# The median and the spread of a column say little if this share of it is one value.
+# Checking such columns too has `stuck` raise up to two thirds more false alarms.
+_MAX_MODE_SHARE = 1 / 3
+
+# A column is at fault if at least this share of its cells are unusual, or missing, on
+# top of the worst known environment's. Without the two, false alarms on 500 rows are
+# 3.7 and 1.6 times as frequent.
+_MIN_UNUSUAL_SHARE = 0.1
+_MIN_MISSING_SHARE = 0.5
+# A share that was high somewhere varies more, so the worst environment's counts twice,
+# up to this much. Without that, 2 of 24 batches of one month or hour raise an alarm.
+_MAX_EXTRA_SHARE = 0.2
+# The excess must also be significant. Otherwise a batch of one row raises six times as
+# many false alarms.
+_ALPHA = 1e-3
+
+# A column with no more values than a year has weeks, and a gap, may be a part of the
+# date. It is then constant in a weekly or a monthly batch. Without this, half of such
+# batches are said to have a stuck column.
+_MAX_CALENDAR_VALUES = 54
+# So many equal values of a measurement are no coincidence.
+_MIN_STUCK_ROWS = 20
 
 
 class Fault(NamedTuple):
-    """`problem` follows the column's name, and holds for that `share` of the rows."""
+    """Something that is wrong with a column of a batch."""
 
     column: str
-    problem: str
-    share: float
+    problem: str  # words that follow the column's name, such as "is empty"
+    share: float  # of the rows that have the problem
 
 
 @dataclass(eq=False)
 class _ReferenceProfile(VersionedStateMixin):
-    """Summaries of each column, with room for how much the environments differ.
+    """What each column looked like in training.
 
-    The first of the `names` are numbers, which have `limits` for a cell, `middles` for
-    a batch's median, and `smallest` for a batch that is tiny in size and in spread.
-    Texts that are categories have `levels`. `gaps` and `strange` are the greatest share
-    of an environment's cells that were empty, or rare, or that no other had seen.
-    The `lively` numbers vary in every environment, and are no part of a calendar.
+    Attributes
+    ----------
+    names : list of str
+        The columns that were not constant, with the numeric ones first.
+    cell_bounds, median_bounds : ndarray of shape (2, n_numeric)
+        The lower and the upper bound for a single value, and for a batch's median.
+    scale_floors : ndarray of shape (2, n_numeric)
+        A batch has been scaled down if its absolute median is below the first row, and
+        its spread below the second.
+    levels : dict of list of str
+        The common categories of each categorical column.
+    max_missing_shares : ndarray of shape (n_columns,)
+        The largest share of missing values that any environment had.
+    max_unusual_shares : ndarray of shape (n_columns,)
+        Likewise, of categories that were rare, or that no other environment had.
+    always_varying : list of str
+        The measurements, which are never constant in a sound batch.
     """
 
     names: list[str]
-    limits: Floats
-    middles: Floats
-    smallest: Floats
+    cell_bounds: Floats
+    median_bounds: Floats
+    scale_floors: Floats
     levels: dict[str, list[str]]
-    gaps: Floats
-    strange: Floats
-    lively: list[str]
+    max_missing_shares: Floats
+    max_unusual_shares: Floats
+    always_varying: list[str]
 
     @classmethod
-    def of(cls, columns: Columns, sites: Sites, reading: Sequence[Column]) -> Self:
-        """Keep only the levels that the model's `reading` has."""
-        common = {column.name: set(column.levels) for column in reading}
-        known = {n: v for n, v in columns.items() if len(pd.unique(v[~pd.isna(v)])) > 1}
-        numbers = [
-            name for name, values in known.items() if values.dtype.kind in "iufb"
-        ]
-        names = numbers + [name for name in known if name not in numbers]
-        bounds = np.reshape(
-            [_bounds(1.0 * known[name], sites) for name in numbers], (-1, 3, 2)
-        )
-        levels, gaps, strange = {}, np.zeros(len(names)), np.zeros(len(names))
+    def of(cls, columns: Columns, sites: Sites, encoded: Sequence[Column]) -> Self:
+        """Profile the training `columns`. `encoded` is how the model reads each one.
+
+        Only the categories that the model knows are kept, as rare ones may be personal.
+        """
+        varying = {
+            name: values
+            for name, values in columns.items()
+            if len(pd.unique(values[~pd.isna(values)])) > 1
+        }
+        numeric = [name for name in varying if varying[name].dtype.kind in "iufb"]
+        names = numeric + [name for name in varying if name not in numeric]
+
+        cell_bounds = np.zeros((2, len(numeric)))
+        median_bounds = np.tile([[-np.inf], [np.inf]], len(numeric))
+        scale_floors = np.zeros((2, len(numeric)))
+        always_varying = []
+        for j, name in enumerate(numeric):
+            all_values = varying[name].astype(np.float64)
+            is_observed = np.isfinite(all_values)
+            values = all_values[is_observed]
+            own_sites = sites.take(is_observed)
+            cell_bounds[:, j] = _cell_bounds(values, own_sites)
+            _, counts = np.unique(values, return_counts=True)
+            if counts.max() / len(values) > _MAX_MODE_SHARE:
+                continue
+            # Winsorised, so that one outlier in training doesn't blunt the checks.
+            deviation = clip_outliers(values).std()
+            median_bounds[:, j] = _median_bounds(values, own_sites, deviation)
+            scale_floors[:, j] = _scale_floors(values, deviation)
+            if _always_varies(all_values, sites):
+                always_varying.append(name)
+
+        known_levels = {column.name: set(column.levels) for column in encoded}
+        levels = {}
+        max_missing_shares = np.zeros(len(names))
+        max_unusual_shares = np.zeros(len(names))
         for j, name in enumerate(names):
-            gaps[j] = sites.mean(is_gap := pd.isna(known[name]))[sites.is_counted].max()
-            if known[name].dtype == object:
-                codes, seen = pd.factorize(known[name])
-                is_common = np.array([level in common[name] for level in seen])
-                if len(seen) <= min(_MOST_LEVELS, len(codes) / 2):
-                    first, last = Sites.of(codes).range(sites.index.astype(float))
-                    is_own = (first == last)[codes + is_gap.any()] & (len(sites) > 1)
-                    is_strange = (is_own | ~is_common[codes]) & ~is_gap
-                    levels[name] = list(seen[is_common])
-                    strange[j] = sites.mean(is_strange)[sites.is_counted].max()
-        limits, middles, smallest = bounds.transpose(1, 2, 0)
-        lively = [
-            name
-            for name, smallest_spread in zip(numbers, smallest[1], strict=True)
-            if smallest_spread and _is_lively(1.0 * known[name], sites)
-        ]
-        return cls(names, limits, middles, smallest, levels, gaps, strange, lively)
+            values = varying[name]
+            max_missing_shares[j] = _largest_share(pd.isna(values), sites)
+            if values.dtype != object:
+                continue
+            codes, seen = pd.factorize(values)
+            if len(seen) > _MAX_LEVELS:
+                continue
+            is_known = np.array([level in known_levels[name] for level in seen])
+            levels[name] = list(seen[is_known])
+            is_unusual = _unusual_categories(codes, is_known, sites)
+            max_unusual_shares[j] = _largest_share(is_unusual, sites)
 
-    def stuck(self, columns: Columns) -> list[Fault]:
-        """Name the columns with one value throughout, as a frozen sensor leaves."""
-        filled = {name: columns[name][~pd.isna(columns[name])] for name in self.lively}
-        return [
-            Fault(name, f"is stuck at {float(values[0]):g}", 1.0)
-            for name, values in filled.items()
-            if len(values) >= 2 * _LEAST_ROWS and np.all(values == values[0])
-        ]
-
-    def odd_cells(self, columns: Columns) -> pd.DataFrame:
-        """Mark the cells that training gives no grounds to predict from."""
-        _, is_gap, is_strange = self._cells(columns, slice(None))
-        return pd.DataFrame(
-            is_strange | is_gap & (self.gaps < RARE_GAPS), columns=self.names
+        return cls(
+            names,
+            cell_bounds,
+            median_bounds,
+            scale_floors,
+            levels,
+            max_missing_shares,
+            max_unusual_shares,
+            always_varying,
         )
 
     def faults(self, columns: Columns) -> list[Fault]:
-        """Name the columns in which the batch is clearly unlike any environment."""
-        n_rows = len(next(iter(columns.values())))
-        numbers, is_gap, is_strange = self._cells(
-            columns, slice(None, None, 1 + n_rows // _TESTED_ROWS)
+        """Return the columns in which a batch is clearly unlike any environment."""
+        step = 1 + _count_rows(columns) // _MAX_TESTED_ROWS
+        numbers, is_missing, is_unusual = self._read_cells(
+            columns, slice(0, None, step)
         )
-        found, width = dict[int, tuple[str, float]](), numbers.shape[1]
-        if len(numbers) >= _LEAST_ROWS:
-            found |= self._moved(numbers)
-        for j, share in self._beyond(is_strange, self.strange, 0.1):
-            what = (
-                "lies far outside its range" if j < width else "has values never seen"
-            )
-            if j not in found or "swapped" not in found[j][0]:
-                found[j] = f"{what} in training", share
-        found |= {
-            j: ("is empty", share) for j, share in self._beyond(is_gap, self.gaps, 0.5)
-        }
-        return [Fault(self.names[j], *found[j]) for j in sorted(found)]
 
-    def _cells(self, columns: Columns, rows: slice) -> tuple[Floats, Mask, Mask]:
-        values, width = (
-            [columns[name][rows] for name in self.names],
-            self.limits.shape[1],
+        # A column gets one problem. Each step overrules those before it, as it tells
+        # the user more.
+        problems: dict[int, tuple[str, float]] = {}
+        medians, moved = self._moved_columns(numbers)
+        for j in moved:
+            problems[j] = ("is at a level unlike any in training", 1.0)
+        unusual = _excess_shares(
+            is_unusual, self.max_unusual_shares, _MIN_UNUSUAL_SHARE
         )
-        n_rows = len(next(iter(columns.values()))[rows])
-        numbers = 1.0 * np.reshape(values[:width], (width, n_rows)).T
-        is_gap, is_strange = np.zeros((2, n_rows, len(values)), dtype=bool)
-        is_gap[:, :width] = np.isnan(numbers)
-        is_strange[:, :width] = (numbers < self.limits[0]) | (numbers > self.limits[1])
-        for j in range(width, len(values)):
-            is_gap[:, j] = pd.isna(values[j])
-            levels = self.levels.get(self.names[j])
-            if levels and (unseen := set(values[j][~is_gap[:, j]]).difference(levels)):
-                is_strange[:, j] = pd.Series(values[j]).isin(unseen)
-        return numbers, is_gap, is_strange
+        for j, share in unusual.items():
+            if j < numbers.shape[1]:
+                problems[j] = ("lies far outside its range in training", share)
+            else:
+                problems[j] = ("has values never seen in training", share)
+        for i, j in self._swapped_pairs(medians, moved):
+            problems[i] = (f"may be swapped with {self.names[j]!r}", 1.0)
+            problems[j] = (f"may be swapped with {self.names[i]!r}", 1.0)
+        missing = _excess_shares(
+            is_missing, self.max_missing_shares, _MIN_MISSING_SHARE
+        )
+        for j, share in missing.items():
+            problems[j] = ("is empty", share)
+        return [Fault(self.names[j], *problems[j]) for j in sorted(problems)]
 
-    def _beyond(
-        self, cells: Mask, worst: Floats, excess: float
-    ) -> list[tuple[int, float]]:
-        """Return the columns whose share passes the worst environment's, and chance."""
-        counts, n_rows = cells.sum(axis=0), len(cells)
-        (places,) = np.nonzero(
-            counts / n_rows >= worst + excess * (1 - worst) + np.minimum(worst, 0.2)
-        )
-        chances = special.bdtrc(counts[places] - 1, n_rows, worst[places])
+    def stuck(self, columns: Columns) -> list[Fault]:
+        """Return the measurements with one value throughout, as a frozen sensor has."""
+        faults = []
+        for name in self.always_varying:
+            values = columns[name][~pd.isna(columns[name])]
+            if len(values) >= _MIN_STUCK_ROWS and np.all(values == values[0]):
+                faults.append(Fault(name, f"is stuck at {float(values[0]):g}", 1.0))
+        return faults
+
+    def odd_cells(self, columns: Columns) -> pd.DataFrame:
+        """Mark the cells that are unusual, or missing where training had few gaps."""
+        _, is_missing, is_unusual = self._read_cells(columns, slice(None))
+        is_unexpectedly_missing = is_missing & (self.max_missing_shares < RARE_GAPS)
+        return pd.DataFrame(is_unusual | is_unexpectedly_missing, columns=self.names)
+
+    def _read_cells(self, columns: Columns, rows: slice) -> tuple[Floats, Mask, Mask]:
+        """Return the numeric columns, and masks of the missing and the unusual cells.
+
+        An unusual cell is a number out of bounds, or a category that is not known.
+        """
+        n_rows = len(range(_count_rows(columns))[rows])
+        n_numeric = self.cell_bounds.shape[1]
+        is_missing = np.zeros((n_rows, len(self.names)), dtype=bool)
+        is_unusual = np.zeros_like(is_missing)
+
+        numeric = [columns[name][rows] for name in self.names[:n_numeric]]
+        numbers = np.array(numeric, dtype=np.float64).reshape(n_numeric, n_rows).T
+        lower, upper = self.cell_bounds
+        is_missing[:, :n_numeric] = np.isnan(numbers)
+        is_unusual[:, :n_numeric] = (numbers < lower) | (numbers > upper)
+
+        for j, name in enumerate(self.names[n_numeric:], n_numeric):
+            values = columns[name][rows]
+            is_missing[:, j] = pd.isna(values)
+            if not self.levels.get(name):
+                continue
+            unseen = set(values[~is_missing[:, j]]).difference(self.levels[name])
+            if unseen:
+                is_unusual[:, j] = pd.Series(values).isin(unseen)
+        return numbers, is_missing, is_unusual
+
+    def _moved_columns(self, numbers: Floats) -> tuple[Floats, list[int]]:
+        """Return the medians, and the columns that are at another level or scale.
+
+        This finds another unit even where each cell alone looks ordinary.
+        """
+        if len(numbers) < _MIN_ROWS:
+            return np.full(numbers.shape[1], np.nan), []
+        # One sort, which puts NaN last, is much faster than np.nanquantile.
+        counts = np.sum(~np.isnan(numbers), axis=0)
+        ranks = np.outer([0.1, 0.5, 0.9], counts).astype(np.intp)
+        quantiles = np.take_along_axis(np.sort(numbers, axis=0), ranks, axis=0)
+        quantiles[:, counts < _MIN_ROWS] = np.nan
+        lows, medians, highs = quantiles
+        spreads = highs - lows
+
+        lower, upper = self.median_bounds
+        is_shifted = (medians < lower) | (medians > upper)
+        size_floors, spread_floors = self.scale_floors
+        # A constant column is left to `stuck`, which raises fewer false alarms.
+        is_narrow = (spreads > 0) & (spreads < spread_floors)
+        is_scaled_down = is_narrow & (np.abs(medians) < size_floors)
+        return medians, np.flatnonzero(is_shifted | is_scaled_down).tolist()
+
+    def _swapped_pairs(
+        self, medians: Floats, moved: list[int]
+    ) -> list[tuple[int, int]]:
+        """Return the pairs of moved columns whose medians suit each other's bounds."""
+        lower, upper = self.median_bounds
         return [
-            (j, int(counts[j]) / n_rows) for j in places[chances * len(worst) < _RISK]
+            (i, j)
+            for i, j in combinations(moved[:_MAX_SWAP_COLUMNS], 2)
+            if lower[i] < medians[j] < upper[i] and lower[j] < medians[i] < upper[j]
         ]
 
-    def _moved(self, numbers: Floats) -> dict[int, tuple[str, float]]:
-        """Find another unit or a swap, where each cell alone may look ordinary."""
-        ordered, counts = np.sort(numbers, axis=0), np.sum(~np.isnan(numbers), axis=0)
-        places = (counts * np.array([[0.1], [0.5], [0.9]])).astype(np.intp)
-        low, middle, high = np.where(
-            counts >= _LEAST_ROWS, np.take_along_axis(ordered, places, 0), np.nan
-        )
-        is_tiny = (high > low) & np.all(
-            [np.abs(middle), high - low] < self.smallest, axis=0
-        )
-        (moved,) = np.nonzero(
-            (middle < self.middles[0]) | (middle > self.middles[1]) | is_tiny
-        )
-        found = dict.fromkeys(
-            moved.tolist(), ("is at a level unlike any in training", 1.0)
-        )
-        for i, j in combinations(moved[:20].tolist(), 2):
-            (least, most), others = self.middles[:, [i, j]], middle[[j, i]]
-            if np.all((least < others) & (others < most)):
-                found[i] = f"may be swapped with {self.names[j]!r}", 1.0
-                found[j] = f"may be swapped with {self.names[i]!r}", 1.0
-        return found
+
+def _count_rows(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
 
 
-def _is_lively(values: Floats, sites: Sites) -> bool:
-    n_values = pd.Series(values).groupby(sites.index).agg(["nunique", "count"])
-    varies = (n_values["nunique"] > 1) | (n_values["count"] < _LEAST_ROWS)
-    return bool(varies.all()) and len(pd.unique(values)) > _WEEKS
+def _largest_share(is_marked: Mask, sites: Sites) -> float:
+    """Return the largest share of marked rows in an environment that is not tiny."""
+    return sites.mean(is_marked)[sites.is_counted].max()
 
 
-def _bounds(values: Floats, sites: Sites) -> list[tuple[float, float]]:
-    """Return the `limits`, the `middles` and the `smallest` of a column of numbers."""
-    is_known = np.isfinite(values)
-    values, sites = values[is_known], sites.take(is_known)
-    lows, highs = map(np.sort, sites.range(values))
-    second = min(1, len(sites) - 1)
-    # One environment may pass all the others, and so may the next.
-    below, above = (
-        1.5 * (lows[second] - lows[0]),
-        1.5 * (highs[-1] - highs[-1 - second]),
-    )
-    least = 0.2 * (highs[-1] - lows[0])
-    limits = lows[0] - max(below, least), highs[-1] + max(above, least)
-    if (
-        len(counts := np.unique(values, return_counts=True)[1]) <= _FEW_VALUES
-        or counts.max() > len(values) / 3
-    ):
-        return [limits, (-np.inf, np.inf), (0, 0)]
-    medians = (
-        pd.Series(values).groupby(sites.index).median().to_numpy()[sites.is_counted]
-    )
-    spread = clip_outliers(values).std()
-    room = 2.5 * spread + np.ptp(medians)
-    small = np.quantile(np.abs(values[values != 0]), 0.05), spread / 30
-    return [limits, (medians.min() - room, medians.max() + room), small]
+def _excess_shares(
+    is_marked: Mask, worst_shares: Floats, min_excess: float
+) -> dict[int, float]:
+    """Return the columns' shares of marked cells, where they exceed `worst_shares`.
+
+    The excess must be a share `min_excess` of the other cells, and be significant in a
+    binomial test with a Bonferroni correction.
+    """
+    n_rows, n_columns = is_marked.shape
+    counts = is_marked.sum(axis=0)
+    thresholds = worst_shares + min_excess * (1 - worst_shares)
+    thresholds += np.minimum(worst_shares, _MAX_EXTRA_SHARE)
+    (high,) = np.nonzero(counts / n_rows >= thresholds)
+    p_values = special.bdtrc(counts[high] - 1, n_rows, worst_shares[high])
+    significant = high[p_values * n_columns < _ALPHA]
+    return {j: int(counts[j]) / n_rows for j in significant.tolist()}
+
+
+def _cell_bounds(values: Floats, sites: Sites) -> tuple[float, float]:
+    lows, highs = sites.range(values)
+    lows = np.sort(lows)
+    highs = np.sort(highs)
+    margin_below = _RANGE_MARGIN * (highs[-1] - lows[0])
+    margin_above = margin_below
+    if len(sites) > 1:
+        # If one environment passes all the others, the next one may do so too.
+        margin_below = max(margin_below, _EXTREME_MARGIN * (lows[1] - lows[0]))
+        margin_above = max(margin_above, _EXTREME_MARGIN * (highs[-1] - highs[-2]))
+    return lows[0] - margin_below, highs[-1] + margin_above
+
+
+def _median_bounds(
+    values: Floats, sites: Sites, deviation: float
+) -> tuple[float, float]:
+    medians = pd.Series(values).groupby(sites.index).median().to_numpy()
+    medians = medians[sites.is_counted]
+    margin = _MEDIAN_MARGIN * deviation + np.ptp(medians)
+    return medians.min() - margin, medians.max() + margin
+
+
+def _scale_floors(values: Floats, deviation: float) -> tuple[float, float]:
+    small_size = np.quantile(np.abs(values[values != 0]), _SMALL_QUANTILE)
+    return small_size, deviation / _SMALL_SPREAD_FACTOR
+
+
+def _always_varies(values: Floats, sites: Sites) -> bool:
+    """Tell whether a column is neither a part of the date nor constant at some site.
+
+    Without the second condition, `stuck` raises twice as many false alarms.
+    """
+    if len(pd.unique(values)) <= _MAX_CALENDAR_VALUES:
+        return False
+    by_site = pd.Series(values).groupby(sites.index)
+    is_constant = (by_site.nunique() <= 1) & (by_site.count() >= _MIN_ROWS)
+    return not is_constant.any()
+
+
+def _unusual_categories(codes: Indices, is_known: Mask, sites: Sites) -> Mask:
+    """Mark the training rows whose category would be unusual in a new environment.
+
+    That is one which the model doesn't know, or which no other environment has. `codes`
+    number the categories, with -1 for a missing value, and `is_known` is by category.
+    """
+    is_observed = codes >= 0
+    is_unusual = ~is_known
+    if len(sites) > 1:
+        categories = Sites.of(codes[is_observed])
+        first, last = categories.range(sites.index[is_observed].astype(float))
+        is_unusual |= first == last
+    return is_observed & is_unusual[codes]

@@ -1,7 +1,19 @@
-"""From the features whose link changes to a short list of shortcuts."""
+"""Turn the features whose association with the target changes into a few shortcuts.
 
-from dataclasses import replace
-from functools import partial
+A shortcut is a direction in the features, or a few. The survey has told which features
+change. The search groups those that are correlated, and for each group finds the
+direction in which the test's statistic is largest. It does the same for all features
+together, as a shortcut may be spread thinly over them. On wide data, Gaussian mixtures
+add candidates that consist of clusters. Last, it drops those that repeat an earlier
+one.
+
+Candidates are compared by the chi-square statistic of their change. The thresholds are
+round numbers, and each says what goes wrong without it. The cases that they name are in
+``benchmarks/shortcut_cases.py``, ``benchmarks/site_data.py`` and the real tables.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,186 +21,300 @@ from scipy.sparse.csgraph import connected_components
 
 from .._core._groups import rows_by_code
 from .._core._types import Floats, Indices
-from ._hidden import hidden_part_weights
-from ._links import CONFIRMING_RISK, LEAST_SIZE
-from ._mixture import CLUSTER_RISK, Clusters
+from ._association import CONFIRMATION_ALPHA, MIN_CHANGE, AssociationTest
+from ._mixture import PERMUTATION_P_VALUE, Clusterings
+from ._sharpening import two_cluster_discriminant
 from ._shortcut import _Shortcut, joint_basis
-from ._survey import COLUMN_RISK, TESTED_COMPONENTS, Components, Survey
+from ._survey import FEATURE_ALPHA, N_TESTED_COMPONENTS, Components, SurveyResult
 
-_HIDDEN_COMPONENTS, _MOST_GROUPS, MOST_SHORTCUTS = 80, 12, 5
-_CORRELATION_ROWS, _RELATED = 5000, 0.3
-_REFINEMENTS, _RESTARTS = 6, 3
+# This keeps a report short.
+MAX_SHORTCUTS = 5
+# Limits of time.
+_MAX_GROUPS = 12
+_MAX_CORRELATION_ROWS = 5000
+_N_EM_COMPONENTS = 80
+_N_REFINEMENTS = 6
+# Features with a higher correlation form one group. Without groups, the colour of 8 x 8
+# digits is read from one pixel, with a correlation of 0.83 instead of 0.99.
+_MIN_CORRELATION = 0.3
+# A few features are easier to understand, so a rival must beat them by this factor.
+# Without it, one column among 300 idle ones can be reported as a mix of them all.
 _CLEAR_LEAD = 1.25
+# A mix of groups that is not one category must beat this many of them together. With
+# just one, two independent shortcuts can be reported as their sum.
+_N_RIVALS = 3
+# Components with a larger p-value, after a Bonferroni correction, get no weight at
+# first. Their noise lowers the correlation with a hidden site by up to 0.15.
+_COMPONENT_ALPHA = 0.1
+# Refining stops once the statistic falls below this share of its first value. Going on
+# lost a quarter of the statistic on forest_cover, and a sixth on turbine_nox.
+_MIN_REFINED_SHARE = 0.8
+# How often EM is run, each time from its last result. With one run, the correlation
+# with a shortcut among stronger clusters can be 0.90 instead of 1.00.
+_N_EM_RUNS = 3
 
 
 class Candidate(NamedTuple):
+    """A possible shortcut."""
+
     shortcut: _Shortcut
-    scores: Floats
-    statistic: float
-    p_value: float
+    scores: Floats  # in the survey's rows, of shape (n_rows, n_scores)
+    statistic: float  # of the change in its association, summed over the scores
+    p_value: float  # of the test that led to it, before any direction was fitted
 
 
+@dataclass(eq=False)
 class Search:
-    """Turns what a survey has found into directions, and sharpens them."""
+    """The search for shortcuts in the sample of one `survey`."""
 
-    def __init__(self, survey: Survey):
-        self.survey, self.Z, self.test = survey, survey.Z, survey.test
-        self.strata = self.test.outcome.strata(self.test.labels.target)
-        self.n_strata = len(np.unique(self.strata))
+    survey: SurveyResult
 
     def run(self) -> list[Candidate]:
-        changed, wide, spread_p = (
-            self.survey.changed,
-            self.survey.wide,
-            self.survey.spread_p,
-        )
-        groups = self._groups(changed)
+        """Return the shortcuts, the clearest first."""
+        candidates = self._linear_candidates()
+        components = self.survey.components
+        if components is None:
+            return self._without_repeats(candidates)
 
-        def of(columns: Indices) -> Candidate:
-            p_value = self.survey.verdict.p_value[columns].min()
-            return self._candidate(Components.of(self.Z, columns), p_value)
-
-        candidates = sorted(map(of, groups[:_MOST_GROUPS]), key=lambda c: -c.statistic)
-        mix = self._candidate(wide, spread_p) if wide and spread_p is not None else None
-        mixes = [mix] if mix else []
-        if len(groups) > 1:
-            mixes.append(of(changed))
-        if mix and self._holds_without(mix, changed):
-            candidates.insert(0, mix)
-        elif mixes:
-            mix = max(mixes, key=lambda candidate: candidate.statistic)
-            # A mix of columns comes first only if it shows more than they do apart.
-            n_rivals = 1 if mix.shortcut.has_fewest_parts else 3
-            rivals = sum(each.statistic for each in candidates[:n_rivals])
-            is_first = mix.statistic > rivals * _head_start(candidates[0])
-            candidates.insert(0 if is_first else len(candidates), mix)
-        if wide and candidates and (part := self._part_behind(candidates[0], wide)):
-            candidates.insert(0, part)
-        if wide and Clusters.can_be_found(self.test):
-            candidates = self._marks_of_clusters(wide, candidates) + candidates
+        if candidates:
+            two_clusters = self._two_clusters_behind(candidates[0], components)
+            if two_clusters is not None:
+                candidates.insert(0, two_clusters)
+        many_clusters = self._many_clusters(components, candidates)
+        if many_clusters is not None:
+            candidates.insert(0, many_clusters)
         return self._without_repeats(candidates)
 
-    def _holds_without(self, mix: Candidate, changed: Indices) -> bool:
-        """Tell whether the columns that show a change are just the tip of this one."""
-        is_other = ~np.isin(mix.shortcut.columns, changed)
-        others = replace(mix.shortcut, filters=mix.shortcut.filters * is_other[:, None])
-        return (
-            self.test.change(others.scores(self.Z)).statistic.sum() > mix.statistic / 2
+    @property
+    def _test(self) -> AssociationTest:
+        return self.survey.test
+
+    @cached_property
+    def _n_classes(self) -> int:
+        """The number of classes, which is 1 for a numeric target."""
+        return len(np.unique(self._test.strata))
+
+    def _linear_candidates(self) -> list[Candidate]:
+        """Return a candidate for each group of changed features, and the best mix."""
+        survey = self.survey
+        groups = self._group_changed_features()
+        candidates = [self._from_features(group) for group in groups[:_MAX_GROUPS]]
+        candidates.sort(key=lambda candidate: -candidate.statistic)
+
+        mixes = []
+        if survey.components is not None and survey.components_p_value is not None:
+            mix = self._from_components(survey.components, survey.components_p_value)
+            if self._is_diffuse(mix):
+                return [mix, *candidates]
+            mixes.append(mix)
+        # The indicators of one category with many levels can fall into several groups.
+        if len(groups) > 1:
+            mixes.append(self._from_features(survey.changed))
+        if not mixes:
+            return candidates
+
+        # A mix comes first only if it shows more than the groups do apart.
+        mix = max(mixes, key=lambda candidate: candidate.statistic)
+        n_rivals = 1 if mix.shortcut.is_categorical else _N_RIVALS
+        rivals_statistic = sum(each.statistic for each in candidates[:n_rivals])
+        if mix.statistic > rivals_statistic * _lead_needed(candidates[0]):
+            return [mix, *candidates]
+        return [*candidates, mix]
+
+    def _group_changed_features(self) -> list[Indices]:
+        """Join features that are correlated within a class, or code the same column."""
+        changed = self.survey.changed
+        if len(changed) == 0:
+            return []
+        residuals = self._test.residuals(self.survey.Z[:, changed])
+        residuals = residuals[:_MAX_CORRELATION_ROWS]
+        residuals /= np.linalg.norm(residuals, axis=0).clip(1e-12)
+        is_correlated = np.abs(residuals.T @ residuals) > _MIN_CORRELATION
+        sources = self.survey.features.sources_[changed]
+        is_same_column = sources[:, None] == sources
+        _, groups = connected_components(is_correlated | is_same_column)
+        return [changed[members] for members in rows_by_code(groups)]
+
+    def _is_diffuse(self, mix: Candidate) -> bool:
+        """Tell whether a mix keeps half its statistic without the changed features.
+
+        Those then show just a little of it. Were they to come first, a direction
+        planted in embedded texts would be read with a correlation as low as 0.5,
+        instead of 0.7.
+        """
+        is_unchanged = ~np.isin(mix.shortcut.columns, self.survey.changed)
+        filters = np.where(is_unchanged[:, None], mix.shortcut.filters, 0)
+        scores = replace(mix.shortcut, filters=filters).scores(self.survey.Z)
+        return self._test.change(scores).statistic.sum() > mix.statistic / 2
+
+    def _from_features(self, features: Indices) -> Candidate:
+        p_value = self.survey.verdict.p_value[features].min()
+        return self._from_components(Components.of(self.survey.Z, features), p_value)
+
+    def _from_components(self, components: Components, p_value: float) -> Candidate:
+        """Find the direction that changes most among the components, and refine it."""
+        values = components.values
+        weights = self._most_changing_directions(values[:, :N_TESTED_COMPONENTS])
+        candidate = self._candidate(components, weights, p_value)
+        if values.shape[1] == 1:
+            return candidate
+        candidate = self._refine(candidate, components)
+
+        # Where no distinct clusters have emerged, a mixture may still fit two that
+        # overlap. For a direction planted in embedded texts, that is the better
+        # reading.
+        is_blurred = (
+            not candidate.shortcut.is_distinct and candidate.scores.shape[1] == 1
+        )
+        is_wide = values.shape[1] > N_TESTED_COMPONENTS
+        if is_blurred and is_wide and self._n_classes > 1:
+            sharper = self._run_em(candidate, components)
+            if sharper is not None and sharper.statistic > candidate.statistic:
+                return sharper
+        return candidate
+
+    def _most_changing_directions(self, values: Floats) -> Floats:
+        """Return weights for the columns, of shape (n_columns, n_directions).
+
+        The test's scores are linear in the columns. So once those are whitened, the
+        leading singular vectors of the scores are the directions that change most.
+        """
+        change = self._test.change(values)
+        alpha = max(_COMPONENT_ALPHA / values.shape[1], change.p_value.min())
+        is_used = change.p_value <= alpha
+        used = values[:, is_used]
+        residuals = self._test.residuals(used)
+        variances, axes = np.linalg.eigh(residuals.T @ residuals / len(values))
+        whitening = axes / np.sqrt(variances + 1e-3 * used.var(axis=0).max())
+        _, singular_values, directions = np.linalg.svd(
+            change.scores[:, is_used] @ whitening, full_matrices=False
         )
 
-    def _groups(self, changed: Indices) -> list[Indices]:
-        """Join features that move together within a class, or code the same column."""
-        if not len(changed):
-            return []
-        residuals = self.test.residuals(self.Z[:, changed])[:_CORRELATION_ROWS]
-        residuals /= np.linalg.norm(residuals, axis=0).clip(1e-12)
-        sources = self.survey.features.sources_[changed]
-        related = np.abs(residuals.T @ residuals) > _RELATED
-        labels = connected_components(related | (sources[:, None] == sources))[1]
-        return [changed[members] for members in rows_by_code(labels)]
+        # An m x n matrix of noise has singular values up to about sqrt(m) + sqrt(n).
+        noise_level = self._test.n_free**0.5 + used.shape[1] ** 0.5
+        # In a large table much weaker directions are significant too, but they are
+        # other shortcuts. On bike, they would merge one column with four more.
+        threshold = max(noise_level, singular_values[0] / 3)
+        # A shortcut with a level for each class takes one direction fewer than those.
+        max_rank = max(2, self._n_classes - 1)
+        rank = np.clip(np.sum(singular_values > threshold), 1, max_rank)
+        weights = np.zeros((values.shape[1], rank))
+        weights[is_used] = whitening @ directions[:rank].T
+        return weights
 
-    def _part_behind(self, hint: Candidate, components: Components) -> Candidate | None:
-        """Look for two distinct parts, of which the best direction is just an echo.
+    def _refine(self, rough: Candidate, components: Components) -> Candidate:
+        """Alternate between clustering the scores and regressing the clusters anew.
 
-        Among many clusters, as in embedded texts, it may cut between the wrong ones.
+        The direction of greatest change is noisy, and the regression on all components
+        sharpens it. A result counts only if its clusters are distinct.
         """
-        if self.n_strata < 2 or hint.scores.shape[1] > 1:
-            return None
-        first, part = components.values[:, :_HIDDEN_COMPONENTS], hint
-        for _ in range(_RESTARTS):
-            weights = hidden_part_weights(first, part.scores[:, 0], self.test)
-            if not weights.any():
-                return None
-            part = self._along(components, hint.p_value, weights)
-        lead = max(1.05, _head_start(hint)) if hint.shortcut.is_distinct else 1.05
-        is_better = part.statistic > lead * hint.statistic
-        return part if is_better and part.shortcut.has_fewest_parts else None
-
-    def _marks_of_clusters(
-        self, components: Components, rivals: list[Candidate]
-    ) -> list[Candidate]:
-        """Return a set of clusters, if it shows a change better than the `rivals`."""
-        clusters = Clusters(components.values, self.test)
-        weights = clusters.weights()
-        if weights is None:
-            return []
-        if not rivals:
-            if not clusters.is_significant():
-                return []
-            mark = self._along(components, CLUSTER_RISK, weights)
-            # As for a column, the change must be large enough, and not just a curve.
-            verdict = self.test.verdict(mark.scores, CONFIRMING_RISK)
-            return [mark] if len(verdict.changed) else []
-        best = rivals[0]
-        mark = self._along(components, best.p_value, weights)
-        lead = _CLEAR_LEAD if best.shortcut.has_fewest_parts else _head_start(best)
-        to_beat = lead * self.test.change(best.scores).statistic.max()
-        return [mark] if mark.statistic > to_beat else []
-
-    def _along(
-        self, components: Components, p_value: float, weights: Floats
-    ) -> Candidate:
-        filters = components.axes[:, : len(weights)] @ weights
-        shortcut = _Shortcut.along(self.Z, components.columns, filters, self.n_strata)
-        scores = shortcut.scores(self.Z)
-        statistic = self.test.change(scores).statistic.sum()
-        return Candidate(shortcut, scores, statistic, p_value)
-
-    def _candidate(self, components: Components, p_value: float) -> Candidate:
-        values, along = components.values, partial(self._along, components, p_value)
-        best = along(self._weights(values[:, :TESTED_COMPONENTS]))
-        if values.shape[1] == 1:
-            return best
-        # The change points only roughly along the shortcut. Predicting the parts from
-        # all components sharpens it, or else drifts off to some other cluster.
-        least, candidate = 0.8 * best.statistic, best
-        inverse = np.linalg.pinv(self.test.residuals(values), rcond=1e-3)
-        for _ in range(_REFINEMENTS):
-            halves = candidate.shortcut.coarse(candidate.scores)
-            weights = inverse @ self.test.residuals(halves)
-            if np.abs(weights).max() < 1e-6:  # the parts are the classes
+        inverse = np.linalg.pinv(self._test.residuals(components.values), rcond=1e-3)
+        best = rough
+        current = rough
+        for _ in range(_N_REFINEMENTS):
+            clusters = current.shortcut.quantise(current.scores)
+            weights = inverse @ self._test.residuals(clusters)
+            if np.abs(weights).max() < 1e-6:  # the clusters are the classes
                 break
-            if (candidate := along(weights)).statistic < least:
-                break
-            best = candidate if candidate.shortcut.is_distinct else best
-        is_blurred = not best.shortcut.is_distinct and best.scores.shape[1] == 1
-        if is_blurred and self.n_strata > 1 and values.shape[1] > TESTED_COMPONENTS:
-            first, score = values[:, :_HIDDEN_COMPONENTS], best.scores[:, 0]
-            if (weights := hidden_part_weights(first, score, self.test)).any():
-                return max(best, along(weights), key=lambda each: each.statistic)
+            current = self._candidate(components, weights, rough.p_value)
+            if current.statistic < _MIN_REFINED_SHARE * rough.statistic:
+                break  # it has drifted to some other clusters
+            if current.shortcut.is_distinct:
+                best = current
         return best
 
-    def _weights(self, values: Floats) -> Floats:
-        """Return the mixes of the components in which the change stands out most."""
-        change = self.test.change(values)
-        is_used = change.p_value <= max(0.1 / values.shape[1], change.p_value.min())
-        residuals = self.test.residuals(values[:, is_used])
-        variances, axes = np.linalg.eigh(residuals.T @ residuals / len(values))
-        whiten = axes / np.sqrt(variances + 1e-3 * values[:, is_used].var(axis=0).max())
-        _, sizes, mixes = np.linalg.svd(change.scores[:, is_used] @ whiten, False)
-        # Noise alone reaches about the sum of the roots of the matrix's two sides.
-        noise = self.test.n_free**0.5 + is_used.sum() ** 0.5
-        rank = np.sum(sizes > max(1.2 * noise, sizes[0] / 3))
-        rank = np.clip(rank, 1, max(2, self.n_strata - 1))
-        weights = np.zeros((values.shape[1], rank))
-        weights[is_used] = whiten @ mixes[:rank].T
-        return weights
+    def _run_em(self, start: Candidate, components: Components) -> Candidate | None:
+        """Fit a mixture of two clusters, from the one score of `start`."""
+        values = components.values[:, :_N_EM_COMPONENTS]
+        weights = two_cluster_discriminant(values, start.scores[:, 0], self._test)
+        if not weights.any():
+            return None
+        return self._candidate(components, weights, start.p_value)
+
+    def _two_clusters_behind(
+        self, best: Candidate, components: Components
+    ) -> Candidate | None:
+        """Return two distinct clusters that show the change better than `best` does.
+
+        Among many clusters, as the topics of texts are, it may split the wrong ones.
+        """
+        if self._n_classes < 2 or best.scores.shape[1] > 1:
+            return None
+        current = best
+        for _ in range(_N_EM_RUNS):
+            result = self._run_em(current, components)
+            if result is None:
+                return None
+            current = result
+        is_better = current.statistic > _lead_needed(best) * best.statistic
+        return current if is_better and current.shortcut.is_categorical else None
+
+    def _many_clusters(
+        self, components: Components, rivals: list[Candidate]
+    ) -> Candidate | None:
+        """Return a combination of clusters, if it shows a change better than `rivals`.
+
+        On PACS, this is what finds the images' style as a hidden site.
+        """
+        if not Clusterings.can_be_fitted(self._test):
+            return None
+        clusterings = Clusterings.fit(components.values, self._test)
+        weights = clusterings.discriminant()
+        if weights is None:
+            return None
+
+        if not rivals:
+            # No test has found a change so far, so this needs one of its own.
+            if not clusterings.is_significant():
+                return None
+            candidate = self._candidate(components, weights, PERMUTATION_P_VALUE)
+            # As for a feature, the change must be large enough, and not just a curve.
+            verdict = self._test.verdict(candidate.scores, CONFIRMATION_ALPHA)
+            return candidate if len(verdict.changed) > 0 else None
+
+        best = rivals[0]
+        candidate = self._candidate(components, weights, best.p_value)
+        # A rival that is a category already is not replaced lightly. On shoulder_watch,
+        # a candidate with a fifth of its statistic would come first.
+        lead = _CLEAR_LEAD if best.shortcut.is_categorical else _lead_needed(best)
+        # The candidate has one score, so it is compared with the rival's best one.
+        to_beat = lead * self._test.change(best.scores).statistic.max()
+        return candidate if candidate.statistic > to_beat else None
+
+    def _candidate(
+        self, components: Components, weights: Floats, p_value: float
+    ) -> Candidate:
+        """Make a candidate from `weights` for the leading components."""
+        Z = self.survey.Z
+        filters = components.axes[:, : len(weights)] @ weights
+        shortcut = _Shortcut.from_filters(
+            Z, components.columns, filters, self._n_classes
+        )
+        scores = shortcut.scores(Z)
+        statistic = self._test.change(scores).statistic.sum()
+        return Candidate(shortcut, scores, statistic, p_value)
 
     def _without_repeats(self, candidates: list[Candidate]) -> list[Candidate]:
         """Drop each candidate whose change the earlier ones explain."""
+        alpha = FEATURE_ALPHA / self.survey.Z.shape[1]
         kept = candidates[:1]
         for candidate in candidates[1:]:
-            known = joint_basis([c.shortcut for c in kept], [c.scores for c in kept])
-            before = self.test.change(candidate.scores).size.max()
-            after = self.test.change(candidate.scores, known)
-            is_new = (after.p_value < COLUMN_RISK / self.Z.shape[1]) & (
-                after.size > max(LEAST_SIZE, before / 2)
+            if len(kept) == MAX_SHORTCUTS:
+                break
+            earlier = joint_basis(
+                [each.shortcut for each in kept], [each.scores for each in kept]
             )
-            if is_new.any() and len(kept) < MOST_SHORTCUTS:
+            size_before = self._test.change(candidate.scores).size.max()
+            after = self._test.change(candidate.scores, given=earlier)
+            # Half of the change must remain. Otherwise defects_java and electricity
+            # each get one more shortcut, which the earlier ones mostly explain.
+            is_large = after.size > max(MIN_CHANGE, size_before / 2)
+            if np.any(is_large & (after.p_value < alpha)):
                 kept.append(candidate)
         return kept
 
 
-def _head_start(candidate: Candidate) -> float:
-    """A few columns are easier to understand, so a mix must beat them clearly."""
-    return _CLEAR_LEAD if len(candidate.shortcut.columns) <= TESTED_COMPONENTS else 1
+def _lead_needed(candidate: Candidate) -> float:
+    """Return the factor by which a rival's statistic must exceed the candidate's."""
+    has_few_features = len(candidate.shortcut.columns) <= N_TESTED_COMPONENTS
+    return _CLEAR_LEAD if has_few_features else 1

@@ -1,4 +1,9 @@
-"""A shortcut: a few directions in the features, and the parts that rows fall into."""
+"""A shortcut that has been found: a linear projection of the features, with clusters.
+
+The projection gives each row a few *scores*, such as how red an image is. K-means then
+clusters the scores, into the red and the green images, say. The search makes these
+objects, and the balanced classifier keeps them to read the shortcut in new rows.
+"""
 
 import warnings
 from dataclasses import dataclass
@@ -16,17 +21,37 @@ from .._core._sklearn import take_rows
 from .._core._types import Floats, Indices, MatrixLike
 from ..preprocessing import _FeatureEncoder
 
-_SAMPLE_ROWS, _CHUNK_ROWS, _MOST_PARTS = 3000, 4096, 20
-# Parts are distinct if they leave less than this share of the variance that as many
-# parts would leave of evenly spread rows.
-_DISTINCT = 0.6
+# Limits of time, as k-means runs for each number of clusters.
+_MAX_CLUSTERED_ROWS = 3000
+_MAX_CLUSTERS = 20
+# A limit of memory, for the features of new rows.
+_ROWS_PER_BATCH = 4096
+# The *relative inertia* of k clusters is the variance left within them, over what k
+# clusters would leave of evenly spread rows. It is 1 for uniform scores and 1.45 for
+# normal ones cut in two. Two equal normal clusters reach this value when their means
+# are 4.8 standard deviations apart, and count as distinct from there on.
+_MAX_DISTINCT_INERTIA = 0.6
+# More clusters are preferred only if they are this many times as tight. Otherwise they
+# just cut up one cluster's own spread. It is a round number, set by judgement.
+_TIGHTER = 3
+# Clusters that leave less than this share of the variance fit all but exactly.
+_NEGLIGIBLE_INERTIA = 1e-3
 
 
 @dataclass(eq=False)
 class _Shortcut(VersionedStateMixin):
-    """A row's scores are its `columns` times `filters`; its part is the nearest centre.
+    """A row's scores are ``Z[:, columns] @ filters``, where Z holds the features.
 
-    Unless the parts are distinct, as colours are, they only cut up a continuum.
+    Attributes
+    ----------
+    columns : ndarray of shape (n_columns,)
+        The features that the shortcut is read from.
+    filters : ndarray of shape (n_columns, n_scores)
+        Their weights, scaled so that the scores have a mean variance of 1.
+    centres : ndarray of shape (n_clusters, n_scores)
+        The clusters' centres. A row belongs to the nearest.
+    is_distinct : bool
+        Whether the clusters lie apart, as colours do, or only cut up a continuum.
     """
 
     columns: Indices
@@ -35,52 +60,45 @@ class _Shortcut(VersionedStateMixin):
     is_distinct: bool
 
     @classmethod
-    def along(
-        cls,
-        Z: NDArray[Any],
-        columns: Indices,
-        filters: Floats,
-        n_strata: int,
+    def from_filters(
+        cls, Z: NDArray[Any], columns: Indices, filters: Floats, n_classes: int
     ) -> Self:
-        """Scale the filters, and find the parts. The rows must be in random order."""
-        spread = _project(Z, columns, filters).var(axis=0).mean() ** 0.5
-        filters, rank = filters / spread, filters.shape[1]
-        scores = _project(Z[:_SAMPLE_ROWS], columns, filters)
-        most = min(max(2 * rank + 2, n_strata), _MOST_PARTS, len(scores))
-        total, fits = len(scores) * rank, {}
-        with warnings.catch_warnings():  # of fewer distinct rows than parts
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            for k in range(min(rank + 1, most), most + 1):
-                fit = KMeans(k, n_init=2, random_state=0).fit(scores)
-                fits[fit.inertia_ / total * k ** (2 / rank)] = fit.cluster_centers_
-                if fit.inertia_ < 1e-3 * total:
-                    break
-        # Further parts must be much tighter, or they only cut up a part's own spread.
-        for ratio, centres in fits.items():
-            if ratio < min(_DISTINCT, 3 * min(fits) + 1e-3):
-                return cls(columns, filters, centres, is_distinct=True)
-        return cls(columns, filters, fit.cluster_centers_, is_distinct=False)
+        """Scale the filters, and cluster the scores. Z's rows are in random order."""
+        scale = _project(Z, columns, filters).var(axis=0).mean() ** 0.5
+        filters = filters / scale
+        scores = _project(Z[:_MAX_CLUSTERED_ROWS], columns, filters)
+        centres, is_distinct = _find_clusters(scores, n_classes)
+        return cls(columns, filters, centres, is_distinct)
 
     @property
-    def has_fewest_parts(self) -> bool:
-        """Whether it is one feature's levels, and not two features added up."""
+    def is_categorical(self) -> bool:
+        """Whether the clusters can be the levels of one category.
+
+        Those take a score for each level but one. More clusters than that suggest
+        several features that have been added up.
+        """
         return self.is_distinct and len(self.centres) <= self.filters.shape[1] + 1
 
     def scores(self, Z: NDArray[Any]) -> Floats:
         return _project(Z, self.columns, self.filters)
 
     def parts(self, scores: Floats) -> Indices:
+        """Return the number of each row's cluster."""
+        # This is minus half the squared distance, up to a term that all centres share.
         nearness = scores @ self.centres.T - (self.centres**2).sum(axis=1) / 2
         return nearness.argmax(axis=1)
 
-    def coarse(self, scores: Floats) -> Floats:
-        """Replace each score by its part's centre, or in a continuum, by its side."""
+    def quantise(self, scores: Floats) -> Floats:
+        """Replace scores by their cluster's centre, or a continuous one by its sign."""
         if self.is_distinct or scores.shape[1] > 1:
             return self.centres[self.parts(scores)]
         return np.sign(scores - self.centres.mean())
 
     def basis(self, scores: Floats) -> Floats:
-        """Return columns in which the shortcut's evidence is taken to be linear."""
+        """Return the regressors that stand for the shortcut in a linear model.
+
+        They are the clusters' indicators, and for a continuum also the scores.
+        """
         indicators = np.eye(len(self.centres))[self.parts(scores)]
         if self.is_distinct:
             return indicators
@@ -90,16 +108,45 @@ class _Shortcut(VersionedStateMixin):
 def shortcut_scores(
     features: _FeatureEncoder, shortcuts: list[_Shortcut], X: MatrixLike
 ) -> list[Floats]:
-    """Score every row on each shortcut, without holding all their features at once."""
+    """Return each shortcut's scores for the raw rows X, a batch of rows at a time."""
     (X,) = indexable(X)
-    batches = gen_batches(count_rows(X), _CHUNK_ROWS)
-    chunks = (features.transform(take_rows(X, rows)) for rows in batches)
-    scores = [[shortcut.scores(Z) for shortcut in shortcuts] for Z in chunks]
-    return [np.vstack(parts) for parts in zip(*scores, strict=True)]
+    by_batch = []
+    for rows in gen_batches(count_rows(X), _ROWS_PER_BATCH):
+        Z = features.transform(take_rows(X, rows))
+        by_batch.append([shortcut.scores(Z) for shortcut in shortcuts])
+    return [np.vstack(batches) for batches in zip(*by_batch, strict=True)]
 
 
 def joint_basis(shortcuts: list[_Shortcut], scores: list[Floats]) -> Floats:
-    return np.hstack([s.basis(each) for s, each in zip(shortcuts, scores, strict=True)])
+    """Put the regressors of several shortcuts side by side."""
+    pairs = zip(shortcuts, scores, strict=True)
+    return np.hstack([shortcut.basis(own_scores) for shortcut, own_scores in pairs])
+
+
+def _find_clusters(scores: Floats, n_classes: int) -> tuple[Floats, bool]:
+    """Return the centres of the fewest clusters that fit, and if they lie apart."""
+    n_rows, n_scores = scores.shape
+    # Allow for two categories that are added up, or for a cluster for each class.
+    max_k = min(max(2 * n_scores + 2, n_classes), _MAX_CLUSTERS, n_rows)
+    min_k = min(n_scores + 1, max_k)
+    total_inertia = n_rows * n_scores  # as the scores have unit variance
+
+    centres_by_inertia = {}
+    for k in range(min_k, max_k + 1):
+        # It warns if there are fewer distinct rows than clusters.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            kmeans = KMeans(k, n_init=2, random_state=0).fit(scores)
+        # Of evenly spread rows, k clusters leave a share of k ** (-2 / n_scores).
+        relative_inertia = kmeans.inertia_ / total_inertia * k ** (2 / n_scores)
+        centres_by_inertia[relative_inertia] = kmeans.cluster_centers_
+        if kmeans.inertia_ < _NEGLIGIBLE_INERTIA * total_inertia:
+            break
+
+    near_the_best = _TIGHTER * min(centres_by_inertia) + _NEGLIGIBLE_INERTIA
+    for relative_inertia, centres in centres_by_inertia.items():
+        if relative_inertia < min(_MAX_DISTINCT_INERTIA, near_the_best):
+            return centres, True
+    return kmeans.cluster_centers_, False
 
 
 def _project(Z: NDArray[Any], columns: Indices, filters: Floats) -> Floats:

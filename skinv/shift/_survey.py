@@ -1,6 +1,13 @@
-"""Which links of a user's table change, as far as a sample of it shows."""
+"""Screen a sample of a table for associations with the target that change.
+
+This is the first step of `describe_shift` and of every search for shortcuts. It encodes
+a sample of the rows as numeric features, and tests whether each one's association with
+the target differs between the environments. A change that is spread thinly over many
+features shows in none of them, so the leading principal components are tested too.
+"""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,21 +18,32 @@ from sklearn.utils import indexable
 from .._core._checks import count_columns
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
-from .._core._types import Floats, Indices, MatrixLike
+from .._core._types import Floats, Floats32, Indices, MatrixLike
 from .._inputs import Labels
 from ..exceptions import ColumnWarning
 from ..preprocessing import _FeatureEncoder
-from ._columns import known_rows
-from ._links import CONFIRMING_RISK, LinkTest
+from ._association import CONFIRMATION_ALPHA, AssociationTest, Verdict
+from ._columns import observed_rows
 
-_MOST_ROWS, _MOST_CELLS, _MOST_ENVIRONMENTS = 60_000, 40_000_000, 300
-# The chance of a false report, from the columns and from the principal components.
-COLUMN_RISK, _COMPONENT_RISK = 0.02, 0.01
-TESTED_COMPONENTS, _MOST_COMPONENTS = 20, 200
+# Limits of time and memory: the sample takes 160 MB, and holds all of CMNIST.
+_MAX_CELLS = 40_000_000
+_MAX_ROWS = 60_000
+_MAX_ENVIRONMENTS = 300
+# However wide the table is, the sample has this many rows, so that the test has power.
+_MIN_ROWS = 2000
+# The chances of a false report from the features, and from the principal components.
+# Together they stay under the usual 5%.
+FEATURE_ALPHA = 0.02
+_COMPONENT_ALPHA = 0.01
+# Round numbers. Each tested component costs the others power. The search uses the
+# further ones to refine what it finds, and would overfit with too few rows for each.
+N_TESTED_COMPONENTS = 20
+_MAX_COMPONENTS = 200
+_ROWS_PER_COMPONENT = 10
 
 
 class Components(NamedTuple):
-    """The principal components of some columns: ``values = Z[:, columns] @ axes``."""
+    """The principal components of some features: ``values = Z[:, columns] @ axes``."""
 
     columns: Indices
     axes: Floats
@@ -33,84 +51,152 @@ class Components(NamedTuple):
 
     @classmethod
     def of(cls, Z: NDArray[Any], columns: Indices) -> Self:
-        part = Z.take(columns, axis=1)
-        most = np.clip(len(part) // 10, TESTED_COMPONENTS, _MOST_COMPONENTS)
-        pca = PCA(min(most, *part.shape), random_state=0).fit(part)
+        chosen = Z.take(columns, axis=1)
+        n_components = np.clip(
+            len(Z) // _ROWS_PER_COMPONENT, N_TESTED_COMPONENTS, _MAX_COMPONENTS
+        )
+        pca = PCA(min(n_components, *chosen.shape), random_state=0).fit(chosen)
+        # Collinear features leave components that are just float32's rounding error.
         is_real = pca.explained_variance_ > 1e-5 * pca.explained_variance_[0]
         axes = pca.components_[is_real].T
-        return cls(columns, axes, (part @ axes).astype(np.float64))
+        return cls(columns, axes, (chosen @ axes).astype(np.float64))
+
+
+@dataclass(eq=False, repr=False)
+class SurveyResult:
+    """A sample of a table, and which of its associations with the target change.
+
+    Attributes
+    ----------
+    X, labels
+        The whole table, and its targets and environments.
+    rows : ndarray of shape (n_rows,)
+        The rows of the sample, in random order.
+    features : _FeatureEncoder
+        Turns the columns of X into features. A column may give several.
+    Z : ndarray of shape (n_rows, n_features)
+        The sample's features.
+    test : AssociationTest
+        The test, for the sample's rows.
+    verdict : Verdict
+        Its result for each feature.
+    changed : ndarray
+        The features whose association changes, the most significant first. Unlike the
+        verdict, it leaves out those whose missing values explain the change.
+    components : Components or None
+        The principal components. It is None if the features are few.
+    components_p_value : float or None
+        The p-value of a change in the components. It is None if there is no change.
+    """
+
+    X: MatrixLike
+    labels: Labels
+    rows: Indices
+    features: _FeatureEncoder
+    Z: Floats32
+    test: AssociationTest
+    verdict: Verdict
+    changed: Indices
+    components: Components | None
+    components_p_value: float | None
+
+    @classmethod
+    def of(
+        cls,
+        X: MatrixLike,
+        labels: Labels,
+        rng: np.random.RandomState,
+        max_cells: int = _MAX_CELLS,
+    ) -> Self:
+        """Draw a sample of about `max_cells` cells at most, and test it."""
+        rows = surveyed_rows(count_columns(X), labels.sites, rng, max_cells)
+        (X,) = indexable(X)
+        sample = take_rows(X, rows)
+        features = _FeatureEncoder().fit(sample, sites=labels.sites.take(rows))
+        # The callers warn of how the cells were read, so that the user hears it once.
+        with warnings.catch_warnings(action="ignore", category=ColumnWarning):
+            Z = features.transform(sample)
+
+        test = AssociationTest(labels.take(rows))
+        verdict = test.verdict(Z, FEATURE_ALPHA)
+        changed = _confirm_on_observed_rows(verdict.changed, sample, features, Z, test)
+
+        # Leave out the features whose change was explained away. In a component, it
+        # would pass for a real one.
+        is_included = np.any(Z, axis=0)
+        is_included[verdict.unconfirmed] = False
+        is_included[np.setdiff1d(verdict.changed, changed)] = False
+        components = None
+        p_value = None
+        if is_included.sum() > N_TESTED_COMPONENTS:
+            components = Components.of(Z, np.flatnonzero(is_included))
+            leading = components.values[:, :N_TESTED_COMPONENTS]
+            result = test.verdict(leading, _COMPONENT_ALPHA)
+            p_value = min(result.p_value[result.changed], default=None)
+        return cls(
+            X, labels, rows, features, Z, test, verdict, changed, components, p_value
+        )
+
+    @property
+    def has_change(self) -> bool:
+        return len(self.changed) > 0 or self.components_p_value is not None
+
+    @property
+    def extent(self) -> str:
+        """Say how many rows were looked at."""
+        text = f"{len(self.rows):,} rows of {len(self.test.sites):,} environments"
+        if len(self.rows) < len(self.labels.target):
+            return f"a sample of {text}"
+        return text
 
 
 def surveyed_rows(
     n_columns: int,
     sites: Sites,
     rng: np.random.RandomState,
-    most_cells: int = _MOST_CELLS,
+    max_cells: int = _MAX_CELLS,
 ) -> Indices:
-    n_rows = np.clip(most_cells // max(1, n_columns), 2000, _MOST_ROWS)
-    return sites.sample(n_rows, _MOST_ENVIRONMENTS, rng)
+    """Draw the rows of a survey, evenly from the environments and in random order."""
+    n_rows = np.clip(max_cells // max(1, n_columns), _MIN_ROWS, _MAX_ROWS)
+    return sites.sample(n_rows, _MAX_ENVIRONMENTS, rng)
 
 
-class Survey:
-    """The features `Z` of some `rows` in random order, and the verdict on their links.
+def _confirm_on_observed_rows(
+    changed: Indices,
+    sample: MatrixLike,
+    features: _FeatureEncoder,
+    Z: Floats32,
+    test: AssociationTest,
+) -> Indices:
+    """Return the `changed` features that still change in the rows that have a value.
 
-    `changed` lists the features that change, clearest first. Of many features, `wide`
-    has the components, and `spread_p` the p-value of any change among those.
+    Imputing weakens an association most where most values are missing. That looks like
+    a change, but is no shortcut.
     """
+    if features.encoder_ is None or len(changed) == 0:
+        return changed
+    sources = features.sources_[changed]
+    is_kept = np.ones(len(changed), dtype=bool)
+    for column, is_observed in observed_rows(sample, set(sources)):
+        (own,) = np.nonzero(sources == column)
+        observed = Z[np.ix_(is_observed, changed[own])]
+        # A feature that is constant in those rows is the missing indicator itself.
+        is_kept[own] = np.ptp(observed, axis=0) == 0
+        # The factor undoes the Bonferroni correction, which the first test has made.
+        alpha = CONFIRMATION_ALPHA * len(own)
+        retest = AssociationTest(test.labels.take(is_observed))
+        is_kept[own[retest.verdict(observed, alpha).changed]] = True
+    return changed[is_kept]
+
+
+class Survey(SurveyResult):
+    """Runs `SurveyResult.of`."""
 
     def __init__(
         self,
         X: MatrixLike,
         labels: Labels,
         rng: np.random.RandomState,
-        most_cells: int = _MOST_CELLS,
+        max_cells: int = _MAX_CELLS,
     ):
-        self.X, self.labels = indexable(X)[0], labels
-        self.rows = surveyed_rows(count_columns(X), labels.sites, rng, most_cells)
-        sample = take_rows(self.X, self.rows)
-        self.features = _FeatureEncoder().fit(
-            sample, sites=labels.sites.take(self.rows)
-        )
-        with warnings.catch_warnings(action="ignore", category=ColumnWarning):
-            self.Z = self.features.transform(sample)  # callers tell of doubts, once
-        self.test = LinkTest(labels.take(self.rows))
-        self.verdict = self.test.verdict(self.Z, COLUMN_RISK)
-        self.changed = self._beyond_gaps(sample)
-
-        # A change that a curve or the gaps explain would pass for a real one in a mix.
-        is_mixed = np.any(self.Z, axis=0)
-        is_mixed[np.r_[self.verdict.explained, self.verdict.changed]] = False
-        is_mixed[self.changed] = True
-        self.wide = self.spread_p = None
-        if is_mixed.sum() > TESTED_COMPONENTS:
-            self.wide = Components.of(self.Z, np.flatnonzero(is_mixed))
-            first = self.wide.values[:, :TESTED_COMPONENTS]
-            spread = self.test.verdict(first, _COMPONENT_RISK)
-            self.spread_p = min(spread.p_value[spread.changed], default=None)
-
-    @property
-    def has_change(self) -> bool:
-        return len(self.changed) > 0 or self.spread_p is not None
-
-    @property
-    def extent(self) -> str:
-        """Say how many rows were looked at."""
-        text = f"{len(self.rows):,} rows of {len(self.test.sites):,} environments"
-        return (
-            text if len(self.rows) == len(self.labels.target) else f"a sample of {text}"
-        )
-
-    def _beyond_gaps(self, sample: MatrixLike) -> Indices:
-        """Drop the features whose link is only weaker where they are often missing."""
-        changed, sources = self.verdict.changed, self.features.sources_
-        if self.features.encoder_ is None or not len(changed):
-            return changed
-        is_kept = np.ones(len(changed), dtype=bool)
-        for source, known in known_rows(sample, set(sources[changed])):
-            (own,) = np.nonzero(sources[changed] == source)
-            Z = self.Z[np.ix_(known, changed[own])]
-            test = LinkTest(self.test.labels.take(known))
-            # A feature that is constant there marks the gaps themselves.
-            is_kept[own] = np.ptp(Z, axis=0) == 0
-            is_kept[own[test.verdict(Z, CONFIRMING_RISK * len(own)).changed]] = True
-        return changed[is_kept]
+        super().__init__(**vars(SurveyResult.of(X, labels, rng, max_cells)))

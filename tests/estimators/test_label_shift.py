@@ -18,7 +18,7 @@ from skinv import (
 )
 from skinv.penalties import Penalty
 from skinv.penalties._registry import PENALTIES
-from skinv.shift._shares import class_shares, common_shares
+from skinv.shift._label_shift import class_shares, common_shares
 from tests.helpers import small
 
 pytestmark = pytest.mark.filterwarnings("ignore::skinv.exceptions.PenaltyWarning")

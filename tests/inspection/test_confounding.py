@@ -69,7 +69,7 @@ def test_a_model_that_has_the_remedy_is_not_told_to_use_it():
     [
         {"mark": 0, "signal": 4},
         {"share": 0.5},
-        {"share": 0.42},  # beyond doubt in so many rows, but small
+        {"share": 0.42},  # significant in so many rows, but small
         {"mark": 0.4},
     ],
     ids=str,
@@ -81,12 +81,12 @@ def test_it_takes_both_parts_and_some_size(design):
     assert shortcuts.findings[0].startswith("No shortcut was found")
 
 
-def test_the_size_is_what_a_model_gets_from_the_mark_alone():
+def test_the_size_is_what_a_model_gets_from_the_site_alone():
     X, y, site = confounded(3000, share=0.15, mark=0)
     rng = np.random.default_rng(1)
-    mark = site ^ (rng.random(3000) < 0.1)
-    gini = mark[y == 1].mean() - mark[y == 0].mean()
-    assert measure(np.c_[X, mark], y, site).size == pytest.approx(gini, abs=0.05)
+    scanner = site ^ (rng.random(3000) < 0.1)
+    gini = scanner[y == 1].mean() - scanner[y == 0].mean()
+    assert measure(np.c_[X, scanner], y, site).size == pytest.approx(gini, abs=0.05)
 
 
 def test_a_rare_class_counts():
@@ -162,6 +162,8 @@ def test_a_report_from_before_does_not_deny_it():
     for report in describe_shift(*confounded(90)), find_shortcuts(*confounded(90)):
         state = report.__getstate__()
         del state["has_confounding"]
+        if state.pop("_facts_by_topic", None):
+            state["_facts"] = report.findings
         (version,) = state.keys() - vars(report).keys()
         old = object.__new__(type(report))
         old.__setstate__(state | {version: 4})
@@ -180,7 +182,7 @@ def test_class_shares_alone_do_not_fault_a_model(seed):
 def test_a_shortcut_is_still_faulted_beside_label_shift():
     X, y, site = make_spurious_classification(2400, random_state=0)
     is_kept = (site != 0) | (y == 1) | (np.arange(len(y)) % 3 == 0)
-    X, y, site = X[is_kept], y[is_kept], site[is_kept]
+    X, y, site = (values[is_kept] for values in (X, y, site))
     report = environment_report(LogisticRegression().fit(X, y), X, y, site)
     assert "Label shift" in text_of(report)
     assert report.diagnosis == "neither"

@@ -24,9 +24,9 @@ def test_describe_shift_finds_what_was_planted():
     assert "lab (100% in Bern)" in text_of(shift)
     assert "ward (" not in text_of(shift)
     assert shift.to_frame().loc["Lima", "prevalence of 1"] == y[groups == 1].mean()
-    link = shift.to_frame("links").iloc[0]
-    assert (link.name, link["lowest in"]) == ("shortcut", "Oslo")
-    assert link["lowest r"] == pytest.approx(
+    strongest = shift.to_frame("links").iloc[0]
+    assert (strongest.name, strongest["lowest in"]) == ("shortcut", "Oslo")
+    assert strongest["lowest r"] == pytest.approx(
         np.corrcoef(X[groups == 2, 4], y[groups == 2])[0, 1]
     )
     assert shift.environment_accuracy > 0.6
@@ -66,10 +66,14 @@ def test_heart_has_label_shift_and_missing_cholesterol(heart):
 @pytest.mark.slow
 def test_skew_an_outlier_and_a_tiny_environment_raise_no_alarm(seed, classes):
     rng = np.random.default_rng(seed)
-    x, groups = rng.lognormal(size=12_000), rng.integers(12, size=12_000)
+    x = rng.lognormal(size=12_000)
+    groups = rng.integers(12, size=12_000)
     y = x + rng.normal(size=len(x))
     X = np.column_stack([x, rng.pareto(1, len(x)), rng.random(len(x)) < 0.002])
-    X[5, 0], y[7], groups[:2], X[:2, 1] = 1e12, 9999, 12, np.nan
+    X[5, 0] = 1e12
+    y[7] = 9999
+    groups[:2] = 12
+    X[:2, 1] = np.nan
     shift = describe_shift(X, y > 6 if classes else y, groups)
     assert not shift.has_link_change
     assert not shift.has_label_shift
@@ -77,24 +81,24 @@ def test_skew_an_outlier_and_a_tiny_environment_raise_no_alarm(seed, classes):
     assert "Too few rows to be compared: 12" in text_of(shift)
 
 
-@pytest.mark.parametrize("link", [np.positive, np.square, np.sin])
-def test_one_link_seen_over_other_ranges_and_noise_is_no_change(link):
+@pytest.mark.parametrize("curve", [np.positive, np.square, np.sin])
+def test_one_curve_seen_over_other_ranges_and_noise_is_no_change(curve):
     rng = np.random.default_rng(0)
     groups = rng.integers(4, size=4000)
     x = rng.normal(groups, 1 + groups / 2)
-    y = link(x) + rng.normal(0, np.array([0.01, 0.03, 0.1, 0.5])[groups]) + groups
+    y = curve(x) + rng.normal(0, np.array([0.01, 0.03, 0.1, 0.5])[groups]) + groups
     assert not describe_shift(x[:, None], y, groups).has_link_change
 
 
-def test_links_are_ranked_by_what_the_change_costs():
+def test_associations_are_ranked_by_what_the_change_costs():
     rng = np.random.default_rng(0)
     groups = rng.integers(3, size=6000)
-    y, noise = rng.normal(size=6000), rng.normal(size=(2, 6000))
-    dependable = y + noise[0] * np.array([0.02, 0.1, 0.3])[groups]
-    fickle = noise[1] + y * np.array([0.4, 0.2, -0.1])[groups]
-    links = describe_shift(np.column_stack([dependable, fickle]), y, groups).to_frame(
-        "links"
-    )
+    y = rng.normal(size=6000)
+    noise = rng.normal(size=(2, 6000))
+    stable = y + noise[0] * np.array([0.02, 0.1, 0.3])[groups]
+    changing = noise[1] + y * np.array([0.4, 0.2, -0.1])[groups]
+    X = np.column_stack([stable, changing])
+    links = describe_shift(X, y, groups).to_frame("links")
     assert list(links.index) == ["x1", "x0"]
     slopes = np.array([0.4 / 1.16, 0.2 / 1.04, -0.1 / 1.01])
     assert links.loc["x1", "change"] == pytest.approx(slopes.std(), abs=0.04)
@@ -103,7 +107,8 @@ def test_links_are_ranked_by_what_the_change_costs():
 def test_a_sparse_matrix_is_described_as_its_dense_copy_is():
     _, y, groups = table = make_spurious_classification(900, random_state=0)
     X = sparse.random(900, 300, 0.05, random_state=0).toarray()
-    X[:, 7], X[::50, 3] = table[0][:, 4] > 0, np.nan
+    X[:, 7] = table[0][:, 4] > 0
+    X[::50, 3] = np.nan
     dense, thin = (describe_shift(each, y, groups) for each in (X, sparse.coo_array(X)))
     assert thin.has_link_change
     assert thin.tables["links"][0]["feature"] == "x7"
@@ -122,7 +127,7 @@ def test_a_sparse_matrix_is_described_as_its_dense_copy_is():
         (lambda texts: [t.replace(".", ",") for t in texts], None),
     ],
 )
-def test_stray_text_does_not_hide_a_shortcut(table, spoil, words, recwarn):
+def test_text_among_numbers_does_not_hide_a_shortcut(table, spoil, words, recwarn):
     X, y, groups = table
     frame = pd.DataFrame(
         {"a": X[:, 0], "lab": spoil([f"{x:.4f}" for x in X[:, 4] + X[:, 3] / 9])}
@@ -140,8 +145,31 @@ def test_dates_with_a_time_zone_are_numbers(table, library):
     X, y, groups = table
     start = datetime(2020, 1, 1, tzinfo=timezone(timedelta(hours=2)))
     frame = library({"seen": [start + timedelta(days=float(x)) for x in X[:, 4]]})
-    (link,) = describe_shift(frame, y, groups).tables["links"]
+    (row,) = describe_shift(frame, y, groups).tables["links"]
     (expected,) = describe_shift(X[:, 4:], y, groups).tables["links"]
-    assert link["feature"] == "seen"
-    assert link["change"] == pytest.approx(expected["change"])
-    assert link["lowest r"] == pytest.approx(expected["lowest r"], rel=1e-4)
+    assert row["feature"] == "seen"
+    assert row["change"] == pytest.approx(expected["change"])
+    assert row["lowest r"] == pytest.approx(expected["lowest r"], rel=1e-4)
+
+
+def test_the_findings_use_the_name_of_the_groups():
+    X, y, groups = make_spurious_classification(300, random_state=0)
+    X[groups == 0, 0] = np.nan
+    y[(groups == 1) & (X[:, 1] > -1)] = 1
+    shift = describe_shift(X, y, pd.Series(groups, name="hospital_id"))
+    assert shift.findings[0].startswith("300 rows in 3 hospitals")
+    assert "a new hospital" in text_of(shift)
+    assert "Missing values depend on the hospital" in text_of(shift)
+    assert "environment" not in str(shift).lower()
+    assert shift.to_frame("environments").index.name == "environment"
+
+
+@pytest.mark.parametrize("has_change", [False, True])
+def test_a_table_that_found_nothing_is_kept_but_not_shown(has_change):
+    X, y, groups = make_spurious_classification(300, random_state=0)
+    shift = describe_shift(X if has_change else X[:, :4], y, groups)
+    assert len(shift.to_frame("links")) >= 4
+    for text in (str(shift), shift._repr_html_()):
+        assert ("Associations" in text) == has_change
+        assert ("lowest r" in text) == has_change
+        assert "Missing" not in text
