@@ -63,7 +63,7 @@ def reason_to_decline(survey: SurveyResult, candidates: list[Candidate]) -> str 
     names = [printable(features.names_[i]) for i in np.unique(sources)]
     where = in_words(names) if names else "mixes of many columns"
     return (
-        "found associations that change, but no removable shortcut: with the clearest "
+        "found associations that change, but no removable mark: with the clearest "
         "shortcuts held fixed, the association with the label still changes for "
         f"{where}. The environments probably differ in the signal itself"
     )

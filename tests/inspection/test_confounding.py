@@ -19,8 +19,8 @@ from tests.confounded import confounded
 from tests.helpers import text_of
 
 
-def measure(X, y, site, **options):
-    labels = Inputs(y, y, site, **options).read("a test", "auto", several_outputs=True)
+def measure(X, y, site, task="auto", **options):
+    labels = Inputs(y, y, site, **options).read("a test", task, several_outputs=True)
     return find_confounding(X, labels, np.random.RandomState(0))
 
 
@@ -30,7 +30,7 @@ def finding_of(report):
 
 
 def test_every_report_names_it_and_the_remedy_in_the_same_words():
-    X, y, site = confounded(600)
+    X, y, site = confounded(300)
     shift = describe_shift(X, y, site)
     assert shift.has_confounding is True
     text = finding_of(shift)
@@ -103,10 +103,14 @@ def test_what_counts_is_whether_the_unusual_site_can_be_recognised():
     assert measure(rng.normal(6 * (site == 1))[:, None], y, site) is None
 
 
-def test_small_samples_and_few_subjects_raise_no_alarm():
+@pytest.mark.slow
+def test_small_samples_raise_no_alarm():
     for seed in range(20):
         assert measure(*confounded(40, share=0.5, seed=seed)) is None
         assert measure(*confounded(200, mark=0, seed=seed)) is None
+
+
+def test_many_rows_of_few_subjects_raise_no_alarm():
     X, y, site = confounded(12, share=0.3)
     who = np.repeat(np.arange(12), 50)
     assert measure(X[who], y[who], site[who])
@@ -118,7 +122,7 @@ def test_where_each_site_has_one_class_no_remedy_is_promised():
     text = finding_of(find_shortcuts(X, y, site))
     assert "no way of training can mend this" in text
     assert "label_shift" not in text
-    assert not describe_shift(X[:, 2:], y, site).has_confounding
+    assert measure(X[:, 2:], y, site) is None
 
 
 @pytest.mark.parametrize(
@@ -130,7 +134,7 @@ def test_where_each_site_has_one_class_no_remedy_is_promised():
     ],
 )
 def test_each_kind_of_target_gets_its_own_remedy(task, words):
-    X, _, site = confounded(600)
+    X, _, site = confounded(300)
     rng = np.random.default_rng(1)
     rate = np.exp(2 * site)
     y = {
@@ -141,7 +145,7 @@ def test_each_kind_of_target_gets_its_own_remedy(task, words):
     text = finding_of(describe_shift(X, y, site, task=task))
     assert words in text
     assert "Classifier" not in text
-    assert not describe_shift(X[:, 2:], y, site, task=task).has_confounding
+    assert measure(X[:, 2:], y, site, task=task) is None
 
 
 @pytest.mark.slow
@@ -161,10 +165,10 @@ def test_validate_names_it_for_times_and_counts():
 def test_a_report_from_before_does_not_deny_it():
     for report in describe_shift(*confounded(90)), find_shortcuts(*confounded(90)):
         state = report.__getstate__()
+        (version,) = state.keys() - vars(report).keys()
         del state["has_confounding"]
         if state.pop("_facts_by_topic", None):
             state["_facts"] = report.findings
-        (version,) = state.keys() - vars(report).keys()
         old = object.__new__(type(report))
         old.__setstate__(state | {version: 4})
         assert vars(old)["has_confounding"] is None

@@ -6,8 +6,10 @@ import polars as pl
 import pytest
 from scipy import sparse
 
+from skinv._inputs import Inputs
 from skinv.datasets import make_spurious_classification
 from skinv.inspection import describe_shift
+from skinv.shift._survey import SurveyResult
 from tests.helpers import text_of
 
 
@@ -87,7 +89,8 @@ def test_one_curve_seen_over_other_ranges_and_noise_is_no_change(curve):
     groups = rng.integers(4, size=4000)
     x = rng.normal(groups, 1 + groups / 2)
     y = curve(x) + rng.normal(0, np.array([0.01, 0.03, 0.1, 0.5])[groups]) + groups
-    assert not describe_shift(x[:, None], y, groups).has_link_change
+    labels = Inputs(x[:, None], y, groups).read("a test", "regression")
+    assert not SurveyResult.of(x[:, None], labels, np.random.RandomState(0)).has_change
 
 
 def test_associations_are_ranked_by_what_the_change_costs():
