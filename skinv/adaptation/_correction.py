@@ -94,6 +94,7 @@ class _LocalCorrection(VersionedStateMixin):
         return np.stack([ridge, *others], axis=-1)
 
     def apply(self, Z: NDArray[Any], raw: Floats) -> Floats:
+        assert self.weights is not None
         return raw + self._steps(Z, raw) @ self.weights
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from .._core._nested import unwrap
 from .._core._sites import Sites
 from .._core._text import format_number
-from .._core._types import Floats
+from .._core._types import Floats, Mask
 from ..metrics import _ErrorSummary
 from ..metrics._summary import LEVEL_VARIANCE
 from ._original import Original, own_errors
@@ -41,7 +41,11 @@ class FactorStep:
     quantities: str  # whose unit to check if a factor is suspect, such as "the times"
 
     def estimate(
-        self, name: str, observed: Floats, expected: Floats, dispersion: float = 1
+        self,
+        name: str,
+        observed: Floats | Mask,
+        expected: Floats,
+        dispersion: float = 1,
     ) -> float:
         """Return the factor, given each labelled row's observed and expected events.
 

@@ -18,6 +18,7 @@ from .._core._types import Floats, Indices, MatrixLike
 from .._outcomes import (
     Counts,
     DiscreteTimeSurvival,
+    Outcome,
     as_hazards,
     as_risks,
     explained_deviance,
@@ -174,6 +175,7 @@ def _calibrate_counts(
     One factor overfits so little that the local errors are not cross-validated.
     """
     target = sample.target
+    outcome: Outcome
     if elsewhere is not None and isinstance(elsewhere.outcome, Counts):
         # The scores depend on the overdispersion, so all must use the same.
         outcome = elsewhere.outcome

@@ -201,7 +201,7 @@ class Prior:
             loss = self._negative_log_likelihood(recalibrated, deviations, columns)
             prior_gradient = (theta - means) / variances
             return _Objective(
-                loss.value + prior_gradient @ (theta - means) / 2,
+                loss.value + float(prior_gradient @ (theta - means)) / 2,
                 loss.gradient + prior_gradient,
                 loss.hessian + np.diag(1 / variances),
             )

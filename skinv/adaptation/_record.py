@@ -8,11 +8,9 @@ that rests on only a few subjects.
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-import numpy as np
-from numpy.typing import NDArray
-
 from .._core._sites import Sites
 from .._core._subjects import MIN_CELL_SIZE
+from .._core._types import Indices
 from .._reporting._report import Report, Table
 from .._reporting._small_cells import SmallCells, is_small
 from ._sample import LocalSample
@@ -103,7 +101,7 @@ class Recorder:
         )
 
 
-def has_small_cell(groups: Sites, classes: NDArray[np.integer]) -> bool:
+def has_small_cell(groups: Sites, classes: Indices) -> bool:
     """Tell whether a few subjects, but not none, have some class in some group."""
     return bool(SmallCells.of(groups, classes, MIN_CELL_SIZE).outcomes)
 
