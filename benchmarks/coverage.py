@@ -32,7 +32,7 @@ from .new_sites import FOLDS, fit, fit_without_fold, is_covered, read, tables, t
 # `forecasts` takes the tables with at least this many sites, and `few` covers the rest.
 MIN_SITES = 8
 # These two trade the coverages' standard errors against the time of a run.
-SITES_PER_TABLE = 12
+SITES_PER_TABLE = 8
 DRAWS_PER_TABLE = 10
 # `few` draws only sites of this many rows, as a smaller one's score is mostly noise.
 MIN_SITE_ROWS = 30
