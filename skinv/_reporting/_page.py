@@ -31,9 +31,8 @@ import base64
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
-from html import escape
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
@@ -41,18 +40,15 @@ import jinja2
 from markupsafe import Markup
 
 from .._core._text import printable
-from ._noun import Noun
-from ._tables import MOST_PAGE_ROWS as MOST_PAGE_ROWS
 from ._tables import Ranged as Ranged
 from ._tables import Table as Table
 from ._tables import lay_out
-from ._tables import shorten as shorten
 from ._tables import text_table as text_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-WIDTH = 6  # of a figure, in inches: a wider one is hard to read on a phone
+_WIDTH = 6  # of a figure, in inches: a wider one is hard to read on a phone
 _FIGURE_STYLE: Any = {
     "font.size": 9,
     "axes.formatter.limits": (-5, 8),  # write prices out, without an exponent
@@ -105,43 +101,9 @@ def _draw_svg(draw: Callable[["Axes"], object], height: float) -> Markup:
     with style.context(["default", _FIGURE_STYLE]), warnings.catch_warnings():
         # The browser draws the letters, so it is no matter if matplotlib lacks some.
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        canvas = Figure((WIDTH, height), layout="constrained")
+        canvas = Figure((_WIDTH, height), layout="constrained")
         draw(canvas.subplots())
         no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         canvas.savefig(picture, format="svg", metadata=no_metadata)
     encoded = base64.b64encode(picture.getvalue()).decode()
     return Markup(f"data:image/svg+xml;base64,{encoded}")
-
-
-# The pieces of the pages that have no template yet.
-
-
-def _macros() -> Any:
-    return _jinja().get_template("_reporting/macros.html").make_module({"noun": Noun()})
-
-
-def table(table: Table) -> str:
-    return str(_macros().table(table))
-
-
-def figure(draw: Callable[[Any], Any], size: tuple[float, float], caption: str) -> str:
-    text = Markup.escape(printable(caption))
-    return str(_macros().figure(draw, size[1], caller=lambda: text))
-
-
-def paragraph(text: str) -> str:
-    return f"<p>{escape(printable(text))}</p>"
-
-
-def findings(texts: Iterable[str]) -> str:
-    items = "".join(f"<li>{escape(text)}</li>" for text in texts)
-    return f'<ul class="findings">{items}</ul>'
-
-
-def warnings_box(texts: list[str]) -> str:
-    box = f'<div class="warnings"><b>About the data</b>{findings(texts)}</div>'
-    return box if texts else ""
-
-
-def section(title: str, *parts: str) -> str:
-    return "\n".join([f"<section><h2>{escape(title)}</h2>", *parts, "</section>"])

@@ -136,8 +136,6 @@ class Report(VersionedStateMixin):
             "footnotes": self._footnotes(),
             "noun": self._noun,
         }
-        if hasattr(self, "_sections"):  # a page that has no template yet
-            shared["sections"] = "\n".join(self._sections())
         return render(self._template, **shared | self._context())
 
 

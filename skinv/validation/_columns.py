@@ -160,7 +160,11 @@ def survey_table(X: MatrixLike, study: Study, seed: int) -> None:
     cells = study.labels_by_person().small_cells(least, of_classes=True)
     study.shift = _describe.describe(survey, columns, confounding, rng, cells, least)
     study.shortcuts = _report.search_and_describe(
-        survey, confounding, least=least, people=study.people
+        survey,
+        confounding,
+        least=least,
+        people=study.people,
+        groups_name=study.groups_name,
     )
     if confounding is not None:
         study.note(describe_confounding(confounding, labels.outcome), Kind.CONFOUNDING)

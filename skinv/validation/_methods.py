@@ -93,9 +93,11 @@ def _describe_columns(columns: Columns) -> list[str]:
         return []
     names = in_words(map(printable, columns), _MOST_NAMED)
     offered = f"The {len(columns):,} columns on offer were {names}."
+    if len(columns) == 1:
+        offered = f"The one column on offer was {names}."
     is_gap = np.array([pd.isna(values) for values in columns.values()])
     if not is_gap.any():
-        return [offered, "None of their values was missing."]
+        return [offered, "No value was missing."]
     missing = (
         f"Values were missing in {is_gap.any(axis=1).sum():,} of them, and in "
         f"{is_gap.any(axis=0).mean():.1%} of the rows, none of which was dropped."

@@ -42,7 +42,13 @@ def page_context(report: BaseValidation) -> dict[str, object]:
     metric_groups = _metric_groups(report)
     # A user's scorers are not measured by subgroup.
     standard = evaluator_of(evidence.outcome).metrics
-    standard_groups = [group for group in metric_groups if standard.keys() & group]
+    subgroup_tables = []
+    if report.tables["subgroups"]:
+        subgroup_tables = [
+            tables.subgroups(report, group)
+            for group in metric_groups
+            if standard.keys() & group
+        ]
     return {
         "subject": report._subject,
         "findings": [row["finding"] for row in findings if row["kind"] != Kind.DATA],
@@ -63,10 +69,10 @@ def page_context(report: BaseValidation) -> dict[str, object]:
         "thresholds": tables.thresholds(report),
         "comparison": tables.comparison(report),
         "optimism": tables.optimism(report),
-        "subgroup_tables": [tables.subgroups(report, each) for each in standard_groups],
+        "subgroup_tables": subgroup_tables,
         "participants": tables.participants_by_environment(report),
         "participants_by_column": tables.participants_by_column(report),
-        "shift_findings": report.shift._facts[1:4] if report.shift else [],
+        "shift_findings": _shift_findings(report),
         "differences": tables.differences(report),
         "shortcuts": report.shortcuts,
         "environment_tables": [
@@ -110,6 +116,20 @@ def _figures(report: BaseValidation) -> dict[str, Figure]:
     if isinstance(evidence.outcome, Survival) and has_curves:
         add("incidence", IncidenceDisplay.from_validation, 3.4)
     return figures
+
+
+def _shift_findings(report: BaseValidation) -> list[str]:
+    """Quote how the environments differ, unless nothing shows that they do."""
+    shift = report.shift
+    if shift is None:
+        return []
+    # The columns tell the environments apart if they get halfway from a guess to always
+    # naming the right one.
+    guessing = 1 / len(report._evidence.sites)
+    are_told_apart = shift.environment_accuracy > (guessing + 1) / 2
+    if shift.has_label_shift or are_told_apart or report.tables["columns"]:
+        return shift._facts[1:4]
+    return []
 
 
 def _forecast_with_readings(report: BaseValidation) -> Table:

@@ -147,8 +147,8 @@ class Study:
             raise ValueError("No environment follows a row to the horizon. Lower it.")
         if ends_early.any():
             self.note(
-                f"These {self.noun.plural} follow no row to the horizon, and have no "
-                f"score: {labels.sites.listed(ends_early)}."
+                f"The {self.noun.plural} that follow no row to the horizon have no "
+                f"score. By name, they are {labels.sites.listed(ends_early)}."
             )
 
     def _note_duplicates(self) -> None:

@@ -14,6 +14,7 @@ from sklearn.svm import LinearSVC
 
 from skinv import InvariantMLPRegressor, inspection, validate, validate_predictions
 from skinv._core._text import format_number
+from skinv._reporting._noun import Noun
 from skinv.datasets import make_spurious_regression
 from tests.helpers import small, text_of
 
@@ -96,6 +97,7 @@ def test_the_decision_curve():
         )
 
 
+@pytest.mark.slow
 def test_the_other_reports_save_and_show_losses_as_positive(tmp_path):
     data = make_spurious_regression(150, random_state=0)
     fitted = inspection.environment_report(Ridge().fit(*data[:2]), *data)
@@ -111,7 +113,7 @@ def test_the_other_reports_save_and_show_losses_as_positive(tmp_path):
 
 def test_a_failed_save_loses_nothing(tmp_path, monkeypatch):
     X, y, site = table()
-    report = validate_predictions(X[:, 0], 1.0 * y, site)
+    report = inspection.describe_shift(X, y, site)
     with pytest.raises(ValueError, match=r"end 'data\.csv' in \.html"):
         report.save(tmp_path / "data.csv")
     (tmp_path / "old.html").write_text("old")
@@ -119,3 +121,42 @@ def test_a_failed_save_loses_nothing(tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         report.save(tmp_path / "old.html")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("column", "plural"),
+    [
+        ("hospital", "hospitals"),
+        ("Hospital Name", "hospitals"),
+        ("site_id", "sites"),
+        ("SiteID", "sites"),
+        ("countries", "countries"),
+        ("batch", "batches"),
+        ("hospital type", "environments"),
+        ("x3", "environments"),
+        ("Klinik", "environments"),
+        ("病院", "environments"),
+        ("id", "environments"),
+        (None, "environments"),
+    ],
+)
+def test_the_noun_for_a_column_of_groups(column, plural):
+    assert Noun.of(column).plural == plural
+
+
+def test_the_report_says_hospital_and_leaves_the_users_text_alone(tmp_path):
+    X, y, site = table(n_sites=3)
+    site = pd.Series(site, name="hospital_id")
+    report = validate({"my environment": Ridge()}, X, X[:, 0] + y, site)
+    page, pictures = saved(report, tmp_path)
+    assert "In a new hospital, expect the RMSE of my environment" in page
+    assert "environment" not in "".join([page, repr(report), *pictures]).replace(
+        "my environment", ""
+    )
+    assert report.to_frame().index.name == "environment"
+    assert type(report.tables["findings"][0]["kind"]) is str
+    assert type(report.tables["comparison"][0]["verdict"]) is str
+    # These hospitals are alike, so there is nothing to say of shift or of shortcuts.
+    assert re.findall(r"<h2>(\w+)", page) == [
+        *["The", "Calibration", "Comparison", "Participants", "Every", "Methods"]
+    ]

@@ -46,8 +46,14 @@ def test_predictions_are_those_of_leaving_each_out():
     fixed, refitted = again.forecast(), report.forecast()
     assert fixed[3:] == pytest.approx(refitted[3:])
     assert refitted.low < fixed.low < fixed.high < refitted.high
-    parallel = validate({"tree": ExtraTreeRegressor()}, X, y, site, n_jobs=2)
-    assert_allclose(parallel.predictions["tree"], report.predictions["tree"])
+
+
+@pytest.mark.slow
+def test_parallel_fits_get_the_same_seed():
+    serial, parallel = (
+        validate({"tree": ExtraTreeRegressor()}, *sites(3), n_jobs=n) for n in (1, 2)
+    )
+    assert_allclose(parallel.predictions["tree"], serial.predictions["tree"])
 
 
 @pytest.mark.parametrize(
@@ -179,6 +185,7 @@ def test_models_and_inputs_of_every_kind():
         assert ("linear" in report.predictions) == has_linear
 
 
+@pytest.mark.slow
 def test_the_automatic_classifier_with_two_environments():
     X, y, site = messy_table(120)
     with pytest.warns(EnvironmentWarning, match="No environment can be held out"):
@@ -260,7 +267,7 @@ def real_report(name, model):
 
 def test_heart():
     text = real_report("heart", LogisticRegression())
-    assert ". - Use LogisticRegression" in text
+    assert ". - Use LogisticRegression: it beats the constant" in text
     assert "underestimates the risk in switzerland" in text
     assert "overestimates the risk in hungarian" in text
 
@@ -276,7 +283,7 @@ def test_a_deviance_gets_a_linear_baseline_that_it_can_score():
     X, _, site = sites()
     y = np.random.default_rng(0).poisson(np.exp(X[:, 0]))
     report = validate(
-        PoissonRegressor(), X, y, site, scoring="neg_mean_poisson_deviance"
+        PoissonRegressor(), X, y, site % 2, scoring="neg_mean_poisson_deviance"
     )
     assert "the deviance of PoissonRegressor" in text_of(report)
     assert report.predictions["linear"].min() > 0

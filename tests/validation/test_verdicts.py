@@ -144,7 +144,7 @@ def test_a_leak_gets_no_recommendation(fill):
 def test_a_leak_that_the_model_left_out_and_an_id_are_told_at_the_top():
     X, y, site = leaky(lambda y, risk: np.where(y, risk, np.nan))
     model = AutoClassifier(candidates={"linear": LogisticRegression()})
-    report = validate(model, X.assign(patient_id=np.arange(900)), y, site)
+    report = validate(model, X.assign(patient_id=np.arange(900)), y, site, cv=2)
     assert "'late' has values only where the target is True" in report.findings[1]
     assert report.to_frame()["AUC"].max() < 0.95
     assert "patient_id" in report._repr_html_().partition("<h2>")[0]
