@@ -142,7 +142,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         labels.outcome.check_learnable(labels.target)
         self._outcome = labels.outcome
         self._remember_columns(frame, has_names=is_frame(inputs.X))
-        vars(self).pop("_comparison", None)  # it was about another fit
+        self.__dict__.pop("_comparison", None)  # it was about another fit
         full = self._fit_full_model(inputs, labels)
 
         # Parse the cells as the full model does. Its levels may be those of five rows,
@@ -202,7 +202,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         if has_names:
             self.feature_names_in_ = np.array(self._names, dtype=object)
         else:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
 
     def _fit_full_model(self, inputs: Inputs, labels: Labels) -> BaseEstimator:
         """Fit a copy of the estimator, with those of the metadata that it takes."""
