@@ -10,13 +10,12 @@ from typing import Self
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from .._core._nested import wrapped
 from .._core._types import Floats, MatrixLike, Split
 from .._inputs import Inputs, Labels
 from .._outcomes import responder_of
 from ..metrics import HeldOutPredictions
 from ..model_selection._held_out import Dataset, predict_held_out
-from ..validation._models import check_models
+from ..validation._models import check_models, own_horizon
 from ._frames import as_frame, is_frame, predict_quietly
 
 # Half of the folds of `validate`, for time: each model is kept and asked many times.
@@ -48,7 +47,7 @@ class Problem:
         name, seeded = models.popitem()
         frame = as_frame(inputs.X, caller)
         if inputs.horizon is None:
-            inputs = replace(inputs, horizon=_own_horizon(seeded))
+            inputs = replace(inputs, horizon=own_horizon([seeded]))
         labels = inputs.read(caller, task, chooses_event=True)
         responder_of(labels.outcome).check_model(seeded)
         labels.outcome.check_learnable(labels.target)
@@ -75,16 +74,6 @@ class Problem:
             verbose=verbose,
         )
         return HeldOutModels(self, splits, fits.models[self.name], fits.record)
-
-
-def _own_horizon(estimator: BaseEstimator) -> float | None:
-    """Return the time by which a survival model predicts risks, if it has set one."""
-    for model in wrapped(estimator):
-        if hasattr(model, "predict_risk"):
-            horizon = vars(model).get("horizon_", vars(model).get("horizon"))
-            if horizon is not None:
-                return horizon
-    return None
 
 
 @dataclass(frozen=True)
