@@ -141,14 +141,6 @@ class SurveyResult:
     def has_change(self) -> bool:
         return len(self.changed) > 0 or self.components_p_value is not None
 
-    @property
-    def extent(self) -> str:
-        """Say how many rows were looked at."""
-        text = f"{len(self.rows):,} rows of {len(self.test.sites):,} environments"
-        if len(self.rows) < len(self.labels.target):
-            return f"a sample of {text}"
-        return text
-
 
 def surveyed_rows(
     n_columns: int,
