@@ -24,9 +24,9 @@ from .._auto._frame import served_frame
 from .._core._nested import serve, unwrap
 from .._core._text import format_names, printable
 from .._outcomes import estimator_task
-from .._reporting._page import text_table
 from .._reporting._report import Report
 from .._reporting._small_cells import without_cells
+from .._reporting._tables import text_table
 from ..model_selection import ForwardEnvironmentSplit
 from ..preprocessing import _TableEncoder
 from . import _model_files

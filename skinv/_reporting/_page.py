@@ -41,9 +41,7 @@ from markupsafe import Markup
 
 from .._core._text import printable
 from ._tables import Ranged as Ranged
-from ._tables import Table as Table
 from ._tables import lay_out
-from ._tables import text_table as text_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -75,7 +75,7 @@ def text_table(table: Table, noun: Noun | None = None) -> str:
 def lay_out(table: Table, noun: Noun) -> list[list[Cell]]:
     """Return the cells for a page, row by row. The first row holds the headings."""
     table = _without_empty_columns(table)
-    columns = []
+    columns: list[list[Cell]] = []
     texts = zip(*_formatted_rows(table, MOST_PAGE_ROWS), strict=True)
     for key, heading, cells in zip(
         table[0], _headings(table, noun), texts, strict=True

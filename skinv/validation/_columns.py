@@ -158,7 +158,9 @@ def survey_table(X: MatrixLike, study: Study, seed: int) -> None:
 
     study.odd_columns = columns.unlike
     cells = study.labels_by_person().small_cells(least, of_classes=True)
-    study.shift = _describe.describe(survey, columns, confounding, rng, cells, least)
+    study.shift = _describe.describe(
+        survey, columns, confounding, rng, cells, least, study.groups_name
+    )
     study.shortcuts = _report.search_and_describe(
         survey,
         confounding,

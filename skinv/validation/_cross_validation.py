@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -32,7 +32,7 @@ from ..model_selection._held_out import CrossFit, Dataset, predict_held_out
 from ._models import unused_name
 
 # A number of folds, a splitter, the splits themselves, or None for the default.
-Folds = int | BaseCrossValidator | Iterable[Split] | None
+Folds: TypeAlias = int | BaseCrossValidator | Iterable[Split] | None
 
 # The customary number. Up to this many environments are held out one by one.
 DEFAULT_FOLDS = 10

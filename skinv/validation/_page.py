@@ -128,7 +128,7 @@ def _shift_findings(report: BaseValidation) -> list[str]:
     guessing = 1 / len(report._evidence.sites)
     are_told_apart = shift.environment_accuracy > (guessing + 1) / 2
     if shift.has_label_shift or are_told_apart or report.tables["columns"]:
-        return shift._facts[1:4]
+        return list(shift._facts_by_topic.values())
     return []
 
 

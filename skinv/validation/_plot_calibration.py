@@ -285,7 +285,8 @@ def _smooth_curve(
     """
     # The spline is on the scale of the link function, such as log odds.
     link = family.intercept
-    grid = np.linspace(*np.quantile(expected, [0.005, 0.995]), 100)
+    low, high = np.quantile(expected, [0.005, 0.995])
+    grid = np.linspace(low, high, 100)
     knots = np.unique(np.quantile(link(expected), _KNOT_QUANTILES))
     design = _spline_basis(link(expected), knots)
     grid_design = _spline_basis(link(grid), knots)

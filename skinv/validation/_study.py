@@ -188,12 +188,13 @@ class Study:
         auc = record.sites.average(record.measure(name)["roc_auc"].values)
         if np.isnan(auc) or auc >= 0.5:
             return
-        responses = record.responses[name]
+        responses = dict(record.responses[name])
         if "predict" in responses:
             other_class = 1 - record.outcome.encode(responses["predict"])
             responses["predict"] = record.outcome.decode(other_class)
         else:
             responses["decision_function"] = -responses["decision_function"]
+        record.responses[name] = responses
         self.note(f"{name} is turned round, as it ranks the rows backwards.")
 
 
