@@ -89,7 +89,7 @@ class DecisionCurveDisplay(Display):
         """Plot the models that give probabilities, over all held-out rows."""
         if validation._evidence.record.events is None:
             raise ValueError("A decision curve takes a target of two classes.")
-        return cls._at(validation, _even_thresholds(validation)).plot(ax=ax)
+        return cls._of(validation, _even_thresholds(validation)).plot(ax=ax)
 
     @classmethod
     def _for_a_page(cls, validation: BaseValidation) -> Self:
@@ -102,7 +102,7 @@ class DecisionCurveDisplay(Display):
             for row in validation._public["thresholds"]
             if not np.isnan(row["acted on"]) and row["threshold"] <= even[-1]
         ]
-        display = cls._at(validation, np.union1d(even, tabulated))
+        display = cls._of(validation, np.union1d(even, tabulated))
         thresholds = display.thresholds
         least = validation._min_cell_size
         for name, benefits in display.benefits.items():
@@ -119,7 +119,7 @@ class DecisionCurveDisplay(Display):
         return display
 
     @classmethod
-    def _at(cls, validation: BaseValidation, thresholds: Floats) -> Self:
+    def _of(cls, validation: BaseValidation, thresholds: Floats) -> Self:
         """Compute the net benefit of the best few models that give probabilities."""
         evidence = validation._evidence
         record = evidence.record
