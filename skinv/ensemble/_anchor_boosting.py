@@ -1,10 +1,16 @@
-"""The anchor loss, minimised by LightGBM."""
+"""Anchor boosting: LightGBM's gradient boosting, with the loss of anchor regression.
+
+That loss weighs the error that all rows of an environment share by `gamma`, and the
+rest by 1 (Londschien, Burger, Rätsch and Bühlmann 2025). LightGBM gets it as a custom
+objective. The two estimators are public, and the automatic ones try them as candidates.
+"""
 
 from __future__ import annotations
 
 import sys
+from copy import deepcopy
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -13,55 +19,69 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.sparsefuncs import csc_median_axis_0
 
+from .._core._migration import State
 from .._core._sklearn import Interval
 from .._core._types import Floats, MatrixLike
 from ..linear_model._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 from ._booster_text import checked_text, open_booster
 
+# A limit of time: a column's median comes from about this many rows.
 _MEDIAN_ROWS = 5000
+# Damped Newton steps for the offsets before the first tree. Later trees get one each.
+_FIRST_OFFSET_STEPS = 10
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SHARE = Interval(Real, 0, 1, closed="right")
 
 
 class _Objective:
-    """Gives LightGBM the derivatives at the sum of its trees so far."""
+    """LightGBM's custom objective: the loss's derivatives at the trees' sum so far.
+
+    A raw score is ``baseline + unit * sum``. Where the loss has an offset (a random
+    intercept) for each environment, this fits those too. Prediction leaves them out.
+    """
 
     def __init__(self, loss: AnchorLoss, unit: float, learning_rate: float):
-        self.loss, self.unit, self.learning_rate = loss, unit, learning_rate
+        self.loss = loss
+        self.unit = unit
+        self.learning_rate = learning_rate
         self.baseline = loss.best_constant
-        self.offsets = np.zeros((len(loss.masses), len(self.baseline)))
+        self.offsets = np.zeros((len(loss.sites), len(self.baseline)))
 
     def __call__(self, sums: Floats, dataset: object) -> tuple[Floats, Floats]:
+        """Return the gradient and the diagonal Hessian, in the shape of `sums`."""
         loss = self.loss
         raw = sums.reshape(len(loss.sites.index), -1) * self.unit + self.baseline
         if loss.has_offsets:
-            for _ in range(1 if self.offsets.any() else 10):
+            n_steps = 1 if self.offsets.any() else _FIRST_OFFSET_STEPS
+            for _ in range(n_steps):
                 self._update_offsets(raw)
             raw += self.offsets[loss.sites.index]
-        gradient, curvature = loss.derivatives(raw)
-        # A leaf that holds a whole environment has this much more curvature than its
-        # rows' own. Allow for what the learning rate does not, or steps would
-        # overshoot.
-        stiffness = 1 + (loss.gamma - 1) * (
-            1 if loss.outcome.family.constant_hessian else 0.5
-        )
-        curvature = (curvature + 1e-9) * max(1, self.learning_rate * stiffness)
-        gradient, curvature = (
-            gradient * (loss.weights / self.unit),
-            curvature * loss.weights,
-        )
-        return gradient.reshape(sums.shape), curvature.reshape(sums.shape)
+        gradient, hessian = loss.derivatives(raw)
+
+        # A leaf that holds a whole environment has more curvature than its rows' own.
+        # Allow for what the learning rate does not, or steps would overshoot.
+        excess = loss.gamma - 1
+        if not loss.outcome.family.constant_hessian:
+            excess *= 0.5  # a probability's slope by its logits is at most a half
+        hessian = (hessian + 1e-9) * max(1, self.learning_rate * (1 + excess))
+
+        gradient = gradient * (loss.weights / self.unit)
+        hessian = hessian * loss.weights
+        return gradient.reshape(sums.shape), hessian.reshape(sums.shape)
 
     def _update_offsets(self, raw: Floats) -> None:
+        """Take a damped Newton step on each environment's penalised offset."""
         loss = self.loss
-        gradient, curvature = loss.derivatives(raw + self.offsets[loss.sites.index])
+        gradient, hessian = loss.derivatives(raw + self.offsets[loss.sites.index])
         slope = loss.sites.sum(gradient) + loss.offset_precision * self.offsets
-        step = slope / (loss.sites.sum(curvature) + loss.offset_precision)
+        step = slope / (loss.sites.sum(hessian) + loss.offset_precision)
         self.offsets -= step.clip(-1, 1) / 2
         self.offsets -= self.offsets.mean(axis=0)  # what they share is for the trees
 
 
 class _BaseBoosting(BaseAnchorModel):
+    """Boosting for any kind of target. `AnchorBoostingRegressor` documents it."""
+
     _parameter_constraints = {
         **BaseAnchorModel._parameter_constraints,
         "n_estimators": [_COUNT],
@@ -105,7 +125,7 @@ class _BaseBoosting(BaseAnchorModel):
 
         # LightGBM keeps gradients in single precision, so the target's unit must go.
         self._unit = loss.outcome.family.unit(loss.targets, loss.sites.sample_weight)
-        self._fill = _medians_where_whole(X)
+        self._medians = _medians_of_complete_columns(X)
         params = {
             "num_iterations": self.n_estimators,
             "objective": "none",
@@ -136,7 +156,8 @@ class _BaseBoosting(BaseAnchorModel):
         self.baseline_ = objective.baseline
 
     def _raw_scores(self, X: MatrixLike) -> Floats:
-        X = X if self._fill is None else _filled(X, self._fill)
+        if self._medians is not None:  # the first formats kept none
+            X = _imputed(X, self._medians)
         sums = self.booster_.predict(
             _for_lightgbm(X), raw_score=True, num_threads=self._n_threads()
         )
@@ -145,20 +166,32 @@ class _BaseBoosting(BaseAnchorModel):
     def _n_threads(self) -> int:
         # On macOS, LightGBM's and torch's copies of OpenMP crash in each other's
         # worker threads. With one thread, LightGBM starts none.
-        return 1 if sys.platform == "darwin" else effective_n_jobs(self.n_jobs or 1)
+        if sys.platform == "darwin" or not self.n_jobs:
+            return 1
+        return effective_n_jobs(self.n_jobs)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         state = super().__getstate__()
         if "booster_" in state:  # as text, which LightGBM's later releases read
             state["booster_"] = self.booster_.model_to_string()
         return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         super().__setstate__(state)
-        if "booster_" in state:
-            self.booster_ = open_booster(
-                checked_text(self.booster_, self.n_features_in_, len(self.baseline_))
-            )
+        if "booster_" in state:  # a damaged text could crash LightGBM's parser
+            text = checked_text(self.booster_, self.n_features_in_, len(self.baseline_))
+            self.booster_ = open_booster(text)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Copy without the slow check of the trees' text, which only a file needs."""
+        other = object.__new__(type(self))
+        memo[id(self)] = other
+        for name, value in vars(self).items():
+            if name == "booster_":
+                other.booster_ = open_booster(value.model_to_string())
+            else:
+                setattr(other, name, deepcopy(value, memo))
+        return other
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -170,29 +203,35 @@ def _overridden(params: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     """Let a user's value win under any of its names; LightGBM prefers the main one."""
     from lightgbm.basic import _ConfigAliases
 
-    main = {alias: name for name in params for alias in _ConfigAliases.get(name)}
-    if taken := [key for key in given if main.get(key) in ("objective", "num_class")]:
+    main_names = {alias: name for name in params for alias in _ConfigAliases.get(name)}
+    taken = [key for key in given if main_names.get(key) in ("objective", "num_class")]
+    if taken:
         raise ValueError(
             f"lightgbm_params can't set {taken[0]!r}, as the loss is the anchor loss. "
             "For another, use LightGBM's own estimators."
         )
-    return params | {main.get(key, key): value for key, value in given.items()}
+    return params | {main_names.get(key, key): value for key, value in given.items()}
 
 
-def _medians_where_whole(X: MatrixLike) -> Floats:
-    """Return what stands in for a gap. LightGBM would take 0 where it has met none."""
+def _medians_of_complete_columns(X: MatrixLike) -> Floats:
+    """Return each column's median, or NaN if the column has missing values.
+
+    LightGBM learns what a missing value means where it meets some. In any other column
+    it would read one as 0, so the median stands in.
+    """
     sample = X[:: 1 + X.shape[0] // _MEDIAN_ROWS]
     if sparse.issparse(X):
         medians = csc_median_axis_0(sparse.csc_matrix(sample))
     else:
         medians = np.median(sample, axis=0)
-    return np.where(np.isnan(np.ravel(X.sum(axis=0))), np.nan, medians)
+    has_missing = np.isnan(np.ravel(X.sum(axis=0)))
+    return np.where(has_missing, np.nan, medians)
 
 
-def _filled(X: MatrixLike, fill: Floats) -> MatrixLike:
+def _imputed(X: MatrixLike, medians: Floats) -> MatrixLike:
     if not sparse.issparse(X):
-        return np.where(np.isnan(X), fill.astype(X.dtype), X)
-    data = np.where(np.isnan(X.data), fill[X.indices].astype(X.dtype), X.data)
+        return np.where(np.isnan(X), medians.astype(X.dtype), X)
+    data = np.where(np.isnan(X.data), medians[X.indices].astype(X.dtype), X.data)
     return sparse.csr_array((data, X.indices, X.indptr), X.shape)
 
 

@@ -2,12 +2,17 @@
 
 Its parser trusts every length and index that it is given, so a damaged model could
 crash the process. A saved text is therefore read here, and LightGBM gets a new one that
-holds only the fields that were checked.
+holds only the fields that were checked. The boosting estimators call this on loading.
+
+The text is a header and then the trees. Each is made of lines ``name=value value ...``.
 """
 
 import re
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
 
 _END = "end of trees\n"
 _INTEGER = r"-?[0-9]{1,10}"
@@ -19,10 +24,11 @@ _FEATURE_INFO = re.compile(rf"none|\[{_REAL}:{_REAL}\]|{_INTEGER}(:{_INTEGER})*"
 # The lowest bit of a split's type marks categories, and the next three handle gaps.
 _CATEGORICAL = 1
 _N_DECISION_TYPES = 16
-_MOST = 2**31
+# LightGBM counts in signed 32-bit integers.
+_INT32_LIMIT = 2**31
 
 
-def open_booster(text: str) -> Any:
+def open_booster(text: str) -> "Booster":
     """Hand LightGBM a text that it has just written, or that has been checked."""
     import lightgbm
 
@@ -30,8 +36,8 @@ def open_booster(text: str) -> Any:
     return lightgbm.Booster(model_str=re.sub(r"\ntree_sizes=.*", "", text, count=1))
 
 
-def checked_text(text: Any, n_features: int, n_outputs: int) -> str:
-    """Write the model anew, or raise a ValueError if its trees are not whole."""
+def checked_text(text: str, n_features: int, n_outputs: int) -> str:
+    """Write the model anew, or raise a ValueError if its trees are damaged."""
     _require(isinstance(text, str) and _END in text, "end")
     header, *trees = re.split(r"\nTree=[0-9]+\n", text.partition(_END)[0])
     _require(n_outputs > 0 and len(trees) % n_outputs == 0, "number")
@@ -54,14 +60,15 @@ def checked_text(text: Any, n_features: int, n_outputs: int) -> str:
     return "\n".join([*lines, _END, "pandas_categorical:null\n"])
 
 
-class _Tree:
-    """Reads one tree's fields, and keeps the `lines` of those that are sound."""
+class _TreeReader:
+    """Reads one tree's fields, and keeps the `lines` of those that are valid."""
 
     def __init__(self, text: str):
         self.fields = _fields(text)
         self.lines: list[str] = []
 
     def reals(self, name: str, count: int) -> list[str]:
+        """Require that many real numbers, and return them as they are written."""
         return self._words(name, count, _REALS)
 
     def integers(self, name: str, count: int, low: int, high: int) -> list[int]:
@@ -79,15 +86,17 @@ class _Tree:
 
 
 def _checked_tree(text: str, n_features: int) -> list[str]:
-    tree = _Tree(text)
-    (n_leaves,) = tree.integers("num_leaves", 1, 1, _MOST)
+    """Return the lines of one tree, each with as many values as the tree needs."""
+    tree = _TreeReader(text)
+    (n_leaves,) = tree.integers("num_leaves", 1, 1, _INT32_LIMIT)
     n_splits = n_leaves - 1
     tree.reals("leaf_value", n_leaves)
     tree.reals("shrinkage", 1)
     tree.integers("split_feature", n_splits, 0, n_features)
     _check_children(tree, n_splits)
     _check_thresholds(tree, n_splits)
-    if tree.integers("is_linear", 1, 0, 2) == [1]:
+    (is_linear,) = tree.integers("is_linear", 1, 0, 2)
+    if is_linear:  # each leaf holds a linear model
         n_terms = sum(tree.integers("num_features", n_leaves, 0, n_features + 1))
         tree.integers("leaf_features", n_terms, 0, n_features)
         tree.reals("leaf_coeff", n_terms)
@@ -95,13 +104,13 @@ def _checked_tree(text: str, n_features: int) -> list[str]:
     if n_splits:  # these serve only to inspect the splits
         for name in ("split_gain", "internal_value", "internal_weight"):
             tree.reals(name, n_splits)
-        tree.integers("internal_count", n_splits, 0, _MOST)
+        tree.integers("internal_count", n_splits, 0, _INT32_LIMIT)
         tree.reals("leaf_weight", n_leaves)
-        tree.integers("leaf_count", n_leaves, 0, _MOST)
+        tree.integers("leaf_count", n_leaves, 0, _INT32_LIMIT)
     return tree.lines
 
 
-def _check_children(tree: _Tree, n_splits: int) -> None:
+def _check_children(tree: _TreeReader, n_splits: int) -> None:
     """Require one parent for each node but the root. Leaves count down from -1."""
     children = []
     for name in ("left_child", "right_child"):
@@ -112,7 +121,7 @@ def _check_children(tree: _Tree, n_splits: int) -> None:
     _require(len(set(children)) == len(children), "children")
 
 
-def _check_thresholds(tree: _Tree, n_splits: int) -> None:
+def _check_thresholds(tree: _TreeReader, n_splits: int) -> None:
     """Check that a split on categories has the number of a set as its threshold."""
     thresholds = tree.reals("threshold", n_splits)
     kinds = tree.integers("decision_type", n_splits, 0, _N_DECISION_TYPES)
@@ -120,8 +129,8 @@ def _check_thresholds(tree: _Tree, n_splits: int) -> None:
     for kind, threshold in zip(kinds, thresholds, strict=True):
         if kind & _CATEGORICAL:
             _require(threshold.isdigit() and int(threshold) < n_sets, "threshold")
-    if n_sets:
-        ends = tree.integers("cat_boundaries", n_sets + 1, 0, _MOST)
+    if n_sets:  # the sets are bit masks, joined in one list of 32-bit words
+        ends = tree.integers("cat_boundaries", n_sets + 1, 0, _INT32_LIMIT)
         _require(all(a < b for a, b in pairwise(ends)), "cat_boundaries")
         tree.integers("cat_threshold", ends[-1], 0, 2**32)
 
@@ -130,8 +139,8 @@ def _fields(text: str) -> dict[str, str]:
     return dict(line.split("=", 1) for line in text.split("\n") if "=" in line)
 
 
-def _require(is_sound: bool, name: str) -> None:
-    if not is_sound:
+def _require(is_valid: bool, name: str) -> None:
+    if not is_valid:
         raise ValueError(
             f"The saved model's boosted trees are damaged, in their {name}. Copy the "
             "file again, or fit the model again."

@@ -1,7 +1,8 @@
-"""scikit-learn's extremely randomised trees, kept as plain arrays.
+"""Extremely randomised trees (Geurts, Ernst and Wehenkel 2006), stored as arrays.
 
-As arrays they open under any version of scikit-learn, take a third of the memory, and
-predict one row without a call for each tree.
+scikit-learn grows the trees. As plain arrays they open under any version of it, take a
+third of the memory, and predict one row without a call for each tree. The automatic
+estimators try these forests as candidates, and `adapt` learns corrections with them.
 """
 
 from dataclasses import dataclass
@@ -13,151 +14,193 @@ from sklearn.base import RegressorMixin
 from sklearn.tree import ExtraTreeRegressor
 from sklearn.utils import check_random_state
 
-from .._core._types import Floats
+from .._core._migration import State
+from .._core._types import Floats, Indices
 from .._outcomes import FLOOR, outcome_of
 from ..linear_model import AnchorClassifier, AnchorRegressor
 from ..linear_model._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 
-_MOST_ROWS = 30_000  # that one tree draws
+# Three limits of time and memory. Each tree draws at most this many rows.
+_MOST_ROWS = 30_000
+# The least size of a leaf grows by one for each so many rows.
+_ROWS_PER_EXTRA_LEAF_ROW = 5000
+# A split tries at most this many times the square root of the number of columns.
+_MOST_SPLIT_COLUMNS = 8
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Forest(BaseAnchorModel):
-    """With `after_linear`, the trees start from a linear model, which can extrapolate.
+    """A forest of regression trees, for the mean of each of the target's columns.
 
-    A subclass supplies that model as ``_linear()``, and ``_start(X)``: what the trees
-    split on, and what their mean is added to.
+    For classes those columns are indicators, whose squared error is the Gini impurity.
+    With `after_linear`, a linear model is fitted first, as trees can't extrapolate or
+    follow a sum of many columns. A subclass says how the trees use it.
+
+    Attributes
+    ----------
+    roots_ : ndarray of shape (n_estimators,)
+        Each tree's first node. The nodes of all trees are numbered together.
+    children_ : ndarray of shape (n_nodes, 2)
+        The left and the right child.
+    features_, thresholds_ : ndarray of shape (n_nodes,)
+        A row goes right if that column exceeds the threshold. A leaf has a column < 0.
+    values_ : ndarray of shape (n_nodes, n_outputs)
+        The mean residual of the node's rows, in units of ``scale_``.
+    center_ : float
+        The mean of the target's first column.
+    coef_, intercept_ : ndarray
+        The linear model, if there is one.
     """
 
     n_estimators: int = 50
-    max_features: float = 0.5
+    max_features: float = 0.5  # the share of the columns that a split tries
     after_linear: bool = False
     random_state: int | None = None
 
-    _least_rows = 3
+    _least_leaf_rows = 3
+
+    def _linear_model(self) -> Any:
+        """Return the unfitted model for `after_linear`."""
+        raise NotImplementedError
+
+    def _tree_inputs(self, X: NDArray[Any]) -> tuple[NDArray[Any], Floats | float]:
+        """Return what the trees split on, and the offset that they are added to."""
+        raise NotImplementedError
+
+    def _bounded(self, means: Floats) -> Floats:
+        """Keep the predicted means where the link function is finite."""
+        return means
+
+    def _with_linear_scores(self, X: NDArray[Any]) -> NDArray[Any]:
+        if not self.after_linear:
+            return X
+        scores = X @ self.coef_ + self.intercept_
+        # Twice, so that a split's random choice of columns includes them more often.
+        return np.hstack([X, scores, scores])
 
     def _minimise(self, X: NDArray[Any], loss: AnchorLoss) -> None:
-        rng, n_rows = check_random_state(self.random_state), len(X)
-        targets, weights = loss.targets, loss.weights[:, 0]
+        rng = check_random_state(self.random_state)
+        n_rows, n_columns = X.shape
         if self.after_linear:
-            linear = self._linear()
+            linear = self._linear_model()
             linear._minimise(X, loss)
-            self.coef_, self.intercept_ = (
-                np.atleast_2d(linear.coef_).T,
-                linear.intercept_,
-            )
-        self.scale_, self.center_ = (
-            loss.outcome.family.unit(targets),
-            float(loss.mean[0]),
-        )
+            self.coef_ = np.atleast_2d(linear.coef_).T
+            self.intercept_ = linear.intercept_
+        self.scale_ = loss.outcome.family.unit(loss.targets)
+        self.center_ = float(loss.mean[0])
+        max_features = min(self.max_features, _MOST_SPLIT_COLUMNS / np.sqrt(n_columns))
 
         trees: list[Any] = []
         for seed in rng.randint(2**31, size=self.n_estimators):
+            # If every tree gets all rows, the inputs need preparing only once.
             if not trees or n_rows > _MOST_ROWS:
                 rows = np.sort(rng.permutation(n_rows)[:_MOST_ROWS])
-                features, start = self._start(X[rows])
+                features, offset = self._tree_inputs(X[rows])
                 features = np.ascontiguousarray(features, dtype=np.float32)
-                residuals = (targets[rows] - start) / self.scale_
-            # On indicators of the classes, the squared error is the Gini impurity.
+                residuals = (loss.targets[rows] - offset) / self.scale_
+            leaf_rows = self._least_leaf_rows + len(rows) // _ROWS_PER_EXTRA_LEAF_ROW
             tree = ExtraTreeRegressor(
-                max_features=min(self.max_features, 8 / np.sqrt(X.shape[1])),
-                min_samples_leaf=self._least_rows + len(rows) // 5000,
-                random_state=seed,
+                max_features=max_features, min_samples_leaf=leaf_rows, random_state=seed
             )
-            trees.append(
-                tree.fit(features, residuals, weights[rows], check_input=False).tree_
-            )
+            tree.fit(features, residuals, loss.weights[rows, 0], check_input=False)
+            trees.append(tree.tree_)
         self._store(trees)
 
     def _store(self, trees: list[Any]) -> None:
+        """Join the arrays of scikit-learn's trees, and renumber their nodes."""
+
         def joined(name: str, dtype: type) -> NDArray[Any]:
             return np.concatenate([getattr(tree, name) for tree in trees]).astype(dtype)
 
-        counts = [tree.node_count for tree in trees]
-        self.roots_ = np.cumsum([0, *counts[:-1]])
-        sides = [joined(f"children_{side}", np.int32) for side in ("left", "right")]
-        self.children_ = np.column_stack(sides) + np.repeat(self.roots_, counts)[
-            :, None
-        ].astype(np.int32)
-        self.features_ = joined("feature", np.int32)  # negative at a leaf
+        n_nodes = [tree.node_count for tree in trees]
+        self.roots_ = np.cumsum([0, *n_nodes[:-1]])
+        root_of_node = np.repeat(self.roots_, n_nodes).astype(np.int32)
+        left = joined("children_left", np.int32) + root_of_node
+        right = joined("children_right", np.int32) + root_of_node
+        self.children_ = np.column_stack([left, right])
+        self.features_ = joined("feature", np.int32)
         self.thresholds_ = joined("threshold", np.float32)
         self.values_ = joined("value", np.float32)[:, :, 0]
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def _raw_scores(self, X: NDArray[Any]) -> Floats:
+        features, offset = self._tree_inputs(X)
+        total = np.zeros((len(X), self.values_.shape[1]))
+        for leaves in self._leaves(features.astype(np.float32)):
+            total += self.values_[leaves]
+        means = offset + self.scale_ * (total / len(self.roots_))
+        # The base class expects scores on the scale of the link.
+        return outcome_of(self).family.intercept(self._bounded(means))
+
+    def _leaves(self, X: NDArray[Any]) -> Indices:
+        """Return each row's leaf in each tree, of shape (n_estimators, n_samples)."""
+        # There is a path for each tree and row, and all go down one level at a time.
+        nodes = np.repeat(self.roots_, len(X))
+        paths = np.flatnonzero(self.features_[nodes] >= 0)  # not yet at a leaf
+        while len(paths):
+            at = nodes[paths]
+            goes_right = X[paths % len(X), self.features_[at]] > self.thresholds_[at]
+            nodes[paths] = self.children_[at, goes_right.view(np.int8)]
+            paths = paths[self.features_[nodes[paths]] >= 0]
+        return nodes.reshape(-1, len(X))
+
+    def __setstate__(self, state: State) -> None:
         super().__setstate__(state)
-        if "roots_" in state and not self._is_whole():
+        # A damaged file must not make a prediction loop for ever.
+        if "roots_" in state and not (self._has_valid_shapes() and self._is_forest()):
             raise ValueError(
                 "The saved model's extra trees are damaged. Copy the file again, or "
                 "fit the model again."
             )
 
-    def _is_whole(self) -> bool:
-        """Tell whether every path from a root stays within the arrays, and ends."""
-        indices = self.roots_, self.children_, self.features_
-        arrays = *indices, self.thresholds_, self.values_
+    def _has_valid_shapes(self) -> bool:
+        indices = [self.roots_, self.children_, self.features_]
+        arrays = [*indices, self.thresholds_, self.values_]
         if not all(isinstance(each, np.ndarray) for each in arrays):
             return False
         n_nodes = self.features_.size
-        if (
-            any(each.dtype.kind != "i" for each in indices)
-            or [each.ndim for each in arrays] != [1, 2, 1, 1, 2]
-            or self.children_.shape != (n_nodes, 2)
-            or {len(self.thresholds_), len(self.values_)} != {n_nodes}
-        ):
-            return False
-        n_features = self._start(np.zeros((0, self.n_features_in_)))[0].shape[1]
-        (splits,) = np.nonzero(self.features_ >= 0)
+        return (
+            all(each.dtype.kind == "i" for each in indices)
+            and [each.ndim for each in arrays] == [1, 2, 1, 1, 2]
+            and self.children_.shape == (n_nodes, 2)
+            and len(self.thresholds_) == len(self.values_) == n_nodes
+        )
+
+    def _is_forest(self) -> bool:
+        """Tell whether every path from a root stays within the arrays, and ends."""
+        n_nodes = len(self.features_)
+        features, _ = self._tree_inputs(np.zeros((0, self.n_features_in_)))
+        splits = np.flatnonzero(self.features_ >= 0)
         children = self.children_[splits]
         return bool(
             len(self.roots_) > 0
             and np.all((self.roots_ >= 0) & (self.roots_ < n_nodes))
+            # A child comes after its parent, so no path can return to a node.
             and np.all((children > splits[:, None]) & (children < n_nodes))
-            and np.all(self.features_ < n_features)
+            and np.all(self.features_ < features.shape[1])
             and np.isfinite(self.values_).all()
         )
 
-    def _raw_scores(self, X: NDArray[Any]) -> Floats:
-        X, start = self._start(X)
-        X, nodes = X.astype(np.float32), np.repeat(self.roots_, len(X))
-        moving = np.arange(len(nodes))
-        while len(moving := moving[self.features_[nodes[moving]] >= 0]):
-            at = nodes[moving]
-            goes_right = X[moving % len(X), self.features_[at]] > self.thresholds_[at]
-            nodes[moving] = self.children_[at, goes_right.view(np.int8)]
-        total = np.zeros((len(X), self.values_.shape[1]))
-        for leaves in nodes.reshape(-1, len(X)):
-            total += self.values_[leaves]
-        return outcome_of(self).family.intercept(
-            self._bounded(start + self.scale_ * (total / len(self.roots_)))
-        )
-
-    def _bounded(self, means: Floats) -> Floats:
-        return means
-
 
 class _ForestClassifier(AnchorClassifierMixin, _Forest):
-    """Its trees can split on the linear model's logits."""
+    """With `after_linear`, the trees can also split on a linear model's logits."""
 
-    def _linear(self) -> AnchorClassifier:
+    def _linear_model(self) -> AnchorClassifier:
         return AnchorClassifier(1, alpha=5)
 
-    def _start(self, X: NDArray[Any]) -> tuple[NDArray[Any], Any]:
-        if not self.after_linear:
-            return X, 0
-        logits = X @ self.coef_ + self.intercept_
-        return np.hstack([X, logits, logits]), 0
+    def _tree_inputs(self, X: NDArray[Any]) -> tuple[NDArray[Any], float]:
+        return self._with_linear_scores(X), 0
 
     def _bounded(self, means: Floats) -> Floats:
         return means.clip(FLOOR, 1 - FLOOR)
 
 
 class _ForestRegressor(RegressorMixin, _Forest):
-    """Its trees learn the linear model's residuals."""
+    """With `after_linear`, the trees learn a linear model's residuals."""
 
-    def _linear(self) -> AnchorRegressor:
+    def _linear_model(self) -> AnchorRegressor:
         return AnchorRegressor(1, alpha=25)
 
-    def _start(self, X: NDArray[Any]) -> tuple[NDArray[Any], Any]:
+    def _tree_inputs(self, X: NDArray[Any]) -> tuple[NDArray[Any], Floats | float]:
         if not self.after_linear:
             return X, self.center_
         return X, X @ self.coef_ + self.intercept_

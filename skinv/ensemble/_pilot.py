@@ -1,204 +1,266 @@
-"""The log-linear pilot model, from which a learner of hazards takes its exposures.
+"""The pilot of `_HazardModel`: a Cox-like model that is fitted before the main learner.
 
-A learner gives a row one rate for all time. So the pilot supplies what changes over
-time: the common hazard, the effects that are not proportional, and when in its cell of
-time each event probably happened.
+The main learner gives a row one relative hazard, its rate, for all time. So the pilot
+supplies what changes over time: the baseline hazard, the effects that are not
+proportional, and when within its interval each event probably happened.
+
+Time is cut into about 40 *intervals*, each with its own baseline hazard. Those are
+joined into a few *periods*, in each of which a time-varying effect has one value.
 """
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from .._core._routing import fit_routed
-from .._core._types import Floats, Indices, Mask
+from .._core._types import Floats, Indices, Mask, Target
 from .._outcomes import DiscreteTimeSurvival, TimeAtRisk
 from ._rates import _LinearRate
 
-_PILOT_ROWS = 20_000
-_MOST_RATE = 1e4
-# A time-varying effect has one value in each period, before the horizon and after it.
+# Limits of time: the rows of the pilot's regression, the columns with a time-varying
+# effect, and the iterations.
+_MOST_ROWS = 20_000
+_MOST_TIME_VARYING = 8
+_MOST_EM_STEPS = 8
+_NEWTON_STEPS = 12
+# EM stops once the events move by less than this share of an interval, on average.
+_TOLERANCE = 0.002
+# A hazard ratio is kept within this factor of 1, so that products can't overflow.
+_MOST_HAZARD_RATIO = 1e4
+# The periods before the horizon, and after it. More would follow an effect more
+# closely, but leave fewer events to estimate each value from.
 _EARLY_PERIODS = 4
 _LATE_PERIODS = 3
-# The chance that any proportional effect is taken to vary.
-_RISK = 0.05
-_MOST_VARYING = 8
-# A log hazard ratio for each standard deviation, and a number of standard errors.
-_STRONG = 0.5
-_CERTAIN = 10
-# In a period, an effect for each standard deviation has this prior about its mean.
+# The conventional level, for the test of proportional hazards over all columns.
+_SIGNIFICANCE = 0.05
+# An effect is strong if its log hazard ratio for one standard deviation is above both
+# this size and this many standard errors. They are round numbers, set high so that the
+# main learner keeps every effect that needs its shrinkage.
+_STRONG_EFFECT = 0.5
+_STRONG_Z = 10
+# In each period, the effect of one standard deviation has a normal prior around the
+# proportional effect. By judgement, it allows a change of about 0.5.
 _PRIOR_VARIANCE = 0.25
-_MOST_REFITS = 8
-_NEWTON_STEPS = 12
-# The events have settled once they move by less than this share of a cell, on average.
-_SETTLED = 0.002
 
 
+@dataclass(kw_only=True)
 class Pilot:
-    """One cause's hazard: `common` by cell, times `rates` by row, times `factors`.
+    """One cause's hazard: `baseline` by interval, times `rates`, times `factors`."""
 
-    The factors are by row and period. They are the effects `coef` of the `columns` that
-    vary over time, and `periods` gives each cell's period.
-    """
+    is_event: Mask  # the rows that had this cause
+    weights: Floats  # by row
+    baseline: Floats  # by interval
+    rates: Floats  # by row, from the effects that stay proportional
+    proportional: Floats  # each column's log hazard ratio, if it is taken as constant
+    columns: Indices  # those whose effect varies over time
+    coef: Floats  # their log hazard ratios, of shape (n_columns, n_periods)
+    factors: Floats  # exp(X[:, columns] @ coef), of shape (n_samples, n_periods)
+    periods: Indices  # each interval's period
 
-    def __init__(self, is_event: Mask, weights: Floats, at_risk: TimeAtRisk):
-        self.is_event = is_event
-        self.weights = weights
-        self.rates = np.ones(len(weights))
-        self.columns = np.arange(0)
-        self.coef = np.zeros((0, 1))
-        self.periods = np.zeros(at_risk.n_intervals, dtype=np.intp)
-        self.factors = np.ones((len(weights), 1))
-        self.common = self.breslow(at_risk, self.rates)
+    @classmethod
+    def without_effects(
+        cls, is_event: Mask, weights: Floats, at_risk: TimeAtRisk
+    ) -> Self:
+        """Start with one period, and the same hazard for all rows."""
+        return cls(
+            is_event=is_event,
+            weights=weights,
+            baseline=at_risk.baseline_hazard(weights * is_event, weights),
+            rates=np.ones(len(weights)),
+            proportional=np.zeros(0),
+            columns=np.arange(0),
+            coef=np.zeros((0, 1)),
+            factors=np.ones((len(weights), 1)),
+            periods=np.zeros(at_risk.n_intervals, dtype=np.intp),
+        )
 
-    def breslow(self, at_risk: TimeAtRisk, rates: Any) -> Floats:
+    def breslow(self, at_risk: TimeAtRisk, rates: Floats | float) -> Floats:
+        """Return Breslow's estimate of the baseline hazard, given those rates."""
         events = self.weights * self.is_event
-        hazards = [
-            at_risk.baseline_hazard(events, self.weights * rates * f)
-            for f in self.factors.T
+        by_period = [
+            at_risk.baseline_hazard(events, self.weights * rates * factors)
+            for factors in self.factors.T
         ]
-        return np.choose(self.periods, hazards)
+        return np.choose(self.periods, by_period)
 
-    def exposures(self, at_risk: TimeAtRisk, is_cell: Any = True) -> Floats:
-        """Return what each row accrues in those cells, by period, at a rate of 1."""
-        return self.factors * _by_period(at_risk, self.common * is_cell, self.periods)
+    def exposures(self, at_risk: TimeAtRisk, intervals: Mask | bool = True) -> Floats:
+        """Return the cumulative hazard at a rate of 1, of shape (rows, periods).
+
+        Only the marked `intervals` count.
+        """
+        hazard = self.baseline * intervals
+        return self.factors * _cumulative_by_period(at_risk, hazard, self.periods)
 
     def last_hazards(self, at_risk: TimeAtRisk) -> Floats:
+        """Return each row's hazard in the interval where its follow-up ends."""
         factors = self.factors[np.arange(len(self.rates)), self.periods[at_risk.last]]
-        return self.common[at_risk.last] * self.rates * factors
+        return self.baseline[at_risk.last] * self.rates * factors
 
-    def refit_rates(self, X: Any, at_risk: TimeAtRisk) -> None:
-        """Allow for the frail leaving first, by which a hazard only seems to fall."""
+    def refit_rates(self, X: NDArray[Any], at_risk: TimeAtRisk) -> None:
+        """Fit the proportional effects, given the baseline.
+
+        Without them the baseline would seem to fall, as high-risk rows leave first.
+        """
         exposure = self.exposures(at_risk).sum(axis=1)
         linear = _LinearRate(alpha=20 + X.shape[1])
         model = fit_rates(
-            linear, X, self.is_event, exposure, self.weights, most=_PILOT_ROWS
+            linear, X, self.is_event, exposure, self.weights, most_rows=_MOST_ROWS
         )
         self.rates = predict_rates(model, X)
-        self._proportional = np.ravel(model.coef_)
+        self.proportional = np.ravel(model.coef_)
 
-    def free_varying(self, X: Any, at_risk: TimeAtRisk, periods: Indices) -> None:
-        """Move the effects that vary over time out of the rates, into the factors.
-
-        Strong and certain effects go too, as the learners would shrink them.
-        """
-        rows = slice(None, None, 1 + len(self.rates) // _PILOT_ROWS)
-        expected = self.rates[:, None] * _by_period(at_risk, self.common, periods)
-        events = self._events(at_risk, periods)
-        varying = _varying_columns(
+    def choose_time_varying(
+        self, X: NDArray[Any], at_risk: TimeAtRisk, periods: Indices
+    ) -> None:
+        """Move the effects that vary over time out of the rates, into the factors."""
+        rows = slice(None, None, 1 + len(self.rates) // _MOST_ROWS)
+        events = self._events_by_period(at_risk, periods)
+        cumulative = _cumulative_by_period(at_risk, self.baseline, periods)
+        expected = self.rates[:, None] * cumulative
+        varying = _non_proportional_columns(
             X[rows], events[rows], expected[rows], self.weights[rows]
         )
-        sizes = np.abs(self._proportional) * X[rows].std(axis=0)
-        is_strong = sizes > max(_STRONG, _CERTAIN / np.sqrt(self.is_event.sum()))
-        columns = np.union1d(varying, np.flatnonzero(is_strong)[:_MOST_VARYING])
-        if not len(columns):
+
+        # Strong effects are moved too, as the main learner would shrink them. The
+        # standard error of a standardised effect is about 1 / sqrt(events).
+        effects = np.abs(self.proportional) * X[rows].std(axis=0)
+        threshold = max(_STRONG_EFFECT, _STRONG_Z / np.sqrt(self.is_event.sum()))
+        strong = np.flatnonzero(effects > threshold)[:_MOST_TIME_VARYING]
+
+        columns = np.union1d(varying, strong)
+        if len(columns) == 0:
             return
         self.columns = columns
         self.periods = periods
-        self.coef = np.tile(self._proportional[columns, None], periods.max() + 1)
-        self.factors = varying_factors(X[:, columns], self.coef)
+        self.coef = np.tile(self.proportional[columns, None], periods.max() + 1)
+        self.factors = time_varying_factors(X[:, columns], self.coef)
         self.rates = self.rates / self.factors[:, 0]
 
-    def step_varying(self, X: Any, at_risk: TimeAtRisk) -> None:
-        """Take a step of Newton's method in each period."""
+    def step_time_varying(self, X: NDArray[Any], at_risk: TimeAtRisk) -> None:
+        """Take a step of Newton's method on each period's penalised likelihood."""
         Z = X[:, self.columns].astype(np.float64)
         spreads = Z.std(axis=0)
         precision = spreads**2 / _PRIOR_VARIANCE
         weights = self.weights / self.weights.mean()
-        events = weights[:, None] * self._events(at_risk, self.periods)
+        events = weights[:, None] * self._events_by_period(at_risk, self.periods)
         exposures = (weights * self.rates)[:, None] * self.exposures(at_risk)
         for period in np.flatnonzero(events.any(axis=0)):
             observed = events[:, period]
             shares = exposures[:, period] / exposures[:, period].sum()
-            centred = (
-                Z - shares @ Z
-            )  # as the period's level is left to the common hazard
-            distance = self.coef[:, period] - self._proportional[self.columns]
-            score = observed @ centred - precision * distance
+            # Centring leaves the period's level to the baseline hazard.
+            centred = Z - shares @ Z
+            from_prior = self.coef[:, period] - self.proportional[self.columns]
+            score = observed @ centred - precision * from_prior
             information = observed.sum() * (centred.T * shares) @ centred
             step = np.linalg.solve(information + np.diag(precision), score)
+            # Damped, so that no standardised effect moves by more than 1.
             self.coef[:, period] += step / max(1, np.abs(step * spreads).max())
-        self.factors = varying_factors(Z, self.coef)
+        self.factors = time_varying_factors(Z, self.coef)
 
-    def _events(self, at_risk: TimeAtRisk, periods: Indices) -> Mask:
-        is_last = periods[at_risk.last, None] == np.arange(periods.max() + 1)
-        return self.is_event[:, None] & is_last
+    def _events_by_period(self, at_risk: TimeAtRisk, periods: Indices) -> Mask:
+        ends_in = periods[at_risk.last, None] == np.arange(periods.max() + 1)
+        return self.is_event[:, None] & ends_in
 
 
 def fit_pilots(
-    course: DiscreteTimeSurvival,
-    X: Any,
-    target: NDArray[Any],
+    outcome: DiscreteTimeSurvival,
+    X: NDArray[Any],
+    target: Target,
     weights: Floats,
     *,
-    learns: bool,
+    uses_features: bool,
 ) -> tuple[list[Pilot], TimeAtRisk]:
-    """Fit each cause's pilot by the EM algorithm. Unless it `learns`, X has no part."""
-    at_risk = course.grid.time_at_risk(target)
+    """Return each cause's pilot, and the rows' time at risk under them.
+
+    The EM algorithm fits them, with the events' times within their intervals as the
+    missing data.
+    """
+    at_risk = outcome.grid.time_at_risk(target)
     pilots = [
-        Pilot(is_event, weights, at_risk) for is_event in course.grid.events(target).T
+        Pilot.without_effects(is_event, weights, at_risk)
+        for is_event in outcome.grid.events(target).T
     ]
-    learning = [pilot for pilot in pilots if learns and pilot.is_event.sum() > 1]
-    for refit in range(_MOST_REFITS):
-        for pilot in learning:
+    with_effects = [
+        pilot for pilot in pilots if uses_features and pilot.is_event.sum() > 1
+    ]
+
+    # First take all effects to be proportional.
+    for step in range(_MOST_EM_STEPS):
+        for pilot in with_effects:
             pilot.refit_rates(X, at_risk)
         before = at_risk
         at_risk = _place_events(pilots, at_risk)
         moved = np.abs(at_risk.shares - before.shares).sum()
-        if refit > 0 and moved <= _SETTLED * at_risk.is_event.sum():
+        if step > 0 and moved <= _TOLERANCE * at_risk.is_event.sum():
             break
 
-    periods = _periods(course, at_risk)
-    for pilot in learning:
-        pilot.free_varying(X, at_risk, periods)
-    if varying := [pilot for pilot in learning if len(pilot.columns)]:
+    # Then let those vary over time that clearly do.
+    periods = _periods(outcome, at_risk)
+    for pilot in with_effects:
+        pilot.choose_time_varying(X, at_risk, periods)
+    time_varying = [pilot for pilot in with_effects if len(pilot.columns)]
+    if time_varying:
         for _ in range(_NEWTON_STEPS):
-            for pilot in varying:
-                pilot.step_varying(X, at_risk)
+            for pilot in time_varying:
+                pilot.step_time_varying(X, at_risk)
             at_risk = _place_events(pilots, at_risk)
     return pilots, at_risk
 
 
 def _place_events(pilots: list[Pilot], at_risk: TimeAtRisk) -> TimeAtRisk:
-    """Place the events in their cells by their rates, and refit the common hazards."""
+    """Put each event at its expected time in its interval, and refit the baselines."""
     for pilot in pilots:
-        pilot.common = pilot.breslow(at_risk, pilot.rates)
-    at_risk = at_risk.given_hazards(
-        np.sum([each.last_hazards(at_risk) for each in pilots], axis=0)
-    )
+        pilot.baseline = pilot.breslow(at_risk, pilot.rates)
+    all_causes = np.sum([pilot.last_hazards(at_risk) for pilot in pilots], axis=0)
+    at_risk = at_risk.given_hazards(all_causes)
     for pilot in pilots:
-        pilot.common = pilot.breslow(at_risk, pilot.rates)
+        pilot.baseline = pilot.breslow(at_risk, pilot.rates)
     return at_risk
 
 
-def _periods(course: DiscreteTimeSurvival, at_risk: TimeAtRisk) -> Indices:
-    """Join the cells in periods of like numbers of events, cut at the horizon."""
-    cells = at_risk.last[at_risk.is_event]
-    horizon = np.searchsorted(course.times, course.horizon)
+def _periods(outcome: DiscreteTimeSurvival, at_risk: TimeAtRisk) -> Indices:
+    """Return each interval's period.
+
+    One period ends at the horizon. Those on each side have equal numbers of events.
+    """
+    of_events = at_risk.last[at_risk.is_event]
+    horizon = np.searchsorted(outcome.times, outcome.horizon)
     ends = {horizon}
-    for part, n_periods in [
-        (cells[cells <= horizon], _EARLY_PERIODS),
-        (cells[cells > horizon], _LATE_PERIODS),
+    for intervals, n_periods in [
+        (of_events[of_events <= horizon], _EARLY_PERIODS),
+        (of_events[of_events > horizon], _LATE_PERIODS),
     ]:
-        if len(part):
-            shares = np.arange(1, n_periods) / n_periods
-            ends.update(np.quantile(part, shares, method="inverted_cdf"))
+        if len(intervals):
+            levels = np.arange(1, n_periods) / n_periods
+            ends.update(np.quantile(intervals, levels, method="inverted_cdf"))
     return np.searchsorted(sorted(ends), np.arange(at_risk.n_intervals))
 
 
-def _by_period(at_risk: TimeAtRisk, hazard: Floats, periods: Indices) -> Floats:
-    parts = (hazard * (periods == period) for period in range(periods.max() + 1))
-    return np.column_stack([at_risk.cumulative(part) for part in parts])
+def _cumulative_by_period(
+    at_risk: TimeAtRisk, hazard: Floats, periods: Indices
+) -> Floats:
+    """Sum a hazard over each row's time at risk, in a column for each period."""
+    return np.column_stack(
+        [
+            at_risk.cumulative(hazard * (periods == period))
+            for period in range(periods.max() + 1)
+        ]
+    )
 
 
-def _varying_columns(
-    X: Any, events: Mask, expected: Floats, weights: Floats
+def _non_proportional_columns(
+    X: NDArray[Any], events: Mask, expected: Floats, weights: Floats
 ) -> Indices:
-    """Test proportional hazards, by each column's score up to the end of each period.
+    """Return the columns that fail a test of proportional hazards, the worst first.
 
-    Under proportional hazards that sum is a Brownian bridge.
+    `events` and the `expected` events have the shape (rows, periods). The test is on
+    the score process: a column's Schoenfeld residuals, summed up to each period's end.
+    Under proportional hazards that is a Brownian bridge (Therneau, Grambsch and Fleming
+    1990).
     """
     scores = np.zeros((events.shape[1], X.shape[1]))
     variances = np.zeros_like(scores)
@@ -209,48 +271,57 @@ def _varying_columns(
         centred = X - shares @ X
         squares = centred**2
         scores[period] = observed @ centred
-        # In a rare level, one event is far more than the model expects.
-        variances[period] = np.maximum(
-            observed.sum() * (weights * shares) @ squares, observed**2 @ squares
-        )
+        # In a rare level, one event is far more than the model expects. So take the
+        # larger of the model's variance and the empirical one.
+        by_model = observed.sum() * (weights * shares) @ squares
+        variances[period] = np.maximum(by_model, observed**2 @ squares)
     scores = scores.cumsum(axis=0)
     variances = variances.cumsum(axis=0)
+
+    # The bridge's time is the share of the information so far. At its ends it is 0 / 0.
     elapsed = variances / variances[-1].clip(1e-300)
-    errors = np.sqrt(variances * (1 - elapsed))
-    is_inside = (elapsed > 0.01) & (elapsed < 0.99) & (np.ptp(X, axis=0) > 0)
-    gaps = np.abs(scores - elapsed * scores[-1]) * is_inside
-    strength = np.max(gaps / errors.clip(1e-300), axis=0)
-    strongest = np.argsort(-strength, kind="stable")[:_MOST_VARYING]
-    return strongest[strength[strongest] > stats.norm.isf(_RISK / 2 / scores.size)]
+    is_testable = (elapsed > 0.01) & (elapsed < 0.99) & (np.ptp(X, axis=0) > 0)
+    bridge = np.abs(scores - elapsed * scores[-1]) * is_testable
+    standard_errors = np.sqrt(variances * (1 - elapsed))
+    z = np.max(bridge / standard_errors.clip(1e-300), axis=0)
+
+    critical = stats.norm.isf(_SIGNIFICANCE / 2 / scores.size)  # by Bonferroni
+    largest = np.argsort(-z, kind="stable")[:_MOST_TIME_VARYING]
+    return largest[z[largest] > critical]
 
 
-def varying_factors(Z: NDArray[Any], coef: Floats) -> Floats:
-    most = np.log(_MOST_RATE)
-    return np.exp((Z @ coef).clip(-most, most))
+def time_varying_factors(Z: NDArray[Any], coef: Floats) -> Floats:
+    """Return the hazard ratios exp(Z @ coef), within bounds."""
+    limit = np.log(_MOST_HAZARD_RATIO)
+    return np.exp((Z @ coef).clip(-limit, limit))
 
 
-def predict_rates(model: Any, X: Any) -> Floats:
-    return model.predict(X).clip(1 / _MOST_RATE, _MOST_RATE)
+def predict_rates(model: BaseEstimator, X: NDArray[Any]) -> Floats:
+    """Return a fitted learner's relative hazards, within bounds."""
+    return model.predict(X).clip(1 / _MOST_HAZARD_RATIO, _MOST_HAZARD_RATIO)
 
 
 def fit_rates(
-    learner: Any,
-    X: Any,
+    learner: BaseEstimator,
+    X: NDArray[Any],
     is_event: Mask,
     exposure: Floats,
     weights: Floats,
-    groups: Any = None,
-    most: float = np.inf,
-) -> Any:
-    """Fit a copy of the learner to the rows that were exposed, or to `most` of them."""
-    (rows,) = np.nonzero(exposure > 1e-12)
-    if is_event[fewer := rows[:: 1 + int(len(rows) // most)]].any():
-        rows = fewer
-    params = {"exposure": exposure[rows], "sample_weight": weights[rows]}
+    groups: NDArray[Any] | None = None,
+    most_rows: float = np.inf,
+) -> BaseEstimator:
+    """Fit a clone of the learner to the events, on the rows that have any exposure."""
+    rows = np.flatnonzero(exposure > 1e-12)
+    thinned = rows[:: 1 + int(len(rows) // most_rows)]
+    if is_event[thinned].any():
+        rows = thinned
+
     model = clone(learner)
+    params = {"exposure": exposure[rows], "sample_weight": weights[rows]}
     if groups is not None and np.any(groups[rows] != groups[rows[:1]]):
         params["groups"] = groups[rows]
     elif hasattr(model, "gamma"):
-        model.gamma = 1
-    X = X if len(rows) == X.shape[0] else X[rows]
-    return fit_routed(model, X, 1.0 * is_event[rows], params)
+        model.gamma = 1  # an anchor learner takes any other only with two environments
+    if len(rows) < X.shape[0]:  # otherwise spare the copy
+        X = X[rows]
+    return fit_routed(model, X, is_event[rows].astype(float), params)
