@@ -115,7 +115,7 @@ def test_labels_show_a_fall_and_what_adapting_gains(model):
     assert 70 < int(off.findings[-1].split()[-1].strip("%.")) < 85
     later, truth, _ = plant(300, 2)
     assert adapt(model, X, y + 6).check(later, truth + 6).ok
-    assert "take 20 labels" in model.check(X[:5], y[:5]).findings[-1]
+    assert "need at least 20 labels" in model.check(X[:5], y[:5]).findings[-1]
     assert "RMSE" in off._repr_html_()
 
 

@@ -1,11 +1,19 @@
-"""Estimators that choose and blend others by their predictions in new environments."""
+"""The automatic estimators: from a raw table to a blend that suits a new environment.
+
+Their ``fit``, in ``_base.py``, runs these steps.
+
+1. ``_reading`` checks and encodes the table, into the `TrainingRows` of ``_rows``.
+2. ``_candidates`` lists the models to try, which ``_learners`` builds.
+3. ``_selection`` cross-validates them, and ``_blend`` finds their weights.
+4. ``_known`` does the same again, for rows from the environments of training.
+
+``_serving`` then predicts new rows, and ``_check`` reports on them.
+"""
 
 from . import _migrations  # noqa: F401 (it registers its steps)
-from ._check import Check, _HeldOutScores  # noqa: F401
+from ._check import Check
 from ._estimators import AutoClassifier, AutoRegressor
 from ._frame import predict_frame
-from ._known import _KnownSites, _SiteCodes  # noqa: F401 (saved files name them here)
 from ._survival import AutoSurvival
-from ._unknown import _Extrapolator, _GaussianImputer  # noqa: F401
 
 __all__ = ["AutoClassifier", "AutoRegressor", "AutoSurvival", "Check", "predict_frame"]

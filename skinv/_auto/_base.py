@@ -1,11 +1,17 @@
-"""The course of a fit, from a raw table to a blend of models."""
+"""What the automatic estimators share: their parameters, and the steps of ``fit``.
+
+``fit`` encodes the table, cross-validates candidate models with whole environments held
+out, and refits the weighted average that loses least (stacking). It then summarises the
+held-out errors and the training columns, for intervals and for ``check``. What a fitted
+estimator does with new rows is inherited from `FittedBlend`.
+"""
 
 from __future__ import annotations
 
 import time
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -14,43 +20,52 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import Tags, check_random_state, indexable
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._checks import check_sample_weight, count_rows
-from .._core._groups import find_environments, missing_groups_error
-from .._core._nested import digest
-from .._core._persistence import VersionedStateMixin, fitted_aside, snapshot
+from .._core._checks import check_sample_weight, count_rows, require_target
+from .._core._groups import missing_groups_error
+from .._core._persistence import VersionedStateMixin, fitted_aside
 from .._core._sites import Sites
-from .._core._sklearn import Interval, StrOptions, check_params, take_params, take_rows
-from .._core._types import Floats, Indices, MatrixLike
-from .._outcomes import Outcome, estimator_task, responder_of, training_target
-from ..metrics import HeldOutPredictions, _Conformal
+from .._core._sklearn import Interval, StrOptions, check_params
+from .._core._types import Floats, Floats32, MatrixLike
+from .._inputs import Inputs, Labels
+from .._outcomes import Outcome, estimator_task, responder_of
+from ..metrics import HeldOutPredictions, _Difficulty
 from ..model_selection._scheduling import one_blas_thread
-from ..preprocessing import _TableEncoder, make_table_encoder, read_amounts
+from ..preprocessing import _TableEncoder, make_table_encoder
 from ..shift import _ReferenceProfile
-from ._batch import Batch
 from ._candidates import (
-    Candidates,
-    Problem,
-    check_candidates,
+    Candidate,
+    Tag,
     default_candidates,
     known_site_candidates,
-    reads_tables,
+    user_candidates,
 )
 from ._check import Check, check_batch
-from ._contest import Contest, part_of
-from ._known import _KnownSites, summarise
-from ._rows import TrainingRows, renumbered
-from ._small_sites import find_people, has_enough_subjects
-from ._unknown import _GaussianImputer
+from ._imputer import _GaussianImputer
+from ._known import _KnownSites
+from ._learners import Problem
+from ._reading import encode_rows, take_inputs, take_splits
+from ._rows import TrainingRows
+from ._selection import ModelSelection, partial_deadline
+from ._serving import FittedBlend
+from ._small_sites import has_enough_subjects
+from ._summaries import summarise
 
+# Limits of time: at each effort, the candidates are chosen on this many rows at most.
 _SAMPLE_ROWS = {"quick": 10_000, "standard": 20_000, "thorough": 50_000}
+# The share of a time limit that cross-validation gets. Three folds train on twice as
+# many rows as the refit does, unless they use a sample. Then the refit takes longer.
+_CROSS_VALIDATION_SHARE = 0.7
+_CROSS_VALIDATION_SHARE_OF_SAMPLE = 0.4
 _LIBRARIES = ("lightgbm", "numpy", "pandas", "scikit-learn", "skrub")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _BaseAuto(VersionedStateMixin, BaseEstimator):
+class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
+    """`AutoClassifier` documents the parameters."""
+
     effort: str = "standard"
     aggregate: str = "mean"
     candidates: Mapping[str, BaseEstimator] | None = None
@@ -64,10 +79,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     verbose: bool = False
     random_state: int | np.random.RandomState | None = None
 
-    # Whether the thorough effort averages a refitted model with its folds' fits.
+    # Whether the thorough effort averages a refitted model with its folds' models.
     _averages_folds = True
-    # Set only in a copy that is bound to some rows.
-    _batch = None
 
     __metadata_request__fit = {"groups": True, "sample_weight": True, "subjects": True}
     __metadata_request__predict = {"groups": True}
@@ -117,212 +130,160 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         -------
         self
         """
-        return self._fit_aside(X, y, groups, sample_weight, subjects)
+        return self._fit_aside(Inputs(X, y, groups, subjects=subjects), sample_weight)
 
-    def _fit_aside(self, *given: Any, **options: Any) -> Self:
+    def _fit_aside(self, inputs: Inputs, sample_weight: ArrayLike | None) -> Self:
+        """Fit a copy, and adopt its state only if that succeeds."""
         with fitted_aside(self) as model, one_blas_thread():
-            model._fit(*given, **options)
+            model._fit(inputs, sample_weight)
         return self
 
-    def _fit(
-        self,
-        X: MatrixLike,
-        y: Any,
-        groups: Any,
-        sample_weight: Any,
-        subjects: Any,
-        **options: Any,
-    ) -> None:
-        """The `options` tell how to read y."""
-        end = self.time_limit and time.time() + self.time_limit
+    def _fit(self, inputs: Inputs, sample_weight: ArrayLike | None) -> None:
         check_params(self)
+        deadline = None
+        if self.time_limit is not None:
+            deadline = time.time() + self.time_limit
         rng = check_random_state(self.random_state)
+        users = self._user_candidates()
+        rows, cv = self._read(inputs, sample_weight)
+        for candidate in users:
+            responder_of(rows.outcome).check_model(candidate.estimator)
+
+        # Choose on a sample, unless `cv` lists splits, which refer to the whole table.
+        n_sampled = _SAMPLE_ROWS[self.effort]
+        sample = rows if np.iterable(cv) else rows.sample(n_sampled, rng)
+        is_sampled = sample is not rows
+        splits = sample.split(cv)
+        problem = None
+        defaults = []
+        if self.candidates is None:
+            spreads = self.encoder_._spreads()
+            problem = Problem.of(sample, splits, len(rows.target), spreads)
+            defaults = default_candidates(problem, self.effort, _new_seed(rng))
+
+        # The blend for new environments.
+        selection = self._selection(defaults + users, problem, is_sampled)
+        share = _CROSS_VALIDATION_SHARE
+        if is_sampled:
+            share = _CROSS_VALIDATION_SHARE_OF_SAMPLE
+        selection.cross_validate(sample, splits, partial_deadline(deadline, share))
+        self.estimators_ = selection.refit(rows, deadline)
+        self.weights_ = selection.weights
+        self._records = selection.leaderboard()
+        self._read_tables = [each.name for each in users if Tag.RAW_TABLE in each.tags]
+        self.library_versions_ = {name: version(name) for name in _LIBRARIES}
+
+        # What intervals, sets and `check` will need.
+        record = selection.blended()
+        encoded = sample.encoded[record.rows]
+        self._difficulty, scales = self._fit_difficulty(encoded, record)
+        self._errors, self._scores = summarise(record, scales, sample.people)
+        self._learn_columns(sample)
+        selection.warn_of_failures()
+
+        # The blend for known environments. Its members get the environment as further
+        # encoded columns, which a candidate that reads the raw table would not see.
+        self._known = None
+        if self.known_sites and len(rows.sites) > 1 and len(self.environments_) > 0:
+            if problem is not None:
+                defaults = known_site_candidates(problem, self.effort, _new_seed(rng))
+            users = [each for each in users if Tag.RAW_TABLE not in each.tags]
+            selection = self._selection(defaults + users, problem, is_sampled)
+            self._known = _KnownSites.fit(
+                selection, rows, n_sampled, self._fit_difficulty, rng, deadline
+            )
+
+    def _user_candidates(self) -> list[Candidate]:
         given = {**(self.candidates or {}), **(self.extra_candidates or {})}
-        given = check_candidates(given, estimator_task(self))
         if self.candidates is not None and not given:
             raise ValueError(
                 "candidates is empty. Pass some, or None for the defaults."
             )
-
-        rows, cv = self._read(X, y, groups, sample_weight, subjects, **options)
-        for model in given.values():
-            responder_of(rows.outcome).check_model(model)
-        # Listed splits number the rows of the whole table.
-        sample = (
-            rows if np.iterable(cv) else rows.sample(_SAMPLE_ROWS[self.effort], rng)
-        )
-        splits = sample.split(cv)
-        own, margin = Candidates(), np.inf
-        if self.candidates is None:
-            problem = Problem.of(
-                sample, splits, len(rows.target), self.encoder_._spreads()
-            )
-            own = default_candidates(problem, self.effort, int(rng.randint(2**31)))
-            margin = problem.margin
-
-        contest = self._contest(own, given, margin, is_whole=sample is rows)
-        contest.hold_out(sample, splits, part_of(end, 0.7 if sample is rows else 0.4))
-        self.estimators_ = contest.refit(rows, part_of(end, 0.95))
-        self.weights_, self._records = contest.weights, contest.leaderboard()
-        self._read_tables = [name for name in given if reads_tables(given[name])]
-        self.library_versions_ = {name: version(name) for name in _LIBRARIES}
-        record = contest.blended()
-        self._difficulty, scales = self._learn_scales(
-            sample.encoded[record.rows], record
-        )
-        self._errors, self._scores = summarise(record, scales, sample.people)
-        self._learn_the_usual(sample)
-        contest.warn_of_failures()
-
-        self._known = None
-        if self.known_sites and len(rows.sites) > 1 and len(self.environments_):
-            if self.candidates is None:
-                own = known_site_candidates(
-                    problem, self.effort, int(rng.randint(2**31))
-                )
-            given = {n: model for n, model in given.items() if not reads_tables(model)}
-            contest = self._contest(own, given, margin, is_whole=sample is rows)
-            self._known = _KnownSites.fit(
-                contest, rows, _SAMPLE_ROWS[self.effort], self._learn_scales, rng, end
-            )
-
-    def _contest(
-        self, own: Candidates, given: Candidates, margin: float, *, is_whole: bool
-    ) -> Contest:
-        return Contest(
-            own={name: model for name, model in own.items() if name not in given},
-            given=given,
-            aggregate=self.aggregate,
-            margin=margin,
-            keeps_folds=self.effort == "thorough" and is_whole and self._averages_folds,
-            scheduling={
-                "n_jobs": self.n_jobs,
-                "verbose": bool(self.verbose),
-                "tolerate": Exception,
-                "one_thread": True,
-            },
-        )
-
-    def _learn_scales(self, encoded: NDArray[Any], record: HeldOutPredictions) -> Any:
-        """Return a model of how hard rows look, and its view of the held-out ones."""
-        return None, 1.0
-
-    def _clean(self, outcome: Outcome, target: NDArray[Any]) -> NDArray[Any]:
-        return target
-
-    def _leave_out_codes(self, y: Any, weights: Floats) -> Floats:
-        """Give no weight to the rows whose target stands for an unknown one."""
-        return weights
-
-    def _choosing(self, outcome: Outcome, target: NDArray[Any]) -> Outcome:
-        return outcome.for_selection(target)
-
-    def _confine(self, prediction: Floats) -> Floats:
-        return prediction
-
-    def _conformal(self, conservative: bool) -> _Conformal:
-        if self._errors is None:
-            raise ValueError(
-                "This model was saved without its held-out errors, which intervals and "
-                "sets need. Fit it again."
-            )
-        return self._errors.conservative if conservative else self._errors.usual
+        return user_candidates(given, estimator_task(self))
 
     def _read(
-        self,
-        X: MatrixLike,
-        y: Any,
-        groups: Any,
-        sample_weight: Any,
-        subjects: Any,
-        **options: Any,
+        self, inputs: Inputs, sample_weight: ArrayLike | None
     ) -> tuple[TrainingRows, Any]:
-        """Return the rows that have a weight, and `cv` as it applies to them."""
+        """Fit the encoder. Return the rows that have a weight, and `cv` for those."""
         name = type(self).__name__
-        if groups is None and (self.cv is None or isinstance(self.cv, Integral)):
+        cv = self.cv
+        if inputs.groups is None and (cv is None or isinstance(cv, Integral)):
             raise missing_groups_error(
                 name,
                 "If there are no environments, pass a splitter, as in cv=KFold(3).",
             )
         self.encoder_ = clone(self.encoder or make_table_encoder())
         self.encoder_.set_params(automatic=True, keep=self.keep)
-        X = self.encoder_._check_table(X)
-        n_rows = count_rows(X)
-        weights = self._leave_out_codes(y, check_sample_weight(sample_weight, n_rows))
-        sites, cv = Sites.single(n_rows, subjects), self.cv
-        if groups is not None:
-            sites = Sites.read(groups, n_rows, name, least=1, subjects=subjects)
-        sites.sample_weight = weights
-        if y is not None and not (is_kept := weights > 0).all():
-            kept = np.flatnonzero(is_kept)
-            options = take_params(X, options, kept)
-            X, y, subjects = (
-                part if part is None else take_rows(part, kept)
-                for part in indexable(X, y, subjects)
-            )
-            sites = sites.take(is_kept)
-            cv = renumbered(cv, is_kept) if np.iterable(cv) else cv
-        y = read_amounts(y, estimator_task(self))
-        outcome, target = training_target(self, y, weights[weights > 0], **options)
-        target = self._clean(outcome, outcome.in_sites(target, sites))
-        self._outcome = self._choosing(outcome, target)
-        encoded = self.encoder_.set_output(transform="default").fit_transform(
-            X, outcome.for_encoder(target), sites.index, sites.sample_weight, subjects
+        inputs = replace(inputs, X=self.encoder_._check_table(inputs.X))
+        require_target(self, inputs.y)
+
+        # Rows without weight go first, as their target may be anything, even NaN.
+        weights = check_sample_weight(sample_weight, count_rows(inputs.X))
+        weights = self._screen_target(inputs.y, weights)
+        is_kept = weights > 0
+        if not is_kept.all():
+            inputs = take_inputs(inputs, is_kept)
+            if np.iterable(cv):
+                cv = take_splits(cv, is_kept)
+
+        labels = inputs.read(name, estimator_task(self), least_environments=0)
+        labels.outcome.check_learnable(labels.target)
+        labels.sites.sample_weight = weights[is_kept]
+        labels = self._learn_target(labels)
+        self._outcome = self._selection_outcome(labels)
+        rows = encode_rows(self.encoder_, inputs, labels, self._outcome)
+        is_large = has_enough_subjects(rows.sites, rows.people)
+        self.environments_ = rows.sites.names[is_large]
+        return rows, cv
+
+    def _selection(
+        self, candidates: list[Candidate], problem: Problem | None, is_sampled: bool
+    ) -> ModelSelection:
+        by_name: dict[str, Candidate] = {}
+        for candidate in candidates:
+            by_name.pop(candidate.name, None)  # a user's replaces a default of its name
+            by_name[candidate.name] = candidate
+        # A sample's folds have seen too few rows to stand beside the refit.
+        averages_folds = self._averages_folds and not is_sampled
+        return ModelSelection(
+            candidates=by_name,
+            aggregate=self.aggregate,
+            margin=np.inf if problem is None else problem.margin,
+            averages_folds=averages_folds and self.effort == "thorough",
+            n_jobs=self.n_jobs,
+            verbose=bool(self.verbose),
         )
-        raw = self.encoder_._without_dropped(X)
-        people = find_people(X, self.encoder_.dropped_columns_, groups, sites)
-        sites = sites.with_duplicates(raw, target)
-        if people is None:
-            people = sites.subjects
-        self.environments_ = sites.names[has_enough_subjects(sites, people)]
-        return TrainingRows(raw, encoded, self._outcome, target, sites, people), cv
 
-    def _predicted(self, X: MatrixLike, groups: Any) -> Batch:
-        if self._batch is not None:
-            return self._batch
-        check_is_fitted(self)
-        batch = Batch(self, X, groups)
-        batch.warn()
-        return batch
+    # The steps of `fit` that a subclass may override
 
-    def _bind(self, X: MatrixLike, groups: Any) -> Self:
-        """Return a copy that answers for just these rows, as `serve` describes."""
-        check_is_fitted(self)
-        bound: Any = snapshot(self)
-        bound._batch = Batch(snapshot(self), X, groups)
-        return bound
+    def _screen_target(self, y: ArrayLike, weights: Floats) -> Floats:
+        """Return the weights, with 0 for any row whose target is not to be used."""
+        return weights
 
-    def _warn_of_rows(self) -> None:
-        self._predicted(None, None).warn()
+    def _learn_target(self, labels: Labels) -> Labels:
+        """Set the attributes that describe the target, and return what to train on."""
+        return labels
 
-    @property
-    def model_id_(self) -> str:
-        check_is_fitted(self)
-        losses = [record["mean_loss"] for record in self._records]
-        known = [*self._known.weights.values()] if self._known else []
-        return digest(type(self).__name__, losses, [*self.weights_.values()], known)
+    def _selection_outcome(self, labels: Labels) -> Outcome:
+        """Return the outcome whose loss judges the candidates."""
+        return labels.outcome.for_selection(labels.target)
 
-    def _places(self, groups: Any, n_rows: int) -> Indices:
-        """Return each row's place in `environments_`, or -1 to predict it as new."""
-        if groups is None or self._known is None or not len(self.environments_):
-            return np.full(n_rows, -1)
-        return find_environments(groups, n_rows, self.environments_)
+    def _fit_difficulty(
+        self, encoded: Floats32, record: HeldOutPredictions
+    ) -> tuple[_Difficulty | None, Floats | float]:
+        """Return a model of the size of a row's error, and the held-out rows' sizes."""
+        return None, 1.0
 
-    def _columns(self, X: MatrixLike) -> dict[str, NDArray[Any]]:
-        """Read the cells. Unseen values are told of with all else that is unusual."""
-        unsaid = ["mostly unseen"] * (self._usual is not None)
-        read = self.encoder_._read_new(X, *unsaid)
-        return dict(zip((c.name for c in self.encoder_.columns_), read, strict=True))
+    def _learn_columns(self, sample: TrainingRows) -> None:
+        """Summarise the training columns, to tell unusual rows and to impute gaps."""
+        self._usual = None
+        with warnings.catch_warnings(action="ignore"):  # the encoder has given them
+            columns = self._parse(sample.raw)
+        unweighted = Sites(sample.sites.names, sample.sites.index)
+        self._usual = _ReferenceProfile.of(columns, unweighted, self.encoder_.columns_)
+        self._filler = _GaussianImputer.of(self._encode_with_gaps(columns))
 
-    def _learn_the_usual(self, sample: TrainingRows) -> None:
-        with warnings.catch_warnings(action="ignore"):  # fit has given them already
-            self._usual = None
-            columns = self._columns(sample.raw)
-        sites = Sites(sample.sites.names, sample.sites.index)
-        self._usual = _ReferenceProfile.of(columns, sites, self.encoder_.columns_)
-        self._filler = _GaussianImputer.of(
-            self.encoder_._encode([*columns.values()], {}, np.nan)
-        )
+    # After `fit`
 
     def check(
         self,
@@ -373,6 +334,8 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
     def feature_names_in_(self) -> NDArray[Any]:
         return self.encoder_.feature_names_in_
 
+    # A notebook shows the leaderboard below scikit-learn's diagram.
+
     def _leaderboard_html(self) -> str:
         if not hasattr(self, "_records"):
             return ""
@@ -393,3 +356,7 @@ class _BaseAuto(VersionedStateMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags = make_table_encoder().__sklearn_tags__().input_tags
         return tags
+
+
+def _new_seed(rng: np.random.RandomState) -> int:
+    return int(rng.randint(2**31))

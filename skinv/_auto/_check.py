@@ -1,24 +1,31 @@
-"""The report on a new batch: its columns, and if it has labels, its scores."""
+"""``check``: a report on whether a fitted model can be trusted on a new batch of rows.
+
+It compares the batch's columns with those of training, to find drift. If the batch has
+labels, it also compares the model's scores with the range that the held-out rows of
+training forecast, and the labels' level with the predicted one (calibration in the
+large). The automatic estimators, adapted models and ``skinv check`` call `check_batch`.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import indexable
 
 from .._core._checks import count_rows
 from .._core._groups import row_environments
 from .._core._nested import serve
-from .._core._persistence import VersionedStateMixin
 from .._core._quiet import quietly
 from .._core._sites import Sites, as_splits
 from .._core._sklearn import take_rows
 from .._core._text import format_number
-from .._core._types import Indices, Mask, MatrixLike
+from .._core._types import Floats, Indices, MatrixLike, Target
 from .._outcomes import (
-    Measures,
     Outcome,
     describe_sentinels,
     evaluator_of,
@@ -26,30 +33,62 @@ from .._outcomes import (
     outcome_of,
     responder_of,
 )
-from .._reporting._page import Ranged
-from .._reporting._report import Report, Table
+from .._reporting._noun import Noun, column_name
+from .._reporting._report import Report
+from .._reporting._tables import Ranged, Table
 from ..adaptation import adapt
-from ..metrics import HeldOutPredictions
-from ..metrics._estimates import forecast
 from ..metrics._names import everyday
 from ..preprocessing import read_amounts
 from ._levels import (
     COVERAGE,
+    Evidence,
+    Level,
     compare_levels,
     describe_levels,
-    without_small_cells,
-    would_show_halving,
+    has_small_cell,
 )
+from ._serving import Batch
+from ._summaries import _HeldOutScores, by_cause
 
+# Round numbers. A score of fewer labels is mostly noise.
 _LEAST_LABELS = 20
+# Adapting is worth a mention if it cuts the loss by more than this share.
 _NOTABLE_GAIN = 0.02
+# A page lists this many unusual rows. ``tables["rows"]`` has them all.
+_MOST_SHOWN_ROWS = 20
+
+
+class Verdict(StrEnum):
+    """The result of a check. ``Check.verdict`` holds the value."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_CHECKED = "not checked"
+
+
+class ScoreVerdict(StrEnum):
+    """Where a score lies against its forecast. ``Check.tables`` holds the values."""
+
+    NO_FORECAST = ""
+    WITHIN = "within"
+    BETTER = "better"
+    WORSE = "worse"
+    OUTSIDE = "outside"  # for a score that doesn't decide the check
+
+
 _HEADLINES = {
-    "passed": "This batch passes the check.",
-    "failed": "This batch needs a look before you rely on its predictions.",
-    "not checked": "This batch is not checked: its columns pass, but its labels can't "
-    "be judged.",
+    Verdict.PASSED: "This batch passes the check.",
+    Verdict.FAILED: "This batch needs a look before you rely on its predictions.",
+    Verdict.NOT_CHECKED: (
+        "This batch is not checked: its columns pass, but its labels can't be judged."
+    ),
 }
-_COMPARISONS = {"within": "within", "better": "better than", "worse": "worse than"}
+_RELATIONS = {
+    ScoreVerdict.WITHIN: "within",
+    ScoreVerdict.BETTER: "better than",
+    ScoreVerdict.WORSE: "worse than",
+    ScoreVerdict.OUTSIDE: "outside",
+}
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -76,26 +115,12 @@ class Check(Report):
           of such batches.
         - ``"levels"``: with labels, what was ``observed`` and ``expected`` of each
           class or cause, of the count or of the mean, and the range that passes.
-
-    See Also
-    --------
-    skinv.AutoClassifier : Its ``check`` makes it.
-    skinv.adapt : Corrects a model whose scores have fallen.
-
-    Examples
-    --------
-    >>> from skinv import AutoRegressor
-    >>> from skinv.datasets import make_spurious_regression
-    >>> X, y, site = make_spurious_regression(300, random_state=0)
-    >>> model = AutoRegressor(effort="quick").fit(X, y, groups=site)
-    >>> X[:, 0] *= 1000
-    >>> report = model.check(X)
-    >>> report.ok, report.to_frame().index.tolist()
-    (False, ['x0'])
     """
 
     ok: bool
     verdict: str
+
+    _template = "_auto/check.html"
 
     def _title(self) -> str:
         return "A check of new rows"
@@ -117,272 +142,294 @@ class Check(Report):
                 "of": row["of"],
                 "observed": row["observed"],
                 "expected": row["expected"],
-                "passes": Ranged.span(row["least"], row["most"]),
+                "range that passes": Ranged.span(row["least"], row["most"]),
                 "verdict": row["verdict"],
             }
             for row in self._public["levels"]
         ]
-        rows = self.tables["rows"][:20]
+        rows = self.tables["rows"][:_MOST_SHOWN_ROWS]
         return {"scores": scores, "levels": levels, "unusual rows": rows}
 
-
-@dataclass(eq=False)
-class _HeldOutScores(VersionedStateMixin):
-    """The blend's `measures` in the held-out environments, and which of those count.
-
-    Of competing causes, they are the first one's, and `other_causes` has the rest.
-    """
-
-    outcome: Outcome
-    measures: Measures
-    counts: Mask
-    other_causes: list[_HeldOutScores] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, record: HeldOutPredictions, model: str) -> Self:
-        first, *others = (
-            cls._of_cause(record, model, each) for each in _by_cause(record.outcome)
-        )
-        first.other_causes = [*others]
-        return first
-
-    @classmethod
-    def _of_cause(cls, record: HeldOutPredictions, model: str, cause: Outcome) -> Self:
-        outcome, prediction = cause.for_reports(record.prediction(model))
-        target = outcome.in_sites(record.target, record.sites)
-        record = replace(record, outcome=outcome, target=target, responses={})
-        record = record.with_prediction(model, prediction)
-        if not (is_judged := outcome.judged(target)).any():
-            return cls(outcome, {}, np.zeros(0, dtype=bool))
-        record = record.take(is_judged)
-        record.sites.sample_weight = None
-        return cls(outcome, record.measure(model), record.sites.is_counted)
-
-    def range(
-        self, metric: str, n_rows: int, coverage: float, cause: int = 0
-    ) -> tuple[float, float]:
-        """Forecast a batch's score, for the cause at that place. NaN if unknown."""
-        causes = [self, *self.other_causes]
-        if cause >= len(causes) or metric not in causes[cause].measures:
-            return np.nan, np.nan
-        own = causes[cause]
-        found = forecast(own.measures[metric], own.counts, coverage, n_rows)
-        return found.low, found.high
+    def _context(self) -> dict[str, object]:
+        scores, levels, rows = self._shown().values()
+        return {"scores": scores, "levels": levels, "unusual_rows": rows}
 
 
-def _by_cause(outcome: Outcome) -> list[Any]:
-    causes = getattr(outcome, "causes", [None])
-    if len(causes) == 1:
-        return [outcome]
-    return [outcome.with_event(cause) for cause in causes]
-
-
-def check_batch(model: Any, X: MatrixLike, y: Any, groups: Any, exposure: Any) -> Check:
-    """`model` is an automatic estimator, which may be adapted or wrapped."""
+def check_batch(
+    model: BaseEstimator,
+    X: MatrixLike,
+    y: ArrayLike | None,
+    groups: ArrayLike | None,
+    exposure: ArrayLike | None,
+) -> Check:
+    """Check the rows for an automatic estimator, which may be adapted or wrapped."""
+    # `served` is the model within any wrappers, and has predicted the rows once.
     served, inputs = serve(model, X, groups)
-    batch = served._batch
-    if batch.model._usual is None or batch.model._scores is None:
+    findings, tables = _check_columns(served._batch)
+    tables |= {"scores": [], "levels": []}
+    suppressed: dict[str, Table] = {}
+    verdict = Verdict.PASSED
+
+    labels = None
+    if y is not None:
+        labels = _Labels.read(served, inputs, y, exposure, findings)
+    if labels is not None:
+        scores = labels.scores(findings)
+        levels = labels.levels()
+        tables["scores"] = [score.as_row() for score in scores]
+        tables["levels"] = [level.as_row() for level in levels]
+        withheld = has_small_cell(levels, len(labels.rows))
+        if withheld:
+            suppressed["levels"] = [level.as_row(withheld=True) for level in levels]
+        findings += describe_levels(levels, withheld=withheld)
+        if not all(level.passes for level in levels):
+            findings.append(_advise_on_level(served, Noun.of(column_name(groups))))
+        verdict = _judge(scores, levels, len(labels.rows), findings)
+        if len(labels.rows) >= _LEAST_LABELS:
+            findings.append(labels.describe_gain(model, X, groups))
+
+    # An adapted model says here if the rows are not from the site it was adapted to.
+    mismatch = getattr(served, "_mismatch", "")
+    if mismatch:
+        findings.insert(0, mismatch)
+    if mismatch or tables["columns"]:
+        verdict = Verdict.FAILED
+    return Check(
+        [_HEADLINES[verdict], *findings],
+        tables,
+        ok=verdict is Verdict.PASSED,
+        verdict=verdict.value,
+        _suppressed=suppressed,
+        _groups_name=column_name(groups),
+    )
+
+
+def _check_columns(batch: Batch) -> tuple[list[str], dict[str, Table]]:
+    """Return the findings and the tables about drifted columns and unusual rows."""
+    profile = batch.model._usual
+    if profile is None or batch.model._scores is None:
         raise ValueError(
             "This model was saved without the summaries that check needs. Fit it again."
         )
-    findings, tables = _check_columns(batch)
-    tables |= {"scores": [], "levels": []}
-    suppressed: dict[str, Table] = {}
-    verdict = "passed"
-    if y is not None:
-        labels = _Labels(served, inputs, y, exposure)
-        if len(labels.codes):
-            findings.append(describe_sentinels(labels.codes))
-        if len(labels.rows):
-            tables["scores"] = labels.scores(findings)
-            tables["levels"] = labels.levels()
-            shown = without_small_cells(tables["levels"], len(labels.rows))
-            if shown is not tables["levels"]:
-                suppressed["levels"] = shown
-            findings += describe_levels(shown)
-            if any(row["verdict"] != "within" for row in shown):
-                findings.append(_advise_on_level(served))
-            verdict = labels.verdict(tables, findings)
-        if len(labels.rows) >= _LEAST_LABELS:
-            findings.append(labels.describe_gain(model, X, groups))
-    if mismatch := getattr(served, "_mismatch", ""):
-        findings.insert(0, mismatch)
-    if mismatch or tables["columns"]:
-        verdict = "failed"
-    findings.insert(0, _HEADLINES[verdict])
-    return Check(
-        findings,
-        tables,
-        ok=verdict == "passed",
-        verdict=verdict,
-        _suppressed=suppressed,
-    )
-
-
-def _advise_on_level(served: Any) -> str:
-    """Say what a level that is off means, for where the rows are predicted to be."""
-    if hasattr(served, "adaptation_"):
-        cause = "The level is not the one that the model was adapted to."
-    elif served._batch.is_known:
-        cause = "The level is not the one that the model learnt for this site."
-    else:
-        cause = (
-            "The rows are predicted as from a new site, whose own level the model has "
-            "not learnt. That is common, and need not be a fault in the rows."
-        )
-    return (
-        f"{cause} If the labels are complete and recorded as in training, run adapt on "
-        "this site's labelled rows to correct the level, and check with the result."
-    )
-
-
-def _check_columns(batch: Any) -> tuple[list[str], dict[str, Table]]:
-    usual = batch.model._usual
-    faults = usual.faults(batch.columns)
+    faults = profile.faults(batch.columns)
     named = {fault.column for fault in faults}
-    faults += [each for each in usual.stuck(batch.columns) if each.column not in named]
+    faults += [
+        fault for fault in profile.stuck(batch.columns) if fault.column not in named
+    ]
+    findings = []
+    for fault in faults:
+        text = f"The column {fault.column!r} {fault.problem}"
+        if fault.share < 1:
+            text += f" in {fault.share:.0%} of the rows"
+        findings.append(f"{text}.")
     unusual = batch.unusual()
-    findings = [
-        f"The column {column!r} {problem}"
-        + f" in {share:.0%} of the rows" * (share < 1)
-        + "."
-        for column, problem, share in faults
-    ] or [f"No column of these {len(unusual):,} rows has clearly changed as a whole."]
+    if not faults:
+        findings.append(
+            f"No column of these {len(unusual):,} rows has clearly changed as a whole."
+        )
+
     rows = [{"row": row, "columns": text} for row, text in enumerate(unusual) if text]
     if rows:
         findings.append(
-            f"In {len(rows):,} of the rows, a cell has a value unlike any in training, "
-            "or a gap where training had next to none. Those predictions are less sure."
+            f"In {len(rows):,} of the rows, a value is unlike any in training, or is "
+            "missing from a column that was almost always filled. Those predictions "
+            "are less sure."
         )
     return findings, {"columns": [fault._asdict() for fault in faults], "rows": rows}
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Score:
+    """A metric's `value` on the batch, with its 95% confidence interval."""
+
+    name: str
+    value: float
+    low: float
+    high: float
+    # The range that is forecast for such a batch, or NaN.
+    least: float
+    most: float
+    # 1 if higher is better and -1 if lower is. 0 if it doesn't decide the check.
+    direction: int
+
+    @property
+    def verdict(self) -> ScoreVerdict:
+        if np.isnan(self.least):
+            return ScoreVerdict.NO_FORECAST
+        is_above = self.value > self.most
+        is_below = self.value < self.least
+        if not (is_above or is_below):
+            return ScoreVerdict.WITHIN
+        if self.direction == 0:
+            return ScoreVerdict.OUTSIDE
+        is_better = is_above if self.direction > 0 else is_below
+        return ScoreVerdict.BETTER if is_better else ScoreVerdict.WORSE
+
+    def as_row(self) -> dict[str, Any]:
+        return {
+            "metric": self.name,
+            "value": self.value,
+            "low": self.low,
+            "high": self.high,
+            "least": self.least,
+            "most": self.most,
+            "verdict": self.verdict.value,
+        }
+
+    def describe(self, n_rows: int) -> str:
+        return (
+            f"On {n_rows:,} labelled rows the {self.name} is "
+            f"{format_number(self.value)}, which is {_RELATIONS[self.verdict]} the "
+            f"forecast of {format_number(self.least)} to {format_number(self.most)}."
+        )
+
+
+@dataclass(frozen=True)
 class _Labels:
-    """A batch's labelled `rows`, with their target and the served prediction."""
+    """A batch's labelled rows. A method that takes `findings` appends to them."""
 
-    def __init__(self, served: Any, inputs: MatrixLike, y: Any, exposure: Any):
-        auto = served._batch.model
-        self._outcome = outcome = auto._outcome
+    batch: Batch
+    outcome: Outcome  # the kind of target
+    rows: Indices  # their positions in the batch
+    target: Target
+    prediction: Floats  # what the model has served for them
+
+    @classmethod
+    def read(
+        cls,
+        served: Any,
+        inputs: MatrixLike,
+        y: ArrayLike,
+        exposure: ArrayLike | None,
+        findings: list[str],
+    ) -> Self | None:
+        """Return None if y has nothing but gaps and codes for "unknown"."""
+        outcome = served._batch.model._outcome
         if not responder_of(outcome).suits(served):  # adapting has added a class
-            self._outcome = outcome = outcome_of(served)
-        self._environments = auto.environments_
-        self._held_out = auto._scores
-        if served._batch.known_errors:
-            self._held_out = auto._known.scores
-        # Chance is the spread within a site. That between sites is what is tested for.
-        self._errors = auto._known.errors if auto._known else auto._errors.usual
+            outcome = outcome_of(served)
         y = read_amounts(y, outcome.task)
-        self.rows, self._target = outcome.read_labelled(y, count_rows(inputs), exposure)
-        is_code = find_sentinels(outcome, self._target)
-        self.codes = self._target[is_code]
-        self.rows = self.rows[~is_code]
-        self._target = self._target[~is_code]
-        if len(self.rows):
-            prediction = responder_of(outcome).predict(served, inputs)[self.rows]
-            self._prediction = responder_of(outcome).exposed(prediction, self._target)
+        rows, target = outcome.read_labelled(y, count_rows(inputs), exposure)
+        is_code = find_sentinels(outcome, target)
+        if is_code.any():
+            findings.append(describe_sentinels(target[is_code]))
+        rows = rows[~is_code]
+        target = target[~is_code]
+        if len(rows) == 0:
+            return None
+        responder = responder_of(outcome)
+        # A model of counts predicts rates, which `exposed` turns into counts.
+        prediction = responder.exposed(responder.predict(served, inputs)[rows], target)
+        return cls(served._batch, outcome, rows, target, prediction)
 
-    def scores(self, findings: list[str]) -> Table:
-        """Set each score against its forecast, and tell of those that decide."""
+    @property
+    def _held_out(self) -> _HeldOutScores:
+        """The held-out scores of the blend that has predicted the batch."""
+        model = self.batch.model
+        scores = model._scores
+        if model._known and self.batch.known_errors:
+            scores = model._known.scores
+        assert scores is not None
+        return scores
+
+    def scores(self, findings: list[str]) -> list[_Score]:
+        """Return each metric's score, for each of any competing causes."""
         n_rows = len(self.rows)
         if n_rows < _LEAST_LABELS:
             findings.append(
-                f"There are no scores, as those take {_LEAST_LABELS} labels."
+                f"There are no scores, as those need at least {_LEAST_LABELS} labels."
             )
             return []
-        if not self._outcome.judged(self._target).all():
+        if not self.outcome.judged(self.target).all():
             findings.append(
-                "There are no scores, as those take follow-up to the horizon."
+                "There are no scores, as those need follow-up until the horizon."
             )
             return []
+
         site = Sites.single(n_rows)
-        causes = _by_cause(self._outcome)
-        coverage = 1 - (1 - COVERAGE) / len(causes)  # Bonferroni's correction
-        table = []
-        for place, cause in enumerate(causes):
-            outcome, prediction = cause.for_reports(self._prediction)
-            target = outcome.in_sites(self._target, site)
-            found = evaluator_of(outcome).measure(
-                target, responder_of(outcome).as_responses(prediction), site
-            )
-            for metric, own in found.items():
-                if np.isnan(value := own.values.item()):
+        causes = by_cause(self.outcome)
+        coverage = 1 - (1 - COVERAGE) / len(causes)  # by Bonferroni
+        scores = []
+        for position, cause in enumerate(causes):
+            outcome, prediction = cause.for_reports(self.prediction)
+            evaluator = evaluator_of(outcome)
+            responses = responder_of(outcome).as_responses(prediction)
+            target = outcome.in_sites(self.target, site)
+            # Only the main score and the loss decide, or chance would fail too often.
+            deciding = {evaluator.headlines[0], evaluator.criteria[0]}
+            for metric, estimate in evaluator.measure(target, responses, site).items():
+                if np.isnan(estimate.values.item()):
                     continue
-                label = everyday(metric)[0]
+                name = everyday(metric)[0]
                 if len(causes) > 1:
-                    label += f" of cause {cause.cause}"
-                least, most = self._held_out.range(metric, n_rows, coverage, place)
-                decides = metric in (
-                    evaluator_of(outcome).headlines[0],
-                    evaluator_of(outcome).criteria[0],
+                    name += f" of cause {cause.cause}"
+                least, most = self._held_out.prediction_interval(
+                    metric, n_rows, coverage, position
                 )
-                direction = decides * evaluator_of(outcome).metrics[metric].direction
-                verdict = _compare(value, least, most, direction)
-                table.append(
-                    {
-                        "metric": label,
-                        "value": value,
-                        "low": own.low.item(),
-                        "high": own.high.item(),
-                        "least": least,
-                        "most": most,
-                        "verdict": verdict,
-                    }
+                decides = metric in deciding
+                score = _Score(
+                    name=name,
+                    value=estimate.values.item(),
+                    low=estimate.low.item(),
+                    high=estimate.high.item(),
+                    least=least,
+                    most=most,
+                    direction=evaluator.metrics[metric].direction if decides else 0,
                 )
-                if decides and verdict:
-                    findings.append(
-                        f"On {n_rows:,} labelled rows the {label} is "
-                        f"{format_number(value)}, which is {_COMPARISONS[verdict]} the "
-                        f"forecast of {format_number(least)} to {format_number(most)}."
-                    )
-        return table
+                scores.append(score)
+                if decides and score.verdict is not ScoreVerdict.NO_FORECAST:
+                    findings.append(score.describe(n_rows))
+        return scores
 
-    def levels(self) -> Table:
-        return compare_levels(
-            self._outcome,
-            self._target,
-            self._prediction,
-            overdispersion=getattr(
-                self._errors and self._errors.outcome, "overdispersion", 0
-            ),
-            usual_bias=self._held_out.range("bias", len(self.rows), COVERAGE),
+    def levels(self) -> list[Level]:
+        """Compare the labels' totals, or their mean, with the predicted ones."""
+        # Chance is the spread within an environment, which the blend for known ones has
+        # measured. The spread between environments is what the test is to find.
+        model = self.batch.model
+        errors = model._known.errors if model._known else model._conformal(False)
+        n_rows = len(self.rows)
+        evidence = Evidence(
+            outcome=self.outcome,
+            target=self.target,
+            prediction=self.prediction,
+            overdispersion=getattr(errors.outcome, "overdispersion", 0)
+            if errors
+            else 0,
+            bias_range=self._held_out.prediction_interval("bias", n_rows, COVERAGE),
         )
+        return compare_levels(evidence)
 
-    def verdict(self, tables: dict[str, Table], findings: list[str]) -> str:
-        scores = {row["verdict"] for row in tables["scores"]}
-        if "worse" in scores or any(r["verdict"] != "within" for r in tables["levels"]):
-            return "failed"
-        if len(self.rows) < _LEAST_LABELS:
-            return "not checked"
-        if scores or would_show_halving(tables["levels"]):
-            return "passed"
-        findings.append("Too few events are expected so far to judge their number.")
-        return "not checked"
-
-    def describe_gain(self, model: Any, X: MatrixLike, groups: Any) -> str:
-        """Adapt on each half of the labels, and score the other."""
-        outcome = self._outcome
-        X = indexable(X)[0]
+    def describe_gain(
+        self, model: BaseEstimator, X: MatrixLike, groups: ArrayLike | None
+    ) -> str:
+        """Say what `adapt` would gain, by two-fold cross-validation on the labels."""
+        outcome = self.outcome
+        responder = responder_of(outcome)
+        (X,) = indexable(X)
+        sites = None
         if groups is not None:
-            groups = row_environments(groups, count_rows(X), self._environments)
+            known = self.batch.model.environments_
+            sites = row_environments(groups, count_rows(X), known)
 
-        def part(places: Indices) -> tuple[MatrixLike, Any]:
-            rows = self.rows[places]
-            return take_rows(X, rows), None if groups is None else groups[rows]
+        def take(half: Indices) -> tuple[MatrixLike, ArrayLike | None]:
+            rows = self.rows[half]
+            return take_rows(X, rows), None if sites is None else sites[rows]
 
-        after = self._prediction.copy()
+        adapted = self.prediction.copy()
         halves = Sites.single(len(self.rows)).assign_folds(2, np.random.RandomState(0))
-        with quietly():  # the findings tell of the rows
+        with quietly():  # the findings already tell of unusual rows
             for train, test in as_splits(halves):
-                rows, sites = part(train)
-                own = self._target[train]
-                y = outcome.decode(own)
-                local = adapt(model, rows, y, sites, **outcome.metadata(own))
-                prediction = responder_of(outcome).predict(*serve(local, *part(test)))
-                after[test] = responder_of(outcome).exposed(
-                    prediction, self._target[test]
+                X_train, sites_train = take(train)
+                target = self.target[train]
+                y = outcome.decode(target)
+                local = adapt(
+                    model, X_train, y, sites_train, **outcome.metadata(target)
                 )
-        before = outcome.loss(self._target, self._prediction).sum()
-        gain = 1 - outcome.loss(self._target, after).sum() / (before or np.nan)
+                prediction = responder.predict(*serve(local, *take(test)))
+                adapted[test] = responder.exposed(prediction, self.target[test])
+
+        before = outcome.loss(self.target, self.prediction).sum()
+        after = outcome.loss(self.target, adapted).sum()
+        gain = 1 - after / before if before != 0 else 0
         if gain > _NOTABLE_GAIN:
             return (
                 "Adapting on half of these labels cuts the loss on the other half by "
@@ -391,13 +438,35 @@ class _Labels:
         return "Adapting on these labels would gain little or nothing."
 
 
-def _compare(value: float, least: float, most: float, direction: int) -> str:
-    """Say where a score lies. One without a `direction` is neither better nor worse."""
-    if np.isnan(least):
-        return ""
-    side = int(value > most) - int(value < least)
-    if not side:
-        return "within"
-    if not direction:
-        return "outside"
-    return "better" if side == direction else "worse"
+def _judge(
+    scores: list[_Score], levels: list[Level], n_labels: int, findings: list[str]
+) -> Verdict:
+    """Return the verdict on the labels alone."""
+    has_worse_score = any(score.verdict is ScoreVerdict.WORSE for score in scores)
+    if has_worse_score or not all(level.passes for level in levels):
+        return Verdict.FAILED
+    # Nothing has failed, but that means little unless a fault could have shown.
+    if n_labels < _LEAST_LABELS:
+        return Verdict.NOT_CHECKED
+    if scores or any(level.would_show_halving for level in levels):
+        return Verdict.PASSED
+    findings.append("Too few events are expected so far to judge their number.")
+    return Verdict.NOT_CHECKED
+
+
+def _advise_on_level(served: Any, noun: Noun) -> str:
+    """Say what a failed level means, which depends on how the rows were predicted."""
+    if hasattr(served, "adaptation_"):
+        cause = "The level is not the one that the model was adapted to."
+    elif served._batch.is_known:
+        cause = f"The level is not the one that the model learnt for this {noun}."
+    else:
+        cause = (
+            f"The rows are predicted as from a new {noun}, whose own level the model "
+            "has not learnt. That is common, and need not be a fault in the rows."
+        )
+    return (
+        f"{cause} If the labels are complete and recorded as in training, run adapt on "
+        f"this {noun}'s labelled rows to correct the level. Then check the adapted "
+        "model."
+    )

@@ -1,9 +1,13 @@
-"""From a raw table of several environments to a model for the next one."""
+"""`AutoClassifier` and `AutoRegressor`: from a raw table to a model for a new site.
+
+Each stacks several models by their cross-validated predictions, with whole environments
+held out. The steps of ``fit`` are in their base class. Here is what depends on the kind
+of target, with the conformal prediction sets and intervals.
+"""
 
 from __future__ import annotations
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,23 +18,18 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from .._core._sklearn import StrOptions
-from .._core._types import Floats, Mask, MatrixLike
-from .._outcomes import (
-    Continuous,
-    Counts,
-    describe_sentinels,
-    explained_deviance,
-    exposure_for,
-    find_sentinels,
-)
-from ..exceptions import ColumnWarning
+from .._core._types import Floats, Floats32, Mask, MatrixLike
+from .._inputs import Inputs, Labels
+from .._outcomes import Counts, explained_deviance, exposure_for
 from ..metrics import HeldOutPredictions, _Difficulty
-from ..preprocessing import read_amounts
 from ._base import _BaseAuto
-from ._batch import Batch
-from ._contest import BLEND
-from ._rows import TrainingRows, without_wild_values
-from ._unknown import _Extrapolator
+from ._extrapolator import _Extrapolator
+from ._reading import winsorise_outliers, without_sentinels
+from ._rows import TrainingRows
+from ._selection import BLEND
+from ._serving import Batch
+
+_EXPOSURE_WITHOUT_COUNTS = "An exposure belongs to counts, which take loss='poisson'."
 
 
 class AutoClassifier(ClassifierMixin, _BaseAuto):
@@ -39,7 +38,8 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     An environment is a hospital, a site or a year, and ``groups`` names each row's.
     ``fit`` encodes a raw table, holds out whole environments in three folds, and has
     each candidate model predict them. It then finds the weighted average of the
-    candidates with the lowest log loss, and refits its members on all rows.
+    candidates with the lowest log loss, and refits its members on all rows. That method
+    is called stacking, and the average is called the blend.
 
     Parameters
     ----------
@@ -59,7 +59,7 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         Tried likewise, beside the others. One with a default's name replaces it.
     encoder : transformer, default=None
         One from `skinv.preprocessing.make_table_encoder`, whose parameters settle how
-        doubtful cells are read, such as a code for "missing".
+        ambiguous cells are read, such as a code for "missing".
     keep : list of str, default=None
         Columns to use even if they look like an id or copy the target. An array's are
         named "x0", "x1" and so on.
@@ -72,7 +72,10 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     time_limit : float, default=None
         The most seconds that ``fit`` may take, though it always encodes the table and
         fits the constant. Candidates that are not done in time are left out, and a
-        member that can't be refitted in time keeps the model of one fold.
+        member that can't be refitted in time keeps the model of one fold. Compiled code
+        is stopped only when it returns to Python. On Windows, outside the main thread,
+        or if your program uses SIGALRM, a candidate's fit that has started runs to its
+        end.
     n_jobs : int, default=None
         Fits in parallel on joblib's current backend, Dask included, each on one core.
     verbose : bool, default=False
@@ -85,8 +88,8 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     leaderboard_ : DataFrame
         By candidate, best first: its ``mean_loss`` and ``worst_loss`` over the held-out
         environments, its ``weight``, the seconds of its fits there (``fit_time``), and
-        any ``error``. The winners were chosen by these losses, so they flatter a
-        little.
+        any ``error``. The blend was chosen by these losses, so they are a little
+        optimistic.
     estimators_ : dict of estimators by name
         The fitted candidates that have a weight. They take ``encoder_.transform(X)``.
     weights_ : dict of float by name
@@ -97,8 +100,8 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         needn't have them.
     classes_ : ndarray of shape (n_classes,)
     environments_ : ndarray of shape (n_environments,)
-        Those of five subjects or more. It keeps no name, level or score of another, and
-        predicts its rows as from a new one.
+        The environments of five subjects or more. The model keeps no name, mean or
+        score of a smaller one, and predicts its rows as from a new environment.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only where X has string column names.
@@ -166,12 +169,13 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         conservative: bool = False,
         by_class: bool = True,
     ) -> Mask:
-        """Mark the classes that can't be ruled out for each row.
+        """Mark the classes that can't be ruled out: a conformal prediction set.
 
-        The likeliest is always marked, and a harder row gets more. The rows of each
-        class have it marked as often as `coverage` says. ``by_class=False`` promises
-        that only over all rows, which gives smaller sets that may miss most of a rare
-        class. The other parameters are those of `AutoRegressor.predict_interval`.
+        The likeliest class is always marked, and a harder row gets more. For each
+        class, the share `coverage` of its rows have it in their set. ``by_class=False``
+        promises that share only over all rows, which gives smaller sets that may miss
+        most of a rare class. The other parameters are those of
+        `AutoRegressor.predict_interval`.
 
         Returns
         -------
@@ -181,6 +185,11 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         batch = self._predicted(X, groups)
         return batch.regions(batch.prediction, conservative, coverage, by_class)
 
+    def _learn_target(self, labels: Labels) -> Labels:
+        outcome: Any = labels.outcome
+        self.classes_ = outcome.classes
+        return labels
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class AutoRegressor(RegressorMixin, _BaseAuto):
@@ -188,7 +197,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
 
     Beside `loss`, its parameters and attributes are those of `AutoClassifier`, without
     ``classes_``. Under the squared error, a target that is skewed to the right is also
-    tried on a logarithmic scale. One with wild values on both sides also gets robust
+    tried on a logarithmic scale. One with outliers on both sides also gets robust
     candidates, and a loss that grows only as a logarithm for large errors. Predictions
     stay within the range of the training targets, or of their rates.
 
@@ -243,6 +252,11 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
     def _takes_exposure(self) -> bool:
         return self.loss == "poisson"
 
+    @property
+    def _has_learnt_counts(self) -> bool:
+        # Not from `loss`, which may have been set to another since the fit.
+        return isinstance(self._outcome, Counts)
+
     def fit(
         self,
         X: MatrixLike,
@@ -257,8 +271,10 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         `exposure` is what each count was counted over, such as years or people. It
         takes ``loss="poisson"``.
         """
-        _refuse_exposure(exposure, unless=self._takes_exposure)
-        return self._fit_aside(X, y, groups, sample_weight, subjects, exposure=exposure)
+        if exposure is not None and not self._takes_exposure:
+            raise ValueError(_EXPOSURE_WITHOUT_COUNTS)
+        inputs = Inputs(X, y, groups, subjects=subjects, exposure=exposure)
+        return self._fit_aside(inputs, sample_weight)
 
     def predict(
         self,
@@ -273,8 +289,10 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         batch = self._predicted(X, groups)
         return batch.prediction * self._exposure(exposure, len(batch.prediction))
 
-    def _exposure(self, exposure: Any, n_rows: int) -> Floats:
-        _refuse_exposure(exposure, unless=isinstance(self._outcome, Counts))
+    def _exposure(self, exposure: ArrayLike | None, n_rows: int) -> Floats:
+        """Return each new row's exposure, which is 1 if the model takes none."""
+        if exposure is not None and not self._has_learnt_counts:
+            raise ValueError(_EXPOSURE_WITHOUT_COUNTS)
         return exposure_for(type(self).__name__, self._outcome, exposure, n_rows)
 
     def score(
@@ -286,7 +304,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
     ) -> float:
         """Return R2, or for counts the explained share of the Poisson deviance."""
         predicted = self.predict(X, exposure=exposure)
-        if isinstance(self._outcome, Counts):
+        if self._has_learnt_counts:
             return explained_deviance(y, predicted, exposure, sample_weight)
         return r2_score(y, predicted, sample_weight=sample_weight)
 
@@ -304,7 +322,9 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         exposure: ArrayLike | None = None,
         conservative: bool = False,
     ) -> Floats:
-        """Bound each row's target, more widely where such rows were hard to predict.
+        """Return conformal prediction intervals, from the errors on held-out rows.
+
+        An interval is wider where similar rows were hard to predict.
 
         Parameters
         ----------
@@ -313,7 +333,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
             The share of rows to hold, on average over new environments like the known
             ones. In any one of them it may be more or less.
         groups : array-like of shape (n_samples,), or one environment, default=None
-            Rows from a known environment get the errors that were made within those.
+            A row from a known environment gets the interval of the blend for those.
         exposure : array-like of shape (n_samples,), or one number, default=None
             As in `predict`.
         conservative : bool, default=False
@@ -342,63 +362,54 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         predicted: Floats,
         batch: Batch,
         coverage: float,
-        exposure: Any = 1,
+        exposure: Floats | float = 1,
     ) -> Floats:
-        """Allow for the cells that are empty, or far outside those of training."""
+        """Widen the intervals of rows with imputed values, or with unusual ones."""
+        # Widening must not take an interval below 0 if the target never is.
         lowest = np.minimum(intervals[:, :1], self._conformal(False).lowest)
-        (rows,) = np.nonzero(
-            doubt := ndtri((1 + coverage) / 2) * batch.doubt * exposure
-        )
-        reaches = np.hypot(intervals[rows] - predicted[rows, None], doubt[rows, None])
-        intervals[rows] = predicted[rows, None] + [-1, 1] * reaches
-        if isinstance(self._outcome, Counts):
+
+        # The imputation's variance adds to the error's, so half-widths add in squares.
+        from_imputation = ndtri((1 + coverage) / 2) * batch.imputation_std * exposure
+        rows = np.flatnonzero(from_imputation)
+        centres = predicted[rows, None]
+        half_widths = np.hypot(intervals[rows] - centres, from_imputation[rows, None])
+        intervals[rows] = centres + [-1, 1] * half_widths
+
+        if self._has_learnt_counts:
             intervals = intervals.round()
-        elif self._line and self._usual:
-            is_odd = self._usual.odd_cells(batch.columns).any(axis="columns").to_numpy()
-            intervals = self._line.widened(intervals, batch.encoded, is_odd)
+        elif self._extrapolator is not None and self._usual is not None:
+            cells = self._usual.odd_cells(batch.columns)
+            is_unusual = cells.any(axis="columns").to_numpy()
+            intervals = self._extrapolator.widened(intervals, batch.encoded, is_unusual)
         return intervals.clip(lowest)
 
-    def _learn_the_usual(self, sample: TrainingRows) -> None:
-        super()._learn_the_usual(sample)
-        self._line = (
-            None if isinstance(self._outcome, Counts) else _Extrapolator.of(sample)
-        )
-
-    def _leave_out_codes(self, y: Any, weights: Floats) -> Floats:
-        if y is None or self._takes_exposure:
-            return weights
-        try:
-            amounts = np.asarray(read_amounts(y, "regression"), dtype=np.float64)
-            amounts = amounts.reshape(len(weights))
-        except (TypeError, ValueError):  # reading the target will say what is wrong
-            return weights
-        (rows,) = np.nonzero((weights > 0) & np.isfinite(amounts))
-        coded = rows[find_sentinels(Continuous(), amounts[rows])]
-        if len(coded):
-            warnings.warn(
-                describe_sentinels(amounts[coded]), ColumnWarning, stacklevel=6
-            )
-            weights = weights.copy()
-            weights[coded] = 0
-        return weights
-
-    def _clean(self, outcome: Any, target: Floats) -> Floats:
-        if isinstance(outcome, Counts):
-            self._target_range = outcome.rate_bounds(target)
-            return target
-        target = without_wild_values(target)
-        self._target_range = target.min(), target.max()
-        return target
-
-    def _confine(self, prediction: Floats) -> Floats:
+    def _clip(self, prediction: Floats) -> Floats:
         return prediction.clip(*self._target_range)
 
-    def _learn_scales(self, encoded: NDArray[Any], record: HeldOutPredictions) -> Any:
-        if isinstance(record.outcome, Counts):  # their noise follows from their mean
-            return super()._learn_scales(encoded, record)
+    # The steps of `fit` that are a regressor's own
+
+    def _screen_target(self, y: ArrayLike, weights: Floats) -> Floats:
+        if self._takes_exposure:
+            return weights
+        return without_sentinels(y, weights)
+
+    def _learn_target(self, labels: Labels) -> Labels:
+        if isinstance(labels.outcome, Counts):
+            self._target_range = labels.outcome.rate_bounds(labels.target)
+            return labels
+        target = winsorise_outliers(labels.target)
+        self._target_range = (target.min(), target.max())
+        return replace(labels, target=target)
+
+    def _fit_difficulty(
+        self, encoded: Floats32, record: HeldOutPredictions
+    ) -> tuple[_Difficulty | None, Floats | float]:
+        if self._has_learnt_counts:  # their noise follows from their mean
+            return super()._fit_difficulty(encoded, record)
         return _Difficulty.cross_fit(encoded, record, BLEND)
 
-
-def _refuse_exposure(exposure: Any, *, unless: bool) -> None:
-    if exposure is not None and not unless:
-        raise ValueError("An exposure belongs to counts, which take loss='poisson'.")
+    def _learn_columns(self, sample: TrainingRows) -> None:
+        super()._learn_columns(sample)
+        self._extrapolator = None
+        if not self._has_learnt_counts:
+            self._extrapolator = _Extrapolator.of(sample.encoded, sample.target)

@@ -1,4 +1,7 @@
-"""All that a model has to say of new rows, from one pass over them."""
+"""`predict_frame`: a model's predictions, intervals or risks as one data frame.
+
+It suits a service, and ``skinv predict`` writes the same columns to a file.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +11,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, is_classifier
 
 from .._core._checks import check_coverage, count_rows
 from .._core._nested import serve, takes_exposure
-from .._core._types import MatrixLike
+from .._core._types import Floats, MatrixLike
 from ..exceptions import EnvironmentWarning
 from ._estimators import AutoClassifier
+
+_Columns = dict[str, NDArray[Any]]
 
 
 def predict_frame(
@@ -82,27 +87,32 @@ def predict_frame(
 
 
 def served_frame(
-    served: Any, inputs: MatrixLike, exposure: Any, coverage: float, times: Any
+    served: BaseEstimator,
+    inputs: MatrixLike,
+    exposure: ArrayLike | None,
+    coverage: float,
+    times: ArrayLike | None,
 ) -> pd.DataFrame:
-    """Return the columns for a model and its inputs, as `serve` gives them."""
-    given = {}
+    """Return the frame, for the unwrapped model and the inputs that `serve` gives."""
+    params = {}
     if exposure is not None:
         if not takes_exposure(served):
             raise ValueError("An exposure belongs to a model of counts. Leave it out.")
-        given["exposure"] = exposure
+        params["exposure"] = exposure
     if hasattr(served, "predict_risk"):
         columns = _risks(served, inputs, times)
     elif times is not None:
         raise ValueError("times takes a model of times to an event. Leave it out.")
     else:
-        columns = _predictions(served, inputs, coverage, given)
-    batch = getattr(served, "_batch", None)
+        columns = _predictions(served, inputs, coverage, params)
+    batch = getattr(served, "_batch", None)  # an automatic estimator's, adapted or not
     if batch and batch.model._usual:
         columns["unusual"] = batch.unusual()
     return pd.DataFrame(columns)
 
 
-def _as_table(X: Any) -> MatrixLike:
+def _as_table(X: MatrixLike) -> MatrixLike:
+    """Turn a dict, or a list of them, into a data frame."""
     if isinstance(X, Mapping):
         is_one_row = all(np.ndim(value) == 0 for value in X.values())
         return pd.DataFrame([X] if is_one_row else X)
@@ -112,13 +122,14 @@ def _as_table(X: Any) -> MatrixLike:
 
 
 def _predictions(
-    model: Any, X: MatrixLike, coverage: float, given: dict[str, Any]
-) -> dict[str, Any]:
-    if isinstance(model, AutoClassifier):  # its classes follow from its probabilities
-        chances = model.predict_proba(X)
-        best = model.classes_[chances.argmax(axis=1)]
-        return {"prediction": best, **_by_class(model, chances)}
-    columns = {"prediction": np.ravel(model.predict(X, **given))}
+    model: BaseEstimator, X: MatrixLike, coverage: float, params: dict[str, ArrayLike]
+) -> _Columns:
+    """Return the prediction, with any probabilities or interval."""
+    if isinstance(model, AutoClassifier):  # spare a second call for the classes
+        probabilities = model.predict_proba(X)
+        best = model.classes_[probabilities.argmax(axis=1)]
+        return {"prediction": best, **_by_class(model, probabilities)}
+    columns = {"prediction": np.ravel(model.predict(X, **params))}
     if len(columns["prediction"]) != count_rows(X):
         raise ValueError("The model predicts several targets. Fit one model for each.")
     if is_classifier(model) and hasattr(model, "predict_proba"):
@@ -126,7 +137,7 @@ def _predictions(
     elif hasattr(model, "predict_interval"):
         check_coverage(coverage)
         try:
-            ends = model.predict_interval(X, coverage, **given)
+            ends = model.predict_interval(X, coverage, **params)
             columns["low"], columns["high"] = ends.T
         except ValueError as error:  # it has no held-out errors, and says why
             message = f"The output has no intervals. {error}"
@@ -134,14 +145,15 @@ def _predictions(
     return columns
 
 
-def _by_class(model: Any, chances: Any) -> dict[str, Any]:
+def _by_class(model: BaseEstimator, probabilities: Floats) -> _Columns:
     names = (f"probability_{label}" for label in model.classes_)
-    return dict(zip(names, chances.T, strict=True))
+    return dict(zip(names, probabilities.T, strict=True))
 
 
-def _risks(model: Any, X: MatrixLike, times: Any) -> dict[str, Any]:
+def _risks(model: BaseEstimator, X: MatrixLike, times: ArrayLike | None) -> _Columns:
+    """Return a survival model's risk of each cause by each time."""
     times = np.ravel(model.horizon_ if times is None else times)
-    columns: dict[str, Any] = {}
+    columns: _Columns = {}
     for cause in model.causes_:
         stem = f"risk_of_{cause}" if len(model.causes_) > 1 else "risk"
         risks = model.predict_risk(X, times, cause)

@@ -1,135 +1,163 @@
-"""A second blend, for rows from the environments that the model was trained on."""
+"""A second blend, for rows from the environments that the model was trained on.
+
+Its members get the environment as further columns, by one-hot and by target encoding.
+They are chosen on rows that are held out within the environments. An automatic
+estimator fits it last, unless ``known_sites=False``.
+"""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import FitFailedWarning
 
 from .._core._persistence import VersionedStateMixin
-from .._core._sites import Sites, as_splits
+from .._core._sites import Sites
 from .._core._text import printable
-from .._core._types import Floats, Floats32, Indices
-from .._outcomes import learnable_splits
+from .._core._types import Floats, Floats32, Indices, Mask
 from ..metrics import HeldOutPredictions, _Conformal, _Difficulty, _ErrorSummary
-from ._candidates import Candidates
-from ._check import _HeldOutScores
-from ._contest import BLEND, Contest, part_of
 from ._rows import TrainingRows
-from ._small_sites import with_pooled_sites
+from ._selection import ModelSelection, partial_deadline
+from ._summaries import _HeldOutScores, summarise
 
-_MOST_INDICATORS, _LEAST_ROWS = 100, 5
+# Limits of time and memory, on the columns that are added: the indicators of
+# environments, and the means of a target that has many classes.
+_MOST_INDICATORS = 100
+_MOST_TARGET_COLUMNS = 10
+# The indicator of a smaller environment would only let a learner memorise its rows.
+_LEAST_ROWS = 5
+# For cross-fitting the target encoding. Folds cost little here, and with more of them
+# a training row's encoding is closer to a new row's.
+_ENCODING_FOLDS = 10
+# Under a time limit, cross-validation gets this share of what is left, by judgement.
+_CROSS_VALIDATION_SHARE = 0.6
+
+# From encoded rows and their held-out predictions, this learns how large an error to
+# expect of a row. It returns that model, if any, and the sizes for those rows.
+FitDifficulty = Callable[
+    [Floats32, HeldOutPredictions], tuple[_Difficulty | None, Floats | float]
+]
 
 
 @dataclass(eq=False)
 class _SiteCodes(VersionedStateMixin):
-    """Describes an environment by its `levels` of the target, and by an indicator.
+    """The columns that tell a model which environment a row is from."""
 
-    Only the largest are `marked` by one. The levels are partially pooled.
-    """
-
+    # Each environment's shrunk mean of the standardised target: (n_environments, k).
     levels: Floats
-    marked: Indices
+    # The positions of the environments that also have an indicator column.
+    with_indicator: Indices
 
     @classmethod
     def fit(cls, rows: TrainingRows, folds: Indices) -> tuple[Self, TrainingRows]:
-        """Also return the rows with their codes, to which no row's own target adds."""
-        sites, columns = rows.sites, rows.outcome.contrasts(rows.target)[:, :10]
-        columns = (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-12)
+        """Return the codes, and the training rows with them appended."""
+        sites = rows.sites
         largest = np.argsort(-sites.sizes, kind="stable")[:_MOST_INDICATORS]
-        marked = largest[sites.sizes[largest] >= _LEAST_ROWS]
-        firsts = np.array([members[0] for members in sites.members])
-        marked = marked[np.argsort(firsts[marked])]  # so that names change nothing
-        codes = cls(_pooled_means(columns, sites, np.ones(len(folds))), marked)
-        coded = codes.append(rows.encoded, sites.index)
-        for fold in np.unique(folds):
-            is_out, levels = folds == fold, _pooled_means(columns, sites, folds != fold)
-            coded[is_out, -columns.shape[1] :] = levels[sites.index[is_out]]
-        return codes, replace(rows, encoded=coded)
+        chosen = largest[sites.sizes[largest] >= _LEAST_ROWS]
+        # By first appearance, so that renaming the environments changes no model.
+        first_rows = np.array([members[0] for members in sites.members])
+        chosen = chosen[np.argsort(first_rows[chosen])]
 
-    def append(self, encoded: NDArray[Any], places: Indices) -> Floats32:
-        parts = [encoded, places[:, None] == self.marked, self.levels[places]]
-        return np.hstack(parts, dtype=np.float32)
+        targets = rows.outcome.contrasts(rows.target)[:, :_MOST_TARGET_COLUMNS]
+        targets = (targets - targets.mean(axis=0)) / (targets.std(axis=0) + 1e-12)
+        all_rows = np.ones(len(folds), dtype=bool)
+        codes = cls(_shrunk_means(targets, sites, all_rows), chosen)
+
+        # Cross-fit the training rows' means, so that none holds the row's own target.
+        encoded = codes.append(rows.encoded, sites.index)
+        for fold in np.unique(folds):
+            in_fold = folds == fold
+            levels = _shrunk_means(targets, sites, ~in_fold)
+            encoded[in_fold, -targets.shape[1] :] = levels[sites.index[in_fold]]
+        return codes, replace(rows, encoded=encoded)
+
+    def append(self, encoded: Floats32, places: Indices) -> Floats32:
+        """Append the codes. `places` holds the position of each row's environment."""
+        indicators = places[:, None] == self.with_indicator
+        return np.hstack([encoded, indicators, self.levels[places]], dtype=np.float32)
+
+
+def _shrunk_means(targets: Floats, sites: Sites, is_used: Mask) -> Floats:
+    """Return each environment's means over the used rows, as random intercepts.
+
+    The `targets` have the mean 0 and the variance 1. A mean is shrunk towards 0 by the
+    ratio of the variance within environments to that between them.
+    """
+    within = np.mean(sites.centre(targets) ** 2, axis=0)
+    # Several rows of one subject tell less than independent rows would.
+    noise = within * sites.design_effect(targets[:, 0]).mean()
+    between = (1 - within - noise * len(sites) / len(targets)).clip(0.01)
+    n_used = sites.sum(is_used.astype(float))[:, None]
+    return sites.sum(targets * is_used[:, None]) / (n_used + noise / between + 1e-9)
 
 
 @dataclass(eq=False)
 class _KnownSites(VersionedStateMixin):
-    """The blend of encoded rows with their `codes`, and its errors within sites.
-
-    Intervals use the `errors`, `adapt` their `summary`, and `check` the `scores`. Older
-    models lack the last two.
-    """
+    """The blend for known environments, and what is known of its held-out errors."""
 
     codes: _SiteCodes
-    estimators: Candidates
+    estimators: dict[str, BaseEstimator]  # they take encoded rows with their codes
     weights: dict[str, float]
-    errors: _Conformal
-    difficulty: _Difficulty | None
+    errors: _Conformal  # for intervals and sets
+    difficulty: _Difficulty | None  # predicts the size of a row's error
+    # For `adapt` and for `check`. Models of format 4 lack both.
     summary: _ErrorSummary | None
     scores: _HeldOutScores | None
 
     @classmethod
     def fit(
         cls,
-        contest: Contest,
+        selection: ModelSelection,
         rows: TrainingRows,
         n_sampled: int,
-        learn_scales: Callable[[NDArray[Any], HeldOutPredictions], Any],
+        fit_difficulty: FitDifficulty,
         rng: np.random.RandomState,
-        end: float | None,
+        deadline: float | None,
     ) -> Self | None:
-        """Choose on rows held out within environments. A part of that is no use."""
+        """Run the model selection on `n_sampled` rows. Return None if it can't be."""
         rows = rows.with_small_sites_merged()
-        codes, rows = _SiteCodes.fit(rows, rows.sites.assign_folds(10, rng))
+        folds = rows.sites.assign_folds(_ENCODING_FOLDS, rng)
+        codes, rows = _SiteCodes.fit(rows, folds)
         sample = rows.sample(n_sampled, rng)
-        splits = as_splits(sample.sites.assign_folds(3, rng))
-        splits = learnable_splits(rows.outcome, sample.target, splits)
-        if not (splits and (contest.own or contest.given)):
+        splits = sample.split_within_environments(rng)
+        if not splits or not selection.candidates:
             return None
-        failure: object = None
+
         try:
-            contest.hold_out(sample, splits, part_of(end, 0.6))
-            estimators = contest.refit(rows, part_of(end, 0.95))
-        except Exception as error:  # a user's candidate may need its old columns
-            failure = error
-        if failure := failure or (contest.is_late and "Not done within time_limit."):
-            warnings.warn(
-                "Known environments will be predicted like new ones, as their blend "
-                f"could not be fitted: {printable(failure)}",
-                FitFailedWarning,
-                stacklevel=4,
-            )
+            until = partial_deadline(deadline, _CROSS_VALIDATION_SHARE)
+            selection.cross_validate(sample, splits, until)
+            estimators = selection.refit(rows, deadline)
+        except Exception as error:  # a user's candidate may refuse the further columns
+            _warn_of_failure(error)
             return None
-        record = contest.blended()
-        difficulty, scales = learn_scales(sample.encoded[record.rows], record.by_fold())
+        if (
+            selection.timed_out
+        ):  # part of a blend may be worse than the one for new sites
+            _warn_of_failure("Not done within time_limit.")
+            return None
+
+        record = selection.blended()
+        encoded = sample.encoded[record.rows]
+        difficulty, scales = fit_difficulty(encoded, record.by_fold())
         summary, scores = summarise(record, scales, sample.people)
-        weights = contest.weights
         return cls(
-            codes, estimators, weights, summary.usual, difficulty, summary, scores
+            codes=codes,
+            estimators=estimators,
+            weights=selection.weights,
+            errors=summary.usual,
+            difficulty=difficulty,
+            summary=summary,
+            scores=scores,
         )
 
 
-def summarise(
-    record: HeldOutPredictions, scales: Any, people: Indices | None
-) -> tuple[_ErrorSummary, _HeldOutScores]:
-    """Return what a model keeps of its blend's held-out errors and scores."""
-    errors = _ErrorSummary.of(record, BLEND, scales)
-    pooled = with_pooled_sites(record, people)
-    if pooled is not record and errors.bins:
-        kept = np.isin(record.rows, pooled.rows)
-        scales = np.broadcast_to(scales, kept.shape)[kept]
-        binned = _ErrorSummary.of(pooled, BLEND, scales)
-        errors = replace(errors, bins=binned.bins, shape=binned.shape)
-    return errors, _HeldOutScores.of(pooled, BLEND)
-
-
-def _pooled_means(columns: Floats, sites: Sites, is_used: NDArray[Any]) -> Floats:
-    """Draw each mean towards 0, as far as a random intercept would."""
-    within = np.mean(sites.centre(columns) ** 2, axis=0)
-    noise = within * sites.design_effect(columns[:, 0]).mean()
-    between = (1 - within - noise * len(sites) / len(columns)).clip(0.01)
-    counts = sites.sum(1.0 * is_used)[:, None]
-    return sites.sum(columns * is_used[:, None]) / (counts + noise / between + 1e-9)
+def _warn_of_failure(cause: Exception | str) -> None:
+    warnings.warn(
+        "Known environments will be predicted like new ones, as their blend could not "
+        f"be fitted: {printable(cause)}",
+        FitFailedWarning,
+        stacklevel=6,
+    )

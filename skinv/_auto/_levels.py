@@ -1,145 +1,191 @@
 """Calibration in the large: a batch's observed totals against the expected ones.
 
-No score tells this. Fewer events than predicted even lower the log loss.
+A *level* is such a total: the rows of a class, the events of a cause, or the sum of
+counts. For a continuous target it is the mean. ``check`` tests the levels because no
+loss can tell whether they are right: fewer events than predicted even lower the log
+loss.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import format_number, printable
-from .._core._types import Floats
-from .._outcomes import Counts, Survival, as_hazards
-from .._reporting._report import Table
+from .._core._types import Floats, Target
+from .._outcomes import as_hazards
 from .._reporting._small_cells import is_small
 
+# The conventional level, for every range that ``check`` compares a batch with.
 COVERAGE = 0.95
-_MEAN = "mean"
-# A total fails only if it is beyond chance, and also nearer to half or twice the
-# expected one than to that.
+# A total fails only if it is beyond chance, and also off by this factor, which is
+# halfway to double or half on the log scale. Else any large batch would fail.
 _NOTABLE_RATIO = np.sqrt(2)
-# The same for a mean, in standard deviations of the errors.
+# The same for a mean, in standard deviations of the errors. Such a bias adds a ninth to
+# the squared error.
 _NOTABLE_BIAS = 1 / 3
 
 
-def compare_levels(
-    outcome: Any,
-    target: NDArray[Any],
-    prediction: Floats,
-    *,
-    overdispersion: float,
-    usual_bias: tuple[float, float],
-) -> Table:
-    """Return a row for each cause or class, or one for the count or the mean.
+class LevelVerdict(StrEnum):
+    """Where the observed value lies. The values appear in ``Check.tables``."""
 
-    A count's variance is its mean, plus `overdispersion` times the square of that.
-    `usual_bias` is the forecast of a batch's mean error.
-    """
-    if isinstance(outcome, Survival):
-        return _causes(outcome, target, prediction)
-    if isinstance(outcome, Counts):
-        return [_count(target["count"], prediction, overdispersion)]
-    if outcome.family.has_dispersion:
-        return [_mean(target, prediction, usual_bias)]
-    return _classes(outcome.classes, target, prediction)
+    WITHIN = "within"
+    TOO_LOW = "too low"
+    TOO_HIGH = "too high"
 
 
-def _causes(course: Any, target: NDArray[Any], risks: Floats) -> Table:
-    """The one-sample log-rank test, which needs no follow-up to any one time."""
-    observed = course.grid.events(target).sum(axis=0)
-    expected = course.grid.cumulative_hazards(as_hazards(risks), target).sum(axis=0)
-    names = [f"events of cause {cause}" for cause in course.causes]
-    if len(names) == 1:
-        names = ["events"]
+@dataclass(frozen=True)
+class Level:
+    """An observed total or mean, which passes if it is from `least` to `most`."""
+
+    name: str  # such as "class 1"
+    observed: float
+    expected: float
+    least: float
+    most: float
+    is_total: bool = True  # a count, which may disclose a person if it is small
+
+    @property
+    def verdict(self) -> LevelVerdict:
+        if self.observed < self.least:
+            return LevelVerdict.TOO_LOW
+        if self.observed > self.most:
+            return LevelVerdict.TOO_HIGH
+        return LevelVerdict.WITHIN
+
+    @property
+    def passes(self) -> bool:
+        return self.verdict is LevelVerdict.WITHIN
+
+    @property
+    def would_show_halving(self) -> bool:
+        """Whether it rests on enough events for its passing to mean much."""
+        return self.least > self.expected / 2
+
+    def as_row(self, *, withheld: bool = False) -> dict[str, Any]:
+        numbers = {
+            name: np.nan if withheld else float(getattr(self, name))
+            for name in ("observed", "expected", "least", "most")
+        }
+        return {"of": self.name, **numbers, "verdict": self.verdict.value}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """A batch's labelled rows, and what training tells of their noise."""
+
+    outcome: Any  # each comparison below knows which kind of `Outcome` it gets
+    target: Target
+    prediction: Floats
+    # A count's variance is its mean, plus this times the square of its mean.
+    overdispersion: float
+    # The range of a batch's mean error, as the held-out environments forecast it.
+    bias_range: tuple[float, float]
+
+
+def compare_levels(evidence: Evidence) -> list[Level]:
+    """Return a level for each cause or class, or one for the count or the mean."""
+    return _COMPARISONS[evidence.outcome.task](evidence)
+
+
+def _events_by_cause(evidence: Evidence) -> list[Level]:
+    """Use the one-sample log-rank test, which needs no follow-up to any one time."""
+    grid = evidence.outcome.grid
+    hazards = as_hazards(evidence.prediction)
+    observed = grid.events(evidence.target).sum(axis=0)
+    expected = grid.cumulative_hazards(hazards, evidence.target).sum(axis=0)
+    names = ["events"]
+    if len(grid.causes) > 1:
+        names = [f"events of cause {cause}" for cause in grid.causes]
     return [
-        _total(name, seen, stats.poisson(mean), len(names))
-        for name, seen, mean in zip(names, observed, expected, strict=True)
+        _total(name, count, stats.poisson(mean), n_tests=len(names))
+        for name, count, mean in zip(names, observed, expected, strict=True)
     ]
 
 
-def _count(counts: Floats, means: Floats, overdispersion: float) -> dict[str, Any]:
-    """Take the sum to be negative binomial, with the rows' mean and variance."""
-    total = means.sum()
-    size = total**2 / (max(overdispersion, 1e-9) * np.sum(means**2))
-    return _total("events", counts.sum(), stats.nbinom(size, size / (size + total)), 1)
+def _sum_of_counts(evidence: Evidence) -> list[Level]:
+    """Take the sum to be negative binomial, with the rows' total mean and variance."""
+    means = evidence.prediction
+    excess_variance = max(evidence.overdispersion, 1e-9) * np.sum(means**2)
+    size = means.sum() ** 2 / excess_variance
+    distribution = stats.nbinom(size, size / (size + means.sum()))
+    return [_total("events", evidence.target["count"].sum(), distribution, n_tests=1)]
 
 
-def _classes(classes: NDArray[Any], target: NDArray[Any], chances: Floats) -> Table:
+def _rows_by_class(evidence: Evidence) -> list[Level]:
     """Take each count to be binomial, which bounds its variance whatever the risks."""
-    observed = np.bincount(target, minlength=len(classes))
-    shares = chances.mean(axis=0).clip(0, 1)
+    classes = evidence.outcome.classes
+    n_rows = len(evidence.target)
+    observed = np.bincount(evidence.target, minlength=len(classes))
+    shares = evidence.prediction.mean(axis=0).clip(0, 1)
     # Two classes' counts mirror each other, and are one test.
     n_tests = len(classes) if len(classes) > 2 else 1
     return [
-        _total(f"class {printable(name)}", seen, stats.binom(len(target), p), n_tests)
-        for name, seen, p in zip(classes, observed, shares, strict=True)
+        _total(f"class {printable(name)}", count, stats.binom(n_rows, share), n_tests)
+        for name, count, share in zip(classes, observed, shares, strict=True)
     ]
 
 
-def _total(name: str, observed: float, law: Any, n_tests: int) -> dict[str, Any]:
-    expected = law.mean()
-    least, most = law.interval(1 - (1 - COVERAGE) / n_tests)
+def _total(name: str, observed: float, distribution: Any, n_tests: int) -> Level:
+    """`distribution` is that of the total if the model is right, from scipy.stats."""
+    expected = distribution.mean()
+    least, most = distribution.interval(1 - (1 - COVERAGE) / n_tests)  # by Bonferroni
     least = min(least, expected / _NOTABLE_RATIO)
     most = max(most, expected * _NOTABLE_RATIO)
-    return _row(name, observed, expected, least, most)
+    return Level(name, observed, expected, least, most)
 
 
-def _mean(
-    values: Floats, predicted: Floats, usual_bias: tuple[float, float]
-) -> dict[str, Any]:
-    """An amount has no natural ratio, so the held-out environments set the range."""
-    errors = predicted - values
-    reaches = [*np.abs(usual_bias)]
+def _mean(evidence: Evidence) -> list[Level]:
+    """Let the mean be off by what the held-out environments were, or by chance."""
+    errors = evidence.prediction - evidence.target
+    allowances = list(np.abs(evidence.bias_range))
     if len(errors) > 1:
         quantile = stats.t.isf((1 - COVERAGE) / 2, len(errors) - 1)
-        reaches += [quantile * stats.sem(errors), _NOTABLE_BIAS * errors.std()]
-    reach = max((each for each in reaches if not np.isnan(each)), default=np.inf)
-    expected = predicted.mean()
-    return _row(_MEAN, values.mean(), expected, expected - reach, expected + reach)
+        allowances.append(quantile * stats.sem(errors))
+        allowances.append(_NOTABLE_BIAS * errors.std())
+    known = [each for each in allowances if not np.isnan(each)]
+    half_width = max(known, default=np.inf)
+    expected = evidence.prediction.mean()
+    level = Level(
+        "mean",
+        observed=evidence.target.mean(),
+        expected=expected,
+        least=expected - half_width,
+        most=expected + half_width,
+        is_total=False,
+    )
+    return [level]
 
 
-def _row(
-    name: str, observed: float, expected: float, least: float, most: float
-) -> dict[str, Any]:
-    verdict = "within"
-    if observed < least:
-        verdict = "too low"
-    elif observed > most:
-        verdict = "too high"
-    return {
-        "of": name,
-        "observed": float(observed),
-        "expected": float(expected),
-        "least": float(least),
-        "most": float(most),
-        "verdict": verdict,
-    }
+_COMPARISONS: dict[str, Callable[[Evidence], list[Level]]] = {
+    "classification": _rows_by_class,
+    "regression": _mean,
+    "counts": _sum_of_counts,
+    "survival": _events_by_cause,
+}
 
 
-def would_show_halving(levels: Table) -> bool:
-    """Tell whether any total rests on enough events for its passing to mean much."""
-    return any(row["least"] > row["expected"] / 2 for row in levels)
+def has_small_cell(levels: list[Level], n_labels: int) -> bool:
+    """Tell whether a total is so small that a page must withhold it.
+
+    It must then withhold the other totals too, which would give it away.
+    """
+    totals = [level.observed for level in levels if level.is_total]
+    return is_small(np.array([*totals, n_labels], dtype=float), MIN_CELL_SIZE)
 
 
-def without_small_cells(levels: Table, n_labels: int) -> Table:
-    """Keep only the verdicts if a total is small, as the others give it away."""
-    counts = np.array([row["observed"] for row in levels if row["of"] != _MEAN])
-    if not is_small(np.append(counts, n_labels), MIN_CELL_SIZE):
-        return levels
-    blanks = dict.fromkeys(["observed", "expected", "least", "most"], np.nan)
-    return [row | blanks for row in levels]
-
-
-def describe_levels(levels: Table) -> Iterator[str]:
-    for row in levels:
-        if row["verdict"] == "within":
+def describe_levels(levels: list[Level], *, withheld: bool) -> Iterator[str]:
+    """Yield a sentence for each level that fails."""
+    for level in levels:
+        if level.passes:
             continue
-        text = f"For the {row['of']}, what was observed is {row['verdict']}"
-        if not np.isnan(row["observed"]):
-            expected = format_number(row["expected"])
-            text += f": {row['observed']:,.6g}, where {expected} was expected"
+        subject = f"total for {level.name}" if level.is_total else level.name
+        text = f"The observed {subject} is {level.verdict}"
+        if not withheld:
+            expected = format_number(float(level.expected))
+            text += f": {level.observed:,.6g}, where the model expected {expected}"
         yield f"{text}."

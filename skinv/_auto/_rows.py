@@ -1,47 +1,61 @@
-"""The training rows: their weights, the sample that chooses, and its folds."""
+"""The training rows of an automatic estimator, with their weights, sample and folds.
+
+Model selection cross-validates the candidates on a sample of these rows, and refits
+the chosen ones on all of them.
+"""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 
 from .._core._sites import Sites, as_splits
 from .._core._sklearn import take_rows
-from .._core._text import format_names
-from .._core._types import Floats, Floats32, Indices, Mask, MatrixLike, Split
+from .._core._types import Floats32, Indices, MatrixLike, Split, Target
 from .._outcomes import Outcome, learnable_splits
-from ..exceptions import ColumnWarning, EnvironmentWarning
+from ..exceptions import EnvironmentWarning
 from ..model_selection._held_out import Dataset
 from ._small_sites import has_enough_subjects, pooled_sites, renumbered_sites
 
+# Each fold costs a fit of every candidate, and more gained under 1% on the tables of
+# docs/results/new_sites.md.
+N_FOLDS = 3
+# A sample draws on this many of the largest environments, so that each has some rows.
 _MOST_ENVIRONMENTS = 1000
+# The rows of a smaller environment weigh as if it had this size, so that a handful
+# can't outweigh the rest. Verdicts count an environment in full from the same size.
 _SMALL_ENVIRONMENT = 32
+# A sample has this many rows of a rare class, if the table does. By judgement: more
+# would tell the candidates apart better, and take longer.
 _ENOUGH_IN_STRATUM = 200
 
 
 @dataclass
 class TrainingRows:
-    """The table as given and as encoded. Its `sites` hold the rows' weights."""
+    """A table of several environments, both as it was given and as it is encoded."""
 
-    raw: MatrixLike
+    raw: MatrixLike  # without the columns that the encoder has dropped
     encoded: Floats32
-    outcome: Outcome
-    target: NDArray[Any]
-    sites: Sites
-    # The subjects, or those that a column names. They decide what may be stored.
+    outcome: Outcome  # the kind of target
+    target: Target
+    sites: Sites  # each row's environment, subject and sample weight
+    # Each row's person, as ``subjects`` or a column of ids tells. A model stores
+    # nothing that rests on only a few people.
     people: Indices | None = None
-    # How many rows of the table one row stands for, in a sample of a rare class.
-    worth: float = 1.0
+    # The mean weight that a learner gets. It is above 1 where a rare class is
+    # oversampled, so that this class's rows keep a weight of about 1.
+    mean_weight: float = 1.0
 
     def take(self, rows: Indices) -> Self:
+        (raw,) = indexable(self.raw)
         return replace(
             self,
-            raw=take_rows(indexable(self.raw)[0], rows),
+            raw=take_rows(raw, rows),
             encoded=self.encoded[rows],
             target=self.target[rows],
             sites=self.sites.take(rows),
@@ -61,16 +75,26 @@ class TrainingRows:
         return merged.take(np.flatnonzero(codes >= 0))
 
     def dataset(self, *, raw: bool = False, for_user: bool = False) -> Dataset:
-        """Weigh rows so that an environment counts as the square root of its size."""
-        sites, X = self.sites, self.raw if raw else self.encoded
+        """Return what a candidate is fitted on: the `raw` table, or the encoded one.
+
+        An estimator of the user's (`for_user`) also gets the environments' own names,
+        and the subjects.
+        """
+        # An environment counts as the square root of its size. That lies between
+        # weighing all rows alike, and weighing all environments alike.
+        sites = self.sites
         roots = np.sqrt(sites.sizes.clip(_SMALL_ENVIRONMENT))
         weights = sites.sample_weight / roots[sites.index]
-        if not for_user:  # numbers are much quicker to sort
+        weights *= self.mean_weight / weights.mean()
+
+        X = self.raw if raw else self.encoded
+        subjects = None
+        if for_user:
+            subjects = sites.subjects
+            if not raw:  # some estimators want X as precise as the weights
+                X = X.astype(np.float64)
+        else:  # numbers are much quicker to sort than names
             sites = replace(sites, names=np.arange(len(sites)))
-        elif not raw:  # some estimators want X as precise as the weights
-            X = X.astype(np.float64)
-        weights *= self.worth / weights.mean()
-        subjects = sites.subjects if for_user else None
         return Dataset.of(
             X,
             self.outcome,
@@ -83,47 +107,43 @@ class TrainingRows:
     def sample(self, n_rows: int, rng: np.random.RandomState) -> Self:
         """Draw about that many rows, evenly from the environments.
 
-        A rare class gets further rows, whose weights fall to keep its share.
+        A rare class is oversampled, and its weights fall to keep its share.
         """
         if len(self.target) <= n_rows:
             return self
-        sites, strata = self.sites, self.outcome.strata(self.target)
-        is_drawn = np.zeros(len(strata), dtype=bool)
+        sites = self.sites
+        is_drawn = np.zeros(len(self.target), dtype=bool)
         is_drawn[sites.sample(n_rows, _MOST_ENVIRONMENTS, rng)] = True
-        rates = (np.bincount(sites.index, is_drawn) / sites.sizes)[sites.index]
-        expected, totals = np.bincount(strata, rates), np.bincount(strata, rates > 0)
-        wanted = np.minimum(totals, min(_ENOUGH_IN_STRATUM, n_rows / len(totals) / 10))
-        extra = ((wanted - expected).clip(0) / (totals - expected).clip(1e-9))[strata]
-        if not extra.any():
+        first_chance = (np.bincount(sites.index, is_drawn) / sites.sizes)[sites.index]
+        is_eligible = first_chance > 0
+
+        # A second draw tops up each stratum (a class, or the rows with an event) that
+        # the first is expected to leave short. It adds a tenth of `n_rows` at most.
+        strata = self.outcome.strata(self.target)
+        expected = np.bincount(strata, first_chance)
+        available = np.bincount(strata, is_eligible)
+        enough = min(_ENOUGH_IN_STRATUM, n_rows / len(available) / 10)
+        shortfall = (np.minimum(available, enough) - expected).clip(0)
+        second_chance = (shortfall / (available - expected).clip(1e-9))[strata]
+        if not second_chance.any():
             return self.take(np.flatnonzero(is_drawn))
-        (rows,) = np.nonzero(is_drawn | (rates > 0) & (rng.random(len(extra)) < extra))
-        sample, factors = (
-            self.take(rows),
-            rates[rows] / (rates + (1 - rates) * extra)[rows],
-        )
+        is_drawn |= is_eligible & (rng.random(len(strata)) < second_chance)
+        rows = np.flatnonzero(is_drawn)
+
+        # Inverse probability weights undo the second draw.
+        either_chance = first_chance + (1 - first_chance) * second_chance
+        factors = first_chance[rows] / either_chance[rows]
+        sample = self.take(rows)
         sample.sites.sample_weight = factors * sample.sites.sample_weight
-        return replace(sample, worth=1 / Sites.of(strata[rows]).mean(factors).min())
+        least_factor = Sites.of(strata[rows]).mean(factors).min()
+        return replace(sample, mean_weight=1 / least_factor)
 
     def split(self, cv: Any) -> list[Split]:
-        """Return the splits in which there is something to learn."""
-
-        def usable(splits: Any) -> list[Split]:
-            return learnable_splits(self.outcome, self.target, splits)
-
-        if not (cv is None or isinstance(cv, Integral)):
-            splits = usable(self.dataset(for_user=True).split(check_cv(cv)))
-        elif not (splits := usable(self.sites.folds(int(cv or 3), tests_tiny=False))):
-            warnings.warn(
-                "No environment can be held out of this fit: it was given only one, as "
-                "when one of two is being validated, or the others have too few rows "
-                "or classes. The candidates are judged on shuffled rows instead, which "
-                "says little of a new environment.",
-                EnvironmentWarning,
-                stacklevel=5,
-            )
-            splits = usable(
-                as_splits(self.sites.assign_folds(3, np.random.RandomState(0)))
-            )
+        """Return the splits of the parameter `cv` that have something to learn."""
+        if cv is None or isinstance(cv, Integral):
+            splits = self._split_environments(int(cv) if cv else N_FOLDS)
+        else:
+            splits = self._learnable(self.dataset(for_user=True).split(check_cv(cv)))
         if not splits:
             raise ValueError(
                 "No split leaves two classes, or any events, to train on. Pass more "
@@ -131,32 +151,23 @@ class TrainingRows:
             )
         return splits
 
+    def split_within_environments(self, rng: np.random.RandomState) -> list[Split]:
+        """Return splits in which each fold has its share of every environment."""
+        return self._learnable(as_splits(self.sites.assign_folds(N_FOLDS, rng)))
 
-def renumbered(splits: Any, is_kept: Mask) -> list[Split]:
-    """Number the rows of listed splits among those that are kept."""
-    places = np.cumsum(is_kept) - 1
-    return [
-        (places[train][is_kept[train]], places[test][is_kept[test]])
-        for train, test in splits
-    ]
+    def _split_environments(self, n_folds: int) -> list[Split]:
+        splits = self._learnable(self.sites.folds(n_folds, tests_tiny=False))
+        if splits:
+            return splits
+        warnings.warn(
+            "No environment can be held out of this fit: it was given only one, as "
+            "when one of two is being validated, or the others have too few rows "
+            "or classes. The candidates are judged on shuffled rows instead, which "
+            "says little of a new environment.",
+            EnvironmentWarning,
+            stacklevel=6,
+        )
+        return self.split_within_environments(np.random.RandomState(0))
 
-
-def without_wild_values(y: Floats) -> Floats:
-    """Clip a value or two that lie ten times further out than any other, and say so.
-
-    One 9999 for "unknown" would otherwise decide every squared error.
-    """
-    distances = np.abs(y - np.median(y))
-    for limit in np.unique(distances)[-3:-1]:
-        is_wild = distances > limit
-        is_rare = len(y) >= 30 and is_wild.sum() <= max(1, len(y) / 100)
-        if is_rare and distances[is_wild].min() > 10 * limit > 0:
-            warnings.warn(
-                f"y holds {format_names(np.unique(y[is_wild]))} in {is_wild.sum()} "
-                "rows, far beyond all its other values, and is clipped to their range. "
-                "If that stands for an unknown target, drop those rows.",
-                ColumnWarning,
-                stacklevel=5,
-            )
-            return y.clip(y[~is_wild].min(), y[~is_wild].max())
-    return y
+    def _learnable(self, splits: Iterable[Split]) -> list[Split]:
+        return learnable_splits(self.outcome, self.target, splits)

@@ -1,10 +1,15 @@
-"""Keep the name and the means of an environment of a few subjects out of a model."""
+"""Pool the environments that have too few subjects to be described by themselves.
+
+The name, the mean target or the score of such an environment could disclose a person.
+So an automatic estimator stores them only for environments, or pools of environments,
+that reach the minimum cell size.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from .._core._columns import raw_columns
@@ -16,19 +21,27 @@ from ..preprocessing._identifiers import find_subjects
 
 
 def find_people(
-    X: MatrixLike, dropped: Collection[str], groups: Any, sites: Sites
+    X: MatrixLike, dropped: Collection[str], groups: ArrayLike | None, sites: Sites
 ) -> Indices | None:
-    """Return the subjects: as given, or as `groups` or a `dropped` column tells."""
+    """Number the rows by person, or return None if nothing tells who they are.
+
+    Beside the given subjects, a `dropped` column of X may hold ids, and so may `groups`
+    if it is called something like "patient".
+    """
     people = sites.subjects
     if dropped and not sparse.issparse(X):  # a sparse matrix holds no ids
-        columns = {str(name): v for name, v in raw_columns(X) if str(name) in dropped}
+        columns = {
+            str(name): values for name, values in raw_columns(X) if str(name) in dropped
+        }
         people = find_subjects(columns, sites.index, people)
-    if isinstance(heading := getattr(groups, "name", None), str):
+    heading = getattr(groups, "name", None)
+    if isinstance(heading, str):
         people = find_subjects({heading: sites.index.astype(object)}, None, people)
     return people
 
 
 def has_enough_subjects(sites: Sites, people: Indices | None) -> Mask:
+    """Mark the environments that reach the minimum cell size."""
     return count_subjects(sites.index, people) >= MIN_CELL_SIZE
 
 
@@ -38,30 +51,32 @@ def pooled_sites(sites: Sites, people: Indices | None) -> Indices:
     Each pool has enough subjects. Rows get -1 if they are too few to make one.
     """
     is_large = has_enough_subjects(sites, people)
-    codes = np.where(is_large, is_large.cumsum() - 1, -1)
-    if people is None:
+    if people is None:  # each row is a person
         people = np.arange(len(sites.index))
-    first = n_groups = int(is_large.sum())
-    waiting: list[int] = []
-    subjects: set[int] = set()
+    codes = np.where(is_large, is_large.cumsum() - 1, -1)
+    n_large = int(is_large.sum())
+
+    next_code = n_large
+    pool: list[int] = []
+    people_in_pool: set[int] = set()
     # By first appearance, so that renaming the environments changes no pool.
     for site in sorted(np.flatnonzero(~is_large), key=lambda i: sites.members[i][0]):
-        waiting.append(int(site))
-        subjects.update(people[sites.members[site]].tolist())
-        if len(subjects) >= MIN_CELL_SIZE:
-            codes[waiting] = n_groups
-            n_groups += 1
-            waiting.clear()
-            subjects.clear()
-    if n_groups > first:
-        codes[waiting] = n_groups - 1
+        pool.append(int(site))
+        people_in_pool.update(people[sites.members[site]].tolist())
+        if len(people_in_pool) >= MIN_CELL_SIZE:
+            codes[pool] = next_code
+            next_code += 1
+            pool.clear()
+            people_in_pool.clear()
+    if next_code > n_large:  # those that are left over join the last pool
+        codes[pool] = next_code - 1
     return codes[sites.index]
 
 
 def with_pooled_sites(
     record: HeldOutPredictions, people: Indices | None
 ) -> HeldOutPredictions:
-    """Return a record of which each environment's summary may be stored."""
+    """Return the held-out predictions by pooled environment, or `record` if none is."""
     if people is not None:
         people = people[record.rows]
     if has_enough_subjects(record.sites, people).all():
@@ -74,4 +89,5 @@ def with_pooled_sites(
 
 
 def renumbered_sites(sites: Sites, codes: Indices) -> Sites:
+    """Take `codes` for the rows' environments, and keep the rows' weights."""
     return replace(sites.regrouped(codes), sample_weight=sites.sample_weight)

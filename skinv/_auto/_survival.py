@@ -1,4 +1,9 @@
-"""From a raw table of follow-up in several environments to risks in the next one."""
+"""`AutoSurvival`: from a raw table of follow-up to risks in a new environment.
+
+It stacks models of the cause-specific hazards by their cross-validated likelihood, with
+whole environments held out. The steps of ``fit`` are in its base class. The blend
+predicts each cause's cumulative incidence on a grid of times, which is interpolated.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +11,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,7 +19,8 @@ from .._core._checks import check_sample_weight
 from .._core._sites import Sites
 from .._core._sklearn import Interval
 from .._core._types import Floats, MatrixLike
-from .._outcomes import Survival, concordance
+from .._inputs import Inputs, Labels
+from .._outcomes import DiscreteTimeSurvival, Survival, concordance
 from ._base import _BaseAuto
 
 
@@ -37,8 +42,8 @@ class AutoSurvival(_BaseAuto):
     Attributes
     ----------
     horizon_ : float
-        The time that `predict` speaks of: the `horizon`, or else the one by which half
-        of the first cause's events had happened in training.
+        The time by which `predict` gives the risk. It is the `horizon`, or else the
+        median time of the first cause's events in training.
     causes_ : tuple of int
     follow_up_ : float
         The longest time in training, beyond which it refuses to predict.
@@ -60,17 +65,20 @@ class AutoSurvival(_BaseAuto):
     >>> import pandas as pd
     >>> from skinv import AutoSurvival
     >>> rng = np.random.default_rng(0)
-    >>> X, site = rng.normal(size=(1500, 1)), np.arange(1500) % 3
-    >>> death, lost = rng.exponential(np.exp(-X[:, 0])), rng.exponential(2, 1500)
+    >>> X = rng.normal(size=(1500, 1))
+    >>> site = np.arange(1500) % 3
+    >>> death = rng.exponential(np.exp(-X[:, 0]))
+    >>> lost = rng.exponential(2, 1500)  # to follow-up
     >>> y = pd.DataFrame({"time": np.minimum(death, lost), "event": death < lost})
-    >>> model = AutoSurvival(effort="quick", random_state=0).fit(X, y, groups=site)
+    >>> model = AutoSurvival(effort="quick", known_sites=False, random_state=0)
+    >>> model = model.fit(X, y, groups=site)
     >>> model.predict_risk([[0]], times=[0.5, 1]).round(1)
     array([[0.4, 0.6]])
     """
 
     horizon: float | None = None
 
-    _averages_folds = False
+    _averages_folds = False  # `_FoldMean` has no ``predict_risk``
 
     __metadata_request__score = {"sample_weight": True}
 
@@ -93,8 +101,8 @@ class AutoSurvival(_BaseAuto):
         structured array. The event is 0 for a row that was censored at its time, and
         otherwise its cause: 1, 2 and so on, up to 10.
         """
-        given = X, y, groups, sample_weight, subjects
-        return self._fit_aside(*given, horizon=self.horizon)
+        inputs = Inputs(X, y, groups, subjects=subjects, horizon=self.horizon)
+        return self._fit_aside(inputs, sample_weight)
 
     def predict_risk(
         self,
@@ -103,7 +111,9 @@ class AutoSurvival(_BaseAuto):
         cause: int = 1,
         groups: ArrayLike | None = None,
     ) -> Floats:
-        """Return the chance that the cause has struck by each time, before any other.
+        """Return the risk of the cause by each time: its cumulative incidence.
+
+        That is the probability that it happens by then, and before any other cause.
 
         Parameters
         ----------
@@ -119,9 +129,10 @@ class AutoSurvival(_BaseAuto):
         ndarray of shape (n_samples, n_times)
         """
         check_is_fitted(self)
-        course: Any = self._outcome
-        times = course.grid.check_times(times, cause)
-        return course.grid.risks_at(self._predicted(X, groups).prediction, times, cause)
+        outcome: Any = self._outcome
+        times = outcome.grid.check_times(times, cause)
+        risks_on_grid = self._predicted(X, groups).prediction
+        return outcome.grid.risks_at(risks_on_grid, times, cause)
 
     def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> Floats:
         """Return the risk of the first cause by ``horizon_``."""
@@ -133,18 +144,22 @@ class AutoSurvival(_BaseAuto):
     ) -> float:
         """Return the concordance of `predict`, as scikit-survival's estimators do."""
         risks = self.predict(X)
-        target = Survival.read_target(y, n_rows := len(risks), checks_coding=False)[1]
+        n_rows = len(risks)
+        _, target = Survival.read_target(y, n_rows, checks_coding=False)
         weights = check_sample_weight(sample_weight, n_rows)
         found = concordance(
             target, self.causes_[0], risks, Sites.single(n_rows), weights
         )
         return float(found.values.item())
 
-    def _choosing(self, outcome: Any, target: NDArray[Any]) -> Any:
-        course = replace(outcome.for_selection(target), until=self.horizon or np.inf)
-        self.horizon_, self.causes_ = course.horizon, course.causes
-        self.follow_up_ = float(course.times[-1])
-        return course
+    def _selection_outcome(self, labels: Labels) -> DiscreteTimeSurvival:
+        outcome: Any = super()._selection_outcome(labels)
+        if self.horizon is not None:  # later follow-up doesn't count in the loss
+            outcome = replace(outcome, until=self.horizon)
+        self.horizon_ = outcome.horizon
+        self.causes_ = outcome.causes
+        self.follow_up_ = float(outcome.times[-1])
+        return outcome
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

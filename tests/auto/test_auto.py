@@ -185,7 +185,7 @@ def test_a_large_table_chooses_on_a_sample_and_refits_on_everything(monkeypatch)
         (60, range(3)),
         (301, [0, 1] * 150 + [2]),
     ],
-    ids=["two", "thousands", "one far larger", "60 rows", "a stray"],
+    ids=["two", "thousands", "one far larger", "60 rows", "one of one row"],
 )
 @pytest.mark.slow
 def test_environments_as_users_bring_them(n_rows, groups):
@@ -222,14 +222,14 @@ def test_it_says_so_where_no_environment_can_be_held_out():
         assert quick().fit(X, y > 0, y > 0).score(X, y > 0) > 0.8
 
 
-def test_one_wild_target_is_named_and_does_not_ruin_the_model():
+def test_one_outlying_target_is_named_and_does_not_ruin_the_model():
     X, y, groups = linear_table(300, range(3))
     with pytest.warns(ColumnWarning, match="y holds 9999.0 in 1 rows"):
         fitted = quick(AutoRegressor).fit(X, [9999, *y[1:]], groups)
     assert fitted.score(X, y) > 0.85
 
 
-def test_an_exactly_linear_link_is_learnt_exactly():
+def test_an_exactly_linear_target_is_learnt_exactly():
     X, _, groups = linear_table(300, range(3))
     y = X @ [3, -1, 0]
     assert quick(AutoRegressor).fit(X, y, groups).score(X, y) > 0.9999
@@ -250,7 +250,7 @@ def test_an_embedding_gets_a_shrunk_model_that_is_still_calibrated(n_sites, shar
     assert chances.max(axis=1).mean() == pytest.approx(accuracy, abs=0.02)
 
 
-def test_wild_values_and_sparse_rows_give_sound_predictions():
+def test_outliers_and_sparse_rows_give_sound_predictions():
     X, y, groups = linear_table(300, range(3))
     fitted = AutoRegressor(random_state=0).fit(sparse.csr_array(X), y, groups)
     predicted = fitted.predict([[1e30, np.nan, -np.inf], [-1e30, 0, 0]])

@@ -1,4 +1,4 @@
-"""Targets that are rare, wild, bounded or partly without weight."""
+"""Targets that are rare, heavy-tailed, bounded or partly without weight."""
 
 import numpy as np
 import pytest
@@ -72,7 +72,7 @@ def test_rows_of_no_weight_are_as_good_as_absent(is_listed):
 
 
 def test_very_many_classes_get_only_the_quick_candidates(monkeypatch):
-    monkeypatch.setattr("skinv._auto._candidates._CROWDED_CELLS", 0)
+    monkeypatch.setattr("skinv._auto._learners._MANY_LOGITS", 0)
     rng, X, _ = table(1200)
     y = np.arange(1200) % 120
     X = rng.normal(size=(120, 4))[y] + 0.05 * X

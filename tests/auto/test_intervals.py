@@ -36,7 +36,7 @@ def test_intervals_hold_in_new_environments_for_easy_and_hard_rows(coverage):
     assert np.allclose(intervals.mean(axis=1), model.predict(X))
 
 
-def test_a_huge_environment_and_a_stray_one_decide_nothing():
+def test_a_huge_environment_and_a_tiny_one_decide_nothing():
     X, y, site = sites([3000, *[60] * 12, 1], shift=0)
     y[site == 0], y[-1] = 2 * X[site == 0, 0], 15
     X_new, y_new, _ = sites([3000], shift=0, seed=1)
@@ -68,7 +68,7 @@ def test_without_environments_and_without_noise():
     assert np.allclose(model.fit(X, np.full(600, 3.0)).predict_interval(X), 3)
 
 
-def test_sets_hold_the_class_and_grow_with_doubt():
+def test_sets_hold_the_class_and_grow_for_unsure_rows():
     def classes(y):
         return np.array(["low", "mid", "top", "very"])[np.digitize(y, [-1.5, 0, 1.5])]
 

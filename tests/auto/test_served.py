@@ -27,7 +27,7 @@ from skinv import (
     save_model,
     validate,
 )
-from skinv._auto._batch import Batch
+from skinv._auto._serving import Batch
 from skinv._cli import main
 from skinv.exceptions import EnvironmentWarning
 from tests.outcomes.helpers import follow_up
@@ -208,8 +208,8 @@ def test_a_level_that_is_off_names_its_cause_and_its_cure():
     local = adapt(model, X[:300], y[:300], "new")
     X, y = X[300:], y[300:]
     for report, cause in [
-        (model.check(X, y, "new"), "as from a new site, whose own level"),
-        (model.check(X, y, "south"), "that the model learnt for this site"),
+        (model.check(X, y, "new"), "as from a new environment, whose own level"),
+        (model.check(X, y, "south"), "that the model learnt for this environment"),
         (local.check(X, 0 * y), "that the model was adapted to"),
     ]:
         (advice,) = (text for text in report.findings if "run adapt on" in text)
@@ -223,7 +223,7 @@ def test_the_page_withholds_a_small_total():
     X, _, _ = draw("two classes", ["north"] * 400)
     report = fitted("two classes").check(X, 1 * (np.arange(400) < 3), "north")
     assert report.to_frame("levels")["observed"].tolist() == [397, 3]
-    assert "For the class 1, what was observed is too low." in report.findings
+    assert "The observed total for class 1 is too low." in report.findings
     assert "397" not in repr(report).partition("Levels")[2]
     assert "are withheld" in report._repr_html_()
 

@@ -211,7 +211,7 @@ def test_explaining_and_simplifying():
         adapt(short, X, y)
 
 
-def test_only_a_changing_link_is_a_shortcut():
+def test_only_a_changing_association_is_a_shortcut():
     X, y, site, _ = follow_up(4000, spread=0.4)
     assert not find_shortcuts(X, y, site).found
     X[:, 0] *= np.where(site == 0, -1, 1)
@@ -431,4 +431,4 @@ def test_an_early_effect_is_right_beside_a_competing_cause():
 
 def test_weak_and_proportional_effects_are_left_to_the_learner():
     X, y, _, _ = follow_up(400, causes=1)
-    assert not _HazardModel(_LinearRate()).fit(X, y).varying_
+    assert not _HazardModel(_LinearRate()).fit(X, y).time_varying_

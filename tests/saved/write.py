@@ -95,7 +95,7 @@ def table_models() -> dict:
         linear_model.AnchorClassifier(),
         ensemble.AnchorBoostingRegressor(n_estimators=3),
         ensemble._ForestClassifier(n_estimators=2, after_linear=True),
-        ensemble._NetworkRegressor(hidden_layer_sizes=(3,), ramps=True),
+        ensemble._NetworkRegressor(hidden_layer_sizes=(3,), splines=True),
     ):
         fitted.append((model.fit(rows, labels, sites), rows))
     logs = ensemble._LogTarget(linear_model.AnchorRegressor(1))

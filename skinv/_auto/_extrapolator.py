@@ -1,0 +1,53 @@
+"""Widen the intervals of rows that lie outside the training data.
+
+A blend's prediction levels off beyond the training range, where the target may go on
+rising. Nobody knows which is right. So `AutoRegressor` also keeps a ridge regression,
+and stretches such a row's interval to cover what that extrapolates.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from sklearn.linear_model import Ridge
+
+from .._core._persistence import VersionedStateMixin
+from .._core._types import Floats, Floats32, Mask
+from ..preprocessing._encoder import BOUND
+
+# For each row. It is just enough for collinear columns, and shrinks a slope by 0.1%.
+_RIDGE = 1e-3
+
+
+@dataclass(eq=False)
+class _Extrapolator(VersionedStateMixin):
+    """A linear model of the target on the columns' z-scores."""
+
+    coef: Floats
+    intercept: float
+    ranges: Floats  # the least and greatest z-scores in training: (2, n_columns)
+
+    @classmethod
+    def of(cls, encoded: Floats32, y: Floats) -> Self:
+        Z = _z_scores(encoded)
+        ridge = Ridge(_RIDGE * len(Z)).fit(Z, y)
+        ranges = np.array([Z.min(axis=0), Z.max(axis=0)])
+        return cls(ridge.coef_, float(ridge.intercept_), ranges)
+
+    def widened(self, intervals: Floats, encoded: Floats32, is_unusual: Mask) -> Floats:
+        """Widen the unusual rows' `intervals`, of shape (n_samples, 2), in place."""
+        Z = _z_scores(encoded[is_unusual])
+        linear = Z @ self.coef + self.intercept
+        # What the linear model adds from the edge of the training range to the row.
+        beyond = (Z - Z.clip(*self.ranges)) @ self.coef
+        own = intervals[is_unusual]
+        points = np.column_stack([own, own + beyond[:, None], linear])
+        intervals[is_unusual, 0] = points.min(axis=1)
+        intervals[is_unusual, 1] = points.max(axis=1)
+        return intervals
+
+
+def _z_scores(encoded: Floats32) -> Floats:
+    """Undo the soft clip, by which the table encoder keeps z-scores within `BOUND`."""
+    X = encoded.astype(np.float64)
+    return X / np.sqrt((1 - (X / BOUND) ** 2).clip(1e-7))
