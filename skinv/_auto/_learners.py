@@ -121,7 +121,6 @@ class Stage(IntEnum):
     STANDARD = 1
     STANDARD_SLOW = 2  # the same effort, but the first to go under a time limit
     STANDARD_UNLESS_LARGE = 3  # on a large table, only if thorough
-    THOROUGH = 4
 
 
 class Boosting(NamedTuple):
@@ -133,7 +132,7 @@ class Boosting(NamedTuple):
 
 
 class Forest(NamedTuple):
-    """The size of a forest, likewise."""
+    """The size of a forest of extremely randomised trees."""
 
     trees: int
     max_features: float  # the share of the columns that a split tries
@@ -183,9 +182,7 @@ class Learners:
         """The last stage whose candidates this effort tries."""
         if self.effort == "quick":
             return Stage.QUICK
-        if self.is_thorough:
-            return Stage.THOROUGH
-        if self.problem.is_large:
+        if self.problem.is_large and not self.is_thorough:
             return Stage.STANDARD_SLOW
         return Stage.STANDARD_UNLESS_LARGE
 
@@ -260,7 +257,7 @@ class Learners:
 
     def forest(self, size: Forest) -> BaseEstimator:
         return self._forest_class()(
-            n_estimators=3 * size.trees if self.is_thorough else size.trees,
+            n_estimators=size.trees,
             max_features=size.max_features,
             after_linear=size.after_linear,
             random_state=self.seed,
@@ -274,8 +271,6 @@ class Learners:
     def network(self, *widths: int, **params: Any) -> BaseEstimator:
         # On few rows a network owes much to its random start, which a mean cancels.
         n_networks = 1 if self.problem.is_large else 2
-        if self.is_thorough:
-            n_networks += 2
         model: type[BaseEstimator] = ensemble._NetworkRegressor
         if self.problem.n_classes:
             model = ensemble._NetworkClassifier

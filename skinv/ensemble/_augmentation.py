@@ -1,48 +1,31 @@
-"""Learn from rows as they might look in other environments."""
+"""A kind of blend member that only saved models hold, and that can only predict.
 
-from typing import Any, Self
+Up to release 0.2.0, ``effort="thorough"`` tried boosting on copies of the rows that
+were moved at random, which is data augmentation. Refitting such a saved automatic
+estimator builds today's candidates, and never fits this class.
+"""
 
-import numpy as np
+from typing import Any, NoReturn
+
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 
 from .._core._persistence import VersionedStateMixin
-from .._core._sites import Sites
-from .._core._sklearn import take_rows
 from .._core._types import Floats
-
-_COPIES, _REACH, _MOST_SITES = 3, 0.7, 100
 
 
 class _ShiftAugmentation(VersionedStateMixin, BaseEstimator):
-    """Fits on copies of the rows, each moved as the environments' means differ.
+    """Predicts by ``estimator_``, the model that was fitted on the augmented rows."""
 
-    It then leans less on what tells the environments apart. `jitter` adds plain noise,
-    as a share of each column's spread.
-    """
-
-    __metadata_request__fit = {"groups": True, "sample_weight": True}
-
-    def __init__(self, estimator: Any, jitter: float = 0):
+    def __init__(self, estimator: BaseEstimator, jitter: float = 0):
         self.estimator = estimator
         self.jitter = jitter
 
-    def fit(self, X: NDArray[Any], y: Any, groups: Any, sample_weight: Any) -> Self:
-        rng, sites = (
-            np.random.default_rng(self.estimator.random_state),
-            Sites.of(groups),
+    def fit(self, X: object, y: object, **params: object) -> NoReturn:
+        raise TypeError(
+            "This member of a saved blend can predict, but skinv can't fit it. Fit its "
+            "`estimator` instead, or fit the automatic estimator again."
         )
-        largest = np.lexsort(([rows[0] for rows in sites.members], -sites.sizes))
-        shifts = sites.mean(X)[largest[:_MOST_SITES]] - X.mean(axis=0)
-        rows = np.tile(np.arange(len(X)), _COPIES)
-        mixes = rng.normal(0, _REACH / len(shifts) ** 0.5, (len(rows), len(shifts)))
-        moved = X[rows] + mixes @ shifts
-        moved += self.jitter * X.std(axis=0) * rng.normal(size=moved.shape)
-        weights = sample_weight[rows] / _COPIES
-        self.estimator_ = clone(self.estimator).fit(
-            moved, take_rows(y, rows), sample_weight=weights
-        )
-        return self
 
     @property
     def classes_(self) -> NDArray[Any]:

@@ -1,9 +1,14 @@
-"""A refitted model, steadied by those of its folds."""
+"""Average a model that was refitted on all rows with its cross-validation models.
+
+Like bagging, that lowers the variance, and it costs no further fit. The automatic
+estimators wrap their blend's members in it when ``effort="thorough"``.
+"""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 
 from .._core._persistence import VersionedStateMixin
 from .._core._types import Floats
@@ -12,7 +17,7 @@ from .._core._types import Floats
 class _FoldMean(VersionedStateMixin):
     """Half the prediction is the refitted model's, and half the mean of the folds'."""
 
-    def __init__(self, refitted: Any, folds: list[Any]):
+    def __init__(self, refitted: BaseEstimator, folds: list[BaseEstimator]):
         self.refitted = refitted
         self.folds = folds
 
@@ -29,5 +34,6 @@ class _FoldMean(VersionedStateMixin):
         return self._mean("predict", X)
 
     def _mean(self, method: str, X: NDArray[Any]) -> Floats:
-        whole, *parts = (getattr(m, method)(X) for m in [self.refitted, *self.folds])
-        return (whole + np.mean(parts, axis=0)) / 2
+        of_refitted = getattr(self.refitted, method)(X)
+        of_folds = [getattr(model, method)(X) for model in self.folds]
+        return (of_refitted + np.mean(of_folds, axis=0)) / 2

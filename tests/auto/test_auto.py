@@ -4,6 +4,8 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -12,7 +14,7 @@ from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import FitFailedWarning
@@ -23,14 +25,17 @@ from sklearn.model_selection import LeaveOneGroupOut
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
-from skinv import AutoClassifier, AutoRegressor
+from skinv import AutoClassifier, AutoRegressor, freeze
+from skinv._auto import _base
+from skinv.ensemble import AnchorBoostingRegressor, _ShiftAugmentation
 from skinv.exceptions import ColumnWarning, EnvironmentWarning
 from skinv.model_selection import ForwardEnvironmentSplit
 from tests.helpers import local_cluster, messy_table
 
 
 def quick(model=AutoClassifier, **params):
-    return model(**{"effort": "quick", "random_state": 0, **params})
+    defaults = {"effort": "quick", "known_sites": False, "random_state": 0}
+    return model(**defaults | params)
 
 
 def linear_table(n, groups, seed=0):
@@ -68,12 +73,16 @@ def test_a_raw_table_gives_a_model_that_survives_saving(model, effort):
         else np.exp(X["dose"].fillna(0) / 2 + y / 9)
     )
     new = groups == 3
-    fitted = quick(model, effort=effort).fit(X[~new], y[~new], groups[~new])
+    fitted = quick(model, effort=effort, known_sites=True).fit(
+        X[~new], y[~new], groups[~new]
+    )
     assert fitted.score(X[new], y[new]) > 0.75
 
     board = fitted.leaderboard_
     assert (board["error"] == "").all()
-    assert ("LEIR network" in board.index) == (effort == "thorough")
+    assert ("extra trees" in board.index) == (effort != "quick")
+    averages = [hasattr(each, "folds") for each in fitted.estimators_.values()]
+    assert any(averages) == (effort == "thorough")
     assert board["mean_loss"].is_monotonic_increasing
     assert (board["worst_loss"] >= board["mean_loss"]).all()
     assert board["weight"][board["weight"] > 0].to_dict() == fitted.weights_
@@ -86,6 +95,52 @@ def test_a_raw_table_gives_a_model_that_survives_saving(model, effort):
     assert_array_equal(
         pickle.loads(content).predict(X.iloc[:, ::-1]), fitted.predict(X)
     )
+
+
+def test_renaming_the_candidates_changes_nothing(monkeypatch):
+    X, y, groups = linear_table(90, range(3))
+    named = quick(AutoRegressor, known_sites=True).fit(X, y, groups)
+    defaults = _base.default_candidates
+
+    def numbered(*arguments):
+        candidates = defaults(*arguments)
+        return [replace(each, name=str(i)) for i, each in enumerate(candidates)]
+
+    for module in ("_base", "_candidates"):
+        monkeypatch.setattr(f"skinv._auto.{module}.default_candidates", numbered)
+    renamed = quick(AutoRegressor, known_sites=True).fit(X, y, groups)
+    assert "linear" not in renamed.leaderboard_.index
+    assert_array_equal(renamed.predict(X), named.predict(X))
+    assert_array_equal(renamed.predict(X, groups), named.predict(X, groups))
+    with pytest.warns(FitFailedWarning, match="time_limit cut short"):
+        hurried = quick(AutoRegressor, time_limit=1e-9).fit(X, y, groups)
+    assert hurried.weights_ == {"0": 1}
+
+
+def test_boosted_trees_are_checked_on_loading_but_not_on_copying(monkeypatch):
+    X, y, groups = linear_table(90, range(3))
+    model = AnchorBoostingRegressor(n_estimators=3).fit(X, y, groups)
+    checked = []
+    monkeypatch.setattr(
+        "skinv.ensemble._anchor_boosting.checked_text",
+        lambda text, *_: checked.append(text) or text,
+    )
+    frozen = freeze(model)
+    assert not checked
+    assert frozen.estimator.booster_ is not model.booster_
+    assert_array_equal(frozen.predict(X), model.predict(X))
+    pickle.loads(pickle.dumps(frozen))
+    assert len(checked) == 1
+
+
+def test_a_member_that_only_saved_models_hold_predicts_but_is_not_fitted():
+    cases, _ = joblib.load(Path(__file__).parents[1] / "saved/format-5/later.joblib")
+    ((member, X, _, expected),) = (
+        case for case in cases if isinstance(case[0], _ShiftAugmentation)
+    )
+    assert_allclose(member.predict(X), expected)
+    with pytest.raises(TypeError, match="fit the automatic estimator again"):
+        clone(member).fit(X, expected)
 
 
 def test_what_only_recognises_the_environment_gets_no_weight():
@@ -161,7 +216,7 @@ def test_a_candidate_that_fails_is_reported_and_left_out(action):
 
 
 def test_a_large_table_chooses_on_a_sample_and_refits_on_everything(monkeypatch):
-    monkeypatch.setitem(sys.modules["skinv._auto._base"]._SAMPLE_ROWS, "quick", 150)
+    monkeypatch.setitem(_base._SAMPLE_ROWS, "quick", 150)
     X, y, groups = linear_table(1000, list("aaaabbbbcd"))
     sizes = []
     model = quick(
@@ -191,8 +246,10 @@ def test_a_large_table_chooses_on_a_sample_and_refits_on_everything(monkeypatch)
 def test_environments_as_users_bring_them(n_rows, groups):
     X, y, groups = linear_table(n_rows, groups)
     new_X, new_y, _ = linear_table(500, [0], seed=1)
-    assert quick(AutoRegressor).fit(X, y, groups).score(new_X, new_y) > 0.8
-    assert quick().fit(X, y > 0, groups).score(new_X, new_y > 0) > 0.83
+    regressor = quick(AutoRegressor, known_sites=True).fit(X, y, groups)
+    assert regressor.score(new_X, new_y) > 0.8
+    classifier = quick(known_sites=True).fit(X, y > 0, groups)
+    assert classifier.score(new_X, new_y > 0) > 0.83
 
 
 @pytest.mark.filterwarnings("error")
@@ -204,7 +261,7 @@ def test_a_class_of_one_environment_is_still_predicted(n_other_classes):
         "a",
         np.where((y > 0) & (n_other_classes > 1), "b", "c"),
     )
-    p = quick().fit(X, y, groups).predict_proba(X)
+    p = quick(known_sites=True).fit(X, y, groups).predict_proba(X)
     assert_allclose(p.sum(axis=1), 1)
     assert roc_auc_score(y == "a", p[:, 0]) > 0.75
 
@@ -219,7 +276,7 @@ def test_a_rare_class_keeps_its_prevalence():
 def test_it_says_so_where_no_environment_can_be_held_out():
     X, y, _ = linear_table(100, [0])
     with pytest.warns(EnvironmentWarning, match="judged on shuffled rows"):
-        assert quick().fit(X, y > 0, y > 0).score(X, y > 0) > 0.8
+        assert quick(known_sites=True).fit(X, y > 0, y > 0).score(X, y > 0) > 0.8
 
 
 def test_one_outlying_target_is_named_and_does_not_ruin_the_model():
@@ -252,7 +309,8 @@ def test_an_embedding_gets_a_shrunk_model_that_is_still_calibrated(n_sites, shar
 
 def test_outliers_and_sparse_rows_give_sound_predictions():
     X, y, groups = linear_table(300, range(3))
-    fitted = AutoRegressor(random_state=0).fit(sparse.csr_array(X), y, groups)
+    fitted = AutoRegressor(known_sites=False, random_state=0)
+    fitted.fit(sparse.csr_array(X), y, groups)
     predicted = fitted.predict([[1e30, np.nan, -np.inf], [-1e30, 0, 0]])
     assert y.min() <= predicted[1] < -1 < 1 < predicted[0] <= y.max()
 
@@ -330,7 +388,8 @@ def test_the_time_limit_stops_a_fit_that_would_never_end():
 
 def test_with_no_time_at_all_there_is_still_the_constant(table):
     with pytest.warns(FitFailedWarning, match="time_limit cut short"):
-        assert quick(time_limit=1e-9).fit(*table).weights_ == {"constant": 1}
+        model = quick(time_limit=1e-9, known_sites=True).fit(*table)
+    assert model.weights_ == {"constant": 1}
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from sklearn.metrics import r2_score
 from skinv import AutoClassifier, AutoRegressor
 from skinv._auto._base import _SAMPLE_ROWS
 
-QUICK = {"effort": "quick", "random_state": 0}
+QUICK = {"effort": "quick", "known_sites": False, "random_state": 0}
 
 
 def table(n, seed=0):
@@ -29,7 +29,7 @@ def test_rare_events_all_reach_the_sample_and_keep_their_share(seed, monkeypatch
         p = model.predict_proba(X)[:, 1]
         return -np.mean(risk * np.log(p) + (1 - risk) * np.log1p(-p))
 
-    model = AutoClassifier(effort="quick", random_state=seed).fit(X, y, site)
+    model = AutoClassifier(**QUICK | {"random_state": seed}).fit(X, y, site)
     assert loss(model) < 1.1 * loss(LogisticRegression(tol=1e-8).fit(X, y))
     share = 12 / len(X)
     constant = model.leaderboard_.loc["constant", "mean_loss"]
@@ -76,7 +76,8 @@ def test_very_many_classes_get_only_the_quick_candidates(monkeypatch):
     rng, X, _ = table(1200)
     y = np.arange(1200) % 120
     X = rng.normal(size=(120, 4))[y] + 0.05 * X
-    model = AutoClassifier(**QUICK).fit(X, y, np.arange(1200) // 300)
+    model = AutoClassifier(effort="quick", random_state=0)
+    model.fit(X, y, np.arange(1200) // 300)
     assert_array_equal(
         sorted(model.leaderboard_.index), ["constant", "linear", "linear, exact"]
     )

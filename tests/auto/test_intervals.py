@@ -17,7 +17,9 @@ def sites(sizes, shift=0.5, seed=0):
 
 
 def regressor(**params):
-    return AutoRegressor(candidates={"mine": LinearRegression()}, **params)
+    return AutoRegressor(
+        candidates={"mine": LinearRegression()}, known_sites=False, **params
+    )
 
 
 def holds(intervals, y):
@@ -73,7 +75,7 @@ def test_sets_hold_the_class_and_grow_for_unsure_rows():
         return np.array(["low", "mid", "top", "very"])[np.digitize(y, [-1.5, 0, 1.5])]
 
     X, y, site = sites([40] * 40)
-    model = AutoClassifier(candidates={"mine": LogisticRegression()})
+    model = AutoClassifier(candidates={"mine": LogisticRegression()}, known_sites=False)
     model.fit(X, classes(y), site)
     X, y, _ = sites([20] * 200, seed=1)
     sets = model.predict_set(X)

@@ -1,6 +1,7 @@
 """`predict`, `check` and `adapt` see one model, however it is wrapped or stored."""
 
 import json
+import re
 import warnings
 from functools import cache
 from pathlib import Path
@@ -36,7 +37,7 @@ LEVELS = {"north": 1.0, "south": -1.0, "east": 0.5, "west": -0.5, "new": 0.0}
 KINDS = [
     "values",
     "two classes",
-    "three classes",
+    pytest.param("three classes", marks=pytest.mark.slow),
     pytest.param("counts", marks=pytest.mark.slow),
     pytest.param("causes", marks=pytest.mark.slow),
 ]
@@ -78,6 +79,12 @@ def fitted(kind):
     sites = np.tile([*LEVELS][:4], 500)
     X, y, given = draw(kind, sites, seed=0)
     return unfitted(kind).fit(X, y, sites, **given)
+
+
+@pytest.fixture
+def without_gain(monkeypatch):
+    """Skip the estimate of what adapting would gain. It is slow and decides nothing."""
+    monkeypatch.setattr("skinv._auto._check._Labels.describe_gain", lambda *_: "")
 
 
 def served(kind, model, X, site, given):
@@ -136,6 +143,7 @@ def test_check_scores_exactly_what_predict_serves(kind, site, tmp_path):
         assert_allclose(columns if columns.size else frame["prediction"], predicted)
 
 
+@pytest.mark.usefixtures("without_gain")
 def test_a_known_site_whose_level_has_moved_fails_and_can_be_adapted():
     model = fitted("values")
     X, y, _ = draw("values", ["north"] * 300, moved=-1)
@@ -190,6 +198,7 @@ def test_rows_of_several_known_sites_each_keep_their_own_level():
         local.predict(X)
 
 
+@pytest.mark.usefixtures("without_gain")
 def test_fewer_events_fail_though_they_lower_the_loss():
     model = fitted("two classes")
     X, y, _ = draw("two classes", ["north"] * 400)
@@ -202,6 +211,7 @@ def test_fewer_events_fail_though_they_lower_the_loss():
     assert row["expected"] == pytest.approx(model.predict_proba(X, "north")[:, 1].sum())
 
 
+@pytest.mark.usefixtures("without_gain")
 def test_a_level_that_is_off_names_its_cause_and_its_cure():
     model = fitted("two classes")
     X, y, _ = draw("two classes", ["new"] * 600, moved=2)
@@ -219,6 +229,7 @@ def test_a_level_that_is_off_names_its_cause_and_its_cure():
     assert "run adapt on" not in " ".join(report.findings)
 
 
+@pytest.mark.usefixtures("without_gain")
 def test_the_page_withholds_a_small_total():
     X, _, _ = draw("two classes", ["north"] * 400)
     report = fitted("two classes").check(X, 1 * (np.arange(400) < 3), "north")
@@ -226,6 +237,19 @@ def test_the_page_withholds_a_small_total():
     assert "The observed total for class 1 is too low." in report.findings
     assert "397" not in repr(report).partition("Levels")[2]
     assert "are withheld" in report._repr_html_()
+
+
+@pytest.mark.usefixtures("without_gain")
+def test_the_page_has_only_the_sections_that_found_something():
+    X, y, _ = draw("values", ["north"] * 30)
+    assert "<h2>" not in fitted("values").check(X)._repr_html_()
+    X.loc[1, "b"] = 100
+    report = fitted("values").check(X, y + 9, pd.Series(["north"] * 30, name="ward"))
+    page = report._repr_html_()
+    assert re.findall("<h2>(.*)</h2>", page) == ["Scores", "Levels", "Unusual rows"]
+    assert "learnt for this ward" in page
+    rows = report.tables["scores"] + report.tables["levels"]
+    assert {type(report.verdict), *(type(row["verdict"]) for row in rows)} == {str}
 
 
 def test_labels_that_cannot_be_judged_are_not_checked():

@@ -108,7 +108,11 @@ def test_the_unit_of_the_exposure_changes_nothing():
 def test_few_distinct_counts_need_no_exposure_and_are_no_classes():
     X, y, site, *_ = claims(400)
     report = validate(
-        linear(), X, y.clip(max=3), site, scoring="neg_mean_absolute_error"
+        linear(known_sites=False),
+        X,
+        y.clip(max=3),
+        site,
+        scoring="neg_mean_absolute_error",
     )
     assert report.forecast("observed/expected").estimate == pytest.approx(1, abs=0.05)
     assert "AutoRegressor predicts the count of events." in report.methods
@@ -117,7 +121,13 @@ def test_few_distinct_counts_need_no_exposure_and_are_no_classes():
 def test_any_regressor_learns_the_rates():
     X, y, site, years, _ = claims(600)
     y[:3] = years[:3] = 0
-    report = validate({"auto": linear(), "plain": POISSON}, X, y, site, exposure=years)
+    report = validate(
+        {"auto": linear(known_sites=False), "plain": POISSON},
+        X,
+        y,
+        site,
+        exposure=years,
+    )
     old = site > 0
     fitted = sklearn.clone(POISSON).fit(
         X[old], y[old] / years[old].clip(1e-9), years[old]
@@ -139,7 +149,9 @@ def test_adapting_finds_the_factor(model):
     with pytest.raises(ValueError, match="was fitted with an exposure"):
         validate(freeze(model), X, y)
     with pytest.raises(ValueError, match="was fitted without an exposure"):
-        linear().fit(X, y, np.arange(2000) % 2).predict(X, exposure=years)
+        linear(known_sites=False).fit(X, y, np.arange(2000) % 2).predict(
+            X, exposure=years
+        )
 
 
 def test_explaining_and_simplifying():

@@ -99,10 +99,11 @@ def test_a_last_event_does_not_make_a_short_follow_up_whole():
 def test_a_late_cause_can_be_learnt_and_another_judged():
     X, y, site, _ = follow_up(600)
     y.loc[(y["event"] == 1) & (y["time"] < 0.6), "event"] = 2
-    report = validate(linear(horizon=0.5), X, y.assign(id=1), site, pos_label=2, cv=2)
+    model = linear(horizon=0.5, known_sites=False)
+    report = validate(model, X, y.assign(id=1), site, pos_label=2, cv=2)
     assert "cause 2 by the time 0.5" in report.methods
     with pytest.raises(ValueError, match="No row has had cause 1 by the time"):
-        validate(linear(horizon=0.5), X, y, site)
+        validate(model, X, y, site)
 
 
 def test_decisions_allow_for_censoring():
@@ -222,7 +223,9 @@ def test_only_a_changing_association_is_a_shortcut():
 def test_a_copy_of_the_time_or_the_event_is_left_out(name):
     X, y, site, _ = follow_up(300)
     with pytest.warns(ColumnWarning, match="'copy' copies the target"):
-        linear().fit(pd.DataFrame({"x": X[:, 0], "copy": 2 * y[name]}), y, site)
+        linear(known_sites=False).fit(
+            pd.DataFrame({"x": X[:, 0], "copy": 2 * y[name]}), y, site
+        )
 
 
 class SurvivalAnalysisMixin:
@@ -379,15 +382,22 @@ def test_the_contract_of_scikit_learn(estimator, check):
 
 
 @pytest.mark.parametrize(
-    "effort",
+    ("make", "effort"),
     [
-        "quick",
-        pytest.param("standard", marks=pytest.mark.slow),
-        pytest.param("thorough", marks=pytest.mark.slow),
+        (partial(early_effect, until=0.3), "quick"),
+        *(
+            pytest.param(make, effort, marks=pytest.mark.slow)
+            for make, effort in [
+                (early_effect, "quick"),
+                (whole_years, "quick"),
+                (early_effect, "standard"),
+                (partial(early_effect, until=0.3), "standard"),
+                (whole_years, "standard"),
+                # It has the candidates of "standard", with more steps of boosting.
+                (whole_years, "thorough"),
+            ]
+        ),
     ],
-)
-@pytest.mark.parametrize(
-    "make", [early_effect, partial(early_effect, until=0.3), whole_years]
 )
 def test_the_risk_at_the_horizon_is_right(make, effort):
     X, y, site, truth = make()
@@ -395,6 +405,7 @@ def test_the_risk_at_the_horizon_is_right(make, effort):
     assert_allclose(model.fit(X, y, site).predict(X), truth, atol=0.02)
 
 
+@pytest.mark.slow
 def test_the_blend_does_not_draw_sure_risks_towards_the_mean():
     rng = np.random.default_rng(0)
     X = rng.integers(0, 2, (2000, 1))

@@ -150,9 +150,6 @@ def later_models() -> list:
     timed = skinv.AutoSurvival(effort="quick", random_state=0).fit(X, y, site)
     rates = skinv.AutoRegressor(loss="poisson", effort="quick", random_state=0)
     rates.fit(X, counts, site, exposure=years)
-    shifted = ensemble._ShiftAugmentation(
-        ensemble.AnchorBoostingRegressor(1, n_estimators=3)
-    )
     line, learner = linear_model.AnchorClassifier(), timed.estimators_["linear"]
     cases = [
         (timed, {"groups": [0, 1, 9]}),
@@ -162,7 +159,6 @@ def later_models() -> list:
         (skinv.simplify(learner, X, y, site), {}),
         (skinv.simplify(line, X, X[:, 0] > 0.5, site), {}),
         (ensemble._ForestRate(n_estimators=2, after_linear=True).fit(X, years), {}),
-        (shifted.fit(X, years, site, np.ones(150)), {}),
     ]
     reports = [
         skinv.explain(line, X, X[:, 0] > 0.5, site),
