@@ -70,6 +70,8 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> list[Candida
     """Return the candidates for new environments, the best for their time first."""
     make = Learners.of(problem, effort, seed)
     candidates = [*_quick_candidates(make), *_slower_candidates(make)]
+    if make.is_thorough and not make.core_only:  # only then is torch loaded
+        candidates += _thorough_candidates(make)
     if problem.has_many_classes:
         candidates = [each for each in candidates if Tag.CHEAP in each.tags]
         candidates += [
@@ -165,6 +167,17 @@ def _slower_candidates(make: Learners) -> Iterator[Candidate]:
         make.boosting(settings.random_splits, extra_trees=True),
         Tag.CORE | _BOOSTING,
         settings.random_splits_stage,
+    )
+
+
+def _thorough_candidates(make: Learners) -> Iterator[Candidate]:
+    """Yield the candidates that win on few tables, though then by much."""
+    tags = Tag.UNFAVOURED | Tag.ANCHORED | Tag.INTERACTIONS
+    anchored = make.boosting(Boosting(120, 0.06, 8), gamma=4)
+    yield Candidate("boosting, anchored", anchored, tags | Tag.BOOSTED, Stage.THOROUGH)
+    yield Candidate("IRM network", make.invariant_network("irm"), tags, Stage.THOROUGH)
+    yield Candidate(
+        "LEIR network", make.invariant_network("leir"), tags, Stage.THOROUGH
     )
 
 

@@ -46,9 +46,9 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     effort : {"quick", "standard", "thorough"}, default="standard"
         "quick" tries a constant, linear and additive models and LightGBM. "standard"
         adds extremely randomised trees, networks and more anchor learners. "thorough"
-        tries all of those even on a large table, boosts in smaller steps, and averages
-        each refitted member with its folds' models. They choose on at most 10,000,
-        20,000 and 50,000 rows.
+        adds anchor boosting and the IRM and LEIR networks, and so loads torch. It also
+        averages each refitted member with its folds' models. They choose on at most
+        10,000, 20,000 and 50,000 rows.
     aggregate : {"mean", "worst"}, default="mean"
         Whether to minimise the mean loss of the held-out environments, or the worst.
     candidates : dict of estimators by name, default=None

@@ -121,10 +121,11 @@ class Stage(IntEnum):
     STANDARD = 1
     STANDARD_SLOW = 2  # the same effort, but the first to go under a time limit
     STANDARD_UNLESS_LARGE = 3  # on a large table, only if thorough
+    THOROUGH = 4
 
 
 class Boosting(NamedTuple):
-    """The size of boosted trees, at the standard effort on a table of modest size."""
+    """The size of boosted trees, on a table of modest size."""
 
     rounds: int
     learning_rate: float
@@ -182,7 +183,9 @@ class Learners:
         """The last stage whose candidates this effort tries."""
         if self.effort == "quick":
             return Stage.QUICK
-        if self.problem.is_large and not self.is_thorough:
+        if self.is_thorough:
+            return Stage.THOROUGH
+        if self.problem.is_large:
             return Stage.STANDARD_SLOW
         return Stage.STANDARD_UNLESS_LARGE
 
@@ -230,11 +233,8 @@ class Learners:
     def boosting(
         self, size: Boosting, gamma: float = 1, **lightgbm_params: Any
     ) -> BaseEstimator:
-        # `pace` trades the number of steps for their length. Several classes take a
-        # tree each, so they go in fewer and longer steps.
-        pace = 2.0 if self.problem.n_classes > 2 else 1.0
-        if self.is_thorough:
-            pace /= 2
+        # Several classes take a tree each, so they go in fewer and longer steps.
+        pace = 2 if self.problem.n_classes > 2 else 1
         learning_rate = size.learning_rate * pace
         leaves = size.leaves
         if self.problem.is_large:  # it has more to learn, in as many rounds
@@ -279,6 +279,20 @@ class Learners:
             n_networks=n_networks,
             random_state=self.seed,
             **params,
+        )
+
+    def invariant_network(self, penalty: str) -> BaseEstimator:
+        from .. import _neural  # loads torch, which takes seconds
+
+        model: type[BaseEstimator] = _neural.InvariantMLPRegressor
+        if self.problem.n_classes:
+            model = _neural.InvariantMLPClassifier
+        return model(
+            penalty=penalty,
+            hidden_layer_sizes=(32,),
+            learning_rate=0.03,
+            max_epochs="auto" if self.problem.is_large else 150,
+            random_state=self.seed,
         )
 
 

@@ -80,7 +80,7 @@ def test_a_raw_table_gives_a_model_that_survives_saving(model, effort):
 
     board = fitted.leaderboard_
     assert (board["error"] == "").all()
-    assert ("extra trees" in board.index) == (effort != "quick")
+    assert ("LEIR network" in board.index) == (effort == "thorough")
     averages = [hasattr(each, "folds") for each in fitted.estimators_.values()]
     assert any(averages) == (effort == "thorough")
     assert board["mean_loss"].is_monotonic_increasing
