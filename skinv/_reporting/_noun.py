@@ -12,6 +12,8 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
+from .._core._text import printable
+
 # Each reads well in "in a new ...". Words that reports use in another sense are left
 # out: "group", "model", "subject", "class", "level" and "fold".
 _KNOWN_NOUNS = """
@@ -85,3 +87,15 @@ def column_name(values: object) -> str | None:
     """Return the name of a pandas or polars series, if it has a text for one."""
     name = getattr(values, "name", None)
     return name if isinstance(name, str) and name else None
+
+
+def in_a_sentence(environment: object, groups_name: str | None) -> str:
+    """Name an environment so that a number is not taken for a score: "site 3"."""
+    text = printable(environment)
+    if any(map(str.isalpha, text)):
+        return text
+    noun = Noun.of(groups_name)
+    if groups_name and noun == Noun():
+        # No noun came of the column's name, but it serves as a label: "zip 98103".
+        return f"{printable(groups_name)} {text}"
+    return f"{noun} {text}"

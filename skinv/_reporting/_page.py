@@ -40,7 +40,6 @@ import jinja2
 from markupsafe import Markup
 
 from .._core._text import printable
-from ._tables import Ranged as Ranged
 from ._tables import lay_out
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ import numpy as np
 
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
-from .._core._text import format_names, printable
+from .._core._text import format_names
 from .._outcomes import Measures, Metric, Outcome, _Estimates, evaluator_of
-from .._reporting._noun import Noun
+from .._reporting._noun import Noun, in_a_sentence
 from ..metrics import HeldOutPredictions
 from ..metrics._estimates import Forecast, forecast
 from ..metrics._names import everyday
@@ -138,13 +138,7 @@ class HeldOutResults(VersionedStateMixin):
 
     def in_a_sentence(self, environment: object) -> str:
         """Name an environment so that a number is not taken for a score: "site 3"."""
-        text = printable(environment)
-        if any(map(str.isalpha, text)):
-            return text
-        if self.groups_name and self.noun == Noun():
-            # No noun came of the column's name, but it serves as a label: "zip 98103".
-            return f"{printable(self.groups_name)} {text}"
-        return f"{self.noun} {text}"
+        return in_a_sentence(environment, self.groups_name)
 
     def find(
         self, metric: str | None = None, model: str | None = None

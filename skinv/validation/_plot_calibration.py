@@ -155,8 +155,8 @@ class EnvironmentCalibrationDisplay(Display):
                 ax.plot(*curve, color=colour, marker=marker, ms=4, label=plain(name))
             else:
                 ax.plot(*curve, ".-", ms=3, **GREY_LINE)
-        if len(named) < len(self.curves):  # one entry in the legend for all grey ones
-            ax.plot([], ".-", label="the others" if named else "each one", **GREY_LINE)
+        if 0 < len(named) < len(self.curves):  # one entry for all the grey ones
+            ax.plot([], ".-", label="the others", **GREY_LINE)
 
         ends = [*ax.get_xlim(), *ax.get_ylim()]
         limits = (min(ends), max(ends))
@@ -167,6 +167,7 @@ class EnvironmentCalibrationDisplay(Display):
             xlim=limits,
             ylim=limits,
         )
+        ax.locator_params(axis="x", nbins=5)  # the legend leaves no room for more
         legend_beside(ax)
         return self
 

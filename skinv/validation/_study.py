@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -18,11 +19,11 @@ from numpy.typing import ArrayLike, NDArray
 from .._core._checks import count_rows, is_missing
 from .._core._sites import Sites
 from .._core._subjects import read_subjects
-from .._core._text import printable
+from .._core._text import in_words, printable
 from .._core._types import Floats, Indices
 from .._inputs import Inputs, Labels
 from .._outcomes import Outcome, Responses, read_score
-from .._reporting._noun import Noun, column_name
+from .._reporting._noun import Noun, column_name, in_a_sentence
 from .._reporting._small_cells import check_min_cell_size
 from .._reporting._tables import Table
 from ..exceptions import ColumnWarning
@@ -146,9 +147,11 @@ class Study:
         if ends_early.all():
             raise ValueError("No environment follows a row to the horizon. Lower it.")
         if ends_early.any():
+            keys = compress(labels.sites.keys, ends_early)
+            names = in_words(in_a_sentence(key, self.groups_name) for key in keys)
             self.note(
-                f"The {self.noun.plural} that follow no row to the horizon have no "
-                f"score. By name, they are {labels.sites.listed(ends_early)}."
+                f"There is no score for {names}, where no row is followed to the "
+                "horizon."
             )
 
     def _note_duplicates(self) -> None:
