@@ -179,7 +179,9 @@ class _BaseBoosting(BaseAnchorModel):
     def __setstate__(self, state: State) -> None:
         super().__setstate__(state)
         if "booster_" in state:  # a damaged text could crash LightGBM's parser
-            text = checked_text(self.booster_, self.n_features_in_, len(self.baseline_))
+            text = checked_text(
+                state["booster_"], self.n_features_in_, len(self.baseline_)
+            )
             self.booster_ = open_booster(text)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

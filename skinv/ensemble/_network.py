@@ -77,7 +77,7 @@ class _Network(BaseAnchorModel):
     def _train(
         self,
         X: NDArray[Any],
-        targets: Floats32,
+        targets: NDArray[Any],
         offset: Floats32,
         loss: AnchorLoss,
         rng: np.random.Generator,

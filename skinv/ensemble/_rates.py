@@ -29,7 +29,7 @@ class _RateMixin(RegressorMixin):
     _fixed_outcome = Positive(1)  # the Tweedie power 1 is the Poisson distribution
 
     def _fit(
-        self, X: MatrixLike, y: Floats, groups: ArrayLike, sample_weight: Floats | None
+        self, X: MatrixLike, y: Any, groups: ArrayLike | None, sample_weight: Any
     ) -> None:
         if sample_weight is None:
             sample_weight = np.ones(len(y))
