@@ -251,7 +251,7 @@ def speed() -> None:
         model = make_pipeline(make_table_encoder(), booster(is_classes))
         fit_times.clear()
         start = time.perf_counter()
-        with patch("skinv.validation._validate.predict_held_out", timed_fits):
+        with patch("skinv.validation._cross_validation.predict_held_out", timed_fits):
             validate(model, X, y, groups)
         rest = time.perf_counter() - start - sum(fit_times)
         rows.append([name, f"{sum(fit_times):.1f}", f"{rest:.1f}"])

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from skinv import AutoClassifier, AutoRegressor, AutoSurvival, adapt
-from skinv._core._nested import serve
+from skinv._core._nested import bind_to_rows
 from skinv._outcomes import as_hazards, responder_of
 
 from . import new_sites, outcomes
@@ -131,7 +131,7 @@ class Times(Events):
     def expected(self, model, rows, y) -> np.ndarray:
         course = self.model._outcome
         risks = responder_of(course).predict(
-            *serve(model, self.X.iloc[rows], self.sites[rows])
+            *bind_to_rows(model, self.X.iloc[rows], self.sites[rows])
         )
         target = course.read_labelled(y, len(y))[1]
         return course.grid.cumulative_hazards(as_hazards(risks), target)[:, 0]
@@ -239,7 +239,7 @@ def show_failures(batches: pd.DataFrame, keys: list[str]) -> None:
 
 
 # What adapting would gain takes most of the time, and decides nothing.
-@patch("skinv._auto._check._Labels.describe_gain", lambda *_: "")
+@patch("skinv._auto._check._LabelledRows.describe_gain", lambda *_: "")
 def events() -> None:
     """Count the batches that fail by their labels. `checks` is about the columns."""
     warnings.simplefilter("ignore")

@@ -145,7 +145,7 @@ def _withhold_scores(scores: _HeldOutScores) -> None:
 
 def _rare_levels(model: Any, encoder: _TableEncoder) -> set[tuple[str, str]]:
     """Return the column and the name of each level that only a few rows had."""
-    imputer = getattr(model, "_filler", None)
+    imputer = getattr(model, "_imputer", None)
     scores = getattr(model, "_scores", None)
     if not (imputer and scores and scores.measures):
         return set()
@@ -244,7 +244,7 @@ def _withhold_ngrams(vectorizer: TfidfVectorizer) -> None:
 def _withhold_in_owner(model: Any, encoder: _TableEncoder, reduced: list[str]) -> None:
     """Withhold the same levels in a reference profile, or a simplified model."""
     kept = {column.name: set(column.levels) for column in encoder.columns_}
-    if profile := getattr(model, "_usual", None):
+    if profile := getattr(model, "_reference_profile", None):
         profile.levels = {
             name: [level for level in levels if level in kept[name]]
             for name, levels in profile.levels.items()

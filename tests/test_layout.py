@@ -5,6 +5,8 @@ import inspect
 import re
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
@@ -12,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import skinv
+from skinv._outcomes import Outcome
 
 ROOT = Path(skinv.__file__).parent
 # From the top: a package may import those in later rows.
@@ -100,25 +103,104 @@ def test_every_public_name_shows_its_source(module):
             assert re.search(rf"(class|def) {name}\b", inspect.getsource(value))
 
 
-KINDS = {"Binary", "Continuous", "Median", "Multiclass", "MultiOutput", "Positive"}
-KINDS |= {"Counts", "DiscreteTimeSurvival", "Survival"}
+def modules():
+    """Yield each file's dotted name and its syntax tree."""
+    for path in ROOT.rglob("*.py"):
+        parts = path.relative_to(ROOT.parent).with_suffix("").parts
+        yield ".".join(parts), ast.parse(path.read_text("utf-8"))
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside a function, or only for a type checker, count too."""
+    files = {name.removesuffix(".__init__") for name, _ in modules()}
+    graph = defaultdict(set)
+    for path, _, name in imports():
+        parts = path.relative_to(ROOT.parent).with_suffix("").parts
+        importer = ".".join(parts).removesuffix(".__init__")
+        imported = name if name in files else name.rpartition(".")[0]
+        if imported in files - {importer, "skinv"}:
+            graph[importer].add(imported)
+    assert graph["skinv._outcomes._base"]
+    TopologicalSorter(graph).prepare()  # its error names the circle
+
+
+def classes():
+    for module, tree in modules():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ClassDef):
+                yield module, node
+
+
+def test_no_class_has_too_many_methods_to_take_in():
+    sizes = {
+        node.name: sum(isinstance(member, ast.FunctionDef) for member in node.body)
+        for _, node in classes()
+    }
+    assert {name: size for name, size in sizes.items() if size > 32} == {}
+
+
+def is_flag(member):
+    """Tell whether a member of a class is a truth value that needs no argument."""
+    if isinstance(member, ast.FunctionDef):
+        takes_nothing = len(member.args.args) == 1
+        return takes_nothing and ast.unparse(member.returns) == "bool"
+    value = getattr(member, "value", None)
+    if isinstance(value, ast.Constant) and isinstance(value.value, bool):
+        return True
+    return isinstance(member, ast.AnnAssign) and "bool" in ast.unparse(
+        member.annotation
+    )
+
+
+def test_the_outcomes_have_no_flags_to_tell_their_kind_by():
+    """Give the kinds a method each, instead of a flag for callers to branch on."""
+    flags = {
+        re.findall(r"(\w+)[:( ]", ast.unparse(member).split("def ")[-1])[0]
+        for module, node in classes()
+        if module.startswith("skinv._outcomes.")
+        for member in node.body
+        if is_flag(member)
+    }
+    # These are facts about a likelihood, a user's table and an estimate, not kinds.
+    assert flags == {"constant_hessian", "has_dispersion", "has_exposure", "is_linear"}
+
+
+def subclasses(cls):
+    return {cls}.union(*map(subclasses, cls.__subclasses__()))
+
+
+KINDS = {cls.__name__ for cls in subclasses(Outcome)}
 TASKS = {"classification", "regression", "counts", "survival"}
-# These choose candidates, or read what a user has asked for.
-MAY_ASK = ["_outcomes/", "_auto/_candidates.py", "inspection/_compare.py", "_cli/"]
+# The modules outside `_outcomes/` that ask for the kind, and why they must.
+MAY_ASK = {
+    "_auto._estimators": "one regressor serves both values and counts",
+    "_auto._learners": "some candidates suit a skewed or overdispersed target",
+    "_cli._new_data": "the flags that name the target differ by kind",
+    "_cli._table_commands": "it chooses the estimator's class",
+    "_cli._targets": "it reads the target's cells",
+    "_cli._training_data": "the flags that name the target differ by kind",
+    "adaptation._rates": "a plain regressor's errors are on another scale",
+    "validation._page": "only times to an event have incidence curves",
+    "validation._plot_incidence": "only times to an event have incidence curves",
+}
 
 
 def asks_for_the_kind(node):
-    if isinstance(node, ast.Compare):
-        return any(getattr(part, "value", None) in TASKS for part in ast.walk(node))
+    parts = list(ast.walk(node))
+    if isinstance(node, ast.Compare | ast.MatchValue):
+        constants = [part.value for part in parts if isinstance(part, ast.Constant)]
+        return not TASKS.isdisjoint(constants)
     is_check = isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance"
-    return is_check and any(getattr(p, "id", None) in KINDS for p in ast.walk(node))
+    if is_check or isinstance(node, ast.MatchClass):
+        return not KINDS.isdisjoint(getattr(part, "id", None) for part in parts)
+    return False
 
 
-def test_only_the_outcomes_ask_which_kind_of_target_there_is():
+def test_few_modules_ask_which_kind_of_target_there_is():
     asking = {
-        path.relative_to(ROOT).as_posix()
-        for path in ROOT.rglob("*.py")
-        if any(map(asks_for_the_kind, ast.walk(ast.parse(path.read_text("utf-8")))))
+        module.removeprefix("skinv.")
+        for module, tree in modules()
+        if not module.startswith("skinv._outcomes.")
+        and any(map(asks_for_the_kind, ast.walk(tree)))
     }
-    assert "_outcomes/_resolve.py" in asking
-    assert not [path for path in asking if not path.startswith(tuple(MAY_ASK))]
+    assert sorted(asking) == sorted(MAY_ASK)

@@ -139,7 +139,7 @@ def test_no_page_holds_a_marker(has_subjects):
     X = X.assign(pulse=["ццц", *np.arange(1, len(X)) % 37 + 0.5])
     model = auto(known_sites=False)
     reports = [
-        describe_shift(X, y, site, **about),
+        describe_shift(X.assign(dose=X["dose"] + 5 * site), y, site, **about),
         skinv.validate(model, X, y, site, subgroups=X[["origin"]], **about),
         skinv.explain(model, X, y, site, **about),
     ]

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from skinv import AutoClassifier, AutoRegressor, AutoSurvival, adapt, validate
 from skinv._cli import main
-from skinv._core._groups import are_times
+from skinv._core._environment_names import are_times
 from skinv._outcomes import Continuous, find_sentinels
 from skinv.exceptions import ColumnWarning, EnvironmentWarning
 from tests.outcomes.helpers import claims, follow_up

@@ -12,6 +12,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.utils import shuffle
 
 from skinv import AutoRegressor, adapt, find_shortcuts, validate, validate_predictions
+from skinv._core._folds import environment_folds
 from skinv._core._sites import Sites
 from skinv._core._subjects import find_duplicates, read_subjects
 from skinv.exceptions import ColumnWarning
@@ -96,7 +97,7 @@ def test_a_real_shortcut_is_still_found():
 def test_a_subject_at_two_sites_is_never_on_both_sides(share):
     X, y, site, who = visits(n_rows=4)
     site = np.where(who % 10 < 10 * share, np.arange(len(y)) % 4, site)
-    for train, test in Sites.read(site, len(y), "", subjects=who).folds(4):
+    for train, test in environment_folds(Sites.read(site, len(y), "", subjects=who), 4):
         assert not set(who[train]) & set(who[test])
     report = validate(KNeighborsRegressor(1), X, y, site, subjects=who)
     assert np.std(report.predictions["KNeighborsRegressor"] - y) > 1.2

@@ -276,12 +276,14 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
 
     def _learn_columns(self, sample: TrainingRows) -> None:
         """Summarise the training columns, to tell unusual rows and to impute gaps."""
-        self._usual = None
+        self._reference_profile = None
         with warnings.catch_warnings(action="ignore"):  # the encoder has given them
             columns = self._parse(sample.raw)
         unweighted = Sites(sample.sites.names, sample.sites.index)
-        self._usual = _ReferenceProfile.of(columns, unweighted, self.encoder_.columns_)
-        self._filler = _GaussianImputer.of(self._encode_with_gaps(columns))
+        self._reference_profile = _ReferenceProfile.of(
+            columns, unweighted, self.encoder_.columns_
+        )
+        self._imputer = _GaussianImputer.of(self._encode_with_gaps(columns))
 
     # After `fit`
 

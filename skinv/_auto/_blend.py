@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
-from .._core._sites import shrink
+from .._core._small_environments import shrink
 from .._core._types import Floats
 from ..metrics import HeldOutPredictions
 

@@ -18,10 +18,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import indexable
 
 from .._core._checks import count_rows
-from .._core._groups import row_environments
-from .._core._nested import serve
+from .._core._environment_names import row_environments
+from .._core._folds import as_splits, assign_folds
+from .._core._nested import bind_to_rows
 from .._core._quiet import quietly
-from .._core._sites import Sites, as_splits
+from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._text import format_number
 from .._core._types import Floats, Indices, MatrixLike, Target
@@ -37,7 +38,7 @@ from .._reporting._noun import Noun, column_name
 from .._reporting._report import Report
 from .._reporting._tables import Ranged, Table
 from ..adaptation import adapt
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ..preprocessing import read_amounts
 from ._levels import (
     COVERAGE,
@@ -164,7 +165,7 @@ def check_batch(
 ) -> Check:
     """Check the rows for an automatic estimator, which may be adapted or wrapped."""
     # `served` is the model within any wrappers, and has predicted the rows once.
-    served, inputs = serve(model, X, groups)
+    served, inputs = bind_to_rows(model, X, groups)
     findings, tables = _check_columns(served._batch)
     tables |= {"scores": [], "levels": []}
     suppressed: dict[str, Table] = {}
@@ -172,7 +173,7 @@ def check_batch(
 
     labels = None
     if y is not None:
-        labels = _Labels.read(served, inputs, y, exposure, findings)
+        labels = _LabelledRows.read(served, inputs, y, exposure, findings)
     if labels is not None:
         scores = labels.scores(findings)
         levels = labels.levels()
@@ -206,7 +207,7 @@ def check_batch(
 
 def _check_columns(batch: Batch) -> tuple[list[str], dict[str, Table]]:
     """Return the findings and the tables about drifted columns and unusual rows."""
-    profile = batch.model._usual
+    profile = batch.model._reference_profile
     if profile is None or batch.model._scores is None:
         raise ValueError(
             "This model was saved without the summaries that check needs. Fit it again."
@@ -285,7 +286,7 @@ class _Score:
 
 
 @dataclass(frozen=True)
-class _Labels:
+class _LabelledRows:
     """A batch's labelled rows. A method that takes `findings` appends to them."""
 
     batch: Batch
@@ -359,7 +360,7 @@ class _Labels:
             for metric, estimate in evaluator.measure(target, responses, site).items():
                 if np.isnan(estimate.values.item()):
                     continue
-                name = everyday(metric)[0]
+                name = metric_label(metric)
                 if len(causes) > 1:
                     name += f" of cause {cause.cause}"
                 least, most = self._held_out.prediction_interval(
@@ -415,7 +416,7 @@ class _Labels:
             return take_rows(X, rows), None if sites is None else sites[rows]
 
         adapted = self.prediction.copy()
-        halves = Sites.single(len(self.rows)).assign_folds(2, np.random.RandomState(0))
+        halves = assign_folds(Sites.single(len(self.rows)), 2, np.random.RandomState(0))
         with quietly():  # the findings already tell of unusual rows
             for train, test in as_splits(halves):
                 X_train, sites_train = take(train)
@@ -424,7 +425,7 @@ class _Labels:
                 local = adapt(
                     model, X_train, y, sites_train, **outcome.metadata(target)
                 )
-                prediction = responder.predict(*serve(local, *take(test)))
+                prediction = responder.predict(*bind_to_rows(local, *take(test)))
                 adapted[test] = responder.exposed(prediction, self.target[test])
 
         before = outcome.loss(self.target, self.prediction).sum()

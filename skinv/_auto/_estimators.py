@@ -378,8 +378,8 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
 
         if self._has_learnt_counts:
             intervals = intervals.round()
-        elif self._extrapolator is not None and self._usual is not None:
-            cells = self._usual.odd_cells(batch.columns)
+        elif self._extrapolator is not None and self._reference_profile is not None:
+            cells = self._reference_profile.unusual_cells(batch.columns)
             is_unusual = cells.any(axis="columns").to_numpy()
             intervals = self._extrapolator.widened(intervals, batch.encoded, is_unusual)
         return intervals.clip(lowest)

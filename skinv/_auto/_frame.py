@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, is_classifier
 
 from .._core._checks import check_coverage, count_rows
-from .._core._nested import serve, takes_exposure
+from .._core._nested import bind_to_rows, takes_exposure
 from .._core._types import Floats, MatrixLike
 from ..exceptions import EnvironmentWarning
 from ._estimators import AutoClassifier
@@ -75,7 +75,7 @@ def predict_frame(
     ['prediction', 'low', 'high', 'unusual', 'model_id']
     """
     X = _as_table(X)
-    served, inputs = serve(model, X, groups)
+    served, inputs = bind_to_rows(model, X, groups)
     if hasattr(served, "_warn_of_rows"):
         served._warn_of_rows()
     frame = served_frame(served, inputs, exposure, coverage, times)
@@ -106,7 +106,7 @@ def served_frame(
     else:
         columns = _predictions(served, inputs, coverage, params)
     batch = getattr(served, "_batch", None)  # an automatic estimator's, adapted or not
-    if batch and batch.model._usual:
+    if batch and batch.model._reference_profile:
         columns["unusual"] = batch.unusual()
     return pd.DataFrame(columns)
 

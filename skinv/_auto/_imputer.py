@@ -15,7 +15,7 @@ from scipy import stats
 from .._core._groups import rows_by_code
 from .._core._persistence import VersionedStateMixin
 from .._core._types import Floats32, Mask
-from ..shift._profile import RARE_GAPS
+from ..shift._profile import RARE_MISSING_SHARE
 
 # Each draw costs a prediction of the row. Textbooks advise five to ten.
 N_DRAWS = 8
@@ -46,7 +46,7 @@ class _GaussianImputer(VersionedStateMixin):
             mean=X.mean(axis=0),
             precision=np.linalg.inv(covariance).astype(np.float32),
             ranges=np.array([X.min(axis=0), X.max(axis=0)]),
-            is_complete=np.isnan(encoded).mean(axis=0) < RARE_GAPS,
+            is_complete=np.isnan(encoded).mean(axis=0) < RARE_MISSING_SHARE,
         )
 
     def draw(self, X: Floats32, is_missing: Mask) -> Floats32:

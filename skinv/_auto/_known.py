@@ -14,6 +14,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import FitFailedWarning
 
+from .._core._folds import assign_folds
 from .._core._persistence import VersionedStateMixin
 from .._core._sites import Sites
 from .._core._text import printable
@@ -119,7 +120,7 @@ class _KnownSites(VersionedStateMixin):
     ) -> Self | None:
         """Run the model selection on `n_sampled` rows. Return None if it can't be."""
         rows = rows.with_small_sites_merged()
-        folds = rows.sites.assign_folds(_ENCODING_FOLDS, rng)
+        folds = assign_folds(rows.sites, _ENCODING_FOLDS, rng)
         codes, rows = _SiteCodes.fit(rows, folds)
         sample = rows.sample(n_sampled, rng)
         splits = sample.split_within_environments(rng)

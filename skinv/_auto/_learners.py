@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from .. import ensemble
-from .._core._columns import standardise
+from .._core._scaling import standardise
 from .._core._types import Floats, Split
 from .._outcomes import Counts, HeavyTailed, Outcome
 from ..linear_model import AnchorClassifier, AnchorRegressor, _TemperedClassifier

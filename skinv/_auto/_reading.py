@@ -33,14 +33,22 @@ _LEAST_ROWS_FOR_OUTLIERS = 30
 def take_inputs(inputs: Inputs, is_kept: Mask) -> Inputs:
     """Return the arguments as if only those rows had been passed."""
     rows = np.flatnonzero(is_kept)
-    X, y, groups, subjects = (
-        None if values is None else take_rows(values, rows)
-        for values in indexable(inputs.X, inputs.y, inputs.groups, inputs.subjects)
+    X, y, groups, subjects = indexable(
+        inputs.X, inputs.y, inputs.groups, inputs.subjects
     )
+    if groups is not None:
+        groups = take_rows(groups, rows)
+    if subjects is not None:
+        subjects = take_rows(subjects, rows)
     # An exposure may be one number for all rows.
     exposure = take_params(inputs.X, {"exposure": inputs.exposure}, rows)["exposure"]
     return replace(
-        inputs, X=X, y=y, groups=groups, subjects=subjects, exposure=exposure
+        inputs,
+        X=take_rows(X, rows),
+        y=take_rows(y, rows),
+        groups=groups,
+        subjects=subjects,
+        exposure=exposure,
     )
 
 

@@ -14,8 +14,11 @@ import numpy as np
 from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 
-from .._core._sites import Sites, as_splits
+from .._core._folds import as_splits, assign_folds, environment_folds
+from .._core._sampling import balanced_sample
+from .._core._sites import Sites
 from .._core._sklearn import take_rows
+from .._core._small_environments import ENOUGH_ROWS
 from .._core._types import Floats32, Indices, MatrixLike, Split, Target
 from .._outcomes import Outcome, learnable_splits
 from ..exceptions import EnvironmentWarning
@@ -27,9 +30,6 @@ from ._small_sites import has_enough_subjects, pooled_sites, renumbered_sites
 N_FOLDS = 3
 # A sample draws on this many of the largest environments, so that each has some rows.
 _MOST_ENVIRONMENTS = 1000
-# The rows of a smaller environment weigh as if it had this size, so that a handful
-# can't outweigh the rest. Verdicts count an environment in full from the same size.
-_SMALL_ENVIRONMENT = 32
 # A sample has this many rows of a rare class, if the table does. By judgement: more
 # would tell the candidates apart better, and take longer.
 _ENOUGH_IN_STRATUM = 200
@@ -83,7 +83,7 @@ class TrainingRows:
         # An environment counts as the square root of its size. That lies between
         # weighing all rows alike, and weighing all environments alike.
         sites = self.sites
-        roots = np.sqrt(sites.sizes.clip(_SMALL_ENVIRONMENT))
+        roots = np.sqrt(sites.sizes.clip(ENOUGH_ROWS))
         weights = sites.sample_weight / roots[sites.index]
         weights *= self.mean_weight / weights.mean()
 
@@ -113,7 +113,7 @@ class TrainingRows:
             return self
         sites = self.sites
         is_drawn = np.zeros(len(self.target), dtype=bool)
-        is_drawn[sites.sample(n_rows, _MOST_ENVIRONMENTS, rng)] = True
+        is_drawn[balanced_sample(sites, n_rows, _MOST_ENVIRONMENTS, rng)] = True
         first_chance = (np.bincount(sites.index, is_drawn) / sites.sizes)[sites.index]
         is_eligible = first_chance > 0
 
@@ -153,10 +153,12 @@ class TrainingRows:
 
     def split_within_environments(self, rng: np.random.RandomState) -> list[Split]:
         """Return splits in which each fold has its share of every environment."""
-        return self._learnable(as_splits(self.sites.assign_folds(N_FOLDS, rng)))
+        return self._learnable(as_splits(assign_folds(self.sites, N_FOLDS, rng)))
 
     def _split_environments(self, n_folds: int) -> list[Split]:
-        splits = self._learnable(self.sites.folds(n_folds, tests_tiny=False))
+        splits = self._learnable(
+            environment_folds(self.sites, n_folds, test_uncounted=False)
+        )
         if splits:
             return splits
         warnings.warn(

@@ -20,8 +20,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import gen_batches, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._groups import find_environments
-from .._core._nested import digest
+from .._core._environment_names import find_environments
+from .._core._fingerprints import digest
 from .._core._persistence import snapshot
 from .._core._quiet import warn
 from .._core._sklearn import take_rows
@@ -60,8 +60,10 @@ class FittedBlend:
     _errors: _ErrorSummary | None  # the held-out errors, for intervals and sets
     _difficulty: _Difficulty | None  # predicts the size of a row's error
     _scores: _HeldOutScores | None  # the held-out scores, for `check`
-    _usual: _ReferenceProfile | None  # what each column looked like in training
-    _filler: _GaussianImputer | None
+    _reference_profile: (
+        _ReferenceProfile | None
+    )  # what each column looked like in training
+    _imputer: _GaussianImputer | None
     # Set only in the copy that `_bind` returns.
     _batch: Batch | None = None
 
@@ -103,7 +105,9 @@ class FittedBlend:
     def _parse(self, X: MatrixLike) -> dict[str, NDArray[Any]]:
         """Return each column's values, read as they were in training."""
         silenced = []
-        if self._usual is not None:  # then `Batch.warn` tells of unseen levels
+        if (
+            self._reference_profile is not None
+        ):  # then `Batch.warn` tells of unseen levels
             silenced.append(Topic.MOSTLY_UNSEEN_LEVELS)
         values = self.encoder_._read_new(X, *silenced)
         names = [column.name for column in self.encoder_.columns_]
@@ -150,8 +154,8 @@ class Batch:
         encoded[is_missing] = 0  # as in training
         # Where training had gaps too, the members have learnt what one means.
         to_impute = np.zeros_like(is_missing)
-        if model._filler is not None:
-            to_impute = is_missing & model._filler.is_complete
+        if model._imputer is not None:
+            to_impute = is_missing & model._imputer.is_complete
 
         batch = cls(model, X, columns, encoded, model._places(groups, len(encoded)))
         batch._predict_chunks(to_impute)
@@ -171,7 +175,7 @@ class Batch:
 
     def warn(self) -> None:
         """Warn of the columns that, as a whole, are unlike any in training."""
-        profile = self.model._usual
+        profile = self.model._reference_profile
         if profile is None:
             return
         faults = profile.faults(self.columns)
@@ -186,8 +190,8 @@ class Batch:
     def unusual(self) -> NDArray[np.object_]:
         """Return a text for each row, which names the columns where it is unusual."""
         texts = np.full(len(self.encoded), "", dtype=object)
-        if self.model._usual is not None:
-            is_unusual = self.model._usual.odd_cells(self.columns)
+        if self.model._reference_profile is not None:
+            is_unusual = self.model._reference_profile.unusual_cells(self.columns)
             for name in is_unusual.columns[is_unusual.any()]:
                 texts[is_unusual[name] & (texts != "")] += ", "
                 texts[is_unusual[name]] += name
@@ -238,8 +242,8 @@ class Batch:
         self, rows: Indices, is_missing: Mask, known: _KnownSites | None
     ) -> None:
         """Replace those rows' predictions by the mean over the imputer's draws."""
-        assert self.model._filler is not None
-        draws = self.model._filler.draw(self.encoded[rows], is_missing)
+        assert self.model._imputer is not None
+        draws = self.model._imputer.draw(self.encoded[rows], is_missing)
         blends = self._blend(np.tile(rows, N_DRAWS), np.concatenate(draws), known)
         blends = blends.reshape(N_DRAWS, len(rows), *blends.shape[1:])
         self.prediction[rows] = blends.mean(axis=0)

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, is_classifier
 
-from .._core._nested import wrapped
+from .._core._nested import nested_models
 from .._core._text import format_names, in_words
 from .._outcomes import estimator_task
 from ..preprocessing import Column, schema_of
@@ -141,7 +141,7 @@ def read_local(args: Namespace, model: BaseEstimator) -> LocalRows:
 
 def _layout_of(model: BaseEstimator) -> FileLayout:
     """Return what ``skinv fit`` stored, also from inside a wrapper, or else nothing."""
-    for part in wrapped(model):
+    for part in nested_models(model):
         layout = getattr(part, "file_layout_", None)
         if layout:
             return layout

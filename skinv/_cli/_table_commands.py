@@ -21,7 +21,7 @@ from tqdm import tqdm
 from .. import _auto, adaptation, inspection
 from .._auto._check import check_batch
 from .._auto._frame import served_frame
-from .._core._nested import serve, unwrap
+from .._core._nested import bind_to_rows, unwrap
 from .._core._text import format_names, printable
 from .._outcomes import estimator_task
 from .._reporting._report import Report
@@ -200,7 +200,7 @@ def _predict_block(
 ) -> pd.DataFrame:
     """Return the ids beside the predictions, and add the rows to the `totals`."""
     # An automatic estimator encodes the rows once, for all columns of the output.
-    served, inputs = serve(model, rows.X, rows.groups)
+    served, inputs = bind_to_rows(model, rows.X, rows.groups)
     if hasattr(served, "_warn_of_rows"):
         served._warn_of_rows()
     predicted = served_frame(served, inputs, rows.exposure, args.coverage, args.horizon)

@@ -59,9 +59,3 @@ def fullest_columns(X: MatrixLike, n_columns: int) -> Indices:
     """Return the columns of a sparse matrix that store most values, fullest first."""
     counts = np.bincount(X.tocsr().indices, minlength=X.shape[1])
     return np.argsort(-counts, kind="stable")[:n_columns]
-
-
-# BEGIN moved
-from ._scaling import clip_outliers, standardise  # noqa: E402, F401
-
-# END moved

@@ -101,17 +101,3 @@ def rows_by_code(codes: Indices) -> list[Indices]:
     order = np.argsort(codes, kind="stable")
     ends = np.cumsum(np.bincount(codes))
     return np.split(order, ends[:-1])
-
-
-# BEGIN moved
-def __getattr__(name: str) -> Any:
-    from importlib import import_module
-
-    if name in ("balanced_counts", "sample_within_environments"):
-        return getattr(import_module("skinv._core._sampling"), name)
-    if name.endswith(("_environments", "are_times")):
-        return getattr(import_module("skinv._core._environment_names"), name)
-    raise AttributeError(name)
-
-
-# END moved

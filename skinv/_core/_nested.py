@@ -147,14 +147,3 @@ def _is_transparent(wrapper: Any) -> bool:
     if type(wrapper) is Pipeline or isinstance(wrapper, FrozenEstimator):
         return True
     return hasattr(wrapper, "best_estimator_")
-
-
-# BEGIN moved
-from ._fingerprints import digest, fingerprint, stable_repr  # noqa: E402, F401
-
-brief = stable_repr
-through = unwrap_and_transform
-serve = bind_to_rows
-wrapped = nested_models
-own_task = untagged_task
-# END moved

@@ -25,7 +25,8 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import has_fit_parameter
 
-from ._nested import brief, takes_exposure, wrapped
+from ._fingerprints import stable_repr
+from ._nested import nested_models, takes_exposure
 from ._sklearn import is_own_score, metric_of, own_requests
 from ._types import Floats, MatrixLike
 
@@ -61,10 +62,12 @@ def _counts_as_rates(
 
     A rate that is weighted by its exposure has the Poisson likelihood of the count.
     """
-    if not any(has_fit_parameter(each, "sample_weight") for each in wrapped(estimator)):
+    if not any(
+        has_fit_parameter(each, "sample_weight") for each in nested_models(estimator)
+    ):
         raise ValueError(
-            f"{brief(estimator)} takes no sample_weight, so it can't learn from counts "
-            "with an exposure. Use a model that does."
+            f"{stable_repr(estimator)} takes no sample_weight, so it can't learn from "
+            "counts with an exposure. Use a model that does."
         )
     params = dict(params)
     exposure = params.pop("exposure")

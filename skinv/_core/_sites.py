@@ -56,14 +56,14 @@ class Sites(VersionedStateMixin):
         n_rows: int,
         caller: str,
         *,
-        least: int = 2,
+        min_environments: int = 2,
         subjects: ArrayLike | None = None,
     ) -> Self:
         """Check a user's ``groups`` and ``subjects``. Errors name the `caller`.
 
-        `least` is 2 if the caller compares environments, and otherwise 1.
+        `min_environments` is 2 if the caller compares environments, and otherwise 1.
         """
-        encode = check_groups if least > 1 else encode_groups
+        encode = check_groups if min_environments > 1 else encode_groups
         names, index = encode(groups, n_rows, caller)
         refuse_row_ids(index)
         return cls(names, index, subjects=read_subjects(subjects, n_rows))
@@ -284,33 +284,3 @@ class Sites(VersionedStateMixin):
         counted = known[weights > 0]
         shrunk = shrink(values[counted], weights[weights > 0])
         return counted[shrunk.argmin()], counted[shrunk.argmax()]
-
-    # BEGIN moved
-    def folds(self, n_folds: int, *, tests_tiny: bool = True) -> list[Any]:
-        from ._folds import environment_folds
-
-        return environment_folds(self, n_folds, test_uncounted=tests_tiny)
-
-    def assign_folds(self, n_folds: int, rng: np.random.RandomState) -> Indices:
-        from ._folds import assign_folds
-
-        return assign_folds(self, n_folds, rng)
-
-    def without_shared_subjects(self, splits: Any) -> list[Any]:
-        from ._folds import without_shared_subjects
-
-        return without_shared_subjects(self, splits)
-
-    def sample(self, n_rows: int, n_sites: int, rng: np.random.RandomState) -> Indices:
-        from ._sampling import balanced_sample
-
-        return balanced_sample(self, n_rows, n_sites, rng)
-
-
-def as_splits(folds: Indices) -> list[tuple[Indices, Indices]]:
-    from ._folds import as_splits
-
-    return as_splits(folds)
-
-
-# END moved

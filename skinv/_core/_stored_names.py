@@ -46,8 +46,8 @@ _SAFE = {
     """,
     "skinv.shift": "ReferenceProfile Shortcut",
     "skinv.shortcuts": """
-        SelfTrained ShortcutBalancedClassifier ShortcutEraser ShortcutReport SiteLink
-        StableCalibration
+        SelfTrained ShortcutBalancedClassifier ShortcutEraser ShortcutReport
+        SiteAssociation StableCalibration
     """,
 }
 # What only a pickle may hold: rows, torch modules, scorers and figures.
@@ -91,6 +91,7 @@ OLD_NAMES = {
     "Retrained": "SelfTrained",
     "Shift": "Recalibration",
     "Shifted": "ShiftAugmentation",
+    "SiteLink": "SiteAssociation",
     "StandIn": "StoredValue",
     "Straighten": "UndoSoftClip",
     "TamedTarget": "HuberizedTarget",

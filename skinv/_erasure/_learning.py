@@ -147,7 +147,7 @@ def learn_erasure(
     if len(columns) < X.shape[1]:
         searched = X[:, columns]
 
-    survey = Survey(searched, labels, rng)
+    survey = Survey.of(searched, labels, rng)
     candidates = Search(survey).run()
     decline_reason = reason_to_decline(survey, candidates)
     erasure = _Erasure(columns, [])
@@ -175,7 +175,7 @@ def _erase_all(
             break
         # An alignment has rewritten every column, so the remaining candidates point to
         # the wrong places. Search the erased rows anew.
-        survey = Survey(sample, survey.test.labels, rng)
+        survey = Survey.of(sample, survey.test.labels, rng)
         sample = sample[survey.rows]
         found = Search(survey).run()
         candidates = [each for each in found if each.statistic > min_statistic]

@@ -91,7 +91,7 @@ class Parts:
             shortcut = refined
             scores = refined.scores(survey.Z)
         if shortcut.is_distinct:
-            _, labels = np.unique(shortcut.parts(scores), return_inverse=True)
+            _, labels = np.unique(shortcut.assign_clusters(scores), return_inverse=True)
             dummies = _dummy_codes(labels)
             return cls(labels, dummies, strata, is_distinct=True, is_exact=True)
         halves = (scores[:, 0] > scores[:, 0].mean()).astype(np.intp)

@@ -78,7 +78,7 @@ class Inputs:
                 self.groups,
                 n_rows,
                 caller,
-                least=least_environments,
+                min_environments=least_environments,
                 subjects=self.subjects,
             )
         return Labels(outcome, outcome.in_sites(target, sites), sites)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core._groups import sample_within_environments
+from .._core._sampling import sample_within_environments
 from .._core._types import Floats, Indices
 from ..exceptions import PenaltyWarning
 from ..penalties import Penalty

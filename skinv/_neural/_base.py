@@ -26,6 +26,7 @@ from torch import nn
 from .._core._checks import check_sample_weight, require_target
 from .._core._columns import raw_columns
 from .._core._persistence import VersionedStateMixin, fitted_aside, snapshot
+from .._core._sampling import balanced_sample
 from .._core._sites import Sites
 from .._core._sklearn import check_params
 from .._core._types import Floats, Indices, MatrixLike
@@ -334,7 +335,9 @@ class BaseInvariantModel(
         rng = np.random.RandomState(state.plan.seed)
         sites = state.labels.sites
         n_rows = min(_SIGNATURE_ROWS, _SIGNATURE_CELLS // self._n_features_out)
-        chosen = sites.take(state.rows).sample(n_rows, _SIGNATURE_ENVIRONMENTS, rng)
+        chosen = balanced_sample(
+            sites.take(state.rows), n_rows, _SIGNATURE_ENVIRONMENTS, rng
+        )
         rows = state.rows[chosen]
         features = self._apply_layers(state.X[rows], "representation")
         output = features.astype(np.float64) @ self.coefs_[-1]

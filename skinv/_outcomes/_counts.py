@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array
 
 from .._core._checks import check_labels, check_sample_weight, labelled_rows
-from .._core._columns import as_fields, clip_outliers
+from .._core._columns import as_fields
+from .._core._scaling import clip_outliers
 from .._core._sklearn import take_params
 from .._core._text import format_names
 from .._core._types import Floats, Indices, Target

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit, softmax
 from sklearn.base import TransformerMixin
 
-from .._core._columns import clip_outliers, standardise
+from .._core._scaling import clip_outliers, standardise
 from .._core._text import format_names
 from .._core._types import Floats, Target
 

@@ -21,8 +21,9 @@ from sklearn.linear_model import (
 from sklearn.utils import check_array, column_or_1d
 
 from .._core._checks import check_classes, check_labels, require_target
-from .._core._columns import clip_outliers, fields_of
-from .._core._nested import own_task, wrapped
+from .._core._columns import fields_of
+from .._core._nested import nested_models, untagged_task
+from .._core._scaling import clip_outliers
 from .._core._types import Floats, Target
 from ._base import Outcome
 from ._classes import Classes, Multiclass, of_classes
@@ -50,7 +51,7 @@ _TWEEDIE_POWERS = {"poisson": 1, "gamma": 2, "tweedie": 1.5}
 
 
 def estimator_task(estimator: BaseEstimator) -> str:
-    task = own_task(estimator)
+    task = untagged_task(estimator)
     if task is not None:
         return task
     if is_classifier(estimator):
@@ -267,5 +268,5 @@ def _members(fitted: BaseEstimator) -> list[BaseEstimator]:
             found = list(found.values())
         members = found if isinstance(found, list) else [found]
         return [member for member in members if hasattr(member, "get_params")]
-    _, *within = wrapped(fitted)
+    _, *within = nested_models(fitted)
     return within[:1]

@@ -15,7 +15,13 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator
 
-from .._core._nested import own_task, takes_exposure, through, unwrap, wrapped
+from .._core._nested import (
+    nested_models,
+    takes_exposure,
+    untagged_task,
+    unwrap,
+    unwrap_and_transform,
+)
 from .._core._text import format_names
 from .._core._types import Floats, MatrixLike, Target
 from ._base import Outcome
@@ -102,7 +108,7 @@ class _CountsResponder(Responder):
     outcome: Counts
 
     def check_model(self, model: BaseEstimator) -> None:
-        for part in wrapped(model):
+        for part in nested_models(model):
             own = vars(part).get("_outcome")
             if (
                 isinstance(own, Counts)
@@ -116,7 +122,7 @@ class _CountsResponder(Responder):
     ) -> Responses:
         if not takes_exposure(model):
             return super().responses(model, X)
-        model, X = through(model, X)
+        model, X = unwrap_and_transform(model, X)
         return {"predict": model.predict(X, exposure=1)}
 
     def exposed(self, prediction: Floats, target: Target) -> Floats:
@@ -173,11 +179,13 @@ class _SurvivalResponder(Responder):
     method = "predict_proba"
 
     def suits(self, model: BaseEstimator) -> bool:
-        return own_task(model) == self.outcome.task
+        return untagged_task(model) == self.outcome.task
 
     def check_model(self, model: BaseEstimator) -> None:
         causes = self.outcome.causes
-        knows_causes = any(hasattr(part, "predict_risk") for part in wrapped(model))
+        knows_causes = any(
+            hasattr(part, "predict_risk") for part in nested_models(model)
+        )
         if causes != (1,) and not knows_causes:
             raise ValueError(
                 f"{type(model).__name__} knows no competing causes, but y has "
@@ -188,7 +196,7 @@ class _SurvivalResponder(Responder):
         self, model: BaseEstimator, X: MatrixLike, methods: Methods = None
     ) -> Responses:
         outcome = self.outcome
-        model, X = through(model, X)
+        model, X = unwrap_and_transform(model, X)
         if not _gives_risks(model):
             return {"decision_function": self._ranking(model, X)}
         end = getattr(model, "unique_times_", [np.inf])[-1]
@@ -233,7 +241,7 @@ class _CurvesResponder(_SurvivalResponder):
     def responses(
         self, model: BaseEstimator, X: MatrixLike, methods: Methods = None
     ) -> Responses:
-        model, X = through(model, X)
+        model, X = unwrap_and_transform(model, X)
         risks = [
             _predict_risks(model, X, self.outcome.times, cause)
             for cause in self.outcome.causes

@@ -26,7 +26,7 @@ _METHODS_FOR_CLASSES = (
     "takes a probability to be at least one in a million."
 )
 _ADJUST_FOR_SHARES = (
-    "To train as if every environment had the same class shares, use an invariant "
+    "To train as if every {noun} had the same class shares, use an invariant "
     'network, whose default label_shift="adjust" does so, or put any classifier '
     "into ShortcutBalancedClassifier."
 )
@@ -107,7 +107,7 @@ class _ClassesWording(Wording):
         "AUC and accuracy were pooled as logits and observed/expected as a logarithm, "
         "by penalised quasi-likelihood, and log loss and Brier score as logarithms."
     )
-    confounding = "the classes go with the environment"
+    confounding = "the classes go with the {noun}"
     confounding_remedy = _ADJUST_FOR_SHARES
 
     def column_names(self, *, short: bool = False) -> list[str]:
@@ -191,9 +191,9 @@ class _RegressionWording(Wording):
     predictions = "predictions"
     methods = "Standard errors are by the delta method."
     pooling = "RMSE, MAE and 1 - R2 were pooled as logarithms."
-    confounding = "the target's level goes with the environment"
+    confounding = "the target's level goes with the {noun}"
     confounding_remedy = (
-        "To train as if every environment had the same level, use an invariant "
+        "To train as if every {noun} had the same level, use an invariant "
         'network, whose default label_shift="adjust" does so.'
     )
 
@@ -225,9 +225,9 @@ class _CountsWording(Wording):
         "robust one."
     )
     pooling = "The deviance and observed/expected were pooled as logarithms."
-    confounding = "the rate goes with the environment"
+    confounding = "the rate goes with the {noun}"
     confounding_remedy = (
-        "A Poisson regression with an intercept for each environment learns only from "
+        "A Poisson regression with an intercept for each {noun} learns only from "
         "the differences within them."
     )
 
@@ -275,9 +275,9 @@ class _SurvivalWording(Wording):
         "The AUC and the concordance were pooled as logits, and the Brier score and "
         "observed/expected as logarithms."
     )
-    confounding = "the risk goes with the environment"
+    confounding = "the risk goes with the {noun}"
     confounding_remedy = (
-        "A Cox model that is stratified by environment learns only from the "
+        "A Cox model that is stratified by {noun} learns only from the "
         "differences within them."
     )
     backwards = (

@@ -14,8 +14,9 @@ from sklearn.utils import Tags, assert_all_finite, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import count_rows
-from .._core._groups import distinct_environments, row_environments
-from .._core._nested import digest, serve, unwrap
+from .._core._environment_names import distinct_environments, row_environments
+from .._core._fingerprints import digest
+from .._core._nested import bind_to_rows, unwrap
 from .._core._persistence import VersionedStateMixin, snapshot
 from .._core._quiet import warn
 from .._core._sklearn import check_params
@@ -176,7 +177,7 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
             groups = None
         elif len(self.adapted_to_) == 1:
             groups = self.adapted_to_[0]
-        bound._served = serve(self.estimator, X, groups)
+        bound._served = bind_to_rows(self.estimator, X, groups)
         return bound
 
     def _bound(self, X: MatrixLike, groups: ArrayLike | None) -> Self:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import indexable
 
+from .._core._folds import assign_folds
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._text import format_names, format_number, printable
@@ -102,7 +103,7 @@ class LabelledSteps:
         if is_time_series and sample.site.clusters is None:
             folds = time_blocks(periods, len(y))
         else:
-            folds = sample.site.assign_folds(_N_FOLDS, np.random.RandomState(0))
+            folds = assign_folds(sample.site, _N_FOLDS, np.random.RandomState(0))
         held_out = _cross_validate(prior, raw, y, folds)
 
         correction = self._correct(prior, recalibration.apply(raw), held_out, folds)

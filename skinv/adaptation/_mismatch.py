@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
-from .._core._groups import are_times, find_environments
+from .._core._environment_names import are_times, find_environments
 from .._core._text import format_names
 
 

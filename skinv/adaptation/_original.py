@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
 from .._core._checks import count_rows
-from .._core._groups import are_times
+from .._core._environment_names import are_times
 from .._core._types import Floats, MatrixLike, Target
 from .._outcomes import Outcome, responder_of
 from ..metrics import _ErrorSummary
@@ -58,7 +58,7 @@ class Original:
             return []
         return [
             HeldOutRows(self.outcome.family.link(prediction), target, scales)
-            for prediction, target, scales in self.errors.stand_ins()
+            for prediction, target, scales in self.errors.simulate_rows()
         ]
 
     @property

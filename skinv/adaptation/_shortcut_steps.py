@@ -12,7 +12,7 @@ import numpy as np
 
 from .._core._types import Floats, MatrixLike
 from ..shortcuts import ShortcutBalancedClassifier
-from ..shortcuts._association import UNKNOWN_CLASS, _SiteLink
+from ..shortcuts._association import UNKNOWN_CLASS, _SiteAssociation
 from ..shortcuts._self_training import _SelfTrained
 from ._record import Recorder, Step
 from ._sample import LocalSample
@@ -26,7 +26,7 @@ _MIN_ROWS_FOR_SELF_TRAINING = 300
 
 
 class ShortcutUpdate(NamedTuple):
-    association: _SiteLink
+    association: _SiteAssociation
     self_trained: _SelfTrained | None
     logits: Floats  # of the local rows, after both
 

@@ -21,7 +21,7 @@ from .._outcomes import Outcome, own_scale
 from .._reporting._small_cells import WITHHELD
 from ..preprocessing import _FeatureEncoder
 from ..shortcuts import ShortcutBalancedClassifier
-from ..shortcuts._association import _SiteLink
+from ..shortcuts._association import _SiteAssociation
 from ..shortcuts._self_training import _SelfTrained
 from ._base import _BaseAdapted
 from ._conformal import borrow_after_update, calibrate, expected_scores
@@ -39,7 +39,7 @@ class _AdaptedInSteps(_BaseAdapted):
     """What `AdaptedClassifier` and `AdaptedRegressor` share."""
 
     # What the steps have learnt, in their order. None marks a step that was not taken.
-    _association: _SiteLink | None  # of a balanced classifier's shortcuts with y
+    _association: _SiteAssociation | None  # of a balanced classifier's shortcuts with y
     _self_trained: _SelfTrained | None
     _new_shares: Floats  # of the classes that only this site has
     _recalibration: _Recalibration | None

@@ -269,7 +269,7 @@ class Trial:
         train = self.training_data.train
         # The strata 0 to 3 are red 0-4, red 5-9, green 0-4 and green 5-9.
         strata = 2 * train.color + (train.digit >= 5).astype(int)
-        display = ExpectedLabelsDisplay._follow(
+        display = ExpectedLabelsDisplay._train_and_watch(
             estimator, *self.training_rows(), strata
         )
         return {

@@ -21,8 +21,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state, indexable
 
 from .._core._checks import as_seed
-from .._core._groups import sample_within_environments
 from .._core._nested import find_model
+from .._core._sampling import sample_within_environments
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._subjects import MIN_CELL_SIZE
@@ -36,8 +36,8 @@ from .._reporting._small_cells import SmallCells, blanked, check_min_cell_size
 from ..exceptions import EnvironmentWarning
 from ..metrics._by_environment import defined_only
 from ..metrics._comparison import Gain, worst_gain, worst_score
-from ..metrics._names import everyday
-from ..metrics._resampled import one_scorer
+from ..metrics._names import metric_label, score_sign
+from ..metrics._scoring_argument import one_scorer
 from ..metrics._subsets import Scoring
 from ..model_selection._held_out import Dataset
 from ..preprocessing import _FeatureEncoder, _TableEncoder
@@ -86,7 +86,7 @@ class PenaltyComparison(Report):
 
     def _shown(self) -> dict[str, Table]:
         """Show a loss as positive. A gain is positive if it is for the better."""
-        _, sign = everyday(self.scoring)
+        sign = score_sign(self.scoring)
         shown = {}
         for name, table in self._public.items():
             # The other tables have a column of scores for each model.
@@ -415,8 +415,7 @@ class _Scores:
     @property
     def sign(self) -> int:
         """-1 for a loss, and else 1. Times this, a greater score is better."""
-        _, sign = everyday(self.results.asked[0])
-        return sign
+        return score_sign(self.results.asked[0])
 
     def _estimates(self, model: str) -> _Estimates:
         metric = self.results.asked[0].removeprefix("neg_")
@@ -473,10 +472,10 @@ class _Scores:
                     "model": model,
                     "mean": self.sign * mean,
                     "mean gain": in_mean.value,
-                    "mean ±": in_mean.reach,
+                    "mean ±": in_mean.half_width,
                     "worst": self.sign * self.worst(model),
                     "worst gain": in_worst.value,
-                    "worst ±": in_worst.reach,
+                    "worst ±": in_worst.half_width,
                 }
             )
         return table
@@ -525,7 +524,8 @@ def _describe_constant(beats_constant: list[str], noun: Noun) -> str:
 
 
 def _describe_tables(scorer_name: str, noun: Noun) -> str:
-    metric, sign = everyday(scorer_name)
+    metric = metric_label(scorer_name)
+    sign = score_sign(scorer_name)
     better = "greater" if sign > 0 else "less"
     return (
         f"Scores are the {metric} on held-out {noun.plural}; {better} is better. Gains "

@@ -19,6 +19,7 @@ from sklearn.utils import check_random_state, indexable
 
 from .._core._checks import as_keys, as_seed
 from .._core._nested import unwrap
+from .._core._sampling import balanced_sample
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._subjects import MIN_CELL_SIZE
@@ -30,12 +31,11 @@ from .._outcomes import for_penalties
 from .._reporting._noun import Noun, column_name
 from .._reporting._report import Report, Table, with_sign
 from .._reporting._small_cells import check_min_cell_size
-from ..metrics._names import everyday
-from ..metrics._responses import layer_values
+from ..metrics._layers import layer_values
+from ..metrics._names import metric_label, score_sign
 from ..metrics._subsets import Scoring
 from ..preprocessing import _FeatureEncoder
-from ..shift._confounding import find_confounding
-from ..shift._confounding_text import describe_confounding
+from ..shift._confounding import describe_confounding, find_confounding
 from ..shift._label_shift import describe_label_shift
 from ..shift._search import Search
 from ..shift._survey import Survey
@@ -111,7 +111,8 @@ class EnvironmentReport(Report):
 
     def _shown(self) -> dict[str, Table]:
         """Show a loss as positive, and head the scores with the metric's name."""
-        metric, sign = everyday(self.scoring)
+        metric = metric_label(self.scoring)
+        sign = score_sign(self.scoring)
         rows = []
         for row in with_sign(self._public["environments"], sign, _SCORE_COLUMNS):
             if sign < 0:  # negating an interval swaps its ends
@@ -283,7 +284,7 @@ def _test_layers(
     # Sample the full-sized environments: a tiny one's noise would hide what they show.
     n_full_sized = np.sum(labels.sites.weights == 1)
     n_environments = np.clip(n_full_sized, 2, _EIRS_ENVIRONMENTS)
-    rows = labels.sites.sample(_EIRS_ROWS, n_environments, rng)
+    rows = balanced_sample(labels.sites, _EIRS_ROWS, n_environments, rng)
     X = take_rows(indexable(X)[0], rows)
     y = outcome.family.standardise(for_penalties(outcome, labels.target))[rows]
     environments = labels.sites.index[rows]
@@ -337,7 +338,7 @@ def _shortcut_leakage(
     """
     if not _FeatureEncoder.reads(X) or labels.target.ndim > 1:
         return None
-    survey = Survey(X, labels, rng)
+    survey = Survey.of(X, labels, rng)
     all_rows = np.arange(len(survey.rows))
     for shortcut in Search(survey).run():
         # The sets of rows that the shortcut tells apart, among those of equal label.
@@ -357,7 +358,8 @@ def _describe_leakage(leakage: float) -> str:
 
 
 def _describe_worst(row: dict[str, Any], scorer_name: str, noun: Noun) -> str:
-    metric, sign = everyday(scorer_name)
+    metric = metric_label(scorer_name)
+    sign = score_sign(scorer_name)
     text = f"The worst {noun} is {printable(row['environment'])}"
     if np.isnan(row["score"]):
         return f"{text}, whose {metric} is withheld."

@@ -11,10 +11,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from .._core._columns import fullest_columns, standardise
+from .._core._columns import fullest_columns
 from .._core._nested import InvariantModel, unwrap
+from .._core._scaling import standardise
 from .._core._types import Floats, MatrixLike
-from ..metrics._responses import layer_values
+from ..metrics._layers import layer_values
 from ..preprocessing import _FeatureEncoder
 
 # A limit of memory: 10,000 rows of this many dense columns take 80 MB.

@@ -10,6 +10,7 @@ from typing import Self
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from .._core._folds import environment_folds
 from .._core._types import Floats, MatrixLike, Split
 from .._inputs import Inputs, Labels
 from .._outcomes import responder_of
@@ -62,7 +63,7 @@ class Problem:
 
     def cross_validate(self, n_jobs: int | None, verbose: bool) -> "HeldOutModels":
         """Fit the estimator on folds of whole environments."""
-        splits = self.labels.learnable(self.labels.sites.folds(_FOLDS))
+        splits = self.labels.learnable(environment_folds(self.labels.sites, _FOLDS))
         fits = predict_held_out(
             {self.name: self.estimator},
             self.labels.outcome,

@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.utils import gen_batches
 
 from .._core._heterogeneity import heterogeneity_p_value
+from .._core._sampling import balanced_sample
 from .._core._sites import Sites
 from .._core._types import Floats
 from .._outcomes import _Estimates, responder_of
@@ -49,7 +50,7 @@ def permutation_importance(
     """
     columns = held_out.problem.frame.columns
     n_rows = int(np.clip(_PREDICTED_ROWS // len(columns), _MIN_ROWS, _MAX_ROWS))
-    sample = held_out.record.sites.sample(n_rows, _MAX_ENVIRONMENTS, rng)
+    sample = balanced_sample(held_out.record.sites, n_rows, _MAX_ENVIRONMENTS, rng)
     record = held_out.record.take(np.sort(sample))
     sites = record.sites
 
@@ -76,8 +77,8 @@ def permutation_importance(
             {
                 "column": column,
                 "importance": rise.value,
-                "low": rise.value - rise.reach,
-                "high": rise.value + rise.reach,
+                "low": rise.value - rise.half_width,
+                "high": rise.value + rise.half_width,
                 "important": corrected.sign > 0 and rise.value > _NOTABLE_IMPORTANCE,
                 "differs": _differs(rises, sites, _HETEROGENEITY_ALPHA / len(columns)),
             }

@@ -17,8 +17,8 @@ from .._core._types import Floats, Indices, Target
 from .._inputs import Labels
 from ..metrics import eirs
 from ..metrics._eirs import shuffled_eirs
+from ..shift._label_shift import class_shares
 from ..shift._overlap import measure_overlap
-from ..shift._shares import class_shares
 
 # The next four are round numbers, set by judgement. Each trades false alarms against
 # missed faults. EIRS is a difference between probabilities, and so are the first two.

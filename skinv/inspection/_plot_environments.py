@@ -19,12 +19,13 @@ from sklearn.utils import check_random_state, indexable
 
 from .._core._checks import as_seed
 from .._core._groups import rows_by_code
+from .._core._sampling import balanced_sample
 from .._core._sklearn import take_rows
 from .._core._types import Floats, Indices, Mask, MatrixLike
 from .._inputs import Inputs
 from .._outcomes import estimator_task
 from .._reporting._plotting import PALETTE, Display, legend_beside, plain
-from ..metrics._names import everyday
+from ..metrics._names import metric_label, score_sign
 from ..metrics._subsets import Scoring
 from ._features import features_of
 from ._scores import read_labels, score_environments
@@ -130,7 +131,8 @@ class EnvironmentScoresDisplay(Display):
         """Draw on `ax`, or on a new figure."""
         order = np.argsort(self.scores)
         ranks = np.arange(len(order))
-        metric, sign = everyday(self.score_name)  # the sign makes a loss positive
+        metric = metric_label(self.score_name)
+        sign = score_sign(self.score_name)  # the sign makes a loss positive
         low, high = sign * self.intervals[order].T
         height = 1.6 + 0.16 * min(len(order), _MOST_NAMES)
 
@@ -219,7 +221,7 @@ class RepresentationDisplay(Display):
         )
         sites = labels.sites
         # At least two rows of each environment that is drawn.
-        rows = sites.sample(_MOST_POINTS, _MOST_POINTS // 2, rng)
+        rows = balanced_sample(sites, _MOST_POINTS, _MOST_POINTS // 2, rng)
         features = features_of(estimator, take_rows(indexable(X)[0], rows))
         # With a column of zeros, even a single feature has two components.
         features = np.pad(features, [(0, 0), (0, 1)])

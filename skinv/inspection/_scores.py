@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from .._core._nested import own_task
+from .._core._nested import untagged_task
 from .._core._quiet import warn
 from .._core._text import format_names
 from .._core._types import Floats, MatrixLike
@@ -20,8 +20,8 @@ from .._outcomes import Outcome, estimator_task, of_classes
 from .._reporting._report import Table
 from ..metrics import HeldOutPredictions
 from ..metrics._by_environment import defined_only
-from ..metrics._names import everyday
-from ..metrics._resampled import one_scorer
+from ..metrics._names import score_sign
+from ..metrics._scoring_argument import one_scorer
 from ..metrics._subsets import Scoring
 from ..model_selection._held_out import CrossFit, Dataset
 
@@ -38,7 +38,7 @@ def read_labels(
         raise TypeError(
             f"{type(estimator).__name__} is no classifier or regressor. Pass one."
         )
-    if own_task(estimator):
+    if untagged_task(estimator):
         raise TypeError(f"{caller} takes no model of counts or of times. Use validate.")
     return inputs.read(
         caller, task, least_environments=least_environments, several_outputs=True
@@ -65,7 +65,7 @@ def score_environments(
 
     # The measures hold a loss as positive, and negating it swaps the interval's ends.
     estimates = measures[name.removeprefix("neg_")]
-    _, sign = everyday(name)
+    sign = score_sign(name)
     low, high = np.sort([sign * estimates.low, sign * estimates.high], axis=0)
     columns = {"score": sign * estimates.values, "low": low, "high": high}
     if fits.record.predicts("model"):

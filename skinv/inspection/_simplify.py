@@ -20,7 +20,7 @@ from .._inputs import Inputs
 from .._outcomes import evaluator_of, responder_of
 from ..exceptions import ColumnWarning
 from ..metrics._comparison import mean_gain
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ._held_out_models import HeldOutModels, Problem
 from ._simplified import (
     SimplifiedClassifier,
@@ -159,15 +159,15 @@ def _compare(held_out: HeldOutModels, short_prediction: Floats) -> list[list[Any
         direction = evaluator.metrics[metric].direction
         variances = record.gain_variances(metric, full_name, short_name)
         lost = mean_gain(full[metric], short[metric], direction, sites, 0.05, variances)
-        label, _ = everyday(metric)
+        label = metric_label(metric)
         rows.append(
             [
                 label,
                 sites.average(full[metric].values),
                 sites.average(short[metric].values),
                 lost.value,
-                lost.value - lost.reach,
-                lost.value + lost.reach,
+                lost.value - lost.half_width,
+                lost.value + lost.half_width,
             ]
         )
     return rows

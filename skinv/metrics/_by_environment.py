@@ -90,7 +90,7 @@ def environment_scores(
     {0: 0.9, 1: 0.7, 2: 0.1}
     """
     # Only to check the groups.
-    Sites.read(groups, count_rows(X), "environment_scores", least=1)
+    Sites.read(groups, count_rows(X), "environment_scores", min_environments=1)
     params.update(groups=groups, sample_weight=sample_weight)
     scores = defined_only(score_each(estimator, X, y, scoring, params), scoring)
     return {name: score for name, (score, _) in scores.items()}

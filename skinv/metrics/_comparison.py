@@ -45,12 +45,6 @@ class Gain(NamedTuple):
     n_won: int = 0
     n_compared: int = 0
 
-    # BEGIN moved
-    @property
-    def reach(self) -> float:
-        return self.half_width
-
-    # END moved
     @property
     def verdict(self) -> str:
         """The result in words, for a table."""

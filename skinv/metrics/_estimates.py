@@ -113,9 +113,3 @@ def _without_pooling(estimates: _Estimates, known: Mask) -> Forecast:
         estimate_high=float(estimates.high[known].item()),
         n_environments=1,
     )
-
-
-# BEGIN moved
-from ._bias_corrections import PRIOR_SCALE  # noqa: E402, F401
-
-# END moved

@@ -58,11 +58,3 @@ def metric_label(name: str) -> str:
     """Return what a report calls a metric, given its name or its scorer's."""
     metric = metric_name(name)
     return _LABELS.get(metric, metric.replace("_", " "))
-
-
-# BEGIN moved
-def everyday(name: str) -> tuple[str, int]:
-    return metric_label(name), score_sign(name)
-
-
-# END moved

@@ -113,9 +113,3 @@ def _as_estimates(name: str, scores: Floats, sizes: Indices) -> _Estimates:
     # Nothing is known of this metric's unit or its bias, so it is taken as it is.
     estimates = _Estimates.of_normals(values, variances, sizes, freedom=freedom)
     return replace(estimates, is_linear=True)
-
-
-# BEGIN moved
-from ._scoring_argument import check_scorers, one_scorer  # noqa: E402, F401
-
-# END moved

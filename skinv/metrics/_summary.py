@@ -147,10 +147,6 @@ class _ErrorSummary(VersionedStateMixin):
             simulated.append(SimulatedRows(prediction, target[order], scales))
         return simulated
 
-    # BEGIN moved
-    stand_ins = simulate_rows
-
-    # END moved
     def _simulate_bin(self, i: int, rng: np.random.Generator) -> Target:
         """Make up targets that have the mean and the spread of that bin."""
         draws = rng.choice(self.shape, self.bins["size"][i])

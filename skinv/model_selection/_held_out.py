@@ -22,6 +22,7 @@ from sklearn.utils import get_tags, indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._core._checks import native_labels
+from .._core._folds import without_shared_subjects
 from .._core._routing import Params, fit_routed, score_params
 from .._core._sites import Sites
 from .._core._sklearn import CallbackTask, metric_of, take_params, take_rows, take_split
@@ -92,7 +93,7 @@ class Dataset:
                 groups = None  # KFold and its like warn if they are given any
             elif isinstance(groups[0], tuple):
                 groups = self.sites.index  # NumPy would unpack the tuples
-        return self.sites.without_shared_subjects(cv.split(self.X, y, groups))
+        return without_shared_subjects(self.sites, cv.split(self.X, y, groups))
 
     def take(
         self,

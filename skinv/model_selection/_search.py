@@ -180,7 +180,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
             groups,
             count_rows(X),
             "EnvironmentSearchCV.fit",
-            least=1,
+            min_environments=1,
             subjects=params.get("subjects"),
         )
         data = Dataset(X, y, sites, **params)

@@ -19,8 +19,8 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state, check_scalar
 
 from .._core._checks import count_rows
-from .._core._groups import sample_within_environments
 from .._core._persistence import VersionedStateMixin
+from .._core._sampling import sample_within_environments
 from .._core._sites import Sites
 from .._core._text import format_names
 from .._core._types import Indices, Mask, MatrixLike, Split
@@ -43,7 +43,9 @@ class EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
         self, X: MatrixLike, groups: ArrayLike | None
     ) -> tuple[NDArray[Any], Indices]:
         """Return the environments' sorted names, and each row's index into them."""
-        sites = Sites.read(groups, count_rows(X), type(self).__name__, least=1)
+        sites = Sites.read(
+            groups, count_rows(X), type(self).__name__, min_environments=1
+        )
         return sites.names, sites.index
 
 

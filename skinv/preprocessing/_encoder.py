@@ -18,9 +18,9 @@ from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from .._core._checks import check_labels, check_sample_weight, count_rows
-from .._core._columns import clip_outliers
 from .._core._groups import encode_groups
 from .._core._persistence import VersionedStateMixin, fitted_aside
+from .._core._scaling import clip_outliers
 from .._core._sites import Sites
 from .._core._sklearn import check_params, take_rows
 from .._core._types import Floats, Floats32, Indices, Mask, MatrixLike

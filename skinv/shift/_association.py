@@ -85,7 +85,7 @@ class AssociationTest:
         return self.outcome.strata(self.labels.target)
 
     @cached_property
-    def n_free(self) -> int:
+    def degrees_of_freedom(self) -> int:
         """The number of the environments' own slopes, less that of the shared ones."""
         n_shared = _orthonormal_basis(self._centred_contrasts).shape[1]
         return self._projection.shape[0] - n_shared
@@ -204,10 +204,10 @@ class AssociationTest:
         statistic = (scores**2 / variances.clip(1e-12)).sum(axis=0)
 
         # The size leaves out what sampling noise adds to the squared scores.
-        excess = (scores**2).sum(axis=0) - self.n_free * pooled
+        excess = (scores**2).sum(axis=0) - self.degrees_of_freedom * pooled
         size = np.sqrt(excess.clip(0) / (len(Z) * Z.var(axis=0)).clip(1e-12))
-        if self.n_free > 0:
-            p_value = stats.chi2.sf(statistic, self.n_free)
+        if self.degrees_of_freedom > 0:
+            p_value = stats.chi2.sf(statistic, self.degrees_of_freedom)
         else:
             p_value = np.ones(len(size))
         return Change(scores, statistic, p_value, size)

@@ -111,7 +111,7 @@ class ColumnComparison:
         return cls(missing, unevenly_missing, unlike, missing_shares, diagnostics)
 
 
-def warn_of(diagnostics: list[Diagnostic]) -> None:
+def warn_of_diagnostics(diagnostics: list[Diagnostic]) -> None:
     """Warn of what was assumed in reading the cells, unless it is ordinary."""
     for diagnostic in diagnostics:
         if diagnostic.warning:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from .._core._sites import Sites, as_splits
+from .._core._folds import as_splits, assign_folds
+from .._core._sites import Sites
 from .._core._types import Floats, MatrixLike
 from .._inputs import Labels
 from .._outcomes import Outcome, wording_of
@@ -127,7 +128,7 @@ def _held_out_gini(targets: Floats, sites: Sites, rng: np.random.RandomState) ->
     """
     achieved = 0.0
     possible = 0.0
-    for train, test in as_splits(sites.assign_folds(_N_FOLDS, rng)):
+    for train, test in as_splits(assign_folds(sites, _N_FOLDS, rng)):
         # Weights of 0 hide the test rows, and keep every environment in its place.
         weights = np.zeros(len(targets))
         weights[train] = 1

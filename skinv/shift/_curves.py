@@ -18,6 +18,7 @@ from scipy.special import ndtri
 
 from .._core._heterogeneity import heterogeneity_p_value
 from .._core._sites import Sites
+from .._core._small_environments import can_show_a_curve
 from .._core._types import Floats, Indices
 from .._outcomes import Family
 
@@ -27,8 +28,6 @@ _MIN_BINS = 4
 _MAX_BINS = 24
 # The bins divide the normal scores from -2.5 to 2.5, where 99% of the rows lie.
 _BINNED_RANGE = 5
-# An environment with fewer rows gives no slope whose variance could be trusted.
-_MIN_ROWS = 5
 # Newton's method converges fast from the cells' own means, so the count is fixed.
 _NEWTON_STEPS = 8
 # A cell of one class would send its logit to infinity. This allows 1 in 8,000.
@@ -135,7 +134,7 @@ def _test_slopes(
     # Where the target is constant, the slope is unknown, and not 0.
     total_squares = sites.sizes * cells.squares.sum(axis=2)
     target_varies = total_squares > (1 + 1e-10) * cells.sums.sum(axis=2) ** 2
-    is_usable = target_varies & (sites.sizes >= _MIN_ROWS) & sites.is_counted
+    is_usable = target_varies & can_show_a_curve(sites.sizes)
     counts = cells.counts * is_usable[:, :, None]
     sums = cells.sums * is_usable[:, :, None]
     squares = cells.squares * is_usable[:, :, None]

@@ -19,11 +19,11 @@ from .._inputs import Inputs
 from .._reporting._noun import Noun, column_name
 from .._reporting._report import Report, Table
 from .._reporting._small_cells import SmallCells, check_min_cell_size, without_cells
-from ._columns import ColumnComparison, warn_of
+from ._columns import ColumnComparison, warn_of_diagnostics
 from ._confounding import Confounding, describe_confounding, find_confounding
 from ._label_shift import describe_label_shift
 from ._overlap import predict_environment
-from ._survey import SurveyResult
+from ._survey import Survey
 
 # These keep a finding to a few lines. The tables list all columns.
 _MAX_NAMED_CHANGES = 5
@@ -65,10 +65,6 @@ class ShiftDescription(Report):
     # The findings on "label shift", "missing" and "overlap", without their advice on
     # penalties. The page of `validate` quotes them.
     _facts_by_topic: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def _facts(self) -> list[str]:
-        return ["", *self._facts_by_topic.values()]
 
     def _shown(self) -> dict[str, Table]:
         tables = dict(self._public)
@@ -139,7 +135,7 @@ def describe_shift(
     labels = labels.with_duplicates(X)
     rng = check_random_state(random_state)
     columns = ColumnComparison.of(X, labels.sites)
-    survey = SurveyResult.of(X, labels, rng)
+    survey = Survey.of(X, labels, rng)
     # Seeded anew, so that every report finds the same confounding.
     confounding = find_confounding(X, labels, check_random_state(random_state))
     cells = labels.small_cells(min_cell_size, of_classes=True)
@@ -149,7 +145,7 @@ def describe_shift(
 
 
 def describe(
-    survey: SurveyResult,
+    survey: Survey,
     columns: ColumnComparison,
     confounding: Confounding | None,
     rng: np.random.RandomState,
@@ -203,7 +199,7 @@ def describe(
     for diagnostic in columns.diagnostics:
         may_be_quoted = [diagnostic.column, "NA"]
         findings.append(without_cells(f"{diagnostic.finding}.", may_be_quoted))
-    warn_of(columns.diagnostics)
+    warn_of_diagnostics(columns.diagnostics)
 
     environments = labels.table()
     for row, share in zip(environments, columns.missing_shares.tolist(), strict=True):
@@ -230,7 +226,7 @@ def describe(
     )
 
 
-def _association_table(survey: SurveyResult) -> Table:
+def _association_table(survey: Survey) -> Table:
     """Give each column or category a row: first those that change, then by size."""
     sites = survey.test.sites
     verdict = survey.verdict
@@ -288,7 +284,7 @@ def _on_missing_values(columns: ColumnComparison, noun: Noun) -> str:
     return f"Missing values depend on the {noun}: {', '.join(examples)}."
 
 
-def _on_associations(survey: SurveyResult, table: Table) -> str:
+def _on_associations(survey: Survey, table: Table) -> str:
     names = survey.features.labels()
     clearest = {names[i] for i in survey.changed[:_MAX_NAMED_CHANGES]}
     examples = [

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from .._core._sites import Sites, shrink
+from .._core._sites import Sites
+from .._core._small_environments import shrink
 from .._core._text import printable
 from .._core._types import Floats, Indices
 from .._inputs import Labels

@@ -17,7 +17,9 @@ from sklearn.linear_model import RidgeCV
 from sklearn.utils import indexable
 
 from .._core._checks import count_columns
-from .._core._sites import Sites, as_splits
+from .._core._folds import as_splits, assign_folds
+from .._core._sampling import balanced_sample
+from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._types import Floats, Indices, MatrixLike
 from .._inputs import Labels
@@ -71,7 +73,7 @@ class Leakage(NamedTuple):
         strata, covariates = _stratify(labels, rows)
         # Every fold gets its share of each stratum in each environment.
         cells = sites.take(rows).regrouped(strata.index * len(probed) + environments)
-        folds = cells.assign_folds(_N_FOLDS, rng)
+        folds = assign_folds(cells, _N_FOLDS, rng)
         indicators = np.eye(len(probed))[environments]
         targets = _regress_out(indicators, strata, covariates)
         # Each fold has a probe of its own, so rows are compared within a fold too.
@@ -118,7 +120,7 @@ def _sample_rows(n_columns: int, sites: Sites, rng: np.random.RandomState) -> In
     """Draw at most one row of each subject, or the probe would recognise subjects."""
     n_rows = np.clip(_MAX_CELLS // max(1, n_columns), _MIN_ROWS, _MAX_ROWS)
     firsts = sites.first_of_subjects
-    return firsts[sites.take(firsts).sample(n_rows, _MAX_ENVIRONMENTS, rng)]
+    return firsts[balanced_sample(sites.take(firsts), n_rows, _MAX_ENVIRONMENTS, rng)]
 
 
 def _stratify(labels: Labels | None, rows: Indices) -> tuple[Sites, Floats]:

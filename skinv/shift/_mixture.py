@@ -63,7 +63,7 @@ class Clusterings:
     def can_be_fitted(test: AssociationTest) -> bool:
         has_classes = len(np.unique(test.strata)) > 1
         has_rows = len(test.strata) >= _MIN_ROWS
-        return has_classes and has_rows and test.n_free > 0
+        return has_classes and has_rows and test.degrees_of_freedom > 0
 
     @classmethod
     def fit(cls, values: Floats, test: AssociationTest) -> Self:

@@ -15,6 +15,7 @@ from sklearn.feature_selection import f_classif
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
+from .._core._sampling import balanced_sample
 from .._core._sites import Sites
 from .._core._types import Indices
 
@@ -53,7 +54,7 @@ def predict_environment(
     # Only the environments that are large enough to have full weight take part.
     n_environments = np.clip(np.sum(sites.weights == 1), 2, _MAX_ENVIRONMENTS)
     firsts = sites.first_of_subjects  # or the forest would recognise subjects
-    rows = firsts[sites.take(firsts).sample(_MAX_ROWS, n_environments, rng)]
+    rows = firsts[balanced_sample(sites.take(firsts), _MAX_ROWS, n_environments, rng)]
     Z = Z[rows]
     environments = sites.index[rows]
     forest = RandomForestClassifier(

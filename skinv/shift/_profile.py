@@ -19,14 +19,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from .._core._columns import clip_outliers
 from .._core._persistence import VersionedStateMixin
+from .._core._scaling import clip_outliers
 from .._core._sites import Sites
 from .._core._types import Floats, Indices, Mask
 from ..preprocessing._cells import Column, Columns
 
 # Below this round share, a model has not learnt what a missing value means.
-RARE_GAPS = 0.02
+RARE_MISSING_SHARE = 0.02
 
 # Limits of time and of the saved model's size.
 _MAX_TESTED_ROWS = 1000
@@ -216,10 +216,12 @@ class _ReferenceProfile(VersionedStateMixin):
                 faults.append(Fault(name, f"is stuck at {float(values[0]):g}", 1.0))
         return faults
 
-    def odd_cells(self, columns: Columns) -> pd.DataFrame:
+    def unusual_cells(self, columns: Columns) -> pd.DataFrame:
         """Mark the cells that are unusual, or missing where training had few gaps."""
         _, is_missing, is_unusual = self._read_cells(columns, slice(None))
-        is_unexpectedly_missing = is_missing & (self.max_missing_shares < RARE_GAPS)
+        is_unexpectedly_missing = is_missing & (
+            self.max_missing_shares < RARE_MISSING_SHARE
+        )
         return pd.DataFrame(is_unusual | is_unexpectedly_missing, columns=self.names)
 
     def _read_cells(self, columns: Columns, rows: slice) -> tuple[Floats, Mask, Mask]:

@@ -19,7 +19,7 @@ from .._core._types import Floats, Mask
 from ._association import CONFIRMATION_ALPHA, MIN_CHANGE, AssociationTest
 from ._search import Candidate
 from ._sharpening import sharpen
-from ._survey import N_TESTED_COMPONENTS, SurveyResult
+from ._survey import N_TESTED_COMPONENTS, Survey
 
 # No shortcut is read exactly, so this share of its change may remain. It is a round
 # number: less declines noisy shortcuts, and more removes signal that differs by site.
@@ -32,7 +32,7 @@ MAY_BE_A_CAUSE = (
 )
 
 
-def reason_to_decline(survey: SurveyResult, candidates: list[Candidate]) -> str | None:
+def reason_to_decline(survey: Survey, candidates: list[Candidate]) -> str | None:
     """Say why nothing should be removed, or return None if the candidates may be.
 
     The text lacks its subject, which is the caller's name.
@@ -63,7 +63,7 @@ def reason_to_decline(survey: SurveyResult, candidates: list[Candidate]) -> str 
     names = [printable(features.names_[i]) for i in np.unique(sources)]
     where = in_words(names) if names else "mixes of many columns"
     return (
-        "found associations that change, but no removable mark: with the clearest "
+        "found associations that change, but no removable shortcut: with the clearest "
         "shortcuts held fixed, the association with the label still changes for "
         f"{where}. The environments probably differ in the signal itself"
     )
@@ -95,7 +95,7 @@ def _explains_all_by_class(
         return False
     distinct_classes, classes = np.unique(test.strata, return_inverse=True)
     n_levels = len(shortcut.centres)
-    cells = classes * n_levels + shortcut.parts(candidates[0].scores)
+    cells = classes * n_levels + shortcut.assign_clusters(candidates[0].scores)
     counts = np.bincount(cells, minlength=len(distinct_classes) * n_levels)
     # Unless every class shows every level, the levels may just be the classes.
     if counts.min() < _MIN_CELL_ROWS:
@@ -105,7 +105,7 @@ def _explains_all_by_class(
 
 
 def _explains_all_once_sharpened(
-    survey: SurveyResult, tested: NDArray[Any], candidate: Candidate
+    survey: Survey, tested: NDArray[Any], candidate: Candidate
 ) -> bool:
     """Tell whether the candidate explains all change, once read from all features."""
     shortcut = sharpen(survey, candidate.shortcut, candidate.scores)

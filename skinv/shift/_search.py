@@ -25,7 +25,7 @@ from ._association import CONFIRMATION_ALPHA, MIN_CHANGE, AssociationTest
 from ._mixture import PERMUTATION_P_VALUE, Clusterings
 from ._sharpening import two_cluster_discriminant
 from ._shortcut import _Shortcut, joint_basis
-from ._survey import FEATURE_ALPHA, N_TESTED_COMPONENTS, Components, SurveyResult
+from ._survey import FEATURE_ALPHA, N_TESTED_COMPONENTS, Components, Survey
 
 # This keeps a report short.
 MAX_SHORTCUTS = 5
@@ -67,7 +67,7 @@ class Candidate(NamedTuple):
 class Search:
     """The search for shortcuts in the sample of one `survey`."""
 
-    survey: SurveyResult
+    survey: Survey
 
     def run(self) -> list[Candidate]:
         """Return the shortcuts, the clearest first."""
@@ -191,7 +191,7 @@ class Search:
         )
 
         # An m x n matrix of noise has singular values up to about sqrt(m) + sqrt(n).
-        noise_level = self._test.n_free**0.5 + used.shape[1] ** 0.5
+        noise_level = self._test.degrees_of_freedom**0.5 + used.shape[1] ** 0.5
         # In a large table much weaker directions are significant too, but they are
         # other shortcuts. On bike, they would merge one column with four more.
         threshold = max(noise_level, singular_values[0] / 3)

@@ -20,7 +20,7 @@ from .._core._sites import Sites
 from .._core._types import Floats
 from ._association import AssociationTest
 from ._shortcut import _Shortcut
-from ._survey import SurveyResult
+from ._survey import Survey
 
 # EM is stopped early, as further steps drift to stronger clusters, such as topics.
 # The three counts are round numbers, which trade that drift against a rough direction.
@@ -31,9 +31,7 @@ _MANY_STEPS = 60
 _MAX_FEATURES = 2000
 
 
-def sharpen(
-    survey: SurveyResult, shortcut: _Shortcut, scores: Floats
-) -> _Shortcut | None:
+def sharpen(survey: Survey, shortcut: _Shortcut, scores: Floats) -> _Shortcut | None:
     """Return a sharper version of a shortcut, read from all features, or None.
 
     The search reads it from a few features or principal components, which may blur it.

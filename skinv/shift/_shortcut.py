@@ -82,7 +82,7 @@ class _Shortcut(VersionedStateMixin):
     def scores(self, Z: NDArray[Any]) -> Floats:
         return _project(Z, self.columns, self.filters)
 
-    def parts(self, scores: Floats) -> Indices:
+    def assign_clusters(self, scores: Floats) -> Indices:
         """Return the number of each row's cluster."""
         # This is minus half the squared distance, up to a term that all centres share.
         nearness = scores @ self.centres.T - (self.centres**2).sum(axis=1) / 2
@@ -91,7 +91,7 @@ class _Shortcut(VersionedStateMixin):
     def quantise(self, scores: Floats) -> Floats:
         """Replace scores by their cluster's centre, or a continuous one by its sign."""
         if self.is_distinct or scores.shape[1] > 1:
-            return self.centres[self.parts(scores)]
+            return self.centres[self.assign_clusters(scores)]
         return np.sign(scores - self.centres.mean())
 
     def basis(self, scores: Floats) -> Floats:
@@ -99,7 +99,7 @@ class _Shortcut(VersionedStateMixin):
 
         They are the clusters' indicators, and for a continuum also the scores.
         """
-        indicators = np.eye(len(self.centres))[self.parts(scores)]
+        indicators = np.eye(len(self.centres))[self.assign_clusters(scores)]
         if self.is_distinct:
             return indicators
         return np.hstack([indicators, scores - self.centres.mean(axis=0)])

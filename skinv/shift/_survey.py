@@ -16,6 +16,7 @@ from sklearn.decomposition import PCA
 from sklearn.utils import indexable
 
 from .._core._checks import count_columns
+from .._core._sampling import balanced_sample
 from .._core._sites import Sites
 from .._core._sklearn import take_rows
 from .._core._types import Floats, Floats32, Indices, MatrixLike
@@ -63,7 +64,7 @@ class Components(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class SurveyResult:
+class Survey:
     """A sample of a table, and which of its associations with the target change.
 
     Attributes
@@ -150,7 +151,7 @@ def surveyed_rows(
 ) -> Indices:
     """Draw the rows of a survey, evenly from the environments and in random order."""
     n_rows = np.clip(max_cells // max(1, n_columns), _MIN_ROWS, _MAX_ROWS)
-    return sites.sample(n_rows, _MAX_ENVIRONMENTS, rng)
+    return balanced_sample(sites, n_rows, _MAX_ENVIRONMENTS, rng)
 
 
 def _confirm_on_observed_rows(
@@ -179,16 +180,3 @@ def _confirm_on_observed_rows(
         retest = AssociationTest(test.labels.take(is_observed))
         is_kept[own[retest.verdict(observed, alpha).changed]] = True
     return changed[is_kept]
-
-
-class Survey(SurveyResult):
-    """Runs `SurveyResult.of`."""
-
-    def __init__(
-        self,
-        X: MatrixLike,
-        labels: Labels,
-        rng: np.random.RandomState,
-        max_cells: int = _MAX_CELLS,
-    ):
-        super().__init__(**vars(SurveyResult.of(X, labels, rng, max_cells)))

@@ -36,7 +36,7 @@ _ALPHA = 0.1
 
 
 @dataclass(eq=False)
-class _SiteLink(VersionedStateMixin):
+class _SiteAssociation(VersionedStateMixin):
     """The association of each shortcut with the class, at one site."""
 
     # For each shortcut, P(part | class), of shape (parts, classes).

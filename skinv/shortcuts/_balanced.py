@@ -42,7 +42,7 @@ from ..shift._removable import MAY_BE_A_CAUSE, reason_to_decline
 from ..shift._search import Search
 from ..shift._shortcut import _Shortcut, joint_basis, shortcut_scores
 from ..shift._survey import Survey
-from ._association import _SiteLink
+from ._association import _SiteAssociation
 from ._inner_estimator import (
     adjusts_for_label_shift,
     default_estimator,
@@ -157,7 +157,7 @@ class ShortcutBalancedClassifier(
     _predicts_by_folds: bool  # whether those predict, instead of `estimator_`
     # What `adapt` asks: how the shortcuts went with the class in training, and whether
     # estimating that without labels helped in the training environments.
-    _training_association: _SiteLink
+    _training_association: _SiteAssociation
     _adapts_without_labels: bool
 
     __metadata_request__fit = {"groups": True, "sample_weight": True}
@@ -222,7 +222,7 @@ class ShortcutBalancedClassifier(
         self._check_estimator()
 
         rng = check_random_state(self.random_state)
-        survey = Survey(X, labels, rng)
+        survey = Survey.of(X, labels, rng)
         candidates = Search(survey).run()
         self.shortcuts_ = describe(survey, candidates, groups_name=groups_name)
         self._features = survey.features

@@ -11,7 +11,7 @@ from .._inputs import Inputs
 from .._reporting._noun import column_name
 from .._reporting._small_cells import check_min_cell_size
 from ..preprocessing import read_table
-from ..shift._columns import warn_of
+from ..shift._columns import warn_of_diagnostics
 from ..shift._confounding import find_confounding
 from ..shift._survey import Survey
 from ._pictures import read_image_shape
@@ -88,14 +88,14 @@ def find_shortcuts(
     image_shape = read_image_shape(image_shape, X)
 
     # The survey encodes a sample of the rows, and tests each feature's association.
-    survey = Survey(X, labels, check_random_state(random_state))
+    survey = Survey.of(X, labels, check_random_state(random_state))
     if hasattr(X, "columns"):  # it keeps quiet about cells that were hard to parse
-        warn_of(read_table(take_rows(X, survey.rows)).diagnostics)
+        warn_of_diagnostics(read_table(take_rows(X, survey.rows)).diagnostics)
     confounding = find_confounding(X, labels, check_random_state(random_state))
     return search_and_describe(
         survey,
         confounding,
         image_shape,
-        least=min_cell_size,
+        min_cell_size=min_cell_size,
         groups_name=column_name(groups),
     )

@@ -23,8 +23,7 @@ from .._core._types import Floats, Indices, Mask
 from .._reporting._noun import Noun
 from .._reporting._report import Table
 from .._reporting._small_cells import SmallCells
-from ..shift._confounding import Confounding
-from ..shift._confounding_text import describe_confounding
+from ..shift._confounding import Confounding, describe_confounding
 from ..shift._search import Candidate, Search
 from ..shift._survey import Survey
 from ._pictures import make_mosaic
@@ -58,7 +57,7 @@ def search_and_describe(
     confounding: Confounding | None,
     image_shape: tuple[int, ...] | None = None,
     *,
-    least: int,
+    min_cell_size: int,
     people: Indices | None = None,
     groups_name: str | None = None,
 ) -> ShortcutReport:
@@ -69,7 +68,7 @@ def search_and_describe(
         groups_name=groups_name,
         image_shape=image_shape,
         confounding=confounding,
-        min_cell_size=least,
+        min_cell_size=min_cell_size,
         people=people,
     )
     report.has_confounding = confounding is not None
@@ -127,7 +126,9 @@ def describe(
     noun = Noun.of(groups_name)
     findings = _findings(survey, shortcuts, noun, confounding is not None)
     if confounding is not None:
-        findings.insert(0, describe_confounding(confounding, survey.labels.outcome))
+        findings.insert(
+            0, describe_confounding(confounding, survey.labels.outcome, noun=noun)
+        )
     return ShortcutReport(
         findings,
         tables,
@@ -306,7 +307,7 @@ def _ends_table(survey: Survey, shortcut: _Described) -> Table:
 def _findings(
     survey: Survey, shortcuts: list[_Described], noun: Noun, has_confounding: bool
 ) -> list[str]:
-    if survey.test.n_free <= 0:  # the test has no degrees of freedom
+    if survey.test.degrees_of_freedom <= 0:
         return [
             "No association can be compared, as the target varies within fewer than "
             f"two {noun.plural}. Pass {noun.plural} that each hold several of its "

@@ -131,10 +131,10 @@ class ShortcutReport(Report):
         """The one footnote is about the table "links", so it goes where that goes."""
         return super()._footnotes() if self.found else []
 
-    def _overview(self) -> list[Markup]:
+    def _overview(self) -> Markup:
         """Return the HTML of the shortcuts and their plot, which a validation shows."""
         if not self.found:
-            return []
+            return Markup()
         n_drawn = min(len(self._drawable_environments()), MAX_DRAWN_ENVIRONMENTS)
         html = render(
             "shortcuts/overview.html",
@@ -145,7 +145,7 @@ class ShortcutReport(Report):
             height=correlations_height(n_drawn),
             omits_some=n_drawn < len(self.tables["links"]),
         )
-        return [Markup(html)]
+        return Markup(html)
 
     @property
     def _shows_rows(self) -> bool:

@@ -20,7 +20,7 @@ from .._core._types import Floats, Indices, MatrixLike
 from .._outcomes import Outcome, mean_loss, responder_of
 from ..preprocessing import _FeatureEncoder
 from ..shift._shortcut import _Shortcut, joint_basis, shortcut_scores
-from ._association import Parts, _SiteLink
+from ._association import Parts, _SiteAssociation
 
 # The logit of a class that no fold has held out: a probability of next to 0.
 _ABSENT_LOGIT = -20.0
@@ -76,7 +76,7 @@ class Separated(NamedTuple):
     def take(self, rows: Indices) -> "Separated":
         return Separated(self.stable_logits[rows], [each[rows] for each in self.parts])
 
-    def logits_given(self, association: _SiteLink) -> Floats:
+    def logits_given(self, association: _SiteAssociation) -> Floats:
         """Join the two, for a site where the shortcuts have that association."""
         return self.stable_logits + association.evidence(self.parts)
 
@@ -100,15 +100,17 @@ class StableModel:
         scores = shortcut_scores(self.encoder, self.shortcuts, X)
         basis = joint_basis(self.shortcuts, scores)
         parts = [
-            shortcut.parts(own)
+            shortcut.assign_clusters(own)
             for shortcut, own in zip(self.shortcuts, scores, strict=True)
         ]
         return Separated(self.calibration.logits(logits, basis), parts)
 
-    def fit_association(self, rows: Separated, y: Indices | None = None) -> _SiteLink:
+    def fit_association(
+        self, rows: Separated, y: Indices | None = None
+    ) -> _SiteAssociation:
         """Estimate how the shortcuts go with the class in these rows."""
         n_parts = [len(shortcut.centres) for shortcut in self.shortcuts]
-        return _SiteLink.fit(rows.stable_logits, rows.parts, n_parts, y)
+        return _SiteAssociation.fit(rows.stable_logits, rows.parts, n_parts, y)
 
     def adapts_without_labels(
         self, held_out: Separated, logits: Floats, y: Indices, sites: Sites

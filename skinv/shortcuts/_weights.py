@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from .._core._types import Floats, Indices
-from ..shift._shares import class_shares
+from ..shift._label_shift import class_shares
 
 # The columns that all environments share are this much larger than each one's own, so
 # the L2 penalty holds them back a ninth as much. It is set by judgement: more pools the

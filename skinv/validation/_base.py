@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._core._types import Floats
 from .._reporting._report import Report
 from ..metrics._estimates import Forecast
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ..shift import ShiftDescription
 from ..shortcuts import ShortcutReport
 from ._evidence import HeldOutResults
@@ -33,7 +33,7 @@ class BaseValidation(Report):
         """Return the forecast in the tables, which a saved report must keep giving."""
         model = model or self.best_model
         for row in self.tables["forecast"]:
-            if row["model"] == model and row["metric"] == everyday(metric)[0]:
+            if row["model"] == model and row["metric"] == metric_label(metric):
                 return Forecast._make(row[name] for name in Forecast._fields)
         return self._evidence.forecast(model, metric)
 

@@ -27,8 +27,7 @@ from ..preprocessing._screening import Flag
 from ..preprocessing._table import declared_kinds
 from ..shift import _describe
 from ..shift._columns import ColumnComparison
-from ..shift._confounding import find_confounding
-from ..shift._confounding_text import describe_confounding
+from ..shift._confounding import describe_confounding, find_confounding
 from ..shift._survey import Survey
 from ..shortcuts import _report
 from ._findings import Kind
@@ -152,7 +151,7 @@ def survey_table(X: MatrixLike, study: Study, seed: int) -> None:
     least = study.min_cell_size
     rng = np.random.RandomState(seed)
     columns = ColumnComparison.of(X, labels.sites)
-    survey = Survey(X, labels, rng, _SURVEY_CELLS)
+    survey = Survey.of(X, labels, rng, _SURVEY_CELLS)
     # Seeded anew, so that it finds just what describe_shift does.
     confounding = find_confounding(X, labels, np.random.RandomState(seed))
 
@@ -164,9 +163,10 @@ def survey_table(X: MatrixLike, study: Study, seed: int) -> None:
     study.shortcuts = _report.search_and_describe(
         survey,
         confounding,
-        least=least,
+        min_cell_size=least,
         people=study.people,
         groups_name=study.groups_name,
     )
     if confounding is not None:
-        study.note(describe_confounding(confounding, labels.outcome), Kind.CONFOUNDING)
+        text = describe_confounding(confounding, labels.outcome, noun=study.noun)
+        study.note(text, Kind.CONFOUNDING)

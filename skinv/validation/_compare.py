@@ -12,7 +12,7 @@ import numpy as np
 from .._outcomes import evaluator_of
 from .._reporting._tables import Table
 from ..metrics._comparison import Gain, mean_gain
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ._evidence import HeldOutResults
 
 # By a model and the one that it is set against.
@@ -113,10 +113,10 @@ def comparison_table(evidence: HeldOutResults, gains: Gains) -> Table:
         {
             "model": model,
             "against": other,
-            "metric": everyday(evidence.criterion_of(model, other))[0],
+            "metric": metric_label(evidence.criterion_of(model, other)),
             "gain": gain.value,
-            "low": gain.value - gain.reach,
-            "high": gain.value + gain.reach,
+            "low": gain.value - gain.half_width,
+            "high": gain.value + gain.half_width,
             "coverage": 1 - corrected_alpha(evidence, model),
             "p-value": gain.p_value,
             "environments won": gain.n_won,

@@ -20,6 +20,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
+from .._core._folds import environment_folds
 from .._core._sklearn import metric_of
 from .._core._types import Indices, MatrixLike, Split
 from .._inputs import Labels
@@ -115,9 +116,9 @@ class CrossValidation:
         """Return splits that hold out whole environments, and each row at most once."""
         sites = self.labels.sites
         if cv is None:
-            proposed = sites.folds(DEFAULT_FOLDS)
+            proposed = environment_folds(sites, DEFAULT_FOLDS)
         elif isinstance(cv, Integral):
-            proposed = sites.folds(int(cv))
+            proposed = environment_folds(sites, int(cv))
         else:
             proposed = self.data.split(check_cv(cv))
 

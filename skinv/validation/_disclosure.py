@@ -19,7 +19,7 @@ from .._inputs import Labels
 from .._reporting._small_cells import WITHHELD, SmallCells, blanked
 from .._reporting._tables import Table
 from ..metrics import HeldOutPredictions
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ._evidence import HeldOutResults
 from ._participants import Statistic
 from ._scores import ROUNDING, interval_columns
@@ -81,7 +81,7 @@ def _harmless_columns(evidence: HeldOutResults) -> list[str]:
     """Name the main score and the tests' results, from which no count follows."""
     columns = ["level", "score", "own score", "others' score"]
     for metric in (evidence.headline, subgroup_metric(evidence)):
-        columns += interval_columns(everyday(metric)[0])
+        columns += interval_columns(metric_label(metric))
     return columns
 
 

@@ -19,7 +19,7 @@ from .._outcomes import Measures, Metric, Outcome, _Estimates, evaluator_of
 from .._reporting._noun import Noun, in_a_sentence
 from ..metrics import HeldOutPredictions
 from ..metrics._estimates import Forecast, forecast
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 
 # Of the prediction interval in a report. At 95%, few environments give a range too
 # wide to be of use.
@@ -156,7 +156,7 @@ class HeldOutResults(VersionedStateMixin):
             )
         measures = self.measures[model]
         # Both "roc_auc" and "AUC" will do.
-        keys = {everyday(key)[0].lower(): key for key in measures}
+        keys = {metric_label(key).lower(): key for key in measures}
         keys |= {key: key for key in measures}
         wanted = str(self.headline if metric is None else metric).removeprefix("neg_")
         key = keys.get(wanted, keys.get(wanted.lower()))

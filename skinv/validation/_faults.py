@@ -20,7 +20,7 @@ from .._core._types import Indices
 from .._outcomes import evaluator_of, wording_of
 from .._reporting._noun import Noun
 from .._reporting._tables import Table
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ..shortcuts import ShortcutReport
 from ._diagnosis import NOTABLE_LEVEL, Level, level_test, with_level
 from ._evidence import HeldOutResults
@@ -249,7 +249,7 @@ def _describe_scores(
     details = [format_number(row["own score"]) for row in rows]
     others = format_number(rows[0]["others' score"])
     text = (
-        f"The model's {everyday(evidence.headline)[0]} is clearly worse in "
+        f"The model's {metric_label(evidence.headline)} is clearly worse in "
         f"{_list_environments(evidence, rows, details, broken)}, against {others} for "
         "the others pooled."
     )
@@ -264,7 +264,7 @@ def _describe_no_fault(
         return []
     scores = [row["own score"] for row in tested]
     text = (
-        f"The {everyday(evidence.headline)[0]} runs from {format_number(min(scores))} "
+        f"The {metric_label(evidence.headline)} runs from {format_number(min(scores))} "
         f"to {format_number(max(scores))}, but no {evidence.noun} is clearly worse "
         "than the others"
     )
@@ -286,7 +286,7 @@ def _describe_scattered_levels(evidence: HeldOutResults) -> list[Finding]:
     if stats.binom.sf(n_off - 1, known.sum(), 0.05) > _GENERAL_ALPHA:
         return []
     text = (
-        f"The 95% interval of {everyday(metric)[0]} excludes {ideal:g} in {n_off} of "
+        f"The 95% interval of {metric_label(metric)} excludes {ideal:g} in {n_off} of "
         f"{evidence.noun.count(known.sum())}, which is more than chance allows."
     )
     return [Finding(Kind.QUIET, text)]

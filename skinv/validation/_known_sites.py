@@ -10,14 +10,14 @@ from collections.abc import Collection
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from .._core._nested import serve, wrapped
+from .._core._nested import bind_to_rows, nested_models
 from .._core._sklearn import take_rows
 from .._core._text import format_number
 from .._outcomes import evaluator_of, responder_of
 from .._reporting._noun import Noun
 from ..metrics import HeldOutPredictions
 from ..metrics._estimates import forecast
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ..model_selection._held_out import CrossFit
 from ._evidence import COVERAGE
 from ._findings import Finding, Kind
@@ -35,7 +35,7 @@ def _known_sites_params(model: BaseEstimator) -> list[str]:
 def knows_sites(model: BaseEstimator) -> bool:
     """Tell whether it will be fitted to predict a known environment in its own way."""
     # Only the estimator that predicts counts, and not one inside an ensemble.
-    is_on = any(getattr(inner, "known_sites", False) for inner in wrapped(model))
+    is_on = any(getattr(inner, "known_sites", False) for inner in nested_models(model))
     return is_on and bool(_known_sites_params(model))
 
 
@@ -61,7 +61,7 @@ def describe_known_sites(
         if np.isfinite(pooled.estimate):
             text = (
                 f"For new rows from a known {noun}, pass groups: {name} then has a "
-                f"typical {everyday(metric)[0]} of {format_number(pooled.estimate)} "
+                f"typical {metric_label(metric)} of {format_number(pooled.estimate)} "
                 f"(95% interval {format_number(pooled.estimate_low)} to "
                 f"{format_number(pooled.estimate_high)})."
             )
@@ -77,7 +77,7 @@ def _predict_with_groups(fits: CrossFit, name: str) -> HeldOutPredictions:
     by_fold = []
     for fold, model in enumerate(fits.models[name]):
         rows = record.rows[record.folds == fold]
-        served = serve(model, take_rows(data.X, rows), data.groups[rows])
+        served = bind_to_rows(model, take_rows(data.X, rows), data.groups[rows])
         by_fold.append(responder.predict(*served))
     # A model of counts predicts rates, which this multiplies by the exposure.
     prediction = responder.exposed(np.concatenate(by_fold), record.target)

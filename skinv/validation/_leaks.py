@@ -16,7 +16,7 @@ from .._core._text import format_number
 from .._core._types import Floats32, Indices
 from .._inputs import Labels
 from .._reporting._noun import Noun
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ..preprocessing._cells import Columns
 from ..preprocessing._screening import sample_rows
 from ._evidence import HeldOutResults
@@ -137,7 +137,7 @@ def describe_perfection(evidence: HeldOutResults) -> list[Finding]:
     if np.isnan(score) or score <= _NEAR_PERFECT:
         return []
     text = (
-        f"An {everyday(metric)[0]} of {format_number(score)} is rare without a leak, "
+        f"An {metric_label(metric)} of {format_number(score)} is rare without a leak, "
         f"so check that {best} uses nothing that is known only after the outcome."
     )
     return [Finding(Kind.COPY, text)]

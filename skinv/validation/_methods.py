@@ -13,13 +13,14 @@ from sklearn.frozen import FrozenEstimator
 
 from .. import __version__
 from .._auto._base import _BaseAuto
-from .._core._nested import brief, unwrap
+from .._core._fingerprints import stable_repr
+from .._core._nested import unwrap
 from .._core._text import in_words, printable
 from .._outcomes import wording_of
 from .._reporting._noun import Noun
 from .._reporting._small_cells import is_small
-from ..metrics._estimates import PRIOR_SCALE
-from ..metrics._names import everyday
+from ..metrics._bias_corrections import PRIOR_SCALE
+from ..metrics._names import metric_label
 from ..model_selection._held_out import CrossFit
 from ..preprocessing._cells import Columns
 from ._evidence import COVERAGE, HeldOutResults
@@ -77,7 +78,7 @@ def describe_models(fits: CrossFit, models: Models, study: Study) -> list[str]:
             sentences.append(_describe_automatic(name, fitted, study.noun))
             continue
         estimator = model.estimator if isinstance(model, FrozenEstimator) else model
-        text = f"{name} was {brief(estimator)}"
+        text = f"{name} was {stable_repr(estimator)}"
         if encoder_of(model) is None:
             text += ", which got the columns as they were"
         else:
@@ -118,7 +119,7 @@ def _describe_automatic(name: str, fitted: list[_BaseAuto], noun: Noun) -> str:
         name += ", a model of each cause's hazard,"
     held_out = f"whole {noun.plural}"
     if first.cv is not None:
-        held_out = f"rows by {brief(first.cv)}"
+        held_out = f"rows by {stable_repr(first.cv)}"
     return (
         f"{name} was a weighted average of up to {len(first.leaderboard_)} learners "
         f"with fixed settings (effort {first.effort!r}). Its weights were chosen "
@@ -186,7 +187,7 @@ def _describe_pooling(evidence: HeldOutResults) -> list[str]:
 def _describe_comparisons(evidence: HeldOutResults) -> list[str]:
     best = evidence.best
     others = [model for model in evidence.measures if model != best]
-    labels = [everyday(evidence.criterion_of(best, other))[0] for other in others]
+    labels = [metric_label(evidence.criterion_of(best, other)) for other in others]
     test = "a paired z-test over the rows"
     if len(evidence.sites) > 1:
         test = (

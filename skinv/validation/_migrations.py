@@ -7,7 +7,7 @@ from .._core._sites import Sites
 from .._outcomes import Responses
 from ..metrics import HeldOutPredictions
 from ..metrics._migrations import format_3_outcome
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ._evidence import HeldOutResults
 from ._findings import Kind
 from ._result import Validation
@@ -37,7 +37,7 @@ def _add_tables(state: State) -> None:
     tables |= {"subgroups": [], "thresholds": [], "participants": []}
     evidence = state["_evidence"]
     added = {
-        "metric": everyday(evidence.criterion_of(*evidence.measures))[0],
+        "metric": metric_label(evidence.criterion_of(*evidence.measures)),
         "coverage": 1 - 0.05 / (len(evidence.measures) - 1),
         "environments": int(evidence.sites.is_counted.sum()),
     }

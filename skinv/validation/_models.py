@@ -16,7 +16,7 @@ from sklearn.svm import LinearSVC, LinearSVR
 from sklearn.utils import get_tags
 
 from .._auto._base import _BaseAuto
-from .._core._nested import unwrap, wrapped
+from .._core._nested import nested_models, unwrap
 from .._core._types import MatrixLike
 from .._outcomes import can_serve, estimator_task
 from ..linear_model import AnchorClassifier, AnchorRegressor
@@ -71,7 +71,7 @@ def check_models(
 
 def _default_name(model: object) -> str:
     """Return the class's name, or that of the estimator in a pipeline or frozen."""
-    for inner in wrapped(model):
+    for inner in nested_models(model):
         if not isinstance(inner, Pipeline | FrozenEstimator):
             break
     return type(inner).__name__
@@ -94,7 +94,7 @@ def _seeded_clone(model: BaseEstimator, seed: int) -> BaseEstimator:
 def own_horizon(models: Iterable[BaseEstimator]) -> float | None:
     """Return the horizon of the first survival model that has one, fitted or given."""
     for model in models:
-        for inner in wrapped(model):
+        for inner in nested_models(model):
             if hasattr(inner, "predict_risk"):
                 horizon = vars(inner).get("horizon_", vars(inner).get("horizon"))
                 if horizon:

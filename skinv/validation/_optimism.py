@@ -10,7 +10,7 @@ import numpy as np
 from .._core._text import format_number
 from .._outcomes import Measures, _Estimates
 from .._reporting._tables import Table
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ._evidence import HeldOutResults
 from ._findings import Finding, Kind
 
@@ -38,7 +38,7 @@ def optimism_table(evidence: HeldOutResults, shuffled: dict[str, Measures]) -> T
             table.append(
                 {
                     "model": model,
-                    "metric": everyday(metric)[0],
+                    "metric": metric_label(metric),
                     "shuffled": promised,
                     "held out": held_out,
                     "over-promise": excess,
@@ -67,7 +67,7 @@ def _mean_by_size(estimates: _Estimates, metric: str) -> tuple[float, float]:
 
 def describe_optimism(evidence: HeldOutResults, optimism: Table) -> list[Finding]:
     """Speak of the best model, or else of the one that is flattered most."""
-    label = everyday(evidence.headline)[0]
+    label = metric_label(evidence.headline)
     rows = [row for row in optimism if row["metric"] == label and row["flatters"]]
     if not rows:
         return []

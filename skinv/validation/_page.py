@@ -12,7 +12,7 @@ import numpy as np
 
 from .._outcomes import Survival, evaluator_of
 from .._reporting._tables import Table
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from . import _page_tables as tables
 from ._base import BaseValidation
 from ._compare import IN_EACH
@@ -54,7 +54,7 @@ def page_context(report: BaseValidation) -> dict[str, object]:
         "findings": [row["finding"] for row in findings if row["kind"] != Kind.DATA],
         "warnings": [row["finding"] for row in findings if row["kind"] == Kind.DATA],
         "model": report.best_model,
-        "metric": everyday(evidence.headline)[0],
+        "metric": metric_label(evidence.headline),
         "is_auc": evidence.headline == "roc_auc",
         "coverage": f"{COVERAGE:.0%}",
         "n_environments": len(evidence.sites),
@@ -93,7 +93,7 @@ def _figures(report: BaseValidation) -> dict[str, Figure]:
         draw = partial(from_validation, report)
         figures[name] = Figure(lambda ax: draw(ax=ax), height)
 
-    headline = everyday(evidence.headline)[0]
+    headline = metric_label(evidence.headline)
     scores = [row[headline] for row in report._public["environments"]]
     if n_environments > 1 and not np.isnan(scores).all():
         height = ForestDisplay._height(n_environments)
@@ -108,7 +108,7 @@ def _figures(report: BaseValidation) -> dict[str, Figure]:
             curve = DecisionCurveDisplay._for_a_page(report)
             figures["decisions"] = Figure(curve.plot, 3)
 
-    criterion = everyday(evidence.criterion)[0]
+    criterion = metric_label(evidence.criterion)
     n_pairs = sum(row["metric"] == criterion for row in report.tables["comparison"])
     if n_pairs > 1:
         add("comparison", ModelComparisonDisplay.from_validation, 0.8 + 0.26 * n_pairs)
@@ -134,7 +134,7 @@ def _shift_findings(report: BaseValidation) -> list[str]:
 
 def _forecast_with_readings(report: BaseValidation) -> Table:
     metrics = evaluator_of(report._evidence.outcome).metrics
-    readings = {everyday(key)[0]: metric.reading for key, metric in metrics.items()}
+    readings = {metric_label(key): metric.reading for key, metric in metrics.items()}
     return [
         row | {"how to read it": readings.get(row["metric"], "")}
         for row in tables.forecast(report)

@@ -13,7 +13,7 @@ from .._core._text import format_number, in_words, printable
 from .._outcomes import wording_of
 from .._reporting._small_cells import WITHHELD
 from .._reporting._tables import Ranged, Row, Table
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ._base import BaseValidation
 from ._evidence import COVERAGE
 from ._participants import Statistic
@@ -84,7 +84,7 @@ def comparison(report: BaseValidation) -> Table:
 
 def optimism(report: BaseValidation) -> Table:
     """Show every metric of the best model, and the main metric of the others."""
-    label = everyday(report._evidence.headline)[0]
+    label = metric_label(report._evidence.headline)
     return [
         row | {"flatters": "clearly" if row["flatters"] else ""}
         for row in report.tables["optimism"]
@@ -94,7 +94,7 @@ def optimism(report: BaseValidation) -> Table:
 
 def environments(report: BaseValidation, metrics: Iterable[str]) -> Table:
     """Give each environment a row with those metrics, the worst first."""
-    labels = [everyday(metric)[0] for metric in metrics]
+    labels = [metric_label(metric) for metric in metrics]
     return [
         {"environment": row["environment"], **_counts(row), **_intervals(row, labels)}
         for row in _worst_first(report, report._public["environments"])
@@ -103,7 +103,7 @@ def environments(report: BaseValidation, metrics: Iterable[str]) -> Table:
 
 def subgroups(report: BaseValidation, metrics: Iterable[str]) -> Table:
     """Give each subgroup a row with those metrics."""
-    labels = [everyday(metric)[0] for metric in metrics]
+    labels = [metric_label(metric) for metric in metrics]
     return [
         {
             "subgroup": f"{row['column']}: {row['group']}",

@@ -15,7 +15,7 @@ from .._core._types import Indices
 from .._reporting._plotting import PALETTE, Display, legend_above, plain
 from .._reporting._tables import Table
 from ..metrics._estimates import Forecast
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ._base import BaseValidation
 from ._compare import Difference
 
@@ -129,7 +129,7 @@ class ForestDisplay(Display):
 
         # An environment so tiny that the tables withhold its score gets none here.
         headline, main_scores = evidence.find()
-        label = everyday(headline)[0]
+        label = metric_label(headline)
         public_scores = [row[label] for row in validation._public["environments"]]
         is_withheld = np.isnan(public_scores) & np.isfinite(main_scores.values)
         return cls(
@@ -137,7 +137,7 @@ class ForestDisplay(Display):
             np.where(is_withheld, np.nan, scores.values),
             np.column_stack([scores.low, scores.high]),
             validation._tabulated_forecast(metric, model),
-            label=everyday(metric)[0],
+            label=metric_label(metric),
             reference=evidence.about(metric).reference,
             worse=worse,
         ).plot(ax=ax)
@@ -276,7 +276,7 @@ class ModelComparisonDisplay(Display):
         cls, validation: BaseValidation, *, ax: Axes | None = None
     ) -> Self:
         """Plot the comparison by the metric that ranks the models."""
-        label = everyday(validation._evidence.criterion)[0]
+        label = metric_label(validation._evidence.criterion)
         rows = [r for r in validation.tables["comparison"] if r["metric"] == label]
         return cls(rows, label=label).plot(ax=ax)
 

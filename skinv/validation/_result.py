@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
 from .._core._checks import check_coverage
-from .._core._nested import fingerprint
+from .._core._fingerprints import fingerprint
 from .._core._text import format_names, printable
 from .._outcomes import responder_of
 from .._reporting._report import LINE_WIDTH
@@ -21,7 +21,7 @@ from .._reporting._tables import Table
 from ..exceptions import EnvironmentWarning
 from ..metrics import _ErrorSummary
 from ..metrics._estimates import Forecast
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ._base import BaseValidation
 from ._evidence import COVERAGE
 from ._findings import Finding, Kind, in_order
@@ -147,12 +147,13 @@ class Validation(BaseValidation):
         if result.n_environments == 1:
             raise ValueError(
                 f"A forecast takes two environments, but only one has a value of the "
-                f"{everyday(metric)[0]}. to_frame() has that, with its interval."
+                f"{metric_label(metric)}. to_frame() has that, with its interval."
             )
         if not result.n_environments:
             raise ValueError(
-                f"The {everyday(metric)[0]} is undefined in every environment, for too "
-                "few rows or classes, or predictions that don't vary. Choose another."
+                f"The {metric_label(metric)} is undefined in every environment, for "
+                "too few rows or classes, or predictions that don't vary. Choose "
+                "another."
             )
         if result.n_environments < FEW_ENVIRONMENTS:
             warnings.warn(

@@ -14,7 +14,7 @@ from .._inputs import Labels
 from .._outcomes import Events, Measures, _Estimates
 from .._reporting._tables import Table
 from ..metrics import HeldOutPredictions
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ._evidence import HeldOutResults
 
 # What the table of thresholds measures.
@@ -50,7 +50,7 @@ def score_table(record: HeldOutPredictions, measures: Measures) -> Table:
     """Give each environment its counts, and one model's metrics with intervals."""
     rows = count_table(Labels(record.outcome, record.target, record.sites))
     for metric, estimates in measures.items():
-        cells = _interval_cells(everyday(metric)[0], estimates)
+        cells = _interval_cells(metric_label(metric), estimates)
         for row, own_cells in zip(rows, cells, strict=True):
             row.update(own_cells)
     return rows
@@ -69,7 +69,7 @@ def forecast_table(evidence: HeldOutResults) -> Table:
         for metric in measures:
             forecast = evidence.forecast(model, metric)
             if forecast.n_environments:
-                label = everyday(metric)[0]
+                label = metric_label(metric)
                 rows.append({"model": model, "metric": label, **forecast._asdict()})
     return rows
 

@@ -17,7 +17,7 @@ from .._core._sites import Sites
 from .._core._text import format_number, in_words, printable
 from .._outcomes import evaluator_of
 from .._reporting._tables import Table
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ..preprocessing._cells import Columns
 from ._diagnosis import ALPHA, diagnose
 from ._evidence import HeldOutResults
@@ -96,7 +96,7 @@ def subgroup_table(evidence: HeldOutResults, subgroups: dict[str, Sites]) -> Tab
 
 def describe_subgroups(evidence: HeldOutResults, table: Table) -> list[Finding]:
     """Name the groups with a fault, or say that the tests found none."""
-    label = everyday(subgroup_metric(evidence))[0]
+    label = metric_label(subgroup_metric(evidence))
     faults = {}
     for row in table:
         details = []

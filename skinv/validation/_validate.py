@@ -17,16 +17,17 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
 from .._core._checks import as_seed
-from .._core._groups import are_times
-from .._core._nested import brief, fingerprint, trainable_models
-from .._core._sites import as_splits
+from .._core._environment_names import are_times
+from .._core._fingerprints import fingerprint, stable_repr
+from .._core._folds import as_splits, assign_folds
+from .._core._nested import trainable_models
 from .._core._subjects import MIN_CELL_SIZE
 from .._core._text import in_words, printable
 from .._core._types import MatrixLike, Split
 from .._inputs import Inputs
 from .._outcomes import Measures, responder_of
 from ..exceptions import EnvironmentWarning
-from ..metrics._resampled import check_scorers
+from ..metrics._scoring_argument import check_scorers
 from ..model_selection import ForwardEnvironmentSplit
 from ..model_selection._held_out import CrossFit, Dataset
 from ._columns import examine_table, survey_table
@@ -334,7 +335,7 @@ def _score_shuffled(
     labels = study.labels
     n_folds = int(np.clip(n_splits, 2, _MOST_SHUFFLED_FOLDS))
     rng = np.random.RandomState(folds.seed)
-    splits = labels.learnable(as_splits(labels.sites.assign_folds(n_folds, rng)))
+    splits = labels.learnable(as_splits(assign_folds(labels.sites, n_folds, rng)))
     study.methods.append(
         f"Shuffled {n_folds}-fold cross-validation served for contrast. The seed was "
         f"{folds.seed}."
@@ -378,7 +379,7 @@ def _describe_splits(
 ) -> str:
     plural = study.noun.plural
     if hasattr(cv, "split"):
-        how = f"in {len(splits)} splits by {brief(cv)}"
+        how = f"in {len(splits)} splits by {stable_repr(cv)}"
     elif len(splits) == len(fits.record.sites):
         how = "one at a time"
     else:

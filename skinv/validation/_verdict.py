@@ -11,7 +11,7 @@ import numpy as np
 
 from .._core._text import format_number, in_words
 from .._outcomes import wording_of
-from ..metrics._names import everyday
+from ..metrics._names import metric_label
 from ._compare import IN_EACH, Difference, Gains, corrected_alpha
 from ._evidence import COVERAGE, HeldOutResults
 from ._findings import Finding, Kind
@@ -173,8 +173,8 @@ class Verdict:
         if Difference.of(gain) in IN_EACH:
             text += f" in each of these {evidence.noun.plural}"
 
-        label = everyday(evidence.criterion_of(best, rival))[0]
-        ends = (gain.value - gain.reach, gain.value + gain.reach)
+        label = metric_label(evidence.criterion_of(best, rival))
+        ends = (gain.value - gain.half_width, gain.value + gain.half_width)
         size, low, high = (format_number(value, ends) for value in (gain.value, *ends))
         percent = 100 * (1 - corrected_alpha(evidence, best))
         text += (
@@ -195,7 +195,7 @@ def _forecast_text(evidence: HeldOutResults) -> str:
     best = evidence.best
     noun = evidence.noun
     metric, estimates = evidence.find()
-    label = everyday(metric)[0]
+    label = metric_label(metric)
     forecast = evidence.forecast(best, metric)
     estimate = format_number(forecast.estimate)
     if forecast.n_environments < 2:
@@ -224,7 +224,7 @@ def _left_out(evidence: HeldOutResults) -> list[Finding]:
     metric, estimates = evidence.find()
     is_counted = evidence.sites.is_counted
     is_undefined = is_counted & ~estimates.known(is_counted)
-    label = everyday(metric)[0]
+    label = metric_label(metric)
     findings = []
     for is_left_out, reason in [
         (~is_counted, "for too few rows"),

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 
 from skinv import AutoClassifier, AutoRegressor
-from skinv._core._groups import find_environments
+from skinv._core._environment_names import find_environments
 from skinv.exceptions import EnvironmentWarning
 
 

@@ -84,7 +84,7 @@ def fitted(kind):
 @pytest.fixture
 def without_gain(monkeypatch):
     """Skip the estimate of what adapting would gain. It is slow and decides nothing."""
-    monkeypatch.setattr("skinv._auto._check._Labels.describe_gain", lambda *_: "")
+    monkeypatch.setattr("skinv._auto._check._LabelledRows.describe_gain", lambda *_: "")
 
 
 def served(kind, model, X, site, given):

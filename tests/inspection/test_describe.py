@@ -9,7 +9,7 @@ from scipy import sparse
 from skinv._inputs import Inputs
 from skinv.datasets import make_spurious_classification
 from skinv.inspection import describe_shift
-from skinv.shift._survey import SurveyResult
+from skinv.shift._survey import Survey
 from tests.helpers import text_of
 
 
@@ -90,7 +90,7 @@ def test_one_curve_seen_over_other_ranges_and_noise_is_no_change(curve):
     x = rng.normal(groups, 1 + groups / 2)
     y = curve(x) + rng.normal(0, np.array([0.01, 0.03, 0.1, 0.5])[groups]) + groups
     labels = Inputs(x[:, None], y, groups).read("a test", "regression")
-    assert not SurveyResult.of(x[:, None], labels, np.random.RandomState(0)).has_change
+    assert not Survey.of(x[:, None], labels, np.random.RandomState(0)).has_change
 
 
 def test_associations_are_ranked_by_what_the_change_costs():

@@ -142,7 +142,9 @@ def test_a_summary_covers_and_imitates_the_rows(case, coverage):
     else:
         is_held = (region[:, 0] - 1e-9 <= target) & (target <= region[:, 1] + 1e-9)
     assert is_held.mean() == pytest.approx(coverage, abs=0.01)
-    prediction, made_up, _ = map(np.concatenate, zip(*summary.stand_ins(), strict=True))
+    prediction, made_up, _ = map(
+        np.concatenate, zip(*summary.simulate_rows(), strict=True)
+    )
     assert outcome.loss(made_up, prediction).mean() == pytest.approx(
         mean_loss(outcome, target, raw), rel=0.25
     )

@@ -164,7 +164,7 @@ def test_coarse_times_day_zero_and_odd_sites_are_ordinary():
     site[(site == 1) & (y["time"] < 2) & (np.arange(4000) < 300)] = 6
     y.loc[(site == 6) & (y["time"] == 1), "event"] = 0
     report = validate(linear(horizon=2), X, y, site, cv=3)
-    assert "no row to the horizon, and have no score: 6." in " ".join(report.findings)
+    assert "no score for environment 6, where no row is" in " ".join(report.findings)
     assert report.to_frame().loc[5, "events"] == 0
     assert np.isnan(report.predictions["AutoSurvival"][site == 6]).all()
     assert 0.85 < report.forecast("observed/expected").estimate < 1.1

@@ -78,13 +78,15 @@ def own_versions(seed):
 
 def test_where_sites_differ_in_the_classes_themselves_nothing_is_removed():
     X, y, groups = own_versions(0)
-    with pytest.warns(ShortcutWarning, match="no removable mark.*leaves X as it is"):
+    with pytest.warns(
+        ShortcutWarning, match="no removable shortcut.*leaves X as it is"
+    ):
         eraser = ShortcutEraser(random_state=0).fit(X, y, groups)
     assert eraser.shortcuts_.found
     assert eraser.price_ is None
     assert_array_equal(eraser.transform(X), X)
 
-    with pytest.warns(ShortcutWarning, match="no removable mark.*trained as usual"):
+    with pytest.warns(ShortcutWarning, match="no removable shortcut.*trained as usual"):
         model = balanced().fit(X, y, groups)
     assert model.price_ is None
     assert model.effective_share_ == 1
@@ -150,7 +152,7 @@ def sites():
 @pytest.mark.parametrize("name", ["wisdm", "pbmc_tech", "pacs"])
 def test_real_sites_with_nothing_planted_are_left_alone(sites, name):
     task = next(site_data.new_sites(name))
-    with pytest.warns(ShortcutWarning, match="no removable mark"):
+    with pytest.warns(ShortcutWarning, match="no removable shortcut"):
         ShortcutEraser(random_state=0).fit(task.X, task.y, task.groups)
 
 

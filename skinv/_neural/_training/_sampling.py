@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._core._groups import balanced_counts, rows_by_code
+from ..._core._groups import rows_by_code
+from ..._core._sampling import balanced_counts
 from ..._core._types import Floats, Indices
 
 # Two round numbers, which trade the noise of each environment's risk against that of

@@ -1,1 +1,0 @@
-from ._layers import layer_values as layer_values

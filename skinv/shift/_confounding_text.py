@@ -1,3 +1,0 @@
-from ._confounding import describe_confounding
-
-__all__ = ["describe_confounding"]
