@@ -2,8 +2,8 @@
 
 A table passes through these modules in turn:
 
-1. `_cells` parses each column into numbers, dates or text. It uses `_type_inference`
-   to tell which, and reports what it had to assume as `_diagnostics`.
+1. `_cells` parses each column into numbers, dates or text. `_type_inference` decides
+   which of the three a column holds, and `_diagnostics` describes any assumptions.
 2. `_screening` flags ids and copies of the target, and `_rare` drops the levels that
    could identify a person.
 3. `_coders` turns each column into floats, and `_encoder` scales them.

@@ -1,12 +1,26 @@
 """Parse a table's columns into numbers, dates and text.
 
-This is skinv's only parser. The table encoder, the reports and the command line all
-use it, in training and afterwards, so a cell always means the same. A `Column` records
-how one column is parsed, and a `Reader` applies that to the cells.
+This is skinv's only parser. The table encoder, the reports and the command line all use
+it, in training and afterwards, so a cell always means the same. A `Column` records how
+one column is parsed, and a `Reader` applies that record to the cells.
 
 Numbers and dates that come as text have a *format*: the decimal mark ("." or ","), or
-the order of day, month and year (such as "dmy"). Most of the work here is to choose it,
-since a cell such as 1,234 or 02/01/24 fits several.
+the order of day, month and year (such as "dmy"). Most of the work here is to choose the
+format, since a cell such as 1,234 or 02/01/24 fits several. A cell *reveals* a format
+if it fits no other, as 1,5 and 31/01/24 do. A *level* here is always a category.
+
+Three types come from neighbouring modules:
+
+- `DistinctCells` is a column without its repeats. `values` lists the distinct cells,
+  `texts` lists the distinct strings, and `codes` gives each row's index in `values`.
+  Its `diagnose` methods return a list with one `Diagnostic`, or an empty list if no row
+  is affected.
+- A `Diagnostic` tells the user what was assumed about some rows. Its `Topic` selects
+  the wording of the message.
+- `Evidence` is a dict from each format that a column reveals to a cell that reveals it.
+  If the column has ambiguous cells, the key None holds one of them. For example, the
+  cells 1,5 and 1,234 give ``{",": "1,5", None: "1,234"}``. The dict is empty if every
+  cell has the same value in all formats.
 """
 
 from collections import defaultdict
@@ -31,27 +45,36 @@ Columns = dict[str, NDArray[Any]]
 
 # The kinds of column that have a format, and the format to assume without evidence.
 _DEFAULT_FORMATS = {"numbers": ".", "dates": "mdy"}
-# The kinds of NumPy dtype that need no parsing.
+# For the same kinds of column: the NumPy `dtype.kind` all_text that need no parsing.
 _PARSED_DTYPES = {"numbers": "biuf", "dates": "M"}
 # Words that pandas.read_csv turns into NaN by default.
 _NA_WORDS_OF_PANDAS = {"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<NA>"}
-# From this many rows on, plain numbers are parsed by Arrow. It only saves time.
+# From this many rows on, plain numbers are parsed by pyarrow, which is faster on long
+# columns and gives the same values.
 _LEAST_ROWS_FOR_ARROW = 1000
 
-# The rest are round numbers chosen by judgement.
-# With more levels of a single row than this, or than a tenth of the rows, a column
-# holds ids or free text, and those levels would only fill the model.
+# The limits below are round numbers chosen by judgement.
+
+# A singleton is a level that occurs in only one row. A column with more singletons than
+# this holds ids or free text. Its singletons are then not kept as levels, since they
+# would enlarge the model and predict nothing.
 _MOST_SINGLETON_LEVELS = 200
-# These trade a missed mistake against a needless message, and change no parsed value.
-# A Categorical with more numbers for levels is probably a measurement.
+
+# The remaining limits only decide when to report a diagnostic, and change no parsed
+# value. Each trades a mistake that goes unreported against a needless message.
+
+# A pandas Categorical with more numeric levels than this is probably a measurement.
 _MOST_NUMERIC_LEVELS = 20
-# If the levels covered this share of the training rows, any other value is a surprise.
+# Any unseen value in new rows is reported if at least this share of the training rows
+# had one of the column's levels. In other columns, unseen values are to be expected.
 _COVERAGE_TO_REPORT_UNSEEN = 0.95
-# If they covered this share, it is one that half of the new rows have other values,
+# A stronger report says that half or more of the new rows have unseen values. It is
+# made if more than this share of the training rows had one of the levels.
 _COVERAGE_TO_REPORT_MOSTLY_UNSEEN = 0.8
-# provided that those are at least this many.
+# The stronger report also needs at least this many rows with an unseen value.
 _LEAST_UNSEEN_ROWS = 5
-# A value this many times the largest percentage of training has lost its % sign.
+# A new value that exceeds the largest percentage in training by this factor has
+# probably lost its % sign.
 _PERCENT_MARGIN = 10
 
 
@@ -65,14 +88,22 @@ class Column(VersionedStateMixin):
 
     # For numbers and dates:
     format: str | None = None  # the decimal mark or order of dates, if it is known
-    percent_divisor: int = 100  # or 1 in the oldest models, which read 76% as 76
-    largest_percentage: float | None = None  # as a share, if training had any
-    has_thousands_points: bool = False  # training had 1.234 for 1234, and no commas
+    # A cell with a % sign is divided by this. Models that early releases saved have 1
+    # here, because they were trained with 76% read as 76.
+    percent_divisor: int = 100
+    # If a training cell had a % sign: the column's largest absolute value, such as
+    # 0.76.
+    largest_percentage: float | None = None
+    # Whether training had cells such as 1.234 for 1234, and no cell with a comma.
+    has_thousands_points: bool = False
 
     # For text:
     levels: Sequence[str] = ()  # the commonest first; "" stands for a missing value
     coverage: float = 0  # the share of the training rows that have one of the levels
-    as_typed: bool = False  # whether even "NA" and "?" are levels
+    # Whether cells are kept as the user typed them. If so, even "NA" and "?" are
+    # levels, and not missing values. It is True for a column that the user declared to
+    # be text.
+    as_typed: bool = False
 
 
 class _Unparsed(NamedTuple):
@@ -111,13 +142,16 @@ class Reader:
         self._missing = list(map(parsing.as_text, missing))
         self._user_formats = {"numbers": decimal, "dates": dates}
         self._point_is_ambiguous = point_is_ambiguous
+        # The attributes below accumulate over the blocks of rows that `read` is given.
         # By kind of column: the formats that any cell of the table has revealed.
         self._revealed_formats: dict[str, set[str]] = defaultdict(set)
-        # The kinds in which a cell has revealed another format than that of training.
+        # The kinds of column in which a cell has contradicted the format of training.
         self._kinds_unlike_training: set[str] = set()
+        # The names of the columns of numbers or dates in which some cells were strings.
         self._columns_with_text: set[str] = set()
-        # By column: its format here, and the fields of its `Column` to update.
+        # By column name: the format that later blocks must also be parsed with.
         self._chosen_formats: dict[str, str] = {}
+        # By column name: new values for fields of its `Column`, which `learnt` applies.
         self._learnt: dict[str, dict[str, Any]] = defaultdict(dict)
 
     def infer_column(self, name: str, values: NDArray[Any], kind: str | None) -> Column:
@@ -135,7 +169,8 @@ class Reader:
         return Column(name, kind, self._missing)
 
     def _kind_of_cells(self, name: str, values: NDArray[Any]) -> str:
-        if values.dtype.kind not in "biufmM":
+        """Infer the kind from the dtype, or from the cells if the dtype is no guide."""
+        if values.dtype.kind not in "biufmM":  # neither numbers, durations nor dates
             cells = DistinctCells(name, values, self._missing)
             kind, diagnostics = infer_kind(cells, self._user_formats["dates"])
             self.diagnostics += diagnostics
@@ -145,6 +180,7 @@ class Reader:
         return "dates" if values.dtype.kind == "M" else "numbers"
 
     def _kind_of_categorical(self, name: str, values: NDArray[Any]) -> str:
+        """Return "dates" for a categorical column of dates, and otherwise "text"."""
         # pandas loads a measurement from SPSS as categories if one value has a label.
         cells = DistinctCells(name, values)
         is_float = [isinstance(value, float) for value in cells.values]
@@ -157,7 +193,12 @@ class Reader:
     def infer_columns(
         self, table: Columns, kinds: dict[str, str], known: Iterable[Column]
     ) -> list[Column]:
-        """Infer the columns that are not `known`, and find the levels of all."""
+        """Return a `Column` for each column of the table.
+
+        `kinds` has the `kind` argument of `infer_column` for some names. A column that
+        is among the `known` ones, such as a fitted model's, keeps its kind and format.
+        Every column of text gets its levels from this table.
+        """
         by_name = {column.name: column for column in known}
         columns = []
         for name, values in table.items():
@@ -174,8 +215,12 @@ class Reader:
     ) -> Columns:
         """Return the `columns` as numbers, dates, or strings with None for missing.
 
-        An array of numbers or dates keeps its dtype. `exact` names the columns in which
-        pandas can't have turned words such as "None" into NaN.
+        An array of numbers or dates keeps its dtype. An empty or dropped column is
+        returned as NaN.
+
+        By default, pandas.read_csv turns words such as "None" into NaN, and the reader
+        reports a level that seems to have been lost in this way. `exact` names the
+        columns whose words are known to be intact, which are spared this check.
         """
         to_parse = [
             column
@@ -202,14 +247,20 @@ class Reader:
         return result
 
     def learnt(self, column: Column) -> Column:
-        """Return the column with what the rows so far have shown about its format."""
+        """Return a copy of the column, updated with what `read` has learnt about it.
+
+        The update covers the format, and any percentages or points between thousands.
+        An encoder stores the result after training, so as to parse new rows alike.
+        """
         if column.kind not in _DEFAULT_FORMATS:
             return column
         format = self._user_formats[column.kind]
         if format is None:
-            # Cells that came as numbers or dates needn't share the others' format.
+            # The format of the other columns is no guide to a column that arrived
+            # already parsed, so such a column keeps the format that it had.
             had_text = column.name in self._columns_with_text
             format = self._fallback_format(column) if had_text else column.format
+        # A format that was chosen for this very column overrides the one above.
         return replace(column, **{"format": format, **self._learnt[column.name]})
 
     def _distinct_cells(self, column: Column, values: NDArray[Any]) -> DistinctCells:
@@ -218,7 +269,11 @@ class Reader:
     def _collect_evidence(
         self, table: Columns, columns: Sequence[Column]
     ) -> tuple[Columns, dict[str, _Unparsed]]:
-        """Return the columns that Arrow could parse at once, and the others."""
+        """Parse the columns of plain numbers, and gather evidence on the other columns.
+
+        Both results are by column name: the parsed numbers, and the unparsed cells with
+        their evidence. The plain columns' format is recorded as a decimal point.
+        """
         plain_numbers = {}
         unparsed = {}
         for column in columns:
@@ -236,7 +291,11 @@ class Reader:
     def _parse_plain_numbers(
         self, column: Column, values: NDArray[Any]
     ) -> Floats | None:
-        """Parse quickly if all cells are like -12.5, as in training. Else give None."""
+        """Parse a column quickly with pyarrow, if all its cells look like -12.5.
+
+        Return None if the slower, general parser is needed. That includes a short
+        column, and a column that had no decimal point as its format in training.
+        """
         expects_point = (
             column.format == "."
             and self._user_formats["numbers"] in (None, ".")
@@ -256,7 +315,11 @@ class Reader:
         return numbers
 
     def _evidence_of(self, column: Column, values: NDArray[Any]) -> _Unparsed:
-        """Find the formats that a column reveals, and add them to the table's."""
+        """Return a column's distinct cells and evidence.
+
+        This also records the revealed formats for the table as a whole, where
+        `_fallback_format` looks them up.
+        """
         cells = self._distinct_cells(column, values)
         if column.kind == "numbers":
             evidence = parsing.decimal_evidence(cells.texts)
@@ -276,7 +339,12 @@ class Reader:
         return _Unparsed(cells, evidence)
 
     def _fallback_format(self, column: Column) -> str | None:
-        """Return the format of training, or else the one that the table agrees on."""
+        """Return a format for a column whose own cells reveal none.
+
+        The format of training holds, unless some column of this kind contradicts its
+        own training. Next comes the only format that the table's columns reveal. If
+        they reveal none or several, the result is None.
+        """
         if column.format and column.kind not in self._kinds_unlike_training:
             return column.format
         revealed = self._revealed_formats[column.kind]
@@ -285,7 +353,18 @@ class Reader:
         return None
 
     def _choose_format(self, column: Column, unparsed: _Unparsed) -> str:
-        """Go by the user, earlier blocks, the cells, training or the other columns."""
+        """Return the format to parse a column with, and record it for later blocks.
+
+        The first of these sources that has an answer decides:
+
+        1. the user's argument;
+        2. the choice for an earlier block of rows;
+        3. the column's own cells;
+        4. training, or else the table's other columns;
+        5. the default format.
+
+        A choice that may be wrong adds a diagnostic.
+        """
         cells, evidence = unparsed
         user_format = self._user_formats[column.kind]
         if user_format:
@@ -299,26 +378,34 @@ class Reader:
             self.diagnostics += cells.diagnose_value(topic, cell, column.kind, format)
 
         revealed = [format for format in evidence if format is not None]
+        # Put the formats in the order in which their cells occur in the column.
         revealed.sort(key=lambda format: cells.values.index(evidence[format]))
+        # An example of the cells that fit several formats, or "" if there are none.
+        ambiguous_cell = evidence.get(None, "")
         chosen = earlier or self._best_format(column, cells, revealed)
         conflicting = [format for format in revealed if format != chosen]
-        if chosen is None:
+        if chosen is None:  # all cells are ambiguous, and no other source helps
             chosen = default
-            # With nothing to suggest otherwise, 1.234 has a decimal point.
-            is_plain = column.kind == "numbers" and "," not in evidence[None]
+            # With nothing to suggest otherwise, 1.234 has a decimal point. That is too
+            # ordinary to report, or to store as the column's learnt format.
+            is_plain = column.kind == "numbers" and "," not in ambiguous_cell
             may_be_thousands = self._point_is_ambiguous or bool(
                 self._revealed_formats["numbers"]
             )
             if is_plain and not may_be_thousands:
                 self._chosen_formats[column.name] = "."
                 return "."
-            report(Topic.AMBIGUOUS_FORMAT, evidence[None], chosen)
-        elif conflicting:
+            report(Topic.AMBIGUOUS_FORMAT, ambiguous_cell, chosen)
+        elif conflicting:  # some cells fit only another format
             # Quote the cell that disagrees with the rows before it.
             later = conflicting[0] if earlier else revealed[-1]
             report(Topic.MIXED_FORMATS, evidence[later], chosen)
-        elif chosen == "," and column.format != "," and "." in evidence.get(None, ""):
-            report(Topic.POINT_AS_THOUSANDS, evidence[None], chosen)
+        elif chosen == "," and column.format != "," and "." in ambiguous_cell:
+            # Decimal commas elsewhere turn 1.234 into 1234, which may surprise the
+            # user.
+            report(Topic.POINT_AS_THOUSANDS, ambiguous_cell, chosen)
+
+        # Keep the choice, both for later blocks and for the fitted `Column`.
         self._chosen_formats[column.name] = chosen
         self._learnt[column.name]["format"] = chosen
         return chosen
@@ -326,7 +413,11 @@ class Reader:
     def _best_format(
         self, column: Column, cells: DistinctCells, revealed: list[str]
     ) -> str | None:
-        """Choose for a column's first block, whose cells reveal these formats."""
+        """Choose the format of a column's first block, or return None if it is unclear.
+
+        If the cells reveal several formats, the format of training wins. Without
+        training, the format that parses the most rows wins.
+        """
         if not revealed:
             return self._fallback_format(column)
         if len(revealed) == 1:
@@ -350,7 +441,8 @@ class Reader:
         is_unparsed = np.zeros(len(values), dtype=bool)
         for place in np.flatnonzero(pd.isna(values)):
             is_unparsed[place] = not parsing.is_missing(cells.values[place])
-        # One word throughout stands for "missing", but several are another kind.
+        # If no cell parses, a single repeated word probably stands for "missing".
+        # Several different words suggest that the column holds text instead.
         topic = Topic.SOME_UNPARSED
         if pd.isna(values).all() and is_unparsed.sum() > 1:
             topic = Topic.ALL_UNPARSED
@@ -360,14 +452,17 @@ class Reader:
     def _learn_scale(
         self, column: Column, cells: DistinctCells, numbers: Floats, decimal: str
     ) -> None:
-        """Record what `_check_scale` needs to know when new rows come."""
-        letters = "".join(cells.texts)
-        if decimal == "," and "." in letters and "," not in letters:
+        """Record whether the column has points between thousands, or percentages.
+
+        `_check_scale` compares new rows with this record.
+        """
+        all_text = "".join(cells.texts)
+        if decimal == "," and "." in all_text and "," not in all_text:
             self._learnt[column.name]["has_thousands_points"] = True
         knows_percentages = (
             column.largest_percentage is not None or column.percent_divisor == 1
         )
-        if "%" in letters and not knows_percentages:
+        if "%" in all_text and not knows_percentages:
             largest = float(np.nan_to_num(abs(numbers)).max())
             self._learnt[column.name]["largest_percentage"] = largest
             has_sign = ["%" in str(value) for value in cells.values]
@@ -386,16 +481,23 @@ class Reader:
     def _check_scale(
         self, column: Column, values: NDArray[Any], *, was_text: bool
     ) -> None:
-        """Notice 76 for 76%, and the 1.234 that pandas makes of a European 1234."""
+        """Report new numbers that seem to be on another scale than those of training.
+
+        There are two cases. Training had 76%, which is 0.76, and a new row has 76. Or
+        training had the text 1.234 for 1234, and pandas has already parsed such a cell
+        in the new rows as a fraction. `was_text` says whether this reader parsed the
+        cells itself.
+        """
         if column.largest_percentage:
             topic = Topic.NO_PERCENT_SIGN
-            is_off = abs(values) > _PERCENT_MARGIN * column.largest_percentage
+            is_suspect = abs(values) > _PERCENT_MARGIN * column.largest_percentage
         elif column.has_thousands_points and not was_text:
             topic = Topic.THOUSANDS_AS_DECIMALS
-            is_off = (abs(values) < 1000) & (abs(values) % 1 > 0)
+            # A misread cell lies between 1.000 and 999.999, and has a fractional part.
+            is_suspect = (abs(values) < 1000) & (abs(values) % 1 > 0)
         else:
             return
-        rows = np.flatnonzero(is_off)
+        rows = np.flatnonzero(is_suspect)
         if len(rows):
             first = values[rows[0]]
             self.diagnostics.append(Diagnostic(topic, column.name, first, rows))
@@ -403,10 +505,16 @@ class Reader:
     def _read_text(
         self, column: Column, values: NDArray[Any], *, is_exact: bool
     ) -> NDArray[np.object_]:
-        """Return each row's text, with variants of a level replaced by that level."""
+        """Return each row's text, or None where it is missing.
+
+        A variant of a level, such as YES for yes, is replaced by the level. `is_exact`
+        says that pandas can't have turned any of the column's words into NaN.
+        """
         cells = self._distinct_cells(column, values)
         texts = _match_levels(column, _clean_texts(column, cells))
-        if not column.as_typed:  # it may mean Namibia, or North America
+        if not column.as_typed:
+            # The cell "NA" was read as missing, but it could be a real category, such
+            # as the code for Namibia or North America. So the user is told.
             is_na = [str(value) == "NA" for value in cells.values]
             self.diagnostics += cells.diagnose(Topic.NA_AS_MISSING, is_na)
         self._report_unseen(column, cells, texts)
@@ -448,10 +556,13 @@ def count_levels(column: Column, values: NDArray[Any]) -> pd.Series:
 def _with_levels(column: Column, values: NDArray[Any]) -> Column:
     """Give a column of text the levels that these rows have."""
     counts = count_levels(column, values)
+    # In a small table, singletons in over a tenth of the rows are already too many.
     if (counts == 1).sum() > min(_MOST_SINGLETON_LEVELS, len(values) / 10):
         counts = counts[counts > 1]
     coverage = float(counts.sum() / len(values))
-    if not column.as_typed:  # a single Yes among many a yes is a slip, and no level
+    if not column.as_typed:
+        # A variant of a commoner level, such as Yes beside yes, is taken for a typing
+        # error if it occurs only once. It then gets no level of its own.
         is_variant = counts.index.map(parsing.normal_form).duplicated()
         counts = counts[(counts > 1) | ~is_variant]
     return replace(column, levels=list(counts.index), coverage=coverage)
@@ -476,12 +587,14 @@ def _match_levels(column: Column, texts: list[str]) -> list[str]:
     levels = set(column.levels)
     if levels.issuperset(filter(None, texts)):
         return texts
-    # In reverse, so that the commonest of several variants wins.
+    # Variants share a normal form, which ignores case, spacing and the like. The levels
+    # are entered in reverse, so that the commonest of several variants wins.
     by_normal_form = {
         parsing.normal_form(each): each for each in reversed(column.levels)
     }
     if "" in levels and not column.as_typed:
-        # pandas may have made the missing values of training out of "None".
+        # The missing values in training may have been cells that said "None", which
+        # pandas loads as NaN. So a new "None" is treated as missing too.
         by_normal_form.setdefault("none", "")
     matched = []
     for text in texts:
@@ -500,7 +613,12 @@ def _parse_values(column: Column, cells: DistinctCells, format: str) -> NDArray[
 
 
 def _mask_codes(values: NDArray[Any], missing: Sequence[str]) -> NDArray[Any]:
-    """Blank the codes for "missing" among parsed values, however they were stored."""
+    """Replace by NaN or NaT the parsed values that equal a code for "missing".
+
+    The codes are text, and they are parsed here without regard to the column's format.
+    A date is tried with both the day and the month first, and a comma in a number is
+    taken as a decimal mark.
+    """
     if not missing:
         return values
     if values.dtype.kind == "M":

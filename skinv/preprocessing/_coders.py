@@ -1,7 +1,8 @@
 """Turn one parsed column into columns of floats.
 
-There is a coder for each of numbers, dates, categories and free text. The table encoder
-picks them with `choose_coders`, and then scales their output.
+A *coder* is an object that encodes one column. There is a class of coder for each of
+numbers, dates, categories and free text. The table encoder picks the coders with
+`choose_coders`, and then scales their output. A *level* here is always a category.
 """
 
 import warnings
@@ -19,19 +20,23 @@ from ._cells import Column
 from ._parsing import is_missing
 from ._rare import common_ngrams
 
-# Round numbers that bound the width of the output, and so the time of every fit.
+# These two round numbers limit the number of one-hot columns, since every further
+# column slows every later fit.
 _MOST_INDICATORS = 30
-_ROWS_PER_INDICATED_ROW = 2000  # a rarer level than one in this many gets no indicator
+# A level gets an indicator only if more than one row in this many has the level.
+_ROWS_PER_INDICATED_ROW = 2000
 # The defaults of skrub's StringEncoder.
 _TEXT_COMPONENTS = 30
 _NGRAMS: dict[str, Any] = {"analyzer": "char_wb", "ngram_range": (3, 4)}
-# These bound the time and memory that free text takes.
+# The text coder learns from at most this many distinct texts, and reads at most this
+# many characters of each. More would take much time and memory.
 _MOST_TEXTS = 5000
 _MOST_LETTERS = 1000
-# A level's mean target is shrunk to the overall mean as by this many rows. It is a
-# round number: more would trust small levels less.
+# A level's mean target is shrunk as if the level had this many further rows with the
+# overall mean. It is a round number: a larger one would trust small levels less.
 _PRIOR_ROWS = 10
 
+# Dates are counted in days from this arbitrary origin.
 _EPOCH = np.datetime64("2000-01-01", "us")
 _CYCLE_DAYS = {"year": 365.2425, "week": 7, "day": 1}
 
@@ -57,6 +62,8 @@ class Coder(VersionedStateMixin):
 
 @dataclass
 class _NumberCoder(Coder):
+    """The number itself, as a single column."""
+
     def encode(self, values: NDArray[Any]) -> Floats:
         return values.astype(np.float64)[:, None]
 
@@ -80,14 +87,15 @@ class _DateCoder(Coder):
 
 @dataclass
 class _CategoryCoder(Coder):
-    """One-hot encoding of the commonest levels, and target encoding if there are more.
+    """One-hot encoding of the commonest levels, and target encoding if levels remain.
 
     Target encoding replaces a level by the mean target of its training rows.
     """
 
     levels: dict[str, int]  # each level's code, the commonest first; "" is missing
-    n_indicators: int
-    # Of shape (n_levels + 1, n_targets). The last row is for unseen levels.
+    n_indicators: int  # how many of the first levels get a one-hot column
+    # The target encoding, of shape (n_levels + 1, n_targets), whose last row is for
+    # unseen levels. The table encoder sets it, or leaves it None if it isn't needed.
     means: Floats | None = None
 
     def feature_names(self) -> list[str]:
@@ -115,7 +123,11 @@ class _CategoryCoder(Coder):
         return np.hstack([indicators, self.means[codes]])
 
     def mean_targets(self, codes: Indices, targets: Floats, weights: Floats) -> Floats:
-        """Return `means` for centred targets of shape (n_rows, n_targets)."""
+        """Return each level's shrunk mean target, in the layout of `means`.
+
+        `targets` has the shape (n_rows, n_targets), and is centred so that its overall
+        mean is 0.
+        """
         n_codes = len(self.levels) + 1
         sums = np.transpose(
             [np.bincount(codes, target * weights, n_codes) for target in targets.T]
@@ -143,7 +155,11 @@ class _TextCoder(Coder):
 def choose_coders(
     column: Column, values: NDArray[Any], subjects: Indices | None
 ) -> list[Coder]:
-    """Return the coders that suit a column. An id or an empty column has none."""
+    """Return the coders that suit a column. An id or an empty column has none.
+
+    `column` gives the column's name, kind and permitted levels, and `values` has its
+    parsed cells. `subjects` has a code for each row's subject, if these are known.
+    """
     if column.kind == "numbers":
         return [_NumberCoder(column.name)]
     if column.kind == "dates":
@@ -156,7 +172,8 @@ def choose_coders(
     # Ties are in alphabetical order, so that the order of the rows doesn't matter.
     counts = counts.groupby(level=0).sum().sort_values(ascending=False, kind="stable")
 
-    # A column may be both: a few common answers, and free text in the other rows.
+    # A column may need two coders, if it has a few common answers and free text in the
+    # other rows.
     coders: list[Coder] = []
     level_counts = counts[counts.index.isin(column.levels)]
     if len(level_counts):
@@ -168,6 +185,7 @@ def choose_coders(
     sample = [text for text in counts.index[:_MOST_TEXTS] if not is_missing(text)]
     if _is_free_text(sample):
         place_in_sample = pd.Index(sample).get_indexer(texts)[text_of_row]
+        # Only n-grams that several subjects share are kept, so that no name is stored.
         vocabulary = common_ngrams(
             _truncated(sample), place_in_sample, subjects, **_NGRAMS
         )
@@ -189,16 +207,20 @@ def _fit_text_coder(name: str, texts: list[str], vocabulary: list[str]) -> _Text
     encoder = StringEncoder(
         _TEXT_COMPONENTS, random_state=0, vocabulary=vocabulary, **_NGRAMS
     )
-    # skrub warns of fewer n-grams than components, with no class of its own. Threads
-    # that check a batch come here, and may leave the filter behind, so it must hide
-    # nothing else.
+    # skrub warns if there are fewer n-grams than components. That is harmless, but the
+    # warning has no class of its own, so it is matched by its text. The filter is kept
+    # narrow because catch_warnings is not thread-safe: when several threads run this
+    # code, the filter may stay in force afterwards.
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "The matrix shape is", module="skrub")
         return _TextCoder(name, encoder.fit(_truncated(texts)))
 
 
 def _factorize(values: NDArray[Any]) -> tuple[Indices, list[str]]:
-    """Return each row's place among the distinct texts, and those. "" is missing."""
+    """Return each row's index into the distinct texts, and the list of those texts.
+
+    The last text is "", which stands for a missing value.
+    """
     codes, distinct = pd.factorize(values)
     texts = [*distinct, ""]
     return codes % len(texts), texts  # pandas gives -1 for a missing value

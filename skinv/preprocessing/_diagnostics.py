@@ -25,7 +25,7 @@ class Topic(StrEnum):
     LIKE_SERIAL_DATES = "like serials"
     NUMERIC_LEVELS = "measured"
     LABELLED_CODE = "labelled"
-    # Its decimal mark or its order of day, month and year was.
+    # The column's decimal mark, or its order of day, month and year, was in doubt.
     AMBIGUOUS_FORMAT = "unclear"
     MIXED_FORMATS = "mixed"
     POINT_AS_THOUSANDS = "comma"
@@ -46,8 +46,11 @@ class Topic(StrEnum):
 
 
 class _Message(NamedTuple):
-    finding: str
-    advice: str | None  # what to do in Python if that is wrong; None if it is ordinary
+    """The two templates of a topic's message, which `Diagnostic.fill` completes."""
+
+    finding: str  # what the parser did
+    # What to do in Python if the parser was wrong. None means that no warning is given.
+    advice: str | None
 
 
 class _FormatOption(NamedTuple):
@@ -55,9 +58,10 @@ class _FormatOption(NamedTuple):
 
     name: str
     choices: tuple[str, str]
-    question: str
+    question: str  # what the option settles, in words that fit into a message
 
 
+# By kind of column.
 _FORMAT_OPTIONS = {
     "numbers": _FormatOption("decimal", (".", ","), "which mark is the decimal one"),
     "dates": _FormatOption("dates", ("dmy", "mdy"), "whether day or month is first"),
@@ -169,12 +173,17 @@ class Diagnostic:
     column: str
     value: object  # the cell of the first of the rows
     rows: Indices  # by position in the table that was parsed
-    kind: str = "text"  # the column's type, where the message names it
-    format: str = ""  # the format that it was parsed with, likewise
+    kind: str = "text"  # "numbers", "dates" or "text"; set if the message names it
+    format: str = (
+        ""  # the format used, such as "," or "dmy"; set if the message names it
+    )
 
     @property
     def finding(self) -> str:
-        """A sentence without its full stop, which is true wherever it is shown."""
+        """What the parser did, as a sentence without its full stop.
+
+        It has no advice, so it suits a warning, a report and the command line alike.
+        """
         return self.fill(_MESSAGES[self.topic].finding)
 
     @property
@@ -186,7 +195,10 @@ class Diagnostic:
         return f"{self.finding}. If that is wrong, {self.fill(advice)}."
 
     def fill(self, template: str, **more: str) -> str:
-        """Fill the fields of a message's template, such as those of `_MESSAGES`."""
+        """Fill the fields of a message's template, such as those of `_MESSAGES`.
+
+        `more` supplies any further fields that the caller's own template has.
+        """
         fields: dict[str, object] = {
             "column": self.column,
             "value": as_text(self.value)[:_QUOTED_LETTERS],
@@ -198,5 +210,6 @@ class Diagnostic:
             fields["option"] = option.name
             fields["choices"] = option.choices
             fields["question"] = option.question
+            # The format that was not used, which the advice suggests instead.
             fields["other"] = next(c for c in option.choices if c != self.format)
         return template.format(**fields, **more)

@@ -1,8 +1,12 @@
 """The table encoder, which turns a raw table into dense, finite, scaled floats.
 
-Its base class parses the columns. Here each one gets its coders, which give floats, and
-those are standardised robustly and soft-clipped. Users get it from
-`make_table_encoder`, and the automatic estimators fit one themselves.
+The base class, `ReadsTables`, holds the parameters and parses the columns into numbers,
+dates or text. This module gives each column its *coders*, which are objects that turn
+one parsed column into floats, as one-hot encoding does. The floats are then
+standardised robustly and soft-clipped.
+
+Users get the encoder from `make_table_encoder`, and the automatic estimators fit one
+themselves.
 """
 
 from __future__ import annotations
@@ -29,15 +33,18 @@ from ._coders import _CategoryCoder, choose_coders
 from ._inputs import ReadsTables
 from ._screening import sample_rows
 
-# The soft clip keeps z-scores within this bound, and moves one of 1 by only 3%.
+# The soft clip keeps z-scores within this bound. It changes a z-score of 1 by only 3%.
 BOUND = 4
-# A limit of memory: 16 MB of float64 for each batch of rows.
+# Rows are encoded in batches of this many cells, so that a batch takes only 16 MB.
 _CELLS_AT_ONCE = 2**21
 # For cross-fitting the target encoding, as in scikit-learn's TargetEncoder.
 _N_FOLDS = 5
+# Z-scores are cut off here before they are squared, so that the square can't overflow.
+_LARGEST_Z = 1e9
 _PUBLIC_PARAMETERS = ("missing", "decimal", "dates", "text", "numbers")
 
-# The training rows' cross-fitted target encodings, by their coder's place.
+# The training rows' cross-fitted target encodings, of shape (n_rows, n_targets). Each
+# key is the index of a coder in `coders_`.
 _CrossFitted = dict[int, Floats]
 
 
@@ -55,14 +62,15 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
     Attributes
     ----------
     coders_ : list of (int, Coder)
-        Each coder, after the place of its column in X. Side by side, the coders give
-        the `n_coded` columns to which the other attributes refer.
+        Pairs of a column's index in X and a coder of that column. Side by side, the
+        coders give `n_coded` coded columns, to which the other attributes refer.
     center_, scale_ : ndarray of shape (n_coded,)
-        What each is centred on and divided by.
+        What is subtracted from each coded column, and what it is then divided by.
     varies_ : ndarray of shape (n_coded,)
-        Whether it varied in training. The output has those that did.
+        Whether the coded column varied in training. Constant ones are left out.
     has_missing_ : ndarray of shape (n_coded,)
-        Whether it gets an indicator of missing values. These end the output.
+        Whether the coded column gets an indicator of missing values. The indicators
+        are the last columns of the output.
     """
 
     __metadata_request__fit = {"groups": True, "sample_weight": True, "subjects": True}
@@ -76,6 +84,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         subjects: ArrayLike | None = None,
     ) -> Self:
         """Learn how to parse and scale each column, from the rows that have weight."""
+        # A copy is fitted, and replaces this encoder's state only if the fit succeeds.
         with fitted_aside(self) as encoder:
             encoder._fit(X, y, groups, sample_weight, subjects)
         return self
@@ -95,6 +104,8 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
             )
             if has_weight.all():
                 return encoder._encode(columns, cross_fitted)
+            # Rows with a weight of 0 took no part in the fit, so they are encoded as
+            # new.
             encoded = encoder._encode(encoder._read_new(X), {})
             encoded[has_weight] = encoder._encode(columns, cross_fitted)
             return encoded
@@ -143,7 +154,11 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         sample_weight: ArrayLike | None,
         subjects: ArrayLike | None,
     ) -> tuple[Mask, list[NDArray[Any]], _CrossFitted]:
-        """Return which rows have weight, their parsed columns and target encodings."""
+        """Fit the encoder, and return what `fit_transform` needs to encode the rows.
+
+        The results are a mask of the rows whose weight is above 0, the parsed columns
+        of those rows, and their cross-fitted target encodings.
+        """
         check_params(self)
         X = self._check_table(X)
         n_rows = count_rows(X)
@@ -151,6 +166,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
 
         # Rows without weight must leave no trace, so they go before anything is learnt.
         has_weight = weights > 0
+        # The user's subjects as integer codes, or None. `Sites` does the conversion.
         given_subjects = Sites.single(n_rows, subjects).take(has_weight).subjects
         if not has_weight.all():
             X = take_rows(X, np.flatnonzero(has_weight))
@@ -164,21 +180,28 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
             codes = encode_groups(groups, n_rows, "fit")[1]
             environments = pd.factorize(codes[has_weight])[0]
 
+        # Parse the columns. If no subjects were given, a column of ids may supply them.
         columns, found_subjects = self._fit_columns(X, target, environments, subjects)
         sample = sample_rows(len(columns[0]), len(columns))
         order = list(range(len(columns)))
-        if self.automatic:  # trees and networks depend on the order of their inputs
+        if self.automatic:
+            # Trees and networks depend on the order of their inputs. Sorting by content
+            # gives an automatic estimator the same model for any order of X's columns.
             order.sort(key=lambda i: (_content_key(columns[i][sample]), self._names[i]))
         self.coders_: list[tuple[int, Any]] = [
             (i, coder)
             for i in order
             for coder in choose_coders(self.columns_[i], columns[i], found_subjects)
         ]
-        self._may_hold_rare = False  # only an encoder from an old file may
+        # Encoders that early releases saved may hold levels that are rare enough to
+        # identify a person. A newly fitted encoder has dropped such levels.
+        self._may_hold_rare = False
 
         cross_fitted = {}
         if target is not None:
-            # Folds hold whole environments, since a new one has no part in the means.
+            # Each fold holds whole environments, because a new environment will not
+            # have contributed to the means either. Failing that, it holds whole
+            # subjects.
             units = given_subjects
             if environments is not None and environments.max() > 0:
                 units = environments
@@ -195,10 +218,11 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         units: Indices | None,
         weights: Floats,
     ) -> _CrossFitted:
-        """Fit the mean targets of the categories that have more levels than indicators.
+        """Fit the target encoding of each column that has more levels than indicators.
 
         A model would overrate a mean that includes the row's own target. So the
-        training rows get means from the other folds. Rows of one unit share a fold.
+        training rows get means from the other folds, which are returned. `units` has a
+        code for each row's environment or subject, and rows with one code share a fold.
         """
         places = [
             place
@@ -208,12 +232,14 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         ]
         if not places:
             return {}
+        # Any kind of target becomes numeric columns, such as indicators of the classes.
         targets = averaged_columns(y)
         weights = weights / weights.mean()
         targets -= np.average(targets, axis=0, weights=weights)
         if units is None:
             units = np.arange(len(y))
-        folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _N_FOLDS
+        shuffled_units = np.random.default_rng(0).permutation(units.max() + 1)
+        folds = shuffled_units[units] % _N_FOLDS
 
         cross_fitted = {}
         for place in places:
@@ -256,6 +282,7 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
         """Return the coders' unscaled output for these rows, with NaN for missing."""
         blocks = [coder.encode(columns[i][rows]) for i, coder in self.coders_]
         for place, means in cross_fitted.items():
+            # The target encoding takes up the last columns of its coder's output.
             blocks[place][:, -means.shape[1] :] = means[rows]
         no_columns = np.empty((len(columns[0][rows]), 0))  # there may be no coder
         coded = np.hstack([no_columns, *blocks])
@@ -277,9 +304,9 @@ class _TableEncoder(VersionedStateMixin, TransformerMixin, ReadsTables):
             coded = self._apply_coders(columns, rows, cross_fitted)
             with np.errstate(over="ignore"):
                 z = ((coded - self.center_) / self.scale_)[:, self.varies_]
-            z = z.clip(-1e9, 1e9)  # so that the square below can't overflow
+            z = z.clip(-_LARGEST_Z, _LARGEST_Z)
             z = np.nan_to_num(z, copy=False, nan=fill_value)
-            z /= np.sqrt(1 + (z / BOUND) ** 2)
+            z /= np.sqrt(1 + (z / BOUND) ** 2)  # the soft clip
             result[rows, :width] = np.hstack([z, np.isnan(coded[:, self.has_missing_])])
         return result
 
@@ -304,6 +331,8 @@ def _single_target(y: Any, n_rows: int) -> NDArray[Any] | None:
     """Return y with one item for each row, or None if it has several outputs."""
     if y is None:
         return None
+    # A time to an event becomes a structured array, whose items are (time, event)
+    # records.
     if is_timed(y) and len(y) == n_rows:
         if not hasattr(y, "dtype"):  # a frame's columns become fields
             y = as_times(y).to_records(index=False)
@@ -316,14 +345,18 @@ def _single_target(y: Any, n_rows: int) -> NDArray[Any] | None:
 
 def _robust_scale(values: Floats) -> tuple[float, float, bool]:
     """Return the median, the winsorised standard deviation, and whether they vary."""
-    quarters = values / 4  # so that no difference overflows
+    # Working on a quarter of each value keeps differences from overflowing. The results
+    # are multiplied by 4 again.
+    quarters = values / 4
     median, low, high = np.quantile(quarters, [0.5, 0, 1], method="lower")
     deviations = clip_outliers(quarters) - median
     largest = np.abs(deviations).max()
     if np.all((quarters == low) | (quarters == high)):
-        # Two values end up one apart. A standard deviation would blow up a rare one.
+        # A column with only two values is scaled so that they are 1 apart. Dividing by
+        # the standard deviation would make a rare value huge.
         scale = 4 * largest
     else:
+        # Dividing by the largest deviation first keeps the squares from overflowing.
         scale = 4 * np.std(deviations / largest) * largest
     if scale == 0:
         scale = 1
@@ -331,7 +364,11 @@ def _robust_scale(values: Floats) -> tuple[float, float, bool]:
 
 
 def _content_key(values: NDArray[Any]) -> tuple[bytes, str]:
-    """Return a key to sort by. Ranks come first, as no unit or type changes them."""
+    """Return a key by which to sort columns according to their cells.
+
+    The cells' ranks come first, since a change of unit or dtype leaves them the same.
+    The smallest distinct values break ties.
+    """
     ranks, distinct = pd.factorize(values, sort=True)
     return ranks.tobytes(), str(distinct[:100].tolist())
 

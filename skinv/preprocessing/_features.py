@@ -21,12 +21,14 @@ from ._encoder import _TableEncoder
 from ._inputs import column_names
 from ._linear_features import _UndoSoftClip
 
-# A complete array of numbers with more columns is taken for pixels or an embedding. It
-# is a round number: few tables are wider, and few embeddings narrower.
+# An array of numbers with no missing values and more columns than this is a "wide
+# array", and is taken for pixels or an embedding. It is a round number: few tables are
+# wider, and few embeddings narrower.
 _MOST_TABLE_COLUMNS = 100
-# A limit of time, for the quantiles of such an array.
+# A wide array's quantiles are estimated from about this many cells, to save time.
 _SAMPLE_CELLS = 3_000_000
-# Its columns are winsorised at these quantiles, which take 1,000 rows to estimate.
+# A wide array's columns are winsorised at these quantiles. Estimating them takes at
+# least 1,000 rows.
 _LOW_QUANTILE = 0.001
 _HIGH_QUANTILE = 0.999
 _LEAST_SAMPLE_ROWS = 1000
@@ -64,8 +66,9 @@ class _FeatureEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
     ) -> Self:
         """Learn the encoding. y is ignored.
 
-        `schema` says how a fitted model parses X's columns, so that this does the
-        same. The rows' `sites` tell which levels have too few subjects to be kept.
+        `schema` says how a fitted model parses X's columns, so that this encoder parses
+        them alike. `sites` has each row's environment and subject, which are needed to
+        drop the categories that too few subjects share.
         """
         X = _flattened(X)
         columns = _with_ignored_columns(X, list(schema))
@@ -79,8 +82,11 @@ class _FeatureEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
     def _fit_table(
         self, X: MatrixLike, columns: list[Column], sites: Sites | None
     ) -> None:
+        """Fit a table encoder, which parses, encodes and standardises each column."""
         encoder = _TableEncoder(columns=columns).set_output(transform="default")
-        with quietly():  # the user's model may never see this table
+        # Warnings are silenced, as they would describe this internal encoding, and not
+        # what the user's own model does with the table.
+        with quietly():
             if sites is None:
                 encoder.fit(X)
             else:
@@ -91,6 +97,7 @@ class _FeatureEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         self.sources_ = encoder._sources()
 
     def _fit_ranges(self, X: MatrixLike) -> None:
+        """Learn each column's median, its limits for winsorising, and its range."""
         values = validate_data(self, X, dtype=np.float32)
         self.encoder_ = None
         self.names_ = column_names(X)
@@ -106,8 +113,11 @@ class _FeatureEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         self.scale_ = np.where(high > low, high - low, 1)
 
     def transform(self, X: MatrixLike) -> Floats32:
+        """Return the features, of shape (n_rows, n_features), with 0 where missing."""
         X = _flattened(X)
         if self.encoder_ is not None:
+            # The table encoder's soft clip would bend a linear relation, so it is
+            # turned into a hard clip.
             return _UndoSoftClip().transform(self.encoder_.transform(X))
         is_named = hasattr(X, "columns") and hasattr(self, "feature_names_in_")
         if is_named and set(self.names_) <= set(X.columns):
@@ -122,20 +132,26 @@ class _FeatureEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         return features
 
     def by_column(self, direction: Floats) -> Floats:
-        """Express a direction among the features as one among X's columns.
+        """Convert a vector with an entry per feature to one with an entry per column.
 
-        It has unit length. A table's columns are in units of their spread, and one that
-        gave several features takes the entry of the largest size.
+        The result has unit length. A table's columns stay in their standardised units.
+        A column that gave several features takes the entry with the largest absolute
+        value.
         """
         if self.encoder_ is None:
             direction = direction * self.scale_
         result = np.zeros(len(self.names_))
-        order = np.argsort(np.abs(direction))  # the last one written wins
+        # Where an index repeats, NumPy keeps the last value assigned, here the largest.
+        order = np.argsort(np.abs(direction))
         result[self.sources_[order]] = direction[order]
         return result / np.linalg.norm(result)
 
     def labels(self) -> list[str]:
-        """Name each feature by its column, and an indicator also by what it shows."""
+        """Return each feature's name for display.
+
+        It is the name of the feature's column, or one such as "ward=a" for an
+        indicator.
+        """
         labels = [self.names_[source] for source in self.sources_]
         if self.encoder_ is not None:
             for place, feature in enumerate(self.encoder_._output_features()):
@@ -147,7 +163,7 @@ class _FeatureEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         """Tell whether a feature only indicates that its column's value is missing."""
         if self.encoder_ is None:
             return False
-        # The user's own level may be called "missing".
+        # The level "" stands for a gap. The user may also have a category "missing".
         return self.encoder_._output_features()[feature].level in ("", "missing")
 
     def __sklearn_tags__(self) -> Tags:
@@ -166,16 +182,17 @@ def _flattened(X: MatrixLike) -> MatrixLike:
 
 
 def _with_ignored_columns(X: MatrixLike, columns: list[Column]) -> list[Column]:
-    """Add to a model's columns, as dropped, those of the frame that it ignores."""
+    """Return a model's `columns`, plus a dropped one for each other column of X."""
     known = {column.name for column in columns}
     names = list(map(str, getattr(X, "columns", [])))
-    if known.isdisjoint(names):  # there is no model, or it goes by position
+    if known.isdisjoint(names):  # there is no model, or it matches columns by position
         return columns
     return columns + [Column(name, "dropped") for name in names if name not in known]
 
 
 def _is_wide_array(X: MatrixLike) -> bool:
+    """Tell whether X is a wide, dense array of finite numbers, as pixels are."""
     if len(getattr(X, "shape", ())) != 2 or X.shape[1] <= _MOST_TABLE_COLUMNS:
         return False
-    values = np.asarray(X)  # of a sparse matrix, a single object
+    values = np.asarray(X)  # a sparse matrix gets the dtype object, and so fails below
     return values.dtype.kind in "biuf" and bool(np.isfinite(values).all())

@@ -1,12 +1,16 @@
 """Detect the columns that identify a row, or the subject that a row is about.
 
-A subject is a patient, a machine or any other unit that has several rows. Its id says
-nothing about a new subject, so `_screening` flags it. It also tells how many people
-share a text, which `_rare` needs when the user passes no `subjects`.
+A subject is a patient, a machine or any other unit that has several rows. A subject's
+id says nothing about a new subject, so `_screening` flags such a column. The ids also
+show how many people share a category or a text. `_rare` needs that count when the user
+passes no `subjects`.
 
 The evidence is a column's name, and its pattern: a subject's few rows nearly all lie in
-one environment. The thresholds are round numbers chosen by judgement. Each trades a
-missed id against a useful category that is taken for one.
+one environment. The thresholds are round numbers chosen by judgement. Each trades an id
+that is missed against a useful category that is mistaken for an id.
+
+Throughout, `sites` has an integer code for each row's environment, or is None. `codes`
+numbers a column's distinct values in the same way.
 """
 
 import re
@@ -23,26 +27,34 @@ from .._core._types import Indices
 from .._outcomes import averaged_columns
 from ._cells import Columns
 
-# Fewer repeated values are an ordinary category.
+# A column of subjects' ids has at least this many values that repeat. A column with
+# fewer is an ordinary category.
 _LEAST_SUBJECTS = 20
-# With fewer rows for each value, on average, the repeats may be coincidences.
+# Each id has at least this many rows on average. Rarer repeats may be coincidences.
 _LEAST_ROWS_EACH = 1.2
-# With more, a value is rather a ward or a district.
+# Each id has at most this many rows on average. A value with more rows is more likely
+# to name a ward or a district.
 _MOST_ROWS_EACH = 30
-# With fewer values in each environment, they rather describe the environment.
+# There are at least this many ids per environment. A column with fewer values is more
+# likely to describe the environment itself.
 _LEAST_SUBJECTS_PER_SITE = 5
-# A subject changes its environment at least this many times more seldom than chance.
+# Two rows of one subject seldom lie in different environments. Two random rows must do
+# so at least this many times as often.
 _NESTING_FACTOR = 20
-# Some people share a name, and some names are misspelt.
+# A column of names may fail to match the subjects in this share of cases, because some
+# people share a name, and some names are misspelt.
 _MISMATCH_SHARE = 0.1
-# The least intraclass correlation of the target that makes a code a subject's id.
+# A column may hold subjects' ids if the targets of rows with the same value have more
+# than this correlation.
 _LEAST_INTRACLASS_CORRELATION = 1 / 3
 # Names and ids have no more words than this, on average.
 _MOST_WORDS = 5
 # Serial numbers fill at least one in this many of the whole numbers in their range.
 _MOST_RANGE_PER_ID = 3
-# Two labellings with fewer rows for each label could match by chance.
-_LEAST_ROWS_PER_LABEL = 3
+# Two ways to group the rows are compared only if the groups have at least this many
+# rows on average. Smaller groups could match by chance.
+_LEAST_ROWS_PER_GROUP = 3
+# Slow checks look at only this many cells, to save time.
 # A limit of time, for checks that look at each cell.
 _SAMPLE_SIZE = 1000
 
@@ -69,17 +81,20 @@ def find_subjects(
     known: Indices | None,
     dropped: Collection[str] = (),
 ) -> Indices | None:
-    """Return a code for each row's subject, or None if nothing tells.
+    """Return a code for each row's subject, or None if the subjects can't be found.
 
-    These are the `known` ones, or else those of the id column with the most values. A
-    column that a model has `dropped` is taken for an id if only its values repeat.
+    `known` has the codes of the subjects that the user gave, which are returned if
+    there are any. Otherwise the codes come from the id column with the most distinct
+    values. `dropped` names the columns that a fitted model has dropped. Such a column
+    counts as an id column whenever its values repeat.
     """
     if known is not None:
         return known
     found = []
     for name, values in possible_id_columns(columns).items():
         if name in dropped or is_subject_id(name, values, sites):
-            # The rows without an id count as one subject, as they may be.
+            # All rows without an id count as one subject, since they could be one
+            # person.
             codes = pd.factorize(pd.Series(values).map(str))[0]
             if _has_repeats(codes):
                 found.append(codes)
@@ -92,15 +107,16 @@ def matches_subjects(name: str, values: NDArray[Any], subjects: ArrayLike) -> bo
 
 
 def _matches_ids(name: str, values: NDArray[Any], ids: NDArray[Any]) -> bool:
-    is_known = ~pd.isna(values) & ~pd.isna(ids)
-    value_codes, distinct_values = pd.factorize(values[is_known])
-    id_codes, distinct_ids = pd.factorize(ids[is_known])
+    """Tell whether a column's values correspond one-to-one to the subjects' ids."""
+    is_present = ~pd.isna(values) & ~pd.isna(ids)
+    value_codes, distinct_values = pd.factorize(values[is_present])
+    id_codes, distinct_ids = pd.factorize(ids[is_present])
     if len(distinct_values) < 2:
         return False
     # With few subjects, or with one row each, a near match could be chance.
     n_ids = len(distinct_ids)
     allows_mismatch = _LEAST_SUBJECTS <= n_ids < (1 - _MISMATCH_SHARE) * len(id_codes)
-    if not allows_mismatch and not is_known.all():
+    if not allows_mismatch and not is_present.all():
         return False
 
     # In a one-to-one match there are as many distinct pairs as values, and as ids.
@@ -112,7 +128,8 @@ def _matches_ids(name: str, values: NDArray[Any], ids: NDArray[Any]) -> bool:
         return False
     if values.dtype == object:
         return True
-    # A measurement too may be constant within subjects, and differ among all.
+    # A measurement could also be one-to-one with the subjects. So a numeric column must
+    # either equal the ids, or look like an id itself.
     numeric_ids = pd.to_numeric(distinct_ids, errors="coerce")
     if np.array_equal(distinct_values, numeric_ids):
         return True
@@ -125,13 +142,13 @@ def is_subject_id(name: str, values: NDArray[Any], sites: Indices | None) -> boo
     is_text = values.dtype == object
     if not (is_named_so or is_text or _NAMED_AS_ID.search(name)):
         return False
-    is_known = ~pd.isna(values)
-    codes = pd.factorize(values[is_known])[0]
-    if is_known.mean() < 0.5 or not _has_repeats(codes):
+    is_present = ~pd.isna(values)
+    codes = pd.factorize(values[is_present])[0]
+    if is_present.mean() < 0.5 or not _has_repeats(codes):
         return False
     if sites is None:
         return is_named_so and is_text
-    sites = sites[is_known]
+    sites = sites[is_present]
     if is_one_to_one(codes, sites):  # it names the environments instead
         return False
     if is_named_so:
@@ -143,7 +160,11 @@ def is_subject_id(name: str, values: NDArray[Any], sites: Indices | None) -> boo
 def may_be_subject_id(
     name: str, values: NDArray[Any], y: NDArray[Any], sites: Indices | None
 ) -> bool:
-    """Tell on weaker evidence: the name alone, or rows that have similar targets."""
+    """Tell whether a column may name subjects, on weaker evidence than `is_subject_id`.
+
+    An id-like name is enough. Otherwise the values must look like ids and stay within
+    environments, and rows with the same value must have similar targets.
+    """
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     if sites is None or not _has_repeats(codes):
         return False
@@ -152,6 +173,7 @@ def may_be_subject_id(
     if not (looks_like_id(name, distinct) and _are_nested(codes, sites)):
         return False
     first, second = _consecutive_rows(codes)
+    # Turn the target into numeric columns, and subtract each environment's mean.
     residuals = Sites.of(sites).centre(averaged_columns(y))
     covariance = np.vdot(residuals[first], residuals[second])
     variance = np.sum(residuals[first] ** 2)
@@ -176,38 +198,43 @@ def _are_nested(codes: Indices, sites: Indices) -> bool:
 
 
 def _consecutive_rows(codes: Indices) -> tuple[Indices, Indices]:
-    """Pair each row with the next one of the same code."""
+    """Pair each row with the next row that has the same code.
+
+    Return the indices of the pairs' first rows, and those of their second rows.
+    """
     order = np.argsort(codes, kind="stable")
     is_same = np.diff(codes[order]) == 0
     return order[:-1][is_same], order[1:][is_same]
 
 
 def is_prose(values: NDArray[Any]) -> bool:
-    """Tell free text from names and ids, by its number of words."""
+    """Tell whether a column is free text, which has more words than names and ids."""
     n_words = [len(str(text).split()) for text in pd.unique(values)[:_SAMPLE_SIZE]]
     return bool(np.mean(n_words) > _MOST_WORDS)
 
 
 def is_one_to_one(a: Indices, b: Indices) -> bool:
     """Tell whether two arrays of codes split the rows into the same groups."""
-    n_labels = len(pd.unique(a))
-    if n_labels > len(a) / _LEAST_ROWS_PER_LABEL:
+    n_groups = len(pd.unique(a))
+    if n_groups > len(a) / _LEAST_ROWS_PER_GROUP:
         return False
     n_pairs = len(pd.unique(a * (b.max() + 1) + b))
-    return n_labels == len(pd.unique(b)) == n_pairs
+    return n_groups == len(pd.unique(b)) == n_pairs
 
 
 def looks_like_id(name: str, distinct: NDArray[Any], sampled_share: float = 1) -> bool:
-    """Tell ids from measurements and free text, by a column's name and distinct values.
+    """Tell whether a column's name and distinct values suggest an id.
 
-    The values may come from a sample, which has that share of the rows.
+    The alternatives are a measurement and free text. If the values come from a sample,
+    `sampled_share` is the share of the rows that the sample has.
     """
     is_named_so = bool(_NAMED_AS_ID.search(name))
     if distinct.dtype == object:
         return is_named_so or not any(" " in str(text) for text in distinct)
     if distinct.dtype.kind == "M" or np.any(distinct != np.round(distinct)):
         return False
-    # Measurements would have collided in so narrow a range.
+    # Distinct whole numbers that nearly fill their range are serial numbers.
+    # Measurements in so narrow a range would have repeated.
     span = np.ptp(distinct.astype(np.float64))
     is_dense = span * sampled_share < _MOST_RANGE_PER_ID * len(distinct)
     return is_named_so or bool(is_dense)

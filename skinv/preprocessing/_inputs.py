@@ -35,8 +35,8 @@ from ._rare import without_rare_levels
 from ._screening import Flag, screen_columns
 from ._table import declared_kinds
 
-# A wide sparse matrix is reduced to its fullest columns and its main components. These
-# are limits of memory: a row then takes 2.4 kB.
+# A wide sparse matrix is reduced to the columns with the most non-zero cells, and to
+# its main SVD components. These numbers limit memory: a dense row then takes 2.4 kB.
 _MOST_SPARSE_COLUMNS = 500
 _SPARSE_COMPONENTS = 100
 
@@ -91,7 +91,11 @@ class ReadsTables(BaseEstimator):
         environments: Indices | None,
         subjects: ArrayLike | None,
     ) -> tuple[list[NDArray[Any]], Indices | None]:
-        """Set `columns_`. Return the parsed columns, and each row's subject or None."""
+        """Learn how to parse each column, screen the columns, and set `columns_`.
+
+        Return the parsed columns, and a code for each row's subject. The codes are None
+        if the subjects are neither given nor found in a column of ids.
+        """
         validate_data(self, X, skip_check_array=True)
         self._is_named = hasattr(X, "columns")
         self._names = column_names(X)
@@ -103,13 +107,16 @@ class ReadsTables(BaseEstimator):
 
         table = self._columns_by_position(X)
         missing = () if self.missing is None else self.missing
+        # The reader turns cells into numbers, dates or text, and collects its doubts
+        # about them as diagnostics.
         reader = Reader(missing, self.decimal, self.dates)
         columns = reader.infer_columns(table, kinds, self.columns or ())
         parsed = reader.read(table, columns)
         self._drop_or_warn(screen_columns(parsed, y, environments, subjects), keep)
 
-        # A level is rare if few subjects have it. Without `subjects`, a column of ids
-        # may tell who they are, even one that an earlier model has dropped.
+        # Categories that few subjects share are removed below, as they could identify a
+        # person. If `subjects` is not given, a column of ids may show who the subjects
+        # are, even if an earlier model has dropped that column.
         not_kept = {name: v for name, v in parsed.items() if name not in keep}
         dropped_before = {c.name: table[c.name] for c in columns if c.kind == "dropped"}
         subject_codes = find_subjects(
@@ -128,6 +135,7 @@ class ReadsTables(BaseEstimator):
             if column.name in self.dropped_columns_:
                 self.columns_.append(Column(column.name, "dropped"))
             else:
+                # Store the column with the decimal mark or date order that was found.
                 self.columns_.append(reader.learnt(common))
         _warn_of(
             diagnostic.warning
@@ -137,12 +145,18 @@ class ReadsTables(BaseEstimator):
         return list(parsed.values()), subject_codes
 
     def _read_new(self, X: MatrixLike, *silenced: str) -> list[NDArray[Any]]:
-        """Parse new rows as in `fit`. Warn, but not of the `silenced` topics."""
+        """Parse new rows as in `fit`, and return the columns.
+
+        The reader's diagnostics become warnings, unless their `Topic` is `silenced`.
+        """
         reader = Reader()
         table = self._columns_by_name(X)
+        # In a categorical column, pandas can't have turned the word "None" into NaN, so
+        # the reader needn't check for that.
         parsed = reader.read(table, self.columns_, exact=declared_kinds(X))
-        unsaid = {Topic.NA_AS_MISSING, *silenced}  # `fit` has explained "NA"
-        _warn_of(d.warning for d in reader.diagnostics if d.topic not in unsaid)
+        # `fit` has already warned that the cell "NA" is read as missing.
+        not_warned = {Topic.NA_AS_MISSING, *silenced}
+        _warn_of(d.warning for d in reader.diagnostics if d.topic not in not_warned)
         return list(parsed.values())
 
     def _named_in(self, parameter: str) -> list[str]:
@@ -174,7 +188,10 @@ class ReadsTables(BaseEstimator):
         _warn_of(messages)
 
     def _without_dropped(self, X: MatrixLike) -> MatrixLike:
-        """Return X for another model. An array keeps its width, with zeros there."""
+        """Return the raw X without the dropped columns, for use by another model.
+
+        An array keeps its width, and has zeros in the dropped columns.
+        """
         if not self.dropped_columns_:
             return X
         if self._is_named and hasattr(X, "columns"):
@@ -220,7 +237,8 @@ class ReadsTables(BaseEstimator):
         return placeholders | {name: by_name[name].to_numpy() for name in needed}
 
     def _columns_by_position(self, X: MatrixLike) -> Columns:
-        if self._kept is not None:
+        """Return X's raw columns, paired in order with the names from `fit`."""
+        if self._kept is not None:  # `fit` was given a wide sparse matrix
             columns = self._reduce_sparse(X)
         elif hasattr(X, "columns"):
             columns = [series.to_numpy() for series in _series_of(X)]
@@ -231,7 +249,11 @@ class ReadsTables(BaseEstimator):
         return dict(zip(self._names, columns, strict=True))
 
     def _fit_sparse_reduction(self, X: MatrixLike) -> None:
-        """Choose what stands for a matrix that would be too wide when dense."""
+        """Learn how to narrow a sparse matrix that would be too wide when dense.
+
+        `_kept` becomes the indices of the columns that stay, and `_components` the
+        SVD's directions. For any other X, `_kept` is None.
+        """
         self._kept = None
         widest = _MOST_SPARSE_COLUMNS + _SPARSE_COMPONENTS
         if not sparse.issparse(X) or X.shape[1] <= widest:
@@ -243,6 +265,7 @@ class ReadsTables(BaseEstimator):
         self._names += [f"component {i}" for i in range(self._components.shape[1])]
 
     def _reduce_sparse(self, X: MatrixLike) -> list[NDArray[Any]]:
+        """Return a wide sparse matrix's kept columns, and then its SVD components."""
         X = sparse.csr_array(X, dtype=np.float32)
         fullest = X[:, self._kept].toarray()
         components = _arcsinh(X) @ self._components
@@ -254,13 +277,14 @@ def schema_of(model: BaseEstimator) -> list[Column]:
 
     The list is empty unless one of skinv's table encoders is the first to get X.
     """
+    # Take off any searches and pipelines, leaving the transformers and the final model.
     steps, last = unwrap(model)
     first = steps[0] if steps else last
     if isinstance(first, ReadsTables):
         return first.columns_
     if hasattr(first, "adaptation_"):  # an adapted model hands X to its original
         return schema_of(first.estimator)
-    if first is not model:  # a pipeline may start with another
+    if first is not model:  # the first step may itself contain a table encoder
         return schema_of(first)
     encoder = getattr(model, "encoder_", None)
     if isinstance(encoder, ReadsTables):
@@ -286,7 +310,7 @@ def _check_frame(X: MatrixLike) -> None:
 
 
 def _arcsinh(X: sparse.csr_array) -> sparse.csr_array:
-    """Compress outliers and zero missing values, which would dominate the SVD."""
+    """Compress outliers, which would dominate the SVD, and set missing values to 0."""
     X = sparse.csr_array(X, dtype=np.float32, copy=True)
     X.data = np.arcsinh(np.nan_to_num(X.data, posinf=0, neginf=0))
     return X

@@ -17,7 +17,7 @@ from ._encoder import BOUND
 # Six segments with equally many rows. The outer knots leave out the extremes, which
 # would stretch the outer segments. More knots fit finer curves, with more variance.
 _KNOT_QUANTILES = np.linspace(0.005, 0.995, 7)
-# Quantiles need no more rows than this, and the limit bounds the time.
+# The fit uses at most this many rows. More would be slower, and move the knots little.
 _MOST_ROWS = 5000
 # Knots that are closer than this coincide, within the precision of a float32.
 _LEAST_WIDTH = 1e-6
@@ -34,7 +34,7 @@ class _LinearSpline(VersionedStateMixin, BaseEstimator):
     slope : float
         What the original columns are multiplied by.
     n_columns : int
-        How many columns get ramps: those whose ramps correlate most with y.
+        How many columns get ramps. The columns whose ramps correlate most with y win.
 
     Attributes
     ----------
@@ -49,6 +49,7 @@ class _LinearSpline(VersionedStateMixin, BaseEstimator):
         self.n_columns = n_columns
 
     def fit(self, X: Floats32, y: NDArray[Any]) -> Self:
+        """Place the knots, and keep the ramps of the columns that best explain y."""
         stride = 1 + len(X) // _MOST_ROWS
         X = X[::stride]
         y = y[::stride].reshape(len(X), -1)
@@ -57,7 +58,8 @@ class _LinearSpline(VersionedStateMixin, BaseEstimator):
 
         knots = np.quantile(X, _KNOT_QUANTILES, axis=0).astype(np.float32)
         has_width = np.diff(knots, axis=0) > _LEAST_WIDTH
-        # A single ramp, as an indicator has, would only repeat its column.
+        # A column with a single ramp, such as a 0/1 indicator, gets none, because that
+        # ramp would only repeat the column.
         has_several = has_width.sum(axis=0) > 1
         segments, columns = np.nonzero(has_width & has_several)
         self._set_ramps(knots, segments, columns)
@@ -65,10 +67,12 @@ class _LinearSpline(VersionedStateMixin, BaseEstimator):
         # Score each ramp by the sum of squares of y that it explains alone.
         ramps = self._ramps(X)
         ramps -= ramps.mean(axis=0)
+        # The tiny constant avoids dividing by 0 if a ramp is constant.
         squared_norms = np.square(ramps).sum(axis=0) + 1e-9
         explained = np.square(ramps.T @ y).sum(axis=1) / squared_norms
         by_column = np.bincount(columns, explained, X.shape[1])
-        is_kept = np.isin(columns, np.argsort(-by_column)[: self.n_columns])
+        best_columns = np.argsort(-by_column)[: self.n_columns]
+        is_kept = np.isin(columns, best_columns)
         self._set_ramps(knots, segments[is_kept], columns[is_kept])
         return self
 
@@ -76,6 +80,11 @@ class _LinearSpline(VersionedStateMixin, BaseEstimator):
         return np.hstack([X * np.float32(self.slope), self._ramps(X)])
 
     def _set_ramps(self, knots: Floats32, segments: Indices, columns: Indices) -> None:
+        """Store a ramp for each pair of a segment's index and a column's index.
+
+        `knots` has the shape (n_knots, n_columns). Segment i lies between knots i and i
+        + 1.
+        """
         self.columns_ = columns
         self.starts_ = knots[segments, columns]
         self.widths_ = knots[segments + 1, columns] - self.starts_
@@ -84,6 +93,7 @@ class _LinearSpline(VersionedStateMixin, BaseEstimator):
         self.middles_ = (1 - (segments + 0.5) / n_segments).astype(np.float32)
 
     def _ramps(self, X: Floats32) -> Floats32:
+        """Return the roughly centred ramps, of shape (n_rows, n_ramps)."""
         rise = (X[:, self.columns_] - self.starts_) / self.widths_
         return rise.clip(0, 1, out=rise) - self.middles_
 

@@ -1,6 +1,13 @@
 """The steps that bring this package's saved objects up to today's file format.
 
-Each step changes an object's attributes, as the format before `to` stored them.
+Saved files carry a numbered format. When an old file is loaded, each step whose `to` is
+higher than the file's format runs in turn. A step edits `state`, the dict of the
+object's attributes, in place. `renamed_attributes` registers a step that only renames,
+with arguments of the form old="new".
+
+A *coder* turns one column into floats. Up to format 3, a coder also parsed the column's
+cells. Since format 4, a `Column` records how to parse them. Up to format 5, the
+encoder's list of (column index, coder) pairs was called `readers_`.
 """
 
 import re
@@ -30,16 +37,19 @@ def _take_column_from(coder: Coder) -> Column:
     """Remove from a coder of formats 1 to 3 how it parsed cells, and return that."""
     if isinstance(coder, _NumberCoder):
         decimal = vars(coder).pop("decimal_mark")
+        # These coders read 76% as 76, and the loaded model must go on doing so.
         return Column(coder.name, "numbers", format=decimal, percent_divisor=1)
     if isinstance(coder, _DateCoder):
         order = _date_order(vars(coder).pop("format"))
         return Column(coder.name, "dates", format=order)
+    # These coders took every text as it was typed, so even "NA" was a category.
     if isinstance(coder, _CategoryCoder):
         return Column(coder.name, "text", levels=list(coder.levels), as_typed=True)
     return Column(coder.name, "text", levels=[], as_typed=True)
 
 
 def _date_order(strptime_format: str | None) -> str:
+    """Turn a pattern such as "%d/%m/%Y" into an order such as "dmy"."""
     parts = "".join(re.findall("%([dmY])", strptime_format or ""))
     if parts == "Ydm":
         return "ydm"
@@ -50,8 +60,11 @@ def _date_order(strptime_format: str | None) -> str:
 
 @migration(_TableEncoder, to=5)
 def _flag_rare_levels(state: State) -> None:
-    """Earlier formats kept rare levels, which `_withholding` removes on saving."""
-    state["_may_hold_rare"] = "columns_" in state  # it is fitted
+    """Note that a fitted encoder from before format 5 may hold rare categories.
+
+    Such categories could identify a person, so they are removed if it is saved again.
+    """
+    state["_may_hold_rare"] = "columns_" in state  # only a fitted encoder has columns_
 
 
 renamed_attributes(

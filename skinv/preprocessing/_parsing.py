@@ -20,12 +20,15 @@ from numpy.typing import NDArray
 
 from .._core._types import Floats
 
-# For each format, a cell that fits it alone. Under None, a cell that fits several.
+# What some cells reveal about their format. Each key is a format, and its value is a
+# cell that fits no other format. The key None holds a cell that fits several formats.
+# For example, the cells 1,5 and 1,234 give {",": "1,5", None: "1,234"}.
 Evidence = dict[str | None, str]
 
 # These mean "missing" in any column.
 MISSING_WORDS = {"?", "n/a", "#n/a", "nan", "null"}
-# "None" and "-" mean that among numbers and dates, but are often a category.
+# These mean "missing" among numbers and dates. In text, "None" and "-" are often real
+# categories.
 _MISSING_AMONG_NUMBERS = {"", "-", "--", ".", "na", "none", *MISSING_WORDS}
 # A spreadsheet's error such as #DIV/0!, an infinity, or the date 0000-00-00.
 _NO_VALUE = re.compile(r"#.*[!?]|[+-]?inf(inity)?|00+([-/.]00+){2}([ t][0:.]+)?")
@@ -39,16 +42,18 @@ _NUMBERS = {
     )
     for mark, other in _THOUSANDS_MARK.items()
 }
-# No number is longer, and the limit keeps free text quick to reject.
+# No real number has more characters. Cutting a cell here makes free text quick to
+# reject.
 _LONGEST_NUMBER = 100
-# As accountants write a negative number: (1.5) or 1.5-.
+# A negative number as accountants write it: (1.5) or 1.5-.
 _ACCOUNTING_NEGATIVE = re.compile(r"\((.*)\)|(.*\d)-")
-# As pandas writes a duration: 3 days 04:05:06.
+# A duration as pandas writes it: 3 days 04:05:06.
 _DURATION = re.compile(r"-?\d{1,5} days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?")
 _TIME_OF_DAY = re.compile(
     r"(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d(?:\.\d+)?))?(?: ?(?P<half>[AP])M)?"
 )
+# Bytes that were written to a file by Python's str(): b'yes'.
 _BYTES_LITERAL = re.compile(r"^b'(.*)'$")
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _DIGITS_TO_ONES = str.maketrans("023456789", "111111111")
@@ -73,7 +78,8 @@ _REWRITES_FOR_PANDAS = {
     re.compile(rf"^(\d{{4}})[- ]({_MONTH})$", re.IGNORECASE): r"\2 \1",
     re.compile(r"(?<=[A-Za-z]\d{4}):"): " ",
 }
-# A year of four digits, which comes first or goes with the month's name.
+# A date that can be read in only one way. It has a year of four digits, and either the
+# year comes first (2024-01-31) or the month is named (Wed, 31 Jan 2024).
 _UNAMBIGUOUS_DATE = re.compile(
     rf"(\d{{4}}([-/. ])(\d\d?|{_MONTH})\2\d\d?|\d{{4}}-\d\d|"
     r"([a-z]+day,? |(mon|tue|wed|thu|fri|sat|sun),? )?"
@@ -81,16 +87,19 @@ _UNAMBIGUOUS_DATE = re.compile(
     rf",?[- /]?\d{{4}}){_TIME}",
     re.IGNORECASE,
 )
-# As in spreadsheets, a year of two digits lies in the hundred years from this one.
+# As in spreadsheets, a year of two digits is placed between 1930 and 2029.
 _FIRST_YEAR = 1930
-# A spreadsheet stores a date as a serial number: the days since this one.
+# A spreadsheet stores a date as a serial number, which counts the days since this date.
 _SERIAL_EPOCH = datetime(1899, 12, 30)
 # The serial numbers that are taken for dates, which are those of 1927 to 2119.
 _SERIAL_RANGE = (10_000, 80_000)
 
 
 class Labelled(float):
-    """A code of Stata, SPSS or SAS. It is a number, and as text it is its label."""
+    """A numeric code with a text label, as in files of Stata, SPSS or SAS.
+
+    The cell behaves as its number, such as 1.0, but `as_text` gives its label, "male".
+    """
 
     label: str
 
@@ -114,7 +123,8 @@ def as_text(cell: object) -> str:
 def normal_form(text: str) -> str:
     """Return a normal form, under which variants of one category are equal.
 
-    It undoes what another program or typist does to Yes, to TRUE, to 007 and to 3.0.
+    It ignores case, spacing and the way in which a number is written. So Yes equals
+    yes, TRUE equals 1, 007 equals 7, and 3.0 equals 3.
     """
     text = _BYTES_LITERAL.sub(r"\1", text)
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
@@ -139,7 +149,7 @@ def is_missing(cell: object) -> bool:
 
 def to_number(cell: object, decimal: str, percent_divisor: int = 100) -> float:
     """Return a cell's number, or NaN. Durations and times of day are in seconds."""
-    if isinstance(cell, float):  # the commonest, and far quicker to tell than Real
+    if isinstance(cell, float):  # the commonest case, and a quicker test than for Real
         return cell
     if isinstance(cell, time):
         cell = str(cell)
@@ -153,7 +163,9 @@ def to_number(cell: object, decimal: str, percent_divisor: int = 100) -> float:
 
 
 def _text_to_number(text: str, decimal: str, percent_divisor: int) -> float:
-    # Most cells are plain. Python would also accept 1_000, which is rather a code.
+    """Parse a number, a duration, a time of day or true/false. Otherwise return NaN."""
+    # Most cells are plain enough for float(). It would also accept 1_000, but such a
+    # cell is more likely to be a code.
     if _THOUSANDS_MARK[decimal] not in text and "_" not in text:
         try:
             return float(text.replace(decimal, "."))
@@ -172,6 +184,7 @@ def _text_to_number(text: str, decimal: str, percent_divisor: int) -> float:
     negative = _ACCOUNTING_NEGATIVE.fullmatch(text)
     if negative:
         text = f"-{negative[1] or negative[2]}"
+    # Remove the signs for currency and percent, but keep a leading minus.
     bare = re.sub(r"^-[$€£¥] ?", "-", text).strip(" %$€£¥")
     if not _NUMBERS[decimal].fullmatch(bare):
         return _BOOLEANS.get(text, np.nan)
@@ -201,8 +214,9 @@ def to_numbers(
 
 def decimal_evidence(texts: Iterable[str]) -> Evidence:
     """Find the decimal marks that the texts reveal: 1,5 does, and 1,500 doesn't."""
-    # Texts that differ in their digits alone say the same, but for a leading zero.
-    # So only the first text of each pattern is parsed.
+    # Texts with the same pattern of digits and marks reveal the same, so only the first
+    # text of each pattern is parsed. A leading zero is part of the pattern, because
+    # 0,500 must have a decimal comma, whereas 1,500 need not.
     by_pattern = {}
     for text in reversed(list(texts)):
         if "." in text or "," in text:
@@ -227,6 +241,8 @@ def date_evidence(texts: Iterable[str]) -> Evidence:
             continue
         first = int(parts["first"])
         second = int(parts["second"])
+        # A number above 12 can only be the day. If the two numbers are equal, their
+        # order makes no difference.
         if 0 < second <= 12 < first <= 31:
             evidence.setdefault("dmy", text)
         elif 0 < first <= 12 < second <= 31:
@@ -274,6 +290,7 @@ def looks_like_date(cell: object) -> bool:
 
 
 def _match_numeric_date(text: str) -> re.Match[str] | None:
+    """Match a date such as 31/01/24, whose groups are "first", "second" and "third"."""
     parts = _NUMERIC_DATE.fullmatch(text)
     if parts and parts["separator"] == ".":
         digits = parts["first"] + parts["second"] + parts["third"]
@@ -291,11 +308,12 @@ def _unambiguous_date(cell: object, order: str) -> str | None:
     if not isinstance(cell, str):
         return None
     text = cell
-    if order == "ydm":  # which only models of the first file formats have
+    if order == "ydm":  # only models that early releases saved have this order
         text = re.sub(r"^(\d{4})\D(\d\d?)\D(\d\d?)", r"\1-\3-\2", text)
 
     parts = _match_numeric_date(text)
     if parts:
+        # The order's letters name the three numbers: "d", "m" and "y".
         found = dict(zip(order, parts.group("first", "second", "third"), strict=True))
         if int(found["m"]) > 12 or len(found["d"]) > 2:
             return None

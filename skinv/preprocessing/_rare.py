@@ -23,7 +23,9 @@ from ._cells import Column
 
 def least_subjects(n_rows: int) -> int:
     """Return how many subjects must share a level or an n-gram."""
-    if n_rows < 2 * MIN_CELL_SIZE:  # a toy example, with no room for two such levels
+    # A table this small is a toy example, which couldn't have two levels of the usual
+    # minimum size.
+    if n_rows < 2 * MIN_CELL_SIZE:
         return 2
     return MIN_CELL_SIZE
 
@@ -31,7 +33,11 @@ def least_subjects(n_rows: int) -> int:
 def without_rare_levels(
     column: Column, values: NDArray[Any], subjects: Indices | None
 ) -> Column:
-    """Keep the levels that enough subjects have. The `values` are parsed already."""
+    """Return a copy of the column with only the levels that enough subjects have.
+
+    `values` has the column's parsed cells. The copy's `coverage` is the share of the
+    rows that have one of the remaining levels.
+    """
     if column.kind != "text":
         return column
     codes, texts = pd.factorize(np.where(pd.isna(values), "", values))
@@ -47,15 +53,15 @@ def common_ngrams(
 ) -> list[str]:
     """Return the n-grams that enough subjects have, in alphabetical order.
 
-    `text_of_row` has each row's place among the distinct `texts`, or -1. The `options`
-    define an n-gram, as in `CountVectorizer`.
+    `text_of_row` has each row's index in the distinct `texts`, or -1 if the row's text
+    is not among them. The `options` define an n-gram, as in `CountVectorizer`.
     """
     least = least_subjects(len(text_of_row))
     if subjects is None:
         subjects = np.arange(len(text_of_row))
     pairs = pd.DataFrame({"text": text_of_row, "subject": subjects})
     pairs = pairs[text_of_row >= 0].drop_duplicates()
-    # Further subjects of a text can't change the answer.
+    # Once a text has enough subjects, all its n-grams pass, so the rest can be skipped.
     pairs = pairs.groupby("text").head(least)
 
     # (subjects x texts) @ (texts x n-grams) tells which subject has which n-gram.

@@ -1,9 +1,9 @@
 """Screen a table for columns that would mislead a model.
 
-There are two sorts. *Target leakage* is a column that gives the outcome away, since it
+There are two sorts. A *target leak* is a column that gives the outcome away, since it
 copies the target or was recorded after it. An *identifier* names the row, the subject
-or the environment, and says nothing of a new one. The table encoder warns of both, the
-automatic estimators drop those that are certain, and `validate` reports them.
+or the environment, and so says nothing about new data. The table encoder warns of both
+sorts, the automatic estimators drop the certain cases, and `validate` reports them.
 """
 
 from enum import Enum, auto
@@ -28,30 +28,37 @@ from ._identifiers import (
     possible_id_columns,
 )
 
-# Limits of time: a larger table is judged by a sample of its rows.
+# To save time, a table with more cells than this is screened on a sample of its rows.
 _SAMPLE_CELLS = 2_000_000
 _LEAST_SAMPLE_ROWS = 5000
 
-# The values below are round numbers. The figures beside them were measured with each
-# rule taken out, on the benchmarks' 29 real tables: 724 columns with no known leak.
-# Fewer rows can match the target, or count upwards, by chance: 11 of 782 columns did in
-# samples of 6 rows, and 4 in samples of 10.
+# The values below are round numbers. The figures in the comments show what happened
+# when each rule was removed. They were measured on the benchmarks' 29 real tables,
+# whose 724 columns have no known leak.
+
+# A column needs this many values to be flagged as a copy or a row's id. Fewer values
+# can match the target, or count upwards, by chance: 11 of 782 columns did so in samples
+# of 6 rows, and 4 did in samples of 10 rows.
 _LEAST_ROWS = 30
-# The p-value below which a pattern of missing values is no accident. Without this test,
-# 10 of the real columns are flagged.
+# A pattern of missing values is flagged only if its p-value is below this. Without this
+# test, 10 of the real columns were flagged.
 _MOST_CHANCE = 1e-10
-# A pattern must cover this share of the rows in its range of a numeric target, as any
-# few rows lie in some range. Without that, 14 of the real columns are flagged.
+# Suppose that a column is filled only where a numeric target lies in some range. It is
+# flagged only if it is filled in this share of the rows in that range, because any few
+# rows span some range. Without this rule, 14 of the real columns were flagged.
 _LEAST_SHARE_OF_RANGE = 0.9
-# With more distinct values a column is a measurement, and no set of classes. Without
-# that distinction a yes-or-no symptom of one class was flagged in 16 of 16 tables, and
-# 3 of 282 columns were taken for the target once the rows were repeated.
+# A column with more distinct values than this is treated as a measurement, and not as
+# classes. Without the distinction, a yes-or-no symptom that occurs in only one class
+# was flagged in 16 of 16 tables. Also, 3 of 282 columns were mistaken for a copy of the
+# target when the rows were repeated.
 _MOST_CLASSES = 30
-# Spearman's rho. It finds the target with 0.2% noise in 14 of 20 tables, where the test
-# for an exact copy finds it in one, and it flags no real column.
+# A column whose Spearman correlation with the target exceeds this is a near copy. This
+# finds a copy with 0.2% noise in 14 of 20 tables, whereas the test for an exact copy
+# finds it in only one table. It flags no real column.
 _NEAR_COPY_CORRELATION = 0.9999
-# An id is filled in this share of the rows. In an emptier column it may matter which
-# rows have a code: one with a code in a tenth of them was dropped in 28 of 29 tables.
+# A row's id is filled in more than this share of the rows. In an emptier column, having
+# a value at all may predict the target. Without this rule, a column with a code in a
+# tenth of the rows was dropped in 28 of 29 tables.
 _LEAST_FILLED_ID = 0.9
 
 
@@ -63,8 +70,8 @@ class Flaw(Enum):
     RECORDED_AFTER_OUTCOME = auto()
     ENVIRONMENT_ID = auto()
     ROW_ID = auto()
-    SUBJECT_ID = auto()
-    UNDECLARED_SUBJECT_ID = auto()
+    SUBJECT_ID = auto()  # it repeats the `subjects` that the user gave
+    UNDECLARED_SUBJECT_ID = auto()  # it seems to name subjects, but the user gave none
 
 
 _LEAKS = {Flaw.COPY, Flaw.NEAR_COPY, Flaw.RECORDED_AFTER_OUTCOME}
@@ -91,7 +98,7 @@ class Flag(NamedTuple):
 
     flaw: Flaw
     is_certain: bool  # sure enough to drop the column without asking
-    detail: str = ""  # for the reason
+    detail: str = ""  # fills the field {detail} in the flaw's entry of `_REASONS`
 
     @property
     def reason(self) -> str:
@@ -100,12 +107,12 @@ class Flag(NamedTuple):
 
     @property
     def leaks(self) -> bool:
-        """Whether it is target leakage, rather than an identifier."""
+        """Whether the column is a target leak, rather than an identifier."""
         return self.flaw in _LEAKS
 
     @property
     def advice(self) -> str:
-        """A sentence to append to the reason, unless that has its own advice."""
+        """A sentence to append to the reason, or "" if the reason includes advice."""
         if self.flaw is Flaw.UNDECLARED_SUBJECT_ID:
             return ""
         return " Drop that column."
@@ -129,7 +136,7 @@ def screen_columns(
     The `columns` are parsed already, and `subjects` is as the user gave it. The checks
     that need y or the `environments` are skipped without them.
     """
-    # A sample would lose most of a subject's repeats, so this sees all rows.
+    # A sample would lose most of a subject's repeats, so this check uses all rows.
     found = _find_subject_ids(columns, y, environments, subjects)
 
     n_rows = len(next(iter(columns.values())))
@@ -157,7 +164,11 @@ def _find_subject_ids(
     environments: Indices | None,
     subjects: ArrayLike | None,
 ) -> dict[str, Flag]:
-    """Find the columns that repeat the `subjects`, or else those that may be some."""
+    """Flag the columns that name subjects.
+
+    If the user gave `subjects`, these are the columns that repeat them. Otherwise they
+    are the columns whose name or pattern suggests a subject's id.
+    """
     found = {}
     for name, values in possible_id_columns(columns).items():
         if subjects is not None:
@@ -177,29 +188,32 @@ def _screen(
     environments: Indices | None,
     sampled_share: float,
 ) -> Flag | None:
-    """Return the first flaw of one column, of which that share of the rows is given."""
+    """Return a flag for the first flaw that is found in one column, or None.
+
+    The arrays may hold only a sample, which has `sampled_share` of the table's rows.
+    """
     codes, distinct = pd.factorize(values)
     if y is not None:
         flag = _recorded_after_outcome(codes, y, environments)
         if flag is not None:
             return flag
 
-    is_known = codes >= 0
-    n_known = is_known.sum()
-    if n_known < _LEAST_ROWS or len(distinct) < 2:
+    is_present = codes >= 0
+    n_present = is_present.sum()
+    if n_present < _LEAST_ROWS or len(distinct) < 2:
         return None
     if y is not None:
-        flag = _relabelled_copy(codes[is_known], y[is_known])
+        flag = _relabelled_copy(codes[is_present], y[is_present])
         if flag is None:
-            flag = _monotone_copy(values[is_known], y[is_known])
+            flag = _monotone_copy(values[is_present], y[is_present])
         if flag is not None:
             return flag
     if environments is not None and is_one_to_one(
-        codes[is_known], environments[is_known]
+        codes[is_present], environments[is_present]
     ):
         return Flag(Flaw.ENVIRONMENT_ID, is_certain=False)
-    is_filled = n_known > _LEAST_FILLED_ID * len(values)
-    is_unique = len(distinct) == n_known
+    is_filled = n_present > _LEAST_FILLED_ID * len(values)
+    is_unique = len(distinct) == n_present
     if is_filled and is_unique and looks_like_id(name, distinct, sampled_share):
         return Flag(Flaw.ROW_ID, is_certain=True)
     return None
@@ -213,20 +227,21 @@ def _recorded_after_outcome(
     A date of death is an example. `codes` numbers its values, with -1 for missing.
     """
     if environments is not None:
-        # An environment with a single outcome would make any column that it alone
-        # records, or lacks, look like this.
+        # Environments with a single outcome are left out. Otherwise, any column that
+        # only such an environment records, or lacks, would be flagged.
         n_outcomes = pd.Series(y).groupby(environments).transform("nunique")
         has_several = n_outcomes.to_numpy() > 1
         codes = codes[has_several]
         y = y[has_several]
 
-    is_known = codes >= 0
-    patterns = [("has values", is_known), ("is empty", ~is_known)]
-    # A measurement with one value in most rows, such as 0, may use it for "none".
-    counts = np.bincount(codes + 1)
+    is_present = codes >= 0
+    patterns = [("has values", is_present), ("is empty", ~is_present)]
+    # If most rows of a measurement have one value, such as 0, that value may stand for
+    # "not recorded". The rows with any other value are then a third pattern.
+    counts = np.bincount(codes + 1)  # shifted, so that missing values are counted at 0
     if len(counts) > _MOST_CLASSES and counts.max() > len(codes) / 2:
         commonest = counts.argmax() - 1
-        patterns.append(("varies", is_known & (codes != commonest)))
+        patterns.append(("varies", is_present & (codes != commonest)))
 
     for verb, has_pattern in patterns:
         flag = _confined_to_outcome(has_pattern, y, verb)
@@ -236,7 +251,11 @@ def _recorded_after_outcome(
 
 
 def _confined_to_outcome(has_pattern: Mask, y: NDArray[Any], verb: str) -> Flag | None:
-    """Test whether the rows with a pattern all have one class, or one range, of y."""
+    """Flag a pattern whose rows all have one class of y, or lie in one range of y.
+
+    `has_pattern` marks the rows, such as those in which the column is filled. `verb`
+    describes the pattern in the message, such as "has values".
+    """
     if has_pattern.all() or not has_pattern.any():
         return None
     n_rows = has_pattern.sum()
@@ -262,8 +281,9 @@ def _confined_to_outcome(has_pattern: Mask, y: NDArray[Any], verb: str) -> Flag 
 
 
 def _relabelled_copy(codes: Indices, y: NDArray[Any]) -> Flag | None:
-    """Find the target's classes under other labels."""
-    # Where rows are repeated, any two measurements are one-to-one.
+    """Flag a column that holds the target's classes under other names."""
+    # A continuous target is skipped. In a table with repeated rows, it would be
+    # one-to-one with any other measurement.
     is_measurement = y.dtype.kind in "iuf" and len(pd.unique(y)) > _MOST_CLASSES
     if is_measurement or not is_one_to_one(codes, pd.factorize(y)[0]):
         return None
@@ -285,8 +305,9 @@ def _monotone_copy(values: NDArray[Any], y: NDArray[Any]) -> Flag | None:
     if abs(correlation) <= _NEAR_COPY_CORRELATION:
         return None
 
-    # Yesterday's price comes as close, but only a copy keeps the order of all rows.
-    # Rounding may tie some of its values, so ties are put in the target's order.
+    # A fair predictor, such as yesterday's price, can correlate this highly too. But
+    # only a copy puts all rows in the target's order. Rounding may tie some of a copy's
+    # values, so ties are broken by the target.
     target_ranks *= np.sign(correlation)
     order = np.lexsort([target_ranks, value_ranks])
     if np.all(np.diff(target_ranks[order]) >= 0):

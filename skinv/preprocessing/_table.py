@@ -28,8 +28,8 @@ class TypedTable(NamedTuple):
 def read_table(X: MatrixLike, known: Iterable[Column] = ()) -> TypedTable:
     """Parse a frame, a dense array or a list of rows as an encoder would in `fit`.
 
-    `known` says how a fitted model parses its columns. Those that it has dropped come
-    back empty.
+    `known` says how a fitted model parses its columns. A column that the model has
+    dropped is returned as NaN.
     """
     reader = Reader()
     table = dict(raw_columns(X))
@@ -44,7 +44,7 @@ def read_amounts(y: Any, task: str) -> Any:
 
     Any other target comes back as it is.
     """
-    if not holds_amounts(task):
+    if not holds_amounts(task):  # only a continuous target or a count is parsed
         return y
     values = np.asarray(y)
     if values.dtype.kind not in "OUS" or values.ndim != 1:

@@ -17,27 +17,33 @@ from .._core._types import Mask
 from . import _parsing as parsing
 from ._diagnostics import Diagnostic, Topic
 
-# Parsing is slow, and this many rows give a share to within about 0.03.
+# Parsing is slow, so only a sample of this many rows is tried. That estimates the share
+# of the rows that parse to within about 0.03.
 _SAMPLE_ROWS = 1000
-# Numbers or dates must parse in this share of rows. The others become missing, so a
-# lower value loses more cells, and a higher one turns measurements into categories.
+# A column holds numbers or dates if this share of its rows parse. The other rows become
+# missing. So a lower value loses more cells, and a higher value turns more measurements
+# into categories.
 _LEAST_PARSED = 0.9
-# A column with more distinct numbers is a measurement, and no coded category.
+# A column with more distinct numbers than this is a measurement, not a coded category.
 _MOST_NUMERIC_LEVELS = 20
-# Beside a measurement, this many distinct words ("refused") stand for missing values.
+# A measurement may have up to this many distinct words, such as "refused", which are
+# then taken for missing values.
 _MOST_WORDS_FOR_MISSING = 2
-# With this share of valid dates, invalid ones and serial numbers count as dates too.
+# If over this share of the rows are valid dates, then impossible dates (2021-02-30) and
+# a spreadsheet's day numbers (45315) also count as evidence of a column of dates.
 _LEAST_VALID_DATES = 1 / 3
-# Codes repeat. A column with more distinct values for each row is a measurement.
+# Codes of categories repeat. A column whose distinct values number more than this share
+# of its rows is a measurement instead.
 _MOST_DISTINCT_CODES = 0.8
 # A float64 holds any whole number of this many digits.
 _EXACT_DIGITS = 15
+_EXACT_DIGITS = 15
 
 _LETTERED_CODE = re.compile(r"[A-Z]{1,2}\d+(\.\d+)?")  # such as the diagnosis V57.1
-# Three zeros could be thousands, so they wait until the decimal mark is known.
+# Matches ".0" and ".00" at the end. It leaves ".000" alone, since 1.000 may mean 1000.
 _TRAILING_ZEROS = re.compile(r"\.00?$")
 _NAMED_AS_DATE = re.compile(r"dat(e|um)|(?<![a-z])(dob|day)(?![a-z])", re.IGNORECASE)
-# Spaces that look like the plain one, and those that can't be seen.
+# Turns unusual spaces into the plain space, and deletes spaces of zero width.
 _SPACES = str.maketrans("\u00a0\u2007\u2009\u202f\u3000", " " * 5, "\u200b\ufeff")
 
 
@@ -74,6 +80,7 @@ class DistinctCells:
         self.texts = [value for value in self.values if isinstance(value, str)]
 
     def _blank(self, missing: set[str]) -> None:
+        """Replace the `values` that equal a code for "missing" by the empty text."""
         for place, cell in enumerate(self.values):
             forms = {_normal_code(cell)}
             if isinstance(cell, parsing.Labelled):  # by its label, or by its number
@@ -112,15 +119,22 @@ class DistinctCells:
 def infer_kind(
     cells: DistinctCells, date_order: str | None
 ) -> tuple[str, list[Diagnostic]]:
-    """Return "numbers", "dates", "text" or "empty", and why if it was a close call."""
+    """Return the kind, which is "numbers", "dates", "text" or "empty", and diagnostics.
+
+    The diagnostics tell the user about a close call, and are otherwise an empty list.
+    `date_order` is the user's order of day, month and year, such as "dmy", or None.
+    """
     is_present = ~np.array(list(map(parsing.is_missing, cells.values)))
     present_codes = cells.codes[is_present[cells.codes]]
     if not len(present_codes):
-        # Two ways to write nothing, beside the empty text, may be two categories.
+        # Every cell looks missing. But two different such cells, say "-" and "none",
+        # may be real categories. The empty text is always there, and makes a third.
         if len(set(cells.texts)) > 2:
             return "text", []
         return "empty", []
 
+    # A `Labelled` cell is a number with a text label, from Stata, SPSS or SAS. If most
+    # values have a label, the column is a category.
     labelled = [v for v in cells.values if isinstance(v, parsing.Labelled)]
     if len(labelled) > max(1, is_present.sum() / 2):
         return "text", []
@@ -132,13 +146,14 @@ def infer_kind(
     if code is not None:
         return "text", cells.diagnose_value(Topic.CODES, code)
 
-    # The rest is judged by the share of rows that parse, in an evenly spaced sample.
+    # Any other column is judged by the share of rows that parse, in an evenly spaced
+    # sample.
     stride = 1 + len(present_codes) // _SAMPLE_ROWS
     codes, counts = np.unique(present_codes[::stride], return_counts=True)
     sample = [cells.values[code] for code in codes]
 
-    def share_of_rows(is_meant: Mask) -> float:
-        return float(np.average(is_meant, weights=counts))
+    def share_of_rows(is_counted: Mask) -> float:
+        return float(np.average(is_counted, weights=counts))
 
     with_point = parsing.to_numbers(sample, ".")
     with_comma = parsing.to_numbers(sample, ",")
@@ -163,7 +178,7 @@ def infer_kind(
 
     # It is text. Say why, if the user probably expected numbers or dates.
     is_parsed = is_number | is_date
-    word = sample[np.argmin(is_parsed)]
+    word = sample[np.argmin(is_parsed)]  # the first cell that doesn't parse
     if share_of_rows(is_parsed) > 0.5:
         if _LETTERED_CODE.fullmatch(str(word)):
             return "text", cells.diagnose_value(Topic.CODES, word)
@@ -177,8 +192,13 @@ def infer_kind(
 def _numbers_or_codes(
     cells: DistinctCells, sample: list[Any], n_present: int
 ) -> tuple[str, list[Diagnostic]]:
-    """Judge a column in which nearly all cells parse as numbers."""
-    # V57 among 250.01 shows that all are codes. In a single row it may be a slip.
+    """Decide between "numbers" and "text" where nearly all cells parse as numbers.
+
+    The result is as in `infer_kind`. `sample` has some of the column's distinct cells,
+    and `n_present` counts its filled rows.
+    """
+    # A lettered code such as V57 shows that cells such as 250.01 are codes too. If only
+    # one row has a lettered code, though, it may be a typing error.
     if len(cells.values) <= _MOST_DISTINCT_CODES * n_present:
         is_code = [
             isinstance(value, str) and bool(_LETTERED_CODE.fullmatch(value))
@@ -193,7 +213,10 @@ def _numbers_or_codes(
 
 
 def _digit_code(cells: DistinctCells) -> str | None:
-    """Return a cell that a number would not keep, such as 007, if all are digits."""
+    """Return a cell that proves a column of digits to be codes, or else None.
+
+    Such a cell would change if it became a number, as 007 or a very long id would.
+    """
     if not all(text.isdigit() or parsing.is_missing(text) for text in cells.texts):
         return None
     for text in cells.texts:
@@ -217,7 +240,8 @@ def starts_with_units(rows: Sequence[Sequence[object]]) -> bool:
         is_numeric = sum(map(_is_number, others)) > len(others) / 2
         if is_numeric and first not in others:
             n_units += 1
-    # One word may be a slip in an ordinary row, unless the row has nothing else.
+    # A single word could be a typing error in an ordinary row of data. So it takes two
+    # words, unless the rest of the row is empty.
     return n_units >= 2 or n_units == n_filled == 1
 
 
@@ -226,6 +250,7 @@ def _is_number(cell: object) -> bool:
 
 
 def _stripped(cell: object) -> object:
+    """Decode bytes, and remove the spaces around a text. Other cells stay the same."""
     if isinstance(cell, bytes):
         cell = cell.decode(errors="backslashreplace")
     if not isinstance(cell, str):
@@ -236,5 +261,5 @@ def _stripped(cell: object) -> object:
 
 
 def _normal_code(cell: object) -> str:
-    """Write -999, "-999.0" and "-999,00" alike."""
+    """Return a normal form in which -999, "-999.0" and "-999,00" are equal."""
     return _TRAILING_ZEROS.sub("", parsing.as_text(cell).replace(",", "."))
