@@ -25,26 +25,29 @@ from sklearn.preprocessing import normalize
 
 from .._core._types import Floats, Indices
 
-# Limits of time: the rows that k-means sees, the rows that give a cluster's axes, and
-# the numbers of clusters and of axes.
+# These keep the search quick. They limit the rows that k-means is fitted on, the rows
+# from which a cluster's principal axes are computed, and the numbers of clusters and
+# axes.
 _KMEANS_ROWS = 3000
 _PCA_ROWS = 500
 _MAX_CLUSTERS = 10
 _MAX_AXES = 50
-# With fewer rows in a cluster, at the least and on average, its axes are mostly noise.
+# The smallest cluster and the average cluster need this many rows. The principal axes
+# of a smaller cluster are mostly noise.
 _MIN_CLUSTER_ROWS = 50
 _MIN_MEAN_CLUSTER_ROWS = 100
 # A cluster's main axes explain this share of its variance, and the rest may be lost.
 _MAIN_VARIANCE = 0.8
-# Clusters lie in different subspaces if no more of one's variance than the remainder
-# lies along another's main axes.
+# Clusters lie in different subspaces if less than this share of each cluster's variance
+# lies along the main axes of any other cluster.
 _MAX_SHARED_VARIANCE = 0.2
-# An axis with a smaller share of the variance differs between clusters by chance, and
-# would tell them apart.
+# An axis with a smaller share of the variance differs between clusters by chance, so
+# keeping it would let a model distinguish the clusters.
 _MIN_AXIS_VARIANCE = 0.002
-# Small beside the axes' unit length, so that it acts only on nearly parallel axes.
+# The ridge penalty is small beside the axes' unit length, so that it acts only on
+# nearly parallel axes.
 _RIDGE = 1e-3
-# A limit of time: all 2 ** 12 combinations of these axes' signs are tried.
+# Every combination of this many axes' signs is tried, so more axes would be slow.
 _SIGN_SEARCH_AXES = 12
 # Neighbours are matched on the first few axes, which are the most reliable, and then on
 # more. Each stage ends when a step lowers their distance by less than 0.2%.
@@ -64,8 +67,9 @@ def find_subspace_clusters(X: NDArray[Any]) -> Indices:
     max_clusters = min(
         _MAX_CLUSTERS, X.shape[1] // 2, len(sample) // _MIN_MEAN_CLUSTER_ROWS
     )
+    # Keep the largest number of clusters that still lie in different subspaces.
     for n_clusters in range(2, max_clusters + 1):
-        with warnings.catch_warnings(action="ignore"):  # of clusters that don't vary
+        with warnings.catch_warnings(action="ignore"):  # a cluster may be constant
             # On rows of unit length, k-means groups by direction, not by brightness.
             kmeans = KMeans(n_clusters, n_init=3, random_state=0).fit(normalize(sample))
             clusters = [sample[kmeans.labels_ == i] for i in range(n_clusters)]
@@ -76,6 +80,7 @@ def find_subspace_clusters(X: NDArray[Any]) -> Indices:
 
 
 def _lie_in_different_subspaces(clusters: list[NDArray[Any]]) -> bool:
+    """Return whether every cluster varies little along the other clusters' axes."""
     if min(len(cluster) for cluster in clusters) < _MIN_CLUSTER_ROWS:
         return False
     main_axes = [
@@ -128,8 +133,8 @@ def align_clusters(clusters: list[NDArray[Any]]) -> tuple[Floats, Floats] | None
         directions += [axes, (pca.mean_ - reference_mean)[None]]
         coordinates += [rotation, np.zeros((1, n_axes))]
 
-    # Solve ``inputs @ map = outputs`` for the map of least norm. It takes a ridge, as
-    # axes that two clusters nearly share can't be sent to different places.
+    # Solve ``inputs @ map = outputs`` for the map of least norm. A ridge penalty is
+    # needed, as axes that two clusters nearly share can't be sent to different places.
     inputs = np.vstack(directions)
     outputs = np.vstack(coordinates)
     gram = inputs @ inputs.T + _RIDGE * np.eye(len(inputs))
@@ -144,9 +149,9 @@ def _find_rotation(source: Floats, target: Floats, axis_cosines: Floats) -> Floa
     """
     # The method finds a local optimum, so it gets two starts. One supposes that the
     # clusters are aligned already, and the other that their axes match up to sign.
-    as_they_lie, _ = orthogonal_procrustes(np.eye(len(axis_cosines)), axis_cosines)
+    already_aligned, _ = orthogonal_procrustes(np.eye(len(axis_cosines)), axis_cosines)
     up_to_sign = np.diag(_matching_signs(source, target))
-    first, first_distance = _iterate_closest_points(source, target, as_they_lie)
+    first, first_distance = _iterate_closest_points(source, target, already_aligned)
     second, second_distance = _iterate_closest_points(source, target, up_to_sign)
     return second if second_distance < first_distance else first
 
@@ -154,13 +159,16 @@ def _find_rotation(source: Floats, target: Floats, axis_cosines: Floats) -> Floa
 def _matching_signs(source: Floats, target: Floats) -> Floats:
     """Return a sign for each axis of `source`, so that the third moments match best.
 
-    PCA leaves each axis's sign open. Variances can't tell it, but skewness can.
+    PCA leaves each axis's sign open. Flipping an axis changes no variance, but it does
+    change the skewness, which therefore determines the sign.
     """
     n_axes = min(_SIGN_SEARCH_AXES, source.shape[1])
     products = _third_moments(source[:, :n_axes]) * _third_moments(target[:, :n_axes])
     # Row s of `signs` spells the number s in binary, with 1 for 0 and -1 for 1.
     bits = (np.arange(2**n_axes)[:, None] >> np.arange(n_axes)) & 1
     signs = 1 - 2 * bits
+    # For each row of signs, sum the products of the two clusters' third moments, as
+    # they would be with those signs applied to the axes of `source`.
     agreement = np.einsum(
         "ijk,si,sj,sk->s", products, signs, signs, signs, optimize=True
     )
@@ -169,6 +177,7 @@ def _matching_signs(source: Floats, target: Floats) -> Floats:
 
 
 def _third_moments(points: Floats) -> Floats:
+    """Return the sum over rows of ``x[i] * x[j] * x[k]``, for all axes i, j and k."""
     return np.einsum("ri,rj,rk->ijk", points, points, points, optimize=True)
 
 
@@ -194,9 +203,11 @@ def _iterate_closest_points(
 def _mutual_neighbours(a: Floats, b: Floats) -> tuple[Indices, Indices, float]:
     """Return the rows of `a` and of `b` that are each other's nearest neighbours.
 
-    The third value is the mean squared distance from a row of `a` to its nearest.
+    The third value is the mean squared distance from a row of `a` to the nearest row of
+    `b`.
     """
-    # In single precision and in place, as this matrix is the costly step.
+    # The matrix of distances is the costly step, so it is computed in single precision
+    # and in place, as |a|^2 - 2 a.b + |b|^2.
     a32 = a.astype(np.float32)
     b32 = b.astype(np.float32)
     squared_distances = a32 @ (-2 * b32.T)

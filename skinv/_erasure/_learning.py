@@ -2,8 +2,9 @@
 
 `learn_erasure` serves `ShortcutEraser` and the networks' ``erasing=True``. For each
 shortcut it tries a projection first. Where the shortcut's parts, such as red and green
-digits, still lie apart after that, it rotates them onto one another instead. The result
-also tells the price, which is the fall of a held-out score in the known environments.
+digits, still lie apart after that, it rotates them onto one another instead, which is
+called an *alignment*. The result also gives the price, which is the fall of a held-out
+score in the known environments.
 
 The search comes from `skinv.shift`. A `Survey` draws a sample of the rows, and tests
 which columns' association with the target changes between environments. A `Search`
@@ -30,19 +31,24 @@ from ..shift._survey import Survey
 from ._maps import _Alignment, _Erasure, _Projection
 from ._parts import Parts
 
-# A limit of memory: the searched columns of a sparse matrix are made dense.
+# The searched columns of a sparse matrix are made dense, so more would take much
+# memory.
 _MAX_SPARSE_COLUMNS = 600
-# A leakage halfway from guessing to certainty, above which the user is warned.
+# A *leak* is the accuracy with which a probe predicts a row's part after erasing,
+# scaled to 0 for guessing and 1 for certainty. The user is warned of a leak above this
+# value.
 _HIGH_LEAKAGE = 0.5
 # Overlap runs from 0, for parts that lie apart, to 1, for parts that mix fully. An
-# alignment drops more of X than a projection does. So it is tried only below the first
-# of these round numbers, and is kept only if it gains the second.
+# alignment drops more of X than a projection does. So an alignment is tried only if the
+# projection's overlap is below `_LOW_OVERLAP`, and is kept only if it raises the
+# overlap by `_MIN_OVERLAP_GAIN`. Both are round numbers.
 _LOW_OVERLAP = 0.5
 _MIN_OVERLAP_GAIN = 0.25
 # A later search keeps only shortcuts whose test statistic is within this factor of the
-# strongest. A fainter one is a remnant of the alignment, and lies along true features.
+# strongest. A weaker shortcut is only what the alignment has left over, and erasing it
+# would remove real signal.
 _REMNANT_FACTOR = 10
-# Limits of time on the models that measure the price.
+# The price is measured on about this many cells of X, so that its models fit quickly.
 _PRICE_CELLS = 3_000_000
 _MIN_PRICE_ROWS = 2000
 _MAX_PRICE_ROWS = 10_000
@@ -52,10 +58,10 @@ _MIN_NAMED_CHANGE = 1e-3
 
 
 class _Step(NamedTuple):
-    """The erasure of one shortcut, with what it takes to check that."""
+    """The erasure of one shortcut, with the data to check that the shortcut is gone."""
 
     map: _Projection | _Alignment
-    parts: Parts
+    parts: Parts  # each row's value of the shortcut, such as its colour
     trial_rows: NDArray[Any]  # the sample, erased by maps that never saw its test rows
 
 
@@ -64,7 +70,7 @@ class ErasureResult:
     """What `learn_erasure` has found and learnt."""
 
     erasure: _Erasure  # the map; it has no steps if nothing is to be erased
-    survey: Survey
+    survey: Survey  # the sample of rows that was searched, with its test results
     candidates: list[Candidate]  # the shortcuts that the first search found
     decline_reason: str | None  # why nothing is to be erased, as words for a message
     sample: NDArray[Any]  # the survey's rows, in the searched columns
@@ -72,7 +78,10 @@ class ErasureResult:
 
     @cached_property
     def leaks(self) -> Floats:
-        """How well a probe still tells each shortcut's parts apart, from 0 to 1."""
+        """For each shortcut, how well a probe still predicts the parts, from 0 to 1.
+
+        A leak is NaN if there are too few rows to measure it.
+        """
         leaks = []
         for step in self.steps:
             _, test = _train_test_rows(len(step.trial_rows))
@@ -95,9 +104,11 @@ class ErasureResult:
         for step in self.steps:
             after = step.map.apply(after)
 
+        # Find the columns that erasing has changed, relative to their own spread.
         change = (before - after).std(axis=0) / before.std(axis=0).clip(1e-30)
         most_changed_first = np.argsort(-change, kind="stable")
         changed = most_changed_first[: np.sum(change > _MIN_NAMED_CHANGE)]
+        # Quick cross-validated models predict the target from each version of X.
         return measure_price(
             labels,
             best_held_out_prediction(before, labels, changed),
@@ -108,7 +119,8 @@ class ErasureResult:
     def warnings(self, remover: str, price: Price | None) -> list[str]:
         """Return messages on what was erased at that `price`, or on why nothing was.
 
-        `remover` is their subject: the class or the parameter that the user called.
+        `remover` names the class or the parameter that the user called. It begins the
+        first message.
         """
         if price is None:
             return [f"{remover} {self.decline_reason}, so it leaves X as it is."]
@@ -149,6 +161,7 @@ def learn_erasure(
 
     survey = Survey.of(searched, labels, rng)
     candidates = Search(survey).run()
+    # There is no reason to decline if removing the candidates makes the sites alike.
     decline_reason = reason_to_decline(survey, candidates)
     erasure = _Erasure(columns, [])
     sample = erasure.dense_columns(X[survey.rows])
@@ -187,8 +200,9 @@ def _erase_until_aligned(
 ) -> tuple[list[_Step], NDArray[Any]]:
     """Erase candidates up to the first alignment. Return the steps, and the erased X.
 
-    Each projection is fitted twice. The one that is kept sees all rows. A trial sees
-    only the training rows, so that the test rows can judge it fairly.
+    Each projection is fitted twice. The projection that is kept is fitted on all rows.
+    A trial projection is fitted only on the training rows, so that the test rows can
+    show how well it works.
     """
     labels = survey.test.labels
     all_rows = np.arange(len(X))
@@ -197,11 +211,13 @@ def _erase_until_aligned(
 
     maps: list[_Projection | _Alignment] = []
     trial_rows = X
-    known_columns = np.arange(0)
+    suspect_columns = np.arange(0)
     for candidate, parts in zip(candidates, all_parts, strict=True):
+        # These columns of X are sure to hold a shortcut. `sources_` has the column of X
+        # that each of the survey's features was made from.
         own_columns = survey.features.sources_[candidate.shortcut.columns]
-        known_columns = np.concatenate([known_columns, own_columns])
-        trial = _Projection.fit(trial_rows, parts, labels, train, known_columns)
+        suspect_columns = np.concatenate([suspect_columns, own_columns])
+        trial = _Projection.fit(trial_rows, parts, labels, train, suspect_columns)
         trial_rows = trial.apply(trial_rows)
 
         alignment = _better_alignment(X, trial_rows, parts, train, test)
@@ -210,11 +226,11 @@ def _erase_until_aligned(
             X = alignment.apply(X)
             trial_rows = X  # an alignment has seen only the training rows
             break
-        projection = _Projection.fit(X, parts, labels, all_rows, known_columns)
+        projection = _Projection.fit(X, parts, labels, all_rows, suspect_columns)
         maps.append(projection)
         X = projection.apply(X)
         # A projection writes a little of the other shortcuts into all its columns.
-        known_columns = np.concatenate([trial.columns, projection.columns])
+        suspect_columns = np.concatenate([trial.columns, projection.columns])
 
     # Every shortcut is checked after the last map, which might have brought it back.
     pairs = zip(maps, all_parts, strict=False)
@@ -243,6 +259,9 @@ def _better_alignment(
 
 
 def _train_test_rows(n_rows: int) -> Split:
-    """Hold out the last third. A survey's rows are in random order."""
+    """Return training and test rows. The test rows are the last third.
+
+    That is a random split, since a survey's rows are in random order.
+    """
     n_train = 2 * n_rows // 3
     return np.arange(n_train), np.arange(n_train, n_rows)

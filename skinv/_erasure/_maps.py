@@ -5,6 +5,9 @@ linear concept erasure (Belrose et al. 2023, "LEACE"). An `_Alignment` rotates t
 shortcut's groups of rows, such as red and green digits, onto one another. An `_Erasure`
 chains one such step for each shortcut, and is what a fitted `ShortcutEraser` stores.
 `learn_erasure` chooses between the two kinds.
+
+`Parts` holds each row's value of one shortcut, and the group of rows that it is in.
+`Labels` holds each row's target and environment.
 """
 
 from dataclasses import dataclass
@@ -22,20 +25,21 @@ from ..shift._association import AssociationTest
 from ._alignment import align_clusters
 from ._parts import Parts
 
-# The rows of each group for an alignment. It compares all pairs, so the first is a
-# limit of time. The second, a round number, keeps it from fitting noise.
+# The number of rows from each group that an alignment is fitted on. It compares all
+# pairs of rows, so more rows would be slow. With fewer than the minimum, a round
+# number, it would fit noise.
 _MAX_ALIGNED_ROWS = 3000
 _MIN_ALIGNED_ROWS = 200
-# A limit of memory: 32 MiB of float64 at a time.
+# X is erased in chunks, to save memory. A chunk of float64 takes 32 MiB.
 _CELLS_PER_CHUNK = 2**22
-# A column's slope counts from this many standard errors. Among 1,000 columns of noise,
-# one gets there by chance less than once in 100 fits.
+# A column's slope on the shortcut is significant from this many standard errors. With
+# 1,000 columns of noise, any of them reaches this value in under 1 of 100 fits.
 _SIGNIFICANT_Z = 4.5
 # The significance level of the joint test of all other columns. It is strict, since a
 # false alarm changes every column.
 _JOINT_ALPHA = 1e-3
-# What is left of an erased value, as a share of its column's range, is set to 0 below
-# this. That is well above float32's rounding error.
+# After a projection, a value that is nearer to its column's mean than this share of the
+# column's range is set to the mean. The share is well above float32's rounding error.
 _RESIDUE = 1e-4
 
 
@@ -57,7 +61,7 @@ class _Projection(VersionedStateMixin):
 
     method = "projected"
 
-    columns: Indices  # those that it changes; the other fields refer to just these
+    columns: Indices  # the columns that it changes; the other fields cover only these
     centre: Floats  # their means
     scale: Floats  # their ranges
     directions: Floats  # orthonormal rows, in the centred and scaled columns
@@ -73,18 +77,21 @@ class _Projection(VersionedStateMixin):
     ) -> Self:
         """Learn the directions on some `rows`, by regressing X on the shortcut.
 
-        `parts` has the shortcut's value in each row. `known_columns` are those in which
-        the search has found it.
+        `parts` has the shortcut's value in each row. `known_columns` are the columns in
+        which the search has found the shortcut.
         """
         X = X[rows]
         # With the target and the environment partialled out of both sides, the slopes
-        # leave out the true signal that merely goes with the shortcut.
+        # leave out the true signal that is merely correlated with the shortcut.
+        # `test.residuals` does the partialling.
         test = AssociationTest(labels.take(rows))
         shortcut = test.residuals(parts.values[rows])
         residuals = test.residuals(X)
         slopes = np.linalg.lstsq(shortcut, residuals, rcond=None)[0]
 
         is_affected = np.isin(np.arange(X.shape[1]), known_columns)
+        # If the shortcut's values also hold real signal, further columns could depend
+        # on them through that signal. So more columns are sought only for exact values.
         if parts.is_exact:
             is_affected = _affected_columns(shortcut, residuals, slopes, is_affected)
         ranges = np.ptp(X, axis=0).astype(np.float64)
@@ -94,8 +101,9 @@ class _Projection(VersionedStateMixin):
             slopes[:, columns] / ranges[columns], full_matrices=False
         )
         is_above_rounding = singular_values > 1e-6 * singular_values.max(initial=0)
-        # An erased column becomes its mean. For a standardised one that is 0 but for
-        # rounding, which would pass for a feature on a tiny scale.
+        # An erased column becomes its mean. A standardised column's mean is 0 up to
+        # rounding error. Make it exactly 0, or it would look like a badly scaled
+        # feature.
         centre = X[:, columns].mean(axis=0, dtype=np.float64)
         centre[np.abs(centre) < np.finfo(np.float32).eps * ranges[columns]] = 0
         return cls(
@@ -106,6 +114,7 @@ class _Projection(VersionedStateMixin):
         )
 
     def apply(self, X: NDArray[Any]) -> NDArray[Any]:
+        """Return a copy of X without the shortcut's directions."""
         values = (X[:, self.columns] - self.centre) / self.scale
         values -= values @ self.directions.T @ self.directions
         # A later scaler could blow a trace of the shortcut up to full size again.
@@ -115,6 +124,7 @@ class _Projection(VersionedStateMixin):
         return erased
 
     def factors(self, n_columns: int) -> Factors:
+        """Return the projection as a map of `n_columns` columns, in factored form."""
         left = np.zeros((len(self.directions), n_columns))
         left[:, self.columns] = -self.directions / self.scale
         right = np.zeros((len(self.directions), n_columns))
@@ -125,12 +135,17 @@ class _Projection(VersionedStateMixin):
 def _affected_columns(
     shortcut: Floats, residuals: Floats, slopes: NDArray[np.floating], is_known: Mask
 ) -> Mask:
-    """Add to the known columns those whose regression on the shortcut is significant.
+    """Return a mask of the columns that hold the shortcut.
 
-    Subtracting a slope that is only sampling error would write the shortcut into a
-    column that did not hold it.
+    These are the columns where the search found it, `is_known`, and any column whose
+    regression on the shortcut is significant. Subtracting a slope that is only sampling
+    error would write the shortcut into a column that did not hold it.
+
+    `shortcut` has the shape (n_rows, n_predictors), `residuals` (n_rows, n_columns) and
+    `slopes` (n_predictors, n_columns).
     """
     n_rows, n_predictors = shortcut.shape
+    # Each column's explained and residual sums of squares give its F statistic.
     explained = np.einsum("ij,ij->j", slopes, shortcut.T @ residuals)
     unexplained = np.einsum("ij,ij->j", residuals, residuals) - explained
     f_statistics = n_rows * explained / unexplained.clip(1e-300) / n_predictors
@@ -165,9 +180,11 @@ class _Alignment(VersionedStateMixin):
         return cls(*factors)
 
     def apply(self, X: NDArray[Any]) -> NDArray[Any]:
+        """Return the rows of X as they would look in the first group."""
         return (X @ self.reads @ self.writes).astype(X.dtype)
 
     def factors(self, n_columns: int) -> Factors:
+        """Return the alignment in factored form."""
         return Factors(np.zeros(n_columns), self.reads, self.writes)
 
 
@@ -175,7 +192,7 @@ class _Alignment(VersionedStateMixin):
 class _Erasure(VersionedStateMixin):
     """Applies its steps in turn to some columns, and leaves the others alone."""
 
-    columns: Indices  # those that were searched; the steps see just these
+    columns: Indices  # the columns that were searched; the steps see only these
     steps: list[_Projection | _Alignment]
 
     @property
@@ -199,6 +216,7 @@ class _Erasure(VersionedStateMixin):
         return np.vstack(chunks)
 
     def _apply(self, X: MatrixLike) -> MatrixLike:
+        """Erase the shortcuts from one chunk of rows."""
         erased = self.dense_columns(X)
         for step in self.steps:
             erased = step.apply(erased)

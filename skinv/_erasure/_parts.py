@@ -1,10 +1,13 @@
 """Read a shortcut's value in each row, and measure whether features still reveal it.
 
-A shortcut partitions the rows into *parts*, such as the red and the green digits. One
-with a continuous value is cut into two parts at its mean. The eraser regresses X on the
-values, and then checks the result in two ways: whether the parts mix among nearest
-neighbours, and whether a probe can tell them apart. `environment_report` runs that
-probe on a network's representation.
+A shortcut partitions the rows into *parts*, such as the red and the green digits. The
+search for shortcuts describes a shortcut by its *scores*, which are a few linear
+combinations of a row's features, such as how red the image is. If the scores form no
+separate clusters, the rows are cut into two parts at the mean of the first score.
+
+The eraser regresses X on the shortcut's values, and then checks the result in two ways:
+whether the parts mix among nearest neighbours, and whether a probe can distinguish
+them. `environment_report` runs that probe on a network's representation.
 """
 
 import warnings
@@ -27,14 +30,19 @@ from ..shift._sharpening import sharpen
 from ..shift._survey import Survey
 from ._alignment import find_subspace_clusters
 
-# A limit of time. The leakage between two parts then has a standard error of 0.02.
+# More rows would make the probes slow. With this many rows and two parts, the result of
+# `Parts.leakage` has a standard error of 0.02.
 _MAX_PROBE_ROWS = 2000
-# With fewer, that standard error would be over 0.15.
+# With fewer rows, that standard error would be over 0.15.
 _MIN_PROBE_ROWS = 40
 _PROBE_FOLDS = 3
-# Clusters stand for a shortcut if they leave less than this share of its score's
-# variance, and if their association with the target changes at this significance level.
-# Both are round numbers, set by judgement.
+# The forest is small so that it is quick. Its leaves hold several rows, so that no tree
+# memorises a single row.
+_PROBE_TREES = 30
+_PROBE_LEAF_ROWS = 3
+# Clusters stand for a shortcut if they leave less than this share of the variance of
+# the shortcut's scores, and if their association with the target changes at this
+# significance level. Both thresholds are round numbers, set by judgement.
 _MAX_UNEXPLAINED_SHARE = 0.9
 _CLUSTER_ALPHA = 1e-4
 
@@ -50,12 +58,13 @@ class Parts:
     values : ndarray of shape (n_rows, n_values)
         The shortcut as regressors: dummy codes of the parts, or continuous scores.
     strata : ndarray of shape (n_rows,)
-        Each row's class, or its bin of a numeric target.
+        Each row's class, or for a numeric target, whether it is above the median.
     is_distinct : bool
         Whether the parts are separate clusters, not halves of a continuum.
     is_exact : bool
-        Whether `values` hold the shortcut alone. If not, they also hold whatever is
-        correlated with it by nature.
+        Whether `values` hold the shortcut alone. If not, they also hold real signal
+        that is correlated with the shortcut, and the eraser changes only the columns in
+        which the search found the shortcut.
     """
 
     labels: Indices
@@ -66,26 +75,32 @@ class Parts:
 
     @classmethod
     def of(cls, survey: Survey, candidate: Candidate, X: NDArray[Any]) -> Self:
-        """Read a shortcut that the search has found, the `candidate`.
+        """Find each row's part, for a shortcut that the search has found.
 
-        `survey` holds the sample that was searched, with its test of whether an
-        association with the target changes between environments. `X` has the same rows,
-        as numbers in their own units.
+        `candidate` holds the shortcut, and its scores in the rows of the `survey`. The
+        survey is the sample that was searched. `survey.Z` holds its standardised
+        features, and `survey.test` tests whether an association with the target changes
+        between environments. `X` has the same rows, as numbers in their own units.
         """
         shortcut = candidate.shortcut
         scores = candidate.scores
-        levels = wording_of(survey.test.outcome).row_labels(survey.test.labels.target)
-        _, strata = np.unique(levels, return_inverse=True)
+        target = survey.test.labels.target
+        # `row_labels` names each row's class, or calls a number "high y" or "low y".
+        stratum_names = wording_of(survey.test.outcome).row_labels(target)
+        _, strata = np.unique(stratum_names, return_inverse=True)
 
-        # The search cuts the rows along a line, which can't separate three or more
-        # colours. Clusters in subspaces of their own can.
+        # One score can't separate three or more colours. So first look for clusters of
+        # rows that each vary in a different subspace, as digits of each colour do.
         clusters = find_subspace_clusters(X)
-        if clusters.any():
+        has_clusters = clusters.any()  # without clusters, every row gets the number 0
+        if has_clusters:
             dummies = _dummy_codes(clusters)
             if _stand_for_shortcut(dummies, scores, survey):
                 return cls(clusters, dummies, strata, is_distinct=True, is_exact=True)
 
-        # The search reads few columns. All of them together may separate the parts.
+        # The search computes the scores from only a few columns, which may blur the
+        # parts. `sharpen` fits a mixture of two Gaussians to all the features, to get
+        # better scores. It returns None if it can't improve on the search.
         refined = sharpen(survey, shortcut, scores)
         if refined is not None:
             shortcut = refined
@@ -95,7 +110,7 @@ class Parts:
             dummies = _dummy_codes(labels)
             return cls(labels, dummies, strata, is_distinct=True, is_exact=True)
         halves = (scores[:, 0] > scores[:, 0].mean()).astype(np.intp)
-        is_exact = refined is not None
+        is_exact = refined is not None  # unrefined scores also hold real signal
         return cls(halves, scores, strata, is_distinct=False, is_exact=is_exact)
 
     @property
@@ -133,25 +148,30 @@ class Parts:
         return measure_overlap(features[chosen], self.labels[chosen])
 
     def leakage(self, features: NDArray[Any], rows: Indices) -> tuple[float, float]:
-        """Return how well a probe tells the parts apart, and the standard error.
+        """Return how well a probe predicts each row's part, and the standard error.
 
-        The result is the best cross-validated accuracy of three probes, rescaled to 0
-        for guessing and 1 for certainty. It is NaN if too few `rows` can be matched.
+        This is not the leakage of environments, which is a Somers' D. It is the best
+        cross-validated accuracy of three probes, rescaled to 0 for guessing and 1 for
+        certainty. Both values are NaN if too few of the `rows` can be matched.
         """
         chosen = self._rows_to_probe(features, rows)
         if len(chosen) == 0:
             return np.nan, np.nan
         X = StandardScaler().fit_transform(features[chosen])
         y = self.labels[chosen]
-        # A direction that is merely small still tells, so one probe gets whitened rows.
+        # Erasing may only have shrunk the shortcut's direction, which a regularised
+        # probe would then overlook. Whitening gives every direction the same variance.
         components, singular_values, _ = np.linalg.svd(X, full_matrices=False)
-        rank = max(1, np.sum(singular_values > 1e-6 * singular_values[0]))
+        is_above_rounding = singular_values > 1e-6 * singular_values[0]
+        rank = max(1, np.sum(is_above_rounding))
         whitened = components[:, :rank] * np.sqrt(len(X))
 
         folds = StratifiedKFold(_PROBE_FOLDS, shuffle=True, random_state=0)
         linear = LogisticRegression()
-        forest = ExtraTreesClassifier(30, min_samples_leaf=3, random_state=0)
-        with warnings.catch_warnings(action="ignore"):  # of slow convergence
+        forest = ExtraTreesClassifier(
+            _PROBE_TREES, min_samples_leaf=_PROBE_LEAF_ROWS, random_state=0
+        )
+        with warnings.catch_warnings(action="ignore"):  # convergence warnings
             accuracy = max(
                 cross_val_score(probe, inputs, y, cv=folds).mean()
                 for probe, inputs in [(linear, X), (linear, whitened), (forest, X)]
@@ -164,7 +184,7 @@ class Parts:
 
     def _rows_to_probe(self, features: NDArray[Any], rows: Indices) -> Indices:
         """Return a matched sample of the `rows`, or none if it would be too small."""
-        # A row's copy would give its part away.
+        # Drop duplicates, or a probe could look up a test row among its training rows.
         is_copy = pd.DataFrame(features[rows]).duplicated().to_numpy()
         matched = self.matched_rows(rows[~is_copy], _MAX_PROBE_ROWS // self.n_parts)
         chosen = np.concatenate(matched)
@@ -180,8 +200,14 @@ def _dummy_codes(labels: Indices) -> Floats:
 
 
 def _stand_for_shortcut(dummies: Floats, scores: Floats, survey: Survey) -> bool:
-    """Tell whether clusters explain a shortcut's `scores`, and are one themselves."""
+    """Return whether some clusters can replace a shortcut's `scores`.
+
+    `dummies` are the clusters' dummy codes. They must explain some of the scores'
+    variance, and their own association with the target must change between
+    environments.
+    """
     test = survey.test
+    # `residuals` regresses out the environment, the target and its second argument.
     variance = test.residuals(scores).var()
     unexplained = test.residuals(scores, dummies).var()
     explains_scores = unexplained < _MAX_UNEXPLAINED_SHARE * variance

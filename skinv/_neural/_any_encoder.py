@@ -39,13 +39,15 @@ from ._training import (
     resolve_device,
 )
 
-# A limit of memory on the encoder's activations: the rows that are predicted at a time.
+# Rows are predicted this many at a time, so that the activations fit in memory.
 _CHUNK_ROWS = 1024
-# Dropout and torch's initialisers take no generator, so fits share the global one.
+# Dropout and torch's initialisers take no generator, so they use torch's global
+# generator. This lock keeps fits in different threads from using it at the same time.
 _GLOBAL_RNG_LOCK = threading.RLock()
 
 
 def _default_arguments(function: Callable[..., nn.Module]) -> dict[str, Any]:
+    """Return the default values of a class's or function's parameters, by name."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):  # fit reports a bad encoder
@@ -78,7 +80,7 @@ class _BaseNet(BaseInvariantModel):
 
     def set_params(self, **params: Any) -> Self:
         """Set the parameters. ``encoder__<name>`` goes to ``encoder_params``."""
-        nested = pop_nested(params, "encoder")
+        nested = pop_nested(params, "encoder")  # takes the "encoder__" keys out
         if nested:
             given = params.get("encoder_params", self.encoder_params)
             if given is None:
@@ -107,6 +109,7 @@ class _BaseNet(BaseInvariantModel):
             yield
 
     def _validate_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
+        """Return X as an array or CSR matrix, whose rows may have any fixed shape."""
         X = validate_data(self, X, accept_sparse="csr", allow_nd=True, reset=reset)
         if reset:
             self.input_shape_ = X.shape[1:]
@@ -120,12 +123,16 @@ class _BaseNet(BaseInvariantModel):
     def _make_encoder(
         self, X: MatrixLike, generator: torch.Generator, *, resume: bool
     ) -> tuple[nn.Module, int]:
+        """Return a copy of the encoder to train, and the width of its output.
+
+        `resume` means a warm start, which continues from the fitted encoder.
+        """
         encoder = deepcopy(self.encoder_) if resume else self._new_encoder()
         for layer in encoder.modules():
             if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
                 layer.sparse = False  # Adam takes no sparse gradients
-        # A trial run tells the output's width, and gives lazy layers their shapes. In
-        # evaluation mode, it leaves batch norm's statistics alone.
+        # A trial run on two rows gives the output's width, and gives lazy layers their
+        # shapes. In evaluation mode, it leaves batch norm's statistics alone.
         encoder.cpu().eval()
         try:
             trial = encode(encoder, X[:2], torch.device("cpu"))
@@ -163,6 +170,7 @@ class _BaseNet(BaseInvariantModel):
         plan: TrainingPlan,
         device: torch.device,
     ) -> tuple[MatrixLike, torch.dtype]:
+        """Return X in the encoder's own precision, and that precision."""
         X = cast_for_encoder(X, network.encoder)
         if X.ndim == 2 and X.dtype.kind == "f":  # a table, not images or token ids
             warn_about_feature_scales(X, getattr(self, "feature_names_in_", None))
@@ -171,12 +179,14 @@ class _BaseNet(BaseInvariantModel):
         return X, encoder_dtype(network.encoder)
 
     def _store_network(self, network: EncoderWithHead) -> None:
+        """Keep the trained encoder as a module, and the head as NumPy arrays."""
         self.encoder_: nn.Module = network.encoder.eval()
         weight, bias = self._export_head(network.head)
         self.coefs_ = [weight]
         self.intercepts_ = [bias]
 
     def _restore_network(self, network: EncoderWithHead) -> None:
+        """Load the fitted head into the network, for a warm start."""
         # The encoder is already a copy of the fitted one.
         self._import_head(network.head)
 
@@ -184,6 +194,7 @@ class _BaseNet(BaseInvariantModel):
         return self._validate_features(X, reset=False)
 
     def _apply_layers(self, X: MatrixLike, layer: Layer) -> NDArray[Any]:
+        """Return the rows' "representation", or the head's "output" for them."""
         try:
             device = resolve_device(self.device)
         except ValueError:  # this machine lacks the GPU that it was trained on

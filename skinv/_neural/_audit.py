@@ -1,9 +1,14 @@
 """Measure the price of a penalty: the score that it has cost in the known environments.
 
-A penalty can't tell a shortcut from a true cause whose strength varies, so the user is
-told which columns it has weakened, and at what cost. That takes no second fit. At the
-end of the warm-up, the network has trained without the penalty, and so shows what there
-was to lose. ``fit`` compares it with the final network, on rows held out from both.
+A penalty can't distinguish a shortcut from a true cause whose strength varies, so the
+user is told which columns it has weakened, and at what cost. That takes no second fit.
+At the end of the warm-up, the network has trained without the penalty, and so shows
+what there was to lose. ``fit`` compares it with the final network, on rows held out
+from both.
+
+A `Price` is a dictionary with the AUC or R2 ``"before"`` and ``"after"`` the penalty.
+Its ``"loss"`` is the score that was lost, not a training loss. The `FitState` holds the
+network, the data and the settings (`plan`) of the fit.
 """
 
 import warnings
@@ -22,17 +27,21 @@ from ._column_tests import take_sample
 from ._fit_state import FitState
 from ._training import predict_rows
 
-# Round numbers, which trade the rows that training loses against the price's precision.
+# These are round numbers. Holding out more rows makes the price more precise, but
+# leaves fewer rows to train on.
 _HELD_OUT_SHARE = 0.1
 _MIN_HELD_OUT_ROWS = 50
 _MAX_HELD_OUT_ROWS = 1000
-# Training rows are scored too, in sets as large as the held-out one. Nine sets are all
-# that there are beside a held-out tenth. The rows are a limit of time.
+# Training rows are scored too, in sets as large as the held-out set. With a tenth held
+# out, the training rows make nine such sets. The limit on their number of rows saves
+# time.
 _MAX_TRAINING_SETS = 9
 _MAX_TRAINING_ROWS = 5000
-# The held-out loss agrees with the training sets' if it obeys the three-sigma rule.
+# The held-out loss agrees with the training sets' losses if it lies within this many
+# standard deviations of their mean.
 _AGREEMENT_SIGMAS = 3
-# The rows that name the weakened columns. A correlation's standard error is then 0.03.
+# This many rows are used to find the columns that the penalty has weakened. A
+# correlation's standard error is then 0.03.
 _NAMING_ROWS = 1000
 # A smaller loss of AUC or R2 is within what another seed would change.
 _NOTABLE_LOSS = 0.01
@@ -67,9 +76,9 @@ class PenaltyAudit:
 
         size = self.n_held_out
         price = price_on(slice(size))
-        # A few hundred held-out rows tell the loss only roughly. The training rows are
-        # more, but may have been memorised. So they count too, if the held-out loss
-        # looks like that of just another set of them.
+        # A few hundred held-out rows give only a rough estimate of the loss. There are
+        # more training rows, but the network may have memorised them. So the training
+        # rows are included only if the held-out loss agrees with their losses.
         training_losses = [
             price_on(slice(start, start + size))["loss"]
             for start in range(size, len(self.rows) - size + 1, size)
@@ -88,6 +97,8 @@ class PenaltyAudit:
         """Return the columns that predictions depend on less, the clearest first."""
         first = slice(_NAMING_ROWS)
         sample = take_sample(self.state.X, self.state.labels, self.rows[first])
+        # `dependence` measures how strongly a prediction correlates with each column. A
+        # column is named if that has fallen by over half of the largest fall.
         fall = sample.dependence(before[first]) - sample.dependence(after[first])
         n_named = max(1, np.sum(fall > fall.max() / 2))
         return sample.columns[np.argsort(-fall, kind="stable")[:n_named]]

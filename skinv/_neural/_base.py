@@ -4,6 +4,11 @@ A network is an encoder, which makes each row's representation, and a linear hea
 trained on the mean of the environments' losses, plus a penalty on their differences.
 `_fit` reads from top to bottom as that procedure, and leaves two things to subclasses:
 the architecture (an MLP, or the user's encoder), and the task (classes, or numbers).
+
+Before training, the network, the data and the settings are gathered in a `FitState`,
+which some checks may amend. Its `plan` holds the settings with every "auto" resolved.
+`Labels` holds each row's target and environment, and `Sites` groups rows by
+environment.
 """
 
 from __future__ import annotations
@@ -62,8 +67,8 @@ from ._training import (
     train,
 )
 
-# Limits of time and memory on the sample from which the environments' signature, their
-# batch effect on the representation, is estimated.
+# The environments' signature, their batch effect on the representation, is estimated
+# from a sample. These limits keep that quick, and the sample small in memory.
 _SIGNATURE_ROWS = 4000
 _SIGNATURE_CELLS = 40_000_000
 _SIGNATURE_ENVIRONMENTS = 300
@@ -120,7 +125,8 @@ class BaseInvariantModel(
         skinv.exceptions.DivergenceError
             If the loss blows up.
         """
-        # A copy is fitted, and its attributes are taken over only if that succeeds.
+        # `fitted_aside` fits a copy, whose attributes are taken over only on success.
+        # `plain_torch` suspends any no_grad or autocast that the caller has entered.
         with fitted_aside(self) as model, plain_torch():
             check_params(model)
             model._fit(X, y, groups, sample_weight)
@@ -152,6 +158,7 @@ class BaseInvariantModel(
         groups: ArrayLike | None,
         sample_weight: ArrayLike | None,
     ) -> None:
+        """Read the data, build the network, train it, and store the result."""
         penalty = self._check_penalty()
         device = resolve_device(self.device)
         resume = bool(self.warm_start) and self.__sklearn_is_fitted__()
@@ -219,8 +226,9 @@ class BaseInvariantModel(
                 adjusts_label_shift=self.label_shift is not None,
             )
 
-            # The checks may train a pilot network. Seeded apart, its dropout leaves the
-            # random draws of the real fit as they are.
+            # The checks may train a pilot network. They get their own seeded context,
+            # so that the pilot's dropout does not change the random draws of the real
+            # fit.
             self.price_: Price | None = None
             with self._seeded(seed, device):
                 self._check_before_training(state, earlier_epochs)
@@ -229,7 +237,8 @@ class BaseInvariantModel(
 
         self._store_network(network.cpu())
         self._store_history(earlier_epochs, history, kept_epoch, state.plan)
-        # This goes by the penalty that the user chose, even if a check switched it off.
+        # Whether `transform` removes the signature depends on the penalty that the user
+        # chose, even if a check switched it off.
         asks_to_hide_environment = (
             penalty.hides_environment and self.penalty_weight != 0
         )
@@ -251,8 +260,8 @@ class BaseInvariantModel(
     ) -> Floats:
         """Give the network an intercept for each environment, if their labels differ.
 
-        Returns each environment's efficiency: its effective sample size over its rows,
-        once its classes are weighted to the common shares.
+        Returns each environment's efficiency: its effective sample size divided by its
+        number of rows, once its classes are weighted to the common shares.
         """
         n_environments = len(self.environments_)
         if self.label_shift is None:
@@ -272,18 +281,23 @@ class BaseInvariantModel(
         return Labels(outcome_of(self), targets, sites)
 
     def _is_guarded(self, penalty: Penalty) -> bool:
-        """Tell whether the checks against fitting sampling noise apply to a penalty."""
+        """Return whether the checks against fitting noise apply to a penalty.
+
+        They apply if its weight is "auto" and it `is_noisy`, which means that sampling
+        noise alone gives it something to reduce.
+        """
         return self.penalty_weight == "auto" and penalty.is_noisy
 
     def _check_before_training(self, state: FitState, earlier_epochs: History) -> None:
         """Keep ``penalty_weight="auto"`` from doing harm, and choose the inputs.
 
-        Each step may replace ``state.penalty`` by ERM, to which no later one applies.
+        Each step may replace ``state.penalty`` by ERM, which is no penalty. The later
+        checks are then skipped.
         """
         # Once a penalty has acted, a warm start keeps it on.
         has_acted = len(earlier_epochs) > 0 and earlier_epochs[-1]["penalty_weight"] > 0
         if self.penalty_weight == "auto" and not has_acted:
-            if state.penalty.needs_overlap:
+            if state.penalty.needs_overlap:  # it compares similar rows across sites
                 drop_penalty_without_overlap(state)
             if state.penalty.is_noisy:
                 drop_penalty_without_signal(state)
@@ -298,7 +312,9 @@ class BaseInvariantModel(
         """
         audit = None
         after_warmup = None
-        # Where erasing has set a price, that is the one to report.
+        # The audit measures the price, by scoring held-out rows before and after the
+        # penalty acts. If erasing has already set a price, that price is reported
+        # instead.
         if self._is_guarded(state.penalty) and self.price_ is None:
             audit = start_audit(state, held_out)
         if audit is not None:
@@ -324,6 +340,7 @@ class BaseInvariantModel(
         return history, kept_epoch
 
     def _progress_label(self, penalty: Penalty) -> str | None:
+        """Return the progress bar's title, or None if there is to be no bar."""
         if not self.verbose:
             return None
         if self.penalty is None:
@@ -418,7 +435,7 @@ class BaseInvariantModel(
         kept_epoch: int,
         plan: TrainingPlan,
     ) -> None:
-        """Set the attributes that describe the training. A warm start counts on."""
+        """Set the attributes that describe the training. A warm start appends."""
         for record in new_epochs:
             record["epoch"] += len(earlier_epochs)
         self.best_epoch_ = len(earlier_epochs) + kept_epoch
@@ -430,7 +447,8 @@ class BaseInvariantModel(
         self.n_epochs_ = len(new_epochs)
         self.history_: History = earlier_epochs + new_epochs
 
-    # What an architecture may override, and then what it must
+    # An architecture may override the next three methods, and must supply the abstract
+    # ones that follow.
 
     def _auto_l2_weight(
         self, X: MatrixLike, rows: Indices, targets: NDArray[Any]
@@ -439,7 +457,7 @@ class BaseInvariantModel(
         return DEFAULT_L2_WEIGHT
 
     def _choose_inputs(self, state: FitState) -> None:
-        """Hide columns of noise and shortcuts from the network, where that can be."""
+        """Hide columns of noise and shortcuts from the network. Only an MLP does."""
 
     def _seeded(self, seed: int, device: torch.device) -> AbstractContextManager[None]:
         """Return a context in which layers that use global random state reproduce."""

@@ -3,6 +3,10 @@
 They answer two questions. Do the environments differ by more than chance, so that a
 penalty has something to act on? And which columns are only noise, so that an MLP can
 ignore them? All tests use a `ColumnSample`: some rows, standardised and winsorised.
+
+`Labels` holds each row's target and environment. The tests themselves come from
+`skinv.shift`. Its `level_differences` gives the range of each column's means by
+environment, or 0 where chance explains the range.
 """
 
 import math
@@ -20,20 +24,24 @@ from ..shift._association import AssociationTest
 from ..shift._label_shift import level_differences
 from ..shift._leakage import Leakage
 
-# Limits of time and memory. The sample takes 32 MB at most.
+# These limits keep the tests quick. The sample takes 32 MB at most.
 _MAX_COLUMNS = 2000
 _MAX_CELLS = 8_000_000
 _MAX_TARGET_COLUMNS = 10
 _COLUMNS_PER_BLOCK = 64
-_MAX_CONFIRMED_COLUMNS = 20  # of a block, that get the slower second test
+# A change of association must be confirmed by a second, slower test. At most this many
+# columns of a block get that test.
+_MAX_CONFIRMED_COLUMNS = 20
 # The significance level for a difference between environments. It is strict, as a false
-# alarm turns a strong penalty loose on noise.
+# alarm would let a strong penalty fit noise.
 _DIFFERENCE_ALPHA = 1e-3
-# That for a column's association with the target: about three standard errors.
+# The significance level for a column's association with the target: about three
+# standard errors.
 _ASSOCIATION_ALPHA = 0.003
-# A round number. A few columns of noise are too few to memorise the rows by.
+# This is a round number. With fewer noise columns, a network could not use them to
+# memorise its rows, so they do little harm.
 _MIN_NOISE_COLUMNS = 10
-# The three-sigma rule.
+# Values are winsorised at this many standard deviations, the usual rule for outliers.
 _WINSORISING_LIMIT = 3
 
 
@@ -44,8 +52,8 @@ class ColumnSample:
     X: Floats32  # dense, of shape (len(rows), len(columns))
     labels: Labels  # the targets and environments of these rows
     rows: Indices  # their positions in the whole input
-    columns: Indices
-    has_all_columns: bool
+    columns: Indices  # the positions of these columns in the whole input
+    has_all_columns: bool  # False if the input was too wide to take every column
 
     def with_environments(self, environments: Indices) -> Self:
         """Regroup the rows. `environments` has an entry for each row of the input."""
@@ -77,7 +85,7 @@ class ColumnSample:
         return False
 
     def leakage(self) -> float:
-        """Tell how well the columns reveal the environment, from 0 to 1."""
+        """Return how well the columns reveal the environment, from 0 to 1."""
         rng = np.random.RandomState(0)
         leakage, _ = Leakage.of(self.X, self.labels.sites, self.labels, rng).pooled()
         return leakage
@@ -86,7 +94,7 @@ class ColumnSample:
         """Return, for each column, how much a prediction of these rows depends on it.
 
         That is the sum of the prediction's squared correlations with the column and
-        with its absolute value. The second catches a U-shaped dependence.
+        with its absolute value. The absolute value catches a U-shaped dependence.
         """
         outputs = _winsorised_z_scores(prediction.reshape(len(prediction), -1))
         features = np.stack([self.X, _winsorised_z_scores(np.abs(self.X))])
@@ -96,8 +104,8 @@ class ColumnSample:
     def noise_columns(self) -> Indices:
         """Return the columns that show no association with the target, if many do.
 
-        Many means at least ten, and half of those that vary. Otherwise, none is
-        returned.
+        There must be at least ten such columns, and they must make up half of the
+        columns that vary. Otherwise the result is empty.
         """
         no_columns = np.arange(0)
         varying = np.flatnonzero(self.X.any(axis=0))

@@ -18,10 +18,10 @@ from .._core._types import Floats, Indices, Mask
 from ..exceptions import EnvironmentWarning
 from ..penalties import Penalty
 
-# Two round numbers. An environment is merged below this share of the typical size,
-# where its risk has over three times the standard error.
+# Both limits are round numbers. An environment is merged if it has less than this share
+# of the typical size. Its risk then has over three times the typical standard error.
 _MERGED_SIZE_RATIO = 0.1
-# Small environments that hold this share of all rows are too much of the data to merge.
+# Nothing is merged if the small environments together hold this share of all rows.
 _MAX_MERGED_SHARE = 0.2
 
 
@@ -58,9 +58,10 @@ def spread_small_environments(
 ) -> tuple[Indices, Mask]:
     """Move each row of a very small environment to a random large one.
 
-    A penalty can only be as strong as the noise of its smallest environment allows. So
-    what matters here is the size relative to the others alone: 40 rows give a score
-    that counts in full in a report, but beside 2,000 they hold the penalty back.
+    The noisier the smallest environment is, the weaker the penalty has to be. So only
+    an environment's size relative to the others matters here. A report gives full
+    weight to an environment of 40 rows, but beside environments of 2,000 rows it would
+    force a weak penalty.
 
     Returns the new `environments`, and a mask of the environments that were dissolved.
     """
@@ -80,7 +81,10 @@ def spread_small_environments(
 
 
 def warn_of_tiny_environments(sizes: Indices, names: NDArray[Any]) -> None:
-    """Warn of environments that a report would weigh less, since training doesn't."""
+    """Warn of environments that have very few rows.
+
+    A report gives such an environment less weight, but training gives it full weight.
+    """
     small = is_small(sizes)
     if small.any():
         warnings.warn(
@@ -96,7 +100,10 @@ def warn_of_tiny_environments(sizes: Indices, names: NDArray[Any]) -> None:
 def hold_out_rows(
     rows: Indices, environments: Indices, fraction: float, seed: int
 ) -> tuple[Indices, Indices]:
-    """Return training and held-out rows: that fraction of each environment, not all."""
+    """Split the `rows` into training rows and held-out rows.
+
+    The `fraction` is held out of each environment, but never all of its rows.
+    """
     shuffled = np.random.default_rng(seed).permutation(rows)
     held_out = sample_within_environments(shuffled, environments, fraction)
     # The held-out loss includes the penalty, which needs two environments to compare.

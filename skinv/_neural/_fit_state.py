@@ -25,14 +25,15 @@ class FitState:
     X: MatrixLike  # all rows, as an array or a CSR matrix
     labels: Labels  # all rows' encoded targets, and their environments as given
     data: TrainingData  # the same rows, ready to be served as tensors
-    rows: Indices  # those to train on
-    network: EncoderWithHead
+    rows: Indices  # the positions of the rows to train on
+    network: EncoderWithHead  # the torch module that will be trained
     penalty: Penalty
     penalty_setup: TrainingSetup  # the sizes that the penalty's module is built for
     plan: TrainingPlan  # the settings, with every "auto" resolved
-    planner: Planner
-    adjusts_label_shift: bool
-    # Several checks share these two, which are costly and so are made on first use.
+    planner: Planner  # it makes a new plan when a check has changed something
+    adjusts_label_shift: bool  # whether label_shift="adjust"
+    # Several checks share the sample and the pilot, which are costly and so are made on
+    # first use.
     _sample: ColumnSample | None = field(default=None, init=False)
     _pilot: Pilot | None = field(default=None, init=False)
 
@@ -51,7 +52,10 @@ class FitState:
         return self._pilot
 
     def note_changed_inputs(self, X: MatrixLike, labels: Labels) -> None:
-        """Have later checks use these rows, which are as the network now sees them."""
+        """Replace the sample and discard the pilot, after shortcuts were erased.
+
+        `X` and `labels` are some training rows, with X as the network now sees it.
+        """
         self._sample = draw_sample(X, labels, np.arange(X.shape[0]))
         self._pilot = None
 

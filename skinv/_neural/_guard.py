@@ -5,6 +5,11 @@ sampling noise. So before training, ``fit`` tests whether there is a real differ
 act on. Each check here amends the `FitState`, the settings and data of the coming fit,
 and warns if it does so. `benchmarks.safe_defaults` measures what the default penalties
 cost where there is no shortcut.
+
+`state.sample()` is a standardised sample of the training rows, with methods that test
+its columns. `state.pilot()` is a copy of the network that was trained briefly without a
+penalty. A penalty `needs_overlap` if it compares similar rows of different
+environments, as LEIR does.
 """
 
 import warnings
@@ -23,18 +28,20 @@ from ._training import TrainingPlan
 
 # The usual rule of thumb for a regression that is not to overfit.
 _ROWS_PER_INPUT = 10
-# A leakage halfway from guessing to certainty.
+# The features reveal the environment if the leakage is above this value, which is
+# halfway from guessing to certainty.
 _HIGH_LEAKAGE = 0.5
-# A round margin over a constant's risk. A penalised network that has rightly given up
-# all its inputs ends near 1, and should not be called a failure.
+# A fit has failed if its risk is this many times that of a constant prediction. The
+# margin is a round number. A penalised network that has rightly given up all its inputs
+# has a ratio near 1, and should not be called a failure.
 _FAILED_RISK_RATIO = 1.5
 
 
 def drop_penalty_without_overlap(state: FitState) -> None:
     """Switch off a penalty that compares similar rows, if the environments have none.
 
-    That is the case where the features reveal the environment. With many rows, the
-    network learns to overlook such a batch effect. With few rows for each input, it
+    They have no similar rows where the features reveal the environment. With many rows,
+    the network learns to overlook such a batch effect. With few rows for each input, it
     would meet the penalty by memorising them.
     """
     setup = state.penalty_setup
@@ -72,8 +79,9 @@ def penalty_has_signal(state: FitState) -> bool:
     sample = state.sample()
     if _columns_show_difference(state, sample):
         return True
-    # A row's neighbours in a shifted environment lie to one side of it, and so disagree
-    # even on a stable cause. The permutation test would mistake that for a shortcut.
+    # If the features' means differ, a row's nearest neighbours in another environment
+    # all lie to one side of it. Their targets then differ from the row's even without a
+    # shortcut, and the permutation test below would raise a false alarm.
     if state.penalty.needs_overlap and sample.feature_means_differ():
         return False
     # A shortcut may be an interaction, which no single column shows.
@@ -83,15 +91,15 @@ def penalty_has_signal(state: FitState) -> bool:
 def merge_small_environments(state: FitState, names: NDArray[Any]) -> None:
     """Spread the rows of very small environments over the others.
 
-    A penalty would chase their noise, or else have to be weak for all. `names` has the
-    name of each environment, for the warning.
+    Otherwise the penalty would fit their sampling noise, or would have to be weak for
+    all environments. `names` has the name of each environment, for the warning.
     """
     environments, is_small = spread_small_environments(
         state.data.environments, state.rows, len(names)
     )
     if not is_small.any():
         return
-    # A small environment stays if it is the only one that exposes the shortcut.
+    # Don't merge if only the small environments show a difference to act on.
     merged_sample = state.sample().with_environments(environments)
     if not _columns_show_difference(state, merged_sample):
         return
@@ -136,7 +144,7 @@ def _columns_show_difference(state: FitState, sample: ColumnSample) -> bool:
 
 
 def _matches_distributions(penalty: Penalty) -> bool:
-    """Tell whether it acts on a shift of the features alone, as CORAL and DANN do."""
+    """Return whether the penalty acts on covariate shift, as CORAL and DANN do."""
     return penalty.layer == "representation" and not penalty.needs_overlap
 
 

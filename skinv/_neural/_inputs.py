@@ -22,13 +22,14 @@ from ..shift._price import Price
 from ..shift._survey import surveyed_rows
 from ._fit_state import FitState
 
-# Enough rows to tell a column's order of magnitude.
+# Enough rows to estimate a column's order of magnitude.
 _SCALE_ROWS = 500
 # The initial weights and the learning rate suit a root mean square near 1. These round
 # bounds are wide, so that only plainly unscaled columns get a warning.
 _MIN_SCALE = 1e-3
 _MAX_SCALE = 30
-# So many columns, with so few of them tiny, are taken for an embedding with dead units.
+# An input with at least this many columns, of which under this share are tiny, is taken
+# to be an embedding. Its tiny columns are then just inactive (dead) units.
 _MIN_EMBEDDING_COLUMNS = 100
 _MAX_DEAD_SHARE = 0.02
 
@@ -63,13 +64,14 @@ def warn_about_feature_scales(X: MatrixLike, names: NDArray[Any] | None) -> None
 
 
 def ignore_noise_columns(state: FitState) -> Indices:
-    """Have the network skip columns that tell nothing of the target, and return them.
+    """Have the network skip columns unrelated to the target, and return them.
 
-    A network would use many such columns to memorise its way around a penalty.
+    A network would use many such columns to memorise its rows, and so evade a penalty.
     """
     columns = state.sample().noise_columns()
     if len(columns) > 0:
-        # A column may matter only together with another. A brief fit shows that.
+        # A column may matter only together with another column. So keep every column
+        # that a brief pilot fit has made use of.
         columns = state.pilot().unused_columns(columns)
     if len(columns) > 0:
         state.network.ignore_inputs(columns)
@@ -104,10 +106,11 @@ def erase_shortcuts(
     labels = labels.take(chosen)
 
     result = learn_erasure(X, labels, rng, ignored_columns)
-    price = result.price(names)
+    price = result.price(names)  # None if nothing is erased
     for message in result.warnings("erasing=True", price):
         warnings.warn(message, ShortcutWarning, stacklevel=6)
     if result.erasure.steps:
+        # The erasing map is folded into the first layer, so X itself is not changed.
         state.network.erase_inputs(result.erasure.factors(n_columns))
         state.note_changed_inputs(result.erasure.apply(X), labels)
     return result.erasure.methods, price

@@ -1,10 +1,13 @@
-"""Estimate label shift: how far each environment's labels lie from the common level.
+"""Estimate label shift: how far each environment's labels lie from the average.
 
 Under ``label_shift="adjust"``, a network adds these offsets to its output in training,
 so that recognising the environment gains it nothing. For classes, an offset is the log
 of the environment's class share over the common share (logit adjustment, Menon et al.
 2021). For a number, it is the environment's random intercept. Both are shrunk by
 empirical Bayes, so differences that sampling noise explains give offsets of exactly 0.
+
+`Sites` groups the rows by environment. Its `mean` gives one value for each environment,
+and its `centre` subtracts that mean from each row.
 """
 
 from typing import Any, NamedTuple
@@ -16,9 +19,10 @@ from .._core._sites import Sites
 from .._core._types import Floats, Indices
 from ..shift._label_shift import class_shares, common_shares
 
-# An environment without a class counts as having this much of its common share, a round
-# number. At the true share of 0, classes that never meet in one environment would never
-# be told apart.
+# If an environment has no rows of a class, the class's share there is taken to be at
+# least this multiple of its common share. It is a round number. With the true share of
+# 0, the network would never learn to separate two classes that never occur in the same
+# environment.
 _ABSENT_CLASS_RATIO = 0.1
 
 
@@ -30,7 +34,7 @@ class LabelShift(NamedTuple):
     offsets : ndarray of shape (n_environments, n_outputs)
         On the scale of the network's output: logits, or the standardised target.
     efficiency : ndarray of shape (n_environments,)
-        Kish's effective sample size over the number of rows, once the classes are
+        Kish's effective sample size divided by the number of rows, once the classes are
         weighted to their common shares. It is 1 over the design effect.
     """
 
@@ -45,7 +49,7 @@ def measure_label_shift(
     n_environments: int,
     n_classes: int | None,
 ) -> LabelShift:
-    """Estimate it from each training row's target, environment and weight.
+    """Estimate the label shift from each row's target, environment and weight.
 
     `targets` are class indices. For regression, `n_classes` is None, and they have the
     shape (n_rows, n_outputs).
@@ -66,8 +70,11 @@ def measure_label_shift(
 def _log_share_ratios(
     targets: Indices, sites: Sites, weights: Floats, n_classes: int
 ) -> LabelShift:
+    """Return the label shift of classes, as offsets to the logits."""
     present_classes, classes = np.unique(targets, return_inverse=True)
-    shares = class_shares(classes, sites.index, weights)  # by environment and class
+    # `shares` has the shrunk share of each class in each environment, and `common` the
+    # shares to assume in a new environment.
+    shares = class_shares(classes, sites.index, weights)
     common = common_shares(shares)
     offsets = np.zeros((len(sites), n_classes))
     shares_differ = np.ptp(shares, axis=0).any()
@@ -99,8 +106,9 @@ def _random_intercepts(targets: Floats, sites: Sites) -> Floats:
     between = between.clip(min=0)
     shrinkage = between / (between + sampling_variances).clip(min=1e-300)
 
-    # A target that is all but fixed in each environment, as a patient's may be, can be
-    # learnt only by comparing environments. Intercepts would leave nothing to learn, so
-    # there are none where the rows vary less, in sum, than the environments' means do.
+    # A target may be almost constant within each environment, as when the environments
+    # are patients. It can then be learnt only by comparing environments, and intercepts
+    # would leave nothing to learn. So the intercepts are 0 if the rows' sum of squares
+    # within environments is below that of the environments' means.
     varies_within = degrees_of_freedom * within > len(sites) * between
     return np.where(varies_within, deviations * shrinkage, 0.0)

@@ -19,8 +19,8 @@ def _add_held_out(state: State) -> None:
     """Store the seed of early stopping's split, and the fraction never trained on."""
     if "history_" not in state:
         return
-    # Only a whole-number seed tells which rows were held out. Otherwise a warm start
-    # must assume that all have been trained on.
+    # Only a whole-number seed determines which rows were held out. Otherwise a warm
+    # start must assume that all have been trained on.
     if state["early_stopping"] and isinstance(state["random_state"], Integral):
         random_state = int(state["random_state"])
         unseen_fraction = state["validation_fraction"]
@@ -33,6 +33,7 @@ def _add_held_out(state: State) -> None:
 
 @migration(_BaseMLP, to=3)
 def _add_screening(state: State) -> None:
+    """Add the parameter ``screening``. An older fit ignored no columns."""
     state["screening"] = "auto"
     if "history_" in state:
         state["ignored_features_"] = np.arange(0)
@@ -40,6 +41,7 @@ def _add_screening(state: State) -> None:
 
 @migration(_BaseMLP, to=4)
 def _add_erasing(state: State) -> None:
+    """Add the parameter ``erasing``, with the default that it had in format 4."""
     state["erasing"] = "auto"
     if "history_" in state:
         state["erasures_"] = []
@@ -47,7 +49,11 @@ def _add_erasing(state: State) -> None:
 
 @migration(BaseInvariantModel, to=5)
 def _add_label_shift(state: State) -> None:
-    """A fitted network keeps the settings that describe how it was trained."""
+    """Add the parameter ``label_shift``, and the attributes that came with it.
+
+    An unfitted network gets the default. A fitted network gets None, since it was
+    trained without the adjustment.
+    """
     state["label_shift"] = "adjust"
     if "history_" in state:
         state["label_shift"] = None
@@ -58,6 +64,9 @@ def _add_label_shift(state: State) -> None:
 
 @migration(_BaseMLP, to=5)
 def _settle_erasing(state: State) -> None:
-    """Replace the value "auto", which format 5 lacks, by what the fit did."""
+    """Replace ``erasing="auto"`` by whether the fit erased anything.
+
+    From format 5 on, the parameter must be True or False.
+    """
     if state["erasing"] == "auto":
         state["erasing"] = bool(state.get("erasures_"))

@@ -39,11 +39,12 @@ from ._training import (
     to_sparse_rows,
 )
 
-# A limit of memory: rows are predicted this many at a time.
+# Rows are predicted this many at a time, to save memory.
 _CHUNK_ROWS = 4096
-# Up to this many entries in X, a step's time is all overhead, so float64 costs nothing.
+# Up to this many entries in X, a training step's time is all overhead, so the more
+# precise float64 is no slower than float32.
 _MAX_FLOAT64_ENTRIES = 4096
-# A limit of memory on a sparse batch that is made dense: 4 GiB of float32.
+# A sparse batch is not made dense if it would take more than this, 4 GiB of float32.
 _MAX_DENSE_ENTRIES = 2**30
 
 
@@ -72,6 +73,7 @@ class _BaseMLP(BaseInvariantModel):
     }
 
     def _validate_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
+        """Return X as a float32 array or CSR matrix, and warn if it is badly scaled."""
         X = validate_data(
             self, X, accept_sparse="csr", dtype=np.float32, order="C", reset=reset
         )
@@ -81,6 +83,10 @@ class _BaseMLP(BaseInvariantModel):
     def _make_encoder(
         self, X: MatrixLike, generator: torch.Generator, *, resume: bool
     ) -> tuple[nn.Module, int]:
+        """Return new hidden layers and their output's width.
+
+        `resume` means a warm start, whose layers must have the fitted widths.
+        """
         hidden = np.ravel(self.hidden_layer_sizes).tolist()
         if not all(isinstance(width, int) and width > 0 for width in hidden):
             raise ValueError(
@@ -100,6 +106,7 @@ class _BaseMLP(BaseInvariantModel):
     def _auto_l2_weight(
         self, X: MatrixLike, rows: Indices, targets: NDArray[Any]
     ) -> float:
+        """Return the value of ``l2_weight="auto"``, for training on those `rows`."""
         # Without the adjustment for label shift, a larger weight would only favour the
         # simplest shortcut.
         is_adjusted = self.label_shift is not None and self.penalty is not None
@@ -109,7 +116,12 @@ class _BaseMLP(BaseInvariantModel):
         return DEFAULT_L2_WEIGHT
 
     def _choose_inputs(self, state: FitState) -> None:
-        """Apply the parameters `screening` and `erasing`."""
+        """Apply the parameters `screening` and `erasing`.
+
+        `state` holds the network, the data and the settings (`plan`) of the coming fit.
+        This method changes it, to hide noise columns and shortcuts from the network.
+        """
+        # A penalty is guarded if its weight is "auto" and it can fit sampling noise.
         is_guarded = self._is_guarded(state.penalty)
         should_screen = self.screening
         if self.screening == "auto":
@@ -134,8 +146,8 @@ class _BaseMLP(BaseInvariantModel):
             self.erasures_, self.price_ = erase_shortcuts(
                 state, self.ignored_features_, names
             )
-        # If erasing has left the penalty only noise to fit, an automatic weight need
-        # not outweigh the risk.
+        # After erasing, the environments may differ only by sampling noise. A strong
+        # penalty would fit that noise, so an automatic weight is lowered to 1.
         may_lower_weight = is_guarded and state.plan.penalty_weight > 1
         if self.erasures_ and may_lower_weight and not penalty_has_signal(state):
             state.plan = replace(state.plan, penalty_weight=1.0)
@@ -148,6 +160,7 @@ class _BaseMLP(BaseInvariantModel):
         plan: TrainingPlan,
         device: torch.device,
     ) -> tuple[MatrixLike, torch.dtype]:
+        """Return X in the form that trains fastest, and the precision to train in."""
         n_rows, n_columns = X.shape
         if n_rows * n_columns <= _MAX_FLOAT64_ENTRIES:
             return X, torch.float64
@@ -166,18 +179,22 @@ class _BaseMLP(BaseInvariantModel):
         return X, torch.float32
 
     def _store_network(self, network: EncoderWithHead) -> None:
+        """Copy the trained weights into ``coefs_`` and ``intercepts_``."""
         layers = [export_layer(layer) for layer in _hidden_layers(network)]
         layers.append(self._export_head(network.head))
         self.coefs_ = [weight for weight, _ in layers]
-        self.coefs_[0][self.ignored_features_] = 0  # a callback may have set them
+        # A callback may have changed the weights of the ignored columns.
+        self.coefs_[0][self.ignored_features_] = 0
         self.intercepts_ = [bias for _, bias in layers]
 
     def _restore_network(self, network: EncoderWithHead) -> None:
+        """Load the fitted weights into the network, for a warm start."""
         for i, layer in enumerate(_hidden_layers(network)):
             import_layer(layer, self.coefs_[i], self.intercepts_[i])
         self._import_head(network.head)
 
     def _read_new_rows(self, X: MatrixLike) -> MatrixLike:
+        """Check X against what `fit` saw, and return it as an array or CSR matrix."""
         return validate_data(
             self,
             X,
@@ -188,6 +205,7 @@ class _BaseMLP(BaseInvariantModel):
         )
 
     def _apply_layers(self, X: MatrixLike, layer: Layer) -> NDArray[Any]:
+        """Return the rows' "representation" or "output", computed with NumPy."""
         n_rows = X.shape[0]
         head_weight = self.coefs_[-1]
         if layer == "output":
@@ -203,7 +221,7 @@ class _BaseMLP(BaseInvariantModel):
                 result[rows] = self._encode(chunk) @ head_weight + self.intercepts_[-1]
             else:
                 features = self._encode(chunk, buffer=result[rows])
-                if sparse.issparse(features):  # a linear model's are its input
+                if sparse.issparse(features):  # a linear model passes its input on
                     features = features.toarray()
                 result[rows] = features
         return result
@@ -222,8 +240,10 @@ class _BaseMLP(BaseInvariantModel):
         return X
 
     def _check_finite(self, X: MatrixLike) -> None:
-        # The rows' sums reveal NaN and infinity. As a product they use all cores, and
-        # warm the cache too. A sum may also overflow, so the exact check decides.
+        """Raise if X holds NaN or infinity."""
+        # The rows' sums reveal NaN and infinity. They are computed as a matrix product,
+        # which uses all cores and loads X into the cache. A sum of finite values may
+        # also overflow, so scikit-learn's exact check makes the decision.
         with np.errstate(invalid="ignore", over="ignore"):
             if not np.isfinite(X @ np.ones(X.shape[1], X.dtype)).all():
                 assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
@@ -268,9 +288,9 @@ class InvariantMLPClassifier(ClassificationTask, _BaseMLP):
         memorise its rows. "auto" screens under a penalty whose weight is "auto".
     erasing : bool, default=False
         Hide the shortcuts that `skinv.shortcuts.ShortcutEraser` finds from the first
-        layer, since a penalty only makes them faint. A true cause whose strength varies
-        goes too, so a warning names the columns and gives the price. The weight "auto"
-        then falls to 1, unless the penalty still sees a difference.
+        layer, since a penalty only weakens them. A true cause whose strength varies is
+        hidden too, so a warning names the columns and gives the price. The weight
+        "auto" then falls to 1, unless the penalty still sees a difference.
     label_shift : "adjust" or None, default="adjust"
         "adjust" trains as if every environment had the same class shares, by logit
         adjustment, so that recognising the environment gains the network nothing.

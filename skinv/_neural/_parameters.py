@@ -1,7 +1,11 @@
 """The constructor parameters that the four neural estimators share, and their checks.
 
 `InvariantMLPClassifier` documents each of them. This file also lets a search reach
-inside the penalty, as in ``penalty__gamma``, even where that is given by its name.
+inside the penalty, as in ``penalty__gamma``, even if the penalty is given by name.
+
+`resolve_penalty` turns such a name into a `Penalty` object, and `is_penalty` returns
+whether a value is such a name or object. The base class `InvariantModel` is a
+scikit-learn estimator.
 """
 
 from collections.abc import Sequence

@@ -1,8 +1,9 @@
 """A pilot fit: a copy of the network, trained briefly and without a penalty.
 
 The checks before a fit use it to find what no test of single columns can, such as a
-shortcut that is the product of two. The pilot is never told the rows' environments, so
-a permutation test of those is valid even on the rows that it was trained on.
+shortcut that is the product of two columns. The pilot never sees the rows'
+environments, so a test that permutes the environments is valid even on the rows that
+the pilot was trained on.
 """
 
 import math
@@ -25,7 +26,7 @@ from ._training import (
 
 # The test's significance level is 1 / 301.
 _N_PERMUTATIONS = 300
-# A limit of time: the pilot runs for an eighth of the fit's epochs. But it takes at
+# To save time, the pilot runs for an eighth of the fit's epochs. But it takes at
 # least this many steps, or it would not find the columns that only matter together.
 _EPOCH_DIVISOR = 8
 _MIN_STEPS = 60
@@ -47,11 +48,12 @@ class Pilot:
     def passes_permutation_test(self, penalty: Penalty) -> bool:
         """Tell whether the penalty exceeds all its values under shuffled environments.
 
-        If it does, the environments differ in a way that it can see.
+        If so, the environments differ in a way that the penalty can detect.
         """
         data = self.data
         setup = self.penalty_setup
         rng = np.random.default_rng(self.plan.seed)
+        # One batch is enough. It holds equally many rows of each environment.
         sampler = BalancedSampler(
             self.rows, data.environments, self.plan.batch_size, rng
         )
@@ -59,6 +61,7 @@ class Pilot:
         module = penalty.build(setup).to(data.device, data.dtype).eval()
         with torch.no_grad():
             forward = forward_pass(self.network, inputs, targets, setup.generator)
+            # The batch is adjusted so that label shift alone can't raise the penalty.
             batch = forward.without_label_shift()
             observed = float(module(batch))
             for _ in range(_N_PERMUTATIONS):
@@ -70,7 +73,8 @@ class Pilot:
     def unused_columns(self, columns: Indices) -> Indices:
         """Return those of the `columns` whose weights in an MLP don't stand out.
 
-        Most of them must be noise, since their median sets the norm to expect.
+        Most of the `columns` must be noise, since the median of their weights' norms is
+        taken as the norm of an unused column.
         """
         first_weight = next(self.network.parameters()).detach().cpu()
         norms = first_weight.norm(dim=0).numpy()[columns]

@@ -17,28 +17,34 @@ from ..penalties import ERM, Penalty
 from ._parameters import SharedParameters
 from ._training import EncoderWithHead, History, TrainingPlan, rows_per_environment
 
-# Round numbers that trade a fit's time against its convergence. They count optimiser
-# steps, so that small and large data both converge.
+# The automatic length of a fit, and of early stopping's wait. These are round numbers
+# that trade a fit's time against its convergence. They count optimiser steps, so that
+# small and large data both converge.
 _AUTO_STEPS = 500
 _AUTO_PATIENCE_STEPS = 50
-# A penalised linear model must follow a narrow valley, and its steps are cheap.
+# A penalised linear model converges slowly, as its loss is badly conditioned. Its steps
+# are cheap, so it gets more of them.
 _AUTO_STEPS_LINEAR = 1000
 # Large data still gets enough epochs to hold a warm-up and a schedule.
 _AUTO_MIN_EPOCHS = 10
 _AUTO_MIN_PATIENCE = 3
-# A limit of time and memory. A penalty's sampling noise calls for large batches.
+# Large batches lower a penalty's sampling noise. Still larger batches would take too
+# much time and memory.
 _AUTO_BATCH_SIZE = 10_000
 # A penalty needs two rows of each of two environments.
 _MIN_BATCH_SIZE = 4
 # A layer's weights are of the order of 1 / sqrt(its inputs), and Adam moves each by
 # about the learning rate. A step is to change them by this share, a round number.
 _AUTO_RELATIVE_STEP = 0.05
-# A round floor, which keeps many short warm starts in a row from coming to a halt.
+# A warm start begins with at least this share of the learning rate, a round number.
+# Otherwise the rate would fall to 0 over many short warm starts in a row.
 _MIN_RESUMED_RATE_FACTOR = 0.25
 
-# The paper's weight, which suits data with many rows for each column.
+# The L2 weight of the paper that introduced LEIR, which suits data with many rows for
+# each column.
 DEFAULT_L2_WEIGHT = 1e-3
-# These were chosen on other draws of the sets of `benchmarks.sites` than it reports.
+# The factors and the cap of `noise_matched_l2_weight`. They were tuned on the data
+# generators of `benchmarks.sites`, with other random draws than the benchmark reports.
 _L2_PER_NOISE = 0.07
 _L2_PER_CLASS_SHARE = 0.2
 _MAX_L2_WEIGHT = 0.015
@@ -54,10 +60,10 @@ class Planner:
 
     params: SharedParameters  # the estimator
     network: EncoderWithHead
-    efficiency: Floats  # each environment's effective sample size over its rows
+    efficiency: Floats  # each environment's effective sample size, per row
     auto_l2_weight: float
     n_classes: int | None  # None for regression
-    earlier_epochs: History  # those that a warm start continues
+    earlier_epochs: History  # the epochs of the fits that a warm start continues
     seed: int
 
     def plan(self, penalty: Penalty, environment_sizes: Indices) -> TrainingPlan:
@@ -108,6 +114,7 @@ class Planner:
         )
 
     def _batch_size(self, sizes: Indices) -> int:
+        """Return the batch size for environments of these `sizes`, or raise."""
         n_rows = int(sizes.sum())
         requested = _resolve(self.params.batch_size, _AUTO_BATCH_SIZE)
         batch_size = int(min(n_rows, requested))
@@ -120,6 +127,10 @@ class Planner:
         return batch_size
 
     def _penalty_weight(self, penalty: Penalty, n_compared: float) -> float:
+        """Return the penalty's weight, or raise if the given weight is too large.
+
+        `n_compared` is the typical number of an environment's rows in one batch.
+        """
         if type(penalty) is ERM:
             return 0.0
         weight = _resolve(self.params.penalty_weight, penalty.auto_weight(n_compared))
@@ -133,6 +144,7 @@ class Planner:
     def _warmup_epochs(
         self, penalty: Penalty, n_epochs: int, is_penalised_linear: bool
     ) -> int:
+        """Return how many of this fit's `n_epochs` run without the penalty."""
         # A warm start never repeats the warm-up, and only finishes what is left of it.
         if any(epoch["penalty_weight"] > 0 for epoch in self.earlier_epochs):
             return 0
@@ -149,8 +161,8 @@ def noise_matched_l2_weight(X: MatrixLike, rows: Indices, classes: Indices) -> f
 
     `classes` has the class of each of the rows.
     """
-    # As ridge regression's best penalty does, the weight rises with the sampling noise:
-    # the total variance of X over the number of rows.
+    # Like the best penalty of a ridge regression, the weight rises with the sampling
+    # noise. That noise is the total variance of X divided by the number of rows.
     step = 1 + len(rows) // _VARIANCE_ROWS
     sample = sparse.csr_array(X[rows[::step]], dtype=float)
     variances = (sample * sample).mean(axis=0) - sample.mean(axis=0) ** 2
@@ -170,15 +182,20 @@ def _resolve(given: _Number | str, auto: _Number) -> _Number:
 
 def _ignores_label_shift(penalty: Penalty) -> bool:
     """Tell whether the penalty is to see its batches with the label shift removed."""
-    # A penalty whose weight ends at 1, such as GroupDRO, replaces the risk by
-    # subtracting it. It must see the very risk that was added: at other class shares,
-    # the difference could fall without bound.
+    # A penalty whose largest weight is 1, such as GroupDRO, is its own loss minus the
+    # risk, so at full weight it replaces the risk. It must subtract exactly the risk
+    # that training adds. If it saw other class shares, the total could fall without
+    # bound.
     replaces_risk = penalty.max_weight == 1
     return type(penalty) is not ERM and not replaces_risk
 
 
 def _resumed_factor(n_done: int, n_more: int) -> float:
-    """Return where a cosine over both fits would stand, as a share of the full rate."""
+    """Return the share of the full learning rate at which a warm start begins.
+
+    One cosine schedule over both fits would have that value after `n_done` epochs, with
+    `n_more` epochs to go.
+    """
     factor = (1 + math.cos(math.pi * n_done / (n_done + n_more))) / 2
     return max(_MIN_RESUMED_RATE_FACTOR, factor)
 

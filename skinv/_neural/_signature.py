@@ -18,14 +18,17 @@ from sklearn.preprocessing import StandardScaler
 from .._core._sites import Sites
 from .._core._types import Floats
 
-# A round limit. Many environments could span every direction of the features, and leave
-# nothing to transfer.
+# At most this share of the features' dimensions is removed. It is a round number,
+# chosen by judgement. Without a limit, many environments could span every direction of
+# the features, and leave nothing to transfer.
 _MAX_REMOVED_SHARE = 1 / 3
 # The significance level. It is strict, since a false alarm removes true signal.
 _ALPHA = 1e-3
-# The usual rule of thumb, which keeps the test's chi-square approximation fair.
+# The test uses one principal component for every ten rows, the usual rule of thumb.
+# With more components, its chi-square approximation would be poor.
 _ROWS_PER_COMPONENT = 10
-# A limit of time: the eigendecomposition takes the cube of this.
+# The test uses at most this many features, since the time of its eigendecomposition
+# grows with the cube of their number.
 _MAX_TESTED_FEATURES = 512
 
 
@@ -50,19 +53,26 @@ def signature_directions(
     features = representation.astype(np.float64)
     residuals = features - covariates @ (covariates.T @ features)
 
-    # The sum of the squared effects is n times Pillai's trace, which is about
-    # chi-square where the environments are alike.
+    # Test whether the environments' means differ. `effects` has the regression
+    # coefficient of each component on each contrast between environments. The sum of
+    # their squares is n times Pillai's trace, which is about chi-square where the
+    # environments are alike.
     components = _whitened_components(residuals, features.std(axis=0))
-    contrasts = _contrasts(covariates, sites)
+    contrasts = _environment_contrasts(covariates, sites)
     effects = contrasts.T @ sites.sum(components)
     if effects.size == 0 or stats.chi2.sf(np.sum(effects**2), effects.size) > _ALPHA:
         return np.empty((0, n_features))
 
-    # Take the contrasts with the largest effects, and span the shifts that they make.
-    by_effect, _, _ = np.linalg.svd(effects)
-    largest_first = contrasts @ by_effect
-    removed = largest_first[:, : int(_MAX_REMOVED_SHARE * n_features)]
-    shifts = removed.T @ sites.sum(residuals)
+    # Rotate the contrasts so that they are ordered by the size of their effects, and
+    # keep the strongest.
+    rotation, _, _ = np.linalg.svd(effects)
+    ordered_contrasts = contrasts @ rotation
+    max_directions = int(_MAX_REMOVED_SHARE * n_features)
+    strongest_contrasts = ordered_contrasts[:, :max_directions]
+
+    # Each of those contrasts gives one difference between environments' means, as a
+    # vector over all features. Return an orthonormal basis of these vectors.
+    shifts = strongest_contrasts.T @ sites.sum(residuals)
     _, singular_values, directions = np.linalg.svd(shifts, full_matrices=False)
     is_above_rounding = singular_values > 1e-6 * singular_values.max(initial=0)
     return directions[is_above_rounding]
@@ -71,26 +81,38 @@ def signature_directions(
 def _whitened_components(residuals: Floats, feature_stds: Floats) -> Floats:
     """Return the residuals' main principal components, each with a variance of 1.
 
-    A probe may standardise the features, so a faint one counts as much as any.
+    The features are standardised first. A later probe may standardise them too, so a
+    feature with a small variance can reveal the environment as well as any other.
     """
+    # Of a wide representation, only every `step`-th feature is used. These components
+    # only decide whether to remove anything, and which contrasts are strongest. The
+    # removed directions still cover all features. This assumes that a batch effect is
+    # spread over many features. One that lay only in the skipped features would be
+    # missed.
     step = math.ceil(len(feature_stds) / _MAX_TESTED_FEATURES)
     scales = np.where(feature_stds > 0, feature_stds, 1)
     standardised = residuals[:, ::step] / scales[::step]
-    variances, axes = linalg.eigh(standardised.T @ standardised / len(residuals))
-    largest = np.argsort(-variances)[: len(residuals) // _ROWS_PER_COMPONENT]
+    covariance = standardised.T @ standardised / len(residuals)
+    variances, axes = linalg.eigh(covariance)
+    max_components = len(residuals) // _ROWS_PER_COMPONENT
+    largest = np.argsort(-variances)[:max_components]
     largest = largest[variances[largest] > 1e-8]  # the rest is rounding error
     return standardised @ axes[:, largest] / np.sqrt(variances[largest])
 
 
-def _contrasts(covariates: Floats, sites: Sites) -> Floats:
+def _environment_contrasts(covariates: Floats, sites: Sites) -> Floats:
     """Return contrasts between environments, of shape (n_environments, n_contrasts).
 
-    As columns over the rows they are orthonormal, once the `covariates`, which must be
-    orthonormal too, are partialled out.
+    These are contrasts as in an analysis of variance, and are unrelated to the target's
+    contrasts. Each has a weight for every environment, and so compares their means.
+    Giving each row its environment's weight turns a contrast into a regressor. Those
+    regressors are orthonormal once the `covariates` are partialled out. The covariates
+    must be orthonormal too.
     """
     # The Gram matrix of the environments' indicators, less what the covariates explain.
     explained = sites.sum(covariates)
     gram = np.diag(sites.sizes) - explained @ explained.T
     eigenvalues, axes = linalg.eigh(gram)
+    # An eigenvalue of 0 belongs to a comparison that the covariates fully explain.
     is_estimable = eigenvalues > 1e-6
     return axes[:, is_estimable] / np.sqrt(eigenvalues[is_estimable])

@@ -3,8 +3,8 @@
 Each encodes y for training, sizes the network's head, copies that head between torch
 and the fitted attributes ``coefs_`` and ``intercepts_``, and has the predict methods.
 They are mixed into `BaseInvariantModel`, whose ``_compute(X, "output")`` checks new
-rows and returns the head's output. `snapshot` gives them one consistent state of the
-estimator, in case another thread refits it meanwhile.
+rows and returns the head's output. `snapshot` gives a predict method one consistent
+state of the estimator, in case another thread refits it meanwhile.
 """
 
 from __future__ import annotations
@@ -129,6 +129,7 @@ class ClassificationTask(ClassifierMixin):
         # A warm start may lack some of the first fit's classes.
         targets = np.searchsorted(self.classes_, classes)[index]
         weights = weights * self._class_weights(targets, weights)[targets]
+        # This raises unless the rows that count have at least two classes.
         outcome_of(self).check_learnable(targets[weights > 0])
         return targets, weights
 
@@ -144,7 +145,8 @@ class ClassificationTask(ClassifierMixin):
         if self.classes_.dtype.kind == "M":  # dates match only as NumPy's own type
             dates = np.array(native_labels(list(given)), self.classes_.dtype)
             given = dict(zip(dates, given.values(), strict=True))
-        # As in scikit-learn: a fold may lack a class, but a misspelt one is an error.
+        # As in scikit-learn, a key may name a class that this fold lacks. But if some
+        # class also has no weight, the key is probably misspelt, which is an error.
         unknown_keys = set(given) - set(classes)
         unweighted_classes = set(classes) - set(given)
         if unknown_keys and unweighted_classes:
@@ -158,6 +160,7 @@ class ClassificationTask(ClassifierMixin):
         return values
 
     def _export_head(self, head: nn.Linear) -> _Layer:
+        """Return the head's weights and bias as NumPy arrays."""
         weight, bias = export_layer(head)
         if self._n_classes > 2:
             # Training centres the logits. Centred weights have the same effect.
@@ -165,6 +168,7 @@ class ClassificationTask(ClassifierMixin):
         return weight, bias
 
     def _import_head(self, head: nn.Linear) -> None:
+        """Load the fitted head's weights into `head`, for a warm start."""
         import_layer(head, self.coefs_[-1], self.intercepts_[-1])
 
 
@@ -181,7 +185,7 @@ class RegressionTask(RegressorMixin):
     def _check_targets(
         self, penalty: Penalty, targets: Floats, environments: Indices
     ) -> None:
-        """No penalty asks anything of a numeric target."""
+        """Do nothing, since no penalty has requirements for a numeric target."""
 
     def predict(self, X: MatrixLike) -> Floats:
         """Return the predictions, in the units and the shape of the training target."""
@@ -194,13 +198,14 @@ class RegressionTask(RegressorMixin):
     ) -> tuple[Floats, Floats]:
         """Return the standardised target, and the row weights unchanged."""
         outcome, target = read_target(y, len(weights), "regression", several=True)
-        values = outcome.columns(target)
+        values = outcome.columns(target)  # of shape (n_rows, n_outputs)
         if reset:
             self.n_outputs_ = values.shape[1]
             self._target_ndim = np.asarray(y).ndim
             mean = np.average(values, axis=0, weights=weights)
             scale = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
-            # What is left of a constant column is rounding error.
+            # A constant output's standard deviation is only rounding error, so make it
+            # 0.
             self._target_scale = np.where(scale > 1e-14 * np.abs(mean), scale, 0)
             self._target_mean = mean
         elif values.shape[1] != self.n_outputs_:

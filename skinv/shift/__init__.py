@@ -6,8 +6,8 @@
   changes, and `_survey` runs that test on a sample of a table.
 - `_search` turns the result into shortcuts (`_shortcut`), with the help of Gaussian
   mixtures (`_sharpening` and `_mixture`).
-- `_removable` tells whether those may be removed, and `_price` and `_probes` what that
-  costs.
+- `_removable` decides whether the shortcuts may be removed. `_price` and `_probes`
+  measure how much predictive power their removal costs.
 - `_profile` sums up the training rows, to check new batches against.
 """
 

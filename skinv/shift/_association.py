@@ -8,10 +8,15 @@ it, so its association counts as stable if either of two models fits:
    1948) for an interaction of the environment and the target.
 2. The target is the environment's own intercept, plus one curve over the feature. This
    holds for a cause, which fails the first test where environments see different parts
-   of its range. `curve_changes` checks it, for the features that failed the first.
+   of its range. `curve_changes` checks it, for the features that failed the first
+   test.
 
 The target enters as its *contrasts*: a few numeric columns, such as class indicators.
 The reports, the search for shortcuts, the eraser and the networks all use this test.
+
+`Labels` holds each row's target and environment. Its `sites` groups the rows by
+environment: `sum` gives a total for each environment, `centre` subtracts the
+environment's mean from each row, and `members` lists each environment's rows.
 """
 
 from dataclasses import dataclass
@@ -30,22 +35,22 @@ from .._outcomes import Outcome
 from ._curves import curve_changes
 
 # A smaller change of correlation is not worth a report, however certain it is. This is
-# a round number: a higher one would miss weak shortcuts in large tables.
+# a round number: a higher threshold would miss weak shortcuts in large tables.
 MIN_CHANGE = 0.03
-# The significance level of a second test, on a feature that a first one has picked out.
+# The significance level of a second test, on a feature that a first test has selected.
 CONFIRMATION_ALPHA = 0.01
 # The significance level of Levene's test that the target's variance differs.
 _LEVENE_ALPHA = 0.01
-# A limit of memory: a batch of features takes 16 MB.
+# Features are tested in batches, to save memory. A batch takes 16 MB.
 _CELLS_PER_BATCH = 2**21
-# A limit of time, as the second test takes one feature at a time.
+# The second test takes one feature at a time, so more features would be slow.
 _MAX_CONFIRMED = 1000
 
 
 class Change(NamedTuple):
     """The result of the score test. The features lie along the last axis."""
 
-    scores: Floats  # with a row for each environment and contrast
+    scores: Floats  # the score vector, with a row for each environment and contrast
     statistic: Floats  # chi-square
     p_value: Floats  # with no correction for the number of features
     size: Floats  # how far the correlation with the target typically lies from its mean
@@ -55,9 +60,8 @@ class Verdict(NamedTuple):
     """The result of both tests together."""
 
     changed: Indices  # the features that failed both, the most significant first
-    unconfirmed: (
-        Indices  # those that failed the first, and passed or skipped the second
-    )
+    # The features that failed the first test, and passed or skipped the second.
+    unconfirmed: Indices
     p_value: Floats  # by feature, with a Bonferroni correction
     size: Floats  # by feature, as in `Change`
 
@@ -86,7 +90,7 @@ class AssociationTest:
 
     @cached_property
     def degrees_of_freedom(self) -> int:
-        """The number of the environments' own slopes, less that of the shared ones."""
+        """The number of the environments' own slopes, minus that of shared slopes."""
         n_shared = _orthonormal_basis(self._centred_contrasts).shape[1]
         return self._projection.shape[0] - n_shared
 
@@ -106,10 +110,13 @@ class AssociationTest:
         curve_size, curve_p = curve_changes(
             Z[:, suspects], self._contrasts, self.outcome.family.marginal, self.sites
         )
-        # Bins follow a curve only roughly, so a little of any change is always left.
+        # Bins follow a curve only roughly, so a little of any change is always left. So
+        # the second test must find half of `MIN_CHANGE`, plus a tenth of the first
+        # test's change.
         is_large = curve_size > MIN_CHANGE / 2 + size[suspects] / 10
         is_confirmed = is_large & (curve_p < CONFIRMATION_ALPHA)
-        # Among many suspects some pass by chance, so one must bear Bonferroni's factor.
+        # Among many suspects, some are confirmed by chance. So none is confirmed unless
+        # at least one is still significant after a Bonferroni correction.
         is_certain = is_confirmed & (curve_p * len(suspects) < CONFIRMATION_ALPHA)
         if not is_certain.any():
             is_confirmed[:] = False
@@ -185,7 +192,9 @@ class AssociationTest:
         return sparse.csr_array(in_row_order)
 
     def _score_test(self, Z: NDArray[Any], given: Floats | None) -> Change:
-        # Under the first model, no environment's residuals go with its own contrasts.
+        """Run the score test on one batch of features."""
+        # Under the first model, the residuals are uncorrelated with the contrasts
+        # within every environment.
         residuals = self.residuals(Z, given)
         scores = self._projection @ residuals
         clustered = self._cluster_robust_variances(residuals)
@@ -194,7 +203,7 @@ class AssociationTest:
         pooled = squares.sum(axis=0) / max(1, len(Z) - n_parameters)
 
         # Take the larger of two variances. The sandwich estimate guards against
-        # outliers, and the pooled one against a few rows that happen to agree.
+        # outliers, and the pooled estimate against a few rows that happen to agree.
         sandwich = self._projection.power(2) @ squares
         variances = np.maximum(sandwich, pooled)
         if clustered is not None:
@@ -217,7 +226,7 @@ class AssociationTest:
 
         A score is a sum over rows. Its terms are added up by subject, and then squared.
         """
-        subjects = self.sites.clusters
+        subjects = self.sites.clusters  # the rows, grouped by subject
         if subjects is None:
             return None
         entries = self._projection.tocoo()
@@ -228,14 +237,16 @@ class AssociationTest:
         pairs = Sites.of(codes)
         shape = (len(pairs), len(residuals))
         by_pair = sparse.csr_array((entries.data, (pairs.index, entries.col)), shape)
+        # `pairs.names` are the distinct codes, so this groups the pairs by their score.
         pairs_by_score = Sites.of(pairs.names // len(subjects))
         return pairs_by_score.sum((by_pair @ residuals) ** 2)
 
     def _rescaled(self, Z: NDArray[Any]) -> NDArray[Any]:
-        """Where the target's variance differs, make the test compare the other slope.
+        """Rescale the features, if the target's variance differs between environments.
 
-        The slope of a true cause on the target would differ there too. Times var(y) /
-        var(x), it becomes the slope of the target on the cause, which does not.
+        The test compares the slopes of a feature x on the target y. For a true cause,
+        that slope differs wherever the variance of y does. Multiplied by var(y) /
+        var(x), it becomes the slope of y on x, which is the same in all environments.
         """
         if not self._target_variance_differs:
             return Z
@@ -258,9 +269,10 @@ class AssociationTest:
             return bool(stats.levene(*samples).pvalue < _LEVENE_ALPHA)
 
     def _relative_scales(self, centred: Floats) -> Floats:
-        """Return each environment's standard deviation over the pooled one.
+        """Return each environment's standard deviation, divided by the pooled value.
 
-        Each gets one more row of the pooled variance, so that none is 0.
+        Each environment gets one imaginary row with the pooled variance, so that no
+        result is 0.
         """
         squares = self.sites.sum(centred**2)
         pooled = squares.sum(axis=0).clip(1e-30) / len(centred)

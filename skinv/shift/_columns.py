@@ -3,6 +3,9 @@
 For `describe_shift` and `validate`, this answers two questions. Does the share of
 missing values depend on the environment? And does an environment hold values that no
 other has, so that a model trained on the others would have to extrapolate there?
+
+`Sites` groups the rows by environment. Its `sum`, `mean` and `range` give one value for
+each environment, and its `keys` are the environments' names.
 """
 
 import warnings
@@ -29,19 +32,19 @@ from ._label_shift import level_differences
 
 # The significance level, which a Bonferroni correction shares out among the columns.
 _ALPHA = 0.01
-# Two round numbers, below which a significant difference is not worth a reader's time:
-# the share of an environment's rows that have a problem, and the difference between
-# shares of missing values.
+# A significant problem is reported only if it affects this share of an environment's
+# rows, and shares of missing values only if they differ by this much. Both are round
+# numbers, below which a finding is not worth a reader's time.
 _MIN_SHARE = 0.05
 _MIN_MISSING_DIFFERENCE = 0.2
-# A limit of time. Further columns are checked only for missing values.
+# To save time, any further columns are checked only for missing values.
 _MAX_COLUMNS = 1000
 # This keeps the table short.
 _MAX_PROBLEMS_PER_ENVIRONMENT = 10
 
 
 class _Problem(NamedTuple):
-    """One way in which a column may be unusual. The arrays are by environment."""
+    """One way in which a column may be unusual. An array has a value for each site."""
 
     description: str
     shares: Floats  # of the rows that have the problem
@@ -55,15 +58,18 @@ class ColumnComparison:
     Attributes
     ----------
     missing : list of dict
-        A row for each column that has missing values, the most uneven first.
+        A row for each column that has missing values, the most uneven first. Its keys
+        are "feature", the shares "overall", "least" and "most", and "most in", which
+        names the environment with the largest share.
     unevenly_missing : list of dict
-        Those of the rows whose share of missing values depends on the environment.
+        The rows of `missing` whose share of missing values depends on the environment.
     unlike : list of dict
-        A row for each thing that a model would meet in just one environment.
+        A row for each way in which a column of one environment is unlike the others.
+        Its keys are "environment", "column", "problem" and "share".
     missing_shares : ndarray of shape (n_environments,)
         Each environment's share of missing cells.
     diagnostics : list of Diagnostic
-        What had to be assumed in reading the cells.
+        Notes on what had to be assumed in reading the cells, such as a date's format.
     """
 
     missing: Table
@@ -74,6 +80,7 @@ class ColumnComparison:
 
     @classmethod
     def of(cls, X: MatrixLike, sites: Sites) -> Self:
+        """Read the raw columns of X, and compare each between the environments."""
         columns, diagnostics = _read_columns(X)
         # Of a sparse matrix, only some columns have been read.
         n_columns = X.shape[1] if sparse.issparse(X) else len(columns)
@@ -88,6 +95,7 @@ class ColumnComparison:
             differences[name] = 0
             if is_gap.any():
                 indicator = is_gap[:, None].astype(np.float64)
+                # This is the range of the shares, or 0 if chance explains it.
                 differences[name] = level_differences(indicator, sites, alpha)[0]
                 missing.append(_missing_row(name, is_gap, sites))
                 missing_shares += sites.mean(is_gap) / n_columns
@@ -99,7 +107,8 @@ class ColumnComparison:
                 check_values=i < _MAX_COLUMNS,
             )
 
-        # By the significant difference, and where there is none, by the observed one.
+        # Sort by the significant difference. Python's sort is stable, so ties keep the
+        # order of the first sort, which is by the observed difference.
         missing.sort(key=lambda row: row["least"] - row["most"])
         missing.sort(key=lambda row: -differences[row["feature"]])
         unevenly_missing = [
@@ -122,7 +131,10 @@ def warn_of_diagnostics(diagnostics: list[Diagnostic]) -> None:
 def observed_rows(
     X: MatrixLike, positions: Collection[int]
 ) -> Iterator[tuple[int, Mask]]:
-    """Yield each of these columns that is partly missing, and its rows with a value."""
+    """Yield the position of a column, and a mask of its rows that have a value.
+
+    This covers the columns at `positions` that are partly, but not wholly, missing.
+    """
     if sparse.issparse(X):
         return
     columns, _ = _read_columns(X)
@@ -137,7 +149,8 @@ def observed_rows(
 def _read_columns(X: MatrixLike) -> tuple[Columns, list[Diagnostic]]:
     """Return the columns as floats or categories, and what was assumed about them."""
     if sparse.issparse(X):
-        # Only the fullest columns are made dense, and those with a missing value.
+        # To save memory, only the columns with the fewest zeros are made dense, and the
+        # columns with a missing value.
         X = sparse.csc_array(X, dtype=np.float64)
         incomplete = np.flatnonzero(~np.isfinite(X.sum(axis=0)))
         chosen = np.union1d(fullest_columns(X, _MAX_COLUMNS), incomplete)
@@ -153,6 +166,7 @@ def _read_columns(X: MatrixLike) -> tuple[Columns, list[Diagnostic]]:
 
 
 def _missing_row(name: str, is_gap: Mask, sites: Sites) -> dict[str, Any]:
+    """Return one column's row of the table `ColumnComparison.missing`."""
     shares = sites.mean(is_gap)
     least, most = sites.extremes(shares)
     return {
@@ -210,9 +224,10 @@ def _find_problems(
         return problems + _out_of_range(values, sites, chances)
 
     in_all_rows = test(values, is_gap, sites)
-    if sites.clusters is None:
+    if sites.clusters is None:  # no subjects are named, so every row is independent
         return in_all_rows
-    # A subject's further rows are no further evidence, so the p-values use one of each.
+    # The rows of one subject are not independent, so the p-values are computed from the
+    # first row of each subject. The shares still describe all rows.
     firsts = sites.first_of_subjects
     in_first_rows = test(values[firsts], is_gap[firsts], sites.take(firsts))
     return [
@@ -236,25 +251,31 @@ def _unseen_categories(
 ) -> _Problem:
     """Find the categories that occur in only one environment."""
     codes, _ = pd.factorize(values[~is_gap].astype(str))
+    # Group the rows by category. A category occurs in only one environment if the
+    # lowest and the highest environment number among its rows are equal.
     categories = Sites.of(codes)
     first, last = categories.range(sites.index[~is_gap].astype(float))
-    # A category's first row must lie somewhere, so only its repeats are evidence. Ids
-    # and free text have few of those.
+    # A category's first row must lie somewhere, so only its repeats are evidence.
+    # Identifiers and free text have few repeats.
     is_exclusive = (first == last) & (categories.sizes > 2)
     environments = first[is_exclusive].astype(np.intp)
     sizes = categories.sizes[is_exclusive]
     shares = np.bincount(environments, sizes, len(sites)) / sites.sizes
     n_repeats = np.bincount(environments, sizes - 1, len(sites))
-    return _Problem("an unseen category", shares, len(categories) * chances**n_repeats)
+    # The chance that all repeats lie in that environment, with a Bonferroni correction.
+    p_values = len(categories) * chances**n_repeats
+    return _Problem("an unseen category", shares, p_values)
 
 
 def _out_of_range(values: Floats, sites: Sites, chances: Floats) -> list[_Problem]:
     """Find the values that lie below or above those of all other environments."""
     lows, highs = sites.range(values)
-    # Only the most extreme environment can pass all others, so the second is the limit.
+    # Only the most extreme environment can lie beyond all the others. So the limit is
+    # the extreme value of the second most extreme environment.
     counts = {
         "below the others' range": sites.sum(values < np.sort(lows)[1]),
         "above the others' range": sites.sum(values > np.sort(highs)[-2]),
     }
-    # The p-value is the chance that the n most extreme values all lie in it.
+    # The p-value is the chance that the n most extreme values all lie in one
+    # environment.
     return [_Problem(text, n / sites.sizes, chances**n) for text, n in counts.items()]

@@ -3,7 +3,10 @@
 That takes two things. The environment must predict the target, which a held-out Gini
 coefficient measures. And the features must reveal the environment, which is called
 leakage, and which a linear probe measures. `describe_shift`, `find_shortcuts`,
-`validate` and `environment_report` all ask here, so they agree, and use the same words.
+`validate` and `environment_report` all call this module, so their findings agree.
+
+`Labels` holds each row's target and environment. Its `sites` groups the rows by
+environment, and `sites.mean` gives one value for each environment.
 """
 
 from typing import NamedTuple
@@ -20,11 +23,12 @@ from .._reporting._noun import Noun
 from ._label_shift import level_differences
 from ._leakage import Leakage
 
-# The smallest size that is reported, which for two classes is an AUC of 0.675. It
-# trades missed cases against alarms of no consequence; `benchmarks.confounding` counts
-# both.
+# The smallest `Confounding.size` that is reported, which for two classes is an AUC of
+# 0.675. It trades missed cases against alarms of no consequence;
+# `benchmarks.confounding` counts both.
 _MIN_SIZE = 0.35
-# The leakage must lie this far above 0, which is a one-sided p-value of about 0.001.
+# The leakage must lie this many standard errors above 0, which is a one-sided p-value
+# of about 0.001.
 _STANDARD_ERRORS = 3
 # The usual number of folds, for the environments' mean targets.
 _N_FOLDS = 5
@@ -40,8 +44,8 @@ class Confounding(NamedTuple):
     leakage : float
         How well the features reveal the environment, on the same scale.
     is_separable : bool
-        Whether enough rows have the same target in different environments to tell the
-        target's effect on the features from the environment's.
+        Whether enough rows have the same target in different environments to separate
+        the target's effect on the features from the environment's.
     """
 
     association: float
@@ -66,6 +70,7 @@ def find_confounding(
     rows = scorable[labels.sites.take(scorable).first_of_subjects]
     sites = labels.sites.take(rows)
     targets = labels.outcome.contrasts(labels.target[rows])
+    # There must be label shift: `level_differences` is 0 where chance explains it.
     if sites.is_counted.sum() < 2 or not level_differences(targets, sites).any():
         return None
     association = _held_out_gini(targets, sites, rng)
@@ -76,7 +81,8 @@ def find_confounding(
     # What counts is whether the environments with unusual targets can be recognised.
     importance = np.zeros(len(labels.sites))
     deviations = sites.mean(targets) - targets.mean(axis=0)
-    importance[labels.sites.holding(rows)] = np.square(deviations).sum(axis=1)
+    has_rows = labels.sites.holding(rows)
+    importance[has_rows] = np.square(deviations).sum(axis=1)
     leakage, error = Leakage.of(X, labels.sites, labels, rng).pooled(importance)
     # With a larger standard error, not even a perfect probe would be significant.
     is_separable = _STANDARD_ERRORS * error < 1
@@ -98,9 +104,14 @@ def describe_confounding(
     is_remedied: bool = False,
     noun: Noun | None = None,
 ) -> str:
-    """Say what was found, and what helps, unless the model `is_remedied` already."""
+    """Return a report's sentences on the confounding that was `found`.
+
+    They end with advice, unless the model `is_remedied`, which means that it follows
+    the advice already. `noun` is the user's word for an environment, such as
+    "hospital".
+    """
     noun = noun or Noun()
-    wording = wording_of(outcome)
+    wording = wording_of(outcome)  # the phrases for this kind of target
     association = wording.confounding.format(noun=noun)
     text = (
         f"Confounding: {association}, and the features reveal the {noun} "
@@ -124,7 +135,8 @@ def _held_out_gini(targets: Floats, sites: Sites, rng: np.random.RandomState) ->
     """Cross-validate the environments' mean targets as a prediction of the target.
 
     The score is the normalised Gini coefficient: the target's covariance with the ranks
-    of the prediction, over that with its own ranks. For two classes it is 2 AUC - 1.
+    of the prediction, divided by the target's covariance with its own ranks. For two
+    classes it is 2 AUC - 1.
     """
     achieved = 0.0
     possible = 0.0

@@ -6,7 +6,9 @@ shift of the feature or the target is mistaken for a change. Each environment's
 residuals then have a slope over the bins, and Cochran's Q tests whether those differ.
 
 `AssociationTest` calls this to confirm a change. The target comes as its *contrasts*,
-which are a few numeric columns such as class indicators, and each is tested apart.
+which are a few numeric columns such as class indicators, and each is tested separately.
+A *cell* is the set of rows in one bin of one environment. `Sites` groups the rows by
+environment, and a `Family` is the link function and likelihood of the linear model.
 """
 
 from typing import Any, NamedTuple
@@ -22,7 +24,7 @@ from .._core._small_environments import can_show_a_curve
 from .._core._types import Floats, Indices
 from .._outcomes import Family
 
-# The number of bins is the cube root of that of the rows, as for a histogram. The
+# The number of bins is the cube root of the number of rows, as for a histogram. The
 # limits are round numbers: few bins follow a curve badly, and many are nearly empty.
 _MIN_BINS = 4
 _MAX_BINS = 24
@@ -30,7 +32,8 @@ _MAX_BINS = 24
 _BINNED_RANGE = 5
 # Newton's method converges fast from the cells' own means, so the count is fixed.
 _NEWTON_STEPS = 8
-# A cell of one class would send its logit to infinity. This allows 1 in 8,000.
+# A cell of one class would send its logit to infinity. This limit on the logit allows
+# odds of 1 in 8,000.
 _MAX_RAW_SCORE = 9
 
 
@@ -71,6 +74,7 @@ def curve_changes(
 
 
 def _assign_bins(feature: NDArray[Any], n_bins: int) -> Indices:
+    """Return each row's bin. A feature with one or two values gets a bin for each."""
     _, codes, counts = np.unique(feature, return_inverse=True, return_counts=True)
     if len(counts) <= 2:
         return codes
@@ -85,6 +89,7 @@ def _sum_by_cell(powers: Floats, bins: Indices, n_bins: int, sites: Sites) -> _C
     n_rows = len(powers)
     n_contrasts = powers.shape[1] // 2
     cell_of_row = sites.index * n_bins + bins
+    # This matrix has a column for each row, with a 1 at the position of the row's cell.
     membership = sparse.csc_array(
         (np.ones(n_rows), cell_of_row, np.arange(n_rows + 1)),
         shape=(len(sites) * n_bins, n_rows),
@@ -98,10 +103,12 @@ def _fit_shared_curve(
 ) -> tuple[Floats, Floats]:
     """Fit a term for each bin and each environment, by reweighted least squares.
 
-    Return each cell's fitted mean, and the derivative of that by its raw score.
+    Return each cell's fitted mean, and that mean's derivative by the cell's raw score.
     """
     observed = sums / counts.clip(1)
+    # Start from each cell's own mean on the link scale, smoothed to keep it finite.
     raw = family.intercept((sums + 0.5) / (counts + 1))
+    # With a constant Hessian, as for the squared error, one Newton step is exact.
     n_steps = 1 if family.constant_hessian else _NEWTON_STEPS
     for _ in range(n_steps):
         gradient, hessian = family.gradient_hessian(observed, raw)
@@ -112,7 +119,8 @@ def _fit_shared_curve(
         total_weights = weights.sum(axis=2, keepdims=True) + 1e-12
         bin_shares = weights / total_weights
         means = weighted_response.sum(axis=2, keepdims=True) / total_weights
-        # A small ridge settles empty bins, and the curve's level, which is arbitrary.
+        # A small ridge makes the solution unique. Without it, neither an empty bin's
+        # value nor a constant added to the whole curve would be determined.
         diagonal = np.eye(counts.shape[2]) * (weights.sum(axis=1, keepdims=True) + 1e-4)
         left_side = diagonal - bin_shares.swapaxes(1, 2) @ weights
         right_side = (weighted_response - weights * means).sum(axis=1)[:, :, None]
@@ -130,10 +138,15 @@ def _fit_shared_curve(
 def _test_slopes(
     cells: _Cells, family: Family, sites: Sites, design_effect: Floats
 ) -> tuple[Floats, Floats]:
-    """Return, by contrast, the squared error that sharing adds, and Q's p-value."""
+    """Test whether the residuals of the shared curve have a slope in any environment.
+
+    Return two values for each contrast: the mean squared error that sharing the curve
+    adds, and the p-value of Cochran's Q.
+    """
     # Where the target is constant, the slope is unknown, and not 0.
     total_squares = sites.sizes * cells.squares.sum(axis=2)
     target_varies = total_squares > (1 + 1e-10) * cells.sums.sum(axis=2) ** 2
+    # An environment with very few rows is left out too.
     is_usable = target_varies & can_show_a_curve(sites.sizes)
     counts = cells.counts * is_usable[:, :, None]
     sums = cells.sums * is_usable[:, :, None]
@@ -141,7 +154,7 @@ def _test_slopes(
 
     fitted, hessian = _fit_shared_curve(counts, sums, family)
     squared_errors = np.maximum(0, squares - 2 * fitted * sums + counts * fitted**2)
-    if family.has_dispersion:
+    if family.has_dispersion:  # the variance is a free parameter, as for a normal
         n_rows = counts.sum(axis=(1, 2)).clip(1)
         row_variance = (squared_errors.sum(axis=(1, 2)) / n_rows)[:, None, None]
     else:
@@ -165,7 +178,7 @@ def _test_slopes(
     precisions = np.where(is_usable, 1 / (variances + 1e-18), 0)
     p_values = heterogeneity_p_value(slopes, precisions)
 
-    # A squared slope less its variance estimates the true one's square without bias.
+    # A squared slope less its variance estimates the true slope's square without bias.
     squared_slopes = np.where(is_usable, slopes**2 - variances, 0)
     error_per_slope = (counts * (hessian * x) ** 2).sum(axis=2) / sites.sizes
     added_errors = (squared_slopes * error_per_slope) @ sites.weights

@@ -2,6 +2,11 @@
 
 The package's other modules do the measuring. This one gathers their results, and words
 them as findings and tables. `validate` builds the same report, through `describe`.
+
+A `Survey` is a sample of the rows, with their numeric features `Z` and a test of which
+associations with the target change. A `Noun` is the user's word for an environment,
+such as "hospital". `SmallCells` names the environments whose figures are withheld for
+privacy, in its sets `sizes` and `outcomes`.
 """
 
 from dataclasses import dataclass, field
@@ -28,7 +33,8 @@ from ._survey import Survey
 # These keep a finding to a few lines. The tables list all columns.
 _MAX_NAMED_CHANGES = 5
 _MAX_NAMED_MISSING = 10
-# From this round accuracy on, the reader is told that the environments hardly overlap.
+# Above this accuracy, a round number, the report says that the environments hardly
+# overlap.
 _SEPARATED_ACCURACY = 0.9
 
 
@@ -67,6 +73,7 @@ class ShiftDescription(Report):
     _facts_by_topic: dict[str, str] = field(default_factory=dict)
 
     def _shown(self) -> dict[str, Table]:
+        """Return the tables to print, by title, without the withheld figures."""
         tables = dict(self._public)
         associations = tables.pop("links")
         if self.has_link_change:
@@ -132,7 +139,7 @@ def describe_shift(
     min_cell_size = check_min_cell_size(min_cell_size)
     inputs = Inputs(X, y, groups, subjects=subjects)
     labels = inputs.read("describe_shift", task, several_outputs=True)
-    labels = labels.with_duplicates(X)
+    labels = labels.with_duplicates(X)  # identical rows count as one subject
     rng = check_random_state(random_state)
     columns = ColumnComparison.of(X, labels.sites)
     survey = Survey.of(X, labels, rng)
@@ -172,6 +179,7 @@ def describe(
             f"{accuracy:.0%} (chance: {chance:.0%})."
         ),
     }
+    # The findings are these facts, each followed by any advice that applies.
     advised = dict(facts)
     if label_shift:
         advised["label shift"] += (
@@ -195,7 +203,9 @@ def describe(
     if not sites.is_counted.all():
         too_small = sites.listed(~sites.is_counted)
         findings.append(f"Too few rows to be compared: {too_small}.")
-    # A diagnostic may quote a cell, which could be personal. Only the warning keeps it.
+    # A diagnostic says what was assumed in reading a column. It may quote a cell, which
+    # could be personal. So the finding withholds quoted cells, and only the warning
+    # shows them.
     for diagnostic in columns.diagnostics:
         may_be_quoted = [diagnostic.column, "NA"]
         findings.append(without_cells(f"{diagnostic.finding}.", may_be_quoted))
@@ -204,7 +214,7 @@ def describe(
     environments = labels.table()
     for row, share in zip(environments, columns.missing_shares.tolist(), strict=True):
         row["missing"] = share
-    suppressed = {}
+    suppressed = {}  # the tables to show instead, with withheld figures blanked out
     if cells.outcomes:
         suppressed["environments"] = cells.blank(environments, ["missing"])
     tables = {
@@ -231,24 +241,24 @@ def _association_table(survey: Survey) -> Table:
     sites = survey.test.sites
     verdict = survey.verdict
     names = survey.features.labels()
-    # Rounded, so that a column's own value goes before an equal feature derived from
-    # it.
+    # The sizes are rounded so that equal features tie. The stable sort then keeps a
+    # column's own value ahead of a feature that was derived from the column.
     by_size = np.argsort(-verdict.size.round(6), kind="stable")
     has_changed = np.isin(by_size, survey.changed)
     order = np.concatenate([by_size[has_changed], by_size[~has_changed]])
 
     rows: dict[str, dict[str, Any]] = {}
     for i in order:
-        if names[i] in rows:  # an earlier feature of the same column speaks for it
+        if names[i] in rows:  # this column already has a row, from an earlier feature
             continue
         correlations = survey.test.correlations(survey.Z[:, i])
         correlations[~sites.is_counted] = np.nan
-        n_known = np.isfinite(correlations).sum()
-        if n_known < 2 and i not in survey.changed:
+        n_finite = np.isfinite(correlations).sum()
+        if n_finite < 2 and i not in survey.changed:
             continue
         ascending = np.argsort(correlations)  # with the NaNs last
         lowest = ascending[0]
-        highest = ascending[n_known - 1]
+        highest = ascending[n_finite - 1]
         rows[names[i]] = {
             "feature": names[i],
             "change": float(verdict.size[i]),
@@ -262,6 +272,7 @@ def _association_table(survey: Survey) -> Table:
 
 
 def _on_sizes(sites: Sites, cells: SmallCells, noun: Noun) -> str:
+    """Return the finding on the numbers of rows and environments."""
     text = f"{len(sites.index):,} rows in {noun.count(len(sites))}"
     if cells.sizes:  # the smallest size is withheld
         return f"{text}."
@@ -269,14 +280,15 @@ def _on_sizes(sites: Sites, cells: SmallCells, noun: Noun) -> str:
 
 
 def _on_missing_values(columns: ColumnComparison, noun: Noun) -> str:
+    """Return the finding on missing values, and whether they depend on the site."""
     if not columns.missing:
         return "No values are missing."
     if not columns.unevenly_missing:
         n_features = len(columns.missing)
-        subject = (
+        opening = (
             "One feature has" if n_features == 1 else f"{n_features} features have"
         )
-        return f"{subject} missing values, alike in all {noun.plural}."
+        return f"{opening} missing values, alike in all {noun.plural}."
     examples = [
         f"{row['feature']} ({row['most']:.0%} in {printable(row['most in'])})"
         for row in columns.unevenly_missing[:_MAX_NAMED_MISSING]
@@ -285,6 +297,7 @@ def _on_missing_values(columns: ColumnComparison, noun: Noun) -> str:
 
 
 def _on_associations(survey: Survey, table: Table) -> str:
+    """Return the finding on which associations change. `table` has their ranges."""
     names = survey.features.labels()
     clearest = {names[i] for i in survey.changed[:_MAX_NAMED_CHANGES]}
     examples = [

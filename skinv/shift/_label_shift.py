@@ -5,6 +5,9 @@
 - `describe_label_shift` words the result for the reports.
 - `class_shares` and `common_shares` estimate the shares by empirical Bayes, for the
   networks' logit adjustment and the balanced classifier's weights.
+
+An environment's *level* is its mean target. `Sites` groups the rows by environment, and
+its `mean` gives one value for each. `Labels` holds the targets with their `Sites`.
 """
 
 from collections.abc import Collection, Hashable
@@ -31,7 +34,7 @@ def level_differences(
     `values` has shape (n_rows, n_columns), and its columns are of about unit size.
     `alpha` is the chance of a false alarm in any of them.
     """
-    # A subject's rows are not independent, so each subject gives one.
+    # A subject's rows are not independent, so only its first row is used.
     values = values[sites.first_of_subjects]
     sites = sites.take(sites.first_of_subjects)
     is_counted = sites.is_counted  # tiny environments are left out
@@ -41,7 +44,8 @@ def level_differences(
     grand_mean = sizes @ means / sizes.sum()
 
     # An environment's variance is taken about the grand mean, and is at least the
-    # pooled one. So neither an outlier nor a rare class can make the test significant.
+    # pooled variance. So neither an outlier nor a rare class can make the test
+    # significant.
     pooled_variance = sizes @ mean_squares / sizes.sum() - grand_mean**2
     own_variances = mean_squares - 2 * means * grand_mean + grand_mean**2
     variances = np.maximum(own_variances, pooled_variance).clip(1e-9)
@@ -61,16 +65,19 @@ def describe_label_shift(
     The figure of an environment that is `withheld`, for privacy, is not shown.
     """
     outcome = labels.outcome
+    # Leave out the environments whose level can't be estimated, as when their follow-up
+    # ends before the horizon.
     labels = labels.take(outcome.judged(labels.target))
     sites = labels.sites
     values = _linearised_levels(labels)
     differences = level_differences(outcome.family.standardise(values), sites)
+    # Each kind of target has its own smallest difference that is worth reporting.
     if differences.max() <= evaluator_of(outcome).notable_shift:
         return None
 
     column = differences.argmax()
     means = sites.mean(values[:, column])
-    wording = wording_of(outcome)
+    wording = wording_of(outcome)  # names and formats the figures of this target
     extremes = list(sites.extremes(means))
     ends = []
     for i, figure in zip(extremes, wording.format(*means[extremes]), strict=True):
@@ -82,10 +89,12 @@ def describe_label_shift(
 
 
 def _linearised_levels(labels: Labels) -> Floats:
-    """Return values by row whose mean is the environment's level, and has its variance.
+    """Return a value for each row, such that an environment's mean is its level.
 
-    Without an exposure they are just the target. With one, the level is a rate, which
-    is a ratio of two totals, and these are the terms of its Taylor linearisation.
+    The variance of that mean is also the level's sampling variance. Without an
+    exposure, the values are just the target. With an exposure, the level is a rate,
+    which is a ratio of two totals, and the values are the terms of the ratio's Taylor
+    linearisation.
     """
     index = labels.sites.index
     exposures = labels.outcome.exposures(labels.target)[:, None]
@@ -117,9 +126,11 @@ def class_shares(classes: Indices, environments: Indices, weights: Floats) -> Fl
 def common_shares(shares: Floats) -> Floats:
     """Return the class shares to assume in a new environment, given the known ones'.
 
-    Their mean tells as much of a new environment as 1 / correlation - 1 of its own rows
-    would. Laplace's rule adds a row of each class to those. So the result is the mean
-    where the environments agree, and nears equal shares as they disagree.
+    `shares` has the shape (n_environments, n_classes). The mean of the known shares is
+    as informative about a new environment as 1 / correlation - 1 of that environment's
+    own rows, where the correlation is the intraclass correlation. Laplace's rule of
+    succession adds one row of each class to those rows. So the result is the mean where
+    the environments agree, and nears equal shares as they disagree.
     """
     mean = shares.mean(axis=0)
     if not np.ptp(shares, axis=0).any():
@@ -140,7 +151,11 @@ def _effective_counts(
 
 
 def _intraclass_correlation(counts: Floats) -> float:
-    """Estimate it from how far Pearson's statistic exceeds its degrees of freedom."""
+    """Estimate how alike the classes of two rows from one environment are.
+
+    `counts` has the shape (n_environments, n_classes). The estimate comes from how far
+    Pearson's chi-square statistic exceeds its degrees of freedom.
+    """
     n_environments, n_classes = counts.shape
     if n_environments < 2 or n_classes < 2:
         return 0.0

@@ -5,7 +5,12 @@ scored on held-out rows by Somers' D, which is 2 AUC - 1. The target is regresse
 first, and only rows of the same *stratum* are compared: a class, or a bin of a numeric
 target. So label shift alone gives no leakage.
 
-`environment_leakage`, the test for confounding and the networks' checks all ask here.
+`environment_leakage`, the test for confounding and the networks' checks all use
+`Leakage`.
+
+`Labels` holds each row's target and environment. `Sites` groups rows by any code, here
+also by stratum and by fold: `index` is each row's group, and `centre` subtracts the
+mean of the row's group.
 """
 
 import warnings
@@ -26,18 +31,21 @@ from .._inputs import Labels
 from ..exceptions import ColumnWarning
 from ..preprocessing import _FeatureEncoder
 
-# Limits of time. For two equal environments, the standard error of the leakage is 0.02
-# with the most rows, and 0.05 with the fewest, which the widest tables get.
+# These limits keep the probe quick. For two equal environments, the standard error of
+# the leakage is 0.02 with `_MAX_ROWS`. The widest tables get `_MIN_ROWS`, and then it
+# is 0.05.
 _MAX_ROWS = 3000
 _MIN_ROWS = 600
 _MAX_CELLS = 3_000_000
 _MAX_ENVIRONMENTS = 50
 _N_FOLDS = 3
 _N_RANDOM_FEATURES = 100
-# Each probe is tried on this many columns. A batch effect in a few columns would drown
-# among many, and a diffuse one needs them. Both are round numbers.
+# Each probe is tried on this many columns. A batch effect in a few columns would be
+# lost in the noise of many, and a batch effect that is spread thinly needs many
+# columns. Both widths are round numbers.
 _PROBE_WIDTHS = (10, 300)
-# A numeric target is cut into deciles, unless a fold of one would have under ten rows.
+# A numeric target is cut into deciles, or into fewer bins if a bin would have under ten
+# rows in each fold.
 _MAX_BINS = 10
 _MIN_BIN_ROWS = 10 * _N_FOLDS
 # The ridge penalties run from next to none to far more than the number of rows.
@@ -66,7 +74,8 @@ class Leakage(NamedTuple):
         if len(rows) < 2 * _N_FOLDS:
             return leakage
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
-            Z = _FeatureEncoder().fit_transform(take_rows(indexable(X)[0], rows))
+            sample = take_rows(indexable(X)[0], rows)
+            Z = _FeatureEncoder().fit_transform(sample)  # raw columns become numbers
         Z = _standardise(Z.astype(np.float64))
 
         probed, environments = np.unique(sites.index[rows], return_inverse=True)
@@ -79,9 +88,10 @@ class Leakage(NamedTuple):
         # Each fold has a probe of its own, so rows are compared within a fold too.
         blocks = Sites.of(strata.index * _N_FOLDS + folds)
 
-        # The linear and the nonlinear features get separate probes. Once each
-        # environment is centred on all its rows, a linear probe does worse than
-        # guessing on held-out ones, and that would cancel what the other still reads.
+        # The linear and the nonlinear features get separate probes. If the user has
+        # centred each environment on all its rows, the linear features predict worse
+        # than guessing on held-out rows. In a joint probe, that would cancel the signal
+        # in the nonlinear features.
         results = []
         for features in (Z, _nonlinear_features(Z, rng)):
             features = _standardise(_regress_out(features, strata, covariates))
@@ -124,14 +134,18 @@ def _sample_rows(n_columns: int, sites: Sites, rng: np.random.RandomState) -> In
 
 
 def _stratify(labels: Labels | None, rows: Indices) -> tuple[Sites, Floats]:
-    """Return the rows' strata, and functions of the target that vary within those."""
+    """Return the rows' strata, and covariates for the target within a stratum.
+
+    Classes need no covariates, and get a column of zeros. A numeric target is cut into
+    bins, and its covariates are a few smooth functions of its value.
+    """
     no_covariates = np.zeros((len(rows), 1))
     if labels is None:
         return Sites.single(len(rows)), no_covariates
     outcome = labels.outcome
     target = labels.target[rows]
     classes = outcome.strata(target)
-    if classes.any():
+    if classes.any():  # a target without classes has 0 in every row
         return Sites.of(classes), no_covariates
     values = outcome.contrasts(target)
     n_bins = np.clip(len(rows) // _MIN_BIN_ROWS, 1, _MAX_BINS)
@@ -157,7 +171,8 @@ def _standardise(Z: Floats) -> Floats:
 def _nonlinear_features(Z: Floats, rng: np.random.RandomState) -> Floats:
     """Return distances from the columns' means, and from random hyperplanes.
 
-    The first show a difference in spread, and the others one in correlation or shape.
+    Distances from the means reveal a difference in spread. Distances from hyperplanes
+    reveal a difference in correlation or shape.
     """
     projections = Z @ rng.normal(size=(Z.shape[1], _N_RANDOM_FEATURES))
     # Each hyperplane passes through a random row.
@@ -174,7 +189,8 @@ def _held_out_scores(
     for train, test in as_splits(folds):
         if len(train) < 2:
             continue
-        # They are selected on the training rows, or noise would seem to predict.
+        # The features are selected on the training rows, or noise would seem to
+        # predict.
         relevance = np.square(features[train].T @ targets[train]).sum(axis=1)
         chosen = features[:, np.argsort(-relevance)[:n_columns]]
         probe = RidgeCV(_ALPHAS, fit_intercept=False).fit(chosen[train], targets[train])
@@ -200,4 +216,5 @@ def _somers_d(
         net_concordant += np.sum(indicators[rows] * (2 * ranks - 1), axis=0)
         n_pairs += n_own * (len(rows) - n_own) / (len(rows) + 1)
     somers_d = net_concordant / np.where(n_pairs > 0, n_pairs, 1)
+    # Under guessing, the variance of D is 1 / (3 * n_pairs).
     return somers_d, 3 * n_pairs

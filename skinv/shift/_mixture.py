@@ -2,9 +2,13 @@
 
 Beside many classes such a shortcut explains little variance, so the direction whose
 association with the target changes most tends to follow the classes instead. But a
-Gaussian mixture can find the clusters within the classes, without being told how the
+Gaussian mixture can find the clusters within the classes, without knowing how the
 environments differ. The test of a changing association then only has to choose among a
 few combinations of clusters. The search for shortcuts calls this on wide data.
+
+That test is an `AssociationTest`. Its `change` gives a chi-square statistic for each
+column, its `residuals` regresses out the class and the environment, and its `strata`
+are the rows' classes. `test.sites.centre` subtracts each environment's mean.
 """
 
 import warnings
@@ -20,9 +24,10 @@ from ._association import AssociationTest
 
 # A round number. Spare clusters do little harm, as the shortcut may combine several.
 _N_CLUSTERS = 8
-# A cluster's mean takes about 20 rows.
+# Estimating a cluster's mean needs about 20 rows.
 _MIN_ROWS = 20 * _N_CLUSTERS
-# Limits of time. EM finds only a local optimum, so it is started several times.
+# These limits keep the fit quick. EM finds only a local optimum, so it is started
+# several times.
 _N_STARTS = 5
 _N_EM_STEPS = 15
 _N_CLUSTERED_COMPONENTS = 30
@@ -61,6 +66,7 @@ class Clusterings:
 
     @staticmethod
     def can_be_fitted(test: AssociationTest) -> bool:
+        """Return whether the test has classes, enough rows, and sites to compare."""
         has_classes = len(np.unique(test.strata)) > 1
         has_rows = len(test.strata) >= _MIN_ROWS
         return has_classes and has_rows and test.degrees_of_freedom > 0
@@ -76,7 +82,7 @@ class Clusterings:
         residuals = test.residuals(centred)
         mixtures = []
         for seed in range(_N_STARTS):
-            with warnings.catch_warnings(action="ignore"):  # of too few distinct rows
+            with warnings.catch_warnings(action="ignore"):  # rows may be duplicates
                 start = KMeans(_N_CLUSTERS, n_init=1, random_state=seed).fit(residuals)
             probabilities = _fit_mixture(centred, classes, start.labels_)
             mixtures.append(_whiten(probabilities, test))
@@ -104,14 +110,15 @@ class Clusterings:
         return True
 
     def discriminant(self) -> Floats | None:
-        """Return the components' weights that read `score`, of shape (n_components, 1).
+        """Return weights, of shape (n_components, 1), that predict `score` linearly.
 
-        They are Fisher's linear discriminant, with the classes' means counted as noise.
-        It is None if the clusters are just the classes.
+        The weights are Fisher's linear discriminant, with the classes' means counted as
+        noise. The result is None if the clusters are just the classes.
         """
         within_class = self.test.residuals(self.score[:, None])[:, 0]
         if within_class.std() < 1e-3:
             return None
+        # Regress the components on the score. What the score leaves is the noise.
         slopes = within_class @ self.values / (within_class @ within_class)
         noise = self.test.sites.centre(self.values - np.outer(self.score, slopes))
         weights = np.linalg.lstsq(noise.T @ noise, slopes[:, None], rcond=None)[0]
@@ -119,10 +126,12 @@ class Clusterings:
 
 
 def _most_changing(memberships: Floats, test: AssociationTest) -> tuple[Floats, float]:
-    """Return the combination of one mixture's columns that changes most, and by what.
+    """Return the combination of one mixture's columns that changes most.
 
-    The second value is its chi-square statistic.
+    The first value has an entry for each row. The second is the chi-square statistic of
+    the change.
     """
+    # `scores` here are the components of the score test, which are linear in a column.
     mixtures = np.hsplit(memberships, _N_STARTS)
     test_scores = np.hsplit(test.change(memberships).scores, _N_STARTS)
     combinations = []
@@ -137,8 +146,8 @@ def _most_changing(memberships: Floats, test: AssociationTest) -> tuple[Floats, 
 def _fit_mixture(values: Floats, classes: Indices, start: Indices) -> Floats:
     """Return each row's probability of each cluster, by EM from the clusters `start`.
 
-    A row is its class's mean plus its cluster's, plus normal noise of one covariance.
-    Each class has its own mixing proportions.
+    A row is its class's mean plus its cluster's mean, plus normal noise whose
+    covariance all clusters share. Each class has its own mixing proportions.
     """
     n_classes = classes.max() + 1
     class_indicators = np.eye(n_classes)[classes]

@@ -19,9 +19,11 @@ from .._core._sampling import balanced_sample
 from .._core._sites import Sites
 from .._core._types import Indices
 
-# A round number: fewer neighbours give a noisier share, and more a less local one.
+# This is a round number. Fewer neighbours make the measure noisier, and more neighbours
+# make it less local.
 _MAX_NEIGHBOURS = 10
-# Limits of time. With 50 trees, a row is out of the bag for about 18 of them.
+# These limits keep the forest quick. With 50 trees, a row is out of the bag for about
+# 18 of them.
 _N_TREES = 50
 _MAX_ROWS = 5000
 _MAX_COLUMNS = 200
@@ -31,8 +33,9 @@ _MAX_ENVIRONMENTS = 50
 def measure_overlap(features: NDArray[Any], sets: Indices) -> float:
     """Return 0 if the sets of rows lie apart, and about 1 if they are fully mixed.
 
-    It is the share of a row's neighbours that belong to other sets, over the share that
-    chance would give. `sets` numbers each row's set, and all sets count alike.
+    It is the share of a row's neighbours that belong to other sets, divided by the
+    share that chance would give. `sets` numbers each row's set, and all sets count
+    alike.
     """
     _, sets, sizes = np.unique(sets, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
@@ -50,10 +53,15 @@ def measure_overlap(features: NDArray[Any], sets: Indices) -> float:
 def predict_environment(
     Z: NDArray[Any], sites: Sites, rng: np.random.RandomState
 ) -> tuple[float, float]:
-    """Return a forest's out-of-bag balanced accuracy, and that of guessing."""
-    # Only the environments that are large enough to have full weight take part.
+    """Return a forest's out-of-bag balanced accuracy, and the accuracy of guessing.
+
+    The forest predicts each row's environment, which `sites` holds, from the features
+    Z.
+    """
+    # Only the larger environments take part. A small one has a weight below 1.
     n_environments = np.clip(np.sum(sites.weights == 1), 2, _MAX_ENVIRONMENTS)
-    firsts = sites.first_of_subjects  # or the forest would recognise subjects
+    # Take one row of each subject, or the forest would recognise the subjects.
+    firsts = sites.first_of_subjects
     rows = firsts[balanced_sample(sites.take(firsts), _MAX_ROWS, n_environments, rng)]
     Z = Z[rows]
     environments = sites.index[rows]
@@ -64,7 +72,8 @@ def predict_environment(
         min_samples_leaf=2,
         random_state=rng,
     )
-    with warnings.catch_warnings(action="ignore"):  # of constants and tiny environments
+    # scikit-learn would warn of constant columns, and of tiny environments.
+    with warnings.catch_warnings(action="ignore"):
         if Z.shape[1] > _MAX_COLUMNS:
             # A third of the rows select the columns, and are then left out. Otherwise
             # noise would seem to predict.

@@ -2,7 +2,12 @@
 
 A shortcut does predict the target where it was learnt, so a model without it scores
 less there. The eraser, the balanced classifier and the networks each compare held-out
-predictions with and without it, keep the result as ``price_``, and warn of a high one.
+predictions with and without it, keep the result as ``price_``, and warn of a high
+price.
+
+`Labels` holds the rows' targets and environments, and `labels.outcome` is the kind of
+target. That kind's *responder* names a prediction after the method that would return
+it, and its *evaluator* computes the metrics that suit it.
 """
 
 from typing import Any, TypedDict
@@ -14,34 +19,42 @@ from .._core._text import in_words, printable
 from .._inputs import Labels
 from .._outcomes import evaluator_of, responder_of
 
-# The first of these that suits the target is used. The values are their printed names.
+# The price uses the first of these metrics that suits the target. The values are the
+# metrics' printed names.
 _METRICS = {"roc_auc": "AUC", "r2": "R2"}
 
 
 class Price(TypedDict):
-    """The held-out score with and without a shortcut."""
+    """The held-out score with and without a shortcut.
 
-    columns: list[str]  # those that signal was removed from
+    ``loss`` is the score that was lost, not a training loss. `measure_price` sets it to
+    ``before - after``. A network may replace it by an estimate from more rows.
+    """
+
+    columns: list[str]  # the names of the columns that signal was removed from
     metric: str  # "roc_auc" or "r2"
-    before: float
-    after: float
+    before: float  # the score with the shortcut
+    after: float  # the score without the shortcut
     loss: float  # the best estimate of how far the score fell
-    n_rows: int  # of held-out rows
+    n_rows: int  # the number of held-out rows
 
 
 def score_within_environments(labels: Labels, prediction: NDArray[Any]) -> float:
-    """Return the AUC or the R2 within each environment, averaged over those.
+    """Compute the AUC or the R2 within each environment, and return the average.
 
-    A prediction is what ``predict_proba`` returns, or for a number ``predict``.
+    `prediction` holds class probabilities, or for a numeric target predicted values.
     """
+    # This maps a method's name, such as "predict_proba", to that method's output.
     responses = dict(responder_of(labels.outcome).as_responses(prediction))
     if "predict_proba" in responses:
-        # Passed as mere ranks, so that no time goes into measuring their calibration.
+        # Given probabilities, the evaluator would also spend time on their calibration.
+        # The AUC needs only a ranking, so they are passed as decision scores instead.
         responses["decision_function"] = responses.pop("predict_proba")
     evaluator = evaluator_of(labels.outcome)
     with np.errstate(all="ignore"):  # an environment may hold just one class
         measures = evaluator.measure(labels.target, responses, labels.sites)
-    return labels.sites.average(measures[_metric_for(labels)].values)
+    score_by_environment = measures[_metric_for(labels)].values
+    return labels.sites.average(score_by_environment)
 
 
 def measure_price(
@@ -72,5 +85,6 @@ def describe_price(price: Price, remover: str) -> str:
 
 
 def _metric_for(labels: Labels) -> str:
+    """Return "roc_auc" for classes, and "r2" for a numeric target."""
     available = evaluator_of(labels.outcome).metrics
     return next(name for name in _METRICS if name in available)

@@ -1,9 +1,11 @@
 """Quick models, or probes, that show how well some features can predict the target.
 
 The eraser and the balanced classifier probe the features with and without a shortcut,
-to tell what removing it costs. Three probes are cross-fitted, which means that each
+to measure what removing it costs. Three probes are cross-fitted, which means that each
 fold is predicted from the others: a ridge regression, an additive model of splines,
 and gradient-boosted trees. The target is a class or a number.
+
+`Labels` holds each row's target and environment. Classes are numbered from 0.
 """
 
 from collections.abc import Callable
@@ -25,16 +27,17 @@ from .._core._types import Floats, Indices
 from .._inputs import Labels
 from ._price import score_within_environments
 
-# It takes the training rows, their labels and the test rows, and predicts those.
+# A probe takes the training rows, their labels and the test rows. It returns its
+# predictions for the test rows.
 _Probe = Callable[[Floats, Labels, Floats], Floats]
 
-# All of these are limits of time: the probes should cost less than the fit they check.
+# The following limits keep the probes quicker than the fit that they check.
 _N_FOLDS = 4
-# The splines and the trees get a wider table as this many of its columns, and as many
-# principal components.
+# For the splines and the trees, a wide table is reduced to at most this many of its own
+# columns, plus this many principal components.
 _N_REDUCED_COLUMNS = 15
 _MAX_UNREDUCED_COLUMNS = 3 * _N_REDUCED_COLUMNS
-# Boosting grows trees for each class.
+# Boosting grows trees for each class, so it is skipped for more classes than this.
 _MAX_BOOSTED_CLASSES = 10
 _BOOSTING_PARAMETERS = {
     "max_iter": 30,
@@ -52,8 +55,9 @@ def best_held_out_prediction(
 ) -> Floats:
     """Return the best probe's predictions: class probabilities, or numbers.
 
-    The rows must be in random order. If X has to be reduced, the first of the
-    `main_columns` are kept as they are.
+    The best probe has the highest AUC or R2 within the environments. The rows must be
+    in random order. `main_columns` lists the columns that matter most, in order. If X
+    has to be reduced, the leading ones are kept beside the principal components.
     """
     X = StandardScaler().fit_transform(X.astype(np.float64))
     reduced = X
@@ -86,6 +90,7 @@ def _count_classes(labels: Labels) -> int:
 
 
 def _ridge(X_train: Floats, labels: Labels, X_test: Floats) -> Floats:
+    """Predict the test rows by a ridge regression on the target or its indicators."""
     ridge = RidgeCV(_ALPHAS)
     n_classes = _count_classes(labels)
     if n_classes == 0:
@@ -96,6 +101,7 @@ def _ridge(X_train: Floats, labels: Labels, X_test: Floats) -> Floats:
 
 
 def _boosted_trees(X_train: Floats, labels: Labels, X_test: Floats) -> Floats:
+    """Predict the test rows by a small model of gradient-boosted trees."""
     n_classes = _count_classes(labels)
     if n_classes == 0:
         regressor = HistGradientBoostingRegressor(**_BOOSTING_PARAMETERS)

@@ -1,13 +1,16 @@
 """A reference profile of the training columns, and the checks of new rows against it.
 
-The automatic estimators keep one, so that `predict` and `check` can tell of broken
+The automatic estimators keep a profile, so that `predict` and `check` can report broken
 input: another unit, two swapped columns, new codes, a dead or a stuck sensor. A new
 environment is expected to differ somewhat, so the bounds are wide, and wider for a
 column in which the known environments differ.
 
 The thresholds are round numbers that trade false alarms against missed faults. The
 figures beside them are from the 18 real tables of ``benchmarks/service.py``. A false
-alarm is one on an untouched batch of a held-out environment.
+alarm is an alarm on an untouched batch of a held-out environment.
+
+`Columns` maps each column's name to an array of its values. `Sites` groups the rows by
+environment, and its `mean` and `range` give one value for each environment.
 """
 
 from collections.abc import Sequence
@@ -25,50 +28,54 @@ from .._core._sites import Sites
 from .._core._types import Floats, Indices, Mask
 from ..preprocessing._cells import Column, Columns
 
-# Below this round share, a model has not learnt what a missing value means.
+# If a smaller share of a column was missing in training, the model has not learnt what
+# a missing value means there. The share is a round number.
 RARE_MISSING_SHARE = 0.02
 
-# Limits of time and of the saved model's size.
+# The first two limits keep a check quick. The third keeps a saved model small: a column
+# with more categories is not checked for new ones.
 _MAX_TESTED_ROWS = 1000
 _MAX_SWAP_COLUMNS = 20
 _MAX_LEVELS = 1000
-# The quantiles of 10% and 90% take this many values.
+# Estimating the quantiles of 10% and 90% needs at least this many values.
 _MIN_ROWS = 10
 
-# A cell may lie beyond the training range by this share of it, or if that is more, by
-# this multiple of the distance between the two most extreme environments.
-# Without the first there are a third more false alarms. Without the second, 5% more
-# rows are marked as unusual.
+# A cell may lie beyond the training range by `_RANGE_MARGIN` times that range. It may
+# also do so by `_EXTREME_MARGIN` times the distance between the two most extreme
+# environments. Without the first margin there are a third more false alarms. Without
+# the second margin, 5% more rows are marked as unusual.
 _RANGE_MARGIN = 0.2
 _EXTREME_MARGIN = 1.5
 # A batch's median may lie this many standard deviations beyond the environments' own.
 # Without that margin, false alarms are four times as frequent.
 _MEDIAN_MARGIN = 2.5
 # A batch has been scaled down if its median is below this quantile of the training
-# values' sizes, and its spread below their standard deviation over this factor. That
-# finds 85% of columns divided by 1,000, instead of 36%. Either condition alone raises
-# more false alarms.
+# values' magnitudes, and its spread is below their standard deviation divided by this
+# factor. That finds 85% of columns divided by 1,000, instead of 36%. Either condition
+# alone raises more false alarms.
 _SMALL_QUANTILE = 0.05
 _SMALL_SPREAD_FACTOR = 30
 # The median and the spread of a column say little if this share of it is one value.
-# Checking such columns too has `stuck` raise up to two thirds more false alarms.
+# If such columns were checked too, `stuck` would raise up to two thirds more false
+# alarms.
 _MAX_MODE_SHARE = 1 / 3
 
 # A column is at fault if at least this share of its cells are unusual, or missing, on
-# top of the worst known environment's. Without the two, false alarms on 500 rows are
-# 3.7 and 1.6 times as frequent.
+# top of the worst known environment's. Without these two minimums, false alarms on 500
+# rows are 3.7 and 1.6 times as frequent.
 _MIN_UNUSUAL_SHARE = 0.1
 _MIN_MISSING_SHARE = 0.5
-# A share that was high somewhere varies more, so the worst environment's counts twice,
-# up to this much. Without that, 2 of 24 batches of one month or hour raise an alarm.
+# A share that was high in some environment also varies more. So the worst environment's
+# share is added to the threshold a second time, up to this much. Without that, 2 of 24
+# batches that each cover one month or one hour raise an alarm.
 _MAX_EXTRA_SHARE = 0.2
 # The excess must also be significant. Otherwise a batch of one row raises six times as
 # many false alarms.
 _ALPHA = 1e-3
 
-# A column with no more values than a year has weeks, and a gap, may be a part of the
-# date. It is then constant in a weekly or a monthly batch. Without this, half of such
-# batches are said to have a stuck column.
+# A column with at most 54 values (53 weeks, and the missing value) may hold a week or a
+# month. Such a column is then constant in a weekly or a monthly batch. Without this,
+# half of such batches are said to have a stuck column.
 _MAX_CALENDAR_VALUES = 54
 # So many equal values of a measurement are no coincidence.
 _MIN_STUCK_ROWS = 20
@@ -100,9 +107,10 @@ class _ReferenceProfile(VersionedStateMixin):
     max_missing_shares : ndarray of shape (n_columns,)
         The largest share of missing values that any environment had.
     max_unusual_shares : ndarray of shape (n_columns,)
-        Likewise, of categories that were rare, or that no other environment had.
+        The largest share that any environment had of categories that were rare, or that
+        no other environment had.
     always_varying : list of str
-        The measurements, which are never constant in a sound batch.
+        The continuous columns, which are never constant in a batch without faults.
     """
 
     names: list[str]
@@ -116,7 +124,7 @@ class _ReferenceProfile(VersionedStateMixin):
 
     @classmethod
     def of(cls, columns: Columns, sites: Sites, encoded: Sequence[Column]) -> Self:
-        """Profile the training `columns`. `encoded` is how the model reads each one.
+        """Profile the training `columns`. `encoded` lists the model's categories.
 
         Only the categories that the model knows are kept, as rare ones may be personal.
         """
@@ -178,13 +186,15 @@ class _ReferenceProfile(VersionedStateMixin):
 
     def faults(self, columns: Columns) -> list[Fault]:
         """Return the columns in which a batch is clearly unlike any environment."""
+        # A large batch is thinned to every `step`-th row, to save time.
         step = 1 + _count_rows(columns) // _MAX_TESTED_ROWS
         numbers, is_missing, is_unusual = self._read_cells(
             columns, slice(0, None, step)
         )
 
-        # A column gets one problem. Each step overrules those before it, as it tells
-        # the user more.
+        # A column gets one problem. Each check below overwrites the result of the
+        # checks before it, as its message is more specific. `problems` maps a column's
+        # position to its problem and the share of rows that have it.
         problems: dict[int, tuple[str, float]] = {}
         medians, moved = self._moved_columns(numbers)
         for j in moved:
@@ -193,7 +203,7 @@ class _ReferenceProfile(VersionedStateMixin):
             is_unusual, self.max_unusual_shares, _MIN_UNUSUAL_SHARE
         )
         for j, share in unusual.items():
-            if j < numbers.shape[1]:
+            if j < numbers.shape[1]:  # the numeric columns come first
                 problems[j] = ("lies far outside its range in training", share)
             else:
                 problems[j] = ("has values never seen in training", share)
@@ -276,7 +286,7 @@ class _ReferenceProfile(VersionedStateMixin):
     def _swapped_pairs(
         self, medians: Floats, moved: list[int]
     ) -> list[tuple[int, int]]:
-        """Return the pairs of moved columns whose medians suit each other's bounds."""
+        """Return the pairs of moved columns with each median in the other's bounds."""
         lower, upper = self.median_bounds
         return [
             (i, j)
@@ -307,19 +317,21 @@ def _excess_shares(
     thresholds = worst_shares + min_excess * (1 - worst_shares)
     thresholds += np.minimum(worst_shares, _MAX_EXTRA_SHARE)
     (high,) = np.nonzero(counts / n_rows >= thresholds)
+    # `bdtrc` is the binomial distribution's upper tail.
     p_values = special.bdtrc(counts[high] - 1, n_rows, worst_shares[high])
     significant = high[p_values * n_columns < _ALPHA]
     return {j: int(counts[j]) / n_rows for j in significant.tolist()}
 
 
 def _cell_bounds(values: Floats, sites: Sites) -> tuple[float, float]:
+    """Return the lowest and the highest value of a cell that is not unusual."""
     lows, highs = sites.range(values)
     lows = np.sort(lows)
     highs = np.sort(highs)
     margin_below = _RANGE_MARGIN * (highs[-1] - lows[0])
     margin_above = margin_below
     if len(sites) > 1:
-        # If one environment passes all the others, the next one may do so too.
+        # If one known environment reaches beyond all others, a new one may do so too.
         margin_below = max(margin_below, _EXTREME_MARGIN * (lows[1] - lows[0]))
         margin_above = max(margin_above, _EXTREME_MARGIN * (highs[-1] - highs[-2]))
     return lows[0] - margin_below, highs[-1] + margin_above
@@ -328,6 +340,7 @@ def _cell_bounds(values: Floats, sites: Sites) -> tuple[float, float]:
 def _median_bounds(
     values: Floats, sites: Sites, deviation: float
 ) -> tuple[float, float]:
+    """Return the bounds for a batch's median, around the environments' medians."""
     medians = pd.Series(values).groupby(sites.index).median().to_numpy()
     medians = medians[sites.is_counted]
     margin = _MEDIAN_MARGIN * deviation + np.ptp(medians)
@@ -335,6 +348,7 @@ def _median_bounds(
 
 
 def _scale_floors(values: Floats, deviation: float) -> tuple[float, float]:
+    """Return the magnitude and the spread below which a batch seems scaled down."""
     small_size = np.quantile(np.abs(values[values != 0]), _SMALL_QUANTILE)
     return small_size, deviation / _SMALL_SPREAD_FACTOR
 
@@ -354,12 +368,15 @@ def _always_varies(values: Floats, sites: Sites) -> bool:
 def _unusual_categories(codes: Indices, is_known: Mask, sites: Sites) -> Mask:
     """Mark the training rows whose category would be unusual in a new environment.
 
-    That is one which the model doesn't know, or which no other environment has. `codes`
-    number the categories, with -1 for a missing value, and `is_known` is by category.
+    A category is unusual if the model doesn't know it, or if no other environment has
+    it. `codes` number the categories, with -1 for a missing value, and `is_known` is by
+    category.
     """
     is_observed = codes >= 0
     is_unusual = ~is_known
     if len(sites) > 1:
+        # Group the rows by category. A category occurs in only one environment if the
+        # lowest and the highest environment number among its rows are equal.
         categories = Sites.of(codes[is_observed])
         first, last = categories.range(sites.index[is_observed].astype(float))
         is_unusual |= first == last

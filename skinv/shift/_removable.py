@@ -1,12 +1,17 @@
 """Decide whether removing the shortcuts that were found would make the sites alike.
 
-Balancing and erasing both assume that the environments differ in how a shortcut goes
-with the target, and in no other association. If so, no association changes once the
-shortcuts are held fixed, and that can be tested. The assumption fails where each site
-has its own version of each class. The search then still returns the directions that
-change most, but those are the classes themselves, and removing them ruins the model.
+Balancing and erasing both assume that the environments differ in how a shortcut is
+associated with the target, and in no other association. If so, no association changes
+once the shortcuts are held fixed, and that can be tested. The assumption fails where
+each site has its own version of each class. The search then still returns the
+directions that change most, but those are the classes themselves, and removing them
+ruins the model.
 
-The balanced classifier and the eraser ask here before they remove anything.
+The balanced classifier and the eraser call `reason_to_decline` before they remove
+anything. Its `Survey` is a sample of the rows, with their features `Z` and a `test` of
+whether an association changes. A `Candidate` is a shortcut that the search has found,
+with its `scores`, which are its values in those rows. A shortcut is *categorical* if
+its scores form a few separate clusters, its *levels*, as colours do.
 """
 
 from typing import Any
@@ -21,8 +26,9 @@ from ._search import Candidate
 from ._sharpening import sharpen
 from ._survey import N_TESTED_COMPONENTS, Survey
 
-# No shortcut is read exactly, so this share of its change may remain. It is a round
-# number: less declines noisy shortcuts, and more removes signal that differs by site.
+# No shortcut is estimated exactly, so this share of its change may remain. It is a
+# round number. A smaller share would decline to remove noisy shortcuts, and a larger
+# share would remove real signal that differs by site.
 _TOLERANCE = 0.25
 # A class counts as having a level of the shortcut from this many rows on.
 _MIN_CELL_ROWS = 10
@@ -35,7 +41,8 @@ MAY_BE_A_CAUSE = (
 def reason_to_decline(survey: Survey, candidates: list[Candidate]) -> str | None:
     """Say why nothing should be removed, or return None if the candidates may be.
 
-    The text lacks its subject, which is the caller's name.
+    The text is a sentence without its first word. The caller puts its own name in
+    front.
     """
     if not candidates:
         return (
@@ -72,11 +79,13 @@ def reason_to_decline(survey: Survey, candidates: list[Candidate]) -> str | None
 def _regressors(candidates: list[Candidate]) -> Floats:
     """Return the columns to hold fixed: every categorical shortcut, and one other.
 
-    Enough continuous directions would explain any change at all.
+    Only one continuous shortcut is allowed, since enough of them would explain any
+    change at all.
     """
     categorical = [each for each in candidates if each.shortcut.is_categorical]
     others = [each for each in candidates if not each.shortcut.is_categorical]
     chosen = categorical + others[:1]
+    # A shortcut's basis holds the indicators of its clusters.
     bases = [each.shortcut.basis(each.scores) for each in chosen]
     scores = [each.scores for each in chosen]
     return np.hstack(bases + scores)
@@ -87,8 +96,8 @@ def _explains_all_by_class(
 ) -> bool:
     """Tell whether one shortcut explains all change, if it interacts with the class.
 
-    A colour does, as it follows each digit's strokes. This model is more flexible, so
-    it gets no tolerance.
+    A colour interacts with the class, since the coloured pixels depend on the digit. A
+    model with this interaction is more flexible, so `_TOLERANCE` does not apply to it.
     """
     shortcut = candidates[0].shortcut
     if len(candidates) > 1 or not shortcut.is_categorical:
@@ -108,6 +117,7 @@ def _explains_all_once_sharpened(
     survey: Survey, tested: NDArray[Any], candidate: Candidate
 ) -> bool:
     """Tell whether the candidate explains all change, once read from all features."""
+    # `sharpen` estimates the shortcut anew by a Gaussian mixture, or returns None.
     shortcut = sharpen(survey, candidate.shortcut, candidate.scores)
     if shortcut is None or not shortcut.is_categorical:
         return False
@@ -118,11 +128,14 @@ def _explains_all_once_sharpened(
 def _still_changing(
     test: AssociationTest, tested: NDArray[Any], given: Floats, min_size: float
 ) -> Mask:
-    """Mark the `tested` columns that change, with and without `given` held fixed."""
+    """Mark the `tested` columns whose association changes by over `min_size`.
+
+    It must change both with and without the columns `given` held fixed.
+    """
     alpha = CONFIRMATION_ALPHA / tested.shape[1]
 
-    # Holding a column fixed can make a stable association seem to change, so only those
-    # that changed to begin with are tested again.
+    # Holding a column fixed can make a stable association seem to change, so only the
+    # columns that changed to begin with are tested again.
     before = test.change(tested)
     changes = (before.p_value < alpha) & (before.size > min_size)
     if not changes.any():
@@ -130,7 +143,8 @@ def _still_changing(
     suspects = tested[:, changes]
     residuals = test.residuals(suspects, given)
     after = test.change(residuals)
-    # The size is relative to the residuals' spread. Bring it back to the columns' own.
+    # The size is relative to the residuals' spread. Rescale it to the spread of the
+    # original columns.
     size = after.size * residuals.std(axis=0) / suspects.std(axis=0)
     changes[changes] = (after.p_value < alpha) & (size > min_size)
     return changes

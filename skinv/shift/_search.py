@@ -1,15 +1,22 @@
 """Turn the features whose association with the target changes into a few shortcuts.
 
-A shortcut is a direction in the features, or a few. The survey has told which features
-change. The search groups those that are correlated, and for each group finds the
-direction in which the test's statistic is largest. It does the same for all features
-together, as a shortcut may be spread thinly over them. On wide data, Gaussian mixtures
-add candidates that consist of clusters. Last, it drops those that repeat an earlier
-one.
+A shortcut is a direction in the features, or a few. The `Survey` is a sample of the
+rows, with their features `Z` and a test of which features change. The search groups the
+changed features that are correlated, and for each group finds the direction in which
+the test's statistic is largest. It does the same for all features together, as a
+shortcut may be spread thinly over them. That candidate is called a *mix*. On wide data,
+Gaussian mixtures add candidates that consist of clusters. Last, the search drops every
+candidate that repeats an earlier candidate.
+
+A candidate's *scores* are the rows' coordinates along its directions. A shortcut is
+*distinct* if its scores form separate clusters, and *categorical* if those clusters are
+also few enough to be the levels of one category. `test.change` tests columns for a
+changing association, and `test.residuals` regresses out the target and the environment.
 
 Candidates are compared by the chi-square statistic of their change. The thresholds are
 round numbers, and each says what goes wrong without it. The cases that they name are in
-``benchmarks/shortcut_cases.py``, ``benchmarks/site_data.py`` and the real tables.
+``benchmarks/shortcut_cases.py``, ``benchmarks/site_data.py`` and the real tables. A
+name such as forest_cover or PACS is one of those tables.
 """
 
 from dataclasses import dataclass, replace
@@ -29,7 +36,7 @@ from ._survey import FEATURE_ALPHA, N_TESTED_COMPONENTS, Components, Survey
 
 # This keeps a report short.
 MAX_SHORTCUTS = 5
-# Limits of time.
+# These limits keep the search quick. EM is the algorithm that fits a Gaussian mixture.
 _MAX_GROUPS = 12
 _MAX_CORRELATION_ROWS = 5000
 _N_EM_COMPONENTS = 80
@@ -37,14 +44,17 @@ _N_REFINEMENTS = 6
 # Features with a higher correlation form one group. Without groups, the colour of 8 x 8
 # digits is read from one pixel, with a correlation of 0.83 instead of 0.99.
 _MIN_CORRELATION = 0.3
-# A few features are easier to understand, so a rival must beat them by this factor.
-# Without it, one column among 300 idle ones can be reported as a mix of them all.
+# A candidate of a few features is easier to understand, so a rival's statistic must be
+# larger by this factor. Without the factor, one column among 300 columns of noise can
+# be reported as a mix of them all.
 _CLEAR_LEAD = 1.25
-# A mix of groups that is not one category must beat this many of them together. With
-# just one, two independent shortcuts can be reported as their sum.
+# A mix that is not categorical must beat the summed statistics of this many groups. If
+# it had to beat just one group, two independent shortcuts could be reported as their
+# sum.
 _N_RIVALS = 3
 # Components with a larger p-value, after a Bonferroni correction, get no weight at
-# first. Their noise lowers the correlation with a hidden site by up to 0.15.
+# first. Including their noise would lower the scores' correlation with a hidden site by
+# up to 0.15.
 _COMPONENT_ALPHA = 0.1
 # Refining stops once the statistic falls below this share of its first value. Going on
 # lost a quarter of the statistic on forest_cover, and a sixth on turbine_nox.
@@ -136,11 +146,11 @@ class Search:
         return [changed[members] for members in rows_by_code(groups)]
 
     def _is_diffuse(self, mix: Candidate) -> bool:
-        """Tell whether a mix keeps half its statistic without the changed features.
+        """Return whether a mix keeps half its statistic without the changed features.
 
-        Those then show just a little of it. Were they to come first, a direction
-        planted in embedded texts would be read with a correlation as low as 0.5,
-        instead of 0.7.
+        The changed features then hold only a small part of the shortcut, so the mix
+        must come first. If they came first, a direction planted in embedded texts would
+        be recovered with a correlation as low as 0.5, instead of 0.7.
         """
         is_unchanged = ~np.isin(mix.shortcut.columns, self.survey.changed)
         filters = np.where(is_unchanged[:, None], mix.shortcut.filters, 0)
@@ -148,6 +158,7 @@ class Search:
         return self._test.change(scores).statistic.sum() > mix.statistic / 2
 
     def _from_features(self, features: Indices) -> Candidate:
+        """Return the linear combination of the `features` that changes most."""
         p_value = self.survey.verdict.p_value[features].min()
         return self._from_components(Components.of(self.survey.Z, features), p_value)
 
@@ -161,8 +172,7 @@ class Search:
         candidate = self._refine(candidate, components)
 
         # Where no distinct clusters have emerged, a mixture may still fit two that
-        # overlap. For a direction planted in embedded texts, that is the better
-        # reading.
+        # overlap. The mixture recovers a direction planted in embedded texts better.
         is_blurred = (
             not candidate.shortcut.is_distinct and candidate.scores.shape[1] == 1
         )
@@ -176,8 +186,9 @@ class Search:
     def _most_changing_directions(self, values: Floats) -> Floats:
         """Return weights for the columns, of shape (n_columns, n_directions).
 
-        The test's scores are linear in the columns. So once those are whitened, the
-        leading singular vectors of the scores are the directions that change most.
+        `change.scores` are the components of the score test, not a shortcut's scores.
+        They are linear in the columns. So once the columns are whitened, the leading
+        singular vectors of `change.scores` are the directions that change most.
         """
         change = self._test.change(values)
         alpha = max(_COMPONENT_ALPHA / values.shape[1], change.p_value.min())
@@ -185,6 +196,7 @@ class Search:
         used = values[:, is_used]
         residuals = self._test.residuals(used)
         variances, axes = np.linalg.eigh(residuals.T @ residuals / len(values))
+        # The small ridge keeps a nearly constant direction from being blown up.
         whitening = axes / np.sqrt(variances + 1e-3 * used.var(axis=0).max())
         _, singular_values, directions = np.linalg.svd(
             change.scores[:, is_used] @ whitening, full_matrices=False
@@ -193,9 +205,11 @@ class Search:
         # An m x n matrix of noise has singular values up to about sqrt(m) + sqrt(n).
         noise_level = self._test.degrees_of_freedom**0.5 + used.shape[1] ** 0.5
         # In a large table much weaker directions are significant too, but they are
-        # other shortcuts. On bike, they would merge one column with four more.
+        # other shortcuts. So a direction needs a third of the strongest one's singular
+        # value. On the table bike, a shortcut of one column would otherwise get four
+        # more.
         threshold = max(noise_level, singular_values[0] / 3)
-        # A shortcut with a level for each class takes one direction fewer than those.
+        # A shortcut with a level for each class needs n_classes - 1 directions.
         max_rank = max(2, self._n_classes - 1)
         rank = np.clip(np.sum(singular_values > threshold), 1, max_rank)
         weights = np.zeros((values.shape[1], rank))
@@ -236,7 +250,8 @@ class Search:
     ) -> Candidate | None:
         """Return two distinct clusters that show the change better than `best` does.
 
-        Among many clusters, as the topics of texts are, it may split the wrong ones.
+        Where the rows form many clusters, such as the topics of texts, `best` may
+        separate the wrong clusters. The result is None if EM finds nothing better.
         """
         if self._n_classes < 2 or best.scores.shape[1] > 1:
             return None
@@ -264,20 +279,21 @@ class Search:
             return None
 
         if not rivals:
-            # No test has found a change so far, so this needs one of its own.
+            # No test has found a change so far, so this candidate needs its own test.
             if not clusterings.is_significant():
                 return None
             candidate = self._candidate(components, weights, PERMUTATION_P_VALUE)
-            # As for a feature, the change must be large enough, and not just a curve.
+            # As for a feature, the change must be large enough, and must not be
+            # explained by one nonlinear association that all environments share.
             verdict = self._test.verdict(candidate.scores, CONFIRMATION_ALPHA)
             return candidate if len(verdict.changed) > 0 else None
 
         best = rivals[0]
         candidate = self._candidate(components, weights, best.p_value)
-        # A rival that is a category already is not replaced lightly. On shoulder_watch,
-        # a candidate with a fifth of its statistic would come first.
+        # Replacing a categorical rival takes a clear lead. Otherwise, on
+        # shoulder_watch, a candidate with a fifth of its statistic would come first.
         lead = _CLEAR_LEAD if best.shortcut.is_categorical else _lead_needed(best)
-        # The candidate has one score, so it is compared with the rival's best one.
+        # The candidate has one score, so it is compared with the rival's best score.
         to_beat = lead * self._test.change(best.scores).statistic.max()
         return candidate if candidate.statistic > to_beat else None
 
@@ -301,6 +317,8 @@ class Search:
         for candidate in candidates[1:]:
             if len(kept) == MAX_SHORTCUTS:
                 break
+            # Test the candidate again, with the kept shortcuts held fixed as
+            # regressors.
             earlier = joint_basis(
                 [each.shortcut for each in kept], [each.scores for each in kept]
             )

@@ -8,6 +8,11 @@ its linear discriminant is a better direction.
 Each class in each environment has its own mixing proportion. A shortcut's proportions
 differ between them, and that keeps EM on the shortcut instead of on other clusters.
 The search, the test of whether a shortcut can be removed, and the eraser call this.
+
+A shortcut's *scores* are its values in each row, which are linear in the features. The
+`Survey` is the sample of rows that was searched, with their features `Z`. Its
+`test.change` measures how much an association with the target changes between
+environments, and `test.residuals` regresses out the target and the environment.
 """
 
 from typing import Any
@@ -27,21 +32,22 @@ from ._survey import Survey
 _DEFAULT_STEPS = 4
 _FEW_STEPS = 6
 _MANY_STEPS = 60
-# A limit of time, as the features' covariance matrix is inverted.
+# The features' covariance matrix is inverted, which would be slow for more features.
 _MAX_FEATURES = 2000
 
 
 def sharpen(survey: Survey, shortcut: _Shortcut, scores: Floats) -> _Shortcut | None:
     """Return a sharper version of a shortcut, read from all features, or None.
 
-    The search reads it from a few features or principal components, which may blur it.
+    The search computes the shortcut from a few features or principal components, which
+    may blur it. The result is None if this method does not apply, or is no better.
     `scores` are the shortcut's scores in the survey's rows.
     """
     Z = survey.Z
     test = survey.test
     n_rows, n_features = Z.shape
     may_be_blurred = not shortcut.is_distinct and scores.shape[1] == 1
-    has_classes = test.strata.any()
+    has_classes = test.strata.any()  # a numeric target has the stratum 0 in every row
     if not may_be_blurred or not has_classes or n_features > _MAX_FEATURES:
         return None
     # The covariance's estimate needs more shrinkage with fewer rows for each feature.
@@ -63,7 +69,8 @@ def sharpen(survey: Survey, shortcut: _Shortcut, scores: Floats) -> _Shortcut | 
         if found.is_categorical and statistic > rough_statistic:
             return found
 
-    # There are no distinct clusters. A single column is then best read as it is.
+    # There are no distinct clusters. The last fit is still better than a rough mix of
+    # columns, but a shortcut that is a single column of X is best left as it is.
     source_columns = np.unique(survey.features.sources_[shortcut.columns])
     return found if len(source_columns) > 1 else None
 
@@ -81,6 +88,7 @@ def two_cluster_discriminant(
     variance. `ridge` adds that share of the mean variance to the covariance's diagonal.
     """
     strata = test.strata
+    # Group the rows by class and environment together.
     cells = Sites.of(test.sites.index * (strata.max() + 1) + strata)
 
     def prior_log_odds(posterior: Floats) -> Floats:

@@ -21,18 +21,20 @@ from .._core._sklearn import take_rows
 from .._core._types import Floats, Indices, MatrixLike
 from ..preprocessing import _FeatureEncoder
 
-# Limits of time, as k-means runs for each number of clusters.
+# K-means runs once for each number of clusters, so larger limits would be slow.
 _MAX_CLUSTERED_ROWS = 3000
 _MAX_CLUSTERS = 20
-# A limit of memory, for the features of new rows.
+# New rows are encoded in batches, so that all their features are never in memory.
 _ROWS_PER_BATCH = 4096
-# The *relative inertia* of k clusters is the variance left within them, over what k
-# clusters would leave of evenly spread rows. It is 1 for uniform scores and 1.45 for
-# normal ones cut in two. Two equal normal clusters reach this value when their means
-# are 4.8 standard deviations apart, and count as distinct from there on.
+# The *relative inertia* of k clusters is the variance left within them, divided by the
+# variance that k clusters would leave of evenly spread rows. It is 1 for uniform scores
+# and 1.45 for normal scores that are cut in two. Two equal normal clusters reach this
+# value when their means are 4.8 standard deviations apart, and count as distinct from
+# there on.
 _MAX_DISTINCT_INERTIA = 0.6
-# More clusters are preferred only if they are this many times as tight. Otherwise they
-# just cut up one cluster's own spread. It is a round number, set by judgement.
+# More clusters are preferred only if their relative inertia is this many times smaller.
+# Otherwise the extra clusters just cut up one true cluster. The factor is a round
+# number, set by judgement.
 _TIGHTER = 3
 # Clusters that leave less than this share of the variance fit all but exactly.
 _NEGLIGIBLE_INERTIA = 1e-3
@@ -74,12 +76,13 @@ class _Shortcut(VersionedStateMixin):
     def is_categorical(self) -> bool:
         """Whether the clusters can be the levels of one category.
 
-        Those take a score for each level but one. More clusters than that suggest
-        several features that have been added up.
+        A category with k levels needs k - 1 scores, as it needs k - 1 dummy codes. More
+        clusters than k suggest that a score is the sum of several separate features.
         """
         return self.is_distinct and len(self.centres) <= self.filters.shape[1] + 1
 
     def scores(self, Z: NDArray[Any]) -> Floats:
+        """Return the scores, of shape (n_rows, n_scores), for the features Z."""
         return _project(Z, self.columns, self.filters)
 
     def assign_clusters(self, scores: Floats) -> Indices:
@@ -89,7 +92,11 @@ class _Shortcut(VersionedStateMixin):
         return nearness.argmax(axis=1)
 
     def quantise(self, scores: Floats) -> Floats:
-        """Replace scores by their cluster's centre, or a continuous one by its sign."""
+        """Replace each row's scores by the centre of the row's cluster.
+
+        A single score without distinct clusters is replaced by -1 or 1, according to
+        its side of the centres' mean.
+        """
         if self.is_distinct or scores.shape[1] > 1:
             return self.centres[self.assign_clusters(scores)]
         return np.sign(scores - self.centres.mean())
@@ -108,7 +115,10 @@ class _Shortcut(VersionedStateMixin):
 def shortcut_scores(
     features: _FeatureEncoder, shortcuts: list[_Shortcut], X: MatrixLike
 ) -> list[Floats]:
-    """Return each shortcut's scores for the raw rows X, a batch of rows at a time."""
+    """Return each shortcut's scores for the raw rows X.
+
+    `features` is the fitted transformer that turns raw rows into the features Z.
+    """
     (X,) = indexable(X)
     by_batch = []
     for rows in gen_batches(count_rows(X), _ROWS_PER_BATCH):
@@ -124,7 +134,11 @@ def joint_basis(shortcuts: list[_Shortcut], scores: list[Floats]) -> Floats:
 
 
 def _find_clusters(scores: Floats, n_classes: int) -> tuple[Floats, bool]:
-    """Return the centres of the fewest clusters that fit, and if they lie apart."""
+    """Return the k-means centres, and whether the clusters are distinct.
+
+    It takes the fewest clusters that are distinct and nearly as tight as the tightest.
+    If no number of clusters is distinct, it takes the largest number that was tried.
+    """
     n_rows, n_scores = scores.shape
     # Allow for two categories that are added up, or for a cluster for each class.
     max_k = min(max(2 * n_scores + 2, n_classes), _MAX_CLUSTERS, n_rows)
@@ -150,6 +164,7 @@ def _find_clusters(scores: Floats, n_classes: int) -> tuple[Floats, bool]:
 
 
 def _project(Z: NDArray[Any], columns: Indices, filters: Floats) -> Floats:
+    """Return ``Z[:, columns] @ filters``."""
     # Padding the filters is cheaper than copying the columns.
     padded = np.zeros((Z.shape[1], filters.shape[1]), Z.dtype)
     padded[columns] = filters

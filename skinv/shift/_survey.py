@@ -3,7 +3,7 @@
 This is the first step of `describe_shift` and of every search for shortcuts. It encodes
 a sample of the rows as numeric features, and tests whether each one's association with
 the target differs between the environments. A change that is spread thinly over many
-features shows in none of them, so the leading principal components are tested too.
+features shows in no single feature, so the leading principal components are tested too.
 """
 
 import warnings
@@ -26,7 +26,8 @@ from ..preprocessing import _FeatureEncoder
 from ._association import CONFIRMATION_ALPHA, AssociationTest, Verdict
 from ._columns import observed_rows
 
-# Limits of time and memory: the sample takes 160 MB, and holds all of CMNIST.
+# These limit the sample, so that the test is quick. The largest sample takes 160 MB,
+# which is enough to hold all of CMNIST.
 _MAX_CELLS = 40_000_000
 _MAX_ROWS = 60_000
 _MAX_ENVIRONMENTS = 300
@@ -36,8 +37,9 @@ _MIN_ROWS = 2000
 # Together they stay under the usual 5%.
 FEATURE_ALPHA = 0.02
 _COMPONENT_ALPHA = 0.01
-# Round numbers. Each tested component costs the others power. The search uses the
-# further ones to refine what it finds, and would overfit with too few rows for each.
+# These are round numbers. Only the leading components are tested, since each further
+# test lowers the power of the others. The search uses the remaining components to
+# refine a shortcut, and would overfit with too few rows for each component.
 N_TESTED_COMPONENTS = 20
 _MAX_COMPONENTS = 200
 _ROWS_PER_COMPONENT = 10
@@ -52,6 +54,7 @@ class Components(NamedTuple):
 
     @classmethod
     def of(cls, Z: NDArray[Any], columns: Indices) -> Self:
+        """Run a principal component analysis of those `columns` of the features Z."""
         chosen = Z.take(columns, axis=1)
         n_components = np.clip(
             len(Z) // _ROWS_PER_COMPONENT, N_TESTED_COMPONENTS, _MAX_COMPONENTS
@@ -74,16 +77,17 @@ class Survey:
     rows : ndarray of shape (n_rows,)
         The rows of the sample, in random order.
     features : _FeatureEncoder
-        Turns the columns of X into features. A column may give several.
+        Turns the columns of X into features. A column may give several features, and
+        ``features.sources_`` has the column that each feature was made from.
     Z : ndarray of shape (n_rows, n_features)
         The sample's features.
     test : AssociationTest
-        The test, for the sample's rows.
+        Tests whether an association with the target changes, on the sample's rows.
     verdict : Verdict
-        Its result for each feature.
+        The test's result for each feature, with its p-value and the size of the change.
     changed : ndarray
         The features whose association changes, the most significant first. Unlike the
-        verdict, it leaves out those whose missing values explain the change.
+        verdict, it leaves out the features whose missing values explain the change.
     components : Components or None
         The principal components. It is None if the features are few.
     components_p_value : float or None
@@ -111,7 +115,7 @@ class Survey:
     ) -> Self:
         """Draw a sample of about `max_cells` cells at most, and test it."""
         rows = surveyed_rows(count_columns(X), labels.sites, rng, max_cells)
-        (X,) = indexable(X)
+        (X,) = indexable(X)  # in a form whose rows can be selected
         sample = take_rows(X, rows)
         features = _FeatureEncoder().fit(sample, sites=labels.sites.take(rows))
         # The callers warn of how the cells were read, so that the user hears it once.
@@ -122,8 +126,9 @@ class Survey:
         verdict = test.verdict(Z, FEATURE_ALPHA)
         changed = _confirm_on_observed_rows(verdict.changed, sample, features, Z, test)
 
-        # Leave out the features whose change was explained away. In a component, it
-        # would pass for a real one.
+        # The components leave out constant features, and features whose apparent change
+        # was explained by a curve or by missing values. Within a component, such a
+        # change would be mistaken for a real change.
         is_included = np.any(Z, axis=0)
         is_included[verdict.unconfirmed] = False
         is_included[np.setdiff1d(verdict.changed, changed)] = False
@@ -140,6 +145,7 @@ class Survey:
 
     @property
     def has_change(self) -> bool:
+        """Whether the association changes for any feature or principal component."""
         return len(self.changed) > 0 or self.components_p_value is not None
 
 
@@ -166,17 +172,20 @@ def _confirm_on_observed_rows(
     Imputing weakens an association most where most values are missing. That looks like
     a change, but is no shortcut.
     """
+    # `encoder_` is None for a wide array of numbers, which has no missing values.
     if features.encoder_ is None or len(changed) == 0:
         return changed
     sources = features.sources_[changed]
     is_kept = np.ones(len(changed), dtype=bool)
     for column, is_observed in observed_rows(sample, set(sources)):
-        (own,) = np.nonzero(sources == column)
-        observed = Z[np.ix_(is_observed, changed[own])]
+        (of_column,) = np.nonzero(sources == column)
+        observed = Z[np.ix_(is_observed, changed[of_column])]
         # A feature that is constant in those rows is the missing indicator itself.
-        is_kept[own] = np.ptp(observed, axis=0) == 0
-        # The factor undoes the Bonferroni correction, which the first test has made.
-        alpha = CONFIRMATION_ALPHA * len(own)
+        is_kept[of_column] = np.ptp(observed, axis=0) == 0
+        # `verdict` divides alpha by the number of features. The first test has made
+        # that Bonferroni correction already, so this factor cancels it.
+        alpha = CONFIRMATION_ALPHA * len(of_column)
         retest = AssociationTest(test.labels.take(is_observed))
-        is_kept[own[retest.verdict(observed, alpha).changed]] = True
+        confirmed = retest.verdict(observed, alpha).changed
+        is_kept[of_column[confirmed]] = True
     return changed[is_kept]

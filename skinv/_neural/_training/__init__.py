@@ -1,7 +1,18 @@
-"""The training loop of the networks. Nothing outside this package knows skorch.
+"""The training loop of the networks. It is the only code that imports skorch.
 
-An estimator hands `train` a network (`EncoderWithHead`), a penalty, the rows
-(`TrainingData`) and the settings (`TrainingPlan`).
+skorch is a library that wraps torch in scikit-learn's interface. An estimator calls
+`train` with a network (`EncoderWithHead`), a penalty, the rows (`TrainingData`) and the
+settings (`TrainingPlan`), and gets back a record of each epoch (`History`).
+
+- `_train` sets up a fit, `_loop` runs it, and `_plan` defines its settings.
+- `_data` turns rows into batches of tensors, and `_sampling` chooses each batch's rows.
+- `_modules` defines the network, and `_sparse` a fast first layer for sparse inputs.
+- `_forward` runs a batch through the network. `_intercepts` adds an offset for each
+  environment to the output, which adjusts for label shift.
+- `_callbacks` has skinv's skorch callbacks, and `_user_callbacks` checks the user's.
+- `_history` averages each epoch's risks and penalties.
+
+This file only gathers the names that the rest of skinv imports.
 """
 
 from ._callbacks import WatchEncoder

@@ -19,13 +19,15 @@ from ...exceptions import DivergenceError
 from ._modules import encode
 
 # float32 turns subnormal below 1e-38. These limits leave room for products of tiny
-# numbers, and for the decay between two flushes.
+# numbers, and for the decay between two runs of `FlushTinyWeights`.
 _TINY_WEIGHT = 1e-12
 _TINY_MOMENT = 1e-30
 _STEPS_BETWEEN_FLUSHES = 50
-# A round number, far above the passing spikes of a fit that recovers.
+# A fit has diverged if its risk grows by this factor. It is a round number, far above
+# the brief spikes of a fit that recovers.
 _DIVERGED_RISK_RATIO = 1e6
-# Enough points for a smooth curve. Each costs a pass through the encoder.
+# `WatchEncoder` looks often enough for a smooth plot. Each look costs a pass through
+# the encoder.
 _WATCHED_INTERVALS = 24
 
 
@@ -94,7 +96,7 @@ class FlushTinyWeights(Callback):
             weight.detach().masked_fill_(is_tiny, 0)
             for moment in (state["exp_avg"], state["exp_avg_sq"]):
                 moment.masked_fill_(moment.abs() < _TINY_MOMENT, 0)
-            # Or its momentum would move a flushed weight off zero again.
+            # Clear a flushed weight's momentum too, or it would move off zero again.
             state["exp_avg"].masked_fill_(is_tiny, 0)
 
 
@@ -110,7 +112,7 @@ class StopOnDivergence(Callback):
             self._raise(net, f"the loss has grown to {epoch['risk']:.3g}")
 
     def on_train_end(self, net: NeuralNet, **kwargs: object) -> None:
-        # A loss is measured before its step, so none shows what the last step did.
+        # A loss is measured before its step, so no loss shows what the last step did.
         if not all(torch.isfinite(weight).all() for weight in net.module_.parameters()):
             self._raise(net, "the last step left weights that are not finite")
 

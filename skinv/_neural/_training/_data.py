@@ -3,6 +3,10 @@
 torch's DataLoader collates a batch row by row, which is slow for the thousands of rows
 that a penalty needs. `TrainingData` gathers a batch in one indexing operation, and
 `Batches` yields an epoch of them in the form that skorch expects.
+
+`BalancedSampler` chooses the rows of each batch, equally many of each environment, and
+returns them as `BatchRows`. `SparseRows` wraps a CSR matrix whose batches are to stay
+sparse.
 """
 
 from collections.abc import Iterable, Iterator
@@ -71,8 +75,8 @@ class Inputs(NamedTuple):
 class TrainingData:
     """All rows of a fit, from which batches are taken onto the device.
 
-    `X` is an array, a CSR matrix or `SparseRows`. Only the last gives sparse batches.
-    `targets` are class indices of shape (n_rows,), or floats of shape (n_rows,
+    `X` is an array, a CSR matrix or `SparseRows`. Only `SparseRows` gives sparse
+    batches. `targets` are class indices of shape (n_rows,), or floats of shape (n_rows,
     n_outputs). `environments` has each row's environment index. It may be replaced
     later, to change which rows the sampler and the penalty treat as one environment.
     """
@@ -126,7 +130,7 @@ class TrainingData:
         return self._targets[self._to_device(rows)]
 
     def _take_features(self, rows: Indices, index: Tensor) -> Tensor | sparse.csr_array:
-        """`index` holds the same numbers as `rows`, on the device."""
+        """Return those rows of X. `index` holds the `rows` on the device."""
         if isinstance(self._X, SparseRows):
             return self._X.matrix[rows]
         if isinstance(self._X, Tensor):
@@ -141,7 +145,8 @@ class TrainingData:
 
     def _gather(self, rows: Indices) -> NDArray[Any]:
         """Return ``X[rows]``, in a buffer that the next call overwrites."""
-        # Reused, as fresh pages for a large batch cost more than the copy does.
+        # The buffer is reused, since allocating memory for a large batch takes longer
+        # than copying the rows into it.
         if self._buffer is None or len(self._buffer) < len(rows):
             self._buffer = np.empty((len(rows), *self._X.shape[1:]), self._X.dtype)
         out = self._buffer[: len(rows)]
@@ -157,7 +162,7 @@ class TrainingData:
 
 
 def _on_gpu_if_it_fits(X: MatrixLike, device: torch.device) -> MatrixLike:
-    """Copy a dense X to the GPU once. If it is too large, batches stream from here."""
+    """Copy a dense X to the GPU if it fits. Otherwise each batch is sent in turn."""
     if device.type == "cuda" and isinstance(X, np.ndarray):
         free_bytes, _ = torch.cuda.mem_get_info(device)
         if X.nbytes < free_bytes / 2:  # the other half is for the training itself
@@ -197,7 +202,7 @@ class Batches(Dataset):
     def __len__(self) -> int:
         return len(self._rows)
 
-    # Under the names X and y, skorch's scoring callbacks look for the rows.
+    # skorch's scoring callbacks look for a data set's rows under the names X and y.
     @property
     def X(self) -> Self:
         return self
@@ -212,6 +217,7 @@ class Batches(Dataset):
             yield self._data.take_in_order(rows)
 
     def __iter__(self) -> Iterator[tuple[Inputs, Tensor]]:
+        """Yield the inputs and the targets of each batch of one epoch."""
         if self._full_batch is not None and self._reuses_left > 0:
             self._reuses_left -= 1
             yield self._full_batch
@@ -225,6 +231,7 @@ class Batches(Dataset):
             yield batch
 
     def _draws_of_epoch(self) -> Iterable[BatchRows]:
+        """Return the rows of each batch of an epoch: new draws, or the fixed draws."""
         draws = (self._sampler.draw() for _ in range(self.steps_per_epoch))
         if not self._fixed:
             return draws

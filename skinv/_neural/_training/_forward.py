@@ -1,8 +1,13 @@
 """Run a batch through the network, and package the result for the risk and a penalty.
 
-Under the adjustment for label shift, the two see the batch differently. The risk adds
-each environment's intercept to the output. A penalty that compares environments sees
-the plain output, with weights or targets from which the label shift has been removed.
+Under the adjustment for label shift, the risk and a penalty see the batch differently.
+The risk adds each environment's intercept to the output. A penalty that compares
+environments sees the plain output, with weights or targets from which the label shift
+has been removed.
+
+A `Batch` is what a penalty takes: the rows' representation, output, targets and
+weights, in one block of rows for each environment. `Inputs` holds a batch's features,
+weights and environments before the network is applied.
 """
 
 from collections.abc import Callable
@@ -21,10 +26,10 @@ from ._modules import EncoderWithHead
 
 @dataclass(frozen=True)
 class ForwardPass:
-    """What the network made of one batch."""
+    """The network's results for one batch."""
 
     batch: Batch  # for the risk: its output includes the intercepts
-    output: Tensor  # the network's own, of shape (n_rows, n_outputs)
+    output: Tensor  # without the intercepts, of shape (n_rows, n_outputs)
     intercepts: Tensor | None  # of the same shape; None without label shift
 
     def without_label_shift(self) -> Batch:
@@ -47,13 +52,15 @@ def forward_pass(
     """Apply the network to a batch.
 
     A penalty that samples draws from `generator`. When a penalty adds up its terms for
-    the environments, `on_total` is called with them, for the history.
+    the environments, `on_total` is called with those terms, so that the history can
+    record them.
     """
     representation, output = network.representation_and_output(inputs.X)
     if network.intercepts is None:
         intercepts = None
         adjusted_output = output
     else:
+        # Intercepts follow the user's environments, even if small ones were merged.
         intercepts = network.intercepts(inputs.given_environments)
         adjusted_output = output + intercepts
     batch = Batch(
@@ -83,7 +90,7 @@ def predict_rows(
     for chunk in gen_batches(len(rows), batch_size):
         inputs, targets = data.take_in_order(rows[chunk])
         batch = forward_pass(network, inputs, targets, torch.Generator()).batch
-        if batch.n_classes:
+        if batch.n_classes:  # there are none in regression
             predictions.append(batch.probabilities)
         else:
             predictions.append(batch.output[:, 0])

@@ -2,6 +2,9 @@
 
 Reading a number back from a GPU waits for all its queued work. So the training loop
 adds each batch's values here as tensors, and they are read once, when the epoch ends.
+
+A `Batch` holds one step's rows. Its `environments` are the indices of the environments
+that it covers, and its `risks` are their mean losses.
 """
 
 import numpy as np
@@ -24,7 +27,7 @@ class EpochLog:
         self._penalty_terms: list[_Record] = []
 
     def add(self, batch: Batch, penalty: Tensor | None) -> None:
-        """Record one step. `penalty` is None if that step did not compute it."""
+        """Record one step's risks, and its `penalty` unless that is None."""
         self._risks.append((batch.environments, batch.risks.detach()))
         if penalty is not None:
             self._penalties.append(penalty.detach())

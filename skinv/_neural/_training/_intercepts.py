@@ -11,17 +11,20 @@ from torch import Tensor, nn
 
 from ..._core._types import Floats
 
-# Adam moves every parameter by about the learning rate. The explained share has a range
-# of 1, where a weight's is nearer a tenth, so it is stored divided by this.
+# Adam moves every parameter by about the learning rate. The share of the offsets that
+# the features explain must be able to move from 0 to 1, whereas a typical weight moves
+# by about a tenth. So the share is stored divided by this factor, which makes it learn
+# that much faster.
 _SHARE_SCALE = 10
 
 
 class EnvironmentIntercepts(nn.Module):
     """Each environment's offset, times one learnt factor between 0 and 1.
 
-    `offsets` has the shape (n_environments, n_outputs). The factor starts at 1.
-    Training lowers it where a true cause explains a share of the offsets, as age does
-    at a hospital for the old, and the network then keeps that cause.
+    `offsets` has the shape (n_environments, n_outputs). The factor is 1 minus the
+    explained share, and starts at 1. Training lowers it where a true cause explains a
+    share of the offsets, as age does at a hospital for the old, and the network then
+    keeps that cause.
     """
 
     offsets: Tensor
@@ -49,7 +52,8 @@ def remove_label_shift(
 
     A numeric target has its intercept subtracted. Classes get importance weights:
     adding b to a class's logit multiplies its odds by exp(b), so a weight of exp(-b) on
-    that class's rows takes it out again. `intercepts` has a row for each target.
+    that class's rows takes it out again. `intercepts` has the shape (n_rows,
+    n_outputs).
     """
     intercepts = intercepts.detach()
     if targets.is_floating_point():

@@ -4,6 +4,10 @@ The risk is the mean of the environments' mean losses. The first epochs are a wa
 in which the penalty's weight is 0. Building on skorch's `NeuralNet` lets users pass
 skorch's callbacks, and most methods here override one of its hooks. Only `train`, in
 `_train.py`, creates the loop.
+
+`plan` holds the settings of the fit. `Batches` yields the batches of one epoch, each a
+pair of `Inputs` and targets. `EpochLog` averages an epoch's risks and penalties for the
+history. The network's `intercepts`, if it has any, adjust for label shift.
 """
 
 from collections.abc import Callable, Iterable
@@ -33,8 +37,9 @@ from ._user_callbacks import (
     selects_best_epoch,
 )
 
-# A penalty's gradient falls by orders of magnitude once it is nearly met. With Adam's
-# usual memory of 1,000 steps (0.999), training would all but stop there. This is 50.
+# A penalty's gradient falls by orders of magnitude once it is nearly met. By default,
+# Adam averages the squared gradients over about 1,000 steps (0.999), so its steps would
+# then become tiny. The value 0.98 averages over 50 steps.
 _ADAM_BETAS = (0.9, 0.98)
 
 _Batch = tuple[Inputs, Tensor]
@@ -75,12 +80,13 @@ class TrainingLoop(NeuralNet):
         self._may_freeze = any(isinstance(each, ParamMapper) for each in callbacks)
         self.notify("on_train_begin", X=training_batches, y=None)
 
-        # LoadInitState may just have loaded a run's history. That run is then finished.
+        # LoadInitState may just have loaded a run's history. Only that run's remaining
+        # epochs are then trained.
         n_epochs_done = len(self.history)
         self._steps_per_epoch = training_batches.steps_per_epoch
         self.n_steps_ = n_epochs_done * self._steps_per_epoch
         # A costly penalty may ask to act only on every few steps. But every epoch needs
-        # one value of it, for the history.
+        # one value of the penalty, for the history.
         requested_period = getattr(self.criterion_, "period", 1)
         self._penalty_period = min(requested_period, self._steps_per_epoch)
         with suppress(_StoppedEarly):
@@ -93,6 +99,7 @@ class TrainingLoop(NeuralNet):
         return self
 
     def get_default_callbacks(self) -> list[tuple[str, Callback]]:
+        """Return the callbacks of every fit. Unlike skorch's, none prints."""
         return [
             ("epoch_timer", EpochTimer()),
             ("stop_on_divergence", StopOnDivergence()),
@@ -102,7 +109,8 @@ class TrainingLoop(NeuralNet):
         ]
 
     def initialize_optimizer(self) -> Self:
-        # Frozen parameters too, since a callback may unfreeze them.
+        """Create one Adam optimiser for the network and any adversary."""
+        # Frozen parameters are included, since a callback may unfreeze them.
         self._parameters = list(self.module_.parameters())
         # The L2 term leaves out the biases, which have one dimension.
         self._l2_parameters = [p for p in self._parameters if p.ndim > 1]
@@ -126,6 +134,7 @@ class TrainingLoop(NeuralNet):
 
     @property
     def in_warmup(self) -> bool:
+        """Whether the current epoch is in the warm-up. The history includes it."""
         return len(self.history) <= self.plan.warmup_epochs
 
     @property
@@ -249,7 +258,7 @@ class TrainingLoop(NeuralNet):
         is_due = (self.n_steps_ - n_warmup_steps) % self._penalty_period == 0
         if self._adversary or (self.penalty_weight > 0 and is_due):
             return self._penalty(forward, learning=True)
-        # While it is off, it is only measured for the history, once an epoch.
+        # While the penalty is off, it is only measured for the history, once an epoch.
         is_first_step = len(self.history[-1]["batches"]) == 1
         if self.penalty_weight == 0 and is_first_step:
             return self._penalty(forward, learning=False)
@@ -268,12 +277,14 @@ class TrainingLoop(NeuralNet):
 
     @torch.no_grad()
     def validation_step(self, batch: _Batch, **fit_params: object) -> _Step:
+        """Return the loss, the risk and the output for one batch of held-out rows."""
         self.module_.eval()
         # A fresh generator makes a penalty sample alike in every epoch.
         forward = self._forward(batch, torch.Generator().manual_seed(self.plan.seed))
         risk = forward.batch.risks.mean()
         # The penalty counts: by risk alone, the least invariant epoch would win. An
-        # adversary's loss is left out, since a lower one is not a better one.
+        # adversary's loss is left out, since a lower value of it does not mean a better
+        # network.
         weight = self.penalty_weight
         loss = risk
         if weight > 0 and not self._adversary:
@@ -282,6 +293,7 @@ class TrainingLoop(NeuralNet):
         return {"loss": loss, "risk": risk, "y_pred": forward.output}
 
     def _forward(self, batch: _Batch, generator: torch.Generator) -> ForwardPass:
+        """Run a batch through the network, and have the penalty's terms logged."""
         inputs, targets = batch
         log_terms = partial(self._log.add_penalty_terms, inputs.environments)
         return forward_pass(self.module_, inputs, targets, generator, log_terms)
@@ -323,7 +335,8 @@ class TrainingLoop(NeuralNet):
             try:
                 getattr(callback, method_name)(self, **kwargs)
             except KeyboardInterrupt:
-                # EarlyStopping says stop in this way. Any other is the user's Ctrl-C.
+                # skorch's EarlyStopping raises this to end the training. Any other
+                # KeyboardInterrupt is the user's Ctrl-C.
                 if not (is_epoch_end and _has_lost_patience(callback)):
                     raise
                 should_stop = True  # once the other callbacks have seen this epoch
@@ -331,7 +344,7 @@ class TrainingLoop(NeuralNet):
             raise _StoppedEarly
 
     def _callbacks_with_hook(self, method_name: str) -> list[Callback]:
-        """Return the callbacks that override a hook, as empty calls add up."""
+        """Return the callbacks that override a hook. Calling the others wastes time."""
         if method_name not in self._listeners:
             default_hook = getattr(Callback, method_name)
             listeners = []
@@ -373,6 +386,7 @@ class TrainingLoop(NeuralNet):
         return super().forward_iter(X, training=training, device=device)
 
     def infer(self, x: MatrixLike, **fit_params: object) -> Tensor:
+        """Return the network's output for a batch's `Inputs`, or for plain rows."""
         if isinstance(x, Inputs):
             return self.module_(x.X)
         # Rows that a callback brings may have another precision.
@@ -391,4 +405,5 @@ def _read_back(records: list[dict[str, Any]], key: str) -> float:
 
 
 def _has_lost_patience(callback: Callback) -> bool:
+    """Return whether this is an EarlyStopping that has waited long enough to stop."""
     return isinstance(callback, EarlyStopping) and callback.misses_ >= callback.patience

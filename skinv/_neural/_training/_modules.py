@@ -49,7 +49,7 @@ class _ErasedWeight(nn.Module):
 
 def effective_weight(layer: nn.Linear) -> Tensor:
     """Return the layer's weight, with any erasure of its inputs folded in."""
-    erasure = layer._modules.get("erasure")
+    erasure = layer._modules.get("erasure")  # set by `erase_inputs`
     if erasure is None:
         return layer.weight
     return erasure(layer.weight)
@@ -58,7 +58,7 @@ def effective_weight(layer: nn.Linear) -> Tensor:
 def _apply_linear(layer: nn.Linear, X: Tensor | sparse.csr_array) -> Tensor:
     """Apply a layer to dense or sparse rows, and skip any columns that it ignores."""
     weight = effective_weight(layer)
-    kept_columns = vars(layer).get("kept_columns")
+    kept_columns = vars(layer).get("kept_columns")  # set by `ignore_inputs`
     if kept_columns is not None:
         kept_columns = kept_columns.to(weight.device, non_blocking=True)
         weight = weight.index_select(1, kept_columns)
@@ -86,7 +86,10 @@ class MLPEncoder(nn.ModuleList):
 def make_mlp_encoder(
     widths: Sequence[int], generator: torch.Generator, *, bias: bool
 ) -> nn.Module:
-    """`widths` has the number of inputs, and then the width of each hidden layer."""
+    """Return an MLP whose initial weights are drawn from `generator`.
+
+    `widths` has the number of inputs, and then the width of each hidden layer.
+    """
     return MLPEncoder(
         seeded_linear(n_inputs, n_outputs, generator, bias=bias)
         for n_inputs, n_outputs in pairwise(widths)
@@ -114,7 +117,8 @@ class EncoderWithHead(nn.Module):
         self.head = head
         self.center = center
         self.will_unfreeze = will_unfreeze
-        # Set under label shift. They train with the network, but `forward` omits them.
+        # Under label shift, the fit sets an offset to the output for each environment.
+        # The offsets train with the network, but `forward` omits them.
         self.intercepts: EnvironmentIntercepts | None = None
 
     def train(self, mode: bool = True) -> Self:
@@ -143,8 +147,8 @@ class EncoderWithHead(nn.Module):
         return next(layer for layer in self.modules() if isinstance(layer, nn.Linear))
 
     def erase_inputs(self, steps: list[Factors]) -> None:
-        """Have an MLP read its inputs as these linear maps, in turn, leave them."""
-        # The last map of the inputs is the first to meet the weight.
+        """Have an MLP apply these linear maps, in order, to its inputs."""
+        # The maps are folded into the weight, which reverses their order.
         folds = [_ErasedWeight(step) for step in reversed(steps)]
         self._first_layer.erasure = nn.Sequential(*folds)
 
@@ -189,6 +193,7 @@ def _tracks_statistics(layer: nn.Module) -> bool:
 
 
 def _is_frozen(module: nn.Module) -> bool:
+    """Return whether a module has parameters, none of which is trained."""
     weights = list(module.parameters())
     return len(weights) > 0 and not any(weight.requires_grad for weight in weights)
 

@@ -18,11 +18,11 @@ class TrainingPlan:
     warmup_epochs: int  # the first epochs, in which the penalty is off
     batch_size: int
     penalty_weight: float  # in force after the warm-up
-    penalty_ignores_label_shift: bool  # it then sees batches adjusted for label shift
+    penalty_ignores_label_shift: bool  # if True, the penalty gets adjusted batches
     l2_weight: float
     learning_rate: float
     learning_rate_schedule: str  # "cosine" or "constant"
-    initial_rate_factor: float  # where the cosine starts: below 1 in a warm start
+    initial_rate_factor: float  # multiplies the cosine; below 1 in a warm start
     patience: int  # the epochs without improvement that early stopping waits for
     n_classes: int | None  # None for regression
     n_environments: int

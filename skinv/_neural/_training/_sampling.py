@@ -1,8 +1,11 @@
 """Choose the rows of each batch, by sampling that is stratified by environment.
 
 A penalty compares the environments within one batch, so a batch holds equally many rows
-of each, as far as their sizes allow. If they are too many for that, they take turns.
-Throughout, `sizes` has the number of rows of each environment.
+of each, as far as their sizes allow. If there are too many environments for one batch,
+they take turns. Throughout, `sizes` has the number of rows of each environment.
+
+`balanced_counts` divides a number of rows among environments as equally as their sizes
+allow.
 """
 
 import math
@@ -14,9 +17,10 @@ from ..._core._groups import rows_by_code
 from ..._core._sampling import balanced_counts
 from ..._core._types import Floats, Indices
 
-# Two round numbers, which trade the noise of each environment's risk against that of
-# the comparison between them. A batch takes fewer environments rather than fewer rows
-# of each than the first number, but keeps the second number of them if two rows fit.
+# These two round numbers trade the noise of each environment's risk against the noise
+# of the comparison between environments. A batch leaves out environments so that each
+# remaining one gets `_MIN_ROWS_PER_ENVIRONMENT` rows. But it keeps `_MIN_ENVIRONMENTS`
+# environments, as long as two rows of each fit.
 _MIN_ROWS_PER_ENVIRONMENT = 32
 _MIN_ENVIRONMENTS = 8
 
@@ -42,12 +46,12 @@ def rows_per_environment(
 ) -> float:
     """Return the typical effective sample size of an environment in a batch.
 
-    `efficiency` is each environment's effective sample size over its number of rows.
-    A penalty's sampling noise goes with the mean of 1 / size, so the typical size is
-    the harmonic mean.
+    `efficiency` is each environment's effective sample size divided by its number of
+    rows. A penalty's sampling noise is proportional to the mean of 1 / size, so the
+    typical size is the harmonic mean.
     """
     n_chosen = environments_per_batch(sizes, batch_size)
-    # The rows of as many batches as give every environment one turn.
+    # Count the rows over enough batches for every environment to appear once.
     counts = balanced_counts(sizes, batch_size * len(sizes) // n_chosen)
     return float(1 / np.mean(1 / (counts * efficiency)))
 
@@ -92,7 +96,8 @@ class BalancedSampler:
             environments[rows], return_index=True, return_inverse=True
         )
         members = rows_by_code(codes)
-        # In order of appearance, so that renaming the environments changes nothing.
+        # The environments are put in order of appearance, so that renaming the
+        # environments changes nothing.
         order = np.argsort(first_row)
         self._environments = present[order]
         self._sizes = np.bincount(codes)[order]
@@ -106,7 +111,8 @@ class BalancedSampler:
         """Return the next batch."""
         chosen = np.sort(self._environment_cycle.draw(self._n_chosen))
         counts = balanced_counts(self._sizes[chosen], self._batch_size)
-        # Sorted by size, since the kernels process equal neighbours in one operation.
+        # The blocks are sorted by size, since a penalty can process adjacent blocks of
+        # equal size in one tensor operation.
         order = np.argsort(counts, kind="stable")
         chosen = chosen[order]
         sizes = counts[order].tolist()

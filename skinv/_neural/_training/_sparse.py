@@ -1,9 +1,9 @@
 """A fast first layer for inputs that are mostly zero, such as digits or one-hot codes.
 
 An MLP on the CPU keeps such inputs in compressed sparse row (CSR) form, and multiplies
-them with its first layer's weights by `SparseProduct`. The path is chosen by the
-values, not by their container, so that a dense and a sparse copy of the same data train
-the same model.
+them with its first layer's weights by `SparseProduct`. This path is chosen by the share
+of zeros, whether X is an array or a sparse matrix, so that a dense and a sparse copy of
+the same data train the same model.
 """
 
 from dataclasses import dataclass
@@ -18,11 +18,12 @@ from torch.nn import functional
 
 from ..._core._types import MatrixLike
 
-# A round number for the share of non-zeros. The denser X, the less this path saves.
+# The largest share of non-zero entries, a round number. The denser X, the less this
+# path saves.
 _MAX_DENSITY = 0.2
 # Below this many entries in a batch, a dense product is too quick to be worth saving.
 _MIN_ENTRIES = 500_000
-# The floats of upstream gradient that stay in a core's cache: 512 KiB.
+# This many floats of the output's gradient, 512 KiB, fit in one core's cache.
 _CACHED_FLOATS = 2**17
 # A dense X is scanned this many entries at a time, to keep temporary arrays small.
 _CHUNK_ENTRIES = 2**20
@@ -30,7 +31,7 @@ _CHUNK_ENTRIES = 2**20
 
 @dataclass(frozen=True)
 class SparseRows:
-    """Marks an X whose batches are to stay sparse. A bare CSR matrix's become dense."""
+    """Marks an X whose batches stay sparse. Those of a plain matrix become dense."""
 
     matrix: sparse.csr_array  # with sorted indices, no duplicates and no stored zeros
 
@@ -69,7 +70,9 @@ def _chunks(X: MatrixLike) -> list[MatrixLike]:
 
 
 def _dense_to_csr(X: MatrixLike) -> sparse.csr_array:
-    # scipy's own conversion goes through COO, in several times the time and memory.
+    """Convert an array to a CSR matrix, a chunk of rows at a time."""
+    # scipy's own conversion goes through the COO format, and takes several times the
+    # time and memory.
     n_columns = X.shape[1]
     n_nonzero = sum(np.count_nonzero(chunk != 0) for chunk in _chunks(X))
     index_type = np.int32 if n_nonzero < 2**31 else np.int64
@@ -122,9 +125,12 @@ class SparseProduct(torch.autograd.Function):
         n_rows, n_columns = X.shape
         # Every column of X reads scattered rows of the gradient. To keep those reads in
         # the cache, X is cut into bands of rows, which are laid out block-diagonally.
-        # The bands' products together must be no larger than the gradient itself.
+        # Each band gives its own product, and those are summed. The number of bands is
+        # limited so that their products take no more memory than the gradient itself.
         n_bands = max(1, min(gradient.numel() // _CACHED_FLOATS, n_rows // n_columns))
-        band_bounds = X.indptr[np.arange(n_bands + 1) * n_rows // n_bands]
+        first_rows = np.arange(n_bands + 1) * n_rows // n_bands
+        band_bounds = X.indptr[first_rows]  # positions among the stored entries
+        # Move each band's entries into a block of columns of its own.
         band_offsets = np.arange(n_bands, dtype=X.indices.dtype) * n_columns
         indices = X.indices + np.repeat(band_offsets, np.diff(band_bounds))
         block_diagonal = sparse.csr_array(

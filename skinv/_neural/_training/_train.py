@@ -1,6 +1,10 @@
-"""`train`, the way into this package: set up skorch's loop for one fit, and run it.
+"""`train`, this package's entry point: set up skorch's loop for one fit, and run it.
 
 The estimators call it for the fit itself, and for the short pilot fit before it.
+
+skorch is the library whose loop and callbacks run the training. The `TrainingPlan`
+holds the settings of the fit, `TrainingData` holds all rows, and `Batches` draws an
+epoch's batches from some of those rows.
 """
 
 from collections.abc import Callable, Sequence
@@ -45,7 +49,8 @@ def train(
     """
     _keep_freed_memory()
     check_callbacks(callbacks, has_held_out=held_out_rows is not None)
-    # A user's encoder may change its input in place, but ours never does.
+    # A batch can be reused in later epochs only if the encoder leaves it unchanged.
+    # skinv's MLP does, but a user's encoder may change its input in place.
     may_reuse = isinstance(network.encoder, MLPEncoder)
     batches = Batches(data, rows, plan.batch_size, plan.seed, may_reuse=may_reuse)
 
@@ -58,6 +63,7 @@ def train(
         own_callbacks.append(CosineDecay(n_warmup_steps, n_steps))
     held_out = None
     if held_out_rows is not None:
+        # With `fixed`, every epoch has the same batches, so its loss is comparable.
         held_out = Batches(data, held_out_rows, plan.batch_size, plan.seed, fixed=True)
         stopping = EarlyStopping(patience=plan.patience, threshold=0, load_best=True)
         own_callbacks.append(stopping)

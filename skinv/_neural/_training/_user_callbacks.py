@@ -1,9 +1,13 @@
 """Make the skorch callbacks that a user passes work in skinv's training loop.
 
 The loop differs from skorch's in two ways. It has held-out rows only under early
-stopping, so callbacks that read such rows are checked here. And it starts with a
-warm-up, some epochs without the penalty. The network still uses its shortcuts then,
-and so scores better than it later will. No such epoch may be kept as the best.
+stopping, so `check_callbacks` refuses a callback that needs such rows when there are
+none. And it starts with a warm-up, some epochs without the penalty. The network still
+uses its shortcuts then, and so scores better than it later will. No such epoch may be
+kept as the best.
+
+`net` is the running loop, a skorch net with one more attribute: `net.plan` holds the
+settings of the fit, such as the number of warm-up epochs.
 """
 
 import math
@@ -31,6 +35,7 @@ from ._plan import History
 UserCallback: TypeAlias = Callback | tuple[str, Callback]
 
 _SCORERS = (BatchScoring, EpochScoring, PassthroughScoring)
+# The keys of the history that are computed on held-out rows.
 _HELD_OUT_MONITORS = ("valid_loss", "valid_loss_best", "valid_risk")
 
 
@@ -84,10 +89,12 @@ def check_callbacks(callbacks: Sequence[UserCallback], *, has_held_out: bool) ->
             # A scorer merely records nothing, but the others would fail in mid-fit.
             if not isinstance(callback, _SCORERS):
                 raise ValueError(message)
+            # The warning points past skinv's own frames, at the user's call of `fit`.
             warnings.warn(message, stacklevel=6)
 
 
 def _reads_held_out_rows(callback: Callback) -> bool:
+    """Return whether the callback monitors or scores the held-out rows."""
     if isinstance(callback, Checkpoint | EarlyStopping | LRScheduler):
         return callback.monitor in _HELD_OUT_MONITORS
     return isinstance(callback, _SCORERS) and not callback.on_train
@@ -104,7 +111,11 @@ def selects_best_epoch(callback: Callback) -> bool:
 
 
 def record_skipped_epoch(callback: Callback, net: NeuralNet) -> None:
-    """Note in the history that a checkpoint saved nothing, as it would itself."""
+    """Record that a checkpoint saved nothing in an epoch of the warm-up.
+
+    The loop does not call the checkpoint then, so this writes the entry that the
+    checkpoint would have written to the history.
+    """
     if _saves_best_epoch(callback) and callback.event_name:
         net.history.record(callback.event_name, False)
 
@@ -113,7 +124,10 @@ class ForgetWarmupScores(Callback):
     """Reset each scoring callback's best score when the warm-up ends."""
 
     def on_epoch_begin(self, net: NeuralNet, **kwargs: object) -> None:
-        if len(net.history) != net.plan.warmup_epochs + 1:
+        # The history already has an entry for the epoch that is beginning, so its
+        # length is that epoch's number, counted from 1.
+        is_first_after_warmup = len(net.history) == net.plan.warmup_epochs + 1
+        if not is_first_after_warmup:
             return
         for _, callback in net.callbacks_:
             if not isinstance(callback, _SCORERS):
@@ -129,9 +143,10 @@ def find_kept_epoch(
 ) -> int:
     """Return the epoch, counted from 1, whose weights the network holds after training.
 
-    That is the last, unless a callback has restored its best. If several have, the last
-    in the list prevails. A checkpoint also restores the history up to its epoch, which
-    is `restored_history`.
+    That is the last epoch, unless a callback has restored the weights of its best
+    epoch. If several callbacks have, the last in the list prevails. `history` covers
+    all epochs. A checkpoint also cuts the net's history back to its best epoch, and
+    `restored_history` is what remains.
     """
     kept = len(history)
     for callback in callbacks:
@@ -142,6 +157,6 @@ def find_kept_epoch(
                 kept = callback.best_epoch_
         elif _saves_best_epoch(callback):
             saved = [each["epoch"] for each in history if each.get(callback.event_name)]
-            # Without an event name, its saves leave no trace in the history.
+            # Without an event name, a checkpoint's saves leave no trace in the history.
             kept = saved[-1] if saved else len(restored_history)
     return kept
