@@ -1,9 +1,13 @@
 """`compare_penalties`: whether a penalty helps in an environment that is new.
 
-The same network is cross-validated with each penalty and without one. The folds, the
-constant and linear baselines and the paired t-test of the mean score are those of
-`validate`. What this file adds is a test of the worst environment's score, which is
-what most penalties aim at, and the report.
+The same network is cross-validated with each penalty and without any. The folds, the
+constant and linear baselines and the paired t-test of the mean score come from
+`validate`, through its class `CrossValidation`. This file adds a test of the worst
+environment's score, which most penalties aim to raise, and writes the report.
+
+A model's *label* here is its name in the tables, whereas the variable `labels` holds
+the rows' targets and environments. A `Noun` is the word that the report uses for an
+environment, such as "hospital", and comes from the name of the column ``groups``.
 """
 
 from __future__ import annotations
@@ -53,9 +57,11 @@ _Models = dict[str, BaseEstimator]  # by their labels in the tables
 
 _UNPENALISED = "no penalty"
 _BASELINES = ("constant", "linear", _UNPENALISED)
-# The significance level that all the tests of one finding share (Bonferroni).
+# The significance level of a finding. It is divided by the number of tests behind that
+# finding (Bonferroni's correction).
 _ALPHA = 0.05
-# With two environments, the customary share of each one's rows is held out.
+# With only two environments, the penalties are compared on this customary share of each
+# environment's rows.
 _TEST_SHARE = 0.3
 
 
@@ -77,7 +83,8 @@ class PenaltyComparison(Report):
     beats_constant : list of str
         The models that beat the constant there.
     scoring : str
-        The scorer's name. `tables` keep its sign, and print a loss as positive.
+        The scorer's name. In `tables`, a greater score is better, so a loss is
+        negative. The printed report shows a loss as positive.
     """
 
     helped: list[str]
@@ -85,9 +92,13 @@ class PenaltyComparison(Report):
     scoring: str = "score"
 
     def _shown(self) -> dict[str, Table]:
-        """Show a loss as positive. A gain is positive if it is for the better."""
+        """Return the tables as they are printed, with each loss made positive.
+
+        The gains keep their sign, so a positive gain is always an improvement.
+        """
         sign = score_sign(self.scoring)
         shown = {}
+        # `_public` is `tables` with the small cells withheld.
         for name, table in self._public.items():
             # The other tables have a column of scores for each model.
             scores = ["mean", "worst"] if name == "models" else list(table[0])[1:]
@@ -138,8 +149,8 @@ def compare_penalties(
         None is accuracy, or the negated root mean squared error. For the linear
         baseline, a scorer gets that model's encoded features in place of X.
     min_cell_size : int, default=5
-        The page and the printed report withhold what rests on fewer rows, and
-        what that could be worked out from. ``to_frame`` keeps it.
+        The page and the printed report withhold any figure that rests on fewer rows,
+        and the figures from which it could be worked out. ``to_frame`` keeps them all.
     n_jobs : int, default=None
         Fits in parallel.
     verbose : bool, default=False
@@ -190,7 +201,8 @@ def compare_penalties(
     models = {_UNPENALISED: unpenalised} | penalised | others
     n_comparisons = len(penalised) + len(others)
 
-    # By the name of their table. The verdicts rest on the held-out environments.
+    # The `_Scores` for each table, by the table's name. All verdicts rest on the scores
+    # in held-out environments.
     scores = {}
     if len(labels.sites) > 2:
         held_out = experiment.run(models, cv.splits())
@@ -198,7 +210,8 @@ def compare_penalties(
         findings = [_describe_help(helped, held_out, noun)]
         scores["environments"] = held_out
     else:
-        # One environment is left to train on, and even "erm" asks for two.
+        # Only one environment is left to train on, and even the penalty "erm" requires
+        # two. So the network is trained with penalty=None, which requires no groups.
         prefix, _ = find_model(estimator, "")
         plain = clone(unpenalised).set_params(**{f"{prefix}penalty": None})
         held_out = experiment.run({_UNPENALISED: plain} | others, cv.splits())
@@ -211,14 +224,15 @@ def compare_penalties(
         better = held_out.that_beat(_UNPENALISED, others, n_comparisons)
         names = ", ".join(better) or "none"
         findings.append(f"Of the other models, these beat the plain network: {names}.")
+    n_besides_constant = len(held_out.models) - 1
     beats_constant = held_out.that_beat(
-        held_out.results.constant, held_out.models, len(held_out.models) - 1
+        held_out.results.constant, held_out.models, n_besides_constant
     )
     findings.append(_describe_constant(beats_constant, noun))
     findings.append(_describe_tables(scorer_name, noun))
 
     tables = {"models": held_out.summary(n_comparisons)}
-    suppressed = {}
+    suppressed = {}  # a copy of each table that has small cells, with those blanked
     if held_out.is_worst_withheld:
         withheld = ["worst", "worst gain", "worst ±"]
         suppressed["models"] = [blanked(row, withheld) for row in tables["models"]]
@@ -248,6 +262,8 @@ def _make_networks(
     estimator: BaseEstimator, penalties: _Penalties, rng: np.random.RandomState
 ) -> tuple[BaseEstimator, _Models]:
     """Return a copy of the estimator without a penalty, and one with each penalty."""
+    # `model` is the network, and `prefix` starts the names of its parameters in a
+    # pipeline, as in "model__". The text is the error's advice if there is no network.
     prefix, model = find_model(estimator, "Pass one, or a pipeline that ends in one.")
     if hasattr(estimator, "refit"):
         raise ValueError(
@@ -269,15 +285,17 @@ def _make_networks(
             f"{format_names(_BASELINES)}."
         )
 
-    # The networks must differ in nothing but the penalty. So they share a seed, and all
-    # screen their columns, which "auto" would do for only some penalties.
+    # The networks must differ in nothing but the penalty, so they share a seed. They
+    # also all screen out noise columns, which screening="auto" does for only some
+    # penalties.
     seed = rng.randint(2**31) if model.random_state is None else model.random_state
     shared = {f"{prefix}random_state": seed}
     if getattr(model, "screening", None) == "auto" and model.penalty_weight == "auto":
         shared[f"{prefix}screening"] = True
 
     def with_penalty(penalty: str | Penalty) -> BaseEstimator:
-        clone(model).set_params(penalty=penalty)._check_penalty()  # before any fit
+        # Raise for an invalid penalty now, before any time is spent on fitting.
+        clone(model).set_params(penalty=penalty)._check_penalty()
         return clone(estimator).set_params(**shared, **{f"{prefix}penalty": penalty})
 
     penalised = {label: with_penalty(penalty) for label, penalty in penalties.items()}
@@ -285,6 +303,7 @@ def _make_networks(
 
 
 def _check_others(others: _Models, penalised: _Models, task: str) -> None:
+    """Raise unless each other model has an unused label and suits the task."""
     taken = {*_BASELINES, *penalised, "environment"}  # the tables' other columns
     for label, other in others.items():
         if label in taken or not isinstance(label, str):
@@ -300,9 +319,10 @@ def _check_others(others: _Models, penalised: _Models, task: str) -> None:
 def _without_tiny_environments(
     X: MatrixLike, labels: Labels, noun: Noun
 ) -> tuple[MatrixLike, Labels, list[str]]:
-    """Drop the environments that are too small to count, and return a note of that.
+    """Drop the environments that are too small to count.
 
-    A network would give each as much weight as a large one.
+    A network would give a tiny environment as much weight as a large one. Returns X and
+    the labels of the remaining rows, and a note for the report if any were dropped.
     """
     sites = labels.sites
     if sites.is_counted.all():
@@ -319,9 +339,10 @@ def _without_tiny_environments(
 
 
 def _linear_features(estimator: BaseEstimator, X: MatrixLike) -> MatrixLike | None:
-    """Return the network's input as scaled numbers, or None if that fails.
+    """Return X as scaled numbers for the linear baseline, or None if that fails.
 
-    It is encoded once for all folds. That is done without y, so no label leaks.
+    X is encoded once for all folds. The encoding doesn't use y, so it can't reveal the
+    held-out rows' targets.
     """
     # The networks' own fits give any warnings about X.
     with warnings.catch_warnings(action="ignore"):
@@ -347,13 +368,14 @@ def _split_within(sites: Sites, rng: np.random.RandomState) -> Split:
 class _Experiment:
     """The rows, the scorer and the settings with which models are compared."""
 
-    cv: CrossValidation  # with just one scorer
-    linear_features: MatrixLike | None
-    min_cell_size: int
+    cv: CrossValidation  # holds the rows, and just one scorer
+    linear_features: MatrixLike | None  # None if there can be no linear baseline
+    min_cell_size: int  # a figure that rests on fewer rows is withheld
 
     def run(self, models: _Models, splits: list[Split]) -> _Scores:
         """Cross-validate the models and the two baselines on those splits."""
         cv = self.cv
+        # `fits` holds each model's held-out predictions, or the error that stopped it.
         fits = cv.predict(models, splits)
         if _UNPENALISED in fits.errors:  # there would be nothing to compare with
             raise fits.errors[_UNPENALISED]
@@ -361,7 +383,8 @@ class _Experiment:
         of_models = cv.measure(fits)
 
         constant = cv.add_constant(fits, splits)
-        # It was fitted without features, but a user's scorer may read the real ones.
+        # The constant was fitted without features, but a user's scorer may read X. So
+        # the constant is scored with the real X.
         fits.datasets[constant.name] = cv.data
         measures = {constant.name: fits.measure(constant.name, cv.scorers, cv.seed)}
         linear = None
@@ -388,7 +411,10 @@ class _Experiment:
 
 
 def _scored_environments(results: HeldOutResults, given: Sites) -> set[Hashable]:
-    """Return the environments where every model has a score, and warn of the others."""
+    """Return the environments where every model has a score, and warn of the others.
+
+    `given` has all the environments, including any of which no row was tested.
+    """
     (scorer_name,) = results.asked
     metric = scorer_name.removeprefix("neg_")
     # The sum is NaN wherever any model's score is.
@@ -403,10 +429,13 @@ def _scored_environments(results: HeldOutResults, given: Sites) -> set[Hashable]
 class _Scores:
     """Every model's scores on one set of splits, with the tests and tables of them."""
 
-    results: HeldOutResults  # in which a loss is positive
+    # Each model's metrics by environment, in which a loss is positive. Its `asked`
+    # lists the name of the one scorer.
+    results: HeldOutResults
     scored: set[Hashable]  # the environments in which the metric is defined
-    small_cells: SmallCells  # the environments whose scores a page must withhold
-    notes: list[str]  # on the models that are left out
+    # Its `outcomes` are the environments whose scores the report must withhold.
+    small_cells: SmallCells
+    notes: list[str]  # sentences for the report, on the models that are left out
 
     @property
     def models(self) -> list[str]:
@@ -414,10 +443,11 @@ class _Scores:
 
     @property
     def sign(self) -> int:
-        """-1 for a loss, and else 1. Times this, a greater score is better."""
+        """The factor that makes greater values better: -1 for a loss, and else 1."""
         return score_sign(self.results.asked[0])
 
     def _estimates(self, model: str) -> _Estimates:
+        """Return the model's metric in each environment, with its variance."""
         metric = self.results.asked[0].removeprefix("neg_")
         return self.results.measures[model][metric]
 
@@ -427,7 +457,7 @@ class _Scores:
 
     def gains(self, model: str, other: str, n_comparisons: int) -> tuple[Gain, Gain]:
         """Return the gains over `other`, in the mean and in the worst environment."""
-        alpha = _ALPHA / (2 * n_comparisons)
+        alpha = _ALPHA / (2 * n_comparisons)  # each comparison makes two tests
         in_mean = paired_gain(self.results, model, other, alpha)
         in_worst = worst_gain(
             self._estimates(model),
@@ -441,7 +471,11 @@ class _Scores:
     def that_beat(
         self, other: str, candidates: Iterable[str], n_comparisons: int
     ) -> list[str]:
-        """Return those that are significantly better by one gain, and worse by none."""
+        """Return the candidates that beat the model `other`.
+
+        A winner is significantly better in the mean or in the worst environment, and
+        significantly worse in neither. A gain's sign is 0 unless it is significant.
+        """
         winners = []
         for model in candidates:
             if model not in self.models:  # it diverged
@@ -453,7 +487,7 @@ class _Scores:
 
     @property
     def is_worst_withheld(self) -> bool:
-        """Whether any model's worst score is one that a reader may not see."""
+        """Whether any model's worst environment has its scores withheld."""
         sites = self.results.sites
         for model in self.models:
             worst, _ = sites.extremes(self.sign * self._estimates(model).values)
@@ -462,7 +496,7 @@ class _Scores:
         return False
 
     def summary(self, n_comparisons: int) -> Table:
-        """Give each model a row with its scores, and its gains over no penalty."""
+        """Return a row for each model: its scores, and its gains over no penalty."""
         table = []
         for model in self.models:
             mean = self.results.sites.average(self._estimates(model).values)
@@ -493,6 +527,7 @@ class _Scores:
 
 
 def _describe_help(helped: list[str], scores: _Scores, noun: Noun) -> str:
+    """Name the penalties that helped, and give the best one's worst score."""
     if not helped:
         return "No penalty helped: none beats the same network without one."
     text = f"A penalty helped: {', '.join(helped)}."
@@ -524,6 +559,7 @@ def _describe_constant(beats_constant: list[str], noun: Noun) -> str:
 
 
 def _describe_tables(scorer_name: str, noun: Noun) -> str:
+    """Return the finding that explains how to read the tables."""
     metric = metric_label(scorer_name)
     sign = score_sign(scorer_name)
     better = "greater" if sign > 0 else "less"

@@ -1,9 +1,12 @@
 """`environment_report`: a fitted model's scores by environment, and a diagnosis.
 
-The diagnosis is that of Eyre, Zemel and Creager (2022): whether the model's features
-are invariant, or only its outputs, or neither. The scores come from ``_scores.py``, and
-the permutation test of each layer from ``_invariance.py``. This file adds the probes
-for shortcuts and confounding, and writes the findings.
+The diagnosis follows Eyre, Zemel and Creager (2022). It says whether the model's
+features are invariant, or only its outputs, or neither. The features and the outputs
+are called the model's two *layers*. The scores come from ``_scores.py``, and the
+permutation test of each layer from ``_invariance.py``. This file adds the probes for
+shortcuts and confounding, and writes the findings.
+
+A `Noun` is the word that the report uses for an environment, such as "hospital".
 """
 
 from __future__ import annotations
@@ -43,12 +46,16 @@ from ._features import dense_numbers, features_of
 from ._invariance import InvarianceTest, LayerResult
 from ._scores import read_labels, score_environments
 
-# Limits of time: EIRS compares every pair of rows, and is repeated for each shuffle.
+# EIRS is computed on a sample of at most this size. More would be slow, because EIRS
+# compares every pair of rows, and is repeated for each shuffle.
 _EIRS_ROWS = 10_000
 _EIRS_ENVIRONMENTS = 200
-# On the scale from guessing (0) to certainty (1), a probe that reads less of a shortcut
-# is no cause for alarm. It is set by judgement, against false alarms on many rows.
+# A probe's accuracy at reading a shortcut is scaled from 0 for guessing to 1 for
+# certainty. A lower value than this is not reported. The threshold is set by judgement,
+# to prevent false alarms on large tables, where even a trivial value is significant.
 _NOTABLE_LEAKAGE = 0.2
+# The value must also exceed this many standard errors, so that it is not due to chance.
+_MIN_STANDARD_ERRORS = 3
 
 _SCORE_COLUMNS = ["score", "low", "high"]
 
@@ -92,7 +99,8 @@ class EnvironmentReport(Report):
     findings : list of str
     tables : dict of list of dict
         ``"environments"`` and ``"invariance"``, whose column ``invariant`` decides the
-        diagnosis. It is None where the rows can't tell.
+        diagnosis. That column is None where the rows are too few, or the environments
+        overlap too little, to decide.
     worst_environment : value of ``groups``
     diagnosis : str
         "invariant representation", "invariant classifier only", "neither" or
@@ -101,7 +109,8 @@ class EnvironmentReport(Report):
         How often a row's neighbours in the features come from other environments,
         from 0 (never) to about 1 (as often as if the environments were shuffled).
     scoring : str
-        The scorer's name. `tables` keep its sign, and print a loss as positive.
+        The scorer's name. In `tables`, a greater score is better, so a loss is
+        negative. The printed report shows a loss as positive.
     """
 
     worst_environment: Any
@@ -110,10 +119,11 @@ class EnvironmentReport(Report):
     scoring: str = "score"
 
     def _shown(self) -> dict[str, Table]:
-        """Show a loss as positive, and head the scores with the metric's name."""
+        """Return the tables as printed: a loss is positive, under its metric's name."""
         metric = metric_label(self.scoring)
         sign = score_sign(self.scoring)
         rows = []
+        # `_public` is `tables` with the small cells withheld.
         for row in with_sign(self._public["environments"], sign, _SCORE_COLUMNS):
             if sign < 0:  # negating an interval swaps its ends
                 row = row | {"low": row["high"], "high": row["low"]}
@@ -140,20 +150,20 @@ def environment_report(
     The model's features and its outputs are then tested with `skinv.metrics.eirs`,
     which measures how much the environments disagree on the label of similar rows. The
     *noise floor* is its mean when the environments are shuffled. A layer is invariant
-    if its EIRS is within three standard deviations of that, or within a margin that is
-    too small to matter (0.03 for classes). Label shift alone is no fault, so a layer
-    that fails is tested again at equal class shares, or at equal levels of the target.
+    if its EIRS exceeds the noise floor by at most three standard deviations, or by a
+    margin that is too small to matter (0.03 for classes). Label shift alone is no fault
+    of the model, so a layer that fails is tested again with the label shift removed.
 
     The features must pass two more tests. If `skinv.find_shortcuts` finds a shortcut in
-    X, a probe must not be able to read it from them. And if the label goes with the
-    environment, they must not reveal the environment, which would be confounding.
+    X, a probe must not be able to read that shortcut from the features. And if there is
+    label shift, the features must not reveal the environment, which is confounding.
     Tiny environments beside large ones are scored, but left out of all these tests.
 
     Parameters
     ----------
     fitted : fitted classifier or regressor
-        Any estimator or pipeline. One without ``transform`` has its input as features,
-        which are standardised, so that their units don't matter.
+        Any estimator or pipeline. If it has no ``transform``, its input serves as its
+        features. They are then standardised, so that their units don't matter.
     X, y : array-like
         Preferably rows that it was not trained on. EIRS uses 10,000 at most.
     groups : array-like of shape (n_samples,)
@@ -161,8 +171,8 @@ def environment_report(
     scoring : str, scorer or None, default=None
         None is accuracy, or the negated root mean squared error.
     min_cell_size : int, default=5
-        The page and the printed report withhold what rests on fewer rows, and
-        what that could be worked out from. ``to_frame`` keeps it.
+        The page and the printed report withhold any figure that rests on fewer rows,
+        and the figures from which it could be worked out. ``to_frame`` keeps them all.
     random_state : int, RandomState or None, default=0
         Seeds the resampling and the shuffles.
 
@@ -200,15 +210,17 @@ def environment_report(
     )
     worst, _ = sites.extremes(np.array([row["score"] for row in scores]))
 
-    # An accuracy or a loss all but gives away a small number of events. The AUC
-    # doesn't.
+    # An environment with very few events has its scores withheld, because a reader
+    # could work out their number from an accuracy or a loss. An AUC doesn't reveal that
+    # number, and nor does a score of any target without events.
     small_cells = labels.small_cells(min_cell_size, of_classes=True)
     has_events = labels.outcome.events(labels.target) is not None
     if has_events and scorer_name != "roc_auc":
-        public_scores = small_cells.blank(scores, [])
+        public_scores = small_cells.blank(scores, harmless=[])
     else:
-        public_scores = small_cells.blank(scores, _SCORE_COLUMNS)
+        public_scores = small_cells.blank(scores, harmless=_SCORE_COLUMNS)
 
+    # This is a sentence for the report, which is empty if there is no label shift.
     label_shift = describe_label_shift(labels, small_cells.outcomes)
     layers = _test_layers(fitted, X, labels, worst, bool(label_shift), rng)
     diagnosis = layers.diagnosis
@@ -222,7 +234,7 @@ def environment_report(
         *layers.notes,
         *_describe_optimism(fitted, sites, noun),
     ]
-    is_tiny = sites.weights < 1
+    is_tiny = sites.weights < 1  # an environment of full size has the weight 1
     if is_tiny.any() and np.sum(~is_tiny) > 1:
         findings.append(
             f"The diagnosis leaves out {sites.listed(is_tiny)}, for too few rows."
@@ -262,6 +274,7 @@ class _Layers:
 
     @property
     def diagnosis(self) -> _Diagnosis:
+        """Combine the two results. An `is_invariant` of None means undecided."""
         if self.outputs.is_invariant is False:
             return _Diagnosis.NEITHER
         if self.features.is_invariant is None or self.outputs.is_invariant is None:
@@ -279,13 +292,18 @@ def _test_layers(
     has_label_shift: bool,
     rng: np.random.RandomState,
 ) -> _Layers:
-    """Test the features and the outputs on a sample. `worst` is an environment."""
+    """Test the features and the outputs for invariance, on a sample of the rows.
+
+    `worst` is the position, among the environments, of the one with the worst score.
+    """
     outcome = labels.outcome
-    # Sample the full-sized environments: a tiny one's noise would hide what they show.
+    # Sample only the full-sized environments, if there are at least two. The noise of a
+    # tiny environment would hide any disagreement between the others.
     n_full_sized = np.sum(labels.sites.weights == 1)
     n_environments = np.clip(n_full_sized, 2, _EIRS_ENVIRONMENTS)
     rows = balanced_sample(labels.sites, _EIRS_ROWS, n_environments, rng)
     X = take_rows(indexable(X)[0], rows)
+    # EIRS takes y as class numbers, or as columns of numbers of about unit size.
     y = outcome.family.standardise(for_penalties(outcome, labels.target))[rows]
     environments = labels.sites.index[rows]
     sample = labels.take(rows)
@@ -302,13 +320,14 @@ def _test_layers(
     of_outputs = test.run(outputs)
     overlap = of_features.overlap
 
-    # EIRS goes by distances, so it overlooks what is faint in the features. Probes
-    # don't.
+    # EIRS rests on distances between rows, so it overlooks a signal of small variance
+    # in the features. A probe can find such a signal, so the features face two probes.
     notes = []
     failed_probe = replace(of_features, compared="by a probe", is_invariant=False)
     confounding = find_confounding(features, sample, rng)
     if confounding:
         _, model = unwrap(fitted)
+        # The advice differs if the model already adjusts for label shift.
         is_remedied = getattr(model, "label_shift", None) == "adjust"
         notes.append(
             describe_confounding(confounding, outcome, is_remedied=is_remedied)
@@ -321,8 +340,8 @@ def _test_layers(
             of_features = failed_probe
             notes.append(_describe_leakage(leakage))
 
-    # The outputs are a function of the features, so a fault in them is in the features
-    # too, even if many other features hide it from EIRS.
+    # The outputs are a function of the features. So if the outputs are not invariant,
+    # neither are the features, even where EIRS misses that among many other features.
     if of_outputs.is_invariant is False and of_features.is_invariant is not False:
         of_features = replace(of_outputs, compared="along the outputs")
     return _Layers(of_features, of_outputs, overlap, notes)
@@ -333,18 +352,20 @@ def _shortcut_leakage(
 ) -> float | None:
     """Search X for shortcuts, and return how well a probe reads one from the features.
 
-    The result runs from 0 for guessing to 1 for certainty. It is None if the probes
-    clearly read none.
+    The result runs from 0 for guessing to 1 for certainty, and is called a leakage here
+    although the probe reads a shortcut, not the environment. It is None if no shortcut
+    is clearly readable, or if X or the target is of a kind that can't be searched.
     """
     if not _FeatureEncoder.reads(X) or labels.target.ndim > 1:
         return None
     survey = Survey.of(X, labels, rng)
     all_rows = np.arange(len(survey.rows))
     for shortcut in Search(survey).run():
-        # The sets of rows that the shortcut tells apart, among those of equal label.
+        # Divide the rows by the shortcut's mark. `survey.Z` is the encoded sample of X.
+        # The probe must then distinguish those parts, among rows of the same label.
         parts = Parts.of(survey, shortcut, survey.Z)
         leakage, standard_error = parts.leakage(features[survey.rows], all_rows)
-        if leakage > max(_NOTABLE_LEAKAGE, 3 * standard_error):
+        if leakage > max(_NOTABLE_LEAKAGE, _MIN_STANDARD_ERRORS * standard_error):
             return leakage
     return None
 
@@ -358,6 +379,7 @@ def _describe_leakage(leakage: float) -> str:
 
 
 def _describe_worst(row: dict[str, Any], scorer_name: str, noun: Noun) -> str:
+    """Describe the worst environment's row of the table. A withheld score is NaN."""
     metric = metric_label(scorer_name)
     sign = score_sign(scorer_name)
     text = f"The worst {noun} is {printable(row['environment'])}"
@@ -371,7 +393,11 @@ def _describe_worst(row: dict[str, Any], scorer_name: str, noun: Noun) -> str:
 
 
 def _describe_optimism(fitted: BaseEstimator, sites: Sites, noun: Noun) -> list[str]:
-    """Warn of scores on training environments, unless all are known to be new."""
+    """Return a finding that warns of scoring the model where it was trained.
+
+    The list is empty if the model's training environments are known, and none of them
+    is among the `sites`.
+    """
     _, model = unwrap(fitted)
     # A model that was fitted without groups has one environment, whose name is None.
     trained_on = as_keys(getattr(model, "environments_", np.array([None])))

@@ -2,8 +2,11 @@
 
 The report has three parts, each computed in a file of its own: the permutation
 importance of every column, the partial dependence on the strongest ones, and on request
-the Shapley values of a single row. This file puts them together, and words and draws
-them.
+the Shapley values of a single row. This file puts the three together, writes the
+findings and draws the plots.
+
+A *level* here is a category of a column of text. A `Noun` is the word that the report
+uses for an environment, such as "hospital".
 """
 
 from __future__ import annotations
@@ -40,17 +43,17 @@ from ._shapley import shapley_values
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Limits of time. One row's Shapley values take two predictions for each column and
-# background row, so their cells grow with the square of the number of columns.
+# One row's Shapley values take two predictions for each column and each background row
+# (see `Explanation._background`). The table to predict therefore grows with the square
+# of the number of columns, and would be slow beyond these sizes.
 _MAX_COLUMNS = 300
 _BACKGROUND_ROWS = 50
 
-# How many columns a page has room for: with a curve, in the plot of importance, in the
-# first finding, and with a finding on how they differ by environment.
-_MAX_CURVES = 4
-_MAX_DRAWN = 15
-_MAX_NAMED = 6
-_MAX_DIFFERING = 3
+# These limits on the number of columns keep the report's page readable.
+_MAX_CURVES = 4  # columns that get curves of partial dependence
+_MAX_DRAWN = 15  # columns in the plot of importance
+_MAX_NAMED = 6  # columns that the first finding names
+_MAX_DIFFERING = 3  # columns that get a finding on how they differ by environment
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -89,12 +92,13 @@ class Explanation(Report):
     estimator_: BaseEstimator
     _outcome: Outcome
     _shown_class: int  # the column of the predictions that is explained
-    _quantity: str  # what that is, such as "Probability of died"
-    # The rows that `reasons` compares with. Each column was sampled by itself, so that
-    # no row is a real person's.
+    _quantity: str  # that column's name in plots, such as "Probability of died"
+    # The background rows: typical rows, with which `reasons` compares a row. Each
+    # column was sampled by itself, so that no row describes a real person.
     _background: pd.DataFrame
     _is_array: bool  # whether the estimator was fitted on an array
-    _common_levels: dict[str, list[str]]  # by column of text, those a page may name
+    # For each column of text, the levels that enough subjects share to be shown.
+    _common_levels: dict[str, list[str]]
 
     _template = "inspection/explanation.html"
 
@@ -149,7 +153,8 @@ class Explanation(Report):
                 f"reasons takes one row with the columns {format_names(names)}, as in "
                 "X.iloc[0]."
             )
-        # One row of a frame is a series, which has lost its columns' categories.
+        # A row that was taken from a frame has lost its categorical dtypes. Restore
+        # each one, unless the row's value is not among the categories.
         categorical = self._background.select_dtypes("category").dtypes
         dtypes = {
             name: dtype
@@ -167,16 +172,18 @@ class Explanation(Report):
             ticks = by_environment.loc[[row["column"]]]
             heights = np.full(len(ticks), i)
             ax.plot(ticks, heights, "|", color="0.8", markersize=7, zorder=1)
+            # Draw the overall importance and its interval, in grey if not significant.
             color = PALETTE[0] if row["important"] else "0.4"
             ax.plot([row["low"], row["high"]], [i, i], color=color)
             ax.plot(row["importance"], i, "o", color=color)
         ax.axvline(0, color="0.4", linestyle=":", linewidth=1)
+        # `plain` keeps matplotlib from reading a name as markup.
         ax.set_yticks(range(len(rows)), [plain(row["column"]) for row in rows])
         ax.set_ylim(len(rows) - 0.4, -0.6)  # reversed, so that the strongest is on top
         ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:,.4g}%")
         loss = wording_of(self._outcome).loss
         ax.set_xlabel(f"Rise of the {loss} when it is shuffled")
-        return legible(ax)
+        return legible(ax)  # adds fonts for any letters that the default font lacks
 
     def plot_effect(self, column: Hashable, ax: Axes | None = None) -> Axes:
         """Draw the partial dependence on a strong column, in each environment."""
@@ -188,7 +195,7 @@ class Explanation(Report):
         ax = new_axes(ax, (6.4, 3.2))
         curves = pd.DataFrame(rows).groupby("environment", sort=False)
         for i, (environment, curve) in enumerate(curves):
-            # Once the colours are used up, they return with another marker and line.
+            # When all colours are used, they are reused with another marker and line.
             repeat, color = divmod(i, len(PALETTE))
             marker, linestyle = [("o", "-"), ("s", "--")][repeat]
             x = curve["value"]
@@ -217,6 +224,7 @@ class Explanation(Report):
         return "Why the model predicts what it does"
 
     def _shown(self) -> dict[str, Table]:
+        """Return the tables as they are printed, with importances in percent."""
         importance = []
         for row in self.tables["importance"]:
             percentages = [100 * row[key] for key in ("importance", "low", "high")]
@@ -231,7 +239,10 @@ class Explanation(Report):
         return {"importance": importance, "reasons": self._public_reasons()}
 
     def _public_reasons(self) -> Table:
-        """Withhold the ids and rare texts of the row that ``skinv explain`` adds."""
+        """Return the table of one row's reasons, with ids and rare levels withheld.
+
+        Only the command ``skinv explain`` adds that table, so the result may be empty.
+        """
         ids = getattr(self.estimator_, "dropped_columns_", ())
         rows = []
         for row in self.tables.get("reasons", []):
@@ -244,6 +255,7 @@ class Explanation(Report):
         return rows
 
     def _context(self) -> dict[str, object]:
+        """Return the variables of the page's template, with functions that draw."""
         shown = self._shown()
         n_drawn = min(_MAX_DRAWN, len(shown["importance"]))
         return {
@@ -277,8 +289,8 @@ def explain(
 
     The method is permutation importance. Whole environments are held out in five folds,
     and one column at a time is shuffled within each held-out environment. A column's
-    importance is the share by which that raises the loss, which is the one that
-    `validate` ranks models by. The strongest columns also get curves of partial
+    importance is the share by which the shuffle raises the loss. That loss is the one
+    by which `validate` ranks models. The strongest columns also get curves of partial
     dependence.
 
     Parameters
@@ -291,8 +303,8 @@ def explain(
     groups : array-like of shape (n_samples,)
         Each row's environment.
     subjects, horizon, exposure, pos_label : default=None
-        As in `skinv.validate`. The curves and the reasons are of the event's risk by
-        the horizon, or of a count's rate.
+        As in `skinv.validate`. For times to an event, the curves and the reasons
+        explain the risk by the horizon. For counts, they explain the rate.
     min_cell_size : int, default=5
         The curves and the page name no level that fewer subjects have.
     n_jobs : int, default=None
@@ -339,6 +351,7 @@ def explain(
         exposure=exposure,
         pos_label=pos_label,
     )
+    # A `Problem` holds the checked estimator, X as a data frame, and the labels.
     problem = Problem.read(estimator, inputs, "explain", seed)
     columns = problem.frame.columns
     if len(columns) > _MAX_COLUMNS or columns.has_duplicates:
@@ -359,7 +372,7 @@ def explain(
     for column in important[:_MAX_CURVES]:
         effects += partial_dependence(held_out, column, output, common_levels, rng)
 
-    # Single rows are explained by the model that one would use, fitted on all rows.
+    # Single rows are explained by the final model, which is fitted on all rows.
     fitted, _ = problem.data.fit(problem.estimator, rows=None)
     groups_name = column_name(groups)
     return Explanation(
@@ -383,13 +396,14 @@ def _common_levels(
     """Return, for each column of text, the levels that enough subjects share."""
     columns = read_table(problem.frame).columns
     given = read_subjects(subjects, len(problem.frame))
-    # Without `subjects`, a column of ids may still tell whose each row is.
-    people = find_subjects(columns, problem.labels.sites.index, given)
+    # If the user gave no `subjects`, a column of ids may still identify each row's
+    # subject. The result is None if there is no such column either.
+    subject_codes = find_subjects(columns, problem.labels.sites.index, given)
     common_levels = {}
     for name, values in columns.items():
         if values.dtype == object:
             codes, levels = pd.factorize(values, use_na_sentinel=False)
-            is_common = count_subjects(codes, people) >= min_subjects
+            is_common = count_subjects(codes, subject_codes) >= min_subjects
             common_levels[name] = list(levels[is_common & ~pd.isna(levels)])
     return common_levels
 
@@ -397,7 +411,10 @@ def _common_levels(
 def _sample_background(
     frame: pd.DataFrame, fitted: BaseEstimator, rng: np.random.RandomState
 ) -> pd.DataFrame:
-    """Sample each column by itself. Those that the model drops as ids stay empty."""
+    """Make the background rows, by sampling each column independently of the others.
+
+    A column that the model has dropped as an identifier is left empty.
+    """
     ids = getattr(fitted, "dropped_columns_", ())
     columns = {}
     for name, values in frame.items():
@@ -412,6 +429,7 @@ def _sample_background(
 def _findings(
     problem: Problem, importance: Table, by_environment: Table, noun: Noun
 ) -> list[str]:
+    """Write the findings: the important columns, how they differ, and the caveats."""
     important = [
         f"{row['column']} ({row['importance']:.1%})"
         for row in importance
@@ -427,7 +445,8 @@ def _findings(
     else:
         findings = [f"{where}, no column clearly helps {problem.name}."]
 
-    # An environment of a handful of rows is named as neither extreme.
+    # Name where a column matters most and least, but never an environment that has
+    # only a handful of rows.
     sites = problem.labels.sites
     counted = {sites.keys[i] for i in np.flatnonzero(sites.is_counted)}
     differing = [row["column"] for row in importance if row["differs"]]
@@ -437,7 +456,8 @@ def _findings(
             for row in by_environment
             if row["column"] == column and row["environment"] in counted
         ]
-        # By the ends of the intervals, so that no small environment's luck decides.
+        # Choose by the ends of the intervals, so that a small environment is not named
+        # merely because its estimate is noisy.
         most = max(rows, key=lambda row: row["low"])
         least = min(rows, key=lambda row: row["high"])
         findings.append(
@@ -461,13 +481,14 @@ def _findings(
 
 
 def _constant_within_environments(problem: Problem) -> list[str]:
-    """Name the columns that differ between environments, but within none."""
+    """Name the columns that vary between environments, but are constant within each."""
     sites = problem.labels.sites
     first_rows = np.array([members[0] for members in sites.members])
     names = []
     for name, values in problem.frame.items():
         codes, _ = pd.factorize(values)
         varies = np.ptp(codes) > 0
-        if varies and np.all(codes == codes[first_rows][sites.index]):
+        first_of_own_environment = codes[first_rows][sites.index]
+        if varies and np.all(codes == first_of_own_environment):
             names.append(str(name))
     return names

@@ -18,7 +18,8 @@ from .._core._types import Floats, MatrixLike
 from ..metrics._layers import layer_values
 from ..preprocessing import _FeatureEncoder
 
-# A limit of memory: 10,000 rows of this many dense columns take 80 MB.
+# A sparse matrix is cut to this many columns to save memory. Once made dense, 10,000
+# rows of that width take 80 MB.
 _MOST_SPARSE_FEATURES = 1000
 
 
@@ -33,7 +34,8 @@ def dense_numbers(X: MatrixLike) -> Floats:
     if np.ndim(X) < 2:
         X = np.reshape(X, (-1, 1))
     values = np.asarray(X)
-    if values.dtype.kind in "biuf" and np.isfinite(values).all():
+    is_numeric = values.dtype.kind in "biuf"  # booleans, integers or floats
+    if is_numeric and np.isfinite(values).all():
         return values.reshape(len(values), -1).astype(np.float64)
     # Text must be encoded, and missing values imputed.
     return _FeatureEncoder().fit_transform(X).astype(np.float64)
@@ -41,11 +43,13 @@ def dense_numbers(X: MatrixLike) -> Floats:
 
 def features_of(fitted: BaseEstimator, X: MatrixLike) -> Floats:
     """Return the model's features of X, on a scale that doesn't depend on units."""
-    with suppress(TypeError):  # a model without a representation leaves X as it is
+    # A model without a representation raises a TypeError, and X then serves as it is.
+    with suppress(TypeError):
         X = layer_values(fitted, X, "representation")
     features = dense_numbers(X)
-    _, model = unwrap(fitted)
+    _, model = unwrap(fitted)  # the model inside any pipeline or search
     if isinstance(model, InvariantModel) and model._learns_representation:
-        # Training chose these scales. Standardising would magnify the unused neurons.
+        # The model is one of skinv's networks with hidden layers, whose training set
+        # the features' scales. Standardising would magnify the unused neurons.
         return features
     return standardise(features)

@@ -1,7 +1,12 @@
 """Choose a few columns by forward selection, for a generalised linear model.
 
 The model is fitted to another model's predictions, which are called the *teacher's*
-here, and not to the labels. That is distillation. The simplified estimators call this.
+here, and not to the labels. That is distillation. The estimators in ``_simplified.py``
+call `select_terms`, and then `fit_glm` for the final coefficients.
+
+A *candidate* is a `_Terms`: one way in which a column could enter the equation, such as
+a line with one knot. Its method `design` turns the column's values into one or more
+columns of the design matrix, which are its *terms*.
 """
 
 from collections.abc import Mapping
@@ -15,13 +20,16 @@ from .._core._types import Floats
 from .._outcomes import Family
 from ._terms import _Terms
 
-# Each term must gain this share of what the best first column gains. A teacher's
-# predictions have no noise, so a significance test would let in every column. The value
-# is set by judgement: a higher one gives shorter equations, which lose more.
+# Each added term must lower the deviance by at least this share of what the first and
+# best column achieved. A significance test would let in every column, because a
+# teacher's predictions have no noise. The value is set by judgement: a higher one gives
+# shorter equations that follow the teacher less closely.
 _MIN_GAIN_PER_TERM = 0.004
 # Just enough of a ridge penalty, on standardised terms, to keep the solution finite
 # where terms are collinear or the classes are separable.
 _RIDGE = 1e-6
+# The square root of a row's weight is kept above this, because it is used as a divisor.
+_MIN_ROOT_WEIGHT = 1e-6
 
 
 def select_terms(
@@ -33,17 +41,19 @@ def select_terms(
 ) -> list[_Terms]:
     """Add the candidate that brings the equation nearest to the teacher, and repeat.
 
-    `columns` has the parsed values by name, and `teacher` the shape (rows, outputs). A
-    column may have several candidates, of which one at most is chosen.
+    `columns` has each column's parsed values by name, and `teacher` has the shape
+    (rows, outputs). A column may have several candidates, of which at most one is
+    chosen. Returns the chosen candidates, in the order of their choice.
     """
     chosen: list[_Terms] = []
     design = np.ones((len(teacher), 1))  # the intercept
     while candidates and len(chosen) < max_columns:
         raw_scores = design @ fit_glm(family, design, teacher)
         gradient, hessian = family.gradient_hessian(teacher, raw_scores)
-        # One weight for each row, which all outputs share, as in weighted least
-        # squares.
-        root_weights = np.sqrt(hessian.mean(axis=1, keepdims=True)).clip(1e-6)
+        # As in iteratively reweighted least squares, a row's weight is its Hessian.
+        # With several outputs, they all share the mean of their Hessians.
+        weights = hessian.mean(axis=1, keepdims=True)
+        root_weights = np.sqrt(weights).clip(_MIN_ROOT_WEIGHT)
         basis, _ = np.linalg.qr(root_weights * design)
 
         gains = np.empty(len(candidates))
@@ -53,7 +63,7 @@ def select_terms(
             gains[i] = _score_statistic(terms, basis, root_weights, gradient)
             n_terms[i] = terms.shape[1]
 
-        if not chosen:
+        if not chosen:  # the first round sets the cost for all rounds
             cost_per_term = _MIN_GAIN_PER_TERM * gains.max()
         net_gains = gains - cost_per_term * n_terms
         if not net_gains.max() > 0:
@@ -75,7 +85,8 @@ def _score_statistic(
     """
     standardised, _, _ = _standardise(terms)
     weighted = root_weights * standardised
-    weighted -= basis @ (basis.T @ weighted)  # keep what the model doesn't have yet
+    # Keep only the part of the terms that the current model's terms can't express.
+    weighted -= basis @ (basis.T @ weighted)
     score = weighted.T @ (gradient / root_weights)
     ridge = _RIDGE * np.sum(root_weights**2) * np.eye(len(score))
     information = weighted.T @ weighted + ridge
@@ -87,8 +98,9 @@ def fit_glm(family: Family, design: Floats, teacher: Floats) -> Floats:
 
     The first column of `design` is the intercept's, and is all 1.
     """
-    # The optimiser works on standardised terms, in the target's own unit, and starts at
-    # the best constant. So no column's or target's unit changes the result.
+    # The optimiser works on standardised terms, and starts at the best constant. Its
+    # coefficients are multiples of `unit`, the typical size of a change in the raw
+    # scores. So the result doesn't depend on the units of the columns or of the target.
     Z, means, scales = _standardise(design)
     Z[:, 0] = 1
     n_rows, n_terms = Z.shape
@@ -105,7 +117,7 @@ def fit_glm(family: Family, design: Floats, teacher: Floats) -> Floats:
     start = np.zeros(n_terms * len(constant))
     result = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", tol=1e-10)
 
-    # Back to the units of the terms.
+    # Convert the coefficients back to the original units of the terms.
     coef = unit * result.x.reshape(n_terms, -1) / scales[:, None]
     coef[0] += constant - means[1:] @ coef[1:]
     return coef

@@ -1,6 +1,6 @@
-"""Hold a user's table as a data frame, and ask a model about changed copies of it.
+"""Hold a user's table as a data frame, and get predictions for altered copies of it.
 
-`explain` and `simplify` speak of single columns by name, so they work on a pandas
+`explain` and `simplify` refer to single columns by name, so they work on a pandas
 frame, whatever form X came in.
 """
 
@@ -15,19 +15,23 @@ from .._outcomes import Outcome, responder_of
 
 
 def is_frame(X: MatrixLike) -> bool:
-    """Tell a pandas or polars frame from an array or a list of rows."""
+    """Return True for a pandas or polars frame, and False for an array or a list."""
     return hasattr(X, "columns")
 
 
 def as_indexable(X: MatrixLike) -> MatrixLike:
-    """Convert an array-like that offers nothing but ``__array__``. Leave any other."""
+    """Convert X to an array if it offers only ``__array__``, and else return X."""
     if hasattr(X, "__array__") and not hasattr(X, "shape"):
         return np.asarray(X)
     return X
 
 
 def as_frame(X: MatrixLike, caller: str) -> pd.DataFrame:
-    """Return a frame with a fresh index. An array's columns are "x0", "x1", ..."""
+    """Return X as a pandas frame whose rows are numbered from 0.
+
+    An array's columns are named "x0", "x1" and so on. `caller` is the name of the
+    public function, for error messages.
+    """
     if is_frame(X):
         frame = X if isinstance(X, pd.DataFrame) else X.to_pandas()
         return frame.reset_index(drop=True)
@@ -49,9 +53,10 @@ def as_frame(X: MatrixLike, caller: str) -> pd.DataFrame:
 def predict_quietly(outcome: Outcome, model: BaseEstimator, X: MatrixLike) -> Floats:
     """Return probabilities, values, rates or risks, without the model's warnings.
 
-    Those would be about rows that were made up, and not about the user's.
+    The callers pass altered rows, so any warning would not be about the user's data.
     """
     with quietly():
-        # By way of the link, so that a decision function gives probabilities too.
+        # Get raw scores and invert the link function, so that a model with only a
+        # decision function gives probabilities too.
         raw_scores = responder_of(outcome).raw_scores(model, X)
         return outcome.family.inverse(raw_scores)

@@ -1,8 +1,8 @@
 """Permutation importance in held-out environments (Fisher, Rudin and Dominici 2019).
 
-A column's importance is how much a model's loss rises when that column is shuffled. It
-is shuffled within each environment, and scored by the model that never saw that
-environment. `explain` reports the result.
+A column's importance is how much a model's loss rises when that column is shuffled. The
+column is shuffled within each environment, and each environment is predicted by the
+model that was trained without it. `explain` reports the result.
 """
 
 import numpy as np
@@ -19,25 +19,29 @@ from ..metrics import HeldOutPredictions
 from ..metrics._comparison import mean_gain
 from ._held_out_models import HeldOutModels
 
-# Limits of time. Each sampled row is predicted once for each column, and this is about
-# the total, although the sample stays between the two sizes below.
+# Only a sample of the rows is used, to save time. Each sampled row is predicted once
+# for each column. The sample's size is chosen to give about this many predictions, but
+# stays between `_MIN_ROWS` and `_MAX_ROWS`.
 _PREDICTED_ROWS = 100_000
 _MIN_ROWS = 1000
 _MAX_ROWS = 10_000
 _MAX_ENVIRONMENTS = 300
-# A limit of memory: the shuffled copies that are predicted in one call, 32 MB of
-# floats.
+# The shuffled copies that are predicted in one call have about this many cells in all,
+# which take 32 MB as floats.
 _CELLS_AT_ONCE = 4_000_000
 
 # The significance levels for calling a column important, and for saying that its
-# importance differs by environment. The columns share each (Bonferroni's correction).
+# importance differs by environment. Each is divided by the number of columns
+# (Bonferroni's correction).
 _ALPHA = 0.05
 _HETEROGENEITY_ALPHA = 0.02
-# With many rows, a trivial effect is significant too. So a report also wants these
-# shares of the loss, for an importance and for its range. They are set by judgement.
+# With many rows, even a trivial effect is significant. So an importance must also
+# exceed the first of these shares of the loss, and its range over the environments must
+# exceed the second. Both are set by judgement.
 _NOTABLE_IMPORTANCE = 0.002
 _NOTABLE_RANGE = 0.02
 
+# The `direction` that `mean_gain` takes for a loss.
 _LOWER_IS_BETTER = -1
 
 
@@ -46,7 +50,10 @@ def permutation_importance(
 ) -> tuple[Table, Table]:
     """Return each column's importance, strongest first, and the same by environment.
 
-    An importance is a share of the mean loss, with a 95% interval.
+    An importance is the rise of the loss as a share of the mean loss. In both tables, a
+    row has the "column", and its "importance" with a 95% interval from "low" to "high".
+    The first table also says whether the column is "important", and whether its
+    importance "differs" by environment.
     """
     columns = held_out.problem.frame.columns
     n_rows = int(np.clip(_PREDICTED_ROWS // len(columns), _MIN_ROWS, _MAX_ROWS))
@@ -65,8 +72,9 @@ def permutation_importance(
     for column, column_losses in zip(columns, losses[1:], strict=True):
         shuffled = _means_by_environment(column_losses, sites)
         rises = _means_by_environment(column_losses - losses[0], sites)
-        # Paired t-tests over the environments: one for the interval, and one that
-        # allows for the number of columns.
+        # Two paired t-tests over the environments. The first gives the interval. The
+        # second allows for the number of columns, and its `sign` is 1 if the rise is
+        # significant.
         rise, corrected = [
             mean_gain(
                 unshuffled, shuffled, _LOWER_IS_BETTER, sites, alpha, rises.variances
@@ -102,7 +110,8 @@ def _losses_when_shuffled(
 ) -> Floats:
     """Return the loss of each of the record's rows, of shape (1 + columns, rows).
 
-    The first version is the table as it is. Version j + 1 has column j shuffled.
+    Each entry along the first axis is a version of the table. Version 0 is the table
+    as it is, and version j + 1 has column j shuffled.
     """
     frame = held_out.problem.frame
     outcome = record.outcome
@@ -112,8 +121,9 @@ def _losses_when_shuffled(
         in_fold = np.flatnonzero(record.folds == fold)
         original = frame.iloc[record.rows[in_fold]]
         sites = record.sites.take(in_fold)
-        # A call of a model has a large fixed cost, so each gets many versions at once.
-        for batch in gen_batches(n_versions, 1 + _CELLS_AT_ONCE // original.size):
+        # Each call of a model has a large fixed cost, so it predicts many versions.
+        versions_at_once = 1 + _CELLS_AT_ONCE // original.size
+        for batch in gen_batches(n_versions, versions_at_once):
             versions = []
             for version in range(batch.start, batch.stop):
                 if version == 0:
@@ -132,7 +142,7 @@ def _losses_when_shuffled(
 def _shuffle_column(
     frame: pd.DataFrame, position: int, sites: Sites, rng: np.random.RandomState
 ) -> pd.DataFrame:
-    """Return a copy in which each row has another's value from the same environment."""
+    """Return a copy with the column at `position` shuffled within each environment."""
     sources = np.arange(len(frame))
     for members in sites.members:
         # A random cycle, so that no row keeps its own value.
@@ -151,15 +161,18 @@ def _means_by_environment(values: Floats, sites: Sites) -> _Estimates:
 
 
 def _differs(rises: _Estimates, sites: Sites, alpha: float) -> bool:
-    """Tell whether the environments' rises differ, by Cochran's Q test."""
-    is_known = rises.known(sites.is_counted)
+    """Return whether the loss rises by different amounts in the environments.
+
+    The test is Cochran's Q.
+    """
+    is_known = rises.known(sites.is_counted)  # counted, and with an estimate
     values = rises.values[is_known]
     variances = rises.variances[is_known]
     sizes = rises.sizes[is_known]
     if len(values) < 2 or not variances.any():
         return False
-    # A variance that is small by luck would let one environment decide the test. So
-    # none may be below what the pooled variance of a row gives at its size.
+    # A variance that is small by chance would let one environment decide the test. So
+    # each is raised to at least the mean variance of one row, over the number of rows.
     pooled = np.mean(variances * sizes) / sizes
     p_value = heterogeneity_p_value(values, 1 / np.maximum(variances, pooled))
     return bool(p_value < alpha and np.ptp(values) > _NOTABLE_RANGE)

@@ -3,7 +3,8 @@
 The statistic is EIRS (Eyre, Zemel and Creager 2022), which measures how much the
 environments disagree on the label of rows with similar values in the layer. It is
 compared with its distribution when the environments are shuffled, as in a permutation
-test. `environment_report` tests a model's features and its outputs this way.
+test. `environment_report` tests two layers this way: a model's features and its
+outputs.
 """
 
 from dataclasses import dataclass, replace
@@ -21,17 +22,22 @@ from ..shift._label_shift import class_shares
 from ..shift._overlap import measure_overlap
 
 # The next four are round numbers, set by judgement. Each trades false alarms against
-# missed faults. EIRS is a difference between probabilities, and so are the first two.
-# An excess over the noise floor that is too small to matter, however many rows show it.
+# missed faults. The first two are in the unit of EIRS, a difference of probabilities.
+
+# An EIRS that exceeds the noise floor by less than this is too small to matter, even if
+# there are enough rows to make the excess significant.
 _TOLERANCE = 0.03
-# If chance alone could give this much, passing the test shows nothing.
+# If chance alone could give an EIRS this high, the test is too weak for a pass to
+# count.
 _MAX_LIMIT = 0.2
-# By how many standard deviations EIRS must exceed the noise floor.
+# A layer fails only if its EIRS is this many standard deviations above the noise floor.
 _STANDARD_DEVIATIONS = 3
-# With less overlap, most rows have no neighbour from another environment to compare.
+# The overlap is how often a row's nearest neighbours come from other environments,
+# relative to chance. Below this value, most rows have no such neighbour to compare
+# with.
 _MIN_OVERLAP = 0.25
 
-# A limit of time, as the overlap needs each row's nearest neighbours.
+# The overlap is measured on this many rows, because the search for neighbours is slow.
 _OVERLAP_ROWS = 3000
 # The usual rule of thumb for a regression that is not to overfit.
 _ROWS_PER_COEFFICIENT = 10
@@ -46,9 +52,10 @@ class LayerResult:
     noise_floor: float  # the mean EIRS under shuffled environments
     limit: float  # the greatest EIRS that counts as invariant
     overlap: float  # from 0, if the environments lie apart, to about 1
-    is_invariant: bool | None  # None if the rows can't tell
+    is_invariant: bool | None  # None if the test is too weak, or the overlap too low
 
     def as_row(self, layer: str) -> dict[str, Any]:
+        """Return the row of the report's table, for the layer of that name."""
         return {
             "layer": layer,
             "compared": self.compared,
@@ -62,19 +69,20 @@ class LayerResult:
 
 @dataclass(frozen=True)
 class InvarianceTest:
-    """What the tests of one model's layers share. All arrays have the same rows."""
+    """The test of one model's layers. All its arrays have the same rows."""
 
     labels: Labels  # the kind of target, and each row's environment
     y: Target  # class numbers, or standardised columns of numbers
-    outputs: Floats  # the model's, of shape (rows, k)
-    # The ways to divide the rows, by name. The first has each environment by itself.
+    outputs: Floats  # the model's outputs, of shape (rows, outputs)
+    # The ways to divide the rows into the groups that EIRS compares, by name. Each
+    # array has every row's group. In the first grouping, each environment is a group.
     groupings: dict[str, Indices]
     has_label_shift: bool
     rng: np.random.RandomState
 
     @property
     def _is_regression(self) -> bool:
-        """Whether y is in the units of a linear fit, rather than a class number."""
+        """Whether y is a continuous target, whose family is least squares."""
         return self.labels.outcome.family.constant_hessian
 
     def run(self, layer: Floats) -> LayerResult:
@@ -83,9 +91,10 @@ class InvarianceTest:
         if result.is_invariant is not False or not self.has_label_shift:
             return result
 
-        # Label shift raises EIRS even for good features, so test again without it. This
-        # can't be the first test: where a shifted cause is why the shares differ, the
-        # environments agree as they are, and would disagree at equal shares.
+        # Label shift raises EIRS even for good features, so test again with the label
+        # shift removed. That can't be the only test. Suppose that one hospital has more
+        # disease because its patients are older. The hospitals then agree on the risk
+        # at each age, and would disagree after resampling to equal class shares.
         sites = self.labels.sites
         if self._is_regression:
             y = _without_intercepts(self.y, self.outputs, sites)
@@ -105,11 +114,11 @@ class InvarianceTest:
     def _test(
         self, layer: Floats, y: Target, groupings: dict[str, Indices]
     ) -> LayerResult:
-        """Return the result of the first grouping that fails, or else of the first."""
+        """Test each grouping. Return the first failure, or else the first result."""
         scale = 1.0
         if self._is_regression:
-            # The thresholds are for a class's indicator, whose standard deviation is at
-            # most a half.
+            # The thresholds were set for a 0/1 label, whose standard deviation is at
+            # most 0.5. Scale them by the ratio of this target's deviation to 0.5.
             scale = 2 * y.std(axis=0).mean()
             y = _detrended(y, layer)
         results = [
@@ -124,6 +133,10 @@ class InvarianceTest:
     def _test_grouping(
         self, layer: Floats, y: Target, name: str, groups: Indices, scale: float
     ) -> LayerResult:
+        """Compare the groups' EIRS with its values when the groups are shuffled.
+
+        `scale` multiplies the thresholds that are in the unit of EIRS.
+        """
         task = self.labels.outcome.task
         observed = eirs(layer, y, groups, task=task)
         shuffled = shuffled_eirs(layer, y, groups, task, self.rng)
@@ -146,13 +159,15 @@ def _detrended(y: Floats, layer: Floats) -> Floats:
     a disagreement. A fit that all environments share leaves true disagreements alone.
     """
     n_rows, n_features = layer.shape
-    if n_rows < _ROWS_PER_COEFFICIENT * n_features:  # it would fit those too
+    if n_rows < _ROWS_PER_COEFFICIENT * n_features:
+        # With so few rows, the regression would absorb true disagreements too.
         return y
     return y - LinearRegression().fit(layer, y).predict(layer)
 
 
 def _without_intercepts(y: Floats, outputs: Floats, sites: Sites) -> Floats:
     """Subtract each environment's intercept in a regression of y on the outputs."""
+    # `centre` subtracts each environment's mean, so the slopes are common to all.
     slopes, *_ = np.linalg.lstsq(sites.centre(outputs), sites.centre(y), rcond=None)
     intercepts = sites.mean(y - outputs @ slopes)
     return y - intercepts[sites.index]
@@ -161,16 +176,20 @@ def _without_intercepts(y: Floats, outputs: Floats, sites: Sites) -> Floats:
 def _rows_of_equal_shares(
     classes: Indices, sites: Sites, rng: np.random.RandomState
 ) -> Indices:
-    """Draw rows in which every environment has the overall shares of the classes."""
+    """Draw rows so that every environment has the overall class shares."""
     _, classes = np.unique(classes, return_inverse=True)
-    shares = class_shares(classes, sites.index, np.ones(len(classes)))
+    row_weights = np.ones(len(classes))
+    # Of shape (environments, classes).
+    shares = class_shares(classes, sites.index, row_weights)
 
-    # Rejection sampling: keep all of the class that an environment is shortest of.
+    # Rejection sampling. Each environment keeps all rows of the class that is rarest
+    # there, relative to its overall share, and a matching part of the other classes.
     ratios = np.bincount(classes) / shares
     acceptance = ratios / ratios.max(axis=1, keepdims=True)
     is_kept = rng.random_sample(len(classes)) < acceptance[sites.index, classes]
 
-    # An environment that all but lacks a class is left with one class or a few rows.
+    # An environment that nearly lacks a class is now left with a single class, or with
+    # very few rows. Drop every such environment.
     n_kept = np.zeros(shares.shape)
     np.add.at(n_kept, (sites.index, classes), is_kept)
     has_several_classes = np.count_nonzero(n_kept, axis=1) > 1

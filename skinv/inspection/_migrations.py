@@ -1,4 +1,9 @@
-"""The steps that bring this package's saved objects up to today's format."""
+"""The steps that bring this package's saved objects up to the current saved format.
+
+Each call registers a step, which runs when an object from before format `to` is loaded.
+`added_attributes` gives new attributes their values, and `renamed_attributes` maps each
+old name to its new one.
+"""
 
 from .._core._migration import added_attributes, renamed_attributes
 from ._explain import Explanation

@@ -15,9 +15,9 @@ from .._reporting._report import Table
 from ..preprocessing import read_table
 from ._held_out_models import HeldOutModels
 
-# More curves than this can't be told apart in one figure.
+# With more curves than this, a reader can't distinguish them in one figure.
 _MAX_ENVIRONMENTS = 12
-# Limits of time: a curve takes the product of these in predictions.
+# Each curve takes rows times points predictions, so both are kept small to save time.
 _ROWS_PER_CURVE = 40
 _GRID_POINTS = 9
 # The grid stops short of the extremes, where the model has seen few rows.
@@ -31,32 +31,36 @@ def partial_dependence(
     common_levels: Mapping[str, list[str]],
     rng: np.random.RandomState,
 ) -> Table:
-    """Return a row for each of the largest environments and each value of its grid.
+    """Return a table with a row for each large environment and each value of its grid.
 
-    `output` is the column of the predictions to average, such as the event's. A column
-    of text is set only to its `common_levels`, as a rare one might name a person.
+    `held_out` has the user's table, each fold's model, and the record of the held-out
+    rows. `output` is the column of the predictions to average, such as the event's
+    probability. `common_levels` lists, for each column of text, the categories that
+    many subjects share. Only those are used, as a rare category might name a person.
     """
     frame = held_out.problem.frame
     record = held_out.record
     sites = record.sites
-    # Parsed, so that a number in text such as "76%" is sorted and drawn as a number.
+    # Parse the cells, so that a text such as "76%" is sorted and drawn as a number.
     values = pd.Series(read_table(frame[[column]]).columns[str(column)])
     if str(column) in common_levels:
         values = values.where(values.isin(common_levels[str(column)]))
 
     largest = np.argsort(-sites.sizes, kind="stable")[:_MAX_ENVIRONMENTS]
+    counted = largest[sites.is_counted[largest]]
     table = []
-    for site in np.sort(largest[sites.is_counted[largest]]):
-        members = sites.members[site]  # their positions in the record
+    for site in np.sort(counted):
+        members = sites.members[site]  # the positions of the site's rows in the record
         grid_rows = _grid_rows(values.iloc[record.rows[members]].dropna())
         if len(grid_rows) == 0:
             continue
         sample = record.rows[rng.permutation(members)[:_ROWS_PER_CURVE]]
-        # A copy of the sample for each point of the grid. The model must get cells as
-        # the user wrote them, so they are copied from the grid's rows.
+        # Repeat the sample for each point of the grid. The model must get the cells as
+        # the user wrote them, so each point's cell is copied from a row that has it.
         X = frame.iloc[np.tile(sample, len(grid_rows))].copy()
         X[column] = frame[column].iloc[np.repeat(grid_rows, len(sample))].array
-        prediction = held_out.predict(record.folds[members[0]], X)
+        fold = record.folds[members[0]]  # one fold holds out the whole site
+        prediction = held_out.predict(fold, X)
         means = prediction.reshape(len(grid_rows), len(sample), -1).mean(axis=1)
         table += [
             {
@@ -71,13 +75,14 @@ def partial_dependence(
 
 
 def _grid_rows(values: pd.Series) -> Indices:
-    """Return one row for each point of the grid, in the order of their values.
+    """Return, for each point of the grid, the index of a row that has that value.
 
-    The points are quantiles of numbers or dates, or the commonest levels of a category.
+    The points are quantiles of numbers or dates, or else the commonest categories. They
+    come in sorted order.
     """
     if values.empty:
         return np.arange(0)
-    if values.dtype.kind in "fM":
+    if values.dtype.kind in "fM":  # floats or dates
         ranks = (_GRID_QUANTILES * len(values)).astype(np.intp)
         grid = values.sort_values().iloc[ranks].drop_duplicates()
     else:

@@ -3,7 +3,9 @@
 `EnvironmentScoresDisplay` is a dot plot of its scores with their intervals.
 `RepresentationDisplay` is a scatter plot of the first two principal components of its
 features. As in scikit-learn, ``from_estimator`` computes the numbers, and ``plot``
-draws.
+draws them. The base class `Display` provides `_start`, which returns the given axes or
+makes a figure of the given size, and sets ``ax_`` and ``figure_``. Users' names pass
+through `plain`, so that matplotlib doesn't read them as markup.
 """
 
 from __future__ import annotations
@@ -33,20 +35,22 @@ from ._scores import read_labels, score_environments
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# With more of any of these, a figure of the default size can't be read.
-_MOST_NAMES = 60
-_MOST_NAMES_IN_FULL_SIZE = 15
+# A figure of the default size becomes unreadable beyond these limits.
+_MOST_NAMES = 60  # environments that are named along an axis
+_MOST_NAMES_IN_FULL_SIZE = 15  # with more names, the font is smaller
 _MOST_POINTS = 2000
 _MOST_LEGEND_ENTRIES = 24
 
+# Each character is the code of one matplotlib marker.
 _MARKERS = "ox^+s1Dv*2"
 
 
 def _is_inlier(points: Floats) -> Mask:
     """Mark all but the far outliers, which would squeeze the rest into a corner."""
     distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    # A far outlier lies over twice as far from the median as nine in ten points do.
     radius = 2 * np.quantile(distances, 0.9)
-    if radius == 0:  # nearly all points coincide, so the others are the picture
+    if radius == 0:  # nearly all points coincide, so the others are all there is to see
         return np.ones(len(points), dtype=bool)
     return distances <= radius
 
@@ -113,7 +117,7 @@ class EnvironmentScoresDisplay(Display):
         ax: Axes | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> Self:
-        """Score a fitted estimator as `environment_report` does, and plot that."""
+        """Score a fitted estimator in each environment, and plot the scores."""
         inputs = Inputs(X, y, groups)
         labels = read_labels(estimator, inputs, cls.__name__, least_environments=1)
         table, name = score_environments(
@@ -134,7 +138,7 @@ class EnvironmentScoresDisplay(Display):
         metric = metric_label(self.score_name)
         sign = score_sign(self.score_name)  # the sign makes a loss positive
         low, high = sign * self.intervals[order].T
-        height = 1.6 + 0.16 * min(len(order), _MOST_NAMES)
+        height = 1.6 + 0.16 * min(len(order), _MOST_NAMES)  # in inches
 
         ax = self._start(ax, (6.4, height))
         ax.hlines(ranks, low, high, color=PALETTE[4])
@@ -220,18 +224,22 @@ class RepresentationDisplay(Display):
             several_outputs=True,
         )
         sites = labels.sites
-        # At least two rows of each environment that is drawn.
-        rows = balanced_sample(sites, _MOST_POINTS, _MOST_POINTS // 2, rng)
+        # Sample evenly from the environments, with at least two rows from each.
+        rows = balanced_sample(
+            sites, n_rows=_MOST_POINTS, n_environments=_MOST_POINTS // 2, rng=rng
+        )
         features = features_of(estimator, take_rows(indexable(X)[0], rows))
         # With a column of zeros, even a single feature has two components.
         features = np.pad(features, [(0, 0), (0, 1)])
         pca = PCA(2, random_state=rng).fit(features[_is_inlier(features)])
 
-        outputs = labels.outcome.decode(labels.target[rows]).reshape(len(rows), -1)
+        # Restore y as the user gave it. If it has several columns, the first is drawn.
+        y_columns = labels.outcome.decode(labels.target[rows]).reshape(len(rows), -1)
         display = cls(
             pca.transform(features),
-            outputs[:, 0],
+            y_columns[:, 0],
             sites.names[sites.index[rows]],
+            # Only the family of a continuous target has a dispersion.
             is_continuous=labels.outcome.family.has_dispersion,
         )
         return display.plot(ax=ax, color_by=color_by)
@@ -239,9 +247,10 @@ class RepresentationDisplay(Display):
     def plot(self, ax: Axes | None = None, *, color_by: str = "environment") -> Self:
         """Draw on `ax`, or on a new figure.
 
-        Colour shows the "environment" or the "label", and the marker the other one.
-        With more than seven environments, colour always shows the label, and each
-        environment's centre is marked.
+        `color_by` says whether colour shows the "environment" or the "label", and the
+        marker shows the other. It is ignored in two cases, in which colour always shows
+        the label. With more than ten classes, there are too few markers for them. With
+        more than seven environments, only each environment's median point is marked.
         """
         if color_by not in ("environment", "label"):
             raise ValueError(
@@ -256,10 +265,12 @@ class RepresentationDisplay(Display):
         }
         by_label = self._rows_by_label()
         if len(environments) > len(PALETTE):
+            # There are too few colours for the environments.
             one_marker = {"": np.ones(len(self.y), dtype=bool)}
             self._scatter(by_label, one_marker, is_ordered=self.is_continuous)
             self._mark_centres(environments, index)
         elif color_by == "label" or len(by_label) > len(_MARKERS):
+            # Labels that outnumber the markers get the colours, even if not asked to.
             self._scatter(by_label, by_environment, is_ordered=self.is_continuous)
         else:
             self._scatter(by_environment, by_label, is_ordered=False)
@@ -275,7 +286,7 @@ class RepresentationDisplay(Display):
         inliers = self.points[_is_inlier(self.points)]
         if len(inliers) == len(self.points):
             return
-        margin = 0.05 * np.ptp(inliers, axis=0).max()
+        margin = 0.05 * np.ptp(inliers, axis=0).max()  # 5% of the wider range
         low = inliers.min(axis=0) - margin
         high = inliers.max(axis=0) + margin
         self.ax_.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
@@ -286,7 +297,10 @@ class RepresentationDisplay(Display):
             self.ax_.set_title(title, loc="right", size=8)
 
     def _mark_centres(self, environments: NDArray[Any], index: Indices) -> None:
-        """Mark each environment's median point, and name those that have room."""
+        """Mark each environment's median point, and name it if there is room.
+
+        `index` has each row's position in `environments`.
+        """
         ax = self.ax_
         centres = np.array(
             [np.median(self.points[rows], axis=0) for rows in rows_by_code(index)]
@@ -300,10 +314,11 @@ class RepresentationDisplay(Display):
             zorder=3,
             label="environment centre",
         )
-        # About the width and the height of a short name, in the data's units.
-        name_size = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * [0.05, 0.04]
+        # A short name covers about 5% of the axes' width, and 4% of their height.
+        axes_size = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
+        name_size = axes_size * [0.05, 0.04]
         box = {"facecolor": "white", "alpha": 0.75, "pad": 1, "linewidth": 0}
-        named = np.empty((0, 2))
+        named = np.empty((0, 2))  # the median points that have got a name so far
         for name, centre in zip(environments, centres, strict=True):
             collides = (np.abs(named - centre) <= name_size).all(axis=1)
             if collides.any():
@@ -319,7 +334,10 @@ class RepresentationDisplay(Display):
             )
 
     def _rows_by_label(self) -> dict[str, Mask]:
-        """Mark the rows of each class, or of each quartile of a continuous target."""
+        """Return a mask of the rows for each class, by its entry in the legend.
+
+        A continuous target is divided into quartiles instead.
+        """
         if not self.is_continuous:
             return {
                 f"y = {plain(label)}": self.y == label for label in np.unique(self.y)
@@ -331,9 +349,10 @@ class RepresentationDisplay(Display):
     def _scatter(
         self, by_color: dict[str, Mask], by_marker: dict[str, Mask], *, is_ordered: bool
     ) -> None:
-        """Draw the points. Each dictionary gives the rows of each entry of the legend.
+        """Draw the points, and add an entry to the legend for each colour and marker.
 
-        If the sets of `by_color` have an order, their colours run along a scale.
+        Both dictionaries map an entry's text to the mask of its rows. If `is_ordered`,
+        the colours run along a continuous scale, in the order of `by_color`.
         """
         from matplotlib import colormaps
         from matplotlib.colors import to_rgba
@@ -345,9 +364,11 @@ class RepresentationDisplay(Display):
         for color, (name, rows) in zip(colors, by_color.items(), strict=False):
             row_colors[rows] = to_rgba(color, alpha=0.6)
             self.ax_.plot([], [], "s", color=color, label=name)  # for the legend
-        # All colours at once, or the last would cover the others.
+        # Draw all colours in one call, or the last colour would cover the others.
         for marker, rows in zip(_MARKERS, by_marker.values(), strict=False):
             x, y = self.points[rows].T
-            self.ax_.scatter(x, y, 14, row_colors[rows], marker=marker, linewidths=0.8)
+            self.ax_.scatter(
+                x, y, s=14, c=row_colors[rows], marker=marker, linewidths=0.8
+            )
         for marker, name in zip(_MARKERS, by_marker, strict=False):
             self.ax_.plot([], [], marker, color="0.3", label=name)  # for the legend

@@ -3,7 +3,10 @@
 `TrainingCurveDisplay` draws the losses and the penalty from a fitted network's
 ``history_``. `ExpectedLabelsDisplay` trains a clone, and draws whether the environments
 come to agree on the label of rows with similar features. As in scikit-learn,
-``from_estimator`` computes the numbers, and ``plot`` draws.
+``from_estimator`` computes the numbers, and ``plot`` draws them. The base class
+`Display` provides `_start`, which returns the given axes or makes a figure of the given
+size, and sets ``ax_`` and ``figure_``. Users' names pass through `plain`, so that
+matplotlib doesn't read them as markup.
 """
 
 from __future__ import annotations
@@ -33,21 +36,28 @@ from ..metrics import expected_labels
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# A limit of time: after each epoch, every pair of these rows is compared.
+# Expected labels are computed for at most this many rows. More would be slow, because
+# every pair of rows is compared after each epoch.
 _WATCHED_ROWS = 4000
-# Seven colours, in two styles of line.
+# The strata are drawn in the palette's seven colours, and in two styles of line.
 _MOST_STRATA = 2 * len(PALETTE)
-# The range over more environments than this is all but the whole range of the label.
+# With more environments than this, the band from the least to the greatest expected
+# label would fill nearly the whole plot. So the band shows the middle half instead.
 _MOST_FOR_RANGE = 7
-# The letters that fit across the figure, and those that a legend's sample line takes.
+# About this many letters fit across the figure.
 _LEGEND_LETTERS = 90
+# The sample line beside each entry of a legend is as wide as this many letters.
 _HANDLE_LETTERS = 6
+_MOST_LEGEND_COLUMNS = 4
 
-# A network's ``history_``, with a record for each epoch.
+# A network's ``history_``, with a dictionary for each epoch. The keys used here are
+# "epoch", "penalty", "penalty_weight", "risk" (the mean training loss),
+# "environment_risks" (that loss by environment) and, with held-out rows, "valid_risk".
 _History = list[dict[str, Any]]
 
 
 def _column(history: _History, key: str) -> NDArray[Any]:
+    """Return the value of `key` in every epoch."""
     return np.array([record[key] for record in history])
 
 
@@ -124,7 +134,8 @@ class TrainingCurveDisplay(Display):
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         ax = self._start(ax, (7.5, 4.2))
-        # The epochs before a warm start may have had other environments.
+        # Leave out any epochs from before a warm start that had another number of
+        # environments.
         history = [
             record
             for record in self.history
@@ -140,23 +151,24 @@ class TrainingCurveDisplay(Display):
         # The legend goes on top, as the penalty's axis is on the right.
         _, entries = ax.get_legend_handles_labels()
         entry_width = max(map(len, entries)) + _HANDLE_LETTERS
-        n_columns = max(1, min(4, _LEGEND_LETTERS // entry_width))
+        n_columns = max(1, min(_MOST_LEGEND_COLUMNS, _LEGEND_LETTERS // entry_width))
         ax.legend(
             loc="lower center", bbox_to_anchor=(0.5, 1), ncols=n_columns, frameon=False
         )
         return self
 
     def _draw_risks(self, history: _History) -> None:
-        """Draw each environment's mean loss, or of many their range and their mean."""
+        """Draw each environment's mean loss, or if there are many, range and mean."""
         ax = self.ax_
         epochs = _column(history, "epoch")
         risks = _column(history, "environment_risks")  # (epochs, environments)
-        if len(self.environments) < len(PALETTE):  # its last colour is the penalty's
+        # The palette's last colour is reserved for the penalty.
+        if len(self.environments) < len(PALETTE):
             for i, name in enumerate(self.environments):
                 label = "risk" if name is None else f"risk in {plain(name)}"
                 ax.plot(epochs, risks[:, i], color=PALETTE[i], label=label)
         else:
-            # These skip the NaN of an environment that an epoch did not sample.
+            # fmin and fmax skip the NaN of an environment that an epoch did not sample.
             low = np.fmin.reduce(risks, axis=1)
             high = np.fmax.reduce(risks, axis=1)
             label = f"range of {len(self.environments)} environments"
@@ -189,16 +201,16 @@ class ExpectedLabelsDisplay(Display):
 
     A row's *expected label* in an environment is the mean label of that environment's
     rows with similar features (`skinv.metrics.expected_labels`). It is averaged over
-    each stratum of rows, such as a class. A stratum's band spans the environments, or
-    the middle half of them if there are more than seven. The bands narrow as the
-    features become invariant. This is Figure 1 of Eyre et al.
+    each stratum, which here is any set of rows, such as a class. A stratum's band spans
+    the environments' values, or their middle half if there are over seven environments.
+    The bands narrow as the features become invariant, as in Figure 1 of Eyre et al.
 
     Parameters
     ----------
     epochs : array-like of shape (n_points,)
     expected : array-like of shape (n_points, n_strata, n_environments)
     strata : list
-        Their names.
+        The names of the strata.
     warmup_epochs : int, default=0
 
     Attributes
@@ -255,11 +267,11 @@ class ExpectedLabelsDisplay(Display):
         strata: ArrayLike | None = None,
         ax: Axes | None = None,
     ) -> Self:
-        """Train a clone of the estimator, follow 4,000 of the rows, and plot them.
+        """Train a clone, track the expected labels of up to 4,000 rows, and plot them.
 
-        `strata` labels each row, for example by a suspected shortcut; None uses the
-        classes, or the halves of a continuous target. The label followed is the last
-        class, or the first output.
+        `strata` names each row's stratum, such as the value of a suspected shortcut.
+        None uses the classes, or the lower and upper half of a continuous target. The
+        plot shows the expected share of the last class, or the expected first output.
         """
         return cls._train_and_watch(estimator, X, y, groups, strata).plot(ax=ax)
 
@@ -277,16 +289,18 @@ class ExpectedLabelsDisplay(Display):
 
         model = clone(_require_model(estimator, cls.__name__))
         n_rows = count_rows(X)
-        # The network is watched from inside, so it needs X as it would get it.
+        # The callback below feeds rows straight to the network, so X must first pass
+        # through the pipeline's earlier steps.
         estimator = getattr(estimator, "best_estimator_", estimator)
         if isinstance(estimator, Pipeline) and len(estimator) > 1:
             X = clone(estimator[:-1]).fit_transform(X, y)
         y = np.asarray(y)
         _, groups = encode_groups(groups, n_rows, cls.__name__)
         task = estimator_task(model)
-        outcome, target = read_target(y, n_rows, task, several=True)
+        outcome, target = read_target(y, n_rows, task, several=True)  # y may be 2D
 
-        rows = np.arange(0, n_rows, math.ceil(n_rows / _WATCHED_ROWS))
+        step = math.ceil(n_rows / _WATCHED_ROWS)
+        rows = np.arange(0, n_rows, step)
         if strata is None:
             strata = wording_of(outcome).row_labels(target)
         strata = check_labels(strata, "strata", n_rows)
@@ -315,6 +329,7 @@ class ExpectedLabelsDisplay(Display):
         if sparse.issparse(watched):
             watched = watched.toarray()
         callbacks = list(model.callbacks or [])
+        # After each epoch, this callback passes the watched rows' features to `record`.
         callbacks.append(WatchEncoder(np.asarray(watched), record))
         model.set_params(callbacks=callbacks).fit(X, y, groups)
         return cls(epochs, means, as_keys(names), warmup_epochs=model.warmup_epochs_)

@@ -32,13 +32,17 @@ _CALIBRATION_BINS = 10
 def read_labels(
     estimator: BaseEstimator, inputs: Inputs, caller: str, least_environments: int = 2
 ) -> Labels:
-    """Read y and the environments for a classifier or a regressor; refuse any other."""
+    """Read y and the environments, for a classifier or a regressor.
+
+    Any other estimator raises an error that names the function `caller`. There must be
+    at least `least_environments` environments, and y may have several columns.
+    """
     task = estimator_task(estimator)
-    if task == "auto":
+    if task == "auto":  # the estimator's tags don't say what it predicts
         raise TypeError(
             f"{type(estimator).__name__} is no classifier or regressor. Pass one."
         )
-    if untagged_task(estimator):
+    if untagged_task(estimator):  # "counts" or "survival", which have no tags
         raise TypeError(f"{caller} takes no model of counts or of times. Use validate.")
     return inputs.read(
         caller, task, least_environments=least_environments, several_outputs=True
@@ -60,6 +64,8 @@ def score_environments(
     if is_classifier(fitted):
         outcome = _with_classes_of(fitted, outcome.decode(np.unique(labels.target)))
     name, scorer = one_scorer(scoring, outcome)
+    # Store the fitted model's predictions of these rows under the name "model". This
+    # gives the same object as a cross-validation would, but fits nothing.
     fits = CrossFit.of_fitted("model", fitted, outcome, Dataset(X, y, labels.sites))
     measures = fits.measure("model", {name: scorer}, seed)
 
@@ -68,13 +74,13 @@ def score_environments(
     sign = score_sign(name)
     low, high = np.sort([sign * estimates.low, sign * estimates.high], axis=0)
     columns = {"score": sign * estimates.values, "low": low, "high": high}
-    if fits.record.predicts("model"):
+    if fits.record.predicts("model"):  # False for a classifier without probabilities
         if is_classifier(fitted):
             columns["calibration error"] = _calibration_error(fits.record)
         else:
             columns["mean error"] = _mean_error(fits.record)
 
-    table = labels.table()
+    table = labels.table()  # each environment's name, size and mean target
     for i, row in enumerate(table):
         row |= {column: float(values[i]) for column, values in columns.items()}
     # This warns of environments without a score, and raises if none has one.
@@ -84,7 +90,10 @@ def score_environments(
 
 
 def _with_classes_of(fitted: BaseEstimator, classes: NDArray[Any]) -> Outcome:
-    """Return the outcome that has both y's `classes` and the model's own."""
+    """Return an outcome with both the `classes` of y and those of the model.
+
+    Warns if some classes of y are new to the model, and raises if all are.
+    """
     known = np.asarray(fitted.classes_)
     if known.dtype.kind == classes.dtype.kind == "M":  # dates, perhaps in two units
         known = known.astype(classes.dtype)
@@ -112,14 +121,16 @@ def _mean_error(record: HeldOutPredictions) -> Floats:
 def _calibration_error(record: HeldOutPredictions) -> Floats:
     """Return each environment's expected calibration error.
 
-    That is the gap between the mean probability and the observed rate in each bin of
-    probability, averaged with the bins' shares of the rows for weights.
+    The rows are binned by their predicted probability. In each bin, take the absolute
+    difference between the mean probability and the observed rate. The result is the
+    mean of those differences, weighted by the bins' shares of the rows.
     """
     observed, expected = record.observed_expected("model")
     errors = (expected - observed).reshape(len(observed), -1)
     last_bin = _CALIBRATION_BINS - 1
     bins = np.minimum(expected * _CALIBRATION_BINS, last_bin).astype(np.intp)
     is_in_bin = bins[:, None] == np.arange(_CALIBRATION_BINS)
-    # A mean over all of an environment's rows already carries each bin's weight.
-    weighted_gaps = record.sites.mean(np.where(is_in_bin, errors, 0.0))
-    return np.abs(weighted_gaps).sum(axis=1)
+    # Averaging a bin's errors over all of the environment's rows, with 0 for the rows
+    # of other bins, gives the bin's mean error times its share of the rows.
+    weighted_errors = record.sites.mean(np.where(is_in_bin, errors, 0.0))
+    return np.abs(weighted_errors).sum(axis=1)

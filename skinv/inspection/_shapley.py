@@ -1,8 +1,10 @@
 """Shapley values of one row, from sampled permutations (Štrumbelj and Kononenko 2014).
 
-A *path* starts at a background row, and changes one column at a time to the explained
-row's value. A column's Shapley value is the mean change of the prediction at its step.
-`Explanation.reasons` reports them.
+The row to explain is compared with *background rows*, which are typical rows of the
+table. A *path* starts at a background row. At each step, one more column takes its
+value from the row to explain, until the path arrives at that row. A column's Shapley
+value is the change in the prediction at that column's step, averaged over all paths.
+`Explanation.reasons` reports these values.
 """
 
 from collections.abc import Callable
@@ -20,26 +22,31 @@ def shapley_values(
 ) -> tuple[float, Floats]:
     """Return the mean prediction of the background, and each column's Shapley value.
 
-    `predict` gives one number for each row. The values add up to the prediction of the
-    one `row`, less that mean.
+    `predict` returns one number for each row of a frame. `row` is a frame that holds
+    just the row to explain, and `background` has the same columns. The Shapley values
+    add up to the prediction of `row`, less the mean prediction of the background.
     """
     n_background, n_columns = background.shape
     # A fixed seed, so that the same row always gets the same reasons.
     rng = np.random.default_rng(0)
-    # Two paths from each background row, in a random order and in its reverse, whose
-    # errors partly cancel (antithetic sampling).
-    forward = np.argsort(rng.random((n_background, n_columns)), axis=1)
-    step_of_column = np.vstack([forward, n_columns - 1 - forward])  # (paths, columns)
-    starts = np.tile(np.arange(n_background), 2)
+    # Two paths start at each background row. One changes the columns in a random order,
+    # and the other in the reverse order, so that their sampling errors partly cancel
+    # (antithetic sampling). Entry [p, j] is the step at which path p changes column j.
+    random_steps = np.argsort(rng.random((n_background, n_columns)), axis=1)
+    reversed_steps = n_columns - 1 - random_steps
+    step_of_column = np.vstack([random_steps, reversed_steps])
+    starts = np.tile(np.arange(n_background), 2)  # each path's background row
 
-    # For each path, point on it and column: the row of `pool` that the cell comes from.
+    # A path has a point before its first step, and one after each step. Every cell of
+    # a point is copied from a row of `pool`, whose last row is the one to explain.
     pool = pd.concat([background, row], ignore_index=True)
-    explained = n_background
+    position_of_row = n_background
     steps_taken = np.arange(n_columns + 1)
+    # Both have the shape (paths, points, columns). `sources` has positions in `pool`.
     is_changed = step_of_column[:, None, :] < steps_taken[:, None]
-    sources = np.where(is_changed, explained, starts[:, None, None])
+    sources = np.where(is_changed, position_of_row, starts[:, None, None])
     sources = sources.reshape(-1, n_columns)
-    # Built column by column, so that each keeps its dtype.
+    # The frame is built column by column, so that each column keeps its dtype.
     points = pd.DataFrame(
         {name: pool[name].iloc[sources[:, j]].array for j, name in enumerate(pool)}
     )

@@ -1,9 +1,13 @@
 """Estimators that distil another model into an equation in a few columns.
 
-``fit`` trains the full model, and then fits a generalised linear model to its
-predictions, with columns that forward selection chooses (Harrell 2015, section 5.5).
-Only the equation is kept. There is a class for each kind of target, and `simplify`
-returns one of them, fitted.
+``fit`` trains the user's estimator, which is called the *full model*. It then fits a
+generalised linear model to the full model's predictions, with a few columns that
+forward selection chooses (Harrell 2015, section 5.5). Only that equation is kept. There
+is a class for each kind of target, and `simplify` returns one of them, fitted.
+
+A *term* is one column of the equation's design matrix, such as the indicator of one
+category (a *level*) or one piece of a linear spline. A *score* here is a raw score: the
+sum of the terms times their coefficients, before the link function is inverted.
 """
 
 from __future__ import annotations
@@ -48,12 +52,13 @@ from ._forward_selection import fit_glm, select_terms
 from ._frames import as_frame, as_indexable, is_frame, predict_quietly
 from ._terms import _Terms, candidate_terms
 
-# The significant digits of a coefficient: few enough to work by hand.
+# Coefficients are rounded to this many significant digits, to be easy to use by hand.
 _DIGITS = 4
-# A limit of time: the equation is fitted on as many rows as `sample_rows` takes of a
-# table of this width.
-_NOMINAL_COLUMNS = 100
-# The transformers whose output has no missing values. No tag tells that.
+# The equation is fitted on a sample of rows, to save time. `sample_rows` chooses the
+# sample's size from a table's width, and gives 20,000 rows for this width. It is passed
+# in place of the real width, so that wide and narrow tables get the same sample size.
+_WIDTH_FOR_SAMPLE_SIZE = 100
+# The transformers whose output has no missing values. scikit-learn has no tag for that.
 _IMPUTERS = (_TableEncoder, SimpleImputer, KNNImputer)
 
 
@@ -67,11 +72,13 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
     _outcome : Outcome
         The kind of target, which gives the link function.
     _names : list of str
-        All the columns of training, to name an array's columns by.
+        The names of all the training columns, which are given to an array's columns.
     _terms : list of _Terms
         The terms of each chosen column.
     _coef : ndarray of shape (1 + n_terms, n_raw_scores)
         The intercept and then the coefficients, rounded as they are printed.
+    _comparison : list of list
+        The rows of ``comparison_``. Only `simplify` sets it, after the fit.
     """
 
     __metadata_request__fit = {"groups": True, "subjects": True}
@@ -119,6 +126,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         subjects: ArrayLike | None,
         exposure: ArrayLike | None = None,
     ) -> Self:
+        """Check the arguments and fit. Only a model of counts has an `exposure`."""
         check_params(self)
         require_target(self, y)
         inputs = Inputs(
@@ -130,73 +138,87 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
             exposure=exposure,
             pos_label=self.pos_label,
         )
-        with fitted_aside(self) as model:  # so that a failure leaves it as it was
+        # Fit a copy, whose state is adopted only on success. So a failed fit leaves
+        # this estimator as it was.
+        with fitted_aside(self) as model:
             model._distil(inputs)
         return self
 
     def _distil(self, inputs: Inputs) -> None:
+        """Fit the full model, choose the equation's terms, and fit its coefficients."""
         frame = as_frame(inputs.X, "simplify")
-        labels = inputs.read(
-            "simplify", estimator_task(self), least_environments=0, chooses_event=True
-        )
-        labels.outcome.check_learnable(labels.target)
+        labels = self._read_labels(inputs)
         self._outcome = labels.outcome
         self._remember_columns(frame, has_names=is_frame(inputs.X))
-        self.__dict__.pop("_comparison", None)  # it was about another fit
+        self.__dict__.pop("_comparison", None)  # it described an earlier fit
         full = self._fit_full_model(inputs, labels)
 
-        # Parse the cells as the full model does. Its levels may be those of five rows,
-        # but the equation prints only those of five subjects, so they are found anew.
         environments = None if inputs.groups is None else labels.sites.index
-        people = find_subjects(
+        # `inputs.subjects` is only what the user gave. Without it, a column of ids in X
+        # may still identify each row's subject. If neither does, this is None.
+        subject_codes = find_subjects(
             read_table(frame).columns, environments, labels.sites.subjects
         )
-        schema = _fit_encoder(frame, schema_of(full), people).columns_
+        # Parse the cells as the full model does, but find each column's levels anew.
+        # The printed equation may name only a level that at least five subjects share,
+        # whereas the full model may have kept a level of five rows from one subject.
+        schema = _fit_encoder(frame, schema_of(full), subject_codes).columns_
         columns = read_table(frame, schema).columns
-        # An id or a copy of the target must not enter the equation.
-        flags = screen_columns(
-            columns,
-            labels.outcome.for_encoder(labels.target),
-            environments,
-            inputs.subjects,
-        )
-        barred = {name for name, flag in flags.items() if flag.is_certain}
+        barred = _barred_columns(columns, labels, environments, inputs.subjects)
 
         # The equation is fitted to the full model's predictions of a sample of rows.
-        rows = sample_rows(len(frame), _NOMINAL_COLUMNS)
+        rows = sample_rows(len(frame), _WIDTH_FOR_SAMPLE_SIZE)
         sample = frame.iloc[rows] if is_frame(inputs.X) else frame.to_numpy()[rows]
         teacher = _teacher_predictions(full, sample, labels)
         # Rates are divided by their mean, so that the exposure's unit changes nothing.
-        scale = teacher.mean() if takes_exposure(self) else 1
-        teacher = teacher / scale
+        divisor = teacher.mean() if takes_exposure(self) else 1
+        teacher = teacher / divisor
 
         family = labels.outcome.family
         sampled = {name: values[rows] for name, values in columns.items()}
-        levels = {column.name: column.levels for column in schema}
-        candidates = []
-        for name, values in sampled.items():
-            if name not in barred:
-                candidates += candidate_terms(name, values, levels.get(name, ()))
+        candidates = _candidates(sampled, schema, barred)
         self._terms = select_terms(
             family, candidates, sampled, teacher, self.max_columns
         )
         self.columns_ = [terms.name for terms in self._terms]
-
-        # Keep an encoder of just the chosen columns, so that new rows need no others.
-        chosen_schema = [column for column in schema if column.name in self.columns_]
-        if self.columns_:
-            chosen = self._chosen_columns(frame)
-            self.encoder_ = _fit_encoder(chosen, chosen_schema, people)
-        else:
-            self.encoder_ = _TableEncoder(columns=chosen_schema)
+        self.encoder_ = self._encoder_of_chosen_columns(frame, schema, subject_codes)
 
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             design = self._design(frame.iloc[rows])
         coef = fit_glm(family, design, teacher)
-        coef[0] += np.log(scale)
+        # Undo the division of the rates. Under their log link, multiplying by a number
+        # adds its logarithm to the intercept. For any other target this adds log(1) =
+        # 0.
+        coef[0] += np.log(divisor)
         self._coef = _round_coefficients(coef, design, family.unit(teacher))
 
+    def _read_labels(self, inputs: Inputs) -> Labels:
+        """Read y and any groups, and raise if y has nothing to learn."""
+        labels = inputs.read(
+            "simplify",
+            estimator_task(self),
+            least_environments=0,  # groups are optional
+            # With two classes and no pos_label, pick the event as the reports do,
+            # instead of always taking the second class.
+            chooses_event=True,
+        )
+        labels.outcome.check_learnable(labels.target)
+        return labels
+
+    def _encoder_of_chosen_columns(
+        self,
+        frame: pd.DataFrame,
+        schema: Sequence[Column],
+        subject_codes: Indices | None,
+    ) -> _TableEncoder:
+        """Return an encoder of just the `columns_`, so that new rows need no others."""
+        chosen_schema = [column for column in schema if column.name in self.columns_]
+        if not self.columns_:  # the equation is a constant, and reads no column
+            return _TableEncoder(columns=chosen_schema)
+        return _fit_encoder(self._chosen_columns(frame), chosen_schema, subject_codes)
+
     def _remember_columns(self, frame: pd.DataFrame, *, has_names: bool) -> None:
+        """Store the training columns' names, and scikit-learn's attributes for them."""
         self._names = [str(name) for name in frame.columns]
         self.n_features_in_ = len(self._names)
         if has_names:
@@ -205,15 +227,18 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
             self.__dict__.pop("feature_names_in_", None)
 
     def _fit_full_model(self, inputs: Inputs, labels: Labels) -> BaseEstimator:
-        """Fit a copy of the estimator, with those of the metadata that it takes."""
+        """Fit a copy of the estimator, and pass it the metadata that it accepts."""
         offered = {"groups": inputs.groups, "subjects": inputs.subjects}
-        offered |= labels.outcome.metadata(labels.target)
+        offered |= labels.outcome.metadata(labels.target)  # such as the exposure
         params = {name: value for name, value in offered.items() if value is not None}
         y = labels.outcome.decode(labels.target)
         return fit_routed(clone(self.estimator), inputs.X, y, params)
 
     def _chosen_columns(self, X: MatrixLike) -> pd.DataFrame:
-        """Take the `columns_` from a frame, or from an array of all or just those."""
+        """Return the `columns_` of X as a frame.
+
+        An array must have either all the training columns, or just the `columns_`.
+        """
         frame = as_frame(X, type(self).__name__).rename(columns=str)
         if not is_frame(X):
             if frame.shape[1] == len(self._names):
@@ -237,7 +262,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         frame = self._chosen_columns(X)
         blocks = [np.ones((len(frame), 1))]
         if self.columns_:
-            columns = self.encoder_._read_new(frame)
+            columns = self.encoder_._read_new(frame)  # each column's parsed values
             for terms, values in zip(self._terms, columns, strict=True):
                 _warn_of_unknown_levels(terms, values)
                 blocks.append(terms.design(values))
@@ -289,10 +314,11 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         return hasattr(self, "_coef")
 
     def __sklearn_tags__(self) -> Tags:
-        # The equation takes text and missing values, but the full model is fitted
-        # first.
+        # The equation accepts text and missing values, but the full model is fitted on
+        # the same X first. So the full model decides which input is accepted.
         tags = super().__sklearn_tags__()
         if isinstance(self.estimator, BaseEstimator):  # or else ``fit`` will refuse it
+            # Open any pipeline, search or frozen estimator, but no other wrapper.
             transformers, model = unwrap(self.estimator, transparent=True)
             steps = [*transformers, model]
             tags.input_tags.string = get_tags(steps[0]).input_tags.string
@@ -301,7 +327,7 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
 
 
 def _allows_nan(steps: list[BaseEstimator]) -> bool:
-    """Tell whether missing values get as far as an imputer, or through every step."""
+    """Return whether every step accepts missing values, up to the first imputer."""
     for step in steps:
         if not get_tags(step).input_tags.allow_nan:
             return False
@@ -311,11 +337,38 @@ def _allows_nan(steps: list[BaseEstimator]) -> bool:
 
 
 def _fit_encoder(
-    frame: pd.DataFrame, schema: Sequence[Column] | None, people: Indices | None
+    frame: pd.DataFrame, schema: Sequence[Column] | None, subject_codes: Indices | None
 ) -> _TableEncoder:
-    """Learn how to parse the columns. The full model has given any warnings already."""
+    """Learn how to parse the columns, starting from `schema` if there is one.
+
+    Warnings about the cells are silenced, because the full model has given them.
+    """
     with warnings.catch_warnings(action="ignore", category=ColumnWarning):
-        return _TableEncoder(columns=schema).fit(frame, subjects=people)
+        return _TableEncoder(columns=schema).fit(frame, subjects=subject_codes)
+
+
+def _barred_columns(
+    columns: dict[str, NDArray[Any]],
+    labels: Labels,
+    environments: Indices | None,
+    subjects: ArrayLike | None,
+) -> set[str]:
+    """Name the parsed columns that are certainly identifiers or target leaks."""
+    y = labels.outcome.for_encoder(labels.target)
+    flags = screen_columns(columns, y, environments, subjects)
+    return {name for name, flag in flags.items() if flag.is_certain}
+
+
+def _candidates(
+    columns: dict[str, NDArray[Any]], schema: Sequence[Column], barred: set[str]
+) -> list[_Terms]:
+    """List every way in which a column that is not `barred` may enter the equation."""
+    levels = {column.name: column.levels for column in schema}
+    candidates = []
+    for name, values in columns.items():
+        if name not in barred:
+            candidates += candidate_terms(name, values, levels.get(name, ()))
+    return candidates
 
 
 def _teacher_predictions(full: BaseEstimator, X: MatrixLike, labels: Labels) -> Floats:
@@ -328,9 +381,11 @@ def _teacher_predictions(full: BaseEstimator, X: MatrixLike, labels: Labels) -> 
 
 
 def _warn_of_unknown_levels(terms: _Terms, values: NDArray[Any]) -> None:
+    """Warn of the values for which a categorical column's terms have no coefficient."""
     n_unknown = terms.is_unknown(values).sum()
     if n_unknown == 0:
         return
+    # An equation that an early release saved has no shares of the levels to average by.
     taken_as = "the average of its levels" if terms.shares else "its commonest level"
     warnings.warn(
         f"In {n_unknown:,} of the rows, {terms.name!r} is missing or has a level that "
@@ -348,6 +403,7 @@ def _round_coefficients(coef: Floats, design: Floats, unit: float) -> Floats:
     decimals.
     """
     rounded = np.array([[float(f"{c:.{_DIGITS}g}") for c in row] for row in coef])
+    # The intercept absorbs the mean change of the score from rounding the slopes.
     intercept = coef[0] + design.mean(axis=0)[1:] @ (coef - rounded)[1:]
     decimals = _DIGITS - 1 - math.floor(math.log10(unit))
     rounded[0] = intercept.round(decimals)
@@ -373,7 +429,8 @@ class SimplifiedClassifier(ClassifierMixin, _Simplified):
     columns_ : list of str
         The columns that it needs, in the order in which they were chosen.
     equation_ : str
-        The whole model in the columns' own units, with the digits that it computes by.
+        The whole model, in the columns' own units. It predicts with exactly the rounded
+        coefficients that are printed.
     comparison_ : DataFrame
         From `skinv.simplify` only. By metric, the ``full`` and the ``short`` model's
         mean over held-out environments, and what is ``lost``, with its 95% interval.
@@ -479,11 +536,11 @@ class SimplifiedRate(SimplifiedRegressor):
         subjects: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
     ) -> Self:
-        """Fit as `SimplifiedClassifier.fit` does, to counts over that exposure."""
+        """Fit as `SimplifiedClassifier.fit` does, to counts with that `exposure`."""
         return self._fit(X, y, groups, subjects, exposure)
 
     def predict(self, X: MatrixLike, exposure: ArrayLike | None = None) -> Floats:
-        """Return the expected counts. If it learnt from an exposure, it needs one."""
+        """Return the expected counts. Pass `exposure` if and only if `fit` got one."""
         rates = self._predict(X)
         name = type(self).__name__
         return rates * exposure_for(name, self._outcome, exposure, len(rates))
@@ -498,8 +555,8 @@ class SimplifiedRate(SimplifiedRegressor):
 class SimplifiedSurvival(_Simplified):
     """A logistic equation in a few columns, fitted to a model's risks by one time.
 
-    Beside `horizon`, its parameters and attributes are those of `SimplifiedClassifier`,
-    and `pos_label` is the cause.
+    Apart from `horizon`, its parameters and attributes are those of
+    `SimplifiedClassifier`. With competing risks, `pos_label` names the cause.
 
     Parameters
     ----------
@@ -546,7 +603,7 @@ class SimplifiedSurvival(_Simplified):
         return self._predict(X)[:, 1]
 
     def predict_risk(self, X: MatrixLike, times: ArrayLike, cause: int = 1) -> Floats:
-        """Return the same as a column for each time, which must be the horizon."""
+        """Return the risks with a column for each time. Each must be the horizon."""
         risks = self.predict(X)
         outcome = cast(Survival, self._outcome)
         if cause != outcome.cause or np.any(np.ravel(times) != outcome.horizon):

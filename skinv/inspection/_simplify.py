@@ -1,7 +1,11 @@
 """`simplify`: distil a model into a short equation, and measure what that loses.
 
-The estimators in ``_simplified.py`` fit the equation. This file picks the one for the
-kind of target, and cross-validates the whole procedure by environment.
+The estimators in ``_simplified.py`` fit the equation. This file picks the estimator for
+the kind of target, and cross-validates the whole procedure by environment. The user's
+model is called the *full* model, and the equation is the *short* one.
+
+A `Problem` holds the checked estimator and its data. Its `cross_validate` returns
+`HeldOutModels`: the full model of each fold, with the record of its predictions.
 """
 
 from __future__ import annotations
@@ -28,6 +32,9 @@ from ._simplified import (
     SimplifiedRegressor,
     SimplifiedSurvival,
 )
+
+# The significance level of the 95% intervals in ``comparison_``.
+_ALPHA = 0.05
 
 _CLASS_BY_TASK = {
     "classification": SimplifiedClassifier,
@@ -115,9 +122,9 @@ def simplify(
         problem.estimator, max_columns=max_columns, pos_label=pos_label
     )
     if "horizon" in unfitted.get_params(deep=False):
-        # Each fold would otherwise take a default of its own.
+        # Fix the horizon, or each fold would choose a default from its own rows.
         unfitted.set_params(horizon=outcome.horizon)  # type: ignore[attr-defined]
-    short, _ = problem.data.fit(unfitted, rows=None)
+    short, _ = problem.data.fit(unfitted, rows=None)  # on all rows
 
     held_out = problem.cross_validate(n_jobs, verbose)
     short._comparison = _compare(held_out, _predict_held_out(unfitted, held_out))
@@ -130,6 +137,7 @@ def _predict_held_out(unfitted: BaseEstimator, held_out: HeldOutModels) -> Float
     responder = responder_of(held_out.record.outcome)
     predictions = []
     for full, (train, test) in zip(held_out.models, held_out.splits, strict=True):
+        # Freezing the fold's full model keeps the distillation from fitting it again.
         of_fold = clone(unfitted).set_params(estimator=FrozenEstimator(full))
         short, _ = data.fit(of_fold, train)
         X_test, _, _ = data.take(short, test)
@@ -141,7 +149,11 @@ def _predict_held_out(unfitted: BaseEstimator, held_out: HeldOutModels) -> Float
 
 
 def _compare(held_out: HeldOutModels, short_prediction: Floats) -> list[list[Any]]:
-    """Return the rows of ``comparison_``, from paired t-tests over the environments."""
+    """Return the rows of ``comparison_``, from paired t-tests over the environments.
+
+    A row holds a metric's label, the full and the short model's mean, the amount that
+    the short model loses, and the two ends of that amount's interval.
+    """
     full_name = held_out.problem.name
     short_name = f"simplified {full_name}"
     record = held_out.record.with_prediction(short_name, short_prediction)
@@ -149,16 +161,19 @@ def _compare(held_out: HeldOutModels, short_prediction: Floats) -> list[list[Any
     short = record.measure(short_name)
     sites = record.sites
 
-    # The metric that `validate` forecasts and the one that it ranks by, if they differ.
+    # Compare by the metric that `validate` forecasts, and by the one that it ranks
+    # models by. They may be the same metric, which then appears once.
     evaluator = evaluator_of(record.outcome)
     metrics = dict.fromkeys([evaluator.headlines[0], evaluator.criteria[0]])
     rows = []
     for metric in metrics:
         if metric not in full:
             continue
-        direction = evaluator.metrics[metric].direction
+        direction = evaluator.metrics[metric].direction  # -1 if lower is better
         variances = record.gain_variances(metric, full_name, short_name)
-        lost = mean_gain(full[metric], short[metric], direction, sites, 0.05, variances)
+        lost = mean_gain(
+            full[metric], short[metric], direction, sites, _ALPHA, variances
+        )
         label = metric_label(metric)
         rows.append(
             [

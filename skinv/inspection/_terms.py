@@ -1,9 +1,9 @@
 """The terms that one column adds to the short equation of `simplify`.
 
-A category adds an indicator for each common level. A number adds a linear spline with
-at most one knot: a straight line, or one with a bend. Either may add an indicator of
-missing values. The same object computes the terms and prints them, so that the printed
-equation is the model.
+A categorical column adds an indicator for each common level, or category. A numeric
+column adds a linear spline with at most one knot: a straight line, or a line with one
+bend. Either kind may also add an indicator of missing values. The same object computes
+the terms and prints them, so that the printed equation is exactly the model.
 """
 
 import math
@@ -21,7 +21,8 @@ from .._core._types import Floats, Mask
 
 # More levels than this would make the equation too long to work by hand.
 _MAX_LEVELS = 10
-# The rows that an indicator needs: the usual rule of thumb of ten for a coefficient.
+# An indicator must be 1 in at least this many rows. It is the usual rule of thumb of
+# ten rows for each coefficient.
 _MIN_ROWS = 10
 # A number is clipped to the central 99% of its training values, so that an outlier
 # neither tilts the line nor gets an absurd prediction.
@@ -35,7 +36,7 @@ class _Terms(VersionedStateMixin):
     Attributes
     ----------
     name : str
-        The column's.
+        The column's name.
     levels : tuple of str
         The levels that have an indicator.
     bounds : tuple of float
@@ -43,15 +44,16 @@ class _Terms(VersionedStateMixin):
     knots : tuple of float
         Where the line bends. Each adds the term ``max(x - knot, 0)``.
     fill : float
-        What a missing number is taken as.
+        The value that replaces a missing number.
     has_missing_term : bool
         Whether there is an indicator of missing values.
     reference : str or None
         The commonest level, whose indicators are all 0.
     shares : tuple of float
-        Each level's share of the training rows. An unknown level gets these for its
-        indicators, and so the average effect. An equation that was saved before format
-        5 has no shares and no reference, and takes it for the commonest level.
+        Each level's share of the training rows. For a value of an unknown level, the
+        indicators are set to these shares, which gives it the average effect. An
+        equation from an early release has no shares and no reference. All indicators
+        are then 0 for an unknown level, as they are for the commonest level.
     """
 
     name: str
@@ -83,7 +85,7 @@ class _Terms(VersionedStateMixin):
         return np.column_stack(terms).astype(np.float64)
 
     def is_unknown(self, values: NDArray[Any]) -> Mask:
-        """Mark a category's values that are neither the reference nor have a term."""
+        """Mark the values that have no indicator, and are not the reference level."""
         is_unknown = np.zeros(len(values), dtype=bool)
         if not self.levels:
             return is_unknown
@@ -127,6 +129,7 @@ class _Terms(VersionedStateMixin):
 
 
 def _hinge(name: str, knot: float) -> str:
+    """Return the text of the term max(x - knot, 0), without a doubled sign."""
     if knot > 0:
         return f"max({name} - {knot:.12g}, 0)"
     if knot < 0:
@@ -139,34 +142,37 @@ def candidate_terms(
 ) -> list[_Terms]:
     """Return the ways in which a parsed column could enter the equation.
 
-    Dates and free text have none. Only the `common_levels` are shared by enough
-    subjects to be printed.
+    The list is empty for dates and free text. `common_levels` are the levels that
+    enough subjects share to be printed, and only they can get an indicator.
     """
-    known = values[~pd.isna(values)]
-    n_missing = len(values) - len(known)
+    observed = values[~pd.isna(values)]
+    n_missing = len(values) - len(observed)
+    # Each candidate is offered without an indicator of missing values. If enough values
+    # are missing, it is also offered with one.
     missing_options = [False]
     if _MIN_ROWS <= n_missing < len(values):
         missing_options.append(True)
 
     if values.dtype == object:
-        return _category_candidates(name, known, common_levels, missing_options)
-    if values.dtype.kind == "f" and len(known) > 0 and np.ptp(known) != 0:
-        return _spline_candidates(name, known, missing_options)
+        return _category_candidates(name, observed, common_levels, missing_options)
+    if values.dtype.kind == "f" and len(observed) > 0 and np.ptp(observed) != 0:
+        return _spline_candidates(name, observed, missing_options)
     return []
 
 
 def _category_candidates(
     name: str,
-    known: NDArray[Any],
+    observed: NDArray[Any],
     common_levels: Sequence[str],
     missing_options: list[bool],
 ) -> list[_Terms]:
-    counts = pd.Series(known).value_counts()  # the commonest first
+    """Offer an indicator for each common level but the commonest, the reference."""
+    counts = pd.Series(observed).value_counts()  # the commonest first
     counts = counts[counts.index.isin(common_levels) & (counts >= _MIN_ROWS)]
     counts = counts[:_MAX_LEVELS]
     reference = counts.index[0] if len(counts) else None
     levels = tuple(sorted(counts.index[1:]))
-    # Rounded, as the equation computes with just the digits that it prints.
+    # The shares are rounded, because the equation computes with the digits it prints.
     shares = tuple(round(float(counts[level] / counts.sum()), 3) for level in levels)
     return [
         _Terms(
@@ -182,20 +188,23 @@ def _category_candidates(
 
 
 def _spline_candidates(
-    name: str, known: Floats, missing_options: list[bool]
+    name: str, observed: Floats, missing_options: list[bool]
 ) -> list[_Terms]:
-    """Offer a straight line, and a line with a knot at each quartile."""
-    low, high = np.quantile(known, [_CLIPPED_TAIL, 1 - _CLIPPED_TAIL], method="nearest")
+    """Offer a straight line, and for each quartile a line with one knot there."""
+    low, high = np.quantile(
+        observed, [_CLIPPED_TAIL, 1 - _CLIPPED_TAIL], method="nearest"
+    )
     if low == high:  # nearly all values are the same, and clipping would lose the rest
-        low = known.min()
-        high = known.max()
-    # Round to three digits of the range, to be easy to read and to work by hand.
+        low = observed.min()
+        high = observed.max()
+    # Round to the decimals that give the range three significant digits, so that the
+    # numbers are easy to read and to use by hand.
     decimals = 2 - math.floor(math.log10(high - low))
     low = float(round(low, decimals))
     high = float(round(high, decimals))
     quartiles = [
         float(round(quartile, decimals))
-        for quartile in np.quantile(known, [0.25, 0.5, 0.75], method="nearest")
+        for quartile in np.quantile(observed, [0.25, 0.5, 0.75], method="nearest")
     ]
     median = quartiles[1]
 
