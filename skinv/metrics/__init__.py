@@ -1,6 +1,7 @@
 """Measures of invariance, and scorers that know about environments."""
 
-# The private classes must stay here: pickles of format 1 name some by this package.
+# The private classes must be imported here, because the oldest saved files refer to
+# some of them by this package's name.
 from ._by_environment import environment_scores
 from ._conformal import _Conformal as _Conformal
 from ._difficulty import _Difficulty as _Difficulty

@@ -1,7 +1,7 @@
 """Apply any scikit-learn metric to each environment.
 
-`environment_scores` is for users. The scorers that take the worst or the mean
-environment start from `score_each`.
+`environment_scores` is the public function. skinv's scorers of the worst or the mean
+environment call `score_each` instead, which also returns the environments' sizes.
 """
 
 from __future__ import annotations
@@ -89,7 +89,7 @@ def environment_scores(
     >>> {name: round(score, 1) for name, score in scores.items()}
     {0: 0.9, 1: 0.7, 2: 0.1}
     """
-    # Only to check the groups.
+    # This call only checks the groups, so its result is not needed.
     Sites.read(groups, count_rows(X), "environment_scores", min_environments=1)
     params.update(groups=groups, sample_weight=sample_weight)
     scores = defined_only(score_each(estimator, X, y, scoring, params), scoring)
@@ -103,10 +103,15 @@ def score_each(
     scoring: Scoring,
     params: Params,
 ) -> SizedScores:
-    """Score each environment of ``params["groups"]``. The rest is for the scorer."""
+    """Return the score and the size of each environment in ``params["groups"]``.
+
+    The other `params` are metadata for the scorer. A row of weight 0 adds nothing to
+    its environment's size.
+    """
     n_rows = count_rows(X)
     names, index = encode_groups(params["groups"], n_rows, "environment_scores")
-    # A small fold may leave most environments with one row, but hardly all.
+    # If every row has its own environment, `groups` probably holds row ids, which is
+    # refused. A small fold may leave most environments with one row, but hardly all.
     if len(names) == n_rows:
         refuse_row_ids(index)
 
@@ -122,6 +127,7 @@ def score_each(
         weights = check_labels(metadata["sample_weight"], "sample_weight", n_rows)
         metadata["sample_weight"] = weights
         is_counted = weights != 0
+    # This gives the score of any subset of the rows, or NaN where that is undefined.
     score = SubsetScorer.of(scorer, estimator, X, y, metadata)
     return {
         name: (score(rows), int(is_counted[rows].sum()))
@@ -130,7 +136,11 @@ def score_each(
 
 
 def _without_search(estimator: BaseEstimator) -> BaseEstimator:
-    """Open a search whose own ``score`` combines environments, and so is no metric."""
+    """Return a search's best estimator, if the search's ``score`` takes groups.
+
+    Such a ``score`` combines several environments, so it can't be applied to just one.
+    Any other estimator is returned as it is.
+    """
     if not hasattr(estimator, "best_estimator_"):
         return estimator
     if get_routing_for_object(estimator).consumes("score", ["groups"]):
@@ -139,9 +149,10 @@ def _without_search(estimator: BaseEstimator) -> BaseEstimator:
 
 
 def _metadata_for(scorer: Scorer, params: Params) -> Params:
-    """Choose what to pass to the scorer, under the names by which it takes that."""
+    """Return the metadata to pass to the scorer, under its own names for them."""
     metadata = score_params(scorer, params)
-    # What nothing requests is passed too, so that a misspelt name raises an error.
+    # Also pass any name that the scorer did not request, so that a misspelt name raises
+    # an error. The names in `UNASKED`, such as "groups", are exempt from that.
     requested = {*UNASKED, *score_requests(scorer).values()}
     metadata |= {name: params[name] for name in params.keys() - requested}
     if params.get("sample_weight") is not None and not declines_weights(scorer):
@@ -150,7 +161,7 @@ def _metadata_for(scorer: Scorer, params: Params) -> Params:
 
 
 def defined_only(scores: SizedScores, scoring: Scoring) -> SizedScores:
-    """Leave out the environments without a score, and say so."""
+    """Drop the environments whose score is NaN, and warn. Raise if none is left."""
     left_out = [name for name, (score, _) in scores.items() if np.isnan(score)]
     metric = "The score" if scoring is None else f"The metric {scoring!r}"
     if len(left_out) == len(scores):

@@ -4,9 +4,10 @@
 model's worst environment. `validate`, `compare_penalties`, `explain` and `simplify` all
 compare models in this way.
 
-Throughout, `ours` and `theirs` are two models' estimates of one metric, `direction` is
-1 if greater values are better and -1 if not, and `risk` is the test's significance
-level.
+Throughout, `ours` and `theirs` are two models' estimates of one metric. Each has the
+`values` by environment, with their 95% intervals from `low` to `high`. `direction` is 1
+if greater values are better, and -1 if not. `risk` is the test's significance level,
+that is, the accepted probability of a false positive.
 """
 
 from typing import NamedTuple
@@ -19,14 +20,16 @@ from .._core._small_environments import shrink
 from .._core._types import Floats, Indices
 from .._outcomes import _Estimates
 
-# Up to this many environments are taken as fixed, being too few to resample. Among
-# more, the worst is itself a matter of chance. It is a round number.
+# `worst_gain` treats up to this many environments as fixed, because they are too few to
+# resample. With more, it also allows for the chance in which environments were sampled.
+# The value is a round number.
 FEW_SITES = 10
 # A bootstrap standard error from this many resamples is precise to about 2%.
 _N_RESAMPLES = 1000
-# A gain below this share of the score hardly shows in a report's three digits.
+# A gain below this share of the score is never called clear, because it would hardly
+# show in the three digits that a report prints.
 _MIN_RELATIVE_GAIN = 0.001
-# Keeps a division by 0 finite.
+# This is added to a divisor that may be 0, to keep the quotient finite.
 _TINY = 1e-300
 
 
@@ -38,7 +41,7 @@ class Gain(NamedTuple):
     half_width: float
     # 1 if ours is clearly better, -1 if it is clearly worse, and otherwise 0.
     sign: int
-    # Whether that holds for new environments too, rather than for these only.
+    # Whether that sign holds for new environments too, or only for the given ones.
     is_general: bool
     p_value: float = np.nan
     # In how many environments ours is better, and in how many both have a score.
@@ -64,35 +67,41 @@ def mean_gain(
 ) -> Gain:
     """Test the mean over the environments of our gain in each.
 
-    Environments count alike. Weights by precision would mute just the environment in
-    which a model fails badly. `variances` has the sampling variance of each
-    environment's gain, if the two models' rows could be paired.
+    Environments count alike, except that small ones count less. Weighting by precision
+    would discount the very environment in which a model fails badly, since its scores
+    are noisy too. `variances` has the sampling variance of each environment's gain, if
+    the two models' rows could be paired.
     """
     all_gains = direction * (ours.values - theirs.values)
     mean = sites.average(all_gains)
-    known = np.isfinite(all_gains) & sites.is_counted
-    gains = all_gains[known]
-    weights = sites.weights[known]
+    is_compared = np.isfinite(all_gains) & sites.is_counted
+    gains = all_gains[is_compared]
+    weights = sites.weights[is_compared]
 
-    # A t-test takes the environments as a sample, and so speaks of new ones.
+    # The t-test treats the environments as a random sample, so its result applies to
+    # new environments too.
     half_width, p_value = _t_test(gains, weights, mean, risk)
     is_general = bool(abs(mean) > half_width)
 
-    # Few environments seldom pass that. The gain may still be clear in these ones: if
-    # all agree on its sign, and it exceeds the sampling noise of their rows.
+    # With few environments, the t-test is seldom significant. The gain may still be
+    # clear in the given environments. That requires every environment's gain to have
+    # the same sign, and the mean gain to exceed the noise from sampling their rows.
     z = stats.norm.isf(risk / 2)
     if variances is None:
         half_widths = np.hypot(ours.high - ours.low, theirs.high - theirs.low) / 2
     else:
         half_widths = z * np.sqrt(variances)
-    noise = np.linalg.norm(weights * half_widths[known]) / max(weights.sum(), _TINY)
+    # The half-width of the mean gain's interval, from the sampling of rows alone.
+    weighted_half_widths = weights * half_widths[is_compared]
+    noise = np.linalg.norm(weighted_half_widths) / max(weights.sum(), _TINY)
     is_unanimous = len(gains) > 0 and np.all(gains * mean > 0) and abs(mean) > noise
     rests_on_rows = not is_general and (is_unanimous or len(gains) == 1)
     if rests_on_rows and variances is not None:
-        # The interval and the p-value must be those of the test that decides.
+        # The test on the rows decides here, so report its interval and its p-value.
         half_width = noise
         p_value = 2 * stats.norm.sf(z * abs(mean) / (noise + _TINY))
-        # With one environment, "in each" would say nothing.
+        # With one environment, the verdict "better in each" would be meaningless. So
+        # the gain is marked as general, for which the verdict is simply "better".
         is_general = len(gains) == 1
 
     sign = 0
@@ -124,31 +133,36 @@ def _t_test(
 
 
 def worst_score(estimates: _Estimates, direction: int, sites: Sites) -> float:
-    """Return the worst environment's score, with small ones shrunk towards the mean."""
-    known = np.flatnonzero(np.isfinite(estimates.values) & sites.is_counted)
-    return direction * float(_shrunk_scores(estimates, direction, sites, known).min())
+    """Return the worst score, after shrinking small environments' towards the mean."""
+    scored = np.flatnonzero(np.isfinite(estimates.values) & sites.is_counted)
+    return direction * float(_shrunk_scores(estimates, direction, sites, scored).min())
 
 
 def worst_gain(
     ours: _Estimates, theirs: _Estimates, direction: int, sites: Sites, risk: float
 ) -> Gain:
-    """Compare our worst environment with their worst, which may be another one."""
-    known = np.flatnonzero(np.isfinite(ours.values + theirs.values) & sites.is_counted)
+    """Compare each model's score in its own worst environment. These may differ."""
+    scored = np.flatnonzero(np.isfinite(ours.values + theirs.values) & sites.is_counted)
     # The first sample is the environments as they are. The others are a bootstrap.
-    resamples = np.random.default_rng(0).choice(known, (_N_RESAMPLES, len(known)))
-    samples = np.vstack([known, resamples])
+    resamples = np.random.default_rng(0).choice(scored, (_N_RESAMPLES, len(scored)))
+    samples = np.vstack([scored, resamples])
     our_scores = _shrunk_scores(ours, direction, sites, samples)
     their_scores = _shrunk_scores(theirs, direction, sites, samples)
     gains = our_scores.min(axis=1) - their_scores.min(axis=1)
 
-    is_general = len(known) > FEW_SITES
-    if is_general or ours is theirs:  # beside itself, a model's error comes out as 0
+    is_general = len(scored) > FEW_SITES
+    # A model that is compared with itself takes the bootstrap too, which correctly
+    # gives it a standard error of 0.
+    if is_general or ours is theirs:
         standard_error = gains[1:].std(ddof=1)
     else:
         # Take the two worst environments as given, and use their own 95% intervals.
-        our_width = (ours.high - ours.low)[known[our_scores[0].argmin()]]
-        their_width = (theirs.high - theirs.low)[known[their_scores[0].argmin()]]
-        standard_error = np.hypot(our_width, their_width) / (2 * stats.norm.isf(0.025))
+        our_worst = scored[our_scores[0].argmin()]
+        their_worst = scored[their_scores[0].argmin()]
+        our_width = (ours.high - ours.low)[our_worst]
+        their_width = (theirs.high - theirs.low)[their_worst]
+        standard_errors_per_width = 2 * stats.norm.isf(0.025)
+        standard_error = np.hypot(our_width, their_width) / standard_errors_per_width
 
     gain = float(gains[0])
     half_width = float(stats.norm.isf(risk / 2) * standard_error)
@@ -159,5 +173,9 @@ def worst_gain(
 def _shrunk_scores(
     estimates: _Estimates, direction: int, sites: Sites, chosen: Indices
 ) -> Floats:
-    """Return the chosen environments' scores, signed so that greater is better."""
+    """Return the chosen environments' scores, signed so that greater is better.
+
+    Small environments' scores are shrunk towards the mean, or else the noisiest
+    environment would usually be the worst.
+    """
     return shrink(direction * estimates.values[chosen], sites.weights[chosen])

@@ -1,9 +1,10 @@
 """Predict the size of a row's error, so that its interval can be as wide as it needs.
 
 Conformal intervals are equally wide for all rows, unless the scores are *normalised*:
-divided by an estimate of each row's difficulty (Norinder et al. 2014). Here that
-estimate is a ridge regression of the logarithm of the held-out errors. `AutoRegressor`
-fits it.
+divided by an estimate of each row's *difficulty*, the expected size of its error
+(Norinder et al. 2014). Other modules call a row's difficulty its *scale*. Here it is
+estimated by a ridge regression of the logarithm of the held-out errors. `AutoRegressor`
+fits that regression for its main model, the one that predicts the target.
 """
 
 from dataclasses import dataclass
@@ -22,68 +23,89 @@ from .._core._types import Floats, Floats32, Indices, Mask
 from .._outcomes import nonconformity_of
 from ._record import HeldOutPredictions
 
-# The values below were chosen by judgement. They can change how well the widths fit
-# single rows, but the conformal quantile sets the coverage whatever they are.
+# The values below were chosen by judgement. They can change how well the widths suit
+# single rows, but the conformal quantile sets the overall coverage whatever they are.
 
-# These bound the time of the ten small fits, and the size of the model.
+# These three limits keep the fits fast, and the stored model small.
 _N_FOLDS = 3
 _MAX_FEATURES = 30
 _MAX_ROWS = 10_000
-# The ridge penalties to choose from, for each row.
+# The ridge penalties to choose from. Each is multiplied by the number of rows.
 _ALPHAS = (0.03, 0.3, 3)
-# This share of the mean error is added to each before its logarithm is taken. Otherwise
-# the errors that happen to be near 0 would decide the fit.
+# This share of the mean error is added to each error before its logarithm is taken.
+# Otherwise the errors that happen to be near 0 would decide the fit.
 _OFFSET_SHARE = 0.3
-# The quantiles of the predictions at which their linear spline has its knots.
-_KNOT_LEVELS = [0, 0.02, 0.2, 0.4, 0.6, 0.8, 0.98, 1]
+# If all errors are 0, this offset is added instead, to keep their logarithms finite.
+_MIN_OFFSET = 1e-300
+# The linear spline of the main model's predictions has its knots at these quantiles.
+_KNOT_QUANTILES = [0, 0.02, 0.2, 0.4, 0.6, 0.8, 0.98, 1]
+# Tied predictions can make two knots equal. Their distance is a divisor, so it is
+# raised to this.
+_MIN_KNOT_DISTANCE = 1e-150
+# The ridge penalty treats features alike only if they have a similar spread. The
+# encoded columns have a standard deviation of about 1. Their absolute values have about
+# 0.6, and a piece of the spline has about 0.3. These factors bring both to about 1.
+_ABSOLUTE_VALUE_FACTOR = 1.5
+_SPLINE_FACTOR = 3
 
 
 @dataclass(eq=False)
 class _Difficulty(VersionedStateMixin):
-    """A linear model of the logarithm of an error, on the row and its prediction."""
+    """A linear model of a row's log error, from its columns and its prediction."""
 
     # The knots of the linear spline of the prediction.
     knots: Floats
-    # Which of the `_features` it uses, and their coefficients.
+    # The positions of the `_features` that the model uses, and their coefficients.
     columns: Indices
     coef: Floats
     intercept: float
-    # The least and the greatest fitted logarithm. It never extrapolates beyond them.
+    # The least and the greatest log difficulty in training. Predictions are clipped to
+    # this range.
     bounds: Floats
 
     @classmethod
     def cross_fit(
         cls, X: NDArray[Any], record: HeldOutPredictions, model: str
     ) -> tuple["_Difficulty", Floats]:
-        """Learn the errors of that model of the record, whose encoded rows are X.
+        """Learn the errors of the record's `model`. X has the record's encoded rows.
 
-        Returns the fit on all rows, and each row's scale by a fit that had not seen it.
-        Only such scales may normalise the scores that calibrate the intervals.
+        Returns the fit on all rows, and each row's cross-fitted difficulty. The scores
+        that calibrate the intervals must be divided by the latter, because the fit on
+        all rows has seen their errors, and would make the intervals too narrow.
+
+        The cross-fitting falls short in two ways. The ridge penalty is chosen on the
+        same held-out errors. And if all rows fall in one fold, they are predicted by a
+        fit on themselves.
         """
         predicted = record.prediction(model)
+        # For a continuous target, the nonconformity score is the size of the error.
         errors = nonconformity_of(record.outcome).scores(record.target, predicted)
         offset = _OFFSET_SHARE * clip_outliers(errors).mean()
         if offset == 0:  # a perfect model
-            offset = 1e-300
+            offset = _MIN_OFFSET
         log_errors = np.log(errors + offset)
-        knots = np.quantile(predicted, _KNOT_LEVELS)
+        knots = np.quantile(predicted, _KNOT_QUANTILES)
         features = _features(X, predicted, knots)
 
         def fit(is_training: Mask, alpha: float) -> "_Difficulty":
             rows = np.flatnonzero(is_training)
-            if len(rows) == 0:  # there was only one fold
+            if len(rows) == 0:  # the only fold is held out, so train on its own rows
                 rows = np.arange(len(is_training))
-            rows = rows[:: 1 + len(rows) // _MAX_ROWS]
+            # Take evenly spaced rows, so that no more than `_MAX_ROWS` remain.
+            step = 1 + len(rows) // _MAX_ROWS
+            rows = rows[::step]
             return cls._fit(features[rows], log_errors[rows], alpha, knots)
 
         folds = _folds(record.sites)
+        # Each row's cross-fitted log difficulty, under each ridge penalty.
         held_out = np.empty((len(_ALPHAS), len(errors)))
         for fold in np.unique(folds):
             is_tested = folds == fold
             for i, alpha in enumerate(_ALPHAS):
                 fitted = fit(~is_tested, alpha)
-                held_out[i, is_tested] = fitted._log_scales(features[is_tested])
-        best = ((held_out - log_errors) ** 2).sum(axis=1).argmin()
+                held_out[i, is_tested] = fitted._log_difficulties(features[is_tested])
+        squared_errors = ((held_out - log_errors) ** 2).sum(axis=1)
+        best = squared_errors.argmin()
         all_rows = np.ones(len(errors), dtype=bool)
         return fit(all_rows, _ALPHAS[best]), np.exp(held_out[best])
 
@@ -104,28 +126,30 @@ class _Difficulty(VersionedStateMixin):
         return cls(knots, columns, coef, intercept, bounds)
 
     def predict(self, X: NDArray[Any], predicted: Floats) -> Floats:
-        """Return the scale of each encoded row, given the main model's prediction."""
-        return np.exp(self._log_scales(_features(X, predicted, self.knots)))
+        """Return each encoded row's difficulty, given the main model's prediction."""
+        return np.exp(self._log_difficulties(_features(X, predicted, self.knots)))
 
-    def _log_scales(self, features: Floats32) -> Floats:
-        log_scales = features[:, self.columns] @ self.coef + self.intercept
-        return log_scales.clip(*self.bounds)
+    def _log_difficulties(self, features: Floats32) -> Floats:
+        log_difficulties = features[:, self.columns] @ self.coef + self.intercept
+        return log_difficulties.clip(*self.bounds)
 
 
 def _folds(sites: Sites) -> Indices:
-    """Return each row's fold: of whole environments, unless there is only one."""
+    """Return each row's fold. Folds hold whole environments, if there are several."""
     if len(sites) == 1:
         return assign_folds(sites, _N_FOLDS, np.random.RandomState(0))
-    # By first appearance, so that renaming the environments changes no fold.
+    # Number the environments by first appearance, so that their names affect no fold.
     return pd.factorize(sites.index)[0] % _N_FOLDS
 
 
 def _features(X: NDArray[Any], predicted: Floats, knots: Floats) -> Floats32:
     """Return the columns, their absolute values, and a linear spline of the prediction.
 
-    An error may grow along a column, at both of its ends, or with the prediction.
+    These let the error grow along a column, towards both ends of a column, or with the
+    prediction.
     """
-    spline = (predicted[:, None] - knots[:-1]) / np.diff(knots).clip(1e-150)
-    # The factors give each part about the spread of a standardised column, so that the
-    # ridge penalty treats them alike.
-    return np.hstack([X, 1.5 * np.abs(X), 3 * spline.clip(0, 1)], dtype=np.float32)
+    # Each piece of the spline rises from 0 at one knot to 1 at the next.
+    knot_distances = np.diff(knots).clip(_MIN_KNOT_DISTANCE)
+    spline = ((predicted[:, None] - knots[:-1]) / knot_distances).clip(0, 1)
+    blocks = [X, _ABSOLUTE_VALUE_FACTOR * np.abs(X), _SPLINE_FACTOR * spline]
+    return np.hstack(blocks, dtype=np.float32)

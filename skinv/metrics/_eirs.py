@@ -2,7 +2,9 @@
 
 Near each row, a kernel regression on each environment's rows predicts the label. The
 score is how much those predictions differ between environments. This module checks the
-arguments and makes batches. The kernel sums are in `_kernels`, which loads torch.
+arguments and makes batches. The kernel sums are computed by `_kernels.LabelledPoints`,
+which is imported late because it loads torch. A *term* of the score is the difference
+for one row and one pair of environments.
 """
 
 from __future__ import annotations
@@ -25,7 +27,7 @@ from .._outcomes import for_penalties, read_target
 if TYPE_CHECKING:
     from .._kernels import LabelledPoints
 
-# As the public functions' default, which their signatures spell out.
+# This must equal the default of `gamma_scale` in the public functions' signatures.
 _GAMMA_SCALE = 4.0
 _POSITIVE = Interval(Real, 0, None, closed="neither")
 _KERNEL_CONSTRAINTS = {
@@ -121,6 +123,7 @@ def eirs(
     total = 0.0
     n_terms = 0
     for batch in _batches(index, batch_size, random_state):
+        # The sum of the terms among the batch's rows, and the number of those terms.
         batch_total, batch_terms = points.sum_terms(batch, index[batch])
         total += batch_total
         n_terms += batch_terms
@@ -132,7 +135,7 @@ def eirs(
     if not np.isfinite(total):
         raise ValueError("y is so large that its sums overflow. Rescale it.")
     score = total if reduction == "sum" else total / n_terms
-    return max(0.0, score)  # rounding may leave it just below
+    return max(0.0, score)  # rounding may leave the score just below 0
 
 
 def _batches(
@@ -140,12 +143,16 @@ def _batches(
     batch_size: int | None,
     random_state: int | np.random.RandomState | None,
 ) -> list[Indices]:
-    """Split the rows at random, giving each batch its share of every environment."""
+    """Split the rows at random, giving each batch its share of every environment.
+
+    `index` has each row's environment. Returns the positions of each batch's rows.
+    """
     rows = np.arange(len(index))
     if batch_size is None or batch_size >= len(rows):
         return [rows]
     n_batches = math.ceil(len(rows) / batch_size)
     rows = check_random_state(random_state).permutation(rows)
+    # Sort by environment, so that taking every n-th row divides each one evenly.
     rows = rows[np.argsort(index[rows], kind="stable")]
     return [rows[start::n_batches] for start in range(n_batches)]
 
@@ -163,7 +170,7 @@ def expected_labels(
     """Estimate the label that each environment expects near each row.
 
     It is the mean label of an environment's rows, each weighted by a Gaussian kernel of
-    its distance, with the row itself left out. The paper calls it E_K.
+    its distance, with the row itself left out. Its symbol in formulas and plots is E_K.
 
     Parameters
     ----------
@@ -173,8 +180,8 @@ def expected_labels(
     Returns
     -------
     ndarray of shape (n_samples, n_environments, n_classes or n_outputs)
-        Environments and classes are sorted. It is NaN for a row's own environment
-        where that has no other row.
+        Environments and classes are sorted. A row that is alone in its environment
+        has NaN for that environment.
 
     See Also
     --------
@@ -200,7 +207,7 @@ def expected_labels(
     if not n_columns:  # a regression
         n_columns = points.targets.shape[1]
     shape = (len(index), int(index.max()) + 1, n_columns)
-    # In bytes of float64. Putting the rows back in their order takes a second copy.
+    # A float64 takes 8 bytes, and restoring the order of the rows takes a second copy.
     needed = 2 * 8 * math.prod(shape)
     if needed > _physical_memory():
         raise ValueError(
@@ -223,12 +230,13 @@ def shuffled_eirs(
 ) -> Floats:
     """Return the mean EIRS after each of several shuffles of the environments.
 
-    That is its permutation distribution: the scores that sampling noise alone gives. To
-    save time, each is estimated near `n_queries` of the rows.
+    The result is the permutation distribution of EIRS: the scores that sampling noise
+    alone gives. To save time, each score is estimated at only `n_queries` of the rows.
     """
     points, index = _prepare(Z, y, groups, task, "eirs", "scale", _GAMMA_SCALE)
     scores = []
     for _ in range(n_shuffles):
+        # Shuffling the rows against the fixed `index` shuffles their environments.
         total, n_terms = points.sum_terms(rng.permutation(len(index)), index, n_queries)
         scores.append(total / n_terms)
     return np.array(scores)
@@ -243,7 +251,10 @@ def _prepare(
     gamma: float | str,
     gamma_scale: float,
 ) -> tuple[LabelledPoints, Indices]:
-    """Return the checked rows under their kernel, and each one's environment."""
+    """Check the arguments, and return the labelled points and their environments.
+
+    The points hold Z, the targets and the kernel. Environments are numbered from 0.
+    """
     from .._kernels import LabelledPoints  # loads torch
 
     if hasattr(Z, "detach"):  # a tensor
@@ -253,12 +264,14 @@ def _prepare(
     Z = check_array(Z, ensure_2d=False, dtype=np.float64, input_name="Z")
     _, index = check_groups(groups, len(Z), caller)
     outcome, target = read_target(y, len(Z), task, several=True)
-    targets = for_penalties(outcome, target)
+    targets = for_penalties(outcome, target)  # class numbers, or columns of numbers
     return LabelledPoints(Z.reshape(len(Z), -1), targets, gamma, gamma_scale), index
 
 
 def _physical_memory() -> float:
+    """Return the machine's memory in bytes, or infinity if it can't be found out."""
     try:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError):  # Windows, where NumPy fails cleanly itself
+    except (AttributeError, ValueError):
+        # This happens on Windows, where NumPy itself raises if memory runs out.
         return np.inf

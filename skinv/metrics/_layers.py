@@ -2,7 +2,8 @@
 
 Invariance can be measured at either of those two layers. The representation is what
 ``transform`` returns, and the output is what the model predicts from it.
-`invariance_scorer` and the reports on networks take either as their argument ``layer``.
+`invariance_scorer` and the reports on networks choose between them by the argument
+``layer``.
 """
 
 from sklearn.base import BaseEstimator
@@ -22,8 +23,10 @@ def layer_values(estimator: BaseEstimator, X: MatrixLike, layer: str) -> MatrixL
 
     if hasattr(estimator, "transform"):
         return estimator.transform(X)
-    # A pipeline that ends in a plain model has the input of that model as its
-    # representation. That won't do if a network lies deeper, as in an ensemble.
+    # Open any pipeline or search, to get its transformers and its final model. If that
+    # model has no ``transform``, its input serves as the representation. But its input
+    # is the wrong layer if the model holds skinv networks of its own, as an ensemble
+    # may. `trainable_models` finds those networks.
     steps, model = unwrap(estimator)
     if hasattr(model, "transform"):
         steps.append(model)

@@ -1,4 +1,4 @@
-"""`environment_leakage`: how well a classifier can tell environments by their features.
+"""`environment_leakage`: how well a classifier recognises a row's environment.
 
 This module reads the user's arguments. The classifier, or probe, is in
 `shift/_leakage.py`, where `describe_shift` and the networks use it too.
@@ -27,17 +27,17 @@ def environment_leakage(
     task: str = "auto",
     random_state: int | np.random.RandomState | None = 0,
 ) -> float:
-    """Measure how well the features reveal the environment, beyond what y tells.
+    """Measure how well the features reveal the environment, beyond what y reveals.
 
     A probe learns to recognise each environment, and ranks held-out rows. The leakage
     is ``2 * AUC - 1`` for an environment against the rest, among rows with the same
     target, averaged over the environments. It is 0 for guessing and 1 for certainty.
-    Features that tell only the class have none, even if the classes go with the
-    environment.
+    Features that reveal only the class have no leakage, even if the class shares differ
+    between environments.
 
     The probe is the best of a few ridge regressions. Some are linear, and detect
-    differences in level. Others detect those in spread and shape. Another model may
-    find more.
+    differences in the features' means. Others detect differences in spread and shape.
+    Another kind of model may find more leakage.
 
     Parameters
     ----------
@@ -50,7 +50,8 @@ def environment_leakage(
         Each row's environment.
     subjects : array-like of shape (n_samples,), default=None
         Each row's subject, such as a patient. One row of each is used, so that the
-        probe can't recognise a subject. With None, exact duplicates count as one.
+        probe can't recognise a subject. With None, rows that are exact duplicates count
+        as one subject.
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" raises for whole numbers with over 20 values, which could be either.
     random_state : int, RandomState or None, default=0
@@ -63,8 +64,8 @@ def environment_leakage(
 
     See Also
     --------
-    skinv.inspection.describe_shift : Tells whether the leakage endangers a model.
-    eirs : Whether like rows have like labels in every environment.
+    skinv.inspection.describe_shift : Says whether the leakage endangers a model.
+    eirs : Measures whether similar rows have similar labels in every environment.
 
     Examples
     --------
@@ -94,6 +95,7 @@ def environment_leakage(
     if y is None:
         labels = None
         sites = Sites.read(groups, n_rows, caller, subjects=subjects)
+        # Duplicates must match in X and in the target, for which zeros stand in here.
         sites = sites.with_duplicates(X, np.zeros(n_rows))
     else:
         labels = Inputs(X, y, groups, subjects=subjects).read(
@@ -101,11 +103,13 @@ def environment_leakage(
         )
         sites = labels.sites.with_duplicates(X, labels.target)
     rng = check_random_state(random_state)
+    # Fit the probe, and average its leakage over the environments.
     leakage, standard_error = Leakage.of(X, sites, labels, rng).pooled()
     if np.isfinite(standard_error):
         return leakage
 
-    # No held-out row could be ranked against one from another environment.
+    # The standard error is not finite, which means that no held-out row could be ranked
+    # against a row from another environment.
     if y is None:
         raise ValueError(
             f"{caller} has too few rows to hold some out. Pass several rows, of "

@@ -1,8 +1,9 @@
-"""Convert the held-out errors that models and reports saved in format 3.
+"""Convert the held-out errors that old models and reports saved.
 
-That format kept every held-out row, where later ones keep an `_ErrorSummary`. The
-migrations of the automatic and adapted models, and of the reports, call these
-functions.
+Version 3 of the saved format kept every held-out row's target and prediction. Later
+versions keep only an `_ErrorSummary`, which has the quantiles of the errors and a table
+of calibration. The migrations of the automatic and adapted models, and of the reports,
+call these functions.
 """
 
 from types import SimpleNamespace
@@ -21,7 +22,7 @@ FORMAT_3_FLOOR = 1e-4
 
 
 def format_3_outcome(classes: NDArray[Any] | None) -> Outcome:
-    """Return the outcome of a model that kept only its classes, if it had any."""
+    """Return the outcome of a format 3 model, from its classes. None is a regressor."""
     if classes is None:
         return Continuous()
     return of_classes(classes)
@@ -32,7 +33,9 @@ def summarise_format_3(
 ) -> _ErrorSummary | None:
     """Summarise the held-out rows so that intervals and sets stay exactly as they were.
 
-    That takes every score, no lower bound and no thresholds by class.
+    `errors` has each row's `y`, `predicted`, `sample_weight`, environment (`index`) and
+    expected size of error (`scales`). To answer as format 3 did, the summary keeps
+    every score, gives intervals no lower bound, and has no thresholds by class.
     """
     if errors is None:
         return None

@@ -2,7 +2,8 @@
 
 For a scorer, greater is always better. So scikit-learn negates a loss, and says so by a
 name that starts with "neg_". skinv names every scorer by that convention. A report
-shows the loss itself, under a label such as "MAE". Labels are only ever shown.
+shows the loss itself, under a label such as "MAE". A label here is only a text for
+display, and no code looks anything up by it.
 """
 
 from .._core._sklearn import metric_of, sign_of
@@ -28,7 +29,7 @@ def scorer_name(scoring: str | Scorer) -> str:
     """Name a scorer as scikit-learn would: with "neg_" if it negates a loss."""
     if isinstance(scoring, str):
         return scoring
-    metric = metric_of(scoring)
+    metric = metric_of(scoring)  # None unless the scorer came from make_scorer
     if metric is None:
         return _function_name(scoring)
     name = _function_name(metric).removesuffix("_score") or "score"
@@ -36,6 +37,7 @@ def scorer_name(scoring: str | Scorer) -> str:
 
 
 def _function_name(function: object) -> str:
+    """Return a callable's name, or "score" for a lambda or a callable without one."""
     return getattr(function, "__name__", "score").replace("<lambda>", "score")
 
 

@@ -1,7 +1,7 @@
 """Scorers for times to an event, and for counts over an exposure.
 
-scikit-learn has none for either. Each scores all the rows that it is given together,
-and `environment_scorer` can apply it to every environment.
+scikit-learn has no scorer for either. Each of these scores all the rows that it is
+given together, and `environment_scorer` can apply it to every environment separately.
 """
 
 from __future__ import annotations
@@ -32,13 +32,15 @@ class _HorizonScorer(BaseScorer):
 
     def __call__(self, estimator: BaseEstimator, X: MatrixLike, y: ArrayLike) -> float:
         n_rows = count_rows(X)
+        # Don't check how y codes its events, as a subset of rows may lack some codes.
         outcome, target = Survival.read_target(y, n_rows, checks_coding=False)
         outcome = replace(outcome, horizon=self.horizon, cause=self.cause)
         # The model must know the cause, even if none of these rows has it.
         with_cause = replace(outcome, causes=tuple({*outcome.causes, self.cause}))
         responder_of(with_cause).check_model(estimator)
 
-        # The weights for censoring are estimated from these rows, as one environment.
+        # Treat the rows as one environment. `in_sites` estimates their inverse
+        # probability of censoring weights, and adds those to the target.
         site = Sites.single(n_rows)
         target = outcome.in_sites(target, site)
         responses = responder_of(outcome).responses(estimator, X)
@@ -46,7 +48,7 @@ class _HorizonScorer(BaseScorer):
         measures = evaluator.measure(target, responses, site)
         if self.metric not in measures:
             raise ValueError(f"{self!r} needs risks, but the model only ranks rows.")
-        direction = evaluator.metrics[self.metric].direction
+        direction = evaluator.metrics[self.metric].direction  # -1 for a loss
         return direction * measures[self.metric].values.item()
 
     def __repr__(self) -> str:
@@ -124,10 +126,11 @@ class _DevianceScorer(BaseScorer):
         outcome, target = read_target(y, count_rows(X), "counts", exposure=exposure)
         responder = responder_of(outcome)
         rates = responder.predict(estimator, X)
-        expected = responder.exposed(rates, target)
+        expected = responder.exposed(rates, target)  # each rate times its exposure
         return -float(np.mean(outcome.loss(target, expected)))
 
     def _requested(self) -> set[str]:
+        """Name the metadata that scikit-learn's routing must pass to this scorer."""
         return {"exposure"}
 
     def __repr__(self) -> str:
@@ -137,8 +140,9 @@ class _DevianceScorer(BaseScorer):
 def exposure_scorer() -> Scorer:
     """Make a scorer of counts over an exposure: their negated mean Poisson deviance.
 
-    It needs ``exposure`` among the search's metadata. A regressor that takes none must
-    predict rates. Counts without an exposure need only "neg_mean_poisson_deviance".
+    It needs ``exposure`` among the search's metadata. A regressor whose ``predict``
+    takes no exposure must predict rates. For counts without an exposure, use
+    scikit-learn's "neg_mean_poisson_deviance" instead.
 
     Returns
     -------

@@ -1,10 +1,11 @@
 """A Bayesian random-effects meta-analysis, of one estimate from each environment.
 
 Each environment has its own true value, drawn from a normal distribution with a mean
-and a standard deviation *tau*. Its estimate adds normal noise of a known variance. Few
-environments can't tell tau, so it is integrated out on a grid, under a half-Cauchy
-prior (Röver et al. 2021). The mean has a flat prior. `_estimates.py` makes forecasts
-with it.
+and a standard deviation *tau*. Its estimate adds normal noise of a known variance. Tau
+can't be estimated well from a few environments, so the results are averaged over its
+posterior instead. That is done on a grid of values of tau, under a half-Cauchy prior
+(Röver et al. 2021). The mean has a flat prior. `_estimates.py` makes its forecasts from
+this posterior.
 """
 
 from dataclasses import dataclass
@@ -15,19 +16,25 @@ from scipy import optimize, special
 
 from .._core._types import Floats
 
-# A coarse grid finds where tau's posterior lies, and a fine one integrates over that.
-# The tests compare the result with a much finer grid.
+# A coarse grid finds the range in which tau's posterior lies, and a fine grid
+# integrates over that range. The tests compare the result with a much finer grid.
 _N_COARSE = 60
 _N_FINE = 200
-# The fine grid ends where the log density is this far below its peak: at about 1e-7.
+# The coarse grid is wide enough to hold any posterior, in units of tau's prior median.
+# It starts at a tau that is as good as 0. It ends at this multiple of the estimates'
+# range, or of the prior median if that is greater.
+_MIN_TAU = 1e-8
+_MAX_TAU_OVER_RANGE = 1e5
+# The fine grid ends where the log density is this far below its peak. The density there
+# is about 1e-7 of the peak's.
 _LOG_DENSITY_RANGE = 16
 
 
 @dataclass(frozen=True)
 class RandomEffects:
-    """The posterior: a mixture of normal distributions, one for each value of tau."""
+    """The posterior of the mean: a mixture of one normal distribution for each tau."""
 
-    # The grid, and the posterior probability of each point.
+    # The grid of values of tau, and the posterior probability of each value.
     taus: Floats
     probabilities: Floats
     # Given each tau, the pooled mean and its standard error.
@@ -39,16 +46,18 @@ class RandomEffects:
     @classmethod
     def fit(cls, estimates: Floats, variances: Floats, scale: float) -> Self:
         """Pool at least two estimates. `scale` is the prior median of tau."""
-        # Work in units of the prior, so that one grid serves every metric.
+        # Work in units of the prior median, so that one grid serves every metric.
         origin = np.median(estimates)
         values = (estimates - origin) / scale
         variances = variances / scale**2
 
-        coarse = np.geomspace(1e-8, 1e5 * max(1, np.ptp(values)), _N_COARSE)
+        max_tau = _MAX_TAU_OVER_RANGE * max(1, np.ptp(values))
+        coarse = np.geomspace(_MIN_TAU, max_tau, _N_COARSE)
         log_densities, _, _ = _posterior(coarse, values, variances)
         likely = np.flatnonzero(
             log_densities > log_densities.max() - _LOG_DENSITY_RANGE
         )
+        # The fine grid reaches one coarse point beyond the likely ones on each side.
         first = max(likely[0] - 1, 0)
         last = min(likely[-1] + 1, _N_COARSE - 1)
 
@@ -65,6 +74,8 @@ class RandomEffects:
     @property
     def tau(self) -> float:
         """The posterior median of the standard deviation between environments."""
+        # Each point stands for a small interval around it, so only half of its own
+        # probability lies below it. The median is then interpolated in log tau.
         below = self.probabilities.cumsum() - self.probabilities / 2
         return float(np.exp(np.interp(0.5, below, np.log(self.taus))))
 
@@ -85,29 +96,39 @@ class RandomEffects:
         return self._interval(coverage, np.sqrt(self.taus**2 + self.errors**2 + noise))
 
     def _interval(self, coverage: float, deviations: Floats) -> list[float]:
-        levels = [(1 - coverage) / 2, (1 + coverage) / 2]
-        return [self._quantile(level, deviations) for level in levels]
+        """Return the mixture's central interval that has the probability `coverage`."""
+        ends = [(1 - coverage) / 2, (1 + coverage) / 2]
+        return [self._quantile(probability, deviations) for probability in ends]
 
-    def _quantile(self, level: float, deviations: Floats) -> float:
-        """Return a quantile of the mixture, given its parts' standard deviations."""
+    def _quantile(self, probability: float, deviations: Floats) -> float:
+        """Return a quantile of the mixture, given each component's standard deviation.
+
+        It is the value at which the mixture's distribution function is `probability`.
+        """
 
         def excess(value: float) -> float:
             below = special.ndtr((value - self.means) / deviations)
-            return self.probabilities @ below - level
+            return self.probabilities @ below - probability
 
-        # The mixture's quantile lies among those of its parts.
-        quantiles = self.means + special.ndtri(level) * deviations
+        # The mixture's quantile lies between the least and the greatest of its
+        # components' quantiles.
+        quantiles = self.means + special.ndtri(probability) * deviations
         low = quantiles.min()
         high = quantiles.max()
-        if not excess(low) < 0 < excess(high):  # they all agree, to rounding
+        if not excess(low) < 0 < excess(high):  # the quantiles differ only by rounding
             return float(low)
+        # The tolerance is relative, so that it suits a metric of any unit.
         return optimize.brentq(excess, low, high, xtol=1e-9 * deviations.min())
 
 
 def _posterior(
     taus: Floats, values: Floats, variances: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Return the log density of each log tau, and the mean and its error under it."""
+    """Return three arrays, with an entry for each of the `taus`.
+
+    They are the unnormalised log posterior density of log tau, the pooled mean given
+    that tau, and the standard error of that mean. Tau's prior median is 1 here.
+    """
     weights = 1 / (variances + taus[:, None] ** 2)
     precision = weights.sum(axis=1)
     means = weights @ values / precision

@@ -1,4 +1,4 @@
-"""Stored predictions that a scikit-learn scorer takes for the model that made them.
+"""Stored predictions that stand in for a model, when a scikit-learn scorer is called.
 
 A scorer asks a model to predict every time it is called. To score many subsets or
 resamples of the same rows, skinv predicts once, and hands the scorer a `Predictions`.
@@ -20,11 +20,11 @@ from .._outcomes import Multiclass, Responses, align_classes
 
 @dataclass(eq=False)
 class Predictions:
-    """It has the model's methods, which take positions of rows in the place of X."""
+    """A stand-in for a model, whose methods take the positions of rows instead of X."""
 
     # What each method returned for all rows, such as {"predict_proba": ...}.
     responses: Responses
-    # The model's scikit-learn tags, which tell a classifier from a regressor.
+    # The model's scikit-learn tags, which say whether it is a classifier.
     tags: Tags
     # A classifier's classes, and otherwise None.
     classes_: Any = None
@@ -40,17 +40,21 @@ class Predictions:
         return cls(responses, get_tags(model), getattr(model, "classes_", None))
 
     def over_classes(self, classes: NDArray[Any]) -> Self:
-        """Give a column to each of `classes`, even one that the model doesn't know."""
+        """Return a copy whose responses have a column for each of `classes`.
+
+        That includes any class that the model doesn't know, whose probability is 0.
+        """
         responses = align_classes(self.responses, self.classes_, Multiclass(classes))
         return replace(self, responses=responses, classes_=classes)
 
     def __getattr__(self, name: str) -> Callable[[Indices], NDArray[Any]]:
         """Return a stored method, such as ``predict``."""
-        # Through vars, since an object that is being unpickled has no attributes yet.
+        # Look the responses up in vars(self). An object that is being unpickled has no
+        # attributes yet, so self.responses would call this method again without end.
         if name not in vars(self).get("responses", ()):
             raise AttributeError(name)
         method = partial(np.take, self.responses[name], axis=0)
-        # A scorer reads the method's name to tell what kind of values it gets.
+        # A scorer reads the method's name to learn what kind of values it returns.
         method.__name__ = name  # type: ignore[attr-defined]
         return method
 

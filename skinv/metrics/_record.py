@@ -1,8 +1,8 @@
 """The record of a cross-validation: what each model predicted for its held-out rows.
 
-`model_selection/_held_out.py` fills it. The automatic estimators choose their blend and
-calibrate their intervals from it, and the reports compute all their figures from it. A
-model is known here only by its name.
+`model_selection/_held_out.py` fills the record. The automatic estimators choose their
+blend and calibrate their intervals from it, and the reports compute all their figures
+from it. The record holds no model, so an argument `model` here is a model's name.
 """
 
 from collections.abc import Mapping
@@ -34,7 +34,8 @@ class HeldOutPredictions(VersionedStateMixin):
     folds: Indices
     # For each model, what its methods returned, such as {"predict_proba": ...}.
     # Probabilities have a column for every class, even one that a fold didn't train on.
-    # A score that the user brought may have gaps. Then "known" marks its other rows.
+    # A column of scores that the user supplied may have missing values. Its responses
+    # then have the extra key "known", a mask of the rows that do have a score.
     responses: dict[str, Responses]
 
     @classmethod
@@ -51,7 +52,7 @@ class HeldOutPredictions(VersionedStateMixin):
 
     @property
     def events(self) -> Events | None:
-        """Who had the event, or None if the models don't predict one event's risk."""
+        """Each row's event status, or None unless the outcome is one event's risk."""
         return self.outcome.events(self.target)
 
     @property
@@ -60,9 +61,9 @@ class HeldOutPredictions(VersionedStateMixin):
         return responder_of(self.outcome).method
 
     def predicts(self, model: str) -> bool:
-        """Tell whether a model has a prediction, such as probabilities, for every row.
+        """Return whether a model has a prediction, such as a probability, for all rows.
 
-        One that only names classes, or only ranks the rows, has none.
+        A model that only names classes, or only ranks the rows, has no such prediction.
         """
         responses = self.responses[model]
         return self._method in responses and "known" not in responses
@@ -87,14 +88,14 @@ class HeldOutPredictions(VersionedStateMixin):
         return replace(self, sites=self.sites.regrouped(self.folds))
 
     def known(self, *models: str) -> Mask:
-        """Mark the rows that all those models have an answer for."""
+        """Mark the rows for which none of those models has a missing answer."""
         known = np.ones(len(self.rows), dtype=bool)
         for model in models:
             known = np.logical_and(known, self.responses[model].get("known", True))
         return known
 
     def prediction(self, model: str) -> Floats:
-        """Return the predictions of a model that `predicts`."""
+        """Return a model's predictions. `predicts` must be true for that model."""
         return np.asarray(self.responses[model][self._method], dtype=np.float64)
 
     def with_prediction(self, model: str, prediction: Floats) -> Self:
@@ -112,21 +113,25 @@ class HeldOutPredictions(VersionedStateMixin):
         return self.sites.mean(self.outcome.loss(self.target, self.prediction(model)))
 
     def measure(self, model: str) -> Measures:
-        """Estimate the standard metrics in each environment, from the known rows."""
+        """Estimate the standard metrics in each environment.
+
+        The rows for which the model's answer is missing are left out.
+        """
         known = self.known(model)
         record = self if known.all() else self.take(known)
         evaluator = evaluator_of(self.outcome)
         measures = evaluator.measure(
             record.target, record.responses[model], record.sites
         )
-        # An environment without a known row keeps its place, with NaN.
+        # An environment in which every answer is missing keeps its place, with NaN.
         is_present = self.sites.holding(known)
         return {metric: each.among(is_present) for metric, each in measures.items()}
 
     def gain_variances(self, metric: str, ours: str, theirs: str) -> Floats:
         """Return each environment's variance of two models' difference in a metric.
 
-        It pairs the rows, by the difference of the two influence functions.
+        Both models predict the same rows, so their errors are correlated. Taking the
+        difference of each row's two influences allows for that.
         """
         evaluator = evaluator_of(self.outcome)
 
@@ -135,26 +140,35 @@ class HeldOutPredictions(VersionedStateMixin):
             return evaluator.influence(metric, self.target, responses, self.sites)
 
         differences = influence(ours) - influence(theirs)
-        return self.sites.sum(differences**2) * self.sites.design_effect(differences)
+        independent_variances = self.sites.sum(differences**2)
+        return independent_variances * self.sites.design_effect(differences)
 
     def observed_expected(self, model: str) -> tuple[Floats, Floats]:
-        """Return two numbers for each row, whose means agree if it is calibrated."""
+        """Return each row's observed value, and the value that the model expects.
+
+        If the model is calibrated, the two have the same mean.
+        """
         evaluator = evaluator_of(self.outcome)
         return evaluator.observed_expected(self.target, self.prediction(model))
 
     def levels(self, model: str, sites: Sites) -> tuple[Floats, Floats]:
         """Return the observed and the expected mean in each of those `sites`.
 
-        For counts over an exposure, they are rates.
+        For counts over an exposure, both means are rates. Any other outcome has an
+        exposure of 1.
         """
         observed, expected = self.observed_expected(model)
         exposures = sites.mean(self.outcome.exposures(self.target))
         return sites.mean(observed) / exposures, sites.mean(expected) / exposures
 
     def in_row_order(self, model: str, n_rows: int) -> NDArray[Any]:
-        """Lay a model's answers out like the user's table, with NaN in the gaps."""
+        """Return a model's answers in the order of the user's table of `n_rows` rows.
+
+        A row that was never held out, or whose answer is missing, gets NaN.
+        """
         known = self.known(model)
         rows = self.rows[known]
+        # `for_users` restores the shape in which the user's model gave its predictions.
         answers = responder_of(self.outcome).for_users(self._answers(model))[known]
         if len(answers) == n_rows:
             return answers[np.argsort(rows)]
@@ -164,11 +178,12 @@ class HeldOutPredictions(VersionedStateMixin):
         return table
 
     def _answers(self, model: str) -> NDArray[Any]:
-        """Return its predictions, or else its classes, or else its ranking scores."""
+        """Return a model's predictions, or else its classes, or else its scores."""
         responses = self.responses[model]
         for method in (self._method, "predict"):
             if method in responses:
                 return responses[method]
         scores = responses["decision_function"]
+        # This picks out each row's one score for the event.
         _, expected = evaluator_of(self.outcome).observed_expected(self.target, scores)
         return expected

@@ -2,8 +2,11 @@
 
 `BaseScorer` asks scikit-learn's metadata routing for what a scorer needs, such as
 ``groups``. `AggregatingScorer` scores each environment, and combines the scores into
-one. It does those two steps apart, so that `EnvironmentSearchCV` can collect the
+one. Those two steps are separate methods, so that `EnvironmentSearchCV` can collect the
 environments of all folds before it takes the worst.
+
+`SizedScores` maps each environment's name to a pair: its score, which is NaN where the
+metric is undefined, and its number of rows.
 """
 
 import warnings
@@ -38,17 +41,21 @@ class BaseScorer(VersionedStateMixin, ScorerProtocol):
     """A scorer that requests its metadata, so that the user doesn't have to."""
 
     def _requested(self) -> set[str]:
-        """Return the names of the metadata that it takes."""
+        """Return the names of the metadata that the scorer takes."""
         return set()
 
     def get_metadata_routing(self) -> MetadataRequest:
+        """Request that metadata from scikit-learn's routing."""
         request = MetadataRequest(owner=type(self).__name__)
         for name in sorted(self._requested()):
             request.score.add_request(param=name, alias=True)
         return request
 
     def score_labels(self, y: ArrayLike, y_pred: ArrayLike, **params: Any) -> float:
-        """Score predicted classes, as ``TunedThresholdClassifierCV`` needs."""
+        """Score predicted classes, as ``TunedThresholdClassifierCV`` needs.
+
+        This default raises. A subclass that can judge classes alone overrides it.
+        """
         raise ValueError(
             f"{self!r} does not judge predicted classes, so it can't tune a threshold. "
             "Use environment_scorer with a metric such as 'balanced_accuracy'."
@@ -67,11 +74,11 @@ class AggregatingScorer(BaseScorer):
     """Applies a metric to each environment, and makes one score of the results."""
 
     scoring: Scoring
-    # Whether it rests on differences between environments, and so needs two.
+    # Whether the score rests on differences between environments, and so needs two.
     compares: ClassVar[bool] = False
 
     def _aggregate(self, scores: Floats, weights: Floats) -> float:
-        """Make one score of the environments' scores, which count by their weights."""
+        """Make one score from the environments' scores and weights."""
         raise NotImplementedError
 
     def __call__(
@@ -108,16 +115,21 @@ class AggregatingScorer(BaseScorer):
         """Return one score from what `by_environment` gave for each fold."""
         merged = _merge_folds(folds)
         if all(fold.keys() == merged.keys() for fold in folds):
-            # Every fold has every environment, and so gives a whole score of its own.
+            # Every fold has every environment, so each fold's scores are aggregated
+            # separately, and the results are averaged.
             return float(np.mean([self._combine(fold, merged) for fold in folds]))
+        # The folds hold different environments, so all are aggregated together.
         return self._combine(merged, merged)
 
     def _combine(self, scores: SizedScores, merged: SizedScores) -> float:
-        """Aggregate `scores`, weighted by the environments' sizes in all folds."""
+        """Aggregate `scores`, with weights from the environments' sizes in `merged`.
+
+        `merged` covers all folds, so that an environment has one weight in every fold.
+        """
         scores = defined_only(scores, self.scoring)
         values = np.array([score for score, _ in scores.values()])
         sizes = np.array([merged[name][1] for name in scores])
-        weights = environment_weights(sizes)
+        weights = environment_weights(sizes)  # 1 for most, and less for small ones
         is_counted = weights > 0
         if not is_counted.all():
             warn_of_uncounted(compress(scores, ~is_counted))
@@ -137,16 +149,21 @@ class AggregatingScorer(BaseScorer):
         return self._aggregate(values, environment_weights(sizes))
 
     def score_labels(self, y: ArrayLike, y_pred: ArrayLike, **params: Any) -> float:
-        # There is no model whose own score could be asked. A classifier's is accuracy.
+        """Score predicted classes by environment, without a model."""
+        # None would mean the model's own score, but there is no model here. A
+        # classifier's own score is its accuracy.
         scoring = "accuracy" if self.scoring is None else self.scoring
+        # Only a scorer from make_scorer has a metric that can work without a model.
         if metric_of(get_scorer(scoring)) is None:
             return super().score_labels(y, y_pred)
+        # Wrap the classes as a stand-in classifier, which takes rows' positions as X.
         responses = {"predict": np.asarray(y_pred)}
         stored = Predictions(responses, get_tags(DummyClassifier()), np.unique(y))
         scorer = replace(self, scoring=scoring)  # type: ignore[type-var]
         return scorer(stored, np.arange(count_rows(y)), y, **params)
 
     def _requested(self) -> set[str]:
+        """Request the groups, and any metadata that the inner scorer takes."""
         if self.scoring is None:
             return {"groups", "sample_weight"}
         scorer = get_scorer(self.scoring)
@@ -166,7 +183,7 @@ def warn_of_uncounted(names: Iterable[Hashable]) -> None:
 
 
 def _merge_folds(folds: Sequence[SizedScores]) -> SizedScores:
-    """Average each environment's scores over the folds, by its rows in each."""
+    """Average each environment's scores over the folds, weighted by its rows."""
     entries: dict[Hashable, list[tuple[float, int]]] = {}
     for fold in folds:
         for name, (score, size) in fold.items():

@@ -1,7 +1,11 @@
 """Scorers that choose among models by how they do across environments.
 
-Each public function checks its arguments and returns an instance of the class above it.
-Unlike a closure, that can be pickled with the search that holds it.
+Each public function checks its arguments, and returns an instance of the class above
+it. An instance, unlike a closure, can be pickled with the search that holds it.
+
+The base class `AggregatingScorer` scores each environment, and passes the scores to its
+subclass's `_aggregate`. It also passes their weights, which are 1 except for small
+environments. `BaseScorer` asks scikit-learn's routing for the metadata in `_requested`.
 """
 
 from __future__ import annotations
@@ -35,7 +39,8 @@ from ._scorer_base import AggregatingScorer, BaseScorer, warn_of_uncounted
 from ._subsets import Scorer, Scoring
 
 _SCORING = [str, callable, None]
-# EIRS compares every pair of rows in a batch, so this bounds the time for each row.
+# EIRS compares every pair of rows within a batch. With batches of a fixed size, its
+# time grows only linearly with the number of rows.
 _EIRS_BATCH_SIZE = 10_000
 
 
@@ -49,6 +54,8 @@ class _EnvironmentScorer(AggregatingScorer):
     def _aggregate(self, scores: Floats, weights: Floats) -> float:
         if self.aggregate == "mean":
             return float(np.average(scores, weights=weights))
+        # Small environments' scores are first shrunk towards the mean, or else the
+        # noisiest environment would usually be the worst.
         return float(shrink(scores, weights).min())
 
     def __repr__(self) -> str:
@@ -63,12 +70,13 @@ def environment_scorer(scoring: Scoring = None, *, aggregate: str = "worst") -> 
     """Make a scorer that judges a model by its worst environment, or by their mean.
 
     Environments count alike, unless one has under 32 rows and is much smaller than the
-    others. Then its weight falls, and with a handful of rows it is left out, with a
-    warning.
+    others. Such an environment counts less. If it has only a handful of rows, it is
+    left out, with a warning.
 
     Use it on environments that training has not seen, or where new environments
-    resemble the known ones. On the training environments alone it still prefers a
-    shortcut that helps in all of them; see `extrapolation_scorer`.
+    resemble the known ones. On the training environments alone, it still prefers a
+    model that uses a shortcut, if the shortcut helps in all of them. For that case, see
+    `extrapolation_scorer`.
 
     Only `EnvironmentSearchCV` takes the worst over all folds. scikit-learn's own tools
     average each fold's worst, which under ``LeaveOneGroupOut`` is the mean.
@@ -112,10 +120,10 @@ class _ExtrapolationScorer(AggregatingScorer):
 
     scoring: Scoring
     reach: float
-    compares = True
+    compares = True  # so the base class requires at least two environments
 
     def _aggregate(self, scores: Floats, weights: Floats) -> float:
-        scores = shrink(scores, weights)
+        scores = shrink(scores, weights)  # small environments' move towards the mean
         return float(scores.min() - self.reach * np.ptp(scores))
 
     def __repr__(self) -> str:
@@ -192,7 +200,8 @@ class _InvarianceScorer(BaseScorer):
         sample_weight: ArrayLike | None = None,
     ) -> float:
         sites = Sites(*encode_groups(groups, count_rows(X), repr(self)))
-        # In EIRS every environment counts alike, so a tiny one would drown the others.
+        # In EIRS every environment counts alike, so the noise of a tiny environment
+        # would dominate the score. Such environments are left out.
         if not sites.is_counted.all():
             warn_of_uncounted(sites.names[~sites.is_counted])
         self._require_two(sites.is_counted.sum())
@@ -208,7 +217,8 @@ class _InvarianceScorer(BaseScorer):
         )
 
     def _requested(self) -> set[str]:
-        # It ignores the weights, but routing raises for metadata that nothing requests.
+        # The scorer ignores sample_weight. It requests the weights anyway, because
+        # routing raises an error for metadata that nothing requests.
         return {"groups", "sample_weight"}
 
     def __repr__(self) -> str:
@@ -220,7 +230,7 @@ class _InvarianceScorer(BaseScorer):
     prefer_skip_nested_validation=True,
 )
 def invariance_scorer(layer: str = "representation") -> Scorer:
-    """Make a scorer of how alike a model's features are in all environments.
+    """Make a scorer of how invariant a model's features are across environments.
 
     The score is the negated mean `eirs`, the environment-invariant representation
     score, so values nearer 0 are better.
@@ -232,9 +242,10 @@ def invariance_scorer(layer: str = "representation") -> Scorer:
     Parameters
     ----------
     layer : {"representation", "output"}, default="representation"
-        The representation is ``transform``, also of a model inside a wrapper, or a
-        pipeline's input to a last step that has none. The output is
-        ``decision_function``, else ``predict_proba``, else ``predict``.
+        The representation is the result of ``transform``, even of a model inside a
+        wrapper. If a pipeline's last step has no ``transform``, it is that step's
+        input. The output is the result of the first of ``decision_function``,
+        ``predict_proba`` and ``predict`` that the model has.
 
     Returns
     -------
@@ -287,7 +298,8 @@ class _TransferScorer(BaseScorer):
         **ignored: object,
     ) -> float:
         pipeline = make_transfer_pipeline(estimator, self.probe)
-        # The other task has no metadata, whatever the search around it routes.
+        # The transfer task has no metadata. So routing is switched off here, even if
+        # the search that calls this scorer uses it.
         with config_context(enable_metadata_routing=False):
             return float(pipeline.fit(*self.train).score(*self.valid))
 

@@ -1,7 +1,8 @@
 """Read the argument ``scoring`` of `validate` and of the other reports.
 
 It may be a scorer or its name in scikit-learn, a list of those, or a dictionary that
-names them. Each is a plain metric, which the report applies to every environment.
+names them. Each is a plain metric: one that scores any rows, without regard to their
+environments. The report applies it to every environment.
 """
 
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from ._names import metric_name, negated_name, score_sign, scorer_name
 from ._scorer_base import BaseScorer
 from ._subsets import Scorer, Scoring
 
-# A metric's name heads a column, in tables that already have these.
+# A metric's name becomes a column's heading, in tables that already have these columns.
 _RESERVED_NAMES = {"environment", "model", "size", "prevalence", "mean"}
 
 
@@ -24,7 +25,9 @@ def check_scorers(scoring: object, outcome: Outcome) -> dict[str, Scorer]:
     """Return the scorers by name, with "neg_" in front of those that negate a loss."""
     if scoring is None:
         return {}
-    if evaluator_of(outcome).scoring is None:
+    if (
+        evaluator_of(outcome).scoring is None
+    ):  # no scikit-learn scorer suits the outcome
         raise ValueError("scoring can't judge times to an event. Leave it out.")
 
     scorers: dict[str, Scorer] = {}
@@ -37,7 +40,8 @@ def check_scorers(scoring: object, outcome: Outcome) -> dict[str, Scorer]:
                 f"The name {metric!r} in scoring is taken. Pass a dict with other "
                 "names."
             )
-        # The scorer tells whether it is a loss, whatever the user has called it.
+        # Whether it is a loss depends on the scorer itself, not on the user's name for
+        # it.
         is_loss = score_sign(scorer_name(scorer)) < 0
         key = negated_name(metric) if is_loss else metric
         scorers[key] = _with_pos_label(get_scorer(scorer), outcome)
@@ -45,7 +49,7 @@ def check_scorers(scoring: object, outcome: Outcome) -> dict[str, Scorer]:
 
 
 def one_scorer(scoring: Scoring, outcome: Outcome) -> tuple[str, Scorer]:
-    """Return the name and the scorer of a single metric, by default the outcome's."""
+    """Return the name and the scorer of one metric. None gives the outcome's own."""
     if isinstance(scoring, BaseScorer | list | tuple | set | dict):
         raise ValueError(
             f"scoring={scoring!r} can't be used here. Pass one plain metric, such as "
@@ -55,7 +59,7 @@ def one_scorer(scoring: Scoring, outcome: Outcome) -> tuple[str, Scorer]:
 
 
 def _with_names(scoring: Any) -> list[tuple[object, object]]:
-    """Return a name and a scorer for each that was given."""
+    """Return a pair of a name and a scorer for each metric in `scoring`."""
     if isinstance(scoring, Mapping):
         return list(scoring.items())
     if isinstance(scoring, set):
@@ -66,6 +70,7 @@ def _with_names(scoring: Any) -> list[tuple[object, object]]:
 
 
 def _check_scorer(scorer: object) -> str | Scorer:
+    """Return a usable scorer or its scikit-learn name, and raise for anything else."""
     if isinstance(scorer, str):
         # Reports name a loss without "neg_", so a user may do so too.
         negated = negated_name(scorer)
@@ -80,8 +85,8 @@ def _check_scorer(scorer: object) -> str | Scorer:
 
 
 def _with_pos_label(scorer: Scorer, outcome: Outcome) -> Scorer:
-    """Name the positive class to a metric that would otherwise assume that it is 1."""
-    metric = metric_of(scorer)
+    """Pass the event's class to a metric that would assume the positive class is 1."""
+    metric = metric_of(scorer)  # None unless the scorer came from make_scorer
     if metric is not None and "pos_label" in signature(metric).parameters:
         return with_defaults(scorer, **evaluator_of(outcome).scorer_defaults)
     return scorer

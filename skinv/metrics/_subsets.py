@@ -4,6 +4,10 @@ A small subset may leave a metric undefined: an AUC needs two classes, and R2 ne
 target that varies. scikit-learn then raises, warns or makes a value up, depending on
 the metric. `SubsetScorer` gives NaN in all those cases, and raises for any other
 failure, so that a broken model is never mistaken for an unlucky subset.
+
+Two helpers inspect a scorer. `metric_of` returns the metric function of a scorer from
+``make_scorer``, and None for any other. `is_own_score` says whether a scorer just calls
+the model's own ``score``.
 """
 
 import re
@@ -37,27 +41,29 @@ from .._core._text import format_names
 from .._core._types import Indices, MatrixLike
 from ._predictions import Predictions
 
-# It is called as scorer(estimator, X, y), and greater is better.
+# A scorer is called as scorer(estimator, X, y), and a greater result is better.
 Scorer = Callable[..., float]
 # A scorer, its name in scikit-learn, or None for the estimator's own ``score``.
 Scoring = str | Scorer | None
 
-# scikit-learn's functions that start so compare a model with the variation in y, and
-# make a value up if there is none.
+# The scikit-learn metrics whose names have these prefixes need a y that varies. For a
+# constant y, their value is arbitrary.
 _NEED_VARIATION = ("r2_", "d2_", "explained_variance", "roc_auc", "matthews")
-# scikit-learn's warnings that y has no positive row, which leaves a recall undefined.
-# Only their text tells them from the one that the model predicted no positive row, or
-# an absent class. That is the model's fault, and its score counts.
+# This matches scikit-learn's warnings that y has no positive row, which leaves a recall
+# undefined. A warning of the same class says that the model predicted no positive row,
+# or a class that y lacks. That is the model's fault, so its score must count. Only the
+# text distinguishes the two cases.
 _NO_POSITIVES = r".*(due to no true|No positive class found)"
-# Warning filters are global: threads that overlapped would leave ours in force.
+# Warning filters are global. If two threads changed and restored them at the same time,
+# this module's filters could stay in force.
 _FILTER_LOCK = threading.RLock()
 
 
 class SubsetScorer:
-    """Call it with positions of rows to get their score, or NaN if that is undefined.
+    """A callable that scores the rows at given positions, or gives NaN if undefined.
 
-    `params` is the scorer's metadata for all rows, such as ``sample_weight``. Make one
-    with `of`, which predicts only once where it can.
+    `params` is the scorer's metadata for all rows, such as ``sample_weight``. Make an
+    instance with `of`, which avoids repeated predictions where it can.
     """
 
     def __init__(
@@ -78,19 +84,22 @@ class SubsetScorer:
         # A scorer from make_scorer needs only predictions. Any other needs the model.
         can_store = metric_of(scorer) is not None and not _is_multilabel(model, y)
         if can_store and not isinstance(model, Predictions):
+            # Predict once. The stand-in then takes the positions of rows in place of X.
             model = Predictions.of(model, X, [response_method(scorer, model)])
             X = np.arange(count_rows(X))
         return cls(scorer, model, X, y, params)
 
     def __call__(self, rows: Indices) -> float:
+        """Return the score of the rows at those positions, or NaN."""
         y = take_rows(self.y, rows)
-        counted = np.asarray(y)
+        y_with_weight = np.asarray(y)  # the labels of the rows whose weight is not 0
         if "sample_weight" in self.params:
-            counted = counted[np.asarray(self.params["sample_weight"])[rows] != 0]
-        if len(counted) == 0:
+            weights = np.asarray(self.params["sample_weight"])[rows]
+            y_with_weight = y_with_weight[weights != 0]
+        if len(y_with_weight) == 0:
             return np.nan
 
-        if (counted == counted[0]).all() and self._needs_variation():
+        if (y_with_weight == y_with_weight[0]).all() and self._needs_variation():
             score = np.nan
         elif self._classes is None or np.array_equal(np.unique(y), self._classes):
             score = self._score(self.scorer, self.model, rows, y)
@@ -102,7 +111,7 @@ class SubsetScorer:
 
     @cached_property
     def _classes(self) -> NDArray[Any] | None:
-        """The model's classes, if it gives each row one."""
+        """The model's classes, or None for a regressor or a multilabel classifier."""
         if is_classifier(self.model) and not _is_multilabel(self.model, self.y):
             return np.asarray(self.model.classes_)
         return None
@@ -112,8 +121,9 @@ class SubsetScorer:
         """Whether the `params` reach the metric only with metadata routing on."""
         if self.params.keys() - {"sample_weight"}:
             return True
-        # Weights need it only for a ``score`` that doesn't name them, such as a
-        # search's. A pipeline's is the exception: it hands them on only with it off.
+        # At most sample_weight is left. It needs routing only for a model's own
+        # ``score`` that has no such parameter, as a search's has not. A pipeline is the
+        # exception, because its ``score`` passes weights on only with routing off.
         if not self.params or not is_own_score(self.scorer):
             return False
         if isinstance(self.model, Pipeline):
@@ -121,6 +131,7 @@ class SubsetScorer:
         return "sample_weight" not in signature(self.model.score).parameters
 
     def _score(self, scorer: Scorer, model: Any, rows: Indices, y: ArrayLike) -> float:
+        """Call the scorer on those rows. Return NaN if y has no positive row."""
         params = take_params(self.X, self.params, rows)
         with (
             _FILTER_LOCK,
@@ -132,7 +143,7 @@ class SubsetScorer:
             try:
                 return float(scorer(model, take_rows(self.X, rows), y, **params))
             except UserWarning as warning:
-                # The user's own filters may have made an error of another warning.
+                # The user's own filters may have turned another warning into an error.
                 if not re.match(_NO_POSITIVES, str(warning)):
                     raise
                 return np.nan
@@ -161,9 +172,11 @@ class SubsetScorer:
             return np.nan
 
     def _with_classes(self, present: NDArray[Any]) -> tuple[Scorer, Any]:
-        """Return the scorer and the model, both told of all classes if that matters.
+        """Return the scorer and the model, adjusted to use the same list of classes.
 
-        A metric of probabilities would otherwise take the classes from the subset's y.
+        The list has the model's classes and those `present` in the subset. A metric of
+        probabilities would otherwise take the classes from the subset's y alone. Any
+        other metric needs no adjustment.
         """
         metric = metric_of(self.scorer)
         if metric is None or response_method(self.scorer, self.model) == "predict":
@@ -178,11 +191,12 @@ class SubsetScorer:
         return with_defaults(self.scorer, **defaults), self.model.over_classes(classes)
 
     def _needs_variation(self) -> bool:
-        """Tell whether a constant y leaves the metric undefined."""
+        """Return whether a constant y leaves the metric undefined."""
         metric = metric_of(self.scorer)
         if metric is not None:
             return getattr(metric, "__name__", "").startswith(_NEED_VARIATION)
-        # A regressor's own score is R2, unless it has been given another.
+        # A regressor's own score is R2, unless it is a search with its own `scoring`,
+        # or its class overrides ``score``.
         if not is_own_score(self.scorer):
             return False
         if getattr(self.model, "scoring", None) is not None:
@@ -191,7 +205,7 @@ class SubsetScorer:
         return type(model).score is RegressorMixin.score
 
     def _check_predictions(self, rows: Indices) -> None:
-        """Raise if the model fails on these rows, rather than let them be left out."""
+        """Raise if the model predicts NaN, so that its rows aren't just left out."""
         for method in ("predict", "predict_proba", "decision_function"):
             if hasattr(self.model, method):
                 values = getattr(self.model, method)(take_rows(self.X, rows))
