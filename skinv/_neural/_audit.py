@@ -1,10 +1,10 @@
 """Measure the price of a penalty: the score that it has cost in the known environments.
 
 A penalty can't distinguish a shortcut from a true cause whose strength varies, so the
-user is told which columns it has weakened, and at what cost. That takes no second fit.
-At the end of the warm-up, the network has trained without the penalty, and so shows
-what there was to lose. ``fit`` compares it with the final network, on rows held out
-from both.
+user is told which columns the penalty has weakened, and at what cost. That takes no
+second fit. At the end of the warm-up, the network has trained without the penalty, and
+so shows what there was to lose. ``fit`` compares that network with the final network,
+on rows held out from both.
 
 A `Price` is a dictionary with the AUC or R2 ``"before"`` and ``"after"`` the penalty.
 Its ``"loss"`` is the score that was lost, not a training loss. The `FitState` holds the

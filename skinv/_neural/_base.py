@@ -292,7 +292,7 @@ class BaseInvariantModel(
         """Keep ``penalty_weight="auto"`` from doing harm, and choose the inputs.
 
         Each step may replace ``state.penalty`` by ERM, which is no penalty. The later
-        checks are then skipped.
+        checks of the penalty are then skipped, but the inputs are still chosen.
         """
         # Once a penalty has acted, a warm start keeps it on.
         has_acted = len(earlier_epochs) > 0 and earlier_epochs[-1]["penalty_weight"] > 0

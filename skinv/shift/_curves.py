@@ -138,7 +138,7 @@ def _fit_shared_curve(
 def _test_slopes(
     cells: _Cells, family: Family, sites: Sites, design_effect: Floats
 ) -> tuple[Floats, Floats]:
-    """Test whether the residuals of the shared curve have a slope in any environment.
+    """Test whether the residuals of the shared curve differ in slope between sites.
 
     Return two values for each contrast: the mean squared error that sharing the curve
     adds, and the p-value of Cochran's Q.

@@ -160,7 +160,7 @@ def describe(
     min_cell_size: int,
     groups_name: str | None = None,
 ) -> ShiftDescription:
-    """Build the report. `cells` tells which environments' figures to withhold."""
+    """Build the report. `cells` names the environments with withheld figures."""
     labels = survey.labels
     sites = labels.sites
     noun = Noun.of(groups_name)

@@ -1,10 +1,10 @@
 """Make the skorch callbacks that a user passes work in skinv's training loop.
 
 The loop differs from skorch's in two ways. It has held-out rows only under early
-stopping, so `check_callbacks` refuses a callback that needs such rows when there are
-none. And it starts with a warm-up, some epochs without the penalty. The network still
-uses its shortcuts then, and so scores better than it later will. No such epoch may be
-kept as the best.
+stopping, so `check_callbacks` raises or warns if a callback needs such rows and there
+are none. And it starts with a warm-up, some epochs without the penalty. The network
+still uses its shortcuts then, and so scores better than it later will. No such epoch
+may be kept as the best.
 
 `net` is the running loop, a skorch net with one more attribute: `net.plan` holds the
 settings of the fit, such as the number of warm-up epochs.
