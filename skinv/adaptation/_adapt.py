@@ -35,14 +35,14 @@ def adapt(
 ) -> AdaptedClassifier | AdaptedRegressor | AdaptedRate | AdaptedSurvival:
     """Adjust a fitted model to the one environment that these rows come from.
 
-    With labels, it recalibrates the model on the scale of its link, such as the
+    With labels, `adapt` recalibrates the model on the scale of its link, such as the
     log-odds. Any number of labels moves the intercept, and 10 or more also change the
     slope. Both are shrunk towards no change, by how much environments are known to
     differ (empirical Bayes). From 40 labels on, it adds a correction by the features if
     that helps on held-out local rows.
 
-    A model of times to an event gets one factor on each hazard instead. So does the
-    rate of a model of counts, which has an exposure or ``loss="poisson"``.
+    A model of times to an event gets one factor on each hazard instead. A model of
+    counts, which has an exposure or ``loss="poisson"``, gets one factor on its rate.
 
     A `skinv.shortcuts.ShortcutBalancedClassifier` also learns how its shortcut is
     associated with the label here, which needs no labels. Any other step without labels
@@ -61,7 +61,7 @@ def adapt(
     groups : array-like of shape (n_samples,), or one environment, default=None
         The rows' site, as ``predict`` takes it. At a site that an automatic estimator
         knows, the steps start from its predictions for that site. The adapted model
-        warns when it gets rows from another.
+        warns when it gets rows from another site.
     subjects : array-like of shape (n_samples,), default=None
         Who each row is about, as in `skinv.validate`. The more alike the errors of a
         subject's rows are, the less each of their labels counts (the design effect).
@@ -74,8 +74,9 @@ def adapt(
         no exposure itself must predict rates.
     validation : skinv.inspection.Validation, default=None
         A result of `skinv.validate` that holds this model, with the same parameters.
-        It tells how much environments differ, which the automatic estimators know
-        themselves. A saved model keeps only a summary of it.
+        The result shows how much environments differ. An automatic estimator needs
+        none, because it measures that in its own fit. A saved model keeps only a
+        summary of the result.
 
     Returns
     -------
@@ -106,7 +107,9 @@ def adapt(
     >>> local.adaptation_.steps, round(local.score(X[220:], X[220:, 0] + 5), 1)
     (['intercept', 'slope'], 1.0)
     """
-    # Updates are never stacked, since the new labels usually include the old ones.
+    # A model that was adapted before starts again from its original, since the new
+    # labels usually include the old ones. `transparent` opens only the wrappers that
+    # pass predictions on unchanged: pipelines, searches and frozen estimators.
     transformers, inner = unwrap(fitted, transparent=True)
     if not transformers and isinstance(inner, _BaseAdapted):
         fitted = inner.estimator
@@ -138,6 +141,7 @@ def adapt(
 
 
 def _choose_class(fitted: object) -> type[_BaseAdapted]:
+    """Return the class of adapted model that suits the `fitted` model's task."""
     if isinstance(fitted, BaseEstimator):
         task = estimator_task(fitted)
         if task in _CLASS_BY_TASK:

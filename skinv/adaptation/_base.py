@@ -1,8 +1,9 @@
 """What every adapted model shares: its original, its site, and the course of its fit.
 
-`_BaseAdapted._fit` reads the local rows and labels, lets a subclass take its steps, and
-records them. The rest of the class hands rows on to the original, and warns if they
-come from another site than the one that the model was adapted to.
+The *original* is the fitted model that the user passed to `adapt`. `_BaseAdapted._fit`
+reads the local rows and labels, lets a subclass take its steps, and records those
+steps. The rest of the class hands rows on to the original, and warns if the rows don't
+come from the site that the model was adapted to.
 """
 
 from typing import Any, ClassVar, Self
@@ -39,14 +40,19 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
     """
 
     _outcome: Outcome  # the kind of target
-    _errors: _Conformal | None  # the calibration of intervals or sets, if it has any
+    # The conformal calibration: the quantiles of the nonconformity scores, from which
+    # intervals and sets are made. It is None if no held-out errors are known.
+    _errors: _Conformal | None
     _validated: _ErrorSummary | None  # the original's errors in `validation`
     _is_known_site: bool  # whether the original has predictions of its own for the site
 
-    # These are set only in a copy that `_bind` has made for some rows.
-    _served: Any = None  # the model that predicts them, and the rows as they reach it
-    _mismatch = ""  # a warning, if they are from the wrong site
+    # The next two attributes are set only in a copy that `_bind` has made for some
+    # rows. `_served` is a pair: the model inside the original that predicts the rows,
+    # and the rows as they reach that model, after any transformers.
+    _served: Any = None
+    _mismatch = ""  # a warning's text, if the rows are from the wrong site
 
+    # The first sentence of `adaptation_`, for the case that no step is taken.
     _headline_if_unchanged: ClassVar[str]
 
     __metadata_request__fit = {"subjects": True, "groups": True}
@@ -73,6 +79,7 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
         periods: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
     ) -> None:
+        """Read the local rows and labels, take the steps, and set ``adaptation_``."""
         check_params(self)
         check_is_fitted(self.estimator)
         X = _with_length(X)
@@ -82,7 +89,9 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
         self._validated = self._read_validation()
         self.adapted_to_ = self._sites_in(groups, n_rows)
 
-        # An automatic estimator predicts otherwise, and errs less, at a site it knows.
+        # At a site that it was trained on, an automatic estimator makes other
+        # predictions, with smaller errors. Its `_known` holds what it has learnt of
+        # those sites, and its `_batch` says whether these rows come from such a site.
         model, inputs = self._bound(X, groups)._served
         self._is_known_site = hasattr(model, "_known") and bool(
             model._batch.known_errors
@@ -107,6 +116,7 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
             warn(message, EnvironmentWarning, stacklevel=4)  # at the call of adapt
 
     def _read_validation(self) -> _ErrorSummary | None:
+        """Return the summary of the original's errors in `validation`, if given."""
         if self.validation is None:
             return None
         if not hasattr(self.validation, "_errors_of"):
@@ -140,11 +150,11 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
     def _take_steps(
         self, original: Original, sample: LocalSample, recorder: Recorder
     ) -> None:
-        """Learn the update and any `_errors`, and tell the recorder of each step."""
+        """Learn the update and the calibration `_errors`, and record each step."""
         raise NotImplementedError
 
     def _learnt_numbers(self) -> list[ArrayLike]:
-        """Return numbers that tell this update from any other, for `model_id_`."""
+        """Return the fitted numbers that identify this update, for `model_id_`."""
         raise NotImplementedError
 
     # Handing rows to the original
@@ -162,17 +172,18 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
         return distinct_environments(row_environments(groups, n_rows, names))
 
     def _bind(self, X: MatrixLike, groups: ArrayLike | None) -> Self:
-        """Return a copy that answers for just these rows.
+        """Return a copy of the adapted model that answers for just these rows.
 
-        The original then reads them only once, however many methods are called.
+        The original then reads the rows only once, however many methods are called.
         """
         check_is_fitted(self, "adapted_to_")
         X = _with_length(X)
         bound = snapshot(self)
         given = None if groups is None else self._sites_in(groups, count_rows(X))
         bound._mismatch = describe_mismatch(self._inner, self.adapted_to_, given)
-        # The update corrects the predictions that it was learnt on, and no others. So
-        # the original is asked about the model's own site, whatever `groups` says.
+        # The update was learnt on the original's predictions for one site, and is right
+        # only for those. So the original is asked about that site, whatever `groups`
+        # says.
         if not self.adapted_to_:
             groups = None
         elif len(self.adapted_to_) == 1:
@@ -181,7 +192,11 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
         return bound
 
     def _bound(self, X: MatrixLike, groups: ArrayLike | None) -> Self:
-        """Bind to the rows and warn of them, unless that has been done already."""
+        """Return a copy from `_bind`, and issue any warnings about the rows.
+
+        A model that is already such a copy is returned as it is, and does not warn
+        again.
+        """
         if self._served is not None:
             return self
         bound = self._bind(X, groups)
@@ -190,13 +205,14 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
 
     @property
     def _batch(self) -> Any:
-        """What an automatic original has read of the bound rows, or else None."""
+        """The bound rows as an automatic estimator has read them, or else None."""
         if self._served is None:
             return None
         model, _ = self._served
         return getattr(model, "_batch", None)
 
     def _warn_of_rows(self) -> None:
+        """Issue the original's warnings about the bound rows, and `_mismatch`."""
         if self._batch is not None:
             self._batch.warn()
         if self._mismatch:
@@ -223,9 +239,11 @@ class _BaseAdapted(VersionedStateMixin, BaseEstimator):
 
     @property
     def _check_batch(self) -> Any:
+        """The original's function behind `check`. Only automatic estimators have it."""
         return self._inner._check_batch
 
     def _conformal(self) -> _Conformal:
+        """Return the conformal calibration, or raise an error if there is none."""
         if self._errors is None:
             raise ValueError(
                 "Intervals and sets need errors that the adapted model has made. Adapt "

@@ -2,8 +2,11 @@
 
 Split conformal prediction takes a quantile of the nonconformity scores of held-out
 rows, such as their absolute errors. A site has few labels, so its own scores are pooled
-with scores that are borrowed from other environments, at a small total weight. Every
-adapted model that has intervals or sets gets them from `calibrate`.
+with *borrowed* scores: those of the original model in other, held-out environments. The
+borrowed scores get a small total weight. Every adapted model that has intervals or sets
+gets them from `calibrate`.
+
+*Raw* scores are something else: predictions on the scale of the link, such as logits.
 """
 
 from collections.abc import Callable
@@ -16,16 +19,19 @@ from .._outcomes import Outcome, nonconformity_of
 from ..metrics import _Conformal
 from ._original import HeldOutRows
 
-# Takes an environment's raw scores and its first rows' labels, and returns new scores.
+# A function that repeats the adaptation in another environment. It takes the raw scores
+# of all rows and the labels of the first few rows, and returns the adapted raw scores
+# of all rows.
 Update = Callable[[Floats, Target], Floats]
 
 # All other environments together count as this many of the site's own labels. It is set
 # by judgement: enough to steady a 90% quantile, and soon outweighed by local labels.
 _BORROWED_WEIGHT = 20
-# Limits of time.
+# Scoring more environments or more rows would be slow, and change little.
 _MAX_ENVIRONMENTS = 30
 _MAX_UNLABELLED_ROWS = 2000
-# A limit of memory with many classes. Less likely ones hardly move a quantile.
+# Without labels, each row is scored once for each class. Classes below this probability
+# are skipped: they would fill the memory, and hardly move a quantile.
 _MIN_PROBABILITY = 1e-3
 
 
@@ -34,7 +40,9 @@ class WeightedScores(NamedTuple):
 
     scores: Floats
     weights: Floats
-    target: Target | None  # of each score's row, so that each class gets its quantile
+    # The label of each score's row, so that each class can get its own quantile. It is
+    # None if the labels are not known.
+    target: Target | None
 
 
 def calibrate(
@@ -55,7 +63,10 @@ def score_rows(
     weight: float,
     scales: Floats | float = 1.0,
 ) -> WeightedScores:
-    """Score held-out predictions, and give each row that `weight`."""
+    """Return the nonconformity scores of held-out predictions, each of that weight.
+
+    The scores are divided by `scales`, the size of error that is expected in each row.
+    """
     scores = nonconformity_of(outcome).scores(target, prediction) / scales
     return WeightedScores(scores, np.full(len(scores), weight), target)
 
@@ -63,7 +74,11 @@ def score_rows(
 def borrow_after_update(
     outcome: Outcome, environments: list[HeldOutRows], update: Update, n_labels: int
 ) -> list[WeightedScores]:
-    """Repeat the update on `n_labels` rows of each environment, and score the rest."""
+    """Return the scores that the other environments would have after the update.
+
+    In each environment, the update is repeated on `n_labels` rows, or on half of the
+    rows if that is fewer. The remaining rows are scored.
+    """
     environments = environments[:_MAX_ENVIRONMENTS]
     borrowed = []
     for raw, y, scales in environments:
@@ -78,13 +93,20 @@ def borrow_after_update(
 
 
 def borrow_quantiles(errors: _Conformal) -> WeightedScores:
-    """Borrow the original's own scores, where no update can be repeated on its rows."""
+    """Return the quantiles of the original's calibration as weighted scores.
+
+    This serves where the update can't be repeated on other environments' rows.
+    """
+    # `levels` has the cumulative share of the weight at each quantile.
     shares = np.diff(errors.levels, prepend=0)
-    return WeightedScores(errors.scores, _BORROWED_WEIGHT * shares, None)
+    return WeightedScores(errors.scores, _BORROWED_WEIGHT * shares, target=None)
 
 
 def expected_scores(outcome: Outcome, logits: Floats) -> WeightedScores:
-    """Without labels, take each row to have each class as often as the model says."""
+    """Return the scores to expect of unlabelled rows, if the `logits` are calibrated.
+
+    Each row is scored once for each class, with that class's probability as the weight.
+    """
     stride = 1 + len(logits) // _MAX_UNLABELLED_ROWS
     probabilities = outcome.family.inverse(logits[::stride])
     rows, classes = np.nonzero(probabilities > _MIN_PROBABILITY)

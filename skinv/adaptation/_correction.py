@@ -6,7 +6,8 @@ change to the model's raw scores, its predictions on the scale of the link. The 
 are blended by stacking, with weights that are fitted on out-of-fold steps.
 ``_labelled.py`` keeps the correction only if it clearly lowers the held-out loss.
 
-`Z` is the rows' encoded features, of shape (rows, features), and `raw` is (rows, k).
+`Z` is the rows' encoded features, of shape (rows, features), and `raw` has the shape
+(rows, k), where k is the number of classes, or 1 for a continuous target.
 """
 
 from dataclasses import dataclass
@@ -25,11 +26,23 @@ from .._outcomes import Outcome
 from ..ensemble import _ForestClassifier, _ForestRegressor
 from ..linear_model import AnchorClassifier
 
-# From next to no penalty to next to no step, for features of about unit size.
+# For features of about unit size, the least of these ridge penalties has almost no
+# effect, and the greatest shrinks the step almost to 0.
 _RIDGE_ALPHAS = np.logspace(-1, 4, 11)
 # The L2 penalty on the stacking weights, in units of the log-likelihood. It is set by
-# judgement: more guards against a chance gain, and less follows a true one further.
+# judgement. A larger penalty guards better against a chance gain, but also gives up
+# more of a true gain.
 _STACKING_PENALTY = 2.0
+# The next four values are set by judgement.
+# The least mean Hessian that a classifier's Newton step is divided by.
+_MIN_HESSIAN = 0.02
+# A local classifier's probabilities get this share of the original's added to them, and
+# this constant. A class that the local labels lack then stays possible.
+_ORIGINAL_SHARE = 0.02
+_ADDED_PROBABILITY = 1e-4
+# The raw scores are repeated, to about one column for this many features, so that a
+# tree's random choice of columns often includes them.
+_FEATURES_PER_SCORE_COLUMN = 8
 
 
 @dataclass(eq=False)
@@ -61,6 +74,8 @@ class _LocalCorrection(VersionedStateMixin):
             test = folds == fold
             without_fold = cls._fit(outcome, Z[~test], raw[~test], y[~test])
             by_fold.append(without_fold._steps(Z[test], raw[test]))
+        # The steps are in the order of the folds. Put them back into the order of the
+        # rows.
         sorted_by_fold = np.argsort(folds, kind="stable")
         steps = np.concatenate(by_fold)[np.argsort(sorted_by_fold)]
 
@@ -70,9 +85,12 @@ class _LocalCorrection(VersionedStateMixin):
 
     @classmethod
     def _fit(cls, outcome: Outcome, Z: NDArray[Any], raw: Floats, y: Target) -> Self:
+        """Fit the local models on these rows. The stacking weights are left unset."""
         family = outcome.family
         learners = _LEARNERS[outcome.task]
-        # As in gradient boosting, a row's residual is its Newton step.
+        # As in gradient boosting, a row's residual is its Newton step. The working
+        # response is the labels as numbers in the shape of `raw`, with outliers
+        # winsorised.
         columns = family.working_response(outcome.columns(y), raw, None)
         gradient, hessian = family.gradient_hessian(columns, raw)
         residuals = -gradient / learners.damp(hessian.mean())
@@ -94,6 +112,7 @@ class _LocalCorrection(VersionedStateMixin):
         return np.stack([ridge, *others], axis=-1)
 
     def apply(self, Z: NDArray[Any], raw: Floats) -> Floats:
+        """Return the raw scores with the blended step added."""
         assert self.weights is not None
         return raw + self._steps(Z, raw) @ self.weights
 
@@ -102,6 +121,7 @@ class _RegressionLearners:
     """Two forests: one learns the target afresh, and one learns the residuals."""
 
     def damp(self, hessian: float) -> float:
+        """Return the divisor of the Newton step, given the rows' mean Hessian."""
         return hessian
 
     def fit(
@@ -115,6 +135,7 @@ class _RegressionLearners:
     def steps(
         self, learners: list[BaseEstimator], X: Floats, raw: Floats
     ) -> list[Floats]:
+        """Return each forest's change to the raw scores, of shape (rows, 1)."""
         of_target, of_residuals = learners
         return [of_target.predict(X)[:, None] - raw, of_residuals.predict(X)[:, None]]
 
@@ -123,9 +144,10 @@ class _ClassificationLearners:
     """A forest and a logistic regression, which both learn the classes afresh."""
 
     def damp(self, hessian: float) -> float:
+        """Return the divisor of the Newton step, given the rows' mean Hessian."""
         # Near certainty the Hessian vanishes, and Newton's step would overshoot. The
         # step is halved because the other classes' logits move the opposite way.
-        return 2 * max(0.02, hessian)
+        return 2 * max(_MIN_HESSIAN, hessian)
 
     def fit(
         self, X: Floats, raw: Floats, residuals: Floats, y: Target
@@ -134,17 +156,19 @@ class _ClassificationLearners:
             return []
         return [
             _ForestClassifier(random_state=0).fit(X, y),
-            AnchorClassifier(1, alpha=3).fit(X, y),
+            # With gamma=1, this is a plain logistic regression with an L2 penalty.
+            AnchorClassifier(gamma=1, alpha=3).fit(X, y),
         ]
 
     def steps(
         self, learners: list[BaseEstimator], X: Floats, raw: Floats
     ) -> list[Floats]:
+        """Return three changes to the logits, each of shape (rows, classes)."""
         if not learners:
             return [np.zeros_like(raw)] * 3
         forest, linear = (_log_probabilities(each, X, raw) for each in learners)
-        # A forest is underconfident, so besides replacing the logits it may add to
-        # them.
+        # The first and the last step replace the logits by a local model's. A forest is
+        # underconfident, so the second step adds the forest's logits instead.
         return [forest - raw, forest, linear - raw]
 
 
@@ -155,9 +179,8 @@ _LEARNERS: dict[str, _RegressionLearners | _ClassificationLearners] = {
 
 
 def _log_probabilities(learner: BaseEstimator, X: Floats, logits: Floats) -> Floats:
-    # A little of the model's own probabilities keeps a class possible that the local
-    # labels lack.
-    probabilities = 0.02 * softmax(logits, axis=1) + 1e-4
+    """Return a local classifier's log probabilities, in the shape of the `logits`."""
+    probabilities = _ORIGINAL_SHARE * softmax(logits, axis=1) + _ADDED_PROBABILITY
     probabilities[:, learner.classes_] += learner.predict_proba(X)
     return np.log(probabilities)
 
@@ -167,15 +190,17 @@ def _with_raw_scores(Z: NDArray[Any], raw: Floats) -> Floats:
     n_scores = raw.shape[1]
     if n_scores > 1:  # logits matter only in their differences
         raw = raw - raw.mean(axis=1, keepdims=True)
-    # Repeated, so that a tree's random choice of columns often includes them.
-    n_copies = 1 + Z.shape[1] // (8 * n_scores)
+    n_copies = 1 + Z.shape[1] // (_FEATURES_PER_SCORE_COLUMN * n_scores)
     return np.hstack([Z, np.tile(raw, n_copies)])
 
 
 def _stacking_weights(
     outcome: Outcome, steps: Floats, raw: Floats, y: Target, label_weight: float
 ) -> Floats:
-    """Return a weight from 0 to 1 for each step, by penalised maximum likelihood."""
+    """Return a weight from 0 to 1 for each step, by penalised maximum likelihood.
+
+    `steps` has the shape (rows, k, steps), and holds out-of-fold changes to `raw`.
+    """
     family = outcome.family
     columns = family.working_response(outcome.columns(y), raw, None)
     dispersion = family.dispersion(columns, raw, centred=False)

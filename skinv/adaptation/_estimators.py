@@ -1,8 +1,14 @@
 """The models that `adapt` returns for a classifier and for a regressor.
 
-Their base class learns the update, and applies it to the original's *raw* scores: its
-predictions on the scale of the link, such as logits. These classes check the labels,
-and turn the updated scores into predictions, conformal sets and conformal intervals.
+The *original* is the fitted model that the user passed to `adapt`. The base class
+learns the update, and applies it to the original's *raw* scores: its predictions on the
+scale of the link, such as logits. These classes check the labels, and turn the updated
+scores into predictions, conformal sets and conformal intervals.
+
+Three inherited members are used throughout. `_original(X, groups)` returns the original
+together with the rows as they reach it. `_adapted_scores` applies the update to raw
+scores. `_conformal()` returns the conformal calibration, whose `region` makes sets or
+intervals.
 """
 
 from collections.abc import Hashable
@@ -68,8 +74,8 @@ class AdaptedClassifier(ClassifierMixin, _AdaptedInSteps):
     (array([ True]), array([False]))
     """
 
-    # The logits have any new classes last, but `classes_` is sorted. This is the column
-    # of the logits for each of `classes_`.
+    # The logits have any new classes last, but `classes_` is sorted. For each of
+    # `classes_`, this array has the position of that class's column in the logits.
     _columns: Indices
 
     __metadata_request__predict_proba = {"groups": True}
@@ -83,12 +89,13 @@ class AdaptedClassifier(ClassifierMixin, _AdaptedInSteps):
         recorder: Recorder,
     ) -> tuple[Indices, Target]:
         """Add any new classes to the outcome, so that it can read their labels."""
-        known = np.asarray(self.estimator.classes_)
+        known = np.asarray(self.estimator.classes_)  # the original's classes
         self.classes_ = known
         self._columns = np.arange(len(known))
 
         rows, labels = labelled_rows(y, n_rows)
         labels = np.asarray(native_labels(labels))
+        # The kind "M" is NumPy's code for dates.
         if labels.dtype.kind == known.dtype.kind == "M":
             # Older NumPy gives equal dates in different units different hashes.
             labels = labels.astype(known.dtype)
@@ -101,7 +108,8 @@ class AdaptedClassifier(ClassifierMixin, _AdaptedInSteps):
                 f"{_describe_new(new, known)} The adapted model has those classes too. "
                 "If they are misspelt, correct the labels."
             )
-            # Integers stay so, though a gap among the labels has made floats of them.
+            # Integer classes ("i") and objects ("O") keep their dtype, even if a
+            # missing label has turned the local labels into floats.
             dtype = known.dtype if known.dtype.kind in "iO" else None
             classes = np.concatenate([known, np.array(new, dtype)])
             self.classes_, self._columns = np.unique(classes, return_index=True)
@@ -119,10 +127,11 @@ class AdaptedClassifier(ClassifierMixin, _AdaptedInSteps):
     def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> NDArray[Any]:
         """Return each row's most probable class, or apply the original's threshold.
 
-        Rows are taken to be from the model's own site. It warns if `groups` names
-        another.
+        Rows are taken to be from the model's own site. There is a warning if `groups`
+        names another site.
         """
-        bound = self._bound(X, groups)  # so that the rows are read, and warned of, once
+        # The bound copy reads the rows, and warns about them, only once.
+        bound = self._bound(X, groups)
         original = bound._original(X, groups)
         if self._is_unchanged:
             return original.model.predict(original.inputs)
@@ -151,9 +160,11 @@ class AdaptedClassifier(ClassifierMixin, _AdaptedInSteps):
         by_class: bool = True,
     ) -> Mask:
         """Return conformal sets for this site, as `AutoClassifier.predict_set` does."""
-        # They were calibrated with the classes in the order of the logits.
+        # The sets were calibrated with the classes in the order of the logits.
         probabilities = self.predict_proba(X, groups)[:, np.argsort(self._columns)]
-        sets = self._conformal().region(probabilities, 1, coverage, by_class)
+        sets = self._conformal().region(
+            probabilities, scales=1, coverage=coverage, by_class=by_class
+        )
         return sets[:, self._columns]
 
 
@@ -164,8 +175,9 @@ def _find_new_classes(labels: NDArray[Any], known: NDArray[Any]) -> list[Hashabl
     new = [label for label in distinct if label not in known_keys]
     if not new:
         return []
-    # A site may well have one more of several classes. A third value of a binary
-    # target, or labels of which none is known, more likely come from another coding.
+    # Where there are several classes, a site may well have a further one. But a third
+    # value of a binary target more likely means that the labels are coded in another
+    # way, and so do labels of which the model knows none.
     is_plausible = (
         len(known) > 2
         and len(new) < len(distinct)
@@ -180,6 +192,7 @@ def _find_new_classes(labels: NDArray[Any], known: NDArray[Any]) -> list[Hashabl
 
 
 def _looks_like_class(label: Any, known: NDArray[Any]) -> bool:
+    """Return whether a label has the classes' type and, if a number, is whole."""
     if isinstance(label, str) != isinstance(known[0], str):
         return False
     if isinstance(label, Real):
@@ -230,6 +243,7 @@ class AdaptedRegressor(RegressorMixin, _AdaptedInSteps):
         exposure: ArrayLike | None,
         recorder: Recorder,
     ) -> tuple[Indices, Target]:
+        """Refuse times to an event, and read any other labels as the base does."""
         if is_timed(y):
             raise ValueError(
                 "y has a time and an event, but the model is a regressor. Adapt a "
@@ -262,10 +276,13 @@ class AdaptedRegressor(RegressorMixin, _AdaptedInSteps):
         return intervals
 
     def _predict_from(self, original: Original, raw: Floats) -> Floats:
+        """Return the adapted predictions, given the original's `raw` scores."""
         inverse = self._outcome.family.inverse
         before = inverse(raw)
         after = inverse(self._adapted_scores(original, raw))
-        # Counts and prices stay positive, unless the original itself says otherwise.
+        # `_lower_bound` is 0 for a target that is never negative, such as a price, and
+        # otherwise -inf. The update may not push a prediction below it, but a row that
+        # the original already predicts below it is not clipped.
         return np.where(
             before < self._lower_bound, after, after.clip(self._lower_bound)
         )

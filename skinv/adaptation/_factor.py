@@ -23,21 +23,22 @@ from ..metrics._summary import LEVEL_VARIANCE
 from ._original import Original, own_errors
 from ._record import Recorder, Step
 
-# The Poisson distribution's dispersion of 1 counts as this many local rows. It is set
-# by judgement, so that a few counts that happen to agree can't rule out all noise.
+# The local estimate of the dispersion is shrunk towards the Poisson distribution's
+# value of 1, which counts as this many rows. It is set by judgement, so that a few
+# counts that happen to agree can't bring the dispersion to 0.
 _DISPERSION_PRIOR_ROWS = 3
-# Sites seldom differ by this factor, and units of time always do: a week has seven
-# days.
+# A factor beyond this, or below its inverse, gets a warning. Sites seldom differ so
+# much, whereas a wrong unit of time does: days and weeks differ by a factor of 7.
 _SUSPECT_FACTOR = 5
 
 
 @dataclass
 class FactorStep:
-    """Estimates factors for one site, and records each."""
+    """Estimates the factors for one site, and writes each into the record."""
 
-    original: Original
+    original: Original  # the model that is being adapted
     site: Sites  # the labelled rows, with their subjects
-    recorder: Recorder
+    recorder: Recorder  # collects the sentences of the record, and any warnings
     quantities: str  # whose unit to check if a factor is suspect, such as "the times"
 
     def estimate(
@@ -53,21 +54,23 @@ class FactorStep:
         over its mean.
         """
         errors = errors_at_new_sites(self.original)
+        # This is the variance of the sites' true factors, which is 1 / k above.
         variance = None if errors is None else errors.level_variance
         source = "how much the held-out environments differed"
         if variance is None:
             variance = LEVEL_VARIANCE
             source = "a default spread between environments, as the model has none"
 
-        # Overdispersion and related rows both make the events tell less than Poisson's
-        # would, so the prior counts for that much more.
+        # `prior_events` is k. Overdispersed counts and related rows carry less
+        # information than independent Poisson counts, so k is raised by both factors.
         (design_effect,) = self.site.design_effect(observed - expected)
         prior_events = dispersion * design_effect / variance
         n_observed = observed.sum()
         n_expected = expected.sum()
         factor = float((n_observed + prior_events) / (n_expected + prior_events))
 
-        if self.recorder.has_withheld:
+        # The figures are left out if they could reveal one of a few subjects.
+        if self.recorder.withholds_figures:
             change = "a factor, from the events that were seen and expected"
         else:
             change = (
@@ -98,7 +101,8 @@ def errors_at_new_sites(original: Original) -> _ErrorSummary | None:
 
 def estimate_dispersion(observed: Floats, expected: Floats) -> float:
     """Return the counts' variance over their mean, once the site's level is fitted."""
-    # Half an event keeps the means above 0 where none was seen.
+    # Scale the expected counts to the observed total. Half an event is added, which
+    # keeps the means above 0 at a site without any event.
     means = expected * (observed.sum() + 0.5) / expected.sum()
     chi_square = np.sum((observed - means) ** 2) / means.mean()
     degrees_of_freedom = len(observed) - 1

@@ -1,10 +1,14 @@
 """The steps that local labels allow a classifier or a regressor.
 
 In order: a recalibration of the intercept and the slope, a correction by the features,
-and the level of the most recent periods. They are also cross-validated on the local
-labels, and those held-out errors calibrate the conformal intervals and sets.
+and the level of the most recent periods. The steps are also cross-validated on the
+local labels, and the held-out errors calibrate the conformal intervals and sets.
 
 *Raw* scores are predictions on the scale of the link, of shape (rows, k).
+
+The *original* is the model that is being adapted. A `Prior` says how much the intercept
+and the slope differ between environments, and its `update` fits both to some labels.
+The `Recorder` collects a sentence on each step, for the user to read.
 """
 
 from dataclasses import dataclass, replace
@@ -35,34 +39,40 @@ from ._runs import count_draws
 from ._sample import LocalSample
 
 _N_FOLDS = 5
-# What a correction needs, in independent labels. These are round numbers, below which a
-# few folds can hardly tell a true gain from chance.
+# A correction needs this many independent labels, and this many outside the commonest
+# class. These are round numbers. With fewer labels, cross-validation can hardly
+# distinguish a true gain from chance.
 _MIN_LABELS_FOR_CORRECTION = 40
 _MIN_MINORITY_LABELS = 20
-# It must also cut the held-out loss by this share, to be worth its extra models.
+# A correction must also cut the held-out loss by this share, to justify its extra
+# models.
 _MIN_GAIN = 0.01
-# A limit of time, on the rows from which the features' encoding is learnt.
+# The features' encoding is learnt from at most this many rows, to keep the fit fast.
 _MAX_ENCODER_ROWS = 5000
-# Among fewer labels than this, an outlier can't be told from the rest and winsorised.
+# Among fewer labels than this, an outlier can't be recognised, and so is not
+# winsorised.
 _FEW_LABELS = 5
-# Their errors get a warning if they span this many of the usual standard deviations.
-# It is set high by judgement, so that only a code such as 999 gets there.
+# So few labels get a warning if their errors span this many of the usual standard
+# deviations. It is set high by judgement, so that only a sentinel value such as 999
+# reaches it.
 _OUTLIER_SPAN = 50
 
 
 class Correction(NamedTuple):
+    """A fitted change to the raw scores that depends on each row's features."""
+
     encoder: _FeatureEncoder  # turns rows into the model's features
     model: _LocalCorrection
     held_out_steps: Floats  # its out-of-fold change to the labelled rows' raw scores
 
 
 class LabelledUpdate(NamedTuple):
-    """What the labels have taught."""
+    """The result of all the steps that use labels."""
 
     recalibration: _Recalibration
     correction: Correction | None
     recent_level: Floats  # a further intercept, for the period to come
-    scores: list[WeightedScores]  # on which to calibrate intervals and sets
+    scores: list[WeightedScores]  # nonconformity scores, for intervals and sets
 
 
 @dataclass
@@ -73,11 +83,12 @@ class LabelledSteps:
     outcome: Outcome  # the original's, with any classes that only this site has
     sample: LocalSample
     raw: Floats  # of all local rows, after any earlier steps
-    scales: Floats  # how large an error the original expects in each of them
-    environments: list[HeldOutRows]  # those that tell how sites differ, if any
+    scales: Floats  # how large an error the original expects in each local row
+    environments: list[HeldOutRows]  # the original's held-out environments, if any
     recorder: Recorder
 
     def run(self) -> LabelledUpdate:
+        """Take the steps in order, and score their cross-validated predictions."""
         sample = self.sample
         periods = sample.periods
         y = sample.target
@@ -94,9 +105,10 @@ class LabelledSteps:
         recalibration = prior.update(raw, y)
         self._record_recalibration(recalibration, prior)
 
-        # From here on, `held_out` has each labelled row's scores after steps that never
-        # saw its label. Rows that are close in time are alike, and so share a fold,
-        # unless it is a subject's rows that must.
+        # From here on, `held_out` has each labelled row's raw scores after steps that
+        # never saw its label. Rows that are close in time are alike, so they share a
+        # fold. But if the rows belong to several subjects (`clusters` is not None), the
+        # folds keep each subject's rows together instead.
         is_time_series = periods is not None or has_serial_correlation(
             errors, sample.site
         )
@@ -110,7 +122,9 @@ class LabelledSteps:
         if correction is not None:
             held_out += correction.held_out_steps
 
-        levels = np.zeros((2, 1))  # for one period and the next
+        # `levels` has a further intercept for each period, and one for the period to
+        # come. Without periods, all rows form one period and both intercepts are 0.
+        levels = np.zeros((2, 1))
         if periods is not None and len(periods) > 1:
             levels = smoothed_levels(prior, held_out, y, periods)
             held_out += levels[periods.index]
@@ -140,8 +154,9 @@ class LabelledSteps:
         prior = Prior.learn(self.original.outcome, self.environments)
         variance = prior.intercept_variance
         if self.original.is_known_site:
-            # The model has fitted each known site's level, so their errors agree by
-            # design. That says nothing of how far this one has drifted since.
+            # The model has fitted each known site's level, so the known sites' mean
+            # errors are all near 0. Their small variance says nothing of how far this
+            # site has drifted since.
             variance = max(variance, DEFAULT_INTERCEPT_VARIANCE)
         (design_effect,) = self.sample.site.design_effect(errors)
         prior = replace(
@@ -164,6 +179,7 @@ class LabelledSteps:
         return prior
 
     def _allow_for_runs(self, prior: Prior, n_draws: int) -> Prior:
+        """Warn of labels in runs of one class, and weight them as `n_draws` labels."""
         n_labels = self.sample.n_labels
         self.recorder.warnings.append(
             f"The {n_labels:,} labels come in runs of one class and lack some classes, "
@@ -177,7 +193,7 @@ class LabelledSteps:
         )
 
     def _warn_of_outlier(self, predicted: Floats) -> None:
-        """Warn if one of a very few numeric labels is far out, as it would decide."""
+        """Warn of an outlier among a few numeric labels, as it would dominate."""
         y = self.sample.target
         if len(y) >= _FEW_LABELS:
             return
@@ -196,9 +212,13 @@ class LabelledSteps:
             )
 
     def _borrow_scores(self, prior: Prior) -> list[WeightedScores]:
-        """Score the other environments after a recalibration on as many labels."""
+        """Return nonconformity scores from the other environments.
+
+        Each environment is first recalibrated on as many labels as this site has, so
+        that its errors resemble those to expect here.
+        """
         has_new_classes = self.outcome is not self.original.outcome
-        if has_new_classes:  # of which their errors know nothing
+        if has_new_classes:  # the other environments have no scores for those classes
             return []
         independent = replace(prior, label_weight=1)
 
@@ -234,6 +254,7 @@ class LabelledSteps:
         return None
 
     def _why_no_correction(self, prior: Prior) -> str | None:
+        """Return the reason why no correction can be tried, or None if one can."""
         y = self.sample.target
         if prior.effective_size(len(y)) < _MIN_LABELS_FOR_CORRECTION:
             return f"that takes {_MIN_LABELS_FOR_CORRECTION} labels"
@@ -251,14 +272,19 @@ class LabelledSteps:
     def _fit_correction(
         self, prior: Prior, recalibrated: Floats, folds: Indices
     ) -> Correction:
+        """Encode the features, and cross-fit the local models on those `folds`."""
         sample = self.sample
         # Some sparse formats can't be indexed by row.
         (inputs,) = indexable(self.original.inputs)
         # The encoding needs no labels, so it is learnt from the unlabelled rows too.
         stride = 1 + sample.n_rows // _MAX_ENCODER_ROWS
         rows = np.arange(0, sample.n_rows, stride)
-        subjects = sample.site.spread_over(sample.rows, sample.n_rows).take(rows)
+        # Subjects are known only for labelled rows. All other rows count as one more.
+        subjects_of_all_rows = sample.site.spread_over(sample.rows, sample.n_rows)
+        subjects = subjects_of_all_rows.take(rows)
         schema = schema_of(self.original.model)
+        # The target is None. The schema makes the encoder read cells as the original
+        # does.
         encoder = _FeatureEncoder().fit(take_rows(inputs, rows), None, schema, subjects)
 
         Z = encoder.transform(take_rows(inputs, sample.rows))
@@ -283,6 +309,7 @@ class LabelledSteps:
     def _record_recalibration(
         self, recalibration: _Recalibration, prior: Prior
     ) -> None:
+        """Record how the intercept and the slope have changed."""
         site = self.sample.site
         move = self._describe_move(self.raw, recalibration.apply(self.raw), site)
         if self.original.is_known_site:
@@ -308,6 +335,7 @@ class LabelledSteps:
     def _record_recent_level(
         self, recalibration: _Recalibration, level: Floats, periods: Sites
     ) -> None:
+        """Record the further intercept, `level`, that follows the latest periods."""
         before = recalibration.apply(self.raw)
         by_period = replace(periods, subjects=self.sample.site.subjects)
         move = self._describe_move(before, before + level, by_period)
@@ -318,9 +346,9 @@ class LabelledSteps:
         )
 
     def _describe_move(self, before: Floats, after: Floats, groups: Sites) -> str:
-        """Say how far the mean moves, unless that gives a few subjects' labels away."""
+        """Say how far the mean moves, unless that would reveal a few labels."""
         if self._has_small_cell(groups):
-            self.recorder.has_withheld = True
+            self.recorder.withholds_figures = True
             return "moves the predictions"
         inverse = self.outcome.family.inverse
         what, start, end = wording_of(self.outcome).largest_change(
@@ -331,6 +359,7 @@ class LabelledSteps:
         )
 
     def _has_small_cell(self, groups: Sites) -> bool:
+        """Return whether only a few subjects have some class in one of the `groups`."""
         return has_small_cell(groups, self.outcome.strata(self.sample.target))
 
 

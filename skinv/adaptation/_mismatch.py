@@ -1,7 +1,8 @@
 """Notice when an adapted model gets rows from another site than its own.
 
-Its update is right for one site only. Its predict methods warn with the text from here,
-and its `check` fails the batch.
+An adapted model's update is right for one site only. The model's predict methods warn
+with the text from here, and its `check` fails the batch. The *original* is the model
+before it was adapted.
 """
 
 from collections.abc import Hashable, Sequence
@@ -21,12 +22,13 @@ def describe_mismatch(
 ) -> str:
     """Say what is wrong with the rows' sites, or return "" if nothing is.
 
-    `adapted_to` lists the sites that were named to `adapt`. `rows_from` lists those of
-    the rows that are to be predicted, and is None if the user names none.
+    `adapted_to` lists the sites that were named to `adapt`. `rows_from` lists the sites
+    of the rows that are to be predicted, and is None if the user names none.
     """
     own = np.fromiter(adapted_to, object)
     if rows_from is None:
-        # The rows are taken to be from the model's site, which needs there to be one.
+        # Rows without a site are taken to be from the model's own site. That fails if
+        # the model was adapted to several sites, some of which the original knows.
         known = _name_known(original, own) if len(own) > 1 else ""
         if known:
             return (
@@ -37,8 +39,8 @@ def describe_mismatch(
 
     given = np.fromiter(rows_from, object)
     if len(own) == 0:
-        # Its site has no name, so any could be meant, except one that the original
-        # knew.
+        # The model's site has no name, and was treated as new. So the rows may come
+        # from that site, unless they name a site that the original was trained on.
         known = _name_known(original, given)
         if known:
             return (
@@ -48,8 +50,10 @@ def describe_mismatch(
             )
         return ""
 
+    # `find_environments` gives each name's position in `own`, or -1 if it is not there.
     others = given[find_environments(given, len(given), own) < 0]
-    # A later year is the same site, some time on.
+    # If all the names are times, such as years, the rows come from the same site at
+    # another time.
     if len(others) == 0 or are_times(np.r_[own, others]):
         return ""
     return (
@@ -59,8 +63,12 @@ def describe_mismatch(
 
 
 def _name_known(original: BaseEstimator, sites: NDArray[np.object_]) -> str:
-    """List the sites for which an automatic estimator has predictions of their own."""
+    """Return, as text, those `sites` that an automatic estimator was trained on.
+
+    The text is empty if there are none, or if the original is another kind of model.
+    """
     if len(sites) == 0 or not hasattr(original, "_places"):
         return ""
+    # `_places` gives each site's position among the training sites, or -1.
     is_known = original._places(sites, len(sites)) >= 0
     return format_names(sites[is_known])

@@ -1,8 +1,8 @@
 """The model that is being adapted, and what is known of its errors elsewhere.
 
 The original may be any estimator. One of skinv's automatic estimators also keeps a
-summary of its held-out errors, and `validate` gives one for any other. `Original` hides
-those differences from the steps of `adapt`.
+summary of its held-out errors, and `validate` gives such a summary for any other
+estimator. `Original` hides those differences from the steps of `adapt`.
 """
 
 from copy import copy
@@ -27,9 +27,9 @@ _THRESHOLD_CLASSIFIERS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 class HeldOutRows(NamedTuple):
     """Rows of one environment that a model was not trained on."""
 
-    raw: Floats  # its predictions on the scale of the link, of shape (rows, k)
+    raw: Floats  # the model's predictions on the scale of the link, of shape (rows, k)
     target: Target
-    scales: Floats  # how large an error it expected in each row
+    scales: Floats  # how large an error the model expected in each row
 
 
 @dataclass
@@ -46,6 +46,8 @@ class Original:
     def errors(self) -> _ErrorSummary | None:
         """The summary of held-out errors that best applies to these rows, if any."""
         if self.is_known_site:
+            # These are an automatic estimator's errors at the sites that it was trained
+            # on.
             return self.model._known.summary
         if self.validated is not None:
             return self.validated
@@ -53,7 +55,10 @@ class Original:
 
     @cached_property
     def environments(self) -> list[HeldOutRows]:
-        """The held-out environments, simulated from `errors`, which keeps no row."""
+        """Rows for each held-out environment, or an empty list if no errors are known.
+
+        The summary `errors` keeps no real row, so the rows are simulated from it.
+        """
         if self.errors is None:
             return []
         return [
@@ -63,12 +68,12 @@ class Original:
 
     @property
     def spans_time(self) -> bool:
-        """Whether its environments were times, such as years, so that levels drift."""
+        """Whether the model's environments were times, such as years."""
         names = getattr(self.model, "environments_", None)
         return names is not None and are_times(names)
 
     def raw_scores(self) -> Floats:
-        """Return its predictions on the scale of the link, of shape (rows, k)."""
+        """Return the predictions on the scale of the link, of shape (rows, k)."""
         raw = responder_of(self.outcome).raw_scores(self.model, self.inputs)
         if len(raw) != count_rows(self.inputs):
             raise ValueError(
@@ -83,11 +88,14 @@ class Original:
         return raw
 
     def scales(self, raw: Floats) -> Floats:
-        """Return how large an error it expects in each row, relative to the others.
+        """Return how large an error the model expects in each row, in relative terms.
 
-        Conformal scores are divided by these. Only an automatic estimator can tell.
+        Nonconformity scores are divided by these scales. Only an automatic estimator
+        predicts the size of its errors, with its `_difficulty` model. For any other
+        estimator, every scale is 1.
         """
-        # A validation's errors were not divided by any scales, so these must not be.
+        # A validation's errors were not divided by any scales. Where those errors are
+        # used, the local errors must not be divided either.
         uses_own_errors = self.is_known_site or self.validated is None
         if uses_own_errors and getattr(self.model, "_difficulty", None):
             predicted = self.outcome.family.inverse(raw)
@@ -96,7 +104,7 @@ class Original:
 
     @property
     def has_threshold(self) -> bool:
-        """Whether it picks a class by a decision threshold of the user's."""
+        """Whether the model is scikit-learn's wrapper with a decision threshold."""
         return isinstance(self.model, _THRESHOLD_CLASSIFIERS)
 
     def check_threshold(self) -> None:
@@ -108,7 +116,7 @@ class Original:
             )
 
     def apply_threshold(self, adapted: BaseEstimator, X: MatrixLike) -> NDArray[Any]:
-        """Return the classes that its threshold gives on the `adapted` model."""
+        """Return the classes that the same threshold gives on the `adapted` model."""
         rule = copy(self.model)
         rule.estimator_ = adapted
         return rule.predict(X)

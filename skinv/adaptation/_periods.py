@@ -2,7 +2,7 @@
 
 Numbers, dates and ordered categories have an order. Texts such as "week 9" or "Q3 2024"
 are ordered by their numbers. If the order is in doubt the periods are refused, because
-a wrong one would make the model follow an old level.
+a wrong order would make the model follow the mean target of an old period.
 """
 
 import re
@@ -21,12 +21,19 @@ from ..preprocessing._diagnostics import Topic
 
 # A year has at most this many quarters, months, weeks and days.
 _CYCLE_LENGTHS = (4, 12, 53, 366)
+# A number in a period's name is taken for a year if it lies between these two.
+_YEARS_AFTER = 1900
+_YEARS_BEFORE = 2200
 
 
 def read_periods(
     periods: ArrayLike | None, n_rows: int, labelled: Indices
 ) -> Sites | None:
-    """Partition the `labelled` rows by period, and number the earliest period 0."""
+    """Partition the `labelled` rows by period, and number the earliest period 0.
+
+    The result is a `Sites` that has a period in the place of each environment. It is
+    None if there are no periods, or no labelled rows.
+    """
     if periods is None or len(labelled) == 0:
         return None
     found = Sites.of(check_labels(periods, "periods", n_rows)[labelled])
@@ -44,6 +51,7 @@ def read_periods(
 
 def _order_texts(texts: list[str]) -> Indices:
     """Return the positions of the texts, from the earliest to the latest."""
+    # The reader of tables parses any texts that are numbers or dates.
     columns, diagnostics = read_table(pd.DataFrame({"periods": texts}))
     topics = {diagnostic.topic for diagnostic in diagnostics}
     if topics & {Topic.AMBIGUOUS_FORMAT, Topic.MIXED_FORMATS}:
@@ -74,25 +82,28 @@ def _order_by_numbers(texts: list[str]) -> Indices | None:
 
     # A row for each number in the pattern, and a column for each text.
     numbers = np.array([re.findall(r"\d+", text) for text in texts], dtype=float).T
-    is_year = np.all((numbers > 1900) & (numbers < 2200), axis=1)
+    is_year = np.all((numbers > _YEARS_AFTER) & (numbers < _YEARS_BEFORE), axis=1)
     varies = np.ptp(numbers, axis=1) > 0
     others = numbers[~is_year & varies]
-    if len(others) > 1:  # nothing tells which of them is the larger unit
+    if len(others) > 1:  # it is unknown which of the numbers is the larger unit
         return None
     if not is_year.any() and _may_span_new_year(others):
         return None
-    # lexsort's last key decides first.
+    # Sort by the year, and then by the other number. lexsort's last key decides first.
     return np.lexsort([*others, *numbers[is_year][::-1]])
 
 
 def _may_span_new_year(numbers: Floats) -> bool:
-    """Tell whether the numbers lie closer across a year's end, as weeks 52 and 1 do."""
+    """Return whether the numbers may wrap around a new year, like weeks 52 and 1."""
     ordered = np.unique(numbers)
     if len(ordered) < 2:  # texts such as "1" and "01", which have no order at all
         return True
-    widest_gap = np.diff(ordered).max()
+    widest_step = np.diff(ordered).max()
+    # The numbers may wrap if the step from the largest across the new year to the
+    # smallest is at most a quarter of a year, and is shorter than some step within the
+    # year.
     for length in _CYCLE_LENGTHS:
-        gap_across = ordered[0] + length - ordered[-1]
-        if 0 < gap_across <= length / 4 and gap_across < widest_gap:
+        step_across = ordered[0] + length - ordered[-1]
+        if 0 < step_across <= length / 4 and step_across < widest_step:
             return True
     return False

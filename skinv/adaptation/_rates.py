@@ -1,8 +1,17 @@
 """The models that `adapt` returns for counts and for times to an event.
 
-Both multiply the original's rate of events by a factor: the site's observed events over
-its expected ones, shrunk towards 1. They differ in how they count those events, and in
-their predict methods.
+The *original* is the fitted model that the user passed to `adapt`. Both classes
+multiply the original's rate of events by a factor: the site's observed events over its
+expected events, shrunk towards 1. `FactorStep` computes that factor. The classes differ
+in how they count the events, and in their predict methods.
+
+The base class's `_fit` reads the rows and labels, and then calls `_outcome_of` and
+`_take_steps`. It hands over a `LocalSample` of the site's labelled rows, and a
+`Recorder`, which collects the sentences of ``adaptation_``.
+
+To predict, ``self._bound(X, groups)._served`` gives a pair: the model inside the
+original, and the rows as they reach that model after any transformers. The call also
+warns if the rows come from another site.
 """
 
 from typing import Self
@@ -34,10 +43,15 @@ from ._original import Original
 from ._record import Recorder, has_few_subjects, has_small_cell
 from ._sample import LocalSample
 
+# The first sentence of ``adaptation_`` if there were no labels.
 _NEEDS_LABELS = "A rate can't be adapted without labels, so it stays as it was."
-# Another library's survival curves are read at the ends of this many intervals. It is a
-# limit of memory, as those curves have a step at every time in their training rows.
+# Another library's survival curves have a step at every distinct time in the training
+# rows, which would take too much memory. So the curves are read only at the ends of
+# this many intervals.
 _N_INTERVALS = 200
+# Another library's regressor may predict a rate of 0 or less. Expected counts are
+# raised to this tiny number, which makes it safe to divide by them.
+_MIN_EXPECTED_COUNT = 1e-30
 
 
 class AdaptedRate(RegressorMixin, _BaseAdapted):
@@ -73,7 +87,7 @@ class AdaptedRate(RegressorMixin, _BaseAdapted):
     __metadata_request__predict = {"exposure": True, "groups": True}
     __metadata_request__score = {"sample_weight": True, "exposure": True}
 
-    _takes_exposure = True
+    _takes_exposure = True  # so callers pass an exposure to `predict`
     _headline_if_unchanged = _NEEDS_LABELS
 
     def fit(
@@ -90,6 +104,7 @@ class AdaptedRate(RegressorMixin, _BaseAdapted):
         return self
 
     def _outcome_of(self, model: BaseEstimator, exposure: ArrayLike | None) -> Counts:
+        """Return counts, with an exposure if this fit or the original's had one."""
         _, innermost = unwrap(model)
         trained_on = getattr(innermost, "_outcome", None)
         had_exposure = getattr(trained_on, "has_exposure", False)
@@ -98,6 +113,7 @@ class AdaptedRate(RegressorMixin, _BaseAdapted):
     def _take_steps(
         self, original: Original, sample: LocalSample, recorder: Recorder
     ) -> None:
+        """Set ``factor_``, and `_errors`, the intervals' conformal calibration."""
         self.factor_ = 1.0
         self._errors = _original_calibration(original)
         if sample.n_labels == 0:
@@ -106,21 +122,27 @@ class AdaptedRate(RegressorMixin, _BaseAdapted):
         responder = responder_of(self._outcome)
         responder.check_model(self.estimator)
         rates = responder.predict(original.model, original.inputs)[sample.rows]
-        # Another library's regressor may predict a rate of 0 or less.
-        expected = responder.exposed(rates, sample.target).clip(1e-30)
+        # `exposed` multiplies each rate by its row's exposure, if there is one.
+        expected = responder.exposed(rates, sample.target).clip(_MIN_EXPECTED_COUNT)
         observed = sample.target["count"]
 
-        # A total of counts doesn't tell how many subjects have none, so only those with
-        # events can be a small cell.
+        # The record quotes the total of the counts, unless that total is a small cell.
+        # A total doesn't reveal how many subjects had no event. So it is withheld only
+        # if there are few subjects in all, or few subjects with an event.
         site = sample.site
         with_events = site.take(observed > 0)
-        recorder.has_withheld = has_few_subjects(site) or has_few_subjects(with_events)
-        step = FactorStep(original, site, recorder, "the counts and any exposure")
+        recorder.withholds_figures = has_few_subjects(site) or has_few_subjects(
+            with_events
+        )
+        step = FactorStep(
+            original, site, recorder, quantities="the counts and any exposure"
+        )
         dispersion = estimate_dispersion(observed, expected)
         self.factor_ = step.estimate("The rate", observed, expected, dispersion)
         self._errors = _calibrate_counts(sample, self.factor_ * expected, self._errors)
 
     def _learnt_numbers(self) -> list[ArrayLike]:
+        """Return the fitted numbers that go into ``model_id_``."""
         return [self.factor_]
 
     def predict(
@@ -130,7 +152,10 @@ class AdaptedRate(RegressorMixin, _BaseAdapted):
         *,
         groups: ArrayLike | None = None,
     ) -> Floats:
-        """Return the expected counts. If it learnt from an exposure, it needs one."""
+        """Return the expected counts.
+
+        `exposure` is required if the model was fitted or adapted with an exposure.
+        """
         model, inputs = self._bound(X, groups)._served
         rates = self.factor_ * responder_of(self._outcome).predict(model, inputs)
         name = type(self).__name__
@@ -146,7 +171,8 @@ class AdaptedRate(RegressorMixin, _BaseAdapted):
     ) -> Floats:
         """Return conformal intervals, in whole numbers, for the counts at this site."""
         expected = self.predict(X, exposure, groups=groups)
-        return self._conformal().region(expected, 1, coverage)
+        # A scale of 1 means that the nonconformity scores are not rescaled by row.
+        return self._conformal().region(expected, scales=1, coverage=coverage)
 
     def score(
         self,
@@ -160,32 +186,40 @@ class AdaptedRate(RegressorMixin, _BaseAdapted):
 
 
 def _original_calibration(original: Original) -> _Conformal | None:
-    """Return the calibration of the original's own intervals, if there is one."""
+    """Return the conformal calibration of the original's intervals, or else None."""
     if original.is_known_site:
+        # An automatic estimator has a separate calibration for the sites that it knows.
         return original.model._known.errors
     errors = errors_at_new_sites(original)
+    # `usual` is the calibration for one new row, as opposed to a whole new site.
     return None if errors is None else errors.usual
 
 
 def _calibrate_counts(
     sample: LocalSample, expected: Floats, elsewhere: _Conformal | None
 ) -> _Conformal:
-    """Calibrate intervals on the local counts, and on the errors `elsewhere`.
+    """Return a conformal calibration for the adapted `expected` counts.
 
-    One factor overfits so little that the local errors are not cross-validated.
+    It pools the local nonconformity scores with the scores in `elsewhere`, the
+    original's calibration. Those *borrowed* scores get a small weight, and steady the
+    quantiles while there are few labels. One factor overfits so little that the local
+    scores are not cross-validated.
     """
     target = sample.target
     outcome: Outcome
     if elsewhere is not None and isinstance(elsewhere.outcome, Counts):
-        # The scores depend on the overdispersion, so all must use the same.
+        # A score depends on the overdispersion, which the outcome holds. So the local
+        # scores must use the same outcome as the borrowed scores.
         outcome = elsewhere.outcome
         borrowed = [borrow_quantiles(elsewhere)]
-    else:  # a plain regressor's errors are on another scale
+    else:
+        # There is nothing to borrow: a plain regressor's scores are on another scale.
+        # The overdispersion is then estimated from the local counts.
         outcome = nonconformity_of(Counts()).fitted_outcome(target, expected)
         borrowed = []
     (design_effect,) = sample.site.design_effect(target["count"] - expected)
     local = score_rows(outcome, target, expected, weight=1 / design_effect)
-    return calibrate(outcome, 0, [local, *borrowed])
+    return calibrate(outcome, lower_bound=0, sources=[local, *borrowed])
 
 
 class AdaptedSurvival(_BaseAdapted):
@@ -199,7 +233,8 @@ class AdaptedSurvival(_BaseAdapted):
     factors_ : dict of float by cause
         What each cause's hazard is multiplied by, at all times.
     horizon_ : float
-        The original's horizon, or else the median of the times that it was trained on.
+        The original's horizon, or else the median of the distinct times in its training
+        rows.
     causes_ : tuple of int
         The codes of the events.
     adaptation_ : Adaptation
@@ -246,7 +281,9 @@ class AdaptedSurvival(_BaseAdapted):
     ) -> DiscreteTimeSurvival:
         """Return an outcome with the grid of times on which the risks are read."""
         _, model = unwrap(model)
-        if hasattr(model, "follow_up_"):  # one of skinv's, which has a grid
+        # Only `AutoSurvival` has this attribute, and its outcome already has a grid.
+        is_auto_survival = hasattr(model, "follow_up_")
+        if is_auto_survival:
             return model._outcome
         if not hasattr(model, "predict_survival_function"):
             raise TypeError(
@@ -254,15 +291,18 @@ class AdaptedSurvival(_BaseAdapted):
                 "doesn't give. Adapt an AutoSurvival, or a model with a survival "
                 "function."
             )
-        levels = np.linspace(0, 1, _N_INTERVALS + 1)
-        times = np.quantile(model.unique_times_, levels, method="nearest")
-        return DiscreteTimeSurvival(
-            horizon=float(times[_N_INTERVALS // 2]), times=np.unique(np.r_[0, times])
-        )
+        # scikit-survival's models list their distinct training times in
+        # `unique_times_`. The grid is 0 and evenly spaced quantiles of those times.
+        probabilities = np.linspace(0, 1, _N_INTERVALS + 1)
+        times = np.quantile(model.unique_times_, probabilities, method="nearest")
+        median_time = float(times[_N_INTERVALS // 2])
+        grid_times = np.unique(np.r_[0, times])
+        return DiscreteTimeSurvival(horizon=median_time, times=grid_times)
 
     def _take_steps(
         self, original: Original, sample: LocalSample, recorder: Recorder
     ) -> None:
+        """Estimate a factor for each cause. Without labels, every factor is 1."""
         outcome = self._outcome
         self.horizon_ = outcome.horizon
         self.causes_ = outcome.causes
@@ -271,16 +311,17 @@ class AdaptedSurvival(_BaseAdapted):
             return
 
         # A row's expected number of events is its cumulative hazard over its time at
-        # risk. Both arrays have a column for each cause.
+        # risk. `expected` and `observed` have the shape (rows, causes).
         risks = responder_of(outcome).predict(original.model, original.inputs)
         hazards = as_hazards(risks[sample.rows])
         expected = outcome.grid.cumulative_hazards(hazards, sample.target)
         observed = outcome.grid.events(sample.target)
 
-        # One cause's count would give another's away, so all are withheld together.
-        row_causes = observed @ np.array(outcome.causes)  # 0 for none
-        recorder.has_withheld = has_small_cell(sample.site, row_causes)
-        step = FactorStep(original, sample.site, recorder, "the times")
+        # If any cause's count is a small cell, the record withholds the counts of all
+        # causes, since the others would reveal that count by subtraction.
+        row_causes = observed @ np.array(outcome.causes)  # 0 for no event
+        recorder.withholds_figures = has_small_cell(sample.site, row_causes)
+        step = FactorStep(original, sample.site, recorder, quantities="the times")
         for i, cause in enumerate(outcome.causes):
             name = "The hazard"
             if len(outcome.causes) > 1:
@@ -289,6 +330,7 @@ class AdaptedSurvival(_BaseAdapted):
         _record_late_rows(sample, row_causes, outcome.times[-1], recorder)
 
     def _learnt_numbers(self) -> list[ArrayLike]:
+        """Return the fitted numbers that go into ``model_id_``."""
         return list(self.factors_.values())
 
     def predict_risk(
@@ -304,7 +346,8 @@ class AdaptedSurvival(_BaseAdapted):
         times = grid.check_times(times, cause)
         model, inputs = self._bound(X, groups)._served
         hazards = as_hazards(responder_of(self._outcome).predict(model, inputs))
-        hazards *= np.array(list(self.factors_.values()))[:, None]
+        factors = np.array(list(self.factors_.values()))
+        hazards *= factors[:, None]  # the hazards' shape is (rows, causes, intervals)
         return grid.risks_at(as_risks(hazards), times, cause)
 
     def predict(self, X: MatrixLike, groups: ArrayLike | None = None) -> Floats:
@@ -316,18 +359,25 @@ class AdaptedSurvival(_BaseAdapted):
 def _record_late_rows(
     sample: LocalSample, row_causes: Indices, end: float, recorder: Recorder
 ) -> None:
-    """Tell of the rows that outlast the model's follow-up, which stops at `end`."""
+    """Record how many rows outlast the model's follow-up, which stops at `end`.
+
+    `row_causes` has the cause of each row's event, or 0 if the row has no event.
+    """
     is_late = sample.target["time"] > end
     if not is_late.any():
         return
     number = f"{is_late.sum():,}"
-    # With the events, their number also gives that of the rows censored earlier.
-    if has_small_cell(sample.site, np.where(is_late, 0, 1 + row_causes)):
+    # The numbers of late rows and of events together reveal how many rows were censored
+    # earlier. So none of these may be a small cell: the late rows (code 0), the rows
+    # censored earlier (code 1), and the rows of each cause (codes from 2).
+    cell_codes = np.where(is_late, 0, 1 + row_causes)
+    if has_small_cell(sample.site, cell_codes):
         number = "Some"
     text = (
         f"{number} rows go on beyond the model's follow-up, and count as censored at "
         f"{end:g}."
     )
     recorder.remarks.append(text)
+    # If most rows are late, the times are probably in another unit than in training.
     if is_late.mean() > 0.5:
         recorder.warnings.append(f"{text} Is the time in its unit?")

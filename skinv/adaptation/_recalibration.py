@@ -1,9 +1,10 @@
 """Recalibration: a new intercept and slope for a model, from a few local labels.
 
 The model's predictions on the scale of the link, its *raw* scores of shape (rows, k),
-are the one predictor of a generalised linear model (Steyerberg et al. 2004). A few
-labels would overfit even that, so the intercept and the slope have a normal prior.
-`Prior.learn` estimates it by empirical Bayes, from how much the held-out environments
+are the one predictor of a generalised linear model (Steyerberg et al. 2004). Here k is
+the number of classes, or 1 for a continuous target. A few labels would overfit even so
+small a model, so the intercept and the slope have a normal prior. `Prior.learn`
+estimates that prior by empirical Bayes, from how much the held-out environments
 differed. `Prior.update` gives the posterior by the Laplace approximation. `adapt` takes
 this step whenever a classifier or a regressor has labels.
 """
@@ -27,12 +28,21 @@ MIN_LABELS_FOR_SLOPE = 10
 # For two logits, this is a standard deviation of 0.5 in the log-odds.
 DEFAULT_INTERCEPT_VARIANCE = 0.125
 _DEFAULT_SLOPE_VARIANCE = 0.05
-# A few environments say little of the next, so the intercept's prior has heavy tails.
-# It is a mixture of normals, with these multiples of the variance and these weights.
+# A few environments can't show how far off the next one may be, so the intercept's
+# prior has heavy tails. It is a mixture of normals, with these multiples of the
+# variance and these weights.
 _VARIANCE_MULTIPLES = (0.1, 1.0, 10.0, 100.0)
 _MIXTURE_WEIGHTS = (0.3, 0.55, 0.13, 0.02)
 # The dispersion in other environments counts as this many local rows.
 _DISPERSION_PRIOR_ROWS = 4
+# The variances of the nearly flat prior, under which each held-out environment's own
+# labels decide its recalibration. Logits need a narrower prior than least squares, to
+# stay finite where an environment lacks a class.
+_FLAT_LEAST_SQUARES_VARIANCE = 1e4
+_FLAT_VARIANCE = 4.0
+# A few environments may agree by chance. So the intercept's variance is at least this
+# share of the default, divided by the number of environments.
+_MIN_SHARE_OF_DEFAULT = 0.2
 
 # Newton's method stops once a step would gain less than about this in log posterior.
 _TOLERANCE = 1e-8
@@ -70,14 +80,14 @@ class _Objective(NamedTuple):
 
 @dataclass(frozen=True)
 class Prior:
-    """How recalibrations differ between environments. The defaults need no evidence."""
+    """How recalibrations differ between environments. The defaults need no data."""
 
     outcome: Outcome  # the kind of target, which has the link and the likelihood
     intercept_variance: float = DEFAULT_INTERCEPT_VARIANCE  # in squares of `unit`
     mean_slope_change: float = 0.0
     slope_variance: float = _DEFAULT_SLOPE_VARIANCE
     dispersion: float | None = None  # the noise's variance, if the likelihood has one
-    n_environments: int = 0  # that it was learnt from
+    n_environments: int = 0  # how many environments the prior was learnt from
     label_weight: float = 1.0  # 1 over the design effect, so under 1 for related rows
 
     @property
@@ -95,10 +105,12 @@ class Prior:
         n_environments = len(environments)
         dispersion = _mean_dispersion(outcome, environments)
 
-        # A nearly flat prior lets each environment speak for itself. Logits need a
-        # narrower one, to stay finite where an environment lacks a class.
-        flat_variance = 1e4 if outcome.family.constant_hessian else 4.0
-        flat = cls(outcome, flat_variance, slope_variance=4.0, dispersion=dispersion)
+        flat_variance = _FLAT_VARIANCE
+        if outcome.family.constant_hessian:  # as under least squares
+            flat_variance = _FLAT_LEAST_SQUARES_VARIANCE
+        flat = cls(
+            outcome, flat_variance, slope_variance=_FLAT_VARIANCE, dispersion=dispersion
+        )
         fits = [
             flat._posterior(raw, flat._columns(raw, y), has_slope=True)
             for raw, y, _ in environments
@@ -108,11 +120,11 @@ class Prior:
         intercept_variance = _between_variance(
             np.array(squares), np.array([fit.intercept_variance for fit in fits])
         )
-        # Logits matter only in their differences, so k of them have k - 1 to vary in.
+        # Logits matter only in their differences, so k logits have k - 1 degrees of
+        # freedom.
         n_scores = len(fits[0].mode.intercept)
         intercept_variance /= max(1, n_scores - 1)
-        # That a few environments agree doesn't prove that all do.
-        least = 0.2 * DEFAULT_INTERCEPT_VARIANCE / n_environments
+        least = _MIN_SHARE_OF_DEFAULT * DEFAULT_INTERCEPT_VARIANCE / n_environments
         intercept_variance = max(intercept_variance, least)
 
         mean_slope_change, slope_variance = _pool_slopes(fits)
@@ -126,7 +138,7 @@ class Prior:
         )
 
     def effective_size(self, n_labels: int) -> int:
-        """Return how many independent labels would tell as much as these."""
+        """Return how many independent labels hold as much information as these."""
         return round(n_labels * self.label_weight)
 
     def update(self, raw: Floats, y: Target) -> _Recalibration:
@@ -155,13 +167,14 @@ class Prior:
         return self.outcome.family.working_response(columns, raw, self.dispersion)
 
     def _with_local_dispersion(self, raw: Floats, columns: Floats) -> Self:
-        """Pool the known dispersion with that of the local errors about their mean."""
+        """Return a prior whose dispersion is pooled with the local errors' variance."""
         family = self.outcome.family
         if self.dispersion:
             guess = self.dispersion
             n_guessed = _DISPERSION_PRIOR_ROWS
         else:
-            # The errors about zero overstate it, but they exist even for one label.
+            # The mean squared error overstates the dispersion, as it includes the error
+            # in the intercept. But it exists even for one label.
             guess = family.dispersion(columns, raw, centred=False)
             if guess == 0:
                 guess = 1.0
@@ -173,11 +186,12 @@ class Prior:
         prior = replace(self, dispersion=float(pooled))
         if not self.dispersion:
             return prior
-        # The unit has changed, but the environments' intercepts differ as before.
+        # The new dispersion changes `unit`. Rescale the intercept's variance, so that
+        # it stays the same in the target's own unit.
         variance = self.intercept_variance * (self.unit / prior.unit) ** 2
         return replace(prior, intercept_variance=variance)
 
-    @np.errstate(over="ignore", invalid="ignore")  # in steps that are then refused
+    @np.errstate(over="ignore", invalid="ignore")  # a trial step may overflow
     def _posterior(
         self, raw: Floats, columns: Floats, multiple: float = 1.0, *, has_slope: bool
     ) -> _Posterior:
@@ -191,7 +205,7 @@ class Prior:
         means = np.zeros(n_scores + 1)
         variances = np.full(n_scores + 1, multiple * self.intercept_variance)
         variances[-1] = self.slope_variance
-        deviations = np.zeros_like(raw)  # which leaves the slope nothing to act on
+        deviations = np.zeros_like(raw)  # so the slope has no effect
         if has_slope:
             deviations = raw - centre
             means[-1] = self.mean_slope_change
@@ -225,7 +239,8 @@ class Prior:
         covariance = np.linalg.inv(current.hessian)
         intercept_variance = np.trace(covariance[:-1, :-1])
         if n_scores > 1:
-            # Adding the same to every class's logit changes nothing, and is no error.
+            # Adding one constant to all the logits changes no probability, so the
+            # variance in that direction is taken out.
             intercept_variance -= covariance[:-1, :-1].sum() / n_scores
         _, log_determinant = np.linalg.slogdet(current.hessian)
         log_evidence = -current.value - (log_determinant + np.log(variances).sum()) / 2
@@ -239,13 +254,18 @@ class Prior:
     def _negative_log_likelihood(
         self, raw: Floats, deviations: Floats, columns: Floats
     ) -> _Objective:
-        """`deviations` is the derivative of the raw scores in the slope."""
+        """Return the labels' negative log-likelihood, and its derivatives in theta.
+
+        `deviations` is the derivative of the raw scores with respect to the slope.
+        """
         family = self.outcome.family
         value = float(family.objective(columns, raw).sum())
 
         # The chain rule, from the rows' raw scores to the intercepts and the slope.
         by_row, _ = family.gradient_hessian(columns, raw)
         gradient = np.append(by_row.sum(axis=0), np.sum(by_row * deviations))
+        # The Hessian's blocks are for the intercepts, for the slope, and across the
+        # two.
         product = family.hessian_times(raw, deviations)
         cross = product.sum(axis=0, keepdims=True)
         hessian = np.block(
@@ -281,7 +301,9 @@ def _pool_slopes(fits: list[_Posterior]) -> tuple[float, float]:
     """Return the mean and the variance of the environments' true changes of slope."""
     changes = np.array([fit.mode.slope_change for fit in fits])
     sampling_variances = np.array([fit.slope_variance for fit in fits])
-    # Both are shrunk to their defaults, by as much as one more environment would.
+    # The mean is shrunk towards 0, and the variance towards its default. Each default
+    # has the weight of one more environment. For the mean's weights, the variance
+    # between environments is taken to be twice the default.
     weights = 1 / (sampling_variances + 2 * _DEFAULT_SLOPE_VARIANCE)
     mean = weights @ changes / (weights.sum() + 0.5 / _DEFAULT_SLOPE_VARIANCE)
     variance = _between_variance((changes - mean) ** 2, sampling_variances)
@@ -294,5 +316,6 @@ def _between_variance(squares: Floats, sampling_variances: Floats) -> float:
 
     This is the method of moments, as in a random-effects meta-analysis.
     """
+    # A square's variance grows as the square of its mean. 1e-12 avoids a division by 0.
     weights = 1 / (squares.mean() + sampling_variances + 1e-12) ** 2
     return max(0.0, float(np.average(squares - sampling_variances, weights=weights)))

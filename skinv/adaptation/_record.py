@@ -1,8 +1,8 @@
 """The record of an adaptation: which steps were taken, and why.
 
 Each step writes to a `Recorder`, which in the end makes the public `Adaptation`. The
-record is saved with the model, so its texts suppress small cells: they give no figure
-that rests on only a few subjects.
+record is saved with the model, so its texts suppress small cells: the texts give no
+figure that rests on only a few subjects.
 """
 
 from dataclasses import dataclass, field
@@ -59,7 +59,8 @@ class Adaptation(Report):
     n_labels: int
 
     def _shown(self) -> dict[str, Table]:
-        return {}  # the findings repeat all that the table says
+        """Return the tables to print. There are none, as the findings say the same."""
+        return {}
 
 
 @dataclass
@@ -67,12 +68,14 @@ class Recorder:
     """Collects what the steps have to say while a model is adapted."""
 
     notes: Table = field(default_factory=list)  # the rows of the table "steps"
-    remarks: list[str] = field(default_factory=list)  # findings about no one step
+    remarks: list[str] = field(default_factory=list)  # findings about no single step
     warnings: list[str] = field(default_factory=list)  # for the fit to issue
-    # The headline's aside on the effective sample size, if the labels are dependent.
+    # A phrase on the effective sample size, for the record's first sentence. It is
+    # empty if the labels are independent.
     dependence: str = ""
-    # Whether some text leaves out a figure, so that the record needs a footnote.
-    has_withheld: bool = False
+    # Whether the texts must leave out figures, because those rest on a few subjects.
+    # The record then gets a footnote that says so.
+    withholds_figures: bool = False
 
     def took(self, step: Step, reason: str) -> None:
         self.notes.append({"step": step.value, "taken": True, "reason": reason})
@@ -81,7 +84,11 @@ class Recorder:
         self.notes.append({"step": step.value, "taken": False, "reason": reason})
 
     def finish(self, sample: LocalSample, headline_if_unchanged: str) -> Adaptation:
-        """Make the record. That headline may have a ``{sample}`` to fill in."""
+        """Return the record, with a first sentence that describes the sample.
+
+        `headline_if_unchanged` is that sentence if no step was taken. It may hold the
+        placeholder ``{sample}``.
+        """
         # A step is listed once, though a factor has a note for each cause of an event.
         steps = list(dict.fromkeys(row["step"] for row in self.notes if row["taken"]))
         described = _describe_sample(sample)
@@ -97,16 +104,21 @@ class Recorder:
             steps=steps,
             n_rows=sample.n_rows,
             n_labels=sample.n_labels,
-            _suppressed={"steps": self.notes} if self.has_withheld else {},
+            # Naming a table here makes the report print its footnote on small cells.
+            _suppressed={"steps": self.notes} if self.withholds_figures else {},
         )
 
 
 def has_small_cell(groups: Sites, classes: Indices) -> bool:
-    """Tell whether a few subjects, but not none, have some class in some group."""
+    """Return whether, in one of the `groups`, only a few subjects have some class.
+
+    A class that no subject has is no small cell. `classes` numbers each row's class.
+    """
     return bool(SmallCells.of(groups, classes, MIN_CELL_SIZE).outcomes)
 
 
 def has_few_subjects(site: Sites) -> bool:
+    """Return whether the site has some subjects, but under `MIN_CELL_SIZE`."""
     return bool(is_small(site.n_subjects, MIN_CELL_SIZE))
 
 

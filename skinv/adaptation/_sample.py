@@ -1,4 +1,5 @@
-"""The local sample: which of a site's rows have a label, and how those are related.
+"""The local sample: which of a site's rows have a label, and how those rows are
+related.
 
 Every adapted model's fit makes one `LocalSample`, and hands it to its steps.
 """
@@ -19,7 +20,7 @@ from ._periods import read_periods
 
 @dataclass(frozen=True)
 class LocalSample:
-    """The labelled ones among the `n_rows` rows that were passed to `adapt`.
+    """The labelled rows among the `n_rows` rows that were passed to `adapt`.
 
     `target`, `site` and `periods` describe just the labelled rows. A `Sites` is a
     partition of rows that also knows each row's subject, such as its patient.
@@ -27,9 +28,9 @@ class LocalSample:
 
     n_rows: int
     rows: Indices  # the positions in X of the labelled rows
-    target: Target  # their encoded labels
-    site: Sites  # all of them as one environment, with their subjects
-    periods: Sites | None  # their batches or months, numbered in the order of time
+    target: Target  # the encoded labels of those rows
+    site: Sites  # the labelled rows as one environment, with their subjects
+    periods: Sites | None  # the rows' batches or months, numbered in order of time
 
     @classmethod
     def of(
@@ -44,7 +45,7 @@ class LocalSample:
         n_rows = count_rows(X)
         site = Sites.single(n_rows, subjects).take(rows)
         if subjects is None and len(rows) > 0:
-            # A copy of a row tells nothing new, so copies count as one subject.
+            # A copy of a row adds no information, so exact copies count as one subject.
             (X,) = indexable(X)
             site = site.with_duplicates(take_rows(X, rows), target)
         return cls(n_rows, rows, target, site, read_periods(periods, n_rows, rows))
@@ -54,7 +55,7 @@ class LocalSample:
         return len(self.rows)
 
     def without(self, is_dropped: Mask) -> Self:
-        """Return the sample in which the marked labels count as missing."""
+        """Return the sample in which the labels under `is_dropped` count as missing."""
         kept = np.flatnonzero(~is_dropped)
         return type(self)(
             n_rows=self.n_rows,

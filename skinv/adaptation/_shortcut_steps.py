@@ -2,8 +2,12 @@
 
 A `ShortcutBalancedClassifier` ignores its shortcuts. Its predictions can therefore
 stand in for labels, to estimate how each shortcut is associated with the class here
-(Eastwood et al. 2023). That evidence is then added to its logits. `adapt` takes this
-step first, and only for such a classifier.
+(Eastwood et al. 2023). The shortcuts' evidence for each class is then added to the
+classifier's logits. `adapt` takes this step first, and only for such a classifier.
+
+The classifier's `_stable_model` does the work. Its `separate` splits each row into the
+logits of the stable features and the row's part under each shortcut, such as red or
+green. Its `fit_association` estimates each part's probability in each class.
 """
 
 from typing import NamedTuple
@@ -17,18 +21,21 @@ from ..shortcuts._self_training import _SelfTrained
 from ._record import Recorder, Step
 from ._sample import LocalSample
 
-# With this many labels the association is estimated from them, even where estimating it
-# without labels had failed. It is the rule of thumb for one coefficient.
+# With this many labels, the association is estimated from the labels, even if
+# estimating it without labels failed in training. Ten labels is the rule of thumb for
+# one coefficient.
 _MIN_LABELS = 10
-# Self-training fits a coefficient for every feature. This round number of rows keeps it
-# from merely learning its own noise.
+# Self-training fits a linear model to the predicted classes, with a coefficient for
+# every feature. With fewer rows than this round number, it would mostly fit noise.
 _MIN_ROWS_FOR_SELF_TRAINING = 300
 
 
 class ShortcutUpdate(NamedTuple):
-    association: _SiteAssociation
-    self_trained: _SelfTrained | None
-    logits: Floats  # of the local rows, after both
+    """What `reuse_shortcuts` has learnt at one site."""
+
+    association: _SiteAssociation  # of each shortcut with the class
+    self_trained: _SelfTrained | None  # a further linear model, if one was needed
+    logits: Floats  # of the local rows, after the association and that model
 
 
 def reuse_shortcuts(
@@ -45,6 +52,9 @@ def reuse_shortcuts(
     if not model._shortcuts:
         recorder.skipped(Step.SHORTCUT, "The model found no shortcut to use.")
         return None
+    # `_adapts_without_labels` says whether this step helped in the training
+    # environments. `_calibration` is None if the model could not be cross-validated,
+    # and it then has no `_stable_model`.
     is_trusted = model._adapts_without_labels or sample.n_labels >= _MIN_LABELS
     if model._calibration is None or not is_trusted:
         recorder.skipped(
@@ -80,8 +90,9 @@ def reuse_shortcuts(
         f"rows. That changes {changed:.0%} of the predictions.",
     )
 
-    # The model still follows whatever could not be measured of a shortcut. Where
-    # the site reverses the shortcut, that remainder misleads, and must be learnt anew.
+    # If a shortcut is measured only roughly, the model still depends on the unmeasured
+    # remainder. At a site that reverses the shortcut, that dependence misleads, so
+    # self-training learns the remainder's local association.
     self_trained = None
     if (
         sample.n_rows >= _MIN_ROWS_FOR_SELF_TRAINING

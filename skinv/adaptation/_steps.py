@@ -1,9 +1,9 @@
 """Which steps an adapted classifier or regressor takes, and in what order.
 
-Each step changes the original's *raw* scores: its predictions on the scale of the link,
-such as logits, of shape (rows, k). `_take_steps` learns the steps from the local rows,
-and `_adapted_scores` repeats them on new rows. The public classes add only their
-predict methods.
+The *original* is the model that is being adapted. Each step changes the original's
+*raw* scores: its predictions on the scale of the link, such as logits, of shape (rows,
+k). `_take_steps` learns the steps from the local rows, and `_adapted_scores` repeats
+the steps on new rows. The public classes add only their predict methods.
 """
 
 from typing import Self
@@ -40,10 +40,10 @@ class _AdaptedInSteps(_BaseAdapted):
 
     # What the steps have learnt, in their order. None marks a step that was not taken.
     _association: _SiteAssociation | None  # of a balanced classifier's shortcuts with y
-    _self_trained: _SelfTrained | None
-    _new_shares: Floats  # of the classes that only this site has
-    _recalibration: _Recalibration | None
-    _correction: _LocalCorrection | None
+    _self_trained: _SelfTrained | None  # a linear model of the predicted classes
+    _new_shares: Floats  # the shares of the classes that only this site has
+    _recalibration: _Recalibration | None  # a new intercept and slope
+    _correction: _LocalCorrection | None  # a change that depends on the features
     _features: _FeatureEncoder | None  # encodes the rows for the correction
     _recent_level: Floats  # a further intercept, for the period to come
 
@@ -52,6 +52,7 @@ class _AdaptedInSteps(_BaseAdapted):
 
     __metadata_request__fit = {"subjects": True, "periods": True, "groups": True}
 
+    # The first sentence of ``adaptation_`` if no step is taken.
     _headline_if_unchanged = (
         "Nothing could safely be changed on {sample}, so the predictions stay as they "
         "were. Even ten or twenty labels usually help."
@@ -71,16 +72,22 @@ class _AdaptedInSteps(_BaseAdapted):
         return self
 
     def _outcome_of(self, model: BaseEstimator, exposure: ArrayLike | None) -> Outcome:
+        """Return the outcome with the link and the loss that `model` was fitted by."""
         return own_scale(model)
 
     def _take_steps(
         self, original: Original, sample: LocalSample, recorder: Recorder
     ) -> None:
+        """Learn each step that the rows allow, and calibrate the intervals or sets.
+
+        The base class's `_fit` calls this. `sample` has the site's labelled rows, and
+        the `recorder` collects the sentences of ``adaptation_``.
+        """
         raw = original.raw_scores()
-        scales = original.scales(raw)
+        scales = original.scales(raw)  # the size of error to expect in each row
         self._start_unchanged(original)
         self._lower_bound = _find_lower_bound(original, raw, sample.target)
-        environments = original.environments
+        environments = original.environments  # held-out rows from other sites
 
         if isinstance(original.model, ShortcutBalancedClassifier):
             reused = reuse_shortcuts(
@@ -90,9 +97,12 @@ class _AdaptedInSteps(_BaseAdapted):
                 self._association = reused.association
                 self._self_trained = reused.self_trained
                 raw = reused.logits
-                # Errors that were made without the shortcuts say nothing of these.
+                # The held-out errors were made without the shortcuts, and so don't
+                # describe the new predictions.
                 environments = []
 
+        # Each branch also gives `scores`: the nonconformity scores of the adapted
+        # model.
         if sample.n_labels > 0:
             original.check_threshold()
             raw = self._add_new_classes(raw, sample, recorder)
@@ -106,8 +116,11 @@ class _AdaptedInSteps(_BaseAdapted):
                 self._features = update.correction.encoder
             scores = update.scores
         elif self._association is not None:
+            # Without labels, the scores are those that the model's probabilities imply.
             scores = [expected_scores(self._outcome, raw)]
         else:
+            # Move the intercept without labels, if a way of doing so has helped in the
+            # held-out environments. Those environments then supply the scores too.
             trial = choose_safe_method(
                 self._outcome, environments, sample.n_rows, recorder
             )
@@ -121,10 +134,12 @@ class _AdaptedInSteps(_BaseAdapted):
                 n_labels=0,
             )
 
-        # The predictions have changed, so the original's intervals and sets don't fit.
+        # The predictions have changed, so they need a new conformal calibration, which
+        # `_errors` holds.
         self._errors = calibrate(self._outcome, self._lower_bound, scores)
 
     def _start_unchanged(self, original: Original) -> None:
+        """Mark every step as not taken, and keep the original's calibration."""
         self._original_outcome = original.outcome
         self._errors = None if original.errors is None else original.errors.usual
         self._association = None
@@ -156,7 +171,7 @@ class _AdaptedInSteps(_BaseAdapted):
         return _with_new_classes(raw, self._new_shares)
 
     def _adapted_scores(self, original: Original, raw: Floats) -> Floats:
-        """Take the fitted steps, from the `raw` scores of the original's rows."""
+        """Apply the fitted steps to `raw`, the original's scores for its rows."""
         model = original.model
         X = original.inputs
         if self._association is not None:
@@ -184,6 +199,7 @@ class _AdaptedInSteps(_BaseAdapted):
         return not self.adaptation_.steps
 
     def _learnt_numbers(self) -> list[ArrayLike]:
+        """Return the fitted numbers that go into ``model_id_``."""
         numbers: list[ArrayLike] = [self._recent_level]
         if self._recalibration is not None:
             numbers += [self._recalibration.intercept, self._recalibration.slope_change]
@@ -202,6 +218,6 @@ def _find_lower_bound(original: Original, raw: Floats, labels: Target) -> float:
 
 
 def _with_new_classes(logits: Floats, shares: Floats) -> Floats:
-    """Append a column for each new class, so that every row gives it its share."""
+    """Append a logit for each new class, whose probability is then its share."""
     known = log_softmax(logits, axis=1) + np.log1p(-shares.sum())
     return np.hstack([known, np.tile(np.log(shares), (len(logits), 1))])

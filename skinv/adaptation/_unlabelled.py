@@ -1,9 +1,10 @@
 """Move a model's intercept without labels, but only where that has proved safe.
 
-There are two methods. Centring assumes that the site's mean prediction should be the
-usual one. Label shift by EM (Saerens et al. 2002) assumes that only the classes' shares
-have changed. Each does harm where its assumption fails, so each is first tried in the
-held-out environments, whose labels are known. `adapt` comes here if it has no labels.
+There are two methods. Centring assumes that the site's mean prediction should equal
+that of the other environments. Label shift by EM (Saerens et al. 2002) assumes that
+only the classes' shares have changed. Each method does harm where its assumption fails,
+so each is first tried in the held-out environments, whose labels are known. `adapt`
+comes here if it has no labels.
 
 *Raw* scores are predictions on the scale of the link, of shape (rows, k).
 """
@@ -21,25 +22,29 @@ from ._original import HeldOutRows
 from ._recalibration import _Recalibration
 from ._record import Recorder, Step
 
-# These limits are strict by judgement, as nothing at the site could show a mistake.
+# A method is used only with this many held-out environments and local rows, and if its
+# gain is significant and large enough. The limits are set strictly by judgement,
+# because without labels nothing at the site could reveal a mistake.
 _MIN_ENVIRONMENTS = 5
 _MIN_ROWS = 30
 _ALPHA = 0.01  # of a one-sided t-test of the environments' gains
 _MIN_GAIN = 0.02  # as a share of the loss
 
 _EM_ITERATIONS = 100
-# Made-up rows with the usual shares, which keep any share from reaching 0.
+# EM adds this many made-up rows with the usual class shares, which keep any share from
+# reaching 0.
 _PSEUDO_ROWS = 2
 
 
 class Method(NamedTuple):
-    """A way to tell a site's intercept from its raw scores alone."""
+    """A way to estimate a site's intercept from its raw scores alone."""
 
-    step: Step
-    description: str
+    step: Step  # the method's name in the record of the adaptation
+    description: str  # the subject of the record's sentence
     # Sums up an environment's raw scores in k numbers.
     summarise: Callable[[Floats], Floats]
-    # Gives the intercept, from a site's raw scores and the usual summary.
+    # Gives the intercept, from a site's raw scores and the *usual* summary: the mean of
+    # the other environments' summaries.
     intercept: Callable[[Floats, Floats], Floats]
 
 
@@ -48,7 +53,10 @@ def _mean_scores(raw: Floats) -> Floats:
 
 
 def _centring_intercept(raw: Floats, usual_mean: Floats) -> Floats:
-    """For a linear model, this is the same as centring each feature by site."""
+    """Return the intercept that moves the mean raw scores to their usual value.
+
+    For a linear model, this is the same as centring each feature by site.
+    """
     return usual_mean - raw.mean(axis=0)
 
 
@@ -85,10 +93,10 @@ class Trial(NamedTuple):
     """How a method fared in the held-out environments."""
 
     method: Method
-    gain: float  # the share by which it lowered their loss
-    n_helped: int
-    is_safe: bool
-    usual: Floats  # the mean of their summaries
+    gain: float  # the share by which it lowered the environments' loss
+    n_helped: int  # the number of environments whose loss fell
+    is_safe: bool  # whether the gain is significant and large enough
+    usual: Floats  # the mean of the environments' summaries
 
     def recalibration(self, raw: Floats) -> _Recalibration:
         """Apply the method to a site that has these raw scores."""
@@ -127,6 +135,7 @@ def choose_safe_method(
 
 
 def _why_untried(n_environments: int, n_rows: int) -> str | None:
+    """Return the reason why no method can be tried, or None if there is none."""
     if n_environments < _MIN_ENVIRONMENTS:
         there_are = n_environments if n_environments > 0 else "none"
         return (
@@ -141,9 +150,10 @@ def _why_untried(n_environments: int, n_rows: int) -> str | None:
 def _run_trial(
     method: Method, outcome: Outcome, environments: list[HeldOutRows]
 ) -> Trial:
-    """Apply the method in each environment, and let that one's labels judge it."""
+    """Apply the method in each environment, and measure the change in its loss."""
     summaries = np.array([method.summarise(each.raw) for each in environments])
-    # What is usual must come from the other environments, as it will at a new site.
+    # Each environment's usual summary is the mean over the other environments, as it
+    # would be at a new site.
     of_others = (summaries.sum(axis=0) - summaries) / (len(summaries) - 1)
     before = np.empty(len(environments))
     after = np.empty(len(environments))
