@@ -1,8 +1,9 @@
 """Find shortcuts, and train or transform so that a model can't use them.
 
 A shortcut is a feature whose association with the target changes between environments.
-`find_shortcuts` reports them, `ShortcutBalancedClassifier` weights the rows against
-them, and `ShortcutEraser` removes them from the features.
+`find_shortcuts` reports the shortcuts. `ShortcutBalancedClassifier` weights the rows so
+that the shortcuts say nothing of the class. `ShortcutEraser` removes the shortcuts from
+the features.
 """
 
 from . import (

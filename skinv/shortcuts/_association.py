@@ -2,10 +2,11 @@
 
 Each shortcut sorts the rows into a few *parts*, such as red and green digits. A
 balanced classifier gives each row's class probabilities from the *stable* features,
-those that are no shortcut. Given the class, the stable features say nothing of the
-part. So where they make a class likely, the parts that this class favours turn up
-more often (Eastwood et al. 2023). That is a mixture model, which is fitted by EM.
-`adapt` uses the result to put the shortcuts back to use.
+which are all the features but the shortcuts. Given the class, the stable features say
+nothing of the part. So among the rows whose stable features make a class likely, the
+parts that are typical of that class turn up more often (Eastwood et al. 2023). That is
+a mixture model, which is fitted by EM. `adapt` uses the result to put the shortcuts
+back to use.
 """
 
 from dataclasses import dataclass
@@ -24,14 +25,16 @@ Parts = list[Indices]
 # Marks a row without a label, as in scikit-learn's semi-supervised estimators.
 UNKNOWN_CLASS = -1
 
-# Limits of time.
+# More rows or more iterations of EM would be slow, and would change the result little.
 _MAX_ROWS = 20_000
 _MAX_ITERATIONS = 500
-# EM stops at this gain in the log-likelihood, far below what the test could notice.
+# EM stops once the log-likelihood gains less than this, which is far too little to
+# affect the likelihood-ratio test.
 _TOLERANCE = 1e-4
-# Made-up rows of each class, which keep a small site from extreme shares.
+# Each class gets this many made-up rows, which keep a small site's shares moderate.
 _PSEUDO_ROWS = 2
-# The test's level is lenient, as an association that is mere chance is weak anyway.
+# The significance level is lenient. An association that passes by chance is weak, and
+# so changes the predictions little.
 _ALPHA = 0.1
 
 
@@ -41,7 +44,7 @@ class _SiteAssociation(VersionedStateMixin):
 
     # For each shortcut, P(part | class), of shape (parts, classes).
     shares: list[Floats]
-    # Of the likelihood-ratio test against no association at all.
+    # The p-value of the likelihood-ratio test against no association at all.
     p_value: float = 1.0
 
     @classmethod
@@ -54,21 +57,27 @@ class _SiteAssociation(VersionedStateMixin):
     ) -> Self:
         """Maximise the likelihood of the rows' parts.
 
-        `logits`, of shape (rows, classes), come from the stable features. `y` has the
-        rows' classes where they are known, and `UNKNOWN_CLASS` elsewhere.
+        `logits`, of shape (rows, classes), come from the stable features. `n_parts` has
+        each shortcut's number of parts. `y` has the rows' classes where they are known,
+        and `UNKNOWN_CLASS` elsewhere.
         """
         n_rows, n_classes = logits.shape
         if y is None:
             y = np.full(n_rows, UNKNOWN_CLASS)
         is_labelled = y != UNKNOWN_CLASS
+        # A row's prior for its class comes from the logits, or is certain if it has a
+        # label.
         prior = softmax(logits, axis=1)
         prior[is_labelled] = np.eye(n_classes)[y[is_labelled]]
 
-        # Of too many rows, take a random sample, and the labelled ones first.
-        rows = np.random.default_rng(0).permutation(n_rows)
-        rows = rows[np.argsort(~is_labelled[rows], kind="stable")[:_MAX_ROWS]]
+        # If there are too many rows, take a random sample, with labelled rows first.
+        shuffled = np.random.default_rng(0).permutation(n_rows)
+        labelled_first = np.argsort(~is_labelled[shuffled], kind="stable")
+        rows = shuffled[labelled_first[:_MAX_ROWS]]
         prior = prior[rows]
         parts = [each[rows] for each in parts]
+        # For each shortcut: a one-hot matrix of shape (rows, parts), and the parts'
+        # sizes.
         indicators = [np.eye(n)[each] for n, each in zip(n_parts, parts, strict=True)]
         sizes = [each.sum(axis=0) for each in indicators]
 
@@ -76,8 +85,9 @@ class _SiteAssociation(VersionedStateMixin):
         posterior = prior
         log_likelihood = -np.inf
         for _ in range(_MAX_ITERATIONS):
-            # The M step counts each class's rows in each part. The made-up rows have
-            # the parts' overall shares, where half a row keeps any from being 0.
+            # The M step counts each class's rows in each part. The made-up rows are
+            # spread by the parts' overall shares. Half a row is added to each part's
+            # size, so that no share is 0.
             fitted.shares = []
             for indicator, size in zip(indicators, sizes, strict=True):
                 overall = (size + 0.5) / len(rows)
@@ -93,6 +103,7 @@ class _SiteAssociation(VersionedStateMixin):
             if log_likelihood - previous < _TOLERANCE:
                 break
 
+        # Without any association, each part has its overall share in every class.
         null_log_likelihood = -len(rows) * sum(stats.entropy(size) for size in sizes)
         statistic = 2 * (log_likelihood - null_log_likelihood)
         n_free = (n_classes - 1) * sum(np.count_nonzero(size) - 1 for size in sizes)
@@ -120,7 +131,10 @@ class _SiteAssociation(VersionedStateMixin):
         return np.sum(by_shortcut, axis=0)
 
     def reverses(self, other: Self, parts: Parts) -> bool:
-        """Tell whether the two point to opposite classes, on balance over some rows."""
+        """Return whether this association and the `other` favour opposite classes.
+
+        That is so if their evidence has a negative covariance over the rows in `parts`.
+        """
         own = self.evidence(parts)
         centred = own - own.mean(axis=1, keepdims=True)
         return bool(np.sum(centred * other.evidence(parts)) < 0)

@@ -1,9 +1,15 @@
 """`ShortcutBalancedClassifier`, which trains on rows weighted against shortcuts.
 
-Its fit searches for shortcuts, gives the rows propensity weights under which those say
-nothing of the class (Makar et al. 2022), and fits any classifier with those weights. It
-then cross-validates that classifier, for two ends: to tell the user what the removal
-costs, and so that `adapt` can later put the shortcuts back to use.
+Its fit searches for shortcuts, gives the rows propensity weights under which the
+shortcuts say nothing of the class (Makar et al. 2022), and fits any classifier with
+those weights. The fit then cross-validates that classifier, for two purposes: to tell
+the user what the removal costs, and so that `adapt` can later put the shortcuts back to
+use.
+
+The search is in the package ``shift``. A `Survey` is an encoded sample of the rows,
+with tests of which associations change, and `Search` finds the shortcuts in it. A
+`Dataset` holds rows with their metadata. Its ``fit(estimator, rows)`` returns a fitted
+clone and the seconds that the fit took, where ``rows=None`` means all rows.
 """
 
 import warnings
@@ -53,8 +59,8 @@ from ._report import describe
 from ._stable import StableModel, _StableCalibration
 from ._weights import balancing_weights, effective_share, label_shift_weights
 
-# Each fold costs a fit. So there are few, and none is fitted once this many rows have
-# been held out, which is plenty for a calibration of a few coefficients.
+# Each fold costs a fit, so there are few folds. No further fold is fitted once this
+# many rows have been held out, which is plenty for a calibration of a few coefficients.
 _N_FOLDS = 4
 _ENOUGH_HELD_OUT_ROWS = 5000
 
@@ -75,17 +81,17 @@ class ShortcutBalancedClassifier(
     """Find the shortcuts, and train a classifier that can gain nothing from them.
 
     A shortcut is a feature whose association with the label changes between
-    environments. The rows that contradict it get more weight, until it says nothing of
-    the class in any environment (propensity weighting). There is no penalty to tune,
-    and so no need for a test environment. `skinv.adapt` can put the shortcut back to
-    use at a new site.
+    environments. The rows that contradict it get more weight, until the shortcut says
+    nothing of the class in any environment (propensity weighting). There is no penalty
+    to tune, and so no need for a test environment. `skinv.adapt` can put the shortcut
+    back to use at a new site.
 
-    Use it where an association may vanish or reverse. A feature whose association
-    merely varies in strength is removed too, which costs accuracy wherever it still
-    holds. A `skinv.exceptions.ShortcutWarning` names the columns, and gives that price.
-    The environments may also differ in more ways than the shortcuts explain, as when
-    each site has its own version of each class. Then none is removed, and the warning
-    says so.
+    Use this classifier where an association may vanish or reverse. A feature whose
+    association merely varies in strength is removed too, which costs accuracy wherever
+    it still holds. A `skinv.exceptions.ShortcutWarning` names the columns, and gives
+    that price. The environments may also differ in more ways than the shortcuts
+    explain, as when each site has its own version of each class. Then no shortcut is
+    removed, and the warning says so.
 
     Parameters
     ----------
@@ -100,8 +106,8 @@ class ShortcutBalancedClassifier(
         "adjust" trains as if every environment had the class shares of all the training
         rows together, so that recognising the environment says nothing of the class.
         The probabilities then refer to those shares, except that skinv's networks
-        choose shares of their own. None adjusts only if a shortcut is removed, which
-        needs it.
+        choose shares of their own. None adjusts only if a shortcut is removed, because
+        balancing always includes this adjustment.
     random_state : int, RandomState or None, default=None
         Seeds the search, the folds and the default estimator.
 
@@ -149,14 +155,16 @@ class ShortcutBalancedClassifier(
     classes_: NDArray[Any]
     price_: Price | None
 
-    _shortcuts: list[_Shortcut]  # those that were removed
-    _features: _FeatureEncoder  # gives the features in which they were found
-    # The cross-validation's fits, and what cancels their dependence on the shortcuts.
+    _shortcuts: list[_Shortcut]  # the shortcuts that were removed
+    _features: _FeatureEncoder  # gives the features in which the shortcuts were found
+    # The cross-validation's fitted models, and a logistic regression that cancels their
+    # remaining dependence on the shortcuts. The regression is None if no shortcut was
+    # removed, or if fewer than two classes were held out.
     _fold_models: list[BaseEstimator]
     _calibration: _StableCalibration | None
-    _predicts_by_folds: bool  # whether those predict, instead of `estimator_`
-    # What `adapt` asks: how the shortcuts went with the class in training, and whether
-    # estimating that without labels helped in the training environments.
+    _predicts_by_folds: bool  # whether the fold models predict, instead of `estimator_`
+    # For `adapt`: the shortcuts' association with the class in training, and whether
+    # estimating that association without labels helped in the training environments.
     _training_association: _SiteAssociation
     _adapts_without_labels: bool
 
@@ -215,6 +223,7 @@ class ShortcutBalancedClassifier(
         groups: ArrayLike | None,
         sample_weight: ArrayLike | None,
     ) -> None:
+        """Search for shortcuts, fit the estimator, and warn of what was done."""
         check_params(self)
         name = type(self).__name__
         groups_name = column_name(groups)
@@ -235,6 +244,9 @@ class ShortcutBalancedClassifier(
         self._predicts_by_folds = False
         self._adapts_without_labels = False
 
+        # Nothing is removed if the search found no shortcut, or if the environments
+        # differ in more ways than the shortcuts explain. `declined` then gives the
+        # reason.
         declined = reason_to_decline(survey, candidates)
         if declined:
             given = None if sample_weight is None else weights
@@ -278,6 +290,7 @@ class ShortcutBalancedClassifier(
         return X, Labels(outcome, target, sites), weights
 
     def _check_estimator(self) -> None:
+        """Refuse an estimator that is no classifier, or that takes no weights."""
         if self.estimator is None:
             return
         if not (is_classifier(self.estimator) and takes_weights(self.estimator)):
@@ -300,7 +313,8 @@ class ShortcutBalancedClassifier(
             )
 
         self.effective_share_ = 1.0
-        # A network fits every row whatever its weight, so its own intercepts do better.
+        # A network can fit every row whatever the row's weight, so weights adjust it
+        # poorly. A network with an intercept for each environment needs no weights.
         if self.label_shift and not adjusts_for_label_shift(estimator):
             given = np.ones(len(y)) if weights is None else weights
             adjusted = label_shift_weights(y, labels.sites.index, given)
@@ -308,7 +322,7 @@ class ShortcutBalancedClassifier(
                 weights = adjusted
                 self.effective_share_ = effective_share(weights)
         data = Dataset(X, self.classes_[y], labels.sites, sample_weight=weights)
-        self.estimator_, _ = data.fit(estimator, None)
+        self.estimator_, _ = data.fit(estimator, rows=None)
 
     def _fit_without_shortcuts(
         self,
@@ -324,14 +338,14 @@ class ShortcutBalancedClassifier(
         if estimator is None:
             estimator = default_estimator(X, self.random_state)
 
-        # The scores are each shortcut's value in each row. The basis has them as the
-        # predictors of a regression, such as an indicator for each colour.
+        # Here a score is a shortcut's value in a row. The basis turns those values into
+        # the predictors of a regression, such as an indicator for each colour.
         scores = shortcut_scores(self._features, self._shortcuts, X)
         basis = joint_basis(self._shortcuts, scores)
         weights = balancing_weights(basis, y, sites.index, weights)
         self.effective_share_ = effective_share(weights)
         data = Dataset(X, self.classes_[y], sites, sample_weight=weights)
-        self.estimator_, _ = data.fit(estimator, None)
+        self.estimator_, _ = data.fit(estimator, rows=None)
 
         rows, logits = self._cross_validate(estimator, data, rng)
         if len(np.unique(y[rows])) > 1:
@@ -339,6 +353,7 @@ class ShortcutBalancedClassifier(
                 logits, basis[rows], y[rows], weights[rows]
             )
             stable_model = self._stable_model
+            # Split each row's evidence into the stable logits and the shortcuts' parts.
             held_out = stable_model.separate(take_rows(X, rows), logits)
             self._training_association = stable_model.fit_association(held_out, y[rows])
             self._adapts_without_labels = stable_model.adapts_without_labels(
@@ -358,8 +373,9 @@ class ShortcutBalancedClassifier(
     ) -> tuple[Indices, Floats]:
         """Return the rows that were held out, and their logits.
 
-        Each fit keeps a slight dependence on the shortcuts, in its own way. A
-        calibration cancels it only for these very fits, so they are kept.
+        Each fold's model keeps a slight dependence on the shortcuts, in its own way.
+        The calibration cancels that dependence only for these very models, so they are
+        stored in `_fold_models`.
         """
         responder = responder_of(self._outcome)
         rows = np.arange(0)
@@ -370,9 +386,8 @@ class ShortcutBalancedClassifier(
                 break
             if len(np.unique(data.y[train])) < len(self.classes_):
                 continue
-            with warnings.catch_warnings(
-                action="ignore"
-            ):  # the full fit has given them
+            # The fit on all rows has already issued any warnings.
+            with warnings.catch_warnings(action="ignore"):
                 model, _ = data.fit(estimator, train)
             self._fold_models.append(model)
             fold_logits = responder.raw_scores(model, take_rows(data.X, test))
@@ -381,13 +396,16 @@ class ShortcutBalancedClassifier(
         return rows, logits
 
     def _price(self, labels: Labels, logits: Floats, scores: Floats) -> Price:
-        """Score the held-out logits, alone and with the shortcuts' scores given back.
+        """Return the AUC on the held-out rows, with and without the shortcuts.
 
-        That spares a second set of fits, without the weights.
+        `scores` has the shortcuts' values. The AUC without the shortcuts is that of the
+        `logits`. The AUC with them is that of a probe on the logits and the `scores`
+        together, which spares a second cross-validation without the weights.
         """
         logits = logits - logits.mean(axis=1, keepdims=True)
         before = best_held_out_prediction(np.hstack([scores, logits]), labels)
         after = softmax(logits, axis=1)
+        # List the columns that any shortcut involves, the most involved first.
         loadings = np.abs(self.shortcuts_.directions).max(axis=0)
         largest_first = np.argsort(-loadings, kind="stable")
         columns = [self._features.names_[i] for i in largest_first if loadings[i] != 0]
@@ -395,7 +413,7 @@ class ShortcutBalancedClassifier(
 
     @property
     def _stable_model(self) -> StableModel:
-        """What predicts from all features but the shortcuts. It needs a calibration."""
+        """The model of all features but the shortcuts. It needs `_calibration`."""
         assert self._calibration is not None
         return StableModel(
             self._outcome,
@@ -406,6 +424,7 @@ class ShortcutBalancedClassifier(
         )
 
     def _stable_logits(self, X: MatrixLike) -> Floats:
+        """Return the fold models' logits, without their dependence on shortcuts."""
         return self._stable_model.separate(X).stable_logits
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
@@ -463,7 +482,8 @@ class ShortcutBalancedClassifier(
         return table_encoder.feature_names_in_
 
     def __sklearn_tags__(self) -> Tags:
-        # X goes to the estimator as it is, and the default starts with this encoder.
+        # X goes to the estimator as it is, so the estimator's tags apply. The default
+        # estimator is a pipeline that starts with a `_FeatureEncoder`.
         first = _FeatureEncoder() if self.estimator is None else self.estimator
         inner = get_tags(first)
         tags = super().__sklearn_tags__()

@@ -1,7 +1,10 @@
 """`ShortcutEraser`, a transformer that removes shortcuts from the features.
 
 The method is linear concept erasure, whose maths is in the package ``_erasure``. This
-file is its scikit-learn interface.
+file is its scikit-learn interface. `learn_erasure` does the work, and its result holds
+the linear map (``erasure``), the sample that was searched (``survey``) and the
+shortcuts that were found (``candidates``). The limits that the docstrings quote are set
+in that package and in ``shift``.
 """
 
 import warnings
@@ -27,29 +30,33 @@ from ._report import describe
 class ShortcutEraser(
     VersionedStateMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
 ):
-    """Remove shortcuts from the features by a linear map, and keep all else.
+    """Remove shortcuts from the features by a linear map.
 
     It finds the shortcuts as `skinv.find_shortcuts` does, and splits the rows into
-    parts by each one's value, such as red and green digits. It then learns a linear map
-    under which the parts look alike. No model of the label is trained, so the result
-    still holds what another task needs.
+    parts by each shortcut's value, such as red and green digits. It then learns a
+    linear map under which the parts look alike. No model of the label is trained, so
+    the result is not narrowed to this label, and can serve another task.
 
     A shortcut that is added to a row, as a phrase is to an embedding, is projected out
-    (linear concept erasure). If the parts still lie apart, as when each has columns
-    of its own, they are rotated onto each other instead (Procrustes alignment). That
-    keeps only their main axes, 50 at most.
+    (linear concept erasure). That removes only the shortcut's own directions. If the
+    parts still lie apart, as when each has columns of its own, they are rotated onto
+    each other instead (Procrustes alignment). This alignment loses some detail, because
+    it keeps only each part's first principal components. It keeps at most 50
+    components, as more would be slow to align.
 
     A `skinv.exceptions.ShortcutWarning` names the columns that lost signal, and says
     how much accuracy that costs in the known environments. The environments may also
     differ in more ways than the shortcuts explain, as when each site has its own
-    version of each class. Then it leaves X as it is, and says so.
+    version of each class. Then the eraser leaves X as it is, and the warning says so.
 
     Parameters
     ----------
     task : {"auto", "classification", "regression"}, default="auto"
-        "auto" raises for whole numbers with over 20 values, which could be either.
+        "auto" infers the task from y. It takes up to 20 distinct whole numbers for
+        classes. More could be either classes or amounts, so they raise an error.
     random_state : int, RandomState or None, default=None
-        Seeds the sample, of at most 60,000 rows, and the rows that are held out.
+        Seeds the sample that is searched, and the rows that are held out. The sample
+        has at most 60,000 rows, to limit the time and the memory.
 
     Attributes
     ----------
@@ -59,15 +66,17 @@ class ShortcutEraser(
         For each shortcut that was erased, "projected" or "aligned". If none was,
         `transform` returns X as it is.
     price_ : dict or None
-        What erasing costs, or None if nothing was erased. ``"columns"`` lists those
-        that lost signal, the most changed first. ``"before"`` and ``"after"`` are
-        scores on ``"n_rows"`` held-out rows of the known environments, in the
-        ``"metric"`` AUC or R2. Each is the best of a linear model, additive splines and
-        boosted trees.
+        What erasing costs, or None if nothing was erased. ``"columns"`` lists the
+        columns that lost signal, the most changed first. ``"before"`` and ``"after"``
+        are scores on ``"n_rows"`` held-out rows of the known environments, in the
+        ``"metric"`` AUC or R2. Each is the best score of a linear model, additive
+        splines and boosted trees.
     leaks_ : ndarray of shape (n_shortcuts,)
-        How well a probe still tells each shortcut's parts apart, on held-out rows of
-        the same class: 0 is guessing, and 1 is certainty. It is NaN for too few rows.
-        If the parts overlap, it understates what is left of the shortcut.
+        How much of each shortcut is left after erasing. A probe tries to recognise a
+        row's part from the erased features, among held-out rows of the same class. Its
+        score is 0 for guessing and 1 for certainty, and NaN if there are too few rows.
+        If the parts overlap, the score understates what is left. This is unrelated to
+        target leaks.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only where X has string column names.
@@ -119,7 +128,8 @@ class ShortcutEraser(
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
             Finite numbers, such as pixels, embeddings or an encoded table. Of a sparse
-            matrix, only the 600 columns with the fewest zeros are searched and changed.
+            matrix, only the 600 columns with the fewest zeros are searched and changed,
+            because those columns must fit into memory as a dense array.
         y : array-like of shape (n_samples,)
         groups : array-like of shape (n_samples,)
             Each row's environment.
@@ -144,14 +154,17 @@ class ShortcutEraser(
         return self._erasure.apply(self._read(X, reset=False))
 
     def _read(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
+        """Check X, and return it as an array or a CSR matrix of floats."""
         dtypes = [np.float64, np.float32]
         return validate_data(self, X, accept_sparse="csr", dtype=dtypes, reset=reset)
 
     def _fit(self, X: MatrixLike, y: ArrayLike, groups: ArrayLike | None) -> None:
+        """Learn the erasure, describe the shortcuts, and warn of the price."""
         check_params(self)
         require_target(self, y)
         name = type(self).__name__
         X = self._read(X, reset=True)
+        # Several outputs are read only so that `check_single` can refuse them clearly.
         labels = Inputs(X, y, groups).read(name, self.task, several_outputs=True)
         labels.check_single()
 
@@ -160,7 +173,8 @@ class ShortcutEraser(
         self.methods_ = learnt.erasure.methods
         self.leaks_ = learnt.leaks
 
-        # The search saw a bare array of some columns, and the report needs their names.
+        # The search saw an array without column names, and for a sparse X only some of
+        # the columns. The report needs those columns' names.
         columns = self.get_feature_names_out()
         learnt.survey.features.names_ = columns[learnt.erasure.columns].tolist()
         self.shortcuts_ = describe(

@@ -1,4 +1,8 @@
-"""`find_shortcuts`, which reads a user's data, and has it searched and described."""
+"""`find_shortcuts`, the public function that searches a user's data for shortcuts.
+
+It only reads the arguments. The package ``shift`` tests the associations and the
+confounding, and ``_report.py`` runs the search and writes the report.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,8 +38,9 @@ def find_shortcuts(
 
     Such a shortcut helps in the known environments, and may mislead in the next. It can
     be one column, or a direction across many, such as an image's colour. Each column
-    and each of the first 20 principal components is tested for such a change. Where the
-    environments don't differ, at most about 4 runs in 100 report a shortcut.
+    and each of the first 20 principal components is tested for such a change. Testing
+    more components would make each test less sensitive. Where the environments don't
+    differ, at most about 4 runs in 100 report a shortcut.
 
     The environment itself is a shortcut if the target differs between environments and
     the features reveal them. The report calls that confounding.
@@ -44,7 +49,7 @@ def find_shortcuts(
     ----------
     X : data frame, array-like or sparse matrix
         A raw table, pixels or embeddings. If it has over 60,000 rows, 40 million cells
-        or 300 environments, a sample is searched.
+        or 300 environments, a sample is searched, to limit the time and the memory.
     y : array-like of shape (n_samples,)
     groups : array-like of shape (n_samples,)
         Each row's environment.
@@ -56,8 +61,8 @@ def find_shortcuts(
         channels before or after. It is not needed if X holds unflattened images.
     min_cell_size : int, default=5
         The page and the printed report withhold any figure that rests on fewer subjects
-        than this, or from which one could be worked out. ``to_frame`` keeps them all.
-        The page shows single rows' targets and images only if this is 1.
+        than this, or from which such a figure could be worked out. ``to_frame`` keeps
+        all figures. The page shows single rows' targets and images only if this is 1.
     random_state : int, RandomState or None, default=0
         Seeds the sample.
 
@@ -79,17 +84,20 @@ def find_shortcuts(
     (True, ['x4'])
     """
     min_cell_size = check_min_cell_size(min_cell_size)
+    # Several outputs are read only so that `check_single` can refuse them clearly.
     labels = Inputs(X, y, groups, subjects=subjects).read(
         "find_shortcuts", task, several_outputs=True
     )
     labels.check_single()
-    # Copies of a row would pass for independent evidence of a change.
+    # Exact copies of a row count as one subject, or they would pass for independent
+    # evidence of a change.
     labels.sites = labels.sites.with_duplicates(X, labels.target)
     image_shape = read_image_shape(image_shape, X)
 
     # The survey encodes a sample of the rows, and tests each feature's association.
     survey = Survey.of(X, labels, check_random_state(random_state))
-    if hasattr(X, "columns"):  # it keeps quiet about cells that were hard to parse
+    if hasattr(X, "columns"):
+        # The survey does not warn of cells that were hard to parse, so warn here.
         warn_of_diagnostics(read_table(take_rows(X, survey.rows)).diagnostics)
     confounding = find_confounding(X, labels, check_random_state(random_state))
     return search_and_describe(

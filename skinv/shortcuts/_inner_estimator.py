@@ -1,6 +1,8 @@
 """The classifier that a `ShortcutBalancedClassifier` trains on its weighted rows.
 
-Here are the two default networks, and the questions that are asked of a user's own.
+Two functions make the default networks, for rows with and without balancing weights.
+Two more check what a user's own classifier supports. `_FeatureEncoder` turns a raw
+table, pixels or embeddings into scaled numbers.
 """
 
 import numpy as np
@@ -21,12 +23,12 @@ def default_estimator(X: MatrixLike, seed: Seed, device: str = "auto") -> Pipeli
     """Return a network for rows that are weighted against shortcuts."""
     from .._neural import InvariantMLPClassifier  # loads torch
 
-    # The few rows with large weights are soon memorised, and the sooner the more
-    # columns there are for each row. So the penalty grows with that ratio, between
-    # round bounds.
+    # A network soon memorises the few rows with large weights, and does so sooner if
+    # there are many columns for each row. So the L2 weight grows with that ratio. The
+    # factor and the two bounds are round numbers.
     l2_weight = np.clip(0.1 * count_columns(X) / count_rows(X), 1e-3, 1e-2)
     network = InvariantMLPClassifier(
-        None,
+        penalty=None,
         l2_weight=float(l2_weight),
         early_stopping=True,
         screening=True,
@@ -42,7 +44,8 @@ def unweighted_estimator(
     """Return a network for data from which no shortcut is removed."""
     from .._neural import InvariantMLPClassifier  # loads torch
 
-    # "erm" has no penalty, but takes the environments, which label shift needs.
+    # "erm" adds no penalty. Unlike None, it takes the environments, which the
+    # adjustment for label shift needs.
     network = InvariantMLPClassifier("erm", label_shift=label_shift, random_state=seed)
     if is_table:
         network.set_params(early_stopping=True, screening=True)
@@ -58,15 +61,17 @@ def takes_weights(estimator: BaseEstimator) -> bool:
         return takes_weights(estimator[-1])
     if has_fit_parameter(estimator, "sample_weight"):
         return True
-    members = getattr(estimator, "estimators", None)  # that vote, or are stacked
+    members = getattr(estimator, "estimators", None)  # of a voting or stacking model
     if members:
         return all(each == "drop" or takes_weights(each) for _, each in members)
-    inner = getattr(estimator, "estimator", None)  # of a search, say
+    inner = getattr(estimator, "estimator", None)  # of a wrapper, such as a search
     return inner is not None and takes_weights(inner)
 
 
 def adjusts_for_label_shift(estimator: BaseEstimator) -> bool:
-    """Tell whether it is a network that gives each environment its own intercept."""
-    _, network = unwrap(clone(estimator))  # a clone, as that is what will be fitted
+    """Return whether the estimator is a network with an intercept per environment."""
+    # `unwrap` finds the model inside any pipeline or search. It gets a clone, because
+    # the clone is what will be fitted.
+    _, network = unwrap(clone(estimator))
     takes_groups = getattr(network, "penalty", None) is not None
     return takes_groups and getattr(network, "label_shift", None) == "adjust"

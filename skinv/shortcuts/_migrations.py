@@ -1,7 +1,11 @@
-"""The steps that bring this package's saved objects up to today's format.
+"""The steps that bring this package's saved objects up to today's saved format.
 
-Each step changes an object's attributes, by name, from the format before ``to``. So it
-uses the names of those two formats, which need not be today's.
+A step runs as an older object loads. It edits `state`, the dictionary of the object's
+attributes, from the format before ``to`` into the format ``to``. So a step uses the
+attributes' names in those two formats. The renames at the end give today's names.
+
+An attribute whose name ends in an underscore is set only by a fit. So a test such as
+``"classes_" in state`` asks whether the saved estimator was fitted.
 """
 
 from .._core._migration import State, added_attributes, migration, renamed_attributes
@@ -13,28 +17,44 @@ from ._result import ShortcutReport
 
 
 @migration(ShortcutBalancedClassifier, to=4)
-def _add_logits(state: State) -> None:
+def _add_outcome(state: State) -> None:
+    """Add the outcome: a target of classes, with one logit for each class.
+
+    Format 3 added `FORMAT_3_FLOOR` to each probability before it took the logarithm.
+    The outcome keeps that constant, so that the model answers as it did.
+    """
     if "classes_" in state:
         state["_outcome"] = Multiclass(state["classes_"], FORMAT_3_FLOOR)
 
 
 @migration(ShortcutEraser, to=5)
 def _add_price(state: State) -> None:
+    """Set ``price_`` to None, as older fits did not measure what a removal costs."""
     if "shortcuts_" in state:
         state["price_"] = None
 
 
 @migration(ShortcutBalancedClassifier, to=5)
-def _update_balanced(state: State) -> None:
+def _add_price_and_label_shift(state: State) -> None:
+    """Add the three attributes that format 5 gave the balanced classifier.
+
+    They are ``price_``, the parameter ``label_shift``, and a flag that format 5 called
+    `_cancels_lean`. The flag says whether predictions come from the cross-validation's
+    models, less their remaining dependence on the shortcuts.
+    """
     _add_price(state)
-    if "estimator_" in state:  # it was fitted without either
+    if "estimator_" in state:
+        # An older fit made no separate adjustment for label shift, and predicted with
+        # ``estimator_``.
         state["label_shift"] = None
         state["_cancels_lean"] = False
-    else:
+    else:  # an unfitted estimator gets the parameter's default
         state["label_shift"] = "adjust"
 
 
+# Older reports made no test for confounding, and None stands for "not tested".
 added_attributes(ShortcutReport, to=5, has_confounding=None)
+# Each keyword is an attribute's name in format 5. Its value is the name in format 6.
 renamed_attributes(
     ShortcutBalancedClassifier,
     to=6,

@@ -1,8 +1,12 @@
 """The two plots of a `ShortcutReport`.
 
-One has each shortcut's correlation with the target, by environment. The other, for rows
-that are images, shows a shortcut's direction as an image too, beside the rows that lie
-furthest along it at either end.
+The first plot has each shortcut's correlation with the target, by environment. The
+second is a *mosaic*, for rows that are images. A shortcut's direction has one value for
+each pixel, so it can be shown as an image too. The mosaic shows it beside the rows with
+the shortcut's lowest values (its low end) and highest values (its high end).
+
+`new_axes` makes a figure unless the user passed axes. `legible` adds fonts for any
+letters that the default font lacks, and `plain` keeps a name from being read as markup.
 """
 
 from typing import TYPE_CHECKING
@@ -18,11 +22,15 @@ from .._reporting._report import Table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# The labels of more environments would not fit on one screen.
+# The names of more environments would not fit on one screen.
 MAX_DRAWN_ENVIRONMENTS = 40
 # Grey, RGB and RGBA.
 _CHANNEL_COUNTS = (1, 3, 4)
-_MARKERS = "os^Dv"  # one for each shortcut, of which the search keeps five at most
+# One of matplotlib's markers for each shortcut. The search keeps five at most.
+_MARKERS = "os^Dv"
+# The white lines of a mosaic get a pixel wider for this many pixels of tile height.
+_PIXELS_PER_BORDER_PIXEL = 30
+_FIGURE_WIDTH = 7.2  # in inches
 
 
 def read_image_shape(
@@ -42,6 +50,7 @@ def read_image_shape(
 
 
 def _is_image(shape: tuple[int, ...]) -> bool:
+    """Return whether a shape is (height, width), with or without channels."""
     if len(shape) == 3:
         return shape[0] in _CHANNEL_COUNTS or shape[2] in _CHANNEL_COUNTS
     return len(shape) == 2
@@ -50,9 +59,11 @@ def _is_image(shape: tuple[int, ...]) -> bool:
 def make_mosaic(direction: Floats, examples: Floats, shape: tuple[int, ...]) -> Floats:
     """Return one RGB image with two strips of tiles, for the low end and the high end.
 
-    `examples` has the flattened rows of the low end, and then as many of the high end.
-    A strip starts with the pixels that grow brighter towards its end.
+    `examples` has the flattened rows of the low end, and then as many rows of the high
+    end. `shape` is that of one image. Each strip's first tile shows the direction: the
+    pixels that grow brighter towards that end of the shortcut.
     """
+    # Separate the two ends, and scale the pixels to lie from 0 to 1.
     examples = examples.reshape(2, len(examples) // 2, -1)
     examples = np.nan_to_num(examples, posinf=0, neginf=0)
     examples = examples - examples.min()
@@ -61,22 +72,26 @@ def make_mosaic(direction: Floats, examples: Floats, shape: tuple[int, ...]) -> 
     brighter = np.array([-direction, direction]).clip(0) / np.abs(direction).max()
 
     # Bring the tiles into the shape (strips, tiles, height, width, RGB).
-    tiles = np.concatenate([brighter[:, None], examples], axis=1).reshape(2, -1, *shape)
+    tiles = np.concatenate([brighter[:, None], examples], axis=1)
+    tiles = tiles.reshape(2, -1, *shape)
     if len(shape) == 2:
         tiles = tiles[..., None]
     elif shape[2] not in _CHANNEL_COUNTS:  # the channels come first
         tiles = np.moveaxis(tiles, 2, -1)
+    # Drop any alpha channel, and repeat a grey channel three times.
     tiles = np.broadcast_to(tiles[..., :3], (*tiles.shape[:-1], 3))
 
-    gap = (0, 1 + tiles.shape[2] // 30)  # a white line below and after each tile
-    framed = np.pad(tiles, [(0, 0), (0, 0), gap, gap, (0, 0)], constant_values=1)
+    # Add a white line below each tile, and another to its right.
+    border = (0, 1 + tiles.shape[2] // _PIXELS_PER_BORDER_PIXEL)
+    framed = np.pad(tiles, [(0, 0), (0, 0), border, border, (0, 0)], constant_values=1)
     return np.vstack([np.hstack(strip) for strip in framed]).astype(np.float32)
 
 
 def draw_mosaic(
     mosaic: Floats, ax: "Axes | None", title: str = "direction, then example rows"
 ) -> "Axes":
-    ax = new_axes(ax, (7.2, 2.6))
+    """Draw an image from `make_mosaic`, and name its two strips."""
+    ax = new_axes(ax, (_FIGURE_WIDTH, 2.6))
     ax.imshow(mosaic, interpolation="nearest")
     strip_height = len(mosaic) / 2
     ax.set_yticks([0.5 * strip_height, 1.5 * strip_height], ["low end", "high end"])
@@ -89,17 +104,20 @@ def draw_mosaic(
 
 def correlations_height(n_environments: int) -> float:
     """Return the height in inches that `draw_correlations` needs."""
+    # The axis and its title take 1.2 inches, and each environment's line 0.2.
     return 1.2 + 0.2 * min(n_environments, MAX_DRAWN_ENVIRONMENTS)
 
 
 def draw_correlations(table: Table, noun: Noun, ax: "Axes | None") -> "Axes":
-    """Draw the report's table "links", with a line for each environment.
+    """Draw each shortcut's correlation with the target, with a line per environment.
 
-    Its rows have an "environment", its number of "rows", and "shortcut 1" and so on.
+    `table` is the report's table "links". Each of its rows has an "environment", that
+    environment's number of "rows", and the correlations "shortcut 1" and so on. `noun`
+    is the user's word for an environment, such as "hospital".
     """
     largest = sorted(table, key=lambda row: -row["rows"])[:MAX_DRAWN_ENVIRONMENTS]
     rows = sorted(largest, key=lambda row: np.nan_to_num(row["shortcut 1"]))
-    ax = new_axes(ax, (7.2, correlations_height(len(rows))))
+    ax = new_axes(ax, (_FIGURE_WIDTH, correlations_height(len(rows))))
     shortcuts = [key for key in rows[0] if key not in ("environment", "rows")]
     for name, colour, marker in zip(shortcuts, PALETTE, _MARKERS, strict=False):
         values = [row[name] for row in rows]

@@ -1,11 +1,13 @@
 """Turn the shortcuts that a search has found into a report's tables and sentences.
 
 `find_shortcuts`, `validate` and this package's two estimators all report through here.
-They pass a `Survey`: a sample of the rows, its encoded features `Z`, and a test of
-which features' association with the target changes between environments. A `Candidate`
-is one shortcut, with its *score*, or value, in each of the survey's rows.
+Those callers pass a `Survey`: a sample of the rows, its encoded features `Z`, and a
+test of which features' association with the target changes between environments. A
+`Candidate` is one shortcut, with its *score*, or value, in each of the survey's rows.
 
-The report measures an association by the correlation. Its tables' keys say "link".
+The report measures an association by the correlation. The keys of its tables call that
+correlation a "link". A `Noun` is the user's word for an environment, such as
+"hospital".
 """
 
 from dataclasses import dataclass, replace
@@ -29,12 +31,17 @@ from ..shift._survey import Survey
 from ._pictures import make_mosaic
 from ._result import MAX_SHOWN_COLUMNS, ShortcutReport
 
-# As many example images fit side by side on a page.
+# This many example rows are kept for each end of a shortcut: its lowest scores, and its
+# highest. More images would not fit side by side on a page.
 _ROWS_PER_END = 6
-# A correlation has a clear sign from this size, Cohen's "small", and from this many
-# standard errors, which chance gives in under one environment of 2,000.
+# A correlation has a clear sign if it exceeds both limits. The first is what Cohen
+# calls a small correlation. The second is in standard errors, and chance exceeds it in
+# under one environment of 2,000.
 _MIN_CORRELATION = 0.1
 _MIN_Z = 3.5
+# A score counts as constant within classes if its standard deviation there is below
+# this.
+_NEGLIGIBLE_SPREAD = 1e-3
 
 
 @dataclass
@@ -42,13 +49,15 @@ class _Described:
     """What the report says of one shortcut."""
 
     number: int  # from 1
-    direction: Floats  # how X's columns move with it
-    columns: str  # its main columns, for a table
-    subject: str  # the same for a sentence, such as "the column age"
+    direction: Floats  # how X's columns move with the shortcut
+    columns: str  # the names of the main columns, for a table
+    phrase: str  # the same for a sentence, such as "the column age"
     correlations: Floats  # with the target, in each environment
-    reverses: bool  # whether those have both signs
-    extremes: tuple[int, int] | None  # the environments of the lowest and the highest
-    end_rows: Indices  # the rows of X with its lowest scores, and then its highest
+    reverses: bool  # whether the correlations have both signs
+    # The positions of the environments with the lowest and the highest correlation, or
+    # None if no environment's correlation may be quoted.
+    extremes: tuple[int, int] | None
+    end_rows: Indices  # the rows of X with the lowest scores, and then the highest
     p_value: float
 
 
@@ -87,12 +96,16 @@ def describe(
 ) -> ShortcutReport:
     """Return the report on those candidates.
 
-    `groups_name` is the name of the user's column of environments. Figures of fewer
-    than `min_cell_size` subjects are withheld. `people` numbers who each row of X is
-    about, where they should be counted instead of the survey's subjects.
+    `groups_name` is the name of the user's column of environments. Figures that rest on
+    fewer than `min_cell_size` subjects are withheld. `people` has a number for the
+    person behind each row of X. If it is given, people are counted for that purpose
+    instead of the survey's subjects.
     """
     sites = survey.test.sites
     counted = sites if people is None else replace(sites, subjects=people[survey.rows])
+    # All rows get the class 0, since only the environments' sizes matter here. The
+    # `tiny` environments have too few subjects for any figure to be shown.
+    # `cells.sizes` has the environments whose numbers of rows are withheld.
     cells = SmallCells.of(counted, np.zeros_like(sites.index), min_cell_size)
     is_withheld = np.array([key in cells.tiny for key in sites.keys])
     shortcuts = [
@@ -113,7 +126,7 @@ def describe(
 
     names = survey.features.names_
     columns = [row["column"] for row in tables["columns"]]
-    if shortcuts and not columns:  # it is spread too thinly for any one column's test
+    if shortcuts and not columns:  # no single column's change is significant
         largest_first = np.argsort(-np.abs(shortcuts[0].direction))
         columns = [names[i] for i in largest_first[:MAX_SHOWN_COLUMNS]]
 
@@ -148,9 +161,13 @@ def describe(
 def _describe_one(
     survey: Survey, candidate: Candidate, number: int, is_withheld: Mask
 ) -> _Described:
+    """Gather what the report says of one shortcut.
+
+    `is_withheld` marks the environments whose figures may not be quoted.
+    """
     loadings, score = _signed_loadings(survey, candidate)
     direction = survey.features.by_column(loadings)
-    columns, subject = _name_shortcut(survey, loadings, direction)
+    columns, phrase = _name_shortcut(survey, loadings, direction)
     correlations = survey.test.correlations(score)
     ascending = survey.rows[np.argsort(score, kind="stable")]
     descending = ascending[::-1]
@@ -158,7 +175,7 @@ def _describe_one(
         number=number,
         direction=direction,
         columns=columns,
-        subject=subject,
+        phrase=phrase,
         correlations=correlations,
         reverses=_reverses(correlations, survey.test.sites),
         extremes=_find_extremes(correlations, survey.test.sites, is_withheld),
@@ -170,12 +187,15 @@ def _describe_one(
 def _signed_loadings(survey: Survey, candidate: Candidate) -> tuple[Floats, Floats]:
     """Return how much each encoded feature covaries with the score, and that score.
 
-    A score's sign is arbitrary, so it is chosen to make the main column rise with it.
+    A score's sign is arbitrary, so it is chosen to make the main column rise with the
+    score.
     """
     score = candidate.scores[:, 0]
-    # Take the score within classes, or the stable features would seem to move with it.
+    # Use the score's variation within classes. Otherwise the stable features would seem
+    # to move with the shortcut, merely because both depend on the class.
     within = survey.test.residuals(score[:, None])[:, 0]
-    if within.std() <= 1e-3:  # the class and the environment tell the score exactly
+    if within.std() <= _NEGLIGIBLE_SPREAD:
+        # The class and the environment determine the score, so use all its variation.
         within = score - score.mean()
     features = candidate.shortcut.columns
     loadings = np.zeros(survey.Z.shape[1])
@@ -189,9 +209,14 @@ def _signed_loadings(survey: Survey, candidate: Candidate) -> tuple[Floats, Floa
 def _name_shortcut(
     survey: Survey, loadings: Floats, direction: Floats
 ) -> tuple[str, str]:
-    """Return a name for a table's cell, and one for a sentence."""
+    """Return a name for a table's cell, and one for a sentence.
+
+    `loadings` has a value for each encoded feature, and `direction` for each column of
+    X. The encoder's `sources_` gives the column that each feature was made from.
+    """
     features = survey.features
     sizes = np.abs(direction)
+    # The main columns are those whose entry is at least half of the largest.
     n_main = np.sum(sizes >= sizes.max() / 2)
     main = np.argsort(-sizes, kind="stable")[:n_main]
     column = in_words(printable(features.names_[i]) for i in main)
@@ -200,26 +225,28 @@ def _name_shortcut(
 
     # One column may be encoded as several features, of which just one is the shortcut.
     strongest = np.abs(loadings).argmax()
-    label = printable(features.labels()[strongest])  # the column's name, and any level
+    # A feature's name is its column's name, then a separator and any category.
+    feature_name = printable(features.labels()[strongest])
     n_siblings = np.sum(features.sources_ == features.sources_[strongest])
     if features.indicates_missing(strongest):
         name = f"the gaps in {column}"
-        subject = f"whether {column} is missing"
-    elif n_siblings > 2 and label != column:
-        name = f"the level {label[len(column) + 1 :]} of {column}"
-        subject = name
+        phrase = f"whether {column} is missing"
+    elif n_siblings > 2 and feature_name != column:  # one of several categories
+        category = feature_name[len(column) + 1 :]
+        name = f"the level {category} of {column}"
+        phrase = name
     else:
         name = column
-        subject = f"the column {column}"
+        phrase = f"the column {column}"
 
     has_minor_columns = np.ptp(features.sources_[loadings != 0]) > 0
     if has_minor_columns:
-        subject = f"a mix of columns, led by {subject}"
-    return name, subject
+        phrase = f"a mix of columns, led by {phrase}"
+    return name, phrase
 
 
 def _reverses(correlations: Floats, sites: Sites) -> bool:
-    """Tell whether it is clearly positive somewhere, and clearly negative elsewhere."""
+    """Return whether some correlation is clearly above 0, and another below."""
     limits = np.maximum(_MIN_CORRELATION, _MIN_Z / np.sqrt(sites.n_subjects))
     is_clear = (np.abs(correlations) > limits) & sites.is_counted
     return len(set(np.sign(correlations[is_clear]))) > 1
@@ -228,7 +255,10 @@ def _reverses(correlations: Floats, sites: Sites) -> bool:
 def _find_extremes(
     correlations: Floats, sites: Sites, is_withheld: Mask
 ) -> tuple[int, int] | None:
-    """Return where it is lowest and highest, of the environments that may be quoted."""
+    """Return the environments with the lowest and the highest correlation.
+
+    Only environments whose figures may be quoted count. If there is none, return None.
+    """
     is_quotable = ~is_withheld & ~np.isnan(correlations)
     # An environment that is far smaller than the rest is extreme by chance alone.
     if np.any(is_quotable & sites.is_counted):
@@ -247,6 +277,7 @@ def _heading(shortcut: _Described) -> str:
 
 
 def _summary_row(shortcut: _Described) -> dict[str, Any]:
+    """Return one shortcut's row of the table "shortcuts"."""
     lowest = highest = np.nan
     if shortcut.extremes is not None:
         lowest, highest = shortcut.correlations[list(shortcut.extremes)].tolist()
@@ -261,6 +292,7 @@ def _summary_row(shortcut: _Described) -> dict[str, Any]:
 
 
 def _correlations_table(shortcuts: list[_Described], sites: Sites) -> Table:
+    """Return the table "links": each environment's size and its correlations."""
     table = []
     for i, name in enumerate(sites.keys):
         row = {"environment": name, "rows": int(sites.sizes[i])}
@@ -286,8 +318,10 @@ def _columns_table(survey: Survey) -> Table:
 
 
 def _ends_table(survey: Survey, shortcut: _Described) -> Table:
+    """Return a shortcut's rows of the table "ends": its most extreme rows of X."""
     labels = survey.labels
     rows = shortcut.end_rows
+    # Of a target with several fields, such as a time and an event, show the first.
     y = fields_of(labels.outcome.decode(labels.target[rows]))[0]
     return [
         {
@@ -307,6 +341,7 @@ def _ends_table(survey: Survey, shortcut: _Described) -> Table:
 def _findings(
     survey: Survey, shortcuts: list[_Described], noun: Noun, has_confounding: bool
 ) -> list[str]:
+    """Return the sentences that open the report."""
     if survey.test.degrees_of_freedom <= 0:
         return [
             "No association can be compared, as the target varies within fewer than "
@@ -341,7 +376,8 @@ def _findings(
 
 
 def _finding(shortcut: _Described, sites: Sites, noun: Noun) -> str:
-    text = f"Shortcut {shortcut.number} is {shortcut.subject}."
+    """Return the sentences that name one shortcut and its range of correlations."""
+    text = f"Shortcut {shortcut.number} is {shortcut.phrase}."
     if shortcut.extremes is None:
         return text
     lowest, highest = (

@@ -1,8 +1,12 @@
 """`ShortcutReport`, the result of `find_shortcuts`, with its plots and its page.
 
 The report's tables call a feature's association with the target its *link*, and measure
-it by their correlation. What is printed or drawn leaves out small cells: the figures of
-environments that have only a few subjects.
+that association by a correlation. What is printed or drawn leaves out small cells: the
+figures of environments that have only a few subjects.
+
+The base class `Report` prints and saves a report, by calling the private methods that
+are overridden here. It also supplies `_public`, the tables with their small cells
+blanked, and `_noun`, the user's word for an environment, such as "hospital".
 """
 
 from dataclasses import dataclass
@@ -56,7 +60,8 @@ class ShortcutReport(Report):
     findings : list of str
         The sentences of the printed report.
     tables : dict of list of dict
-        - ``"shortcuts"``: each one's columns, range of links, reversal and p-value.
+        - ``"shortcuts"``: each shortcut's columns, lowest and highest link, whether
+          the link reverses, and p-value.
         - ``"links"``: each shortcut's correlation with the target, by environment.
         - ``"columns"``: how far each column's correlation typically lies from its mean.
         - ``"ends"``: the positions in X of the rows with the lowest and the highest
@@ -101,6 +106,8 @@ class ShortcutReport(Report):
 
     def _drawable_environments(self) -> Table:
         """Return the rows of the table "links" whose correlations are not withheld."""
+        # A row with nothing to withhold is the same object in both tables. Another row
+        # may have lost only its size, and then still has its correlations.
         pairs = zip(self.tables["links"], self._public["links"], strict=True)
         return [
             row
@@ -112,6 +119,7 @@ class ShortcutReport(Report):
         return f"Shortcuts: associations that change between {self._noun.plural}"
 
     def _shown(self) -> dict[str, Table]:
+        """Return the tables that a reader may see, by their keys in ``tables``."""
         return {
             "shortcuts": self.tables["shortcuts"],
             # Without a shortcut, this table has nothing but the environments' sizes.
@@ -120,6 +128,7 @@ class ShortcutReport(Report):
         }
 
     def _titled_tables(self) -> dict[str, Table]:
+        """Return the same tables as `_shown`, by their printed titles."""
         shown = self._shown()
         return {
             "Shortcuts": shown["shortcuts"],
@@ -128,11 +137,14 @@ class ShortcutReport(Report):
         }
 
     def _footnotes(self) -> list[str]:
-        """The one footnote is about the table "links", so it goes where that goes."""
+        """Return the footnote on small cells, if the table "links" is shown."""
         return super()._footnotes() if self.found else []
 
     def _overview(self) -> Markup:
-        """Return the HTML of the shortcuts and their plot, which a validation shows."""
+        """Return the HTML of the table of shortcuts and the plot of correlations.
+
+        Both this report's page and the page of `skinv.validate` show it.
+        """
         if not self.found:
             return Markup()
         n_drawn = min(len(self._drawable_environments()), MAX_DRAWN_ENVIRONMENTS)
@@ -153,6 +165,7 @@ class ShortcutReport(Report):
         return self._min_cell_size == 1
 
     def _context(self) -> dict[str, object]:
+        """Return the variables that the page's template needs."""
         ends = self.tables["ends"]
         if not self._shows_rows:
             ends = [blanked(row, ["environment", "target"]) for row in ends]
@@ -169,10 +182,12 @@ class ShortcutReport(Report):
     def _page_picture(self, mosaic: Floats) -> dict[str, object]:
         """Return a function that draws the picture, and its height in inches."""
         n_pixel_rows, n_pixel_columns, _ = mosaic.shape
+        # Allow half an inch for the title, and 5.3 inches for the picture's width.
         height = 0.5 + 5.3 * n_pixel_rows / n_pixel_columns
         if self._shows_rows:
             return {"draw": partial(draw_mosaic, mosaic), "height": height}
-        # Keep only each strip's first tile, which is the direction.
+        # The mosaic has a strip of tiles for each end of the shortcut. Keep only each
+        # strip's first tile, which shows the direction and no real row.
         n_examples = len(self.tables["ends"]) // (2 * len(self._pictures))
         direction = mosaic[:, : n_pixel_columns // (1 + n_examples)]
         draw = partial(draw_mosaic, direction, title="direction")

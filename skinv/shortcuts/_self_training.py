@@ -1,8 +1,10 @@
 """Self-training: a logistic regression that learns from a model's predicted classes.
 
 Some shortcuts can be measured only roughly, such as a phrase in a long text. At a site
-that reverses one, the predicted classes still go with it, so a model of those finds
-more of the shortcut than the search did. `adapt` averages it with the model's logits.
+that reverses such a shortcut, the adapted classifier's predicted classes are associated
+with the whole shortcut, and not only with what was measured of it. So a regression of
+those classes on all the features finds more of the shortcut than the search did.
+`adapt` averages that regression's logits with the classifier's.
 
 `Z` is the rows' encoded features, and `logits` has the shape (rows, classes).
 """
@@ -17,8 +19,9 @@ from sklearn.linear_model import LogisticRegression
 from .._core._persistence import VersionedStateMixin
 from .._core._types import Floats
 
-# Limits of time.
+# At most about this many rows are used, to keep the fits fast.
 _MAX_ROWS = 20_000
+# Each round refits the regression on its own last predictions. More would take longer.
 _N_ROUNDS = 6
 
 
@@ -50,12 +53,14 @@ class _SelfTrained(VersionedStateMixin):
         weights = np.column_stack([model.coef_, model.intercept_])
         if len(weights) == 1:  # scikit-learn keeps one row for two classes
             weights = np.vstack([-weights, weights])
-        # Its own labels make it overconfident, so it is given the spread of the logits.
+        # Training on its own predictions makes the regression overconfident. So it is
+        # rescaled until its logits have the same standard deviation as the given
+        # logits.
         centred = logits - logits.mean(axis=1, keepdims=True)
         own_logits = Z @ weights[:, :-1].T + weights[:, -1]
         weights *= centred.std() / own_logits.std()
         return cls(weights[:, :-1].T, weights[:, -1])
 
     def apply(self, Z: NDArray[Any], logits: Floats) -> Floats:
-        """Return the mean of the given logits and its own."""
+        """Return the mean of the given logits and this regression's logits."""
         return (logits + Z @ self.coef + self.intercept) / 2

@@ -1,9 +1,13 @@
 """Separate the evidence of a row's stable features from that of its shortcuts.
 
-The *stable* features are those that are no shortcut. A classifier that was fitted on
-balanced rows should use only those, but every fit keeps a slight dependence on the
-shortcuts. A calibration on held-out rows cancels it. `ShortcutBalancedClassifier` uses
-the result for its default predictions, and `adapt` to put the shortcuts back to use.
+The *stable* features are all the features but the shortcuts. A classifier that was
+fitted on balanced rows should use only the stable features, but every fit keeps a
+slight dependence on the shortcuts. A calibration on held-out rows cancels that
+dependence. `ShortcutBalancedClassifier` uses the result for its default predictions,
+and `adapt` to put the shortcuts back to use.
+
+A `_SiteAssociation` holds, for one site, the probability of each shortcut's parts (such
+as red and green) in each class. Its `evidence` is what a row's parts add to the logits.
 """
 
 from dataclasses import dataclass
@@ -22,9 +26,10 @@ from ..preprocessing import _FeatureEncoder
 from ..shift._shortcut import _Shortcut, joint_basis, shortcut_scores
 from ._association import Parts, _SiteAssociation
 
-# The logit of a class that no fold has held out: a probability of next to 0.
+# The logit of a class that is absent from the held-out rows. Its probability is near 0.
 _ABSENT_LOGIT = -20.0
-# A limit of time. The largest environments are the ones that are tried.
+# Adapting without labels is tried in at most this many environments, the largest ones,
+# because each trial takes a run of EM.
 _MAX_TRIED_ENVIRONMENTS = 30
 
 
@@ -32,9 +37,10 @@ _MAX_TRIED_ENVIRONMENTS = 30
 class _StableCalibration(VersionedStateMixin):
     """A logistic regression of the class on a model's logits and on the shortcuts.
 
-    It is fitted on balanced rows, where the shortcuts say nothing of the class. So all
-    that it can learn from them is to subtract what the model's logits owe to them.
-    `basis` has the shortcuts' values as columns, such as an indicator for each colour.
+    It is fitted on balanced rows, where the shortcuts say nothing of the class. So the
+    regression can use the shortcuts only to subtract their effect on the model's
+    logits. `basis` has the shortcuts' values as columns, such as an indicator for each
+    colour.
     """
 
     coef: Floats  # of shape (predictors, classes)
@@ -42,6 +48,7 @@ class _StableCalibration(VersionedStateMixin):
 
     @classmethod
     def fit(cls, logits: Floats, basis: Floats, y: Indices, weights: Floats) -> Self:
+        """Fit the regression on held-out rows, with their balancing `weights`."""
         design = _design_matrix(logits, basis)
         model = LogisticRegression(max_iter=1000).fit(design, y, weights)
 
@@ -62,8 +69,11 @@ class _StableCalibration(VersionedStateMixin):
 
 
 def _design_matrix(logits: Floats, basis: Floats) -> Floats:
+    """Return the regression's predictors: logits, probabilities and shortcuts."""
     centred = logits - logits.mean(axis=1, keepdims=True)
-    # The probabilities let the curve bend. Times 4, they have the log-odds' slope at 0.
+    # With the probabilities as further predictors, the calibration need not be linear
+    # in the logits. The factor 4 puts them on the same scale, since a probability
+    # changes by 1/4 for each unit of log-odds near 0.
     return np.hstack([centred, 4 * softmax(logits, axis=1), basis])
 
 
@@ -77,7 +87,7 @@ class Separated(NamedTuple):
         return Separated(self.stable_logits[rows], [each[rows] for each in self.parts])
 
     def logits_given(self, association: _SiteAssociation) -> Floats:
-        """Join the two, for a site where the shortcuts have that association."""
+        """Return the logits from both sources, at a site with that `association`."""
         return self.stable_logits + association.evidence(self.parts)
 
 
@@ -89,14 +99,20 @@ class StableModel:
     encoder: _FeatureEncoder  # gives the features in which the shortcuts were found
     shortcuts: list[_Shortcut]
     fold_models: list[BaseEstimator]  # fitted on balanced rows, each without one fold
-    calibration: _StableCalibration  # fitted on their held-out logits
+    calibration: _StableCalibration  # fitted on those models' held-out logits
 
     def separate(self, X: MatrixLike, logits: Floats | None = None) -> Separated:
-        """Split the evidence of new rows, or of training rows by held-out `logits`."""
+        """Return each row's stable logits, and its part under each shortcut.
+
+        For training rows, pass their held-out `logits`. For new rows, the logits are
+        the mean over the fold models.
+        """
         if logits is None:
             responder = responder_of(self.outcome)
             by_model = [responder.raw_scores(model, X) for model in self.fold_models]
             logits = np.mean(by_model, axis=0)
+        # A score is a shortcut's value in a row. The basis turns the scores into the
+        # calibration's predictors.
         scores = shortcut_scores(self.encoder, self.shortcuts, X)
         basis = joint_basis(self.shortcuts, scores)
         parts = [
@@ -108,16 +124,19 @@ class StableModel:
     def fit_association(
         self, rows: Separated, y: Indices | None = None
     ) -> _SiteAssociation:
-        """Estimate how the shortcuts go with the class in these rows."""
+        """Estimate the shortcuts' association with the class, with any labels `y`."""
+        # A shortcut's parts are clusters of its scores, and each part has one centre.
         n_parts = [len(shortcut.centres) for shortcut in self.shortcuts]
         return _SiteAssociation.fit(rows.stable_logits, rows.parts, n_parts, y)
 
     def adapts_without_labels(
         self, held_out: Separated, logits: Floats, y: Indices, sites: Sites
     ) -> bool:
-        """Try that in each training environment, and tell if the total loss falls.
+        """Return whether adapting without labels helps in the training environments.
 
-        `logits` are the held-out ones that `held_out` was made from.
+        In each environment, the association is estimated without `y`. It helps if the
+        total loss then falls below that of `logits`, the held-out logits that
+        `held_out` was made from.
         """
         gain = 0.0
         for rows in sorted(sites.members, key=len)[-_MAX_TRIED_ENVIRONMENTS:]:
@@ -132,9 +151,9 @@ class StableModel:
 
     @property
     def has_inexact_shortcut(self) -> bool:
-        """Whether one is measured only roughly, so that no weights fully balance it.
+        """Whether some shortcut is measured too roughly for weights to balance it.
 
-        It is exact if it is one column, or if its parts lie clearly apart.
+        A shortcut is exact if it is one column, or if its parts lie clearly apart.
         """
         return any(
             len(shortcut.columns) > 1 and not shortcut.is_distinct
