@@ -131,9 +131,8 @@ class AdaptedRate(RegressorMixin, _BaseAdapted):
         # if there are few subjects in all, or few subjects with an event.
         site = sample.site
         with_events = site.take(observed > 0)
-        recorder.withholds_figures = has_few_subjects(site) or has_few_subjects(
-            with_events
-        )
+        is_small_cell = has_few_subjects(site) or has_few_subjects(with_events)
+        recorder.withholds_figures = is_small_cell
         step = FactorStep(
             original, site, recorder, quantities="the counts and any exposure"
         )

@@ -1,9 +1,9 @@
 """Which steps an adapted classifier or regressor takes, and in what order.
 
-The *original* is the model that is being adapted. Each step changes the original's
-*raw* scores: its predictions on the scale of the link, such as logits, of shape (rows,
-k). `_take_steps` learns the steps from the local rows, and `_adapted_scores` repeats
-the steps on new rows. The public classes add only their predict methods.
+Each step changes the *raw* scores of the *original*, the model that is being adapted.
+Raw scores are predictions on the scale of the link, such as logits, of shape (rows, k).
+`_take_steps` learns the steps from the local rows, and `_adapted_scores` repeats the
+steps on new rows. The public classes add only their predict methods.
 """
 
 from typing import Self

@@ -1,10 +1,14 @@
 """Cross-validation: fit estimators on splits, and predict the rows that are held out.
 
-`Dataset` holds the rows with their metadata, and fits an estimator on some of them.
-`CrossFit` collects the out-of-fold predictions of several estimators, as
-``cross_val_predict`` does for one. They go into a `HeldOutPredictions`, which is called
-the record here. ``validate``, the reports of ``inspection`` and the automatic
-estimators all get their held-out predictions this way.
+`Dataset` holds the rows with their metadata, and fits an estimator on some of those
+rows. `CrossFit` collects the out-of-fold predictions of several estimators, as
+``cross_val_predict`` does for one. The predictions go into a `HeldOutPredictions`,
+which is called the record here. ``validate``, the reports of ``inspection`` and the
+automatic estimators all get their held-out predictions this way.
+
+*Metadata* are further arguments of a fit or a scorer, such as ``sample_weight``. An
+outcome's *responder* gets a fitted model's output, by the name of the method.
+*Measures* are each metric's estimate and variance in every environment.
 """
 
 import time
@@ -58,13 +62,13 @@ class Dataset:
         self.groups = sites.names[sites.index]
         given = {name: value for name, value in params.items() if value is not None}
         self.params = {"groups": self.groups, **given}
-        self._target: Any = None
+        self._target: Any = None  # the encoded labels, if `of` was given them
 
     @classmethod
     def of(
         cls, X: MatrixLike, outcome: Outcome, target: Any, sites: Sites, **params: Any
     ) -> Self:
-        """Make one from a `target`: labels that `outcome` has encoded as numbers."""
+        """Make a data set from a `target`: labels that `outcome` has encoded."""
         y = outcome.decode(target)
         data = cls(X, y, sites, **outcome.metadata(target), **params)
         data._target = target
@@ -90,7 +94,7 @@ class Dataset:
             if is_timed(y):
                 y = as_times(y).iloc[:, 1]  # the event, for a splitter that stratifies
             if _ignores_groups(cv):
-                groups = None  # KFold and its like warn if they are given any
+                groups = None  # KFold and its like warn if they get groups
             elif isinstance(groups[0], tuple):
                 groups = self.sites.index  # NumPy would unpack the tuples
         return without_shared_subjects(self.sites, cv.split(self.X, y, groups))
@@ -101,10 +105,10 @@ class Dataset:
         rows: Indices | None,
         train: Indices | None = None,
     ) -> tuple[MatrixLike, Any, Params]:
-        """Return X, y and the metadata of those rows, or of all for None.
+        """Return X, y and the metadata of those `rows`, or of all rows for None.
 
-        With test rows, pass the `train` rows too: if the estimator takes a precomputed
-        kernel, they are the columns of X to keep.
+        When taking test rows, pass the `train` rows too. They matter only if the
+        estimator takes a precomputed kernel, whose columns must be the training rows.
         """
         if rows is None:
             return self.X, self.y, self.params
@@ -119,7 +123,8 @@ class Dataset:
     ) -> tuple[BaseEstimator, float]:
         """Return a clone that is fitted on those rows, and the seconds it took.
 
-        `task` reports the fit to a search's callbacks.
+        `rows` is None for all rows. `task` is no kind of outcome here, but the object
+        that reports the fit's start and end to a search's scikit-learn callbacks.
         """
         if task is None:
             task = CallbackTask()
@@ -127,11 +132,13 @@ class Dataset:
         start = time.perf_counter()
         X, y, params = self.take(model, rows)
         with task.running(model, X=X, y=y):
+            # This passes on only those metadata that the model takes.
             fit_routed(model, X, y, params)
         return model, time.perf_counter() - start
 
 
 def _ignores_groups(cv: BaseCrossValidator) -> bool:
+    """Return whether `cv` is a splitter of scikit-learn's that takes no groups."""
     # A user's splitter may read groups without stating a request for them.
     is_from_sklearn = type(cv).__module__.startswith("sklearn.")
     return is_from_sklearn and "groups" not in get_routing_for_object(cv).split.requests
@@ -141,8 +148,8 @@ class _FoldResult(NamedTuple):
     """One estimator's fit on one split."""
 
     responses: Responses  # the output on the test rows, by method, such as "predict"
-    model: BaseEstimator | None  # None unless it is to be kept
-    seconds: float  # that the fit took
+    model: BaseEstimator | None  # None unless the fitted model is to be kept
+    seconds: float  # how long the fit took
 
 
 @dataclass
@@ -160,11 +167,12 @@ class CrossFit:
     estimators : dict of estimator
         The estimators as they were given.
     models : dict of list
-        The fitted model of each split, or None for each if they were not kept.
+        The fitted model of each split, or None for each if the models were not kept.
     seconds : dict of float
         The time of an estimator's fits together.
     errors : dict of Exception
-        The first error of each estimator that failed, which is in none of the above.
+        The first error of each estimator that failed. Such an estimator is in none of
+        the other attributes.
     """
 
     record: HeldOutPredictions
@@ -187,7 +195,7 @@ class CrossFit:
     def of_fitted(
         cls, name: str, model: BaseEstimator, outcome: Outcome, data: Dataset
     ) -> Self:
-        """Take a model that was fitted elsewhere, so that every row is held out."""
+        """Predict with a model that was fitted elsewhere, so all rows are held out."""
         responses = {name: responder_of(outcome).responses(model, data.X)}
         record = HeldOutPredictions.of(
             outcome, outcome.encode(data.y), data.sites, responses
@@ -206,16 +214,19 @@ class CrossFit:
     ) -> Self:
         """Fit every estimator on every split, whose test rows must be the record's.
 
-        `methods` are those to predict with, or None for the outcome's usual ones.
-        `scheduling` goes to `run_tasks`: ``n_jobs``, a ``deadline``, and the errors to
-        ``tolerate``, which end up in `errors`.
+        `methods` names the methods to predict with, and None means the outcome's usual
+        methods. `scheduling` goes to `run_tasks`, which runs the fits. It has
+        ``n_jobs``, and may have a ``deadline`` and the exception classes to
+        ``tolerate``. A tolerated exception is stored in `errors` instead of being
+        raised.
         """
         folds = range(len(splits))
         if scheduling.get("deadline") is None:
             # Start all estimators on the first split, so that a bad one fails early.
             order = [(name, fold) for fold in folds for name in estimators]
         else:
-            # Finish one estimator before the next, as only finished ones are of use.
+            # Finish one estimator before the next, since an estimator is of use only if
+            # all of its splits are done by the deadline.
             order = [(name, fold) for name in estimators for fold in folds]
         tasks = [(estimators[name], splits[fold]) for name, fold in order]
         fit = partial(_fit_and_predict, data, self.record.outcome, methods, keep_models)
@@ -235,7 +246,7 @@ class CrossFit:
         return self
 
     def _join_folds(self, by_fold: list[_FoldResult]) -> Responses:
-        """Concatenate the folds' output, for each method that all of them have."""
+        """Concatenate the folds' output, for each method that every fold has."""
         record = self.record
         joined = {}
         for method in by_fold[0].responses:
@@ -266,10 +277,12 @@ class CrossFit:
         seed: int,
         **options: Any,
     ) -> Measures:
-        """Return each scorer's estimates by environment, from resampled rows.
+        """Return each scorer's estimate and variance in every environment.
 
-        A scorer that equals one of the `standard` measures is not computed again.
-        One that is not a plain function of the predictions needs the kept models.
+        The variances come from resampling the rows, with that `seed`. A scorer that
+        equals one of the `standard` measures is not computed again. A scorer that is
+        not a plain function of the predictions needs the fitted models, so `add` must
+        have kept them.
         """
         scorer_of_fold = partial(self._fold_scorer, model)
         return {
@@ -286,7 +299,9 @@ class CrossFit:
         positions = np.flatnonzero(record.folds == fold)  # in the record
         rows = record.rows[positions]  # in the data
         if metric_of(scorer) is not None:
-            # No model is needed: a stand-in looks up the predictions by position.
+            # The scorer is a plain function of the predictions, so no model is needed.
+            # A stand-in takes positions for its X, and looks up their stored
+            # predictions.
             classes = getattr(record.outcome, "classes", None)
             tags = get_tags(self.estimators[name])
             model = Predictions(record.responses[name], tags, classes)
@@ -318,11 +333,12 @@ def _fit_and_predict(
     estimator: BaseEstimator,
     split: Split,
 ) -> _FoldResult:
+    """Fit a clone of the estimator on one split, and predict the test rows."""
     train, test = split
     model, seconds = data.fit(estimator, train)
-    X_test, _, _ = data.take(model, test, train)
+    X_test, _, _ = data.take(model, rows=test, train=train)
     # A held-out environment's columns are expected to differ from the training rows'.
-    # A report compares them itself, so a warning from every fold would add nothing.
+    # A report makes that comparison itself, so a warning from each fold adds nothing.
     with warnings.catch_warnings(action="ignore", category=UnfamiliarRowsWarning):
         responses = responder_of(outcome).responses(model, X_test, methods)
     return _FoldResult(responses, model if keep_model else None, seconds)

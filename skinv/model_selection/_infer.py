@@ -25,15 +25,15 @@ def infer_environments(
     This is environment inference for invariant learning (EIIL). For two classes, it
     separates the rows that a reference model gets right from those that it gets wrong.
 
-    In general, each row has a derivative g of its loss with respect to a scale on the
-    reference's output, and `skinv.penalties.IRM` squares the mean of g in each
-    environment. EIIL assigns the rows so as to maximise that penalty, with each
-    environment weighted by its size. The maximum lies at a split by the sign of g, so
-    no optimiser is needed.
+    In general, each row has a derivative g of its loss with respect to a factor that
+    multiplies the reference's output. The penalty `skinv.penalties.IRM` squares the
+    mean of g in each environment. EIIL assigns the rows so as to maximise that penalty,
+    with each environment weighted by its size. The maximum lies at a split by the sign
+    of g, so no optimiser is needed.
 
-    The result reveals a shortcut only if the reference relies on it, so train that
-    briefly or with strong regularisation. The environments depend on the labels:
-    don't use them to evaluate a model.
+    The result reveals a shortcut only if the reference relies on it, so train the
+    reference briefly or with strong regularisation. The environments depend on the
+    labels: don't use these environments to evaluate a model.
 
     Parameters
     ----------
@@ -88,7 +88,8 @@ def _log_loss_derivatives(
 ) -> Floats:
     """Return each row's derivative of the log loss by a factor on its logits, at 1.
 
-    With logits z and probabilities p, that is the dot product z . (p - one_hot(y)).
+    With logits z and probabilities p, the derivative is the dot product of z with
+    p - one_hot(y).
     """
     if not hasattr(reference, "predict_proba"):
         raise TypeError(
@@ -115,12 +116,15 @@ def _squared_error_derivatives(
 ) -> Floats:
     """Return each row's derivative of the squared error by a factor on its prediction.
 
-    With predictions z, that is z . (z - y), up to a constant. Both are standardised
-    first, as skinv's regressors train on a standardised target.
+    With predictions z, the derivative is the dot product z . (z - y), up to a constant
+    factor. Both z and y are standardised first, as skinv's regressors train on a
+    standardised target.
     """
+    # `several` allows a target with several columns.
     outcome, target = read_target(y, count_rows(X), "regression", several=True)
     targets = outcome.columns(target)  # of shape (n_samples, n_targets)
     predictions = np.asarray(reference.predict(X)).reshape(targets.shape)
     variances = targets.var(axis=0)
     products = (predictions - targets.mean(axis=0)) * (predictions - targets)
-    return (products / np.where(variances > 0, variances, 1)).sum(axis=1)
+    divisors = np.where(variances > 0, variances, 1)  # a constant target is not scaled
+    return (products / divisors).sum(axis=1)

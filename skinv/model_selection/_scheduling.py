@@ -3,7 +3,8 @@
 `run_tasks` adds what joblib lacks: a progress bar, errors that are returned rather
 than raised, a deadline, and data that travel to each Dask worker only once. The
 search, the cross-validation in ``_held_out.py``, the automatic estimators and the
-reproduction of the paper all run their fits through it.
+reproduction of the paper all run their fits through `run_tasks`. A *task* here is one
+call of a function, usually one fit.
 """
 
 import os
@@ -29,8 +30,11 @@ from ..exceptions import DivergenceError
 _Errors = type[Exception] | tuple[type[Exception], ...]
 _Result = TypeVar("_Result")
 
-# Finding the thread pools takes milliseconds, which is as long as a small fit.
+# Finding the thread pools takes milliseconds, as long as a small fit does, so the
+# result is cached.
 _thread_pools = cache(ThreadpoolController)
+# About four months. Timers overflow at about 3 years on some systems.
+_MAX_TIMER_SECONDS = 1e7
 
 
 def run_tasks(
@@ -49,8 +53,9 @@ def run_tasks(
     Parameters
     ----------
     function : callable
-        Bind the data to it, with ``partial`` or as a method. Dask sends it to each
-        worker once, whereas a task's own arguments travel with that task.
+        Bind the data to the function, with ``partial`` or as a method. Dask sends the
+        function to each worker once, whereas a task's own arguments travel with that
+        task.
     tasks : sequence of tuple
         The arguments of each call.
     n_jobs, pre_dispatch
@@ -58,7 +63,8 @@ def run_tasks(
     verbose : bool
         Show a progress bar.
     tolerate : exception class or tuple of them
-        Such an error is yielded in place of the result. Any other ends the run.
+        An error of such a class is yielded in place of the result. Any other error ends
+        the run. The default is the error of a network whose training diverges.
     deadline : float or None
         A value of ``time.time()``. A task that would start later, or that is
         interrupted then (see `_call_before`), fails with ``TimeoutError``.
@@ -76,7 +82,8 @@ def run_tasks(
         initializer=_exit_with_parent,
         initargs=(os.getpid(),),
     )
-    # The job is an argument, since joblib shares only arguments between Dask's tasks.
+    # The job is passed as an argument, because joblib sends data to Dask once for all
+    # tasks only if the data are an argument.
     calls = (delayed(_run_task)(job, task) for task in tasks)
     try:
         with tqdm(total=len(tasks), unit="fit", disable=not verbose) as bar:
@@ -92,13 +99,13 @@ def run_tasks(
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """Limit BLAS within a block, so that sums round alike however many jobs run."""
+    """Limit BLAS to one thread, so that rounding does not depend on n_jobs."""
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @dataclass
 class _Job:
-    """What all the tasks of one call of `run_tasks` share: its arguments."""
+    """The arguments of one call of `run_tasks`, which all of its tasks share."""
 
     function: Callable[..., Any]
     tolerate: _Errors
@@ -107,10 +114,11 @@ class _Job:
     calling_thread: int  # the system's id of the thread that called `run_tasks`
 
     def __sizeof__(self) -> int:
-        # joblib scatters a large argument to the Dask cluster once, and sends a small
-        # one anew with each task. Python's default size leaves out the data behind
-        # `function`, so state a nominal megabyte. That counts as large, and is still
-        # too little for Dask to leave a worker idle rather than copy it there.
+        # joblib sends a large argument to the Dask cluster once, and sends a small
+        # argument anew with each task. Python's default size leaves out the data behind
+        # `function`, so report a nominal megabyte. joblib counts that as large. Dask
+        # still counts it as cheap to copy, and so leaves no worker idle to avoid a
+        # copy.
         return 2**20
 
 
@@ -120,7 +128,7 @@ def _run_task(job: _Job, task: tuple[Any, ...]) -> Any:
     with ExitStack() as stack:
         if threading.get_native_id() != job.calling_thread:
             # This is a worker. On Dask, every parallel loop inside the estimator would
-            # otherwise go back to the cluster, with its data.
+            # otherwise be sent back to the cluster, together with the loop's data.
             stack.enter_context(parallel_config(backend="threading"))
         if job.one_thread:
             stack.enter_context(one_blas_thread())
@@ -133,7 +141,7 @@ def _run_task(job: _Job, task: tuple[Any, ...]) -> Any:
 
 
 class _TimeIsUp(BaseException):
-    """Interrupts a fit. As with Ctrl-C, an ``except Exception`` lets it through."""
+    """Interrupts a fit. Like Ctrl-C, it is not caught by ``except Exception``."""
 
 
 def _call_before(deadline: float, call: Callable[[], _Result]) -> _Result:
@@ -153,11 +161,11 @@ def _call_before(deadline: float, call: Callable[[], _Result]) -> _Result:
     signal.signal(signal.SIGALRM, _interrupt)
     try:
         try:
-            # Timers overflow at about 3 years on some systems.
-            signal.setitimer(signal.ITIMER_REAL, min(seconds_left, 1e7))
+            signal.setitimer(signal.ITIMER_REAL, min(seconds_left, _MAX_TIMER_SECONDS))
             return call()
         finally:
-            # The alarm may still ring here, which is why the outer block catches it.
+            # A time of 0 cancels the alarm. The alarm may still ring just before that,
+            # which is why the outer block catches `_TimeIsUp`.
             signal.setitimer(signal.ITIMER_REAL, 0)
     except _TimeIsUp:
         raise TimeoutError(message) from None
@@ -166,6 +174,7 @@ def _call_before(deadline: float, call: Callable[[], _Result]) -> _Result:
 
 
 def _can_set_alarm() -> bool:
+    """Return whether an alarm signal would work here, and disturb no other alarm."""
     if not hasattr(signal, "SIGALRM"):  # Windows
         return False
     # Python handles signals in the main thread only. joblib's processes run their
@@ -190,7 +199,7 @@ def _exit_with_parent(caller_pid: int) -> None:
     first_parent_pid = os.getppid()
 
     def watch() -> None:
-        # On Unix an orphan gets a new parent. Windows goes on naming the dead one.
+        # On Unix an orphan gets a new parent. Windows keeps the dead parent's id.
         while psutil.pid_exists(caller_pid) and os.getppid() == first_parent_pid:
             time.sleep(1)
         os._exit(1)

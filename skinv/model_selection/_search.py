@@ -1,9 +1,14 @@
 """`EnvironmentSearchCV`, a randomised parameter search that passes ``groups`` on.
 
 It takes its parameters and attributes from ``RandomizedSearchCV``, but has its own
-``fit``. scikit-learn's gives ``groups`` only to the splitter unless routing is on, and
-averages the folds' scores where the worst environment of all is wanted. This file
-samples the candidates and fills in ``cv_results_``; ``_sweep.py`` fits and scores them.
+``fit``. scikit-learn's ``fit`` gives ``groups`` only to the splitter, unless metadata
+routing is on. It also averages the folds' scores, whereas this search may need the
+worst environment in any fold. This file samples the candidates and fills in
+``cv_results_``; ``_sweep.py`` fits and scores them.
+
+A `CallbackTask` is one stage of the search, such as one fit. It reports the stage's
+start and end to any callbacks that the user has set, and does nothing otherwise. It is
+unrelated to the ``task`` of a splitter, which is the kind of target.
 """
 
 from __future__ import annotations
@@ -59,7 +64,8 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
 
     `environment_scorer` and `extrapolation_scorer` judge all held-out environments
     together. ``mean_test_score`` is then the score of the worst environment in any
-    fold, and not an average over the folds.
+    fold, and not an average over the folds. The exception is a splitter whose every
+    fold tests every environment: the folds' own scores are then averaged.
 
     Parameters
     ----------
@@ -163,7 +169,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
             Other metadata, for the steps and scorers that request them.
             ``sample_weight`` and ``subjects`` need no request: they go to every step
             and scorer that takes them and has not declined them. With ``subjects``, no
-            split trains on a subject whom it tests.
+            subject is in both the training and the test rows of a split.
 
         Returns
         -------
@@ -184,7 +190,8 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
             subjects=params.get("subjects"),
         )
         data = Dataset(X, y, sites, **params)
-        # Metadata that nothing requests are most likely misspelt.
+        # Metadata that nothing requests are most likely misspelt, so they are refused.
+        # `UNASKED` lists the names that need no request, such as ``sample_weight``.
         needs_request = {name: None for name in params if name not in UNASKED}
         if needs_request:
             router = self.get_metadata_routing()
@@ -193,7 +200,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
 
         n_stages = 2 if self.refit else 1  # for callbacks: the search, and the refit
         with (
-            restored_on_failure(self),
+            restored_on_failure(self),  # a failed fit leaves the attributes unchanged
             CallbackTask.root(self, n_stages) as task,
             task.running(X=X, y=y),
         ):
@@ -210,6 +217,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         return self
 
     def _splitter(self) -> BaseCrossValidator:
+        """Return the splitter that `cv` stands for."""
         if self.cv is None:
             return WithinEnvironmentKFold(task=estimator_task(self.estimator))
         if isinstance(self.cv, Integral):
@@ -218,6 +226,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         return check_cv(self.cv)
 
     def _sample_candidates(self) -> list[Params]:
+        """Draw `n_iter` settings of the parameters, and check their names."""
         space = self.param_distributions
         if space is None:
             space = default_space(self.estimator)
@@ -234,7 +243,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         splits: list[Split],
         parent: CallbackTask,
     ) -> list[CandidateResult | Exception]:
-        """Cross-validate each candidate. One that diverges gets its error instead."""
+        """Return each candidate's result on all splits, or its error if it diverged."""
         scorers = self.scorer_
         if not isinstance(scorers, dict):
             scorers = {"score": scorers}
@@ -292,6 +301,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         self, candidates: list[Params], results: list[CandidateResult]
     ) -> dict[str, Any]:
         """Return ``cv_results_``, with the columns of scikit-learn's searches."""
+        # This has scikit-learn's columns for the parameters and the times.
         table = search_results_without_scores(
             self,
             candidates,
@@ -311,8 +321,10 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
                 table[f"mean_{key}"] = overall
                 table[f"std_{key}"] = by_split.std(axis=1)
                 if subset == "test":
+                    # The highest score gets rank 1, and a NaN gets the last rank.
                     losses = np.where(np.isnan(overall), np.inf, -overall)
-                    table[f"rank_{key}"] = rankdata(losses, "min").astype(np.int32)
+                    ranks = rankdata(losses, method="min")
+                    table[f"rank_{key}"] = ranks.astype(np.int32)
         return table
 
     def _select_best(
@@ -323,6 +335,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
         self.multimetric_ = isinstance(self.scorer_, dict) or metrics != ["score"]
         if self.multimetric_ and not self.refit:
             return  # nothing says which of the metrics decides
+        # `refit` may name the deciding metric, or be a function that picks the index.
         self.best_index_ = search_winner(self, metrics)
         self.best_params_ = candidates[self.best_index_]
         if not callable(self.refit):
@@ -333,7 +346,8 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
     def _refit(
         self, data: Dataset, cv: BaseCrossValidator, parent: CallbackTask
     ) -> None:
-        rows = None  # all
+        """Fit the best candidate on all rows but those of a `HoldOutEnvironment`."""
+        rows = None  # which stands for all rows
         if isinstance(cv, HoldOutEnvironment):
             rows = cv._remaining_rows(data.X, data.groups)
         estimator = configure(self.estimator, self.best_params_)
@@ -350,6 +364,7 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
             scorer = scorer[self.refit]
         score = apply_scorer(scorer, self.best_estimator_, X, native_labels(y), params)
         if isinstance(scorer, AggregatingScorer):
+            # `score` has a value for each environment. Take their worst or their mean.
             return scorer.combine([score])
         if isinstance(score, dict):  # from a function that returns several metrics
             return score[self.refit]

@@ -1,7 +1,8 @@
 """The default distributions of an invariant network's parameters, for a search.
 
-`search_space` is public. `EnvironmentSearchCV` calls `default_space`, which adapts it
-to the network that it was given.
+`search_space` is public. `EnvironmentSearchCV` calls `default_space`, which adapts that
+space to the network that the search was given. An *invariant network* is one of skinv's
+neural networks, which train with a penalty.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -21,8 +22,8 @@ def search_space(penalty: "str | Penalty | None") -> dict[str, Any]:
 
     They suit `skinv.InvariantMLPClassifier` and `skinv.InvariantMLPRegressor`, and
     cover what Eyre et al. search: the width, the L2 weight, the learning rate and,
-    under a penalty, its weight, the warm-up and the kernel's width. The ranges may
-    improve between releases.
+    under a penalty, the penalty's weight, the warm-up and the width of any kernel that
+    the penalty uses. The ranges may improve between releases.
 
     Parameters
     ----------
@@ -32,8 +33,8 @@ def search_space(penalty: "str | Penalty | None") -> dict[str, Any]:
     Returns
     -------
     dict
-        A new one, for ``RandomizedSearchCV``. For a network with an encoder of your
-        own, remove ``"hidden_layer_sizes"``.
+        A new dictionary of distributions by parameter, as ``RandomizedSearchCV`` takes
+        it. For a network with an encoder of your own, remove ``"hidden_layer_sizes"``.
 
     See Also
     --------
@@ -55,7 +56,7 @@ def search_space(penalty: "str | Penalty | None") -> dict[str, Any]:
     """
     from ..penalties._registry import resolve_penalty  # loads torch
 
-    # Every range here is chosen by judgement: a wider one suits more data sets, but
+    # Every range here is chosen by judgement: a wider range suits more data sets, but
     # wastes more of a search's few candidates.
     space = {
         "hidden_layer_sizes": [(width,) for width in (64, 96, 128, 192)],
@@ -67,7 +68,8 @@ def search_space(penalty: "str | Penalty | None") -> dict[str, Any]:
     penalty_space = resolve_penalty(penalty).search_space()
     if penalty_space:  # it is empty for "erm", which has nothing to warm up
         space.update(penalty_space)
-        # From 25% to 65% of the epochs: a share suits any max_epochs.
+        # The warm-up takes from 25% to 65% of the epochs. It is given as a share, so
+        # that it suits any max_epochs.
         space["warmup_epochs"] = uniform(loc=0.25, scale=0.4)
     return space
 
@@ -77,6 +79,7 @@ def default_space(estimator: BaseEstimator) -> dict[str, Any]:
 
     In a pipeline, the parameters' names get the prefix of the network's step.
     """
+    # The text ends the error message if there is no such network, or more than one.
     prefix, model = find_model(estimator, "Pass param_distributions.")
     space = search_space(model.penalty)
     one_layer_sizes = space.pop("hidden_layer_sizes")
@@ -87,6 +90,7 @@ def default_space(estimator: BaseEstimator) -> dict[str, Any]:
         if depth > 0:
             space["hidden_layer_sizes"] = [sizes * depth for sizes in one_layer_sizes]
         else:
-            # A linear model has few weights, and each must move far from its start.
+            # Without a hidden layer the model is linear. Each of its few weights must
+            # move far from its initial value, which takes a higher learning rate.
             space["learning_rate"] = loguniform(5e-3, 1e-1)
     return {prefix + name: distribution for name, distribution in space.items()}

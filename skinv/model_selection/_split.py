@@ -29,7 +29,7 @@ from ..exceptions import EnvironmentWarning
 
 
 class EnvironmentSplitter(VersionedStateMixin, BaseCrossValidator):
-    """The base of skinv's splitters, which request ``groups`` and supply ``split``."""
+    """The base class of skinv's splitters, which all request ``groups``."""
 
     __metadata_request__split = {"groups": True}
 
@@ -54,7 +54,7 @@ class WithinEnvironmentKFold(EnvironmentSplitter):
 
     The folds are stratified by environment and by class, which is the opposite of
     ``GroupKFold``. An environment with fewer rows than there are folds is missing from
-    some of them, with a warning.
+    some folds, with a warning.
 
     Parameters
     ----------
@@ -63,8 +63,9 @@ class WithinEnvironmentKFold(EnvironmentSplitter):
     shuffle : bool, default=False
         Whether to shuffle. Otherwise neighbouring rows stay together.
     task : {"auto", "classification", "regression"}, default="auto"
-        Only classes are stratified. "auto" raises for whole numbers with over 20
-        values, which could be either.
+        Only classes are stratified. "auto" infers the task from y. It takes up to 20
+        distinct whole numbers for classes. More could be either classes or amounts, so
+        they raise an error.
     random_state : int, RandomState or None, default=None
         Seeds the shuffling.
 
@@ -128,9 +129,12 @@ class WithinEnvironmentKFold(EnvironmentSplitter):
         # A stratum is an environment or, with classes, one class of one environment.
         strata = _first_row_with_same_code(index)
         if y is not None:
+            # `several` allows a target with several columns. `outcome.strata` gives
+            # each row's class, and puts all rows of a continuous target into one
+            # stratum.
             outcome, target = read_target(y, n_rows, self.task, several=True)
             classes = _first_row_with_same_code(outcome.strata(target))
-            strata = strata * n_rows + classes
+            strata = strata * n_rows + classes  # one number for each pair
 
         order = np.arange(n_rows)
         if self.shuffle:
@@ -142,14 +146,16 @@ class WithinEnvironmentKFold(EnvironmentSplitter):
         # 0 0 1 1 2 2, keeps the counts and leaves neighbouring rows together.
         round_robin = np.arange(n_rows) % self.n_splits
         folds = np.empty(n_rows, dtype=np.intp)
-        folds[order] = round_robin[np.lexsort((round_robin, strata[order]))]
+        by_stratum_and_fold = np.lexsort((round_robin, strata[order]))
+        folds[order] = round_robin[by_stratum_and_fold]
         return folds
 
 
 def _first_row_with_same_code(codes: Indices) -> Indices:
     """Replace each of the codes 0, 1, ... by the row where it first appears.
 
-    Unlike a code, that does not depend on how names sort, so renaming changes no fold.
+    Unlike a code, that row does not depend on how the names sort. So renaming the
+    environments or the classes changes no fold.
     """
     _, first_rows = np.unique(codes, return_index=True)
     return first_rows[codes]
@@ -158,8 +164,8 @@ def _first_row_with_same_code(codes: Indices) -> Indices:
 class HoldOutEnvironment(EnvironmentSplitter):
     """Split once, with the named environments as the test fold.
 
-    `EnvironmentSearchCV` keeps them out of its refit too; scikit-learn's own searches
-    refit on everything. The split never depends on the labels.
+    `EnvironmentSearchCV` keeps those environments out of its refit too; scikit-learn's
+    own searches refit on everything. The split never depends on the labels.
 
     Parameters
     ----------
@@ -254,7 +260,7 @@ class HoldOutEnvironment(EnvironmentSplitter):
 
 def _as_in_groups(name: Any, present: NDArray[Any]) -> Any:
     """Convert an environment's name, as a user wrote it, to the type of `present`."""
-    if present.dtype.kind == "M":
+    if present.dtype.kind == "M":  # dates
         if isinstance(name, int):
             name = str(name)  # a year
         return np.datetime64(name)
@@ -270,16 +276,18 @@ def _as_in_groups(name: Any, present: NDArray[Any]) -> Any:
 class ForwardEnvironmentSplit(EnvironmentSplitter):
     """Split so that every test environment comes after those trained on.
 
-    Use it for years or months, where training on the future would cheat. It is
-    ``TimeSeriesSplit`` over the sorted environments: the last ones form `n_splits` test
-    blocks of equal length, and each block is trained on all that lie before it.
+    Use it for years or months, where training on the future would make the scores too
+    good. It is ``TimeSeriesSplit`` over the sorted environments. The last environments
+    form `n_splits` test blocks of equal length, and each block's model is trained on
+    all the environments before that block.
 
     Parameters
     ----------
     n_splits : int, default=3
         The number of splits.
     gap : int, default=0
-        The number of environments that are left out before each test block.
+        The number of environments that are left out before each test block, as in
+        ``TimeSeriesSplit``.
 
     See Also
     --------
@@ -305,7 +313,8 @@ class ForwardEnvironmentSplit(EnvironmentSplitter):
     ) -> Iterator[Split]:
         """Yield the training rows and the test rows of each split."""
         environments, index = self._read_groups(X, groups)
-        # In environments. One block more than n_splits leaves the first some training.
+        # The number of environments in each test block. Dividing by n_splits + 1 leaves
+        # at least one block's worth of environments for the first split to train on.
         block_length = (len(environments) - self.gap) // (self.n_splits + 1)
         if block_length < 1:
             raise ValueError(
@@ -329,11 +338,12 @@ class ForwardEnvironmentSplit(EnvironmentSplitter):
 def _sorts_by_time(names: NDArray[Any]) -> bool:
     """Tell whether the names' alphabetical order is surely their order in time.
 
-    It is for "2020-01" and "2020-11", but not for "week 9" and "week 10", nor for
-    "01/2021" and "11/2020".
+    The two orders agree for "2020-01" and "2020-11", but not for "week 9" and
+    "week 10", nor for "01/2021" and "11/2020".
     """
-    formats = {re.sub(r"\d", "0", name) for name in names}  # such as "0000-00"
-    if len(formats) > 1:
+    patterns = {re.sub(r"\d", "0", name) for name in names}  # such as "0000-00"
+    if len(patterns) > 1:
         return False
-    year_follows_a_number = re.search(r"0[^0]+0000", formats.pop()) is not None
+    # In a pattern such as "00/0000", the names would sort by the month before the year.
+    year_follows_a_number = re.search(r"0[^0]+0000", patterns.pop()) is not None
     return not year_follows_a_number

@@ -2,9 +2,12 @@
 
 A candidate is one setting of the estimator's parameters. `Sweep.evaluate` runs on a
 worker, once for each candidate and split. `Sweep.summarise` then combines a candidate's
-splits. An ordinary score is averaged over them, as in scikit-learn. An
+splits. An ordinary score is averaged over the splits, as in scikit-learn. An
 `AggregatingScorer`, such as ``environment_scorer()``, gives a score for each
-environment, and these are pooled over all splits before it takes their worst or mean.
+environment. Its ``combine`` takes the worst or the mean of the environments in all
+splits together. Only if every split tests every environment does it aggregate each
+split separately, and average the results. Its ``score_fold`` gives the score of a
+single split.
 """
 
 import time
@@ -30,7 +33,8 @@ class SplitResult:
 
     fit_time: float  # in seconds
     score_time: float  # in seconds, on the test rows
-    # By "test" or "train", and then by metric. See `apply_scorer` for the values.
+    # The scores by "test" or "train", and then by metric. Each value is a number, or
+    # the scores by environment of an `AggregatingScorer`.
     scores: dict[str, dict[str, Any]]
 
 
@@ -41,7 +45,7 @@ class CandidateResult:
     Scores are keyed as in ``cv_results_``, such as "test_score" or "train_accuracy".
     """
 
-    metrics: list[str]  # their names, without the prefix
+    metrics: list[str]  # the metrics' names, without "test_" or "train_"
     fit_times: list[float]  # one for each split
     score_times: list[float]
     split_scores: dict[str, list[float]] = field(default_factory=dict)
@@ -61,30 +65,41 @@ class CandidateResult:
 
 @dataclass
 class Sweep:
-    """All that the fits of one search share, which is sent to the workers."""
+    """Everything that the fits of one search share. It is sent to the workers."""
 
     estimator: BaseEstimator
-    data: Dataset
-    splits: list[Split]
+    data: Dataset  # X, y and the metadata, such as ``groups`` and ``sample_weight``
+    splits: list[Split]  # pairs of training rows and test rows
     scorers: dict[str, Scorer]  # by the metric's name; a lone scorer's is "score"
     return_train_score: bool
 
-    def evaluate(self, candidate: Params, fold: int, task: CallbackTask) -> SplitResult:
-        """Fit and score the candidate on one split. `task` tells the callbacks."""
+    def evaluate(
+        self, candidate: Params, fold: int, callbacks: CallbackTask
+    ) -> SplitResult:
+        """Fit and score the candidate on the split with the number `fold`.
+
+        `callbacks` reports the fit's start and end to any scikit-learn callbacks that
+        the user has set on the search.
+        """
         train, test = self.splits[fold]
         estimator = configure(self.estimator, candidate)
-        model, fit_time = self.data.fit(estimator, train, task)
+        model, fit_time = self.data.fit(estimator, train, callbacks)
 
         start = time.perf_counter()
-        scores = {"test": self._score(model, *self.data.take(model, test, train))}
+        # `take` selects rows. It needs the model and the training rows only for a
+        # precomputed kernel, whose columns must be the training rows.
+        X, y, params = self.data.take(model, rows=test, train=train)
+        scores = {"test": self._score(model, X, y, params)}
         score_time = time.perf_counter() - start
         if self.return_train_score:
-            scores["train"] = self._score(model, *self.data.take(model, train))
+            X, y, params = self.data.take(model, rows=train)
+            scores["train"] = self._score(model, X, y, params)
         return SplitResult(fit_time, score_time, scores)
 
     def _score(
         self, model: BaseEstimator, X: MatrixLike, y: Any, params: Params
     ) -> dict[str, Any]:
+        """Apply every scorer to these rows, and return the scores by metric."""
         scores: dict[str, Any] = {}
         for name, scorer in self.scorers.items():
             score = apply_scorer(scorer, model, X, y, params)
@@ -125,6 +140,7 @@ class Sweep:
 
 
 def _check_defined(key: str, scores: list[float]) -> None:
+    """Raise an error if the score `key` is NaN in any split."""
     # scikit-learn would only warn, and let another candidate win.
     is_undefined = np.isnan(scores)
     if is_undefined.any():
@@ -146,8 +162,8 @@ def apply_scorer(
 ) -> Any:
     """Score the model, with those of the metadata in `params` that the scorer wants.
 
-    The result is a number, a dict of them if the scorer returns several, or each
-    environment's score for an `AggregatingScorer`.
+    The result is a number, a dict of numbers if the scorer returns several metrics, or
+    each environment's score for an `AggregatingScorer`.
     """
     params = score_params(scorer, params)
     if isinstance(scorer, AggregatingScorer):
