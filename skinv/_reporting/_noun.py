@@ -1,11 +1,11 @@
-"""The word by which a report speaks of an environment, such as "hospital".
+"""Choose the word by which a report speaks of an environment, such as "hospital".
 
-It comes from the name of the user's ``groups`` column. A report needs the word's plural
-and its article, and nothing in a name such as "x3" or "Klinik" says whether it is an
-English noun. So only the nouns listed here are used, and "environment" for the rest.
+The word comes from the name of the user's ``groups`` column. A report needs the word's
+plural and its article, and these can't be formed for a name such as "x3" or "Klinik".
+So only the English nouns listed here are used, and any other name gives "environment".
 
-A sentence takes the word where it is written, as in ``f"in a new {noun}"``. Never
-replace words in a finished sentence, which may hold a user's names.
+Put the noun into a sentence when you write the sentence, as in ``f"in a new {noun}"``.
+Never replace words in a finished sentence, because it may contain a user's own names.
 """
 
 import re
@@ -14,8 +14,8 @@ from typing import Self
 
 from .._core._text import printable
 
-# Each reads well in "in a new ...". Words that reports use in another sense are left
-# out: "group", "model", "subject", "class", "level" and "fold".
+# Each of these nouns reads well in the phrase "in a new ...". Words that reports use in
+# another sense are left out: "group", "model", "subject", "class", "level" and "fold".
 _KNOWN_NOUNS = """
     area bank batch borough branch campus center centre city classroom clinic cluster
     cohort college company continent country county database dataset department district
@@ -26,7 +26,7 @@ _KNOWN_NOUNS = """
     station store study team territory town trial unit university village ward warehouse
     wave week year zone
 """
-# These follow a noun without changing what it names, as in "site_id".
+# These words can follow a noun without changing what it names, as in "site_id".
 _SUFFIXES = {"code", "id", "index", "key", "label", "name", "no", "num", "number"}
 
 
@@ -47,9 +47,10 @@ class Noun:
 
     @classmethod
     def of(cls, column_name: object) -> Self:
-        """Return the noun for a column of that name, which may be None."""
+        """Return the noun for a column of that name, or the default, "environment"."""
         if not isinstance(column_name, str):
             return cls()
+        # Split the name into words, at capital letters and at any punctuation.
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column_name)  # as in "SiteID"
         words = re.findall(r"[^\W_]+", spaced.lower())
         while words and words[-1] in _SUFFIXES:
@@ -74,7 +75,7 @@ class Noun:
 
     @property
     def with_article(self) -> str:
-        # The listed nouns that start with "u" start with a consonant's sound.
+        # "u" is not tested, because the listed nouns are "a unit" and "a university".
         article = "an" if self.singular[0] in "aeio" else "a"
         return f"{article} {self.singular}"
 
@@ -84,18 +85,23 @@ class Noun:
 
 
 def column_name(values: object) -> str | None:
-    """Return the name of a pandas or polars series, if it has a text for one."""
+    """Return the name of a pandas or polars series, if that is a non-empty string."""
     name = getattr(values, "name", None)
     return name if isinstance(name, str) and name else None
 
 
 def in_a_sentence(environment: object, groups_name: str | None) -> str:
-    """Name an environment so that a number is not taken for a score: "site 3"."""
+    """Name an environment for a sentence: "site 3" rather than a bare "3".
+
+    A reader could mistake a bare number for a score. A name with letters is left as it
+    is.
+    """
     text = printable(environment)
     if any(map(str.isalpha, text)):
         return text
     noun = Noun.of(groups_name)
     if groups_name and noun == Noun():
-        # No noun came of the column's name, but it serves as a label: "zip 98103".
+        # The column's name is no listed noun, but it can still precede the number, as
+        # in "zip 98103".
         return f"{printable(groups_name)} {text}"
     return f"{noun} {text}"

@@ -9,7 +9,7 @@ A template lies in the ``templates/`` folder of its report's package, and is nam
         def _context(self):
             return {"importance": rows, "draw": self.plot_importance}
 
-The template fills the block ``content`` of the base, with the shared macros::
+The template extends a base page and fills its block ``content``, using shared macros::
 
     {% extends "_reporting/report.html" %}
     {% import "_reporting/macros.html" as page with context %}
@@ -21,10 +21,10 @@ The template fills the block ``content`` of the base, with the shared macros::
       {% endcall %}
     {% endblock %}
 
-Beside its own variables it gets ``title``, ``findings``, ``tables`` (as they are
-printed), ``footnotes`` and ``noun`` (see ``_noun.py``). A macro with nothing to show
-gives nothing, and a section with nothing in it is left out. Every value is escaped, so
-a user's names stay text: never mark one as ``safe``.
+Every template also gets ``title``, ``findings``, ``tables`` (as they are printed),
+``footnotes`` and ``noun`` (the word for an environment, such as "hospital"). A macro
+with nothing to show writes nothing, and an empty section is left out. Every value is
+escaped, so that a user's names can't become HTML. Never mark a value as ``safe``.
 """
 
 import base64
@@ -45,14 +45,16 @@ from ._tables import lay_out
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_WIDTH = 6  # of a figure, in inches: a wider one is hard to read on a phone
+# The width of a figure, in inches. A wider figure would be hard to read on a phone.
+_WIDTH = 6
 _FIGURE_STYLE: Any = {
     "font.size": 9,
-    "axes.formatter.limits": (-5, 8),  # write prices out, without an exponent
+    "axes.formatter.limits": (-5, 8),  # write large numbers without an exponent
     "svg.fonttype": "none",  # keep text as text, which the browser's fonts draw
     "svg.hashsalt": "skinv",  # so that the same report gives the same file
 }
-# A line break within a sentence, where a template's line was merely too long.
+# This matches a line break with text, and no HTML tag, on both sides. Such a break
+# comes from wrapping a long line of a template, and `render` replaces it by a space.
 _WRAPPED_LINE = re.compile(r"(?<=[^>\s]) *\n\s*(?=[^<\s])")
 
 
@@ -64,11 +66,12 @@ def render(template: str, **context: object) -> str:
 
 @cache
 def _jinja() -> jinja2.Environment:
+    """Return the jinja2 environment, with the two functions that the macros call."""
     jinja = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read_template),
         autoescape=True,
         finalize=_as_text,
-        undefined=jinja2.StrictUndefined,
+        undefined=jinja2.StrictUndefined,  # a misspelt variable raises an error
         trim_blocks=True,
         lstrip_blocks=True,
     )
@@ -77,12 +80,13 @@ def _jinja() -> jinja2.Environment:
 
 
 def _read_template(name: str) -> str:
+    """Read "package/file.html" from that package's folder of templates."""
     package, _, file = name.partition("/")
     return (files("skinv") / package / "templates" / file).read_text("utf-8")
 
 
 def _as_text(value: object) -> str:
-    """Make control characters visible in all that a template prints but its HTML."""
+    """Escape the control characters of a value, unless the value is HTML already."""
     return value if isinstance(value, Markup) else printable(value)
 
 
@@ -96,7 +100,8 @@ def _draw_svg(draw: Callable[["Axes"], object], height: float) -> Markup:
 
     picture = io.BytesIO()
     with style.context(["default", _FIGURE_STYLE]), warnings.catch_warnings():
-        # The browser draws the letters, so it is no matter if matplotlib lacks some.
+        # The browser draws the letters, so it doesn't matter if matplotlib's font lacks
+        # some.
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         canvas = Figure((_WIDTH, height), layout="constrained")
         draw(canvas.subplots())

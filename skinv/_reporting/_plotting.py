@@ -1,6 +1,6 @@
-"""What skinv's plots share: their colours, their base class and safe text.
+"""What skinv's plots share: their colours, their base class, and helpers for text.
 
-Each display draws with matplotlib, which is imported only then, as it is slow to load.
+matplotlib is slow to load, so it is imported only when a plot is drawn.
 """
 
 from functools import cache, wraps
@@ -20,21 +20,22 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#0
 # The style of the many curves that a legend doesn't name.
 GREY_LINE: dict[str, Any] = {"color": "0.75", "linewidth": 0.6, "zorder": 1}
 
-# matplotlib's own font has Latin, Greek and Cyrillic letters, which end here.
+# matplotlib's own font has the Latin, Greek and Cyrillic letters, and this is the last
+# of those in Unicode. A later character may need another font.
 _LAST_COVERED_LETTER = "\u052f"
-# A longer name would crowd out the plot.
+# A user's name is shortened to this length, because a longer one would crowd the plot.
 _MOST_LETTERS = 36
 
 
 class Display(StableNameMixin):
-    """The base of the displays, which follow scikit-learn's.
+    """The base class of skinv's plots, which work like scikit-learn's displays.
 
-    A subclass's ``plot`` begins with `_start`, and so leaves its drawing in ``ax_`` and
-    ``figure_``.
+    A subclass's ``plot`` first calls `_start`, which stores the axes in ``ax_`` and the
+    figure in ``figure_``.
     """
 
     def __init_subclass__(cls) -> None:
-        """Have every ``plot`` end by finding fonts for the names that it has drawn."""
+        """Wrap each subclass's ``plot``, so that it calls `legible` after drawing."""
         super().__init_subclass__()
         plot = cls.plot  # type: ignore[attr-defined]
 
@@ -65,9 +66,9 @@ def new_axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
 
 
 def legible(ax: Any) -> Any:
-    """Add installed fonts for letters that matplotlib's own lacks, as in Chinese.
+    """Give a figure's texts fallback fonts for letters such as Chinese characters.
 
-    `ax` is the axes of a figure, or an array of them, and is returned.
+    `ax` is the axes of a figure, or an array of axes. It is returned for convenience.
     """
     from matplotlib.text import Text
 
@@ -82,7 +83,7 @@ def legible(ax: Any) -> Any:
 
 @cache
 def _font_of(letter: str) -> str | None:
-    """Name an installed font that has the letter."""
+    """Return the name of an installed font that has the letter, or None."""
     from matplotlib.font_manager import fontManager, get_font
 
     for font in fontManager.ttflist:
@@ -97,16 +98,18 @@ def _font_of(letter: str) -> str | None:
 def plain(name: object) -> str:
     """Return a user's name in a form that matplotlib draws as it is."""
     text = shorten(printable(name), _MOST_LETTERS)
-    if text.startswith("_"):  # a legend would leave it out
+    if text.startswith("_"):  # a legend omits labels that start with "_"
         text = f" {text}"
-    return text.replace("$", r"\$")  # or it would be read as mathematics
+    return text.replace("$", r"\$")  # a bare "$" would start a formula
 
 
 def legend_beside(ax: "Axes", **options: Any) -> None:
+    """Put the legend outside the axes, to their right."""
     ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, **options)
 
 
 def legend_above(ax: "Axes") -> None:
+    """Put the legend above the axes, in up to three columns."""
     ax.legend(
         loc="lower right",
         bbox_to_anchor=(1, 1),

@@ -1,6 +1,7 @@
 """`Report`: findings and tables, shown as text, as a web page or as data frames.
 
-Every result that a user prints or saves as a page derives from it.
+Every result that a user prints or saves as a page derives from `Report`. A table is a
+list of rows, and each row is a dict from headings to values.
 """
 
 import os
@@ -31,23 +32,26 @@ LINE_WIDTH = 88  # of a printed report
 
 @dataclass(repr=False, eq=False)
 class Report(VersionedStateMixin):
-    """The base of all reports.
+    """The base class of all reports.
 
-    A subclass may override `_title`, and `_shown` for the tables that it prints. For a
-    page of its own it sets `_template` and overrides `_context`: see ``_page.py``.
+    A subclass may override `_title`, and `_shown` to choose the tables that it prints.
+    To have its own page, it names a jinja2 template in `_template`, and returns that
+    template's variables from `_context`. `VersionedStateMixin` lets a pickled report be
+    loaded by later releases.
     """
 
     findings: list[str]
     tables: dict[str, Table]
-    # The tables that have small cells, as a reader may see them.
+    # A blanked copy of each table that has small cells, by the table's name.
     _suppressed: dict[str, Table] = field(default_factory=dict, kw_only=True)
     _min_cell_size: int = field(default=MIN_CELL_SIZE, kw_only=True)
-    # The name of the user's column of groups, from `column_name`.
+    # The name of the user's `groups` column, which gives the word for an environment.
     _groups_name: str | None = field(default=None, kw_only=True)
 
     _template: ClassVar[str] = "_reporting/report.html"
 
     def __post_init__(self) -> None:
+        # Findings may quote a user's names, so escape any control characters.
         self.findings = list(map(printable, self.findings))
 
     def to_frame(self, table: str | None = None) -> "pd.DataFrame":
@@ -65,7 +69,7 @@ class Report(VersionedStateMixin):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one HTML file, which needs no network and runs no script.
 
-        A file that is there already is replaced only once the new one is whole.
+        An existing file is replaced only after the new file has been fully written.
         """
         path = Path(path).expanduser()
         if path.suffix.lower() not in (".html", ".htm"):
@@ -84,7 +88,7 @@ class Report(VersionedStateMixin):
 
     @property
     def _public(self) -> dict[str, Table]:
-        """The tables without their small cells."""
+        """All the tables, with their small cells blanked."""
         return self.tables | self._suppressed
 
     @property
@@ -93,6 +97,7 @@ class Report(VersionedStateMixin):
         return Noun.of(self._groups_name)
 
     def _footnotes(self) -> list[str]:
+        """Return a note that explains the blanks, if any figure is withheld."""
         if not self._suppressed:
             return []
         return [explain_blanks(self._min_cell_size)]
@@ -110,6 +115,7 @@ class Report(VersionedStateMixin):
         return {}
 
     def _titled_tables(self) -> dict[str, Table]:
+        """Return the tables to show, under titles such as "Hospitals"."""
         titled = {}
         for name, table in self._shown().items():
             title = self._noun.plural if name == "environments" else name
@@ -117,18 +123,23 @@ class Report(VersionedStateMixin):
         return titled
 
     def __repr__(self) -> str:
-        # Wrapped at spaces only, so that names stay whole.
+        # Wrap the findings at spaces only, so that names stay whole.
         bullets = textwrap.TextWrapper(
-            LINE_WIDTH, "- ", "  ", break_on_hyphens=False, break_long_words=False
+            LINE_WIDTH,
+            initial_indent="- ",
+            subsequent_indent="  ",
+            break_on_hyphens=False,
+            break_long_words=False,
         )
-        parts = ["\n".join(map(bullets.fill, self.findings))]
+        blocks = ["\n".join(map(bullets.fill, self.findings))]
         for title, table in self._titled_tables().items():
             if table:
-                parts.append(f"{title}\n{text_table(table, self._noun)}")
-        parts += [textwrap.fill(text, LINE_WIDTH) for text in self._footnotes()]
-        return "\n\n".join(parts)
+                blocks.append(f"{title}\n{text_table(table, self._noun)}")
+        blocks += [textwrap.fill(text, LINE_WIDTH) for text in self._footnotes()]
+        return "\n\n".join(blocks)
 
     def _repr_html_(self) -> str:
+        """Return the report's HTML, for a notebook and for `save`."""
         shared = {
             "title": self._title(),
             "findings": self.findings,
@@ -140,5 +151,5 @@ class Report(VersionedStateMixin):
 
 
 def with_sign(table: Table, sign: int, columns: Collection[str]) -> Table:
-    """Multiply those columns by `sign`, as to show a negated loss as positive."""
+    """Multiply the given columns by `sign`, such as -1 to show a loss as positive."""
     return [row | {name: sign * row[name] for name in columns} for row in table]

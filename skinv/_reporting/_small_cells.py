@@ -1,10 +1,13 @@
-"""Cell suppression: keep what rests on a few subjects off a page.
+"""Cell suppression: keep figures that rest on a few subjects off a report's page.
 
 This is the usual rule of statistical disclosure control. A *small cell* is a count of
-fewer than ``min_cell_size`` subjects, such as two deaths at one clinic. It is withheld,
-and so are enough other cells that it can't be worked out from a total, which is called
-complementary suppression. Every report applies this to its page and its printed text,
-but not to its data frames. In the functions here, `least` is ``min_cell_size``.
+fewer than ``min_cell_size`` subjects, such as two deaths at one clinic. A small cell is
+withheld. So are enough other cells that it can't be worked out from a total, which is
+called complementary suppression. Every report applies this rule to its page and its
+printed text, but not to its data frames.
+
+In the functions here, `least` is ``min_cell_size``. A `Sites` gives each row's group
+(``index``) and subject (``subjects``), and the groups' names (``keys``).
 """
 
 import re
@@ -23,7 +26,8 @@ from .._core._types import Indices, Mask
 from ._tables import Row, Table
 
 WITHHELD = "(withheld)"
-# A text as `repr` quotes it, unless it is an argument such as dates='ymd'.
+# This matches a string in single or double quotes, as `repr` writes one. It skips a
+# string after "=", which is an argument such as dates='ymd' rather than a user's data.
 _QUOTED = re.compile(r"""(?<![\w=])('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(?!\w)""")
 
 
@@ -34,28 +38,35 @@ def check_min_cell_size(size: int) -> int:
 def cross_count(
     sites: Sites, codes: Indices, rows: Mask | Indices | slice = slice(None)
 ) -> Indices:
-    """Count the subjects of those rows, in an array of environments by codes."""
+    """Count the subjects in a table of shape (n_groups, n_codes).
+
+    `codes` gives each row a number from 0, such as that of its class. Only the given
+    `rows` are counted. If there are no subjects, each row counts as one.
+    """
     n_codes = int(codes.max()) + 1
+    # Number the table's cells row by row, and find the cell of each data row.
     cells = (sites.index * n_codes + codes)[rows]
     subjects = None if sites.subjects is None else sites.subjects[rows]
     return count_subjects(cells, subjects, len(sites) * n_codes).reshape(-1, n_codes)
 
 
 def is_small(counts: Indices, least: int) -> Any:
-    """Tell whether any count along the last axis is small. A count of 0 is not."""
+    """Return whether any count along the last axis is above 0 but under `least`."""
     return np.any((counts > 0) & (counts < least), axis=-1)
 
 
 def suppressed(counts: Indices, least: int) -> Mask:
-    """Mark the groups with a small cell, and others that a total would give away.
+    """Mark the groups whose counts must be withheld.
 
-    `counts` has a row for each group, and a column for each class.
+    These are the groups with a small cell, and enough other groups to keep a total from
+    revealing that cell. `counts` has a row for each group, and a column for each class.
     """
     is_marked = is_small(counts, least)
     if not is_marked.any():
         return is_marked
-    # The total minus the shown groups gives the marked ones together. So mark more,
-    # from the smallest, until they are several and their sum has no small cell.
+    # A reader can subtract the shown groups from the total, and so get the sum of the
+    # marked groups. So mark further groups, the smallest first, until at least two are
+    # marked and their sum has no small cell.
     sizes = counts.sum(axis=1)
     for group in np.argsort(sizes, kind="stable"):
         if is_marked.sum() > 1 and not is_small(counts[is_marked].sum(axis=0), least):
@@ -69,16 +80,21 @@ def suppressed(counts: Indices, least: int) -> Mask:
 class SmallCells:
     """The names of the groups about which something is withheld.
 
-    The groups are environments or subgroups. Each set holds the one before it.
+    The groups are environments or subgroups. `tiny` is a subset of `sizes`, which is a
+    subset of `outcomes`.
     """
 
-    tiny: frozenset[Any]  # they have few subjects, and nothing of them is shown
-    sizes: frozenset[Any]  # their numbers of rows and subjects are withheld
-    outcomes: frozenset[Any]  # whatever gives their counts of each class is withheld
+    # The groups with so few subjects that no figure about them is shown.
+    tiny: frozenset[Any]
+    # The groups whose numbers of rows and of subjects are withheld.
+    sizes: frozenset[Any]
+    # The groups for which any figure that reveals the count of a class is withheld.
+    outcomes: frozenset[Any]
 
     @classmethod
     def of(cls, sites: Sites, classes: Indices, least: int) -> Self:
-        """Find them, given each row's group and the number of its class."""
+        """Find the groups to withhold, from each row's group and its class's number."""
+        # With the same code for every row, this counts each group's subjects.
         n_subjects = cross_count(sites, np.zeros_like(sites.index))
         hides_size = suppressed(n_subjects, least)
         hides_outcome = hides_size | suppressed(cross_count(sites, classes), least)
@@ -89,6 +105,7 @@ class SmallCells:
         )
 
     def __or__(self, other: Self) -> Self:
+        """Withhold everything that either of the two withholds."""
         return type(self)(
             self.tiny | other.tiny,
             self.sizes | other.sizes,
@@ -98,10 +115,11 @@ class SmallCells:
     def blank(
         self, table: Table, harmless: Collection[str] = (), key: str = "environment"
     ) -> Table:
-        """Empty the withheld cells of a table with a row for each group.
+        """Empty the withheld cells of a table that has a row for each group.
 
-        The column `key` names the group, and the `harmless` ones give no count away. A
-        row with nothing to withhold is returned itself, and not as a copy.
+        The column `key` names the group. The `harmless` columns reveal no count, so
+        they are blanked only for tiny groups. A row with nothing to withhold is not
+        copied, so a caller can recognise the blanked rows by their identity.
         """
         rows = []
         for row in table:
@@ -124,6 +142,7 @@ def blanked(row: Row, columns: Iterable[str]) -> Row:
 
 
 def _blank(value: object) -> float | str | None:
+    """Return the empty value that suits this value's type."""
     if isinstance(value, float):
         return np.nan
     if isinstance(value, str):
@@ -132,6 +151,7 @@ def _blank(value: object) -> float | str | None:
 
 
 def explain_blanks(least: int) -> str:
+    """Return the footnote for a report that has withheld figures."""
     return (
         f"Figures that rest on fewer than {least} subjects are withheld, with those "
         "from which they could be worked out."
@@ -139,9 +159,10 @@ def explain_blanks(least: int) -> str:
 
 
 def without_cells(text: str, names: Sequence[str]) -> str:
-    """Withhold all that a message quotes, apart from those `names` of columns.
+    """Withhold each quoted text in a message, apart from the columns' `names`.
 
-    It is for a message that is only text. Where the quoted cell is at hand as data, put
+    A warning may quote a cell of the user's table, which could identify a person. Use
+    this function only for a finished message. If the cell's value is still at hand, put
     `WITHHELD` in its place before the message is written.
     """
     allowed = set(map(repr, names))

@@ -2,6 +2,9 @@
 
 A table is a list of rows, and each row a dict with the same keys, which are the
 headings. `Report` calls `text_table`, and the page's ``table`` macro calls `lay_out`.
+
+`noun` is the report's word for an environment, such as "hospital", which replaces the
+heading "environment".
 """
 
 from dataclasses import dataclass
@@ -15,21 +18,29 @@ from ._noun import Noun
 Row = dict[str, Any]
 Table = list[Row]
 
-# Round numbers: about as much as one cares to scroll. `to_frame` has every row.
+# A longer table is cut off, since few readers would scroll further. Both limits are
+# round numbers, and `to_frame` still gives every row.
 _MOST_TEXT_ROWS = 50
 MOST_PAGE_ROWS = 100
-# One overlong name must not fill the page.
+# A cell's text is shortened to this length, so that one long name can't fill the page.
 _MOST_LETTERS = 200
-# These columns hold users' names, which may be numbers such as 2020.5.
+# These columns hold the names of environments. A name may be a number such as 2020.5,
+# which must be shown as it is, and not rounded.
 _NAME_COLUMNS = {"environment", "most in"}
 
 
 class Ranged(str):
-    """A formatted number, perhaps with its interval. It is aligned as a number."""
+    """A formatted number, perhaps with its interval.
+
+    It is a class of its own so that a page can align it as a number rather than as
+    text.
+    """
 
     @classmethod
     def of(cls, value: float, low: float, high: float) -> Self:
         """Return "0.82 (0.79 to 0.85)", or the value alone if an end is NaN."""
+        # `format_number` returns "" for NaN. Its second argument lets a tiny value take
+        # the decimals of the interval's ends.
         shown, start, end = (format_number(v, (low, high)) for v in (value, low, high))
         if start and end:
             return cls(f"{shown} ({start} to {end})")
@@ -49,12 +60,12 @@ class Cell:
     """One cell of a table on a page."""
 
     text: str
-    is_text: bool  # and so aligned to the left
-    interval: str = ""  # in brackets, for a line of its own below the text
+    is_text: bool  # text is aligned to the left, and numbers to the right
+    interval: str = ""  # such as "(0.79 to 0.85)", shown on a line below the text
 
 
 def shorten(text: str, limit: int) -> str:
-    """Cut out the middle, as long names often differ only at one end."""
+    """Cut the middle out of a long text, as names often differ only at one end."""
     if len(text) <= limit:
         return text
     half = limit // 2
@@ -76,12 +87,14 @@ def lay_out(table: Table, noun: Noun) -> list[list[Cell]]:
     """Return the cells for a page, row by row. The first row holds the headings."""
     table = _without_empty_columns(table)
     columns: list[list[Cell]] = []
+    # Work column by column, since a column's first value decides how it is aligned.
     texts = zip(*_formatted_rows(table, MOST_PAGE_ROWS), strict=True)
     for key, heading, cells in zip(
         table[0], _headings(table, noun), texts, strict=True
     ):
         example = table[0][key]
-        is_name = not columns or key in _NAME_COLUMNS
+        is_first_column = not columns
+        is_name = is_first_column or key in _NAME_COLUMNS
         is_ranged = isinstance(example, Ranged) and not is_name
         is_text = is_name or (isinstance(example, str) and not is_ranged)
         column = [Cell(heading, is_text)]
@@ -115,13 +128,16 @@ def _formatted_rows(table: Table, limit: int) -> list[list[str]]:
 
 
 def _format_cell(row: Row, key: str) -> str:
+    """Return the text of one cell, which is empty for None and for NaN."""
     value = row[key]
     if value is None:
         return ""
     if not isinstance(value, float) or key in _NAME_COLUMNS:
         return shorten(printable(value), _MOST_LETTERS)
     if key == "p-value":
-        return "<0.001" if value < 0.001 else format_number(value, [1])
-    # A tiny number gets the decimals of the others in its row.
+        # Formatting a p-value as if beside the number 1 gives it three decimals.
+        return "<0.001" if value < 0.001 else format_number(value, beside=[1])
+    # A tiny number gets the same decimals as the larger numbers in its row, so that a
+    # mere rounding error is not shown with many digits.
     others = (v for k, v in row.items() if isinstance(v, float) and k != "p-value")
     return format_number(value, others)

@@ -1,15 +1,16 @@
-"""What to expect of a model in a new environment: verdicts, and their page.
+"""Forecast how a model will do in a new environment, and report its faults.
 
-The manual shows these names in `skinv` and `skinv.inspection`.
+Users import these names from `skinv` and `skinv.inspection`.
 
 `validate` (``_validate.py``) and `validate_predictions` (``_predicted.py``) each read
 their arguments into a `Study`, and gather held-out predictions in a `HeldOutResults`.
-From those two, ``_summary.py`` makes the tables and the findings of a `Validation`.
+From those two objects, ``_summary.py`` makes the tables and the findings of the report,
+which is a `Validation`.
 
-Other comparisons of models build on the same parts, which the manual doesn't show.
-`CrossValidation` gives the folds, the held-out predictions and the two baselines.
-`HeldOutResults` holds those predictions with their measures, and `paired_gain` tests
-whether one of its models beats another.
+The names that are imported here but are not in ``__all__`` are for other packages of
+skinv that compare models. `CrossValidation` makes the folds, the held-out predictions
+and the two baselines. `HeldOutResults` holds those predictions with their metrics, and
+`paired_gain` tests whether one model beats another.
 """
 
 from . import _migrations  # noqa: F401 (it registers its steps)

@@ -1,6 +1,7 @@
-"""What a `Validation` holds, for the plots and the page that it is drawn as.
+"""The fields of a `Validation`, the report that `validate` returns.
 
-`Validation` itself imports those, so they know it only by this base class.
+The modules that draw the plots and the page need these fields. They can't import
+`Validation`, because it imports them, so they import this base class instead.
 """
 
 from dataclasses import dataclass
@@ -19,7 +20,11 @@ from ._evidence import HeldOutResults
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class BaseValidation(Report):
-    """`Validation` documents the public fields."""
+    """A validation's data, whose public fields are documented in `Validation`.
+
+    `Report` adds ``findings``, ``tables`` (lists of rows, by name) and ``_public``,
+    which is ``tables`` with the small cells blanked.
+    """
 
     best_model: str
     predictions: dict[str, NDArray[Any]]
@@ -30,7 +35,12 @@ class BaseValidation(Report):
     _subject: str  # the opening sentences, on what was predicted
 
     def _tabulated_forecast(self, metric: str, model: str | None = None) -> Forecast:
-        """Return the forecast in the tables, which a saved report must keep giving."""
+        """Return a metric's forecast from the table "forecast", or else compute it.
+
+        The table comes first so that a saved report keeps giving the same figures, even
+        if a later release computes forecasts differently. By default the model is the
+        best one.
+        """
         model = model or self.best_model
         for row in self.tables["forecast"]:
             if row["model"] == model and row["metric"] == metric_label(metric):
@@ -38,18 +48,20 @@ class BaseValidation(Report):
         return self._evidence.forecast(model, metric)
 
     def _withheld_environments(self) -> list[object]:
-        """Name those whose observed outcomes a reader may not see."""
-        # Suppression copies the rows that it blanks, and shares the others.
+        """Name the environments whose outcomes are withheld as small cells."""
+        # Cell suppression copies each row that it blanks, and reuses the other rows. So
+        # a public row that is not the same object has had something withheld.
         pairs = zip(
             self.tables["environments"], self._public["environments"], strict=True
         )
         return [row["environment"] for row, public in pairs if row is not public]
 
     def _observed_expected(self, model: str | None = None) -> tuple[Floats, Floats]:
-        """Return each held-out row's outcome and prediction, for a calibration."""
+        """Return each held-out row's outcome and prediction, for a calibration plot."""
         evidence = self._evidence
-        evidence.find(model=model)  # for its message about an unknown model
+        evidence.find(model=model)  # raises a clear error if there is no such model
         model = model or evidence.best
+        # A model that only ranks or classifies the rows has no calibration.
         if not evidence.record.predicts(model):
             raise ValueError(
                 f"{model!r} gives no probabilities. Wrap it in CalibratedClassifierCV."

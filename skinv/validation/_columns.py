@@ -1,8 +1,13 @@
-"""What `validate` makes of the columns of X, where that is a table.
+"""Examine the columns of X for `validate`, if X is a table.
 
-`examine_table` parses the cells, screens the columns for ids and for leaks of the
-target, and encodes them for the linear baseline. `survey_table` then describes how the
-environments differ, and searches for shortcuts. Both add what they find to the `Study`.
+`examine_table` parses the cells, screens the columns for identifiers and for target
+leaks, and encodes the columns for the linear baseline. `survey_table` then describes
+how the environments differ, and searches for shortcuts.
+
+Both add their results to the `Study`, which holds the rows' targets and environments
+(``labels``) and collects the report's findings. ``study.note(text, kind)`` adds a
+finding: the kind DATA is a warning about the table, and COPY is about a column that may
+copy the target.
 """
 
 import warnings
@@ -35,24 +40,29 @@ from ._leaks import describe_duplicates, find_near_copy, leak
 from ._models import Models, as_automatic, encoder_of
 from ._study import Study
 
-# A limit of time: the search for shortcuts samples a table that has more cells.
+# The search for shortcuts uses a sample of the rows if the table has more cells than
+# this, so that it stays fast.
 _SURVEY_CELLS = 600_000
 
 
 class ExaminedTable(NamedTuple):
-    X: MatrixLike  # as the user gave it, or parsed if their encoder says how
+    X: MatrixLike  # as the user gave it, or as parsed by the user's own table encoder
     encoded: MatrixLike  # as numbers, for the linear baseline
 
 
 def examine_table(X: MatrixLike, models: Models, study: Study) -> ExaminedTable | None:
-    """Read X as the models' own encoder does. Return None if it can't be read."""
+    """Parse, screen and encode X. Return None if it can't be read as a table.
+
+    If a user's model has its own table encoder, X is parsed with that encoder's
+    settings.
+    """
     encoders = [encoder_of(model) for model in models.values()]
     own_encoder = next((each for each in encoders if each is not None), None)
     encoder = _TableEncoder() if own_encoder is None else clone(own_encoder)
     encoder.set_output(transform="default")
     try:
-        # One encoding serves all splits. That is much quicker, and doesn't involve y.
-        # What the encoder would warn of goes into the report below.
+        # Encoding once for all splits is much quicker, and leaks nothing because y is
+        # not used. The encoder's warnings are silenced here, and become findings below.
         with warnings.catch_warnings(action="ignore"):
             encoded = encoder.fit_transform(X)
     except (TypeError, ValueError) as error:
@@ -61,7 +71,7 @@ def examine_table(X: MatrixLike, models: Models, study: Study) -> ExaminedTable 
             f"not be read as a table. {error}"
         )
         return None
-    if sparse.issparse(X):
+    if sparse.issparse(X):  # it has no cells to parse, and is not screened
         return ExaminedTable(X, encoded)
 
     columns = read_table(X, encoder.columns_).columns
@@ -72,13 +82,19 @@ def examine_table(X: MatrixLike, models: Models, study: Study) -> ExaminedTable 
         if text is not None:
             study.note(text, Kind.DATA)
 
-    # The baseline gets no id and no certain leak. A column that only may leak stays.
-    left_out = [name for name, f in flags.items() if f.is_certain or not f.leaks]
-    source_columns = np.array(encoder._names)[encoder._sources()]  # of each feature
+    # Hide identifiers and certain leaks from the baseline, by setting their features to
+    # 0. A column that is only suspected of leaking is kept.
+    left_out = [
+        name for name, flag in flags.items() if flag.is_certain or not flag.leaks
+    ]
+    # For each encoded feature, this is the name of the column that it came from.
+    source_columns = np.array(encoder._names)[encoder._sources()]
     encoded[:, np.isin(source_columns, left_out)] = 0
     kept = {name: values for name, values in columns.items() if name not in left_out}
 
     study.predictors = columns
+    # Small cells are counted in people. If the user named no subjects, a column of
+    # identifiers may still show which rows are about the same person.
     study.people = find_subjects(columns, study.labels.sites.index, study.people)
     study.columns = kept | study.columns
     if len(study.labels.sites) > 1:
@@ -92,17 +108,23 @@ def examine_table(X: MatrixLike, models: Models, study: Study) -> ExaminedTable 
             Kind.COPY,
         )
 
-    # What the user has told their encoder, such as that -999 is missing, must hold in
-    # the survey too.
+    # The settings of the user's encoder, such as that -999 means missing, must apply in
+    # `survey_table` too. So hand on the parsed columns rather than the raw X.
     if own_encoder is not None:
         X = _as_frame(columns)
     return ExaminedTable(X, encoded)
 
 
 def _parsing_diagnostics(X: MatrixLike, encoder: _TableEncoder) -> list[Diagnostic]:
-    """Return what that encoder has to assume in parsing X, which it doesn't keep."""
+    """Return the assumptions that the encoder made in parsing the cells of X.
+
+    An example is the order of day and month in a date. A fitted encoder doesn't keep
+    these, so X is parsed again with the same settings.
+    """
     missing = () if encoder.missing is None else encoder.missing
     reader = Reader(missing, encoder.decimal, encoder.dates)
+    # A column's kind, such as numbers or text, may be fixed by its dtype in X, or by
+    # the encoder's parameters `numbers` and `text`.
     kinds = declared_kinds(X)
     kinds |= dict.fromkeys(encoder._named_in("numbers"), "numbers")
     kinds |= dict.fromkeys(encoder._named_in("text"), "text")
@@ -113,9 +135,14 @@ def _parsing_diagnostics(X: MatrixLike, encoder: _TableEncoder) -> list[Diagnost
 
 
 def _screen(columns: Columns, models: Models, study: Study) -> dict[str, Flag]:
-    """Note the columns that are ids or leak the target, and return them by name."""
+    """Add a finding for each identifier or target leak, and return their flags.
+
+    The result has a `Flag` for each such column's name. `leaks` is true for a target
+    leak and false for an identifier, and `is_certain` means that the evidence is strong
+    enough to drop the column without asking.
+    """
     labels = study.labels
-    y = labels.outcome.for_encoder(labels.target)
+    y = labels.outcome.for_encoder(labels.target)  # in the form that screening takes
     flags = screen_columns(columns, y, labels.sites.index, study.subjects)
     for name, flag in flags.items():
         fact = f"The column {name!r} {flag.reason}"
@@ -132,7 +159,10 @@ def _screen(columns: Columns, models: Models, study: Study) -> dict[str, Flag]:
 
 
 def _drops(model: BaseEstimator, column: str) -> bool:
-    """Tell whether the model leaves out a column that is certain to mislead."""
+    """Return whether the model drops this column, given that its flag is certain.
+
+    Only an automatic estimator does so, unless the user listed the column in `keep`.
+    """
     automatic = as_automatic(model)
     if automatic is None:
         return False
@@ -140,30 +170,43 @@ def _drops(model: BaseEstimator, column: str) -> bool:
 
 
 def _as_frame(columns: Columns) -> pd.DataFrame:
-    """Declare texts as categories, so that they are not parsed anew."""
+    """Make a data frame, with texts as categories so that they aren't parsed again."""
     texts = [name for name, values in columns.items() if values.dtype == object]
     return pd.DataFrame(columns).astype(dict.fromkeys(texts, "category"))
 
 
 def survey_table(X: MatrixLike, study: Study, seed: int) -> None:
-    """Describe the shift and the shortcuts from one test, so that they agree."""
+    """Add to the study a description of the shifts, and a report on shortcuts.
+
+    Both rest on one `Survey`, so that they agree. A survey is a sample of the table,
+    with a test of which features' associations with the target differ between
+    environments.
+    """
     labels = study.labels
-    least = study.min_cell_size
+    min_cell_size = study.min_cell_size
     rng = np.random.RandomState(seed)
-    columns = ColumnComparison.of(X, labels.sites)
+    # Compare each column's values in each environment with its values in the others.
+    comparison = ColumnComparison.of(X, labels.sites)
     survey = Survey.of(X, labels, rng, _SURVEY_CELLS)
-    # Seeded anew, so that it finds just what describe_shift does.
+    # A fresh generator makes the result the same as that of the public
+    # `describe_shift`.
     confounding = find_confounding(X, labels, np.random.RandomState(seed))
 
-    study.odd_columns = columns.unlike
-    cells = study.labels_by_person().small_cells(least, of_classes=True)
+    study.odd_columns = comparison.unlike  # missing or out of range in an environment
+    small_cells = study.labels_by_person().small_cells(min_cell_size, of_classes=True)
     study.shift = _describe.describe(
-        survey, columns, confounding, rng, cells, least, study.groups_name
+        survey,
+        comparison,
+        confounding,
+        rng,
+        small_cells,
+        min_cell_size,
+        study.groups_name,
     )
     study.shortcuts = _report.search_and_describe(
         survey,
         confounding,
-        min_cell_size=least,
+        min_cell_size=min_cell_size,
         people=study.people,
         groups_name=study.groups_name,
     )

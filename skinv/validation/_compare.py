@@ -1,8 +1,15 @@
 """Compare models in pairs, by a paired t-test over the held-out environments.
 
-Each pair is compared by the most preferred metric that both have: the log loss if both
-give probabilities, for example, and else the AUC. This chooses a validation's best
-model, and makes its table ``"comparison"``.
+Each pair is compared by its *criterion*, the most preferred metric that both models
+have. That is the log loss if both give probabilities, for example, and otherwise the
+AUC. `summarise` uses this module to choose the best model, and to make the table
+``"comparison"``.
+
+`evidence` holds the held-out predictions and their metrics. It also names the user's
+``own`` models, the ``constant`` and ``linear`` baselines, and the ``existing`` scores,
+such as clinical points, that the user wants to beat. A `Gain` is one model's
+improvement on another. Its ``sign`` is 1 if the model is clearly better, -1 if it is
+clearly worse, and otherwise 0.
 """
 
 from enum import StrEnum
@@ -15,17 +22,17 @@ from ..metrics._comparison import Gain, mean_gain
 from ..metrics._names import metric_label
 from ._evidence import HeldOutResults
 
-# By a model and the one that it is set against.
+# The key (a, b) holds the gain of model a over model b.
 Gains = dict[tuple[str, str], Gain]
 
 _ALPHA = 0.05  # the conventional level of significance
 
 
 class Difference(StrEnum):
-    """The values of the column "verdict".
+    """The values of the comparison's column "verdict".
 
-    "In each" holds for the known environments, which are too few to show that it will
-    hold in a new one.
+    "In each" means that the difference is clear in the known environments, but that
+    there are too few of them to show that it will hold in a new environment.
     """
 
     BETTER = "better"
@@ -36,6 +43,7 @@ class Difference(StrEnum):
 
     @classmethod
     def of(cls, gain: Gain) -> "Difference":
+        """Classify a gain. It `is_general` if it is clear for new environments too."""
         if gain.sign > 0:
             return cls.BETTER if gain.is_general else cls.BETTER_IN_EACH
         if gain.sign < 0:
@@ -51,7 +59,7 @@ def paired_gain(
 ) -> Gain:
     """Test whether `model` beats `other`, at the significance level `alpha`.
 
-    None is 5%, with Bonferroni's correction for the number of the user's models.
+    The default is 5%, with Bonferroni's correction for the number of the user's models.
     """
     if alpha is None:
         alpha = corrected_alpha(evidence, model)
@@ -60,30 +68,41 @@ def paired_gain(
     ours = evidence.measures[model][metric]
     theirs = evidence.measures[other][metric]
 
-    # An existing score may have gaps. Then both are measured on the rows that have it.
+    # An existing score may be missing in some rows. Both models are then measured on
+    # the rows for which both have a value.
     has_both = record.known(model, other)
     if not has_both.any():
-        return Gain(np.nan, np.nan, 0, False)
+        return Gain(value=np.nan, half_width=np.nan, sign=0, is_general=False)
     if not has_both.all():
         record = record.take(has_both)
         ours = record.measure(model)[metric]
         theirs = record.measure(other)[metric]
 
-    # A standard metric can be paired row by row too, which a user's scorer can't.
+    # For one of skinv's standard criteria, the rows give the variance of the difference
+    # within each environment. No such formula exists for a user's scorer.
     variances = None
     if metric in evaluator_of(evidence.outcome).criteria:
         variances = record.gain_variances(metric, model, other)
-    direction = evidence.about(metric).direction
+    direction = evidence.about(metric).direction  # 1 if greater is better
     return mean_gain(ours, theirs, direction, record.sites, alpha, variances)
 
 
 def corrected_alpha(evidence: HeldOutResults, model: str) -> float:
-    """Any of the model's competitors might be the one reported, so they share 5%."""
+    """Return the significance level, with Bonferroni's correction.
+
+    Any of the user's models with the same criterion could have been the one that is
+    reported as best, so the 5% is divided among them.
+    """
     return _ALPHA / max(1, evidence.count_competitors(model))
 
 
 def choose_best(evidence: HeldOutResults) -> str:
-    """Prefer a model that clearly beats the constant to one that does on average."""
+    """Return the name of the best of the user's models.
+
+    Models that have the most preferred criterion come first (``tier``). Among those, a
+    model that clearly beats the constant baseline comes before one that doesn't. The
+    mean score decides the rest.
+    """
 
     def rank(model: str) -> tuple[int, bool, float]:
         merit = evidence.merit(model)
@@ -94,7 +113,7 @@ def choose_best(evidence: HeldOutResults) -> str:
 
 
 def compare_models(evidence: HeldOutResults) -> Gains:
-    """Set each model against the baselines, and the best against the user's others."""
+    """Test each model against the baselines, and the best against all other models."""
     pairs = []
     for model in evidence.own:
         pairs.append((model, evidence.constant))
@@ -109,6 +128,7 @@ def compare_models(evidence: HeldOutResults) -> Gains:
 
 
 def comparison_table(evidence: HeldOutResults, gains: Gains) -> Table:
+    """Return a row for each pair of models, with the gain and its interval."""
     return [
         {
             "model": model,

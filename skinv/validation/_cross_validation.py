@@ -35,11 +35,14 @@ from ._models import unused_name
 # A number of folds, a splitter, the splits themselves, or None for the default.
 Folds: TypeAlias = int | BaseCrossValidator | Iterable[Split] | None
 
-# The customary number. Up to this many environments are held out one by one.
+# Ten folds are customary. With ten environments or fewer, each is held out by itself.
 DEFAULT_FOLDS = 10
-# A limit of time: a baseline must cost little, and gains little from further rows.
+# The linear baseline is fitted on a sample of at most this many rows. More rows would
+# make it slow, and would improve it little.
 _MOST_LINEAR_ROWS = 50_000
 
+# For each task, a model that predicts the training average. `_HazardModel` is skinv's
+# survival model, which without an inner estimator gives every row the same risk.
 _CONSTANTS = {
     "classification": DummyClassifier(),
     "regression": DummyRegressor(),
@@ -47,9 +50,13 @@ _CONSTANTS = {
     "survival": _HazardModel(),
 }
 _STRATIFIED = "with an intercept for each {noun}"
-# For each task, the candidates for the linear baseline, by their descriptions. Of the
-# first dict the better one is taken. A later dict is tried only if the user's scorers
-# can judge none of those: a deviance, for one, needs positive predictions.
+# For each task, the candidates for the linear baseline, keyed by their descriptions.
+# The candidate with the lowest loss in the first dict is taken. The next dict is tried
+# only if no candidate could be fitted and scored. For example, a user's scorer may be a
+# deviance, which fails on the negative predictions of a ridge regression.
+# `_LinearRate` is a Poisson regression of rates. The first argument of that class and
+# of the anchor models is the anchor weight, gamma. A gamma of 0 ignores the
+# environments' mean residuals, which amounts to an intercept for each environment.
 _LINEAR_MODELS: dict[str, list[dict[str, BaseEstimator]]] = {
     "classification": [
         {
@@ -90,27 +97,30 @@ class Baseline(NamedTuple):
 
 
 class _LinearCandidate(NamedTuple):
+    """A linear model that has been cross-validated, and may become the baseline."""
+
     loss: float
     description: str
     measures: Measures
-    responses: Responses
+    responses: Responses  # its held-out predictions, by the method that made them
 
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """What all the fits of one comparison share.
+    """The data and the settings that all the fits of one comparison share.
 
-    Get the `splits`, `predict` with the user's models, `measure` them, and then
-    `add_constant` and `add_linear`. `paired_gain` compares any two.
+    Call `splits`, then `predict` and `measure` for the user's models, and then
+    `add_constant` and `add_linear`. The results are gathered in a `CrossFit`, which
+    holds the record of held-out predictions and, if asked, each fold's fitted models.
     """
 
-    data: Dataset
-    labels: Labels  # of the same rows
+    data: Dataset  # X, y and groups, in the form in which a model gets them
+    labels: Labels  # the same rows' targets, environments and subjects
     scorers: Mapping[str, Scorer]  # the user's, to measure beside the standard metrics
     seed: int
     n_jobs: int | None = None
     verbose: bool = False
-    noun: Noun = field(default_factory=Noun)  # for an environment, in descriptions
+    noun: Noun = field(default_factory=Noun)  # the word for an environment
 
     def splits(self, cv: Folds = None) -> list[Split]:
         """Return splits that hold out whole environments, and each row at most once."""
@@ -125,7 +135,10 @@ class CrossValidation:
         rows = np.arange(len(sites.index))  # a splitter may give masks, not positions
         is_tested = np.zeros(len(rows), dtype=bool)
         splits = []
+        # `learnable` drops the splits whose training rows can't be fitted, as with a
+        # single class, and the test rows that can't be scored.
         for train, test in self.labels.learnable(proposed):
+            # `holding` marks the environments that have any of the given rows.
             in_both = sites.holding(train) & sites.holding(test)
             if in_both.any():
                 raise ValueError(
@@ -153,7 +166,8 @@ class CrossValidation:
         keep_models: bool = False,
     ) -> CrossFit:
         """Fit each model on each split, and predict the rows that it holds out."""
-        # A scorer that is no plain function of the predictions calls the model itself.
+        # A scorer from `make_scorer` needs only the predictions. Any other scorer calls
+        # the model itself, so the fitted models must be kept.
         scorers_need_models = not all(map(metric_of, self.scorers.values()))
         return predict_held_out(
             models,
@@ -166,7 +180,7 @@ class CrossValidation:
         )
 
     def measure(self, fits: CrossFit) -> dict[str, Measures]:
-        """Return each model's metrics by environment, before adding any baseline."""
+        """Return each model's metrics by environment, before any baseline is added."""
         return {
             name: fits.measure(name, self.scorers, self.seed)
             for name in fits.estimators
@@ -195,7 +209,8 @@ class CrossValidation:
         name = unused_name("linear", record.responses)
         rng = np.random.default_rng(self.seed)
         splits = [(self._subsample(train, rng), test) for train, test in splits]
-        # A scorer that fails even on the constant is not held against a candidate.
+        # A candidate is rejected if one of the user's scorers fails on it, unless that
+        # scorer fails on the constant too.
         excused = set(self.failed_scorers(constant.measures))
 
         for models in _LINEAR_MODELS[self.labels.outcome.task]:
@@ -208,9 +223,11 @@ class CrossValidation:
                     candidates.append(
                         _LinearCandidate(loss, description, measures, responses)
                     )
+                # Remove this candidate's predictions. The winner's are put back below.
                 record.responses.pop(name, None)
             if not candidates:
                 continue
+            # In a tie, the later candidate wins.
             best = min(reversed(candidates), key=lambda candidate: candidate.loss)
             record.responses[name] = best.responses
             description = best.description.format(noun=self.noun)
@@ -223,7 +240,7 @@ class CrossValidation:
         return None
 
     def failed_scorers(self, measures: Measures) -> list[str]:
-        """Name the user's scorers that have no value among those measures."""
+        """Name the user's scorers that have no value in any environment."""
         metrics = [name.removeprefix("neg_") for name in self.scorers]
         return [
             metric
@@ -239,8 +256,8 @@ class CrossValidation:
         features: MatrixLike,
         splits: list[Split],
     ) -> Measures:
-        """Cross-validate a baseline, and return its measures, or none if it fails."""
-        # Its warnings would be taken for those of the user's models.
+        """Cross-validate a baseline, and return its metrics, or {} if it fails."""
+        # The user would mistake the baseline's warnings for those of their own models.
         with warnings.catch_warnings(action="ignore"):
             fits.add(
                 {name: model},
@@ -249,7 +266,7 @@ class CrossValidation:
                 keep_models=True,
                 n_jobs=1,
                 one_thread=True,
-                tolerate=Exception,
+                tolerate=Exception,  # a failed fit is left out, and doesn't raise
             )
             if name not in fits.record.responses:
                 return {}
@@ -261,7 +278,7 @@ class CrossValidation:
         return measures
 
     def _subsample(self, rows: Indices, rng: np.random.Generator) -> Indices:
-        """Draw enough training rows for a linear model, with one of each class."""
+        """Sample the training rows if they are many, and keep a row of each stratum."""
         if len(rows) <= _MOST_LINEAR_ROWS:
             return rows
         strata = self.labels.outcome.strata(self.labels.target[rows])

@@ -1,14 +1,16 @@
 """Test whether a model does worse in some groups of rows than in the others.
 
-The groups are environments, or the subgroups of a column such as sex. Each is tested
-against the rest for two faults, with Bonferroni's correction for their number:
+The groups are environments, or the subgroups of a column such as sex. Either kind is
+held in a `Sites`, which says which group each row is in. Each group is tested against
+the rest for two faults, with Bonferroni's correction for the number of groups:
 
 - its *score*, such as the AUC, is worse;
-- its *level* is off: the mean prediction differs from the mean outcome, which is known
-  as calibration in the large.
+- its *level* is off, which means that the mean prediction differs from the mean
+  outcome. This is also called calibration in the large.
 
 A fault must be both significant and large enough to matter. The results are a
-validation's tables ``"diagnosis"`` and ``"subgroups"``.
+validation's tables ``"diagnosis"`` and ``"subgroups"``. Formulas that depend on the
+kind of target come from ``evaluator_of(outcome)``.
 """
 
 from enum import StrEnum
@@ -22,16 +24,18 @@ from .._outcomes import INVERSES, _Estimates, evaluator_of
 from .._reporting._tables import Table
 from ..metrics import HeldOutPredictions
 
-# The chance of a false alarm from each of the two tests, over all groups. A report
-# makes several tests, and `benchmarks.verdicts` counts how often any of them errs.
+# The probability that each of the two tests wrongly names any group. It is a round
+# number well under the usual 0.05, because a report makes several tests and their false
+# alarms add up: these two together have at most 3%. `benchmarks.verdicts` counts the
+# false alarms of whole reports.
 ALPHA = 0.015
-# The least faults that are named. They are round numbers: with many rows, a difference
-# that nobody would act on is significant.
-NOTABLE_LEVEL = 0.2  # in log odds, or in RMSEs
+# Faults smaller than these round numbers are not named. With many rows, even a
+# difference that nobody would act on is statistically significant.
+NOTABLE_LEVEL = 0.2  # in the units of the distance that `level_test` returns
 _NOTABLE_DIFFERENCE = 0.05  # of a score between 0 and 1, such as the AUC
-_NOTABLE_RATIO = 0.15  # of any other score, as a share of the other groups'
+_NOTABLE_RATIO = 0.15  # of any other score, as a share of the other groups' score
 
-# The column "score" holds this, or is empty.
+# The column "score" is a flag. It holds this word for a fault, and is otherwise empty.
 _WORSE = "worse"
 
 
@@ -50,17 +54,23 @@ def diagnose(
     direction: int,
     alpha: float = ALPHA,
 ) -> Table:
-    """Give each of ``record.sites`` a row, with the faults that the others lack.
+    """Return a table with a row for each group in ``record.sites``, and its faults.
 
-    `scores` holds one metric of the model for each, and `direction` is 1 if greater is
-    better. A model that only ranks or classifies the rows has no level to test.
+    `scores` holds one metric of the model in each group, and `direction` is 1 if a
+    greater value is better and -1 if it is worse. The keys of a row are "environment"
+    (the group's name), those of `_level_columns`, the flag "score", "own score", and
+    "others' score" (pooled over the other groups, or NaN if the group was not tested).
     """
     is_worse, others_scores = _score_test(scores, direction, record.sites, alpha)
-    is_error_of_values = record.outcome.family.has_dispersion and direction < 0
-    if is_error_of_values:
+    # An error of a continuous target, such as the RMSE, can be inflated by a few
+    # outliers. So a rank test must confirm it. Only the family of a continuous target
+    # has a dispersion parameter.
+    is_continuous_error = record.outcome.family.has_dispersion and direction < 0
+    if is_continuous_error:
         is_worse &= _errs_more_often(record, model, alpha)
 
     columns = {"environment": record.sites.keys}
+    # A model that only ranks or classifies the rows has no mean prediction to test.
     if record.predicts(model):
         columns |= _level_columns(record, model, alpha)
     columns["score"] = np.where(is_worse, _WORSE, "").tolist()
@@ -70,49 +80,57 @@ def diagnose(
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
-def with_level(diagnosis: Table, level: Level) -> list[int]:
-    """Return the positions of the rows with that fault, furthest off first."""
-    gaps = {
+def find_level_faults(diagnosis: Table, level: Level) -> list[int]:
+    """Return the positions of the rows whose level is off that way, the worst first."""
+    errors = {
         i: abs(row["predicted"] - row["observed"])
         for i, row in enumerate(diagnosis)
         if row.get("level") == level
     }
-    return sorted(gaps, key=gaps.__getitem__, reverse=True)
+    return sorted(errors, key=errors.__getitem__, reverse=True)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def level_test(
     record: HeldOutPredictions, model: str, sites: Sites, alpha: float
 ) -> tuple[Floats, Mask]:
-    """Return how far each group's level is too high, and whether that is a fault.
+    """Return how far each group's mean prediction is off, and whether that is a fault.
 
-    It is a z-test of the mean of predicted minus observed. The distance is in log odds
-    or in RMSEs, and is negative where the level is too low.
+    The test is a z-test of the mean of predicted minus observed. The distance is
+    positive where the predictions are too high. It is a difference of log odds for
+    risks, the logarithm of a ratio for counts, and a share of the RMSE for a continuous
+    target.
     """
     outcome = record.outcome
+    # `row_variance` is, for each group, the variance of a single row's error.
     distance, row_variance = evaluator_of(outcome).level_errors(
         record.target, record.prediction(model), sites
     )
     observed, expected = record.observed_expected(model)
     errors = expected - observed
 
-    # The exposure is the number of rows, unless the target is a count over a time.
+    # Compute the mean error per unit of exposure, in each group and in all the other
+    # groups together. Each row has an exposure of 1, unless the target is a count. A
+    # lone group has no others, so their exposure is set to 1 to avoid dividing by 0.
     own_exposure = sites.sum(outcome.exposures(record.target))
     others_exposure = np.where(len(sites) > 1, _sum_of_others(own_exposure), 1)
     error_sums = sites.sum(errors)
     own_error = error_sums / own_exposure
     others_error = _sum_of_others(error_sums) / others_exposure
 
-    # The level that the model learnt from the other groups is noisy too.
-    sum_variances = row_variance * sites.design_effect(errors) * sites.sizes
+    # The model learnt its level from the other groups, whose outcomes are noisy too. So
+    # the standard error has a term for the group and a term for the others. Both come
+    # from the variance of each group's sum of errors.
+    error_sum_variances = row_variance * sites.design_effect(errors) * sites.sizes
     standard_error = np.sqrt(
-        sum_variances / own_exposure**2
-        + _sum_of_others(sum_variances) / others_exposure**2
+        error_sum_variances / own_exposure**2
+        + _sum_of_others(error_sum_variances) / others_exposure**2
     )
-    # A group's error must lie beyond the others' as well as beyond 0. Otherwise the
-    # fault is the model's in general.
+    # A group's error must be further from 0 than the others' error in that direction.
+    # An error that the others share is a general fault of the model, not of this group.
     beyond_others = np.sign(own_error) * (own_error - others_error)
     excess = np.minimum(np.abs(own_error), beyond_others)
+    # The test is two-sided, because a level may be too high or too low.
     critical_value = stats.norm.isf(alpha / 2 / sites.is_counted.sum())
     is_significant = excess > critical_value * standard_error
     is_notable = np.abs(distance) > NOTABLE_LEVEL
@@ -120,6 +138,7 @@ def level_test(
 
 
 def _sum_of_others(values: Floats) -> Floats:
+    """Return, for each group, the sum of the values of all the other groups."""
     return values.sum() - values
 
 
@@ -127,13 +146,18 @@ def _sum_of_others(values: Floats) -> Floats:
 def _level_columns(
     record: HeldOutPredictions, model: str, alpha: float
 ) -> dict[str, list[object]]:
+    """Return the table's columns on the level, each with a value for every group.
+
+    They are the mean outcome ("observed"), the mean prediction ("predicted"), a `Level`
+    ("level"), and the share of the loss that is due to a wrong level ("removable").
+    """
     sites = record.sites
     distance, is_fault = level_test(record, model, sites, alpha)
     levels = np.where(distance > 0, Level.TOO_HIGH.value, Level.TOO_LOW.value)
     # A single group has no others to differ from.
     levels = np.where(is_fault & (len(sites) > 1), levels, Level.NO_FAULT.value)
 
-    # The share of the loss that an intercept for each group would remove.
+    # Shift each group's predictions to the right level, and see how far the loss falls.
     recentred = evaluator_of(record.outcome).recentred(
         record.target, record.prediction(model), sites
     )
@@ -153,37 +177,50 @@ def _level_columns(
 def _score_test(
     scores: _Estimates, direction: int, sites: Sites, alpha: float
 ) -> tuple[Mask, Floats]:
-    """Mark the scores that are clearly worse than the others', and return the others'.
+    """Return which groups score clearly worse than the rest, and the rest's scores.
 
-    It is a z-test of each score against the inverse-variance weighted mean of the rest,
-    on the scale on which the metric is pooled.
+    The test is a z-test of each group's score against the inverse-variance weighted
+    mean of the other groups' scores. It is made on the scale on which the metric is
+    pooled (``scores.scale``), such as the logit of an AUC.
     """
     is_significant = np.zeros(len(sites), bool)
     others_scores = np.full(len(sites), np.nan)
-    known = scores.known(sites.is_counted)
-    if known.sum() < 2:
+    has_score = scores.known(sites.is_counted)
+    if has_score.sum() < 2:
         return is_significant, others_scores
-    centres = scores.centres[known]
-    variances = scores.variances[known]
+    # `centres` holds the scores after their transformation to that scale.
+    scaled_scores = scores.centres[has_score]
+    variances = scores.variances[has_score]
 
-    # A group that luck has spared a rare, large loss looks surer than it is. So none
-    # gets less variance than it would have if it were like the others.
-    if scores.scale == "logit":  # a share's variance follows from its true value
-        own = special.expit(centres)
-        typical = special.expit(np.average(centres, weights=1 / variances))
-        null_variances = variances * own * (1 - own) / (typical * (1 - typical))
+    # A group's estimated variance is too small if, by chance, none of its rows has one
+    # of the rare, large losses. So each group gets at least the variance that it would
+    # have under the null hypothesis that all groups are alike.
+    if scores.scale == "logit":
+        # The variance of the logit of a proportion p is proportional to
+        # 1 / (p * (1 - p)). Replace the group's own p by the typical p.
+        own_scores = special.expit(scaled_scores)
+        typical_score = special.expit(np.average(scaled_scores, weights=1 / variances))
+        null_variances = (
+            variances
+            * own_scores
+            * (1 - own_scores)
+            / (typical_score * (1 - typical_score))
+        )
     else:
-        sizes = scores.sizes[known]
+        # Average the variance per row over the groups, and divide it by each size.
+        sizes = scores.sizes[has_score]
         null_variances = np.mean(variances * sizes) / sizes
     weights = 1 / np.maximum(variances, null_variances)
 
     others_weights = _sum_of_others(weights)
-    others_means = (weights @ centres - weights * centres) / others_weights
+    others_means = (weights @ scaled_scores - weights * scaled_scores) / others_weights
     standard_errors = np.sqrt(1 / weights + 1 / others_weights)
-    critical_value = stats.norm.isf(alpha / len(centres))
-    gaps = np.abs(centres - others_means)
-    is_significant[known] = gaps > critical_value * standard_errors
-    others_scores[known] = INVERSES[scores.scale](others_means)
+    # The critical value is one-sided, although the difference is absolute. Only worse
+    # scores are reported in the end, because `is_notable` below requires a shortfall.
+    critical_value = stats.norm.isf(alpha / len(scaled_scores))
+    differences = np.abs(scaled_scores - others_means)
+    is_significant[has_score] = differences > critical_value * standard_errors
+    others_scores[has_score] = INVERSES[scores.scale](others_means)  # undo the scale
 
     shortfall = direction * (others_scores - scores.values)
     if scores.scale == "logit":
@@ -195,11 +232,15 @@ def _score_test(
 
 @np.errstate(divide="ignore", invalid="ignore")
 def _errs_more_often(record: HeldOutPredictions, model: str, alpha: float) -> Mask:
-    """Make a rank-sum test of the losses, so that outliers can't condemn a group."""
+    """Mark the groups whose rows tend to have larger losses than the other rows.
+
+    This is a one-sided Wilcoxon rank-sum test, which a few outliers can't decide.
+    """
     sites = record.sites
     losses = record.outcome.loss(record.target, record.responses[model]["predict"])
     ranks = stats.rankdata(losses)
     design_effect = sites.design_effect(ranks)
+    # The standard error of a group's mean rank, for ranks drawn without replacement.
     standard_errors = ranks.std() * np.sqrt(
         design_effect * (1 / sites.sizes - 1 / len(ranks))
     )

@@ -1,9 +1,15 @@
-"""Statistical disclosure control: a validation's tables without their small cells.
+"""Statistical disclosure control: blank the small cells of a validation's tables.
 
 A *small cell* is a count of fewer than ``min_cell_size`` subjects, such as the two
 deaths at one clinic. The page and the printed report show neither such a count nor the
 figures from which it could be worked out. `summarise` calls `public_tables`, and the
 decision curve on the page uses `RiskBands`.
+
+`evidence` holds the held-out predictions, and `study` describes all of the user's rows.
+A `SmallCells` names the environments or subgroups about which something is withheld:
+its set ``outcomes`` has those whose counts of each class are withheld, and its set
+``tiny`` has those with so few subjects that nothing is shown. Its method ``blank``
+empties their cells in a table, apart from the columns that it is told are harmless.
 """
 
 from collections.abc import Iterable
@@ -30,18 +36,20 @@ from ._subgroups import subgroup_metric
 def public_tables(
     evidence: HeldOutResults, study: Study, tables: dict[str, Table]
 ) -> dict[str, Table]:
-    """Return those of the `tables` in which something is withheld, with blanks."""
+    """Return a blanked copy of each table that has something to withhold, by name."""
     public = {}
     harmless = _harmless_columns(evidence)
 
     cells = study.labels_by_person().small_cells(study.min_cell_size)
-    # Some rows may never be held out, so the held-out ones have counts of their own.
+    # The scores rest on the held-out rows, which may be fewer than all rows. So check
+    # their counts too, both by environment and in total.
     cells |= _small_cells_held_out(evidence, study, evidence.sites)
     cells |= _small_cells_held_out(evidence, study, evidence.sites.as_one())
     if cells.outcomes:
         public["environments"] = cells.blank(tables["environments"], harmless)
         public["diagnosis"] = cells.blank(tables["diagnosis"], harmless)
-        # The summaries of columns have been through a suppression of their own.
+        # The medians and shares of columns are kept, because `participant_table` has
+        # already withheld those that rest on few subjects.
         summaries = [key for key in tables["participants"][0] if Statistic.of(key)]
         public["participants"] = cells.blank(tables["participants"], summaries)
 
@@ -64,6 +72,7 @@ def public_tables(
 
 
 def _held_out_people(evidence: HeldOutResults, study: Study) -> Indices | None:
+    """Return a code for each held-out row's person, or None if people are unknown."""
     return study.labels_by_person().sites.take(evidence.record.rows).subjects
 
 
@@ -78,7 +87,10 @@ def _small_cells_held_out(
 
 
 def _harmless_columns(evidence: HeldOutResults) -> list[str]:
-    """Name the main score and the tests' results, from which no count follows."""
+    """Name the columns from which no count can be worked out.
+
+    These are the main score with its interval, and the results of the tests for faults.
+    """
     columns = ["level", "score", "own score", "others' score"]
     for metric in (evidence.headline, subgroup_metric(evidence)):
         columns += interval_columns(metric_label(metric))
@@ -88,8 +100,15 @@ def _harmless_columns(evidence: HeldOutResults) -> list[str]:
 def _public_subgroups(
     column: str, rows: Table, cells: SmallCells, harmless: list[str]
 ) -> Table:
-    """Merge the tiny groups into one empty row, as a level may be a person's name."""
-    rows = [row | {"column": column} for row in cells.blank(rows, harmless, "group")]
+    """Blank the table's rows for one column's groups, and merge the tiny groups.
+
+    The tiny groups become one row without a name, because a category that few rows have
+    may be a person's name.
+    """
+    # Blanking also empties the cell that names the column, so put that name back.
+    rows = [
+        row | {"column": column} for row in cells.blank(rows, harmless, key="group")
+    ]
     public = [row for row in rows if row["group"] not in cells.tiny]
     tiny = [row for row in rows if row["group"] in cells.tiny]
     if tiny:
@@ -100,7 +119,10 @@ def _public_subgroups(
 def _public_thresholds(
     evidence: HeldOutResults, study: Study, rows: Table
 ) -> Table | None:
-    """Blank the thresholds that would give a small cell away; None if none would."""
+    """Blank the thresholds that would reveal a small cell.
+
+    Return None if there is nothing to blank.
+    """
     if not rows:
         return None
     people = _held_out_people(evidence, study)
@@ -115,6 +137,8 @@ def _public_thresholds(
 
 
 class _RowsByRisk(NamedTuple):
+    """Some rows' predicted risks and subjects, sorted by the risk."""
+
     risks: Floats  # in ascending order
     subjects: Indices
 
@@ -127,8 +151,8 @@ class RiskBands:
     numbers with and without the event between them. Neither may be a small cell.
     """
 
-    cases: _RowsByRisk
-    controls: _RowsByRisk
+    cases: _RowsByRisk  # the rows with the event
+    controls: _RowsByRisk  # the other rows
     min_cell_size: int
 
     @classmethod
@@ -139,6 +163,7 @@ class RiskBands:
         subjects: Indices | None,
         min_cell_size: int,
     ) -> Self:
+        """Sort the rows by one model's risks. By default each row is a subject."""
         _, risks = record.observed_expected(model)
         if subjects is None:
             subjects = np.arange(len(risks))
@@ -156,10 +181,15 @@ class RiskBands:
     def safe_thresholds(
         self, thresholds: Iterable[float], already_shown: Iterable[float] = ()
     ) -> Floats:
-        """Return those `already_shown`, and the others that leave no small cell."""
+        """Return the thresholds that can be shown together without a small cell.
+
+        The result starts from the thresholds that are `already_shown`. Each of the
+        others is added, from the lowest up, unless it would create a band with too few
+        cases or controls.
+        """
         edges = np.unique([-np.inf, *already_shown, np.inf])
         for threshold in sorted(thresholds):
-            # It would split the band between these two edges.
+            # Find the band that this threshold would split in two.
             place = np.searchsorted(edges, threshold)
             below, above = edges[place - 1 : place + 1]
             if threshold == above:
@@ -170,7 +200,10 @@ class RiskBands:
         return edges[1:-1]
 
     def _is_small(self, low: float, high: float) -> bool:
+        """Return whether the cases or the controls in a band are a small cell."""
         for risks, subjects in (self.cases, self.controls):
+            # A risk that is under a threshold only by rounding error counts as reaching
+            # it.
             start, end = np.searchsorted(risks, [low - ROUNDING, high - ROUNDING])
             if 0 < len(pd.unique(subjects[start:end])) < self.min_cell_size:
                 return True

@@ -5,6 +5,9 @@ package reads it, and a `Validation` keeps it for its plots and forecasts.
 
 Two metrics have a special role. The *headline* is the one that is forecast, such as the
 AUC. The *criterion* is the one that ranks the models, such as the log loss.
+
+Each has a list of standard metrics for the kind of target, in order of preference,
+which comes from ``evaluator_of(outcome)``. The user's scorers come before both lists.
 """
 
 from dataclasses import dataclass, field
@@ -21,16 +24,19 @@ from ..metrics import HeldOutPredictions
 from ..metrics._estimates import Forecast, forecast
 from ..metrics._names import metric_label
 
-# Of the prediction interval in a report. At 95%, few environments give a range too
-# wide to be of use.
+# The coverage of a report's prediction intervals. With few environments, a 95% interval
+# would be too wide to be of use.
 COVERAGE = 0.9
+# An error message lists up to this many metrics, which is usually all of them.
+_MOST_METRICS_NAMED = 30
 
 
 class Merit(NamedTuple):
     """A key to sort models by, which is greatest for the best."""
 
-    # A model that lacks the preferred criterion, as one without probabilities lacks a
-    # log loss, is judged by a later one. It then ranks below all that have it.
+    # The tier is 0 for a model that is judged by the most preferred criterion, -1 for
+    # the next criterion, and so on. So a model without probabilities, which has no log
+    # loss, ranks below all the models that have a log loss.
     tier: int
     score: float  # the mean of its criterion, with the sign that makes greater better
 
@@ -46,10 +52,14 @@ class HeldOutResults(VersionedStateMixin):
     asked: list[str] = field(default_factory=list)  # the names of the user's scorers
     # A hash of each of the user's estimators, by which `adapt` recognises one.
     fingerprints: dict[str, str] = field(default_factory=dict)
-    existing: tuple[str, ...] = ()  # scores in use, which are there to be beaten
-    refitted: tuple[str, ...] = ()  # the models that will learn from all environments
-    groups_name: str | None = None  # of the user's column of environments
-    best: str = ""  # of the user's models, once they have been compared
+    # The names of the scores that are in use already, such as clinical points, which
+    # the user passed as `baseline` for the models to beat.
+    existing: tuple[str, ...] = ()
+    # The models that will be fitted again on all environments before they are used.
+    # Their prediction intervals are wider, because the final fit is not the tested one.
+    refitted: tuple[str, ...] = ()
+    groups_name: str | None = None  # the name of the user's column of environments
+    best: str = ""  # the name of the user's best model, which `summarise` sets
 
     @property
     def outcome(self) -> Outcome:
@@ -86,10 +96,14 @@ class HeldOutResults(VersionedStateMixin):
         return self._first_shared(evaluator_of(self.outcome).criteria, list(models))
 
     def _preferences(self, standard: list[str]) -> list[str]:
-        """Put the user's scorers before the `standard` metrics."""
+        """List the user's scorers, without "neg_", and then the `standard` metrics."""
         return [name.removeprefix("neg_") for name in self.asked] + standard
 
     def _first_shared(self, standard: list[str], models: list[str]) -> str:
+        """Return the most preferred metric that has a finite mean for all the models.
+
+        If there is none, return the last metric that was measured for all of them.
+        """
         shared = [
             metric
             for metric in self._preferences(standard)
@@ -101,7 +115,11 @@ class HeldOutResults(VersionedStateMixin):
         return shared[-1]
 
     def about(self, metric: str) -> Metric:
-        """Return the metric's direction (1 if greater is better) and ideal value."""
+        """Return the metric's direction, and any reference such as an AUC of 0.5.
+
+        The direction is 1 if greater is better, -1 if less is better, and 0 for a
+        metric of calibration. A user's scorer is a loss if its name starts with "neg_".
+        """
         direction = -1 if f"neg_{metric}" in self.asked else 1
         return evaluator_of(self.outcome).metrics.get(metric, Metric(direction))
 
@@ -110,13 +128,14 @@ class HeldOutResults(VersionedStateMixin):
         return self.sites.average(self.measures[model][metric].values)
 
     def merit(self, model: str) -> Merit:
+        """Return the key by which this model is ranked against the others."""
         metric = self.criterion_of(model, self.constant)
         preferences = self._preferences(evaluator_of(self.outcome).criteria)
         score = self.about(metric).direction * self.mean(model, metric)
         return Merit(tier=-preferences.index(metric), score=score)
 
     def count_competitors(self, model: str) -> int:
-        """Count the user's models that are judged by the same criterion as that one."""
+        """Count the user's models that are judged by the same criterion as `model`."""
         tier = self.merit(model).tier
         return sum(self.merit(other).tier == tier for other in self.own)
 
@@ -127,7 +146,11 @@ class HeldOutResults(VersionedStateMixin):
         coverage: float = COVERAGE,
         n_rows: int | None = None,
     ) -> Forecast:
-        """Pool a metric over the environments by a random-effects meta-analysis."""
+        """Pool a metric over the environments by a random-effects meta-analysis.
+
+        The prediction interval is for a new environment's true score, or with `n_rows`
+        for the score that would be observed on that many rows.
+        """
         return forecast(
             self.measures[model][metric],
             self.sites.is_counted,
@@ -137,15 +160,15 @@ class HeldOutResults(VersionedStateMixin):
         )
 
     def in_a_sentence(self, environment: object) -> str:
-        """Name an environment so that a number is not taken for a score: "site 3"."""
+        """Name an environment for a sentence: "site 3" rather than a bare "3"."""
         return in_a_sentence(environment, self.groups_name)
 
     def find(
         self, metric: str | None = None, model: str | None = None
     ) -> tuple[str, _Estimates]:
-        """Return the key and the estimates of a metric, as a user names it.
+        """Look up a metric by a user's name for it, and return its key and estimates.
 
-        By default it is the headline, of the best model.
+        The default metric is the headline, and the default model is the best one.
         """
         if model is None:
             model = self.best
@@ -163,6 +186,7 @@ class HeldOutResults(VersionedStateMixin):
         if key is None:
             raise ValueError(
                 f"The metric {metric!r} was not measured for {model!r}. Choose from "
-                f"{format_names(measures, 30)}, or pass it to validate as scoring."
+                f"{format_names(measures, _MOST_METRICS_NAMED)}, or pass it to "
+                "validate as scoring."
             )
         return key, measures[key]

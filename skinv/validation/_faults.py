@@ -1,12 +1,24 @@
-"""Findings on what is wrong with a validation's best model.
+"""Write the findings that say what is wrong with a validation's best model.
 
-A fault may be general (miscalibration), lie in a few rows (outliers of the loss), lie
-in some environments (as `_diagnosis.py` has tested), or be a shortcut. `summarise`
-calls each ``describe_*`` function, which returns no finding if there is no such fault.
+The predictions may be miscalibrated in general, a few rows may make up much of the
+loss, the model may do worse in some environments, or a column may be a shortcut.
+`summarise` calls each ``describe_*`` function, which returns an empty list if it has
+nothing to report.
 
-*Calibration in the large*, here the "level", compares the mean prediction with the mean
-outcome. The *calibration slope* is that of the outcome regressed on the prediction:
-under 1 the predictions are too extreme, and over 1 too close to the average.
+Calibration is judged in two ways. The model's *level is off* if its mean prediction is
+above or below the mean outcome (calibration in the large). The *calibration slope* is
+the slope of the outcome regressed on the prediction. A slope under 1 means that the
+predictions are too extreme, and one over 1 that they are too close to the average.
+
+The functions share these objects:
+
+- `evidence` holds the held-out predictions (``record``) and the name of the ``best``
+  model. ``measures[model][metric]`` has the metric's estimate in each environment, and
+  ``forecast(model, metric)`` pools those by a random-effects meta-analysis.
+- ``evaluator_of(outcome).calibration`` names the two calibration metrics for this kind
+  of target: first that of the level, such as observed/expected, and then the slope.
+- ``wording_of(outcome)`` supplies the words for this kind of target, such as "risks".
+- A `Finding` is one sentence of the report. Its `Kind` decides where it is placed.
 """
 
 from collections.abc import Sequence
@@ -22,31 +34,41 @@ from .._reporting._noun import Noun
 from .._reporting._tables import Table
 from ..metrics._names import metric_label
 from ..shortcuts import ShortcutReport
-from ._diagnosis import NOTABLE_LEVEL, Level, level_test, with_level
+from ._diagnosis import NOTABLE_LEVEL, Level, find_level_faults, level_test
 from ._evidence import HeldOutResults
 from ._findings import MOST_NAMED, Finding, Kind
 
 # The values below are round numbers. They were chosen with `benchmarks.verdicts` in
 # view, which counts the false alarms and the planted faults that are missed.
-# A general fault must be three standard errors from 0, which has this p-value.
+#
+# A general fault must be three standard errors from perfect calibration.
 _GENERAL_Z = 3
-_GENERAL_ALPHA = 0.003
+_GENERAL_ALPHA = 0.003  # the two-sided p-value of three standard errors
 # Calibration slopes that are near enough to 1: a factor of 1.25 either way.
 _LEAST_GOOD_SLOPE = 0.8
 _GREATEST_GOOD_SLOPE = 1.25
-# A fault is general if this share of the environments has a level that is off that way,
-# or if every slope is off by this much.
-_MOST_ENVIRONMENTS = 0.7
-_SHARED_SLOPE_GAP = 0.1
-# A column's gaps or strange values get a finding once this share of an environment's
-# rows has them. The tables list smaller shares too.
-_MOST_ROWS = 0.5
+# A wrong level is general if over this share of the environments errs the same way.
+_LEAST_SHARE_OFF = 0.7
+# A wrong slope is general if every environment's slope is at least this far from 1.
+_LEAST_SLOPE_ERROR = 0.1
+# The conventional significance level, for Cochran's Q test of heterogeneity.
+_HETEROGENEITY_ALPHA = 0.05
+# The probability that a 95% interval misses the true value.
+_MISS_RATE = 0.05
+# A sentence says "almost everywhere" of more than this share of the environments.
+_ALMOST_ALL = 0.8
+# A column gets a finding if it is missing or out of range in at least this share of an
+# environment's rows. The tables list smaller shares too.
+_LEAST_SHARE_OF_ROWS = 0.5
+# A sentence lists no more rows or columns than this, so that it stays readable.
+_MOST_ROWS_NAMED = 6
+_MOST_COLUMNS_NAMED = 2
 
 
 class Miscalibration(NamedTuple):
     """How the best model's predictions are off in general, if they are."""
 
-    level: Level = Level.NO_FAULT
+    level: Level = Level.NO_FAULT  # whether the mean prediction is too high or too low
     slope: float | None = None  # the pooled calibration slope, if it is off
 
     @property
@@ -55,57 +77,70 @@ class Miscalibration(NamedTuple):
 
 
 def general_level_fault(evidence: HeldOutResults, has_wrong_levels: bool) -> Level:
-    """Test the level of all rows together.
+    """Test whether the mean prediction over all rows is too high or too low.
 
-    If single environments have wrong levels, those alone may tip the whole. The fault
-    is then general only if most environments share it, or the meta-analysis shows it.
+    `has_wrong_levels` says that the level was found to be off in some environments.
+    Those few environments could shift the overall mean by themselves. The fault then
+    counts as general only if most environments share it, or if the meta-analysis
+    confirms it.
     """
     record = evidence.record
     best = evidence.best
     sites = evidence.sites
+    # Test all rows as a single group. The distance is positive if the predictions are
+    # too high, and is in units such as log odds.
     (distance,), (is_fault,) = level_test(record, best, sites.as_one(), _GENERAL_ALPHA)
     if not is_fault:
         return Level.NO_FAULT
     if has_wrong_levels:
         distances, _ = level_test(record, best, sites, _GENERAL_ALPHA)
-        shares_it = np.sign(distance) * distances[sites.is_counted] > NOTABLE_LEVEL / 2
-        metric, _ = evaluator_of(evidence.outcome).calibration
-        is_shared = shares_it.mean() > _MOST_ENVIRONMENTS
-        if not (is_shared or _excludes_the_ideal(evidence, metric)):
+        # An environment shares the fault if it errs in the same direction, by at least
+        # half of the distance that would be reported as a fault of its own.
+        aligned_distances = np.sign(distance) * distances[sites.is_counted]
+        shares_fault = aligned_distances > NOTABLE_LEVEL / 2
+        level_metric, _ = evaluator_of(evidence.outcome).calibration
+        is_shared = shares_fault.mean() > _LEAST_SHARE_OFF
+        if not (is_shared or _excludes_the_ideal(evidence, level_metric)):
             return Level.NO_FAULT
     return Level.TOO_HIGH if distance > 0 else Level.TOO_LOW
 
 
 def general_slope_fault(evidence: HeldOutResults) -> float | None:
-    """Return the pooled calibration slope, if it is clearly and notably off."""
-    _, metric = evaluator_of(evidence.outcome).calibration
-    slope = evidence.forecast(evidence.best, metric).estimate
+    """Return the pooled calibration slope if it is clearly far from 1, or else None."""
+    _, slope_metric = evaluator_of(evidence.outcome).calibration
+    slope = evidence.forecast(evidence.best, slope_metric).estimate
     if np.isnan(slope) or _LEAST_GOOD_SLOPE <= slope <= _GREATEST_GOOD_SLOPE:
         return None
 
-    # How far each environment's slope is off, in the direction of the pooled one.
-    slopes = evidence.measures[evidence.best][metric]
-    known = slopes.known(evidence.sites.is_counted)
-    gaps = np.sign(slope - 1) * (slopes.values[known] - 1)
-    weights = 1 / slopes.variances[known].clip(1e-30)
-    # A fixed-effect test, as a random-effects one has little power with few of them.
-    is_significant = weights @ gaps > _GENERAL_Z * np.sqrt(weights.sum())
+    # Measure how far each environment's slope is from 1. The error is positive if the
+    # slope lies on the same side of 1 as the pooled slope.
+    slopes = evidence.measures[evidence.best][slope_metric]
+    has_slope = slopes.known(evidence.sites.is_counted)
+    slope_errors = np.sign(slope - 1) * (slopes.values[has_slope] - 1)
+    weights = 1 / slopes.variances[has_slope].clip(1e-30)  # never divide by 0
+    # Make a z-test of the inverse-variance weighted mean error. This is a fixed-effect
+    # test, because a random-effects test has little power with few environments.
+    is_significant = weights @ slope_errors > _GENERAL_Z * np.sqrt(weights.sum())
 
-    # That test may be carried by one environment, unless Cochran's Q finds them alike.
-    q = weights @ (gaps - np.average(gaps, weights=weights)) ** 2
-    are_alike = stats.chi2.sf(q, len(gaps) - 1) > 0.05
-    are_all_off = np.all(gaps > _SHARED_SLOPE_GAP)
-    is_general = are_alike or are_all_off or _excludes_the_ideal(evidence, metric)
+    # A single large environment could make that test significant. So the fault is
+    # general only if Cochran's Q finds no heterogeneity, or every slope is off, or the
+    # random-effects interval excludes 1 as well.
+    mean_error = np.average(slope_errors, weights=weights)
+    cochran_q = weights @ (slope_errors - mean_error) ** 2
+    are_alike = stats.chi2.sf(cochran_q, len(slope_errors) - 1) > _HETEROGENEITY_ALPHA
+    are_all_off = np.all(slope_errors > _LEAST_SLOPE_ERROR)
+    is_general = are_alike or are_all_off or _excludes_the_ideal(evidence, slope_metric)
     return slope if is_significant and is_general else None
 
 
 def _ideal(evidence: HeldOutResults, metric: str) -> float:
+    """Return the value that a calibration metric has for a calibrated model."""
     reference = evidence.about(metric).reference
     return 0 if reference is None else reference
 
 
 def _excludes_the_ideal(evidence: HeldOutResults, metric: str) -> bool:
-    """Tell whether the pooled value's 95% interval leaves out perfect calibration."""
+    """Return whether the pooled value's 95% interval excludes perfect calibration."""
     pooled = evidence.forecast(evidence.best, metric)
     return not pooled.estimate_low <= _ideal(evidence, metric) <= pooled.estimate_high
 
@@ -113,34 +148,38 @@ def _excludes_the_ideal(evidence: HeldOutResults, metric: str) -> bool:
 def describe_calibration(
     evidence: HeldOutResults, fault: Miscalibration
 ) -> list[Finding]:
+    """Put a general fault of the level, of the slope or of both into one sentence."""
     if not fault.exists:
         return []
-    parts = []
+    clauses = []
     if fault.level is not Level.NO_FAULT:
-        parts.append(_describe_general_level(evidence, fault.level))
+        clauses.append(_describe_general_level(evidence, fault.level))
     if fault.slope is not None:
         how = "extreme" if fault.slope < 1 else "close to the average"
-        parts.append(
+        clauses.append(
             f"too {how} (a calibration slope of {fault.slope:.2f}, where 1 is right)"
         )
     predictions = wording_of(evidence.outcome).predictions
-    text = f"The {predictions} of {evidence.best} are {', and '.join(parts)}."
+    text = f"The {predictions} of {evidence.best} are {', and '.join(clauses)}."
     return [Finding(Kind.CALIBRATION, text)]
 
 
 def _describe_general_level(evidence: HeldOutResults, level: Level) -> str:
+    """Return a clause such as "too low everywhere (12% predicted, 30% observed)"."""
     sites = evidence.sites
+    # These are the mean outcome and the mean prediction over all rows.
     (observed,), (predicted,) = evidence.record.levels(evidence.best, sites.as_one())
     figures = levels_in_words(evidence, predicted, observed)
     if len(sites) == 1:
         return f"{level} ({figures})"
 
+    # Choose the wording by the share of environments that err in the same direction.
     outcomes, predictions = evidence.record.observed_expected(evidence.best)
     errors = sites.mean(predictions - outcomes)[sites.is_counted]
-    shares_it = errors > 0 if level is Level.TOO_HIGH else errors < 0
-    if shares_it.all():
+    shares_fault = errors > 0 if level is Level.TOO_HIGH else errors < 0
+    if shares_fault.all():
         where = "everywhere"
-    elif shares_it.mean() > 0.8:
+    elif shares_fault.mean() > _ALMOST_ALL:
         where = "almost everywhere"
     else:
         where = "on the whole"
@@ -174,39 +213,57 @@ def describe_outliers(evidence: HeldOutResults) -> list[Finding]:
 
 
 def name_rows(rows: Indices) -> str:
+    """Return words such as "positions 3 and 17, from 0", for rows of a user's table."""
     word = "positions" if len(rows) > 1 else "position"
-    return f"{word} {in_words(map(str, rows), 6)}, from 0"
+    return f"{word} {in_words(map(str, rows), _MOST_ROWS_NAMED)}, from 0"
 
 
 def describe_environments(
     evidence: HeldOutResults, diagnosis: Table, odd_columns: Table
 ) -> list[Finding]:
-    """Put the table ``"diagnosis"`` into words.
+    """Name the environments in which the model does worse, or say that there are none.
 
-    `odd_columns` is the table ``"columns"``: those that are missing in an environment,
-    or lie outside the range of the others.
+    `diagnosis` has a row for each environment, with these keys:
+
+    - "environment": its name.
+    - "score": not a number but a flag, which is "worse" if the headline metric is
+      clearly worse than in the other environments, and otherwise empty.
+    - "own score" and "others' score": that metric here, and pooled over the others.
+    - "level", "predicted" and "observed": a `Level`, the mean prediction and the mean
+      outcome. A model that only ranks or classifies the rows lacks these three keys.
+
+    `odd_columns` has a row for each "column" that is missing or out of range (its
+    "problem") in some "share" of the rows of an "environment".
     """
-    broken = [row for row in odd_columns if row["share"] >= _MOST_ROWS]
-    levels = _describe_levels(evidence, diagnosis, broken)
-    scores = _describe_scores(evidence, diagnosis, broken)
-    findings = levels + scores
+    broken_columns = [
+        row for row in odd_columns if row["share"] >= _LEAST_SHARE_OF_ROWS
+    ]
+    level_findings = _describe_levels(evidence, diagnosis, broken_columns)
+    score_findings = _describe_scores(evidence, diagnosis, broken_columns)
+    findings = level_findings + score_findings
 
     were_levels_tested = "level" in diagnosis[0]
-    scatter = []
-    if were_levels_tested and not levels:
-        scatter = _describe_scattered_levels(evidence)
+    scatter_findings = []
+    if were_levels_tested and not level_findings:
+        scatter_findings = _describe_scattered_levels(evidence)
     if not findings:
-        are_levels_fine = were_levels_tested and not scatter
+        are_levels_fine = were_levels_tested and not scatter_findings
         findings = _describe_no_fault(evidence, diagnosis, are_levels_fine)
-    return findings + scatter + _describe_columns(evidence, broken)
+    return findings + scatter_findings + _describe_columns(evidence, broken_columns)
 
 
 def _list_environments(
-    evidence: HeldOutResults, rows: Table, details: Sequence[str], broken: Table
+    evidence: HeldOutResults, rows: Table, details: Sequence[str], broken_columns: Table
 ) -> str:
-    """Return "a (detail) and b (detail)", with any broken column of the first."""
+    """Return "a (detail) and b (detail)", for those `rows` of the diagnosis.
+
+    If the first environment has a column that is mostly missing or out of range, that
+    column is named too, because it may be the cause of the fault.
+    """
     details = list(details)
-    causes = [row for row in broken if row["environment"] == rows[0]["environment"]]
+    causes = [
+        row for row in broken_columns if row["environment"] == rows[0]["environment"]
+    ]
     if causes:
         details[0] += f"; {causes[0]['column']} is {causes[0]['problem']} there"
     entries = (
@@ -217,41 +274,43 @@ def _list_environments(
 
 
 def _describe_levels(
-    evidence: HeldOutResults, diagnosis: Table, broken: Table
+    evidence: HeldOutResults, diagnosis: Table, broken_columns: Table
 ) -> list[Finding]:
+    """Name the environments in which the mean prediction is too low or too high."""
     verbs = {Level.TOO_LOW: "underestimates", Level.TOO_HIGH: "overestimates"}
-    quantity = wording_of(evidence.outcome).level
-    parts = []
+    quantity = wording_of(evidence.outcome).level  # words for the target's mean
+    clauses = []
     named = []
     for level, verb in verbs.items():
-        rows = [diagnosis[i] for i in with_level(diagnosis, level)]
+        rows = [diagnosis[i] for i in find_level_faults(diagnosis, level)]
         if not rows:
             continue
         details = [
             levels_in_words(evidence, row["predicted"], row["observed"]) for row in rows
         ]
-        where = _list_environments(evidence, rows, details, broken)
-        parts.append(f"{verb} {quantity} in {where}")
+        where = _list_environments(evidence, rows, details, broken_columns)
+        clauses.append(f"{verb} {quantity} in {where}")
         named += [row["environment"] for row in rows]
-    if not parts:
+    if not clauses:
         return []
-    return [Finding(Kind.LEVEL, f"The model {', and '.join(parts)}.", named)]
+    return [Finding(Kind.LEVEL, f"The model {', and '.join(clauses)}.", named)]
 
 
 def _describe_scores(
-    evidence: HeldOutResults, diagnosis: Table, broken: Table
+    evidence: HeldOutResults, diagnosis: Table, broken_columns: Table
 ) -> list[Finding]:
-    rows = [row for row in diagnosis if row["score"]]
+    """Name the environments in which the headline metric is clearly worse."""
+    rows = [row for row in diagnosis if row["score"]]  # flagged as "worse"
     if not rows:
         return []
-    direction = evidence.about(evidence.headline).direction
+    direction = evidence.about(evidence.headline).direction  # 1 if greater is better
     rows.sort(key=lambda row: direction * row["own score"])  # the worst first
     details = [format_number(row["own score"]) for row in rows]
     others = format_number(rows[0]["others' score"])
+    where = _list_environments(evidence, rows, details, broken_columns)
     text = (
         f"The model's {metric_label(evidence.headline)} is clearly worse in "
-        f"{_list_environments(evidence, rows, details, broken)}, against {others} for "
-        "the others pooled."
+        f"{where}, against {others} for the others pooled."
     )
     return [Finding(Kind.SCORE, text, [row["environment"] for row in rows])]
 
@@ -259,6 +318,12 @@ def _describe_scores(
 def _describe_no_fault(
     evidence: HeldOutResults, diagnosis: Table, are_levels_fine: bool
 ) -> list[Finding]:
+    """Give the range of the scores, and say that no environment stands out.
+
+    The finding's kind is QUIET, which marks a test that singled out no environment. The
+    report places such findings after the faults and the forecast.
+    """
+    # The others' score is NaN for an environment that could not be tested.
     tested = [row for row in diagnosis if np.isfinite(row["others' score"])]
     if not tested:
         return []
@@ -275,36 +340,43 @@ def _describe_no_fault(
 
 
 def _describe_scattered_levels(evidence: HeldOutResults) -> list[Finding]:
-    """Tell where more levels are off than chance allows, though none stands out."""
-    metric, _ = evaluator_of(evidence.outcome).calibration
-    levels = evidence.measures[evidence.best][metric]
-    known = levels.known(evidence.sites.is_counted)
-    ideal = _ideal(evidence, metric)
-    is_off = (levels.low > ideal) | (levels.high < ideal)
-    n_off = is_off[known].sum()
-    # By chance, each 95% interval misses one time in twenty.
-    if stats.binom.sf(n_off - 1, known.sum(), 0.05) > _GENERAL_ALPHA:
+    """Report if the level is off in more environments than chance would explain.
+
+    This can happen although no single environment differs clearly from the others.
+    """
+    level_metric, _ = evaluator_of(evidence.outcome).calibration
+    estimates = evidence.measures[evidence.best][level_metric]
+    has_estimate = estimates.known(evidence.sites.is_counted)
+    ideal = _ideal(evidence, level_metric)
+    is_off = (estimates.low > ideal) | (estimates.high < ideal)
+    n_off = is_off[has_estimate].sum()
+    # Even for a calibrated model, some intervals miss the ideal value by chance. A
+    # binomial test gives the probability that at least this many do.
+    p_value = stats.binom.sf(n_off - 1, has_estimate.sum(), _MISS_RATE)
+    if p_value > _GENERAL_ALPHA:
         return []
     text = (
-        f"The 95% interval of {metric_label(metric)} excludes {ideal:g} in {n_off} of "
-        f"{evidence.noun.count(known.sum())}, which is more than chance allows."
+        f"The 95% interval of {metric_label(level_metric)} excludes {ideal:g} in "
+        f"{n_off} of {evidence.noun.count(has_estimate.sum())}, which is more than "
+        "chance allows."
     )
     return [Finding(Kind.QUIET, text)]
 
 
-def _describe_columns(evidence: HeldOutResults, broken: Table) -> list[Finding]:
-    if not broken:
+def _describe_columns(evidence: HeldOutResults, broken_columns: Table) -> list[Finding]:
+    """Name the worst cases of a column that is missing or out of range."""
+    if not broken_columns:
         return []
-    broken = sorted(broken, key=lambda row: -row["share"])
+    broken_columns = sorted(broken_columns, key=lambda row: -row["share"])
     cases = [
         f"{row['column']} is {row['problem']} in {row['share']:.0%} of the rows of "
         f"{evidence.in_a_sentence(row['environment'])}"
-        for row in broken[:2]
+        for row in broken_columns[:_MOST_COLUMNS_NAMED]
     ]
     text = f"These gaps or values stand out: {', and '.join(cases)}"
-    if len(broken) > len(cases):
-        text += f" ({len(cases)} of {len(broken):,} such cases)"
-    environments = dict.fromkeys(row["environment"] for row in broken)
+    if len(broken_columns) > len(cases):
+        text += f" ({len(cases)} of {len(broken_columns):,} such cases)"
+    environments = dict.fromkeys(row["environment"] for row in broken_columns)
     return [Finding(Kind.COLUMN, f"{text}.", environments)]
 
 
@@ -312,6 +384,9 @@ def describe_shortcuts(report: ShortcutReport | None, noun: Noun) -> list[Findin
     """Name the strongest shortcut. The page has a section on all of them."""
     if report is None or not report.found:
         return []
+    # The strongest shortcut comes first. Its "lowest link" and "highest link" are the
+    # extremes, over the environments, of its correlation with the target. It "reverses"
+    # if the association changes its sign.
     first, *others = report.tables["shortcuts"]
     text = (
         f"The association of {printable(first['columns'])} with the target changes "

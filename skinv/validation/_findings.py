@@ -20,7 +20,7 @@ class Kind(StrEnum):
     FORECAST = "forecast"  # the score to expect in a new environment
 
     LEAK = "leak"  # the target has leaked, so that no score can be trusted
-    COPY = "copy"  # a column may copy the target, or did and was left out
+    COPY = "copy"  # a column may copy the target, or a copy was left out
 
     CALIBRATION = "calibration"  # the predictions are off in general
     ROWS = "rows"  # a few rows make up most of the loss
@@ -29,17 +29,17 @@ class Kind(StrEnum):
     SCORE = "score"  # the score is worse in some environments
     COLUMN = "column"  # a column is missing or out of range in some environments
     SHORTCUT = "shortcut"  # a column's association with the target varies
-    REVERSED_SHORTCUT = "reversed shortcut"  # and even changes its sign
+    REVERSED_SHORTCUT = "reversed shortcut"  # that association changes its sign
     CONFOUNDING = "confounding"  # the environment itself is a shortcut
     OPTIMISM = "optimism"  # a shuffled split would have promised too much
 
     CAVEAT = "caveat"  # an assumption that the forecast rests on
-    QUIET = "quiet"  # a test has singled out no environment or subgroup
+    QUIET = "quiet"  # a test found no single environment or subgroup at fault
     NOTE = "note"  # anything else about the validation
     DATA = "data"  # a warning about the table itself
 
 
-# The faults of a model, from the gravest.
+# The kinds that are faults of a model, with the most serious first.
 ALARMS = [
     Kind.CALIBRATION,
     Kind.ROWS,
@@ -52,7 +52,7 @@ ALARMS = [
     Kind.SHORTCUT,
     Kind.OPTIMISM,
 ]
-# More would push the forecast out of the first few lines.
+# At most this many faults precede the forecast, so that it stays in the first lines.
 _ALARMS_BEFORE_FORECAST = 2
 # The most environments or subgroups that one sentence names, to keep it readable.
 MOST_NAMED = 3
@@ -70,9 +70,11 @@ def in_order(findings: list[Finding]) -> Table:
     """Return a row for each finding that a reader should see, in reading order."""
 
     def of(*kinds: Kind) -> list[Finding]:
+        """Return the findings of these kinds, in the order in which the kinds come."""
         return [each for kind in kinds for each in findings if each.kind is kind]
 
-    # Beside a leak, nothing that rests on the scores can be trusted.
+    # If the target has leaked, no finding that rests on the scores can be trusted. Only
+    # the leak and the warnings about the data are then shown.
     shown = of(Kind.LEAK)
     if not shown:
         alarms = of(*ALARMS)

@@ -1,7 +1,12 @@
-"""The two paragraphs that say what a validation did, for the methods of a paper.
+"""Write two paragraphs on what a validation did, for the methods section of a paper.
 
-The first has the data, the design and the models, and the second the statistics.
-`validate` adds `describe_models` to its study, and `summarise` calls the rest.
+The first paragraph covers the data, the design and the models, and the second covers
+the statistics. `validate` calls `describe_models`, and `summarise` calls the rest.
+
+`evidence` holds the held-out predictions (``record``) and their metrics. `study`
+describes the user's arguments, and has collected sentences on the design in
+``methods``. ``wording_of(outcome)`` supplies the phrases that depend on the kind of
+target.
 """
 
 import platform
@@ -35,12 +40,16 @@ _ENCODING = (
 )
 # A longer list of columns would swamp the paragraph.
 _MOST_NAMED = 30
-# A lower weight would be shown as 0%.
+# A learner with a lower weight is not listed, because its weight would be shown as 0%.
 _LEAST_WEIGHT = 0.005
 
 
 def describe_subject(evidence: HeldOutResults, study: Study) -> str:
-    """Say what was predicted, in the user's own words where the columns have names."""
+    """Write the report's opening: what was predicted, and which rows were tested.
+
+    "Subject" in this function's name means the topic of the report. The text uses the
+    names of the user's columns, where they have names.
+    """
     record = evidence.record
     target = None if study.target_name is None else printable(study.target_name)
     text = (
@@ -51,8 +60,11 @@ def describe_subject(evidence: HeldOutResults, study: Study) -> str:
         text += f" of {len(np.unique(record.sites.subjects)):,} subjects"
     if record.events is not None:
         counts = np.bincount(record.events.is_case, minlength=2)
+        # The number of events is left out if it, or the rest of the rows, is a small
+        # cell.
         if not is_small(counts, study.min_cell_size):
             text += f" with {counts[1]:,} events"
+    # A score that was computed elsewhere may be missing in some rows.
     has_value = record.known(evidence.best)
     if not has_value.all():
         text += f" (though it has a value for only {has_value.sum():,} of the rows)"
@@ -61,7 +73,8 @@ def describe_subject(evidence: HeldOutResults, study: Study) -> str:
     if len(record.sites) == 1:
         return f"{text} from one {noun}."
     text += f" from {noun.count(len(record.sites))}"
-    # Where the column's name gave no noun, it still tells what an environment is.
+    # `Noun()` is the default word, "environment". If the groups column has a name that
+    # is no known noun, such as "zip", quote that name to say what an environment is.
     if noun == Noun() and study.groups_name not in (None, noun.singular):
         text += f", one for each {printable(study.groups_name)}"
     return f"{text}."
@@ -74,6 +87,8 @@ def describe_models(fits: CrossFit, models: Models, study: Study) -> list[str]:
     for name, model in models.items():
         if as_automatic(model) is not None:
             uses_our_encoder = True
+            # Take each fold's automatic estimator out of any pipeline or search around
+            # it.
             fitted = [unwrap(each)[1] for each in fits.models[name]]
             sentences.append(_describe_automatic(name, fitted, study.noun))
             continue
@@ -90,12 +105,14 @@ def describe_models(fits: CrossFit, models: Models, study: Study) -> list[str]:
 
 
 def _describe_columns(columns: Columns) -> list[str]:
+    """Return sentences that list the columns and say how many values were missing."""
     if not columns:
         return []
     names = in_words(map(printable, columns), _MOST_NAMED)
     offered = f"The {len(columns):,} columns on offer were {names}."
     if len(columns) == 1:
         offered = f"The one column on offer was {names}."
+    # This has the shape (n_columns, n_rows).
     is_gap = np.array([pd.isna(values) for values in columns.values()])
     if not is_gap.any():
         return [offered, "No value was missing."]
@@ -109,13 +126,14 @@ def _describe_columns(columns: Columns) -> list[str]:
 def _describe_automatic(name: str, fitted: list[_BaseAuto], noun: Noun) -> str:
     """Describe an automatic estimator, from its fit on each training set."""
     first = fitted[0]
+    # Average each learner's weight in the blend over the folds.
     weights = pd.DataFrame([model.weights_ for model in fitted]).fillna(0).mean()
     shares = [
         f"{learner} ({weight:.0%})"
         for learner, weight in weights.sort_values(ascending=False).items()
         if weight >= _LEAST_WEIGHT
     ]
-    if hasattr(first, "causes_"):
+    if hasattr(first, "causes_"):  # it was fitted to competing risks
         name += ", a model of each cause's hazard,"
     held_out = f"whole {noun.plural}"
     if first.cv is not None:
@@ -129,6 +147,7 @@ def _describe_automatic(name: str, fitted: list[_BaseAuto], noun: Noun) -> str:
 
 
 def describe_methods(evidence: HeldOutResults, study: Study) -> str:
+    """Return the two paragraphs, with a blank line between them."""
     design = [describe_subject(evidence, study), *study.methods]
     if evidence.existing:
         design.append(
@@ -154,18 +173,20 @@ def describe_methods(evidence: HeldOutResults, study: Study) -> str:
 
 
 def _describe_metrics(evidence: HeldOutResults) -> list[str]:
+    """Return sentences on the metrics, and on how their intervals were computed."""
     sentences = ["Measures have 95% intervals.", wording_of(evidence.outcome).methods]
     if evidence.sites.subjects is not None:
         sentences.append(
             "No split trained on a subject whom it tested, and variances were "
             "cluster-robust by subject."
         )
-    if evidence.asked:
+    if evidence.asked:  # the user passed scorers of their own
         sentences.append("Added scorers have bootstrap intervals.")
     return sentences
 
 
 def _describe_pooling(evidence: HeldOutResults) -> list[str]:
+    """Return sentences on the meta-analysis, which needs several environments."""
     if len(evidence.sites) == 1:
         return []
     noun = evidence.noun
@@ -185,9 +206,12 @@ def _describe_pooling(evidence: HeldOutResults) -> list[str]:
 
 
 def _describe_comparisons(evidence: HeldOutResults) -> list[str]:
+    """Return sentences on the tests between models, and on the choice of the best."""
     best = evidence.best
     others = [model for model in evidence.measures if model != best]
-    labels = [metric_label(evidence.criterion_of(best, other)) for other in others]
+    metric_names = [
+        metric_label(evidence.criterion_of(best, other)) for other in others
+    ]
     test = "a paired z-test over the rows"
     if len(evidence.sites) > 1:
         test = (
@@ -195,7 +219,7 @@ def _describe_comparisons(evidence: HeldOutResults) -> list[str]:
             f"of them, {test}"
         )
     sentences = [
-        f"Models were compared by {in_words(dict.fromkeys(labels))}, with {test}."
+        f"Models were compared by {in_words(dict.fromkeys(metric_names))}, with {test}."
     ]
     n_models = evidence.count_competitors(best)
     if n_models > 1:

@@ -1,7 +1,12 @@
-"""Check the models that a user hands to `validate`, and tell what sort they are.
+"""Check the models that a user passes to `validate`, and find what kind each one is.
 
-A model may be an estimator, or one inside pipelines, searches and other wrappers.
-`skinv.explain` and `skinv.simplify` check their model here too.
+A model may be a bare estimator, or an estimator inside pipelines, searches and other
+wrappers. `skinv.explain` and `skinv.simplify` check their model here too.
+
+Two helpers look inside wrappers. ``nested_models(model)`` yields the model, the model
+that it wraps, and so on. ``unwrap(model)`` returns the transformers that X passes
+through, and the final estimator. With ``transparent=True`` it opens only the wrappers
+that leave predictions unchanged: pipelines, searches and frozen estimators.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -22,7 +27,7 @@ from .._outcomes import can_serve, estimator_task
 from ..linear_model import AnchorClassifier, AnchorRegressor
 from ..preprocessing import _TableEncoder
 
-# By the names under which a report shows them.
+# The user's models, keyed by the names that the report shows.
 Models = Mapping[str, BaseEstimator]
 
 _LINEAR_CLASSES = (
@@ -35,6 +40,7 @@ _LINEAR_CLASSES = (
 
 
 def check_names(named: Mapping[Any, object], argument: str) -> None:
+    """Raise unless there is at least one model, and each has a non-empty name."""
     if not named or not all(isinstance(name, str) and name for name in named):
         raise ValueError(
             f"{argument} must name at least one model, each by a string, but its keys "
@@ -50,6 +56,8 @@ def check_models(
     check_names(named, "estimator")
     models = {}
     for name, model in named.items():
+        # `estimator_task` returns "auto" if it can't determine the task, as for a
+        # transformer.
         if not isinstance(model, BaseEstimator) or estimator_task(model) == "auto":
             raise TypeError(
                 "validate takes a scikit-learn classifier or regressor, a survival "
@@ -58,7 +66,8 @@ def check_models(
             )
         models[name] = _seeded_clone(model, seed)
 
-    # Tasks may differ and still agree: any regressor can serve for counts.
+    # Find a task that all the models can learn. Their own tasks may differ, because any
+    # regressor can also learn counts.
     tasks = {estimator_task(model) for model in models.values()}
     for task in tasks:
         if all(can_serve(other, task) for other in tasks):
@@ -70,7 +79,7 @@ def check_models(
 
 
 def _default_name(model: object) -> str:
-    """Return the class's name, or that of the estimator in a pipeline or frozen."""
+    """Return the model's class name, skipping any `Pipeline` or `FrozenEstimator`."""
     for inner in nested_models(model):
         if not isinstance(inner, Pipeline | FrozenEstimator):
             break
@@ -95,7 +104,7 @@ def own_horizon(models: Iterable[BaseEstimator]) -> float | None:
     """Return the horizon of the first survival model that has one, fitted or given."""
     for model in models:
         for inner in nested_models(model):
-            if hasattr(inner, "predict_risk"):
+            if hasattr(inner, "predict_risk"):  # only survival models have this method
                 horizon = vars(inner).get("horizon_", vars(inner).get("horizon"))
                 if horizon:
                     return horizon
@@ -103,14 +112,14 @@ def own_horizon(models: Iterable[BaseEstimator]) -> float | None:
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:
-    """Keep a baseline's name apart from those of the user's models."""
+    """Append " baseline" to a name until it differs from the names that are taken."""
     while name in taken:
         name += " baseline"
     return name
 
 
 def is_table(X: MatrixLike, models: Models) -> bool:
-    """Tell columns of features from texts, images and precomputed kernels."""
+    """Return whether X is a table, and not texts, images or a precomputed kernel."""
     if any(get_tags(model).input_tags.pairwise for model in models.values()):
         return False
     if hasattr(X, "shape"):
@@ -119,13 +128,16 @@ def is_table(X: MatrixLike, models: Models) -> bool:
 
 
 def is_linear(model: BaseEstimator) -> bool:
-    """Tell whether it ends in one of scikit-learn's or skinv's linear models."""
+    """Return whether the final estimator is one of the known linear models."""
     _, last = unwrap(model)
     return isinstance(last, _LINEAR_CLASSES)
 
 
 def as_automatic(model: BaseEstimator) -> _BaseAuto | None:
-    """Return the automatic estimator in it, if there is one that gets X as it is."""
+    """Return the model's automatic estimator, unless a transformer comes before it.
+
+    Return None for any other model.
+    """
     steps, last = unwrap(model, transparent=True)
     if not steps and isinstance(last, _BaseAuto):
         return last
@@ -133,9 +145,10 @@ def as_automatic(model: BaseEstimator) -> _BaseAuto | None:
 
 
 def encoder_of(model: BaseEstimator) -> _TableEncoder | None:
-    """Return the table encoder that gets X first, if a user has passed one."""
+    """Return the user's table encoder if it is the first to get X, or else None."""
     steps, last = unwrap(model, transparent=True)
     if steps:
         return encoder_of(steps[0])
+    # The last step may have an encoder as a parameter, or may be an encoder itself.
     encoder = getattr(last, "encoder", last)
     return encoder if isinstance(encoder, _TableEncoder) else None

@@ -1,7 +1,12 @@
-"""The variables of a validation's page, whose words are in ``templates/``.
+"""Gather the figures, tables and values that a validation's web page shows.
 
-`Validation` hands `page_context` to the template ``validation.html``. A figure that
-the report can't have is None there, and a table that it can't have is empty.
+`Validation` passes the result of `page_context` to the jinja2 template
+``templates/validation.html``, which holds the page's words. A figure that doesn't apply
+to a report is left out of ``figures``, and a table that doesn't apply is empty.
+
+``report._evidence`` holds the held-out predictions and their metrics. ``report.tables``
+holds the full tables, and ``report._public`` holds the same tables with their small
+cells blanked.
 """
 
 from collections.abc import Callable
@@ -27,7 +32,7 @@ from ._plot_decisions import DecisionCurveDisplay
 from ._plot_incidence import IncidenceDisplay
 from ._plot_scores import MOST_LINES, ForestDisplay, ModelComparisonDisplay
 
-# As many as fit the page's width, with their intervals.
+# This many metrics, with their intervals, fit side by side in the page's width.
 _METRICS_AT_ONCE = 4
 
 
@@ -37,10 +42,12 @@ class Figure(NamedTuple):
 
 
 def page_context(report: BaseValidation) -> dict[str, object]:
+    """Return the template's variables, by name."""
     evidence = report._evidence
     findings = report.tables["findings"]
     metric_groups = _metric_groups(report)
-    # A user's scorers are not measured by subgroup.
+    # Subgroups are measured only by the standard metrics for this kind of target. So
+    # skip any group of metrics that consists of the user's scorers alone.
     standard = evaluator_of(evidence.outcome).metrics
     subgroup_tables = []
     if report.tables["subgroups"]:
@@ -50,7 +57,7 @@ def page_context(report: BaseValidation) -> dict[str, object]:
             if standard.keys() & group
         ]
     return {
-        "subject": report._subject,
+        "subject": report._subject,  # the opening sentences, on what was predicted
         "findings": [row["finding"] for row in findings if row["kind"] != Kind.DATA],
         "warnings": [row["finding"] for row in findings if row["kind"] == Kind.DATA],
         "model": report.best_model,
@@ -60,7 +67,9 @@ def page_context(report: BaseValidation) -> dict[str, object]:
         "n_environments": len(evidence.sites),
         "most_lines": MOST_LINES,
         "most_curves": MOST_CURVES,
+        # Whether the mean prediction is too high or too low in any environment.
         "has_wrong_levels": any(row.get("level") for row in report.tables["diagnosis"]),
+        # Whether any difference between models is clear only in the known environments.
         "has_local_gains": any(
             row["verdict"] in IN_EACH for row in report.tables["comparison"]
         ),
@@ -86,10 +95,12 @@ def _figures(report: BaseValidation) -> dict[str, Figure]:
     """Return the figures that this report can have, by their names in the template."""
     evidence = report._evidence
     n_environments = len(evidence.sites)
+    # An environment whose outcomes are withheld as small cells gets no curve.
     has_curves = len(report._withheld_environments()) < n_environments
     figures = {}
 
     def add(name: str, from_validation: Callable[..., object], height: float) -> None:
+        """Add a figure that is drawn later. Its height is in inches, chosen by eye."""
         draw = partial(from_validation, report)
         figures[name] = Figure(lambda ax: draw(ax=ax), height)
 
@@ -99,40 +110,45 @@ def _figures(report: BaseValidation) -> dict[str, Figure]:
         height = ForestDisplay._height(n_environments)
         add("forest", ForestDisplay.from_validation, height)
 
-    # Points and predicted classes have no calibration, and no risk to act at.
+    # A model that only ranks or classifies the rows has no calibration, and no risks
+    # for a decision curve.
     if evidence.record.predicts(report.best_model):
-        add("pooled_calibration", PooledCalibrationDisplay.from_validation, 3.6)
+        add("pooled_calibration", PooledCalibrationDisplay.from_validation, height=3.6)
         if n_environments > 1 and has_curves:
-            add("calibration", EnvironmentCalibrationDisplay.from_validation, 3.6)
-        if evidence.record.events is not None:
+            add(
+                "calibration", EnvironmentCalibrationDisplay.from_validation, height=3.6
+            )
+        if evidence.record.events is not None:  # the predictions are risks of an event
             curve = DecisionCurveDisplay._for_a_page(report)
-            figures["decisions"] = Figure(curve.plot, 3)
+            figures["decisions"] = Figure(curve.plot, height=3)
 
     criterion = metric_label(evidence.criterion)
     n_pairs = sum(row["metric"] == criterion for row in report.tables["comparison"])
     if n_pairs > 1:
-        add("comparison", ModelComparisonDisplay.from_validation, 0.8 + 0.26 * n_pairs)
+        height = 0.8 + 0.26 * n_pairs  # room for the axis, and a line for each pair
+        add("comparison", ModelComparisonDisplay.from_validation, height)
 
     if isinstance(evidence.outcome, Survival) and has_curves:
-        add("incidence", IncidenceDisplay.from_validation, 3.4)
+        add("incidence", IncidenceDisplay.from_validation, height=3.4)
     return figures
 
 
 def _shift_findings(report: BaseValidation) -> list[str]:
-    """Quote how the environments differ, unless nothing shows that they do."""
+    """Return sentences on how the environments differ, if there is a sign of that."""
     shift = report.shift
     if shift is None:
         return []
-    # The columns tell the environments apart if they get halfway from a guess to always
-    # naming the right one.
+    # `environment_accuracy` is that of a classifier that predicts the environment from
+    # the columns. It counts as a sign if it is over halfway from guessing to perfect.
     guessing = 1 / len(report._evidence.sites)
-    are_told_apart = shift.environment_accuracy > (guessing + 1) / 2
-    if shift.has_label_shift or are_told_apart or report.tables["columns"]:
+    are_distinguishable = shift.environment_accuracy > (guessing + 1) / 2
+    if shift.has_label_shift or are_distinguishable or report.tables["columns"]:
         return list(shift._facts_by_topic.values())
     return []
 
 
 def _forecast_with_readings(report: BaseValidation) -> Table:
+    """Return the forecast table, with a column that says how to read each metric."""
     metrics = evaluator_of(report._evidence.outcome).metrics
     readings = {metric_label(key): metric.reading for key, metric in metrics.items()}
     return [
@@ -142,10 +158,11 @@ def _forecast_with_readings(report: BaseValidation) -> Table:
 
 
 def _metric_groups(report: BaseValidation) -> list[list[str]]:
-    """Split the metrics into tables that fit the page: scores, and then calibration."""
+    """Split the metrics into groups that fit a table each, with calibration last."""
     evidence = report._evidence
     metrics = list(evidence.measures[report.best_model])
-    # For a measure of calibration, neither greater nor less is better.
+    # A calibration metric has the direction 0, because neither greater nor less is
+    # better.
     calibration = [each for each in metrics if evidence.about(each).direction == 0]
     scores = [each for each in metrics if each not in calibration]
     starts = range(0, len(scores), _METRICS_AT_ONCE)

@@ -1,7 +1,13 @@
-"""A validation's tables as a reader sees them, on its page and in print.
+"""Reshape a validation's tables for display, on its web page and in print.
 
-The tables that a `Validation` holds are wide, and have numbers. These are narrow, have
-a value and its interval in one cell (a `Ranged`), and leave out the small cells.
+The tables in ``report.tables`` are wide, and hold numbers. The tables made here are
+narrow, and put a value and its interval in one cell. Such a cell is a `Ranged`, a
+string that is aligned like a number.
+
+Figures about environments and subgroups are read from ``report._public``, which is
+``report.tables`` with the small cells blanked to NaN, None or "". ``report._evidence``
+holds the held-out predictions and their metrics, and ``wording_of(outcome)`` supplies
+the headings and number formats for the kind of target.
 """
 
 from collections import defaultdict
@@ -20,8 +26,10 @@ from ._participants import Statistic
 from ._scores import ACCURACY_MEASURES, interval_columns
 from ._subgroups import subgroup_metric
 
-# As many summaries of columns as fit beside an environment's name and counts.
+# This many medians or shares of columns fit beside an environment's name and counts.
 _SUMMARIES_AT_ONCE = 4
+# One cell names at most this many columns with the same problem.
+_MOST_COLUMNS_NAMED = 3
 
 
 def printed_tables(report: BaseValidation) -> dict[str, Table]:
@@ -37,7 +45,7 @@ def printed_tables(report: BaseValidation) -> dict[str, Table]:
 
 
 def forecast(report: BaseValidation) -> Table:
-    """Give each metric of the best model a row."""
+    """Give each metric of the best model a row, with its pooled value and forecast."""
     estimate = "pooled" if len(report._evidence.sites) > 1 else "value"
     return [
         {
@@ -45,7 +53,7 @@ def forecast(report: BaseValidation) -> Table:
             f"{estimate} (95% interval)": Ranged.of(
                 row["estimate"], row["estimate_low"], row["estimate_high"]
             ),
-            "spread": row["spread"],
+            "spread": row["spread"],  # how much the environments' true values differ
             f"{COVERAGE:.0%} of new {report._noun.plural}": Ranged.span(
                 row["low"], row["high"]
             ),
@@ -58,6 +66,8 @@ def forecast(report: BaseValidation) -> Table:
 def comparison(report: BaseValidation) -> Table:
     """Give each pair of models a row."""
     rows = report.tables["comparison"]
+    # Bonferroni's correction can raise the coverage above 95%, by different amounts for
+    # different models. The heading states the coverage if all rows have the same one.
     coverages = {f"{100 * row['coverage']:.3g}%" for row in rows}
     heading = "gain (95% interval, or wider)"
     if len(coverages) == 1:
@@ -65,7 +75,7 @@ def comparison(report: BaseValidation) -> Table:
 
     table = []
     for row in rows:
-        won = Ranged()
+        won = Ranged()  # the environments in which the model scores better
         if len(report._evidence.sites) > 1:
             won = Ranged(f"{row['environments won']:,} of {row['environments']:,}")
         table.append(
@@ -83,32 +93,39 @@ def comparison(report: BaseValidation) -> Table:
 
 
 def optimism(report: BaseValidation) -> Table:
-    """Show every metric of the best model, and the main metric of the others."""
-    label = metric_label(report._evidence.headline)
+    """Compare the shuffled and the held-out scores.
+
+    The table has every metric of the best model, and the headline of the other models.
+    """
+    metric_name = metric_label(report._evidence.headline)
     return [
         row | {"flatters": "clearly" if row["flatters"] else ""}
         for row in report.tables["optimism"]
-        if row["model"] == report.best_model or row["metric"] == label
+        if row["model"] == report.best_model or row["metric"] == metric_name
     ]
 
 
 def environments(report: BaseValidation, metrics: Iterable[str]) -> Table:
     """Give each environment a row with those metrics, the worst first."""
-    labels = [metric_label(metric) for metric in metrics]
+    metric_names = [metric_label(metric) for metric in metrics]
     return [
-        {"environment": row["environment"], **_counts(row), **_intervals(row, labels)}
+        {
+            "environment": row["environment"],
+            **_counts(row),
+            **_intervals(row, metric_names),
+        }
         for row in _worst_first(report, report._public["environments"])
     ]
 
 
 def subgroups(report: BaseValidation, metrics: Iterable[str]) -> Table:
     """Give each subgroup a row with those metrics."""
-    labels = [metric_label(metric) for metric in metrics]
+    metric_names = [metric_label(metric) for metric in metrics]
     return [
         {
             "subgroup": f"{row['column']}: {row['group']}",
             **_counts(row),
-            **_intervals(row, labels),
+            **_intervals(row, metric_names),
         }
         for row in report._public["subgroups"]
     ]
@@ -130,12 +147,17 @@ def thresholds(report: BaseValidation) -> Table:
 
 
 def participants_by_environment(report: BaseValidation) -> Table:
-    """Give all rows together, and then each environment, the first few summaries."""
+    """Give all rows together a row, and then each environment a row.
+
+    A row has the counts, the target's mean, and the first few summaries of columns.
+    """
     rows = report._public["participants"]
     if not rows:
         return []
     evidence = report._evidence
-    # The target's mean has one column, unless it has more than two classes.
+    # A target with more than two classes has a heading for each class's share, which
+    # would take too much room. So the target's mean is shown only if it has one
+    # heading.
     target_headings = wording_of(evidence.outcome).column_names(short=True)
     is_risk = evidence.record.events is not None
     *each_environment, together = rows
@@ -179,6 +201,7 @@ def participants_by_column(report: BaseValidation) -> Table:
 
 
 def _summary_headings(participants: Table) -> list[str]:
+    """Return the headings of the columns' medians and shares, without the counts."""
     return [heading for heading in participants[0] if Statistic.of(heading)]
 
 
@@ -189,20 +212,26 @@ def _format_summary(heading: str, value: float) -> str:
 
 
 def _format_share(share: float) -> str:
+    """Return a percentage, with a decimal if it is under 10%, or "" for NaN."""
     if np.isnan(share):
         return ""
     return f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
 
 
 def _format_value(value: float) -> str:
-    # Show a year as 2004, and an age as 54.
+    # Show a small whole number, such as a year or an age, without decimals or a comma.
     if value % 1 == 0 and abs(value) < 10_000:
         return f"{value:.0f}"
     return format_number(value)
 
 
 def differences(report: BaseValidation) -> Table:
-    """Give each environment its level and its odd columns, if any has a fault there."""
+    """Give each environment a row with its level and its unusual columns.
+
+    The level compares the mean prediction with the mean outcome. A column is unusual if
+    it is missing or out of range in that environment. The table is empty unless some
+    environment has a wrong level or an unusual column.
+    """
     diagnosis = report._public["diagnosis"]
     odd_columns = _odd_columns_in_words(report.tables["columns"])
     has_wrong_levels = any(row.get("level") for row in diagnosis)
@@ -212,7 +241,7 @@ def differences(report: BaseValidation) -> Table:
     table = []
     for row in _worst_first(report, diagnosis):
         cells = {"environment": row["environment"]}
-        if "level" in row:
+        if "level" in row:  # absent if the model only ranks or classifies the rows
             cells |= _level_cells(report, row)
         heading = "columns unlike the others' (share of rows)"
         cells[heading] = odd_columns.get(row["environment"], "")
@@ -221,6 +250,11 @@ def differences(report: BaseValidation) -> Table:
 
 
 def _level_cells(report: BaseValidation, row: Row) -> Row:
+    """Return the cells on the level, for one row of the table "diagnosis".
+
+    "removable" is the share of the environment's loss that a correct level would
+    remove.
+    """
     if np.isnan(row["observed"]):
         predicted = observed = WITHHELD
         removable = ""
@@ -244,12 +278,16 @@ def _odd_columns_in_words(odd_columns: Table) -> dict[object, str]:
         entries[row["environment"]][row["problem"]].append(entry)
     lines = {}
     for environment, problems in entries.items():
-        parts = [f"{name}: {in_words(each, 3)}" for name, each in problems.items()]
-        lines[environment] = "; ".join(parts)
+        phrases = [
+            f"{problem}: {in_words(columns, _MOST_COLUMNS_NAMED)}"
+            for problem, columns in problems.items()
+        ]
+        lines[environment] = "; ".join(phrases)
     return lines
 
 
 def _counts(row: Row) -> dict[str, Ranged]:
+    """Return the cells for the numbers of rows and of events. None means withheld."""
     cells = {}
     for key, heading in [("size", "rows"), ("events", "events")]:
         if key in row:
@@ -257,18 +295,24 @@ def _counts(row: Row) -> dict[str, Ranged]:
     return cells
 
 
-def _intervals(row: Row, labels: Iterable[str]) -> dict[str, Ranged]:
-    """Join the three columns of each of those metrics that the row has."""
+def _intervals(row: Row, metric_names: Iterable[str]) -> dict[str, Ranged]:
+    """Join each named metric's value, low end and high end into one cell."""
     return {
-        label: Ranged.of(*(row[column] for column in interval_columns(label)))
-        for label in labels
-        if label in row
+        metric_name: Ranged.of(
+            *(row[column] for column in interval_columns(metric_name))
+        )
+        for metric_name in metric_names
+        if metric_name in row
     }
 
 
 def _worst_first(report: BaseValidation, rows: Table) -> Table:
-    """Sort a row for each environment by the main score, with the tiny ones last."""
+    """Sort the environments' rows by the headline metric, from the worst score up.
+
+    Environments that are too small to be counted come last.
+    """
     evidence = report._evidence
-    metric, scores = evidence.find()
+    metric, scores = evidence.find()  # the best model's headline metric
     merits = evidence.about(metric).direction * scores.values
-    return [rows[i] for i in np.lexsort((merits, ~evidence.sites.is_counted))]
+    order = np.lexsort((merits, ~evidence.sites.is_counted))  # the last key sorts first
+    return [rows[i] for i in order]

@@ -1,8 +1,12 @@
-"""The table of participants, the "Table 1" of a clinical paper.
+"""Make the table of participants, which is the "Table 1" of a clinical paper.
 
-It has a row for each environment and one for all together. A column of numbers is
-summed up by its median, and any other by the share of one level. A summary that would
-give a few subjects away is NaN. `summarise` calls `participant_table`.
+The table has a row for each environment, and a last row for all rows together. A
+numeric column is summarised by its median, and any other column by the share of one of
+its categories (levels). A summary that would reveal a few subjects is NaN.
+
+`summarise` calls `participant_table`. Its argument, the `Study`, holds the parsed
+``columns`` and the rows' targets and environments (``labels``). ``labels_by_person()``
+also says which rows are about the same person, for counting small cells.
 """
 
 from dataclasses import replace
@@ -22,14 +26,16 @@ from .._reporting._tables import Table
 from ._scores import count_table
 from ._study import Study
 
-# A limit of time, and as many rows as a table on the page shows.
+# Only this many columns are summarised. More would be slow, and the page, which gives
+# each column a row, shows no more rows than this.
 _MOST_COLUMNS = 100
-# With more levels, the share of the commonest says little of a column.
+# A column with more categories than this is left out, because the share of its
+# commonest category would say little about it.
 _MOST_LEVELS = 30
 
 
 class Statistic(StrEnum):
-    """What a summary is. Its heading ends in this, as in "age (median)"."""
+    """The kind of a summary. It ends the summary's heading, as in "age (median)"."""
 
     MEDIAN = "(median)"
     SHARE = "(share)"
@@ -39,12 +45,12 @@ class Statistic(StrEnum):
 
     @classmethod
     def of(cls, heading: str) -> "Statistic | None":
-        """Undo `heading`. Return None for a column that is no summary, such as size."""
+        """Return the kind that a heading ends in, or None for a heading like "size"."""
         return next((each for each in cls if heading.endswith(each)), None)
 
 
 def participant_table(study: Study) -> Table:
-    """Return the table, with the columns that go most with the target first."""
+    """Return the table, with the columns most correlated with the target first."""
     labels = study.labels
     values = _values_to_summarise(study)
     target = pd.Series(labels.outcome.contrasts(labels.target)[:, 0])
@@ -59,7 +65,10 @@ def participant_table(study: Study) -> Table:
 
 
 def _values_to_summarise(study: Study) -> pd.DataFrame:
-    """Return, under each heading, the numbers whose median or mean goes there."""
+    """Return a frame with a column of numbers for each heading of the table.
+
+    The median of those numbers, or their mean for a share, will be the summary.
+    """
     everyone = study.labels_by_person().sites.as_one()
     found = {}
     for name, column in list(study.columns.items())[:_MOST_COLUMNS]:
@@ -67,14 +76,19 @@ def _values_to_summarise(study: Study) -> pd.DataFrame:
         if summary is None:
             continue
         heading, numbers = summary
-        # The heading of a share names a level, which may be one person's.
+        # Drop a summary that is withheld even for all rows together. Its heading would
+        # name a rare category, which could identify a person.
         if not _is_withheld(heading, numbers, everyone, study.min_cell_size)[0]:
             found[heading] = numbers
     return pd.DataFrame(found, index=range(len(study.labels.target)))
 
 
 def _as_numbers(name: str, column: NDArray[Any]) -> tuple[str, pd.Series] | None:
-    """Return a heading with the column's numbers, or with 0 and 1 for one level."""
+    """Return a summary's heading and the numbers to summarise, or else None.
+
+    A numeric column keeps its values. Any other column becomes 1 where it has the
+    chosen category, 0 where it has another, and NaN where it is missing.
+    """
     series = pd.Series(column)
     counts = series.value_counts()
     if column.dtype.kind == "f" and len(counts) > 2:
@@ -82,7 +96,8 @@ def _as_numbers(name: str, column: NDArray[Any]) -> tuple[str, pd.Series] | None
     is_dates = column.dtype.kind == "M"
     if is_dates or not 1 < len(counts) <= _MOST_LEVELS:
         return None
-    # Of two levels take the later, such as 1 or "yes", and of more the commonest.
+    # Of two categories take the one that sorts last, such as 1 or "yes". Of more than
+    # two, take the commonest.
     level = counts.index.max() if len(counts) == 2 else counts.index[0]
     shown = f"{level:g}" if isinstance(level, float) else printable(level)
     has_level = (series == level).astype(float).mask(series.isna())
@@ -96,9 +111,11 @@ def _summarise(study: Study, values: pd.DataFrame, sites: Sites) -> Table:
     shares = [key for key in values if Statistic.of(key) is Statistic.SHARE]
     summaries[shares] = grouped.mean()[shares]
 
-    people = replace(sites, subjects=study.labels_by_person().sites.subjects)
+    sites_by_person = replace(sites, subjects=study.labels_by_person().sites.subjects)
     for heading in values:
-        withheld = _is_withheld(heading, values[heading], people, study.min_cell_size)
+        withheld = _is_withheld(
+            heading, values[heading], sites_by_person, study.min_cell_size
+        )
         summaries.loc[withheld, heading] = np.nan
 
     if sites.subjects is not None:
@@ -109,6 +126,7 @@ def _summarise(study: Study, values: pd.DataFrame, sites: Sites) -> Table:
         heading = Statistic.SHARE.heading("missing cells")
         summaries.insert(0, heading, sites.mean(share_missing))
 
+    # Each row starts with the environment's size, mean target and number of events.
     table = count_table(Labels(study.labels.outcome, study.labels.target, sites))
     if not summaries.empty:
         for row, cells in zip(table, summaries.to_dict("records"), strict=True):
@@ -120,9 +138,13 @@ def _is_withheld(
     heading: str, numbers: pd.Series, sites: Sites, min_cell_size: int
 ) -> Mask:
     """Mark the environments whose median or share rests on a few subjects."""
-    is_known = numbers.notna().to_numpy()
+    has_value = numbers.notna().to_numpy()
     if Statistic.of(heading) is Statistic.SHARE:
         has_level = (numbers == 1).to_numpy().astype(np.intp)
-        return suppressed(cross_count(sites, has_level, is_known), min_cell_size)
-    n_known = cross_count(sites, np.zeros_like(sites.index), is_known)
-    return is_small(n_known, min_cell_size)
+        # Count each environment's subjects with and without the category. `suppressed`
+        # marks the small cells, and enough other cells that a total can't reveal them.
+        return suppressed(cross_count(sites, has_level, has_value), min_cell_size)
+    # A median needs only enough subjects with a value, so count them all under one
+    # code.
+    n_with_value = cross_count(sites, np.zeros_like(sites.index), has_value)
+    return is_small(n_with_value, min_cell_size)

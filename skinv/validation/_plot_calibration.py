@@ -1,7 +1,11 @@
-"""Calibration plots of a validation: can its predictions be taken at face value?
+"""Calibration plots, which show whether predictions can be taken at face value.
 
-Both draw the observed outcome against the prediction. One bins the rows of each
-environment, and the other smooths all rows together. The page shows both.
+Both plots draw the observed outcome against the prediction. The first bins the rows of
+each environment, and the second fits a smooth curve to all rows together. A
+validation's page shows both.
+
+``validation._evidence`` holds the held-out predictions and the rows' environments
+(``sites``). ``wording_of(outcome).quantity`` names what is predicted, such as "risk".
 """
 
 from __future__ import annotations
@@ -26,21 +30,26 @@ from .._reporting._plotting import (
     plain,
 )
 from ._base import BaseValidation
-from ._diagnosis import Level, with_level
+from ._diagnosis import Level, find_level_faults
 from ._findings import MOST_NAMED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Round numbers, chosen by eye. More curves are a grey blur, and smaller bins are noise.
+# These round numbers were chosen by eye. More curves would merge into a grey blur, and
+# the means of smaller bins would be too noisy to read.
 MOST_CURVES = 80
 _LEAST_ROWS_IN_BIN = 30
 _MOST_BINS = 8
-_MARKERS = "os^Dv*"  # of the curves in colour
+_MARKERS = "os^Dv*"  # one marker for each curve that is drawn in colour
 
 # Harrell's quantiles for a restricted cubic spline with four knots.
 _KNOT_QUANTILES = [0.05, 0.35, 0.65, 0.95]
 _NEWTON_STEPS = 25  # the limit that R's glm has by default
+# The smooth curve is drawn at evenly spaced predictions between these two quantiles.
+_RANGE_QUANTILES = [0.005, 0.995]
+_N_GRID_POINTS = 100
+_Z_95 = 1.96  # a 95% band reaches this many standard errors to either side
 
 
 class EnvironmentCalibrationDisplay(Display):
@@ -55,7 +64,7 @@ class EnvironmentCalibrationDisplay(Display):
     label : str, default="value"
         What is predicted, for the axes.
     named : list, default=None
-        Up to six environments to draw in colour. None is those furthest off.
+        Up to six environments to draw in colour. None picks the worst calibrated.
 
     Attributes
     ----------
@@ -84,7 +93,7 @@ class EnvironmentCalibrationDisplay(Display):
     >>> plt.close()  # or plt.show()
     """
 
-    named: Sequence[Any] | None = None  # for a display that was saved without it
+    named: Sequence[Any] | None = None  # older saved displays lack this attribute
 
     def __init__(
         self,
@@ -107,22 +116,25 @@ class EnvironmentCalibrationDisplay(Display):
     ) -> Self:
         """Bin the rows of the 80 largest environments by their prediction.
 
-        Those that the findings name for their level are in colour. Of more than two
-        classes, it judges the probability of the likeliest.
+        An environment is drawn in colour if the report finds its mean prediction too
+        high or too low. With more than two classes, the plot shows the probability of
+        each row's likeliest class.
         """
         evidence = validation._evidence
         sites = evidence.sites
         observed, predicted = validation._observed_expected(model)
+        # These environments get no curve, because their outcomes are small cells.
         withheld = validation._withheld_environments()
 
-        # Only the best model's levels have been tested.
+        # Find the positions of the environments that the findings name for a wrong
+        # level. Only the best model has been tested for that.
         diagnosis = []
         if model in (None, evidence.best):
             diagnosis = validation.tables["diagnosis"]
         faulty = [
             i
             for level in (Level.TOO_LOW, Level.TOO_HIGH)
-            for i in with_level(diagnosis, level)[:MOST_NAMED]
+            for i in find_level_faults(diagnosis, level)[:MOST_NAMED]
             if sites.keys[i] not in withheld
         ]
         largest = np.argsort(-sites.sizes, kind="stable")[:MOST_CURVES]
@@ -142,11 +154,11 @@ class EnvironmentCalibrationDisplay(Display):
         ax = self._start(ax, (7.2, 4.4))
         named = self.named
         if named is None:
-            gaps = {
+            errors = {
                 name: np.abs(predicted - observed).mean()
                 for name, (predicted, observed) in self.curves.items()
             }
-            named = sorted(gaps, key=gaps.__getitem__)[-len(_MARKERS) :]
+            named = sorted(errors, key=errors.__getitem__)[-len(_MARKERS) :]
 
         styles = zip(PALETTE, _MARKERS, strict=False)
         for name, curve in self.curves.items():
@@ -158,6 +170,7 @@ class EnvironmentCalibrationDisplay(Display):
         if 0 < len(named) < len(self.curves):  # one entry for all the grey ones
             ax.plot([], ".-", label="the others", **GREY_LINE)
 
+        # Give both axes the same limits, so that perfect calibration is the diagonal.
         ends = [*ax.get_xlim(), *ax.get_ylim()]
         limits = (min(ends), max(ends))
         ax.plot(limits, limits, "k:", linewidth=1, label="perfect")
@@ -167,7 +180,7 @@ class EnvironmentCalibrationDisplay(Display):
             xlim=limits,
             ylim=limits,
         )
-        ax.locator_params(axis="x", nbins=5)  # the legend leaves no room for more
+        ax.locator_params(axis="x", nbins=5)  # the legend leaves room for few ticks
         legend_beside(ax)
         return self
 
@@ -176,7 +189,7 @@ def _binned_curve(observed: Floats, predicted: Floats) -> Floats:
     """Return the mean predictions and outcomes of bins of equal size, as two rows."""
     n_bins = np.clip(len(predicted) // _LEAST_ROWS_IN_BIN, 1, _MOST_BINS)
     edges = np.quantile(predicted, np.arange(1, n_bins) / n_bins)
-    bins = rows_by_code(np.searchsorted(edges, predicted))
+    bins = rows_by_code(np.searchsorted(edges, predicted))  # each bin's row positions
     # Tied predictions can leave a bin empty.
     points = [(predicted[b].mean(), observed[b].mean()) for b in bins if len(b)]
     return np.transpose(points)
@@ -245,10 +258,11 @@ class PooledCalibrationDisplay(Display):
         model: str | None = None,
         ax: Axes | None = None,
     ) -> Self:
-        """Draw the range that holds 99% of the predictions."""
+        """Draw the curve over the range of the middle 99% of the predictions."""
         outcome = validation._evidence.outcome
         observed, expected = validation._observed_expected(model)
         all_rows = validation._evidence.sites.as_one()
+        # `marginal` is the family for one column of predictions, such as one class's.
         curve = _smooth_curve(outcome.family.marginal, observed, expected, all_rows)
         grid = curve[0]
         histogram = np.histogram(expected, bins=50, range=(grid[0], grid[-1]))
@@ -263,7 +277,8 @@ class PooledCalibrationDisplay(Display):
         ax.plot(x, y, color=PALETTE[0], marker="o" if np.ptp(x) == 0 else "")
         ax.plot(x, x, "k:", linewidth=1, label="perfect")
 
-        # The histogram gets a strip below the curve, which has no ticks.
+        # Draw the histogram in a strip below the curve, without ticks. The strip is a
+        # fifth as high as the plot, and the tallest bar fills 90% of it.
         counts, edges = map(np.asarray, self.histogram)
         bottom, top = ax.get_ylim()
         ticks = [tick for tick in ax.get_yticks() if bottom <= tick <= top]
@@ -284,40 +299,54 @@ def _smooth_curve(
     See Austin and Steyerberg (2019). The four rows of the result are a grid of
     predictions, the curve there, and the two edges of its 95% band.
     """
-    # The spline is on the scale of the link function, such as log odds.
+    # The spline is on the scale of the link function, such as log odds. A family's
+    # `intercept` maps a mean to that scale, so it serves as the link function.
     link = family.intercept
-    low, high = np.quantile(expected, [0.005, 0.995])
-    grid = np.linspace(low, high, 100)
+    low, high = np.quantile(expected, _RANGE_QUANTILES)
+    grid = np.linspace(low, high, _N_GRID_POINTS)
     knots = np.unique(np.quantile(link(expected), _KNOT_QUANTILES))
     design = _spline_basis(link(expected), knots)
     grid_design = _spline_basis(link(grid), knots)
 
-    # Iteratively reweighted least squares, from the overall mean. A little ridge keeps
-    # it finite where the predictions separate the classes.
+    # Fit by iteratively reweighted least squares, starting from the overall mean. A
+    # tiny ridge penalty keeps the coefficients finite if the predictions separate the
+    # classes.
     ridge = 1e-6 * np.eye(len(knots))
-    raw = np.full(len(expected), link(observed.mean(keepdims=True))[0])
+    raw_mean = link(observed.mean(keepdims=True))[0]
+    raw = np.full(len(expected), raw_mean)
     for _ in range(_NEWTON_STEPS):
         gradient, weights = family.gradient_hessian(observed, raw)
-        inverse = np.linalg.inv(design.T * weights @ design + ridge)
-        coef = inverse @ (design.T @ (weights * raw - gradient))
+        hessian = design.T * weights @ design + ridge
+        inverse_hessian = np.linalg.inv(hessian)
+        coef = inverse_hessian @ (design.T @ (weights * raw - gradient))
         raw = design @ coef
 
-    # The sandwich estimate of the covariance, cluster-robust if there are subjects.
-    influence = design * gradient[:, None] @ inverse
+    # Compute the sandwich estimate of the coefficients' covariance from each row's
+    # influence on them. If rows share subjects, summing the influence within each
+    # subject (`clusters`) makes the estimate cluster-robust.
+    influence = design * gradient[:, None] @ inverse_hessian
     if all_rows.clusters is not None:
         influence = all_rows.clusters.sum(influence)
     covariance = influence.T @ influence
     variances = np.sum(grid_design @ covariance * grid_design, axis=1).clip(0)
-    lines = grid_design @ coef + np.outer([0, -1.96, 1.96], np.sqrt(variances))
-    # The gradient is the mean minus the outcome, so at an outcome of 0 it is the mean.
+    # The three lines are the curve, and the lower and upper edges of its band.
+    offsets = np.outer([0, -_Z_95, _Z_95], np.sqrt(variances))
+    lines = grid_design @ coef + offsets
+    # Apply the inverse link function. The loss's gradient is the predicted mean minus
+    # the outcome, so the gradient at an outcome of 0 is the predicted mean.
     means, _ = family.gradient_hessian(np.zeros_like(lines), lines)
     return np.vstack([grid, means])
 
 
 def _spline_basis(x: Floats, knots: Floats) -> Floats:
-    """Return cubic splines that each peak at one knot, and go on straight outside."""
+    """Return a natural cubic spline basis at x, of shape (len(x), len(knots)).
+
+    Each basis function is 1 at its own knot and 0 at the other knots. Beyond the outer
+    knots it continues as a straight line.
+    """
     if len(knots) < 2:
         return np.ones((len(x), 1))
     spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
     inside = x.clip(knots[0], knots[-1])
-    return spline(inside) + spline(inside, 1) * (x - inside)[:, None]
+    slopes = spline(inside, nu=1)
+    return spline(inside) + slopes * (x - inside)[:, None]

@@ -1,7 +1,12 @@
-"""The decision curve of a validation: is its model worth acting on?
+"""The decision curve of a validation, which shows if a model is worth acting on.
 
-The method is decision curve analysis (Vickers and Elkin 2006). A user's own plot has
-every threshold, and the one on the page leaves out any that would show a small cell.
+The method is decision curve analysis (Vickers and Elkin 2006). A plot that a user asks
+for has every threshold. The plot on the report's page leaves out the thresholds that
+would reveal a small cell.
+
+``validation._evidence`` holds the held-out predictions (``record``) and the models'
+names. ``record.events`` says which rows had the event, and is None if the target has no
+event.
 """
 
 from __future__ import annotations
@@ -21,7 +26,7 @@ from ._scores import ROUNDING
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# The palette's last colour, black, is that of acting on none.
+# The palette's last colour, black, is reserved for the line "act on none".
 _MOST_MODELS = len(PALETTE) - 1
 
 
@@ -93,23 +98,31 @@ class DecisionCurveDisplay(Display):
 
     @classmethod
     def _for_a_page(cls, validation: BaseValidation) -> Self:
-        """Run straight past the thresholds that would give a small cell away."""
+        """Return an undrawn display whose curves reveal no small cell.
+
+        The net benefits at two thresholds reveal how many cases and controls lie
+        between them. `RiskBands` picks thresholds that are far enough apart to be safe,
+        and each curve is interpolated in a straight line between those thresholds.
+        """
         record = validation._evidence.record
-        even = _even_thresholds(validation)
-        # The page's table shows the best model at these, which counts against the rest.
+        even_thresholds = _even_thresholds(validation)
+        # The page's table already shows the best model at these thresholds, so the
+        # curve's other thresholds must keep a safe distance from them. NaN marks a
+        # withheld row.
         tabulated = [
             row["threshold"]
             for row in validation._public["thresholds"]
-            if not np.isnan(row["acted on"]) and row["threshold"] <= even[-1]
+            if not np.isnan(row["acted on"]) and row["threshold"] <= even_thresholds[-1]
         ]
-        display = cls._of(validation, np.union1d(even, tabulated))
+        display = cls._of(validation, np.union1d(even_thresholds, tabulated))
         thresholds = display.thresholds
-        least = validation._min_cell_size
+        min_cell_size = validation._min_cell_size
         for name, benefits in display.benefits.items():
-            bands = RiskBands.of(record, name, record.sites.subjects, least)
+            bands = RiskBands.of(record, name, record.sites.subjects, min_cell_size)
             shown = tabulated if name == validation.best_model else []
             is_safe = np.isin(thresholds, bands.safe_thresholds(thresholds, shown))
-            # At a threshold of 0 every model acts on all rows.
+            # Start at a threshold of 0, where every model acts on all rows and so has
+            # the prevalence as its net benefit.
             display.benefits[name] = np.interp(
                 thresholds,
                 np.r_[0, thresholds[is_safe]],
@@ -126,6 +139,7 @@ class DecisionCurveDisplay(Display):
         events = record.events
         assert events is not None  # the caller has checked
         observed, _ = validation._observed_expected()
+        # Take the user's models and the linear baseline, if they give probabilities.
         models = [
             name
             for name in [*evidence.own, evidence.linear]
@@ -136,7 +150,9 @@ class DecisionCurveDisplay(Display):
         benefits = {}
         for name in models[:_MOST_MODELS]:
             _, risks = record.observed_expected(name)
-            # The weights allow for censoring, and are 0 or 1 for a class.
+            # Without censoring, these weights are 1 for a case or a control
+            # respectively, and otherwise 0. With censoring they are inverse probability
+            # of censoring weights.
             true_positives = _sum_from(thresholds, risks, events.case_weights)
             false_positives = _sum_from(thresholds, risks, events.control_weights)
             harm = false_positives * thresholds / (1 - thresholds)
@@ -157,7 +173,8 @@ class DecisionCurveDisplay(Display):
             xlabel="Risk at which you would act",
             ylabel="Net benefit",
             xlim=(0, thresholds.max()),
-            # No net benefit exceeds the prevalence, and one far below 0 is of no use.
+            # No net benefit exceeds the prevalence, and values far below 0 are of no
+            # interest.
             ylim=(-0.15 * prevalence, 1.05 * prevalence),
         )
         legend_beside(ax)
@@ -166,15 +183,20 @@ class DecisionCurveDisplay(Display):
 
 def _sum_from(thresholds: Floats, risks: Floats, weights: Floats) -> Floats:
     """Sum, for each threshold, the weights of the rows whose risk reaches it."""
+    # A risk that is under a threshold only by rounding error counts as reaching it.
     edges = np.r_[thresholds - ROUNDING, np.inf]
     between, _ = np.histogram(risks, edges, weights=weights)
+    # `between` sums the rows from each threshold to the next. Accumulate from the top.
     return between[::-1].cumsum()[::-1]
 
 
 def _even_thresholds(validation: BaseValidation) -> Floats:
     """Return 100 thresholds, up to about the highest risk that the best model gives."""
     observed, risks = validation._observed_expected()
-    # Even for a model whose risks hardly vary, go well beyond the prevalence.
+    # Even if the model's risks hardly vary, go to five times the prevalence, or to 50%
+    # if that is lower.
     at_least = min(0.5, 5 * observed.mean())
+    # The quantile ignores a few extreme risks. The odds of a threshold, which weight
+    # the false positives, grow without limit near 1, so the range ends by 0.95.
     highest = np.clip(np.quantile(risks, 0.995), at_least, 0.95)
     return np.linspace(0, highest, 101)[1:]

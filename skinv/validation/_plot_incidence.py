@@ -1,7 +1,7 @@
-"""Cumulative incidence curves: how each environment's risk of an event grows with time.
+"""Cumulative incidence curves: how each environment's risk of an event grows.
 
-They describe the data and not the model, so the page of a validation of times to an
-event shows them with the participants.
+The curves describe the data and not the model. So if the target is a time to an event,
+a validation's page shows them in its section on the participants.
 """
 
 from __future__ import annotations
@@ -19,12 +19,14 @@ from ._base import BaseValidation
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# These keep the picture legible, and its file small.
+# These limits on the curves, and on the points of each, keep the plot legible and
+# small.
 _MOST_CURVES = 40
 _MOST_POINTS = 200
-# With fewer rows still at risk, each step of a curve is large, and is one person's.
+# A curve ends when fewer rows than this are still at risk. Beyond that time, each step
+# would be large and would reveal one person's event.
 _LEAST_AT_RISK = 5
-# The palette's last colour, black, is that of the horizon.
+# The palette's last colour, black, is reserved for the line that marks the horizon.
 _COLOURS = PALETTE[:-1]
 
 
@@ -37,7 +39,7 @@ class IncidenceDisplay(Display):
     Parameters
     ----------
     curves : dict of array-like of shape (2, n_times), by environment
-        The times, and the risk by each. The first six are named.
+        The times, and the risk by each time. The legend names the first six curves.
     horizon : float
         The time at which to draw a line.
 
@@ -73,12 +75,13 @@ class IncidenceDisplay(Display):
     def from_validation(
         cls, validation: BaseValidation, *, ax: Axes | None = None
     ) -> Self:
-        """Draw the 40 largest environments, each while five of its rows are left."""
-        record = validation._evidence.record
+        """Draw the 40 largest environments, each until under five rows are at risk."""
+        record = validation._evidence.record  # the held-out rows' targets and sites
         outcome = record.outcome
         if not isinstance(outcome, Survival):
             raise ValueError("These curves take a target of times to an event.")
         curves = {}
+        # These environments get no curve, because their outcomes are small cells.
         withheld = validation._withheld_environments()
         largest = np.argsort(-record.sites.sizes, kind="stable")[:_MOST_CURVES]
         for i in largest:
@@ -89,6 +92,7 @@ class IncidenceDisplay(Display):
             curve = incidence_curve(target, outcome.cause)  # the times, and the risks
             last_time = np.sort(target["time"])[-_LEAST_AT_RISK]
             curve = curve[:, curve[0] <= last_time]
+            # Thin a long curve to evenly spaced steps.
             points = np.linspace(0, curve.shape[1] - 1, _MOST_POINTS).round()
             curves[name] = curve[:, np.unique(points).astype(int)]
         return cls(curves, outcome.horizon).plot(ax=ax)

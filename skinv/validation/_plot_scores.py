@@ -1,6 +1,8 @@
 """Plots of a validation's scores: a forest plot, and the gains between its models.
 
-Each draws a row of estimates with their intervals. The page shows both.
+Each plot draws estimates with their intervals, one below the other. A validation's page
+shows both. ``validation._evidence`` holds the held-out predictions and their metrics.
+The sizes and spacings in this module were chosen by eye.
 """
 
 from __future__ import annotations
@@ -22,12 +24,12 @@ from ._compare import Difference
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# The numbers of environments, chosen by eye, above which a forest plot is too crowded
-# for full-size names, for any names, and for a line each.
-_MOST_LARGE_NAMES = 25
-_MOST_NAMES = 75
-MOST_LINES = 150
+# A forest plot gets crowded as the number of environments grows.
+_MOST_LARGE_NAMES = 25  # with more environments, their names are in a small font
+_MOST_NAMES = 75  # with more, their names are left out
+MOST_LINES = 150  # with more, only this many environments are drawn
 
+# A gain is blue if it is clearly positive, and red if it is clearly negative.
 _COLOURS: dict[str, str] = {
     Difference.BETTER: PALETTE[0],
     Difference.BETTER_IN_EACH: PALETTE[0],
@@ -39,8 +41,8 @@ _COLOURS: dict[str, str] = {
 class ForestDisplay(Display):
     """Plot a metric in each environment, and below them the forecast for the next.
 
-    This is the forest plot of a meta-analysis. Of more than 150 environments, that many
-    are drawn, evenly from lowest to highest.
+    This is the forest plot of a meta-analysis. If there are over 150 environments, 150
+    of them are drawn, at evenly spaced ranks from the lowest value to the highest.
 
     Parameters
     ----------
@@ -88,7 +90,7 @@ class ForestDisplay(Display):
     >>> plt.close()  # or plt.show()
     """
 
-    worse: Sequence[Any] = ()  # for a display that was saved without it
+    worse: Sequence[Any] = ()  # older saved displays lack this attribute
 
     def __init__(
         self,
@@ -118,16 +120,19 @@ class ForestDisplay(Display):
         model: str | None = None,
         ax: Axes | None = None,
     ) -> Self:
-        """Plot a metric and a model, named as for `Validation.forecast`."""
+        """Plot one metric of one model, both named as for `Validation.forecast`."""
         evidence = validation._evidence
         metric, scores = evidence.find(metric, model)
-        # Only the best model's main score has been tested.
+        # Only the best model's headline metric has been tested. In the table
+        # "diagnosis", "score" is a flag that is set where that metric is clearly worse.
         worse = []
         if metric == evidence.headline and model in (None, evidence.best):
             diagnosis = validation.tables["diagnosis"]
             worse = [row["environment"] for row in diagnosis if row.get("score")]
 
-        # An environment so tiny that the tables withhold its score gets none here.
+        # Leave out an environment that is so small that its score is withheld. Such a
+        # score is defined, but is NaN in `_public`, the tables without their small
+        # cells.
         headline, main_scores = evidence.find()
         label = metric_label(headline)
         public_scores = [row[label] for row in validation._public["environments"]]
@@ -144,9 +149,11 @@ class ForestDisplay(Display):
 
     @staticmethod
     def _height(n_environments: int) -> float:
-        """Return inches. The lines move closer together as there are more of them."""
+        """Return the figure's height in inches."""
         if n_environments > _MOST_NAMES:
             return 5
+        # Allow 1.7 inches for the legend, the axis and the pooled lines. Each
+        # environment adds 0.22 inches if there are few, and less if there are many.
         return 1.7 + min(0.22 * n_environments, 1.2 + 0.075 * n_environments)
 
     def plot(self, ax: Axes | None = None) -> Self:
@@ -157,36 +164,36 @@ class ForestDisplay(Display):
         ax = self._start(ax, (7.2, self._height(n_lines)))
         left, right = self._limits(drawn)
 
-        # A line for each environment.
-        lines = np.arange(n_lines)
+        # Draw a line for each environment.
+        positions = np.arange(n_lines)
         low, high = self.intervals[drawn].clip(left, right).T
-        ax.hlines(lines, low, high, color=PALETTE[4], label="95% interval")
-        size = 5 if n_lines < 30 else 2.5
-        ax.plot(values, lines, "o", color=PALETTE[0], markersize=size)
+        ax.hlines(positions, low, high, color=PALETTE[4], label="95% interval")
+        marker_size = 5 if n_lines < 30 else 2.5
+        ax.plot(values, positions, "o", color=PALETTE[0], markersize=marker_size)
         is_worse = np.array([self.environments[i] in self.worse for i in drawn])
         if is_worse.any():
             ax.plot(
                 values[is_worse],
-                lines[is_worse],
+                positions[is_worse],
                 "s",
                 color=PALETTE[5],
-                markersize=size + 1,
+                markersize=marker_size + 1,
                 label="clearly worse",
             )
 
-        # Below them, the pooled value and the prediction interval.
+        # Below the environments, draw the pooled value and the prediction interval.
         forecast = self.forecast
-        gap = max(1, n_lines / _MOST_LARGE_NAMES)  # room for a full-size name
-        pooled_line = lines[-1] + 1.5 * gap
-        new_line = pooled_line + gap
+        spacing = max(1, n_lines / _MOST_LARGE_NAMES)  # room for a full-size name
+        pooled_position = positions[-1] + 1.5 * spacing
+        new_position = pooled_position + spacing
         low, high = np.clip(
             [forecast.estimate_low, forecast.estimate_high], left, right
         )
-        ax.hlines(pooled_line, low, high, color="k")
-        ax.plot(forecast.estimate, pooled_line, "D", color="k", markersize=6)
+        ax.hlines(pooled_position, low, high, color="k")
+        ax.plot(forecast.estimate, pooled_position, "D", color="k", markersize=6)
         low, high = np.clip([forecast.low, forecast.high], left, right)
         label = "90% of new ones"
-        ax.hlines(new_line, low, high, color=PALETTE[2], linewidth=5, label=label)
+        ax.hlines(new_position, low, high, color=PALETTE[2], linewidth=5, label=label)
         ax.axvline(forecast.estimate, color="0.6", linewidth=0.8, zorder=0)
         if self.reference is not None:
             ax.axvline(self.reference, color="0.4", linestyle=":", linewidth=1)
@@ -194,19 +201,21 @@ class ForestDisplay(Display):
         names = []
         if n_lines <= _MOST_NAMES:
             names = [plain(self.environments[i]) for i in drawn]
-        ticks = [*range(len(names)), pooled_line, new_line]
+        ticks = [*range(len(names)), pooled_position, new_position]
         ax.set_yticks(ticks, [*names, "Pooled", "New"])
         if n_lines > _MOST_LARGE_NAMES:
             for name in ax.get_yticklabels()[: len(names)]:
                 name.set_fontsize(6)
         ax.set(
-            xlabel=plain(self.label), xlim=(left, right), ylim=(new_line + gap, -gap)
+            xlabel=plain(self.label),
+            xlim=(left, right),
+            ylim=(new_position + spacing, -spacing),
         )
         legend_above(ax)
         return self
 
     def _drawn(self) -> Indices:
-        """Return the environments to draw, from the lowest value to the highest."""
+        """Return the indices of the environments to draw, from the lowest value up."""
         n_defined = np.isfinite(self.values).sum()
         if n_defined == 0:
             raise ValueError(f"The {self.label} is undefined in every environment.")
@@ -214,11 +223,18 @@ class ForestDisplay(Display):
         return np.argsort(self.values)[ranks.round().astype(int)]  # NaN sorts last
 
     def _limits(self, drawn: Indices) -> tuple[float, float]:
-        """Show every value, but cut intervals that would squeeze all the others."""
+        """Return the limits of the x-axis.
+
+        They include every value, but cut off an interval that is so wide that it would
+        squeeze the others.
+        """
         values = self.values[drawn]
+        # These are the offsets of each interval's two ends from its value.
         below, above = np.nan_to_num(self.intervals[drawn].T - values)
         if self.reference:  # a reference of 0 need not be in view
             values = np.r_[values, self.reference]
+        # The axis may extend beyond the values by their range, or by two typical
+        # intervals.
         overhang = max(np.ptp(values), 2 * np.median(above - below))
         if overhang == 0:
             overhang = 1
@@ -226,6 +242,7 @@ class ForestDisplay(Display):
         ends = np.r_[values, self.intervals[drawn].ravel(), forecast]
         ends = ends[np.isfinite(ends)]
         ends = ends.clip(values.min() - overhang, values.max() + overhang)
+        # Add a margin of 2% on either side.
         margin = 0.02 * np.ptp(ends) if np.ptp(ends) > 0 else 0.02
         return ends.min() - margin, ends.max() + margin
 
@@ -284,11 +301,12 @@ class ModelComparisonDisplay(Display):
         """Draw on `ax`, or on a new figure."""
         rows = self.comparison
         ax = self._start(ax, (7.2, 0.9 + 0.28 * len(rows)))
-        # A very wide interval is cut, or it would squeeze the gains into one spot.
+        # Cut intervals off at three times the largest gain. A very wide interval would
+        # otherwise squeeze all the gains into one spot.
         largest_gain = np.nan_to_num([abs(row["gain"]) for row in rows]).max()
         limit = 3 * largest_gain if largest_gain > 0 else 1
         for i, row in enumerate(rows):
-            colour = _COLOURS.get(row["verdict"], "0.5")
+            colour = _COLOURS.get(row["verdict"], "0.5")  # grey if the gain is unclear
             low, high = np.clip([row["low"], row["high"]], -limit, limit)
             ax.hlines(i, low, high, color=colour)
             ax.plot(row["gain"], i, "o", color=colour)

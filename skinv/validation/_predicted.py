@@ -3,6 +3,10 @@
 There is nothing to fit, so the work here is to read the predictions. They may be
 probabilities, values, predicted classes or the points of a clinical score, and may have
 been rounded. `summarise` then writes the report.
+
+The predictions go into a record, as ``record.responses[model][method]``, where the
+method is the scikit-learn method that would have made them, such as "predict_proba".
+The `Study` holds the other arguments, and collects findings through ``study.note``.
 """
 
 from __future__ import annotations
@@ -29,8 +33,8 @@ from ._result import Validation
 from ._study import GivenColumns, Study, read_existing_score
 from ._summary import summarise
 
-# Whole numbers that span more than this may well be percentages, and not points. It is
-# a round number, and decides only whether the report says so.
+# Whole numbers whose range exceeds this may be percentages rather than points, and the
+# report then says so. The limit is a round number, and affects nothing else.
 _WIDEST_POINTS = 60
 # The steps to which people round a probability.
 _ROUNDING_STEPS = (0.1, 0.05, 0.01, 0.001)
@@ -53,9 +57,9 @@ def validate_predictions(
 ) -> Validation:
     """Forecast a model's score in a new environment from predictions made elsewhere.
 
-    It is `validate` without the fits, and so without the linear baseline, the shuffled
-    split and the look at the columns. The model must not have been trained on the
-    environment that it predicts, which can't be checked here.
+    The report is that of `validate`, but nothing is fitted. So it has no linear
+    baseline, no shuffled split and no findings on the columns. The model must not have
+    been trained on the environment that it predicts, which can't be checked here.
 
     Parameters
     ----------
@@ -63,20 +67,20 @@ def validate_predictions(
     predictions : array-like, or a dict of them by the models' names
         For regression, the values. For counts, the expected counts. For times to an
         event, each row's risk by the `horizon`. For classes, a column of probabilities
-        for each class in sorted order, or a frame whose columns are named by them. Of
-        two classes one column will do: it is the second's, unless `pos_label` names the
-        other. Predicted classes, and whole numbers such as points, are judged by their
-        AUC, and may have gaps.
+        for each class in sorted order, or a frame whose columns are named by them. With
+        two classes, one column is enough: it is the second class's probability, unless
+        `pos_label` names the first. Predicted classes, and whole numbers such as
+        points, are judged by their AUC, and may have missing values.
     groups : array-like of shape (n_samples,), default=None
-        Each row's environment. None, or a single one, gives all but the forecast.
+        Each row's environment. With None or a single environment, there is no forecast.
     task : {"auto", "classification", "regression", "counts"}, default="auto"
-        "auto" raises where y and the predictions could be either of the first two. It
-        takes y for counts only if there is an `exposure`.
+        "auto" raises an error if y and the predictions suit both classification and
+        regression. It takes y for counts only if there is an `exposure`.
     subjects, horizon, exposure, pos_label, baseline, subgroups, thresholds
         As in `validate`.
     min_cell_size : int, default=5
-        The page and the printed report withhold what rests on fewer subjects, and
-        what that could be worked out from. ``to_frame`` keeps it.
+        The page and the printed report withhold figures that rest on fewer subjects,
+        and figures from which those could be worked out. ``to_frame`` keeps them all.
 
     Returns
     -------
@@ -105,7 +109,7 @@ def validate_predictions(
     named = predictions if isinstance(predictions, Mapping) else {"model": predictions}
     check_names(named, "predictions")
     n_rows = count_rows(y)
-    if is_timed(y) and horizon is None:
+    if is_timed(y) and horizon is None:  # y holds times to an event
         raise ValueError("Pass horizon, the time by which the predictions are risks.")
     if horizon is None:
         check_labels(y, "y", n_rows)
@@ -130,6 +134,8 @@ def validate_predictions(
     )
     labels = study.labels
     outcome = labels.outcome
+    # Start a record with no predictions. Keep the rows that can be scored, which leaves
+    # out any environment whose follow-up ends before the horizon.
     record = HeldOutPredictions.of(outcome, labels.target, labels.sites, {})
     record = record.take(outcome.judged(labels.target))
 
@@ -145,6 +151,7 @@ def validate_predictions(
         }
         record = _undo_rounding(record, name, study)
 
+    # Add the scores that the user passed as `baseline`, for the models to beat.
     existing = study.add_scores(record, study.existing)
     # With no training rows, the constant is the mean of all rows.
     constant = unused_name("constant", record.responses)
@@ -164,8 +171,8 @@ def validate_predictions(
 
 
 def _side_by_side(named: Mapping[str, ArrayLike], n_rows: int) -> pd.DataFrame:
-    """Join the predictions into a stand-in for X, by which to tell duplicate rows."""
-    columns = [np.zeros((n_rows, 1))]  # so that there is at least one
+    """Join the predictions into a stand-in for X, in which to find duplicate rows."""
+    columns = [np.zeros((n_rows, 1))]  # so that the table has at least one column
     for values in map(np.asarray, named.values()):
         # Predictions of another length get their own error later.
         if values.shape[:1] == (n_rows,):
@@ -176,9 +183,11 @@ def _side_by_side(named: Mapping[str, ArrayLike], n_rows: int) -> pd.DataFrame:
 def _as_points(
     given: ArrayLike, record: HeldOutPredictions, n_rows: int
 ) -> NDArray[Any] | None:
-    """Return one column of whole numbers or of classes, and None for anything else.
+    """Return the predictions if they are points or classes, and otherwise None.
 
-    Those only rank the rows by their risk of an event.
+    Points are one column of whole numbers, as from a clinical score. Points and
+    predicted classes are no probabilities, so they only rank the rows. They are
+    recognised only if the target is an event: two classes, or a time to an event.
     """
     if record.events is None or np.shape(given) not in [(n_rows,), (n_rows, 1)]:
         return None
@@ -194,6 +203,7 @@ def _as_points(
 def _add_points(
     record: HeldOutPredictions, name: str, points: NDArray[Any], study: Study
 ) -> None:
+    """Add points or classes to the record, with a note if they may be percentages."""
     study.add_scores(record, {name: read_existing_score(points, name, record.outcome)})
     numbers = record.responses[name].get("decision_function")
     if numbers is not None and np.ptp(numbers) > _WIDEST_POINTS:
@@ -206,6 +216,10 @@ def _add_points(
 def _read_predictions(
     given: ArrayLike, argument: str, outcome: Outcome, n_rows: int
 ) -> Responses:
+    """Check one model's predictions, and sort a frame's columns by class.
+
+    `argument` is the name by which error messages refer to the predictions.
+    """
     values = np.asarray(given)
     columns = list(values.T) if values.ndim == 2 else [given]
     columns = [native_labels(check_labels(each, argument, n_rows)) for each in columns]
@@ -221,7 +235,8 @@ def _order_of_classes(
     headings: Sequence[object], classes: Sequence[object]
 ) -> list[int] | None:
     """Return the column of each class, if the headings of a frame name the classes."""
-    # Match loosely, as 1.0 with "1", unless that confuses classes, as "a" with "A".
+    # Match loosely, so that the heading "1" names the class 1.0. Match exactly instead
+    # if that would confuse two classes, such as "a" and "A".
     if len(set(_spellings(classes))) == len(classes):
         headings = _spellings(headings)
         classes = _spellings(classes)
@@ -231,16 +246,17 @@ def _order_of_classes(
 
 
 def _spellings(labels: Sequence[object]) -> list[str]:
+    """Return the labels as texts, without differences such as letter case."""
     return [normal_form(as_text(label)) for label in pd.Index(labels)]
 
 
 def _undo_rounding(
     record: HeldOutPredictions, name: str, study: Study
 ) -> HeldOutPredictions:
-    """Raise the probabilities that rounding has made 0.
+    """Return the record, with probabilities that were rounded to 0 made positive.
 
-    The log loss of an event whose risk is 0 is so large that it would decide every
-    verdict.
+    An event whose risk is given as 0 has so large a log loss that this one row would
+    decide every verdict.
     """
     if not record.predicts(name):
         return record
@@ -248,7 +264,9 @@ def _undo_rounding(
     step = _rounding_step(given)
     if step is None:
         return record
-    # Such a probability was under half a step: of two classes, a quarter on average.
+    # Before rounding, such a probability was under half a step. Give it that bound
+    # divided by the number of classes, which for two classes is the middle of its
+    # range. Scale the other probabilities down, so that each row still sums to 1.
     n_classes = given.shape[1]
     added = np.where(given < step / 2, step / 2 / n_classes, 0.0)
     prediction = given * (1 - added.sum(axis=1, keepdims=True)) + added
@@ -258,6 +276,8 @@ def _undo_rounding(
         f"The {wording_of(outcome).predictions} of {name} are rounded to {step:g}, "
         f"so 0 is read as {prediction.min():.2g}"
     )
+    # For classes, the loss's statistic is the probability given to the row's true
+    # class.
     chance_of_truth = outcome.loss.statistic(record.target, given)
     impossible_rows = record.rows[chance_of_truth < step / 2]
     if len(impossible_rows):
@@ -272,7 +292,10 @@ def _undo_rounding(
 
 
 def _rounding_step(prediction: Floats) -> float | None:
-    """Return the step to which probabilities are rounded, if that has made any 0."""
+    """Return the step to which probabilities were rounded, if any of them is 0.
+
+    Return None if none is 0, or if they were not rounded.
+    """
     are_probabilities = prediction.ndim == 2
     if not are_probabilities or np.all(prediction != 0):
         return None

@@ -1,6 +1,8 @@
 """`Validation`, the report that `validate` and `validate_predictions` return.
 
-``_summary.py`` fills it. Its fields are in ``_base.py``, and its page in ``_page.py``.
+``_summary.py`` builds the report, ``_base.py`` declares its fields, and ``_page.py``
+gathers what its web page shows. Its field ``_evidence`` holds the held-out predictions
+and their metrics, and ``_subject`` holds its opening sentences.
 """
 
 from __future__ import annotations
@@ -40,14 +42,14 @@ class Validation(BaseValidation):
     Attributes
     ----------
     findings : list of str
-        The verdict first, then the gravest faults, the forecast, and the rest. A sign
-        of a leak takes the place of them all.
+        The verdict first, then the most serious faults, the forecast, and the rest. If
+        the target has leaked, a warning replaces all the findings on the scores.
     tables : dict of list of dict
         Metrics have their usual names, such as "AUC", and a loss is positive.
 
         - ``"environments"``: the best model's metrics with their 95% intervals, and
           ``"all models"``: the same for every model.
-        - ``"findings"``: each one's ``kind``, and the environments it is ``about``.
+        - ``"findings"``: each finding's ``kind``, and the environments it is ``about``.
         - ``"forecast"``: each model's `Forecast` of each metric, which is its pooled
           value and 90% prediction interval from a random-effects meta-analysis.
         - ``"comparison"``: paired gains over the baselines and the other models.
@@ -58,8 +60,8 @@ class Validation(BaseValidation):
         - ``"subgroups"``: the metrics and the diagnosis for each subgroup.
         - ``"thresholds"``: sensitivity, specificity and predictive values.
         - ``"participants"``: each column's median or share, by environment.
-        - ``"columns"``: those that are missing in an environment, or lie outside the
-          range of the others.
+        - ``"columns"``: the columns that are missing in an environment, or whose values
+          there lie outside their range in the other environments.
     best_model : str
         The name of the best of the user's models, even if a baseline beats it.
     predictions : dict of ndarray by model
@@ -70,7 +72,8 @@ class Validation(BaseValidation):
     shift : ShiftDescription or None
         How the environments differ, where X is a table.
     shortcuts : skinv.shortcuts.ShortcutReport or None
-        The associations with the target that change between them, where X is a table.
+        The columns whose association with the target changes between environments,
+        where X is a table.
 
     See Also
     --------
@@ -113,8 +116,8 @@ class Validation(BaseValidation):
     ) -> Forecast:
         """Say what a metric will be in a new environment like the known ones.
 
-        The range is the prediction interval of a random-effects meta-analysis. It takes
-        two environments, and warns if there are fewer than five.
+        The range is the prediction interval of a random-effects meta-analysis. It needs
+        at least two environments, and warns if there are fewer than five.
 
         Parameters
         ----------
@@ -137,8 +140,11 @@ class Validation(BaseValidation):
         check_coverage(coverage)
         if n_rows is not None:
             check_scalar(n_rows, "n_rows", Integral, min_val=1)
+        # Turn the user's name for the metric into its key. This raises for an unknown
+        # name.
         metric, _ = self._evidence.find(metric, model)
         model = model or self.best_model
+        # The default forecast is read from the table, so that it matches the report.
         if coverage == COVERAGE and n_rows is None:
             result = self._tabulated_forecast(metric, model)
         else:
@@ -165,22 +171,31 @@ class Validation(BaseValidation):
         return result
 
     def _warn_of(self, notes: list[str]) -> None:
-        """Add warnings about the data, which the command line has from its file."""
+        """Add findings on the data, such as the command line's warnings on its file."""
         rows = in_order([Finding(Kind.DATA, note) for note in notes])
         self.tables["findings"] += rows
         self.findings += [row["finding"] for row in rows]
 
     def _errors_of(self, model: BaseEstimator) -> _ErrorSummary | None:
-        """Sum up the held-out errors of that very model, for `skinv.adapt`."""
+        """Summarise a fitted model's held-out errors, for `skinv.adapt`.
+
+        Return None if this report did not validate that model, or if the model only
+        ranks or classifies the rows.
+        """
         evidence = self._evidence
+        # `suits` checks that the model was fitted to this target, such as the same
+        # classes.
         if not responder_of(evidence.outcome).suits(model):
             raise ValueError(
                 "validation is of another target than the model's: their classes "
                 "differ. Pass the result of validate on this model's training data."
             )
+        # A fingerprint is a hash that identifies a model with its parameters.
         wanted = fingerprint(model)
-        names = [name for name, its in evidence.fingerprints.items() if its == wanted]
-        # Predictions from elsewhere have no fingerprint, so the user is trusted.
+        fingerprints = evidence.fingerprints
+        names = [name for name in fingerprints if fingerprints[name] == wanted]
+        # A report of `validate_predictions` has no fingerprints. If it has just one
+        # model, trust the user that it is this model.
         if not evidence.fingerprints and len(evidence.own) == 1:
             names = evidence.own
         if not names:
@@ -192,18 +207,22 @@ class Validation(BaseValidation):
                 stacklevel=5,
             )
             return None
-        name = min(names, key=evidence.merit)  # of several, the cautious choice
+        # If several models match, take the one that did worst, to be cautious.
+        name = min(names, key=evidence.merit)
         if not evidence.record.predicts(name):
             return None
         return _ErrorSummary.of(evidence.record, name)
 
     def _title(self) -> str:
+        """Return the heading of the web page."""
         if len(self._evidence.sites) == 1:
             return "How the model did"
         return f"What to expect in a new {self._noun}"
 
     def _shown(self) -> dict[str, Table]:
+        """Return the tables of the printed report, by their titles."""
         return printed_tables(self)
 
     def _context(self) -> dict[str, object]:
+        """Return the variables for the web page's template."""
         return page_context(self)

@@ -1,7 +1,12 @@
-"""A validation's tables of scores: by environment, pooled, and at thresholds of risk.
+"""Make a validation's tables of scores: by environment, pooled, and at thresholds.
 
 A metric with a 95% interval takes three columns, such as "AUC", "AUC low" and "AUC
-high". `summarise` builds the tables, and the page reads them back.
+high". `summarise` calls the ``*_table`` functions, and the page reads their results.
+
+`evidence` holds the held-out predictions (``record``) and their metrics. `Measures`
+maps each metric's key to an `_Estimates`, which has the metric's value and interval in
+each environment. `Events` says which rows had the event, if the target is two classes
+or a time to an event.
 """
 
 from dataclasses import replace
@@ -17,17 +22,18 @@ from ..metrics import HeldOutPredictions
 from ..metrics._names import metric_label
 from ._evidence import HeldOutResults
 
-# What the table of thresholds measures.
+# The table of thresholds has these metrics.
 ACCURACY_MEASURES = (
     "sensitivity",
     "specificity",
     "positive predictive value",
     "negative predictive value",
 )
-# A risk that equals a threshold but for rounding error reaches it.
+# A risk counts as reaching a threshold if it falls short by no more than rounding
+# error.
 ROUNDING = 1e-12
-# The default thresholds are the one of these nearest the prevalence, and both beside
-# it.
+# The default thresholds are three of these risks: the one that is nearest to the
+# prevalence, and its two neighbours.
 _ROUND_RISKS = np.array([1, 2, 5, 10, 20, 50, 100, 200, 300, 500, 700, 800, 900]) / 1000
 
 
@@ -37,8 +43,8 @@ def interval_columns(label: str) -> list[str]:
 
 
 def count_table(labels: Labels) -> Table:
-    """Give each environment its size, the target's mean, and any number of events."""
-    rows = labels.table(short=True)
+    """Give each environment a row with its size, mean target and count of events."""
+    rows = labels.table(short=True)  # with short headings for the target's mean
     events = labels.outcome.events(labels.target)
     if events is None:
         return rows
@@ -57,6 +63,7 @@ def score_table(record: HeldOutPredictions, measures: Measures) -> Table:
 
 
 def _interval_cells(label: str, estimates: _Estimates) -> Table:
+    """Return a dict for each environment, with a value and its interval's two ends."""
     values = np.column_stack([estimates.values, estimates.low, estimates.high])
     columns = interval_columns(label)
     return [dict(zip(columns, row, strict=True)) for row in values.tolist()]
@@ -77,7 +84,7 @@ def forecast_table(evidence: HeldOutResults) -> Table:
 def check_thresholds(
     thresholds: ArrayLike | None, events: Events | None
 ) -> Floats | None:
-    """Return the user's thresholds, sorted. `events` is None unless y has any."""
+    """Check and sort the user's thresholds. `events` is None if y has no event."""
     if thresholds is None:
         return None
     if events is None:
@@ -93,24 +100,31 @@ def check_thresholds(
 
 @np.errstate(divide="ignore", invalid="ignore")
 def threshold_table(evidence: HeldOutResults, thresholds: Floats | None) -> Table:
-    """Say what follows from acting on the rows whose risk reaches each threshold."""
+    """Give each threshold a row, with the accuracy of acting from that risk up.
+
+    The table is empty unless the best model predicts the risk of an event.
+    """
     events = evidence.record.events
     if events is None or not evidence.record.predicts(evidence.best):
         return []
     observed, risks = evidence.record.observed_expected(evidence.best)
     if thresholds is None:
+        # Measure nearness by the ratio. Skip both ends of the list, which lack a
+        # neighbour.
         distances = np.abs(np.log(_ROUND_RISKS[1:-1] / observed.mean()))
         nearest = distances.argmin() + 1
         thresholds = _ROUND_RISKS[nearest - 1 : nearest + 2]
 
-    # The weights allow for censoring, and are 1 where the target is a class.
+    # Treat all environments as one. The weights are inverse probability of censoring
+    # weights, and are all 1 if the target is a class.
     all_rows = replace(evidence.sites.as_one(), sample_weight=events.weights)
     table = []
     for threshold in thresholds:
         is_acted_on = risks >= threshold - ROUNDING
         is_right = events.is_case == is_acted_on
         row = {"threshold": float(threshold), "acted on": is_acted_on.mean().item()}
-        # Each measure is the share of right decisions among some of the rows.
+        # Each of `ACCURACY_MEASURES` is the share of right decisions in one of these
+        # subsets. `of_hits` returns such a share with its interval.
         subsets = [events.is_case, ~events.is_case, is_acted_on, ~is_acted_on]
         for label, subset in zip(ACCURACY_MEASURES, subsets, strict=True):
             if np.any(events.weights[subset]):

@@ -1,8 +1,14 @@
-"""A `Study`: all that a validation's report needs beside the held-out predictions.
+"""`Study`: everything that a validation's report needs besides the predictions.
 
 `validate` and `validate_predictions` read the arguments that they share with
 `Study.read`. As they work, they add findings and sentences on their methods to the
 study, and `summarise` then writes the report from it.
+
+An *existing score* is one that is in use already, such as clinical points or a yes/no
+rule. The user passes it as ``baseline``, for the models to beat. Like a model's
+predictions, it is held as `Responses`: a dict of arrays, keyed by the scikit-learn
+method that would have made them. Points are under "decision_function", and a rule's
+classes are under "predict".
 """
 
 import warnings
@@ -46,23 +52,25 @@ class Study:
     """What the user has said of the rows, and what has been found out about them."""
 
     labels: Labels  # each row's target, environment and subject
-    # The outcome before a report chose which of two classes is the event.
+    # The kind of target as it was read, before one class or cause was chosen as the
+    # event. A user's columns of probabilities are interpreted by this outcome.
     given_outcome: Outcome
     target_name: str | None  # the names of the user's columns, if they have any
     groups_name: str | None
     subjects: ArrayLike | None  # as the user gave them
-    # Who each row is about, to count small cells by. It is the subjects, or else those
-    # that a column of ids names.
+    # A code for each row's person, by which small cells are counted. It comes from
+    # `subjects`, or else from a column of identifiers. None means that neither exists.
     people: Indices | None
     subgroups: dict[str, Sites]  # each row's group, by column
     existing: dict[str, Responses]  # the scores that were passed as `baseline`
-    thresholds: Floats | None
+    thresholds: Floats | None  # the risks at which the user would act
     min_cell_size: int
-    columns: Columns  # for the table of participants
+    columns: Columns  # the columns that the table of participants summarises
 
     findings: list[Finding] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)  # sentences on what was done
-    linear_models: list[str] = field(default_factory=list)  # of the user's, by name
+    # The names of the user's models that are themselves linear.
+    linear_models: list[str] = field(default_factory=list)
 
     # These are filled where X is a table.
     predictors: Columns = field(default_factory=dict)  # all of its columns, parsed
@@ -83,7 +91,12 @@ class Study:
         min_cell_size: int,
         predictions: Mapping[str, ArrayLike] | None = None,
     ) -> Self:
-        """Check the arguments, which `validate` documents."""
+        """Check the arguments, which `validate` documents, and start a study.
+
+        `inputs` holds X, y, groups and the other arguments that describe the rows.
+        `caller` is the public function's name, for error messages. `predictions` are
+        those of `validate_predictions`, which help to infer the task if it is "auto".
+        """
         n_rows = count_rows(inputs.X)
         predictions = predictions or {}
         if inputs.groups is None:
@@ -98,6 +111,8 @@ class Study:
             _warn_if_reordered(inputs.y, inputs.subjects, "subjects")
             _warn_if_reordered(inputs.y, baseline, "baseline")
             _warn_if_reordered(inputs.y, subgroups, "subgroups")
+        # Choose the class or the cause whose risk is judged. Then raise if no model
+        # could learn this target, as when it has a single class.
         outcome = given.outcome.with_event(inputs.pos_label, given.target)
         outcome.check_learnable(given.target)
         labels = replace(given, outcome=outcome)
@@ -105,6 +120,7 @@ class Study:
         columns = _read_subgroup_columns(subgroups, n_rows)
         scores = _read_score_columns(baseline, n_rows)
         study = cls(
+            # If the user named no subjects, exact duplicates count as one subject.
             labels=labels.with_duplicates(inputs.X),
             given_outcome=given.outcome,
             target_name=column_name(inputs.y),
@@ -138,11 +154,14 @@ class Study:
         return replace(self.labels, sites=sites)
 
     def note(self, text: str, kind: Kind = Kind.NOTE) -> None:
+        """Add a sentence to the report. Its kind decides where it is placed."""
         self.findings.append(Finding(kind, text))
 
     def _check_follow_up(self) -> None:
         """For times to an event, name the environments that end before the horizon."""
         labels = self.labels
+        # `judged` marks the rows of the environments that can be scored, and `holding`
+        # marks the environments that have any of the given rows.
         ends_early = labels.sites.holding(~labels.outcome.judged(labels.target))
         if ends_early.all():
             raise ValueError("No environment follows a row to the horizon. Lower it.")
@@ -155,7 +174,9 @@ class Study:
             )
 
     def _note_duplicates(self) -> None:
+        """Add a finding if duplicate rows were joined into subjects."""
         sites = self.labels.sites
+        # The rows can have subjects that the user didn't give only through duplicates.
         if self.subjects is None and sites.subjects is not None:
             n_copies = len(sites.index) - sites.n_subjects.sum()
             self.note(
@@ -167,7 +188,10 @@ class Study:
     def add_scores(
         self, record: HeldOutPredictions, scores: Mapping[str, Responses]
     ) -> tuple[str, ...]:
-        """Add points or yes/no rules to the `record`, and return their names there."""
+        """Add points or yes/no rules to the `record`, and return their names there.
+
+        A name is changed if the record has it already.
+        """
         names = []
         for given_name, responses in scores.items():
             name = unused_name(given_name, record.responses)
@@ -175,24 +199,28 @@ class Study:
             record.responses[name] = {
                 method: values[record.rows] for method, values in responses.items()
             }
+            # `known` marks the rows in which this score has a value.
             if not record.outcome.is_learnable(record.target[record.known(name)]):
                 raise ValueError(
                     f"{given_name!r} has values for too few rows, or for one class "
                     "alone, so it can't be scored. Leave it out."
                 )
-            # Points and existing rules may be coded either way. A model's predicted
-            # classes mean what they say.
+            # High points, or a rule's "yes", may stand for either class, so such a
+            # score is reversed if necessary. The classes that a user's model predicts
+            # never are.
             is_model = "predict" in responses and given_name not in self.existing
             if record.events is not None and not is_model:
                 self._reverse_if_backwards(record, name)
         return tuple(names)
 
     def _reverse_if_backwards(self, record: HeldOutPredictions, name: str) -> None:
+        """Reverse a score in the record if its mean AUC is under 0.5, and say so."""
         auc = record.sites.average(record.measure(name)["roc_auc"].values)
         if np.isnan(auc) or auc >= 0.5:
             return
         responses = dict(record.responses[name])
         if "predict" in responses:
+            # The two classes are encoded as 0 and 1, so this swaps them.
             other_class = 1 - record.outcome.encode(responses["predict"])
             responses["predict"] = record.outcome.decode(other_class)
         else:
@@ -202,12 +230,13 @@ class Study:
 
 
 def read_existing_score(values: NDArray[Any], name: str, outcome: Outcome) -> Responses:
-    """Read points or a rule. If it has gaps, "known" marks the rows with a value."""
+    """Read one existing score. If it has gaps, "known" marks the other rows."""
     is_gap = is_missing(values)
     if is_gap.all():
         raise ValueError(f"{name!r} has no values. Leave it out.")
-    # No metric looks at the gaps, so any valid value can fill them.
-    filled = np.where(is_gap, values[is_gap.argmin()], values)
+    # The metrics skip the rows with gaps, so any valid value can fill those rows.
+    first_value = values[is_gap.argmin()]
+    filled = np.where(is_gap, first_value, values)
     responses = read_score(outcome, filled, repr(name))
     if is_gap.any():
         return {**responses, "known": ~is_gap}
@@ -215,6 +244,7 @@ def read_existing_score(values: NDArray[Any], name: str, outcome: Outcome) -> Re
 
 
 def _read_subgroup_columns(given: GivenColumns | None, n_rows: int) -> Columns:
+    """Parse the argument ``subgroups`` into arrays, by the columns' names."""
     if given is None:
         return {}
     table = _as_table(given, n_rows, argument="subgroups", default_name="subgroup")
@@ -224,6 +254,7 @@ def _read_subgroup_columns(given: GivenColumns | None, n_rows: int) -> Columns:
 
 
 def _read_score_columns(given: GivenColumns | None, n_rows: int) -> Columns:
+    """Parse the argument ``baseline`` into arrays, by the columns' names."""
     if given is None:
         return {}
     table = _as_table(given, n_rows, argument="baseline", default_name="baseline")
@@ -248,28 +279,33 @@ def _as_table(given: Any, n_rows: int, argument: str, default_name: str) -> Any:
 
 
 def _grades_as_points(column: pd.Series) -> pd.Series:
+    """Replace ordered categories, such as mild and severe, by their ranks."""
     if column.dtype == "category" and column.cat.ordered:
         return column.cat.codes.mask(column.isna())
     return column
 
 
 def _booleans_as_words(column: pd.Series) -> pd.Series:
+    """Replace booleans by "yes" and "no", which read better as names of groups."""
     if pd.api.types.is_bool_dtype(column):
         return column.map({True: "yes", False: "no"}).astype("category")
     return column
 
 
 def _warn_if_reordered(y: ArrayLike, given: object, argument: str) -> None:
-    """Warn where pandas would match the rows otherwise than by position."""
-    ours = getattr(y, "index", None)
+    """Warn if `given` has the same pandas index as y, but in another order.
+
+    skinv matches rows by position, whereas the user may expect a match by index.
+    """
+    y_index = getattr(y, "index", None)
     columns = given.values() if isinstance(given, Mapping) else [given]
     for column in columns:
-        theirs = getattr(column, "index", None)
-        if not (isinstance(ours, pd.Index) and isinstance(theirs, pd.Index)):
+        other_index = getattr(column, "index", None)
+        if not (isinstance(y_index, pd.Index) and isinstance(other_index, pd.Index)):
             continue
-        if ours.equals(theirs):
+        if y_index.equals(other_index):
             continue
-        if ours.isin(theirs).all() and theirs.isin(ours).all():
+        if y_index.isin(other_index).all() and other_index.isin(y_index).all():
             warnings.warn(
                 f"y and {argument} have the same index in another order, but rows are "
                 f"matched by position. If that is wrong, pass {argument}.loc[y.index].",
@@ -279,11 +315,12 @@ def _warn_if_reordered(y: ArrayLike, given: object, argument: str) -> None:
 
 @contextmanager
 def _warnings_as_findings(findings: list[Finding]) -> Iterator[None]:
-    """Keep the warnings of a block for the page, and still give them."""
+    """Add a block's warnings to `findings`, and then issue them as usual."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         yield
     for warning in caught or []:
-        # A ColumnWarning may quote one person's target, which a page must not.
+        # A ColumnWarning may quote one person's target, which must not appear on a
+        # page.
         if not issubclass(warning.category, ColumnWarning):
             findings.append(Finding(Kind.DATA, printable(warning.message)))
         warnings.warn(warning.message, stacklevel=5)

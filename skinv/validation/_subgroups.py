@@ -1,9 +1,13 @@
-"""The best model's results by sex, age band or any other column.
+"""Break the best model's results down by sex, age band or any other column.
 
-`read_subgroups` splits the columns that a user passes as ``subgroups``. Each group is
-then scored over the rows of all environments, and tested against the other groups of
-its column just as an environment is against the other environments. So a column's
-groups are held in a `Sites`, the class that says which environment each row is from.
+`read_subgroups` splits the rows into groups by each column that a user passes as
+``subgroups``. Each group is scored on its held-out rows from all environments. It is
+then tested against the other groups of its column, in the same way that an environment
+is tested against the other environments. The groups are therefore held in a `Sites`,
+the class that usually says which environment each row is from.
+
+`evidence` holds the held-out predictions (``record``) and the name of the ``best``
+model. `summarise` calls `subgroup_table`, and then `describe_subgroups`.
 """
 
 from dataclasses import replace
@@ -25,36 +29,46 @@ from ._faults import levels_in_words
 from ._findings import MOST_NAMED, Finding, Kind
 from ._scores import score_table
 
-# A column of numbers with more values than this is a measurement, and not a code.
+# A numeric column with more distinct values than this is taken for a measurement, such
+# as age, rather than for the codes of categories.
 _MOST_CODES = 10
 # More groups would make a table that nobody reads, and are more likely a column of ids.
 _MOST_LEVELS = 50
+# A measurement is cut at its quartiles.
+_N_BANDS = 4
 
 
 def read_subgroups(columns: Columns) -> dict[str, Sites]:
-    """Return each row's group, by column."""
+    """Return, for each column, a `Sites` that says which group each row is in."""
     return {name: _split_column(name, values) for name, values in columns.items()}
 
 
 def _split_column(name: str, values: NDArray[Any]) -> Sites:
-    """Take each level as a group, and each quarter of a measurement or a date."""
+    """Make a group of each category, or of each quarter of a measurement or a date.
+
+    The rows with a missing value form a last group of their own.
+    """
     series = pd.Series(values)
     if values.dtype != object and series.nunique() > _MOST_CODES:
-        codes = np.ceil(4 * series.rank(pct=True)).fillna(-1).to_numpy()
+        bands = np.ceil(_N_BANDS * series.rank(pct=True))
+        codes = bands.fillna(-1).to_numpy()
     else:
         codes = pd.factorize(values, sort=True)[0]
-    # Missing values have the code -1, and are moved to the end.
-    groups = Sites.of(np.where(codes < 0, len(codes), codes))
+    # Missing values have the code -1. Groups are sorted by their codes, so give these
+    # rows the number of rows as their code, which is greater than every other code.
+    missing_code = len(codes)
+    groups = Sites.of(np.where(codes < 0, missing_code, codes))
     if len(groups) > _MOST_LEVELS:
         raise ValueError(
             f"The subgroup column {name!r} has {len(groups):,} levels, and the limit "
             f"is {_MOST_LEVELS}. Join them into fewer, or leave it out."
         )
-    labels = [_label(series[rows]) for rows in groups.members]
-    return Sites(np.array(labels, dtype=object), groups.index)
+    # Replace the codes by readable names. `members` holds each group's row positions.
+    group_names = [_name_group(series[rows]) for rows in groups.members]
+    return Sites(np.array(group_names, dtype=object), groups.index)
 
 
-def _label(values: pd.Series) -> str:
+def _name_group(values: pd.Series) -> str:
     """Name a group by its one value, or by its range."""
     if values.isna().any():
         return "missing"
@@ -63,24 +77,41 @@ def _label(values: pd.Series) -> str:
 
 
 def _format_value(value: object) -> str:
+    """Show a float with two decimals from 10 up, and four significant digits below."""
     if not isinstance(value, float):
         return printable(value)
     if abs(value) >= 10:
-        return f"{round(value, 2):.12g}"
+        return f"{round(value, 2):.12g}"  # without trailing zeros or an exponent
     return f"{value:.4g}"
 
 
 def subgroup_metric(evidence: HeldOutResults) -> str:
-    """Return the metric to test. A user's scorers are not measured by subgroup."""
+    """Return the standard headline metric for this kind of target, such as the AUC.
+
+    The tests use this metric even if the user passed scorers, because those are not
+    measured by subgroup.
+    """
     return evaluator_of(evidence.outcome).headlines[0]
 
 
 def subgroup_table(evidence: HeldOutResults, subgroups: dict[str, Sites]) -> Table:
-    """Give each group a row with its metrics and its faults."""
+    """Return a table with a row for each group of each column.
+
+    A row has the keys "column" and "group", the group's counts, and its metrics with
+    their intervals. `diagnose` adds the results of two tests against the other groups:
+
+    - "score" is a flag, which is "worse" if the group's score is clearly worse and
+      otherwise empty. The scores themselves are in "own score" and "others' score".
+    - "level" is "too low" or "too high" if the mean prediction ("predicted") is clearly
+      off the mean outcome ("observed"), and otherwise empty. A model that only ranks or
+      classifies the rows lacks these three keys.
+    """
     metric = subgroup_metric(evidence)
-    direction = evidence.about(metric).direction
+    direction = evidence.about(metric).direction  # 1 if greater is better
     table = []
     for column, groups in subgroups.items():
+        # Make a record of the held-out rows in which the groups replace the
+        # environments. The rows keep their subjects, which the variances allow for.
         held_out = groups.take(evidence.record.rows)
         held_out = replace(held_out, subjects=evidence.sites.subjects)
         record = replace(evidence.record, sites=held_out)
@@ -89,22 +120,22 @@ def subgroup_table(evidence: HeldOutResults, subgroups: dict[str, Sites]) -> Tab
         faults = diagnose(record, evidence.best, measures[metric], direction, alpha)
         for scores, fault in zip(score_table(record, measures), faults, strict=True):
             row = scores | fault
-            group = row.pop("environment")
+            group = row.pop("environment")  # both tables name the group by this key
             table.append({"column": column, "group": group, **row})
     return table
 
 
 def describe_subgroups(evidence: HeldOutResults, table: Table) -> list[Finding]:
-    """Name the groups with a fault, or say that the tests found none."""
-    label = metric_label(subgroup_metric(evidence))
+    """Name the groups that `subgroup_table` has flagged, or say that there are none."""
+    metric_name = metric_label(subgroup_metric(evidence))
     faults = {}
     for row in table:
         details = []
-        if row["score"]:
+        if row["score"]:  # the score is clearly worse
             own = format_number(row["own score"])
             others = format_number(row["others' score"])
-            details.append(f"{label} {own}, against {others} in the others")
-        if row.get("level"):
+            details.append(f"{metric_name} {own}, against {others} in the others")
+        if row.get("level"):  # the mean prediction is too low or too high
             details.append(levels_in_words(evidence, row["predicted"], row["observed"]))
         if details:
             where = f"where {row['column']} is {row['group']}"
@@ -113,6 +144,8 @@ def describe_subgroups(evidence: HeldOutResults, table: Table) -> list[Finding]:
         text = f"The model does clearly worse {in_words(faults.values(), MOST_NAMED)}."
         return [Finding(Kind.SUBGROUP, text, list(faults))]
 
+    # The others' score is NaN for a group that could not be tested. A finding of the
+    # kind QUIET says that a test found no fault, and is placed late in the report.
     tested = [row["column"] for row in table if np.isfinite(row["others' score"])]
     if not tested:
         return []

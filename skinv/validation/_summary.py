@@ -2,6 +2,10 @@
 
 This is the last step of both `validate` and `validate_predictions`. The findings are
 written from the tables, so that the words and the figures agree.
+
+`evidence` holds every model's held-out predictions (``record``) and metrics
+(``measures``). `study` holds the user's other arguments, and the findings that were
+made before the models were scored. The docstring of `Validation` describes each table.
 """
 
 from .._outcomes import Measures
@@ -29,14 +33,15 @@ def summarise(
     """Write the report. `shuffled` has each model's metrics in a shuffled split."""
     record = evidence.record
     best = evidence.best = choose_best(evidence)
+    # `gains[a, b]` is the paired test of model a against model b.
     gains = compare_models(evidence)
-    headline, scores = evidence.find()
+    headline, scores = evidence.find()  # the best model's headline, by environment
     by_model = {
         model: score_table(record, measures)
         for model, measures in evidence.measures.items()
     }
     tables = {
-        "environments": by_model[best],  # the first is what to_frame() returns
+        "environments": by_model[best],  # to_frame() returns the first table
         "findings": [],  # filled below
         "forecast": forecast_table(evidence),
         "comparison": comparison_table(evidence, gains),
@@ -51,7 +56,8 @@ def summarise(
         ],
     }
 
-    # A finding may quote only what a reader may see in the tables.
+    # `suppressed` has a blanked copy of each table with small cells. The findings are
+    # written from those copies, so that they never quote a withheld figure.
     suppressed = public_tables(evidence, study, tables)
     findings = _write_findings(evidence, study, gains, tables | suppressed)
     tables["findings"] = in_order(findings)
@@ -66,7 +72,7 @@ def summarise(
         shift=study.shift,
         shortcuts=study.shortcuts,
         _evidence=evidence,
-        _subject=describe_subject(evidence, study),
+        _subject=describe_subject(evidence, study),  # the report's opening sentences
         _suppressed=suppressed,
         _min_cell_size=study.min_cell_size,
         _groups_name=study.groups_name,
@@ -79,14 +85,18 @@ def _write_findings(
     """Return the study's own findings, and all that follow from the results."""
     best = evidence.best
     findings = list(study.findings)
+    # A row's "level" is empty unless the mean prediction is off in that environment.
     has_wrong_levels = any(row.get("level") for row in tables["diagnosis"])
 
-    # Points and predicted classes have no loss by row, and no calibration.
+    # A model that only ranks or classifies the rows has no loss for each row, and no
+    # calibration. It keeps this default, which means that nothing is off.
     miscalibration = faults.Miscalibration()
     if evidence.record.predicts(best):
         findings += faults.describe_outliers(evidence)
         level = faults.general_level_fault(evidence, has_wrong_levels)
-        # A model that has learnt nothing has a slope of 0, which is no further fault.
+        # A model that has learnt nothing has a calibration slope near 0, but the
+        # verdict reports that failure already. So the slope is tested only if the model
+        # clearly beats the constant, or ranks the rows better than chance.
         has_learnt = gains[best, evidence.constant].sign > 0 or ranks_well(evidence)
         slope = faults.general_slope_fault(evidence) if has_learnt else None
         miscalibration = faults.Miscalibration(level, slope)

@@ -3,6 +3,11 @@
 The method is internal-external cross-validation, followed by a random-effects
 meta-analysis of the environments' scores (Debray et al., BMJ 2017). This module runs
 the fits, and `summarise` writes the report from their predictions.
+
+Three objects carry the work. The `Study` holds the checked arguments, and collects
+findings (``study.note``) and sentences on the methods. `CrossValidation` makes the
+splits and runs the fits. Its result is a `CrossFit`, which holds the record of held-out
+predictions, the ``estimators`` that finished, and the ``errors`` of the others.
 """
 
 from __future__ import annotations
@@ -48,9 +53,11 @@ from ._result import Validation
 from ._study import GivenColumns, Study
 from ._summary import summarise
 
-# The shuffled split stands for what a user would do otherwise: scikit-learn's default.
+# The shuffled split shows what a user would get otherwise, so it has at most the five
+# folds that are scikit-learn's default.
 _MOST_SHUFFLED_FOLDS = 5
-# A limit of time on the bootstrap of a user's scorer there, whose interval isn't shown.
+# A user's scorer gets its interval from a bootstrap. The report shows no intervals for
+# the shuffled split, so the bootstrap there gets this small budget, to save time.
 _SHUFFLED_BOOTSTRAP_BUDGET = 10
 
 
@@ -93,8 +100,8 @@ def validate(
         Or times to an event, as `AutoSurvival` takes them.
     groups : array-like of shape (n_samples,), default=None
         Each row's environment. A model that was fitted elsewhere and wrapped by
-        `skinv.freeze` needs none, and then gets all but the forecast. If it is a column
-        with a name such as "hospital" or "site_id", the report uses that noun.
+        `skinv.freeze` needs no groups, and its report then has no forecast. If the
+        column has a name such as "hospital" or "site_id", the report uses that noun.
     subjects : array-like of shape (n_samples,) or data frame, default=None
         Who each row is about, where a patient or a machine has several. No split then
         trains on a subject whom it tests, and every interval and test allows for rows
@@ -107,30 +114,32 @@ def validate(
         For counts, the time or the population over which each was counted. A regressor
         that takes no exposure learns the rates, with the exposure as their weight.
     pos_label : one of two classes, or a cause, default=None
-        The event whose risk is judged. None is 1, true or yes where the labels are
-        such, and otherwise the rarer class.
+        The event whose risk is judged. None picks the label 1, true or yes if there is
+        such a label, and otherwise the rarer class.
     baseline : array-like, or a frame or dict of them, default=None
-        An existing score to beat: points, risks or a yes/no rule, which are compared
-        by AUC, or predicted values. Rows where it has a gap are left out of that.
+        An existing score to beat. It may be predicted values, or else points, risks or
+        a yes/no rule, which are compared by AUC. Rows in which the score is missing are
+        left out of that comparison.
     subgroups : data frame, series or dict of columns, default=None
-        Columns to break the results down by, each of 50 levels at most. Numbers and
-        dates of over ten values are cut into quarters.
+        Columns to break the results down by, each with 50 categories at most. Numbers
+        and dates with over ten distinct values are cut at their quartiles.
     thresholds : array-like of float, default=None
         Risks at which you would act, for the sensitivity, specificity and predictive
-        values. None is three round ones near the prevalence.
+        values. None picks three round risks near the prevalence.
     min_cell_size : int, default=5
-        The page and the printed report withhold what rests on fewer subjects, and
-        what that could be worked out from. ``to_frame`` keeps it.
+        The page and the printed report withhold figures that rest on fewer subjects,
+        and figures from which those could be worked out. ``to_frame`` keeps them all.
     scoring : str, scorer, or a list or dict of them, default=None
         Measured beside the standard metrics, with bootstrap intervals. The first of
         them ranks the models. By default the log loss or the RMSE does.
     cv : int, splitter or iterable, default=None
-        A number is that many folds of whole environments. None is 10, so that up to
-        ten are held out one by one, unless they are years or dates: those are each
-        predicted from the earlier ones. A split that trains and tests on the same
-        environment is refused. A row that is tested twice counts the first time.
+        A number is that many folds of whole environments. None means 10 folds, so that
+        up to ten environments are held out one by one. If the environments are years or
+        dates, None instead predicts each from the earlier ones. A split that trains and
+        tests on the same environment is refused. If a row is tested twice, only its
+        first prediction counts.
     n_jobs : int, default=None
-        Fits in parallel.
+        The number of fits to run in parallel.
     verbose : bool, default=False
         Show progress bars.
     random_state : int, RandomState or None, default=0
@@ -188,13 +197,14 @@ def validate(
     study.linear_models = [name for name, model in models.items() if is_linear(model)]
     labels = study.labels
     for model in models.values():
+        # Raise early if the model can't make predictions for this kind of target.
         responder_of(labels.outcome).check_model(model)
     scorers = check_scorers(scoring, labels.outcome)
     data = Dataset.of(X, labels.outcome, labels.target, labels.sites, subjects=subjects)
     folds = CrossValidation(data, labels, scorers, seed, n_jobs, verbose, study.noun)
 
-    # Choose the splits, and look at the columns. Both may fail, so they precede the
-    # fits.
+    # Choose the splits and examine the columns before the slow fits, so that any error
+    # in these steps is raised early.
     has_several_sites = len(labels.sites) > 1
     if has_several_sites:
         if cv is None:
@@ -205,16 +215,19 @@ def validate(
         splits = _split_for_frozen(models, len(labels.target))
     table = examine_table(X, models, study) if is_table(X, models) else None
 
-    # No held-out row is from a known environment, so no model need prepare for one. An
-    # automatic estimator's fits are kept, since the methods tell of their weights.
+    # With `known_sites=True`, an automatic estimator fits a second model for rows from
+    # its training environments. No held-out row is such a row, so switch that off. The
+    # fitted automatic estimators are kept, because the text on methods gives their
+    # weights.
     for_new_sites = {name: without_known_sites(model) for name, model in models.items()}
     has_automatic = any(as_automatic(model) is not None for model in models.values())
     fits = folds.predict(for_new_sites, splits, keep_models=has_automatic)
     _check_fits(fits, study)
-    finished = dict(fits.estimators)  # without any that diverged
+    finished = dict(fits.estimators)  # omits networks whose training diverged
     measures = folds.measure(fits)
 
-    # Put what the models must beat beside them.
+    # Add what the models must beat: the scores that the user passed as `baseline`, the
+    # constant, and further down the linear baseline.
     existing = study.add_scores(fits.record, study.existing)
     measures |= {name: fits.record.measure(name) for name in existing}
     constant = folds.add_constant(fits, splits)
@@ -238,6 +251,7 @@ def validate(
             )
         else:
             measures[linear.name] = linear.measures
+        # Describe how the environments differ, and search for shortcuts.
         survey_table(table.X, study, seed)
 
     study.methods += describe_models(fits, finished, study)
@@ -261,7 +275,11 @@ def _is_frozen(model: BaseEstimator) -> bool:
 
 
 def _split_for_frozen(models: Models, n_rows: int) -> list[Split]:
-    """Return one split that tests all rows. A frozen model trains on none."""
+    """Return one split that tests all rows, for data with a single environment.
+
+    The split lists all rows for training too, but a frozen model ignores its training
+    rows. Any other model would be tested on them, and is refused.
+    """
     if not all(map(_is_frozen, models.values())):
         raise ValueError(
             "validate holds out environments, but groups is missing or holds only one "
@@ -277,8 +295,9 @@ def _splitter_for_times(models: Models, study: Study) -> ForwardEnvironmentSplit
     sites = study.labels.sites
     if all(map(_is_frozen, models.values())) or not are_times(sites.names):
         return None
-    # The first split trains on two periods, if they can be spared or if a model needs
-    # two to compare, as one with a penalty does.
+    # The first split trains on two periods if there are over three, which leaves at
+    # least two to test. It also does so for an invariant network (`trainable_models`
+    # finds those), whose penalty needs two environments to compare.
     needs_two = any(map(trainable_models, models.values()))
     n_first = 2 if needs_two or len(sites) > 3 else 1
     n_splits = min(DEFAULT_FOLDS, len(sites) - n_first)
@@ -301,10 +320,12 @@ def _splitter_for_times(models: Models, study: Study) -> ForwardEnvironmentSplit
 def _note_untested(splits: list[Split], study: Study) -> None:
     """Name the environments that no split holds out, such as the first periods."""
     labels = study.labels
-    # Those that end before a survival model's horizon have been named already.
+    # Skip the environments that can't be scored (`judged`) because their follow-up ends
+    # before the horizon. Another finding names those already.
     is_accounted_for = ~labels.outcome.judged(labels.target)
     for _, test in splits:
         is_accounted_for[test] = True
+    # `holding` marks the environments that have any of the given rows.
     untested = np.flatnonzero(~labels.sites.holding(is_accounted_for))
     if len(untested):
         names = in_words(printable(labels.sites.keys[i]) for i in untested)
@@ -312,9 +333,10 @@ def _note_untested(splits: list[Split], study: Study) -> None:
 
 
 def _check_fits(fits: CrossFit, study: Study, stacklevel: int = 3) -> None:
-    """Tell of the networks that diverged, and raise if no predictions are of use."""
+    """Warn of networks whose training diverged, and raise on unusable predictions."""
     if not fits.estimators:
-        raise fits.errors.popitem()[1]
+        _, error = fits.errors.popitem()  # every model failed
+        raise error
     for name, responses in fits.record.responses.items():
         for method, values in responses.items():
             if values.dtype.kind == "f" and not np.isfinite(values).all():
@@ -331,30 +353,36 @@ def _check_fits(fits: CrossFit, study: Study, stacklevel: int = 3) -> None:
 def _score_shuffled(
     folds: CrossValidation, models: Models, n_splits: int, study: Study
 ) -> dict[str, Measures]:
-    """Cross-validate with folds that mix the environments, and score each fold."""
+    """Cross-validate with folds that mix the environments, and score each fold.
+
+    Return the estimates for the folds, by model and then by metric.
+    """
     labels = study.labels
     n_folds = int(np.clip(n_splits, 2, _MOST_SHUFFLED_FOLDS))
     rng = np.random.RandomState(folds.seed)
+    # `learnable` drops the splits that can't be fitted, and rows that can't be scored.
     splits = labels.learnable(as_splits(assign_folds(labels.sites, n_folds, rng)))
     study.methods.append(
         f"Shuffled {n_folds}-fold cross-validation served for contrast. The seed was "
         f"{folds.seed}."
     )
 
-    # These folds test rows from known environments, so they also show what a model
-    # gains by being told the environment. Of a period, no further rows will come.
-    told = []
+    # These folds test rows from known environments, so they also show what a model with
+    # `known_sites=True` gains from being given each row's environment. That is of no
+    # use if the environments are periods, because no new rows will come from a past
+    # period.
+    site_aware = []
     if not are_times(labels.sites.names):
-        told = [name for name, model in models.items() if knows_sites(model)]
+        site_aware = [name for name, model in models.items() if knows_sites(model)]
     to_fit = {
-        name: model if name in told else without_known_sites(model)
+        name: model if name in site_aware else without_known_sites(model)
         for name, model in models.items()
     }
-    fits = folds.predict(to_fit, splits, keep_models=bool(told))
+    fits = folds.predict(to_fit, splits, keep_models=bool(site_aware))
     _check_fits(fits, study, stacklevel=4)
-    study.findings += describe_known_sites(fits, told, study.noun)
+    study.findings += describe_known_sites(fits, site_aware, study.noun)
 
-    by_fold = fits.by_fold()
+    by_fold = fits.by_fold()  # each fold takes the place of an environment
     return {
         name: by_fold.measure(
             name, folds.scorers, folds.seed, budget=_SHUFFLED_BOOTSTRAP_BUDGET
@@ -366,6 +394,7 @@ def _score_shuffled(
 def _note_failed_scorers(
     folds: CrossValidation, constant: Baseline, study: Study
 ) -> None:
+    """Add a finding if a user's scorer has no value for the constant baseline."""
     failed = folds.failed_scorers(constant.measures)
     if failed:
         study.note(
@@ -377,6 +406,7 @@ def _note_failed_scorers(
 def _describe_splits(
     cv: Folds, splits: list[Split], fits: CrossFit, study: Study
 ) -> str:
+    """Return the sentence on the splits, for the report's paragraph on methods."""
     plural = study.noun.plural
     if hasattr(cv, "split"):
         how = f"in {len(splits)} splits by {stable_repr(cv)}"
@@ -391,6 +421,7 @@ def _describe_splits(
 
 
 def _describe_baselines(constant: Baseline, linear: Baseline | None) -> str:
+    """Return the sentences on the baselines, for the report's paragraph on methods."""
     text = f"The constant baseline was {constant.description}."
     if linear is not None:
         text += (

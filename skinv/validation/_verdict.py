@@ -1,8 +1,15 @@
-"""The two main findings of a validation: which model to use, and what to expect of it.
+"""Write a validation's two main findings: which model to use, and what to expect.
 
 The verdict is drawn from the same paired gains as the table ``"comparison"``, so the
 two can't disagree. The forecast is the prediction interval of a random-effects
-meta-analysis. `summarise` calls both.
+meta-analysis. `summarise` calls `Verdict.findings` and `describe_forecast`.
+
+`evidence` holds the held-out predictions and their metrics. It names the user's ``own``
+models, the ``best`` of those, the ``constant`` and ``linear`` baselines, and the
+``existing`` scores, such as clinical points, that the user wants to beat. ``gains[a,
+b]`` is model a's improvement on model b. Its ``sign`` is 1 if a is clearly better, -1
+if a is clearly worse, and otherwise 0. ``wording_of(outcome)`` supplies the words for
+the kind of target.
 """
 
 from dataclasses import dataclass
@@ -17,25 +24,31 @@ from ._evidence import COVERAGE, HeldOutResults
 from ._findings import Finding, Kind
 
 # The values below are round numbers, chosen by judgement.
-# Fewer environments say so little about their spread that the prior decides the range.
+#
+# With fewer environments than this, their heterogeneity is so uncertain that the
+# meta-analysis's prior largely decides the prediction interval.
 FEW_ENVIRONMENTS = 5
-# A lead of less than this share of the score is a tie, however sure it is.
+# A lead of less than this share of the score counts as a tie, even if it is
+# significant.
 _TIE = 0.01
-# A model ranks better than chance if its AUC is surely this far above 0.5, or its
-# calibration slope this far above 0. With many rows, a useless margin is significant.
+# A model ranks better than chance if the whole 95% interval of its AUC is this far
+# above 0.5, or that of its calibration slope is this far above 0. The margins are
+# needed because, with many rows, even a useless advantage is significant.
 _AUC_MARGIN = 0.03
 _SLOPE_MARGIN = 0.1
-# A prediction interval whose ends differ by more than this factor tells nothing.
+# A prediction interval is too wide to quote if its ends differ by more than this
+# factor.
 _WIDEST_USEFUL_RATIO = 1000
 
 _THE_CONSTANT = "the constant (giving every row the average)"
 
 
 def ranks_well(evidence: HeldOutResults) -> bool:
-    """Tell whether the best model's predictions clearly rise with the target."""
+    """Return whether the best model's predictions clearly rise with the target."""
     best = evidence.best
     if "roc_auc" in evidence.measures[best]:
         return evidence.forecast(best, "roc_auc").estimate_low > 0.5 + _AUC_MARGIN
+    # A continuous target or a count has no AUC.
     return evidence.forecast(best, "slope").estimate_low > _SLOPE_MARGIN
 
 
@@ -47,7 +60,7 @@ class Verdict:
     gains: Gains
     is_linear: bool  # whether the best model is itself a linear model
     is_miscalibrated: bool  # whether its predictions are off in general
-    has_wrong_levels: bool  # whether their mean is off in some environments
+    has_wrong_levels: bool  # whether its mean prediction is off in any environment
 
     def findings(self) -> list[Finding]:
         """Return the advice, and a sentence for each rival."""
@@ -57,14 +70,23 @@ class Verdict:
         return findings
 
     def _rivals(self) -> list[str]:
-        """Name the existing scores, and the models that lack the best's criterion."""
+        """Name the models that get a sentence of their own beside the verdict.
+
+        These are the existing scores, and the user's models in a lower *tier* than the
+        best. A model is in a lower tier if it must be judged by a less preferred
+        metric, as when it gives no probabilities and so has no log loss.
+        """
         evidence = self.evidence
         tier = evidence.merit(evidence.best).tier
         lower = [model for model in evidence.own if evidence.merit(model).tier < tier]
         return [*evidence.existing, *lower]
 
     def _advice(self) -> str:
-        """Go through the reasons not to use the best model, from the gravest."""
+        """Return the verdict's sentence.
+
+        The reasons not to use the best model are checked in turn, the most serious
+        first.
+        """
         evidence = self.evidence
         best = evidence.best
         backwards = self._check_direction()
@@ -95,12 +117,13 @@ class Verdict:
                 f"Use {best}, but recalibrate it first: it beats {_THE_CONSTANT} all "
                 "the same."
             )
-        # To say that one linear model does as well as another would be no news.
+        # Skip the comparison with the linear baseline if the best model is linear too.
         if linear is None or self.is_linear:
             return f"Use {best}: it beats {_THE_CONSTANT}."
         return self._weigh_against(linear)
 
     def _use_linear(self, reason: str) -> str:
+        """Advise the linear baseline, and set it apart from a user's linear model."""
         if self.is_linear:
             return (
                 "Use the linear baseline, which has other settings or another "
@@ -131,9 +154,14 @@ class Verdict:
         )
 
     def _check_direction(self) -> str | None:
-        """Warn if predictions from elsewhere seem to be those of the other class."""
+        """Return a warning if the predictions seem to be those of the other class.
+
+        This mistake is possible only with predictions that were made elsewhere.
+        """
         evidence = self.evidence
+        # The warning's template is empty for a kind of target that has no AUC.
         template = wording_of(evidence.outcome).backwards
+        # Only `validate`, which fits the models itself, records their fingerprints.
         were_made_here = bool(evidence.fingerprints)
         if not template or were_made_here:
             return None
@@ -146,6 +174,8 @@ class Verdict:
         """Advise on a model that does not clearly beat the constant."""
         evidence = self.evidence
         best = evidence.best
+        # A model that ranks well may only need recalibrating. `predicts` is false for
+        # points and predicted classes, which have no calibration.
         if ranks_well(evidence) and evidence.record.predicts(best):
             is_off = self.is_miscalibrated or self.has_wrong_levels
             verb = "Recalibrate" if is_off else "Check"
@@ -161,6 +191,7 @@ class Verdict:
         return f"No model beats {_THE_CONSTANT} by a clear margin, {advice}."
 
     def _describe_rival(self, rival: str) -> str:
+        """Return a sentence on the best model's gain over a rival."""
         evidence = self.evidence
         best = evidence.best
         gain = self.gains[best, rival]
@@ -170,17 +201,19 @@ class Verdict:
             )
         verb = {1: "beats", 0: "does not clearly beat", -1: "is beaten by"}[gain.sign]
         text = f"{best} {verb} {rival}"
+        # Such a gain is clear in the known environments, but may not hold in a new one.
         if Difference.of(gain) in IN_EACH:
             text += f" in each of these {evidence.noun.plural}"
 
-        label = metric_label(evidence.criterion_of(best, rival))
+        metric_name = metric_label(evidence.criterion_of(best, rival))
         ends = (gain.value - gain.half_width, gain.value + gain.half_width)
         size, low, high = (format_number(value, ends) for value in (gain.value, *ends))
         percent = 100 * (1 - corrected_alpha(evidence, best))
         text += (
-            f": its gain in {label} is {size} ({percent:.3g}% interval {low} to {high})"
+            f": its gain in {metric_name} is {size} ({percent:.3g}% interval {low} to "
+            f"{high})"
         )
-        has_value = evidence.record.known(rival)
+        has_value = evidence.record.known(rival)  # an existing score may have gaps
         if not has_value.all():
             text += f", on the {has_value.sum():,} rows that have both"
         return f"{text}."
@@ -192,23 +225,26 @@ def describe_forecast(evidence: HeldOutResults) -> list[Finding]:
 
 
 def _forecast_text(evidence: HeldOutResults) -> str:
+    """Return the sentences that forecast the best model's headline metric."""
     best = evidence.best
     noun = evidence.noun
     metric, estimates = evidence.find()
-    label = metric_label(metric)
+    metric_name = metric_label(metric)
     forecast = evidence.forecast(best, metric)
     estimate = format_number(forecast.estimate)
     if forecast.n_environments < 2:
         return (
-            f"The {label} of {best} is {estimate} (95% interval "
+            f"The {metric_name} of {best} is {estimate} (95% interval "
             f"{format_number(forecast.estimate_low)} to "
             f"{format_number(forecast.estimate_high)}), but one {noun} allows no "
             "forecast for the next."
         )
 
-    text = f"In a new {noun}, expect the {label} of {best} to be about {estimate}"
-    is_ratio = estimates.scale == "log"
-    if is_ratio and 0 < _WIDEST_USEFUL_RATIO * forecast.low < forecast.high:
+    text = f"In a new {noun}, expect the {metric_name} of {best} to be about {estimate}"
+    # A metric that is pooled on the log scale, such as the RMSE, is positive. So the
+    # width of its interval can be judged by the ratio of the ends.
+    is_log_scale = estimates.scale == "log"
+    if is_log_scale and 0 < _WIDEST_USEFUL_RATIO * forecast.low < forecast.high:
         return f"{text}, though the {noun.plural} differ too much for a useful range."
     basis = noun.count(forecast.n_environments)
     if forecast.n_environments < FEW_ENVIRONMENTS:
@@ -221,14 +257,19 @@ def _forecast_text(evidence: HeldOutResults) -> str:
 
 
 def _left_out(evidence: HeldOutResults) -> list[Finding]:
+    """Name the environments that the forecast omits: too small, or without a score."""
     metric, estimates = evidence.find()
     is_counted = evidence.sites.is_counted
-    is_undefined = is_counted & ~estimates.known(is_counted)
-    label = metric_label(metric)
+    has_estimate = estimates.known(is_counted)
+    is_undefined = is_counted & ~has_estimate
+    metric_name = metric_label(metric)
     findings = []
     for is_left_out, reason in [
         (~is_counted, "for too few rows"),
-        (is_undefined, f"where too few rows or classes leave the {label} undefined"),
+        (
+            is_undefined,
+            f"where too few rows or classes leave the {metric_name} undefined",
+        ),
     ]:
         if is_left_out.any():
             keys = (evidence.sites.keys[i] for i in np.flatnonzero(is_left_out))
