@@ -1,9 +1,9 @@
-"""What kind of target there is, and all that follows from that.
+"""The kinds of target, and every computation that depends on the kind.
 
 An `Outcome` is a kind of target: classes, a number, a count or a time to an event. It
-reads the user's y, and it is all that a fitted model stores. Each other job that
-depends on the kind has an object of its own, so that other packages seldom need to know
-the kind.
+reads the user's y, and it is the only one of these objects that a fitted model stores.
+Each other job that depends on the kind has an object of its own, so that other packages
+seldom need to know the kind.
 
 =============================  =======================================================
 ``outcome.family``             The link and the likelihood, to fit a model by

@@ -1,8 +1,8 @@
 """An outcome: the kind of target that a model predicts, such as classes or counts.
 
-An `Outcome` reads the user's y and answers questions about its values. What else
-depends on the kind of target is in separate objects: see this package's
-``__init__.py``.
+An `Outcome` reads the user's y and answers questions about its values. Estimators and
+reports call these methods, and so need not ask which kind of target they have. Most
+methods have a default here, which a subclass overrides where its kind differs.
 """
 
 from abc import ABC, abstractmethod
@@ -24,8 +24,9 @@ class Events(NamedTuple):
     """Which rows had the one event whose risk is predicted, such as death."""
 
     is_case: Mask
-    # 1, unless rows are censored. Then a row whose outcome is unknown has 0, and the
-    # others have the inverse of their probability of not being censored.
+    # Each row's weight is 1, unless some rows are censored. In that case a row whose
+    # outcome is unknown has a weight of 0, and every other row has the inverse of its
+    # probability of not being censored.
     weights: Floats
 
     @property
@@ -46,10 +47,10 @@ class Outcome(VersionedStateMixin, ABC):
     - A *prediction* is what a model returns, such as probabilities.
     - *Raw* scores, of shape (rows, k), are predictions on the scale of the link.
     - *Columns*, of the same shape, are the numbers whose mean a model fits, such as
-      an indicator for each class.
+      an indicator for each class. k is 1, except with more than two classes or outputs.
     """
 
-    # As the public argument ``task`` names it.
+    # The name of this kind of target in the public argument ``task``.
     task: ClassVar[str]
 
     @property
@@ -71,26 +72,35 @@ class Outcome(VersionedStateMixin, ABC):
     def read_labelled(
         self, y: ArrayLike, n_rows: int, exposure: ArrayLike | None = None
     ) -> tuple[Indices, Target]:
-        """Read one environment's y, which may have gaps: its labelled rows' target."""
+        """Read the y of new rows from one environment, in which labels may be missing.
+
+        Return the positions of the rows that have a label, and those rows' target.
+        `n_rows` is the length that y must have. Only counts use the `exposure`.
+        """
         rows, labels = labelled_rows(y, n_rows)
         return rows, self.encode(labels)
 
     def in_sites(self, target: Target, sites: Sites) -> Target:
-        """Complete a target with what depends on its environment's other rows."""
+        """Fill in the fields of a target that depend on the environment's other rows.
+
+        `sites` gives each row's environment. Only times to an event have such fields,
+        for example the censoring weights. Any other target comes back unchanged.
+        """
         return target
 
     def decode(self, target: Target) -> NDArray[Any]:
-        """Return the y to fit an estimator on."""
+        """Turn a target back into a y that an estimator's ``fit`` accepts."""
         return target
 
     def metadata(self, target: Target) -> dict[str, NDArray[Any]]:
-        """Return the further arguments of that fit, such as the exposure."""
+        """Return the keyword arguments for ``fit`` beside y, such as the exposure."""
         return {}
 
     def for_encoder(self, target: Target) -> NDArray[Any]:
-        """Return the y for the table encoder, which drops any column that copies it.
+        """Return the y to give to the table encoder.
 
-        If it has several fields, the last is the one that target encoding averages.
+        The encoder drops any column that copies this y. If this y is a structured
+        array, target encoding averages its last field.
         """
         return self.decode(target)
 
@@ -101,7 +111,7 @@ class Outcome(VersionedStateMixin, ABC):
         """Return the numbers whose mean a model fits, of shape (rows, k)."""
 
     def exposures(self, target: Target) -> Floats:
-        """Return what each row is counted over. A rate is a total over their total."""
+        """Return each row's exposure, which is 1 unless the target is a count."""
         return np.ones(len(target))
 
     def contrasts(self, target: Target) -> Floats:
@@ -109,15 +119,18 @@ class Outcome(VersionedStateMixin, ABC):
         return self.family.standardise(self.columns(target))
 
     def strata(self, target: Target) -> Indices:
-        """Number the sets of rows of which a sample or a fold needs some each."""
+        """Return each row's stratum, by which samples and folds are stratified."""
         return np.zeros(len(target), dtype=np.intp)
 
     def events(self, target: Target) -> Events | None:
-        """Return who had the event, or None if what is predicted is no one risk."""
+        """Return which rows had the event, or None for a target without one event."""
         return None
 
     def judged(self, target: Target) -> Mask:
-        """Mark the rows of the environments in which predictions can be scored."""
+        """Mark the rows whose predictions can be scored.
+
+        That is all rows, unless an environment's follow-up ends before the horizon.
+        """
         return np.ones(len(target), dtype=bool)
 
     @abstractmethod
@@ -127,9 +140,15 @@ class Outcome(VersionedStateMixin, ABC):
     # Before a fit
 
     def is_learnable(self, target: Target) -> bool:
+        """Return whether a model can be fitted to these rows, such as a fold's."""
         return len(target) > 0
 
     def check_learnable(self, target: Target) -> None:
+        """Raise an error for the user if no model can be fitted to these rows.
+
+        The message speaks of classes, since continuous targets always pass and the
+        other kinds override this method.
+        """
         if not self.is_learnable(target):
             raise ValueError(
                 "y holds only one class among the rows of non-zero weight. A "
@@ -137,9 +156,10 @@ class Outcome(VersionedStateMixin, ABC):
             )
 
     def with_event(self, label: object, target: Target | None = None) -> "Outcome":
-        """Return the outcome whose event is that class or cause.
+        """Return the outcome whose event is the class or cause that `label` names.
 
-        Where `label` is None, a `target` lets the outcome choose one.
+        If `label` is None and a `target` is given, an outcome of two classes chooses
+        its event from that target. This default is for kinds that have no event.
         """
         if label is not None:
             raise ValueError(
@@ -149,11 +169,18 @@ class Outcome(VersionedStateMixin, ABC):
         return self
 
     def for_selection(self, target: Target) -> "Outcome":
-        """Return the outcome whose loss tells models of this target apart best."""
+        """Return the outcome whose loss is best for comparing the candidate models.
+
+        The automatic estimators call this. A target with outliers gets a robust loss,
+        for example, and times to an event get a loss on whole risk curves.
+        """
         return self
 
     def for_reports(self, prediction: Floats) -> tuple["Outcome", Floats]:
-        """Undo `for_selection`, where that has changed what a prediction is."""
+        """Convert an outcome from `for_selection`, and its predictions, for a report.
+
+        Only risk curves need converting. They become the risks at the horizon.
+        """
         return self, prediction
 
 

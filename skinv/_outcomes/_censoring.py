@@ -1,7 +1,11 @@
 """Inverse probability of censoring weights, by Kaplan-Meier within each environment.
 
-A row that is censored before the horizon has an unknown outcome. Its weight passes to
-the rows that were followed for longer, so that weighted means are free of that loss.
+A row that is censored before the horizon has an unknown outcome, and is called *lost*
+here. Its weight passes to the rows that were followed for longer, so that censoring
+doesn't bias a weighted mean. The survival outcome and its metrics use these weights.
+
+A target is a structured array with each row's "time" and "event". The event is the
+number of a cause, or 0 if the row is censored. `Sites` gives each row's environment.
 """
 
 import numpy as np
@@ -12,6 +16,7 @@ from ._ranks import Ranking
 
 
 def has_event_by(target: Target, cause: int, time: float) -> Mask:
+    """Mark the rows that had an event of that cause at or before that time."""
     return (target["event"] == cause) & (target["time"] <= time)
 
 
@@ -21,7 +26,10 @@ class Censoring:
     def __init__(self, target: Target, horizon: float, sites: Sites):
         self._is_lost = _lost_rows(target, horizon, sites)
         self._by_time = Ranking.of(target["time"], sites.index)
-        # By row, at its own time. Of tied rows, those with an event leave first.
+        # For each row, `sums` adds up values over its environment's rows with an
+        # earlier (below), equal (tied) or later (above) time. So these three count, at
+        # each row's time, the rows that remain, that are lost, and that could have been
+        # lost. A row with an event at that very time could not have been lost.
         self._n_later = self._by_time.sums(np.ones(len(target))).above
         self._n_lost = self._by_time.sums(self._is_lost).tied
         self._n_at_risk = (self._n_later + self._n_lost).clip(1)
@@ -29,17 +37,22 @@ class Censoring:
     @property
     def weights(self) -> Floats:
         """Each row's inverse probability of being followed so long, or 0 if lost."""
-        # Kaplan-Meier's product, as a sum of logarithms that tied lost rows share out.
+        # The probability of being followed so long is the product, over earlier times,
+        # of the share of rows that remained. It is computed as a sum of logarithms over
+        # the lost rows, so rows that are lost together each take an equal part of their
+        # time's logarithm. The clip at 0.5 avoids log(0) at the last time.
         log_factors = np.log(self._n_later.clip(0.5) / self._n_at_risk)
         shares = log_factors / self._n_lost.clip(1)
         log_followed = self._by_time.sums(shares * self._is_lost).below
         return np.where(self._is_lost, 0.0, np.exp(-log_followed))
 
     def add_influence(self, terms: Floats) -> Floats:
-        """Add to the terms of a weighted sum each row's influence on the weights.
+        """Add to each row's term of a weighted sum the row's influence on the weights.
 
-        The weights are estimates too, so a variance needs this part. It is the integral
-        of the later rows' mean term over the row's martingale of censoring.
+        The weights are themselves estimates, so the sum's variance must allow for them.
+        A lost row gains the mean term of the rows that outlasted it. Every row gives up
+        what it could expect to gain in that way while it was followed. (This is an
+        integral over the row's censoring martingale.) The total stays the same.
         """
         later_mean = self._by_time.sums(terms).above / self._n_later.clip(1)
         expected = self._by_time.sums(self._is_lost * later_mean / self._n_at_risk)
@@ -51,14 +64,18 @@ def _lost_rows(target: Target, horizon: float, sites: Sites) -> Mask:
     time = target["time"]
     is_censored = target["event"] == 0
     at_horizon = is_censored & (time == horizon)
-    # Where most rows that reach the horizon end just there, the study ended there, and
-    # they were followed in full. Otherwise times are coarse, and they left on the way.
+    # A row that is censored exactly at the horizon is ambiguous. If such rows outnumber
+    # the rows that go on, the study ended at the horizon, and they were followed in
+    # full. Otherwise the times are probably rounded, and they were lost just before.
     study_ends = sites.sum(at_horizon) > sites.sum(time > horizon)
     return (is_censored & (time < horizon)) | (at_horizon & ~study_ends[sites.index])
 
 
 def incidence_curve(target: Target, cause: int) -> Floats:
-    """Return times, and the Aalen-Johansen estimate of that cause's risk by each."""
+    """Return the Aalen-Johansen estimate of a cause's cumulative incidence.
+
+    The result has two rows: the distinct times from 0 on, and the risk by each time.
+    """
     weights = Censoring(target, np.inf, Sites.single(len(target))).weights
     times, index = np.unique(np.r_[0, target["time"]], return_inverse=True)
     jumps = np.bincount(index[1:], weights * (target["event"] == cause), len(times))

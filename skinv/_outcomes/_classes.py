@@ -1,4 +1,9 @@
-"""The outcomes of classification: several classes, or two of which one is the event."""
+"""The outcomes of classification: several classes, or two of which one is the event.
+
+An outcome reads the user's y into an array, the *target*, and answers the questions
+that estimators and reports have about it. It also names the *family* (the link function
+and likelihood) by which models are fitted, and the *loss* that judges them.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,19 +18,20 @@ from ._base import Events, Outcome
 from ._families import FLOOR, Binomial, Multinomial
 from ._losses import LogLoss
 
-# Tests of association take only this many of the commonest classes, to bound their
-# time.
+# Tests of association use only this many of the commonest classes. Each further class
+# would make the tests slower.
 _MOST_CONTRASTS = 50
-# The usual spellings of a label that answers a question, in lower case.
+# The usual spellings of the labels yes and no, in lower case.
 YES = {"1", "1.0", "true", "yes", "y"}
 _NO = {"0", "0.0", "-1", "-1.0", "false", "no", "n"}
 
 
 @dataclass(eq=False)
 class Classes(Outcome):
-    """A target numbers the `classes`, and a prediction has a probability for each.
+    """The base of `Binary` and `Multiclass`. `classes` holds the user's labels.
 
-    A probability is taken to be at least `floor`.
+    A target holds each row's position in `classes`, and a prediction has a probability
+    for each class. Before a logarithm, a probability is raised to at least `floor`.
     """
 
     classes: NDArray[Any]
@@ -43,16 +49,22 @@ class Classes(Outcome):
 
     @property
     def modelled(self) -> Indices:
-        """The numbers of the classes that have a raw score."""
+        """The positions of the classes for which a model fits a logit (a raw score)."""
         raise NotImplementedError
 
     def encode(self, y: ArrayLike) -> Target:
+        """Return each label's position in `classes`. Every label must be in there."""
         order = np.argsort(self.classes)
         return order[np.searchsorted(self.classes, np.ravel(y), sorter=order)]
 
     def read_labelled(
         self, y: ArrayLike, n_rows: int, exposure: ArrayLike | None = None
     ) -> tuple[Indices, Target]:
+        """Read the y of new rows, in which labels may be missing or misspelt.
+
+        Return the positions of the rows that have a label, and those rows' target.
+        `exposure` is for outcomes of counts, and is ignored.
+        """
         rows, labels = labelled_rows(y, n_rows)
         labels = np.asarray(native_labels(labels))
         unknown = set(as_keys(labels)) - set(as_keys(self.classes))
@@ -64,25 +76,31 @@ class Classes(Outcome):
         return rows, self.encode(labels.astype(self.classes.dtype))
 
     def decode(self, target: Target) -> NDArray[Any]:
+        """Turn a target back into the user's labels."""
         return self.classes[target]
 
     def columns(self, target: Target) -> Floats:
+        """Return an indicator column for each of the `modelled` classes."""
         return (target[:, None] == self.modelled).astype(np.float64)
 
     def contrasts(self, target: Target) -> Floats:
+        """Return indicators of the commonest classes, to test associations with."""
         counts = np.bincount(target, minlength=len(self.classes))[self.modelled]
         commonest = np.argsort(-counts, kind="stable")[:_MOST_CONTRASTS]
         chosen = self.modelled[np.sort(commonest)]
         return (target[:, None] == chosen).astype(np.float64)
 
     def strata(self, target: Target) -> Indices:
+        """Return each row's stratum, which is its class."""
         return target
 
     def baseline(self, target: Target) -> Floats:
+        """Return the best constant prediction, the class shares, once for each row."""
         shares = np.bincount(target, minlength=len(self.classes)) / len(target)
         return np.tile(shares, (len(target), 1))
 
     def is_learnable(self, target: Target) -> bool:
+        """Return whether these rows hold at least two classes."""
         return bool(np.any(target != target[:1]))
 
 
@@ -100,10 +118,10 @@ class Multiclass(Classes):
 
 @dataclass(eq=False)
 class Binary(Classes):
-    """Two classes, with the log-odds of the event for the one raw score.
+    """Two classes, for which a model fits one raw score: the log-odds of the event.
 
-    `event` is the number of that class. Until a report chooses one it is None, and the
-    second class stands for the event, as in scikit-learn.
+    `event` is the position of the event in `classes`. It is None until `with_event`
+    chooses one. Until then the second class is the event, as in scikit-learn.
     """
 
     event: int | None = None
@@ -122,10 +140,15 @@ class Binary(Classes):
         return self.classes[self.modelled[0]]
 
     def events(self, target: Target) -> Events:
+        """Return which rows had the event, and a weight of 1 for every row."""
         return Events(target == self.modelled[0], np.ones(len(target)))
 
     def with_event(self, label: object, target: Target | None = None) -> "Binary":
-        """Without a `label`, take the class that says yes, or else the rarer one."""
+        """Return the outcome whose event is the class that `label` names.
+
+        Without a `label`, the event is the class that is spelt like "yes", or else the
+        rarer class in `target`. Without a target either, the event stays as it is.
+        """
         if label is not None:
             return replace(self, event=self._find(label))
         if target is None:
@@ -133,10 +156,11 @@ class Binary(Classes):
         says_yes = read_yes_no(self.classes)
         if says_yes is not None:
             return replace(self, event=int(says_yes.argmax()))
-        return replace(self, event=int(target.mean() <= 0.5))
+        second_is_rarer = target.mean() <= 0.5
+        return replace(self, event=1 if second_is_rarer else 0)
 
     def _find(self, label: object) -> int:
-        """Return a class's number. The command line gives its label as text."""
+        """Return a class's position. From the command line, its label comes as text."""
         classes = self.classes.tolist()
         if label in classes:
             return classes.index(label)
@@ -151,6 +175,7 @@ class Binary(Classes):
 
 
 def of_classes(classes: ArrayLike) -> Classes:
+    """Return the outcome for these class labels, `Binary` if there are two."""
     classes = np.asarray(classes)
     if len(classes) == 2:
         return Binary(classes)
@@ -158,7 +183,10 @@ def of_classes(classes: ArrayLike) -> Classes:
 
 
 def read_yes_no(values: NDArray[Any]) -> Mask | None:
-    """Mark the values that say yes. None unless all say yes or no, and both occur."""
+    """Mark the values that are spelt like "yes".
+
+    Return None unless every value is a spelling of yes or of no, and both occur.
+    """
     spellings, index = np.unique(values.astype(str), return_inverse=True)
     words = [spelling.strip().casefold() for spelling in spellings]
     is_yes = np.array([word in YES for word in words])

@@ -1,4 +1,9 @@
-"""The outcome of counts: a number of events over an exposure, such as years at risk."""
+"""The outcome of counts: a number of events over an exposure, such as years at risk.
+
+An outcome reads the user's y into an array, the *target*, and answers the questions
+that estimators and reports have about it. Models of counts are fitted by the Poisson
+likelihood, which is the Tweedie family of power 1, and are judged by its deviance.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,14 +26,16 @@ from ._losses import CountDeviance
 
 @dataclass(eq=False, kw_only=True)
 class Counts(Outcome):
-    """A target has a "count" and an "exposure". A prediction is an expected count.
+    """Counts of events. A prediction is a row's expected count.
 
-    Without an exposure of the user's, each row has one of 1.
+    A target is a structured array with the fields "count" and "exposure". If the user
+    gave no exposure, `has_exposure` is False and every row's exposure is 1.
     """
 
     has_exposure: bool = False
-    # A count's variance is its mean, plus this times the square of its mean, as under
-    # the negative binomial distribution. Only intervals and `check` allow for it.
+    # A count's variance is mean + overdispersion * mean**2, as under the negative
+    # binomial distribution. Fits ignore this. Only prediction intervals and the check
+    # of a new batch allow for it.
     overdispersion: float = 0.0
 
     task = "counts"
@@ -42,6 +49,7 @@ class Counts(Outcome):
         return CountDeviance(self.family)
 
     def encode(self, y: ArrayLike, exposure: ArrayLike | None = None) -> Target:
+        """Check the user's counts and exposure, and join them into a target."""
         counts = read_non_negative(y)
         exposure = read_exposure(exposure, len(counts))
         is_impossible = (exposure == 0) & (counts > 0)
@@ -51,14 +59,19 @@ class Counts(Outcome):
                 f"above 0, first at position {is_impossible.argmax()}. Correct or drop "
                 "those rows."
             )
-        # A rate divides by the exposure, so one of 0 becomes negligible instead.
+        # A rate divides by the exposure, so an exposure of 0 is replaced by a tiny one.
         typical = exposure.mean() if exposure.any() else 1.0
         return as_fields(count=counts, exposure=exposure.clip(1e-12 * typical))
 
     def read_labelled(
         self, y: ArrayLike, n_rows: int, exposure: ArrayLike | None = None
     ) -> tuple[Indices, Target]:
+        """Read the y of new rows, in which counts may be missing.
+
+        Return the positions of the rows that have a count, and those rows' target.
+        """
         rows, counts = labelled_rows(y, n_rows)
+        # Select those rows of the exposure. None or a single number stays as it is.
         of_rows = take_params(np.arange(n_rows), {"exposure": exposure}, rows)
         if len(rows) == 0:
             return rows, np.empty(0, dtype=np.intp)
@@ -66,33 +79,43 @@ class Counts(Outcome):
         return rows, self.encode(counts, exposure)
 
     def decode(self, target: Target) -> Floats:
+        """Return the y for an estimator's ``fit``, which is the counts."""
         return target["count"]
 
     def metadata(self, target: Target) -> dict[str, NDArray[Any]]:
+        """Return the keyword arguments that an estimator's ``fit`` needs beside y."""
         if self.has_exposure:
             return {"exposure": target["exposure"]}
         return {}
 
     def for_encoder(self, target: Target) -> Target:
+        """Return the y for the table encoder, which averages the last field."""
         return as_fields(count=target["count"], rate=rates(target))
 
     def columns(self, target: Target) -> Floats:
+        """Return the counts in the shape (rows, 1), in which models fit them."""
         return target["count"][:, None]
 
     def exposures(self, target: Target) -> Floats:
         return target["exposure"]
 
     def contrasts(self, target: Target) -> Floats:
-        """Return the winsorised rates. They stay positive, for the sake of the link."""
+        """Return the winsorised and scaled rates, to test associations with.
+
+        They are not centred, because the tests use a log link, which needs values of at
+        least 0.
+        """
         winsorised = clip_outliers(rates(target))[:, None]
         if winsorised.std() == 0:
             return winsorised
         return winsorised / winsorised.std()
 
     def baseline(self, target: Target) -> Floats:
+        """Return each row's expected count if all rows had the same rate."""
         return mean_rate(target) * target["exposure"]
 
     def is_learnable(self, target: Target) -> bool:
+        """Return whether these rows, such as a fold's, have a count above 0."""
         return bool(target["count"].any())
 
     def check_learnable(self, target: Target) -> None:
@@ -100,7 +123,10 @@ class Counts(Outcome):
             raise ValueError("Every count in y is 0, so there is no rate to learn.")
 
     def rate_bounds(self, target: Target) -> tuple[float, float]:
-        """Return the least and the greatest rate that it makes sense to predict."""
+        """Return the limits to which a model's predicted rates are clipped.
+
+        They are a thousandth of the mean rate, and the highest rate that was observed.
+        """
         return 1e-3 * mean_rate(target), rates(target).max()
 
 
@@ -145,6 +171,7 @@ def exposure_for(
 
 
 def exposure_mismatch(name: str, *, fitted_with_one: bool) -> ValueError:
+    """Return the error for a model that lacks an exposure, or gets an unwanted one."""
     if not fitted_with_one:
         return ValueError(f"This {name} was fitted without an exposure, so takes none.")
     return ValueError(

@@ -19,10 +19,11 @@ from .._core._scaling import clip_outliers, standardise
 from .._core._text import format_names
 from .._core._types import Floats, Target
 
-# Trees and rounding give probabilities of 0, which have no logarithm. Every loss and
-# logit takes this in their place. A higher one would blur the risks of rare events.
+# Trees and rounding give probabilities of 0, which have no logarithm. Losses and logits
+# use this floor instead. A higher floor would blur the risks of rare events.
 FLOOR = 1e-6
-# The same for a mean of counts or amounts, which has a unit and so may be tiny.
+# The floor for a predicted count or amount. It is far lower, since a true mean may be
+# tiny in the user's unit.
 LEAST_MEAN = 1e-30
 
 
@@ -32,7 +33,8 @@ class Family(ABC):
     # Whether the objective is quadratic, so that one Newton step minimises it. Raw
     # scores then have the unit of the target.
     constant_hessian: ClassVar[bool] = False
-    # Whether the noise has a scale of its own, or its variance follows from the mean.
+    # True if the noise has a scale that must be estimated, as for a measured number.
+    # False if the variance follows from the mean, as for classes.
     has_dispersion: ClassVar[bool] = False
 
     @abstractmethod
@@ -52,7 +54,10 @@ class Family(ABC):
         """Return the objective's gradient, and the diagonal of its Hessian."""
 
     def hessian_times(self, raw: Floats, vectors: Floats) -> Floats:
-        """Multiply each row's Hessian by that row's vector."""
+        """Multiply each row's Hessian by that row's vector.
+
+        The Hessian doesn't depend on the columns, so zeros are passed for them.
+        """
         _, hessian = self.gradient_hessian(0 * raw, raw)
         return hessian * vectors
 
@@ -70,18 +75,27 @@ class Family(ABC):
         return 1.0
 
     def dispersion(self, columns: Floats, raw: Floats, *, centred: bool) -> float:
-        """Estimate the scale of the noise, if `centred` after fitting an intercept."""
+        """Estimate the variance of the noise, relative to what the family implies.
+
+        With `centred`, an error that all rows share is removed first, as by fitting an
+        intercept. The result is 1 for a family without `has_dispersion`.
+        """
         return 1.0
 
     def working_response(
         self, columns: Floats, raw: Floats, dispersion: float | None
     ) -> Floats:
-        """Return the columns to fit to a few labels, so that no outlier decides."""
+        """Return the columns with extreme errors from `raw` clipped.
+
+        `adapt` fits its correction to these, since among a site's few labels one
+        outlier could decide the fit. `dispersion` is the errors' usual variance, or
+        None if that is unknown. Classes have no outliers, and stay as they are.
+        """
         return columns
 
     @property
     def marginal(self) -> "Family":
-        """The family of any one of the columns alone."""
+        """The family for one of the columns alone, such as one class against others."""
         return self
 
     def standardise(self, columns: Floats) -> Floats:
@@ -89,20 +103,24 @@ class Family(ABC):
         return columns
 
     def basis(self, columns: Floats) -> Floats:
-        """Return columns whose sums can follow any smooth function of the target."""
+        """Expand the columns so that a linear fit can follow a curve in the target."""
         return columns
 
     def lower_bound(self, *values: NDArray[Any]) -> float:
-        """Return a bound that these targets or predictions show to be natural."""
+        """Return 0 if these targets or predictions can't be negative, or else -inf."""
         return -np.inf
 
     def winsorise(self, target: Target, prediction: Floats) -> Target:
-        """Pull in the few targets whose errors would decide a mean by themselves."""
+        """Return the target with the few most extreme errors of prediction clipped."""
         return target
 
     @abstractmethod
     def simulate(self, mean: Floats, deviations: Floats, lower_bound: float) -> Target:
-        """Make up a target for each of the `deviations`, with that mean of columns."""
+        """Make up a target whose columns have the given `mean`.
+
+        It has a row for each of the `deviations`. A numeric target is the mean plus
+        those deviations, kept above `lower_bound`. Classes use only their number.
+        """
 
 
 @dataclass(frozen=True)
@@ -122,7 +140,7 @@ class Multinomial(Family):
         return softmax(raw, axis=1)
 
     def objective(self, columns: Floats, raw: Floats) -> Floats:
-        # SciPy's logsumexp takes several times as long, which tells with many classes.
+        # SciPy's logsumexp takes several times as long, which matters for many classes.
         raw = raw - raw.max(axis=1, keepdims=True)
         return np.log(np.exp(raw).sum(axis=1)) - np.einsum("ij,ij->i", columns, raw)
 
@@ -195,12 +213,13 @@ class Binomial(Family):
 
 
 def _classes_in_proportion(shares: Floats, n_rows: int) -> Target:
+    """Return sorted class numbers for `n_rows`, in about the given shares."""
     quantiles = (np.arange(n_rows) + 0.5) / n_rows
     return np.searchsorted(shares.cumsum()[:-1], quantiles)
 
 
 class _Numeric(Family):
-    """What the families of a number have in common, whatever their link."""
+    """The base of the families of a numeric target, whatever their link."""
 
     has_dispersion = True
 
@@ -220,7 +239,8 @@ class _Numeric(Family):
         values = mean + deviations - deviations.mean()
         if values.min() > lower_bound:
             return values
-        # Stay just above the bound, where a logarithm would fail, and keep the mean.
+        # Keep the values a little above the bound, since a logarithm would fail at the
+        # bound itself. Then rescale their heights above it, to restore the mean.
         heights = (values - lower_bound).clip(0.01 * (mean - lower_bound))
         if heights.mean() == 0:
             return lower_bound + heights
@@ -255,6 +275,7 @@ class Gaussian(_Numeric):
         return spread if spread != 0 else 1.0
 
     def dispersion(self, columns: Floats, raw: Floats, *, centred: bool) -> float:
+        """Return the mean squared error, or with `centred` the errors' variance."""
         errors = columns - raw
         if centred:
             return float(errors.var())
@@ -263,10 +284,12 @@ class Gaussian(_Numeric):
     def working_response(
         self, columns: Floats, raw: Floats, dispersion: float | None
     ) -> Floats:
+        """Return the target on the scale of the link, with extreme errors clipped."""
         errors = self.link(columns[:, 0]) - raw
         return raw + _winsorise_errors(errors, dispersion)
 
     def lower_bound(self, *values: NDArray[Any]) -> float:
+        """Return 0 if none of the values is negative, and otherwise -inf."""
         if all(each.min() >= 0 for each in values):
             return 0.0
         return -np.inf
@@ -280,11 +303,13 @@ class GaussianForMedian(Gaussian):
     ) -> Floats:
         """Return the median's recentred influence function (Firpo et al. 2009).
 
-        Its mean error is the median error, and is about as uncertain as that.
+        The mean of its errors equals the median of the real errors, and has about that
+        median's standard error. So least squares on it corrects the median.
         """
         errors = columns - raw
         low, median, high = np.quantile(errors, [0.25, 0.5, 0.75])
         signs = np.sign(errors - median)
+        # The interquartile range approximates 1 / (2 * the density at the median).
         return raw + median + (high - low) * (signs - signs.mean())
 
 
@@ -334,7 +359,7 @@ class Tweedie(_Numeric):
         return (box_cox(2 - self.power) - columns * box_cox(1 - self.power))[:, 0]
 
     def gradient_hessian(self, columns: Floats, raw: Floats) -> tuple[Floats, Floats]:
-        """The Hessian is the expected one, which is never negative."""
+        """Return the gradient and the expected Hessian, which is never negative."""
         hessian = np.exp((2 - self.power) * raw)
         gradient = hessian - columns * np.exp((1 - self.power) * raw)
         return gradient, hessian
@@ -356,6 +381,7 @@ class Tweedie(_Numeric):
     def working_response(
         self, columns: Floats, raw: Floats, dispersion: float | None
     ) -> Floats:
+        """Return the columns with their extreme Pearson residuals clipped."""
         means = np.exp(raw)
         scales = self.noise_scale(means)
         residuals = _winsorise_errors((columns - means) / scales, dispersion)
@@ -366,17 +392,18 @@ class Tweedie(_Numeric):
 
 
 def _winsorise_errors(errors: Floats, variance: float | None = None) -> Floats:
-    """Clip the few most extreme of a column of errors, whose usual variance is given.
+    """Clip the few most extreme errors, in an array of shape (rows, 1).
 
-    An error is clipped only if it passes each of three limits. Many large errors are
-    the target's true tail, as with costs that are mostly zero, and must stay.
+    `variance` is the errors' usual variance, if that is known. An error is clipped only
+    if it exceeds all three limits below. Where many errors are large, they are the
+    target's true tail, as with costs that are mostly zero, and must be kept.
     """
-    # It is an outlier among these errors.
+    # First, the error must be an outlier among these errors.
     inliers = clip_outliers(errors)
-    # It is among the most extreme one in 500 on its side.
+    # Second, it must be among the most extreme one in 500 on its side.
     ordered = np.sort(errors[:, 0])
     n_extreme = min(1 + len(errors) // 500, (len(errors) - 1) // 2)
-    # It lies ten usual standard deviations from the median.
+    # Third, it must lie over ten usual standard deviations from the median.
     half_width = 0.0 if variance is None else 10 * np.sqrt(variance)
     median = np.median(errors)
 

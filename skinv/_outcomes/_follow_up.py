@@ -1,7 +1,8 @@
 """Read a user's y of times to an event: a frame, or scikit-survival's structured array.
 
-It has a time and an event for each row. The event is 0 for a row that was censored at
-that time, and otherwise the number of its cause.
+Such a y has a time and an event for each row. The event is 0 for a row that was
+censored at that time, and otherwise the number of its cause. The survival outcome reads
+every y through this module.
 """
 
 from typing import Any
@@ -12,7 +13,7 @@ import pandas as pd
 from .._core._text import format_names, in_words
 from .._core._types import Floats, Indices
 
-# More distinct events than this are more likely times, or a wrong column, than causes.
+# An event code above this is more likely a time, or a wrong column, than a cause.
 _MOST_CAUSES = 10
 _HOW_TO_PASS = (
     "Pass a frame with the columns time and event, which is 0 for a censored row and "
@@ -21,7 +22,7 @@ _HOW_TO_PASS = (
 
 
 def is_timed(y: object) -> bool:
-    """Tell whether y has the form of times to an event."""
+    """Return whether y is a structured array, or a frame with a time and an event."""
     if _field_names(y):
         return True
     names = {str(name).casefold() for name in getattr(y, "columns", ())}
@@ -29,9 +30,10 @@ def is_timed(y: object) -> bool:
 
 
 def as_times(y: Any) -> pd.DataFrame:
-    """Return the time and then the event as numbers, with NaN for a gap.
+    """Return a frame of two numeric columns, the time and the event. Gaps are NaN.
 
-    The second column keeps the name "cause" if the user gave it that.
+    The second column is named "event", or "cause" if the user named it so. That name
+    declares that its codes are competing causes.
     """
     fields = _field_names(y)
     if fields:
@@ -110,12 +112,16 @@ def _field_names(y: object) -> tuple[str, ...] | None:
 
 
 def _starts_with_event(frame: pd.DataFrame, *, is_array: bool) -> bool:
-    """scikit-survival puts the event first and the time second, under any names."""
+    """Return whether the columns are in scikit-survival's order: event, then time.
+
+    That library allows any names. `is_array` says that y was a structured array.
+    """
     if frame.shape[1] != 2:
         return False
     kind = frame.dtypes.iloc[0].kind
     if kind == "b":
         return True
-    # Its competing risks are whole numbers, which only their place tells from times.
+    # scikit-survival codes competing causes as integers. Times may be integers too, so
+    # only the order distinguishes the two, unless their names say otherwise.
     is_named = frame.columns[0] in ("time", "cause") or frame.columns[1] == "event"
     return is_array and kind in "iu" and not is_named

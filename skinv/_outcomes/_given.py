@@ -1,7 +1,9 @@
-"""Check the predictions, or the existing scores, that a user gives in place of a model.
+"""Check the predictions, or the existing scores, that a user gives instead of a model.
 
-Both come back as what a model with those values would have responded, by the name of
-its method. In each function, `name` is what a message calls the values.
+Both come back as `Responses`: a dictionary from the name of a model's method, such as
+"predict_proba", to what that method would have returned. A validation can then treat
+them like any model's. The reader is chosen by the class of the outcome, which is the
+kind of target. In each function, `name` is what an error message calls the values.
 """
 
 from functools import singledispatch
@@ -24,12 +26,16 @@ _ROUNDING = 0.0051
 
 @singledispatch
 def read_predictions(outcome: Outcome, given: NDArray[Any], name: str) -> Responses:
-    """Check predictions of shape (rows, columns) that were made elsewhere."""
+    """Check predictions of shape (rows, columns) that were made elsewhere.
+
+    This default reads a regression's predictions, which must be one numeric column.
+    """
     return {"predict": _one_column(given, name)}
 
 
 @read_predictions.register
 def _read_counts(outcome: Counts, given: NDArray[Any], name: str) -> Responses:
+    """Read one column of expected counts."""
     expected = _one_column(given, name)
     if expected.min() < 0:
         raise ValueError(f"{name} must be expected counts, but some are negative.")
@@ -38,6 +44,7 @@ def _read_counts(outcome: Counts, given: NDArray[Any], name: str) -> Responses:
 
 @read_predictions.register
 def _read_classes(outcome: Classes, given: NDArray[Any], name: str) -> Responses:
+    """Read a column of labels, a column of risks, or a probability for each class."""
     classes = outcome.classes
     is_one_column = given.shape[1] == 1
     if is_one_column and np.isin(given, classes).all():
@@ -53,6 +60,7 @@ def _read_classes(outcome: Classes, given: NDArray[Any], name: str) -> Responses
             "pass task='regression'."
         )
     if is_one_column and isinstance(outcome, Binary):
+        # Add the other class's column, which is 1 minus the event's risk.
         probabilities = outcome.family.from_risks(probabilities)
     if probabilities.shape[1] != len(classes):
         raise ValueError(
@@ -61,16 +69,19 @@ def _read_classes(outcome: Classes, given: NDArray[Any], name: str) -> Responses
             "order."
         )
     sums = probabilities.sum(axis=1, keepdims=True)
+    # Each class may add a rounding error, but the sum may never be off by over 0.1.
     if np.abs(sums - 1).max() > min(0.1, _ROUNDING * len(classes)):
         raise ValueError(
             f"The rows of {name} don't sum to 1, as the classes' probabilities must. "
             "If its columns are several models, pass them as a dict."
         )
+    # `as_responses` also adds each row's likeliest class, under "predict".
     return responder_of(outcome).as_responses(probabilities / sums)
 
 
 @read_predictions.register
 def _read_risks(outcome: Survival, given: NDArray[Any], name: str) -> Responses:
+    """Read one column of risks by the horizon, and add a column of 1 minus the risk."""
     risks = _as_numbers(given, name)
     if risks.shape[1] > 1 or risks.min() < 0 or risks.max() > 1:
         raise ValueError(
@@ -88,6 +99,7 @@ def read_score(outcome: Outcome, given: NDArray[Any], name: str) -> Responses:
 
 @read_score.register
 def _read_rule(outcome: Classes, given: NDArray[Any], name: str) -> Responses:
+    """Read a rule that names each row's class, or points if there are two classes."""
     unknown = set(given.tolist()) - set(outcome.classes.tolist())
     if not unknown:
         return {"predict": given}
@@ -103,11 +115,12 @@ def _read_rule(outcome: Classes, given: NDArray[Any], name: str) -> Responses:
 def _read_points(
     outcome: Binary | Survival, given: NDArray[Any], name: str
 ) -> Responses:
-    """Take numbers, or yes and no, to rank the rows by their risk."""
+    """Read numbers, or yes and no, that only rank the rows by their risk."""
     says_yes = read_yes_no(given)
     if says_yes is not None:
         given = says_yes
     points = _as_numbers(given, name)
+    # `pair` makes a column for each class, with the points in the event's column.
     return {"decision_function": outcome.family.pair(-points, points)}
 
 

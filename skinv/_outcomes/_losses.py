@@ -2,8 +2,12 @@
 
 Each loss is computed in two steps. `statistic` reduces a row's prediction to the one
 number that its loss depends on, such as the probability of the true class, and
-`value_and_slope` takes it from there. The statistic is linear in the prediction, so a
-weighted average of models can be optimised on one number for each row and model.
+`value_and_slope` computes the loss from that number. The statistic of a blend is the
+weighted average of its members' statistics (except under `LinkedSquaredError`). So a
+blend's weights can be optimised on just one number for each row and model.
+
+A *target* is the user's y once it is encoded: class numbers, values, or a structured
+array. Each outcome names its loss in ``outcome.loss``.
 """
 
 from abc import ABC, abstractmethod
@@ -16,11 +20,14 @@ from ._censoring import has_event_by
 from ._families import LEAST_MEAN, Family, Tweedie
 from ._time_grid import TimeGrid
 
-# Rows are outliers only while they are at most this share of all. More are a pattern.
+# At most this share of the rows can be outliers. If more rows have a large loss, the
+# model is poor in general, and those rows are no exceptions.
 _MOST_OUTLIERS = 1 / 50
 
 
 class Loss(ABC):
+    """A loss. Calling it with a target and a prediction gives each row's loss."""
+
     def __call__(self, target: Target, prediction: Floats) -> Floats:
         losses, _ = self.value_and_slope(target, self.statistic(target, prediction))
         return losses
@@ -34,9 +41,11 @@ class Loss(ABC):
         """Return the loss at those values of the statistic, and its derivative."""
 
     def outliers(self, losses: Floats) -> Indices:
-        """Return the few rows that carry most of the loss, worst first, if any do.
+        """Return the positions of the few rows that carry most of the loss, if any do.
 
-        They must hold over half of it, and the least of them four times the next row's.
+        A validation reports these rows, worst first. They are at most 20, and together
+        hold over half of the loss. The smallest of their losses must also be over four
+        times the next row's.
         """
         n_candidates = min(20, int(len(losses) * _MOST_OUTLIERS))
         worst = np.argsort(-losses)[: n_candidates + 1]
@@ -48,7 +57,7 @@ class Loss(ABC):
 
 @dataclass(frozen=True)
 class LogLoss(Loss):
-    """The statistic is the probability of the true class, taken as at least `floor`."""
+    """The log loss. Its statistic is the true class's probability, at least `floor`."""
 
     floor: float
 
@@ -60,10 +69,10 @@ class LogLoss(Loss):
         return -np.log(values), -1 / values
 
     def outliers(self, losses: Floats) -> Indices:
-        """Return the rows where the model was all but certain, and wrong.
+        """Return the positions of the rows where the model was nearly sure, and wrong.
 
-        They are those whose class got under 1 in 10,000, if they are few and still hold
-        over a twentieth of the loss.
+        Those rows' true class got a probability under 1 in 10,000. None are returned
+        unless they are few, and still hold over a twentieth of the loss.
         """
         rows = np.flatnonzero(losses > -np.log(1e-4))
         are_few = len(rows) <= len(losses) * _MOST_OUTLIERS
@@ -73,7 +82,7 @@ class LogLoss(Loss):
 
 
 class SquaredError(Loss):
-    """The statistic is the error."""
+    """The squared error. Its statistic is the prediction minus the target."""
 
     def statistic(self, target: Target, prediction: Floats) -> Floats:
         return prediction - target
@@ -93,7 +102,7 @@ class LinkedSquaredError(SquaredError):
 
 
 class AbsoluteError(Loss):
-    """The statistic is the error."""
+    """The absolute error. Its statistic is the prediction minus the target."""
 
     def statistic(self, target: Target, prediction: Floats) -> Floats:
         return prediction - target
@@ -160,28 +169,33 @@ class CensoredBrierScore(Loss):
         return weights * (1 - values) ** 2, 2 * weights * (values - 1)
 
     def outliers(self, losses: Floats) -> Indices:
-        return np.arange(0)  # this loss is bounded
+        """Return no rows, since a bounded loss has no outliers."""
+        return np.arange(0)
 
 
 @dataclass(frozen=True)
 class DiscreteTimeLogLoss(Loss):
-    """The log loss of what was seen of each row up to the time `until`.
+    """The log loss of what was observed of each row, up to the time `until`.
 
-    That is some cause within some period, or no event so far. So it needs no weights
-    for censoring. A prediction holds the cumulative risks by row, cause and time of
-    `grid`.
+    The statistic is the predicted probability of that observation: either an event of
+    some cause within some period, or no event up to the row's time. Censored rows have
+    such a probability too, so this loss needs no censoring weights. A prediction holds
+    cumulative risks, in the shape (rows, causes, times of the `grid`).
     """
 
     grid: TimeGrid
     until: float
     # A period joins several of the grid's intervals, whose own risks are too noisy.
     n_periods: int = 8
-    # It keeps one event that a model has ruled out from deciding the blend.
+    # This is added to every probability. Otherwise one event to which a model gave a
+    # probability of 0 would decide the blend.
     floor: float = 1e-5
 
     def statistic(self, target: Target, prediction: Floats) -> Floats:
         grid = self.grid
         rows = np.arange(len(target))
+        # `locate` gives each time's interval, and the share of that interval that has
+        # passed by then. `last` is the last interval that counts.
         (last,), _ = grid.locate(np.array([self.until]))
         intervals, shares = grid.locate(np.minimum(target["time"], grid.times[last]))
         # With a risk of 0 in front, interval i starts at column i and ends at i + 1.

@@ -1,8 +1,11 @@
 """Nonconformity scores, from which conformal prediction makes intervals and sets.
 
-A row's nonconformity says how surprising its target is, given the prediction. A
-quantile of the held-out rows' scores is a limit, and a new row's *region* is every
-target that would score within it: an interval for a number, and a set for classes.
+A row's nonconformity says how surprising its target is, given the prediction. The
+caller takes a quantile of the held-out rows' scores as the conformal threshold, which
+is called a *limit* here. A new row's *region* is every target that would score within
+the limit: an interval for a number, and a set for classes.
+
+`nonconformity_of(outcome)` returns the score for a kind of target.
 """
 
 from abc import ABC, abstractmethod
@@ -26,10 +29,15 @@ Limits = float | Floats
 
 @dataclass
 class Nonconformity(ABC):
+    """A nonconformity score for the targets of one `outcome`."""
+
     outcome: Outcome
 
     def fitted_outcome(self, target: Target, prediction: Floats) -> Outcome:
-        """Return the outcome with what its scores must learn from held-out errors."""
+        """Return the outcome, with any parameter of the score fitted to these rows.
+
+        The rows are held-out ones. Only counts have such a parameter.
+        """
         return self.outcome
 
     @abstractmethod
@@ -40,10 +48,14 @@ class Nonconformity(ABC):
     def region(
         self, prediction: Floats, limits: Limits, lower_bound: float
     ) -> NDArray[Any]:
-        """Return each row's interval, or a mask of the classes in its set."""
+        """Return each row's interval, or a mask of the classes in its set.
+
+        Intervals have the shape (rows, 2), and masks (rows, classes). `lower_bound` is
+        the least value that a continuous target can take, such as 0, or else -inf.
+        """
 
     def categories(self, target: Target) -> Indices | None:
-        """Number the kinds of row that can each have a limit of their own, if any."""
+        """Return each row's class if classes can have their own limits, else None."""
         return None
 
 
@@ -60,6 +72,7 @@ class _ClassProbability(Nonconformity):
         return target
 
     def _of_each_class(self, prediction: Floats) -> Floats:
+        """Return the score that each row would have in each class."""
         scores = 1 - prediction.astype(np.float64)
         # The likeliest class is within any limit, so that no set is empty.
         scores[np.arange(len(scores)), prediction.argmax(axis=1)] = -1
@@ -79,7 +92,8 @@ class _AbsoluteResidual(Nonconformity):
         half_widths = np.reshape(limits, (-1, 1))
         ends = [family.inverse(raw - half_widths), family.inverse(raw + half_widths)]
         intervals = np.sort(np.column_stack(ends), axis=1)  # a link may be decreasing
-        # A prediction below the bound shows that there is none, for that row at least.
+        # If a row's prediction is itself below the bound, the bound evidently doesn't
+        # hold for that row, so its interval is not clipped.
         bounds = np.where(prediction < lower_bound, -np.inf, lower_bound)
         return intervals.clip(bounds[:, None])
 
@@ -115,7 +129,8 @@ class _StabilisedCount(Nonconformity):
             size = np.exp(-log_overdispersion)
             return -stats.nbinom.logpmf(counts, size, size / (size + means)).sum()
 
-        # At the lower bound the counts are Poisson's, to all intents.
+        # At the lower bound, an overdispersion of exp(-12), the counts are practically
+        # Poisson. The upper bound is an overdispersion of about 55.
         best = optimize.minimize_scalar(
             negative_log_likelihood, bounds=(-12, 4), method="bounded"
         )
@@ -126,8 +141,8 @@ class _StabilisedCount(Nonconformity):
 
     def region(self, prediction: Floats, limits: Limits, lower_bound: float) -> Floats:
         centres = self._stabilise(prediction)
-        # Round inwards. The slack keeps a count that lies on the limit, and adding 0
-        # turns a -0 into 0.
+        # Round both ends inwards to whole counts. The 1e-9 keeps a count that lies
+        # exactly on the limit, and adding 0.0 turns a -0.0 into 0.0.
         low = np.ceil(self._as_counts(centres - limits) - 1e-9) + 0.0
         high = np.floor(self._as_counts(centres + limits) + 1e-9)
         nearest = prediction.round()  # so that no interval is empty
@@ -137,6 +152,7 @@ class _StabilisedCount(Nonconformity):
         return np.arcsinh(np.sqrt(self.outcome.overdispersion * counts))
 
     def _as_counts(self, stabilised: Floats) -> Floats:
+        """Undo `_stabilise`."""
         return np.sinh(stabilised.clip(0)) ** 2 / self.outcome.overdispersion
 
 
@@ -153,5 +169,8 @@ nonconformity_of.register(Counts, _StabilisedCount)
 
 
 def has_regions(outcome: Outcome) -> bool:
-    """Tell whether it has intervals or sets. A censored time has no error to bound."""
+    """Return whether conformal intervals or sets exist for this kind of target.
+
+    Times to an event have none, since a censored row's error is unknown.
+    """
     return isinstance(outcome, Classes | Continuous | Counts)

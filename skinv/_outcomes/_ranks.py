@@ -1,7 +1,8 @@
 """Sums over the rows that rank below or above each row, within many sets at once.
 
-The AUC, the concordance and the Kaplan-Meier estimate are all made of such sums. One
-sort serves every environment, where a loop over thousands of them would take minutes.
+The AUC, the concordance and the Kaplan-Meier estimate are all made of such sums. A set
+is usually an environment. One sort serves all sets, whereas a loop over thousands of
+environments would take minutes.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,10 @@ from .._core._types import Floats, Indices
 
 
 class RankSums(NamedTuple):
-    """By row, sums over its set's rows with a lower, equal or higher value."""
+    """For each row, the sums over its set's rows with a lower, equal or higher value.
+
+    `tied` includes the row itself.
+    """
 
     below: Floats
     tied: Floats
@@ -25,15 +29,18 @@ class RankSums(NamedTuple):
 class Ranking:
     """The rows' order by set and then by value, in which tied rows share a position."""
 
-    # By row: its own position, its set's first one, and the one after its set's last.
+    # Each array has an entry for each row: the row's own position, the first position
+    # of the row's set, and the position after the last of that set.
     position: Indices
     start: Indices
     stop: Indices
 
     @classmethod
     def of(cls, values: NDArray[Any], sets: Indices) -> Self:
+        """Rank the rows by their `values`. `sets` has the number of each row's set."""
         n_rows = len(sets)
         _, ranks = np.unique(values, return_inverse=True)
+        # Ranks are below n_rows, so this one integer sorts by set and then by value.
         keys, position = np.unique(sets * n_rows + ranks, return_inverse=True)
         set_at = keys // n_rows
         start = np.searchsorted(set_at, set_at, side="left")
@@ -41,6 +48,7 @@ class Ranking:
         return cls(position, start[position], stop[position])
 
     def sums(self, weights: NDArray[Any]) -> RankSums:
+        """Sum the `weights`, one for each row, below, at and above each row's rank."""
         at = np.bincount(self.position, weights).astype(np.float64)
         before = np.r_[0, at.cumsum()]
         return RankSums(

@@ -1,7 +1,9 @@
-"""The one place that tells which outcome a target or a model has.
+"""Determine the outcome, or kind of target, of a user's y or of a model.
 
 A *task* is the public name of a kind of outcome: "classification", "regression",
-"counts" or "survival". "auto" stands for one that is not known yet.
+"counts" or "survival". "auto" means that the task must still be inferred from y.
+`read_target` finds the outcome of a y, and `outcome_of` and `own_scale` that of a
+fitted model.
 """
 
 from collections.abc import Iterable, Mapping
@@ -32,12 +34,14 @@ from ._counts import Counts
 from ._follow_up import is_timed
 from ._survival import Survival
 
-# Up to this many distinct whole numbers look like classes, and more like an amount.
+# A y with up to this many distinct whole numbers is more likely classes. With more, it
+# is more likely a measured number.
 _FEW_VALUES = 20
-# Target encoding adds a column for each class, so only for this many of the commonest.
+# Target encoding adds a column for each class, so it uses only this many of the
+# commonest classes.
 _MOST_AVERAGED_CLASSES = 10
-# The parameters in which scikit-learn, LightGBM, XGBoost and CatBoost name a loss, and
-# what they call each.
+# scikit-learn, LightGBM, XGBoost and CatBoost name a model's loss in one of these
+# parameters. The two tables below hold their names for particular losses.
 _LOSS_PARAMETERS = ("loss", "objective", "criterion", "loss_function", "strategy")
 _LOSSES_OF_MEDIAN = {
     "absolute_error",
@@ -51,6 +55,9 @@ _TWEEDIE_POWERS = {"poisson": 1, "gamma": 2, "tweedie": 1.5}
 
 
 def estimator_task(estimator: BaseEstimator) -> str:
+    """Return the task that an estimator is made for, or "auto" if it doesn't say."""
+    # scikit-learn has no tags for models of survival or counts, so look for those
+    # first.
     task = untagged_task(estimator)
     if task is not None:
         return task
@@ -62,19 +69,20 @@ def estimator_task(estimator: BaseEstimator) -> str:
 
 
 def can_serve(task: str, wanted: str) -> bool:
-    """Tell whether a model of that task can learn the one that is wanted."""
+    """Return whether a model that is made for `task` can learn the `wanted` task."""
     return task == wanted or (task == "regression" and wanted == "counts")
 
 
 def holds_amounts(task: str) -> bool:
-    """Tell whether text in that task's target stands for numbers, and not for names."""
+    """Return whether text in that task's y should be parsed as numbers, as "$1,200"."""
     return task in ("regression", "counts")
 
 
 def guess_task(y: ArrayLike) -> tuple[str, int]:
-    """Return the likelier task, and y's number of distinct values if all are whole.
+    """Guess "classification" or "regression" from the values of y.
 
-    That number is 0 for any other y. Over two whole numbers could be either task.
+    The second result is y's number of distinct values if all are whole numbers, and
+    otherwise 0. If it is above 2, y could be either task, and the guess is weak.
     """
     values = np.asarray(y)
     if values.ndim == 2 and values.shape[1] > 1:
@@ -93,12 +101,13 @@ def guess_task(y: ArrayLike) -> tuple[str, int]:
 
 def averaged_columns(y: NDArray[Any]) -> Floats:
     """Return the few columns that target encoding averages, for a y of either task."""
+    # Of a y with several fields, such as a time and an event, the last is averaged.
     y = fields_of(y)[-1]
     task, _ = guess_task(y)
     if task == "regression":
         return clip_outliers(y.astype(np.float64))[:, None]
     commonest_first = pd.Series(y).value_counts().index.to_numpy()
-    # The last class follows from the others.
+    # One class needs no column, since the shares of all classes sum to 1.
     n_columns = np.clip(len(commonest_first) - 1, 1, _MOST_AVERAGED_CLASSES)
     return (y[:, None] == commonest_first[:n_columns]).astype(np.float64)
 
@@ -122,8 +131,9 @@ def read_target(
 ) -> tuple[Outcome, Target]:
     """Check the user's y, and return its outcome and its encoded values.
 
-    `several` allows several outputs. Any `predictions` of y help to tell the task.
-    An `exposure` makes it counts, which are never guessed.
+    `several` allows y to have several numeric columns. If the task is "auto", any
+    `predictions` of y help to infer it. An `exposure` makes the task "counts", which is
+    never inferred from y alone. A `horizon` makes it "survival".
     """
     looks_timed = horizon is not None or is_timed(y)
     if task == "survival" or (task == "auto" and looks_timed):
@@ -159,6 +169,7 @@ def read_target(
 def _read_numbers(
     y: ArrayLike, n_rows: int, *, several: bool
 ) -> tuple[Outcome, Target]:
+    """Read a numeric y, which may have more than one column only with `several`."""
     if not several:
         check_labels(y, "y", n_rows)
         y = column_or_1d(y, warn=True)
@@ -175,6 +186,8 @@ def _settle_task(y: Any, predictions: list[NDArray[Any]]) -> str:
     if any(each.ndim == 2 and each.shape[1] > 1 for each in predictions):
         return "classification"  # a probability for each class
     if predictions and n_whole > 2:
+        # Predictions that are all values of y may be classes, so the doubt remains. Any
+        # other predictions, such as 2.4, show that y is a number.
         names_labels = all(np.isin(each, y).all() for each in predictions)
         if task == "regression" or not names_labels:
             return "regression"
@@ -191,10 +204,11 @@ def training_target(
 ) -> tuple[Outcome, Target]:
     """Read the y of a ``fit``, and give a classifier its ``classes_``.
 
-    The `options` go to `read_target`.
+    `weights` are the rows' sample weights. The `options` go to `read_target`.
     """
     require_target(estimator, y)
     outcome, target = read_target(y, len(weights), estimator_task(estimator), **options)
+    # A class may declare its outcome in `_fixed_outcome`, as the models of rates do.
     outcome = getattr(estimator, "_fixed_outcome", outcome)
     outcome.check_learnable(target[weights > 0])
     if isinstance(outcome, Classes):
@@ -221,6 +235,7 @@ def own_scale(fitted: BaseEstimator) -> Outcome:
     declared = _declared_scale(fitted)
     if declared is not None:
         return declared
+    # A wrapper or an ensemble takes its members' scale, if they all have the same kind.
     scales = [own_scale(member) for member in _members(fitted)]
     if len({type(scale) for scale in scales}) > 1:
         return Continuous()
@@ -231,7 +246,7 @@ def own_scale(fitted: BaseEstimator) -> Outcome:
 
 
 def _declared_scale(regressor: BaseEstimator) -> Outcome | None:
-    """Read the loss from a regressor's type or its parameters, if they tell."""
+    """Return the outcome that a regressor's type or parameters imply, or else None."""
     losses = {str(getattr(regressor, name, "")).lower() for name in _LOSS_PARAMETERS}
     # A library may add to a loss's name, as in "count:poisson" or "Quantile:alpha=0.9".
     named = " ".join(losses)

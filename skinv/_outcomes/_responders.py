@@ -1,8 +1,9 @@
-"""How to get predictions of an outcome from a fitted model, whoever has made it.
+"""Get predictions in one form from any fitted model, be it skinv's or another's.
 
-A classifier has probabilities, scores or only labels, and may know only some classes. A
-model of counts may want an exposure, and a survival model may only rank its rows.
-`responder_of(outcome)` returns the object that evens out such differences.
+A classifier may give probabilities, scores or only labels, and may know only some of
+the classes. A model of counts may want an exposure, and a survival model may only rank
+its rows. `responder_of(outcome)` returns the *responder* that hides such differences
+for one kind of target. Reports, `adapt` and the automatic estimators all use it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -32,17 +33,20 @@ from ._survival import DiscreteTimeSurvival, Survival
 
 # What a model's methods return for some rows, by the method's name.
 Responses = Mapping[str, NDArray[Any]]
-# The names of the methods to call. None stands for all that are of use.
+# The names of the model's methods to call. None stands for every method that predicts.
 Methods = Sequence[str] | None
 
-# The logit that a classifier which only names a class gives to its choice. Among two
-# classes that is a probability of 88%: a typical accuracy, and far from certainty.
+# A classifier that only names a class is taken to give that class this logit, and the
+# others 0. Among two classes that is a probability of 88%, which is a typical accuracy.
 _LOGIT_OF_VOTE = 2.0
 
 
 @dataclass
 class Responder:
-    """It asks a plain regressor. The subclasses ask the other kinds of model."""
+    """The base class, whose defaults suit a plain regressor.
+
+    A *target* is the user's y as the `outcome` has encoded it.
+    """
 
     outcome: Outcome
 
@@ -50,7 +54,7 @@ class Responder:
     method: ClassVar[str] = "predict"
 
     def suits(self, model: BaseEstimator) -> bool:
-        """Tell whether a fitted model is one of this very target."""
+        """Return whether a fitted model predicts this outcome, and no other kind."""
         return not hasattr(model, "classes_")
 
     def check_model(self, model: BaseEstimator) -> None:
@@ -59,10 +63,14 @@ class Responder:
     def responses(
         self, model: BaseEstimator, X: MatrixLike, methods: Methods = None
     ) -> Responses:
-        """Call those of the `methods` that the model has."""
+        """Return the model's outputs for X, by the name of the method.
+
+        Only a classifier has a choice of `methods`. Other models ignore the argument.
+        """
         return {"predict": np.asarray(model.predict(X)).ravel()}
 
     def predict(self, model: BaseEstimator, X: MatrixLike) -> Floats:
+        """Return the output of the one `method` that gives a prediction, as floats."""
         return self.responses(model, X, [self.method])[self.method].astype(np.float64)
 
     def raw_scores(self, model: BaseEstimator, X: MatrixLike) -> Floats:
@@ -70,15 +78,15 @@ class Responder:
         return self.outcome.family.link(self.predict(model, X))
 
     def as_responses(self, prediction: Floats) -> Responses:
-        """Return what a model with that prediction would respond."""
+        """Return the `responses` that a model with this prediction would give."""
         return {self.method: prediction}
 
     def decide(self, prediction: Floats) -> Target:
-        """Return the target that each prediction stands for."""
+        """Turn predictions into a target, such as each row's likeliest class."""
         return prediction
 
     def exposed(self, prediction: Floats, target: Target) -> Floats:
-        """Turn a prediction for one unit of exposure into that of the target's rows."""
+        """Multiply predicted rates by the target's exposure. Only counts have one."""
         return prediction
 
     def clip(self, prediction: Floats, target: Target) -> Floats:
@@ -86,7 +94,7 @@ class Responder:
         return prediction
 
     def for_users(self, prediction: NDArray[Any]) -> NDArray[Any]:
-        """Return a prediction in the shape in which the user's model gave it."""
+        """Return a prediction as users see it, such as one column of survival risks."""
         return prediction
 
 
@@ -108,7 +116,9 @@ class _CountsResponder(Responder):
     outcome: Counts
 
     def check_model(self, model: BaseEstimator) -> None:
+        """Refuse a fitted model unless both it and y have an exposure, or neither."""
         for part in nested_models(model):
+            # A fitted skinv model keeps its outcome in this attribute.
             own = vars(part).get("_outcome")
             if (
                 isinstance(own, Counts)
@@ -120,8 +130,10 @@ class _CountsResponder(Responder):
     def responses(
         self, model: BaseEstimator, X: MatrixLike, methods: Methods = None
     ) -> Responses:
+        """Return the predicted rates, which are the counts for an exposure of 1."""
         if not takes_exposure(model):
             return super().responses(model, X)
+        # A pipeline or a search wouldn't pass the exposure on, so call the model in it.
         model, X = unwrap_and_transform(model, X)
         return {"predict": model.predict(X, exposure=1)}
 
@@ -129,7 +141,8 @@ class _CountsResponder(Responder):
         return prediction * target["exposure"]
 
     def clip(self, prediction: Floats, target: Target) -> Floats:
-        # A new row may have more exposure than any so far, so leave room above.
+        # A new row may have more exposure than any row so far, so allow ten times the
+        # largest count. The lower limit keeps logarithms finite.
         return prediction.clip(1e-30, target["count"].max() * 10)
 
 
@@ -144,6 +157,7 @@ class _ClassesResponder(Responder):
     def responses(
         self, model: BaseEstimator, X: MatrixLike, methods: Methods = None
     ) -> Responses:
+        """Call those of the `methods` that the model has, and align their classes."""
         if methods is None:
             methods = ["predict", "predict_proba", "decision_function"]
         found = {
@@ -154,6 +168,7 @@ class _ClassesResponder(Responder):
         return align_classes(found, model.classes_, self.outcome)
 
     def raw_scores(self, model: BaseEstimator, X: MatrixLike) -> Floats:
+        """Return logits from the probabilities, or else from the scores or labels."""
         if hasattr(model, "predict_proba"):
             return super().raw_scores(model, X)
         classes = self.outcome.classes
@@ -172,7 +187,10 @@ class _ClassesResponder(Responder):
 
 
 class _SurvivalResponder(Responder):
-    """It asks one of skinv's models, or of scikit-survival's, for a horizon's risk."""
+    """Gets the risk at the horizon from a model of skinv or of scikit-survival.
+
+    A prediction has two columns: the chance of no event, and the risk.
+    """
 
     outcome: Survival
 
@@ -182,6 +200,7 @@ class _SurvivalResponder(Responder):
         return untagged_task(model) == self.outcome.task
 
     def check_model(self, model: BaseEstimator) -> None:
+        """Refuse competing causes unless the model has skinv's ``predict_risk``."""
         causes = self.outcome.causes
         knows_causes = any(
             hasattr(part, "predict_risk") for part in nested_models(model)
@@ -195,10 +214,12 @@ class _SurvivalResponder(Responder):
     def responses(
         self, model: BaseEstimator, X: MatrixLike, methods: Methods = None
     ) -> Responses:
+        """Return risks as "predict_proba", or a mere ranking as "decision_function"."""
         outcome = self.outcome
         model, X = unwrap_and_transform(model, X)
         if not _gives_risks(model):
             return {"decision_function": self._ranking(model, X)}
+        # scikit-survival's models keep the times of their training rows here.
         end = getattr(model, "unique_times_", [np.inf])[-1]
         if end < outcome.horizon:
             raise ValueError(
@@ -209,6 +230,7 @@ class _SurvivalResponder(Responder):
         return self.as_responses(outcome.family.from_risks(risks))
 
     def _ranking(self, model: BaseEstimator, X: MatrixLike) -> Floats:
+        """Return two columns, of which the second rises with the risk."""
         scores = np.asarray(model.predict(X), dtype=np.float64)
         if not np.isfinite(scores).all():
             raise ValueError(f"{type(model).__name__} predicts NaN or infinity.")
@@ -219,6 +241,7 @@ class _SurvivalResponder(Responder):
         return self.outcome.family.pair(-scores, scores)
 
     def raw_scores(self, model: BaseEstimator, X: MatrixLike) -> Floats:
+        """Return the logits of the risks, or raise if the model only ranks rows."""
         responses = self.responses(model, X)
         if self.method not in responses:
             _, inner = unwrap(model)
@@ -234,7 +257,7 @@ class _SurvivalResponder(Responder):
 
 
 class _CurvesResponder(_SurvivalResponder):
-    """It asks for the risks of every cause, at every time of the outcome's grid."""
+    """Gets cumulative risks of the shape (rows, causes, the outcome's times)."""
 
     outcome: DiscreteTimeSurvival
 
@@ -251,7 +274,7 @@ class _CurvesResponder(_SurvivalResponder):
 
 @singledispatch
 def responder_of(outcome: Outcome) -> Responder:
-    """Return what asks a model for its predictions of that outcome."""
+    """Return the responder that gets predictions of that outcome from a model."""
     raise NotImplementedError(type(outcome))
 
 
@@ -266,7 +289,11 @@ responder_of.register(DiscreteTimeSurvival, _CurvesResponder)
 def align_classes(
     responses: Responses, known: NDArray[Any], outcome: Classes
 ) -> Responses:
-    """Give each of the outcome's classes a column, where a model has `known` some."""
+    """Give each of the outcome's classes a column in a classifier's responses.
+
+    `known` holds the classes that the model was trained on, which may be fewer. Scores
+    for each pair of classes, as a one-versus-one SVM gives them, are dropped.
+    """
     if np.array_equal(known, outcome.classes):
         return responses
     aligned = {}
@@ -297,13 +324,14 @@ def class_scores(responses: Responses, n_classes: int) -> Floats | None:
 
 
 def _by_class(scores: NDArray[Any]) -> NDArray[Any]:
-    """Split the one score of the second class against the first between the two."""
+    """Turn a binary classifier's score into two columns that differ by that score."""
     if scores.ndim == 1:
         return np.column_stack([-scores, scores]) / 2
     return scores
 
 
 def _gives_risks(model: BaseEstimator) -> bool:
+    """Return whether a survival model predicts risks, and doesn't only rank rows."""
     # Without its baseline, as by default, scikit-survival's Coxnet only ranks rows.
     if not getattr(model, "fit_baseline_model", True):
         return False

@@ -1,6 +1,7 @@
 """Sentinel values in a target of numbers, such as -9999 for "unknown".
 
-Fitting, `check` and `adapt` all leave such rows out, by this one rule.
+Fitting, `check` and `adapt` all treat such rows as unlabelled, by this one rule. Only a
+continuous target is searched, and not classes, counts or times to an event.
 """
 
 from typing import Any
@@ -13,28 +14,31 @@ from .._core._types import Mask, Target
 from ._base import Outcome
 from ._continuous import Continuous
 
-# The limits below are set by judgement, to spare a true heavy tail. With fewer rows
-# than this, the other values show no range to be far from.
+# The limits below are set by judgement, so that a true heavy tail is not mistaken for
+# sentinels. With fewer rows than this, the range of the ordinary values is too unsure.
 _LEAST_ROWS = 10
 # A value that fills more of the rows is part of the distribution, as zeros may be.
 _MOST_SHARE = 0.2
-# A sentinel lies this many times further from the median than the other values do on
-# average, and than the furthest of them.
+# A sentinel's distance from the median is over 20 times the other values' mean
+# distance, and over 3 times their greatest distance.
 _BEYOND_MEAN = 20
 _BEYOND_ALL = 3
 
 
 def find_sentinels(outcome: Outcome, target: Target) -> Mask:
     """Mark the rows of one or two values that recur far beyond all the others."""
-    none = np.zeros(len(target), dtype=bool)
+    no_rows = np.zeros(len(target), dtype=bool)
     if not isinstance(outcome, Continuous) or len(target) < _LEAST_ROWS:
-        return none
+        return no_rows
     median = np.median(target)
     distances = np.abs(target - median)
     values = np.unique(target)
     furthest_first = values[np.argsort(-np.abs(values - median))]
+    # Try two values first. Otherwise a second sentinel would count as an ordinary
+    # value, and hide the first.
     for n_sentinels in (2, 1):
-        # Among very few distinct values, a large one is as real as the rest.
+        # At least three ordinary values must remain. In a target with fewer, such as 0,
+        # 1 and 100, the large value is probably real.
         if len(values) < n_sentinels + 3:
             continue
         is_sentinel = np.isin(target, furthest_first[:n_sentinels])
@@ -43,11 +47,11 @@ def find_sentinels(outcome: Outcome, target: Target) -> Mask:
         recurs = n_sentinels < is_sentinel.sum() <= _MOST_SHARE * len(target)
         if recurs and distances[is_sentinel].min() > limit:
             return is_sentinel
-    return none
+    return no_rows
 
 
 def describe_sentinels(found: NDArray[Any]) -> str:
-    """Tell the user of the values that were `found`, one for each such row."""
+    """Return the message for the user. `found` holds the y of each sentinel row."""
     values = in_words(f"{value:g}" for value in np.unique(found))
     return (
         f"y holds {values} in {len(found):,} rows, far beyond all its other values, so "

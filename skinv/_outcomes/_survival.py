@@ -2,6 +2,16 @@
 
 A row is censored if its follow-up ends before any event. Where there are several causes
 of an event they compete: a row has at most one, the first.
+
+An outcome reads the user's y into an array, the *target*, and answers the questions
+that estimators and reports have about it. `Survival` is about the risk at one horizon,
+which reports show. `DiscreteTimeSurvival` is about whole risk curves, by which
+`AutoSurvival` fits and compares its candidates. Three methods read a y.
+
+- `read_target` reads the training y, and creates the outcome from it.
+- `encode` reads a complete y for an outcome that exists already.
+- `read_labelled` does so for a user's new rows, which may have gaps, and checks their
+  causes against the model's.
 """
 
 from dataclasses import dataclass, replace
@@ -21,8 +31,9 @@ from ._follow_up import as_times, read_times
 from ._losses import CensoredBrierScore, DiscreteTimeLogLoss, Loss
 from ._time_grid import TimeGrid
 
-# The grid of times ends an interval at each of this many quantiles of the events'
-# times. More would cost memory, and leave an interval too few events for its hazard.
+# `for_selection` divides the follow-up into about this many intervals, with equal
+# numbers of events. More intervals would cost memory, and would leave each with too few
+# events to estimate its hazard.
 _N_INTERVALS = 40
 
 
@@ -30,12 +41,15 @@ _N_INTERVALS = 40
 class Survival(Outcome):
     """The risk of one `cause` by the time `horizon`, among the `causes` that y has.
 
-    A prediction has two columns: the chance of no such event by then, and the risk. A
-    target has four fields.
+    A prediction has two columns: the chance of no such event by the horizon, and the
+    risk. A target is a structured array with four fields.
 
     - "time" and "event" are the user's. The event is a cause, or 0 if censored.
-    - "weight" is the inverse of the row's probability of not being censored.
-    - "observed" is a pseudo-observation, whose mean is the observed risk.
+    - "weight" is 0 for a row that was censored before the horizon, since its outcome is
+      unknown. For any other row it is the inverse of the probability of not being
+      censored, so that those rows stand in for the censored ones.
+    - "observed" is a pseudo-observation: a number that replaces the row's 0 or 1 for
+      the event, and whose mean is the observed risk in spite of censoring.
 
     The last two depend on the environment's other rows, and `in_sites` fills them.
     """
@@ -58,7 +72,15 @@ class Survival(Outcome):
     def read_target(
         y: ArrayLike, n_rows: int, horizon: Any = None, *, checks_coding: bool = True
     ) -> tuple["Survival", Target]:
-        """Read the user's y. Without a horizon, take the first cause's median time."""
+        """Check the user's y, and return a new outcome and the target.
+
+        The target's "weight" and "observed" are 0 until `in_sites` fills them. Without
+        a `horizon`, the horizon is the median time of the first cause's events.
+
+        With `checks_coding`, a y whose events are, say, 1 and 2 without any 0 is
+        refused as ambiguous: they may be two causes, or R's codes for censored and
+        dead. Callers turn the check off where the coding is already settled.
+        """
         time, event = read_times(y, n_rows, checks_coding=checks_coding)
         causes = tuple(np.unique(event[event > 0]).tolist())
         if not causes:
@@ -72,12 +94,18 @@ class Survival(Outcome):
         return outcome, as_fields(time=time, event=event, weight=blank, observed=blank)
 
     def encode(self, y: Any) -> Target:
+        """Turn a y without gaps into a full target, as rows of one environment."""
         _, target = self.read_target(y, len(y))
         return self.in_sites(target, Sites.single(len(target)))
 
     def read_labelled(
         self, y: ArrayLike, n_rows: int, exposure: ArrayLike | None = None
     ) -> tuple[Indices, Target]:
+        """Read the y of new rows from one environment, in which labels may be missing.
+
+        Return the positions of the rows that have both a time and an event, and those
+        rows' full target. `exposure` is for outcomes of counts, and is ignored.
+        """
         frame = as_times(y)
         if len(frame) != n_rows:
             raise ValueError(f"y has {len(frame):,} rows, but X has {n_rows:,}.")
@@ -96,52 +124,78 @@ class Survival(Outcome):
         return rows, self.in_sites(target, Sites.single(len(rows)))
 
     def in_sites(self, target: Target, sites: Sites) -> Target:
+        """Return a copy of the target with "weight" and "observed" filled in.
+
+        `sites` gives each row's environment. Censoring is estimated within each
+        environment, by the Kaplan-Meier method.
+        """
         sites = Sites(sites.names, sites.index)  # censoring takes no sample weights
         censoring = Censoring(target, self.horizon, sites)
         weights = censoring.weights
+        # The weighted event indicator already has the right mean. Adding each row's
+        # influence on the estimated weights gives it the right variance too.
         observed = censoring.add_influence(weights * self.events(target).is_case)
 
-        # The risk is unknown where rows are censored and none reaches the horizon.
+        # An environment's risk can't be estimated if it has censored rows and no row
+        # was followed up to the horizon. Its rows get a weight of 0, and NaN.
         reaches_horizon = sites.holding(target["time"] >= self.horizon)
         has_censored = sites.holding(weights == 0)
-        is_known = (reaches_horizon | ~has_censored)[sites.index]
+        is_estimable = (reaches_horizon | ~has_censored)[sites.index]
 
         target = target.copy()
-        target["weight"] = weights * is_known
-        target["observed"] = np.where(is_known, observed, np.nan)
+        target["weight"] = weights * is_estimable
+        target["observed"] = np.where(is_estimable, observed, np.nan)
         return target
 
     def decode(self, target: Target) -> NDArray[Any]:
+        """Turn a target back into a y that a survival model's ``fit`` accepts."""
         if self.causes == (1,):  # as scikit-survival takes it
             return as_fields(event=target["event"] > 0, time=target["time"])
         return as_fields(cause=target["event"], time=target["time"])
 
     def for_encoder(self, target: Target) -> NDArray[Any]:
+        """Return the y for the table encoder, which averages the last field."""
         return as_fields(time=target["time"], event=target["event"])
 
     def columns(self, target: Target) -> Floats:
+        """Return the numbers whose mean is the risk, in the shape (rows, 1)."""
         return target["observed"][:, None]
 
     def contrasts(self, target: Target) -> Floats:
+        """Return `columns` with 0 for NaN, to test features' associations with."""
         return np.nan_to_num(self.columns(target))
 
     def strata(self, target: Target) -> Indices:
+        """Return 1 for the rows that had the event by the horizon, and otherwise 0."""
         return self.events(target).is_case.astype(np.intp)
 
     def events(self, target: Target) -> Events:
+        """Return which rows had the cause by the horizon, and the rows' weights."""
         return Events(has_event_by(target, self.cause, self.horizon), target["weight"])
 
     def judged(self, target: Target) -> Mask:
+        """Mark the rows of the environments whose observed risk can be estimated."""
         return ~np.isnan(target["observed"])
 
     def baseline(self, target: Target) -> Floats:
+        """Return the best constant prediction, the observed risk, for each row."""
         return self.family.from_risks(np.full(len(target), target["observed"].mean()))
 
     def is_learnable(self, target: Target) -> bool:
+        """Return whether these rows, such as a fold's, show the risk at the horizon.
+
+        They need an event by the horizon, and a row that was followed that long.
+        Cross-validation skips the splits whose training rows fail this test.
+        """
         has_case = self.events(target).is_case.any()
         return bool(has_case and target["time"].max() >= self.horizon)
 
     def check_learnable(self, target: Target) -> None:
+        """Raise an error for the user if y has no event at any time.
+
+        This asks less than `is_learnable`, since a model can learn its hazards from
+        events after the horizon. `with_event` reports a horizon that is too early.
+        """
         if not target["event"].any():
             raise ValueError(
                 "y has no events: every row is censored. Code an event as 1, and a "
@@ -149,6 +203,10 @@ class Survival(Outcome):
             )
 
     def with_event(self, label: Any, target: Target | None = None) -> "Survival":
+        """Return the outcome for the cause that `label` names. None keeps the cause.
+
+        If a `target` is given, some row of it must have had that cause by the horizon.
+        """
         chosen = self
         if label is not None:
             if printable(label) not in map(str, self.causes):
@@ -166,10 +224,15 @@ class Survival(Outcome):
         return chosen
 
     def for_selection(self, target: Target) -> "DiscreteTimeSurvival":
-        """Judge the whole curves of all causes, which use every event."""
+        """Return the outcome by whose loss the candidate models are compared.
+
+        It judges the whole risk curves of all causes. That uses every event, and so is
+        less noisy than judging one cause at one horizon.
+        """
         time = target["time"]
-        levels = np.linspace(0, 1, _N_INTERVALS + 1)[1:]
-        ends = np.quantile(time[target["event"] > 0], levels, method="inverted_cdf")
+        shares = np.linspace(0, 1, _N_INTERVALS + 1)[1:]
+        event_times = time[target["event"] > 0]
+        ends = np.quantile(event_times, shares, method="inverted_cdf")
         return DiscreteTimeSurvival(
             horizon=self.horizon,
             causes=self.causes,
@@ -180,9 +243,11 @@ class Survival(Outcome):
 
 @dataclass(eq=False, kw_only=True)
 class DiscreteTimeSurvival(Survival):
-    """A prediction holds the cumulative risks by row, cause and each of the `times`.
+    """The risk curves of all causes, on a grid of intervals that end at `times`.
 
-    Only what happens up to the time `until` counts in the loss.
+    A prediction holds cumulative risks, in the shape (rows, causes, times). The loss
+    ignores what happens after the time `until`. `AutoSurvival` sets that to its
+    ``horizon`` if the user gave one. Otherwise all of the follow-up counts.
     """
 
     times: Floats
@@ -197,7 +262,12 @@ class DiscreteTimeSurvival(Survival):
         return DiscreteTimeLogLoss(self.grid, self.until)
 
     def contrasts(self, target: Target) -> Floats:
-        """Return each cause's martingale residuals, which any follow-up has."""
+        """Return each cause's martingale residuals, to test associations with.
+
+        A row's residual is its number of events, 0 or 1, minus the number that the
+        baseline hazard predicts over its follow-up. Unlike a pseudo-observation, it is
+        defined even where the follow-up ends before the horizon.
+        """
         at_risk = self.grid.time_at_risk(target)
         events = self.grid.events(target)
         expected = [
@@ -207,15 +277,18 @@ class DiscreteTimeSurvival(Survival):
         return events - np.column_stack(expected)
 
     def is_learnable(self, target: Target) -> bool:
+        """Return whether any row has an event, which is all that a curve needs."""
         return bool(target["event"].any())
 
     def for_reports(self, prediction: Floats) -> tuple[Survival, Floats]:
+        """Return the matching `Survival`, and the curves' risks at its horizon."""
         outcome = Survival(horizon=self.horizon, causes=self.causes, cause=self.cause)
         risks = self.grid.risks_at(prediction, np.array([self.horizon]), self.cause)
         return outcome, self.family.from_risks(risks)
 
 
 def describe_event(outcome: Survival) -> str:
+    """Name the event and the horizon, for a message or a report."""
     if len(outcome.causes) == 1:
         return f"the event by the time {outcome.horizon:g}"
     return f"cause {outcome.cause} by the time {outcome.horizon:g}"
@@ -230,6 +303,7 @@ def _median_time(times: Floats) -> float:
 
 
 def _check_horizon(horizon: Any, end: float) -> None:
+    """Raise unless the horizon is a number above 0 and at most the last time, `end`."""
     is_number = np.ndim(horizon) == 0 and not isinstance(horizon, str)
     if not (is_number and 0 < horizon <= end):
         raise ValueError(

@@ -1,7 +1,11 @@
 """Discrete-time survival: follow-up on a grid of intervals, with a hazard in each.
 
-The hazard is constant within an interval, and is given as its integral over it. Arrays
-of risks and of hazards have the shape (rows, causes, intervals).
+The hazard rate is constant within an interval. A *hazard* in this module is that rate
+times the interval's length. Arrays of cumulative risks and of hazards have the shape
+(rows, causes, intervals). A target is a structured array with each row's "time" and
+"event", which is the number of a cause, or 0 if the row is censored.
+
+The survival models, their loss and their metrics all work on such a grid.
 """
 
 from dataclasses import dataclass, replace
@@ -16,7 +20,12 @@ from .._core._types import Floats, Indices, Mask, Target
 
 @dataclass(frozen=True)
 class TimeAtRisk:
-    """Each row was at risk in all intervals before its last, and in a share of that."""
+    """How long each row was at risk of an event, measured in intervals.
+
+    A row was at risk throughout the intervals before its `last` one, and for the
+    fraction `shares` of that last one. `is_event` marks the rows that ended in an
+    event.
+    """
 
     last: Indices
     shares: Floats
@@ -24,10 +33,12 @@ class TimeAtRisk:
     n_intervals: int
 
     def given_hazards(self, hazards: Floats) -> Self:
-        """Put each event where it is expected, given the hazard in its last interval.
+        """Move each event to its expected time within its interval.
 
-        The mean of a truncated exponential is half of the interval under a low hazard,
-        and less under a high one. Half would understate the risk where times are tied.
+        `hazards` holds each row's hazard in its last interval. The expected time is the
+        mean of a truncated exponential distribution: the middle of the interval under a
+        low hazard, and earlier under a high one. Always taking the middle would
+        understate the risk where many events share an interval, as with tied times.
         """
         hazards = hazards.clip(1e-4, 500)  # within floating point's range
         expected = 1 / hazards - 1 / np.expm1(hazards)
@@ -36,9 +47,14 @@ class TimeAtRisk:
     def baseline_hazard(
         self, events: NDArray[Any], rates: Floats | float = 1.0
     ) -> Floats:
-        """Return Breslow's estimate of each interval's hazard, at a rate of 1."""
+        """Return Breslow's estimate of the baseline hazard in each interval.
+
+        `events` marks the rows that had the event. `rates` are the rows' hazards
+        relative to the baseline, as a Cox model predicts them.
+        """
 
         def total(values: NDArray[Any] | float) -> Floats:
+            """Sum the values of the rows whose follow-up ends in each interval."""
             by_row = np.ones(len(self.last)) * values
             return np.bincount(self.last, by_row, self.n_intervals).astype(np.float64)
 
@@ -48,20 +64,24 @@ class TimeAtRisk:
         return total(events) / at_risk.clip(1e-9)
 
     def cumulative(self, hazard: Floats) -> Floats:
-        """Sum one hazard by interval over each row's time at risk."""
+        """Sum a hazard of shape (intervals,) over each row's time at risk."""
         return hazard.cumsum()[self.last] - (1 - self.shares) * hazard[self.last]
 
 
 @dataclass(frozen=True)
 class TimeGrid:
-    """The intervals that end at `times`. The first ends at 0, for events at entry."""
+    """The intervals that end at `times`, and the numbers of the events' `causes`.
+
+    The first interval ends at 0, and holds the events that happen at the very start.
+    """
 
     times: Floats
     causes: tuple[int, ...]
 
     def locate(self, times: Floats) -> tuple[Indices, Floats]:
-        """Return each time's interval, and the share of it that is past."""
+        """Return each time's interval, and the share of the interval that is past."""
         intervals = np.searchsorted(self.times[:-1], times)
+        # The first interval gets a nominal start of -1, so that its length is not 0.
         starts = np.r_[-1, self.times][intervals]
         shares = (times - starts) / (self.times[intervals] - starts)
         return intervals, shares.clip(max=1)
@@ -72,7 +92,10 @@ class TimeGrid:
         return (target["event"] * is_within)[:, None] == self.causes
 
     def time_at_risk(self, target: Target) -> TimeAtRisk:
-        """An event counts at the middle of its interval, until a hazard tells more."""
+        """Return how long each row was at risk, with events at their interval's middle.
+
+        Once hazards are estimated, `TimeAtRisk.given_hazards` can place events better.
+        """
         intervals, shares = self.locate(target["time"])
         is_event = np.asarray(self.events(target).any(axis=1))
         shares = np.where(is_event, 0.5, shares)
@@ -88,7 +111,11 @@ class TimeGrid:
         return through_last - (1 - shares[:, None]) * in_last
 
     def risks_at(self, risks: Floats, times: Floats, cause: int) -> Floats:
-        """Interpolate one cause's risks linearly, which keeps their order and sum."""
+        """Return one cause's risks at any `times`, in the shape (rows, times).
+
+        The interpolation is linear, so risks still rise with time, and the causes'
+        risks still sum to at most 1.
+        """
         intervals, shares = self.locate(times)
         of_cause = risks[:, self.causes.index(cause)]
         at_start = of_cause[:, (intervals - 1).clip(0)] * (intervals > 0)

@@ -1,6 +1,9 @@
-"""What reports and plots call an outcome's things, in English.
+"""The words that reports and plots use for each outcome, or kind of target.
 
-`wording_of(outcome)` returns the words. No computation depends on any of them.
+A report says "the risk" for two classes and "the rate" for counts, for example.
+`wording_of(outcome)` returns the object that holds such words. No computation depends
+on any of them. Some texts are templates, in which ``{noun}`` is the report's word for
+an environment, such as "hospital".
 """
 
 import math
@@ -34,25 +37,29 @@ _ADJUST_FOR_SHARES = (
 
 @dataclass
 class Wording(ABC):
+    """The words for one `outcome`. Each kind of target has a subclass."""
+
     outcome: Outcome
 
     # The name of the loss.
     loss: ClassVar[str]
     # What one predicted number is, as in "predicted risk".
     quantity: ClassVar[str]
-    # For a paper: how the metrics and their intervals are computed, and are pooled.
+    # Sentences for the methods section of a user's article: how the metrics and their
+    # intervals are computed, and how they are pooled across environments.
     methods: ClassVar[str]
     pooling: ClassVar[str]
-    # That the target depends on the environment, and what to do about it.
+    # A clause that says that the target depends on the environment, and a sentence of
+    # advice on what to do about that.
     confounding: ClassVar[str]
     confounding_remedy: ClassVar[str]
-    # What to look at if a model ranks the rows backwards. It takes `model` and `auc`.
+    # Advice for a model whose AUC is below 0.5, with the fields `model` and `auc`.
     backwards: ClassVar[str] = ""
 
     @property
     @abstractmethod
     def level(self) -> str:
-        """What a model may put too high or too low on the whole, such as the risk."""
+        """The name of what a model may over- or underestimate, such as "the risk"."""
 
     @property
     @abstractmethod
@@ -61,33 +68,42 @@ class Wording(ABC):
 
     @abstractmethod
     def column_names(self, *, short: bool = False) -> list[str]:
-        """Say what the mean of each of the outcome's columns is."""
+        """Name the target's means for a table's header, such as "prevalence".
+
+        There is a name for each of ``outcome.columns``: one for each class if there are
+        more than two, one for each output, and otherwise just one.
+        """
 
     @abstractmethod
     def subject(self, name: str | None) -> str:
-        """Say what is predicted, given the name of the user's column."""
+        """Return a phrase for what is predicted. `name` is the name of the user's y."""
 
     @abstractmethod
     def shown_prediction(self, target: Target) -> tuple[int, str]:
-        """Return the one column of the predictions to draw, and what it is."""
+        """Return the position of the prediction's column to plot, and an axis label."""
 
     def format(self, *means: float) -> list[str]:
-        """Show means of the target, in enough digits to tell them apart."""
-        gap = float(np.ptp(means))
+        """Turn means of the target into texts, in enough digits to differ visibly."""
+        difference = float(np.ptp(means))
         size = abs(means[-1])
-        are_close = 1e-9 * size < gap < min(10, size / 20)
+        # The usual three digits could hide a difference that is under 10 and under 5%
+        # of the means. One under a billionth of the means is only rounding error.
+        are_close = 1e-9 * size < difference < min(10, size / 20)
         if not are_close:
             return [format_number(mean) for mean in means]
-        decimals = 1 - math.floor(math.log10(gap))  # two digits of the gap
+        decimals = 1 - math.floor(math.log10(difference))  # shows two of its digits
         return [f"{mean:,.{decimals}f}" for mean in means]
 
     def row_labels(self, target: Target) -> NDArray[Any]:
-        """Give each row one of a few names, to colour or group it by."""
+        """Return a group's name for each row, such as its class, to colour a plot."""
         first = self.outcome.columns(target)[:, 0]
         return np.where(first > np.median(first), "high y", "low y")
 
     def largest_change(self, before: Floats, after: Floats) -> tuple[str, float, float]:
-        """Name the mean prediction that has changed most, and give its two values."""
+        """Compare two arrays of predictions, and find the mean that changed most.
+
+        Return that mean's name, its value before, and its value after.
+        """
         return "prediction", before.mean(), after.mean()
 
 
@@ -116,7 +132,7 @@ class _ClassesWording(Wording):
         return [f"{noun} of {printable(label)}" for label in labels]
 
     def shown_prediction(self, target: Target) -> tuple[int, str]:
-        """Take the commonest of the classes that have a raw score."""
+        """Choose the event's column, or among more than two classes the commonest."""
         classes = self.outcome.classes
         modelled = self.outcome.modelled
         counts = np.bincount(target, minlength=len(classes))
@@ -302,7 +318,7 @@ class _SurvivalWording(Wording):
 
 @singledispatch
 def wording_of(outcome: Outcome) -> Wording:
-    """Return what reports call the things of that outcome."""
+    """Return the words that reports use for that outcome."""
     raise NotImplementedError(type(outcome))
 
 

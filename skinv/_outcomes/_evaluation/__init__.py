@@ -1,4 +1,8 @@
-"""The standard metrics of each outcome, in every environment and with their errors."""
+"""The standard metrics of each kind of target, by environment, with standard errors.
+
+`evaluator_of(outcome)` returns the `Evaluator` for an outcome, or kind of target.
+Validations and the checks of new batches get their metrics from it.
+"""
 
 from functools import singledispatch
 
@@ -16,7 +20,7 @@ from ._survival import CurvesEvaluator, SurvivalEvaluator
 
 @singledispatch
 def evaluator_of(outcome: Outcome) -> Evaluator:
-    """Return what measures predictions of that outcome."""
+    """Return the evaluator that measures predictions of that outcome."""
     raise NotImplementedError(type(outcome))
 
 

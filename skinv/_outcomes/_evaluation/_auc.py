@@ -1,8 +1,12 @@
-"""The AUC and Harrell's concordance, with their errors, in all environments at once.
+"""The AUC and Harrell's concordance, with intervals, in all environments at once.
 
-A call to scikit-learn for each environment and resample would take minutes. Both are
-shares of rightly ordered pairs, and both get Wilson's interval for the number of
-independent trials that would give the same variance.
+Calling scikit-learn for each environment and resample would take minutes. Both metrics
+are shares of rightly ordered pairs of rows. Each gets Wilson's interval for a binomial
+share, with the number of independent *trials* that would give the metric's variance.
+
+`Sites` gives each row's environment, and its `sum` adds up values by environment. An
+`_Estimates` holds a metric's value, interval and variance in each environment. A row's
+*influence* is its contribution to the error of its environment's estimate.
 """
 
 from collections.abc import Callable
@@ -15,8 +19,9 @@ from ..._core._types import Floats, Mask, Target
 from .._ranks import Ranking
 from ._estimates import _Estimates
 
-# Of the two estimates of an AUC's variance, Newcombe's counts as this many cases. So it
-# decides among a handful of cases, and fades among dozens.
+# An AUC's variance is a weighted mean of DeLong's estimate and Newcombe's formula. The
+# formula has the weight of this many cases, so it dominates where there are a handful
+# of cases, and hardly matters where there are dozens.
 _FORMULA_CASES = 5
 
 
@@ -30,14 +35,16 @@ def auc_by_site(
     """Return each environment's AUC, and each row's influence on it.
 
     `is_class` and `scores` have a column for each class. The AUC is the mean of each
-    class against the rest, over the classes that an environment has. Where the rows'
-    `weights` are estimates themselves, `add_influence` allows for that.
+    class against the rest, over the classes that an environment has. The rows'
+    `weights` may be estimated censoring weights. `add_influence` is then a function
+    that adds to the rows' influence their effect on those weights.
     """
     index = sites.index
     if weights is None:
         weights = np.ones(len(index))
     influence = np.zeros(len(index))
-    # By environment, summed over its classes.
+    # For each environment, these sum over its classes: the AUCs, the number of classes
+    # that have an AUC, Newcombe's variances, and the rows on each class's rarer side.
     total = np.zeros(len(sites))
     n_classes = np.zeros(len(sites))
     by_formula = np.zeros(len(sites))
@@ -48,12 +55,15 @@ def auc_by_site(
         cases = sites.sum(as_case)
         controls = sites.sum(as_control)
         pairs = cases * controls
+        # This is each row's weight of rightly ordered pairs. A pair counts for both of
+        # its rows, hence the division by 2.
         concordant = Ranking.of(score, index).concordant(as_case, as_control)
         auc = np.nan_to_num(sites.sum(concordant) / (2 * pairs)).clip(0, 1)
         total += auc
         n_classes += pairs > 0
 
-        # DeLong's influence: how far a row's own pairs are from the AUC.
+        # DeLong's influence is the excess of a row's rightly ordered pairs over the
+        # number that the AUC predicts for that row.
         own_pairs = as_case * controls[index] + as_control * cases[index]
         influence += np.nan_to_num((concordant - auc[index] * own_pairs) / pairs[index])
 
@@ -67,7 +77,8 @@ def auc_by_site(
         influence = add_influence(influence)
 
     # DeLong's variance fails with few cases or a perfect ranking, so it is mixed with
-    # the formula's. Both are taken over AUC (1 - AUC), as the inverse of some trials.
+    # Newcombe's. Both are divided by AUC (1 - AUC). A binomial share has the variance p
+    # (1 - p) / trials, so that quotient is 1 / trials.
     by_delong = sites.sum(influence**2) / n_classes**2 / (values * (1 - values))
     is_usable = (by_delong > 0) & (by_delong < np.inf)
     freedom = np.where(is_usable, n_rarer / n_classes - 1, 0)
@@ -95,18 +106,20 @@ def concordance(
 ) -> _Estimates:
     """Return Harrell's C: the share of pairs whose earlier event has the higher score.
 
-    The target has a "time" and an "event". A row with another cause never has the
-    event.
+    The target has the fields "time" and "event", which is a cause or 0 if censored. A
+    row with another cause than `cause` counts as never having the event.
     """
     index = sites.index
     is_case = target["event"] == cause
     times = np.where(is_case | (target["event"] == 0), target["time"], np.inf)
-    # At one time, an event comes before a censored row.
+    # Of two rows with the same time, a row with the event ranks before a censored row.
     _, time_ranks = np.unique(times, return_inverse=True)
     ranks = 2 * time_ranks + ~is_case
 
-    # Any two ranks have a highest bit in which they differ, and the earlier has a 0
-    # there. So going through the bits meets each pair once, in n log(n)^2 steps.
+    # Comparing all pairs would take n^2 steps. But any two ranks have a highest bit in
+    # which they differ, and the earlier rank has a 0 there. So for each bit, put the
+    # rows whose environment and higher bits agree into a set, and compare its rows that
+    # have a 0 with those that have a 1. That meets each pair once, in n log(n)^2 steps.
     concordant = np.zeros(len(ranks))
     pairs = np.zeros(len(ranks))
     for bit in range(int(ranks.max()).bit_length()):
@@ -122,6 +135,7 @@ def concordance(
     values = (sites.sum(concordant) / sites.sum(pairs)).clip(0, 1)
     influence = 2 * (concordant - values[index] * pairs) / sites.sum(pairs)[index]
     variances = sites.sum(influence**2) * sites.design_effect(influence)
-    # A few events may all rank rightly by chance, which leaves no variance to see.
+    # A few events may all rank rightly by chance, and the variance is then 0. So allow
+    # at most four trials for each event.
     trials = np.fmin(values * (1 - values) / variances, 4 * sites.sum(is_case))
     return _Estimates.of_shares(values, trials, sites.sizes)

@@ -1,4 +1,8 @@
-"""What an evaluator answers: the metrics of one outcome, measured by environment."""
+"""The base class of the evaluators, which measure predictions in each environment.
+
+Each outcome, or kind of target, has an evaluator that knows its standard metrics.
+Validations and the checks of new batches call it, and so need not know the kind.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -12,9 +16,11 @@ from ._estimates import Measures
 
 
 class Metric(NamedTuple):
+    """How to interpret one metric's values."""
+
     # 1 where greater is better, -1 where less is, and 0 where one value is ideal.
     direction: int
-    # How to read it, for a table in a report.
+    # A phrase that explains the metric, for a table in a report.
     reading: str = ""
     # The ideal value if there is one, and otherwise the value of guessing.
     reference: float | None = None
@@ -22,56 +28,68 @@ class Metric(NamedTuple):
 
 @dataclass
 class Evaluator(ABC):
-    """In its methods, `sites` says which environment each row of a target is from."""
+    """Measures the predictions of one `outcome`. Its methods share these arguments.
+
+    - `target` is the user's y, as the outcome has encoded it.
+    - `responses` maps the name of a model's method, such as "predict", to its output.
+    - `prediction` is one such output: probabilities, values or expected counts.
+    - `sites` gives each row's environment.
+    """
 
     outcome: Outcome
 
     # The standard metrics, by name.
     metrics: ClassVar[dict[str, Metric]]
-    # Those to forecast, and those to rank models by, each in order of preference. A
-    # later one serves a model that lacks the first, such as one without probabilities.
+    # The possible headline metrics, which a validation forecasts, and the criteria, by
+    # which it ranks models. Each list is in order of preference. A later metric is used
+    # if a model lacks the earlier ones, as when it gives no probabilities.
     headlines: ClassVar[list[str]]
     criteria: ClassVar[list[str]]
     # The metrics of calibration in the large, and of the calibration slope.
     calibration: ClassVar[tuple[str, str]]
     # scikit-learn's name for the default scorer, or None if its scorers don't apply.
     scoring: ClassVar[str | None]
-    # The least difference between environments' standardised mean targets that a report
-    # mentions: five points of a share, or Cohen's small effect for a number.
+    # A report mentions label shift only if the environments' standardised mean targets
+    # differ by this much: 0.05 for a share, or 0.2 (Cohen's small effect) for a number.
     notable_shift: ClassVar[float]
 
     @property
     def scorer_defaults(self) -> dict[str, Any]:
-        """What scikit-learn's metrics need to be told, if they take it."""
+        """Keyword arguments for scikit-learn's metrics, such as ``pos_label``."""
         return {}
 
     @abstractmethod
     def measure(self, target: Target, responses: Responses, sites: Sites) -> Measures:
-        """Estimate those of the `metrics` that the model's responses allow."""
+        """Estimate those of the `metrics` that the model's responses allow.
+
+        The result maps each metric's name to its value and interval by environment.
+        """
 
     @abstractmethod
     def influence(
         self, metric: str, target: Target, responses: Responses, sites: Sites
     ) -> Floats:
-        """Return each row's part in its environment's error of one of the `criteria`.
+        """Return each row's contribution to the sampling error of a criterion.
 
-        This is the influence function over the number of rows, so its squares sum to
-        the variance. The difference of two models' gives that of a paired comparison.
+        This is the influence function divided by the environment's number of rows, so
+        its squares sum to the variance in that environment. Subtracting one model's
+        result from another's gives the influence on their paired difference.
         """
 
     @abstractmethod
     def observed_expected(
         self, target: Target, prediction: Floats
     ) -> tuple[Floats, Floats]:
-        """Return two numbers for each row, whose means calibration compares."""
+        """Return each row's observed and expected value, which calibration compares."""
 
     @abstractmethod
     def level_errors(
         self, target: Target, prediction: Floats, sites: Sites
     ) -> tuple[Floats, Floats]:
-        """Return how far each environment's mean prediction is too high, without units.
+        """Return how far each environment's mean prediction is too high.
 
-        The variance of one row's error there comes with it.
+        The errors are on a scale without a unit, such as logits. The second result is
+        the variance of a single row's residual in each environment.
         """
 
     @abstractmethod
@@ -80,4 +98,5 @@ class Evaluator(ABC):
 
 
 def influence_on_mean(values: Floats, sites: Sites) -> Floats:
+    """Return each row's contribution to the error of its environment's mean."""
     return sites.centre(values) / sites.sizes[sites.index]

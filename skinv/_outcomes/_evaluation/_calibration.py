@@ -3,8 +3,11 @@
 Three metrics say whether risks can be taken at face value (Van Calster et al. 2019).
 Observed over expected, and the calibration intercept, judge their overall level. The
 calibration slope judges their spread. The last two are logistic regressions of the
-event on the logit of the risk, which are fitted here for every environment side by
-side.
+event on the logit of the risk. They are fitted here for all environments side by side.
+
+`Sites` gives each row's environment, and its methods answer for each environment. An
+`_Estimates` holds a metric's `values` and intervals by environment. It also holds the
+`centres` and `variances` that a meta-analysis pools, on the `scale` that it names.
 """
 
 from dataclasses import replace
@@ -20,21 +23,25 @@ from ..._core._types import Floats, Mask
 from .._families import FLOOR
 from ._estimates import Measures, _Estimates
 
-# Each iteration here converges in far fewer steps, if it does at all.
+# The iterative fits here converge in far fewer steps, if they converge at all.
 _MOST_STEPS = 60
-# The greatest variance of intercepts between environments that is believed: a standard
-# deviation of 5 logits spans every risk.
+# The variance of the intercepts between environments is capped at this. A standard
+# deviation of 5 logits already spans practically all risks.
 _MOST_BETWEEN = 25
 
 
 def safe_logit(probabilities: Floats) -> Floats:
+    """Return logits that are finite even for probabilities of 0 and 1."""
     return logit(probabilities.clip(FLOOR, 1 - FLOOR))
 
 
 def measure_calibration(risks: Floats, is_case: Mask, sites: Sites) -> Measures:
+    """Return the three metrics by name. `is_case` marks the rows with the event."""
     logits = safe_logit(risks)
-    intercepts = _of_likelihood(*_logistic_intercepts(logits, is_case, sites), sites)
-    slopes = _of_likelihood(*logistic_slopes(logits, is_case, sites), sites)
+    values, variances = _logistic_intercepts(logits, is_case, sites)
+    intercepts = _of_likelihood(values, variances, sites)
+    values, variances = logistic_slopes(logits, is_case, sites)
+    slopes = _of_likelihood(values, variances, sites)
     return {
         "observed_over_expected": ratio_of_risks(risks, is_case, sites),
         "calibration_intercept": _ready_to_pool(intercepts, logits, is_case, sites),
@@ -48,7 +55,12 @@ def ratio_of_risks(
     sites: Sites,
     efficiency: Floats | float = 1,
 ) -> _Estimates:
-    """Return observed over expected. A row counts as that share of a binomial trial."""
+    """Return each environment's observed risk divided by its mean predicted risk.
+
+    `observed` is 1 for a row with the event and otherwise 0, or an estimate of that
+    under censoring. `efficiency` is the share of a binomial trial that one row is
+    worth, which is below 1 under censoring.
+    """
     sizes = sites.sizes
     expected = sites.mean(risks)
     expected[expected == 0] = np.nan
@@ -56,8 +68,9 @@ def ratio_of_risks(
     shares = _Estimates.of_shares(sites.mean(observed).clip(0, 1), trials, sizes)
     # Half an event keeps the logarithm finite.
     share = (sizes * shares.values + 0.5) / (sizes + 1)
-    # The variance of a log share is (1 - p) / (n p). The expected p is the steadier in
-    # its numerator, unless that is far too close to 1.
+    # The variance of a log share is (1 - p) / (n p). The numerator uses the expected p,
+    # which is less noisy than the observed p. In case the expected p is far too close
+    # to 1, the numerator is at least a third of the observed 1 - p.
     complement = np.maximum(1 - expected, (1 - share) / 3)
     return replace(
         shares,
@@ -73,7 +86,11 @@ def ratio_of_risks(
 def risk_level_errors(
     observed: Floats, risks: Floats, sites: Sites
 ) -> tuple[Floats, Floats]:
-    """Return the mean risk's error in logits, and the variance of one row's error."""
+    """Return by how many logits each environment's mean risk is too high.
+
+    The second result is the variance of a single row's residual. It is the greater of
+    the variance that the risks imply and the mean squared residual.
+    """
     errors = safe_logit(sites.mean(risks)) - safe_logit(sites.mean(observed))
     if_calibrated = sites.mean(risks * (1 - risks))
     as_seen = sites.mean((risks - observed) ** 2)
@@ -105,6 +122,7 @@ def logistic_slopes(
 
     A slope is NaN where the logits are constant, or separate the cases from the rest.
     """
+    # A finite slope exists only if the logits of the cases and of the others overlap.
     lowest_case, highest_case = sites.range(logits, is_case)
     lowest_other, highest_other = sites.range(logits, ~is_case)
     overlap = (lowest_case < highest_other - 1e-9) & (
@@ -120,16 +138,18 @@ def logistic_slopes(
     def loss(line: Floats) -> Floats:
         return sites.sum(np.logaddexp(0, signs * fitted(line)))
 
-    # Newton's method. A line is an intercept and a slope, by environment.
+    # Fit by Newton's method. `line` has the shape (2, environments): it holds the
+    # intercepts and then the slopes.
     line = np.array([safe_logit(sites.mean(is_case)), np.zeros(len(sites))])
     least_loss = loss(line)
     step_size = np.ones(len(sites))
-    for _ in range(3 * _MOST_STEPS):  # as some steps are taken back
+    for _ in range(3 * _MOST_STEPS):  # more, since backtracking rejects some steps
         p = expit(fitted(line))
         residuals = is_case - p
         weights = (p * (1 - p)).clip(1e-12)
         total = sites.sum(weights)
-        # About the weighted mean of x, the two steps are independent.
+        # Once x is centred on its weighted mean, the Hessian is diagonal, so the steps
+        # of the slope and of the intercept can be found separately.
         mean_x = sites.sum(weights * x) / total
         deviations = x - mean_x[sites.index]
         information = sites.sum(weights * deviations**2).clip(1e-300)
@@ -156,8 +176,8 @@ def _logistic_intercepts(
 ) -> tuple[Floats, Floats]:
     """Return what to add to the logits to match each prevalence, and its variance.
 
-    A normal prior of that `precision` draws it towards 0. Without one, it is NaN where
-    the rows are all cases or all not.
+    A normal prior with the given `precision` shrinks each intercept towards 0. Without
+    a prior, the intercept is NaN where all rows are cases, or none is.
     """
     observed = sites.sum(is_case)
     is_defined = ((observed > 0) & (observed < sites.sizes)) | (precision > 0)
@@ -169,14 +189,19 @@ def _logistic_intercepts(
         step = is_defined * score / (information + precision)
         if np.abs(step).max() < 1e-8:
             break
-        longest = 3 * 0.9**i  # Newton's full steps can swing for ever
+        # Newton's full steps can oscillate for ever, so cap them ever more tightly.
+        longest = 3 * 0.9**i
         shift += step.clip(-longest, longest)
     variances = sites.design_effect(is_case - p) / information
     return np.where(is_defined, shift, np.nan), variances
 
 
 def _of_likelihood(values: Floats, variances: Floats, sites: Sites) -> _Estimates:
-    """The likelihood gives these variances, so even a few rows borrow none."""
+    """Return estimates with normal intervals, from a likelihood's variances.
+
+    Such variances are reliable even for few rows. Infinite degrees of freedom keep them
+    from being shrunk towards the other environments' variances.
+    """
     variances = np.where(np.isnan(values), np.nan, variances)
     return _Estimates.of_normals(values, variances, sites.sizes, freedom=np.inf)
 
@@ -184,17 +209,21 @@ def _of_likelihood(values: Floats, variances: Floats, sites: Sites) -> _Estimate
 def _ready_to_pool(
     intercepts: _Estimates, logits: Floats, is_case: Mask, sites: Sites
 ) -> _Estimates:
-    """Give every environment an intercept to pool, also one that had no event.
+    """Give every environment an intercept to pool, even one that had no event.
 
-    To pool only those with an event would select the small ones by their luck. So each
-    takes one Newton step from its shrunken estimate, as in penalised quasi-likelihood.
+    An environment without events has no finite intercept. Leaving it out would bias the
+    pooled intercept upwards, since small environments would count only when they
+    happened to have an event. So each environment's intercept is first shrunk towards
+    the common one, and then takes one unpenalised Newton step, which is always finite.
+    Penalised quasi-likelihood does the same.
     """
     if len(sites) < 2 or np.isnan(intercepts.values).all():
         return intercepts
     (common,), _ = _logistic_intercepts(logits, is_case, sites.as_one())
     logits = logits + common
 
-    # How much the environments' intercepts vary, by one step from the common one.
+    # Estimate the variance between the environments' intercepts, from one Newton step
+    # away from the common intercept.
     p = expit(logits)
     design_effect = sites.design_effect(is_case - p)
     information = sites.sum(p * (1 - p)).clip(1e-12) / design_effect

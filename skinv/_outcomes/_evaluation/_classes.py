@@ -1,4 +1,11 @@
-"""The metrics of classification, and the calibration that risks share with survival."""
+"""The standard metrics of classification, in each environment and with intervals.
+
+A `target` holds class numbers. `responses` maps the name of a classifier's method, such
+as "predict_proba", to its output, and a `prediction` is the probabilities. `sites`
+gives each row's environment. An `_Estimates` holds one metric's value, interval and
+variance in each environment. ``outcome.modelled`` lists the classes that are scored:
+just the event if there are two classes, and otherwise all of them.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -16,11 +23,18 @@ from ._estimates import Measures, _Estimates, event_losses
 
 
 class ClassesEvaluator(Evaluator):
-    """Among several classes, calibration is that of the likeliest one."""
+    """The metrics of any number of classes.
+
+    Calibration compares the likeliest class's probability with how often that class is
+    right. `BinaryEvaluator` judges the event's risk instead.
+    """
 
     outcome: Classes
 
     metrics = {
+        # A metric has a direction (1 if greater is better, -1 if less is, 0 if one
+        # value is ideal), an explanation, and perhaps its ideal value or that of
+        # guessing.
         "roc_auc": Metric(1, "chance of ranking a case above a non-case", 0.5),
         "log_loss": Metric(-1, "error of the probabilities; less is better"),
         "brier_score": Metric(-1, "squared error of the probabilities"),
@@ -29,15 +43,17 @@ class ClassesEvaluator(Evaluator):
         "calibration_intercept": Metric(0, "above 0, predictions run too low", 0),
         "calibration_slope": Metric(0, "below 1, predictions are too extreme", 1),
     }
+    # The metrics to forecast, and those to rank models by, in order of preference.
     headlines = ["roc_auc", "accuracy"]
     criteria = ["log_loss", "roc_auc", "accuracy"]
     calibration = ("observed_over_expected", "calibration_slope")
     scoring = "accuracy"
-    notable_shift = 0.05
+    notable_shift = 0.05  # the least difference in class shares that a report mentions
 
     # An environment with one class leaves some metrics undefined, as NaN.
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def measure(self, target: Target, responses: Responses, sites: Sites) -> Measures:
+        """Estimate those of the `metrics` that the classifier's responses allow."""
         auc, _ = self._auc(target, responses, sites)
         found = {"roc_auc": auc}
         if "predict" in responses:
@@ -55,6 +71,7 @@ class ClassesEvaluator(Evaluator):
     def influence(
         self, metric: str, target: Target, responses: Responses, sites: Sites
     ) -> Floats:
+        """Return each row's contribution to the sampling error of a criterion."""
         if metric == "roc_auc":
             _, influence = self._auc(target, responses, sites)
             return influence
@@ -67,15 +84,21 @@ class ClassesEvaluator(Evaluator):
     def observed_expected(
         self, target: Target, prediction: Floats
     ) -> tuple[Floats, Floats]:
+        """Return whether each row's likeliest class is right, and its probability."""
         is_right = prediction.argmax(axis=1) == target
         return is_right.astype(np.float64), prediction.max(axis=1)
 
     def level_errors(
         self, target: Target, prediction: Floats, sites: Sites
     ) -> tuple[Floats, Floats]:
+        """Return by how many logits each mean risk is too high, and a variance.
+
+        The variance is that of a single row's residual, in each environment.
+        """
         return risk_level_errors(*self.observed_expected(target, prediction), sites)
 
     def recentred(self, target: Target, prediction: Floats, sites: Sites) -> Floats:
+        """Return the probabilities, shifted to match each site's class shares."""
         is_class = target[:, None] == np.arange(len(self.outcome.classes))
         return match_prevalences(prediction, is_class, sites)
 
@@ -86,9 +109,11 @@ class ClassesEvaluator(Evaluator):
     def _auc(
         self, target: Target, responses: Responses, sites: Sites
     ) -> tuple[_Estimates, Floats]:
+        """Return the AUC in each environment, and each row's influence on the AUC."""
         outcome = self.outcome
         scores = class_scores(responses, len(outcome.classes))
-        if scores is None:  # a rule ranks the rows that it picks above the others
+        if scores is None:
+            # The model gives only labels, so score its chosen class 1 and the others 0.
             is_picked = responses["predict"].reshape(-1, 1) == outcome.classes
             scores = is_picked.astype(np.float64)
         is_class = outcome.columns(target) > 0
@@ -100,7 +125,8 @@ class ClassesEvaluator(Evaluator):
         modelled = self.outcome.modelled
         errors = prediction[:, modelled] - self.outcome.columns(target)
         found = event_losses((errors**2).sum(axis=1), sites)
-        # It is at most 1 for one event's risk, and 2 when summed over classes.
+        # The Brier score is at most 1 for one event's risk, and 2 when summed over
+        # classes.
         most = min(2, len(modelled))
         return replace(found, high=found.high.clip(0, most), most=most)
 
@@ -112,7 +138,7 @@ class BinaryEvaluator(ClassesEvaluator):
 
     @property
     def scorer_defaults(self) -> dict[str, Any]:
-        """Name the event, unless scikit-learn's default of 1 will do."""
+        """The ``pos_label`` for scikit-learn's metrics, unless the default is right."""
         outcome = self.outcome
         if outcome.event is None:
             default_serves = 1 in outcome.classes.tolist()
@@ -125,5 +151,6 @@ class BinaryEvaluator(ClassesEvaluator):
     def observed_expected(
         self, target: Target, prediction: Floats
     ) -> tuple[Floats, Floats]:
+        """Return 1 or 0 for whether each row had the event, and its predicted risk."""
         (event,) = self.outcome.modelled
         return self.outcome.columns(target)[:, 0], prediction[:, event]

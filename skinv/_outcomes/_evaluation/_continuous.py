@@ -1,4 +1,10 @@
-"""The metrics of regression, with standard errors by the delta method."""
+"""The standard metrics of regression, with standard errors by the delta method.
+
+`sites` gives each row's environment, and its methods, such as `mean`, answer for each
+environment. `responses` holds the model's predictions under "predict". An `_Estimates`
+holds one metric's value, interval and variance in each environment. Its `is_linear`
+says that the metric is unbiased however few the rows are.
+"""
 
 from dataclasses import replace
 
@@ -12,30 +18,39 @@ from ._estimates import Measures, _Estimates
 
 
 class RegressionEvaluator(Evaluator):
+    """Measures the predictions of one number for each row."""
+
     metrics = {
+        # A metric has a direction (1 if greater is better, -1 if less is, 0 if one
+        # value is ideal), an explanation, and perhaps its ideal value.
         "root_mean_squared_error": Metric(-1, "root of the mean squared error"),
         "mean_absolute_error": Metric(-1, "mean absolute error"),
         "r2": Metric(1, "below 0, the local mean would do better"),
         "bias": Metric(0, "above 0, predictions run too high", 0),
         "slope": Metric(0, "below 1, predictions are too extreme", 1),
     }
-    # R2 would judge each environment against its own mean, which no model knows.
+    # The RMSE is both forecast and used to rank models. R2 would compare a model with
+    # each environment's own mean, which is unknown at a new site.
     headlines = ["root_mean_squared_error"]
     criteria = headlines
     calibration = ("bias", "slope")
     scoring = "neg_root_mean_squared_error"
+    # A report mentions mean targets that differ by this many standard deviations.
     notable_shift = 0.2
 
     # A constant target or prediction leaves some metrics undefined, as NaN.
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def measure(self, target: Target, responses: Responses, sites: Sites) -> Measures:
+        """Estimate each of the `metrics` in each environment."""
         prediction = responses["predict"].astype(np.float64)
         errors = prediction - target
         bias = _Estimates.of_normals(
             sites.mean(errors), sites.variance_of_mean(errors), sites.sizes
         )
         return {
-            "root_mean_squared_error": _Estimates.of_losses(errors**2, sites, 0.5),
+            "root_mean_squared_error": _Estimates.of_losses(
+                errors**2, sites, power=0.5
+            ),
             "mean_absolute_error": _Estimates.of_losses(np.abs(errors), sites),
             "r2": _r2(target, errors, sites),
             "bias": replace(bias, is_linear=True),
@@ -45,8 +60,10 @@ class RegressionEvaluator(Evaluator):
     def influence(
         self, metric: str, target: Target, responses: Responses, sites: Sites
     ) -> Floats:
+        """Return each row's contribution to the error of its environment's RMSE."""
         squares = (responses["predict"] - target) ** 2
-        # The square root passes on 1 / (2 RMSE) of a change in the mean square.
+        # By the delta method, the RMSE changes by 1 / (2 RMSE) times the mean square's
+        # change.
         divisors = 2 * np.sqrt(sites.mean(squares)).clip(1e-300) * sites.sizes
         return sites.centre(squares) / divisors[sites.index]
 
@@ -58,12 +75,13 @@ class RegressionEvaluator(Evaluator):
     def level_errors(
         self, target: Target, prediction: Floats, sites: Sites
     ) -> tuple[Floats, Floats]:
-        """Give the bias as a share of the RMSE."""
+        """Return each environment's bias over its RMSE, and its mean squared error."""
         errors = prediction - target
         variance = sites.mean(errors**2)
         return sites.mean(errors) / np.sqrt(variance), variance
 
     def recentred(self, target: Target, prediction: Floats, sites: Sites) -> Floats:
+        """Return the predictions with each environment's mean error removed."""
         return target + sites.centre(prediction - target)
 
 
@@ -75,6 +93,7 @@ class MultiOutputEvaluator(RegressionEvaluator):
 
 
 def _r2(target: Target, errors: Floats, sites: Sites) -> _Estimates:
+    """Estimate R2 in each environment, with its variance on the scale log(1 - R2)."""
     mean_square = sites.mean(errors**2)
     deviations = sites.centre(target)
     variance = np.where(_varies(target, sites), sites.mean(deviations**2), np.nan)
@@ -86,7 +105,7 @@ def _r2(target: Target, errors: Floats, sites: Sites) -> _Estimates:
         1 - mean_square / variance,
         sites.variance_of_mean(influence),
         sites.sizes,
-        "log of the rest",
+        scale="log of the rest",
     )
 
 

@@ -1,6 +1,11 @@
 """The metrics of counts, with intervals that allow for overdispersion.
 
 A target has the fields "count" and "exposure", and a prediction is an expected count.
+
+`responses` holds the predictions under "predict". `sites` gives each row's environment,
+and its methods, such as `sum`, answer for each environment. An `_Estimates` holds one
+metric's `values` and 95% intervals by environment, and the `centres` and `variances`
+that a meta-analysis pools.
 """
 
 from dataclasses import replace
@@ -15,25 +20,33 @@ from .._responders import Responses
 from ._base import Evaluator, Metric, influence_on_mean
 from ._estimates import Measures, _Estimates, event_losses, moderate_variances
 
-# Newton's steps are at most 0.5 long, so this many reach any slope that means anything.
+# Newton's steps are at most 0.5 long, so this many reach slopes from -14 to 16. No
+# useful model has a calibration slope beyond those.
 _NEWTON_STEPS = 30
 
 
 class CountsEvaluator(Evaluator):
+    """Measures predicted counts."""
+
     metrics = {
+        # A metric has a direction (-1 if less is better, 0 if one value is ideal), an
+        # explanation, and perhaps its ideal value.
         "mean_poisson_deviance": Metric(-1, "error of the counts; less is better"),
         "observed_over_expected": Metric(0, "above 1, predictions run too low", 1),
         "slope": Metric(0, "below 1, predictions are too extreme", 1),
     }
+    # The deviance is both forecast and used to rank models.
     headlines = ["mean_poisson_deviance"]
     criteria = headlines
     calibration = ("observed_over_expected", "slope")
     scoring = "neg_mean_poisson_deviance"
+    # A report mentions mean rates that differ by this many standard deviations.
     notable_shift = 0.2
 
     # An environment without events leaves some metrics undefined, as NaN.
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def measure(self, target: Target, responses: Responses, sites: Sites) -> Measures:
+        """Estimate each of the `metrics` in each environment."""
         expected = responses["predict"].astype(np.float64).clip(LEAST_MEAN)
         losses = self.outcome.loss(target, expected).clip(0)
         return {
@@ -45,6 +58,7 @@ class CountsEvaluator(Evaluator):
     def influence(
         self, metric: str, target: Target, responses: Responses, sites: Sites
     ) -> Floats:
+        """Return each row's contribution to the error of its site's mean deviance."""
         return influence_on_mean(self.outcome.loss(target, responses["predict"]), sites)
 
     def observed_expected(
@@ -55,7 +69,11 @@ class CountsEvaluator(Evaluator):
     def level_errors(
         self, target: Target, prediction: Floats, sites: Sites
     ) -> tuple[Floats, Floats]:
-        """Give the logarithm of expected over observed, with half an event for none."""
+        """Return each environment's log of expected over observed, and a variance.
+
+        The variance is that of a single row's count. An environment without any event
+        counts as having half of one, which keeps the logarithm finite.
+        """
         counts = target["count"]
         ratios = sites.sum(prediction) / sites.sum(counts).clip(0.5)
         means = np.maximum(sites.mean(prediction), sites.mean(counts))
@@ -73,12 +91,17 @@ def _recentred(counts: Floats, expected: Floats, sites: Sites) -> Floats:
 def _dispersion(
     counts: Floats, expected: Floats, sites: Sites, design_effect: Floats | float = 1
 ) -> Floats:
-    """Return each environment's variance of its total over its mean, at least 1."""
+    """Return the factor by which each environment's total is overdispersed.
+
+    That is the total's variance divided by its mean, and at least Poisson's 1.
+    """
     sizes = sites.sizes
     observed = sites.sum(counts)
     squares = sites.sum((counts - _recentred(counts, expected, sites)) ** 2)
     per_row = squares * design_effect / observed / (sizes - 1)
-    freedom = np.minimum(sizes - 1, observed)  # few events tell as little as few rows
+    # An estimate from few rows or few events is noisy, so it gets few degrees of
+    # freedom, and `moderate_variances` shrinks it towards the other environments'.
+    freedom = np.minimum(sizes - 1, observed)
     return np.fmax(1, moderate_variances(per_row, sizes, freedom) * sizes)
 
 
@@ -88,11 +111,12 @@ def _ratio(counts: Floats, expected: Floats, sites: Sites) -> _Estimates:
     total = sites.sum(expected)
     design_effect = sites.design_effect(counts - _recentred(counts, expected, sites))
     dispersion = _dispersion(counts, expected, sites, design_effect)
-    # Garwood's exact interval, for the number of independent events that these are
-    # worth.
+    # Take Garwood's exact Poisson interval for the effective number of events, which is
+    # the observed number divided by the dispersion.
     effective = observed / dispersion
     low = np.nan_to_num(stats.gamma.ppf(0.025, effective))
     high = np.nan_to_num(stats.gamma.ppf(0.975, effective + 1))
+    # In the centres and variances, half an event keeps the logarithm finite.
     return _Estimates(
         values=observed / total,
         low=low * dispersion / total,
@@ -112,7 +136,8 @@ def _calibration_slope(target: Target, expected: Floats, sites: Sites) -> _Estim
     observed = sites.sum(counts)
     x = sites.centre(np.log(expected / target["exposure"]))
 
-    # Newton's method, on the slope alone. The intercept makes the totals match.
+    # Fit the slope alone by Newton's method. For any slope, the best intercept is the
+    # one that makes the expected total equal the observed total.
     slope = np.ones(len(sites))
     for _ in range(_NEWTON_STEPS):
         means = _recentred(counts, target["exposure"] * np.exp(slope[index] * x), sites)
@@ -121,9 +146,12 @@ def _calibration_slope(target: Target, expected: Floats, sites: Sites) -> _Estim
         scores = (counts - means) * deviations
         step = np.nan_to_num(sites.sum(scores) / information)
         slope += step.clip(-0.5, 0.5)
+    # The slope is undefined if the fit has not converged, or the predicted rates are
+    # equal.
     is_defined = (np.abs(step) < 1e-6) & (information > 1e-12 * observed)
 
-    # The robust variance, unless Poisson's own is larger.
+    # Take the robust (sandwich) variance, unless the Poisson model's variance is
+    # larger.
     robust = sites.sum(scores**2) * sites.design_effect(scores) / information**2
     variances = np.maximum(robust * sizes / (sizes - 2), 1 / information)
     found = _Estimates.of_normals(

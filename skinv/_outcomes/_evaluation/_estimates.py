@@ -1,8 +1,8 @@
 """One metric in every environment, with its sampling error.
 
-These are the inputs of the meta-analysis that forecasts the next environment. That
-takes each estimate on a *scale* on which it is nearly normal, such as the logit of an
-AUC.
+The evaluators build these estimates, and the meta-analysis that forecasts the next
+environment pools them. It pools each metric on a *scale* on which the metric is nearly
+normal, such as the logit of an AUC. A *centre* is an estimate on that scale.
 """
 
 from collections.abc import Callable
@@ -16,9 +16,10 @@ from ..._core._persistence import VersionedStateMixin
 from ..._core._sites import Sites
 from ..._core._types import Floats, Indices, Mask
 
-# Saved files hold these tags. "log of the rest" is log(1 - value), as for R2. On the
-# scale "linearised", the centres are one-step estimates that stay finite without
-# events.
+# Saved files hold these names, so they can't change. "log" is for a mean loss, and "log
+# of a count" for observed over expected. "log of the rest" is log(1 - value), for R2.
+# "linearised" is the metric's own scale, but its centres are one-step approximations,
+# which are finite even in an environment without events.
 Scale = Literal[
     "identity", "linearised", "log", "log of a count", "log of the rest", "logit"
 ]
@@ -26,12 +27,13 @@ Scale = Literal[
 # At 10, its own relative error is still 45%.
 _ENOUGH_FREEDOM = 10
 _Z = stats.norm.isf(0.025)
-# What stands in for a loss of 0 in every environment, which has no logarithm.
+# This replaces a loss that is 0 in every environment, since 0 has no logarithm.
 _PERFECT = 1e-300
 
 
 def _exp_of_loss(logs: Floats) -> Floats:
-    return np.exp(logs) * (logs > -690)  # log(_PERFECT) is just below that
+    """Undo the logarithm of a loss, and turn `_PERFECT` back into 0."""
+    return np.exp(logs) * (logs > -690)  # log(_PERFECT) is -690.8
 
 
 def _one_minus_exp(logs: Floats) -> Floats:
@@ -51,7 +53,10 @@ INVERSES: dict[Scale, Callable[[Any], Any]] = {
 
 @dataclass(eq=False)
 class _Estimates(VersionedStateMixin):
-    """Each array has an entry for each environment, and NaN where that is undefined."""
+    """One metric's estimates. Each array has an entry for each environment.
+
+    An entry is NaN where the metric is undefined, as the AUC is with only one class.
+    """
 
     # The metric, with its 95% interval.
     values: Floats
@@ -65,7 +70,8 @@ class _Estimates(VersionedStateMixin):
     scale: Scale
     # The greatest value that the metric can take.
     most: float = np.inf
-    # Whether it is linear in the rows, and so has no bias however few they are.
+    # Whether the metric is linear in the rows' targets, and so unbiased even in few
+    # rows.
     is_linear: bool = False
     # For a mean loss, the power to which the mean was taken: 0.5 for an RMSE.
     power: float | None = None
@@ -79,7 +85,8 @@ class _Estimates(VersionedStateMixin):
         half_width /= trials + _Z**2
         low = np.minimum(middle - half_width, values).clip(0)
         high = np.maximum(middle + half_width, values).clip(max=1)
-        # Half a trial each way keeps the logit finite, and removes most of its bias.
+        # Adding half a success and half a failure keeps the logit finite, and removes
+        # most of its bias.
         hits = values * trials + 0.5
         misses = (1 - values) * trials + 0.5
         centres = np.log(hits / misses)
@@ -87,11 +94,12 @@ class _Estimates(VersionedStateMixin):
 
     @classmethod
     def of_hits(cls, is_hit: Mask, sites: Sites) -> Self:
-        """Take each environment's share of those rows."""
+        """Estimate the share of each environment's rows that `is_hit` marks."""
         weights = sites.sample_weight
         if weights is None:
             weights = np.ones(len(is_hit))
-        # Kish's effective sample size. `sum` weighs the weights, and so squares them.
+        # Kish's effective sample size is sum(w)^2 / sum(w^2). `sites.sum` is a weighted
+        # sum, so given the weights it returns the sum of their squares.
         trials = (
             sites.total_weights**2 / sites.sum(weights) / sites.design_effect(is_hit)
         )
@@ -106,9 +114,11 @@ class _Estimates(VersionedStateMixin):
         scale: Scale = "identity",
         freedom: Floats | Indices | float | None = None,
     ) -> Self:
-        """Take `variances` on that scale, with those degrees of freedom.
+        """Build estimates with t intervals, from values that are normal on a `scale`.
 
-        By default those are the rows less one. Infinity borrows from no environment.
+        The `values` are the metric itself, but the `variances` are on the scale.
+        `freedom` is the variances' degrees of freedom, by default the rows less one. A
+        variance with few is shrunk towards the others, and infinity turns that off.
         """
         if freedom is None:
             freedom = sizes - 1
@@ -127,7 +137,7 @@ class _Estimates(VersionedStateMixin):
 
     @classmethod
     def of_losses(cls, losses: Floats, sites: Sites, power: float = 1) -> Self:
-        """Take each environment's mean loss, to that power."""
+        """Estimate each environment's mean of the rows' losses, raised to `power`."""
         means = sites.mean(losses)
         # By the delta method, a logarithm's variance is the relative variance.
         variances = sites.variance_of_mean(np.nan_to_num(losses / means[sites.index]))
@@ -136,10 +146,11 @@ class _Estimates(VersionedStateMixin):
 
     @classmethod
     def of_event_losses(cls, means: Floats, variances: Floats, sizes: Indices) -> Self:
-        """Take mean losses that rare events may decide, with those means' variances.
+        """Build estimates from mean losses that rare events may dominate.
 
-        A small environment that had no event has a low loss, which hardly varies. Only
-        all environments' rows together tell how noisy it is.
+        `variances` are those of the `means`. A small environment that happened to have
+        no event has a low loss, and its variance looks misleadingly small. So its
+        variance is replaced, in part, by one from all environments' rows together.
         """
         relative = variances / means**2
         known = np.isfinite(variances) & (sizes > 1) & (means > 0)
@@ -148,18 +159,24 @@ class _Estimates(VersionedStateMixin):
             def average(values: Floats) -> float:
                 return np.average(values[known], weights=sizes[known] - 1)
 
-            # One row's relative variance, over all environments.
+            # Estimate a single row's variance over the squared mean loss, from all
+            # environments. Subtracting a mean's variance removes the bias of its
+            # square.
             mean_square = max(average(means**2 - variances), average(means) ** 2)
             per_row = average(variances * sizes) / mean_square
-            # It takes about `per_row` rows to meet one of the large losses, so that
-            # many count as one degree of freedom.
+            # About one row in `per_row` has one of the large losses, so that many rows
+            # count as one degree of freedom. `own` is the weight of an environment's
+            # own variance.
             enough_rows = _ENOUGH_FREEDOM * max(1, per_row)
             own = np.minimum(1, (sizes - 1) / enough_rows) ** 2
             relative = own * np.where(known, relative, 0) + (1 - own) * per_row / sizes
         return replace(cls.of_normals(means, relative, sizes, "log", np.inf), power=1)
 
     def among(self, is_present: Mask) -> Self:
-        """Lay it out over more environments, with no value in the others."""
+        """Expand the arrays to more environments, with NaN for the added ones.
+
+        `is_present` marks, in the longer list, the environments that are here already.
+        """
 
         def spread(values: Floats) -> Floats:
             whole = np.full(len(is_present), np.nan)
@@ -179,7 +196,7 @@ class _Estimates(VersionedStateMixin):
         )
 
     def known(self, among: Mask) -> Mask:
-        """Mark those of some environments that have an estimate to pool."""
+        """Mark the environments that are in `among` and have an estimate to pool."""
         return among & np.isfinite(self.centres) & np.isfinite(self.variances)
 
 
@@ -188,7 +205,7 @@ Measures = dict[str, _Estimates]
 
 
 def event_losses(losses: Floats, sites: Sites) -> _Estimates:
-    """Take each environment's mean loss, which rare events may decide."""
+    """Estimate each environment's mean loss, which rare events may dominate."""
     variances = sites.variance_of_mean(losses)
     return _Estimates.of_event_losses(sites.mean(losses), variances, sites.sizes)
 
@@ -198,7 +215,8 @@ def moderate_variances(
 ) -> Floats:
     """Shrink the variances that have few degrees of freedom towards the others'.
 
-    Two rows that happen to agree would otherwise outweigh a whole hospital.
+    Otherwise an environment of two rows that happen to agree would have a variance near
+    0, and would outweigh a whole hospital in the meta-analysis.
     """
     per_row = variances * sizes
     usable_freedom = np.where(np.isfinite(per_row), freedom, 0)
@@ -216,7 +234,7 @@ def from_scale(scale: Scale, *points: Floats | float) -> Floats:
 
 
 def _log_of_losses(losses: Floats) -> Floats:
-    """A perfect score has no logarithm, and is put far below the others."""
+    """Return logarithms. A loss of 0 is first raised to 1e-12 of the largest loss."""
     least = 1e-12 * np.nan_to_num(losses).max()
     if least == 0:
         least = _PERFECT

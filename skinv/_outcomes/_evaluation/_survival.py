@@ -3,6 +3,12 @@
 A target has each row's "time" and "event", its "weight" for censoring, and what is
 "observed": a pseudo-observation, whose mean is the observed risk. A prediction's second
 column is the risk, or a score that rises with it.
+
+`responses` maps the name of a model's method to its output: "predict_proba" for risks,
+or "decision_function" for a model that only ranks rows. `sites` gives each row's
+environment. An `_Estimates` holds one metric's value, interval and variance in each
+environment. A row's *influence* is its contribution to the error of that value, and
+`Censoring.add_influence` adds the row's effect on the estimated weights.
 """
 
 from dataclasses import replace
@@ -29,24 +35,30 @@ from ._estimates import Measures, _Estimates
 
 
 class SurvivalEvaluator(Evaluator):
+    """Measures the predicted risks of one cause by the outcome's horizon."""
+
     outcome: Survival
 
     metrics = {
+        # A metric has a direction (1 if greater is better, -1 if less is), an
+        # explanation, and perhaps the value that guessing gets.
         "roc_auc": ClassesEvaluator.metrics["roc_auc"],
         "brier_score": Metric(-1, "squared error of the risks; less is better"),
         "concordance": Metric(1, "chance of ranking the earlier event first", 0.5),
         "observed_over_expected": ClassesEvaluator.metrics["observed_over_expected"],
         "calibration_slope": ClassesEvaluator.metrics["calibration_slope"],
     }
+    # The metric to forecast, and those to rank models by, in order of preference.
     headlines = ["roc_auc"]
     criteria = ["brier_score", "roc_auc"]
     calibration = ("observed_over_expected", "calibration_slope")
-    scoring = None
-    notable_shift = 0.05
+    scoring = None  # scikit-learn's scorers don't allow for censoring
+    notable_shift = 0.05  # the least difference in risks that a report mentions
 
     # An environment without events leaves some metrics undefined, as NaN.
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def measure(self, target: Target, responses: Responses, sites: Sites) -> Measures:
+        """Estimate those of the `metrics` that the model's responses allow."""
         scores = _scores(responses)
         auc, _ = self._auc(target, scores, sites)
         found = {
@@ -65,6 +77,7 @@ class SurvivalEvaluator(Evaluator):
     def influence(
         self, metric: str, target: Target, responses: Responses, sites: Sites
     ) -> Floats:
+        """Return each row's influence on the AUC or on the Brier score."""
         if metric == "roc_auc":
             _, influence = self._auc(target, _scores(responses), sites)
         else:
@@ -74,14 +87,20 @@ class SurvivalEvaluator(Evaluator):
     def observed_expected(
         self, target: Target, prediction: Floats
     ) -> tuple[Floats, Floats]:
+        """Return each row's pseudo-observation and its predicted risk."""
         return target["observed"], prediction[:, 1]
 
     def level_errors(
         self, target: Target, prediction: Floats, sites: Sites
     ) -> tuple[Floats, Floats]:
+        """Return by how many logits each mean risk is too high, and a variance.
+
+        The variance is that of a single row's residual, in each environment.
+        """
         return risk_level_errors(*self.observed_expected(target, prediction), sites)
 
     def recentred(self, target: Target, prediction: Floats, sites: Sites) -> Floats:
+        """Return the predictions, shifted to match each environment's observed risk."""
         risks = sites.mean(target["observed"])[sites.index]
         shares = self.outcome.family.from_risks(risks)
         return match_prevalences(prediction, shares, sites)
@@ -118,14 +137,19 @@ class SurvivalEvaluator(Evaluator):
         events = self.outcome.events(target)
         weighted = replace(sites, sample_weight=events.weights)
         slopes, variances = logistic_slopes(safe_logit(risks), events.is_case, weighted)
-        # The weights add no rows, though the likelihood takes them to.
+        # The likelihood treats a row of weight 2 as two rows, which understates the
+        # variance. Multiplying by sum(w^2) / sum(w) corrects that.
         variances = variances * weighted.mean(events.weights)
         variances = np.where(np.isnan(slopes), np.nan, variances)
         return _Estimates.of_normals(slopes, variances, sites.sizes, freedom=np.inf)
 
 
 class CurvesEvaluator(SurvivalEvaluator):
-    """It compares the totals of whole curves, and measures only risks by a horizon."""
+    """The evaluator for predictions that are whole risk curves.
+
+    Only `observed_expected` takes such curves. The inherited methods still need risks
+    at the horizon.
+    """
 
     outcome: DiscreteTimeSurvival
 
@@ -139,18 +163,23 @@ class CurvesEvaluator(SurvivalEvaluator):
 
 
 def _scores(responses: Responses) -> Floats:
+    """Return each row's risk, or else its score that rises with the risk."""
     if "predict_proba" in responses:
         return responses["predict_proba"][:, 1]
     return responses["decision_function"][:, 1]
 
 
 def _ratio(target: Target, risks: Floats, sites: Sites) -> _Estimates:
-    """Return observed over expected. Censoring makes a row less than one trial."""
+    """Return the observed risk divided by the mean predicted risk."""
     observed = target["observed"]
     risk = sites.mean(observed)
     variance = sites.mean(sites.centre(observed) ** 2)
+    # Censoring makes pseudo-observations vary more than indicators of the event would.
+    # The ratio of the two variances is the share of a binomial trial that a row is
+    # worth.
     efficiency = np.fmin(1, risk * (1 - risk) / variance)
-    # With no events, or nothing else, only the rows that were followed can tell.
+    # If no row or every row had the event, both variances are 0. Then take the share of
+    # the rows that were not censored before the horizon.
     has_both = np.abs(risk - 0.5) < 0.5 - 1e-9
     efficiency = np.where(has_both, efficiency, sites.mean(target["weight"] > 0))
     return ratio_of_risks(risks, observed, sites, efficiency)
