@@ -30,7 +30,8 @@ from ._core._text import format_names
 from ._withholding import withhold_old_levels
 from .shortcuts import ShortcutReport
 
-# Beside what skops itself trusts and skinv's safe classes, a file may name just these.
+# A file may name the types that skops itself trusts, skinv's classes in `SAFE_NAMES`,
+# and the types in `TRUSTED_ELSEWHERE`, which include these splitters of scikit-learn.
 _SPLITTERS = """
     GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut
     LeavePOut PredefinedSplit RepeatedKFold RepeatedStratifiedKFold ShuffleSplit
@@ -43,7 +44,8 @@ TRUSTED_ELSEWHERE = [
     *(f"sklearn.model_selection._split.{name}" for name in _SPLITTERS.split()),
 ]
 _TRUSTED = {*TRUSTED_ELSEWHERE, *(f"skinv.{name}" for name in SAFE_NAMES)}
-# scikit-learn's adapters to other array libraries, each of which imports its library.
+# These are scikit-learn's adapters to other array libraries. Importing an adapter
+# imports its library, which `_skops` prevents.
 _ADAPTERS = [
     f"sklearn.externals.array_api_compat.{name}" for name in ("cupy", "dask", "torch")
 ]
@@ -53,19 +55,19 @@ def save_model(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     """Save a fitted model in a file that runs no code when it is opened.
 
     It takes the automatic, adapted, simplified and MLP estimators, the eraser and the
-    balanced classifier, alone or with scikit-learn's. A model that holds a class or a
-    function of your own is refused, and needs ``joblib.dump``. Requests for metadata go
-    back to their defaults.
+    balanced classifier, alone or combined with scikit-learn's estimators. A model that
+    holds a class or a function of your own is refused, and needs ``joblib.dump``.
+    Settings from ``set_fit_request`` and similar methods are not saved.
 
     Parameters
     ----------
     model : estimator
     path : str or path
-        By custom it ends in ``.skops``. It is written whole or not at all.
+        By custom the name ends in ``.skops``. The file is written whole or not at all.
 
     See Also
     --------
-    load_model : Opens it.
+    load_model : Opens the file.
 
     Examples
     --------
@@ -80,6 +82,7 @@ def save_model(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     """
     model = _copy_to_save(model)
     try:
+        # Stand-ins replace the values that skops can't store, such as dates.
         data = _skops().dumps(with_stand_ins(model))
         data = _rename_classes(data, _to_stable_name, ZIP_DEFLATED)
         untrusted = _untrusted_types(data)
@@ -110,7 +113,7 @@ def load_model(path: str | os.PathLike[str]) -> Any:
 
     See Also
     --------
-    save_model : Writes it.
+    save_model : Writes the file.
 
     Examples
     --------
@@ -121,7 +124,8 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     """
     data = Path(path).read_bytes()
     try:
-        # Files of earlier formats name a class by its module, and perhaps an old name.
+        # Files from earlier releases name a class by its module, and perhaps by an old
+        # name. The list of safe types has only today's stable names.
         data = _rename_classes(data, _to_stable_name)
         untrusted = _untrusted_types(data)
     except Exception as error:  # zipfile, zlib, json and skops each have their own
@@ -147,16 +151,19 @@ def load_model(path: str | os.PathLike[str]) -> Any:
 
 
 def _copy_to_save(model: BaseEstimator) -> BaseEstimator:
-    """Return a copy without what may reveal a person, or what skops can't store."""
+    """Return a copy without data that may identify a person or that skops refuses."""
     copies: dict[int, Any] = {}  # deepcopy notes here each object that it makes
     model = deepcopy(model, copies)
+    # A model from an earlier release may store categories that very few subjects share.
     withhold_old_levels(copies.values())
     for part in copies.values():
         if isinstance(part, BaseEstimator):
-            # A request points back at its owner, and skops can't store a cycle.
+            # A metadata request points back at its estimator, and skops can't store a
+            # cycle.
             vars(part).pop("_metadata_request", None)
         if isinstance(part, ShortcutReport):
-            part.tables["ends"] = []  # single rows, with their targets
+            # This table lists single rows of the user's data, with their targets.
+            part.tables["ends"] = []
     return model
 
 
@@ -166,10 +173,12 @@ def _untrusted_types(data: bytes) -> list[str]:
 
 
 def _to_stable_name(class_name: str) -> tuple[str, str]:
+    """Return the module and the name under which a file stores one of our classes."""
     return "skinv", stable_name(class_name)
 
 
 def _to_module_path(class_name: str) -> tuple[str, str]:
+    """Return the module and the name from which a stored class can be imported."""
     cls = stored_class(class_name)
     return cls.__module__, cls.__name__
 
@@ -205,8 +214,8 @@ def _rename_classes(
 def _skops() -> ModuleType:
     """Import skops, but not torch, which takes seconds and much memory.
 
-    skops walks through all of scikit-learn's packages to list its estimators, and
-    passes over any that can't be imported.
+    On import, skops imports all of scikit-learn's packages to list their estimators,
+    and skips any package that fails. So the adapters are made to fail for that moment.
     """
     modules: dict[str, Any] = sys.modules
     hidden = [name for name in _ADAPTERS if name not in modules]

@@ -1,1 +1,1 @@
-"""What every package shares. Nothing here imports torch or the rest of skinv."""
+"""Helpers that every package shares. They import neither torch nor skinv's models."""

@@ -1,8 +1,9 @@
 """Check and convert the arguments that many entry points share.
 
-Those are labels (classes, or the names of environments), sample weights, seeds and
-coverages. scikit-learn's own checks are used where they fit. These add labels that are
-dates or other Python objects, and errors that say how to mend the input.
+Those are labels, sample weights, seeds and coverages. A *label* here is a row's class
+or the name of its environment. scikit-learn's own checks are used where they fit. The
+functions here also accept labels that are dates or other Python objects, and their
+errors say how to mend the input.
 """
 
 from collections.abc import Callable, Hashable
@@ -35,7 +36,7 @@ def is_missing(values: NDArray[Any]) -> Mask:
 def check_labels(values: ArrayLike, name: str, n_rows: int) -> NDArray[Any]:
     """Return one label per row as a 1-d array, or raise if any is missing.
 
-    `name` is the argument's, for the errors.
+    `name` is the name of the user's argument, such as "groups", for error messages.
     """
     # NumPy would turn a NaN in a list of strings into the string "nan".
     is_list = isinstance(values, list | tuple)
@@ -75,7 +76,8 @@ def native_labels(y: Any) -> Any:
     """Turn labels that are Python objects into numbers, datetime64 or else text.
 
     scikit-learn's metrics take no objects as classes, except for strings. Labels with
-    gaps or of mixed types come back unchanged, for `check_labels` to explain.
+    gaps or of mixed types come back unchanged, so that `check_labels` can refuse them
+    with a clear message.
     """
     values = np.asarray(y)
     if values.dtype != object or values.size == 0:
@@ -107,14 +109,17 @@ def count_rows(X: MatrixLike) -> int:
 
 
 def count_columns(X: MatrixLike) -> int:
-    """Count the values in a row, be it of a table or an image."""
+    """Count the values in one row of X, such as its cells or an image's pixels."""
     if hasattr(X, "shape"):
         return int(np.prod(X.shape[1:]))
     return int(np.size(X[0]))
 
 
 def as_keys(labels: NDArray[Any]) -> list[Hashable]:
-    """Convert labels to Python scalars, except dates, which would become integers."""
+    """Convert labels to Python scalars, to serve as the keys of a dictionary.
+
+    Dates and durations stay NumPy's, since ``tolist`` could turn them into integers.
+    """
     if labels.dtype.kind in "mM":
         return list(labels)
     return labels.tolist()
@@ -167,7 +172,7 @@ def check_classes(y: ArrayLike, n_rows: int) -> tuple[NDArray[Any], Indices]:
 
 
 def require_target(estimator: object, y: ArrayLike | None) -> None:
-    """Raise in the words that scikit-learn's estimator checks look for."""
+    """Raise if y is None, in the words that scikit-learn's estimator checks expect."""
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")

@@ -1,13 +1,15 @@
 """Compare the names of environments, which users spell in more than one way.
 
 A model that was fitted on site 7 may be asked to predict for site "007", and a table
-may hold both "Oslo" and "oslo ". Names are normalised in two strengths:
+may hold both "Oslo" and "oslo ". Two functions normalise such names.
 
-- `_as_displayed` removes what a reader can't see or would overlook. In a fit, names
-  that differ only by that stay apart, with a warning.
-- `_matching_key` also ignores the type. In a prediction, it finds a known environment.
+- `_as_displayed` removes the differences that a reader would overlook, such as letter
+  case and spaces. A fit keeps such names apart as environments, but warns of them.
+- `_matching_key` also ignores the type, so 7 matches "007". A prediction uses it to
+  find each row's environment among those that the model knows.
 
-The automatic and the adapted estimators call this, and so does the reading of groups.
+A *label* here is a row's value of ``groups``, and is a tuple if ``groups`` has several
+columns. The automatic and the adapted estimators call this module.
 """
 
 import re
@@ -48,8 +50,8 @@ def row_environments(
 ) -> NDArray[np.object_]:
     """Return a label for each row, from ``groups`` as `predict` takes it.
 
-    That may be a column, several columns, or one label for all rows. Labels may be
-    missing. `names` are the environments that the model knows.
+    ``groups`` may be a column, several columns, or one label for all rows. Labels may
+    be missing. `names` are the environments that the model knows.
     """
     if hasattr(groups, "columns") or np.ndim(groups) == 2:
         columns = [values.astype(object) for _, values in raw_columns(groups)]
@@ -66,6 +68,7 @@ def row_environments(
 
 
 def _is_one_label(groups: Any, names: Sequence[Any] | NDArray[Any]) -> bool:
+    """Return whether `groups` is a single label that stands for all rows."""
     if np.ndim(groups) == 0:
         return True
     # A tuple is one label only if the model's own labels are tuples.
@@ -77,6 +80,7 @@ def find_environments(groups: Any, n_rows: int, names: NDArray[Any]) -> Indices:
 
     A name that is spelt exactly is preferred to one in another type or letter case.
     """
+    # `printable` gives a name's exact text, apart from escaping control characters.
     by_text = {}
     by_key = defaultdict(list)
     for position, name in enumerate(as_keys(names)):
@@ -102,9 +106,10 @@ def find_environments(groups: Any, n_rows: int, names: NDArray[Any]) -> Indices:
 
 
 def distinct_environments(labels: NDArray[np.object_]) -> list[Any]:
-    """Name each environment among the labels once, in text that any file can hold.
+    """Return the distinct environments among the labels, as text or tuples of texts.
 
-    The first spelling is kept. Missing and empty labels are left out.
+    Text can be stored in any file, whatever type the labels had. Of several spellings
+    of one name, the first is kept. Missing and empty labels are left out.
     """
     names: dict[Hashable, Any] = {}
     for label in pd.factorize(labels)[1]:
@@ -137,7 +142,8 @@ def are_times(names: NDArray[Any]) -> bool:
     if all(isinstance(name, date | pd.Period) for name in names):
         return True
     texts = [printable(name) for name in as_keys(names)]
-    # Texts sort in the order of time only if all have their digits in the same places.
+    # Alphabetical order is chronological only if all texts have their digits in the
+    # same places. Replacing every digit by 0 shows each text's pattern.
     formats = {re.sub(r"\d", "0", text) for text in texts}
     return len(formats) == 1 and all(_PERIOD.fullmatch(text) for text in texts)
 
@@ -153,7 +159,8 @@ def _as_displayed(name: Any) -> Any:
     if isinstance(name, tuple):
         return tuple(map(_as_displayed, name))
     if isinstance(name, float | np.floating):
-        # Round to single precision, but never so far that whole units are lost.
+        # Round to the seven digits of single precision, so that a float32 matches its
+        # float64. Large numbers keep three decimals, or distinct ids would merge.
         return f"{name:.3f}" if abs(float(name)) >= 1e4 else f"{name:.7g}"
     if not isinstance(name, str):
         return name

@@ -41,7 +41,8 @@ def atomically(path: Path) -> Iterator[Path]:
             shutil.copymode(path, scratch)
         scratch.replace(path)
     except OSError as error:
-        # A lack of space is reported without a file's name, or with the scratch file's.
+        # The system reports a lack of space without a file's name, or with the scratch
+        # file's name. Name the file that the user asked for instead.
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
         raise

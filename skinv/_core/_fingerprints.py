@@ -1,6 +1,7 @@
 """Describe models by texts and hashes that are the same in every run.
 
-A report uses them to name a model, and to recognise later the one that it validated.
+A report uses the texts to name a model. It uses the hashes to check later that a model
+which it is given has the same settings as the model that it validated.
 """
 
 import re
@@ -11,12 +12,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
-# Models that differ only in these parameters make the same errors at a new site.
+# A fingerprint ignores these parameters. Models that differ only in them are expected
+# to do equally well at a new site.
 _INCIDENTAL_PARAMS = {"random_state", "n_jobs", "verbose", "memory", "known_sites"}
 
 
 def stable_repr(value: object) -> str:
-    """Return its repr on one line, without the addresses that differ between runs."""
+    """Return a value's repr on one line, without its memory addresses."""
     without_addresses = re.sub(r" at 0x\w+", "", repr(value))
     return " ".join(without_addresses.split())
 
@@ -25,14 +27,15 @@ def digest(name: str, *arrays: ArrayLike) -> str:
     """Return a short id for a name and arrays, which is the same on any machine."""
     hashed = sha256(name.encode())
     for array in arrays:
-        # NaN has many patterns of bits, and the order of bytes depends on the machine.
+        # NaN has many bit patterns, and the byte order depends on the machine. So
+        # replace NaN by 0, and always write little-endian floats.
         numbers = np.nan_to_num(np.asarray(array, dtype=float))
         hashed.update(numbers.astype("<f8").tobytes())
     return hashed.hexdigest()[:12]
 
 
 def fingerprint(model: object) -> str:
-    """Hash a model's class and parameters, but not its seed, its jobs or its fit."""
+    """Hash a model's class and parameters, ignoring the incidental ones and any fit."""
     return sha256(repr(_outline(model)).encode()).hexdigest()
 
 

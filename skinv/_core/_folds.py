@@ -3,6 +3,9 @@
 No split trains and tests on the same subject. A split is a pair of arrays, with the
 positions of its training rows and of its test rows. The automatic estimators and the
 reports use these functions; the splitters for users are in `skinv.model_selection`.
+
+A `Sites` holds each row's environment (`index`), each environment's rows (`members`),
+and each row's subject (`subjects`, or None if all rows are independent).
 """
 
 from collections.abc import Iterable
@@ -13,8 +16,9 @@ from sklearn.model_selection import GroupKFold
 from ._sites import Sites
 from ._types import Indices, Split
 
-# If the tested subjects have more than this share of a split's training rows, they are
-# tested in several parts. With three, about two thirds of those rows still train.
+# If the tested subjects also own more than this share of a split's training rows, the
+# test subjects are divided into `_N_PARTS` sets, each with a split of its own. With
+# three sets, each split keeps about two thirds of those training rows.
 _MAX_SHARED_ROWS = 0.5
 _N_PARTS = 3
 
@@ -24,8 +28,9 @@ def environment_folds(
 ) -> list[Split]:
     """Hold out whole environments, in at most `n_folds` folds of similar size.
 
-    Without `test_uncounted`, the environments that are too small to count only ever
-    train. The list is empty if fewer than two environments can be tested.
+    If `test_uncounted` is False, the environments that are too small to count in a
+    score are never tested, and are always among the training rows. The list is empty if
+    fewer than two environments can be tested.
     """
     rows = np.arange(len(sites.index))
     tested = rows if test_uncounted else rows[sites.is_counted[sites.index]]
@@ -45,12 +50,15 @@ def assign_folds(sites: Sites, n_folds: int, rng: np.random.RandomState) -> Indi
     All rows of a subject get the same fold.
     """
     subjects = sites.subjects
+    # `clusters` is None if no environment has two subjects. Whole subjects could then
+    # not be spread over the folds within an environment, so assign single rows.
     if subjects is None or sites.clusters is None:
         subjects = np.arange(len(sites.index))
     _, first_rows, subjects = np.unique(
         subjects, return_index=True, return_inverse=True
     )
-    # Line the subjects up by environment, in random order within each, and count off.
+    # Sort the subjects by environment, in random order within each environment. Then
+    # give them the folds 0, 1, 2 and so on in turn.
     order = rng.permutation(len(first_rows))
     environments = _first_rows(sites)[sites.index[first_rows[order]]]
     order = order[np.argsort(environments, kind="stable")]

@@ -1,7 +1,9 @@
 """Read the argument ``groups`` of a fit or a report, and number its environments.
 
-``groups`` has a label for each row. It may also have several columns, which name an
-environment together, such as a hospital and a year. `Sites.read` is the main caller.
+``groups`` has a label for each row, which here means the name of the row's environment.
+It may also have several columns, which name an environment together, such as a hospital
+and a year. `caller` is the public name that error messages speak of. `Sites.read` is
+the main user of this module.
 `_environment_names.py` reads the ``groups`` of a prediction.
 """
 
@@ -16,12 +18,13 @@ from ._environment_names import warn_of_look_alikes
 from ._text import format_names
 from ._types import Indices, MatrixLike
 
-# Up to this many values are never taken for row ids, even if most occur only once. It
-# is a round number, which lets small examples through.
+# With up to this many distinct values, ``groups`` is never taken for row ids, even if
+# most values occur only once. This round number lets small examples through.
 _MAX_UNCHECKED_VALUES = 20
 
 
 def missing_groups_error(caller: str, advice: str = "") -> ValueError:
+    """Return the error for a missing ``groups``, with any `advice` at its end."""
     return ValueError(
         f"{caller} needs groups, the environment of each row, but got none. Pass "
         "groups=... Inside a search, cross_validate or a Pipeline, scikit-learn hands "
@@ -42,7 +45,8 @@ def read_groups(groups: ArrayLike | None, n_rows: int, caller: str) -> NDArray[A
     for _, values in raw_columns(table):
         labels = check_labels(values, "groups", n_rows)
         if labels.dtype.kind == "M":
-            # tolist makes datetimes of microseconds, but integers of nanoseconds.
+            # `tolist` turns dates into datetime objects if their unit is the
+            # microsecond, but into integers if it is the nanosecond.
             labels = labels.astype("datetime64[us]")
         columns.append(labels.tolist())
     return np.fromiter(zip(*columns, strict=True), object, n_rows)

@@ -1,7 +1,8 @@
-"""Whether the environments' estimates of one thing differ by more than their noise.
+"""Test and estimate how much the environments differ, beyond their sampling noise.
 
-Estimates lie along the last axis. Their weights are the inverses of their variances, or
-0 to leave one out.
+These are the standard statistics of a random-effects meta-analysis. `estimates` holds
+one estimate for each environment, along its last axis. The `weights` are the inverses
+of the estimates' variances. In the test, a weight of 0 leaves an environment out.
 """
 
 import numpy as np
@@ -18,7 +19,10 @@ def cochran_q(estimates: Floats, weights: Floats) -> Floats:
 
 
 def heterogeneity_p_value(estimates: Floats, weights: Floats) -> Floats:
-    """Test that all estimates have one true value. It is NaN for fewer than two."""
+    """Return the p-value of Cochran's test that all true values are equal.
+
+    It is NaN if fewer than two estimates have a weight.
+    """
     freedom = np.count_nonzero(weights, axis=-1) - 1
     return stats.chi2.sf(cochran_q(estimates, weights), freedom)
 
@@ -26,7 +30,8 @@ def heterogeneity_p_value(estimates: Floats, weights: Floats) -> Floats:
 def dersimonian_laird(estimates: Floats, weights: Floats) -> float:
     """Estimate the variance of the true values (DerSimonian and Laird 1986).
 
-    It is negative where the estimates differ less than their noise explains.
+    The arrays must be 1-d. The result is negative if the estimates differ less than
+    their noise alone would make them.
     """
     excess = cochran_q(estimates, weights) - (len(estimates) - 1)
     return float(excess / (weights.sum() - weights @ weights / weights.sum()))

@@ -1,4 +1,8 @@
-"""Bring the state that an earlier release saved up to today's format.
+"""Bring an object that an earlier release saved up to today's version.
+
+Saved files have a numbered *format*, which rises whenever a class changes the
+attributes that it stores. A *step* is a function that edits an object's attributes from
+one format to the next. Loading an object calls `migrate` once for each newer format.
 
 Each package registers the steps for its own classes, in its `_migrations.py`. A step
 that is registered for a class also applies to that class's subclasses.
@@ -13,11 +17,15 @@ from typing import Any
 State = dict[str, Any]
 Step = Callable[[State], None]
 
+# The steps, by the format that they lead to and the class that they apply to.
 _STEPS: dict[tuple[int, type], list[Step]] = defaultdict(list)
 
 
 def migration(cls: type, *, to: int) -> Callable[[Step], Step]:
-    """Register a function that changes, in place, a state of the format before `to`."""
+    """Return a decorator that registers a step for `cls`, from format `to` - 1.
+
+    The step changes the state in place.
+    """
 
     def register(step: Step) -> Step:
         _STEPS[to, cls].append(step)
@@ -27,7 +35,7 @@ def migration(cls: type, *, to: int) -> Callable[[Step], Step]:
 
 
 def added_attributes(cls: type, *, to: int, **values: Any) -> None:
-    """Register the values that new attributes have in an older object."""
+    """Register a step that gives an older object new attributes, with these values."""
 
     @migration(cls, to=to)
     def add(state: State) -> None:
@@ -35,7 +43,10 @@ def added_attributes(cls: type, *, to: int, **values: Any) -> None:
 
 
 def renamed_attributes(cls: type, *, to: int, **new_names: str) -> None:
-    """Register new names, each under its old one. An unfitted object may lack some."""
+    """Register a step that renames attributes, given as ``old="new"``.
+
+    The step skips any attribute that an object lacks, as an unfitted estimator may.
+    """
 
     @migration(cls, to=to)
     def rename(state: State) -> None:

@@ -16,11 +16,14 @@ from ._types import MatrixLike
 
 
 class InvariantModel(BaseEstimator):
-    """A base of the invariant networks, by which to know them without loading torch."""
+    """The base class of the networks that train with an invariance penalty.
+
+    It is defined here so that code can recognise them without importing torch.
+    """
 
     @property
     def _learns_representation(self) -> bool:
-        """Whether a fitted one has an encoder or a hidden layer for ``transform``."""
+        """Whether the fitted network has an encoder or a hidden layer."""
         return hasattr(self, "encoder_") or len(self.coefs_) > 1
 
 
@@ -35,13 +38,17 @@ def trainable_models(estimator: BaseEstimator) -> dict[str, InvariantModel]:
     return {
         prefix: model
         for prefix, model in by_prefix.items()
-        # A frozen model does not list its parameters.
+        # Skip a frozen network, which a fit would not train. It can be recognised since
+        # `get_params` doesn't list its parameters, such as "penalty".
         if isinstance(model, InvariantModel) and f"{prefix}penalty" in params
     }
 
 
 def find_model(estimator: BaseEstimator, advice: str) -> tuple[str, InvariantModel]:
-    """Return the only one of the `trainable_models`: its prefix, and the network."""
+    """Return the prefix and the network, if `trainable_models` finds exactly one.
+
+    Otherwise raise an error, which ends with the `advice`.
+    """
     models = trainable_models(estimator)
     if len(models) != 1:
         raise ValueError(
@@ -79,9 +86,9 @@ def bind_to_rows(
 ) -> tuple[Any, MatrixLike]:
     """Return the model that predicts these rows, and X as that model receives it.
 
-    An automatic or adapted model comes back as a copy that has already encoded and
-    predicted the rows, in their environments. Its methods all answer from that one
-    pass.
+    skinv's automatic and adapted models have a method `_bind`. It returns a copy of the
+    model that has already encoded and predicted these rows, given their `groups`. The
+    copy's methods reuse that work, so calling several of them costs little.
     """
     model, X = unwrap_and_transform(estimator, X, transparent=True)
     if hasattr(model, "_bind"):
@@ -100,7 +107,10 @@ def nested_models(estimator: Any) -> Iterator[Any]:
 
 
 def untagged_task(estimator: Any) -> str | None:
-    """Return "survival" or "counts" for such a model: scikit-learn has no such tags."""
+    """Return "survival" or "counts" if the estimator is or wraps such a model.
+
+    Otherwise return None. scikit-learn's tags cover only classifiers and regressors.
+    """
     for model in nested_models(estimator):
         # scikit-survival is no dependency, so its base class is known by its name.
         bases = {base.__name__ for base in type(model).__mro__}
@@ -125,12 +135,14 @@ def _unwrap_once(estimator: Any) -> tuple[list[Any], Any]:
         return steps[:-1], steps[-1]
     if isinstance(estimator, FrozenEstimator):
         return [], estimator.estimator
+    # A CalibratedClassifierCV wraps a single model only if it is no ensemble of folds.
     if len(getattr(estimator, "calibrated_classifiers_", ())) == 1:
         return [], estimator.calibrated_classifiers_[0].estimator
     if hasattr(estimator, "estimators_"):  # an ensemble's estimator_ is unfitted
         return [], None
 
-    # Where a search, a TransformedTargetRegressor and other wrappers keep their model.
+    # A search, a TransformedTargetRegressor and most other wrappers keep their fitted
+    # model in one of these attributes.
     attributes = ["best_estimator_", "regressor_"]
     # A feature selector's estimator_ takes only the selected columns.
     if not hasattr(estimator, "get_support"):
@@ -143,6 +155,7 @@ def _unwrap_once(estimator: Any) -> tuple[list[Any], Any]:
 
 
 def _is_transparent(wrapper: Any) -> bool:
+    """Return whether the wrapper hands on its model's predictions unchanged."""
     # A subclass of Pipeline may have steps that act only in fit, such as resamplers.
     if type(wrapper) is Pipeline or isinstance(wrapper, FrozenEstimator):
         return True

@@ -1,7 +1,12 @@
-"""Keep an object's state whole: across releases, and through a failed fit.
+"""Keep an object's attributes intact: across releases, and through a failed fit.
 
 A saved file, whether a pickle or a ``.skops`` file, names each of skinv's classes by a
-stable name from `_stored_names.py`, and never by its module. So a class can move.
+*stable name*, and never by its module. So a class can move without breaking old files.
+Three tables list the names: `PACKAGES` gives the package that defines each class,
+`OLD_NAMES` the present name of a renamed class, and `RETIRED` the deleted classes.
+
+A saved object also records its *format version*, so that loading can update attributes
+that have changed since. The last three functions protect an estimator during a fit.
 """
 
 from collections.abc import Iterator
@@ -13,12 +18,13 @@ from typing import Any, SupportsIndex, TypeVar
 from ._migration import State, migrate
 from ._stored_names import OLD_NAMES, PACKAGES, RETIRED
 
-# To change what a class stores, raise this and register a step in `_migration.py`.
+# To change what a class stores, raise this number, and register a migration step in the
+# `_migrations.py` of the class's package.
 FORMAT_VERSION = 6
 
 _Estimator = TypeVar("_Estimator")
 _VERSION_KEY = "_skinv_format_version"
-# Filled as skinv's modules are imported.
+# The classes by stable name. Each class adds itself when its module is imported.
 _CLASSES: dict[str, type] = {}
 
 
@@ -29,7 +35,7 @@ def stable_name(class_name: str) -> str:
 
 
 def stored_class(class_name: str) -> type:
-    """Return the class that a file means, and import no package but its own."""
+    """Return the class that a file names, importing only the package that has it."""
     name = stable_name(class_name)
     if name not in PACKAGES:
         raise ValueError(
@@ -42,20 +48,22 @@ def stored_class(class_name: str) -> type:
 def _unpickle(package: str, class_name: str) -> object:
     """Create an empty instance. Pickles call this as ``skinv._unpickle``.
 
-    The `package` is where formats 1 to 5 looked for the class, and is ignored.
+    `package` is ignored. It remains because old pickles pass it. A deleted class opens
+    as a plain namespace, which the migration of the object that holds it replaces.
     """
     if stable_name(class_name) in RETIRED:
         return SimpleNamespace()
     return object.__new__(stored_class(class_name))
 
 
+# Pickles then name the function as ``skinv._unpickle``, so this module can move too.
 _unpickle.__module__ = "skinv"
 
 
 class StableNameMixin:
     """Make pickle name the class by its stable name.
 
-    A user's subclass has none, and is pickled in the ordinary way.
+    A user's subclass has no stable name, and is pickled in the ordinary way.
     """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -93,7 +101,8 @@ class VersionedStateMixin(StableNameMixin):
 
 def snapshot(estimator: _Estimator) -> _Estimator:
     """Return a copy that a refit in another thread can't change midway."""
-    # A shallow one will do: a fit replaces attributes, and never changes one.
+    # A shallow copy is enough, since a fit replaces attributes and never changes their
+    # values in place.
     other = object.__new__(type(estimator))
     other.__dict__ = vars(estimator).copy()
     return other
@@ -101,7 +110,11 @@ def snapshot(estimator: _Estimator) -> _Estimator:
 
 @contextmanager
 def fitted_aside(estimator: _Estimator) -> Iterator[_Estimator]:
-    """Yield a copy to fit, and adopt its state in one step if that succeeds."""
+    """Yield a copy to fit, and give its attributes to the estimator on success.
+
+    That takes one assignment. So a failed fit leaves the estimator as it was, and
+    another thread never sees it half fitted.
+    """
     other = snapshot(estimator)
     yield other
     estimator.__dict__ = vars(other)
@@ -109,7 +122,11 @@ def fitted_aside(estimator: _Estimator) -> Iterator[_Estimator]:
 
 @contextmanager
 def restored_on_failure(estimator: object) -> Iterator[None]:
-    """Put the attributes back on failure, where callbacks must see the fit itself."""
+    """Restore the estimator's attributes if the block raises.
+
+    This is for a fit that can't use `fitted_aside`, because callbacks must see the
+    estimator itself while it is being fitted.
+    """
     before = dict(vars(estimator))
     try:
         yield

@@ -33,17 +33,21 @@ from ._types import Floats, MatrixLike
 # Keyword arguments by name: metadata, or an estimator's parameters.
 Params = dict[str, Any]
 
-# These go to whatever takes them and has not declined. Others must be requested.
+# These metadata go to every estimator or scorer that takes them and has not declined
+# them. Any other metadata must be requested explicitly.
 UNASKED = ("groups", "sample_weight", "subjects")
 
 
 def fit_routed(
     estimator: BaseEstimator, X: MatrixLike, y: Any, params: Params
 ) -> BaseEstimator:
-    """Fit the estimator with those of `params` that it, or one inside it, takes.
+    """Fit the estimator, passing the metadata in `params` wherever they are taken.
 
-    This changes the estimator's requests, so pass a clone.
+    Routing is tried first. If the estimator doesn't support it, the metadata are passed
+    by the names in the signature of ``fit``. This changes the estimator's requests, so
+    pass a clone.
     """
+    # Only skinv's own models of counts take an exposure. Any other model learns rates.
     if "exposure" in params and not takes_exposure(estimator):
         y, params = _counts_as_rates(estimator, y, params)
 
@@ -85,8 +89,9 @@ def _routed_arguments(estimator: BaseEstimator, params: Params) -> Params | None
     if _has_undecided_request(estimator, params):
         return None
 
-    # A router resolves the aliases of the estimators inside it, but the outermost
-    # estimator is called directly, and so by the names in its signature.
+    # A router, or meta-estimator, resolves the aliases of the estimators inside it. The
+    # outermost estimator is called directly, so its own aliases must be turned back
+    # into the names in its signature here.
     name_of_alias = {
         alias: name
         for name, alias in _stated_requests(estimator, "fit").items()
@@ -117,10 +122,11 @@ def _has_undecided_request(estimator: BaseEstimator, params: Params) -> bool:
 
 
 def _outside_searches(estimator: BaseEstimator) -> list[BaseEstimator]:
-    """Return the estimator and those inside it, but not what a search among them tunes.
+    """Return the estimator and those inside it, except any that a search tunes.
 
-    Without routing, a search would silently go without the weights. With it, skinv's
-    search falls back for its own estimator, and scikit-learn's raises an error.
+    An undecided request inside a search must not turn routing off, because the search
+    would then silently lose the sample weights. With routing on, skinv's search handles
+    its own estimator's requests, and scikit-learn's search raises an error.
     """
     by_prefix = _nested_estimators(estimator)
     searches = [
@@ -162,7 +168,10 @@ def _request_unasked(estimator: BaseEstimator, params: Params) -> None:
 
 
 def _with_requests(scoring: Any) -> Any:
-    """Return a search's `scoring` as scorers that request what `UNASKED` they take."""
+    """Return a search's `scoring` as scorers that request the metadata they take.
+
+    That applies to the names in `UNASKED`. The user's own scorers are not changed.
+    """
     if isinstance(scoring, list | tuple | set):
         scoring = {name: name for name in scoring}
     if isinstance(scoring, Mapping):
@@ -170,6 +179,7 @@ def _with_requests(scoring: Any) -> Any:
     if isinstance(scoring, str) and scoring not in get_scorer_names():
         return scoring  # such as a placeholder for a default
     scorer = copy(get_scorer(scoring))
+    # `metric_of` is None unless the scorer comes from ``make_scorer``.
     if metric_of(scorer) is not None:
         scorer.set_score_request(**score_requests(scorer))
     return scorer
@@ -223,14 +233,16 @@ def score_params(scorer: Any, params: Params) -> Params:
 
 
 def declines_weights(scorer: Any) -> bool:
-    """Tell whether it was set to take no ``sample_weight``, or one of another name."""
+    """Return whether a scorer declines ``sample_weight``, or asks for an alias."""
     request = _stated_requests(scorer, "score").get("sample_weight")
     return request not in (None, True, "sample_weight")
 
 
 def _stated_requests(consumer: Any, method: str) -> dict[str, bool | str | None]:
     """Return what the object requests for its own `method`, not for those inside it."""
-    # The scorer behind scoring=None would answer for its estimator, even a pipeline.
+    # The scorer that scoring=None gives calls the estimator's own ``score``. It would
+    # report that estimator's requests, even a whole pipeline's, and has none of its
+    # own.
     if is_own_score(consumer):
         return {}
     routing = get_routing_for_object(consumer)

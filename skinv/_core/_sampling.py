@@ -1,7 +1,8 @@
 """Draw samples of rows that are stratified by environment.
 
-A balanced sample bounds the cost of a report or a test, without letting the largest
-environment fill it. A proportional sample holds rows out, as for early stopping.
+`balanced_sample` limits the rows that a report or a test must process, and keeps the
+largest environment from filling the sample. `sample_within_environments` takes the same
+fraction of every environment, to hold rows out, as for early stopping.
 """
 
 import numpy as np
@@ -14,11 +15,12 @@ from ._types import Indices
 def balanced_sample(
     sites: Sites, n_rows: int, n_environments: int, rng: np.random.RandomState
 ) -> Indices:
-    """Draw at most `n_rows`, evenly from the largest `n_environments`.
+    """Draw at most `n_rows` rows, evenly from the `n_environments` largest ones.
 
     The result has the rows' positions, in random order.
     """
-    # Ties go by first appearance, so that renaming environments changes no sample.
+    # `members` lists each environment's rows. Environments of equal size are ordered by
+    # their first row, so that renaming them changes no sample.
     by_size = sorted(sites.members, key=lambda rows: (-len(rows), rows[0]))
     largest = by_size[:n_environments]
     counts = balanced_counts(np.array([len(rows) for rows in largest]), n_rows)
@@ -36,7 +38,7 @@ def balanced_counts(sizes: Indices, total: int) -> Indices:
     """
     ascending = np.sort(sizes)
     # Suppose that the k smallest give all their rows, and the others share the rest
-    # equally. The k that is right gives the others the greatest quota.
+    # equally. Any k but the right one gives too low a quota, so take the greatest.
     given_by_smallest = np.cumsum(ascending) - ascending
     n_others = np.arange(len(sizes), 0, -1)
     quota = np.max((total - given_by_smallest) // n_others)

@@ -7,10 +7,12 @@ import numpy as np
 
 from ._types import Floats
 
-# An outlier lies so many ranges beyond its column's middle 80%. For normal data that is
-# nine standard deviations from the mean, so ordinary values are never clipped.
+# A value is an outlier if it lies outside its column's middle 80% by more than this
+# many times that range's width. For normal data that is nine standard deviations from
+# the mean, so ordinary values are never clipped.
 _OUTLIER_RANGES = 3
-# At a largest value of 1, a lower standard deviation is a constant's rounding error.
+# Once a column is scaled to a largest value of 1, a standard deviation below this is
+# only rounding error, and the column counts as constant.
 _ROUNDING_ERROR = 1e-13
 
 

@@ -26,8 +26,9 @@ from ._types import Floats, Indices, Mask, MatrixLike, Target
 # A choice of rows, in any form that indexes an array.
 Rows = Indices | Mask | slice
 
-# An environment's own design effect is averaged with one from all environments, which
-# counts as this many subjects. A variance from 10 subjects is itself off by about 45%.
+# An environment's own design effect is averaged with an estimate from all environments,
+# which has the weight of this many subjects. A variance that is estimated from 10
+# subjects has a relative standard error of about 45%, so fewer can't stand alone.
 _PRIOR_SUBJECTS = 10
 
 
@@ -35,8 +36,8 @@ _PRIOR_SUBJECTS = 10
 class Sites(VersionedStateMixin):
     """The environments of a table's rows. Every environment has at least one row.
 
-    Its length is the number of environments. A method that takes `values` wants one for
-    each row, unless it says otherwise, and answers for each environment.
+    Its length is the number of environments. Unless a method says otherwise, its
+    `values` have an entry for each row, and its result an entry for each environment.
     """
 
     # The environments' names, sorted.
@@ -97,9 +98,10 @@ class Sites(VersionedStateMixin):
         return replace(merged, names=np.array(["all"]))
 
     def spread_over(self, rows: Indices, n_rows: int) -> Self:
-        """Return one environment of `n_rows`, in which these rows lie at `rows`.
+        """Embed these rows in a larger table of `n_rows` that is one environment.
 
-        They keep their subjects. All its other rows count as one more subject.
+        `rows` gives their positions in that table, where they keep their subjects. All
+        the other rows of the table count as one more subject.
         """
         whole = self.single(n_rows)
         if self.subjects is not None:
@@ -108,7 +110,7 @@ class Sites(VersionedStateMixin):
         return whole
 
     def with_duplicates(self, X: MatrixLike, target: Target) -> Self:
-        """Unless there are subjects, let rows that are exact duplicates be one."""
+        """If no subjects are named, treat rows that are exact copies as one subject."""
         if self.subjects is not None:
             return self
         return replace(self, subjects=find_duplicates(X, target, self.index))
@@ -117,7 +119,7 @@ class Sites(VersionedStateMixin):
         return len(self.names)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the cached properties."""
+        """Return the attributes to save, without the cached properties."""
         cached = vars(self).keys() - {field.name for field in fields(self)}
         state = super().__getstate__()
         return {name: value for name, value in state.items() if name not in cached}
@@ -180,7 +182,10 @@ class Sites(VersionedStateMixin):
         return variances * self.design_effect(values)
 
     def range(self, values: Floats, where: Rows = slice(None)) -> tuple[Floats, Floats]:
-        """Return the least and the greatest value, or inf and -inf if there is none."""
+        """Return each environment's least and greatest value among the rows `where`.
+
+        An environment without any such value gets inf and -inf.
+        """
         low = np.full(len(self), np.inf)
         high = np.full(len(self), -np.inf)
         np.fmin.at(low, self.index[where], values[where])
@@ -188,7 +193,7 @@ class Sites(VersionedStateMixin):
         return low, high
 
     def row_weights(self, totals: NDArray[Any]) -> Floats:
-        """Scale the rows' weights so that each environment's sum to its `totals`."""
+        """Return row weights whose sum in each environment is its entry of `totals`."""
         factors = (totals / self.total_weights.clip(1e-300))[self.index]
         if self.sample_weight is None:
             return factors
@@ -200,7 +205,7 @@ class Sites(VersionedStateMixin):
     def clusters(self) -> "Sites | None":
         """The rows grouped by environment and subject together.
 
-        It is None without subjects, or if no environment has more than one.
+        It is None without subjects, or if no environment has more than one subject.
         """
         if self.subjects is None:
             return None
@@ -219,7 +224,7 @@ class Sites(VersionedStateMixin):
 
     @cached_property
     def n_subjects(self) -> Indices:
-        """Each environment's number of subjects. Without any, each row is one."""
+        """Each environment's number of subjects, or of rows if none are named."""
         return np.bincount(self.index[self.first_of_subjects])
 
     @np.errstate(divide="ignore", invalid="ignore")
@@ -234,8 +239,9 @@ class Sites(VersionedStateMixin):
         if clusters is None:
             return np.ones(len(self))
 
-        # Each environment's own estimate, with both variances' small-sample
-        # corrections.
+        # First estimate each environment's design effect from its own rows, with the
+        # small-sample corrections of both variances. `excess` is the design effect
+        # minus 1, weighted by its degrees of freedom.
         unweighted = Sites(self.names, self.index)
         values = unweighted.centre(np.nan_to_num(np.asarray(influence, dtype=float)))
         robust = unweighted.sum(values * clusters.sum(values)[clusters.index])
@@ -244,18 +250,20 @@ class Sites(VersionedStateMixin):
         freedom = np.where(np.isfinite(own), self.n_subjects - 1, 0)
         excess = freedom * np.nan_to_num(own - 1)
 
-        # That is noisy where subjects are few. By Kish's formula the design effect is
-        # 1 + correlation * n_siblings, where a row's siblings are its subject's other
-        # rows. So estimate one intraclass correlation from all environments. It starts
-        # from 1, the cautious value, with one degree of freedom.
+        # That estimate is noisy where subjects are few. By Kish's formula the design
+        # effect is 1 + correlation * n_siblings, where a row's siblings are its
+        # subject's other rows. So estimate one intraclass correlation from all
+        # environments. Its prior is the cautious value 1, with the weight of one degree
+        # of freedom.
         n_siblings = unweighted.mean(clusters.sizes[clusters.index]) - 1
         prior = n_siblings.mean()
         correlation = (excess.sum() + prior) / (freedom @ n_siblings + prior)
 
+        # Average each environment's own estimate with the one from Kish's formula.
         excess += _PRIOR_SUBJECTS * np.nan_to_num(correlation) * n_siblings
         return 1 + (excess / (freedom + _PRIOR_SUBJECTS)).clip(0)
 
-    # Summaries across environments, whose `values` have an entry for each environment
+    # Summaries across environments. Here `values` has an entry for each environment.
 
     @cached_property
     def weights(self) -> Floats:
@@ -269,18 +277,18 @@ class Sites(VersionedStateMixin):
 
     def average(self, values: Floats) -> float:
         """Average over the environments that count and have a value."""
-        known = np.isfinite(values) & self.is_counted
-        if not known.any():
+        usable = np.isfinite(values) & self.is_counted
+        if not usable.any():
             return np.nan
-        return float(np.average(values[known], weights=self.weights[known]))
+        return float(np.average(values[usable], weights=self.weights[usable]))
 
     def extremes(self, values: Floats) -> tuple[int, int]:
         """Return the positions of the lowest and the highest value.
 
         Small environments' values are first shrunk towards the mean, or left out.
         """
-        known = np.flatnonzero(~np.isnan(values))
-        weights = environment_weights(self.sizes[known])
-        counted = known[weights > 0]
+        with_value = np.flatnonzero(~np.isnan(values))
+        weights = environment_weights(self.sizes[with_value])
+        counted = with_value[weights > 0]
         shrunk = shrink(values[counted], weights[weights > 0])
         return counted[shrunk.argmin()], counted[shrunk.argmax()]

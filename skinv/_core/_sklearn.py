@@ -1,10 +1,11 @@
-"""Every use of a private name of scikit-learn, so that a new version breaks one file.
+"""All uses of scikit-learn's private names, so that an upgrade breaks only this file.
 
 Elsewhere, classes only declare what scikit-learn asks of an estimator, such as
-``_parameter_constraints``. Three functions are passed on under other names:
-`take_rows` indexes any array or data frame, `take_split` does so for X and y (and for a
-precomputed kernel's columns), and `take_params` for the metadata that have one value
-for each row.
+``_parameter_constraints``. Three private functions are exported under other names.
+
+- `take_rows` selects rows of any array or data frame.
+- `take_split` selects rows of X and y, and also the columns of a precomputed kernel.
+- `take_params` selects rows of those metadata that have one value for each row.
 """
 
 from __future__ import annotations
@@ -67,7 +68,7 @@ def sign_of(scorer: Any) -> int:
 
 
 def is_own_score(scorer: Any) -> bool:
-    """Tell whether it calls the estimator's own ``score``, as ``scoring=None`` does."""
+    """Return whether a scorer just calls ``score``, as for ``scoring=None``."""
     return isinstance(scorer, _PassthroughScorer)
 
 
@@ -90,7 +91,8 @@ class ScorerProtocol:
     scorer apart, to call its metric on the labels that each threshold gives.
     """
 
-    # A subclass supplies these. The second is ``score_labels(y, y_pred, **metadata)``.
+    # A subclass supplies these two methods. ``score_labels(y, y_pred, **metadata)``
+    # scores predicted labels directly, without an estimator.
     get_metadata_routing: Callable[..., Any]
     score_labels: Callable[..., float]
 
@@ -98,7 +100,8 @@ class ScorerProtocol:
 
     @property
     def _kwargs(self) -> dict[str, Any]:
-        # The positive class of a scorer that this one wraps is the one to threshold.
+        # TunedThresholdClassifierCV reads ``pos_label`` here, to know which class's
+        # probability to threshold. Take it from the scorer that this one wraps, if any.
         wrapped = getattr(self, "scoring", None)
         kwargs = getattr(wrapped, "_kwargs", {})
         if "pos_label" in kwargs:
@@ -108,7 +111,8 @@ class ScorerProtocol:
     def _score_func(
         self, y: ArrayLike, y_pred: ArrayLike, pos_label: object = None, **metadata: Any
     ) -> float:
-        # pos_label comes back from `_kwargs`. The wrapped scorer has it already.
+        # scikit-learn passes back the ``pos_label`` from `_kwargs`. It is ignored,
+        # since the wrapped scorer has it already.
         return self.score_labels(y, y_pred, **metadata)
 
     def _get_metadata_request(self) -> Any:
@@ -134,6 +138,7 @@ def search_results_without_scores(
 
     There is a time for each fit, with all of a candidate's splits next to each other.
     """
+    # scikit-learn's formatter expects scores too, and adds no columns for empty ones.
     fits = [
         {"fit_time": fit, "score_time": score, "test_scores": {}, "train_scores": {}}
         for fit, score in zip(fit_times, score_times, strict=True)
@@ -154,7 +159,8 @@ def search_winner(search: RandomizedSearchCV, metrics: list[str]) -> int:
 class CallbackTask:
     """A step of a fit, to be reported to the callbacks from ``set_callbacks``.
 
-    scikit-learn has these since version 1.9. Without any, the methods do nothing.
+    scikit-learn has callbacks since version 1.9. If the estimator has none, the methods
+    do nothing.
     """
 
     owner: BaseEstimator | None = None  # the estimator that has the callbacks

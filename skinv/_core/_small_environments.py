@@ -7,7 +7,7 @@ takes that exception from `environment_weights`:
 - An environment is *small* if its weight is below 1.
 - It is *not counted* at all if its weight is 0.
 
-Functions take the number of rows in each environment. `Sites.weights` and
+`sizes` is always the number of rows in each environment. `Sites.weights` and
 `Sites.is_counted` cache the answers. The manual gives the rule in docs/selection.md.
 """
 
@@ -15,34 +15,42 @@ import numpy as np
 
 from ._types import Floats, Indices, Mask
 
-# The values below are round numbers, chosen by judgement. They trade the noise of a
-# small environment against overlooking a real failure in it.
+# The values below are round numbers, chosen by judgement. Higher limits would keep more
+# noise out of a result, but could hide a real failure in a small environment.
 
 # An environment of this many rows is never small. An accuracy's standard error is then
 # under 0.09.
 ENOUGH_ROWS = 32
-# Nor is one of this share of the typical size, which has twice the standard error.
+# An environment of this share of the typical size is never small either. Its standard
+# error is twice that of a typical environment.
 _ENOUGH_SHARE_OF_TYPICAL = 0.25
-# Nor are at least so many environments that hold this share of all rows together. They
-# are a real part of the data, and no typing errors.
+# If at least this many of the smallest environments together hold this share of all
+# rows, the largest of them counts in full. So many rows in so many environments are a
+# real part of the data, and not typing errors.
 _MANY_ENVIRONMENTS = 5
 _NOTABLE_SHARE_OF_ROWS = 0.05
-# A lower weight is rounded to 0. Beside large environments, that is 7 rows or fewer.
+# A lower weight is rounded to 0. If the other environments are large, that happens at 7
+# rows or fewer.
 _MIN_WEIGHT = 0.05
-# However small the others are, fewer rows show no curve and no distribution of errors.
+# An environment needs this many rows for a curve or a distribution of errors of its
+# own, however small the other environments are.
 MIN_CURVE_ROWS = 5
 
 
 def typical_size(sizes: Indices) -> int:
     """Return the size of the environment in which the median row lies.
 
-    Unlike the median of the sizes, a crowd of small environments can't lower it.
+    Many tiny environments would lower the median of the sizes, but hardly change this.
     """
     return _size_at_quantile(sizes, 0.5)
 
 
 def environment_weights(sizes: Indices) -> Floats:
-    """Return how much each environment counts, from 0 to 1, beside the others."""
+    """Return how much each environment counts, from 0 to 1, beside the others.
+
+    The weight is 1 from a size that is `enough`. Below that, it falls as the square of
+    the size.
+    """
     enough = min(ENOUGH_ROWS, _ENOUGH_SHARE_OF_TYPICAL * typical_size(sizes))
     notable_size = _size_at_quantile(sizes, _NOTABLE_SHARE_OF_ROWS)
     if np.sum(sizes <= notable_size) >= _MANY_ENVIRONMENTS:
@@ -76,7 +84,10 @@ def shrink(scores: Floats, weights: Floats) -> Floats:
 
 
 def _size_at_quantile(sizes: Indices, share: float) -> int:
-    """Return the least size at which environments no larger hold that share of rows."""
+    """Return the size of the environment that holds the row at that quantile.
+
+    The rows are ordered by the size of their environment, smallest first.
+    """
     ascending = np.sort(sizes)
     totals = ascending.cumsum()
     return int(ascending[np.searchsorted(totals, totals[-1] * share)])

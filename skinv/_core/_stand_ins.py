@@ -1,9 +1,14 @@
 """Let a ``.skops`` file hold the values that skops refuses or would change.
 
-Those are dates, decimals, intervals, and dictionaries whose keys are not text. A model
-holds them as its classes or its environments' names. Before `save_model` writes a file,
-each is swapped for a stand-in, a `_StoredValue` that holds only plain parts. Loading
-the stand-in builds the original value again.
+skinv saves models with the library skops because opening a pickle can run any code,
+whereas a ``.skops`` file may name only types that are on a list of trusted ones. But
+skops can't faithfully store dates, decimals, intervals, or dictionaries whose keys are
+not text. A model may hold those as its classes or its environments' names.
+
+So before `save_model` writes a file, each such value is swapped for a *stand-in*: a
+`_StoredValue` that holds the name of the value's type, and plain texts or numbers that
+describe the value. Loading the stand-in builds the original value again. Pickle is used
+here only to copy the model in memory, and never reads a user's file.
 """
 
 import io
@@ -21,9 +26,11 @@ from ._persistence import StableNameMixin
 
 
 class _Codec(NamedTuple):
-    """How to take a value apart into plain parts, and to build it from those."""
+    """How to store the values of one type."""
 
+    # Takes a value apart into a tuple of things that skops can store, its *parts*.
     parts: Callable[[Any], tuple[Any, ...]]
+    # Builds the value again, as ``build(*parts)``.
     build: Callable[..., Any]
 
 
@@ -51,12 +58,19 @@ _CODECS: dict[type, _Codec] = {
     pd.Period: _Codec(attrgetter("ordinal", "freqstr"), _build_period),
     pd.Interval: _Codec(attrgetter("left", "right", "closed"), pd.Interval),
 }
-# A file chooses among these by the name of a type, so it can call nothing else.
+# A file may come from anyone, so it must not be able to name a function to call. It
+# gives only a key of this table, and so can run nothing but these harmless
+# constructors.
 _BUILDERS = {kind.__name__: codec.build for kind, codec in _CODECS.items()}
 
 
 class _StoredValue(StableNameMixin):
-    """skops stores it as a call of its class, and that call returns the real value."""
+    """A stand-in, which turns into the real value when a file is loaded.
+
+    Because of `__reduce__`, skops stores it as the call ``_StoredValue(*self.call)``.
+    On loading, that call runs `__new__`, which returns the real value instead of a
+    stand-in. The mixin registers the class under the name by which files know it.
+    """
 
     # The arguments of that call: the name of the value's type, and then its parts.
     call: tuple[Any, ...]
@@ -69,8 +83,10 @@ class _StoredValue(StableNameMixin):
 
 
 def with_stand_ins(model: object) -> object:
-    """Return a copy of the model with stand-ins, which is fit only to be stored."""
-    # Pickle's persistent ids are the one way to swap values anywhere within any object.
+    """Return a copy of the model with stand-ins. It can be saved, but can't predict."""
+    # The values may lie anywhere within the model. Pickle visits every one of them, and
+    # its hooks `persistent_id` and `persistent_load` can replace any. So pickle the
+    # model into memory, and read it straight back.
     buffer = io.BytesIO()
     _PartsPickler(buffer).dump(model)
     buffer.seek(0)
@@ -88,14 +104,19 @@ class _PartsPickler(pickle.Pickler):
 
 
 class _StandInUnpickler(pickle.Unpickler):
-    """Reads those back as stand-ins."""
+    """Makes a stand-in from each name and parts that `_PartsPickler` wrote."""
 
     def persistent_load(self, call: tuple[Any, ...]) -> _StoredValue:
-        stand_in = object.__new__(_StoredValue)  # its own __new__ builds the real value
+        # Bypass `_StoredValue.__new__`, which would build the real value.
+        stand_in = object.__new__(_StoredValue)
         stand_in.call = call
         return stand_in
 
 
 def _has_text_keys(mapping: dict[Any, Any]) -> bool:
-    """skops writes each key as text, from which False comes back as True."""
+    """Return whether all keys are text, so that skops can store the dict as it is.
+
+    skops writes each key as text, and on loading calls the key's type on that text. The
+    key False would come back as ``bool("false")``, which is True.
+    """
     return all(type(key) in (str, np.str_) for key in mapping)

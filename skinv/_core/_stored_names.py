@@ -1,12 +1,16 @@
 """The stable names by which saved files know skinv's classes.
 
-A class's stable name is its own name, without a leading underscore. It is listed under
-the package whose import defines it. To move a class to another package, move its name.
-To rename one, change its name here and add the old one to `OLD_NAMES`.
+A saved file names a class without its module, so that the class can move without
+breaking old files. A class's stable name is its own name, without a leading underscore.
+Loading looks the name up here, to find the package whose import defines the class.
+
+To move a class to another package, move its name. To rename a class, change its name
+here and add the old name to `OLD_NAMES`.
 """
 
-# What a .skops file may name. These classes hold numbers and text, check the arrays
-# that they index with, and call nothing that a file chooses.
+# The classes that a .skops file may name, by package. Such a file must be safe to open
+# even if a stranger wrote it. So these classes hold only numbers and text, check the
+# arrays that they index with, and call no function that a file could choose.
 _SAFE = {
     "skinv._auto": """
         AutoClassifier AutoRegressor AutoSurvival Extrapolator GaussianImputer
@@ -50,7 +54,8 @@ _SAFE = {
         SiteAssociation StableCalibration
     """,
 }
-# What only a pickle may hold: rows, torch modules, scorers and figures.
+# The classes that only a pickle may hold. They contain rows of the user's data, torch
+# modules, scorers or figures.
 _PICKLED_ONLY = {
     "skinv._auto": "Check",
     "skinv._core._sites": "Sites",
@@ -74,7 +79,8 @@ _PICKLED_ONLY = {
     """,
 }
 
-# What earlier formats called a class, and its stable name. No old name is used again.
+# The names that earlier releases wrote, each with the class's stable name today. A new
+# class must never take one of the old names.
 OLD_NAMES = {
     "Calibration": "StableCalibration",
     "Categories": "CategoryCoder",
@@ -103,6 +109,7 @@ OLD_NAMES = {
 RETIRED = {"HeldOutErrors"}
 
 SAFE_NAMES = {name for names in _SAFE.values() for name in names.split()}
+# The package of every stored class, by its stable name.
 PACKAGES = {
     name: package
     for package, names in [*_SAFE.items(), *_PICKLED_ONLY.items()]

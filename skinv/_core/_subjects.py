@@ -17,27 +17,28 @@ from ._checks import count_rows
 from ._columns import raw_columns
 from ._types import Indices, MatrixLike, Target
 
-# A count or a level that fewer subjects share could identify one of them. Five is a
-# customary minimum cell size in statistical disclosure control.
+# A count or a category that rests on fewer subjects could identify one of them. Five is
+# a customary minimum cell size in statistical disclosure control.
 MIN_CELL_SIZE = 5
 
 # The limits below are round numbers, chosen by judgement.
 # Duplicates that make up less than this share of the rows hardly change a result.
 _MIN_DUPLICATE_SHARE = 0.01
-# If fewer distinct rows have copies, those are common values, such as a row of zeros.
+# If fewer distinct rows than this have copies, they are probably just common values,
+# such as a row of zeros.
 _MIN_DUPLICATED_ROWS = 5
 # If the average row has more copies, the table simply has few possible rows.
 _MAX_MEAN_COPIES = 30
-# Copies share their target. Equal rows are taken for coincidences if their targets
-# differ more than this share as often as shuffled targets do.
+# True copies have the same target. Rows with equal features are taken for coincidences
+# if their targets disagree more than this share as often as shuffled targets would.
 _MAX_DISAGREEMENT_RATIO = 0.25
 
 
 def read_subjects(subjects: ArrayLike | None, n_rows: int) -> Indices | None:
     """Number the subjects by first appearance. A row without one is its own subject.
 
-    Several columns name a subject together. The result is None if the subjects say
-    nothing: if every row has its own, or all rows have the same.
+    Several columns name a subject together. The result is None if the subjects carry no
+    information: if every row has its own subject, or all rows have the same one.
     """
     if subjects is None:
         return None
@@ -60,7 +61,10 @@ def read_subjects(subjects: ArrayLike | None, n_rows: int) -> Indices | None:
 def count_subjects(
     codes: Indices, subjects: Indices | None, n_codes: int = 0
 ) -> Indices:
-    """Return how many subjects have each code. Without any, each row is one."""
+    """Count the distinct subjects among the rows with each code, such as each class.
+
+    If `subjects` is None, rows are counted. The result has at least `n_codes` entries.
+    """
     if subjects is not None:
         pairs = pd.DataFrame({"code": codes, "subject": subjects})
         codes = codes[~pairs.duplicated().to_numpy()]
@@ -83,6 +87,7 @@ def row_keys(columns: Iterable[NDArray[Any]]) -> Indices:
 
 
 def _number_values(column: NDArray[Any]) -> Indices:
+    """Number a column's distinct values 0, 1, ... by first appearance."""
     # Hashing also takes structured arrays, and cells such as lists.
     frame = pd.DataFrame(column)
     hashes = pd.util.hash_pandas_object(frame, index=False, categorize=False)
@@ -90,23 +95,25 @@ def _number_values(column: NDArray[Any]) -> Indices:
 
 
 def find_duplicates(X: MatrixLike, target: Target, sites: Indices) -> Indices | None:
-    """Number the rows so that copies within an environment are one subject.
+    """Give each row a subject's number, which copies within an environment share.
 
     `sites` has the index of each row's environment. The result is None if there are few
-    duplicates, or if they look like coincidences. Those arise where the columns take
-    few values. Unlike copies, they differ in their target almost as often as any two
-    rows do, or lie across environments as readily as within them.
+    duplicates, or if they look like coincidences. Rows are equal by coincidence where
+    the columns take few values. Unlike true copies, such rows differ in their target
+    almost as often as any two rows do, or lie in different environments as often.
     """
     n_rows = len(sites)
     max_distinct = (1 - _MIN_DUPLICATE_SHARE) * n_rows
     same_features = np.zeros_like(sites)
     for _, values in raw_columns(_as_dense_table(X)):
         same_features = row_keys([same_features, values])
-        # Most tables end here, at their first continuous column.
+        # For most tables, the first continuous column already shows that rows are
+        # distinct.
         if _n_distinct(same_features) > max_distinct:
             return None
 
-    # Count the sets of equal rows that the target splits, and that a shuffled one does.
+    # Count how often the target splits a set of rows with equal features, and how often
+    # a shuffled target does. True copies are hardly ever split.
     same_target = row_keys([same_features, target])
     shuffled = target[np.random.default_rng(0).permutation(n_rows)]
     same_shuffled = row_keys([same_features, shuffled])
@@ -115,7 +122,8 @@ def find_duplicates(X: MatrixLike, target: Target, sites: Indices) -> Indices | 
     if n_splits > _MAX_DISAGREEMENT_RATIO * n_splits_by_chance:
         return None
 
-    # The share of equal pairs within an environment must be nearer to 1 than to chance.
+    # True copies lie in one environment. So among the pairs of equal rows, the share
+    # that lie in one environment must be nearer to 1 than to the share among all pairs.
     copies = row_keys([same_target, sites])
     share_by_chance = _n_pairs(sites) / (n_rows * (n_rows - 1))
     if _n_pairs(copies) < _n_pairs(same_target) * (1 + share_by_chance) / 2:

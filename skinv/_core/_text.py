@@ -12,9 +12,10 @@ _JOINERS = "\u200c\u200d"  # invisible, but part of Persian and Indic spelling
 
 
 def printable(value: object) -> str:
-    """Return the value as text, with whatever could steer a terminal escaped.
+    """Return the value as text, with control characters escaped.
 
-    A time at midnight is shown as its date.
+    Such characters could otherwise change what a terminal shows. A time at midnight is
+    shown as its date.
     """
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto"))
@@ -33,7 +34,7 @@ def _escape(character: str) -> str:
 
 
 def format_names(names: Iterable[object], limit: int = 10) -> str:
-    """List the first names, with texts in quotes, and count the others."""
+    """List up to `limit` names, with texts in quotes, and say how many more follow."""
     shown = [
         repr(str(name)) if isinstance(name, str) else printable(name) for name in names
     ]
@@ -44,7 +45,7 @@ def format_names(names: Iterable[object], limit: int = 10) -> str:
 
 
 def in_words(items: Iterable[str], limit: int = 4) -> str:
-    """Join them as "a, b and c", or if they exceed the `limit`, "a, b and 7 more"."""
+    """Join items as "a, b and c", or beyond the `limit` as "a, b and 7 more"."""
     parts = list(items)
     if len(parts) > limit:
         n_shown = limit - 1
@@ -58,8 +59,8 @@ def format_number(value: float, beside: Iterable[float] = ()) -> str:
     """Give three decimals below 1, and at least three significant digits above.
 
     NaN gives an empty text. A value under 0.01 keeps two significant digits, unless it
-    is shown `beside` others, as in a column. Then the largest of those sets its
-    decimals.
+    is shown `beside` other values, as in a table's column. It then gets enough decimals
+    to show two digits of the largest of those values, from three to seven.
     """
     if np.isnan(value):
         return ""
@@ -68,7 +69,8 @@ def format_number(value: float, beside: Iterable[float] = ()) -> str:
 
     size = abs(value)
     largest = max((abs(other) for other in beside if np.isfinite(other)), default=0)
-    # Seven decimals must show the largest, unless the value is only its rounding error.
+    # Follow the other values if seven decimals can show the largest of them, or if this
+    # value is so much smaller that it is only rounding error.
     follows_others = largest >= 1e-6 or size < 1e-9 * largest
     # Adding 0.0, here and below, turns a -0.0 into 0.0.
     if size < 0.01 and follows_others:
@@ -78,5 +80,6 @@ def format_number(value: float, beside: Iterable[float] = ()) -> str:
         return f"{value:.2g}"
     if size >= 1e9:
         return f"{value:.3g}"
+    # Give 3 decimals below 1, 2 below 10, 1 below 100, and none from there on.
     decimals = 3 - int(np.searchsorted([1, 10, 100], size, "right"))
     return f"{value + 0.0:,.{decimals}f}"

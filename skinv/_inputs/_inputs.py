@@ -1,7 +1,8 @@
 """Check the arguments that fits and reports share, and turn them into `Labels`.
 
-The automatic estimators, `validate`, `explain`, `simplify` and the descriptions of
-shift all read them here, so that an argument means the same to each.
+`Labels` holds the outcome (the kind of target), the encoded target, and each row's
+environment and subject. The automatic estimators, `validate`, `explain`, `simplify` and
+the descriptions of shift all read their arguments here, so that each means the same.
 """
 
 from collections.abc import Iterable
@@ -19,16 +20,16 @@ from ._labels import Labels
 
 @dataclass(frozen=True)
 class Inputs:
-    """A user's arguments, as they were given. `validate` documents each."""
+    """A user's arguments, as they were given."""
 
     X: MatrixLike
     y: ArrayLike
-    groups: ArrayLike | None
+    groups: ArrayLike | None  # each row's environment
     _: KW_ONLY
-    subjects: ArrayLike | None = None
-    horizon: float | None = None
-    exposure: ArrayLike | None = None
-    pos_label: object = None
+    subjects: ArrayLike | None = None  # each row's patient or other unit
+    horizon: float | None = None  # for times to an event, the time of the risk
+    exposure: ArrayLike | None = None  # for counts, what each was counted over
+    pos_label: object = None  # the class or the cause that is the event
 
     def read(
         self,
@@ -47,18 +48,21 @@ class Inputs:
         caller : str
             The public name that error messages speak of.
         task : str
-            The kind of target, such as "classification", or "auto" to tell it from y.
+            The kind of target, such as "classification", or "auto" to infer it from y.
         least_environments : {0, 1, 2}
-            With 0, rows without ``groups`` form one environment, whose name is None.
+            The number of environments that the caller needs. With 0, ``groups`` may be
+            None, and all rows then form one environment, whose name is None.
         several_outputs : bool
             Whether y may have several columns of numbers.
         chooses_event : bool
             Whether to pick the event among two classes where `pos_label` names none,
-            as a report does. Otherwise it stays the second class.
+            as a report does. The event is then the class that is spelt like "yes", or
+            else the rarer class. Otherwise it is the second class in sorted order.
         predictions : iterable of arrays
-            Any predictions of y, which help to tell the task.
+            Any predictions of y, which help to infer the task.
         """
         n_rows = count_rows(self.X)
+        # `read_amounts` parses a numeric y that is written as text, such as "$1,200".
         outcome, target = read_target(
             read_amounts(self.y, task),
             n_rows,
@@ -81,4 +85,5 @@ class Inputs:
                 min_environments=least_environments,
                 subjects=self.subjects,
             )
+        # For times to an event, `in_sites` adds each environment's censoring weights.
         return Labels(outcome, outcome.in_sites(target, sites), sites)
