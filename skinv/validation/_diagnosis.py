@@ -185,7 +185,7 @@ def _score_test(
     """
     is_significant = np.zeros(len(sites), bool)
     others_scores = np.full(len(sites), np.nan)
-    has_score = scores.known(sites.is_counted)
+    has_score = scores.known(sites.is_counted)  # large enough, and not NaN
     if has_score.sum() < 2:
         return is_significant, others_scores
     # `centres` holds the scores after their transformation to that scale.

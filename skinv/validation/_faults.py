@@ -15,6 +15,8 @@ The functions share these objects:
 - `evidence` holds the held-out predictions (``record``) and the name of the ``best``
   model. ``measures[model][metric]`` has the metric's estimate in each environment, and
   ``forecast(model, metric)`` pools those by a random-effects meta-analysis.
+- ``evidence.sites`` says which environment each row is from. ``is_counted`` marks the
+  environments that have enough rows to be tested.
 - ``evaluator_of(outcome).calibration`` names the two calibration metrics for this kind
   of target: first that of the level, such as observed/expected, and then the slope.
 - ``wording_of(outcome)`` supplies the words for this kind of target, such as "risks".
@@ -44,14 +46,14 @@ from ._findings import MOST_NAMED, Finding, Kind
 # A general fault must be three standard errors from perfect calibration.
 _GENERAL_Z = 3
 _GENERAL_ALPHA = 0.003  # the two-sided p-value of three standard errors
-# Calibration slopes that are near enough to 1: a factor of 1.25 either way.
+# A calibration slope within a factor of 1.25 of the ideal value, 1, is no fault.
 _LEAST_GOOD_SLOPE = 0.8
 _GREATEST_GOOD_SLOPE = 1.25
 # A wrong level is general if over this share of the environments errs the same way.
 _LEAST_SHARE_OFF = 0.7
 # A wrong slope is general if every environment's slope is at least this far from 1.
 _LEAST_SLOPE_ERROR = 0.1
-# The conventional significance level, for Cochran's Q test of heterogeneity.
+# The conventional threshold of significance, for Cochran's Q test of heterogeneity.
 _HETEROGENEITY_ALPHA = 0.05
 # The probability that a 95% interval misses the true value.
 _MISS_RATE = 0.05
@@ -115,7 +117,7 @@ def general_slope_fault(evidence: HeldOutResults) -> float | None:
     # Measure how far each environment's slope is from 1. The error is positive if the
     # slope lies on the same side of 1 as the pooled slope.
     slopes = evidence.measures[evidence.best][slope_metric]
-    has_slope = slopes.known(evidence.sites.is_counted)
+    has_slope = slopes.known(evidence.sites.is_counted)  # counted, and not NaN
     slope_errors = np.sign(slope - 1) * (slopes.values[has_slope] - 1)
     weights = 1 / slopes.variances[has_slope].clip(1e-30)  # never divide by 0
     # Make a z-test of the inverse-variance weighted mean error. This is a fixed-effect
@@ -195,7 +197,11 @@ def levels_in_words(evidence: HeldOutResults, predicted: float, observed: float)
 
 
 def describe_outliers(evidence: HeldOutResults) -> list[Finding]:
-    """Name a few rows that make up much of the loss, as a mistyped target would."""
+    """Name a few rows that make up much of the loss, as a mistyped target would.
+
+    The target's loss function decides which rows count as outliers. It usually finds
+    none.
+    """
     record = evidence.record
     losses = record.outcome.loss(record.target, record.prediction(evidence.best))
     outliers = record.outcome.loss.outliers(losses)

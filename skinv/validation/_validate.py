@@ -224,7 +224,7 @@ def validate(
     fits = folds.predict(for_new_sites, splits, keep_models=has_automatic)
     _check_fits(fits, study)
     finished = dict(fits.estimators)  # omits networks whose training diverged
-    measures = folds.measure(fits)
+    measures = folds.measure(fits)  # by model and metric, a value for each environment
 
     # Add what the models must beat: the scores that the user passed as `baseline`, the
     # constant, and further down the linear baseline.
