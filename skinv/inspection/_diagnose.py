@@ -212,7 +212,7 @@ def environment_report(
 
     # An environment with very few events has its scores withheld, because a reader
     # could work out their number from an accuracy or a loss. An AUC doesn't reveal that
-    # number, and nor does a score of any target without events.
+    # number, so it is shown. So is any score of a target that has no events.
     small_cells = labels.small_cells(min_cell_size, of_classes=True)
     has_events = labels.outcome.events(labels.target) is not None
     if has_events and scorer_name != "roc_auc":

@@ -172,7 +172,7 @@ def _differs(rises: _Estimates, sites: Sites, alpha: float) -> bool:
     if len(values) < 2 or not variances.any():
         return False
     # A variance that is small by chance would let one environment decide the test. So
-    # each is raised to at least the mean variance of one row, over the number of rows.
+    # each variance is raised to at least what is typical at its environment's size.
     pooled = np.mean(variances * sizes) / sizes
     p_value = heterogeneity_p_value(values, 1 / np.maximum(variances, pooled))
     return bool(p_value < alpha and np.ptp(values) > _NOTABLE_RANGE)

@@ -17,7 +17,8 @@ from ._held_out_models import HeldOutModels
 
 # With more curves than this, a reader can't distinguish them in one figure.
 _MAX_ENVIRONMENTS = 12
-# Each curve takes rows times points predictions, so both are kept small to save time.
+# A curve needs a prediction for each sampled row at each point of the grid, so both
+# numbers are kept small to save time.
 _ROWS_PER_CURVE = 40
 _GRID_POINTS = 9
 # The grid stops short of the extremes, where the model has seen few rows.

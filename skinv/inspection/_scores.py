@@ -34,8 +34,9 @@ def read_labels(
 ) -> Labels:
     """Read y and the environments, for a classifier or a regressor.
 
-    Any other estimator raises an error that names the function `caller`. There must be
-    at least `least_environments` environments, and y may have several columns.
+    Any other estimator raises an error. There must be at least `least_environments`
+    environments, and y may have several columns. `caller` is the name of the public
+    function, for error messages.
     """
     task = estimator_task(estimator)
     if task == "auto":  # the estimator's tags don't say what it predicts

@@ -167,10 +167,12 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
         barred = _barred_columns(columns, labels, environments, inputs.subjects)
 
         # The equation is fitted to the full model's predictions of a sample of rows.
+        # In distillation, those predictions are called the teacher's.
         rows = sample_rows(len(frame), _WIDTH_FOR_SAMPLE_SIZE)
         sample = frame.iloc[rows] if is_frame(inputs.X) else frame.to_numpy()[rows]
         teacher = _teacher_predictions(full, sample, labels)
-        # Rates are divided by their mean, so that the exposure's unit changes nothing.
+        # A model of counts predicts rates. They are divided by their mean, so that the
+        # fit doesn't depend on the exposure's unit.
         divisor = teacher.mean() if takes_exposure(self) else 1
         teacher = teacher / divisor
 
@@ -187,10 +189,10 @@ class _Simplified(VersionedStateMixin, BaseEstimator):
             design = self._design(frame.iloc[rows])
         coef = fit_glm(family, design, teacher)
         # Undo the division of the rates. Under their log link, multiplying by a number
-        # adds its logarithm to the intercept. For any other target this adds log(1) =
-        # 0.
+        # adds its logarithm to the intercept. For any other target, the divisor is 1,
+        # so nothing is added.
         coef[0] += np.log(divisor)
-        self._coef = _round_coefficients(coef, design, family.unit(teacher))
+        self._coef = _round_coefficients(coef, design, unit=family.unit(teacher))
 
     def _read_labels(self, inputs: Inputs) -> Labels:
         """Read y and any groups, and raise if y has nothing to learn."""
@@ -402,6 +404,7 @@ def _round_coefficients(coef: Floats, design: Floats, unit: float) -> Floats:
     `unit` is the typical size of a change in the score, which sets the intercept's
     decimals.
     """
+    # Formatting as text is the simplest way to round to significant digits.
     rounded = np.array([[float(f"{c:.{_DIGITS}g}") for c in row] for row in coef])
     # The intercept absorbs the mean change of the score from rounding the slopes.
     intercept = coef[0] + design.mean(axis=0)[1:] @ (coef - rounded)[1:]
@@ -460,6 +463,7 @@ class SimplifiedClassifier(ClassifierMixin, _Simplified):
         return self._predict(X)
 
     def _distil(self, inputs: Inputs) -> None:
+        """Fit as the base class does, and also store the classes."""
         super()._distil(inputs)
         self.classes_ = cast(Classes, self._outcome).classes
 

@@ -41,7 +41,7 @@ _NOISY_VARIANCE = 0.05
 _MAX_STANDARD_ERRORS = 6
 # For a normal error e, the variance of e**2 is this multiple of its squared mean.
 _NORMAL_SQUARES = 2
-# Beyond this centre, the slope of the inverse link would underflow or overflow.
+# Beyond this centre, the slope of the inverse link, a divisor, can all but vanish.
 _MAX_CENTRE = 12
 # Beyond this logarithm of a ratio of losses, the exponentials below could overflow.
 _MAX_LOG_RATIO = 200
@@ -78,10 +78,10 @@ def pool(estimates: _Estimates, known: Mask) -> RandomEffects:
 
     # A variance from few rows rises and falls with the estimate, which biases the
     # weights. So it is shrunk towards the other environments' variances, unless it has
-    # 10 degrees of freedom. With this formula, 10 rows have 1 degree and 32 rows have
-    # 10.
+    # 10 degrees of freedom. The formula below credits 10 rows with 1 degree of freedom,
+    # and 32 rows with the full 10.
     variances = moderate_variances(variances, sizes, freedom=sizes**2 / 100)
-    if estimates.is_linear:  # a plain mean over the rows has no bias to correct
+    if estimates.is_linear:  # a statistic that is linear in the rows has no bias
         prior_scale = PRIOR_SCALE * _unit(centres, variances, sizes)
         return RandomEffects.fit(centres, variances, prior_scale)
 

@@ -21,8 +21,8 @@ from .._core._types import Floats, Indices
 from .._outcomes import _Estimates
 
 # `worst_gain` treats up to this many environments as fixed, because they are too few to
-# resample. With more, it also allows for the chance in which environments were sampled.
-# The value is a round number.
+# resample. With more, it resamples the environments, since another sample of them would
+# have another worst one. The value is a round number.
 FEW_SITES = 10
 # A bootstrap standard error from this many resamples is precise to about 2%.
 _N_RESAMPLES = 1000
@@ -133,7 +133,7 @@ def _t_test(
 
 
 def worst_score(estimates: _Estimates, direction: int, sites: Sites) -> float:
-    """Return the worst score, after shrinking small environments' towards the mean."""
+    """Return the worst environment's score, from the `_shrunk_scores`."""
     scored = np.flatnonzero(np.isfinite(estimates.values) & sites.is_counted)
     return direction * float(_shrunk_scores(estimates, direction, sites, scored).min())
 
@@ -141,7 +141,7 @@ def worst_score(estimates: _Estimates, direction: int, sites: Sites) -> float:
 def worst_gain(
     ours: _Estimates, theirs: _Estimates, direction: int, sites: Sites, risk: float
 ) -> Gain:
-    """Compare each model's score in its own worst environment. These may differ."""
+    """Compare the two models' worst scores, which may be in different environments."""
     scored = np.flatnonzero(np.isfinite(ours.values + theirs.values) & sites.is_counted)
     # The first sample is the environments as they are. The others are a bootstrap.
     resamples = np.random.default_rng(0).choice(scored, (_N_RESAMPLES, len(scored)))

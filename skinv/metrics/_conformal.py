@@ -162,7 +162,7 @@ class _Conformal(VersionedStateMixin):
             units = "rows"
             consequence = "covers just those"
             threshold = float(self.scores[-1])
-        # The tiny subtrahend keeps rounding error from raising a whole number by 1.
+        # Subtract a little, or rounding error could push a whole number up to the next.
         n_needed = np.ceil(coverage / (1 - coverage) - 1e-9)
         warnings.warn(
             f"A coverage of {coverage:g} takes {n_needed:.0f} held-out {units}, but "

@@ -40,7 +40,7 @@ _MIN_OFFSET = 1e-300
 # The linear spline of the main model's predictions has its knots at these quantiles.
 _KNOT_QUANTILES = [0, 0.02, 0.2, 0.4, 0.6, 0.8, 0.98, 1]
 # Tied predictions can make two knots equal. Their distance is a divisor, so it is
-# raised to this.
+# kept at least this large.
 _MIN_KNOT_DISTANCE = 1e-150
 # The ridge penalty treats features alike only if they have a similar spread. The
 # encoded columns have a standard deviation of about 1. Their absolute values have about

@@ -1,7 +1,7 @@
 """Scorers for times to an event, and for counts over an exposure.
 
-scikit-learn has no scorer for either. Each of these scores all the rows that it is
-given together, and `environment_scorer` can apply it to every environment separately.
+scikit-learn has no scorer for either. Each scorer here gives one score for all the rows
+that it gets, and `environment_scorer` can apply it to every environment separately.
 """
 
 from __future__ import annotations

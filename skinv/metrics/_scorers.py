@@ -123,7 +123,8 @@ class _ExtrapolationScorer(AggregatingScorer):
     compares = True  # so the base class requires at least two environments
 
     def _aggregate(self, scores: Floats, weights: Floats) -> float:
-        scores = shrink(scores, weights)  # small environments' move towards the mean
+        # Small environments' noisy scores would otherwise set both ends of the range.
+        scores = shrink(scores, weights)
         return float(scores.min() - self.reach * np.ptp(scores))
 
     def __repr__(self) -> str:

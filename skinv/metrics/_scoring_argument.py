@@ -25,9 +25,8 @@ def check_scorers(scoring: object, outcome: Outcome) -> dict[str, Scorer]:
     """Return the scorers by name, with "neg_" in front of those that negate a loss."""
     if scoring is None:
         return {}
-    if (
-        evaluator_of(outcome).scoring is None
-    ):  # no scikit-learn scorer suits the outcome
+    # An outcome has no default scorer if none of scikit-learn's can judge it.
+    if evaluator_of(outcome).scoring is None:
         raise ValueError("scoring can't judge times to an event. Leave it out.")
 
     scorers: dict[str, Scorer] = {}
@@ -40,8 +39,7 @@ def check_scorers(scoring: object, outcome: Outcome) -> dict[str, Scorer]:
                 f"The name {metric!r} in scoring is taken. Pass a dict with other "
                 "names."
             )
-        # Whether it is a loss depends on the scorer itself, not on the user's name for
-        # it.
+        # The scorer itself shows whether it is a loss, whatever the user named it.
         is_loss = score_sign(scorer_name(scorer)) < 0
         key = negated_name(metric) if is_loss else metric
         scorers[key] = _with_pos_label(get_scorer(scorer), outcome)

@@ -122,7 +122,7 @@ class SubsetScorer:
         if self.params.keys() - {"sample_weight"}:
             return True
         # At most sample_weight is left. It needs routing only for a model's own
-        # ``score`` that has no such parameter, as a search's has not. A pipeline is the
+        # ``score`` that lacks that parameter, such as a search's. A pipeline is the
         # exception, because its ``score`` passes weights on only with routing off.
         if not self.params or not is_own_score(self.scorer):
             return False

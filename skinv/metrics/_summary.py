@@ -73,8 +73,8 @@ class _ErrorSummary(VersionedStateMixin):
     # The conformal quantiles for a new row, from the rows of all environments together.
     # This field and the next are None for times to an event, which have no intervals.
     usual: _Conformal
-    # The conformal quantiles that count each environment as one observation. They give
-    # wider intervals, whose guarantee allows for the small number of environments.
+    # The conformal quantiles that count each environment as one observation. They are
+    # for a guarantee over new environments, and usually give wider intervals.
     conservative: _Conformal
     # The calibration table. Each bin holds rows of one environment with similar
     # predictions. It has their "site" and "size", their means of "prediction",
