@@ -1,8 +1,8 @@
 """The ``skinv`` command.
 
-`main` parses the arguments and runs the function of the command's name, in
-`_table_commands` or `_paper_commands`. Each warning and each expected error becomes one
-line on standard error, and the outcome becomes an exit status.
+`main` parses the arguments, and runs the function that has the command's name, in
+`_table_commands` or `_paper_commands`. Each warning and each expected error is printed
+as one line on standard error. The exit status shows whether the command succeeded.
 """
 
 import io
@@ -18,33 +18,39 @@ from typing import NoReturn
 from ..exceptions import DivergenceError
 from ._arguments import make_parser
 
-# Other libraries' messages may list every value of a column. This fits on a screen.
+# Messages are cut to this many characters, which fit on a screen. Some other libraries'
+# messages list every value of a column.
 _MOST_LETTERS = 1000
-# As in shells, a signal ends the command with 128 plus its number.
+# As in shells, the exit status after a signal is 128 plus the signal's number.
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 _TERMINATED = 143
-# What bad input can cause. Any other error is a bug, and keeps its traceback.
+# The errors that bad input can cause. Any other error is a bug, and keeps its
+# traceback.
 _EXPECTED_ERRORS = (ValueError, TypeError, OSError, ImportError, DivergenceError)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     args = make_parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack some letters
+    # A console's encoding may lack some characters, which are then printed as escapes.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    args.verbose = sys.stderr.isatty()
+    args.verbose = sys.stderr.isatty()  # show progress only in a terminal
 
     previous_handler = signal.signal(signal.SIGTERM, _exit_cleanly)
     try:
         return _run(args)
     except BrokenPipeError:
-        # The reader, such as head, has had enough. Python would flush again at exit.
+        # The program that reads our output, such as head, has closed the pipe. Output
+        # is sent to the null device, or Python's flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
     except _EXPECTED_ERRORS as error:
         print(f"skinv: error: {_one_line(error)}", file=sys.stderr)
-        if isinstance(error, OSError):  # a library's files would fail again on closing
+        if isinstance(error, OSError):
+            # A library's open files may raise the same error again when they are
+            # garbage-collected. Those repeats are hidden.
             sys.unraisablehook = lambda _: None
         return 1
     except MemoryError:
@@ -82,12 +88,14 @@ def _run(args: Namespace) -> int:
 
 
 def _exit_cleanly(*_: object) -> NoReturn:
-    """Exit by an exception, which removes an output that is half written."""
+    """Handle SIGTERM by raising SystemExit, so that half-written files are removed."""
     sys.exit(_TERMINATED)
 
 
 def _one_line(message: Exception | str) -> str:
-    from .._core._text import printable  # not for --help, which must load no NumPy
+    """Return a message as one printable line of limited length."""
+    # Imported here because it loads NumPy, which would slow down --help.
+    from .._core._text import printable
 
     if isinstance(message, OSError) and message.filename:
         message = f"{message.filename}: {message.strerror}."

@@ -1,8 +1,9 @@
 """Define the commands and their flags, for argparse.
 
-Each command has a function that adds its flags, from the `_add_*` groups that several
-share. The parsed `module` names the file that runs the command. Nothing here imports a
-large library, so that --help is instant.
+Each command has a function of its name, such as `_fit`, that adds its flags. The
+`_add_*` functions add groups of flags that several commands share. In the parsed
+arguments, `command` is the command's name, and `module` is the module that runs it.
+Nothing here imports a large library, so that --help is instant.
 """
 
 import argparse
@@ -69,7 +70,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def _describe(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(keep=[])  # it fits no model, but reads the file as those do
+    # describe has no --keep, but the code that reads a training file looks it up.
+    parser.set_defaults(keep=[])
     _add_training_table(parser)
     _add_event(parser)
     _add_report(parser)
@@ -174,7 +176,9 @@ def _adapt(parser: argparse.ArgumentParser) -> None:
 
 
 def _check(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(subjects=[], periods=None)  # it reads the file as adapt does
+    # check lacks these flags, but reads its file with adapt's code, which looks them
+    # up.
+    parser.set_defaults(subjects=[], periods=None)
     _add_model(parser)
     _add_report(parser)
     _add_labels(parser)
@@ -265,6 +269,7 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_out(parser: argparse.ArgumentParser, what: str, name: str = "FILE") -> None:
+    """Add a required --out, with the help text `what` and the placeholder `name`."""
     parser.add_argument("--out", type=Path, required=True, metavar=name, help=what)
 
 
@@ -284,6 +289,7 @@ def _add_device(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of a command that applies a saved model to a data file."""
     parser.epilog = _TRUST
     parser.add_argument("model", type=Path, help="a file that fit or adapt has saved")
     parser.add_argument("data", type=Path, help=_FILE)
@@ -296,7 +302,9 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_training_table(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(baseline=[], subgroups=[])  # only validate has these flags
+    """Add the data file to learn from, and the flags that give its columns roles."""
+    # Only validate has these flags, but the code that reads the file looks them up.
+    parser.set_defaults(baseline=[], subgroups=[])
     add = parser.add_argument
     add("data", type=Path, help=_FILE)
     add("--target", required=True, metavar="COLUMN", help="what to predict")
@@ -352,6 +360,7 @@ def _add_subjects(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_fitting(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that control the automatic estimator."""
     parser.add_argument(
         "--keep",
         **_COLUMNS,
@@ -373,6 +382,7 @@ def _add_fitting(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
+    """Add --json, and the flags that say how to read an ambiguous file."""
     parser.add_argument(
         "--json", action="store_true", help="print the result as one JSON object"
     )

@@ -1,7 +1,8 @@
-"""Save and load the commands' model files.
+"""Save and load model files, for commands such as ``skinv fit`` and ``skinv predict``.
 
-A file that ends in .skops is in skinv's safe format, which runs no code when it is
-loaded. Any other is a joblib pickle.
+A file whose name ends in .skops is in skinv's safe file format, which runs no code when
+it is loaded. `save_model` and `load_model` handle such files. Any other file is a
+joblib pickle.
 """
 
 from copy import deepcopy
@@ -15,19 +16,26 @@ from .._outcomes import estimator_task
 from .._saving import load_model, save_model
 from .._withholding import withhold_old_levels
 
+# The first byte of an uncompressed pickle.
 _PICKLE_START = b"\x80"
 
 
 def save(model: BaseEstimator, path: Path) -> None:
-    """Write the file whole or not at all."""
+    """Save the model. If writing fails, any earlier file at `path` stays intact."""
     if _is_skops(path):
         save_model(model, path)
         return
-    # A model from an old release may hold people's names as levels. They are taken out
-    # of a copy, whose parts are what deepcopy has memoised.
-    parts: dict[int, object] = {}
-    model = deepcopy(model, parts)
-    withhold_old_levels(parts.values())
+    # A model that an early release fitted may store rare categories, such as people's
+    # names. `withhold_old_levels` removes them in place, as `save_model` does for its
+    # own files. It works on a copy, so that the caller's model stays the same.
+    #
+    # The categories can lie in any object that is nested within the model. deepcopy
+    # records each object that it copies in the dict that it is given, so the values of
+    # that dict are all the nested objects of the copy.
+    copies_by_id: dict[int, object] = {}
+    model = deepcopy(model, copies_by_id)
+    withhold_old_levels(copies_by_id.values())
+    # The temporary file replaces `path` only once it is complete.
     with atomically(path) as scratch:
         joblib.dump(model, scratch)
 
@@ -35,7 +43,10 @@ def save(model: BaseEstimator, path: Path) -> None:
 def load(path: Path) -> BaseEstimator:
     """Return the file's model, which must be a predictor that knows its columns."""
     model = load_model(path) if _is_skops(path) else _unpickle(path)
+    # `estimator_task` gives "classification", "regression", "counts" or "survival". It
+    # gives "auto" for an estimator that is none of these, such as a transformer.
     is_predictor = isinstance(model, BaseEstimator) and estimator_task(model) != "auto"
+    # The commands need the names of the model's columns, to find them in a data file.
     if not (is_predictor and hasattr(model, "feature_names_in_")):
         raise ValueError(
             f"{path} holds no model that was fitted on named columns. Make one with "
@@ -45,18 +56,25 @@ def load(path: Path) -> BaseEstimator:
 
 
 def _is_skops(path: Path) -> bool:
-    """Go by the ending alone, so that no such file is ever unpickled."""
+    """Tell whether the file's name ends in .skops.
+
+    The content is deliberately ignored. A user trusts a .skops file to run no code, so
+    a pickle with that ending must never be unpickled.
+    """
     return path.suffix.lower() == ".skops"
 
 
 def _unpickle(path: Path) -> object:
+    """Load a joblib pickle, or raise a ValueError that suggests the likely fix."""
     with path.open("rb") as file:
         try:
             return joblib.load(file)
         except Exception as error:  # a damaged pickle can raise anything
             file.seek(0)
             advice = "It may be cut off or damaged, so copy it again."
-            if file.read(1) not in (_PICKLE_START, b""):  # perhaps it is the table
+            # The commands take a model file and then a data file. If this file is no
+            # pickle at all, the user has probably swapped the two arguments.
+            if file.read(1) not in (_PICKLE_START, b""):
                 advice = "Name the file that skinv fit saved first, and then the table."
             raise ValueError(
                 f"{path} can't be loaded as a model ({error!r:.200}). {advice}"

@@ -1,8 +1,15 @@
 """Read new rows for a saved model, as ``skinv predict``, ``check`` and ``adapt`` do.
 
-The model's encoder says how to parse its features. A model from ``skinv fit`` also has
-a `file_layout_`, which names the columns of the target, the environments and so on, so
-that the user needn't repeat those flags. A model from Python has none.
+A `Column` says how one column's cells are parsed, and `schema_of` returns the `Column`
+of each of a model's features. A model from ``skinv fit`` also has a `file_layout_`,
+here called the *layout*. It is a dict that names the training file's columns of the
+target, the environments and so on, so that the user needn't repeat those flags. For a
+model that was fitted in Python, the layout is empty. A *span* is the column of
+follow-up times in survival, or the column of exposures for counts.
+
+`open_table` opens the file as a `Table`, which yields raw cells in a `Block` of rows at
+a time, and a `Converter` parses the cells. `note` prints a warning at once, whereas
+`table.count` adds rows to a warning that is printed at the end.
 """
 
 from argparse import Namespace
@@ -74,6 +81,7 @@ def read_to_predict(args: Namespace, model: BaseEstimator) -> Iterator[RowsToPre
                 exposure=parsed[exposures[0].name] if exposures else None,
             )
 
+        # Report the columns that had values in training, but have none in this file.
         lost = [
             c.name for c in features if c.name in always_empty and c.kind != "empty"
         ]
@@ -122,6 +130,7 @@ def read_local(args: Namespace, model: BaseEstimator) -> LocalRows:
         )
 
     X = _as_in_fit(parsed, model)
+    # The form of y depends on the task.
     if estimator_task(model) == "survival":
         if not spans:
             raise ValueError(
@@ -129,28 +138,33 @@ def read_local(args: Namespace, model: BaseEstimator) -> LocalRows:
             )
         events = as_events(y, parsed[spans[0].name], layout["codes"])
         return LocalRows(X, events, params)
-    if spans:  # a count says nothing without its exposure
+    if spans:
+        # A count can't be used without its exposure, so such a row becomes unlabelled.
+        # Its exposure of 1 is only a placeholder.
         exposure = parsed[spans[0].name]
         y = y.mask(exposure.isna())
         params["exposure"] = exposure.fillna(1)
-    if _has_text_classes(model):  # which a class such as 0.5 is, too
+    if _has_text_classes(model):
+        # skinv fit stores even a class such as 0.5 as a string, so y must match that.
         texts = y.astype(object).map(str, na_action="ignore")
         return LocalRows(X, texts.to_numpy(object), params)
     return LocalRows(X, y.to_numpy(), params)
 
 
 def _layout_of(model: BaseEstimator) -> FileLayout:
-    """Return what ``skinv fit`` stored, also from inside a wrapper, or else nothing."""
-    for part in nested_models(model):
-        layout = getattr(part, "file_layout_", None)
+    """Return the layout of the model or of a model inside it, or else an empty one."""
+    for inner in nested_models(model):
+        layout = getattr(inner, "file_layout_", None)
         if layout:
             return layout
     return FileLayout()
 
 
 def _options(args: Namespace, layout: FileLayout) -> Options:
+    """Return the flags for reading the file. --duplicates defaults to training's."""
     options = Options.from_args(args)
-    if options.duplicates is None:  # the model's names of columns depend on it
+    # That flag decided the names of the model's columns, such as "age (2)".
+    if options.duplicates is None:
         return replace(options, duplicates=layout.get("duplicates"))
     return options
 
@@ -158,7 +172,10 @@ def _options(args: Namespace, layout: FileLayout) -> Options:
 def _given_or_stored(
     table: Table, given: list[str] | None, stored: list[str]
 ) -> list[str]:
-    """Return the columns that a flag names, or else the model's if all are here."""
+    """Return the columns that a flag names, or else those that the model has `stored`.
+
+    The stored columns are used only if the file has all of them.
+    """
     if given:
         return table.find_all(given)
     if all(table.has(name) for name in stored):
@@ -167,7 +184,11 @@ def _given_or_stored(
 
 
 def _for_this_file(column: Column, layout: FileLayout, table: Table) -> Column:
-    """Forget training's format if the separator shows a file from another source."""
+    """Return the column, without training's format if this file may have another.
+
+    A file with a different separator probably comes from another program or country, so
+    its decimal mark and order of dates are inferred afresh.
+    """
     if layout.get("separator", table.separator) == table.separator:
         return column
     return replace(column, format=None)
@@ -196,8 +217,13 @@ def _feature_columns(
     converter: Converter,
     block: Block,
 ) -> list[Column]:
-    """Return how to parse the features: as the model does, or else as they look."""
-    # Names match regardless of case and underscores, so two could meet in one column.
+    """Return how to parse each feature.
+
+    This comes from the model's table encoder. If the model has none, it is inferred
+    from the cells of `block`.
+    """
+    # Names match regardless of case and underscores, so two of the model's features
+    # could match the same column of the file.
     by_name_in_file: dict[str, str] = {}
     for name in _feature_names(model):
         other = by_name_in_file.setdefault(table.find(name), name)
@@ -230,12 +256,20 @@ def _feature_columns(
 
 
 def _as_in_fit(parsed: pd.DataFrame, model: BaseEstimator) -> pd.DataFrame:
-    """Return the model's columns. A wrapper may still ask for the dropped ones."""
+    """Return the columns that the model was fitted on, in the same order.
+
+    Columns that the model dropped are not read from the file, and are filled with NaN
+    here, because a pipeline around the model may still require them.
+    """
     return parsed.reindex(columns=model.feature_names_in_)
 
 
 def _id_texts(converter: Converter, block: Block, name: str) -> list[str]:
-    """Return ids as the file has them, without normalising, so that they still join."""
+    """Return a column of ids as text, changed as little as possible.
+
+    Strings only lose the spaces around them, so that the user can still join the
+    predictions to the original file.
+    """
     cells = block.cells[name]
     if pd.api.types.infer_dtype(cells, skipna=False) == "string":
         return [cell.strip(" ") for cell in cells]
@@ -276,6 +310,7 @@ def _has_text_classes(model: BaseEstimator) -> bool:
 def _note_several_environments(
     converter: Converter, block: Block, names: list[str]
 ) -> None:
+    """Warn if a column of sites has several values, since `adapt` assumes one site."""
     for name in names:
         sites = set(converter.texts(block, name, blank_missing=True)) - {""}
         if len(sites) > 1:

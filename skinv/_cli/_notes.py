@@ -9,12 +9,15 @@ from ..preprocessing import Column
 
 
 def note(message: str) -> None:
-    """Warn. `main` prints that as "skinv: note: ...", and --json lists it."""
+    """Issue a warning, which the command prints as "skinv: note: ...".
+
+    With --json, the notes are also listed in the output.
+    """
     warnings.warn(message, ColumnWarning, stacklevel=2)
 
 
 def names_by_kind(columns: Sequence[Column]) -> dict[str, str]:
-    """List in words the columns of each kind, such as "numbers" and "text"."""
+    """Map each kind of column, such as "numbers", to a phrase listing its columns."""
     return {
         kind: format_names(column.name for column in columns if column.kind == kind)
         for kind in sorted({column.kind for column in columns})

@@ -1,7 +1,7 @@
 """The commands ``demo`` and ``reproduce``, which run the paper's experiments.
 
-They only hand their flags to `skinv.experiments`. They are apart from the other
-commands because they import torch.
+They only hand their flags to `skinv.experiments`. They have a module of their own
+because they import torch, which is slow to load and which other commands may not need.
 """
 
 from argparse import Namespace
@@ -11,6 +11,7 @@ from ..experiments import _demo
 
 
 def demo(args: Namespace) -> None:
+    """Train a few small networks, print their scores, and save one of the models."""
     _demo.demo(
         args.source,
         args.out,
@@ -22,7 +23,9 @@ def demo(args: Namespace) -> None:
 
 
 def reproduce(args: Namespace) -> None:
+    """Run the paper's experiments, and print the tables of results."""
     methods = []
+    # Methods may be separated by spaces or by commas.
     for word in args.methods or []:
         methods += word.split(",")
     tables = experiments.reproduce(

@@ -1,8 +1,9 @@
 """The commands that work on a user's table.
 
-Each public function is the command of its name, and gets the parsed flags. It checks
---out, reads the file, makes one call of the Python API, saves the result, and prints it
-as text or as JSON.
+Each public function is the command of its name, and gets the parsed flags as `args`. It
+checks that --out can be written, reads the file, makes one call of the Python API,
+saves the result, and prints it as text or as JSON. Besides the flags, `args.notes`
+lists the warnings that have been printed so far.
 """
 
 import gc
@@ -36,16 +37,18 @@ from ._training_data import TrainingData, read_training
 from ._writing import WRITERS, check_out, write_table
 
 _PAGE_SUFFIXES = (".html", ".htm")
-# By the verdict of a check. 1 is for errors, and 2 for wrong flags.
+# The exit status of `check`, by its verdict. The status 1 is taken by errors, and 2 by
+# wrong flags.
 _EXIT_STATUSES = {"passed": 0, "failed": 3, "not checked": 4}
-# With --order, the most folds, which is `validate`'s default too.
+# The largest number of folds with --order. It equals the default of `validate`.
 _MOST_FOLDS = 10
-# New objects between two searches for cycles. Python's 700 would search a block's
-# rows many times over.
+# While predicting, the garbage collector runs only after this many new objects. With
+# Python's default of 700, it would waste time scanning each block's rows many times.
 _GC_THRESHOLD = 500_000
 
 
 def describe(args: Namespace) -> None:
+    """Report how the file's environments differ."""
     check_out(args.out, [args.data], _PAGE_SUFFIXES)
     data = read_training(args)
     if args.exposure or args.horizon:
@@ -65,9 +68,11 @@ def describe(args: Namespace) -> None:
 
 
 def validate(args: Namespace) -> None:
+    """Forecast how an automatic estimator will do in a new environment."""
     check_out(args.out, [args.data], _PAGE_SUFFIXES)
     data = read_training(args)
-    # The page repeats the notes on the file, but without the cells that they quote.
+    # The report repeats the warnings about the file. A report may be shared, so the
+    # cells that those warnings quote are withheld. Names of columns may stay.
     may_be_quoted = [*data.file_columns, "NA"]
     file_notes = [without_cells(text, may_be_quoted) for text in args.notes]
 
@@ -87,11 +92,12 @@ def validate(args: Namespace) -> None:
         min_cell_size=args.min_cell_size,
         cv=cv,
     )
-    report._warn_of(file_notes)
+    report._warn_of(file_notes)  # appends them to the report's findings
     _show_report(args, data, report)
 
 
 def explain(args: Namespace) -> None:
+    """Report which columns a model needs, and explain the prediction for any --row."""
     check_out(args.out, [args.data], _PAGE_SUFFIXES)
     data = read_training(args)
     if args.row is not None and args.row >= len(data.y):
@@ -109,6 +115,7 @@ def explain(args: Namespace) -> None:
 
 
 def simplify(args: Namespace) -> None:
+    """Print a short equation that imitates the model, and save it if --out is given."""
     check_out(args.out, [args.data])
     data = read_training(args)
     model = _inspect(inspection.simplify, args, data, max_columns=args.max_columns)
@@ -126,11 +133,14 @@ def simplify(args: Namespace) -> None:
 
 
 def fit(args: Namespace) -> None:
+    """Fit an automatic estimator, save it, and print the members of its blend."""
     check_out(args.out, [args.data])
     data = read_training(args)
     model = _make_model(args, data)
     model.set_params(n_jobs=args.n_jobs, verbose=args.verbose)
     model.fit(data.X, data.y, groups=data.groups, **data.fit_params)
+    # The layout names the columns of the target, the sites and so on, for later
+    # commands.
     model.file_layout_ = data.layout
     _model_files.save(model.set_params(verbose=False), args.out)
 
@@ -153,10 +163,11 @@ class _Totals:
     columns: list[str] = field(default_factory=list)
     n_rows: int = 0
     n_known: int = 0  # the rows from environments that the model was trained on
-    used_environments: bool = False
+    used_environments: bool = False  # whether predictions depended on the rows' sites
 
 
 def predict(args: Namespace) -> None:
+    """Write a saved model's predictions to --out, one block of rows at a time."""
     check_out(args.out, [args.data, args.model], WRITERS)
     model = _model_files.load(args.model)
     _check_predict_flags(args, model)
@@ -185,9 +196,10 @@ def predict(args: Namespace) -> None:
 
 
 def _check_predict_flags(args: Namespace, model: BaseEstimator) -> None:
+    """Refuse a model that can't give what the flags ask for."""
     inner = _innermost(model)
     is_survival = estimator_task(model) == "survival"
-    if is_survival and not hasattr(inner, "causes_"):
+    if is_survival and not hasattr(inner, "causes_"):  # as in another library's model
         raise ValueError(f"{type(inner).__name__} gives its risks only in Python.")
     if args.horizon and not is_survival:
         raise ValueError("--horizon takes a model that was fitted with --time.")
@@ -199,11 +211,14 @@ def _predict_block(
     args: Namespace, model: BaseEstimator, rows: RowsToPredict, totals: _Totals
 ) -> pd.DataFrame:
     """Return the ids beside the predictions, and add the rows to the `totals`."""
-    # An automatic estimator encodes the rows once, for all columns of the output.
-    served, inputs = bind_to_rows(model, rows.X, rows.groups)
-    if hasattr(served, "_warn_of_rows"):
-        served._warn_of_rows()
-    predicted = served_frame(served, inputs, rows.exposure, args.coverage, args.horizon)
+    # `bound` is the model inside any pipeline, and `inputs` is X as that model receives
+    # it. An automatic estimator comes back as a copy that has already encoded and
+    # predicted these rows, so that all columns of the output share that work.
+    bound, inputs = bind_to_rows(model, rows.X, rows.groups)
+    if hasattr(bound, "_warn_of_rows"):
+        bound._warn_of_rows()  # gives the warnings about these rows, held back so far
+    # A frame of the predictions, with any probabilities, intervals or risks.
+    predicted = served_frame(bound, inputs, rows.exposure, args.coverage, args.horizon)
     if args.model_id:
         predicted["model_id"] = _innermost(model).model_id_
     for name in rows.ids:
@@ -216,7 +231,10 @@ def _predict_block(
 
     totals.columns = list(block)
     totals.n_rows += len(block)
-    batch = getattr(served, "_batch", None)
+    # The copy's `_batch` describes the rows. Its `places` has each row's index among
+    # the training environments, or -1 for a new environment. `_known` is set if the
+    # model predicts differently in the environments that it was trained on.
+    batch = getattr(bound, "_batch", None)
     if batch and batch.model._known and rows.groups is not None:
         totals.used_environments = True
         totals.n_known += int(np.sum(batch.places >= 0))
@@ -225,6 +243,7 @@ def _predict_block(
 
 @contextmanager
 def _rare_garbage_collection() -> Iterator[None]:
+    """Make the garbage collector run seldom within the `with` block, to save time."""
     previous = gc.get_threshold()
     gc.set_threshold(_GC_THRESHOLD)
     try:
@@ -234,7 +253,10 @@ def _rare_garbage_collection() -> Iterator[None]:
 
 
 def check(args: Namespace) -> int:
-    """Return the exit status that goes with the verdict."""
+    """Report whether a saved model can be trusted on the file's rows.
+
+    Return the exit status that goes with the verdict.
+    """
     check_out(args.out, [args.data, args.model], _PAGE_SUFFIXES)
     model = _model_files.load(args.model)
     if not hasattr(_innermost(model), "_check_batch"):
@@ -257,6 +279,7 @@ def check(args: Namespace) -> int:
 
 
 def adapt(args: Namespace) -> None:
+    """Adapt a saved model to the file's rows, and save the adapted model."""
     check_out(args.out, [args.data, args.model])
     model = _model_files.load(args.model)
     if hasattr(model, "adaptation_"):
@@ -278,6 +301,7 @@ def adapt(args: Namespace) -> None:
 
 def _innermost(model: BaseEstimator) -> BaseEstimator:
     """Return the estimator inside any pipeline or search."""
+    # `transparent` opens only the wrappers that pass predictions on unchanged.
     return unwrap(model, transparent=True)[1]
 
 
@@ -319,7 +343,7 @@ def _inspect(
 
 
 def _summarise(data: TrainingData) -> tuple[str, dict[str, object]]:
-    """Say how the file was read, in words and for JSON."""
+    """Describe how the file was read, both as text and as a dict for --json."""
     n_environments = len(data.groups.drop_duplicates())
     if data.task == "classification":
         target = f"one of {format_names(np.unique(data.y))}"
@@ -345,6 +369,7 @@ def _summarise(data: TrainingData) -> tuple[str, dict[str, object]]:
 
 
 def _show_report(args: Namespace, data: TrainingData, report: Report) -> None:
+    """Save a report if --out is given, and print it after a summary of the file."""
     if args.out:
         report.save(args.out)
     summary, result = _summarise(data)

@@ -1,7 +1,8 @@
 """Turn a file's parsed target column into classes, amounts or times to an event.
 
-In Python the user picks an estimator, and so the task. The command has to tell it from
-the column, and says so where that is a guess.
+In Python the user picks an estimator, and with it the task, such as classification. The
+command line has to infer the task from the column, and prints a note if that is a
+guess. `_training_data` and `_new_data` call this module.
 """
 
 from typing import Any
@@ -14,20 +15,22 @@ from .._core._text import format_names, printable
 from .._outcomes import Binary, guess_task, of_classes
 from ._notes import note
 
-# A limit of memory and time, as models give a probability for each row and class.
+# Models give a probability for each row and class, so more classes than this would take
+# too much memory and time.
 MOST_CLASSES = 1000
 # Up to this many classes are accepted, however few the rows are.
 _FEW_CLASSES = 20
-# Above this a float64 no longer holds each whole number.
+# A float64 can't hold every whole number above this.
 _LARGEST_EXACT = 2**53
 
 
 def as_target(
     y: pd.Series, as_typed: NDArray[np.object_], task: str | None
 ) -> tuple[pd.Series, str]:
-    """Return the target in a fitting dtype, and the task, which is guessed if None.
+    """Return the target in a dtype that suits its task, and that task.
 
-    `y` holds floats or categories, and `as_typed` the same cells as the file has them.
+    `y` holds floats or categories, and `as_typed` has the same cells as text, spelt as
+    in the file. `task` is "classification", "regression", or None to guess it.
     """
     if y.nunique() < 2:
         raise ValueError(
@@ -45,6 +48,8 @@ def as_target(
 
 
 def _guess_task_with_note(y: pd.Series) -> str:
+    """Guess the task, and tell the user if the column could serve either task."""
+    # The count is that of y's distinct values if all are whole numbers, or else 0.
     task, n_whole_numbers = guess_task(y)
     if n_whole_numbers > 2:  # they could be grades as well as amounts
         taken_as = "amounts"
@@ -68,6 +73,7 @@ def _as_classes(y: pd.Series, as_typed: NDArray[np.object_]) -> pd.Series:
             f"limit is {MOST_CLASSES:,} classes, and half the rows. If it holds "
             "amounts, pass --task regression."
         )
+    # Classes that are not exact whole numbers, such as "yes" or 0.5, become strings.
     if y.dtype == "category" or not ((y % 1 == 0) & (y.abs() < _LARGEST_EXACT)).all():
         return y.astype(object).map(str)
     if {text.lower() for text in set(as_typed)} <= {"true", "false"}:
@@ -76,9 +82,11 @@ def _as_classes(y: pd.Series, as_typed: NDArray[np.object_]) -> pd.Series:
 
 
 def event_codes(status: pd.Series, event: str | None) -> dict[str, int] | None:
-    """Map the two values of a survival status to 1 for the `event` and 0 for censored.
+    """Map the two values of a survival status to 1 for the event and 0 for censored.
 
-    Return None if the column has numeric codes already: 0, and 1, 2, ... for causes.
+    The status is the column that says whether each row had the event. `event` is the
+    value that --event names, such as "dead". Return None if the column has numeric
+    codes already: 0 for censored, and 1, 2, ... for the causes.
     """
     values = np.array(sorted(status.dropna().unique()))
     is_numeric = values.dtype.kind == "f"
@@ -87,13 +95,14 @@ def event_codes(status: pd.Series, event: str | None) -> dict[str, int] | None:
     names = np.array([_as_name(value) for value in values])
     if not event and set(map(str.casefold, names)) == {"no", "yes"}:
         event = "yes"
-    outcome = of_classes(names)
+    outcome = of_classes(names)  # a `Binary` if there are exactly two names
     if not event or not isinstance(outcome, Binary):
         raise ValueError(
             f"The target {status.name!r} holds {format_names(names)}. With --time, "
             "code it as 0 for censored and 1, 2 and so on for the causes, or if it has "
             "two values, name the event with --event."
         )
+    # `with_event` finds the class that the user means, whose name is then its `label`.
     with_event: Any = outcome.with_event(event)
     return {str(name): int(name == with_event.label) for name in names}
 
@@ -101,7 +110,10 @@ def event_codes(status: pd.Series, event: str | None) -> dict[str, int] | None:
 def as_events(
     status: pd.Series, time: pd.Series, codes: dict[str, int] | None
 ) -> pd.DataFrame:
-    """Return the frame of times and events that the survival estimators take."""
+    """Return the frame of times and events that the survival estimators take.
+
+    `codes` is the result of `event_codes`, for this file or for the training file.
+    """
     if codes is not None:
         names = status.astype(object).map(_as_name, na_action="ignore")
         unknown = set(names.dropna()) - codes.keys()
@@ -111,13 +123,15 @@ def as_events(
                 f"model knows {format_names(codes)}."
             )
         status = names.map(codes).astype(float)
-    # By this name the user confirms that codes such as 1 and 2, with no 0, are causes.
+    # Codes such as 1 and 2, with no 0, could mean censored and dead. The estimators
+    # accept them as two causes only in a column named "cause", so that name is kept.
     if str(status.name).casefold() == "cause":
         return pd.DataFrame({"time": time, "cause": status})
     return pd.DataFrame({"time": time, "event": status})
 
 
 def _as_name(value: object) -> str:
+    """Write a value of the status as text, with 1.0 as "1"."""
     if isinstance(value, float):
         return f"{value:g}"
     return printable(value)

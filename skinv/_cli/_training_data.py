@@ -1,8 +1,13 @@
 """Read the file that ``skinv fit``, ``validate`` and their like learn from.
 
-The flags give each column a role. `read_training` checks those, parses the cells,
-leaves out the rows that lack an environment or a target, and returns the arguments of
-the Python API.
+The flags give each column a role, such as target or feature. `read_training` checks the
+roles, parses the cells, leaves out the rows that lack an environment or a target, and
+returns the arguments of the Python API.
+
+`open_table` opens the file as a `Table`, whose `read` gives a `Block` of raw cells. A
+`Converter` infers a `Column` for each column, which says how its cells are parsed, and
+then parses them. `note` prints a warning. A *span* is the column of follow-up times in
+survival, or the column of exposures for counts.
 """
 
 from argparse import Namespace
@@ -27,16 +32,18 @@ from ._targets import as_events, as_target, event_codes
 class FileLayout(TypedDict, total=False):
     """What a model stores as `file_layout_`, to read later files like this one.
 
-    The features are left to its encoder. Older models lack some keys.
+    The features are not listed, since the model's encoder records how to parse them.
+    Models that earlier releases saved lack some keys.
     """
 
     target: Column
     groups: list[str]
     subjects: list[str]
     span: Column | None  # the follow-up time or the exposure
-    codes: dict[str, int] | None  # for a survival status in words: 1 for the event
-    separator: str | None
-    duplicates: str | None  # the flag of that name
+    # For a survival status in words: each word's code, as in {"dead": 1, "alive": 0}.
+    codes: dict[str, int] | None
+    separator: str | None  # between the cells, if it was a text file
+    duplicates: str | None  # the value of --duplicates
 
 
 @dataclass
@@ -48,9 +55,9 @@ class TrainingData:
     groups: pd.Series | pd.DataFrame
     task: str  # "classification", "regression", "counts" or "survival"
     fit_params: dict[str, Any]  # "subjects", and perhaps "exposure"
-    pos_label: str | None
+    pos_label: str | None  # the class or cause that --event names
     baseline: pd.DataFrame | None  # existing scores, for validate to compare with
-    subgroups: pd.DataFrame | None
+    subgroups: pd.DataFrame | None  # the columns by which validate splits its results
     features: list[Column]  # how X's columns were parsed
     keep: list[str]  # the features to use even if they look like ids
     layout: FileLayout
@@ -67,7 +74,7 @@ class _Roles:
     spans: list[str]  # the follow-up time or the exposure, if there is one
     baseline: list[str]
     subgroups: list[str]
-    features: list[str]  # all that is left. A subgroup may be a feature too
+    features: list[str]  # the columns with no other role, and also the subgroups
     keep: list[str]
     kinds: dict[str, str]  # as --numbers and --text declare them
 
@@ -78,6 +85,7 @@ class _Roles:
 
     @property
     def used(self) -> list[str]:
+        """The names of all the columns to read, without repeats."""
         names = [*self.features, self.target, *self.groups, *self.subjects, *self.spans]
         return list(dict.fromkeys(names + self.for_report))
 
@@ -89,7 +97,7 @@ class _Schema:
     features: list[Column]
     target: Column
     spans: list[Column]
-    for_report: list[Column]  # those that are not among the features
+    for_report: list[Column]  # the baselines and subgroups that are not features
 
     @property
     def columns(self) -> list[Column]:
@@ -104,7 +112,9 @@ def read_training(args: Namespace) -> TrainingData:
         roles = _assign_roles(args, table)
         converter = Converter(table)
         block = table.read(roles.used)
-        # Rows without an environment go first, so that a footnote affects no type.
+        # Rows without an environment are dropped before the types are inferred. Such a
+        # row may be a footnote, whose words would make a column of numbers look like
+        # text.
         for name in roles.groups:
             has_site = converter.texts(block, name, blank_missing=True) != ""
             block = _rows_with_value(table, block, name, has_site)
@@ -129,6 +139,7 @@ def read_training(args: Namespace) -> TrainingData:
         y, task = as_target(y, converter.texts(block, roles.target), task)
 
     # Parsing has settled each column's format, which later files are read with.
+    # `learnt` returns a copy of a `Column` with that format filled in.
     learnt = converter.reader.learnt
     features = [learnt(column) for column in schema.features]
     X = parsed[[column.name for column in features]]
@@ -147,7 +158,8 @@ def read_training(args: Namespace) -> TrainingData:
         groups=groups,
         task=task,
         fit_params=fit_params,
-        pos_label=None if codes else args.event,  # the codes have applied --event
+        # If the status was coded, the event is 1 already, and --event has done its job.
+        pos_label=None if codes else args.event,
         baseline=_columns_or_none(parsed, roles.baseline),
         subgroups=_columns_or_none(parsed, roles.subgroups),
         features=features,
@@ -164,7 +176,7 @@ def declared_kinds(args: Namespace, table: Table) -> dict[str, str]:
 
 
 def _task_from_flags(args: Namespace) -> str | None:
-    """Return the task, or None if the target's values must tell it."""
+    """Return the task, or None if it must be guessed from the target's values."""
     tasks = []
     if args.task:
         tasks.append(args.task)
@@ -249,10 +261,11 @@ def _infer_schema(
 
 def _needs_numbers(args: Namespace, task: str | None, target: NDArray[Any]) -> bool:
     """Tell whether the flags call for a numeric target, whatever its cells suggest."""
-    if task is not None and holds_amounts(task):
+    if task is not None and holds_amounts(task):  # regression or counts
         return True
-    # A survival status from Stata, SPSS or SAS is read by its codes, unless --event
-    # names one of its labels.
+    # In a file of Stata, SPSS or SAS, a cell can be `Labelled`: a numeric code with a
+    # word attached. A survival status is read by those codes, unless --event names one
+    # of the words.
     if not args.time or args.event:
         return False
     return any(isinstance(cell, Labelled) for cell in target)
@@ -271,8 +284,9 @@ def _infer_target(
     if column.kind != "text":
         return column
     classes = count_levels(column, block.cells[name]).index
-    if not column.as_typed:
-        # The commonest comes first, so "Yes" in a few rows joins "yes".
+    if not column.as_typed:  # that is, unless --text names the column
+        # The classes are sorted by frequency, so the commonest spelling is the one that
+        # stays. The parser then reads a rarer "Yes" as "yes".
         is_variant = classes.str.casefold().duplicated()
         if is_variant.any():
             note(
@@ -320,7 +334,10 @@ def _environments(
 
 
 def _numbers_if_exact(texts: NDArray[np.object_]) -> NDArray[Any]:
-    """Let years and site numbers sort as numbers, unless that changes one, as 007."""
+    """Convert texts such as years to numbers, so that they sort as numbers.
+
+    The texts stay as they are if converting would change any of them, as it would 007.
+    """
     distinct = pd.unique(texts)
     numbers = pd.to_numeric(distinct, errors="coerce")
     if list(map(str, numbers)) == list(distinct) and np.isfinite(numbers).all():
@@ -335,8 +352,10 @@ def _survival_target(
     codes = event_codes(status, event)
     y = as_events(status, time, codes)
     if event and not codes:
+        # The result is unused. These calls only raise an error if --event names a cause
+        # that no row has.
         outcome = read_target(y, len(y))[0]
-        outcome.with_event(event)  # which refuses a cause that no row has
+        outcome.with_event(event)
     return y, codes
 
 

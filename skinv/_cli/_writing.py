@@ -1,8 +1,8 @@
 """Check a command's --out, and write the table of ``skinv predict``.
 
-The table is written block by block, and whole or not at all. Its ids and classes come
-from the user's file, so no text may become a formula when a spreadsheet opens it
-(which is known as CSV injection).
+The table is written block by block to a temporary file, which replaces the output only
+once it is complete. Its ids and classes come from the user's file. So texts are escaped
+to keep a spreadsheet from running them as formulas (an attack known as CSV injection).
 """
 
 import os
@@ -20,7 +20,9 @@ from pyarrow import parquet
 from .._core._files import atomically, destination
 from .._core._text import in_words, printable
 
+# The start of a text that a spreadsheet would run. \pZ is any Unicode space.
 _FORMULA_START = r"^([\s\pZ]*[=+\-@]|[\t\r])"
+# A text such as -1.5 starts in that way too, but is harmless, and is left as it is.
 _SIGNED_NUMBER = r"^[+-][\d.,]*$"
 _FORBIDDEN_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 # Excel's limits: the rows under a header, and the characters of a cell.
@@ -31,13 +33,14 @@ _SHEET_LETTERS = 32_767
 def check_out(
     out: Path | None, inputs: Collection[Path], suffixes: Collection[str] = ()
 ) -> None:
-    """Refuse now an output that would fail, or do harm, after the work is done.
+    """Refuse an --out that can't be written, or that would overwrite an input.
 
-    It must end in one of the `suffixes`. Without any, it is a model file.
+    Commands call this first, so that they don't fail after a long fit. The name must
+    end in one of the `suffixes`. If no suffixes are given, the output is a model file.
     """
     if out is None:
         return
-    file = destination(out)
+    file = destination(out)  # the real path, with symbolic links resolved
     if file.exists() and any(path.exists() and file.samefile(path) for path in inputs):
         raise ValueError(f"--out {out} is also an input. Choose another name.")
     if file.exists() and not file.is_file():
@@ -48,6 +51,7 @@ def check_out(
         raise ValueError(
             f"--out names the model file, so end {out} in .joblib or .skops."
         )
+    # Missing folders will be created, so check the nearest folder that exists.
     folder = next(path for path in file.parents if path.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise ValueError(f"--out {out} can't be written in {folder}. Choose another.")
@@ -60,7 +64,8 @@ def write_table(out: Path, blocks: Iterator[pd.DataFrame]) -> None:
 
 
 def _write_text(separator: str, path: Path, blocks: Iterator[pd.DataFrame]) -> None:
-    # Arrow's own writer would quote every text, and Python's is far slower.
+    # The lines are built by hand from pyarrow's string functions. pyarrow's CSV writer
+    # would quote every text, and Python's csv module is far slower.
     with path.open("w", encoding="utf-8", newline="") as file:
         for i, block in enumerate(blocks):
             if i == 0:
@@ -69,6 +74,7 @@ def _write_text(separator: str, path: Path, blocks: Iterator[pd.DataFrame]) -> N
 
 
 def _as_lines(rows: pd.DataFrame, separator: str) -> str:
+    """Return the rows as the text of a CSV file, each line ending in CR LF."""
     columns = [_as_cells(column, separator) for _, column in rows.items()]
     lines = pc.binary_join_element_wise(*columns, separator).to_pylist()
     return "\r\n".join([*lines, ""])
@@ -102,6 +108,7 @@ def _write_parquet(path: Path, blocks: Iterator[pd.DataFrame]) -> None:
 
 
 def _write_workbook(path: Path, blocks: Iterator[pd.DataFrame]) -> None:
+    """Write the blocks to one sheet of an xlsx file."""
     import openpyxl
 
     book = openpyxl.Workbook(write_only=True)
@@ -112,7 +119,7 @@ def _write_workbook(path: Path, blocks: Iterator[pd.DataFrame]) -> None:
             return value
         text = _FORBIDDEN_IN_XML.sub(lambda found: printable(found[0]), value)
         cell = openpyxl.cell.WriteOnlyCell(sheet, text[:_SHEET_LETTERS])
-        cell.data_type = "s"  # or "=1+1" would be a formula
+        cell.data_type = "s"  # marks it as a string, or "=1+1" would be a formula
         return cell
 
     n_rows = 0
@@ -128,7 +135,8 @@ def _write_workbook(path: Path, blocks: Iterator[pd.DataFrame]) -> None:
             for row in block.itertuples(index=False):
                 sheet.append([as_cell(value) for value in row])
     finally:
-        book.save(path)  # which also removes openpyxl's own scratch file
+        # Saving even after an error makes openpyxl remove its own temporary file.
+        book.save(path)
 
 
 WRITERS: dict[str, Callable[[Path, Iterator[pd.DataFrame]], None]] = {

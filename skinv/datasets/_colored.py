@@ -93,6 +93,7 @@ def make_cmnist(
     """
     rng = check_random_state(random_state)
     # As in Arjovsky et al., the test environment comes from MNIST's training file.
+    # So the second split serves as the test set here, and the third is unused.
     train, test, _ = _load_splits(source, data_home, rng)
     palette = np.full((2, 3), 255) if grayscale else np.array([_RED, _GREEN])
 
@@ -105,6 +106,7 @@ def make_cmnist(
         X = _paint(digits.images, palette[color])
         return Bunch(X=X, y=y, groups=groups, digit=digits.labels, color=color)
 
+    # The training rows are split at random into the environments 0 and 1.
     train_groups = rng.permutation(len(train.labels)) % 2
     test_groups = np.full(len(test.labels), _TEST_ENVIRONMENT)
     return Bunch(
@@ -171,6 +173,7 @@ def make_10cmnist(
         X = _paint(digits.images > 0.5, palette[color])
         return Bunch(X=X, y=digits.labels, color=color)
 
+    # The palette's colours 10 to 19 belong to no class, and never occur in training.
     validation_colors = rng.randint(10, 20, len(validation.labels))
     # An offset of 1 to 9 gives any class's colour but the digit's own.
     test_colors = (test.labels + rng.randint(1, 10, len(test.labels))) % 10
@@ -219,7 +222,7 @@ def _load_splits(
     n_train = len(data.train.labels) * 5 // 6  # 50,000 of MNIST's 60,000
     if n_train < 2:
         raise ValueError(f"{source} holds too few training images: 3 are needed.")
-    # Not every file runs up to 255: some hold only 0 and 1.
+    # Pixels are scaled by the brightest value, since some files hold only 0 and 1.
     white = np.float32(max(1, data.train.images.max(), data.test.images.max()))
 
     def scaled(digits: Bunch, rows: slice) -> _Digits:
@@ -238,9 +241,9 @@ def _resample_bundled_digits(rng: np.random.RandomState) -> list[_Digits]:
     data = load_digits()
     images = (data.images / 16).astype(np.float32)  # their pixels run from 0 to 16
     labels = data.target.astype(np.int64)
-    # Validation and test each draw from 300 of the 1,797 images. These pools are the
-    # same for every seed, so that a model trained on one seed's data has seen no test
-    # image of another.
+    # The 1,797 images are split into pools of 1,197 for training, 300 for validation
+    # and 300 for testing. The pools are the same for every seed, so that a model
+    # trained on one seed's data has seen no test image of another seed.
     pools = np.split(np.random.RandomState(0).permutation(len(images)), [1197, 1497])
     splits = []
     for pool, n_rows in zip(pools, (50_000, 10_000, 10_000), strict=True):

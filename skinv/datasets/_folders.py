@@ -62,12 +62,13 @@ def load_image_folders(root: str | os.PathLike[str]) -> Bunch:
     images: list[Path] = []
     others: list[Path] = []
     for path in _visible_files(root):
+        # An image's path has exactly three parts: environment/class/file.
         if len(path.parts) == 3 and _IMAGE.fullmatch(path.suffix):
             images.append(path)
         else:
             others.append(path)
 
-    examples = format_names(map(str, others), 3)
+    examples = format_names(map(str, others), 3)  # lists at most three of the files
     if not images:
         problem = f"{root} holds no images as environment/class/file"
         if others:

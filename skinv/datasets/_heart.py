@@ -18,7 +18,8 @@ from ._home import TIMEOUT, get_data_home
 
 _ARCHIVE = "https://archive.ics.uci.edu/ml/machine-learning-databases/heart-disease/"
 _MAX_BYTES = 100_000  # the most to download of one file; all four have 40 kB
-# Each hospital's checksum is of its values alone, so that line endings don't matter.
+# Each hospital's checksum is computed with all whitespace normalised, so that line
+# endings don't matter.
 _SHA256 = {
     "cleveland": "98ca8c7aed74b46ccb4083ad771f1208bb5a5ed0a9eb35bb93c93829211d1baf",
     "hungarian": "a9a3a5fd4043d71ffbca4fe3bff9db88047055f5e957a7c2067a7e45b824a902",

@@ -27,7 +27,8 @@ FILE_NAMES = (
 )
 _UNSIGNED_BYTE = 8  # the format's code for the only type that is read
 _GZIP_MAGIC = b"\x1f\x8b"
-# A header that declares more is taken as damaged. MNIST's largest file has 47 MB.
+# A header that declares more bytes than this is taken as damaged. MNIST's largest file
+# has 47 MB.
 _MAX_BYTES = 2**30
 # The size of one read, and so the most that is read past a file's declared end.
 _CHUNK_BYTES = 2**22
@@ -71,7 +72,8 @@ def _usual_paths(place: Path, name: str) -> Iterator[Path]:
 
 def open_content(path: Path) -> BufferedIOBase:
     """Open a file for reading, and decompress it if it is gzipped."""
-    # By content, not by suffix: browsers unpack a download and keep its name.
+    # The first bytes decide, and not the suffix, because a browser may unpack a
+    # download and keep its name.
     with path.open("rb") as file:
         is_gzipped = file.read(2) == _GZIP_MAGIC
     if is_gzipped:
@@ -92,6 +94,10 @@ def _reading(path: Path) -> Iterator[BufferedIOBase]:
 
 
 def _read_header(path: Path, n_dims: int) -> _IdxFile:
+    """Check a file's magic number and read its shape, without reading its values.
+
+    `n_dims` is 3 for a file of images, and 1 for a file of labels.
+    """
     with _reading(path) as file:
         if file.read(4) != bytes([0, 0, _UNSIGNED_BYTE, n_dims]):
             kind = "labels" if n_dims == 1 else "images"
@@ -108,10 +114,11 @@ def _read_header(path: Path, n_dims: int) -> _IdxFile:
 def _read_values(idx: _IdxFile) -> NDArray[np.uint8]:
     """Read the values after the header, and check that they fill its shape."""
     size = math.prod(idx.shape)
-    # Grown chunk by chunk, so that a damaged header can't make us allocate much.
+    # The content is read in chunks, so that a damaged header with a huge shape can't
+    # cause a huge allocation.
     content = bytearray()
     with _reading(idx.path) as file:
-        file.seek(4 + 4 * len(idx.shape))
+        file.seek(4 + 4 * len(idx.shape))  # skip the magic number and the shape
         while len(content) <= size:
             chunk = file.read(_CHUNK_BYTES)
             if not chunk:
@@ -134,6 +141,7 @@ def _check_same_length(images: _IdxFile, labels: _IdxFile) -> None:
 
 
 def _read_split(images: _IdxFile, labels: _IdxFile) -> Bunch:
+    """Return the `images` and `labels` of one split, whose labels must be 0 to 9."""
     digits = _read_values(labels)
     if digits.max() > 9:
         raise ValueError(

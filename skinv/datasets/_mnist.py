@@ -36,7 +36,7 @@ _SHA256 = {
         "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2"
     ),
 }
-_MAX_BYTES = 50_000_000  # the largest file has 47 MB
+_MAX_BYTES = 50_000_000  # the most that is read of a file; the largest has 47 MB
 
 
 def fetch_mnist(

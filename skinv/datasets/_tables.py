@@ -1,7 +1,7 @@
 """Small synthetic tables whose last column is a shortcut, or spurious feature.
 
-Its relation to the target differs between environments. The manual's examples and the
-tests train on these tables.
+The shortcut's relation to the target differs between environments. The manual's
+examples and the tests train on these tables.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """The command ``skinv demo``, which trains a few networks and prints two tables.
 
-The first compares penalties on CMNIST, whose shortcut is planted, and on transfer to
-10CMNIST. The second shows a real site effect: the handwriting of scikit-learn's digits.
+The first table compares penalties on CMNIST, whose shortcut is planted, and on transfer
+to 10CMNIST. The second table shows a real site effect: the different handwritings in
+scikit-learn's digits.
 """
 
 import os
@@ -22,15 +23,16 @@ from ..shortcuts import ShortcutEraser
 from ._handwriting import make_confounded_digits
 from ._measure import accuracy, first_rows, fit_unit_length_probe, summed_eirs
 
-# With --quick, which only shows that the command runs.
+# The rows and epochs with --quick, which only shows that the command runs.
 _QUICK_ROWS = 2000
 _QUICK_EPOCHS = 20
-# As in the "cpu" preset of `reproduce`.
+# The number of epochs on CMNIST, which is the same as in `reproduce --preset cpu`.
 _CMNIST_EPOCHS = 70
 # The handwriting has few test rows, so its scores are averaged over several seeds.
 _HANDWRITING_SEEDS = 5
 
-# The rows of the first table. The last one's pipeline is saved.
+# The networks of the first table, with their parameters. The last network is saved,
+# together with its probe for 10CMNIST.
 _NETWORKS: dict[str, dict[str, str | bool]] = {
     "ERM": {"penalty": "erm"},
     "IRM": {"penalty": "irm"},
@@ -70,7 +72,8 @@ def demo(
     if out.is_dir():
         raise IsADirectoryError(f"{out} is a folder. Name a file to save the model in.")
     network = InvariantMLPClassifier(device=device, verbose=verbose, random_state=seed)
-    with warnings.catch_warnings():  # the tables show what these would tell
+    # These warnings would only repeat what the tables show.
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", PenaltyWarning)
         warnings.simplefilter("ignore", ShortcutWarning)
         pipeline = _show_colour(network, source, quick=quick, seed=seed)
@@ -107,6 +110,8 @@ def _show_colour(
     for name, params in _NETWORKS.items():
         model = clone(network).set_params(**params)
         model.fit(train.X, train.y, groups=train.groups)
+        # Freeze the network, scale each row's features to unit length, and fit a linear
+        # model of 10CMNIST to them.
         pipeline = fit_unit_length_probe(model, ten_cmnist.train)
         rows.append(
             [
@@ -119,7 +124,7 @@ def _show_colour(
             ]
         )
 
-    # These two predict only the new task, so their other cells stay empty.
+    # The two baselines below predict only 10CMNIST, so their other cells stay empty.
     eraser = ShortcutEraser(random_state=seed).fit(train.X, train.y, train.groups)
     on_erased_pixels = fit_unit_length_probe(eraser, ten_cmnist.train)
     rows.append(["Eraser", "", "", "", "", new_task_score(on_erased_pixels)])
@@ -133,7 +138,11 @@ def _show_colour(
 def _show_handwriting(
     network: InvariantMLPClassifier, *, quick: bool, seed: int
 ) -> None:
-    """Print the accuracy on test rows of their site's usual class, and on the rest."""
+    """Print the table of the handwriting, for a plain network and for LEIR.
+
+    In training, each site has mostly one class, its *usual* class. The table gives the
+    test accuracy on the rows that have their site's usual class, and on the others.
+    """
     n_seeds = 1 if quick else _HANDWRITING_SEEDS
     datasets = [make_confounded_digits(seed + i) for i in range(n_seeds)]
     network = clone(network).set_params(max_epochs=_QUICK_EPOCHS if quick else "auto")

@@ -17,7 +17,8 @@ from ._store import Record
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# The title of each panel of Figure 1, by the method and the role in its record.
+# The title of each panel of Figure 1, by method and role. A role names the rule by
+# which the method's settings were selected.
 _PANELS = {
     ("irm", "high-eirs"): "IRM, highest feature EIRS",
     ("irm", "low-eirs"): "IRM, lowest feature EIRS",
@@ -26,7 +27,8 @@ _PANELS = {
 # Vermilion and bluish green, which colour-blind readers can tell apart.
 _RED = "#D55E00"
 _GREEN = "#009E73"
-# The groups of images that have a curve, in the records' order, with their colours.
+# The groups of images that have a curve, such as the red digits 0 to 4, and the colour
+# to draw each in. The records list the groups in this order.
 _STRATA = {"red 0-4": _RED, "red 5-9": _RED, "green 0-4": _GREEN, "green 5-9": _GREEN}
 _IMAGES_PER_DIGIT = 5
 
@@ -40,9 +42,10 @@ def _new_figure(width: float, height: float) -> "Figure":
 def plot_curves(records: dict[str, Record]) -> "Figure | None":
     """Draw Figure 1, or return None if no record has a curve.
 
-    A row's expected label in an environment, E_K, is the mean label of that
-    environment's rows with similar features. Each band spans the two environments'
-    means of it, for the images of one colour and class.
+    `records` has each method's stored results, whose "curves" hold the expected labels
+    at a series of epochs. A row's expected label in an environment, E_K, is the mean
+    label of that environment's rows with similar features. For each group of images,
+    a band spans the mean E_K in one environment and the mean E_K in the other.
     """
     curves = {}
     for (method, role), title in _PANELS.items():
@@ -52,10 +55,10 @@ def plot_curves(records: dict[str, Record]) -> "Figure | None":
                 curves[title] = curve
     if not curves:
         return None
-    figure = _new_figure(max(8, 3.5 * len(curves)), 4)
+    figure = _new_figure(width=max(8, 3.5 * len(curves)), height=4)  # in inches
     axes = figure.subplots(1, len(curves), sharey=True, squeeze=False)[0]
     for ax, (title, curve) in zip(axes, curves.items(), strict=True):
-        # (epochs, strata, environments)
+        # Restore the shape (n_epochs, n_groups_of_images, 2 environments).
         expected = np.reshape(curve["expected_labels"], (-1, len(_STRATA), 2))
         display = ExpectedLabelsDisplay(
             curve["epochs"],
@@ -65,7 +68,7 @@ def plot_curves(records: dict[str, Record]) -> "Figure | None":
         )
         display.plot(ax, colors=list(_STRATA.values()))
         ax.set(title=title, ylabel="", ylim=(0, 1))
-        ax.legend().remove()  # the panels share one, below them
+        ax.legend().remove()  # the panels share one legend, which is added below
     axes[0].set_ylabel("Mean expected label, $E_K$")
     figure.legend(
         *axes[0].get_legend_handles_labels(),
@@ -88,7 +91,7 @@ def plot_datasets(cmnist: Bunch, ten_cmnist: Bunch) -> "Figure":
     for split in ("train", "validation", "test"):
         panels[f"10CMNIST {split}"] = (ten_cmnist[split].X, ten_cmnist[split].y)
 
-    figure = _new_figure(10, 3.8)
+    figure = _new_figure(width=10, height=3.8)
     axes = figure.subplots(2, 3).flat
     for ax, (title, (X, digits)) in zip(axes, panels.items(), strict=True):
         ax.imshow(_image_grid(X, digits, cmnist.image_shape), interpolation="nearest")

@@ -14,13 +14,15 @@ from sklearn.utils import Bunch
 
 from .._core._types import Indices, Mask
 
-# The digits were copied from printed forms, and lie in that order. Each form counts
-# from 0 to 9 three times, with a few digits missing, and goes on with 0955650.
+# scikit-learn's digits are stored form by form, in the order in which they were
+# written. Each form counts from 0 to 9 three times, with a few digits missing, and
+# continues with 0955650. This pattern finds that start in the string of all the digits.
 _START_OF_FORM = re.compile(r"0?12345\d{20,24}0955650")
-# It gives about 300 test rows for each of the demo's two scores.
+# This share of test rows gives about 300 rows for each of the demo's two scores.
 _TEST_SHARE = 0.35
-# The share of the rows of a site's other class that stay in training. The site then
-# predicts about 90% of the training labels, much as colour does in CMNIST.
+# Each site has a usual class. Only this share of its rows of the other class stay in
+# training. The site then predicts about 90% of the training labels, much as colour does
+# in CMNIST.
 _KEPT_SHARE = 0.1
 _FLIPPED_SHARE = 0.25  # the label noise of CMNIST
 
@@ -38,6 +40,7 @@ def make_confounded_digits(seed: int) -> Bunch:
     rng = np.random.default_rng(seed)
     is_flipped = rng.random(len(X)) < _FLIPPED_SHARE
     y = ((digits >= 5) ^ is_flipped).astype(np.intp)
+    # A random half of the forms get each class as their usual class.
     usual_class = rng.permutation(forms.max() + 1) % 2
     is_usual = y == usual_class[forms]
     is_test = rng.random(len(y)) < _TEST_SHARE

@@ -3,6 +3,10 @@
 A network is trained on CMNIST. It is then measured there, by its accuracy and its EIRS,
 and on 10CMNIST, by the accuracy of a probe on its frozen features. `reproduce` does all
 this through a `Trial`, which caches every fit and score in the output folder.
+
+The caches are files that are named by a `digest`, a hash of all that determines their
+content. `CachedFit` fits a network unless the cache has it, and `load_or_compute` does
+the same for a score. A data set is a `Bunch` of splits, such as `train` and `test`.
 """
 
 import warnings
@@ -29,7 +33,7 @@ from ..metrics import eirs
 from ._store import CachedFit, Record, digest, fit_key, load_or_compute
 from ._tuned import Settings, make_estimator
 
-# One batch of the paper, over which its Table 1 sums.
+# The paper sums EIRS over one training batch, which has this many rows.
 _EIRS_ROWS = 10_000
 # The probe's L2 weight, from the paper's appendix D.2.
 _PROBE_L2 = 1e-3
@@ -39,15 +43,18 @@ class Dataset(Enum):
     """What a network is trained on."""
 
     CMNIST = auto()
-    GRAYSCALE = auto()  # CMNIST without colour, for the oracle
+    GRAYSCALE = auto()  # CMNIST without colour, for a baseline that has no shortcut
     TEN_CMNIST = auto()  # for the baseline that learns the new task from scratch
 
 
 class Probe(StrEnum):
-    """The linear models that learn 10CMNIST. A value starts the names of its scores."""
+    """The linear models that learn 10CMNIST.
 
-    PAPER = "probe"  # the paper's, which stops before it converges
-    CONVERGED = "converged"  # the same, trained to convergence
+    Each value is the prefix of the probe's scores, as in "probe_test" and "unit_train".
+    """
+
+    PAPER = "probe"  # the paper's probe, whose training stops before it converges
+    CONVERGED = "converged"  # the same model, trained to convergence
     UNIT_LENGTH = "unit"  # skinv's default, on features scaled to unit length
 
 
@@ -57,7 +64,8 @@ class Measure(StrEnum):
     CMNIST = "cmnist"  # the accuracy on the training and on the test environments
     FEATURE_EIRS = "feature_eirs"
     LOGIT_EIRS = "logit_eirs"
-    # A probe's accuracy on 10CMNIST's training rows, and on one other split.
+    # Each of these gives two accuracies of a probe: on 10CMNIST's training rows, and on
+    # the split that its name ends in.
     PROBE_VALIDATION = "probe_validation"
     PROBE_TEST = "probe_test"
     CONVERGED_TEST = "converged_test"
@@ -134,7 +142,8 @@ class _SeedData:
         return digest(*arrays)
 
 
-# Each process keeps two seeds' data. From MNIST, one seed takes up to 450 MB.
+# Call this as load_data(source, seed, max_rows). Each process keeps the data of only
+# two seeds, since one seed's data from MNIST take up to 450 MB.
 load_data = lru_cache(maxsize=2)(_SeedData)
 
 
@@ -146,10 +155,10 @@ class Trial:
     """
 
     folder: Path  # the output folder
-    source: str  # the digits, as `make_cmnist` takes them
-    seed: int  # of both the data and the network
-    max_rows: int | None  # in each split
-    probe_epochs: int
+    source: str  # "mnist", "digits" or a folder of images, as in `make_cmnist`
+    seed: int  # seeds both the data and the network
+    max_rows: int | None  # the most rows to use of each split, or None for all
+    probe_epochs: int  # how long the paper's probe is trained
     device: str
     dataset: Dataset = Dataset.CMNIST
 
@@ -190,8 +199,9 @@ class Trial:
     ) -> dict[str, float]:
         """Return a fitted network's scores by name.
 
-        With `measures` bound, this is a scorer for a search. It ignores the rows that
-        the search has `held_out`, since each measure has rows of its own.
+        Once `measures` is fixed with `partial`, this is a scorer for a search. The
+        search passes its `held_out` X and y, which are ignored, since each measure
+        loads the rows that it needs.
         """
         scores = {}
         for measure in measures:
@@ -203,6 +213,7 @@ class Trial:
     def _compute_scores(
         self, measure: Measure, network: InvariantMLPClassifier
     ) -> dict[str, float]:
+        """Compute one measure, without the cache. It gives one or two named scores."""
         data = self.training_data
         if measure is Measure.CMNIST:
             return {
@@ -229,7 +240,8 @@ class Trial:
         if probe is Probe.UNIT_LENGTH:
             return fit_unit_length_probe(network, train)
         if probe is Probe.CONVERGED:
-            # This C gives scikit-learn's loss the same minimum as the paper's probe's.
+            # scikit-learn minimises C * (sum of the losses) + |w|^2 / 2. With this C,
+            # the minimum is that of the paper's (mean loss) + _PROBE_L2 * |w|^2.
             C = 1 / (2 * _PROBE_L2 * len(train.y))
             head = LogisticRegression(C=C, max_iter=2000)
             return make_transfer_pipeline(network, head).fit(train.X, train.y)
@@ -243,13 +255,14 @@ class Trial:
     def _paper_probe(self) -> InvariantMLPClassifier:
         """Return the unfitted linear probe of the paper's appendix D.2."""
         return InvariantMLPClassifier(
-            None,
+            penalty=None,
             hidden_layer_sizes=(),
             learning_rate=1e-3,
             learning_rate_schedule="constant",
             l2_weight=_PROBE_L2,
             max_epochs=self.probe_epochs,
-            batch_size=10_000,  # the paper gives none, so it is that of its networks
+            # The paper gives no batch size for the probe, so it gets the networks'.
+            batch_size=10_000,
             device=self.device,
             random_state=self.seed,
         )
@@ -258,7 +271,8 @@ class Trial:
         """Train a network, and record its mean expected labels on the way.
 
         A row's expected label in an environment is the mean label of that environment's
-        rows with similar features. The curves are the paper's Figure 1.
+        rows with similar features. The result has the keys "epochs", "warmup_epochs"
+        and "expected_labels", which the paper's Figure 1 plots.
         """
         estimator = self.estimator(settings)
         key = digest(fit_key(estimator, *self.training_rows()), "curve")
@@ -269,6 +283,8 @@ class Trial:
         train = self.training_data.train
         # The strata 0 to 3 are red 0-4, red 5-9, green 0-4 and green 5-9.
         strata = 2 * train.color + (train.digit >= 5).astype(int)
+        # This fits the network, and records each stratum's mean expected labels as it
+        # goes.
         display = ExpectedLabelsDisplay._train_and_watch(
             estimator, *self.training_rows(), strata
         )

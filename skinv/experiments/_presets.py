@@ -1,9 +1,12 @@
 """The methods of ``skinv reproduce``, and its presets: budgets and search ranges.
 
-A *method* is a penalty, or one of four others. "scratch" learns 10CMNIST without
-transfer, and "leir-transfer" is LEIR tuned for transfer. "balanced" and "eraser" are
-`ShortcutBalancedClassifier` and `ShortcutEraser`. docs/reproduce.md says where the
-ranges come from.
+`reproduce` runs a random search for each method. A *draw* is one random choice of a
+network's settings, and the selected draw is then trained again on several seeds.
+
+A *method* is the name of a penalty, or one of four other names. "scratch" learns
+10CMNIST without transfer, and "leir-transfer" is LEIR tuned for transfer. "balanced"
+and "eraser" are `ShortcutBalancedClassifier` and `ShortcutEraser`. docs/reproduce.md
+says where the ranges come from.
 """
 
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ from ..model_selection import search_space
 from ..penalties._registry import PENALTIES, resolve_penalty
 from ._tuned import Settings
 
+# The penalties that the paper compares. `PENALTIES` has all that skinv offers.
 PAPER_PENALTIES = ("leir", "irm", "erm", "mmd-rep", "mmd-logit", "clove")
 # The methods that have no search.
 UNTUNED = ("balanced", "eraser")
@@ -27,8 +31,9 @@ METHODS = (
     *UNTUNED,
 )
 _GAUSSIAN_KERNEL_PENALTIES = ("leir", "mmd-rep", "mmd-logit")
-# These replace the ranges of `search_space`, whose low ends suit real tables but are
-# too weak against CMNIST's colour.
+# `search_space` gives skinv's usual ranges for a penalty, and these override them. The
+# usual ranges include small weights, which suit real tables but are too weak against
+# CMNIST's colour.
 _CMNIST_RANGES = {
     "leir": {"penalty_weight": loguniform(1e2, 1e4)},
     "irm": {"penalty_weight": loguniform(1e2, 1e6)},
@@ -49,16 +54,18 @@ def _penalty_of(method: str) -> str | None:
 class Preset:
     """How much a reproduction searches and trains, and on which data."""
 
-    source: str  # the digits, as `make_cmnist` takes them
+    source: str  # "mnist" or scikit-learn's "digits", as in `make_cmnist`
     methods: tuple[str, ...]
     n_draws: int  # the random settings that each method's search tries
     n_epochs: int
     n_seeds: int  # the seeds on which the selected settings are trained again
-    n_headline_seeds: int  # the same for LEIR and IRM, the paper's main comparison
-    batch_size: int = 10_000  # the paper's
-    probe_epochs: int = 100  # the paper's
-    max_rows: int | None = None  # in each split
-    follows_paper: bool = False  # whether to train as the paper's appendix D says
+    n_headline_seeds: int  # the number of seeds for the main comparison, LEIR with IRM
+    batch_size: int = 10_000  # as in the paper
+    probe_epochs: int = 100  # for the probe that learns 10CMNIST, as in the paper
+    max_rows: int | None = None  # the most rows to use of each split, or None for all
+    # Whether to train as the paper's appendix D says, with a constant learning rate and
+    # exact penalties, instead of with skinv's faster defaults.
+    follows_paper: bool = False
 
     def settings(self, method: str) -> Settings:
         """Return the settings that all draws of a method share."""
@@ -69,12 +76,14 @@ class Preset:
         }
         if method == "leir-transfer":
             settings["encoder_bias"] = False
-            # Its strong L2 term needs longer to shrink the weights that read colour.
+            # This method relies on a strong L2 term, which needs more epochs to shrink
+            # the weights that respond to colour.
             settings["max_epochs"] = 2 * self.n_epochs
         elif self.follows_paper:
             settings["learning_rate_schedule"] = "constant"
             if method in _GAUSSIAN_KERNEL_PENALTIES:
-                settings["penalty__n_queries"] = None  # exact, not sampled
+                # Compute the penalty exactly, instead of estimating it from a sample.
+                settings["penalty__n_queries"] = None
             if method == "leir":
                 settings["penalty__gram_weight"] = 0.01
         else:
@@ -113,13 +122,13 @@ def _paper_space(method: str) -> dict[str, Any]:
 def _transfer_space() -> dict[str, Any]:
     """Return the ranges in which LEIR's features transfer best, from pilot runs.
 
-    They cost some accuracy on CMNIST itself.
+    Settings in these ranges lose some accuracy on CMNIST itself.
     """
     return {
         "hidden_layer_sizes": [(96,), (128,)],
         "l2_weight": loguniform(6e-3, 2e-2),
         "learning_rate": loguniform(8e-4, 1.6e-3),
-        "warmup_epochs": uniform(0.03, 0.07),
+        "warmup_epochs": uniform(0.03, 0.07),  # a share of the epochs, from 3% to 10%
         "penalty_weight": loguniform(80, 400),
         "penalty__gamma": loguniform(0.07, 0.25),
         "penalty__gram_weight": loguniform(0.1, 0.5),
@@ -127,7 +136,7 @@ def _transfer_space() -> dict[str, Any]:
 
 
 PRESETS = {
-    # It only shows that the command runs, in about a minute.
+    # This preset only shows that the command runs, in about a minute.
     "quick": Preset(
         source="digits",
         methods=(*PAPER_METHODS, "leir-transfer", *UNTUNED),
@@ -139,7 +148,7 @@ PRESETS = {
         probe_epochs=50,
         max_rows=2000,
     ),
-    # It takes about an hour and a half on two cores.
+    # This preset takes about an hour and a half on two cores.
     "cpu": Preset(
         source="mnist",
         methods=METHODS,

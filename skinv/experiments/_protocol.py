@@ -1,9 +1,32 @@
 """The paper's protocol of model selection, which `reproduce` runs for each method.
 
-1. `search` fits random settings, the *draws*, on seed 0, and measures each.
+The experiment trains a network on CMNIST, where colour is a shortcut. It then freezes
+the network, and trains a linear probe on its features for a second task, 10CMNIST.
+There, each class has its own colour in training. The validation rows have new colours
+(the *validation colours*), and the test rows have the colours of other classes. So a
+probe scores well on those rows only if the features ignore colour.
+
+A *method* is usually the name of a penalty, such as "irm". The method "scratch" is a
+baseline that learns 10CMNIST directly, without transfer. "leir-transfer" is LEIR with
+search ranges that suit transfer. The protocol has three steps:
+
+1. `search` fits networks with random settings, the *draws*, on seed 0, and measures
+   each network.
 2. `selected_settings` picks a draw for each of the method's *roles*. A role is one way
    in which the method appears in the tables, with its own rule of selection.
 3. `rerun` trains each role's settings on new seeds. The tables report these *runs*.
+
+The results fill the paper's three tables and its first figure:
+
+- Table 1 compares the networks' EIRS and their accuracy on CMNIST.
+- Table 2 shows the probe's accuracy, with settings that were selected on CMNIST.
+- Table 3 shows the same, with settings that were selected on the validation colours.
+- Figure 1 has *curves* of each environment's expected labels during training.
+
+A `Preset` is the budget: the numbers of draws, epochs and seeds, and the ranges to draw
+from. A `Trial` holds a seed, a data set and a folder for caching, and its methods fit
+and measure one network. A `Measure` names a score to compute. `Settings` is a dict of a
+network's parameters, and a `Record` is a dict that is stored as JSON.
 """
 
 from collections.abc import Iterator
@@ -23,10 +46,11 @@ from ._store import CachedFit, Record
 from ._tuned import Settings
 
 SELECTION_SEED = 0
-# The environment of the rows that the search holds out. Training has 0 and 1.
+# The search's held-out rows get this environment. The training rows have 0 and 1.
 _HELD_OUT = 2
-# A draw counts as accurate within this distance of the best one. The paper gives no
-# rule. A wider margin would admit draws that owe their EIRS to predicting badly.
+# A draw counts as accurate if its accuracy on CMNIST is within this distance of the
+# best draw's. The paper gives no rule. A wider margin would admit draws whose EIRS is
+# extreme only because they predict badly.
 _ACCURATE_WITHIN = 0.05
 
 
@@ -35,9 +59,13 @@ class Rule(Enum):
 
     CMNIST = auto()  # by the lower of its training and test accuracies on CMNIST
     HIGH_EIRS = auto()  # among the accurate draws, by the highest EIRS of the features
-    LOW_EIRS = auto()  # likewise, by the lowest
-    PROBE_VALIDATION = auto()  # by the paper's probe, on 10CMNIST's validation colours
-    UNIT_VALIDATION = auto()  # likewise, by the probe on features of unit length
+    LOW_EIRS = auto()  # among the accurate draws, by the lowest EIRS of the features
+    # By the accuracy on the validation colours of the paper's probe, a linear model
+    # that is trained for a fixed number of epochs on the unscaled features.
+    PROBE_VALIDATION = auto()
+    # By the same accuracy of skinv's probe, which first scales each row's features to
+    # unit length.
+    UNIT_VALIDATION = auto()
 
 
 # What the search must measure of every draw, so that a rule can be applied.
@@ -55,18 +83,25 @@ class Role:
     """How the settings behind a row of the tables are chosen, and what is measured."""
 
     rule: Rule
-    measures: tuple[Measure, ...]  # taken of each run
-    is_headline: bool = False  # whether it gets the preset's larger number of seeds
-    dataset: Dataset = Dataset.CMNIST
+    measures: tuple[Measure, ...]  # the scores to compute for each run
+    # Whether the role is in the main comparison, of LEIR with IRM, which gets more
+    # seeds.
+    is_headline: bool = False
+    dataset: Dataset = Dataset.CMNIST  # what the runs are trained on
     without_penalty: bool = False  # whether the selected settings are rerun as ERM
-    has_curve: bool = False  # whether Figure 1 shows its training
+    has_curve: bool = False  # whether its expected labels are recorded during training
 
     def n_seeds(self, preset: Preset) -> int:
+        """Return the number of seeds on which the role's settings are rerun."""
         return preset.n_headline_seeds if self.is_headline else preset.n_seeds
 
 
 def roles_of(method: str) -> dict[str, Role]:
     """Return a method's roles, by the names that they have in its record."""
+    # Measure.CMNIST is the network's own accuracy on CMNIST. Each `*_TEST` is a probe's
+    # accuracy on 10CMNIST's test rows: PROBE for the paper's probe, UNIT for the probe
+    # on features of unit length, and CONVERGED for the paper's probe trained to
+    # convergence.
     transfer = (Measure.CMNIST, Measure.PROBE_TEST, Measure.UNIT_TEST)
     tables_2_and_3 = (*transfer, Measure.CONVERGED_TEST)
     eirs = (Measure.FEATURE_EIRS, Measure.LOGIT_EIRS)
@@ -94,7 +129,8 @@ def roles_of(method: str) -> dict[str, Role]:
                 Rule.HIGH_EIRS, table_1, is_headline=True, has_curve=True
             ),
             "low-eirs": Role(Rule.LOW_EIRS, table_1, is_headline=True, has_curve=True),
-            # Table 1's two baselines borrow IRM's settings. The oracle sees no colour.
+            # Table 1 has two baselines, which use IRM's settings without its penalty.
+            # The "oracle" is trained on grey images, so it can't use the shortcut.
             "erm": Role(Rule.CMNIST, table_1, without_penalty=True),
             "oracle": Role(
                 Rule.CMNIST,
@@ -103,11 +139,12 @@ def roles_of(method: str) -> dict[str, Role]:
                 without_penalty=True,
             ),
         }
-    if method in PAPER_PENALTIES:
+    if method in PAPER_PENALTIES:  # the other penalties that the paper compares
         return {
             "cmnist": Role(Rule.CMNIST, tables_2_and_3),
             "validation": Role(Rule.PROBE_VALIDATION, tables_2_and_3),
         }
+    # A penalty that the paper doesn't cover is only scored on CMNIST.
     return {"cmnist": Role(Rule.CMNIST, (Measure.CMNIST,))}
 
 
@@ -118,7 +155,7 @@ def rerun_seeds(n_seeds: int) -> range:
 
 def count_fits(method: str, preset: Preset) -> int:
     """Return the number of steps that a method adds to the progress bar."""
-    if method in UNTUNED:
+    if method in UNTUNED:  # such a method has no search, and is fitted once per seed
         return preset.n_seeds
     return preset.n_draws + len(_plan_reruns(method, preset))
 
@@ -128,13 +165,15 @@ def search(
 ) -> list[Record]:
     """Fit and measure the random draws. None of them sees 10CMNIST's test set.
 
-    Each draw has its "settings", and either its scores or "diverged".
+    Return a dict for each draw. It has the key "settings", and either the draw's scores
+    by name, such as "cmnist_test", or "diverged" if training failed.
     """
     measures: set[Measure] = set()
     for role in roles_of(method).values():
         measures |= _MEASURES_FOR_RULE[role.rule]
 
-    # A search needs rows to hold out, although the measures bring their own.
+    # EnvironmentSearchCV requires held-out rows, so some are appended to the training
+    # rows. The scorer ignores them, because each measure loads the rows that it needs.
     if method == "scratch":
         trial = replace(trial, dataset=Dataset.TEN_CMNIST)
         held_out = trial.training_data.validation
@@ -145,8 +184,9 @@ def search(
     y = np.concatenate([y, held_out.y])
     groups = np.concatenate([groups, np.full(len(held_out.y), _HELD_OUT)])
 
-    shared = preset.settings(method)
-    space = preset.space(method)
+    shared = preset.settings(method)  # the settings that all draws have in common
+    space = preset.space(method)  # the distributions of the other settings
+    # CachedFit loads a network from the folder if the same fit was done before.
     random_search = EnvironmentSearchCV(
         CachedFit(trial.estimator(shared), trial.folder),
         {f"estimator__{name}": values for name, values in space.items()},
@@ -178,6 +218,7 @@ def search(
 
 
 def _lower_accuracy(draw: Record) -> float:
+    """Return the lower of a draw's training and test accuracies on CMNIST."""
     # Test accuracy alone would reward a model that uses the colour in reverse.
     return min(draw["cmnist_train"], draw["cmnist_test"])
 
@@ -223,6 +264,7 @@ class _Rerun(NamedTuple):
 
 
 def _plan_reruns(method: str, preset: Preset) -> list[_Rerun]:
+    """List the fits that a method needs: first any curves, and then the runs."""
     curves = []
     runs = []
     for name, role in roles_of(method).items():
@@ -242,11 +284,14 @@ def rerun(
 ) -> Iterator[tuple[bool, Record]]:
     """Train the selected settings on new seeds, and yield each result as it comes.
 
-    A result is whether it is a curve or a run, and its record.
+    Each result is a pair. Its first item is True for a curve and False for a run. Its
+    second item is a dict of the "role", the "seed", and the curve's or the run's
+    values.
     """
     function = partial(_rerun_once, trial, roles_of(method), selected)
     tasks = _plan_reruns(method, preset)
-    # Here a fit that diverges is an error, since leaving it out would bias the tables.
+    # `tolerate=()` lets no error pass. So a fit that diverges stops the experiment,
+    # since leaving that fit out would bias the tables.
     return run_tasks(function, tasks, n_jobs=n_jobs, tolerate=())
 
 
@@ -258,6 +303,7 @@ def _rerun_once(
     role_name: str,
     is_curve: bool,
 ) -> tuple[bool, Record]:
+    """Fit one role's settings on one seed, and return a result as `rerun` yields it."""
     role = roles[role_name]
     trial = replace(trial, seed=seed, dataset=role.dataset)
     if is_curve:

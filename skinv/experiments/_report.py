@@ -1,8 +1,14 @@
 """Write the results of ``skinv reproduce`` as Markdown tables, beside the paper's.
 
-The input is each method's record. Its "runs" hold the scores on each seed, labelled
-with a *role*, which says how the run's settings were selected. A row of a table gives
-the mean and the standard deviation over the runs of one method and role.
+The input is a record for each method, such as "irm". A record is a dict, in which
+"draws" lists the random settings that a search tried, "selected" has the chosen
+settings, and "runs" has their scores on each seed. Every run has a *role*, which names
+how its settings were selected. For example, "cmnist" selects by accuracy on CMNIST, and
+"validation" selects by a probe's accuracy on 10CMNIST's validation rows, which have new
+colours.
+
+A row of a table gives the mean and the standard deviation over the runs of one method
+and role. The tables' titles and notes below say what each table shows.
 """
 
 from itertools import zip_longest
@@ -52,7 +58,8 @@ _HEADERS = {
 # All other scores are accuracies.
 _EIRS_COLUMNS = ("logit_eirs", "feature_eirs")
 
-# The paper's own results, in the order of our tables' columns.
+# The paper's own results, by role in Table 1 and by method in Tables 2 and 3. Each
+# tuple follows the `columns` of its table in `_tables_of_the_paper`.
 _PAPER_TABLE_1 = {
     "erm": ("943 ± 27", "944 ± 48", "19.66 ± 0.88"),
     "high-eirs": ("210 ± 34", "1292 ± 134", "65.49 ± 1.22"),
@@ -85,6 +92,8 @@ _SAW_TEST = (
 
 
 class _Row(NamedTuple):
+    """One row of a table: which runs it averages, and its name for the reader."""
+
     label: str
     method: str
     role: str
@@ -93,19 +102,20 @@ class _Row(NamedTuple):
 
 class _Table(NamedTuple):
     title: str
-    note: str
+    note: str  # the paragraph above the table
     columns: list[str]  # the names of scores
     rows: list[_Row]
 
 
 def _method_row(method: str, role: str, paper: tuple[str, ...] = ()) -> _Row:
     """Return a row that has the method's own name as its label."""
-    if method in ("scratch", "leir-transfer"):  # they are selected in one way only
+    if method in ("scratch", "leir-transfer"):  # these methods have only this role
         role = "validation"
     return _Row(_LABELS[method], method, role, paper)
 
 
 def _tables_of_the_paper() -> list[_Table]:
+    """Return the layouts of the paper's Tables 1 to 3."""
     table_1 = _Table(
         "Table 1: where the invariance sits",
         "EIRS is summed over the first 10,000 training rows, with the default "
@@ -143,6 +153,7 @@ def _tables_of_the_paper() -> list[_Table]:
 
 
 def _tables_beyond_the_paper() -> list[_Table]:
+    """Return the layouts of the tables for skinv's own methods and probe."""
     transferred = [method for method in _PAPER_TABLE_3 if method != "scratch"]
     transferred.append("leir-transfer")
     unit_length = _Table(
@@ -208,7 +219,7 @@ def _format_cell(runs: list[Record], column: str, paper: str) -> str:
 
 
 def _format_table(table: _Table, records: dict[str, Record]) -> list[str]:
-    """Return the table's paragraphs, or none if none of its methods has run."""
+    """Return the table's heading, note and body, or [] if no method of it has run."""
     body = []
     for row in table.rows:
         if row.method not in records:
@@ -291,7 +302,8 @@ def write_report(
     }
     for name, figure in figures.items():
         if figure is None:
-            (folder / name).unlink(missing_ok=True)  # it would be of other records
+            # Remove any figure from an earlier call, which would show other results.
+            (folder / name).unlink(missing_ok=True)
         else:
             with atomically(folder / name) as scratch:
                 figure.savefig(scratch, format="png", dpi=110)

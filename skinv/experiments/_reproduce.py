@@ -2,6 +2,10 @@
 
 It checks the arguments, runs each method and stores its record, and then writes the
 tables and figures from the records. The command ``skinv reproduce`` calls it.
+
+A *method* is a penalty or a baseline to compare, and its *record* is a JSON file of its
+results. A `Preset` holds the numbers of random settings, epochs and seeds to use. A
+`Trial` fits and measures one network, and caches the results in the output folder.
 """
 
 import os
@@ -95,12 +99,13 @@ def reproduce(
     budget = PRESETS[preset]
     methods = _check_methods(methods, budget)
     if scheduler is None:
-        resolve_device(device)  # raises if this machine lacks it
+        resolve_device(device)  # raises an error now if this machine lacks the device
     elif n_jobs is None:
         n_jobs = -1
     source, source_name = _resolve_source(source or budget.source)
     folder = Path(out).expanduser().resolve()
-    read_records(folder)  # refuses a newer release's folder before writing to it
+    # This raises an error if a newer release wrote the folder, before it is changed.
+    read_records(folder)
 
     load_data.cache_clear()  # the source's files may have changed since the last call
     trial = Trial(
@@ -111,6 +116,7 @@ def reproduce(
         probe_epochs=budget.probe_epochs,
         device=device,
     )
+    # Every record starts with these fields. The "data_key" is a hash of the data.
     header = {
         "format_version": FOLDER_FORMAT_VERSION,
         "preset": preset,
@@ -158,8 +164,8 @@ def _resolve_source(source: str | os.PathLike[str]) -> tuple[str, str]:
     """Return the source for the workers to load, and its name for the records."""
     if source in ("mnist", "digits"):
         return str(source), str(source)
-    # A worker may have another working directory. Records are published, so they get
-    # no path of this machine.
+    # The path is made absolute, since a worker may have another working directory. The
+    # records get only the folder's name, since they may be published.
     path = Path(source).expanduser().resolve()
     return str(path), path.name
 
@@ -169,10 +175,11 @@ def _run_method(
 ) -> Record:
     """Run one method, and return its record.
 
-    That holds the search's random "draws", the settings "selected" from them, the
-    "runs" of those settings on new seeds, and the "curves" of Figure 1.
+    The record has four keys. "draws" lists the random settings that the search tried,
+    and "selected" has the chosen ones. "runs" has their scores on new seeds. "curves"
+    has the expected labels during training, for the paper's Figure 1.
     """
-    if method in UNTUNED:
+    if method in UNTUNED:  # such a method has no settings to search
         runs = run_untuned(method, preset.n_seeds, trial, n_jobs)
         bar.update(preset.n_seeds)
         return {"draws": [], "selected": {}, "runs": runs, "curves": []}
@@ -197,6 +204,7 @@ def _joblib_backend(scheduler: str | None) -> Iterator[None]:
     if scheduler is None:
         yield
         return
+    # Import the optional module, or raise an error that says how to install it.
     distributed = require("distributed", "dask", "A scheduler")
     with distributed.Client(scheduler), joblib.parallel_config(backend="dask"):
         yield

@@ -25,13 +25,15 @@ from .._neural import InvariantMLPClassifier
 
 FOLDER_FORMAT_VERSION = 1
 
-# A JSON object: a method's record, or one of the draws, runs or curves within it.
+# A JSON object. It is either all the results of one method, or one item within them,
+# such as the scores of a single fit.
 Record = dict[str, Any]
 
 _Json = TypeVar("_Json")
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write a JSON file, by way of a temporary file that is renamed when complete."""
     with atomically(path) as scratch:
         scratch.write_text(json.dumps(value, indent=1) + "\n", "utf-8")
 
@@ -66,7 +68,7 @@ def digest(*values: object) -> str:
             sha.update(np.ascontiguousarray(value).data)
         else:
             sha.update(json.dumps(value, sort_keys=True).encode())
-    return sha.hexdigest()[:32]
+    return sha.hexdigest()[:32]  # 128 bits are unique enough, and keep file names short
 
 
 def fit_key(estimator: InvariantMLPClassifier, *data: NDArray[Any] | None) -> str:
@@ -76,7 +78,7 @@ def fit_key(estimator: InvariantMLPClassifier, *data: NDArray[Any] | None) -> st
     for name in ("callbacks", "device", "verbose"):
         del params[name]
     if isinstance(params["penalty"], BaseEstimator):
-        # Its own settings are already there, as penalty__gamma and the like.
+        # The penalty's settings are listed already, as penalty__gamma and the like.
         params["penalty"] = type(params["penalty"]).__name__
     return digest(__version__, params, *data)
 

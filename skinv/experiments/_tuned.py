@@ -1,7 +1,7 @@
 """Make the experiments' networks from settings that are plain JSON.
 
-`reproduce` keeps its settings in this form in its records. Those that it selected on
-Colored MNIST ship in ``tuned.json``, from which `tuned_estimator` reads them.
+`reproduce` stores settings in this form in its records. The settings that it selected
+on Colored MNIST ship in ``tuned.json``, from which `tuned_estimator` reads them.
 """
 
 import json
@@ -16,6 +16,7 @@ Settings = dict[str, Any]
 
 def paper_network(**params: Any) -> InvariantMLPClassifier:
     """Return a network that trains as the paper's does, without skinv's additions."""
+    # By default skinv adjusts for label shift, which the paper doesn't do.
     return InvariantMLPClassifier(label_shift=None, **params)
 
 
@@ -33,9 +34,10 @@ def tuned_estimator(name: str) -> InvariantMLPClassifier:
 
     The settings are those that ``skinv reproduce --preset cpu`` selected, and may
     improve between releases. A penalty's settings were selected by the paper's rule,
-    which sees the test environment. Those of "leir-transfer" were selected on
-    10CMNIST's validation colours. The numbers of epochs suit 50,000 rows, so on other
-    data start from the estimators' defaults.
+    which takes the lower of the training and test accuracies, and so sees the test
+    environment. The settings of "leir-transfer" were selected on 10CMNIST's validation
+    rows. The numbers of epochs suit 50,000 rows, so on other data start from the
+    estimators' defaults.
 
     Parameters
     ----------

@@ -55,7 +55,6 @@ _MOST_RANGE_PER_ID = 3
 # rows on average. Smaller groups could match by chance.
 _LEAST_ROWS_PER_GROUP = 3
 # Slow checks look at only this many cells, to save time.
-# A limit of time, for checks that look at each cell.
 _SAMPLE_SIZE = 1000
 
 _NAMED_AS_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")

@@ -37,7 +37,6 @@ _LEAST_VALID_DATES = 1 / 3
 _MOST_DISTINCT_CODES = 0.8
 # A float64 holds any whole number of this many digits.
 _EXACT_DIGITS = 15
-_EXACT_DIGITS = 15
 
 _LETTERED_CODE = re.compile(r"[A-Z]{1,2}\d+(\.\d+)?")  # such as the diagnosis V57.1
 # Matches ".0" and ".00" at the end. It leaves ".000" alone, since 1.000 may mean 1000.

@@ -1,8 +1,8 @@
 """From a file as people save it to columns of numbers, dates and text.
 
-`open_table` picks the reader of the file's format, which returns a `Source`. A `Table`
-finds columns in that by name, and hands out raw cells in a `Block` of rows at a time.
-A `Converter` has `skinv.preprocessing` parse those.
+`open_table` picks the reader for the type of file, and wraps its result in a `Table`.
+The table finds columns by name, and hands out their raw cells, one `Block` of rows at a
+time. A `Converter` then parses the cells with `skinv.preprocessing`.
 """
 
 from ._converter import Converter

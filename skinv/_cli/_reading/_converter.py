@@ -1,7 +1,12 @@
 """Parse a file's raw cells, and report what was assumed in the command's terms.
 
-The parsing is that of `skinv.preprocessing`, so a cell means the same as in Python. Its
-diagnostics become errors or notes that name the line of the file and the flag to pass.
+The `Reader` of `skinv.preprocessing` does the parsing, so a cell means the same as in
+Python. It records each assumption as a *diagnostic*, which has a `Topic`, a column, the
+affected rows and an example cell. This module turns diagnostics into errors, or into
+*notes* (warnings), that name the line of the file and the flag to pass.
+
+A `Table` is an open file, and a `Block` holds the raw cells of some of its rows. A
+`Column` says how one column is parsed.
 """
 
 from collections.abc import Sequence
@@ -18,9 +23,11 @@ from ...preprocessing._type_inference import DistinctCells
 from .._notes import note
 from ._table import Block, Table
 
+# A diagnostic's `fill` method completes the fields of these templates.
 _WHERE = "{value!r} in the column {column!r}, {at} of {path},"
 _PASS_A_FLAG = "Pass --{option} {choices[0]!r} or --{option} {choices[1]!r}."
-# These end the command, since a wrong guess would spoil a whole column.
+# These topics end the command with an error, since a wrong guess would spoil a whole
+# column.
 _ERRORS = {
     Topic.AMBIGUOUS_FORMAT: _WHERE + " doesn't show {question}. " + _PASS_A_FLAG,
     Topic.MIXED_FORMATS: (
@@ -31,7 +38,7 @@ _ERRORS = {
         "and none that can be read. Correct the file, or pass such gaps to --missing."
     ),
 }
-# These are noted at once, with the flags that would change the column's type.
+# These topics get a note at once. It suggests flags that change the column's type.
 _FLAGS_TO_SUGGEST = {
     Topic.CODES: "--numbers",
     Topic.WORDS_AMONG_NUMBERS: "--missing or --drop",
@@ -39,7 +46,7 @@ _FLAGS_TO_SUGGEST = {
     Topic.LIKE_SERIAL_DATES: "--drop",
     Topic.LABELLED_CODE: "--missing or --text",
 }
-# These are noted at the end, with their number of rows in all blocks.
+# These topics get a note once the whole file is read, with the number of affected rows.
 _COUNTED_NOTES = {
     Topic.SOME_UNPARSED: (
         "Text among the {kind} of {column!r} is read as missing, such as {value!r}"
@@ -71,8 +78,8 @@ class Converter:
     ) -> NDArray[np.object_]:
         """Return a column's cells as text, unparsed.
 
-        With `blank_missing`, "?" and the codes of --missing become "". "NA" doesn't,
-        since it may name a site.
+        With `blank_missing`, "?" and the codes of --missing become "". "NA" is kept,
+        since it may be the name of a site.
         """
         missing = self._table.options.missing if blank_missing else ()
         cells = DistinctCells(name, block.cells[name], missing)
@@ -82,7 +89,10 @@ class Converter:
         return cells.to_rows(texts)
 
     def identifiers(self, block: Block, names: Sequence[str]) -> pd.DataFrame | None:
-        """Return columns of sites or subjects as text or NaN, or None without any."""
+        """Return a frame of the columns that name sites or subjects, as text or NaN.
+
+        The result is None if `names` is empty.
+        """
         if not names:
             return None
         ids = pd.DataFrame(
@@ -98,11 +108,14 @@ class Converter:
 
     def convert(self, block: Block, columns: Sequence[Column]) -> pd.DataFrame:
         """Return the `columns` as floats, dates and categoricals."""
+        # Every column is `exact`: its cells come straight from the file, so pandas has
+        # not turned words such as "None" into NaN.
         parsed = self.reader.read(block.cells, columns, exact=block.cells)
         self._report_diagnostics(block)
         typed = {}
         for name, values in parsed.items():
-            if values.dtype == object:  # as categories, no later step parses them again
+            if values.dtype == object:
+                # As a Categorical, text is not parsed a second time by the model.
                 typed[name] = pd.Categorical(values)
             else:
                 typed[name] = with_standard_dtype(values)
@@ -113,8 +126,8 @@ class Converter:
         diagnostics = self.reader.diagnostics
         self.reader.diagnostics = []
         for found in diagnostics:
-            numbers = block.numbers[found.rows]
-            at = self._table.at(numbers[0])
+            numbers = block.numbers[found.rows]  # the rows' numbers in the file
+            at = self._table.at(numbers[0])  # such as "on line 7"
             if found.topic in _ERRORS:
                 path = str(self._table.path)
                 raise ValueError(found.fill(_ERRORS[found.topic], at=at, path=path))
@@ -125,5 +138,7 @@ class Converter:
                 )
             elif found.topic in _COUNTED_NOTES:
                 text = found.fill(_COUNTED_NOTES[found.topic], finding=found.finding)
+                # The table counts rows by the note's text, so all blocks must use the
+                # same text.
                 text = self._counted_notes.setdefault((found.topic, found.column), text)
                 self._table.count(text, numbers)

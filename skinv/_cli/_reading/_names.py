@@ -12,15 +12,16 @@ from typing import NamedTuple
 from ..._core._text import format_names
 from ._source import MOST_COLUMNS, Row
 
-# A "name" may be a whole line of a misread file, so a message shows only this much.
+# If a file is misread, a column's "name" may be a whole line. So a message shows only
+# this many characters of each name.
 _QUOTED_LETTERS = 40
 
 
 class Header(NamedTuple):
-    """A row that may be the header. By default it is the first."""
+    """A row that may be the header. The defaults stand for the file's first row."""
 
-    number: int = 1
-    n_wanted: int = 0  # how many of the wanted names it has
+    number: int = 1  # the row's number in the file
+    n_wanted: int = 0  # how many of the wanted column names the row has
     n_words: int = 0  # how many of its cells start with a letter
 
     @property
@@ -38,7 +39,7 @@ def clean_name(cell: object) -> str:
 
 
 def match_key(name: object) -> str:
-    """Return the same for names that differ in case, spaces or underscores."""
+    """Return a key for a name, ignoring its case, spaces and underscores."""
     cleaned = clean_name(name)
     words = cleaned.casefold().replace("_", " ").split()
     if not words:  # it is empty, or all underscores
@@ -47,7 +48,12 @@ def match_key(name: object) -> str:
 
 
 def find_header(rows: Iterable[Row], wanted: Collection[str]) -> Header:
-    """Find the first row with the most `wanted` names, and then with the most words."""
+    """Return the likeliest header among the rows, which are pairs of number and cells.
+
+    `wanted` has the names of the columns that the command needs. The row with the most
+    of those names wins, and then the row with the most words. The search stops at the
+    first row that has all the names.
+    """
     wanted_keys = set(map(match_key, wanted))
     best = Header()
     for number, cells in rows:
@@ -65,8 +71,12 @@ def find_header(rows: Iterable[Row], wanted: Collection[str]) -> Header:
 
 
 def suggest(name: str, names: Sequence[str]) -> str:
-    """Return a sentence with the `names` that a misspelt one may mean, or with all."""
+    """Return a sentence that lists the `names` that resemble a misspelt `name`.
+
+    If none resembles it, the sentence lists all the `names`.
+    """
     by_key = {match_key(each): each for each in names}
+    # The cutoff is a similarity from 0 to 1, and is a little looser than the default.
     near = difflib.get_close_matches(match_key(name), by_key, cutoff=0.5)
     if near:
         return f"The nearest are {format_names(by_key[key] for key in near)}."

@@ -1,4 +1,8 @@
-"""What the reader of each file format is given, and what it returns."""
+"""What the reader of each file format is given, and what it returns.
+
+A reader opens a data file for the ``skinv`` command. It gets the user's `Options`, and
+returns a `Source`, from which a `Table` then takes the file's cells.
+"""
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -12,7 +16,8 @@ Row = tuple[int, Sequence[Any]]
 
 # The header must be among this many rows, which leaves room for any title above it.
 HEAD_ROWS = 100
-# A limit of time and memory. It is above Excel's 16,384.
+# A file with more columns is refused, as it would take too much time and memory. Any
+# Excel sheet fits, since Excel allows 16,384 columns.
 MOST_COLUMNS = 25_000
 
 
@@ -25,9 +30,11 @@ class Options:
     decimal: str | None = None
     dates: str | None = None  # the order of day, month and year
     missing: Sequence[str] = ()  # further codes for a missing value
-    duplicates: str | None = None  # keep the "first" or "both" of two namesake columns
+    duplicates: str | None = (
+        None  # keep the "first" or "both" of two same-named columns
+    )
     ragged: str | None = None  # "skip" or "fill" rows with too few or too many cells
-    no_quotes: bool = False
+    no_quotes: bool = False  # whether " is an ordinary character in a text file
 
     @classmethod
     def from_args(cls, args: Namespace) -> Self:
@@ -38,11 +45,15 @@ class Options:
 class Source:
     """An open file's header and cells. It has either `rows` or `columns`."""
 
-    header: Row  # its number is 0 in a format that stores the names apart
-    # Of a text file or a workbook: the rows under the header, which may be untidy.
+    # The header's row number is 0 if the file stores the names apart, as Parquet does.
+    header: Row
+    # For a text file or a workbook: the rows under the header. They may include blank
+    # rows, and rows of the wrong length.
     rows: Iterator[Row] | None = None
-    # Of a format with typed columns: for each block of rows, an array for each column.
+    # For a file with typed columns, such as Parquet: each item is one block of rows, as
+    # a list with an array for each column.
     columns: Iterator[list[NDArray[Any]]] | None = None
-    separator: str | None = None  # of a text file
-    # Of a workbook: by column, a row with a formula that was never computed.
+    separator: str | None = None  # the character between the cells of a text file
+    # For a workbook: by column index, the number of a row whose formula has no stored
+    # value, and would therefore be read as an empty cell.
     formulas: dict[int, int] = field(default_factory=dict)

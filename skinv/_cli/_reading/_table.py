@@ -1,8 +1,13 @@
 """Open a file of any supported format, and hand out its raw cells in blocks of rows.
 
 On the way, a `Table` tidies what people and programs leave in a file: blank lines,
-repeated headers, a row of units or of totals, and rows of the wrong length. It counts
-all such rows, and `open_table` notes the counts at the end.
+repeated headers, a row of units or of totals, and *ragged* rows, which have the wrong
+length. The table counts such rows, and `open_table` reports the counts at the end, as
+*notes* (warnings that the command prints).
+
+The reader for each type of file returns a `Source`. It holds the header, and either
+numbered `rows` (text files and workbooks) or blocks of typed `columns` (other files).
+`Options` holds the user's flags, and `wanted` names the columns that the command needs.
 """
 
 import bz2
@@ -53,17 +58,21 @@ _ERRORS_OF_A_DAMAGED_FILE = (
     lzma.LZMAError,
 )
 
-# A limit of memory: a block ends at about this size. The others are rough costs, of a
-# row's predictions and of a Python string beside its letters.
+# To limit the memory used, a block ends when its estimated size reaches this.
 _BLOCK_BYTES = 80_000_000
+# The estimate adds to each row's characters a rough cost for the row's predictions, and
+# the overhead of a Python string for each cell.
 _BYTES_PER_ROW = 1000
 _BYTES_PER_CELL = 80
-# Each block costs time for each column, so columns beyond these don't shorten it.
+# The overhead is counted for at most this many columns. Otherwise a very wide file
+# would have many short blocks, which is slow, as each block takes time for every
+# column.
 _MOST_COSTED_COLUMNS = 1000
 
+# Matches a row whose first filled cell is a word such as "Total".
 _TOTALS = re.compile(r"(grand )?(totals?|sum)\W*(\t|$)", re.IGNORECASE)
 
-# A row's number in the file, its cells, and those joined by tabs.
+# A row's number in the file, its cells, and the same cells as one text, joined by tabs.
 _RowWithText = tuple[int, Sequence[Any], str]
 
 
@@ -85,11 +94,12 @@ class Table:
     Attributes
     ----------
     names : list of str
-        The names of the columns that have one.
+        The names of the columns, leaving out those with an empty heading.
     separator : str or None
-        That of a text file.
+        The character between the cells of a text file. None for other files.
     tally : dict
-        By the text of a note: how many rows it is about, and where the first one is.
+        Maps a note's text to a pair: the number of rows that the note is about, and
+        the location of the first of them, such as "on line 7".
     """
 
     def __init__(
@@ -102,13 +112,14 @@ class Table:
         self._source = source
         self._wanted = wanted
         self._header_row, self._header = source.header
+        # Each name's column indices. There are several if the header repeats the name.
         self._places = _places_by_name(self._header, options.duplicates)
         self._unnamed = self._places.pop("", [])
         self.names = list(self._places)
         self._names_by_key = _names_by_key(self.names)
 
     def has(self, name: str) -> bool:
-        """Tell whether a column has this name, apart from case and underscores."""
+        """Tell whether a column has this name, ignoring case and underscores."""
         return match_key(name) in self._names_by_key
 
     def find(self, name: str) -> str:
@@ -139,11 +150,11 @@ class Table:
         return list(dict.fromkeys(map(self.find, names)))
 
     def at(self, number: int) -> str:
-        """Say where a row is, for a message."""
+        """Return the words that locate a row in a message, such as "on line 7"."""
         return f"on line {number}" if self.separator else f"in row {number}"
 
     def count(self, text: str, numbers: Sequence[int] | Indices) -> None:
-        """Add the rows with these numbers to the note that has this text."""
+        """Add the rows with these numbers to the `tally` of the note with this text."""
         if len(numbers):
             n_rows, first = self.tally.get(text, (0, self.at(numbers[0])))
             self.tally[text] = (n_rows + len(numbers), first)
@@ -174,7 +185,11 @@ class Table:
             raise ValueError(f"{self.path} has a header, but no rows under it.")
 
     def _place(self, name: str) -> int:
-        """Return a column's position, if it is unique and has all its values."""
+        """Return a column's index.
+
+        Raise an error if the name is repeated, or if a formula in the column has no
+        value.
+        """
         first, *others = self._places[self.find(name)]
         if others and not self.options.duplicates:
             raise ValueError(
@@ -191,6 +206,7 @@ class Table:
         return first
 
     def _blocks_from_rows(self, places: dict[str, int]) -> Iterator[Block]:
+        """Turn batches of rows into blocks of columns. `places` has their indices."""
         for rows in self._batches_of_rows():
             numbers = np.array(list(rows))
             grid = np.array(list(rows.values()), object)
@@ -202,7 +218,10 @@ class Table:
             yield Block(numbers, {name: grid[:, i] for name, i in places.items()})
 
     def _batches_of_rows(self) -> Iterator[dict[int, Sequence[Any]]]:
-        """Yield rows by number, but no first row of units and no last one of totals."""
+        """Yield the rows in batches, each a dict from a row's number to its cells.
+
+        A first row of units, such as "kg", and a last row of totals are left out.
+        """
         rows = self._rows_with_data()
         head = list(islice(rows, HEAD_ROWS))
         if len(head) > 1 and starts_with_units([cells for _, cells, _ in head]):
@@ -215,7 +234,8 @@ class Table:
         n_bytes = 0
         like_totals = []
         for number, cells, text in chain(head, rows):
-            # A full batch waits for the next row, so the last row can still be removed.
+            # A full batch is yielded only when another row follows it. So the file's
+            # last row is still at hand after the loop, in case it holds totals.
             if n_bytes >= _BLOCK_BYTES:
                 yield batch
                 batch = {}
@@ -225,7 +245,8 @@ class Table:
             if _TOTALS.match(text):
                 like_totals.append(number)
 
-        # If other rows start with "Total" too, it is a category.
+        # The last row holds totals only if no other row starts with such a word.
+        # Otherwise the word is probably a category.
         if len(head) > 1 and like_totals == [max(batch)]:
             batch.popitem()
             self.count("A row of totals is left out", like_totals)
@@ -233,7 +254,10 @@ class Table:
             yield batch
 
     def _rows_with_data(self) -> Iterator[_RowWithText]:
-        """Yield all but blank rows and repeats of the header, as wide as the header."""
+        """Yield the rows, padded or cut to the header's width.
+
+        Blank rows and repeats of the header are skipped.
+        """
         width = len(self._header)
         n_up_to_last_name = 1 + max(max(places) for places in self._places.values())
         usual_width = None
@@ -245,8 +269,9 @@ class Table:
             text = "\t".join(texts).strip()
             if not text:
                 continue
-            # Some programs end each row with a separator, or only the header. So the
-            # first row's width is fine too, if the cells beyond the header are empty.
+            # Some programs put an extra separator at the end of each row, or at the end
+            # of the header alone. So a row may also have the width of the first row,
+            # provided that any cells beyond the header are empty.
             if usual_width is None:
                 usual_width = max(len(cells), n_up_to_last_name)
             if len(cells) != width:
@@ -276,7 +301,10 @@ class Table:
 def open_table(
     path: Path, options: Options, wanted: Collection[str]
 ) -> Iterator[Table]:
-    """Open the table whose header has the `wanted` names. Notes follow at the end."""
+    """Open the table whose header has the `wanted` names.
+
+    On leaving the `with` block, each entry of the table's `tally` becomes a note.
+    """
     suffix = path.suffix.lower()
     if suffix in _REFUSED:
         raise ValueError(f"skinv reads no {suffix} files. Save {path} as CSV or xlsx.")
@@ -319,7 +347,10 @@ def _check_header(path: Path, header: Sequence[object]) -> None:
 def _places_by_name(
     header: Sequence[object], duplicates: str | None
 ) -> dict[str, list[int]]:
-    """Return each name's positions. To keep "both", a repeat becomes "name (2)"."""
+    """Return the column indices of each name in the header.
+
+    If `duplicates` is "both", a repeated name becomes "name (2)", "name (3)" and so on.
+    """
     places: dict[str, list[int]] = {}
     n_seen: Counter[str] = Counter()
     for place, name in enumerate(map(clean_name, header)):
@@ -331,6 +362,7 @@ def _places_by_name(
 
 
 def _names_by_key(names: Iterable[str]) -> dict[str, list[str]]:
+    """Group the names that are equal apart from case, spaces and underscores."""
     by_key: dict[str, list[str]] = {}
     for name in names:
         by_key.setdefault(match_key(name), []).append(name)
@@ -340,6 +372,7 @@ def _names_by_key(names: Iterable[str]) -> dict[str, list[str]]:
 def _blocks_from_columns(
     batches: Iterator[list[NDArray[Any]]], places: dict[str, int]
 ) -> Iterator[Block]:
+    """Pick the columns at `places` from each batch, and number the rows from 1."""
     first_row = 1
     for columns in batches:
         numbers = first_row + np.arange(len(columns[0]))
@@ -349,7 +382,7 @@ def _blocks_from_columns(
 
 @contextmanager
 def _explaining_read_errors(path: Path, options: Options) -> Iterator[None]:
-    """Turn the errors of the formats' libraries into one that names the file."""
+    """Turn a library's error in reading into a ValueError that names the file."""
     try:
         yield
     except UnicodeError:

@@ -1,8 +1,10 @@
 """Read text files and workbooks as numbered rows, from their header on.
 
-People lay these out by hand, so the header may lie under a title or on any sheet, and
-a text file doesn't state its separator. Both readers choose whatever shows the most of
-the `wanted` column names. `open_table` calls them.
+People lay these files out by hand, so the header may lie under a title or on any sheet,
+and a text file doesn't state its separator. Both readers get the `wanted` names, which
+are the columns that the command needs. They choose the sheet, separator and header row
+that yield the most of those names. `open_table` calls them, and gets back a `Source`,
+which holds the header and an iterator of (row number, cells) pairs.
 """
 
 import csv
@@ -20,10 +22,11 @@ from ..._core._text import format_names
 from ._names import Header, find_header, match_key, suggest
 from ._source import HEAD_ROWS, Options, Row, Source
 
-# Limits of memory, which a quote that is never closed or a binary file would exhaust.
+# The most characters in a cell and in a line. Without these limits, an unclosed quote
+# or a binary file could fill the memory.
 _CELL_LETTERS = 1_000_000
 _LINE_LETTERS = 20_000_000
-# The first wins a tie, as a comma is the likeliest to be part of a name.
+# An earlier separator wins a tie. The comma comes late, since names often contain one.
 _SEPARATORS = ["\t", ";", "|", ",", " "]
 # In a sheet's XML: a formula without a stored value, which calamine reads as empty.
 _UNCOMPUTED_FORMULA = re.compile(
@@ -37,11 +40,12 @@ def read_text(file: IO[bytes], options: Options, wanted: Collection[str]) -> Sou
     quoting = csv.QUOTE_NONE if options.no_quotes else csv.QUOTE_MINIMAL
     dialect: dict[str, Any] = {"skipinitialspace": True, "quoting": quoting}
     lines = _lines(io.TextIOWrapper(file, options.encoding or "utf-8-sig", newline=""))
+    # The separator and the header are found from the first lines alone.
     head = list(islice(lines, HEAD_ROWS))
     separator, header_line = _find_separator(head, wanted, dialect)
 
     if separator == " ":
-        dialect["escapechar"] = "\\"  # as R writes a quote
+        dialect["escapechar"] = "\\"  # R's write.table puts a backslash before a quote
     from_header = chain(head[header_line - 1 :], lines)
     rows = _split(from_header, header_line, delimiter=separator, strict=True, **dialect)
     _, header = next(rows, (1, []))
@@ -64,7 +68,8 @@ def _find_separator(
             headers[separator] = Header()
 
     def rank(separator: str) -> tuple[int, ...]:
-        # Spaces split any title into many words, so only wanted names can show them.
+        # Splitting at spaces turns any title into many words, which would look like a
+        # header. So the space wins only if it yields more of the wanted names.
         header = headers[separator]
         return header.n_wanted, separator != " ", *header.rank
 
@@ -83,6 +88,7 @@ def _has_row_names(header: Sequence[str], rows: list[Row]) -> bool:
 
 
 def _lines(text: IO[str]) -> Iterator[str]:
+    """Yield the file's lines, and refuse a line that is too long."""
     while line := text.readline(_LINE_LETTERS):
         if len(line) == _LINE_LETTERS:
             raise ValueError(
@@ -93,7 +99,10 @@ def _lines(text: IO[str]) -> Iterator[str]:
 
 
 def _split(lines: Iterable[str], first_line: int, **dialect: Any) -> Iterator[Row]:
-    """Yield each row with the line on which it starts, as a cell may span several."""
+    """Yield each row's cells, after the number of the line on which the row starts.
+
+    A row can span several lines if a quoted cell holds a line break.
+    """
     reader = csv.reader(lines, **dialect)
     number = first_line
     try:
@@ -152,8 +161,12 @@ def _find_sheet(
 
 
 def _uncomputed_formulas(file: IO[bytes], sheet_index: int) -> dict[int, int]:
-    """Return, by a column's place from 0, the last row that has such a formula."""
-    # Only scripts write such formulas, and they number their sheets in order.
+    """Find the formulas that have no stored value, and would be read as empty cells.
+
+    The result maps a column's index, from 0, to the last row with such a formula.
+    """
+    # Only workbooks that a script wrote have such formulas. Their sheets' XML files are
+    # numbered in order, so the file's name follows from the sheet's index.
     try:
         xml = zipfile.ZipFile(file).read(f"xl/worksheets/sheet{sheet_index + 1}.xml")
     except (KeyError, zipfile.BadZipFile):  # it is not an xlsx file

@@ -1,6 +1,8 @@
 """Read Parquet, Stata, SPSS and SAS files, which store named and typed columns.
 
-There is no header to look for, so `open_table` gets their columns as arrays.
+There is no header to look for. Each reader gives `open_table` a `Source`, which holds
+the columns' names, and for each block of rows a list with an array for each column.
+The row number that goes with the names is 0, since they are in no row of the file.
 """
 
 import re
@@ -27,14 +29,15 @@ STATISTICAL_FORMATS = {
     ".sas7bdat": "sas7bdat",
     ".xpt": "xport",
 }
-# A limit of memory, for one block of a Parquet file.
+# A Parquet file is read in blocks of about this many cells, to limit the memory used.
 _CELLS_AT_ONCE = 500_000
 
 
 def read_parquet(file: IO[bytes]) -> Source:
     """Open a Parquet file, whose blocks are read as they are needed."""
-    # Without buffering ahead, memory holds one block. Nanoseconds would overflow
-    # outside the years 1678 to 2261.
+    # Reading ahead is turned off, so that only one block is in memory. Old-style
+    # timestamps are read in microseconds, as nanoseconds overflow outside the years
+    # 1678 to 2261.
     table = parquet.ParquetFile(
         file, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us"
     )
@@ -42,7 +45,8 @@ def read_parquet(file: IO[bytes]) -> Source:
     for name in table.schema_arrow.names:
         is_unnamed_index = name.startswith("__index_level_")  # as pandas stores one
         names.append("" if is_unnamed_index else name)
-    # pandas stores a RangeIndex only as its start and step. A named one may be an id.
+    # pandas stores a RangeIndex as its start and step, and not as a column. If it has a
+    # name it may be an id, so it is rebuilt as a column below.
     indices = (table.schema_arrow.pandas_metadata or {}).get("index_columns", [])
     ranges = [each for each in indices if isinstance(each, dict) and each["name"]]
 
@@ -52,16 +56,19 @@ def read_parquet(file: IO[bytes]) -> Source:
             rows = np.arange(n_done, n_done + len(batch))
             n_done += len(batch)
             columns = [_from_arrow(column) for column in batch]
-            yield columns + [each["start"] + each["step"] * rows for each in ranges]
+            index_columns = [each["start"] + each["step"] * rows for each in ranges]
+            yield columns + index_columns
 
     header = names + [each["name"] for each in ranges]
     return Source((0, header), columns=blocks())
 
 
 def _from_arrow(column: pa.Array) -> NDArray[Any]:
+    """Convert a pyarrow column to a NumPy array, without losing digits or dates."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         times = column.to_numpy(zero_copy_only=False)
-        # Databases store "infinity" as a date far beyond the calendar.
+        # Databases store "infinity" as a date far beyond the calendar, which is made
+        # missing here. NumPy counts years from 1970.
         years = times.astype("M8[Y]").astype(int) + 1970
         return np.where((years > 0) & (years < 10_000), times, np.datetime64("NaT"))
     cells = column.to_pandas(integer_object_nulls=True)  # floats would round long ids
@@ -78,6 +85,7 @@ def read_statistical(file: IO[bytes], encoding: str | None) -> Source:
     options = {"encoding": encoding} if encoding else {}
     frame, metadata = read(file, **options)
 
+    # A label set maps codes to words, such as 1 to "male". Each column names its set.
     label_sets = metadata.value_labels
     if suffix == ".sas7bdat":  # SAS keeps the labels in a catalog beside the file
         for catalog in (
@@ -90,7 +98,8 @@ def read_statistical(file: IO[bytes], encoding: str | None) -> Source:
     columns = []
     for name, column in frame.items():
         set_name = metadata.variable_to_label.get(name, "")
-        without_width = re.sub(r"\d*\.$", "", set_name)  # SAS adds one, as in SEX8.
+        # SAS may append a display width to the set's name, as in "SEX8.".
+        without_width = re.sub(r"\d*\.$", "", set_name)
         labels = label_sets.get(without_width) or label_sets.get(set_name)
         columns.append(_with_labels(column, labels))
     blocks = [columns] if len(frame) else []
@@ -98,7 +107,10 @@ def read_statistical(file: IO[bytes], encoding: str | None) -> Source:
 
 
 def _with_labels(column: pd.Series, labels: dict[Any, str] | None) -> NDArray[Any]:
-    """Replace each code that has a label. A numeric one stays a number as well."""
+    """Return the column with each code replaced by its text label, if it has one.
+
+    A numeric code becomes a `Labelled`, which is a float that also carries its label.
+    """
     if not labels:
         return column.to_numpy()
     cells: dict[object, object] = {}
