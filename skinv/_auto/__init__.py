@@ -4,10 +4,10 @@ Their ``fit``, in ``_base.py``, runs these steps.
 
 1. ``_reading`` checks and encodes the table, into the `TrainingRows` of ``_rows``.
 2. ``_candidates`` lists the models to try, which ``_learners`` builds.
-3. ``_selection`` cross-validates them, and ``_blend`` finds their weights.
-4. ``_known`` does the same again, for rows from the environments of training.
+3. ``_selection`` cross-validates the models, and ``_blend`` finds their weights.
+4. ``_known`` fits a second blend, for rows from the environments of training.
 
-``_serving`` then predicts new rows, and ``_check`` reports on them.
+``_serving`` then predicts new rows, and ``_check`` reports on those rows.
 """
 
 from . import _migrations  # noqa: F401 (it registers its steps)

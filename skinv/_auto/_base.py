@@ -1,9 +1,11 @@
 """What the automatic estimators share: their parameters, and the steps of ``fit``.
 
 ``fit`` encodes the table, cross-validates candidate models with whole environments held
-out, and refits the weighted average that loses least (stacking). It then summarises the
-held-out errors and the training columns, for intervals and for ``check``. What a fitted
-estimator does with new rows is inherited from `FittedBlend`.
+out, and refits the weighted average with the lowest loss (stacking). It then summarises
+the held-out errors and the training columns, for intervals and for ``check``. Last, it
+fits a second blend for rows from known environments.
+
+The methods that predict new rows are inherited from `FittedBlend`.
 """
 
 from __future__ import annotations
@@ -53,18 +55,21 @@ from ._serving import FittedBlend
 from ._small_sites import has_enough_subjects
 from ._summaries import summarise
 
-# Limits of time: at each effort, the candidates are chosen on this many rows at most.
+# At each effort, the candidates are compared on a sample of about this many rows at
+# most. A larger sample would make the fit slower.
 _SAMPLE_ROWS = {"quick": 10_000, "standard": 20_000, "thorough": 50_000}
-# The share of a time limit that cross-validation gets. Three folds train on twice as
-# many rows as the refit does, unless they use a sample. Then the refit takes longer.
+# The share of a time limit that cross-validation gets. The refit gets the rest. Three
+# folds together train on twice as many rows as the refit does, so they get most of the
+# time. If the folds use only a sample, the refit on all rows needs the larger share.
 _CROSS_VALIDATION_SHARE = 0.7
 _CROSS_VALIDATION_SHARE_OF_SAMPLE = 0.4
+# The libraries whose versions a fitted model records.
 _LIBRARIES = ("lightgbm", "numpy", "pandas", "scikit-learn", "skrub")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
-    """`AutoClassifier` documents the parameters."""
+    """The base of the automatic estimators. `AutoClassifier` documents it."""
 
     effort: str = "standard"
     aggregate: str = "mean"
@@ -108,9 +113,9 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         subjects: ArrayLike | None = None,
     ) -> Self:
-        """Judge the candidates on held-out environments, and refit the best blend.
+        """Compare the candidates on held-out environments, and refit the best blend.
 
-        If it fails or is interrupted, the estimator stays as it was.
+        If the fit fails or is interrupted, the estimator stays as it was.
 
         Parameters
         ----------
@@ -123,8 +128,8 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight within its environment. Rows of weight 0 are left out.
         subjects : array-like of shape (n_samples,), default=None
-            Who each row is about, as in `skinv.validate`. The model keeps no id, and
-            leaves out a column of X that holds them.
+            Who each row is about, as in `skinv.validate`. The model stores no ids, and
+            leaves out any column of X that holds the ids.
 
         Returns
         -------
@@ -133,20 +138,22 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
         return self._fit_aside(Inputs(X, y, groups, subjects=subjects), sample_weight)
 
     def _fit_aside(self, inputs: Inputs, sample_weight: ArrayLike | None) -> Self:
-        """Fit a copy, and adopt its state only if that succeeds."""
+        """Fit a copy of the estimator, and adopt its state only if the fit succeeds."""
         with fitted_aside(self) as model, one_blas_thread():
             model._fit(inputs, sample_weight)
         return self
 
     def _fit(self, inputs: Inputs, sample_weight: ArrayLike | None) -> None:
+        """Run all the steps of the fit, and set the fitted attributes."""
         check_params(self)
         deadline = None
         if self.time_limit is not None:
             deadline = time.time() + self.time_limit
         rng = check_random_state(self.random_state)
-        users = self._user_candidates()
+        from_user = self._user_candidates()
         rows, cv = self._read(inputs, sample_weight)
-        for candidate in users:
+        for candidate in from_user:
+            # Raise an error if the user's model can't learn this kind of target.
             responder_of(rows.outcome).check_model(candidate.estimator)
 
         # Choose on a sample, unless `cv` lists splits, which refer to the whole table.
@@ -154,6 +161,9 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
         sample = rows if np.iterable(cv) else rows.sample(n_sampled, rng)
         is_sampled = sample is not rows
         splits = sample.split(cv)
+        # `problem` holds the facts about the table by which the default candidates are
+        # built, such as the columns' scales (`spreads`). It stays None if the user has
+        # replaced the defaults.
         problem = None
         defaults = []
         if self.candidates is None:
@@ -162,7 +172,7 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
             defaults = default_candidates(problem, self.effort, _new_seed(rng))
 
         # The blend for new environments.
-        selection = self._selection(defaults + users, problem, is_sampled)
+        selection = self._selection(defaults + from_user, problem, is_sampled)
         share = _CROSS_VALIDATION_SHARE
         if is_sampled:
             share = _CROSS_VALIDATION_SHARE_OF_SAMPLE
@@ -170,10 +180,13 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
         self.estimators_ = selection.refit(rows, deadline)
         self.weights_ = selection.weights
         self._records = selection.leaderboard()
-        self._read_tables = [each.name for each in users if Tag.RAW_TABLE in each.tags]
+        self._read_tables = [
+            each.name for each in from_user if Tag.RAW_TABLE in each.tags
+        ]
         self.library_versions_ = {name: version(name) for name in _LIBRARIES}
 
-        # What intervals, sets and `check` will need.
+        # Summarise the blend's held-out predictions, for intervals, sets and `check`.
+        # `scales` is the size of the error that was expected of each held-out row.
         record = selection.blended()
         encoded = sample.encoded[record.rows]
         self._difficulty, scales = self._fit_difficulty(encoded, record)
@@ -187,13 +200,14 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
         if self.known_sites and len(rows.sites) > 1 and len(self.environments_) > 0:
             if problem is not None:
                 defaults = known_site_candidates(problem, self.effort, _new_seed(rng))
-            users = [each for each in users if Tag.RAW_TABLE not in each.tags]
-            selection = self._selection(defaults + users, problem, is_sampled)
+            from_user = [each for each in from_user if Tag.RAW_TABLE not in each.tags]
+            selection = self._selection(defaults + from_user, problem, is_sampled)
             self._known = _KnownSites.fit(
                 selection, rows, n_sampled, self._fit_difficulty, rng, deadline
             )
 
     def _user_candidates(self) -> list[Candidate]:
+        """Return the checked candidates of `candidates` and `extra_candidates`."""
         given = {**(self.candidates or {}), **(self.extra_candidates or {})}
         if self.candidates is not None and not given:
             raise ValueError(
@@ -204,7 +218,11 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
     def _read(
         self, inputs: Inputs, sample_weight: ArrayLike | None
     ) -> tuple[TrainingRows, Any]:
-        """Fit the encoder. Return the rows that have a weight, and `cv` for those."""
+        """Read the arguments of ``fit``, and fit the encoder.
+
+        Return the rows whose weight is above 0, and the parameter `cv`. If `cv` is a
+        list of splits, its indices are renumbered to match those rows.
+        """
         name = type(self).__name__
         cv = self.cv
         if inputs.groups is None and (cv is None or isinstance(cv, Integral)):
@@ -213,11 +231,12 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
                 "If there are no environments, pass a splitter, as in cv=KFold(3).",
             )
         self.encoder_ = clone(self.encoder or make_table_encoder())
+        # With `automatic`, the encoder drops ids and target leaks, unless in `keep`.
         self.encoder_.set_params(automatic=True, keep=self.keep)
         inputs = replace(inputs, X=self.encoder_._check_table(inputs.X))
         require_target(self, inputs.y)
 
-        # Rows without weight go first, as their target may be anything, even NaN.
+        # Remove the rows of weight 0 first, as their target may be anything, even NaN.
         weights = check_sample_weight(sample_weight, count_rows(inputs.X))
         weights = self._screen_target(inputs.y, weights)
         is_kept = weights > 0
@@ -226,12 +245,14 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
             if np.iterable(cv):
                 cv = take_splits(cv, is_kept)
 
+        # No number of environments is required, as a splitter may need none.
         labels = inputs.read(name, estimator_task(self), least_environments=0)
         labels.outcome.check_learnable(labels.target)
         labels.sites.sample_weight = weights[is_kept]
         labels = self._learn_target(labels)
         self._outcome = self._selection_outcome(labels)
         rows = encode_rows(self.encoder_, inputs, labels, self._outcome)
+        # The name of an environment with very few subjects could identify a person.
         is_large = has_enough_subjects(rows.sites, rows.people)
         self.environments_ = rows.sites.names[is_large]
         return rows, cv
@@ -239,15 +260,19 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
     def _selection(
         self, candidates: list[Candidate], problem: Problem | None, is_sampled: bool
     ) -> ModelSelection:
+        """Return a model selection among the candidates, which has not been run yet."""
         by_name: dict[str, Candidate] = {}
         for candidate in candidates:
-            by_name.pop(candidate.name, None)  # a user's replaces a default of its name
+            # A user's candidate replaces a default of the same name, and comes later.
+            by_name.pop(candidate.name, None)
             by_name[candidate.name] = candidate
-        # A sample's folds have seen too few rows to stand beside the refit.
+        # Models that were fitted on folds of a sample have seen too few rows to be
+        # averaged with a model that is refitted on all rows.
         averages_folds = self._averages_folds and not is_sampled
         return ModelSelection(
             candidates=by_name,
             aggregate=self.aggregate,
+            # The blend disfavours a candidate that trails the best by this margin.
             margin=np.inf if problem is None else problem.margin,
             averages_folds=averages_folds and self.effort == "thorough",
             n_jobs=self.n_jobs,
@@ -265,19 +290,29 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
         return labels
 
     def _selection_outcome(self, labels: Labels) -> Outcome:
-        """Return the outcome whose loss judges the candidates."""
+        """Return the outcome whose loss is used to compare the candidates.
+
+        It may differ from the target's own. A target with heavy tails gets a robust
+        loss, and times to an event get the likelihood of the whole follow-up.
+        """
         return labels.outcome.for_selection(labels.target)
 
     def _fit_difficulty(
         self, encoded: Floats32, record: HeldOutPredictions
     ) -> tuple[_Difficulty | None, Floats | float]:
-        """Return a model of the size of a row's error, and the held-out rows' sizes."""
+        """Learn how large an error to expect of a row, which scales its interval.
+
+        Return the model that predicts that size, and the size for each held-out row. By
+        default there is no such model, and every row has the size 1.
+        """
         return None, 1.0
 
     def _learn_columns(self, sample: TrainingRows) -> None:
-        """Summarise the training columns, to tell unusual rows and to impute gaps."""
+        """Summarise the training columns, to detect unusual rows and to impute gaps."""
+        # `_parse` reads this attribute, so clear any profile of an earlier fit.
         self._reference_profile = None
-        with warnings.catch_warnings(action="ignore"):  # the encoder has given them
+        # Fitting the encoder has already given any warnings about these rows.
+        with warnings.catch_warnings(action="ignore"):
             columns = self._parse(sample.raw)
         unweighted = Sites(sample.sites.names, sample.sites.index)
         self._reference_profile = _ReferenceProfile.of(
@@ -295,7 +330,7 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
         *,
         exposure: ArrayLike | None = None,
     ) -> Check:
-        """Tell whether a new batch is like the training rows, and how the model does.
+        """Report whether a new batch is like the training rows, and score the model.
 
         Parameters
         ----------
@@ -311,12 +346,14 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
         -------
         skinv.inspection.Check
             Its ``ok`` is False if a column is clearly unlike any environment's in
-            training, if a score is clearly worse than theirs, if the labels' level is
-            far from the predicted one, or if the labels are too few to judge.
+            training, if a score is clearly worse than in those environments, if the
+            labels' mean is far from the predicted mean, or if the labels are too few
+            to judge.
         """
         return check_batch(self, X, y, groups, exposure)
 
-    # For adapted models, whose package can't import this one.
+    # An adapted model calls the function through this attribute, because its package
+    # can't import this package without a circular import.
     _check_batch = staticmethod(check_batch)
 
     @property
@@ -339,7 +376,7 @@ class _BaseAuto(FittedBlend, VersionedStateMixin, BaseEstimator):
     # A notebook shows the leaderboard below scikit-learn's diagram.
 
     def _leaderboard_html(self) -> str:
-        if not hasattr(self, "_records"):
+        if not hasattr(self, "_records"):  # the estimator is not fitted
             return ""
         return self.leaderboard_.to_html(float_format="{:.4g}".format, na_rep="")
 

@@ -1,8 +1,18 @@
 """The candidates: the models that an automatic estimator tries, and may blend.
 
-A candidate's name is only a label, for ``leaderboard_``. What the code needs to know of
-it is in its tags. The `Learners` of ``_learners.py`` build the estimators, for the kind
-of target. Sizes and penalties are round numbers, chosen on the tables in docs/results.
+A candidate's name only appears in ``leaderboard_``. The code decides how to treat a
+candidate by its tags. Sizes and penalties are round numbers, chosen on the tables in
+docs/results.
+
+The argument `make` is a `Learners` object, which builds an estimator for the kind of
+target at hand. ``make.problem`` holds facts about the training table. These are its
+main methods, and what their positional arguments mean.
+
+- ``linear(alpha, gamma)`` takes the ridge penalty and the weight of anchor regression.
+  The gamma `WITHIN_ENVIRONMENTS` is near 0, and ignores differences between sites.
+- ``boosting(Boosting(rounds, learning_rate, leaves), gamma)`` builds boosted trees.
+- ``forest(Forest(trees, max_features))`` builds extremely randomised trees.
+- ``network(*widths)`` takes the widths of the hidden layers.
 """
 
 import sys
@@ -28,7 +38,8 @@ from ._learners import (
     Stage,
 )
 
-# A limit of time, as boosting grows a tree for each class in each round.
+# Boosting is not tried with more classes than this. It would be too slow, since it
+# grows a tree for each class in each round.
 _MOST_BOOSTED_CLASSES = 30
 # What a message calls a model for the task.
 _MODEL_WORDS = {"classification": "classifier", "survival": "survival model"}
@@ -47,8 +58,10 @@ class Tag(Flag):
     FOREST = auto()
     CORE = auto()  # it is tried for counts and times too, where events may be few
     CHEAP = auto()  # it is tried even with very many classes
-    TIME_VARYING = auto()  # for times, it is tried again with two periods
-    TWO_PERIODS = auto()  # it is that second version
+    # For times to an event, it is tried a second time, with one learner for the time
+    # up to the horizon and another for the time after it.
+    TIME_VARYING = auto()
+    TWO_PERIODS = auto()  # it is that second version of a TIME_VARYING candidate
     INTERACTIONS = auto()  # it can learn how columns act together
 
 
@@ -63,14 +76,20 @@ class Candidate:
     name: str
     estimator: BaseEstimator
     tags: Tag = Tag.NONE
-    stage: Stage = Stage.QUICK  # the effort from which it is tried
+    # The least effort at which it is tried. Candidates are tried in the order of stage.
+    stage: Stage = Stage.QUICK
 
 
 def default_candidates(problem: Problem, effort: str, seed: int) -> list[Candidate]:
-    """Return the candidates for new environments, the best for their time first."""
+    """Return the candidates for new environments, in the order in which to try them.
+
+    The quickest and most useful come first, since a time limit cuts off the last.
+    """
     make = Learners.of(problem, effort, seed)
     candidates = [*_quick_candidates(make), *_slower_candidates(make)]
-    if make.is_thorough and not make.core_only:  # only then is torch loaded
+    # `core_only` is true for counts and times. The thorough candidates load torch,
+    # which is slow, so they are not even built unless they will be tried.
+    if make.is_thorough and not make.core_only:
         candidates += _thorough_candidates(make)
     if problem.has_many_classes:
         candidates = [each for each in candidates if Tag.CHEAP in each.tags]
@@ -99,26 +118,31 @@ def _quick_candidates(make: Learners) -> Iterator[Candidate]:
     within = make.linear(settings.within_alpha, WITHIN_ENVIRONMENTS)
     yield Candidate("linear, within environments", within, Tag.CORE | Tag.ANCHORED)
     if problem.is_wide:
+        # A strongly penalised logistic regression, with temperature scaling.
         yield Candidate("linear, tempered", make.tempered(), Tag.CHEAP)
 
     if problem.is_large:
-        # It has no room for a spline basis, but boosted stumps are additive too.
+        # A spline basis of a large table would take too much memory. Boosted stumps
+        # (trees with two leaves) are an additive model too.
         stumps = make.boosting(Boosting(150, 0.15, 2))
         additive = Candidate("additive", stumps, Tag.BOOSTED)
         yield additive
     else:
+        # The basis is appended to the columns, which are multiplied by `slope`.
         splines = make_pipeline(
-            _LinearSpline(0.3), make.linear(settings.additive_alpha)
+            _LinearSpline(slope=0.3), make.linear(settings.additive_alpha)
         )
         additive = Candidate("additive", splines, Tag.CORE | Tag.TIME_VARYING)
         yield additive
-        # For a truly linear target: without the encoder's clipping, and barely shrunk.
+        # This candidate is for a truly linear target. It undoes the table encoder's
+        # soft clipping, which bends a straight line, and has almost no penalty.
         exact = make.linear(0.2 if problem.n_classes else 0.01)
         yield Candidate("linear, exact", make_pipeline(_UndoSoftClip(), exact))
 
     if problem.is_skewed:
         yield Candidate("linear, log target", _LogTarget(make.linear(settings.alpha)))
     if problem.has_heavy_tails:
+        # `_HuberizedTarget` refits a model so that outliers have less influence.
         for plain in (linear, shrunk, additive):
             yield Candidate(f"{plain.name}, robust", _HuberizedTarget(plain.estimator))
         small_trees = make.boosting(Boosting(60, 0.08, 8))
@@ -126,7 +150,10 @@ def _quick_candidates(make: Learners) -> Iterator[Candidate]:
 
 
 def _slower_candidates(make: Learners) -> Iterator[Candidate]:
-    """Yield networks, forests and more anchor learners."""
+    """Yield networks, forests and more anchor learners.
+
+    "Ramps" are a linear spline basis. A forest "after linear" builds on a linear model.
+    """
     settings = make.settings
     yield Candidate(
         "linear, anchored", make.linear(10, gamma=4), Tag.ANCHORED, Stage.STANDARD
@@ -171,7 +198,7 @@ def _slower_candidates(make: Learners) -> Iterator[Candidate]:
 
 
 def _thorough_candidates(make: Learners) -> Iterator[Candidate]:
-    """Yield the candidates that win on few tables, though then by much."""
+    """Yield the candidates that are seldom the best, but sometimes by a wide margin."""
     tags = Tag.UNFAVOURED | Tag.ANCHORED | Tag.INTERACTIONS
     anchored = make.boosting(Boosting(120, 0.06, 8), gamma=4)
     yield Candidate("boosting, anchored", anchored, tags | Tag.BOOSTED, Stage.THOROUGH)
@@ -182,11 +209,12 @@ def _thorough_candidates(make: Learners) -> Iterator[Candidate]:
 
 
 def _log_network(make: Learners) -> BaseEstimator:
+    """Return a network that is fitted to the logarithm of the target."""
     return _LogTarget(make.network(64, 64, alpha=1))
 
 
 def _is_tried(candidate: Candidate, make: Learners) -> bool:
-    """Tell whether the candidate suits the effort, the target and the table."""
+    """Return whether the candidate suits the effort, the target and the table."""
     problem = make.problem
     if candidate.stage > make.last_stage:
         return False
@@ -200,12 +228,13 @@ def _is_tried(candidate: Candidate, make: Learners) -> bool:
 def _as_hazard_models(
     learners: list[Candidate], make: HazardLearners
 ) -> list[Candidate]:
-    """Turn each learner of rates into a model of times to an event."""
+    """Wrap each Poisson regression in a survival model, for its relative hazards."""
     candidates = []
     for learner in learners:
         tags = learner.tags
         if Tag.FALLBACK in tags:
-            # An equal share of a constant would draw every risk towards the mean.
+            # The fallback is the constant model. Giving it an equal share of the blend
+            # would draw every row's risk towards the mean.
             tags |= Tag.UNFAVOURED
         model = make.wrap(learner.estimator, two_periods=False)
         candidates.append(replace(learner, estimator=model, tags=tags))
@@ -223,7 +252,8 @@ def _as_hazard_models(
 def known_site_candidates(problem: Problem, effort: str, seed: int) -> list[Candidate]:
     """Return the candidates for rows that have their environment as further columns."""
     make = Learners.of(problem, effort, seed)
-    # An anchor term would only fight those columns.
+    # Anchor learners are left out, since their loss discourages the use of differences
+    # between environments that those columns are meant to capture.
     candidates = [
         each
         for each in default_candidates(problem, effort, seed)
@@ -232,7 +262,8 @@ def known_site_candidates(problem: Problem, effort: str, seed: int) -> list[Cand
     if make.core_only:
         return candidates
 
-    # With no shift to guard against, a few larger models replace the flexible ones.
+    # Known environments bring no shift, so more flexible models are safe. Replace the
+    # candidates that learn interactions by a few larger ones.
     candidates = [each for each in candidates if Tag.INTERACTIONS not in each.tags]
     if problem.has_many_classes:
         return candidates
@@ -263,6 +294,7 @@ def user_candidates(given: Mapping[str, BaseEstimator], task: str) -> list[Candi
                 f"string, but is {model!r}. Pass them as {{'name': {kind}()}}."
             )
         if is_classifier(model) and not hasattr(model, "predict_proba"):
+            # This gives the classifier probabilities, from three folds of its scores.
             model = CalibratedClassifierCV(model, cv=3, ensemble=False)
         tags = Tag.USER
         if _encodes_tables(model):
@@ -272,10 +304,11 @@ def user_candidates(given: Mapping[str, BaseEstimator], task: str) -> list[Candi
 
 
 def _encodes_tables(model: BaseEstimator) -> bool:
-    """Tell whether it holds a transformer of raw columns."""
+    """Return whether the model holds a transformer that reads raw columns."""
     encoders = [ColumnTransformer, _TableEncoder]
-    # skrub is slow to load, and a model can't hold its class unless it is loaded.
+    # skrub is slow to import. If it has not been imported, the model can't hold one of
+    # its transformers, so there is nothing to look for.
     if "skrub" in sys.modules:
         encoders.append(sys.modules["skrub"].TableVectorizer)
-    parts = model.get_params(deep=True).values()
-    return any(isinstance(part, tuple(encoders)) for part in parts)
+    values = model.get_params(deep=True).values()
+    return any(isinstance(value, tuple(encoders)) for value in values)

@@ -1,9 +1,15 @@
 """``check``: a report on whether a fitted model can be trusted on a new batch of rows.
 
-It compares the batch's columns with those of training, to find drift. If the batch has
-labels, it also compares the model's scores with the range that the held-out rows of
-training forecast, and the labels' level with the predicted one (calibration in the
-large). The automatic estimators, adapted models and ``skinv check`` call `check_batch`.
+The check compares the batch's columns with those of training, to find drift. If the
+batch has labels, it makes two more comparisons. Each *score*, such as the AUC, is
+compared with the range that the held-out environments of training forecast. Each
+*level*, which here is the labels' total or mean, is compared with the predicted level
+(calibration in the large).
+
+The automatic estimators, adapted models and ``skinv check`` call `check_batch`. A
+`Batch` holds the new rows, parsed and predicted, and its `model` is the automatic
+estimator. That estimator's `_scores` are the held-out scores of its blend for new
+environments, and `_known` is its blend for known environments, or None.
 """
 
 from __future__ import annotations
@@ -51,7 +57,8 @@ from ._levels import (
 from ._serving import Batch
 from ._summaries import _HeldOutScores, by_cause
 
-# Round numbers. A score of fewer labels is mostly noise.
+# The next three limits are round numbers. A score that is computed from fewer labels
+# than this is mostly noise.
 _LEAST_LABELS = 20
 # Adapting is worth a mention if it cuts the loss by more than this share.
 _NOTABLE_GAIN = 0.02
@@ -77,7 +84,8 @@ class ScoreVerdict(StrEnum):
     OUTSIDE = "outside"  # for a score that doesn't decide the check
 
 
-_HEADLINES = {
+# The first sentence of the report.
+_OPENINGS = {
     Verdict.PASSED: "This batch passes the check.",
     Verdict.FAILED: "This batch needs a look before you rely on its predictions.",
     Verdict.NOT_CHECKED: (
@@ -110,12 +118,14 @@ class Check(Report):
         Whether it passed.
     findings : list of str
     tables : dict of list of dict
-        - ``"columns"``: each one's ``problem``, and the ``share`` of rows that have it.
+        - ``"columns"``: each drifted column's ``problem``, and the ``share`` of the
+          rows that have the problem.
         - ``"rows"``: the position of each row with an unusual cell, and its columns.
         - ``"scores"``: with labels, each metric beside the range that should hold 95%
           of such batches.
-        - ``"levels"``: with labels, what was ``observed`` and ``expected`` of each
-          class or cause, of the count or of the mean, and the range that passes.
+        - ``"levels"``: with labels, the ``observed`` and ``expected`` level, and the
+          range that passes. A level is the number of rows of a class, the number of
+          events of a cause, the sum of the counts, or the mean of a continuous target.
     """
 
     ok: bool
@@ -127,6 +137,10 @@ class Check(Report):
         return "A check of new rows"
 
     def _shown(self) -> dict[str, Table]:
+        """Return the tables to display, by title, with each range in a single cell.
+
+        The levels come from `_public`, which is `tables` with small cells withheld.
+        """
         scores = [
             {
                 "metric": row["metric"],
@@ -152,6 +166,7 @@ class Check(Report):
         return {"scores": scores, "levels": levels, "unusual rows": rows}
 
     def _context(self) -> dict[str, object]:
+        """Return the variables of the web page's template."""
         scores, levels, rows = self._shown().values()
         return {"scores": scores, "levels": levels, "unusual_rows": rows}
 
@@ -164,10 +179,12 @@ def check_batch(
     exposure: ArrayLike | None,
 ) -> Check:
     """Check the rows for an automatic estimator, which may be adapted or wrapped."""
-    # `served` is the model within any wrappers, and has predicted the rows once.
+    # `served` is the model inside any pipeline or search, and `inputs` is X as that
+    # model receives it. It has predicted the rows once, and keeps them as `_batch`.
     served, inputs = bind_to_rows(model, X, groups)
     findings, tables = _check_columns(served._batch)
     tables |= {"scores": [], "levels": []}
+    # Versions of the tables for display, in which small cells are withheld.
     suppressed: dict[str, Table] = {}
     verdict = Verdict.PASSED
 
@@ -184,19 +201,21 @@ def check_batch(
             suppressed["levels"] = [level.as_row(withheld=True) for level in levels]
         findings += describe_levels(levels, withheld=withheld)
         if not all(level.passes for level in levels):
+            # The noun is the report's word for an environment, such as "hospital".
             findings.append(_advise_on_level(served, Noun.of(column_name(groups))))
         verdict = _judge(scores, levels, len(labels.rows), findings)
         if len(labels.rows) >= _LEAST_LABELS:
             findings.append(labels.describe_gain(model, X, groups))
 
-    # An adapted model says here if the rows are not from the site it was adapted to.
+    # An adapted model has a message here if the rows are from another site than the one
+    # that it was adapted to.
     mismatch = getattr(served, "_mismatch", "")
     if mismatch:
         findings.insert(0, mismatch)
     if mismatch or tables["columns"]:
         verdict = Verdict.FAILED
     return Check(
-        [_HEADLINES[verdict], *findings],
+        [_OPENINGS[verdict], *findings],
         tables,
         ok=verdict is Verdict.PASSED,
         verdict=verdict.value,
@@ -212,6 +231,8 @@ def _check_columns(batch: Batch) -> tuple[list[str], dict[str, Table]]:
         raise ValueError(
             "This model was saved without the summaries that check needs. Fit it again."
         )
+    # A fault is a column that is clearly unlike any environment's in training. A stuck
+    # column has one value throughout the batch, as from a frozen sensor.
     faults = profile.faults(batch.columns)
     named = {fault.column for fault in faults}
     faults += [
@@ -223,6 +244,7 @@ def _check_columns(batch: Batch) -> tuple[list[str], dict[str, Table]]:
         if fault.share < 1:
             text += f" in {fault.share:.0%} of the rows"
         findings.append(f"{text}.")
+    # For each row, a text that names its unusual columns, or "" if it has none.
     unusual = batch.unusual()
     if not faults:
         findings.append(
@@ -247,7 +269,7 @@ class _Score:
     value: float
     low: float
     high: float
-    # The range that is forecast for such a batch, or NaN.
+    # The range that is forecast for such a batch, or NaN if there is no forecast.
     least: float
     most: float
     # 1 if higher is better and -1 if lower is. 0 if it doesn't decide the check.
@@ -255,6 +277,7 @@ class _Score:
 
     @property
     def verdict(self) -> ScoreVerdict:
+        """Where the value lies against its forecast range."""
         if np.isnan(self.least):
             return ScoreVerdict.NO_FORECAST
         is_above = self.value > self.most
@@ -278,6 +301,7 @@ class _Score:
         }
 
     def describe(self, n_rows: int) -> str:
+        """Return a sentence that compares the value with its forecast."""
         return (
             f"On {n_rows:,} labelled rows the {self.name} is "
             f"{format_number(self.value)}, which is {_RELATIONS[self.verdict]} the "
@@ -291,9 +315,9 @@ class _LabelledRows:
 
     batch: Batch
     outcome: Outcome  # the kind of target
-    rows: Indices  # their positions in the batch
+    rows: Indices  # the labelled rows' positions in the batch
     target: Target
-    prediction: Floats  # what the model has served for them
+    prediction: Floats  # the model's prediction for each labelled row
 
     @classmethod
     def read(
@@ -304,17 +328,22 @@ class _LabelledRows:
         exposure: ArrayLike | None,
         findings: list[str],
     ) -> Self | None:
-        """Return None if y has nothing but gaps and codes for "unknown"."""
+        """Read y, and keep the rows that have a real label.
+
+        Return None if y holds nothing but gaps and sentinel values.
+        """
         outcome = served._batch.model._outcome
-        if not responder_of(outcome).suits(served):  # adapting has added a class
+        # Adapting may have added a class, so that the outcome of training is outdated.
+        if not responder_of(outcome).suits(served):
             outcome = outcome_of(served)
+        # For a numeric target, turn any numbers that are written as text into numbers.
         y = read_amounts(y, outcome.task)
         rows, target = outcome.read_labelled(y, count_rows(inputs), exposure)
-        is_code = find_sentinels(outcome, target)
-        if is_code.any():
-            findings.append(describe_sentinels(target[is_code]))
-        rows = rows[~is_code]
-        target = target[~is_code]
+        is_sentinel = find_sentinels(outcome, target)
+        if is_sentinel.any():
+            findings.append(describe_sentinels(target[is_sentinel]))
+        rows = rows[~is_sentinel]
+        target = target[~is_sentinel]
         if len(rows) == 0:
             return None
         responder = responder_of(outcome)
@@ -327,19 +356,21 @@ class _LabelledRows:
         """The held-out scores of the blend that has predicted the batch."""
         model = self.batch.model
         scores = model._scores
+        # `known_errors` is None unless every row is from a known environment.
         if model._known and self.batch.known_errors:
             scores = model._known.scores
         assert scores is not None
         return scores
 
     def scores(self, findings: list[str]) -> list[_Score]:
-        """Return each metric's score, for each of any competing causes."""
+        """Return a score for each metric, and with competing risks, for each cause."""
         n_rows = len(self.rows)
         if n_rows < _LEAST_LABELS:
             findings.append(
                 f"There are no scores, as those need at least {_LEAST_LABELS} labels."
             )
             return []
+        # `judged` is false where censoring makes the risk by the horizon unknown.
         if not self.outcome.judged(self.target).all():
             findings.append(
                 "There are no scores, as those need follow-up until the horizon."
@@ -351,11 +382,14 @@ class _LabelledRows:
         coverage = 1 - (1 - COVERAGE) / len(causes)  # by Bonferroni
         scores = []
         for position, cause in enumerate(causes):
+            # For times to an event, the metrics take the risk by the horizon, and
+            # `in_sites` adds the censoring weights. Other targets pass unchanged.
             outcome, prediction = cause.for_reports(self.prediction)
             evaluator = evaluator_of(outcome)
             responses = responder_of(outcome).as_responses(prediction)
             target = outcome.in_sites(self.target, site)
-            # Only the main score and the loss decide, or chance would fail too often.
+            # Only the headline metric and the loss can fail the check. If every metric
+            # could, too many good batches would fail by chance.
             deciding = {evaluator.headlines[0], evaluator.criteria[0]}
             for metric, estimate in evaluator.measure(target, responses, site).items():
                 if np.isnan(estimate.values.item()):
@@ -383,18 +417,24 @@ class _LabelledRows:
 
     def levels(self) -> list[Level]:
         """Compare the labels' totals, or their mean, with the predicted ones."""
-        # Chance is the spread within an environment, which the blend for known ones has
-        # measured. The spread between environments is what the test is to find.
+        # The test allows for the noise within one environment, which the blend for
+        # known environments has measured. The other blend's errors also include
+        # differences between environments, which are what the test should detect.
         model = self.batch.model
-        errors = model._known.errors if model._known else model._conformal(False)
+        if model._known:
+            errors = model._known.errors
+        else:
+            errors = model._conformal(conservative=False)
+        overdispersion = 0.0  # only counts have any
+        if errors:  # None for times to an event
+            overdispersion = getattr(errors.outcome, "overdispersion", 0)
         n_rows = len(self.rows)
+        # `Evidence` only bundles the arguments of the comparison.
         evidence = Evidence(
             outcome=self.outcome,
             target=self.target,
             prediction=self.prediction,
-            overdispersion=getattr(errors.outcome, "overdispersion", 0)
-            if errors
-            else 0,
+            overdispersion=overdispersion,
             bias_range=self._held_out.prediction_interval("bias", n_rows, COVERAGE),
         )
         return compare_levels(evidence)
@@ -412,20 +452,22 @@ class _LabelledRows:
             sites = row_environments(groups, count_rows(X), known)
 
         def take(half: Indices) -> tuple[MatrixLike, ArrayLike | None]:
+            """Return X and the environments for one half of the labelled rows."""
             rows = self.rows[half]
             return take_rows(X, rows), None if sites is None else sites[rows]
 
         adapted = self.prediction.copy()
         halves = assign_folds(Sites.single(len(self.rows)), 2, np.random.RandomState(0))
-        with quietly():  # the findings already tell of unusual rows
+        with quietly():  # the findings already report unusual rows
             for train, test in as_splits(halves):
                 X_train, sites_train = take(train)
                 target = self.target[train]
+                # `decode` gives y as a user would pass it, and `metadata` any exposure.
                 y = outcome.decode(target)
-                local = adapt(
+                local_model = adapt(
                     model, X_train, y, sites_train, **outcome.metadata(target)
                 )
-                prediction = responder.predict(*bind_to_rows(local, *take(test)))
+                prediction = responder.predict(*bind_to_rows(local_model, *take(test)))
                 adapted[test] = responder.exposed(prediction, self.target[test])
 
         before = outcome.loss(self.target, self.prediction).sum()
@@ -446,7 +488,8 @@ def _judge(
     has_worse_score = any(score.verdict is ScoreVerdict.WORSE for score in scores)
     if has_worse_score or not all(level.passes for level in levels):
         return Verdict.FAILED
-    # Nothing has failed, but that means little unless a fault could have shown.
+    # Nothing has failed. The batch passes only if there were enough labels or events to
+    # reveal a fault, such as half as many events as expected.
     if n_labels < _LEAST_LABELS:
         return Verdict.NOT_CHECKED
     if scores or any(level.would_show_halving for level in levels):

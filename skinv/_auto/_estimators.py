@@ -1,8 +1,12 @@
 """`AutoClassifier` and `AutoRegressor`: from a raw table to a model for a new site.
 
 Each stacks several models by their cross-validated predictions, with whole environments
-held out. The steps of ``fit`` are in their base class. Here is what depends on the kind
-of target, with the conformal prediction sets and intervals.
+held out. The steps of ``fit`` are in their base class. This module adds the steps that
+depend on the kind of target, and the conformal prediction sets and intervals.
+
+The inherited ``_predicted(X, groups)`` returns a `Batch`: the new rows, parsed and
+encoded, with the blend's `prediction` for them. Its `regions` method gives their
+conformal sets or intervals.
 """
 
 from __future__ import annotations
@@ -47,8 +51,8 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         "quick" tries a constant, linear and additive models and LightGBM. "standard"
         adds extremely randomised trees, networks and more anchor learners. "thorough"
         adds anchor boosting and the IRM and LEIR networks, and so loads torch. It also
-        averages each refitted member with its folds' models. They choose on at most
-        10,000, 20,000 and 50,000 rows.
+        averages each refitted member with its folds' models. The three efforts compare
+        the candidates on at most 10,000, 20,000 and 50,000 rows.
     aggregate : {"mean", "worst"}, default="mean"
         Whether to minimise the mean loss of the held-out environments, or the worst.
     candidates : dict of estimators by name, default=None
@@ -65,8 +69,8 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         Columns to use even if they look like an id or copy the target. An array's are
         named "x0", "x1" and so on.
     known_sites : bool, default=True
-        Also fit a second blend, for rows whose environment is one of these, which the
-        ``groups`` of `predict` tell. False saves up to half of the time.
+        Also fit a second blend, for new rows from the environments of training. Pass
+        ``groups`` to `predict` to use it. False saves up to half of the time.
     cv : int, splitter or iterable, default=None
         A number is that many folds of whole environments, and None is 3. Use
         `skinv.model_selection.ForwardEnvironmentSplit` for years or months.
@@ -102,12 +106,12 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     classes_ : ndarray of shape (n_classes,)
     environments_ : ndarray of shape (n_environments,)
         The environments of five subjects or more. The model keeps no name, mean or
-        score of a smaller one, and predicts its rows as from a new environment.
+        score of a smaller environment, and predicts its rows as from a new one.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only where X has string column names.
     model_id_ : str
-        Tells this fit from others, and stays the same when the model is saved.
+        Identifies this fit, and stays the same when the model is saved.
     library_versions_ : dict of str
         The versions of the libraries that it was fitted with.
 
@@ -151,8 +155,9 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         ----------
         X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
         groups : array-like of shape (n_samples,), or one environment, default=None
-            A row from one of ``environments_`` gets the blend that knows them, whatever
-            the type or letter case of its name. Any other row is predicted as new.
+            A row from one of ``environments_`` is predicted by the blend for known
+            environments. The type and the letter case of the name don't matter. Any
+            other row is predicted as from a new environment.
 
         Returns
         -------
@@ -172,11 +177,11 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
     ) -> Mask:
         """Mark the classes that can't be ruled out: a conformal prediction set.
 
-        The likeliest class is always marked, and a harder row gets more. For each
-        class, the share `coverage` of its rows have it in their set. ``by_class=False``
-        promises that share only over all rows, which gives smaller sets that may miss
-        most of a rare class. The other parameters are those of
-        `AutoRegressor.predict_interval`.
+        The likeliest class is always marked, and a harder row gets more classes. Among
+        the rows of each class, the share `coverage` have their true class in their set.
+        ``by_class=False`` promises that share only over all rows. That gives smaller
+        sets, which may miss most rows of a rare class. The other parameters are those
+        of `AutoRegressor.predict_interval`.
 
         Returns
         -------
@@ -187,6 +192,7 @@ class AutoClassifier(ClassifierMixin, _BaseAuto):
         return batch.regions(batch.prediction, conservative, coverage, by_class)
 
     def _learn_target(self, labels: Labels) -> Labels:
+        """Set ``classes_``, as a step of ``fit``."""
         outcome: Any = labels.outcome
         self.classes_ = outcome.classes
         return labels
@@ -198,9 +204,9 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
 
     Beside `loss`, its parameters and attributes are those of `AutoClassifier`, without
     ``classes_``. Under the squared error, a target that is skewed to the right is also
-    tried on a logarithmic scale. One with outliers on both sides also gets robust
+    tried on a logarithmic scale. A target with outliers on both sides also gets robust
     candidates, and a loss that grows only as a logarithm for large errors. Predictions
-    stay within the range of the training targets, or of their rates.
+    stay within the range of the training targets, or for counts, of the training rates.
 
     Parameters
     ----------
@@ -255,7 +261,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
 
     @property
     def _has_learnt_counts(self) -> bool:
-        # Not from `loss`, which may have been set to another since the fit.
+        # Don't ask `loss`, which the user may have changed since the fit.
         return isinstance(self._outcome, Counts)
 
     def fit(
@@ -270,7 +276,7 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         """Fit as `AutoClassifier.fit` does.
 
         `exposure` is what each count was counted over, such as years or people. It
-        takes ``loss="poisson"``.
+        requires ``loss="poisson"``.
         """
         if exposure is not None and not self._takes_exposure:
             raise ValueError(_EXPOSURE_WITHOUT_COUNTS)
@@ -285,7 +291,8 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
     ) -> Floats:
         """Predict each row's target. See `AutoClassifier.predict` for `groups`.
 
-        A model that was fitted with an `exposure` needs one. 1 gives the rates.
+        A model that was fitted with an `exposure` needs it here too. Pass
+        ``exposure=1`` to get the rates.
         """
         batch = self._predicted(X, groups)
         return batch.prediction * self._exposure(exposure, len(batch.prediction))
@@ -331,20 +338,22 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         ----------
         X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
         coverage : float, default=0.9
-            The share of rows to hold, on average over new environments like the known
-            ones. In any one of them it may be more or less.
+            The share of the true values that the intervals should contain, on average
+            over new environments like the known ones. In any single environment the
+            share may be higher or lower.
         groups : array-like of shape (n_samples,), or one environment, default=None
-            A row from a known environment gets the interval of the blend for those.
+            A row from a known environment gets its interval from the blend for known
+            environments.
         exposure : array-like of shape (n_samples,), or one number, default=None
             As in `predict`.
         conservative : bool, default=False
-            Allow for a next environment that is worse than all known ones. At 0.9 that
-            takes nine environments, and with fewer the interval is infinite.
+            Allow for a next environment that is worse than all known ones. A coverage
+            of 0.9 then needs nine environments. With fewer, the interval is infinite.
 
         Returns
         -------
         ndarray of shape (n_samples, 2)
-            If no training target was negative, neither is a bound.
+            The lower and upper bounds. If no training target was negative, no bound is.
 
         References
         ----------
@@ -365,16 +374,26 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         coverage: float,
         exposure: Floats | float = 1,
     ) -> Floats:
-        """Widen the intervals of rows with imputed values, or with unusual ones."""
+        """Widen the intervals of rows that have imputed or unusual values.
+
+        `intervals` has the shape (n_samples, 2). A value is unusual if it is unlike any
+        in the reference profile. The extrapolator, a linear model, then stretches the
+        interval to cover a continued trend.
+        """
         # Widening must not take an interval below 0 if the target never is.
-        lowest = np.minimum(intervals[:, :1], self._conformal(False).lowest)
+        # `_conformal` summarises the held-out errors, and holds that lower limit.
+        target_limit = self._conformal(conservative=False).lowest
+        lowest = np.minimum(intervals[:, :1], target_limit)
 
         # The imputation's variance adds to the error's, so half-widths add in squares.
-        from_imputation = ndtri((1 + coverage) / 2) * batch.imputation_std * exposure
+        normal_quantile = ndtri((1 + coverage) / 2)
+        from_imputation = normal_quantile * batch.imputation_std * exposure
         rows = np.flatnonzero(from_imputation)
-        centres = predicted[rows, None]
-        half_widths = np.hypot(intervals[rows] - centres, from_imputation[rows, None])
-        intervals[rows] = centres + [-1, 1] * half_widths
+        predictions = predicted[rows, None]
+        half_widths = np.hypot(
+            intervals[rows] - predictions, from_imputation[rows, None]
+        )
+        intervals[rows] = predictions + [-1, 1] * half_widths
 
         if self._has_learnt_counts:
             intervals = intervals.round()
@@ -385,16 +404,19 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
         return intervals.clip(lowest)
 
     def _clip(self, prediction: Floats) -> Floats:
+        """Keep the predictions within the range that was found in training."""
         return prediction.clip(*self._target_range)
 
     # The steps of `fit` that are a regressor's own
 
     def _screen_target(self, y: ArrayLike, weights: Floats) -> Floats:
+        """Return the weights, with 0 where a continuous y is a sentinel value."""
         if self._takes_exposure:
             return weights
         return without_sentinels(y, weights)
 
     def _learn_target(self, labels: Labels) -> Labels:
+        """Record the range for predictions, and winsorise any extreme outliers."""
         if isinstance(labels.outcome, Counts):
             self._target_range = labels.outcome.rate_bounds(labels.target)
             return labels
@@ -405,11 +427,19 @@ class AutoRegressor(RegressorMixin, _BaseAuto):
     def _fit_difficulty(
         self, encoded: Floats32, record: HeldOutPredictions
     ) -> tuple[_Difficulty | None, Floats | float]:
-        if self._has_learnt_counts:  # their noise follows from their mean
+        """Learn how large an error to expect of a row, which scales its interval.
+
+        Return the model that predicts that size, and its cross-fitted predictions for
+        the held-out rows. `BLEND` is the key of the blend's predictions in the
+        `record`.
+        """
+        # Counts need no such model, as a count's variance follows from its mean.
+        if self._has_learnt_counts:
             return super()._fit_difficulty(encoded, record)
         return _Difficulty.cross_fit(encoded, record, BLEND)
 
     def _learn_columns(self, sample: TrainingRows) -> None:
+        """Summarise the training columns, and fit the linear model of `_widened`."""
         super()._learn_columns(sample)
         self._extrapolator = None
         if not self._has_learnt_counts:

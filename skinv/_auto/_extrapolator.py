@@ -1,8 +1,9 @@
 """Widen the intervals of rows that lie outside the training data.
 
-A blend's prediction levels off beyond the training range, where the target may go on
-rising. Nobody knows which is right. So `AutoRegressor` also keeps a ridge regression,
-and stretches such a row's interval to cover what that extrapolates.
+A blend's prediction becomes flat beyond the training range. The true target may be flat
+there too, or may continue its trend, and the training rows can't show which. So
+`AutoRegressor` also keeps a ridge regression, and stretches the interval of such a row
+to cover the ridge regression's extrapolation.
 """
 
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from .._core._persistence import VersionedStateMixin
 from .._core._types import Floats, Floats32, Mask
 from ..preprocessing._encoder import BOUND
 
-# For each row. It is just enough for collinear columns, and shrinks a slope by 0.1%.
+# The ridge penalty for each training row. It is just enough to make collinear columns
+# solvable, and shrinks a slope by about 0.1%.
 _RIDGE = 1e-3
 
 
@@ -29,6 +31,7 @@ class _Extrapolator(VersionedStateMixin):
 
     @classmethod
     def of(cls, encoded: Floats32, y: Floats) -> Self:
+        """Fit the ridge regression to the table encoder's output for training rows."""
         Z = _z_scores(encoded)
         ridge = Ridge(_RIDGE * len(Z)).fit(Z, y)
         ranges = np.array([Z.min(axis=0), Z.max(axis=0)])
@@ -38,16 +41,22 @@ class _Extrapolator(VersionedStateMixin):
         """Widen the unusual rows' `intervals`, of shape (n_samples, 2), in place."""
         Z = _z_scores(encoded[is_unusual])
         linear = Z @ self.coef + self.intercept
-        # What the linear model adds from the edge of the training range to the row.
+        # The change in the linear prediction from the training range's edge to the row.
         beyond = (Z - Z.clip(*self.ranges)) @ self.coef
-        own = intervals[is_unusual]
-        points = np.column_stack([own, own + beyond[:, None], linear])
+        old = intervals[is_unusual]
+        # The new interval spans the old interval, the old interval moved by that
+        # change, and the linear prediction itself.
+        points = np.column_stack([old, old + beyond[:, None], linear])
         intervals[is_unusual, 0] = points.min(axis=1)
         intervals[is_unusual, 1] = points.max(axis=1)
         return intervals
 
 
 def _z_scores(encoded: Floats32) -> Floats:
-    """Undo the soft clip, by which the table encoder keeps z-scores within `BOUND`."""
+    """Undo the soft clip, by which the table encoder keeps z-scores within `BOUND`.
+
+    The encoder maps a z-score z to ``z / sqrt(1 + (z / BOUND)^2)``. The lower limit on
+    the divisor below keeps the inverse finite at the bound itself.
+    """
     X = encoded.astype(np.float64)
     return X / np.sqrt((1 - (X / BOUND) ** 2).clip(1e-7))

@@ -1,6 +1,6 @@
 """`predict_frame`: a model's predictions, intervals or risks as one data frame.
 
-It suits a service, and ``skinv predict`` writes the same columns to a file.
+A web service can return this frame, and ``skinv predict`` writes its columns to a file.
 """
 
 from __future__ import annotations
@@ -47,17 +47,18 @@ def predict_frame(
     exposure : array-like of shape (n_samples,), or one number, default=None
         For counts that were fitted with one.
     coverage : float, default=0.9
-        The share of true values that the intervals hold.
+        The share of the true values that the intervals should contain.
     times : float or array-like, default=None
         The times by which a survival model gives risks. None is its horizon.
 
     Returns
     -------
     DataFrame
-        With the index of X, if it has one. It holds the ``prediction``, with each
-        class's ``probability_*`` or the interval's ``low`` and ``high``, or else each
-        ``risk_*``. An automatic estimator, adapted or not, adds the names of the row's
-        ``unusual`` cells, and its ``model_id``.
+        It has the index of X, if X has one. A classifier gives the ``prediction`` and
+        each class's ``probability_*``. A regressor gives the ``prediction``, and any
+        interval's ``low`` and ``high``. A survival model gives each ``risk_*``. An
+        automatic estimator, adapted or not, adds its ``model_id``, and the column
+        ``unusual``, which names the row's cells that are unlike any in training.
 
     See Also
     --------
@@ -75,6 +76,9 @@ def predict_frame(
     ['prediction', 'low', 'high', 'unusual', 'model_id']
     """
     X = _as_table(X)
+    # `served` is the model inside any pipeline or search, and `inputs` is X as that
+    # model receives it. An automatic or adapted model has now predicted the rows once,
+    # but leaves it to its caller to warn if they are unlike the training rows.
     served, inputs = bind_to_rows(model, X, groups)
     if hasattr(served, "_warn_of_rows"):
         served._warn_of_rows()
@@ -93,7 +97,7 @@ def served_frame(
     coverage: float,
     times: ArrayLike | None,
 ) -> pd.DataFrame:
-    """Return the frame, for the unwrapped model and the inputs that `serve` gives."""
+    """Return the predictions' frame, for the model and inputs from `bind_to_rows`."""
     params = {}
     if exposure is not None:
         if not takes_exposure(served):
@@ -105,7 +109,9 @@ def served_frame(
         raise ValueError("times takes a model of times to an event. Leave it out.")
     else:
         columns = _predictions(served, inputs, coverage, params)
-    batch = getattr(served, "_batch", None)  # an automatic estimator's, adapted or not
+    # An automatic estimator, adapted or not, keeps the parsed rows as `_batch`. It can
+    # find their unusual cells if it has a reference profile, which old models lack.
+    batch = getattr(served, "_batch", None)
     if batch and batch.model._reference_profile:
         columns["unusual"] = batch.unusual()
     return pd.DataFrame(columns)
@@ -125,7 +131,8 @@ def _predictions(
     model: BaseEstimator, X: MatrixLike, coverage: float, params: dict[str, ArrayLike]
 ) -> _Columns:
     """Return the prediction, with any probabilities or interval."""
-    if isinstance(model, AutoClassifier):  # spare a second call for the classes
+    # Take the classes from the probabilities, which saves a second prediction.
+    if isinstance(model, AutoClassifier):
         probabilities = model.predict_proba(X)
         best = model.classes_[probabilities.argmax(axis=1)]
         return {"prediction": best, **_by_class(model, probabilities)}
@@ -139,13 +146,15 @@ def _predictions(
         try:
             ends = model.predict_interval(X, coverage, **params)
             columns["low"], columns["high"] = ends.T
-        except ValueError as error:  # it has no held-out errors, and says why
+        # The model has no held-out errors to make intervals from. Its message says why.
+        except ValueError as error:
             message = f"The output has no intervals. {error}"
             warnings.warn(message, EnvironmentWarning, stacklevel=4)
     return columns
 
 
 def _by_class(model: BaseEstimator, probabilities: Floats) -> _Columns:
+    """Return a named column of probabilities for each class."""
     names = (f"probability_{label}" for label in model.classes_)
     return dict(zip(names, probabilities.T, strict=True))
 

@@ -1,9 +1,9 @@
 """Multiple imputation of missing values, in columns that had none in training.
 
 The members of a blend have not learnt what such a missing value means. So an automatic
-estimator fills it several times, by draws from a multivariate normal distribution given
-the rest of the row. The mean of the predictions is served, and their spread widens the
-interval.
+estimator fills the gap several times, by draws from a multivariate normal distribution
+given the rest of the row. It returns the mean of the resulting predictions, and their
+spread widens the prediction interval.
 """
 
 from dataclasses import dataclass
@@ -19,9 +19,11 @@ from ..shift._profile import RARE_MISSING_SHARE
 
 # Each draw costs a prediction of the row. Textbooks advise five to ten.
 N_DRAWS = 8
-# A limit of memory: the precision matrix then takes 4 MB.
+# A wider table gets no imputer, to save memory. At this width the precision matrix
+# takes 4 MB.
 _MOST_COLUMNS = 1000
-# This share is added to each variance, so that collinear columns can be inverted.
+# Each variance is raised by this share, so that the covariance matrix has an inverse
+# even if columns are collinear.
 _RIDGE = 0.02
 
 
@@ -36,11 +38,15 @@ class _GaussianImputer(VersionedStateMixin):
 
     @classmethod
     def of(cls, encoded: Floats32) -> Self | None:
-        """Fit it to rows that have NaN for a gap. Return None if they are too wide."""
+        """Fit an imputer to encoded rows, in which a gap is NaN.
+
+        Return None if there are too many columns.
+        """
         if encoded.shape[1] > _MOST_COLUMNS:
             return None
-        X = np.nan_to_num(encoded)  # as the members of the blend saw them
+        X = np.nan_to_num(encoded)  # a gap is 0, as in the members' training
         covariance = np.atleast_2d(np.cov(X, rowvar=False, bias=True))
+        # The 1e-4 gives even a constant column a variance above 0.
         covariance += np.diag(_RIDGE * covariance.diagonal() + 1e-4)
         return cls(
             mean=X.mean(axis=0),
@@ -51,16 +57,22 @@ class _GaussianImputer(VersionedStateMixin):
 
     def draw(self, X: Floats32, is_missing: Mask) -> Floats32:
         """Return completed copies of X, of shape (N_DRAWS, n_samples, n_columns)."""
-        # The noise is fixed, so a row's draws don't depend on the rest of its batch. It
-        # is evenly spread normal quantiles, in another order for each column.
-        quantiles = stats.zscore(stats.norm.ppf((np.arange(N_DRAWS) + 0.5) / N_DRAWS))
+        # The noise is fixed, so a row's draws don't depend on the rest of its batch.
+        # Each column's noise is the same evenly spaced normal quantiles, standardised
+        # to the variance 1, and shuffled in an order of that column's own.
+        probabilities = (np.arange(N_DRAWS) + 0.5) / N_DRAWS
+        quantiles = stats.zscore(stats.norm.ppf(probabilities))
         rng = np.random.default_rng(0)
         noise = rng.permuted(np.tile(quantiles, (X.shape[1], 1)), axis=1)
 
         copies = np.tile(X, (N_DRAWS, 1, 1))
-        # Rows that miss the same columns share one conditional covariance.
+        # Rows that miss the same columns share one conditional covariance, so handle
+        # each such pattern at once. `rows_by_code` yields the rows of each pattern.
         patterns, codes = np.unique(is_missing, axis=0, return_inverse=True)
         for missing, rows in zip(patterns, rows_by_code(codes.ravel()), strict=True):
+            # With the precision matrix P, missing columns m and observed columns o, the
+            # conditional covariance is inv(P_mm), and the conditional mean is mean_m -
+            # (x_o - mean_o) @ P_om @ inv(P_mm).
             own_precision = self.precision[np.ix_(missing, missing)]
             cross_precision = self.precision[np.ix_(~missing, missing)]
             covariance = np.linalg.inv(own_precision.astype(np.float64))

@@ -1,8 +1,9 @@
 """A second blend, for rows from the environments that the model was trained on.
 
-Its members get the environment as further columns, by one-hot and by target encoding.
-They are chosen on rows that are held out within the environments. An automatic
-estimator fits it last, unless ``known_sites=False``.
+The blend's members get the environment as further columns, by one-hot and by target
+encoding. This module calls those columns the *codes*. The members are chosen on rows
+that are held out within each environment. An automatic estimator fits this blend last,
+unless ``known_sites=False``.
 """
 
 import warnings
@@ -24,20 +25,23 @@ from ._rows import TrainingRows
 from ._selection import ModelSelection, partial_deadline
 from ._summaries import _HeldOutScores, summarise
 
-# Limits of time and memory, on the columns that are added: the indicators of
-# environments, and the means of a target that has many classes.
+# At most this many indicators of environments are added, and at most this many columns
+# of target means, of which there is one for each class. More columns would take too
+# much time and memory.
 _MOST_INDICATORS = 100
 _MOST_TARGET_COLUMNS = 10
 # The indicator of a smaller environment would only let a learner memorise its rows.
 _LEAST_ROWS = 5
-# For cross-fitting the target encoding. Folds cost little here, and with more of them
-# a training row's encoding is closer to a new row's.
+# The target encoding is cross-fitted in this many folds. A fold costs only a mean, and
+# more folds make a training row's encoding closer to a new row's.
 _ENCODING_FOLDS = 10
-# Under a time limit, cross-validation gets this share of what is left, by judgement.
+# Under a time limit, cross-validation gets this share of the remaining time, and the
+# refit gets the rest. The share is chosen by judgement.
 _CROSS_VALIDATION_SHARE = 0.6
 
-# From encoded rows and their held-out predictions, this learns how large an error to
-# expect of a row. It returns that model, if any, and the sizes for those rows.
+# A function that learns, from encoded rows and their held-out predictions, how large an
+# error to expect of a row. It returns that model, or None, and the expected size of
+# each given row's error.
 FitDifficulty = Callable[
     [Floats32, HeldOutPredictions], tuple[_Difficulty | None, Floats | float]
 ]
@@ -47,18 +51,23 @@ FitDifficulty = Callable[
 class _SiteCodes(VersionedStateMixin):
     """The columns that tell a model which environment a row is from."""
 
-    # Each environment's shrunk mean of the standardised target: (n_environments, k).
+    # Each environment's level, which is its shrunk mean of the standardised target. The
+    # shape is (n_environments, n_target_columns).
     levels: Floats
     # The positions of the environments that also have an indicator column.
     with_indicator: Indices
 
     @classmethod
     def fit(cls, rows: TrainingRows, folds: Indices) -> tuple[Self, TrainingRows]:
-        """Return the codes, and the training rows with them appended."""
+        """Return the codes, and the training rows with the codes appended.
+
+        `folds` holds each row's fold, for cross-fitting the target encoding.
+        """
         sites = rows.sites
         largest = np.argsort(-sites.sizes, kind="stable")[:_MOST_INDICATORS]
         chosen = largest[sites.sizes[largest] >= _LEAST_ROWS]
-        # By first appearance, so that renaming the environments changes no model.
+        # Order the indicators by each environment's first row, and not by its name, so
+        # that renaming the environments changes no model.
         first_rows = np.array([members[0] for members in sites.members])
         chosen = chosen[np.argsort(first_rows[chosen])]
 
@@ -67,7 +76,8 @@ class _SiteCodes(VersionedStateMixin):
         all_rows = np.ones(len(folds), dtype=bool)
         codes = cls(_shrunk_means(targets, sites, all_rows), chosen)
 
-        # Cross-fit the training rows' means, so that none holds the row's own target.
+        # Cross-fit the training rows' means, so that no row's mean includes its own
+        # target. The means are the last columns of `encoded`.
         encoded = codes.append(rows.encoded, sites.index)
         for fold in np.unique(folds):
             in_fold = folds == fold
@@ -84,27 +94,34 @@ class _SiteCodes(VersionedStateMixin):
 def _shrunk_means(targets: Floats, sites: Sites, is_used: Mask) -> Floats:
     """Return each environment's means over the used rows, as random intercepts.
 
-    The `targets` have the mean 0 and the variance 1. A mean is shrunk towards 0 by the
-    ratio of the variance within environments to that between them.
+    The columns of `targets` have the mean 0 and the variance 1. A mean is shrunk as if
+    the environment had extra rows of value 0. The number of extra rows is the variance
+    within environments divided by the variance between them.
     """
     within = np.mean(sites.centre(targets) ** 2, axis=0)
-    # Several rows of one subject tell less than independent rows would.
+    # Several rows of one subject carry less information than independent rows do, so
+    # the design effect raises the variance.
     noise = within * sites.design_effect(targets[:, 0]).mean()
-    between = (1 - within - noise * len(sites) / len(targets)).clip(0.01)
+    # The environments' means have the variance 1 - within. Subtract the part that is
+    # sampling noise. The lower limit keeps the result positive.
+    sampling_variance = noise * len(sites) / len(targets)
+    between = (1 - within - sampling_variance).clip(0.01)
     n_used = sites.sum(is_used.astype(float))[:, None]
-    return sites.sum(targets * is_used[:, None]) / (n_used + noise / between + 1e-9)
+    sums = sites.sum(targets * is_used[:, None])
+    return sums / (n_used + noise / between + 1e-9)
 
 
 @dataclass(eq=False)
 class _KnownSites(VersionedStateMixin):
-    """The blend for known environments, and what is known of its held-out errors."""
+    """The blend for known environments, with summaries of its held-out errors."""
 
     codes: _SiteCodes
     estimators: dict[str, BaseEstimator]  # they take encoded rows with their codes
     weights: dict[str, float]
-    errors: _Conformal  # for intervals and sets
+    errors: _Conformal  # the conformal thresholds, for intervals and sets
     difficulty: _Difficulty | None  # predicts the size of a row's error
-    # For `adapt` and for `check`. Models of format 4 lack both.
+    # The held-out errors by environment, for `adapt`, and the held-out scores, for
+    # `check`. Both are None in a model that an old release saved.
     summary: _ErrorSummary | None
     scores: _HeldOutScores | None
 
@@ -118,7 +135,12 @@ class _KnownSites(VersionedStateMixin):
         rng: np.random.RandomState,
         deadline: float | None,
     ) -> Self | None:
-        """Run the model selection on `n_sampled` rows. Return None if it can't be."""
+        """Choose the blend on about `n_sampled` rows, and refit it on all rows.
+
+        Return None if the rows can't be split, if there are no candidates, or if the
+        selection fails or runs out of time.
+        """
+        # The mean target of an environment with very few subjects must not be stored.
         rows = rows.with_small_sites_merged()
         folds = assign_folds(rows.sites, _ENCODING_FOLDS, rng)
         codes, rows = _SiteCodes.fit(rows, folds)
@@ -134,20 +156,22 @@ class _KnownSites(VersionedStateMixin):
         except Exception as error:  # a user's candidate may refuse the further columns
             _warn_of_failure(error)
             return None
-        if (
-            selection.timed_out
-        ):  # part of a blend may be worse than the one for new sites
+        # An incomplete blend may be worse than the blend for new environments.
+        if selection.timed_out:
             _warn_of_failure("Not done within time_limit.")
             return None
 
         record = selection.blended()
         encoded = sample.encoded[record.rows]
+        # The model of error sizes is cross-fitted by environment. `by_fold` lets the
+        # folds play that part, since here it is rows that are held out.
         difficulty, scales = fit_difficulty(encoded, record.by_fold())
         summary, scores = summarise(record, scales, sample.people)
         return cls(
             codes=codes,
             estimators=estimators,
             weights=selection.weights,
+            # The "usual" thresholds are for one new row, and not the conservative ones.
             errors=summary.usual,
             difficulty=difficulty,
             summary=summary,

@@ -1,9 +1,9 @@
 """Calibration in the large: a batch's observed totals against the expected ones.
 
-A *level* is such a total: the rows of a class, the events of a cause, or the sum of
-counts. For a continuous target it is the mean. ``check`` tests the levels because no
-loss can tell whether they are right: fewer events than predicted even lower the log
-loss.
+A *level* is such a total: the number of rows of a class, the number of events of a
+cause, or the sum of the counts. For a continuous target, the level is the mean.
+``check`` tests the levels separately, because a loss can hide a wrong level. If a rare
+event occurs less often than predicted, for example, the log loss even improves.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,13 +20,14 @@ from .._core._types import Floats, Target
 from .._outcomes import as_hazards
 from .._reporting._small_cells import is_small
 
-# The conventional level, for every range that ``check`` compares a batch with.
+# The conventional coverage, for every range that ``check`` compares a batch with.
 COVERAGE = 0.95
-# A total fails only if it is beyond chance, and also off by this factor, which is
-# halfway to double or half on the log scale. Else any large batch would fail.
+# A total fails only if chance can't explain it, and it also differs from the expected
+# total by this factor. Without the factor, every large batch would fail over a trivial
+# difference. On a log scale, the factor is halfway to a doubling or a halving.
 _NOTABLE_RATIO = np.sqrt(2)
-# The same for a mean, in standard deviations of the errors. Such a bias adds a ninth to
-# the squared error.
+# Likewise, a mean fails only if it is off by this many standard deviations of the
+# errors. Such a bias adds a ninth to the mean squared error.
 _NOTABLE_BIAS = 1 / 3
 
 
@@ -47,7 +48,8 @@ class Level:
     expected: float
     least: float
     most: float
-    is_total: bool = True  # a count, which may disclose a person if it is small
+    # False for a mean. A total is a count, which may disclose a person if it is small.
+    is_total: bool = True
 
     @property
     def verdict(self) -> LevelVerdict:
@@ -63,10 +65,11 @@ class Level:
 
     @property
     def would_show_halving(self) -> bool:
-        """Whether it rests on enough events for its passing to mean much."""
+        """Whether half the expected total would fail. If not, a pass means little."""
         return self.least > self.expected / 2
 
     def as_row(self, *, withheld: bool = False) -> dict[str, Any]:
+        """Return a row for the report's table, with NaN for `withheld` numbers."""
         numbers = {
             name: np.nan if withheld else float(getattr(self, name))
             for name in ("observed", "expected", "least", "most")
@@ -76,7 +79,7 @@ class Level:
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """A batch's labelled rows, and what training tells of their noise."""
+    """A batch's labelled rows, with the noise that training leads us to expect."""
 
     outcome: Any  # each comparison below knows which kind of `Outcome` it gets
     target: Target
@@ -93,7 +96,12 @@ def compare_levels(evidence: Evidence) -> list[Level]:
 
 
 def _events_by_cause(evidence: Evidence) -> list[Level]:
-    """Use the one-sample log-rank test, which needs no follow-up to any one time."""
+    """Compare each cause's number of events, by the one-sample log-rank test.
+
+    The expected number is the sum of the rows' cumulative hazards over their own
+    follow-up. So the test works however short the follow-up is.
+    """
+    # The prediction holds each cause's risk at each time of this grid.
     grid = evidence.outcome.grid
     hazards = as_hazards(evidence.prediction)
     observed = grid.events(evidence.target).sum(axis=0)
@@ -108,8 +116,12 @@ def _events_by_cause(evidence: Evidence) -> list[Level]:
 
 
 def _sum_of_counts(evidence: Evidence) -> list[Level]:
-    """Take the sum to be negative binomial, with the rows' total mean and variance."""
+    """Compare the sum of the counts with a negative binomial distribution.
+
+    The distribution's mean and variance are the sums of the rows' means and variances.
+    """
     means = evidence.prediction
+    # The variance beyond a Poisson count's. It must be above 0 to give a finite `size`.
     excess_variance = max(evidence.overdispersion, 1e-9) * np.sum(means**2)
     size = means.sum() ** 2 / excess_variance
     distribution = stats.nbinom(size, size / (size + means.sum()))
@@ -117,12 +129,16 @@ def _sum_of_counts(evidence: Evidence) -> list[Level]:
 
 
 def _rows_by_class(evidence: Evidence) -> list[Level]:
-    """Take each count to be binomial, which bounds its variance whatever the risks."""
+    """Compare each class's number of rows with a binomial distribution.
+
+    The binomial gives every row the mean predicted probability. Rows with unequal
+    probabilities have a lower variance in total, so the test is conservative.
+    """
     classes = evidence.outcome.classes
     n_rows = len(evidence.target)
     observed = np.bincount(evidence.target, minlength=len(classes))
     shares = evidence.prediction.mean(axis=0).clip(0, 1)
-    # Two classes' counts mirror each other, and are one test.
+    # With two classes, one count determines the other, so there is only one test.
     n_tests = len(classes) if len(classes) > 2 else 1
     return [
         _total(f"class {printable(name)}", count, stats.binom(n_rows, share), n_tests)
@@ -131,7 +147,11 @@ def _rows_by_class(evidence: Evidence) -> list[Level]:
 
 
 def _total(name: str, observed: float, distribution: Any, n_tests: int) -> Level:
-    """`distribution` is that of the total if the model is right, from scipy.stats."""
+    """Return the `Level` of a total, with the range in which it passes.
+
+    `distribution`, from scipy.stats, is that of the total if the model is right.
+    `n_tests` is the number of totals that are tested together.
+    """
     expected = distribution.mean()
     least, most = distribution.interval(1 - (1 - COVERAGE) / n_tests)  # by Bonferroni
     least = min(least, expected / _NOTABLE_RATIO)
@@ -140,15 +160,19 @@ def _total(name: str, observed: float, distribution: Any, n_tests: int) -> Level
 
 
 def _mean(evidence: Evidence) -> list[Level]:
-    """Let the mean be off by what the held-out environments were, or by chance."""
+    """Compare the mean of a continuous target with the mean prediction.
+
+    The two may differ by the largest of three allowances: the bias that the held-out
+    environments forecast, the half-width of a t interval, and `_NOTABLE_BIAS`.
+    """
     errors = evidence.prediction - evidence.target
     allowances = list(np.abs(evidence.bias_range))
     if len(errors) > 1:
         quantile = stats.t.isf((1 - COVERAGE) / 2, len(errors) - 1)
         allowances.append(quantile * stats.sem(errors))
         allowances.append(_NOTABLE_BIAS * errors.std())
-    known = [each for each in allowances if not np.isnan(each)]
-    half_width = max(known, default=np.inf)
+    available = [each for each in allowances if not np.isnan(each)]
+    half_width = max(available, default=np.inf)
     expected = evidence.prediction.mean()
     level = Level(
         "mean",
@@ -170,9 +194,10 @@ _COMPARISONS: dict[str, Callable[[Evidence], list[Level]]] = {
 
 
 def has_small_cell(levels: list[Level], n_labels: int) -> bool:
-    """Tell whether a total is so small that a page must withhold it.
+    """Return whether a total is so small that a report must withhold it.
 
-    It must then withhold the other totals too, which would give it away.
+    The report must then withhold the other totals too, since subtracting them from the
+    number of labels would reveal the small total.
     """
     totals = [level.observed for level in levels if level.is_total]
     return is_small(np.array([*totals, n_labels], dtype=float), MIN_CELL_SIZE)
@@ -183,8 +208,8 @@ def describe_levels(levels: list[Level], *, withheld: bool) -> Iterator[str]:
     for level in levels:
         if level.passes:
             continue
-        subject = f"total for {level.name}" if level.is_total else level.name
-        text = f"The observed {subject} is {level.verdict}"
+        quantity = f"total for {level.name}" if level.is_total else level.name
+        text = f"The observed {quantity} is {level.verdict}"
         if not withheld:
             expected = format_number(float(level.expected))
             text += f": {level.observed:,.6g}, where the model expected {expected}"

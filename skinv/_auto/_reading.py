@@ -1,8 +1,9 @@
 """From the arguments of an automatic estimator's ``fit`` to its `TrainingRows`.
 
-``fit`` leaves out the rows that have no weight, reads the target of the others, and
-encodes their features. A regressor also guards against codes, such as -999, that stand
-for an unknown target.
+``fit`` calls these helpers to leave out the rows of weight 0, and to encode the
+features of the other rows. `TrainingRows` holds the result: the table, both raw and
+encoded, with its target and environments. A regressor also guards against sentinel
+values in the target, such as -999.
 """
 
 import warnings
@@ -24,14 +25,15 @@ from ._rows import TrainingRows
 from ._small_sites import find_people
 
 # A target is an outlier if it is this many times further from the median than any
-# other. A round number, set so high that a merely skewed target seldom reaches it.
+# ordinary target is. The ratio is a round number, set so high that a target that is
+# only skewed seldom reaches it.
 _OUTLIER_RATIO = 10
-# With fewer rows such a gap may be chance.
+# With fewer rows, one value may be that far from the others by chance.
 _LEAST_ROWS_FOR_OUTLIERS = 30
 
 
 def take_inputs(inputs: Inputs, is_kept: Mask) -> Inputs:
-    """Return the arguments as if only those rows had been passed."""
+    """Return the arguments as if only the kept rows had been passed."""
     rows = np.flatnonzero(is_kept)
     X, y, groups, subjects = indexable(
         inputs.X, inputs.y, inputs.groups, inputs.subjects
@@ -40,7 +42,7 @@ def take_inputs(inputs: Inputs, is_kept: Mask) -> Inputs:
         groups = take_rows(groups, rows)
     if subjects is not None:
         subjects = take_rows(subjects, rows)
-    # An exposure may be one number for all rows.
+    # An exposure may be one number for all rows, which `take_params` leaves as it is.
     exposure = take_params(inputs.X, {"exposure": inputs.exposure}, rows)["exposure"]
     return replace(
         inputs,
@@ -53,7 +55,7 @@ def take_inputs(inputs: Inputs, is_kept: Mask) -> Inputs:
 
 
 def take_splits(splits: Iterable[Split], is_kept: Mask) -> list[Split]:
-    """Drop the other rows from a user's list of splits, and renumber the kept ones."""
+    """Drop the unkept rows from a user's list of splits, and renumber the rest."""
     positions = np.cumsum(is_kept) - 1
     return [
         (positions[train][is_kept[train]], positions[test][is_kept[test]])
@@ -64,9 +66,14 @@ def take_splits(splits: Iterable[Split], is_kept: Mask) -> list[Split]:
 def encode_rows(
     encoder: _TableEncoder, inputs: Inputs, labels: Labels, outcome: Outcome
 ) -> TrainingRows:
-    """Fit the encoder in place. `outcome` is the one that will judge the candidates."""
+    """Fit the encoder in place, and return the encoded rows.
+
+    `outcome` supplies the loss that will compare the candidates. It may differ from
+    ``labels.outcome``, as when a target with heavy tails gets a robust loss.
+    """
     sites = labels.sites
     encoder.set_output(transform="default")
+    # The encoder uses the target for target encoding, and to drop columns that leak it.
     encoded = encoder.fit_transform(
         inputs.X,
         labels.outcome.for_encoder(labels.target),
@@ -76,6 +83,8 @@ def encode_rows(
     )
     raw = encoder._without_dropped(inputs.X)
 
+    # `people` numbers the rows by person, or is None. It is used only for privacy, and
+    # unlike the subjects, it may come from a column of ids that the encoder dropped.
     people = find_people(inputs.X, encoder.dropped_columns_, inputs.groups, sites)
     # Copies of a row count as one subject, so that they share a fold.
     sites = sites.with_duplicates(raw, labels.target)
@@ -89,7 +98,8 @@ def without_sentinels(y: ArrayLike, weights: Floats) -> Floats:
     try:
         amounts = np.asarray(read_amounts(y, "regression"), dtype=np.float64)
         amounts = amounts.reshape(len(weights))
-    except (TypeError, ValueError):  # reading the target will say what is wrong
+    # y is not numeric. ``fit`` reads y next, and raises a clearer error.
+    except (TypeError, ValueError):
         return weights
     rows = np.flatnonzero((weights > 0) & np.isfinite(amounts))
     coded = rows[find_sentinels(Continuous(), amounts[rows])]
@@ -101,16 +111,18 @@ def without_sentinels(y: ArrayLike, weights: Floats) -> Floats:
 
 
 def winsorise_outliers(y: Floats) -> Floats:
-    """Clip a value or two that lie far beyond all others, and warn of them.
+    """Clip up to two distinct values that lie far beyond all others, and warn.
 
-    One 9999 for "unknown" would otherwise decide every squared error.
+    A single 9999 that stands for "unknown" would otherwise dominate the squared error.
     """
     if len(y) < _LEAST_ROWS_FOR_OUTLIERS:
         return y
     distances = np.abs(y - np.median(y))
-    # Try the two furthest values as outliers, and then only the furthest.
+    # `limit` is the greatest distance of an ordinary value. Try the third greatest
+    # distance first, which makes two outliers, and then the second greatest.
     for limit in np.unique(distances)[-3:-1]:
         is_outlier = distances > limit
+        # Outliers may make up one row, or 1% of the rows.
         is_rare = is_outlier.sum() <= max(1, len(y) / 100)
         is_far = limit > 0 and distances[is_outlier].min() > _OUTLIER_RATIO * limit
         if is_rare and is_far:

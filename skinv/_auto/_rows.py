@@ -1,7 +1,7 @@
 """The training rows of an automatic estimator, with their weights, sample and folds.
 
 Model selection cross-validates the candidates on a sample of these rows, and refits
-the chosen ones on all of them.
+the chosen candidates on all the rows.
 """
 
 import warnings
@@ -25,13 +25,15 @@ from ..exceptions import EnvironmentWarning
 from ..model_selection._held_out import Dataset
 from ._small_sites import has_enough_subjects, pooled_sites, renumbered_sites
 
-# Each fold costs a fit of every candidate, and more gained under 1% on the tables of
-# docs/results/new_sites.md.
+# Each fold costs a fit of every candidate. More folds lowered the loss by under 1% on
+# the tables of docs/results/new_sites.md.
 N_FOLDS = 3
-# A sample draws on this many of the largest environments, so that each has some rows.
+# A sample is drawn from at most this many environments, the largest, so that each of
+# them contributes several rows.
 _MOST_ENVIRONMENTS = 1000
-# A sample has this many rows of a rare class, if the table does. By judgement: more
-# would tell the candidates apart better, and take longer.
+# A sample aims to have this many rows of a rare class, if the table has as many. The
+# number is chosen by judgement. More rows would compare the candidates more precisely,
+# but take longer.
 _ENOUGH_IN_STRATUM = 200
 
 
@@ -44,14 +46,17 @@ class TrainingRows:
     outcome: Outcome  # the kind of target
     target: Target
     sites: Sites  # each row's environment, subject and sample weight
-    # Each row's person, as ``subjects`` or a column of ids tells. A model stores
-    # nothing that rests on only a few people.
+    # A code for each row's person, from ``subjects`` or from a column of ids. None
+    # means that each row is another person. A model stores no figure that is based on
+    # only a few people.
     people: Indices | None = None
-    # The mean weight that a learner gets. It is above 1 where a rare class is
-    # oversampled, so that this class's rows keep a weight of about 1.
+    # The mean of the sample weights that a learner gets. Oversampling a rare class
+    # lowers the weights of its rows. The mean is then set above 1, which brings those
+    # weights back to about 1.
     mean_weight: float = 1.0
 
     def take(self, rows: Indices) -> Self:
+        """Return the rows at those positions."""
         (raw,) = indexable(self.raw)
         return replace(
             self,
@@ -63,13 +68,16 @@ class TrainingRows:
         )
 
     def with_small_sites_merged(self) -> Self:
-        """Make one last environment of those that have too few subjects.
+        """Merge the environments that have too few subjects into one, numbered last.
 
-        If they have too few together, their rows are left out.
+        If even the merged environment would have too few subjects, its rows are left
+        out.
         """
         is_large = has_enough_subjects(self.sites, self.people)
         if is_large.all():
             return self
+        # `pooled_sites` numbers the large environments first, and then pools of small
+        # ones, with -1 for a row in no pool. Clipping gives all the pools one code.
         codes = pooled_sites(self.sites, self.people).clip(max=is_large.sum())
         merged = replace(self, sites=renumbered_sites(self.sites, codes))
         return merged.take(np.flatnonzero(codes >= 0))
@@ -77,11 +85,13 @@ class TrainingRows:
     def dataset(self, *, raw: bool = False, for_user: bool = False) -> Dataset:
         """Return what a candidate is fitted on: the `raw` table, or the encoded one.
 
-        An estimator of the user's (`for_user`) also gets the environments' own names,
-        and the subjects.
+        A `Dataset` bundles X and y with the further arguments of ``fit``. A user's
+        estimator (`for_user`) also gets the environments' real names, and the subjects.
         """
-        # An environment counts as the square root of its size. That lies between
-        # weighing all rows alike, and weighing all environments alike.
+        # An environment's total weight is the square root of its size. That is a
+        # compromise between equal weights for all rows and equal weights for all
+        # environments. Sizes below `ENOUGH_ROWS` are raised to it, so that the rows of
+        # a very small environment don't get large weights.
         sites = self.sites
         roots = np.sqrt(sites.sizes.clip(ENOUGH_ROWS))
         weights = sites.sample_weight / roots[sites.index]
@@ -91,9 +101,11 @@ class TrainingRows:
         subjects = None
         if for_user:
             subjects = sites.subjects
-            if not raw:  # some estimators want X as precise as the weights
+            # Some estimators need X to have the same dtype as the weights.
+            if not raw:
                 X = X.astype(np.float64)
-        else:  # numbers are much quicker to sort than names
+        else:
+            # Replace the names by numbers, which are much quicker to sort.
             sites = replace(sites, names=np.arange(len(sites)))
         return Dataset.of(
             X,
@@ -105,26 +117,31 @@ class TrainingRows:
         )
 
     def sample(self, n_rows: int, rng: np.random.RandomState) -> Self:
-        """Draw about that many rows, evenly from the environments.
+        """Draw about `n_rows` rows, evenly from the environments.
 
-        A rare class is oversampled, and its weights fall to keep its share.
+        A rare class is oversampled, and its rows' weights are lowered so that the class
+        keeps its share of the total weight.
         """
         if len(self.target) <= n_rows:
             return self
         sites = self.sites
         is_drawn = np.zeros(len(self.target), dtype=bool)
         is_drawn[balanced_sample(sites, n_rows, _MOST_ENVIRONMENTS, rng)] = True
-        first_chance = (np.bincount(sites.index, is_drawn) / sites.sizes)[sites.index]
-        is_eligible = first_chance > 0
+        # A row's probability of being drawn is the drawn share of its environment.
+        drawn_shares = np.bincount(sites.index, weights=is_drawn) / sites.sizes
+        first_chance = drawn_shares[sites.index]
+        is_eligible = first_chance > 0  # its environment is in the sample
 
-        # A second draw tops up each stratum (a class, or the rows with an event) that
-        # the first is expected to leave short. It adds a tenth of `n_rows` at most.
+        # A second draw adds rows to each stratum (a class, or the rows with an event)
+        # of which the first draw is expected to have too few. It adds at most a tenth
+        # of `n_rows`. The arrays from `expected` to `shortfall` count rows by stratum.
         strata = self.outcome.strata(self.target)
         expected = np.bincount(strata, first_chance)
         available = np.bincount(strata, is_eligible)
         enough = min(_ENOUGH_IN_STRATUM, n_rows / len(available) / 10)
         shortfall = (np.minimum(available, enough) - expected).clip(0)
-        second_chance = (shortfall / (available - expected).clip(1e-9))[strata]
+        undrawn = (available - expected).clip(1e-9)
+        second_chance = (shortfall / undrawn)[strata]
         if not second_chance.any():
             return self.take(np.flatnonzero(is_drawn))
         is_drawn |= is_eligible & (rng.random(len(strata)) < second_chance)
@@ -135,11 +152,12 @@ class TrainingRows:
         factors = first_chance[rows] / either_chance[rows]
         sample = self.take(rows)
         sample.sites.sample_weight = factors * sample.sites.sample_weight
+        # Find the lowest mean factor of any stratum. `Sites` only does the grouping.
         least_factor = Sites.of(strata[rows]).mean(factors).min()
         return replace(sample, mean_weight=1 / least_factor)
 
     def split(self, cv: Any) -> list[Split]:
-        """Return the splits of the parameter `cv` that have something to learn."""
+        """Return the training and test rows of each split of the parameter `cv`."""
         if cv is None or isinstance(cv, Integral):
             splits = self._split_environments(int(cv) if cv else N_FOLDS)
         else:
@@ -156,6 +174,8 @@ class TrainingRows:
         return self._learnable(as_splits(assign_folds(self.sites, N_FOLDS, rng)))
 
     def _split_environments(self, n_folds: int) -> list[Split]:
+        """Hold out whole environments if possible, or else warn and hold out rows."""
+        # Environments that are too small to be scored are only ever trained on.
         splits = self._learnable(
             environment_folds(self.sites, n_folds, test_uncounted=False)
         )
@@ -172,4 +192,5 @@ class TrainingRows:
         return self.split_within_environments(np.random.RandomState(0))
 
     def _learnable(self, splits: Iterable[Split]) -> list[Split]:
+        """Drop each split whose training rows have only one class, or no events."""
         return learnable_splits(self.outcome, self.target, splits)

@@ -1,8 +1,13 @@
 """Model selection: cross-validate the candidates, weigh them, and refit the blend.
 
-An automatic estimator's ``fit`` runs it twice: with whole environments held out, for
-new environments, and with rows held out, for known ones. A candidate that fails or runs
-out of time is left out, and the others go on.
+An automatic estimator's ``fit`` runs the selection twice. For new environments it holds
+out whole environments, and for known environments it holds out rows. A candidate that
+fails or runs out of time is left out, and the other candidates go on.
+
+In this module a *batch* is a list of candidates that are fitted together. A candidate's
+`tags` say how to treat it. The `FALLBACK` is a constant model that ignores the
+deadline, a `USER` candidate was passed by the user, and a `RAW_TABLE` one encodes X by
+itself.
 """
 
 import time
@@ -31,8 +36,8 @@ from ._rows import TrainingRows
 
 # The key of the blend's own predictions among the held-out ones.
 BLEND = "blend"
-# A user's candidate may never end, so it gets only this share of the time that is left,
-# unless it is the last. By judgement, a little over half.
+# A user's candidate may run for any length of time. So it gets only this share of the
+# remaining time, unless it is the last candidate. The share is chosen by judgement.
 _USER_TIME_SHARE = 0.6
 # The refit leaves a little of the time limit for the summaries that follow it.
 _REFIT_TIME_SHARE = 0.95
@@ -48,18 +53,24 @@ def partial_deadline(deadline: float | None, share: float) -> float | None:
 
 @dataclass(kw_only=True)
 class ModelSelection:
-    """Call `cross_validate`, and then `refit`. A deadline is a ``time.time()``."""
+    """Chooses and fits one blend. Call `cross_validate`, and then `refit`.
+
+    A deadline is a value of ``time.time()``, or None for no limit.
+    """
 
     candidates: dict[str, Candidate]  # in the order in which to try them
     aggregate: str  # whether to minimise the environments' "mean" or "worst" loss
-    margin: float  # see `blend_weights`
+    # The blend pulls a candidate's weight towards 0 if its loss exceeds the best loss
+    # by more than this share.
+    margin: float
     averages_folds: bool  # whether a refitted model is averaged with its folds' models
     n_jobs: int | None
     verbose: bool
 
-    # What the methods find.
+    # `cross_validate` sets these. `fits` has the held-out predictions (`record`), and
+    # by the candidate's name, its folds' `models`, its `seconds` and any `errors`.
     fits: CrossFit = field(init=False)
-    weights: dict[str, float] = field(init=False)
+    weights: dict[str, float] = field(init=False)  # only those above 0
 
     @property
     def timed_out(self) -> list[str]:
@@ -94,7 +105,8 @@ class ModelSelection:
                     **self._scheduling(batch, partial_deadline(deadline, share)),
                 )
 
-        # Judge the predictions as they will be served: within the target's range.
+        # A fitted estimator clips its predictions to the target's range, so clip the
+        # held-out predictions likewise before comparing them.
         record = self.fits.record
         for name in list(record.responses):
             prediction = responder.clip(record.prediction(name), rows.target)
@@ -143,6 +155,7 @@ class ModelSelection:
         return sorted(table, key=lambda row: np.nan_to_num(row[column], nan=np.inf))
 
     def warn_of_failures(self) -> None:
+        """Warn of each candidate that failed, and of all that ran out of time."""
         messages = [
             f"The candidate {name!r} failed, and is left out: {printable(error)}"
             for name, error in self.fits.errors.items()
@@ -159,6 +172,11 @@ class ModelSelection:
     def _refit_batch(
         self, batch: list[Candidate], rows: TrainingRows, deadline: float | None
     ) -> dict[str, BaseEstimator]:
+        """Fit the candidates on all rows, and return the models by name.
+
+        A candidate that runs out of time keeps its last fold's model. A candidate that
+        raises an error is left out of the blend.
+        """
         tasks = [(candidate.estimator, None) for candidate in batch]  # None: all rows
         with _dataset_for(batch, rows) as data:
             scheduling = self._scheduling(batch, deadline)
@@ -178,7 +196,9 @@ class ModelSelection:
         return fitted
 
     def _with_folds(self, candidate: Candidate, model: BaseEstimator) -> BaseEstimator:
-        # A forest is a mean of many already, and a user expects their own estimator.
+        """Return the refitted model, averaged with its folds' models where suitable."""
+        # A forest would gain little, since it already averages many trees. A user
+        # expects to get their own estimator back, without a wrapper.
         if not self.averages_folds or candidate.tags & (Tag.FOREST | Tag.USER):
             return model
         folds = self.fits.models[candidate.name]
@@ -188,10 +208,12 @@ class ModelSelection:
         return _FoldMean(model, folds)
 
     def _leave_out(self, name: str, error: Exception) -> None:
+        """Record the candidate's error, and discard its held-out predictions."""
         self.fits.errors[name] = error
         del self.fits.record.responses[name]
 
     def _weigh(self) -> None:
+        """Set `weights` from the remaining candidates, or raise if none remains."""
         if not self.fits.record.responses:
             name, error = next(iter(self.fits.errors.items()))
             error.add_note(
@@ -210,7 +232,11 @@ class ModelSelection:
     def _batches(
         self, names: Iterable[str], *, users_apart: bool = False
     ) -> list[list[Candidate]]:
-        """Group the candidates that share their input and their deadline."""
+        """Group the candidates that share their input and their deadline.
+
+        With `users_apart`, each of the user's candidates is a batch by itself, so that
+        it can get its own share of the time.
+        """
         batches: dict[Tag | str, list[Candidate]] = defaultdict(list)
         for name in names:
             candidate = self.candidates[name]
@@ -224,13 +250,13 @@ class ModelSelection:
     def _scheduling(
         self, batch: list[Candidate], deadline: float | None
     ) -> dict[str, Any]:
-        """Return the arguments of `run_tasks`."""
+        """Return the options of `run_tasks`, which runs fits in parallel."""
         return {
             "deadline": None if Tag.FALLBACK in batch[0].tags else deadline,
             "n_jobs": self.n_jobs,
             "verbose": self.verbose,
-            "tolerate": Exception,
-            "one_thread": True,
+            "tolerate": Exception,  # return any error as the result, and don't raise it
+            "one_thread": True,  # for each fit
         }
 
 
@@ -238,7 +264,7 @@ class ModelSelection:
 def _dataset_for(batch: list[Candidate], rows: TrainingRows) -> Iterator[Dataset]:
     """Yield the batch's input, and hide the warnings of skinv's own candidates.
 
-    Those are about settings that the user has not chosen and can't change.
+    Those warnings are about settings that the user has not chosen and can't change.
     """
     tags = batch[0].tags
     is_users = Tag.USER in tags

@@ -1,11 +1,13 @@
-"""Serving: how a fitted automatic estimator answers for new rows.
+"""Serving: how a fitted automatic estimator predicts new rows.
 
-`FittedBlend` is the half of the estimator that holds what ``fit`` has learnt. A `Batch`
-is one pass of new rows through it: they are parsed, encoded and predicted once, and
-``predict``, the intervals, ``check`` and ``adapt`` all answer from that.
+`FittedBlend` is the base class of the estimator that holds what ``fit`` has learnt. A
+`Batch` holds new rows that have been parsed, encoded and predicted once. ``predict``,
+the intervals, ``check`` and ``adapt`` all reuse the batch.
 
-There are two blends. A row from an environment of training gets the one that knows the
-environments, if it was fitted. Any other row gets the one for new environments.
+There are two blends. A row from an environment of training gets the blend for known
+environments, if that blend was fitted. Any other row gets the blend for new
+environments. An argument called `known` holds the blend for known environments, or None
+to mean the blend for new environments.
 """
 
 from __future__ import annotations
@@ -38,14 +40,14 @@ from ._imputer import N_DRAWS, _GaussianImputer
 from ._known import _KnownSites
 from ._summaries import _HeldOutScores
 
-# A limit of memory: the members predict this many rows at a time.
+# The members predict this many rows at a time, to limit the use of memory.
 _CHUNK_ROWS = 8192
 # A warning names this many columns at most, to stay readable.
 _MOST_NAMED_COLUMNS = 10
 
 
 class FittedBlend:
-    """The fitted attributes of an automatic estimator, and the way to its `Batch`."""
+    """The fitted attributes of an automatic estimator, and the making of a `Batch`."""
 
     # `AutoClassifier` documents the public ones.
     encoder_: _TableEncoder
@@ -56,19 +58,18 @@ class FittedBlend:
     _records: Table  # the leaderboard's rows
     _read_tables: list[str]  # the members that take the raw table, not the encoded one
     _known: _KnownSites | None  # the blend for known environments
-    # Models of the first formats have None for the rest.
+    # The next five attributes may be None in a model that an old release saved.
     _errors: _ErrorSummary | None  # the held-out errors, for intervals and sets
     _difficulty: _Difficulty | None  # predicts the size of a row's error
     _scores: _HeldOutScores | None  # the held-out scores, for `check`
-    _reference_profile: (
-        _ReferenceProfile | None
-    )  # what each column looked like in training
-    _imputer: _GaussianImputer | None
+    _reference_profile: _ReferenceProfile | None  # a summary of the training columns
+    _imputer: _GaussianImputer | None  # fills gaps in columns that had none in training
     # Set only in the copy that `_bind` returns.
     _batch: Batch | None = None
 
     @property
     def model_id_(self) -> str:
+        """A short hash of the fit's losses and weights, which identifies the fit."""
         check_is_fitted(self)
         losses = [row["mean_loss"] for row in self._records]
         weights = list(self.weights_.values())
@@ -77,7 +78,7 @@ class FittedBlend:
 
     def _predicted(self, X: MatrixLike, groups: ArrayLike | None) -> Batch:
         """Predict the rows, and warn if they are unlike those of training."""
-        if self._batch is not None:
+        if self._batch is not None:  # a bound copy has predicted its rows already
             return self._batch
         check_is_fitted(self)
         batch = Batch.predict(self, X, groups)
@@ -85,14 +86,18 @@ class FittedBlend:
         return batch
 
     def _bind(self, X: MatrixLike, groups: ArrayLike | None) -> Self:
-        """Return a copy that has predicted these rows, and answers for them alone."""
+        """Return a copy that has predicted these rows, and reuses that prediction.
+
+        The copy's methods ignore the X that they are given. A `snapshot` is a shallow
+        copy, which a refit in another thread can't change.
+        """
         check_is_fitted(self)
         bound = snapshot(self)
         bound._batch = Batch.predict(snapshot(self), X, groups)
         return bound
 
     def _warn_of_rows(self) -> None:
-        """Give the warning that `_bind` leaves to its caller."""
+        """Warn if the bound rows are unlike those of training, as `_bind` does not."""
         assert self._batch is not None
         self._batch.warn()
 
@@ -105,9 +110,9 @@ class FittedBlend:
     def _parse(self, X: MatrixLike) -> dict[str, NDArray[Any]]:
         """Return each column's values, read as they were in training."""
         silenced = []
-        if (
-            self._reference_profile is not None
-        ):  # then `Batch.warn` tells of unseen levels
+        # With a profile, `Batch.warn` reports unseen categories, so the encoder need
+        # not.
+        if self._reference_profile is not None:
             silenced.append(Topic.MOSTLY_UNSEEN_LEVELS)
         values = self.encoder_._read_new(X, *silenced)
         names = [column.name for column in self.encoder_.columns_]
@@ -115,14 +120,19 @@ class FittedBlend:
 
     def _encode_with_gaps(self, columns: dict[str, NDArray[Any]]) -> Floats32:
         """Encode the parsed columns, with NaN where a value is missing."""
-        return self.encoder_._encode(list(columns.values()), {}, np.nan)
+        # Only training rows have cross-fitted target encodings.
+        values = list(columns.values())
+        return self.encoder_._encode(values, cross_fitted={}, fill_value=np.nan)
 
     def _clip(self, prediction: Floats) -> Floats:
-        """Keep predictions within the target's range, if it has one."""
+        """Return the prediction unchanged. A regressor overrides this to clip it."""
         return prediction
 
     def _conformal(self, conservative: bool) -> _Conformal:
-        """Return the held-out errors of the blend for new environments."""
+        """Return the conformal thresholds of the blend for new environments.
+
+        The `conservative` ones allow for an environment worse than all the known ones.
+        """
         if self._errors is None:
             raise ValueError(
                 "This model was saved without its held-out errors, which intervals and "
@@ -138,7 +148,7 @@ class Batch:
     model: FittedBlend
     X: MatrixLike  # as it was given
     columns: dict[str, NDArray[Any]]  # its parsed values
-    encoded: Floats32  # with the mean of the draws for an imputed value
+    encoded: Floats32  # an imputed value is the mean of the imputer's draws
     places: Indices  # each row's position in ``environments_``, or -1 if it is new
     prediction: Floats = field(init=False)
     # The standard deviation of a row's prediction over the imputer's draws, or else 0.
@@ -148,11 +158,13 @@ class Batch:
     def predict(
         cls, model: FittedBlend, X: MatrixLike, groups: ArrayLike | None
     ) -> Self:
+        """Parse, encode and predict the rows, and return them as a batch."""
         columns = model._parse(X)
         encoded = model._encode_with_gaps(columns)
         is_missing = np.isnan(encoded)
         encoded[is_missing] = 0  # as in training
-        # Where training had gaps too, the members have learnt what one means.
+        # Impute only the columns that were complete in training. For the other columns,
+        # the members have learnt what a gap means.
         to_impute = np.zeros_like(is_missing)
         if model._imputer is not None:
             to_impute = is_missing & model._imputer.is_complete
@@ -168,7 +180,7 @@ class Batch:
 
     @property
     def known_errors(self) -> _ErrorSummary | None:
-        """That blend's held-out errors, if it has predicted every row."""
+        """The errors of the blend for known sites, if it predicted every row."""
         if self.model._known is None or not self.is_known:
             return None
         return self.model._known.summary
@@ -198,7 +210,11 @@ class Batch:
         return texts
 
     def scales(self, predicted: Floats, *, as_known: bool) -> Floats | float:
-        """Return the size of the error to expect of each row, under either blend."""
+        """Return the size of the error to expect of each row.
+
+        `as_known` chooses the blend for known environments, and otherwise the other
+        blend.
+        """
         known = self.model._known if as_known else None
         return self._scales(np.arange(len(self.encoded)), predicted, known)
 
@@ -207,7 +223,8 @@ class Batch:
     ) -> NDArray[Any]:
         """Return conformal intervals or sets, from the errors of each row's own blend.
 
-        The `options` are the coverage and, for sets, whether it holds by class.
+        The `options` are the coverage and, for sets, whether that coverage must hold
+        within each class.
         """
         positions = []
         regions = []
@@ -216,10 +233,11 @@ class Batch:
             scales = self._scales(rows, prediction[rows], known)
             regions.append(errors.region(prediction[rows], scales, *options))
             positions.append(rows)
+        # The chunks are grouped by blend, so restore the rows' own order.
         return np.concatenate(regions)[np.argsort(np.concatenate(positions))]
 
     def _chunks(self) -> Iterator[tuple[Indices, _KnownSites | None]]:
-        """Yield rows that share a blend, with None or the blend for known sites."""
+        """Yield pairs: the positions of rows that share a blend, and their `known`."""
         new_rows = np.flatnonzero(self.places < 0)
         known_rows = np.flatnonzero(self.places >= 0)
         for rows, known in [(new_rows, None), (known_rows, self.model._known)]:
@@ -227,11 +245,12 @@ class Batch:
                 yield rows[start : start + _CHUNK_ROWS], known
 
     def _predict_chunks(self, to_impute: Mask) -> None:
+        """Set `prediction` and `imputation_std`. The mask marks cells to impute."""
         n_rows = len(self.encoded)
         self.imputation_std = np.zeros(n_rows)
         for i, (rows, known) in enumerate(self._chunks()):
             blend = self._blend(rows, self.encoded[rows], known)
-            if i == 0:  # the first chunk tells the shape of a row's prediction
+            if i == 0:  # the first chunk gives the shape of a row's prediction
                 self.prediction = np.empty((n_rows, *blend.shape[1:]))
             self.prediction[rows] = blend
             incomplete = rows[to_impute[rows].any(axis=1)]
@@ -248,7 +267,7 @@ class Batch:
         blends = blends.reshape(N_DRAWS, len(rows), *blends.shape[1:])
         self.prediction[rows] = blends.mean(axis=0)
         self.encoded[rows] = draws.mean(axis=0)
-        # Only a regressor uses the spread, and it has one output.
+        # Only a regressor uses the spread, and a regressor has a single output.
         first_output = blends.reshape(N_DRAWS, len(rows), -1)[:, :, 0]
         self.imputation_std[rows] = first_output.std(axis=0)
 
@@ -259,7 +278,7 @@ class Batch:
         model = self.model
         members = known.estimators if known else model.estimators_
         weights = known.weights if known else model.weights_
-        if known:
+        if known:  # its members take the environment as further columns
             encoded = known.codes.append(encoded, self.places[rows])
 
         responder = responder_of(model._outcome)
@@ -271,11 +290,12 @@ class Batch:
                 inputs = take_rows(raw, rows)
             prediction = model._clip(responder.predict(member, inputs))
             total = total + weights[name] * prediction
-        return model._clip(total)  # rounding may pass the bounds
+        return model._clip(total)  # rounding may take the sum just out of range
 
     def _scales(
         self, rows: Indices, predicted: Floats, known: _KnownSites | None
     ) -> Floats | float:
+        """Return the expected size of those rows' errors, or 1 if no model gives it."""
         difficulty = known.difficulty if known else self.model._difficulty
         if difficulty is None:
             return 1.0

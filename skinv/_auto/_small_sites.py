@@ -1,8 +1,12 @@
 """Pool the environments that have too few subjects to be described by themselves.
 
 The name, the mean target or the score of such an environment could disclose a person.
-So an automatic estimator stores them only for environments, or pools of environments,
-that reach the minimum cell size.
+So an automatic estimator stores them only for an environment, or a pool of merged
+environments, with at least five subjects. That is the *minimum cell size*,
+`MIN_CELL_SIZE`. In this module, *small* and *large* mean below it and not below it.
+
+The argument `people` holds a code for each row's subject. None means that each row is
+about another subject.
 """
 
 from collections.abc import Collection
@@ -23,10 +27,11 @@ from ..preprocessing._identifiers import find_subjects
 def find_people(
     X: MatrixLike, dropped: Collection[str], groups: ArrayLike | None, sites: Sites
 ) -> Indices | None:
-    """Number the rows by person, or return None if nothing tells who they are.
+    """Number the rows by person, or return None if nothing identifies the people.
 
-    Beside the given subjects, a `dropped` column of X may hold ids, and so may `groups`
-    if it is called something like "patient".
+    The subjects that the user gave come first. Otherwise the ids may be in a column of
+    X that the encoder has `dropped`, or in `groups`, if its name is a word like
+    "patient". `find_subjects` looks for ids in the columns that it is given.
     """
     people = sites.subjects
     if dropped and not sparse.issparse(X):  # a sparse matrix holds no ids
@@ -46,9 +51,11 @@ def has_enough_subjects(sites: Sites, people: Indices | None) -> Mask:
 
 
 def pooled_sites(sites: Sites, people: Indices | None) -> Indices:
-    """Number the rows by environment, with the small ones last and joined in pools.
+    """Return a new code for each row's environment, with the small ones in pools.
 
-    Each pool has enough subjects. Rows get -1 if they are too few to make one.
+    The large environments get the codes 0, 1, 2 and so on, and the pools get the codes
+    after those. Each pool reaches the minimum cell size. If all the small environments
+    together don't reach it, their rows get -1.
     """
     is_large = has_enough_subjects(sites, people)
     if people is None:  # each row is a person
@@ -59,7 +66,8 @@ def pooled_sites(sites: Sites, people: Indices | None) -> Indices:
     next_code = n_large
     pool: list[int] = []
     people_in_pool: set[int] = set()
-    # By first appearance, so that renaming the environments changes no pool.
+    # Fill one pool after another. Take the environments in the order of their first
+    # rows, and not of their names, so that renaming them changes no pool.
     for site in sorted(np.flatnonzero(~is_large), key=lambda i: sites.members[i][0]):
         pool.append(int(site))
         people_in_pool.update(people[sites.members[site]].tolist())
@@ -68,7 +76,8 @@ def pooled_sites(sites: Sites, people: Indices | None) -> Indices:
             next_code += 1
             pool.clear()
             people_in_pool.clear()
-    if next_code > n_large:  # those that are left over join the last pool
+    # Any environments that are left over join the last pool, if there is a pool.
+    if next_code > n_large:
         codes[pool] = next_code - 1
     return codes[sites.index]
 
@@ -76,18 +85,23 @@ def pooled_sites(sites: Sites, people: Indices | None) -> Indices:
 def with_pooled_sites(
     record: HeldOutPredictions, people: Indices | None
 ) -> HeldOutPredictions:
-    """Return the held-out predictions by pooled environment, or `record` if none is."""
+    """Return the held-out predictions, with the small environments in pools.
+
+    Rows that are in no pool are dropped. If no environment is small, the result is the
+    same object as `record`.
+    """
     if people is not None:
         people = people[record.rows]
     if has_enough_subjects(record.sites, people).all():
         return record
     codes = pooled_sites(record.sites, people)
-    if (codes < 0).all():  # the whole table is about a few subjects
+    # If the whole table has too few subjects, keep all its rows as one environment.
+    if (codes < 0).all():
         codes = np.zeros_like(codes)
     record = replace(record, sites=renumbered_sites(record.sites, codes))
     return record.take(codes >= 0)
 
 
 def renumbered_sites(sites: Sites, codes: Indices) -> Sites:
-    """Take `codes` for the rows' environments, and keep the rows' weights."""
+    """Return `Sites` whose environments are the `codes`, with the same weights."""
     return replace(sites.regrouped(codes), sample_weight=sites.sample_weight)

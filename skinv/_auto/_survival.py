@@ -1,8 +1,9 @@
 """`AutoSurvival`: from a raw table of follow-up to risks in a new environment.
 
-It stacks models of the cause-specific hazards by their cross-validated likelihood, with
-whole environments held out. The steps of ``fit`` are in its base class. The blend
-predicts each cause's cumulative incidence on a grid of times, which is interpolated.
+The estimator stacks models of the cause-specific hazards by their cross-validated
+likelihood, with whole environments held out. The steps of ``fit`` are in its base
+class. The blend predicts each cause's cumulative incidence on a grid of times, and the
+risk at any other time is interpolated.
 """
 
 from __future__ import annotations
@@ -36,8 +37,8 @@ class AutoSurvival(_BaseAuto):
     Parameters
     ----------
     horizon : float, default=None
-        The time that matters most. The blend is chosen by the follow-up until then,
-        and None is all of it.
+        The time by which the risk matters most. The candidates are compared on the
+        follow-up until that time. With None, they are compared on all the follow-up.
 
     Attributes
     ----------
@@ -45,8 +46,9 @@ class AutoSurvival(_BaseAuto):
         The time by which `predict` gives the risk. It is the `horizon`, or else the
         median time of the first cause's events in training.
     causes_ : tuple of int
+        The codes of the events that occurred in training.
     follow_up_ : float
-        The longest time in training, beyond which it refuses to predict.
+        The longest time in training, beyond which the model refuses to predict.
 
     See Also
     --------
@@ -78,7 +80,9 @@ class AutoSurvival(_BaseAuto):
 
     horizon: float | None = None
 
-    _averages_folds = False  # `_FoldMean` has no ``predict_risk``
+    # The other estimators may average a refitted model with its folds' models. The
+    # class that does so has no ``predict_risk``.
+    _averages_folds = False
 
     __metadata_request__score = {"sample_weight": True}
 
@@ -113,7 +117,7 @@ class AutoSurvival(_BaseAuto):
     ) -> Floats:
         """Return the risk of the cause by each time: its cumulative incidence.
 
-        That is the probability that it happens by then, and before any other cause.
+        That is the probability that the cause occurs by then, before any other cause.
 
         Parameters
         ----------
@@ -131,6 +135,7 @@ class AutoSurvival(_BaseAuto):
         check_is_fitted(self)
         outcome: Any = self._outcome
         times = outcome.grid.check_times(times, cause)
+        # `_predicted` runs the blend, which gives every cause's risk at each grid time.
         risks_on_grid = self._predicted(X, groups).prediction
         return outcome.grid.risks_at(risks_on_grid, times, cause)
 
@@ -145,14 +150,22 @@ class AutoSurvival(_BaseAuto):
         """Return the concordance of `predict`, as scikit-survival's estimators do."""
         risks = self.predict(X)
         n_rows = len(risks)
+        # `checks_coding` guards against ambiguous event codes, which ``fit`` settled.
         _, target = Survival.read_target(y, n_rows, checks_coding=False)
         weights = check_sample_weight(sample_weight, n_rows)
+        # The function scores each environment, so pass all rows as a single one.
         found = concordance(
             target, self.causes_[0], risks, Sites.single(n_rows), weights
         )
         return float(found.values.item())
 
     def _selection_outcome(self, labels: Labels) -> DiscreteTimeSurvival:
+        """Return the outcome whose loss compares the candidates, as a step of ``fit``.
+
+        That outcome cuts the follow-up into intervals, and its loss is the likelihood
+        of the hazards in them. This also sets ``horizon_``, ``causes_`` and
+        ``follow_up_``.
+        """
         outcome: Any = super()._selection_outcome(labels)
         if self.horizon is not None:  # later follow-up doesn't count in the loss
             outcome = replace(outcome, until=self.horizon)

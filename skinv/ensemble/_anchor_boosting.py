@@ -1,8 +1,12 @@
 """Anchor boosting: LightGBM's gradient boosting, with the loss of anchor regression.
 
-That loss weighs the error that all rows of an environment share by `gamma`, and the
-rest by 1 (Londschien, Burger, Rätsch and Bühlmann 2025). LightGBM gets it as a custom
+That loss weighs each environment's mean residual by `gamma`, and the rest of the error
+by 1 (Londschien, Burger, Rätsch and Bühlmann 2025). LightGBM gets the loss as a custom
 objective. The two estimators are public, and the automatic ones try them as candidates.
+
+The base class checks the input and builds an `AnchorLoss`, which holds the targets, the
+environments (`sites`) and the weights. It calls `_minimise` to fit, and `_raw_scores`
+to predict.
 """
 
 from __future__ import annotations
@@ -25,9 +29,11 @@ from .._core._types import Floats, MatrixLike
 from ..linear_model._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 from ._booster_text import checked_text, open_booster
 
-# A limit of time: a column's median comes from about this many rows.
+# A column's median is computed from about this many rows. More rows would take longer,
+# and change the median little.
 _MEDIAN_ROWS = 5000
-# Damped Newton steps for the offsets before the first tree. Later trees get one each.
+# The environments' offsets take this many damped Newton steps before the first tree,
+# and one step before each later tree.
 _FIRST_OFFSET_STEPS = 10
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SHARE = Interval(Real, 0, 1, closed="right")
@@ -36,8 +42,11 @@ _SHARE = Interval(Real, 0, 1, closed="right")
 class _Objective:
     """LightGBM's custom objective: the loss's derivatives at the trees' sum so far.
 
-    A raw score is ``baseline + unit * sum``. Where the loss has an offset (a random
-    intercept) for each environment, this fits those too. Prediction leaves them out.
+    A raw score is ``baseline + unit * sum``. The `baseline` is the best constant raw
+    score. The `unit` is a continuous target's standard deviation, and otherwise 1.
+
+    For a gamma below 1, the loss may have an offset (a random intercept) for each
+    environment. This object then fits the offsets too. Predictions don't use them.
     """
 
     def __init__(self, loss: AnchorLoss, unit: float, learning_rate: float):
@@ -58,8 +67,10 @@ class _Objective:
             raw += self.offsets[loss.sites.index]
         gradient, hessian = loss.derivatives(raw)
 
-        # A leaf that holds a whole environment has more curvature than its rows' own.
-        # Allow for what the learning rate does not, or steps would overshoot.
+        # `hessian` omits the anchor term, which multiplies the curvature by up to 1 +
+        # excess for a leaf that holds a whole environment. A step overshoots if that
+        # factor times the learning rate exceeds 1, so the Hessian is then scaled up by
+        # their product. The 1e-9 keeps the Hessian above 0.
         excess = loss.gamma - 1
         if not loss.outcome.family.constant_hessian:
             excess *= 0.5  # a probability's slope by its logits is at most a half
@@ -75,8 +86,10 @@ class _Objective:
         gradient, hessian = loss.derivatives(raw + self.offsets[loss.sites.index])
         slope = loss.sites.sum(gradient) + loss.offset_precision * self.offsets
         step = slope / (loss.sites.sum(hessian) + loss.offset_precision)
+        # The damping limits a step to 1 on the scale of the link, and then halves it.
         self.offsets -= step.clip(-1, 1) / 2
-        self.offsets -= self.offsets.mean(axis=0)  # what they share is for the trees
+        # Centre the offsets, so that the trees learn what all environments share.
+        self.offsets -= self.offsets.mean(axis=0)
 
 
 class _BaseBoosting(BaseAnchorModel):
@@ -121,9 +134,11 @@ class _BaseBoosting(BaseAnchorModel):
         self.random_state = random_state
 
     def _minimise(self, X: MatrixLike, loss: AnchorLoss) -> None:
+        """Grow the trees, and set ``booster_`` and ``baseline_``."""
         import lightgbm
 
-        # LightGBM keeps gradients in single precision, so the target's unit must go.
+        # LightGBM keeps gradients in single precision, so very large or small targets
+        # would lose accuracy. The trees therefore work in units of the target's spread.
         self._unit = loss.outcome.family.unit(loss.targets, loss.sites.sample_weight)
         self._medians = _medians_of_complete_columns(X)
         params = {
@@ -144,11 +159,12 @@ class _BaseBoosting(BaseAnchorModel):
         }
         params = _overridden(params, self.lightgbm_params or {})
         objective = _Objective(loss, self._unit, params["learning_rate"])
+        # The labels are dummies, since the objective holds the real targets.
         dataset = lightgbm.Dataset(
             _for_lightgbm(X), np.zeros(X.shape[0]), params=params
         )
         booster = lightgbm.Booster(params, dataset)
-        # With no column to split, LightGBM would fail.
+        # LightGBM gives a constant column no bins, and fails if all are constant.
         if any(map(dataset.feature_num_bin, range(X.shape[1]))):
             for _ in range(params["num_iterations"]):
                 booster.update(fobj=objective)
@@ -156,7 +172,9 @@ class _BaseBoosting(BaseAnchorModel):
         self.baseline_ = objective.baseline
 
     def _raw_scores(self, X: MatrixLike) -> Floats:
-        if self._medians is not None:  # the first formats kept none
+        """Return the scores on the link's scale, of shape (n_samples, n_outputs)."""
+        # A model that an old release saved has no medians.
+        if self._medians is not None:
             X = _imputed(X, self._medians)
         sums = self.booster_.predict(
             _for_lightgbm(X), raw_score=True, num_threads=self._n_threads()
@@ -172,13 +190,15 @@ class _BaseBoosting(BaseAnchorModel):
 
     def __getstate__(self) -> State:
         state = super().__getstate__()
-        if "booster_" in state:  # as text, which LightGBM's later releases read
+        # A fitted model's trees are saved as text, which later LightGBM releases read.
+        if "booster_" in state:
             state["booster_"] = self.booster_.model_to_string()
         return state
 
     def __setstate__(self, state: State) -> None:
         super().__setstate__(state)
-        if "booster_" in state:  # a damaged text could crash LightGBM's parser
+        # Check a fitted model's text, as a damaged one could crash LightGBM's parser.
+        if "booster_" in state:
             text = checked_text(
                 state["booster_"], self.n_features_in_, len(self.baseline_)
             )
@@ -202,7 +222,11 @@ class _BaseBoosting(BaseAnchorModel):
 
 
 def _overridden(params: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """Let a user's value win under any of its names; LightGBM prefers the main one."""
+    """Return `params`, updated with the `given` parameters of the user.
+
+    LightGBM has aliases for each parameter, and ignores an alias if the main name is
+    also set. So a user's alias is translated to the main name first.
+    """
     from lightgbm.basic import _ConfigAliases
 
     main_names = {alias: name for name in params for alias in _ConfigAliases.get(name)}
@@ -218,8 +242,8 @@ def _overridden(params: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
 def _medians_of_complete_columns(X: MatrixLike) -> Floats:
     """Return each column's median, or NaN if the column has missing values.
 
-    LightGBM learns what a missing value means where it meets some. In any other column
-    it would read one as 0, so the median stands in.
+    LightGBM learns how to treat a missing value only in a column that has gaps in
+    training. In any other column it would read a gap as 0, so the median fills the gap.
     """
     sample = X[:: 1 + X.shape[0] // _MEDIAN_ROWS]
     if sparse.issparse(X):
@@ -231,6 +255,7 @@ def _medians_of_complete_columns(X: MatrixLike) -> Floats:
 
 
 def _imputed(X: MatrixLike, medians: Floats) -> MatrixLike:
+    """Fill each gap with its column's median. Where that is NaN, the gap stays."""
     if not sparse.issparse(X):
         return np.where(np.isnan(X), medians.astype(X.dtype), X)
     data = np.where(np.isnan(X.data), medians[X.indices].astype(X.dtype), X.data)
@@ -245,8 +270,8 @@ class AnchorBoostingRegressor(RegressorMixin, _BaseBoosting):
     """Boosted regression trees that guard against shifts between environments.
 
     LightGBM minimises the loss of `skinv.linear_model.AnchorRegressor`, which weighs
-    the error that all rows of an environment share apart from the rest. X may hold
-    missing values. In a column that had none in training, the median stands in.
+    each environment's mean residual separately from the rest of the error. X may hold
+    missing values. If a column had none in training, they are filled with its median.
 
     Parameters
     ----------

@@ -1,8 +1,9 @@
 """A kind of blend member that only saved models hold, and that can only predict.
 
-Up to release 0.2.0, ``effort="thorough"`` tried boosting on copies of the rows that
-were moved at random, which is data augmentation. Refitting such a saved automatic
-estimator builds today's candidates, and never fits this class.
+Up to release 0.2.0, ``effort="thorough"`` tried boosting on copies of the rows whose
+features were shifted at random, which is data augmentation. The class exists so that an
+automatic estimator from such a release still loads and predicts. Fitting that estimator
+again builds new candidates, and never fits this class.
 """
 
 from typing import Any, NoReturn
@@ -15,7 +16,11 @@ from .._core._types import Floats
 
 
 class _ShiftAugmentation(VersionedStateMixin, BaseEstimator):
-    """Predicts by ``estimator_``, the model that was fitted on the augmented rows."""
+    """Predicts by ``estimator_``, the model that was fitted on the augmented rows.
+
+    `estimator` is the unfitted model, and `jitter` was the size of the added noise.
+    Neither affects a prediction.
+    """
 
     def __init__(self, estimator: BaseEstimator, jitter: float = 0):
         self.estimator = estimator

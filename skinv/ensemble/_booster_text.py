@@ -1,8 +1,9 @@
-"""LightGBM's text format, checked before LightGBM reads it.
+"""Check the saved text of boosted trees before LightGBM reads it.
 
-Its parser trusts every length and index that it is given, so a damaged model could
-crash the process. A saved text is therefore read here, and LightGBM gets a new one that
-holds only the fields that were checked. The boosting estimators call this on loading.
+LightGBM's parser trusts every length and index that it is given, so a damaged model
+could crash the process. A saved text is therefore read here, and LightGBM gets a new
+text that holds only the fields that were checked. The boosting estimators call this
+module when they are loaded.
 
 The text is a header and then the trees. Each is made of lines ``name=value value ...``.
 """
@@ -19,9 +20,10 @@ _INTEGER = r"-?[0-9]{1,10}"
 _REAL = r"-?([0-9]{1,30}(\.[0-9]{1,30})?(e[-+][0-9]{1,3})?|inf|nan)"
 _INTEGERS = re.compile(rf"({_INTEGER}( {_INTEGER})*)?")
 _REALS = re.compile(rf"({_REAL}( {_REAL})*)?")
-# A column's range, or its categories.
+# The header describes each column by its range, by its categories, or as "none".
 _FEATURE_INFO = re.compile(rf"none|\[{_REAL}:{_REAL}\]|{_INTEGER}(:{_INTEGER})*")
-# The lowest bit of a split's type marks categories, and the next three handle gaps.
+# A split's "decision_type" has four bits. The lowest is set for a split on categories,
+# and the other three say how missing values are treated.
 _CATEGORICAL = 1
 _N_DECISION_TYPES = 16
 # LightGBM counts in signed 32-bit integers.
@@ -32,12 +34,15 @@ def open_booster(text: str) -> "Booster":
     """Hand LightGBM a text that it has just written, or that has been checked."""
     import lightgbm
 
-    # Told the trees' sizes, it would read them on a thread for each core.
+    # Remove the line "tree_sizes", which makes LightGBM start a thread on every core.
     return lightgbm.Booster(model_str=re.sub(r"\ntree_sizes=.*", "", text, count=1))
 
 
 def checked_text(text: str, n_features: int, n_outputs: int) -> str:
-    """Write the model anew, or raise a ValueError if its trees are damaged."""
+    """Return a text of only the checked fields, or raise a ValueError for damage.
+
+    `n_outputs` is the number of trees in each round of boosting.
+    """
     _require(isinstance(text, str) and _END in text, "end")
     header, *trees = re.split(r"\nTree=[0-9]+\n", text.partition(_END)[0])
     _require(n_outputs > 0 and len(trees) % n_outputs == 0, "number")
@@ -68,16 +73,17 @@ class _TreeReader:
         self.lines: list[str] = []
 
     def reals(self, name: str, count: int) -> list[str]:
-        """Require that many real numbers, and return them as they are written."""
+        """Check that the field holds `count` real numbers, and return them as text."""
         return self._words(name, count, _REALS)
 
     def integers(self, name: str, count: int, low: int, high: int) -> list[int]:
-        """Require each to be at least `low`, and less than `high`."""
+        """Check that the field holds `count` integers in [low, high). Return them."""
         values = list(map(int, self._words(name, count, _INTEGERS)))
         _require(all(low <= value < high for value in values), name)
         return values
 
     def _words(self, name: str, count: int, form: re.Pattern[str]) -> list[str]:
+        """Check the number and the `form` of a field's values, and keep its line."""
         words = self.fields.get(name, "").split()
         text = " ".join(words)
         _require(len(words) == count and bool(form.fullmatch(text)), name)
@@ -88,20 +94,21 @@ class _TreeReader:
 def _checked_tree(text: str, n_features: int) -> list[str]:
     """Return the lines of one tree, each with as many values as the tree needs."""
     tree = _TreeReader(text)
-    (n_leaves,) = tree.integers("num_leaves", 1, 1, _INT32_LIMIT)
+    (n_leaves,) = tree.integers("num_leaves", count=1, low=1, high=_INT32_LIMIT)
     n_splits = n_leaves - 1
     tree.reals("leaf_value", n_leaves)
-    tree.reals("shrinkage", 1)
+    tree.reals("shrinkage", count=1)
     tree.integers("split_feature", n_splits, 0, n_features)
     _check_children(tree, n_splits)
     _check_thresholds(tree, n_splits)
-    (is_linear,) = tree.integers("is_linear", 1, 0, 2)
+    (is_linear,) = tree.integers("is_linear", count=1, low=0, high=2)
     if is_linear:  # each leaf holds a linear model
         n_terms = sum(tree.integers("num_features", n_leaves, 0, n_features + 1))
         tree.integers("leaf_features", n_terms, 0, n_features)
         tree.reals("leaf_coeff", n_terms)
         tree.reals("leaf_const", n_leaves)
-    if n_splits:  # these serve only to inspect the splits
+    # Predictions don't use the remaining fields, but feature importances and plots do.
+    if n_splits:
         for name in ("split_gain", "internal_value", "internal_weight"):
             tree.reals(name, n_splits)
         tree.integers("internal_count", n_splits, 0, _INT32_LIMIT)
@@ -111,7 +118,10 @@ def _checked_tree(text: str, n_features: int) -> list[str]:
 
 
 def _check_children(tree: _TreeReader, n_splits: int) -> None:
-    """Require one parent for each node but the root. Leaves count down from -1."""
+    """Check that every node but the root has exactly one parent.
+
+    Splits are numbered 0, 1, 2 and so on, and leaves are numbered -1, -2 and so on.
+    """
     children = []
     for name in ("left_child", "right_child"):
         side = tree.integers(name, n_splits, -n_splits - 1, n_splits)
@@ -122,10 +132,13 @@ def _check_children(tree: _TreeReader, n_splits: int) -> None:
 
 
 def _check_thresholds(tree: _TreeReader, n_splits: int) -> None:
-    """Check that a split on categories has the number of a set as its threshold."""
+    """Check the splits' thresholds, and the sets of categories that they refer to.
+
+    In a split on categories, the threshold is the index of one of those sets.
+    """
     thresholds = tree.reals("threshold", n_splits)
     kinds = tree.integers("decision_type", n_splits, 0, _N_DECISION_TYPES)
-    (n_sets,) = tree.integers("num_cat", 1, 0, n_splits + 1)
+    (n_sets,) = tree.integers("num_cat", count=1, low=0, high=n_splits + 1)
     for kind, threshold in zip(kinds, thresholds, strict=True):
         if kind & _CATEGORICAL:
             _require(threshold.isdigit() and int(threshold) < n_sets, "threshold")
@@ -136,10 +149,12 @@ def _check_thresholds(tree: _TreeReader, n_splits: int) -> None:
 
 
 def _fields(text: str) -> dict[str, str]:
+    """Return the lines ``name=values`` as a dict, with the values still as text."""
     return dict(line.split("=", 1) for line in text.split("\n") if "=" in line)
 
 
 def _require(is_valid: bool, name: str) -> None:
+    """Raise a ValueError that names the damaged field, unless it `is_valid`."""
     if not is_valid:
         raise ValueError(
             f"The saved model's boosted trees are damaged, in their {name}. Copy the "

@@ -1,7 +1,8 @@
 """Average a model that was refitted on all rows with its cross-validation models.
 
-Like bagging, that lowers the variance, and it costs no further fit. The automatic
-estimators wrap their blend's members in it when ``effort="thorough"``.
+Like bagging, the averaging lowers the variance, and it costs no further fit. The
+automatic estimators wrap their blend's members in `_FoldMean` when
+``effort="thorough"``.
 """
 
 from typing import Any
@@ -15,7 +16,10 @@ from .._core._types import Floats
 
 
 class _FoldMean(VersionedStateMixin):
-    """Half the prediction is the refitted model's, and half the mean of the folds'."""
+    """Gives half the weight to the `refitted` model, and half to the folds' models.
+
+    All these models are fitted already, so the class has no ``fit``.
+    """
 
     def __init__(self, refitted: BaseEstimator, folds: list[BaseEstimator]):
         self.refitted = refitted
@@ -29,11 +33,13 @@ class _FoldMean(VersionedStateMixin):
         return self._mean("predict_proba", X)
 
     def predict(self, X: NDArray[Any]) -> NDArray[Any]:
+        # The property raises an AttributeError unless the models are classifiers.
         if hasattr(self, "classes_"):
             return self.classes_[self.predict_proba(X).argmax(axis=1)]
         return self._mean("predict", X)
 
     def _mean(self, method: str, X: NDArray[Any]) -> Floats:
+        """Call the named method of every model, and return the weighted mean."""
         of_refitted = getattr(self.refitted, method)(X)
         of_folds = [getattr(model, method)(X) for model in self.folds]
         return (of_refitted + np.mean(of_folds, axis=0)) / 2

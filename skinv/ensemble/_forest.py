@@ -3,6 +3,10 @@
 scikit-learn grows the trees. As plain arrays they open under any version of it, take a
 third of the memory, and predict one row without a call for each tree. The automatic
 estimators try these forests as candidates, and `adapt` learns corrections with them.
+
+The base class checks the input and builds an `AnchorLoss`, which here only supplies the
+targets, as a matrix, and the weights. It calls `_minimise` to fit, and `_raw_scores` to
+predict.
 """
 
 from dataclasses import dataclass
@@ -20,12 +24,13 @@ from .._outcomes import FLOOR, outcome_of
 from ..linear_model import AnchorClassifier, AnchorRegressor
 from ..linear_model._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 
-# Three limits of time and memory. Each tree draws at most this many rows.
+# The next three constants keep a fit quick, and the stored trees small, on a large
+# table. Each tree is grown on a random sample of at most this many rows.
 _MOST_ROWS = 30_000
-# The least size of a leaf grows by one for each so many rows.
+# A leaf's minimum size rises by one row for every this many training rows.
 _ROWS_PER_EXTRA_LEAF_ROW = 5000
 # A split tries at most this many times the square root of the number of columns.
-_MOST_SPLIT_COLUMNS = 8
+_SPLIT_COLUMNS_FACTOR = 8
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -34,7 +39,7 @@ class _Forest(BaseAnchorModel):
 
     For classes those columns are indicators, whose squared error is the Gini impurity.
     With `after_linear`, a linear model is fitted first, as trees can't extrapolate or
-    follow a sum of many columns. A subclass says how the trees use it.
+    follow a sum of many columns. A subclass says how the trees use the linear model.
 
     Attributes
     ----------
@@ -43,9 +48,12 @@ class _Forest(BaseAnchorModel):
     children_ : ndarray of shape (n_nodes, 2)
         The left and the right child.
     features_, thresholds_ : ndarray of shape (n_nodes,)
-        A row goes right if that column exceeds the threshold. A leaf has a column < 0.
+        Each split's column and threshold. A row goes right if its value in that column
+        exceeds the threshold. At a leaf, the column is negative.
     values_ : ndarray of shape (n_nodes, n_outputs)
         The mean residual of the node's rows, in units of ``scale_``.
+    scale_ : float
+        A continuous target's standard deviation, and otherwise 1.
     center_ : float
         The mean of the target's first column.
     coef_, intercept_ : ndarray
@@ -64,7 +72,7 @@ class _Forest(BaseAnchorModel):
         raise NotImplementedError
 
     def _tree_inputs(self, X: NDArray[Any]) -> tuple[NDArray[Any], Floats | float]:
-        """Return what the trees split on, and the offset that they are added to."""
+        """Return the columns to split on, and the offset of the trees' output."""
         raise NotImplementedError
 
     def _bounded(self, means: Floats) -> Floats:
@@ -72,13 +80,16 @@ class _Forest(BaseAnchorModel):
         return means
 
     def _with_linear_scores(self, X: NDArray[Any]) -> NDArray[Any]:
+        """Return X, with the linear model's scores appended if there is that model."""
         if not self.after_linear:
             return X
         scores = X @ self.coef_ + self.intercept_
-        # Twice, so that a split's random choice of columns includes them more often.
+        # Append the scores twice, so that a split's random choice of columns includes
+        # them more often.
         return np.hstack([X, scores, scores])
 
     def _minimise(self, X: NDArray[Any], loss: AnchorLoss) -> None:
+        """Fit any linear model, grow the trees on the residuals, and store them."""
         rng = check_random_state(self.random_state)
         n_rows, n_columns = X.shape
         if self.after_linear:
@@ -88,7 +99,8 @@ class _Forest(BaseAnchorModel):
             self.intercept_ = linear.intercept_
         self.scale_ = loss.outcome.family.unit(loss.targets)
         self.center_ = float(loss.mean[0])
-        max_features = min(self.max_features, _MOST_SPLIT_COLUMNS / np.sqrt(n_columns))
+        greatest_share = _SPLIT_COLUMNS_FACTOR / np.sqrt(n_columns)
+        max_features = min(self.max_features, greatest_share)
 
         trees: list[Any] = []
         for seed in rng.randint(2**31, size=self.n_estimators):
@@ -123,29 +135,34 @@ class _Forest(BaseAnchorModel):
         self.values_ = joined("value", np.float32)[:, :, 0]
 
     def _raw_scores(self, X: NDArray[Any]) -> Floats:
+        """Return the means on the link's scale, of shape (n_samples, n_outputs)."""
         features, offset = self._tree_inputs(X)
         total = np.zeros((len(X), self.values_.shape[1]))
         for leaves in self._leaves(features.astype(np.float32)):
             total += self.values_[leaves]
         means = offset + self.scale_ * (total / len(self.roots_))
-        # The base class expects scores on the scale of the link.
+        # `family.intercept` applies the link function, which the base class will undo.
         return outcome_of(self).family.intercept(self._bounded(means))
 
     def _leaves(self, X: NDArray[Any]) -> Indices:
         """Return each row's leaf in each tree, of shape (n_estimators, n_samples)."""
-        # There is a path for each tree and row, and all go down one level at a time.
+        # There is a path for each pair of a tree and a row, and all paths descend one
+        # step at a time. Path p belongs to the row p % n_samples, and is at nodes[p].
         nodes = np.repeat(self.roots_, len(X))
         paths = np.flatnonzero(self.features_[nodes] >= 0)  # not yet at a leaf
         while len(paths):
-            at = nodes[paths]
-            goes_right = X[paths % len(X), self.features_[at]] > self.thresholds_[at]
-            nodes[paths] = self.children_[at, goes_right.view(np.int8)]
+            current = nodes[paths]
+            values = X[paths % len(X), self.features_[current]]
+            goes_right = values > self.thresholds_[current]
+            # As an integer, `goes_right` is the child's column: 0 or 1.
+            nodes[paths] = self.children_[current, goes_right.view(np.int8)]
             paths = paths[self.features_[nodes[paths]] >= 0]
         return nodes.reshape(-1, len(X))
 
     def __setstate__(self, state: State) -> None:
         super().__setstate__(state)
-        # A damaged file must not make a prediction loop for ever.
+        # A damaged file must not make a prediction loop for ever. Only a fitted forest
+        # has "roots_", and so anything to check.
         if "roots_" in state and not (self._has_valid_shapes() and self._is_forest()):
             raise ValueError(
                 "The saved model's extra trees are damaged. Copy the file again, or "
@@ -153,6 +170,7 @@ class _Forest(BaseAnchorModel):
             )
 
     def _has_valid_shapes(self) -> bool:
+        """Return whether the loaded arrays have the documented types and shapes."""
         indices = [self.roots_, self.children_, self.features_]
         arrays = [*indices, self.thresholds_, self.values_]
         if not all(isinstance(each, np.ndarray) for each in arrays):
@@ -166,7 +184,7 @@ class _Forest(BaseAnchorModel):
         )
 
     def _is_forest(self) -> bool:
-        """Tell whether every path from a root stays within the arrays, and ends."""
+        """Return whether every path from a root stays within the arrays, and ends."""
         n_nodes = len(self.features_)
         features, _ = self._tree_inputs(np.zeros((0, self.n_features_in_)))
         splits = np.flatnonzero(self.features_ >= 0)
@@ -185,7 +203,8 @@ class _ForestClassifier(AnchorClassifierMixin, _Forest):
     """With `after_linear`, the trees can also split on a linear model's logits."""
 
     def _linear_model(self) -> AnchorClassifier:
-        return AnchorClassifier(1, alpha=5)
+        # A gamma of 1 is plain logistic regression. The penalty is a round number.
+        return AnchorClassifier(gamma=1, alpha=5)
 
     def _tree_inputs(self, X: NDArray[Any]) -> tuple[NDArray[Any], float]:
         return self._with_linear_scores(X), 0
@@ -198,7 +217,9 @@ class _ForestRegressor(RegressorMixin, _Forest):
     """With `after_linear`, the trees learn a linear model's residuals."""
 
     def _linear_model(self) -> AnchorRegressor:
-        return AnchorRegressor(1, alpha=25)
+        # A gamma of 1 is plain ridge regression. The penalty is five times that for
+        # classes, as the squared error has about five times the log loss's curvature.
+        return AnchorRegressor(gamma=1, alpha=25)
 
     def _tree_inputs(self, X: NDArray[Any]) -> tuple[NDArray[Any], Floats | float]:
         if not self.after_linear:

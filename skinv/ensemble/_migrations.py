@@ -1,16 +1,25 @@
-"""The steps that bring this package's saved objects up to today's format."""
+"""Update this package's objects as they are loaded from a file of an older release.
+
+A saved object's *state* is the dict of its attributes, and is stamped with the version
+of the saved format. Each step below is registered for a class, and changes a state from
+the version before `to` into the version `to`. `added_attributes` gives the values that
+new attributes have in an older object. `renamed_attributes` takes ``old="new"``.
+"""
 
 from .._core._migration import State, added_attributes, migration, renamed_attributes
 from ._anchor_boosting import _BaseBoosting
 from ._hazards import _HazardModel
 from ._network import _Network
 
+# Version 4 added the medians that fill gaps. None means that gaps are not filled.
 added_attributes(_BaseBoosting, to=4, _fill=None)
 
 
 @migration(_HazardModel, to=5)
 def _add_time_varying_effects(state: State) -> None:
-    if "common_" in state:  # it is fitted
+    """Give an older model an empty list of effects that vary over time."""
+    # Only a fitted model has "common_", its baseline hazards.
+    if "common_" in state:
         state["varying_"] = []
 
 

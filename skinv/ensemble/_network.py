@@ -3,6 +3,10 @@
 The automatic estimators try it as a candidate. torch would take seconds to load, and
 scikit-learn's perceptron can neither lower Adam's learning rate nor expand its inputs
 one batch at a time.
+
+The base class checks the input and builds an `AnchorLoss`, which here only supplies the
+targets, the weights and the family. It calls `_minimise` to fit, and `_raw_scores` to
+predict.
 """
 
 from dataclasses import dataclass
@@ -20,14 +24,16 @@ from ..preprocessing import _LinearSpline
 # Each layer's weights, of shape (n_inputs + 1, n_outputs). The last row is the biases.
 _Layers = list[Floats32]
 
-# The rate rises to this peak over the first steps, and then falls linearly to 0. Both
-# are set by judgement: a high peak makes a few hundred steps enough, and the warm-up
-# keeps it stable.
+# The learning rate rises to this peak over the first steps, and then falls linearly to
+# 0. Both numbers are set by judgement. A high peak makes a few hundred steps enough,
+# and the gradual rise keeps the first steps stable.
 _LEARNING_RATE = 0.008
 _WARM_UP_STEPS = 20
-# A limit of time: only the columns that matter most get a spline basis.
+# Only this many columns, those most associated with the target, get a spline basis.
+# More columns would make training slow.
 _N_SPLINE_COLUMNS = 15
-# A limit of memory, 40 MB. Beyond it the basis is computed for each batch.
+# The inputs with their spline basis are computed in advance if they have at most this
+# many cells, which take 40 MB. Otherwise they are computed for each batch.
 _MOST_EXPANDED_CELLS = 10_000_000
 
 
@@ -52,6 +58,7 @@ class _Network(BaseAnchorModel):
     random_state: int | None = None
 
     def _minimise(self, X: NDArray[Any], loss: AnchorLoss) -> None:
+        """Fit any spline basis, and train each of the networks."""
         rng = np.random.default_rng(self.random_state)
         family = loss.outcome.family
         self.baseline_ = loss.best_constant
@@ -59,8 +66,8 @@ class _Network(BaseAnchorModel):
         targets = loss.targets
         offset = self.baseline_
         if family.constant_hessian:
-            # Under a squared error the target can be standardised, so that one learning
-            # rate suits any unit.
+            # The loss is the squared error. The target can then be standardised, so
+            # that one learning rate suits a target in any unit.
             targets = (targets - offset) / self.scale_
             offset = np.zeros_like(offset)
 
@@ -85,9 +92,12 @@ class _Network(BaseAnchorModel):
         """Train one network, whose output plus `offset` is the raw score."""
         n_rows = len(X)
         n_inputs = self._expand(X[:1]).shape[1]
+        # An epoch has about 30 batches, each of 32 to 256 rows.
         batch_size = int(np.clip(n_rows // 30, 32, 256))
-        # Few rows get many epochs, and any number gets at least two.
+        # The number of steps grows as the square root of the number of rows. A small
+        # table thus gets many epochs, and even the largest gets two.
         n_steps = int(max(12 * np.sqrt(n_rows), 2 * n_rows / batch_size))
+        # With these weights, a sum over a batch is a weighted mean.
         weights = (loss.weights / loss.weights.mean() / batch_size).astype(np.float32)
         expanded = None
         if n_rows * n_inputs <= _MOST_EXPANDED_CELLS:
@@ -120,7 +130,9 @@ class _Network(BaseAnchorModel):
             )
             error *= weights[rows]
             _backward(layers, inputs, error, self.alpha / n_rows, layer_gradients)
-            gradient += 1e-12  # keeps idle weights from slow, denormal numbers
+            # Without this, the moments of unused weights decay to denormal numbers, on
+            # which arithmetic is slow.
+            gradient += 1e-12
 
             # Adam, with decay rates of 0.9 and 0.99.
             first_moment += 0.1 * (gradient - first_moment)
@@ -132,11 +144,13 @@ class _Network(BaseAnchorModel):
         return [layer.copy() for layer in layers]
 
     def _expand(self, X: NDArray[Any]) -> Floats32:
+        """Return the network's inputs: X, with any spline basis appended."""
         if self.spline_ is None:
             return X
         return self.spline_.transform(X)
 
     def _raw_scores(self, X: NDArray[Any]) -> Floats:
+        """Return the networks' mean raw score, of shape (n_samples, n_outputs)."""
         X = self._expand(X).astype(np.float64)
         outputs = [_forward(layers, X)[-1] for layers in self.networks_]
         return self.baseline_ + self.scale_ * np.mean(outputs, axis=0)
@@ -173,12 +187,13 @@ def _backward(
         gradients[i][:-1] = inputs[i].T @ error + weight_decay * coef
         gradients[i][-1] = error.sum(axis=0)
         if i > 0:
+            # A ReLU passes the gradient on only where its output was positive.
             error = (error @ coef.T) * (inputs[i] > 0)
 
 
 class _NetworkClassifier(AnchorClassifierMixin, _Network):
-    """Its raw scores are logits."""
+    """A network for classes, whose raw scores are logits."""
 
 
 class _NetworkRegressor(RegressorMixin, _Network):
-    """Its raw score is the prediction."""
+    """A network for a continuous target, whose raw score is the prediction."""

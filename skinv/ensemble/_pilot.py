@@ -1,11 +1,15 @@
 """The pilot of `_HazardModel`: a Cox-like model that is fitted before the main learner.
 
-The main learner gives a row one relative hazard, its rate, for all time. So the pilot
+`_HazardModel` is a survival model, whose main learner is any Poisson regression. That
+learner gives a row one relative hazard, called its *rate*, for all time. So the pilot
 supplies what changes over time: the baseline hazard, the effects that are not
 proportional, and when within its interval each event probably happened.
 
 Time is cut into about 40 *intervals*, each with its own baseline hazard. Those are
 joined into a few *periods*, in each of which a time-varying effect has one value.
+
+An argument `at_risk` holds each row's follow-up: `last` is the interval in which the
+follow-up ends, and `shares` is the share of that interval for which it lasted.
 """
 
 from dataclasses import dataclass
@@ -21,29 +25,30 @@ from .._core._types import Floats, Indices, Mask, Target
 from .._outcomes import DiscreteTimeSurvival, TimeAtRisk
 from ._rates import _LinearRate
 
-# Limits of time: the rows of the pilot's regression, the columns with a time-varying
-# effect, and the iterations.
-_MOST_ROWS = 20_000
-_MOST_TIME_VARYING = 8
-_MOST_EM_STEPS = 8
-_NEWTON_STEPS = 12
+# The next four limits keep the pilot quick, as it is only a preliminary fit.
+_MOST_ROWS = 20_000  # in the pilot's regression and its tests
+_MOST_TIME_VARYING = 8  # columns that fail the test, and as many with strong effects
+_MOST_EM_STEPS = 8  # for the proportional effects
+_NEWTON_STEPS = 12  # for the time-varying effects
 # EM stops once the events move by less than this share of an interval, on average.
 _TOLERANCE = 0.002
 # A hazard ratio is kept within this factor of 1, so that products can't overflow.
 _MOST_HAZARD_RATIO = 1e4
-# The periods before the horizon, and after it. More would follow an effect more
-# closely, but leave fewer events to estimate each value from.
+# The numbers of periods before the horizon and after it. More periods would follow an
+# effect more closely, but leave fewer events to estimate each value from.
 _EARLY_PERIODS = 4
 _LATE_PERIODS = 3
-# The conventional level, for the test of proportional hazards over all columns.
+# The conventional significance level, for the test of proportional hazards. It holds
+# for all columns together.
 _SIGNIFICANCE = 0.05
 # An effect is strong if its log hazard ratio for one standard deviation is above both
-# this size and this many standard errors. They are round numbers, set high so that the
-# main learner keeps every effect that needs its shrinkage.
+# this size and this many standard errors. The pilot keeps a strong effect for itself,
+# because the main learner would shrink it too much. The limits are round numbers, set
+# high because a weaker effect benefits from that shrinkage.
 _STRONG_EFFECT = 0.5
 _STRONG_Z = 10
 # In each period, the effect of one standard deviation has a normal prior around the
-# proportional effect. By judgement, it allows a change of about 0.5.
+# proportional effect. The prior's standard deviation, 0.5, is chosen by judgement.
 _PRIOR_VARIANCE = 0.25
 
 
@@ -90,7 +95,7 @@ class Pilot:
     def exposures(self, at_risk: TimeAtRisk, intervals: Mask | bool = True) -> Floats:
         """Return the cumulative hazard at a rate of 1, of shape (rows, periods).
 
-        Only the marked `intervals` count.
+        `intervals` marks the intervals to sum over, and True means all of them.
         """
         hazard = self.baseline * intervals
         return self.factors * _cumulative_by_period(at_risk, hazard, self.periods)
@@ -101,11 +106,13 @@ class Pilot:
         return self.baseline[at_risk.last] * self.rates * factors
 
     def refit_rates(self, X: NDArray[Any], at_risk: TimeAtRisk) -> None:
-        """Fit the proportional effects, given the baseline.
+        """Fit the proportional effects, given the baseline, and update `rates`.
 
-        Without them the baseline would seem to fall, as high-risk rows leave first.
+        High-risk rows have their events first. A baseline that was estimated without
+        these effects would therefore seem to fall over time.
         """
         exposure = self.exposures(at_risk).sum(axis=1)
+        # A Poisson regression, whose ridge penalty grows with the number of columns.
         linear = _LinearRate(alpha=20 + X.shape[1])
         model = fit_rates(
             linear, X, self.is_event, exposure, self.weights, most_rows=_MOST_ROWS
@@ -136,6 +143,8 @@ class Pilot:
             return
         self.columns = columns
         self.periods = periods
+        # Every period starts with the proportional effect. All columns of `factors` are
+        # thus equal, and dividing the rates by one of them keeps the hazards the same.
         self.coef = np.tile(self.proportional[columns, None], periods.max() + 1)
         self.factors = time_varying_factors(X[:, columns], self.coef)
         self.rates = self.rates / self.factors[:, 0]
@@ -151,17 +160,20 @@ class Pilot:
         for period in np.flatnonzero(events.any(axis=0)):
             observed = events[:, period]
             shares = exposures[:, period] / exposures[:, period].sum()
-            # Centring leaves the period's level to the baseline hazard.
+            # Centring the columns leaves the period's mean hazard to the baseline.
             centred = Z - shares @ Z
             from_prior = self.coef[:, period] - self.proportional[self.columns]
+            # The gradient and the negative Hessian of the log partial likelihood. The
+            # prior's term is in the gradient, and is added to the Hessian below.
             score = observed @ centred - precision * from_prior
             information = observed.sum() * (centred.T * shares) @ centred
             step = np.linalg.solve(information + np.diag(precision), score)
-            # Damped, so that no standardised effect moves by more than 1.
+            # Damp the step, so that no standardised effect moves by more than 1.
             self.coef[:, period] += step / max(1, np.abs(step * spreads).max())
         self.factors = time_varying_factors(Z, self.coef)
 
     def _events_by_period(self, at_risk: TimeAtRisk, periods: Indices) -> Mask:
+        """Mark the period of each row's event, in a mask of shape (rows, periods)."""
         ends_in = periods[at_risk.last, None] == np.arange(periods.max() + 1)
         return self.is_event[:, None] & ends_in
 
@@ -177,7 +189,7 @@ def fit_pilots(
     """Return each cause's pilot, and the rows' time at risk under them.
 
     The EM algorithm fits them, with the events' times within their intervals as the
-    missing data.
+    missing data. Unless `uses_features`, the pilots have only a baseline hazard.
     """
     at_risk = outcome.grid.time_at_risk(target)
     pilots = [
@@ -198,7 +210,7 @@ def fit_pilots(
         if step > 0 and moved <= _TOLERANCE * at_risk.is_event.sum():
             break
 
-    # Then let those vary over time that clearly do.
+    # Then let an effect vary over time if it is clearly not proportional, or is strong.
     periods = _periods(outcome, at_risk)
     for pilot in with_effects:
         pilot.choose_time_varying(X, at_risk, periods)
@@ -225,18 +237,20 @@ def _place_events(pilots: list[Pilot], at_risk: TimeAtRisk) -> TimeAtRisk:
 def _periods(outcome: DiscreteTimeSurvival, at_risk: TimeAtRisk) -> Indices:
     """Return each interval's period.
 
-    One period ends at the horizon. Those on each side have equal numbers of events.
+    One period ends at the horizon. The periods before the horizon have about equal
+    numbers of events, and so do the periods after it.
     """
-    of_events = at_risk.last[at_risk.is_event]
+    event_intervals = at_risk.last[at_risk.is_event]
     horizon = np.searchsorted(outcome.times, outcome.horizon)
+    # `ends` collects the last interval of each period.
     ends = {horizon}
     for intervals, n_periods in [
-        (of_events[of_events <= horizon], _EARLY_PERIODS),
-        (of_events[of_events > horizon], _LATE_PERIODS),
+        (event_intervals[event_intervals <= horizon], _EARLY_PERIODS),
+        (event_intervals[event_intervals > horizon], _LATE_PERIODS),
     ]:
         if len(intervals):
-            levels = np.arange(1, n_periods) / n_periods
-            ends.update(np.quantile(intervals, levels, method="inverted_cdf"))
+            probabilities = np.arange(1, n_periods) / n_periods
+            ends.update(np.quantile(intervals, probabilities, method="inverted_cdf"))
     return np.searchsorted(sorted(ends), np.arange(at_risk.n_intervals))
 
 
@@ -271,14 +285,16 @@ def _non_proportional_columns(
         centred = X - shares @ X
         squares = centred**2
         scores[period] = observed @ centred
-        # In a rare level, one event is far more than the model expects. So take the
-        # larger of the model's variance and the empirical one.
+        # If a rare category has even one event, the model's variance is far too small
+        # for its indicator. So take the larger of that variance and the empirical one.
         by_model = observed.sum() * (weights * shares) @ squares
         variances[period] = np.maximum(by_model, observed**2 @ squares)
     scores = scores.cumsum(axis=0)
     variances = variances.cumsum(axis=0)
 
-    # The bridge's time is the share of the information so far. At its ends it is 0 / 0.
+    # The bridge's time is the share of the total variance that has accrued. Near the
+    # times 0 and 1, the bridge and its standard error are both about 0, so their ratio
+    # is not tested there. Nor is a constant column.
     elapsed = variances / variances[-1].clip(1e-300)
     is_testable = (elapsed > 0.01) & (elapsed < 0.99) & (np.ptp(X, axis=0) > 0)
     bridge = np.abs(scores - elapsed * scores[-1]) * is_testable
@@ -310,7 +326,10 @@ def fit_rates(
     groups: NDArray[Any] | None = None,
     most_rows: float = np.inf,
 ) -> BaseEstimator:
-    """Fit a clone of the learner to the events, on the rows that have any exposure."""
+    """Fit a clone of the learner to the events, on the rows that have any exposure.
+
+    Beyond `most_rows`, evenly spaced rows are used, unless that would lose every event.
+    """
     rows = np.flatnonzero(exposure > 1e-12)
     thinned = rows[:: 1 + int(len(rows) // most_rows)]
     if is_event[thinned].any():
@@ -321,7 +340,10 @@ def fit_rates(
     if groups is not None and np.any(groups[rows] != groups[rows[:1]]):
         params["groups"] = groups[rows]
     elif hasattr(model, "gamma"):
-        model.gamma = 1  # an anchor learner takes any other only with two environments
+        # These rows are from one environment, but an anchor learner needs several
+        # unless its gamma is 1, which is the ordinary loss.
+        model.gamma = 1
     if len(rows) < X.shape[0]:  # otherwise spare the copy
         X = X[rows]
+    # `fit_routed` passes the exposure and the weights in the form that the model takes.
     return fit_routed(model, X, is_event[rows].astype(float), params)

@@ -14,12 +14,14 @@ from .._core._persistence import VersionedStateMixin
 from .._core._routing import fit_routed
 from .._core._types import Floats
 
-# A limit of time: one factor is estimated well enough from this many rows.
+# `factor_` is estimated from at most this many rows. More rows would take longer to
+# predict, and change the factor little.
 _MOST_ROWS = 20_000
 # Each round costs a whole fit, so the iteration stops well short of convergence.
 _HUBER_ROUNDS = 3
 # Residuals are winsorised at this many times their median size. For normal noise that
-# is 1.7 standard deviations. Less would resist outliers better, but waste other rows.
+# is 1.7 standard deviations. A lower threshold would resist outliers better, but would
+# also clip more ordinary rows, and so lose precision.
 _HUBER_THRESHOLD = 2.5
 
 
@@ -43,6 +45,7 @@ class _LogTarget(VersionedStateMixin, RegressorMixin, BaseEstimator):
         self.estimator = estimator
 
     def fit(self, X: NDArray[Any], y: Floats, sample_weight: Floats) -> Self:
+        """Fit a clone of the estimator to the logarithms, and then find ``factor_``."""
         self.origin_ = y.min() - _offset(y)
         logs = np.log(y - self.origin_)
         self.range_ = (logs.min(), logs.max())
@@ -62,7 +65,11 @@ class _LogTarget(VersionedStateMixin, RegressorMixin, BaseEstimator):
 
 
 def _offset(y: Floats) -> float:
-    """Return a distance that is small on y's own scale, and above 0."""
+    """Return how far below the least y to put the origin of the logarithms.
+
+    The distance is above 0, and small on y's own scale. It is usually a fifth, by
+    judgement, of the way from the least y to the median.
+    """
     offset = (np.median(y) - y.min()) / 5
     if offset > 0:
         return offset
@@ -82,11 +89,13 @@ class _HuberizedTarget(VersionedStateMixin, RegressorMixin, BaseEstimator):
         self.estimator = estimator
 
     def fit(self, X: NDArray[Any], y: Floats, sample_weight: Floats) -> Self:
+        """Start from the median of y, and refit the estimator in each round."""
         predicted = np.full(len(y), np.median(y))
         for _ in range(_HUBER_ROUNDS):
             half_width = _HUBER_THRESHOLD * np.median(np.abs(y - predicted))
             winsorised = y.clip(predicted - half_width, predicted + half_width)
             self.estimator_ = clone(self.estimator)
+            # `fit_routed` also gets the weights to the steps of a pipeline.
             fit_routed(self.estimator_, X, winsorised, {"sample_weight": sample_weight})
             predicted = self.predict(X)
         return self

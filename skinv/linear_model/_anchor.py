@@ -1,4 +1,7 @@
-"""Linear anchor regression, and its form for classes: public, and used by the blends.
+"""Linear anchor regression, for a continuous target and for classes.
+
+The two estimators are public, and the automatic estimators try them as candidates.
+Their base class checks the input, and then calls `_minimise` to fit the coefficients.
 
 Both minimise an `AnchorLoss`, which adds to the ordinary loss a penalty on each
 environment's mean residual (Rothenhäusler et al. 2021; Kook, Sick and Bühlmann 2022).
@@ -23,10 +26,11 @@ from .._core._sklearn import Interval
 from .._core._types import Floats, MatrixLike
 from ._base import AnchorClassifierMixin, AnchorLoss, BaseAnchorModel
 
-# A limit of memory: a chunk of X with this many cells takes 16 MB as float64.
+# X is processed in chunks of this many cells, to save memory. A chunk takes 16 MB as
+# float64.
 _CELLS_AT_ONCE = 2**21
-# A limit of time, chosen by judgement. A direct solution is exact, but its cost grows
-# with the cube of the number of columns. Beyond this, conjugate gradients take over.
+# A direct solution is exact, but its time grows with the cube of the number of columns.
+# With more columns than this round number, conjugate gradients are used.
 _MOST_COLUMNS_IN_CLOSED_FORM = 1500
 
 
@@ -39,6 +43,7 @@ class _BaseLinear(BaseAnchorModel):
     }
 
     def _raw_scores(self, X: MatrixLike) -> Floats:
+        """Return the linear predictor, of shape (n_samples, n_outputs)."""
         return matmul(X, np.atleast_2d(self.coef_).T) + self.intercept_
 
 
@@ -50,7 +55,8 @@ def _row_slices(X: MatrixLike) -> Iterator[slice]:
 
 def _float64_chunks(X: MatrixLike) -> Iterator[tuple[slice, MatrixLike]]:
     """Yield slices of the rows, each with those rows of X in double precision."""
-    if sparse.issparse(X):  # small enough as a whole, and slow to slice
+    # A sparse matrix is small enough to convert at once, and is slow to slice.
+    if sparse.issparse(X):
         yield slice(None), X.astype(np.float64, copy=False)
         return
     for rows in _row_slices(X):
@@ -132,6 +138,11 @@ class AnchorRegressor(RegressorMixin, _BaseLinear):
         self.alpha = alpha
 
     def _minimise(self, X: MatrixLike, loss: AnchorLoss) -> None:
+        """Set ``coef_`` and ``intercept_`` by solving the normal equations.
+
+        The `loss` holds the targets, the environments and the sample weights. Its
+        `mean` is the mean target, and its `masses` are the environments' total weights.
+        """
         # With centred columns the intercept drops out. The loss is quadratic in the
         # coefficients, so they solve: Hessian @ coef = -(the gradient at 0).
         weights = loss.weights[:, 0]
@@ -147,6 +158,7 @@ class AnchorRegressor(RegressorMixin, _BaseLinear):
         scale[is_constant] = np.inf
 
         def gradient(coef: Floats) -> Floats:
+            """Return the penalised loss's gradient. ``by_x`` is a derivative by x."""
             raw = matmul(X, coef[:, None]) - mean @ coef + loss.mean
             by_raw, _ = loss.derivatives(raw)
             by_row = weights * by_raw[:, 0]
@@ -164,8 +176,8 @@ class AnchorRegressor(RegressorMixin, _BaseLinear):
             solution, _ = cg(hessian, right_side, rtol=1e-9)
         else:
             hessian = self._hessian(X, loss, mean) / scale / scale[:, None]
-            # With alpha=0, collinear columns make the Hessian singular. `cond` treats
-            # directions as absent that are within a few hundred rounding errors of 0.
+            # With alpha=0, collinear columns make the Hessian singular. `cond` makes
+            # the solver ignore singular values that are only rounding error.
             solution, *_ = linalg.lstsq(
                 hessian, right_side, cond=1e-13, lapack_driver="gelsy"
             )
@@ -248,6 +260,12 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
         self.max_iter = max_iter
 
     def _minimise(self, X: MatrixLike, loss: AnchorLoss) -> None:
+        """Set ``coef_``, ``intercept_`` and ``n_iter_`` by running L-BFGS.
+
+        The `loss` holds the targets, the environments and the sample weights. For a
+        gamma below 1 it `has_offsets`: each environment then gets a penalised intercept
+        of its own, its offset, which is fitted here but not kept.
+        """
         weights = loss.weights[:, 0]
         mean = column_means(X, weights)
         n_features = len(mean)
@@ -272,6 +290,10 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
         scale = np.sqrt(np.where(diagonal > 0, diagonal, 1) / total_weight)
 
         def objective(scaled: Floats) -> tuple[float, Floats]:
+            """Return the penalised loss and its gradient by the scaled unknowns.
+
+            A name ``by_x`` means the derivative of the loss with respect to x.
+            """
             unknowns = scaled.reshape(scale.shape) / scale
             coef, intercept, offsets = np.split(unknowns, [n_features, n_features + 1])
             raw = matmul(X, coef) + (intercept - mean @ coef)
@@ -288,9 +310,11 @@ class AnchorClassifier(AnchorClassifierMixin, _BaseLinear):
             if loss.has_offsets:
                 blocks.append(by_offset)
             gradient = (np.vstack(blocks) + ridge * unknowns) / scale
-            # As a mean over the rows, so that one tolerance suits any number of them.
+            # Return means over the rows, so that one tolerance suits a table of any
+            # size.
             return value / total_weight, gradient.ravel() / total_weight
 
+        # Start from the model that predicts the mean target for every row.
         start = np.zeros_like(scale)
         start[n_features] = loss.best_constant * scale[n_features]
         # gtol is SciPy's default. ftol is near rounding error, so that gtol decides.

@@ -27,9 +27,10 @@ from .._core._sklearn import Interval, check_params
 from .._core._types import Floats, MatrixLike
 from .._outcomes import Outcome, outcome_of, responder_of, training_target
 
-# The precision of a weak normal prior on each environment's offset, which keeps it
-# finite where an environment has only one class. It allows a standard deviation of 2 on
-# the logit scale. A higher value would shrink small environments' offsets more.
+# The precision of a weak normal prior on each environment's offset. The prior keeps the
+# offset finite in an environment that has only one class, and has a standard deviation
+# of 2 on the logit scale. A higher precision would shrink small environments' offsets
+# more.
 _OFFSET_PRECISION = 0.25
 
 
@@ -42,10 +43,12 @@ class AnchorLoss:
     ordinary loss plus (gamma - 1) / 2 times the squared mean residual of the row's
     environment.
 
-    For a squared error and a gamma below 1, that equals fitting an offset (a random
-    intercept) for each environment, with a ridge penalty of gamma / (1 - gamma). For
-    any other loss the two differ, and the offsets take the place of the anchor term.
-    The estimator then adds them to the raw scores, and their penalty to the loss.
+    That second part is the *anchor term*. For a squared error and a gamma below 1, it
+    is equivalent to fitting an *offset* (a random intercept) for each environment, with
+    a ridge penalty of gamma / (1 - gamma). For any other loss there is no such
+    equivalence, and a gamma below 1 uses offsets in place of the anchor term. The
+    estimator must then add the offsets to the raw scores, and their penalty to the
+    loss.
     """
 
     outcome: Outcome  # the kind of target, which supplies the ordinary loss
@@ -72,6 +75,7 @@ class AnchorLoss:
     @cached_property
     def best_constant(self) -> Floats:
         """The raw score that predicts `mean`."""
+        # `family.intercept` applies the link function.
         return self.outcome.family.intercept(self.mean)
 
     @cached_property
@@ -85,11 +89,14 @@ class AnchorLoss:
     @property
     def has_offsets(self) -> bool:
         """Whether the estimator must fit an offset for each environment."""
+        # Only the squared error has a constant Hessian.
         return self.gamma < 1 and not self.outcome.family.constant_hessian
 
     @cached_property
     def offset_precision(self) -> Floats:
         """The ridge penalty on the offsets, of shape (n_environments, n_outputs)."""
+        # The penalty for a squared error is scaled to this loss by the environment's
+        # total curvature, which is its weight times a row's second derivative.
         ratio = self.gamma / (1 - self.gamma)
         return ratio * self.masses * self.curvature + _OFFSET_PRECISION
 
@@ -114,7 +121,9 @@ class AnchorLoss:
         """
         gradient, curvature = self.outcome.family.gradient_hessian(self.targets, raw)
         if self._has_anchor_term:
-            # By the chain rule: the residual's own derivative is the Hessian.
+            # The anchor term depends on `raw` through the residuals. Their derivative
+            # is the ordinary loss's Hessian, so the chain rule multiplies by that
+            # Hessian.
             means = (self.gamma - 1) * self.sites.mean(gradient)[self.sites.index]
             gradient += self.outcome.family.hessian_times(raw, means)
         return gradient, curvature
@@ -130,7 +139,8 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
     __metadata_request__fit = {"groups": True, "sample_weight": True}
     __metadata_request__score = {"sample_weight": True}
 
-    gamma: float = 1  # for a subclass that has no gamma, and so the ordinary loss
+    # A subclass without the parameter `gamma` inherits 1, which is the ordinary loss.
+    gamma: float = 1
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "gamma": [Interval(Real, 0, None, closed="left")]
@@ -173,6 +183,7 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
         groups: ArrayLike | None,
         sample_weight: ArrayLike | None,
     ) -> None:
+        """Check the arguments, build the loss, and let the subclass minimise it."""
         check_params(self)
         X = self._validate_features(X, reset=True)
         weights = check_sample_weight(sample_weight, X.shape[0])
@@ -185,6 +196,7 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
             sites = Sites.read(groups, len(weights), type(self).__name__)
             self.environments_ = sites.names
         sites.sample_weight = weights
+        # `columns` gives the target as a matrix of numbers, such as class indicators.
         loss = AnchorLoss(outcome, outcome.columns(target), sites, self.gamma)
         self._minimise(X, loss)
 
@@ -192,6 +204,7 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
         """Predict each row's target, as in a new environment."""
         prediction = self._predict(X)
         outcome = outcome_of(self)
+        # For classes, `decide` picks the likeliest one, and `decode` restores its name.
         return outcome.decode(responder_of(outcome).decide(prediction))
 
     def _predict(self, X: MatrixLike) -> Floats:
@@ -204,6 +217,7 @@ class BaseAnchorModel(VersionedStateMixin, BaseEstimator):
         return self._raw_scores(self._validate_features(X, reset=False))
 
     def _validate_features(self, X: MatrixLike, *, reset: bool) -> MatrixLike:
+        """Return X as floats. With `reset`, record its columns, or else check them."""
         return validate_data(
             self,
             X,
@@ -223,7 +237,7 @@ class AnchorClassifierMixin(ClassifierMixin):
     """Adds a classifier's methods to a `BaseAnchorModel`."""
 
     def decision_function(self, X: MatrixLike) -> Floats:
-        """Return the log-odds of ``classes_[1]``, or for more classes, a logit each."""
+        """Return the log-odds of ``classes_[1]``, or for 3 or more classes, logits."""
         raw = self._checked_raw_scores(X)
         if len(self.classes_) == 2:
             return raw[:, 0]
