@@ -92,6 +92,7 @@ def without_shared_subjects(sites: Sites, splits: Iterable[Split]) -> list[Split
         shared = np.isin(subjects[train], subjects[test]).mean()
         n_parts = _N_PARTS if shared > _MAX_SHARED_ROWS else 1
         for part in range(n_parts):
+            # Subjects are numbered, so the remainder divides them into `n_parts` sets.
             tested = test[subjects[test] % n_parts == part]
             trained = train[~np.isin(subjects[train], subjects[tested])]
             if len(trained) > 0 and len(tested) > 0:

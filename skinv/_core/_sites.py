@@ -64,6 +64,7 @@ class Sites(VersionedStateMixin):
 
         `min_environments` is 2 if the caller compares environments, and otherwise 1.
         """
+        # Both number the environments, and `check_groups` also refuses a single one.
         encode = check_groups if min_environments > 1 else encode_groups
         names, index = encode(groups, n_rows, caller)
         refuse_row_ids(index)
@@ -209,6 +210,7 @@ class Sites(VersionedStateMixin):
         """
         if self.subjects is None:
             return None
+        # Combine the environment and the subject into one code for each pair.
         clusters = Sites.of(self.index * (self.subjects.max() + 1) + self.subjects)
         if len(clusters) > len(self):
             return clusters
@@ -244,7 +246,8 @@ class Sites(VersionedStateMixin):
         # minus 1, weighted by its degrees of freedom.
         unweighted = Sites(self.names, self.index)
         values = unweighted.centre(np.nan_to_num(np.asarray(influence, dtype=float)))
-        robust = unweighted.sum(values * clusters.sum(values)[clusters.index])
+        subject_totals = clusters.sum(values)[clusters.index]
+        robust = unweighted.sum(values * subject_totals)
         own = robust / unweighted.sum(values**2) * (1 - 1 / self.sizes)
         own /= 1 - 1 / self.n_subjects
         freedom = np.where(np.isfinite(own), self.n_subjects - 1, 0)

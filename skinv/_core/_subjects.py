@@ -49,6 +49,7 @@ def read_subjects(subjects: ArrayLike | None, n_rows: int) -> Indices | None:
         )
     columns = [values for _, values in raw_columns(subjects)]
     frame = pd.DataFrame(dict(enumerate(columns)))
+    # Give each distinct combination of the columns a number.
     codes = frame.groupby(list(frame), sort=False).ngroup().to_numpy()
     # A missing subject has no valid code. Give each such row a negative one of its own.
     codes = np.where(codes >= 0, codes, -1 - np.arange(n_rows))

@@ -4,6 +4,8 @@ The linear models, the boosted trees and `adapt` all fit *raw* scores, of shape 
 k), by the gradient and the Hessian that a family gives. The link maps a prediction to
 raw scores, as the logit does a probability. *Columns*, of the same shape, are the
 target as the numbers whose mean is fitted, such as an indicator for each class.
+
+`Family` documents every method. Its subclasses below supply the formulas.
 """
 
 from abc import ABC, abstractmethod
@@ -25,6 +27,8 @@ FLOOR = 1e-6
 # The floor for a predicted count or amount. It is far lower, since a true mean may be
 # tiny in the user's unit.
 LEAST_MEAN = 1e-30
+# Class shares are kept this far from 0 and 1, so that every intercept is finite.
+_LEAST_SHARE = 1e-12
 
 
 class Family(ABC):
@@ -140,6 +144,7 @@ class Multinomial(Family):
         return softmax(raw, axis=1)
 
     def objective(self, columns: Floats, raw: Floats) -> Floats:
+        """Return the cross-entropy: logsumexp of the logits minus the true class's."""
         # SciPy's logsumexp takes several times as long, which matters for many classes.
         raw = raw - raw.max(axis=1, keepdims=True)
         return np.log(np.exp(raw).sum(axis=1)) - np.einsum("ij,ij->i", columns, raw)
@@ -149,15 +154,17 @@ class Multinomial(Family):
         return p - columns, p * (1 - p)
 
     def hessian_times(self, raw: Floats, vectors: Floats) -> Floats:
+        """Multiply by the full Hessian, diag(p) - p p', which is not diagonal here."""
         p = softmax(raw, axis=1)
         return p * (vectors - (p * vectors).sum(axis=1, keepdims=True))
 
     def information(self, raw: Floats) -> Floats:
+        """Sum the rows' full Hessians, diag(p) - p p'."""
         p = softmax(raw, axis=1)
         return np.diag(p.sum(axis=0)) - p.T @ p
 
     def intercept(self, mean: Floats) -> Floats:
-        return np.log(mean.clip(1e-12, 1 - 1e-12))
+        return np.log(mean.clip(_LEAST_SHARE, 1 - _LEAST_SHARE))
 
     @property
     def marginal(self) -> Family:
@@ -205,7 +212,7 @@ class Binomial(Family):
         return p - columns, p * (1 - p)
 
     def intercept(self, mean: Floats) -> Floats:
-        return logit(mean.clip(1e-12, 1 - 1e-12))
+        return logit(mean.clip(_LEAST_SHARE, 1 - _LEAST_SHARE))
 
     def simulate(self, mean: Floats, deviations: Floats, lower_bound: float) -> Target:
         (shares,) = self.from_risks(mean)
@@ -232,10 +239,12 @@ class _Numeric(Family):
         return np.hstack([np.maximum(columns, knot) for knot in knots])
 
     def winsorise(self, target: Target, prediction: Floats) -> Target:
+        """Clip the extreme errors, and keep the result within the target's range."""
         errors = _winsorise_errors((target - prediction)[:, None])[:, 0]
         return (prediction + errors).clip(target.min(), target.max())
 
     def simulate(self, mean: Floats, deviations: Floats, lower_bound: float) -> Target:
+        """Return the `mean` plus the centred `deviations`, kept above the bound."""
         values = mean + deviations - deviations.mean()
         if values.min() > lower_bound:
             return values
@@ -320,6 +329,7 @@ class TransformedGaussian(Gaussian):
     transformer: TransformerMixin
 
     def link(self, prediction: Floats) -> Floats:
+        """Apply the transformer, and raise where it is undefined, as for log(-1)."""
         with np.errstate(all="ignore"):
             raw = np.asarray(self.transformer.transform(prediction[:, None]))
         is_finite = np.isfinite(raw[:, 0])
@@ -350,6 +360,8 @@ class Tweedie(_Numeric):
         return np.exp(raw[:, 0])
 
     def objective(self, columns: Floats, raw: Floats) -> Floats:
+        """Return the Tweedie negative log-likelihood. The raw score is log(mean)."""
+
         def box_cox(order: float) -> Floats:
             """Return (mean**order - 1) / order, whose limit at 0 is the logarithm."""
             if order == 0:

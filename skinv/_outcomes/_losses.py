@@ -49,6 +49,8 @@ class Loss(ABC):
         """
         n_candidates = min(20, int(len(losses) * _MOST_OUTLIERS))
         worst = np.argsort(-losses)[: n_candidates + 1]
+        # Entry i of these two masks says whether the i + 1 worst rows pass each test.
+        # Take the largest number of rows that passes both.
         stands_apart = losses[worst[:-1]] > 4 * losses[worst[1:]]
         holds_most = losses[worst[:-1]].cumsum() > losses.sum() / 2
         last = np.flatnonzero(stands_apart & holds_most).max(initial=-1)
@@ -135,6 +137,7 @@ class Deviance(Loss):
         return prediction
 
     def value_and_slope(self, target: Target, values: Floats) -> tuple[Floats, Floats]:
+        """The statistic is the predicted mean itself, so `values` are predictions."""
         family = self.family
         at_prediction = family.objective(target[:, None], family.link(values))
         at_best = family.objective(target[:, None], family.link(target))
@@ -192,6 +195,7 @@ class DiscreteTimeLogLoss(Loss):
     floor: float = 1e-5
 
     def statistic(self, target: Target, prediction: Floats) -> Floats:
+        """Return the predicted probability of what was observed of each row."""
         grid = self.grid
         rows = np.arange(len(target))
         # `locate` gives each time's interval, and the share of that interval that has
@@ -204,6 +208,8 @@ class DiscreteTimeLogLoss(Loss):
         # A row with an event has the risk of its cause within its period.
         ends = np.linspace(0, last, self.n_periods + 1)[1:]
         ends = np.unique(ends.round().astype(np.intp))
+        # `ends` holds the last interval of each period. The risk within a period is the
+        # difference between the cumulative risks at its end and at its start.
         by_period = np.diff(risks[:, :, np.r_[0, ends + 1]])
         in_own_period = by_period[rows, :, np.searchsorted(ends, intervals)]
         events = grid.events(target) & (target["time"] <= self.until)[:, None]

@@ -66,6 +66,7 @@ class _ClassProbability(Nonconformity):
         return self._of_each_class(prediction)[np.arange(len(target)), target]
 
     def region(self, prediction: Floats, limits: Limits, lower_bound: float) -> Mask:
+        """Mark, in each row, the classes whose score is within the limit."""
         return self._of_each_class(prediction) <= limits
 
     def categories(self, target: Target) -> Indices:
@@ -87,6 +88,7 @@ class _AbsoluteResidual(Nonconformity):
         return np.abs(link(target) - link(prediction))[:, 0]
 
     def region(self, prediction: Floats, limits: Limits, lower_bound: float) -> Floats:
+        """Add and subtract the limit on the scale of the link, and transform back."""
         family = self.outcome.family
         raw = family.link(prediction)
         half_widths = np.reshape(limits, (-1, 1))
@@ -107,6 +109,7 @@ class _PearsonResidual(Nonconformity):
         return np.abs(target - prediction) / self.outcome.family.noise_scale(prediction)
 
     def region(self, prediction: Floats, limits: Limits, lower_bound: float) -> Floats:
+        """Add and subtract the limit times the standard deviation, and stop at 0."""
         half_widths = limits * self.outcome.family.noise_scale(prediction)
         ends = [prediction - half_widths, prediction + half_widths]
         return np.column_stack(ends).clip(0)
@@ -140,6 +143,7 @@ class _StabilisedCount(Nonconformity):
         return np.abs(self._stabilise(target["count"]) - self._stabilise(prediction))
 
     def region(self, prediction: Floats, limits: Limits, lower_bound: float) -> Floats:
+        """Return the whole counts within the limit, on the stabilised scale."""
         centres = self._stabilise(prediction)
         # Round both ends inwards to whole counts. The 1e-9 keeps a count that lies
         # exactly on the limit, and adding 0.0 turns a -0.0 into 0.0.

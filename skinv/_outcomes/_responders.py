@@ -152,6 +152,7 @@ class _ClassesResponder(Responder):
     method = "predict_proba"
 
     def suits(self, model: BaseEstimator) -> bool:
+        """Return whether the model has exactly the outcome's classes."""
         return np.array_equal(getattr(model, "classes_", []), self.outcome.classes)
 
     def responses(
@@ -179,6 +180,7 @@ class _ClassesResponder(Responder):
         return self.outcome.family.from_logits(log_softmax(scores, axis=1))
 
     def as_responses(self, prediction: Floats) -> Responses:
+        """Return the probabilities, and under "predict" the likeliest classes."""
         labels = self.outcome.decode(self.decide(prediction))
         return {"predict": labels, self.method: prediction}
 
@@ -197,6 +199,7 @@ class _SurvivalResponder(Responder):
     method = "predict_proba"
 
     def suits(self, model: BaseEstimator) -> bool:
+        """Return whether the model is, or wraps, a survival model."""
         return untagged_task(model) == self.outcome.task
 
     def check_model(self, model: BaseEstimator) -> None:
@@ -216,6 +219,7 @@ class _SurvivalResponder(Responder):
     ) -> Responses:
         """Return risks as "predict_proba", or a mere ranking as "decision_function"."""
         outcome = self.outcome
+        # Pipelines and searches lack the methods for risks, so call the model inside.
         model, X = unwrap_and_transform(model, X)
         if not _gives_risks(model):
             return {"decision_function": self._ranking(model, X)}
@@ -251,6 +255,7 @@ class _SurvivalResponder(Responder):
         return self.outcome.family.link(responses[self.method])
 
     def for_users(self, prediction: NDArray[Any]) -> NDArray[Any]:
+        """Keep only the column of the risk."""
         if prediction.ndim == 2:
             return prediction[:, 1]
         return prediction

@@ -137,7 +137,8 @@ class Survival(Outcome):
         observed = censoring.add_influence(weights * self.events(target).is_case)
 
         # An environment's risk can't be estimated if it has censored rows and no row
-        # was followed up to the horizon. Its rows get a weight of 0, and NaN.
+        # was followed up to the horizon. Its rows get a "weight" of 0, and an
+        # "observed" of NaN.
         reaches_horizon = sites.holding(target["time"] >= self.horizon)
         has_censored = sites.holding(weights == 0)
         is_estimable = (reaches_horizon | ~has_censored)[sites.index]
@@ -232,6 +233,7 @@ class Survival(Outcome):
         time = target["time"]
         shares = np.linspace(0, 1, _N_INTERVALS + 1)[1:]
         event_times = time[target["event"] > 0]
+        # "inverted_cdf" doesn't interpolate, so every interval ends at an event's time.
         ends = np.quantile(event_times, shares, method="inverted_cdf")
         return DiscreteTimeSurvival(
             horizon=self.horizon,
@@ -270,6 +272,8 @@ class DiscreteTimeSurvival(Survival):
         """
         at_risk = self.grid.time_at_risk(target)
         events = self.grid.events(target)
+        # For each cause, estimate the hazard in each interval, and sum it over the time
+        # for which each row was at risk.
         expected = [
             at_risk.cumulative(at_risk.baseline_hazard(of_cause))
             for of_cause in events.T

@@ -116,6 +116,8 @@ def _percentages(shares: tuple[float, ...]) -> list[str]:
 
 
 class _ClassesWording(Wording):
+    """The words that two classes and more than two have in common."""
+
     outcome: Classes
 
     loss = "log loss"
@@ -127,6 +129,7 @@ class _ClassesWording(Wording):
     confounding_remedy = _ADJUST_FOR_SHARES
 
     def column_names(self, *, short: bool = False) -> list[str]:
+        """Name the share of each modelled class: the event, or else every class."""
         noun = "share" if short else "prevalence"
         labels = self.outcome.classes[self.outcome.modelled]
         return [f"{noun} of {printable(label)}" for label in labels]
@@ -146,6 +149,7 @@ class _ClassesWording(Wording):
         return self.outcome.decode(target)
 
     def largest_change(self, before: Floats, after: Floats) -> tuple[str, float, float]:
+        """Find the class whose mean probability changed most."""
         before = before.mean(axis=0)
         after = after.mean(axis=0)
         most = 1  # two classes change alike, and the second is the usual event
@@ -185,6 +189,7 @@ class _BinaryWording(_ClassesWording):
     )
 
     def column_names(self, *, short: bool = False) -> list[str]:
+        """Name the event's share. If no event has been chosen, spell out its class."""
         if short:
             return ["prevalence"]
         if self.outcome.event is not None:
@@ -192,6 +197,7 @@ class _BinaryWording(_ClassesWording):
         return super().column_names()
 
     def subject(self, name: str | None) -> str:
+        """Name the event. A class such as "yes" or 1 is known by its column's name."""
         label = printable(self.outcome.label)
         if not name:
             return f"the risk of the event “{label}”"

@@ -46,6 +46,7 @@ class ClassesEvaluator(Evaluator):
     # The metrics to forecast, and those to rank models by, in order of preference.
     headlines = ["roc_auc", "accuracy"]
     criteria = ["log_loss", "roc_auc", "accuracy"]
+    # The metrics of calibration in the large and of the slope, and the default scorer.
     calibration = ("observed_over_expected", "calibration_slope")
     scoring = "accuracy"
     notable_shift = 0.05  # the least difference in class shares that a report mentions
@@ -122,6 +123,7 @@ class ClassesEvaluator(Evaluator):
     def _brier_score(
         self, target: Target, prediction: Floats, sites: Sites
     ) -> _Estimates:
+        """Estimate the squared error of the probabilities, summed over classes."""
         modelled = self.outcome.modelled
         errors = prediction[:, modelled] - self.outcome.columns(target)
         found = event_losses((errors**2).sum(axis=1), sites)

@@ -33,6 +33,7 @@ class RegressionEvaluator(Evaluator):
     # each environment's own mean, which is unknown at a new site.
     headlines = ["root_mean_squared_error"]
     criteria = headlines
+    # The metrics of calibration in the large and of the slope, and the default scorer.
     calibration = ("bias", "slope")
     scoring = "neg_root_mean_squared_error"
     # A report mentions mean targets that differ by this many standard deviations.
@@ -117,6 +118,8 @@ def _calibration_slope(target: Target, prediction: Floats, sites: Sites) -> _Est
     sum_of_squares = np.where(_varies(prediction, sites), sites.sum(x**2), np.nan)
     slope = sites.sum(x * y) / sum_of_squares
 
+    # Each row's term in the least-squares equation for the slope is x times its
+    # residual.
     scores = x * (y - slope[sites.index] * x)
     variance = sites.sum(scores**2) / sum_of_squares**2 * sizes / (sizes - 2)
     variance *= sites.design_effect(scores)

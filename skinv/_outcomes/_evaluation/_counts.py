@@ -38,6 +38,7 @@ class CountsEvaluator(Evaluator):
     # The deviance is both forecast and used to rank models.
     headlines = ["mean_poisson_deviance"]
     criteria = headlines
+    # The metrics of calibration in the large and of the slope, and the default scorer.
     calibration = ("observed_over_expected", "slope")
     scoring = "neg_mean_poisson_deviance"
     # A report mentions mean rates that differ by this many standard deviations.

@@ -26,6 +26,7 @@ Scale = Literal[
 # A variance with fewer degrees of freedom is partly borrowed from other environments.
 # At 10, its own relative error is still 45%.
 _ENOUGH_FREEDOM = 10
+# The normal quantile for a 95% interval, 1.96.
 _Z = stats.norm.isf(0.025)
 # This replaces a loss that is 0 in every environment, since 0 has no logarithm.
 _PERFECT = 1e-300

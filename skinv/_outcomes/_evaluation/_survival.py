@@ -51,6 +51,7 @@ class SurvivalEvaluator(Evaluator):
     # The metric to forecast, and those to rank models by, in order of preference.
     headlines = ["roc_auc"]
     criteria = ["brier_score", "roc_auc"]
+    # The metrics of calibration in the large and of the calibration slope.
     calibration = ("observed_over_expected", "calibration_slope")
     scoring = None  # scikit-learn's scorers don't allow for censoring
     notable_shift = 0.05  # the least difference in risks that a report mentions
