@@ -45,7 +45,7 @@ Columns = dict[str, NDArray[Any]]
 
 # The kinds of column that have a format, and the format to assume without evidence.
 _DEFAULT_FORMATS = {"numbers": ".", "dates": "mdy"}
-# For the same kinds of column: the NumPy `dtype.kind` all_text that need no parsing.
+# For the same kinds of column: the NumPy `dtype.kind` letters that need no parsing.
 _PARSED_DTYPES = {"numbers": "biuf", "dates": "M"}
 # Words that pandas.read_csv turns into NaN by default.
 _NA_WORDS_OF_PANDAS = {"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<NA>"}

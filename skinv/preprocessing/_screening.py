@@ -30,7 +30,7 @@ from ._identifiers import (
 
 # To save time, a table with more cells than this is screened on a sample of its rows.
 _SAMPLE_CELLS = 2_000_000
-_LEAST_SAMPLE_ROWS = 5000
+_LEAST_SAMPLE_ROWS = 5000  # the sample of a very wide table still has this many rows
 
 # The values below are round numbers. The figures in the comments show what happened
 # when each rule was removed. They were measured on the benchmarks' 29 real tables,
