@@ -12,14 +12,12 @@ import warnings
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from sklearn.model_selection import KFold
 
 from skinv import adapt
 
 from .common import cell, geometric_mean, show_frame
 from .new_sites import (
     FOLDS,
-    auto_estimator,
     fit_without_fold,
     is_covered,
     read,
@@ -37,15 +35,8 @@ MIN_ROWS_AFTER_MANY = 100
 NO_LABELS = "No labels"
 FEW_LABELS = f"{FEW} labels"
 FEW_AT_LARGE_SITES = f"Large sites: {FEW} labels"
-MANY_LABELS = f"{MANY} labels"
-MANY_ALONE = f"The {MANY} alone"
-CASES = [NO_LABELS, FEW_LABELS, FEW_AT_LARGE_SITES, MANY_LABELS, MANY_ALONE]
-
-
-def local_model(is_classes: bool, X, y):
-    """Fit the automatic estimator on a site's labelled rows alone."""
-    cv = KFold(3, shuffle=True, random_state=0)
-    return auto_estimator(is_classes, cv=cv, random_state=0).fit(X, y)
+MANY_LABELS = f"Large sites: {MANY} labels"
+CASES = [NO_LABELS, FEW_LABELS, FEW_AT_LARGE_SITES, MANY_LABELS]
 
 
 def adapt_at_site(model, is_classes: bool, X, y) -> list[dict]:
@@ -79,8 +70,6 @@ def adapt_at_site(model, is_classes: bool, X, y) -> list[dict]:
             on_many = adapt(model, X.iloc[many], y.iloc[many])
             record(FEW_AT_LARGE_SITES, on_few, order[MANY:])
             record(MANY_LABELS, on_many, order[MANY:])
-            alone = local_model(is_classes, X.iloc[many], y.iloc[many])
-            record(MANY_ALONE, alone, order[MANY:])
     return records
 
 

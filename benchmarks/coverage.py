@@ -202,17 +202,13 @@ def site_coverages(name: str, is_classes: bool, fold: int) -> pd.DataFrame:
     warnings.simplefilter("ignore")
     X, y, groups, folds = read(name)
     test = folds == fold
-    covered = {}
-    for effort in "standard", "quick":
-        model = fit_without_fold(effort, name, fold)
-        covered[effort] = is_covered(model, X[test], y[test])
+    model = fit_without_fold("standard", name, fold)
+    covered = {"skinv": is_covered(model, X[test], y[test])}
     if find_spec("mapie"):
-        covered["MAPIE, quick"] = is_covered_by_mapie(name, is_classes, fold)
+        covered["Split conformal"] = is_covered_by_mapie(name, is_classes, fold)
     if is_classes:
         is_rarest = y[test] == y.value_counts().index[-1]
-        covered["standard, rarest class"] = np.where(
-            is_rarest, covered["standard"], np.nan
-        )
+        covered["skinv, rarest class"] = np.where(is_rarest, covered["skinv"], np.nan)
     return pd.DataFrame(covered).groupby(groups[test].to_numpy()).mean()
 
 
