@@ -155,6 +155,11 @@ def test_every_released_reproduce_folder_opens(version):
     assert len(plot_curves(records).axes) == 1
 
 
+def test_every_format_has_its_saved_files():
+    """After raising the format, run `python -m tests.saved.write`."""
+    assert FORMATS == [*range(1, FORMAT_VERSION + 1)]
+
+
 def test_a_newer_format_is_refused_by_name(table, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("skinv._core._persistence.FORMAT_VERSION", 99)
