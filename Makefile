@@ -14,11 +14,12 @@ test-slow: .venv/dev
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 # The fast suite at the lower bound of every dependency, in an environment of its own.
+# The extra "pretrained" is left out, as it needs a later torch.
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
-	sed -n 's/^ *\([a-z0-9-]*\)[][a-z]*>=\([0-9.]*\).*/\1==\2/p' setup.cfg > .venv-oldest/bounds.txt
-	.venv-oldest/bin/python -m pip install --quiet --constraint .venv-oldest/bounds.txt --editable '.[dev]'
-	.venv-oldest/bin/pytest -n 2 --dist worksteal -m "not slow"
+	sed -n '/^pretrained/q; s/^ *\([a-z0-9-]*\)[][a-z]*>=\([0-9.]*\).*/\1==\2/p' setup.cfg > .venv-oldest/bounds.txt
+	.venv-oldest/bin/python -m pip install --quiet --constraint .venv-oldest/bounds.txt --editable '.[test]'
+	.venv-oldest/bin/pytest -n 2 --dist worksteal -m "not slow" --ignore tests/pretrained --ignore skinv/pretrained
 
 lint: .venv/dev
 	$(BIN)/ruff check .

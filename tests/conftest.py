@@ -4,6 +4,7 @@ import gc
 import os
 import socket
 
+import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
@@ -38,6 +39,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("pandas3") and int(pd.__version__.split(".")[0]) < 3:
+        pytest.skip("opens a pickled frame, which an older pandas can't")
 
 
 @pytest.fixture(scope="session", autouse=True)

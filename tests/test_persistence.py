@@ -103,6 +103,7 @@ def test_every_released_model_of_tables_loads(version):
 
 
 @pytest.mark.parametrize("version", FORMATS[3:])
+@pytest.mark.pandas3
 def test_every_released_model_of_times_counts_and_known_sites_loads(version):
     models, reports = joblib.load(SAVED / f"format-{version}" / "later.joblib")
     for model, X, given, expected in models:

@@ -254,7 +254,7 @@ DAYS = pd.date_range("2024-01-01", periods=3, freq="31D")
         pd.Series(DAYS.tz_localize("Europe/Paris")),
         pd.Series(DAYS.to_period("M")),
         pd.Series(pd.interval_range(0, 3)),
-        pd.DataFrame({"day": DAYS, "is_rural": [True, False, True]}),
+        pd.DataFrame({"day": DAYS.as_unit("ns"), "is_rural": [True, False, True]}),
     ],
 )
 def test_environments_of_any_type_are_known_again(names, tmp_path):

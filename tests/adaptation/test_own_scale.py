@@ -56,7 +56,7 @@ def test_a_model_of_the_median_stays_one():
     X, y, _ = amounts(0, 3000, 0)
     model = ensemble.HistGradientBoostingRegressor(loss="absolute_error", max_iter=20)
     model.fit(X[:, 1:], y)
-    local = adapt(model, X[:300, 1:], y[:300] + 3)
+    local = adapt(model, X[:600, 1:], y[:600] + 3)
     assert np.mean(y + 3 < local.predict(X[:, 1:])) == pytest.approx(0.5, abs=0.06)
 
 

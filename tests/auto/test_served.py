@@ -165,6 +165,7 @@ def test_a_known_site_whose_level_has_moved_fails_and_can_be_adapted():
     )
 
 
+@pytest.mark.pandas3
 def test_a_model_of_an_earlier_release_adapts_and_checks_at_a_known_site():
     models, _ = joblib.load(Path(__file__).parents[1] / "saved/format-4/later.joblib")
     X, y, _, _ = follow_up(150, 3)

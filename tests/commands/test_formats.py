@@ -206,6 +206,9 @@ def test_a_transport_file_of_sas(read):
     assert_is_clean(read("table.xpt", DROP))
 
 
+@pytest.mark.skipif(
+    not hasattr(pyreadstat, "write_sas7bdat"), reason="this pyreadstat can't write one"
+)
 def test_sas_with_the_labels_of_its_catalog(read, monkeypatch):
     formats = {name: f"{name.upper()}F" for name in LABELS}
     pyreadstat.write_sas7bdat(CODED, "table.sas7bdat", variable_format=formats)

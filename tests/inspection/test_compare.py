@@ -103,7 +103,7 @@ def test_only_one_plain_metric_is_taken(table, scoring):
 
 
 def test_a_class_that_only_one_environment_has(table, monkeypatch):
-    monkeypatch.setattr("skinv.metrics._resampled._MOST_RESAMPLES", 3)
+    monkeypatch.setattr("skinv.metrics._resampled._MAX_SITE_RESAMPLES", 3)
     X, y, groups = table
     is_new = (groups == 0) & (X[:, 0] > 0)
     result = compare_penalties(
@@ -172,7 +172,7 @@ def test_other_estimators_stand_beside_the_penalties(table):
 
 
 def test_a_scorer_of_ones_own_gets_the_real_rows(table, monkeypatch):
-    monkeypatch.setattr("skinv.metrics._resampled._MOST_RESAMPLES", 3)
+    monkeypatch.setattr("skinv.metrics._resampled._MAX_SITE_RESAMPLES", 3)
     X, y, groups = table
 
     def profit(model, rows, labels):

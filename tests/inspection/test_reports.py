@@ -107,7 +107,7 @@ def test_a_model_may_take_text_columns_itself(table):
 )
 @pytest.mark.slow
 def test_every_form_gives_the_same_reports(form, monkeypatch):
-    monkeypatch.setattr("skinv.metrics._resampled._MOST_RESAMPLES", 3)
+    monkeypatch.setattr("skinv.metrics._resampled._MAX_SITE_RESAMPLES", 3)
 
     def scores(X, y, groups):
         report = environment_report(small().fit(X, y, groups), X, y, groups)
