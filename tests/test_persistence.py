@@ -158,7 +158,7 @@ def test_every_released_reproduce_folder_opens(version):
 
 def test_every_format_has_its_saved_files():
     """After raising the format, run `python -m tests.saved.write`."""
-    assert FORMATS == [*range(1, FORMAT_VERSION + 1)]
+    assert [*range(1, FORMAT_VERSION + 1)] == FORMATS
 
 
 def test_a_newer_format_is_refused_by_name(table, monkeypatch):

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 
@@ -482,6 +483,24 @@ def test_the_page_of_shortcuts_shows_no_single_row():
     for part in (">target</th>", "example rows"):
         assert part in shown
         assert part not in withheld
+
+
+def test_a_decision_curve_counts_the_people_that_a_column_names():
+    rng = np.random.default_rng(0)
+    who = np.repeat(np.arange(60), 6)
+    X = pd.DataFrame({"patient_id": who + 1000, "x": rng.normal(size=60)[who]})
+    X["x"] += rng.normal(0, 0.01, len(X))
+    y = X["x"] + rng.normal(size=len(X)) > 0
+    model = make_pipeline(
+        make_column_transformer(("passthrough", ["x"])), LogisticRegression()
+    )
+    curves = [
+        DecisionCurveDisplay._for_a_page(
+            skinv.validate({"model": model}, X, y, who % 3, subjects=subjects)
+        ).benefits["model"]
+        for subjects in (None, who)
+    ]
+    np.testing.assert_allclose(*curves)
 
 
 def test_no_threshold_gives_a_small_cell_away():

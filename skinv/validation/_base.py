@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._core._types import Floats
+from .._core._types import Floats, Indices
 from .._reporting._report import Report
 from ..metrics._estimates import Forecast
 from ..metrics._names import metric_label
@@ -33,6 +33,9 @@ class BaseValidation(Report):
     shortcuts: ShortcutReport | None = None
     _evidence: HeldOutResults  # the held-out predictions and their metrics
     _subject: str  # the opening sentences, on what was predicted
+    # A code for each held-out row's person, by which small cells are counted. None
+    # means that each row is another person.
+    _people: Indices | None
 
     def _tabulated_forecast(self, metric: str, model: str | None = None) -> Forecast:
         """Return a metric's forecast from the table "forecast", or else compute it.

@@ -71,7 +71,7 @@ def public_tables(
     return public
 
 
-def _held_out_people(evidence: HeldOutResults, study: Study) -> Indices | None:
+def held_out_people(evidence: HeldOutResults, study: Study) -> Indices | None:
     """Return a code for each held-out row's person, or None if people are unknown."""
     return study.labels_by_person().sites.take(evidence.record.rows).subjects
 
@@ -81,7 +81,7 @@ def _small_cells_held_out(
 ) -> SmallCells:
     """Find the small cells of those `groups` of the held-out rows."""
     record = evidence.record
-    groups = replace(groups, subjects=_held_out_people(evidence, study))
+    groups = replace(groups, subjects=held_out_people(evidence, study))
     labels = Labels(record.outcome, record.target, groups)
     return labels.small_cells(study.min_cell_size)
 
@@ -125,7 +125,7 @@ def _public_thresholds(
     """
     if not rows:
         return None
-    people = _held_out_people(evidence, study)
+    people = held_out_people(evidence, study)
     bands = RiskBands.of(evidence.record, evidence.best, people, study.min_cell_size)
     safe = bands.safe_thresholds(row["threshold"] for row in rows)
     if len(safe) == len(rows):

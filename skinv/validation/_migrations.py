@@ -60,3 +60,9 @@ def _add_tables(state: State) -> None:
 
 # Before format 6, the attribute `groups_name` was called `noun`.
 renamed_attributes(HeldOutResults, to=6, noun="groups_name")
+
+
+@migration(Validation, to=6)
+def _add_people(state: State) -> None:
+    """Earlier reports know no people beyond the subjects that the user gave."""
+    state["_people"] = state["_evidence"].record.sites.subjects

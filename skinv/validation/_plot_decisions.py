@@ -118,7 +118,7 @@ class DecisionCurveDisplay(Display):
         thresholds = display.thresholds
         min_cell_size = validation._min_cell_size
         for name, benefits in display.benefits.items():
-            bands = RiskBands.of(record, name, record.sites.subjects, min_cell_size)
+            bands = RiskBands.of(record, name, validation._people, min_cell_size)
             shown = tabulated if name == validation.best_model else []
             is_safe = np.isin(thresholds, bands.safe_thresholds(thresholds, shown))
             # Start at a threshold of 0, where every model acts on all rows and so has

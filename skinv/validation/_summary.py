@@ -13,7 +13,7 @@ from .._reporting._tables import Table
 from . import _faults as faults
 from ._compare import Gains, choose_best, compare_models, comparison_table
 from ._diagnosis import diagnose
-from ._disclosure import public_tables
+from ._disclosure import held_out_people, public_tables
 from ._evidence import HeldOutResults
 from ._findings import Finding, Kind, in_order
 from ._leaks import describe_perfection
@@ -72,6 +72,7 @@ def summarise(
         shift=study.shift,
         shortcuts=study.shortcuts,
         _evidence=evidence,
+        _people=held_out_people(evidence, study),
         _subject=describe_subject(evidence, study),  # the report's opening sentences
         _suppressed=suppressed,
         _min_cell_size=study.min_cell_size,
