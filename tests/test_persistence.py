@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import skinv
 from skinv import make_transfer_pipeline
 from skinv._cli import main
-from skinv._core._persistence import StableNameMixin, stored_class
+from skinv._core._persistence import FORMAT_VERSION, StableNameMixin, stored_class
 from skinv._core._stored_names import OLD_NAMES, PACKAGES
 from skinv.datasets import make_spurious_classification
 from skinv.experiments._figures import plot_curves

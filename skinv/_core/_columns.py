@@ -39,6 +39,14 @@ def raw_columns(X: MatrixLike) -> Iterator[tuple[str, NDArray[Any]]]:
             yield f"x{i}", values
 
 
+def as_objects(values: NDArray[Any]) -> NDArray[np.object_]:
+    """Return a column's values as Python objects, with dates as datetime objects."""
+    if values.dtype.kind == "M":
+        # NumPy would turn dates in nanoseconds into integers.
+        values = values.astype("datetime64[us]")
+    return values.astype(object)
+
+
 def as_fields(**columns: NDArray[Any]) -> NDArray[Any]:
     """Join columns of equal length into a structured array, with a field for each.
 

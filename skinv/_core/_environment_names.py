@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 
 from ..exceptions import EnvironmentWarning
 from ._checks import as_keys
-from ._columns import raw_columns
+from ._columns import as_objects, raw_columns
 from ._quiet import warn
 from ._text import format_names, printable
 from ._types import Indices
@@ -54,7 +54,7 @@ def row_environments(
     be missing. `names` are the environments that the model knows.
     """
     if hasattr(groups, "columns") or np.ndim(groups) == 2:
-        columns = [values.astype(object) for _, values in raw_columns(groups)]
+        columns = [as_objects(values) for _, values in raw_columns(groups)]
         groups = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
     elif _is_one_label(groups, names):
         groups = [groups] * n_rows

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._checks import check_labels
-from ._columns import raw_columns
+from ._columns import as_objects, raw_columns
 from ._environment_names import warn_of_look_alikes
 from ._text import format_names
 from ._types import Indices, MatrixLike
@@ -44,11 +44,7 @@ def read_groups(groups: ArrayLike | None, n_rows: int, caller: str) -> NDArray[A
     columns = []
     for _, values in raw_columns(table):
         labels = check_labels(values, "groups", n_rows)
-        if labels.dtype.kind == "M":
-            # `tolist` turns dates into datetime objects if their unit is the
-            # microsecond, but into integers if it is the nanosecond.
-            labels = labels.astype("datetime64[us]")
-        columns.append(labels.tolist())
+        columns.append(as_objects(labels))
     return np.fromiter(zip(*columns, strict=True), object, n_rows)
 
 

@@ -1,5 +1,7 @@
 """`adapt`, which picks the adapted model that suits a fitted one, and fits it."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from numpy.typing import ArrayLike

@@ -6,6 +6,8 @@ steps. The rest of the class hands rows on to the original, and warns if the row
 come from the site that the model was adapted to.
 """
 
+from __future__ import annotations
+
 from typing import Any, ClassVar, Self
 
 import numpy as np

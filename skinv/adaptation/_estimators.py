@@ -11,6 +11,8 @@ scores. `_conformal()` returns the conformal calibration, whose `region` makes s
 intervals.
 """
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from numbers import Real
 from typing import Any

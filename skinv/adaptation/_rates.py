@@ -14,6 +14,8 @@ original, and the rows as they reach that model after any transformers. The call
 warns if the rows come from another site.
 """
 
+from __future__ import annotations
+
 from typing import Self
 
 import numpy as np

@@ -9,6 +9,8 @@ such as "hospital". `SmallCells` names the environments whose figures are withhe
 privacy, in its sets `sizes` and `outcomes`.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -12,6 +12,8 @@ with tests of which associations change, and `Search` finds the shortcuts in it.
 clone and the seconds that the fit took, where ``rows=None`` means all rows.
 """
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self

@@ -7,6 +7,8 @@ shortcuts that were found (``candidates``). The limits that the docstrings quote
 in that package and in ``shift``.
 """
 
+from __future__ import annotations
+
 import warnings
 from typing import Any, ClassVar, Self
 

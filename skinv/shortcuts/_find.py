@@ -4,6 +4,8 @@ It only reads the arguments. The package ``shift`` tests the associations and th
 confounding, and ``_report.py`` runs the search and writes the report.
 """
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state

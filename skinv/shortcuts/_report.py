@@ -10,6 +10,8 @@ correlation a "link". A `Noun` is the user's word for an environment, such as
 "hospital".
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from typing import Any
 

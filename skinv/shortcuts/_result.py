@@ -9,6 +9,8 @@ are overridden here. It also supplies `_public`, the tables with their small cel
 blanked, and `_noun`, the user's word for an environment, such as "hospital".
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -84,7 +86,7 @@ class ShortcutReport(Report):
 
     _template = "shortcuts/report.html"
 
-    def plot_links(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_links(self, ax: Axes | None = None) -> Axes:
         """Draw each shortcut's correlation with the target in each environment."""
         if not self.found:
             raise ValueError("No shortcut was found, so there is nothing to draw.")
@@ -93,7 +95,7 @@ class ShortcutReport(Report):
             raise ValueError("Every environment is under min_cell_size. Lower it.")
         return draw_correlations(rows, self._noun, ax)
 
-    def plot_direction(self, shortcut: int = 0, ax: "Axes | None" = None) -> "Axes":
+    def plot_direction(self, shortcut: int = 0, ax: Axes | None = None) -> Axes:
         """Draw one of `directions` as an image, beside the rows at its two ends."""
         if not self._pictures:
             raise ValueError(

@@ -4,6 +4,8 @@ The modules that draw the plots and the page need these fields. They can't impor
 `Validation`, because it imports them, so they import this base class instead.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
