@@ -20,13 +20,17 @@ from ._encoder import _TableEncoder
 
 @migration(_TableEncoder, to=4)
 def _add_columns(state: State) -> None:
-    """Move what an encoder's coders knew about parsing into its `columns_`."""
+    """Move the coders' settings for parsing cells into the encoder's `columns_`."""
+    # Format 4 added these parameters, which get their defaults. The first five let a
+    # user say how cells are parsed, and None leaves that to the encoder.
     state |= dict.fromkeys(["missing", "decimal", "dates", "text", "numbers"])
     state |= {"columns": None, "automatic": False, "keep": None}
-    if "readers_" not in state:  # it was never fitted
+    if "readers_" not in state:  # the encoder was never fitted
         return
+    # "_names" lists the table's columns. A column that has no coder stays "empty".
     columns = [Column(name, "empty") for name in state["_names"]]
-    # In reverse, so that the first of a column's coders decides.
+    # A column can have several coders. The loop runs in reverse, so that the settings
+    # of the column's first coder are written last, and are kept.
     for place, coder in reversed(state["readers_"]):
         columns[place] = _take_column_from(coder)
     state["columns_"] = columns
@@ -34,7 +38,11 @@ def _add_columns(state: State) -> None:
 
 
 def _take_column_from(coder: Coder) -> Column:
-    """Remove from a coder of formats 1 to 3 how it parsed cells, and return that."""
+    """Remove the parsing settings from an old coder, and return them as a `Column`.
+
+    A `Column` takes the column's name and its kind. Its `format` is the decimal mark or
+    the order of dates, and its `levels` are the categories of a text column.
+    """
     if isinstance(coder, _NumberCoder):
         decimal = vars(coder).pop("decimal_mark")
         # These coders read 76% as 76, and the loaded model must go on doing so.
@@ -62,7 +70,8 @@ def _date_order(strptime_format: str | None) -> str:
 def _flag_rare_levels(state: State) -> None:
     """Note that a fitted encoder from before format 5 may hold rare categories.
 
-    Such categories could identify a person, so they are removed if it is saved again.
+    A rare category could identify a person. The flag "_may_hold_rare" makes skinv
+    remove such categories if the encoder is saved again.
     """
     state["_may_hold_rare"] = "columns_" in state  # only a fitted encoder has columns_
 
@@ -70,9 +79,10 @@ def _flag_rare_levels(state: State) -> None:
 renamed_attributes(
     Column,
     to=6,
-    habit="format",
-    per_cent="percent_divisor",
-    largest_share="largest_percentage",
-    has_points="has_thousands_points",
+    habit="format",  # the decimal mark, or the order of dates
+    per_cent="percent_divisor",  # what a cell with a % sign is divided by
+    largest_share="largest_percentage",  # the largest value in a column of percentages
+    has_points="has_thousands_points",  # whether training had 1.234 for 1234
 )
+# `has_missing_` marks the encoded columns that get an indicator of missing values.
 renamed_attributes(_TableEncoder, to=6, readers_="coders_", has_gaps_="has_missing_")

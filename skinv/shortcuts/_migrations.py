@@ -20,8 +20,9 @@ from ._result import ShortcutReport
 def _add_outcome(state: State) -> None:
     """Add the outcome: a target of classes, with one logit for each class.
 
-    Format 3 added `FORMAT_3_FLOOR` to each probability before it took the logarithm.
-    The outcome keeps that constant, so that the model answers as it did.
+    Format 3 added a small constant, `FORMAT_3_FLOOR`, to each probability, to avoid the
+    logarithm of 0. The outcome keeps that constant, so that the model predicts as it
+    did.
     """
     if "classes_" in state:
         state["_outcome"] = Multiclass(state["classes_"], FORMAT_3_FLOOR)
@@ -29,7 +30,10 @@ def _add_outcome(state: State) -> None:
 
 @migration(ShortcutEraser, to=5)
 def _add_price(state: State) -> None:
-    """Set ``price_`` to None, as older fits did not measure what a removal costs."""
+    """Set ``price_``, the fall in AUC from removing the shortcuts, to None.
+
+    Older fits did not measure that fall. ``shortcuts_`` lists the shortcuts found.
+    """
     if "shortcuts_" in state:
         state["price_"] = None
 
@@ -39,8 +43,9 @@ def _add_price_and_label_shift(state: State) -> None:
     """Add the three attributes that format 5 gave the balanced classifier.
 
     They are ``price_``, the parameter ``label_shift``, and a flag that format 5 called
-    `_cancels_lean`. The flag says whether predictions come from the cross-validation's
-    models, less their remaining dependence on the shortcuts.
+    `_cancels_lean`. If the flag is false, the single model ``estimator_`` predicts. If
+    it is true, the models of the cross-validation's folds predict, and their remaining
+    dependence on the shortcuts is subtracted.
     """
     _add_price(state)
     if "estimator_" in state:
@@ -52,13 +57,16 @@ def _add_price_and_label_shift(state: State) -> None:
         state["label_shift"] = "adjust"
 
 
-# Older reports made no test for confounding, and None stands for "not tested".
+# `has_confounding` says whether a model could predict much of the target by recognising
+# the environment. Older reports made no such test, and None stands for "not tested".
 added_attributes(ShortcutReport, to=5, has_confounding=None)
 # Each keyword is an attribute's name in format 5. Its value is the name in format 6.
 renamed_attributes(
     ShortcutBalancedClassifier,
     to=6,
+    # Whether adapting to a site without its labels helped in the training environments.
     _adapts_well="_adapts_without_labels",
     _cancels_lean="_predicts_by_folds",
+    # The association of the shortcuts with the class in the training rows.
     _known_link="_training_association",
 )
