@@ -16,9 +16,9 @@ class DivergenceError(ArithmeticError):
 
     Lower ``learning_rate`` or ``penalty_weight``, and scale the features.
 
-    It is not a `ValueError`, so that a search can tell it from a mistake in the
-    arguments. `skinv.model_selection.EnvironmentSearchCV` ranks a candidate that
-    diverges last, and carries on.
+    It is not a `ValueError`, so that a hyperparameter search can distinguish it from a
+    mistake in the arguments. `skinv.model_selection.EnvironmentSearchCV` ranks a
+    candidate that diverges last, and carries on.
     """
 
 
@@ -39,7 +39,7 @@ class UnfamiliarRowsWarning(ColumnWarning):
 
 
 class EnvironmentWarning(UserWarning):
-    """Warns that environments are too small or too few, left out, or named alike.
+    """Warns that environments are too small, too few, left out, or named alike.
 
     Names that differ only in letter case or spaces are often a typing error. They are
     still treated as different environments.
@@ -57,15 +57,16 @@ class PenaltyWarning(UserWarning):
     """Warns that a penalty's weight was lowered, or that the penalty costs accuracy.
 
     ``penalty_weight="auto"`` lowers the weight, possibly to 0, where the penalty would
-    only fit noise. Pass a number to overrule that. If a penalty costs accuracy in the
-    training environments, the warning says how much, and names the columns that the
-    model has stopped using.
+    only fit noise. To keep the weight fixed, pass a number as ``penalty_weight``. If a
+    penalty costs accuracy in the training environments, the warning says how much, and
+    names the columns that the model has stopped using.
     """
 
 
 class ShortcutWarning(UserWarning):
-    """Says which shortcut was removed and how much accuracy that cost, or why none was.
+    """Says which shortcut was removed, or why no shortcut was removed.
 
     `skinv.shortcuts.ShortcutBalancedClassifier` and `skinv.shortcuts.ShortcutEraser`
-    give this warning when they are fitted.
+    give this warning when they are fitted. If they removed a shortcut, the warning also
+    says how much accuracy the removal cost.
     """

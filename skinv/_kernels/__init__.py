@@ -1,7 +1,7 @@
 """Kernel sums and sums by environment, as plain tensor functions.
 
-The penalties call them in training, and `skinv.metrics.eirs` when it scores. None of
-them holds the whole n x n kernel matrix in memory.
+The penalties call them in training, and `skinv.metrics.eirs` calls them to score a
+representation. No function here holds the whole n x n kernel matrix in memory.
 """
 
 from ._eirs import label_columns, leir_term

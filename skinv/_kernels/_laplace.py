@@ -22,7 +22,9 @@ def laplace_quadratic_form(positions: Tensor, values: Tensor) -> Tensor:
         """Return, for each i, the sum over j <= i of term_j * exp(x_j - x_i)."""
         return ((log_terms + x).logcumsumexp(dim=-1) - x).exp()
 
-    # Log space can't overflow but needs positive terms: shift them, then shift back.
+    # The sums are taken on the log scale, which avoids overflow but needs positive
+    # terms. So a constant is added to every value, and the constant's own prefix sums
+    # are subtracted afterwards.
     shift = 2 * v.detach().abs().amax(dim=-1, keepdim=True) + torch.finfo().tiny
     prefix = decayed_prefix_sums((v + shift).log()) - decayed_prefix_sums(shift.log())
     # The kernel is symmetric: count the lower triangle twice, but its diagonal once.

@@ -1,13 +1,16 @@
 """The squared maximum mean discrepancy between environments (Gretton et al. 2012).
 
-`penalties.MMD` calls it in one of two forms: exactly (`mmd_term`), or through random
-Fourier features (`mmd_of_features`; Rahimi and Recht 2007).
+`penalties.MMD` computes the MMD in one of two forms: exactly (`mmd_term`), or through
+random Fourier features (`mmd_of_features`; Rahimi and Recht 2007).
 
 Both take `weights` of the shape (rows, strata), with each row's weight in each stratum.
 There is one stratum, or one for each class. Within a stratum, the squared MMD is
 averaged over the pairs of environments that both have rows there. The result is then
-averaged over the strata that have such a pair. Rows are sorted by environment, as
-`segments` describes.
+averaged over the strata that have such a pair.
+
+The rows are sorted by environment, and `segments` records which rows belong to each
+environment. Its `index` is each row's environment, its `sum` sums by environment, and
+its `outer_sum(a, b)` returns each environment's ``a.T @ b``.
 """
 
 import torch
@@ -36,6 +39,8 @@ def _normalise(weights: Tensor, segments: Segments) -> tuple[Tensor, Tensor, Ten
     n_present = is_present.sum(dim=0).to(weights.dtype)
     n_pairs = n_present * (n_present - 1) / 2
     has_pair = n_pairs > 0
+    # A pair's weight is 1 over its stratum's number of pairs, and over the number of
+    # strata that have a pair. A stratum without a pair gets the weight 0.
     pair_weights = has_pair.to(weights.dtype) / (n_pairs * has_pair.sum()).clamp(min=1)
     return shares, is_present, pair_weights
 
@@ -50,17 +55,23 @@ def fourier_features(
 ) -> Tensor:
     """Return random Fourier features of `z`, as (rows, 2 * n_frequencies).
 
-    The dot product of two rows' features has exp(-gamma |a - b|^2) as its mean. With
-    `scale_free`, shrinking `z` has no gradient.
+    The dot product of two rows' features has the expected value exp(-gamma |a - b|^2).
+    With `scale_free`, the gradient has no component that merely shrinks or stretches
+    `z`, so that a network can't lower the MMD by shrinking its features.
     """
     draws = torch.randn(
         z.shape[1], n_frequencies, generator=generator, dtype=torch.float32
     )
+    # The Gaussian kernel's frequencies are normal, with the variance 2 gamma. `send`
+    # copies the draws to z's device.
     frequencies = send(draws, z.device).to(z.dtype) * (2 * gamma) ** 0.5
     phases = z @ frequencies
-    phases = phases - phases.mean(dim=0)  # changes no product, and keeps precision
+    # A shift of all rows' phases changes no dot product. Centred phases are smaller,
+    # and so lose less precision in the sine and the cosine.
+    phases = phases - phases.mean(dim=0)
     if scale_free:
-        # The factor is 1, but its gradient cancels that of z's overall size.
+        # The factor below has the value 1, but its gradient cancels the effect of a
+        # change in z's overall size.
         size = (z.var(dim=0).sum() + torch.finfo(z.dtype).tiny ** 0.5).sqrt()
         phases = phases * (size.detach() / size)
     return torch.cat([phases.cos(), phases.sin()], dim=1) * n_frequencies**-0.5
@@ -69,9 +80,10 @@ def fourier_features(
 def mmd_of_features(features: Tensor, weights: Tensor, segments: Segments) -> Tensor:
     """Return each environment's share of the mean squared MMD, from Fourier features.
 
-    The MMD is then the distance between two environments' mean features. It is a small
-    difference of large means, which the noise of sampled rows would drown. Here every
-    row enters the means.
+    The MMD is then the distance between two environments' mean features. That distance
+    is a small difference between large means, so an estimate from a sample of the rows
+    would be mostly noise. Fourier features let every row enter the means at little
+    cost.
     """
     shares, is_present, pair_weights = _normalise(weights, segments)
     means = segments.outer_sum(shares, features)  # (environments, strata, features)
@@ -88,7 +100,12 @@ def mmd_term(weights: Tensor, segments: Segments) -> Term:
 
     For m environments with the rows' shares a, the sum over pairs of environments is
     sum_ij K_ij a_i a_j c_ij. Here c_ij is m - 1 if the rows i and j are of the same
-    environment, and -1 otherwise.
+    environment, and -1 otherwise. K is the Gaussian kernel matrix.
+
+    `kernel_sum` computes K in *tiles*. A tile holds log K between all rows (axis 0) and
+    a few chosen rows, the *queries* (axis 1). The returned function takes a tile and
+    its queries' row numbers. It returns each query's part of the sum, and the
+    derivative of the sum with respect to each entry of the tile.
     """
     shares, is_present, pair_weights = _normalise(weights, segments)
     n_present = is_present.sum(dim=0).to(weights.dtype)
@@ -97,13 +114,17 @@ def mmd_term(weights: Tensor, segments: Segments) -> Term:
     def term(
         tile: Tensor, queries: Tensor, wants_gradient: bool
     ) -> tuple[Tensor, Tensor | None]:
-        # The tile is log K between all rows and the queries. Rounding may have moved it
-        # above 0, or off 0 where a query meets itself.
+        # log K is at most 0, and is exactly 0 where a query meets itself. Rounding may
+        # have broken both rules, so `fill_own` and the clamp restore them. The clamp's
+        # lower limit, `log_floor`, avoids slow denormal numbers.
         fill_own(tile, queries, 0)
         tile.clamp_(log_floor(tile.dtype), 0).exp_()
+        # c and `factors` have the shape (environments, strata, queries).
         is_same = environments[:, None, None] == segments.index[queries]
         c = torch.where(is_same, n_present[:, None] - 1, -1)
         factors = c * (shares[queries] * pair_weights).T
+        # Multiply each K_ij, in place, by a_i and by the factor of query j for row i's
+        # environment, summed over the strata.
         segments.multiply_(tile, shares, factors)
         # The summands are their own derivatives with respect to log K.
         return tile.sum(dim=0), tile

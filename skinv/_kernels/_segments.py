@@ -1,7 +1,8 @@
-"""Segment sums: sums and matrix products by environment, of rows sorted by it.
+"""Segment sums: sums and matrix products over the rows of each environment.
 
-The penalties and their kernel sums call these in every training step, where a Python
-loop over hundreds of environments would take longer than the arithmetic.
+The rows must be sorted by environment. The penalties and their kernel sums use
+`Segments` in every training step, where a Python loop over hundreds of environments
+would take longer than the arithmetic. (`send` copies a tensor to a device.)
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,7 +20,7 @@ class Segments:
 
     Neighbouring environments of equal size form a block, which one batched operation
     handles. With environments ordered by size, the number of Python-level operations
-    follows the number of distinct sizes, not the number of environments.
+    grows with the number of distinct sizes, not with the number of environments.
 
     Attributes
     ----------
@@ -33,7 +34,8 @@ class Segments:
         self.sizes = tuple(sizes)
         index = np.repeat(np.arange(len(self.sizes)), self.sizes)
         self.index = send(torch.from_numpy(index), torch.device(device))
-        # For each block: its number of environments, and the rows of each.
+        # For each block: its number of environments, and each environment's number of
+        # rows.
         self._shapes = [(len(list(run)), size) for size, run in groupby(self.sizes)]
         self._scratch: Tensor | None = None
 
@@ -50,7 +52,8 @@ class Segments:
 
     def sum(self, rows: Tensor) -> Tensor:
         """Sum (rows, ...) to (environments, ...)."""
-        # One call is quicker than one for each block, but on a GPU not deterministic.
+        # With more than two blocks, a single `index_add` is quicker than a sum for each
+        # block. It is used only on a CPU, because on a GPU it is not deterministic.
         if rows.is_cpu and rows.ndim == 1 and len(self._shapes) > 2:
             return rows.new_zeros(len(self)).index_add(0, self.index, rows)
         return _join([block.sum(dim=1) for block in self.blocks(rows)])
@@ -67,7 +70,8 @@ class Segments:
         """Multiply row j of `tile`, in place, by ``columns[j] @ factors[index[j]]``.
 
         `tile` is (rows, queries), `columns` is (rows, k), and `factors` is
-        (environments, k, queries).
+        (environments, k, queries). The callers' tile is a slice of a kernel matrix,
+        whose columns belong to a few chosen rows, the queries.
         """
         products = self._scratch_like(tile)
         factor_blocks = _split(factors, [count for count, _ in self._shapes])
@@ -79,7 +83,8 @@ class Segments:
 
     def _scratch_like(self, tile: Tensor) -> Tensor:
         """Return uninitialised memory with the tile's shape and type."""
-        # Kept between calls: fresh pages would cost more than the product does.
+        # The memory is kept between calls, because allocating it anew would take longer
+        # than the matrix product that fills it.
         if (
             self._scratch is None
             or len(self._scratch) < tile.numel()
@@ -90,12 +95,14 @@ class Segments:
 
 
 def _split(values: Tensor, lengths: list[int]) -> Sequence[Tensor]:
-    if len(lengths) <= 1:  # the gradient of a split is a copy, even with one piece
+    """Split `values` along axis 0 into pieces of those lengths."""
+    if len(lengths) <= 1:  # torch's split would copy the gradient, even for one piece
         return [values]
     return values.split(lengths)
 
 
 def _join(pieces: list[Tensor]) -> Tensor:
-    if len(pieces) == 1:  # torch.cat would copy it
+    """Concatenate the pieces along axis 0."""
+    if len(pieces) == 1:  # torch.cat would copy even a single piece
         return pieces[0]
     return torch.cat(pieces)

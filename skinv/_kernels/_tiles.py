@@ -10,7 +10,10 @@ are used throughout:
 
 A query's term depends on its own column alone. So one pass over the tiles yields both
 the value and the gradient, and the n x n matrix is never held. A sample of the queries
-estimates both without bias, since each query still sees every row.
+estimates both without bias, since each query is still compared with every row.
+
+A GPU runs its work asynchronously. Several functions here avoid operations that
+*synchronise*, which means that the CPU has to wait for a result from the GPU.
 """
 
 import math
@@ -22,12 +25,15 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-# Takes a tile (which it may overwrite), the row numbers of its queries, and whether a
-# gradient is wanted. Returns each query's term, and the tile's slopes or None.
+# A `Term` is a function that defines the sum. It takes a tile (which it may overwrite),
+# the row numbers of the tile's queries, and whether a gradient is wanted. It returns
+# each query's term, and the tile's slopes or None.
 Term = Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor | None]]
 
 
 class _TileLimits(NamedTuple):
+    """The largest size of a tile, in columns and in entries."""
+
     max_queries: int
     max_entries: int
 
@@ -36,17 +42,19 @@ class _TileLimits(NamedTuple):
 # needs wide tiles to keep busy (256 MiB).
 _CPU_TILE = _TileLimits(max_queries=256, max_entries=2**23)
 _GPU_TILE = _TileLimits(max_queries=4096, max_entries=2**26)
-# Using K's symmetry saves a third of the matrix products, but copies slopes. The
-# products grow with the number of features, and pay for the copies from about here.
+# Using K's symmetry saves a third of the matrix products, but needs copies of the
+# slopes. The products take longer with more features. From about this many features,
+# the time saved on the products exceeds the time spent on the copies.
 _SYMMETRY_MIN_FEATURES = 64
-# The most memory that those copies may take: enough for 16,384 rows in float32.
+# The most memory that those copies may take. It is enough for 16,384 rows in float32.
 _SYMMETRY_MAX_BYTES = 2**28
 
 
 def log_floor(dtype: torch.dtype) -> float:
     """Return a lower limit for log K, which keeps K from slow, denormal numbers.
 
-    It is the log of eps^2.5, which vanishes in a sum that also holds a 1.
+    The limit is the log of eps^2.5, for the machine epsilon eps. So small a value of K
+    is lost in rounding when it is added to a value near 1.
     """
     return 2.5 * math.log(torch.finfo(dtype).eps)
 
@@ -57,16 +65,17 @@ def median_heuristic(z: Tensor, gamma_scale: float) -> Tensor:
     `z` is (rows, features). If all its rows are equal, the median is taken as 1.
     """
     squared = torch.pdist(z.detach()).square_()
-    # In sorted order the zeros come first, so the others' median lies halfway between
-    # the number of zeros and the end. Dropping the zeros would make a GPU wait.
+    # In sorted order the zeros come first, so the median of the nonzero distances lies
+    # halfway between the last zero and the end. `middle` holds the two positions around
+    # that point. The zeros are not dropped, because dropping them would synchronise.
     twice_middle = (squared == 0).sum() + len(squared)
     middle = torch.stack([(twice_middle - 1) // 2, twice_middle // 2])
     # One more entry keeps `middle` in range when all distances are zero.
     ordered = functional.pad(squared, (0, 1), value=1.0)
-    if ordered.is_cpu:  # NumPy finds the middle far sooner than torch
+    if ordered.is_cpu:  # NumPy's partial sort is far quicker than torch's sort
         last = max(0, len(squared) - 1)
         ordered.numpy()[:-1].partition(middle.numpy().clip(0, last))
-    else:  # CUDA has no deterministic median that doesn't make the host wait
+    else:  # on CUDA, a sort is the deterministic way that does not synchronise
         ordered[:-1] = squared.sort().values
     median = torch.where(squared.any(), ordered[middle].mean(), 1.0)
     smallest = torch.finfo(z.dtype).tiny ** 0.5  # keeps gamma finite
@@ -84,6 +93,7 @@ def sample_queries(
     if n_queries is None or n_queries >= n_rows:
         return torch.arange(n_rows)
     start = torch.randint(n_rows, (), generator=generator)
+    # This is floor(offset + i * n_rows / n_queries), in whole-number arithmetic.
     return (start + torch.arange(n_queries) * n_rows) // n_queries
 
 
@@ -108,6 +118,7 @@ def log_kernel_tiles(
     buffer = z.new_empty(len(z) * width)
     for rows in queries.split(width):
         tile = buffer[: len(z) * len(rows)].view(len(z), len(rows))
+        # log K = -gamma |a|^2 - gamma |b|^2 + 2 gamma a.b
         torch.add(offsets[:, None], offsets.index_select(0, rows), out=tile)
         tile.addmm_(z, z.index_select(0, rows).mul_(2 * gamma).T)
         yield tile, rows
@@ -115,7 +126,7 @@ def log_kernel_tiles(
 
 def fill_own(tile: Tensor, queries: Tensor, value: float) -> None:
     """Set the entry of each query with itself, which lies on K's diagonal."""
-    tile.scatter_(0, queries[None], value)  # indexing would make a GPU wait
+    tile.scatter_(0, queries[None], value)  # indexing would synchronise
 
 
 def kernel_sum(
@@ -137,7 +148,8 @@ def kernel_sum(
 
 
 def _symmetry_pays(z: Tensor, queries: Tensor) -> bool:
-    """Tell whether `_to_upper_triangle` can be used, and is worth its copies."""
+    """Return whether `_to_upper_triangle` can be used, and would save time."""
+    # The copied slopes fill at most a quarter of the n x n matrix.
     pending_bytes = len(z) ** 2 // 4 * z.element_size()
     return (
         len(queries) == len(z)
@@ -149,10 +161,14 @@ def _symmetry_pays(z: Tensor, queries: Tensor) -> bool:
 def _to_upper_triangle(slopes: Tensor, pending: list[list[Tensor]]) -> Tensor:
     """Move the slopes below the diagonal onto their mirror images above it.
 
-    K is symmetric, so the gradient depends only on the sum of the two, and half of its
-    products can go. Call this on each tile in turn. It returns the tile's slopes down
-    to the diagonal. The square blocks below wait in `pending` for the tile with their
-    mirror images, and never add up to more than a quarter of the matrix.
+    K is symmetric, so the gradient depends only on the sum of a slope and its mirror
+    image. Once the two are added, the matrix products below the diagonal can be
+    skipped.
+
+    Call this function on each tile in turn. It returns the tile's slopes down to the
+    diagonal. The square blocks below the diagonal are copied into `pending`, where each
+    block stays until the tile with its mirror image is reached. The pending blocks
+    never add up to more than a quarter of the matrix.
     """
     start = 0
     for blocks in pending:  # one list for each earlier tile
@@ -173,7 +189,8 @@ class _KernelSum(torch.autograd.Function):
         sum_i (s_ji + s_ij) (z_i - z_j) = weighted_sums_j - slope_sums_j * z_j,
 
     where weighted_sums_j = sum_i (s_ji + s_ij) z_i, and slope_sums_j = sum_i (s_ji +
-    s_ij). A tile adds to both twice: along its rows, and along its queries.
+    s_ij). Each tile adds to both sums twice: once for its rows, and once for its
+    queries.
     """
 
     @staticmethod
@@ -186,6 +203,7 @@ class _KernelSum(torch.autograd.Function):
         scale_free: bool,
         wants_gradient: bool,
     ) -> tuple[Tensor, Tensor]:
+        """Return the sum and the queries' contributions, and prepare the gradient."""
         z, squared_norms = centered(z)
         uses_symmetry = _symmetry_pays(z, queries)
         order = queries
@@ -193,7 +211,8 @@ class _KernelSum(torch.autograd.Function):
             order = torch.arange(len(z), device=z.device)
         pending: list[list[Tensor]] = []
 
-        # Filled in place: small results kept between tiles would fragment the heap.
+        # These tensors are filled in place, because keeping a small result from each
+        # tile would fragment the memory.
         terms = z.new_zeros(len(z))
         slope_sums = z.new_zeros(len(z))
         weighted_sums = None  # as large as z, and not needed for a single tile
@@ -205,14 +224,16 @@ class _KernelSum(torch.autograd.Function):
                 continue
             if uses_symmetry:
                 slopes = _to_upper_triangle(slopes, pending)
-            height = len(slopes)
+            height = len(slopes)  # with symmetry, only the rows down to the diagonal
             query_z = z.index_select(0, rows)
             query_sums = (z[:height].T @ slopes).T  # faster than slopes.T @ z
             slope_sums[:height] += slopes.sum(dim=1)
             slope_sums.index_add_(0, rows, slopes.sum(dim=0))
             weighted_dot_z += 2 * (query_z * query_sums).sum()
-            # The last tile's products are left to backward, which can scale their small
-            # factor instead of the result. With one tile, that saves two passes over z.
+            # The last tile's weighted sums are left to `backward`. There the upstream
+            # gradient can multiply the queries' rows, which are few, rather than a
+            # result as large as z. If there is only one tile, that saves two passes
+            # over z.
             n_left -= len(rows)
             if n_left > 0:
                 if weighted_sums is None:
@@ -220,6 +241,7 @@ class _KernelSum(torch.autograd.Function):
                 weighted_sums[:height].addmm_(slopes, query_z)
                 weighted_sums.index_add_(0, rows, query_sums)
 
+        # Multiplying by this factor scales a sum over the queries up to all rows.
         rows_per_query = len(z) / len(queries)
         if wants_gradient:
             if scale_free:  # project out the gradient's component along z
@@ -236,6 +258,7 @@ class _KernelSum(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        """Return the gradient for z, and None for the other arguments of `forward`."""
         z, slope_sums, weighted_sums, slopes, rows, query_sums = ctx.saved_tensors
         factor = upstream[0] * ctx.factor
         gradient = z * (-factor * slope_sums)[:, None]

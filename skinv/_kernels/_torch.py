@@ -1,7 +1,7 @@
 """Two torch helpers that the penalties and the networks' training share.
 
-One copies a tensor to a GPU without waiting for it. The other makes a layer whose
-initial weights depend on the fit's seed alone.
+`send` copies a tensor to a GPU without waiting for the GPU. `seeded_linear` makes a
+layer whose initial weights depend on the fit's seed alone.
 """
 
 import torch
@@ -11,11 +11,14 @@ from torch import Tensor, nn
 def send(values: Tensor, device: torch.device) -> Tensor:
     """Copy a CPU tensor to the device, without waiting for the work queued there."""
     if device.type == "cuda":
-        values = values.pin_memory()  # a copy from pageable memory would wait
+        # Only a copy from pinned (page-locked) memory can run without waiting.
+        values = values.pin_memory()
     return values.to(device, non_blocking=True)
 
 
 class _UninitializedLinear(nn.Linear):
+    """A linear layer whose weights are left for the caller to initialise."""
+
     def reset_parameters(self) -> None:
         """Skip torch's initialisation, which draws from the global generator."""
 

@@ -1,6 +1,6 @@
-"""Penalties that make a model invariant, and the parts for writing another."""
+"""Penalties that make a model invariant, and the classes for writing a new one."""
 
-from . import _migrations  # noqa: F401 (it registers its steps)
+from . import _migrations  # noqa: F401 (importing it registers the migrations)
 from ._adversarial import DANN
 from ._base import ERM, Penalty, TrainingSetup
 from ._batch import Batch

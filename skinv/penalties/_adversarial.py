@@ -1,9 +1,33 @@
 """DANN, the penalty of domain-adversarial training (Ganin et al. 2016).
 
-The training loop builds its discriminator once per fit, and calls it on each batch.
+At the start of a fit, the training loop calls `DANN.build` to get the discriminator.
+The argument `setup` holds the numbers of features, classes and environments, and the
+fit's random generator. The loop then calls the discriminator on each batch, and adds
+the weighted result to the loss.
 
-The default weights and the search ranges are round numbers from pilot runs, mostly on
-CMNIST (see docs/reproduce.md).
+A penalty's class attributes configure the training loop:
+
+- `default_weight` is the penalty's weight in the loss, unless the user gives one.
+- `layer` names the layer of the network that the penalty acts on.
+- `is_noisy` means that sampling noise inflates the penalty, so that small batches get a
+  lower default weight.
+- `supports_regression` is false if the penalty needs classes.
+
+The default weight is a round number from pilot runs, mostly on CMNIST (see
+docs/reproduce.md).
+
+A `Batch` holds the rows of one training step, sorted by environment. In a batch:
+
+- `representation` holds the rows' features in the last hidden layer.
+- `targets` holds the labels, and `one_hot` is their one-hot encoding.
+- `sizes` holds each environment's number of rows.
+- `environments` holds the index of each of the batch's environments among all training
+  environments.
+- `row_environments` holds the position of each row's environment within the batch.
+- `row_shares` holds the rows' weights, scaled to sum to 1 in each environment.
+- `environment_sums` sums the rows' values in each environment.
+- `total` takes one term for each environment, logs the terms in the training history,
+  and returns their sum.
 """
 
 from numbers import Integral
@@ -23,14 +47,16 @@ class DANN(Penalty):
     """Domain-adversarial neural network (DANN): make features hide the environment.
 
     The penalty is the cross-entropy of a small network, the discriminator, that
-    predicts the environment from the representation, averaged over environments. That
-    network minimises it; the encoder gets the gradient reversed, and so maximises it.
+    predicts the environment from the representation, averaged over environments. The
+    discriminator minimises that cross-entropy. The encoder receives the gradient with
+    its sign reversed, and so maximises the cross-entropy.
 
     Parameters
     ----------
     conditional : bool, default=False
         Show the discriminator the class too, so that the environments have to match
-        only within each class, and weigh the classes alike. It needs classes.
+        only within each class, and give all classes equal weight. This option is only
+        for classification.
     hidden_size : int, default=64
         The width of the discriminator's hidden layer.
 
@@ -46,8 +72,9 @@ class DANN(Penalty):
 
     Examples
     --------
-    One column gives the site away. Still, the discriminator's loss stays near that of
-    guessing, which is 0.69.
+    A `spurious_flips` of 0.5 makes the last column pure noise, and the example replaces
+    that column by the site. The discriminator's loss still stays near 0.69, which is
+    the loss of guessing the site.
 
     >>> from skinv import InvariantMLPClassifier
     >>> from skinv.datasets import make_spurious_classification
@@ -79,6 +106,7 @@ class DANN(Penalty):
         return not self.conditional
 
     def build(self, setup: TrainingSetup) -> nn.Module:
+        """Return a new discriminator, which is trained along with the network."""
         return _Discriminator(setup, self.hidden_size, conditional=self.conditional)
 
 
@@ -97,8 +125,9 @@ class _ReverseGradient(torch.autograd.Function):
 class _Discriminator(nn.Module):
     """A network with one hidden layer, which maps a batch to its own loss.
 
-    It predicts each row's environment from the representation, and, if `conditional`,
-    from the class too.
+    The network predicts each row's environment from the representation, and, if
+    `conditional`, from the class too. `seeded_linear` makes a linear layer whose
+    initial weights come from the fit's own random generator.
     """
 
     def __init__(self, setup: TrainingSetup, width: int, *, conditional: bool):
@@ -110,10 +139,11 @@ class _Discriminator(nn.Module):
         self.head = seeded_linear(width, setup.n_environments, setup.generator)
 
     def forward(self, batch: Batch) -> Tensor:
+        """Return the weighted mean cross-entropy of predicting the environments."""
         hidden = self.features(_ReverseGradient.apply(batch.representation))
         if self.classes is not None:
             hidden = hidden + self.classes(batch.one_hot)
-        # A batch may lack some environments, so choose only among those that it holds.
+        # A batch may lack some environments, so compute logits only for those present.
         logits = functional.linear(
             hidden.relu(),
             self.head.weight[batch.environments],
@@ -122,8 +152,10 @@ class _Discriminator(nn.Module):
         losses = functional.cross_entropy(
             logits, batch.row_environments, reduction="none"
         )
-        row_weights = batch.row_shares / len(batch.sizes)  # environments count alike
-        if self.classes is not None:  # classes count alike instead (Li et al. 2018)
+        # Give every environment the same total weight.
+        row_weights = batch.row_shares / len(batch.sizes)
+        if self.classes is not None:
+            # Rescale so that every class has the same total weight (Li et al. 2018).
             class_totals = row_weights @ batch.one_hot
             n_present = (class_totals > 0).sum()
             row_weights = row_weights / (class_totals[batch.targets] * n_present)

@@ -1,8 +1,12 @@
 """The base class of penalties, and ERM, which stands for no penalty.
 
 A penalty only holds settings. At the start of a fit, the networks' training loop calls
-its `build` for a torch module. In each step it then calls that module on a `Batch`, and
-adds the result, times the penalty's weight, to the loss.
+its `build` for a torch module. In each step the loop then calls that module on a
+`Batch`, and adds the result, times the penalty's weight, to the loss.
+
+A `Batch` holds the network's features and outputs for the rows of one step. Its `risks`
+are the environments' mean losses. Its `total` takes one term for each environment, logs
+the terms in the training history, and returns their sum.
 """
 
 from __future__ import annotations
@@ -21,9 +25,10 @@ from torch import Tensor, nn
 from .._core._persistence import VersionedStateMixin
 from ._batch import Batch
 
-# From this many rows of each environment in a batch, a penalty gets its full default
-# weight. A round number just under the 5,000 of CMNIST's batches, which the default
-# weights suit. With fewer rows, more of a penalty is sampling noise.
+# A noisy penalty gets its full default weight if a batch has at least this many rows of
+# each environment. With fewer rows, more of the penalty is sampling noise. The value is
+# a round number just under the 5,000 rows of the CMNIST batches that the default
+# weights were chosen on.
 _ROWS_FOR_FULL_WEIGHT = 4000
 
 
@@ -59,33 +64,37 @@ class Penalty(VersionedStateMixin, BaseEstimator):
     """The base class of all penalties, which you subclass to write another.
 
     A penalty holds only settings, and ``fit`` never changes it. A subclass stores its
-    constructor's arguments as scikit-learn estimators do, and implements `forward`. One
-    with state or parameters implements `build` instead.
+    constructor's arguments as scikit-learn estimators do, and implements `forward`. A
+    penalty that keeps state between batches, or that has trainable parameters,
+    implements `build` instead.
 
     Attributes
     ----------
     default_weight : float
         The weight that ``penalty_weight="auto"`` gives on large batches.
     default_warmup : float
-        The share of the epochs that ``warmup_epochs="auto"`` trains without it.
+        The share of the epochs that ``warmup_epochs="auto"`` trains without the
+        penalty.
     max_weight : float
         The largest ``penalty_weight`` that makes sense.
     layer : {"output", "representation"}
-        The layer that it acts on. A linear model has no representation to penalise.
+        The layer that the penalty acts on. A linear model has no representation to
+        penalise.
     supports_regression : bool
-        Whether it is defined for a continuous target.
+        Whether the penalty is defined for a continuous target.
     is_noisy : bool
-        Whether sampling noise inflates it on small batches. If so, the "auto" weight
-        falls with the batch's rows, and is 0 if the environments differ only by noise.
+        Whether sampling noise inflates the penalty on small batches. If so, the "auto"
+        weight is lower for smaller batches, and is 0 if the environments differ only by
+        noise.
     needs_overlap : bool
-        Whether it compares similar rows of different environments. If so, the "auto"
-        weight is lowered on data with many columns, where few rows are similar.
+        Whether the penalty compares similar rows of different environments. If so, the
+        "auto" weight is lowered on data with many columns, where few rows are similar.
     hides_environment : bool
         Whether, under ``label_shift="adjust"``, the directions in which the
         environments' mean features differ are projected out after training.
     reads_representation : bool
-        Whether it uses ``batch.representation``. If not, a linear model leaves that
-        empty, and so can keep sparse rows sparse.
+        Whether the penalty uses ``batch.representation``. If not, a linear model passes
+        an empty representation, and so need not convert sparse input to a dense array.
 
     See Also
     --------
@@ -129,14 +138,15 @@ class Penalty(VersionedStateMixin, BaseEstimator):
     def build(self, setup: TrainingSetup) -> nn.Module:
         """Return a fresh module that maps a `Batch` to the penalty, for one fit.
 
-        The module's own parameters minimise its value at the full learning rate,
-        whatever the penalty's weight, and during warm-up too. It is in evaluation
-        mode when called only to monitor, and should then leave its state alone.
+        If the module has parameters, they are trained to minimise the module's value.
+        That training uses the full learning rate whatever the penalty's weight is, and
+        runs during the warm-up too. When the module is called only to monitor the
+        penalty, it is in evaluation mode, and should not change its state.
         """
         return StatelessPenalty(self.forward)
 
     def auto_weight(self, rows_per_environment: float) -> float:
-        """Return the weight for batches with that many rows of each environment."""
+        """Return the "auto" weight, given a batch's number of rows per environment."""
         if not self.is_noisy:
             return self.default_weight
         share = min(1.0, rows_per_environment / _ROWS_FOR_FULL_WEIGHT)
@@ -147,7 +157,11 @@ class Penalty(VersionedStateMixin, BaseEstimator):
         return self.default_warmup
 
     def search_space(self) -> dict[str, Any]:
-        """Return distributions for ``penalty_weight`` and ``penalty__<parameter>``."""
+        """Return distributions for ``penalty_weight`` and ``penalty__<parameter>``.
+
+        A hyperparameter search draws its candidates from them. By default, the weight
+        ranges from a hundredth of `default_weight` to ten times `default_weight`.
+        """
         high = min(10 * self.default_weight, self.max_weight)
         return {"penalty_weight": loguniform(self.default_weight / 100, high)}
 
@@ -163,8 +177,8 @@ class Penalty(VersionedStateMixin, BaseEstimator):
 class StatelessPenalty(nn.Module):
     """The torch module of a penalty that is a plain function of the batch.
 
-    To save time, training calls it only once in `period` steps, and multiplies its
-    weight by `period` to make up for that.
+    To save time, training calls the module only once in every `period` steps. It
+    multiplies the penalty's weight by `period` to make up for the skipped steps.
     """
 
     def __init__(self, function: Callable[[Batch], Tensor], period: int = 1):
@@ -192,7 +206,9 @@ class ERM(Penalty):
 
     Examples
     --------
-    It takes the shortcut, and so does worse than guessing where that is reversed.
+    `spurious_flips` sets how often a shortcut column contradicts the label at each
+    site. ERM takes the shortcut, and so does worse than guessing at site 2, where the
+    shortcut is reversed.
 
     >>> from skinv import InvariantMLPClassifier
     >>> from skinv.datasets import make_spurious_classification
@@ -211,7 +227,9 @@ class ERM(Penalty):
     default_warmup = 0.0
 
     def forward(self, batch: Batch) -> Tensor:
+        """Return 0, and log a penalty of 0 for each environment."""
         return batch.total(torch.zeros_like(batch.risks))
 
     def search_space(self) -> dict[str, Any]:
+        """Return no distributions, since ERM has no settings to search."""
         return {}

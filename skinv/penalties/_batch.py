@@ -1,7 +1,7 @@
 """One training batch, as a penalty sees it.
 
-In each step, the training loop wraps the network's outputs in a `Batch`. It takes the
-environments' risks from it for the loss, and then hands it to the penalty.
+In each step, the training loop wraps the network's outputs in a `Batch`. The loop
+computes the loss from the batch's `risks`, and then passes the batch to the penalty.
 """
 
 from collections.abc import Callable, Sequence
@@ -44,13 +44,13 @@ class Batch:
     weights : Tensor of shape (rows,), default=None
         Positive row weights: sample weight times class weight. None means ones.
     environments : Tensor of shape (environments,), default=None
-        Each one's index in the estimator's ``environments_``. A batch may hold only
-        some of them, in any order. None means 0, 1, ...
+        Each environment's index in the estimator's ``environments_``. A batch may hold
+        only some of the environments, in any order. None means 0, 1, ...
     generator : torch.Generator, default=None
         The fit's own CPU generator, for a penalty that samples.
     on_total : callable, default=None
-        `total` calls it with each environment's share of the penalty. Training
-        passes one that records them in ``history_``.
+        `total` calls this function with each environment's share of the penalty. The
+        training loop passes a function that records the shares in ``history_``.
 
     Attributes
     ----------
@@ -78,7 +78,7 @@ class Batch:
     targets: Tensor
     sizes: Sequence[int]
     _: KW_ONLY
-    # These three are never None once the batch is made.
+    # These three are never None once the batch is made, as `__post_init__` fills them.
     weights: Tensor = None  # type: ignore[assignment]
     environments: Tensor = None  # type: ignore[assignment]
     generator: torch.Generator = None  # type: ignore[assignment]
@@ -87,13 +87,16 @@ class Batch:
     risks: Tensor = field(init=False)
     row_shares: Tensor = field(init=False)
     row_environments: Tensor = field(init=False)
+    # `Segments` records which rows belong to each environment, and sums over those
+    # rows. Its `index` is the position of each row's environment.
     _segments: Segments = field(init=False)
 
     def __post_init__(self) -> None:
         """Fill in the defaults, and the statistics that every training step needs.
 
-        They are not left to their first use: a penalty might first read one under
-        ``torch.no_grad``, and the training loss would then have no gradient.
+        The statistics are computed here rather than on first use. Otherwise a penalty
+        might be the first to read `risks`, under ``torch.no_grad``, and the training
+        loss would then have no gradient.
         """
         device = self.output.device
         if self.weights is None:
@@ -117,7 +120,7 @@ class Batch:
 
     @property
     def slices(self) -> list[slice]:
-        """The rows of each environment."""
+        """For each environment, the slice that selects its rows."""
         bounds = accumulate(self.sizes, initial=0)
         return [slice(start, stop) for start, stop in pairwise(bounds)]
 
@@ -126,9 +129,10 @@ class Batch:
         """The number of classes, or None in regression."""
         if self.targets.is_floating_point():
             return None
-        return max(2, self.output.shape[1])
+        return max(2, self.output.shape[1])  # two classes share one logit
 
     def _losses(self) -> Tensor:
+        """Return each row's squared error or cross-entropy."""
         if self.n_classes is None:
             return (self.output - self.targets).square().mean(dim=1)
         if self.output.shape[1] == 1:
@@ -166,6 +170,9 @@ class Batch:
         """Average (rows, ...) to (environments, ...), with the rows' weights."""
         if values.ndim == 1:
             return self.environment_sums(values * self.row_shares)
+        # A weighted mean is the sum of the outer products of the weights and the
+        # values. That form uses one matrix product, and makes no weighted copy of the
+        # values.
         means = self._segments.outer_sum(self.row_shares[:, None], values.flatten(1))
         return means.view(-1, *values.shape[1:])
 

@@ -1,11 +1,42 @@
 """Penalties that are sums over a kernel matrix: LEIR, MMD and CLOvE.
 
-The training loop calls a penalty's `forward` on each batch, and adds it to the loss.
-These classes hold the settings and choose the kernel's width, and `_kernels` computes
-the sums. A *query* is a row at which a sum is evaluated, against the whole batch.
+At the start of a fit, the training loop calls a penalty's `build` to get a torch
+module. The loop calls that module on each batch, and adds the weighted result to the
+loss. The inherited `build` returns a module that simply calls the penalty's `forward`.
+These classes hold the settings and choose the kernel's width, and the package
+`_kernels` computes the sums. A *query* is a row whose term of a sum is computed, by
+comparing that row with the whole batch.
 
-The default weights and the search ranges are round numbers from pilot runs, mostly on
-CMNIST (see docs/reproduce.md).
+A penalty's class attributes configure the training loop:
+
+- `default_weight` is the penalty's weight in the loss, unless the user gives one.
+- `default_warmup` is the share of the epochs that is trained without the penalty.
+- `layer` names the layer of the network that the penalty acts on.
+- `is_noisy` means that sampling noise inflates the penalty, so that small batches get a
+  lower default weight.
+- `needs_overlap` lowers the default weight on data with many columns, where few rows
+  are similar to each other.
+- `hides_environment` means that the directions which reveal the environment are
+  projected out of the representation after training.
+- `reads_representation` is false if the penalty needs only the network's output.
+- `supports_regression` is false if the penalty needs classes.
+
+`search_space` gives the distributions from which a hyperparameter search draws the
+penalty's settings. The defaults and those distributions are round numbers from pilot
+runs, mostly on CMNIST (see docs/reproduce.md).
+
+A `Batch` holds the rows of one training step, sorted by environment. In a batch:
+
+- `representation` holds the rows' features in the last hidden layer.
+- `output` holds the rows' logits or predicted values.
+- `targets` holds the labels, and `one_hot` is their one-hot encoding.
+- `sizes` holds each environment's number of rows.
+- `row_environments` holds the position of each row's environment within the batch.
+- `weights` holds the rows' weights.
+- `row_shares` holds the rows' weights, scaled to sum to 1 in each environment.
+- `environment_sums` sums the rows' values in each environment.
+- `total` takes one term for each environment, logs the terms in the training history,
+  and returns their sum.
 """
 
 from __future__ import annotations
@@ -29,21 +60,24 @@ from ._batch import Batch
 _POSITIVE = Interval(Real, 0, None, closed="neither")
 _COUNT = Interval(Integral, 1, None, closed="left")
 
-# Each step takes the median distance of at most this many rows, which is 8,128 pairs.
-# More would steady the kernel's width, at a quadratic cost.
+# The kernel's width comes from the median distance among at most this many rows, which
+# form 8,128 pairs. More rows would make the width less noisy, but the time grows with
+# the square of their number.
 _MEDIAN_ROWS = 128
-# LEIR's n_queries="auto". docs/results/performance.md has its time and accuracy.
+# The number of queries that LEIR's n_queries="auto" stands for. The time and accuracy
+# with this number are in docs/results/performance.md.
 _AUTO_QUERIES = 32
 # LEIR's gamma_scale="auto" falls from the largest value, at up to 16 inputs, to the
 # smallest, from 64 inputs. These are round numbers: a narrow kernel (a large scale)
-# notices fainter shortcuts, but an encoder with many inputs fits its noise.
+# detects weaker shortcuts, but gives a noisier penalty, and an encoder with many inputs
+# overfits that noise.
 _MAX_AUTO_SCALE = 8.0
 _MIN_AUTO_SCALE = 2.0
 _AUTO_SCALE_TIMES_INPUTS = 128
 
 
 def _segments(batch: Batch) -> _kernels.Segments:
-    """Return the layout of the batch's rows by environment, as `_kernels` takes it."""
+    """Return which rows belong to each environment, in the form `_kernels` needs."""
     return _kernels.Segments(batch.sizes, batch.output.device)
 
 
@@ -61,26 +95,40 @@ class _GaussianKernelPenalty(Penalty):
     }
 
     def _penalised_layer(self, batch: Batch) -> Tensor:
+        """Return the rows' values in the layer that the penalty acts on."""
         if self.layer == "output":
             return batch.output
         return batch.representation
 
     def _gamma(self, z: Tensor) -> Tensor | float:
-        """Return the given gamma, or for "scale" that of the median heuristic."""
+        """Return the kernel's gamma for the rows `z`.
+
+        A number is used as given. For "scale", the median heuristic divides
+        `gamma_scale` by the median squared distance between rows.
+        """
         if not isinstance(self.gamma, str):
             return self.gamma
         scale = self.gamma_scale
-        if isinstance(scale, str):  # "auto", on a penalty that was called without build
+        # `build` replaces "auto" by a number, so "auto" occurs only if `forward` was
+        # called directly.
+        if isinstance(scale, str):
             scale = _MIN_AUTO_SCALE
         stride = math.ceil(len(z) / _MEDIAN_ROWS)
         return _kernels.median_heuristic(z[::stride], scale)
 
     def _kernel_sum(self, term: _kernels.Term, batch: Batch) -> Tensor:
-        """Estimate the sum of `term` over the batch's rows, from a sample of them."""
+        """Estimate the sum of `term` over the batch's rows, from a sample of them.
+
+        `term` is a function that computes each query's term from the kernel's values
+        between that query and all rows.
+        """
         z = self._penalised_layer(batch)
         n_queries = _AUTO_QUERIES if isinstance(self.n_queries, str) else self.n_queries
         queries = _kernels.sample_queries(len(z), n_queries, batch.generator)
-        queries = _kernels.send(queries, z.device)
+        queries = _kernels.send(queries, z.device)  # copy them to the GPU, if any
+        # `contributions` has each query's part of `value`. With `scale_free`, the
+        # gradient allows for gamma's dependence on z, so that shrinking z gains
+        # nothing.
         value, contributions = _kernels.kernel_sum(
             z, self._gamma(z), term, queries, scale_free=self.gamma == "scale"
         )
@@ -91,6 +139,7 @@ class _GaussianKernelPenalty(Penalty):
         return value
 
     def search_space(self) -> dict[str, Any]:
+        """Extend the search over the weight by a search over the kernel's width."""
         space = super().search_space()
         if isinstance(self.gamma, str):
             space["penalty__gamma_scale"] = loguniform(1.5, 4)
@@ -108,8 +157,8 @@ class LEIR(_GaussianKernelPenalty):
 
     The penalty is the environment-invariant representation score, `skinv.metrics.eirs`,
     which says how much the environments disagree on the label near each row. Mapping
-    all rows to one point would also lower that, so `gram_weight` times the mean of the
-    kernel matrix is added to keep the rows apart.
+    all rows to one point would also lower that score, so `gram_weight` times the mean
+    of the kernel matrix is added to keep the rows apart.
 
     Under the networks' default ``label_shift="adjust"``, environments are compared at
     equal class shares, and the directions in which their mean features differ are
@@ -121,12 +170,13 @@ class LEIR(_GaussianKernelPenalty):
         The kernel is ``exp(-gamma |a - b|^2)``. "scale" is `gamma_scale` over the
         batch's median squared distance, so that shrinking the features gains nothing.
     gamma_scale : "auto" or float, default="auto"
-        See `gamma`. Larger values make smaller neighbourhoods, which notice fainter
-        traces of a shortcut but are noisier, and with many inputs the encoder fits
+        See `gamma`. Larger values make smaller neighbourhoods, which detect weaker
+        shortcuts but make the penalty noisier. An encoder with many inputs overfits
         that noise. "auto" is 128 over the number of inputs, kept between 2 and 8.
     gram_weight : float, default=0.01
         The weight of the kernel's mean; the default is the paper's. Images do better
-        with up to 1, but on a table that also rewards keeping a discrete shortcut.
+        with up to 1, but on tabular data such a weight also rewards the network for
+        keeping a discrete shortcut, which spreads the rows apart.
     n_queries : "auto", int or None, default="auto"
         The number of rows, called queries, at which each step measures the
         disagreement. Each is compared with the whole batch, so the estimate is
@@ -148,7 +198,8 @@ class LEIR(_GaussianKernelPenalty):
 
     Examples
     --------
-    The shortcut is reversed at site 2, where `ERM` gets about 30% of the rows right.
+    `spurious_flips` sets how often a shortcut column contradicts the label at each
+    site. The shortcut is reversed at site 2, where `ERM` gets only about 30% right.
 
     >>> from skinv import InvariantMLPClassifier
     >>> from skinv.datasets import make_spurious_classification
@@ -190,19 +241,23 @@ class LEIR(_GaussianKernelPenalty):
         self.n_queries = n_queries
 
     def build(self, setup: TrainingSetup) -> nn.Module:
+        """Return the penalty's module, with a number in place of an "auto" scale."""
         if self.gamma_scale != "auto":
             return super().build(setup)
         scale = _AUTO_SCALE_TIMES_INPUTS / setup.n_inputs
         scale = float(np.clip(scale, _MIN_AUTO_SCALE, _MAX_AUTO_SCALE))
         resolved = clone(self).set_params(gamma_scale=scale)
-        # The widest kernel is the least noisy, so it can skip steps.
+        # The widest kernel gives the least noisy penalty. To save time, that penalty is
+        # applied only on every second step, with twice the weight (`period=2`).
         is_widest = self.gamma == "scale" and scale == _MIN_AUTO_SCALE
         if self.n_queries == "auto" and is_widest:
             return StatelessPenalty(resolved.forward, period=2)
         return resolved.build(setup)
 
     def forward(self, batch: Batch) -> Tensor:
+        """Return the batch's EIRS, plus `gram_weight` times the kernel's mean."""
         dtype = batch.representation.dtype
+        # Encode the targets as columns of floats, so that they can be averaged.
         labels = _kernels.label_columns(batch.targets, batch.n_classes, dtype)
         term = _kernels.leir_term(
             labels, batch.weights, _segments(batch), gram_weight=self.gram_weight
@@ -262,7 +317,9 @@ class MMD(_GaussianKernelPenalty):
 
     Examples
     --------
-    One column gives the site away, but the learnt features hardly do.
+    A `spurious_flips` of 0.5 makes the last column pure noise, and the example replaces
+    that column by the site. The site can still hardly be predicted from the features
+    that the network learns.
 
     >>> from sklearn.linear_model import LogisticRegression
     >>> from skinv import InvariantMLPClassifier
@@ -309,8 +366,11 @@ class MMD(_GaussianKernelPenalty):
     def check_classes(
         self, classes: NDArray[np.integer], environments: NDArray[np.integer]
     ) -> None:
+        """Refuse conditional MMD if no class occurs in more than one environment."""
         if self.mode != "conditional":
             return
+        # If there are as many distinct (class, environment) pairs as classes, then each
+        # class occurs in only one environment.
         pairs = np.unique(np.column_stack([classes, environments]), axis=0)
         if len(pairs) == len(np.unique(classes)):
             raise ValueError(
@@ -321,8 +381,9 @@ class MMD(_GaussianKernelPenalty):
     def search_space(self) -> dict[str, Any]:
         if self.mode != "marginal":
             return super().search_space()
-        # Marginal distributions often differ in little but their means. Acting on that
-        # takes a wide kernel and a large weight, above all with many features.
+        # Marginal distributions often differ in little but their means. To remove such
+        # a difference, MMD needs a wide kernel (a small gamma) and a large weight,
+        # especially in the representation, which has many features.
         if self.layer == "output":
             return {
                 "penalty_weight": loguniform(1e3, 1e7),
@@ -338,6 +399,7 @@ class MMD(_GaussianKernelPenalty):
         return self.layer == "representation"
 
     def forward(self, batch: Batch) -> Tensor:
+        """Return the squared MMD, averaged over the pairs of environments."""
         weights = self._weights_by_stratum(batch)
         z = self._penalised_layer(batch)
         segments = _segments(batch)
@@ -354,14 +416,22 @@ class MMD(_GaussianKernelPenalty):
         return batch.total(_kernels.mmd_of_features(features, weights, segments))
 
     def _weights_by_stratum(self, batch: Batch) -> Tensor:
-        """Return (rows, strata) weights. Environments are compared in each stratum."""
+        """Return each row's weight in each stratum, with the shape (rows, strata).
+
+        Environments are compared within each stratum. The "conditional" mode has one
+        stratum for each class, and the other modes have a single stratum.
+        """
         weights = batch.weights[:, None]
         if self.mode == "marginal":
             return weights
         by_class = weights * batch.one_hot
         if self.mode == "conditional":
             return by_class
-        # P(y) / P(y | e), up to a factor per environment that normalising removes.
+        # In the "weighted" mode, a row of class y in environment e gets the factor
+        # P(y) / P(y | e). `ratios` is that factor times a constant for each
+        # environment. The constant cancels when `_kernels` scales each environment's
+        # weights to sum to 1. `counts` and `ratios` have the shape (environments,
+        # classes).
         counts = batch.environment_sums(by_class)
         ratios = counts.sum(dim=0) / counts.masked_fill(counts == 0, 1)
         return (by_class * ratios[batch.row_environments]).sum(dim=1, keepdim=True)
@@ -396,7 +466,8 @@ class CLOvE(Penalty):
 
     Examples
     --------
-    The shortcut is reversed at site 2, where `ERM` gets about 30% of the rows right.
+    `spurious_flips` sets how often a shortcut column contradicts the label at each
+    site. The shortcut is reversed at site 2, where `ERM` gets only about 30% right.
 
     >>> from skinv import InvariantMLPClassifier
     >>> from skinv.datasets import make_spurious_classification
@@ -422,10 +493,13 @@ class CLOvE(Penalty):
         self.width = width
 
     def forward(self, batch: Batch) -> Tensor:
+        """Return the sum of the environments' squared calibration errors."""
         confidence, predicted = batch.probabilities.max(dim=1)
         is_right = (predicted == batch.targets).to(confidence)
         errors = (is_right - confidence) * batch.row_shares
-        # Each block holds the environments of one size, as (environments, rows).
+        # `blocks` stacks neighbouring environments of equal size into tensors of the
+        # shape (environments, rows). For each environment, `laplace_quadratic_form`
+        # returns sum_ij values_i values_j exp(-|positions_i - positions_j|).
         segments = _segments(batch)
         position_blocks = segments.blocks(confidence / self.width)
         error_blocks = segments.blocks(errors)

@@ -1,9 +1,35 @@
 """Penalties that match moments: of the features (CORAL), and of gradients (Fishr).
 
-The training loop calls a penalty's `forward` on each batch, and adds it to the loss.
+At the start of a fit, the training loop calls a penalty's `build` to get a torch
+module. The loop calls that module on each batch, and adds the weighted result to the
+loss. The inherited `build` returns a module that simply calls the penalty's `forward`.
+Fishr overrides `build` because its moving average must be kept between batches.
 
-The default weights and the search ranges are round numbers from pilot runs, mostly on
-CMNIST (see docs/reproduce.md).
+A penalty's class attributes configure the training loop:
+
+- `default_weight` is the penalty's weight in the loss, unless the user gives one.
+- `layer` names the layer of the network that the penalty acts on.
+- `is_noisy` means that sampling noise inflates the penalty, so that small batches get a
+  lower default weight.
+
+The default weights are round numbers from pilot runs, mostly on CMNIST (see
+docs/reproduce.md).
+
+A `Batch` holds the rows of one training step, sorted by environment. In a batch:
+
+- `representation` holds the rows' features in the last hidden layer.
+- `residuals` holds the derivative of each row's loss with respect to its output.
+- `sizes` holds each environment's number of rows.
+- `environments` holds the index of each of the batch's environments among all training
+  environments.
+- `row_shares` holds the rows' weights, scaled to sum to 1 in each environment.
+- `environment_sums` sums the rows' values in each environment.
+- `environment_means` takes the weighted mean of the rows' values in each environment.
+- `outer_means(a, b)` takes each environment's weighted mean of the outer products of
+  the rows of a and b.
+- `center` subtracts from each row the mean of its environment.
+- `total` takes one term for each environment, logs the terms in the training history,
+  and returns their sum.
 """
 
 from numbers import Real
@@ -26,24 +52,30 @@ def _squared_deviations(statistics: Tensor) -> Tensor:
 
 
 def _covariance_deviations(batch: Batch, centered: Tensor) -> Tensor:
-    """Return the mean of (C_e - C)^2 over entries, without holding every C_e.
+    """Return each environment's mean of (C_e - C)^2 over the matrices' entries.
 
     C_e is environment e's covariance matrix, and C is their mean. `centered` holds the
     features minus their environment's mean. The sum of the squares is expanded as
-    |C_e|^2 - 2 <C_e, C> + |C|^2.
+    |C_e|^2 - 2 <C_e, C> + |C|^2, so that the matrices C_e need not all be in memory.
     """
-    # An environment's block A of these rows has A.T @ A = C_e.
+    # Scale the rows so that the matrix A of one environment's rows has A.T @ A = C_e.
     rows = centered * batch.row_shares.sqrt()[:, None]
     mean_covariance = rows.T @ rows / len(batch.sizes)
     squared_norms = []
+    # `blocks` stacks neighbouring environments of equal size into tensors of the shape
+    # (environments, rows, features), so that one product handles several environments.
     for block in Segments(batch.sizes, rows.device).blocks(rows):
-        # A.T @ A and A @ A.T have the same norm, so the smaller will do.
+        # A.T @ A and A @ A.T have the same norm, so form the smaller of the two.
         _, n_rows, n_features = block.shape
         gram = block @ block.mT if n_rows < n_features else block.mT @ block
         squared_norms.append(gram.square().sum(dim=(1, 2)))
-    own = torch.cat(squared_norms)
-    cross = batch.environment_sums((rows @ mean_covariance * rows).sum(dim=1))
-    return (own - 2 * cross + mean_covariance.square().sum()) / mean_covariance.numel()
+    own_terms = torch.cat(squared_norms)  # |C_e|^2
+    # <C_e, C> is the sum of the quadratic form a.T @ C @ a over e's rows a.
+    rows_times_mean = rows @ mean_covariance
+    quadratic_forms = (rows_times_mean * rows).sum(dim=1)
+    cross_terms = batch.environment_sums(quadratic_forms)
+    mean_term = mean_covariance.square().sum()  # |C|^2
+    return (own_terms - 2 * cross_terms + mean_term) / mean_covariance.numel()
 
 
 class CORAL(Penalty):
@@ -51,8 +83,9 @@ class CORAL(Penalty):
 
     It suits inputs that differ between environments, such as by a scanner's style.
 
-    The penalty is the mean squared difference between the means' entries plus that
-    between the (population) covariances' entries, averaged over pairs of environments.
+    For two environments, take the mean squared difference between their mean vectors,
+    and add the mean squared difference between their (population) covariance matrices.
+    The penalty is the average of that sum over all pairs of environments.
 
     See Also
     --------
@@ -66,7 +99,9 @@ class CORAL(Penalty):
 
     Examples
     --------
-    One column gives the site away, but the learnt features hardly do.
+    A `spurious_flips` of 0.5 makes the last column pure noise, and the example replaces
+    that column by the site. The site can still hardly be predicted from the features
+    that the network learns.
 
     >>> from sklearn.linear_model import LogisticRegression
     >>> from skinv import InvariantMLPClassifier
@@ -88,6 +123,7 @@ class CORAL(Penalty):
     is_noisy = True
 
     def forward(self, batch: Batch) -> Tensor:
+        """Return the differences in means and covariances, averaged over pairs."""
         means = batch.environment_means(batch.representation)
         n_environments, n_features = means.shape
         centered = batch.center(batch.representation, means)
@@ -106,16 +142,16 @@ class Fishr(Penalty):
     """Make the loss's gradients vary alike in all environments (Fishr).
 
     A row's gradient with respect to the last layer is its residual times [h, 1], where
-    h is its representation. The penalty is the squared distance between an
-    environment's variances of those entries and their mean over environments, averaged
-    over environments.
+    h is its representation. Each entry of that gradient has a variance over an
+    environment's rows, which gives one vector of variances for each environment. The
+    penalty is the mean squared distance of those vectors from their mean.
 
     Parameters
     ----------
     ema : float in [0, 1), default=0
         The decay of an exponential moving average of the variances over steps. The
-        average is divided by 1 - ema, so that the gradient keeps its size. DomainBed's
-        small batches need 0.95.
+        average is divided by 1 - ema, so that the gradient keeps its size. 0 takes no
+        average. For small batches use 0.95, as the benchmark suite DomainBed does.
 
     See Also
     --------
@@ -129,7 +165,8 @@ class Fishr(Penalty):
 
     Examples
     --------
-    The shortcut is reversed at site 2, where `ERM` gets about 30% of the rows right.
+    `spurious_flips` sets how often a shortcut column contradicts the label at each
+    site. The shortcut is reversed at site 2, where `ERM` gets only about 30% right.
 
     >>> from skinv import InvariantMLPClassifier
     >>> from skinv.datasets import make_spurious_classification
@@ -151,11 +188,13 @@ class Fishr(Penalty):
         self.ema = ema
 
     def build(self, setup: TrainingSetup) -> nn.Module:
+        """Return a module that keeps the moving average, if `ema` asks for one."""
         if not self.ema:
             return super().build(setup)
         return _SmoothedFishr(setup.n_environments, self.ema)
 
     def forward(self, batch: Batch) -> Tensor:
+        """Return the penalty of one batch, without a moving average."""
         return _fishr_penalty(batch, _gradient_variances(batch))
 
 
@@ -169,13 +208,14 @@ class _SmoothedFishr(nn.Module):
         self.averages: Tensor | None = None  # the first batch gives its shape
 
     def forward(self, batch: Batch) -> Tensor:
+        """Update the averages of the batch's environments, and return the penalty."""
         variances = _gradient_variances(batch)
         if self.averages is None:
             shape = (self.n_environments, *variances.shape[1:])
             self.averages = variances.new_zeros(shape)
         previous = self.averages[batch.environments]
         smoothed = self.ema * previous + (1 - self.ema) * variances
-        if self.training:
+        if self.training:  # a call that only monitors the penalty changes no state
             self.averages[batch.environments] = smoothed.detach()
         return _fishr_penalty(batch, smoothed / (1 - self.ema))
 
@@ -183,10 +223,12 @@ class _SmoothedFishr(nn.Module):
 def _gradient_variances(batch: Batch) -> Tensor:
     """Return each environment's variances of the rows' gradients for the last layer.
 
-    The shape is (environments, outputs, features + 1), where the last is the bias.
+    The shape is (environments, outputs, features + 1), where the last entry on the
+    third axis is for the bias.
     """
 
     def mean_gradients(residuals: Tensor, features: Tensor) -> Tensor:
+        """Average residual times [features, 1] over each environment's rows."""
         for_bias = batch.environment_means(residuals)[:, :, None]
         for_weights = batch.outer_means(residuals, features)
         return torch.cat([for_weights, for_bias], dim=2)

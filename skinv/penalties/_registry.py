@@ -1,6 +1,6 @@
 """The names that stand for penalties, as in ``InvariantMLPClassifier("irm")``.
 
-The networks, the search spaces and ``skinv reproduce`` look them up here.
+The networks, the search spaces and ``skinv reproduce`` look the names up here.
 """
 
 from collections.abc import Callable
@@ -31,7 +31,7 @@ PENALTIES: dict[str, Callable[[], Penalty]] = {
 
 
 def is_penalty(penalty: object) -> bool:
-    """Tell whether this is a penalty object or the name of one."""
+    """Return whether the argument is a `Penalty`, or the name of a penalty."""
     if isinstance(penalty, str):
         return penalty in PENALTIES
     return isinstance(penalty, Penalty)

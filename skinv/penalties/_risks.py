@@ -1,10 +1,32 @@
 """Penalties on the environments' risks, or mean losses: V-REx, GroupDRO and EQRM.
 
-The training loop adds a penalty to the mean risk. GroupDRO and EQRM replace the mean
-risk instead, so their penalty is their own objective minus the mean risk.
+At the start of a fit, the training loop calls a penalty's `build` to get a torch
+module. The loop calls that module on each batch, and adds the weighted result to the
+loss. The inherited `build` returns a module that simply calls the penalty's `forward`.
+GroupDRO overrides `build` because its weights must be kept between batches.
 
-The default weights and the search ranges are round numbers from pilot runs, mostly on
-CMNIST (see docs/reproduce.md).
+The loss is the mean of the risks. GroupDRO and EQRM are meant to replace that mean by
+an objective of their own, so their penalty is that objective minus the mean risk.
+
+A penalty's class attributes configure the training loop:
+
+- `default_weight` is the penalty's weight in the loss, unless the user gives one.
+- `max_weight` is the largest weight that a user may give.
+- `is_noisy` means that sampling noise inflates the penalty, so that small batches get a
+  lower default weight.
+- `reads_representation` is false if the penalty needs only the network's output.
+
+`search_space` gives the distributions from which a hyperparameter search draws the
+penalty's settings. The defaults and those distributions are round numbers from pilot
+runs, mostly on CMNIST (see docs/reproduce.md).
+
+A `Batch` holds the rows of one training step, sorted by environment. In a batch:
+
+- `risks` holds each environment's mean loss.
+- `environments` holds the index of each of the batch's environments among all training
+  environments.
+- `total` takes one term for each environment, logs the terms in the training history,
+  and returns their sum.
 """
 
 import math
@@ -21,7 +43,7 @@ from ._base import Penalty, TrainingSetup
 from ._batch import Batch
 
 # Bisection narrows EQRM's quantile to 2^-24 of the risks' range. The Newton step that
-# follows about doubles the digits, which reaches double precision.
+# follows about doubles the number of correct digits, which reaches double precision.
 _N_BISECTIONS = 24
 
 
@@ -43,7 +65,8 @@ class VREx(Penalty):
 
     Examples
     --------
-    The shortcut is reversed at site 2, where `ERM` gets about 30% of the rows right.
+    `spurious_flips` sets how often a shortcut column contradicts the label at each
+    site. The shortcut is reversed at site 2, where `ERM` gets only about 30% right.
 
     >>> from skinv import InvariantMLPClassifier
     >>> from skinv.datasets import make_spurious_classification
@@ -62,6 +85,7 @@ class VREx(Penalty):
     is_noisy = True
 
     def forward(self, batch: Batch) -> Tensor:
+        """Return the population variance of the environments' risks."""
         risks = batch.risks
         return batch.total((risks - risks.mean()).square() / len(risks))
 
@@ -85,7 +109,7 @@ class GroupDRO(Penalty):
     See Also
     --------
     ERM : Minimises the mean risk.
-    EQRM : Reaches beyond the worst known risk.
+    EQRM : Allows for risks higher than any in training.
 
     References
     ----------
@@ -94,8 +118,9 @@ class GroupDRO(Penalty):
 
     Examples
     --------
-    The shortcut fails at one site of three. Under `ERM`, the loss there is about 0.8,
-    and 0.2 at the others.
+    `spurious_flips` sets how often a shortcut column contradicts the label at each
+    site, so the shortcut is useless at the third site. Under `ERM`, the loss there is
+    about 0.8, and the loss at the other sites is about 0.2.
 
     >>> from skinv import InvariantMLPClassifier
     >>> from skinv.datasets import make_spurious_classification
@@ -117,17 +142,18 @@ class GroupDRO(Penalty):
         self.step_size = step_size
 
     def build(self, setup: TrainingSetup) -> nn.Module:
+        """Return a module that keeps the environments' weights between batches."""
         return _ReweightedRisk(setup.n_environments, self.step_size)
 
     def search_space(self) -> dict[str, Any]:
         return {
-            "penalty_weight": uniform(0.5, 0.5),
+            "penalty_weight": uniform(loc=0.5, scale=0.5),  # from 0.5 to 1
             "penalty__step_size": loguniform(1e-3, 1),
         }
 
 
 class _ReweightedRisk(nn.Module):
-    """GroupDRO's state: the environments' weights, kept as logs against overflow."""
+    """GroupDRO's module. It keeps the environments' log weights, to avoid overflow."""
 
     log_weights: Tensor
 
@@ -137,10 +163,12 @@ class _ReweightedRisk(nn.Module):
         self.register_buffer("log_weights", torch.zeros(n_environments))
 
     def forward(self, batch: Batch) -> Tensor:
+        """Update the weights, and return the weighted risk minus the mean risk."""
         risks = batch.risks
-        if self.training:
-            # A batch may lack some environments. Without centring, all those that it
-            # holds would gain weight over the absent ones.
+        if self.training:  # a call that only monitors the penalty changes no state
+            # A batch may lack some environments. The mean risk is subtracted, because
+            # otherwise every environment in the batch would gain weight over the absent
+            # environments.
             step = self.step_size * (risks - risks.mean()).detach()
             self.log_weights.index_add_(0, batch.environments, step)
             self.log_weights -= self.log_weights.logsumexp(dim=0)
@@ -161,7 +189,7 @@ class EQRM(Penalty):
     ----------
     quantile : float in (0, 1), default=1 - 1e-12
         The share of new environments whose risk should stay below the objective.
-        Only values very near 1 reach beyond the environments seen in training.
+        Only values very near 1 allow for risks that are higher than any in training.
     log_tail : float below 0, default=None
         The value of log(1 - quantile). If given, it overrides `quantile`. Eastwood et
         al. use values such as -1000, for which the quantile would round to 1.
@@ -169,7 +197,7 @@ class EQRM(Penalty):
     See Also
     --------
     VREx : Minimises the variance of the risks.
-    GroupDRO : Minimises the worst known risk.
+    GroupDRO : Minimises the worst risk in training.
 
     References
     ----------
@@ -178,7 +206,8 @@ class EQRM(Penalty):
 
     Examples
     --------
-    The shortcut is reversed at site 2, where `ERM` gets about 30% of the rows right.
+    `spurious_flips` sets how often a shortcut column contradicts the label at each
+    site. The shortcut is reversed at site 2, where `ERM` gets only about 30% right.
 
     >>> from skinv import InvariantMLPClassifier
     >>> from skinv.datasets import make_spurious_classification
@@ -205,6 +234,7 @@ class EQRM(Penalty):
         self.log_tail = log_tail
 
     def forward(self, batch: Batch) -> Tensor:
+        """Return the quantile of the smoothed distribution of risks, minus its mean."""
         deviations = batch.risks.double() - batch.risks.double().mean()
         n_environments = len(deviations)
         # The tiny term keeps the gradient finite where all risks are equal.
@@ -219,11 +249,12 @@ class EQRM(Penalty):
         return batch.total(shares)
 
     def auto_weight(self, rows_per_environment: float) -> float:
-        return self.default_weight  # a lower weight would blend the method with ERM
+        """Keep the full weight on small batches, as a lower weight blends in ERM."""
+        return self.default_weight
 
     def search_space(self) -> dict[str, Any]:
         return {
-            "penalty_weight": uniform(0.5, 0.5),
+            "penalty_weight": uniform(loc=0.5, scale=0.5),  # from 0.5 to 1
             "penalty__log_tail": [-1.0, -10.0, -100.0, -300.0, -1000.0, -3000.0],
         }
 
@@ -234,22 +265,28 @@ def _mixture_quantile(centers: Tensor, log_tail: float) -> Tensor:
     The normals have equal weights, variance 1 and the means `centers`. The result is
     differentiable in `centers`.
     """
-    # In terms of the log survival function, which is accurate near quantile 1.
+    # The search works with the log of the mass above a point, which stays accurate for
+    # quantiles near 1. `target` is the wanted log of the sum of the normals' masses,
+    # which is the mixture's mass times the number of normals.
     target = log_tail + math.log(len(centers))
 
     def excess(point: Tensor) -> Tensor:
-        """Return the log of the mass above `point`, minus the log that is wanted."""
+        """Return the log of the mass above `point`, minus its target."""
         return torch.special.log_ndtr(centers - point).logsumexp(dim=0) - target
 
     with torch.no_grad():
         # The root lies between the quantiles of the lowest and the highest normal.
         low = centers.min() - ndtri_exp(log_tail)
         width = centers.max() - centers.min()
-        for _ in range(_N_BISECTIONS):  # a test of convergence would make a GPU wait
+        # The number of bisections is fixed, because a test of convergence would have to
+        # wait for a result from the GPU in every iteration.
+        for _ in range(_N_BISECTIONS):
             width = width / 2
             low = torch.where(excess(low + width) > 0, low + width, low)
-        # The excess falls at the hazard rate: the density over the mass above.
+        # The derivative of `excess` is minus the hazard rate, which is the density at
+        # the point divided by the mass above the point.
         log_density = (-((centers - low) ** 2) / 2).logsumexp(dim=0)
         hazard = (log_density - excess(low) - target).exp() / math.sqrt(2 * math.pi)
-    # One Newton step polishes the root, and carries its implicit gradient.
+    # One Newton step refines the root. The step is taken outside `no_grad`, so it also
+    # gives the root the gradient that the implicit function theorem prescribes.
     return low + excess(low) / hazard

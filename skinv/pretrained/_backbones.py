@@ -2,7 +2,8 @@
 
 An encoder's `backbone` method returns one for `InvariantNetClassifier` to fine-tune,
 and `ImageEncoder` also embeds through one. A pickled network holds its backbone, so the
-names of their attributes are part of the saved format.
+names of a backbone's attributes are part of the saved format. `StableNameMixin` lets a
+saved file find these classes even if they move to another module.
 """
 
 from collections.abc import Mapping
@@ -17,23 +18,26 @@ from torch import Tensor, nn
 from .._core._persistence import StableNameMixin
 
 # The id that pads a row of tokens. A tokenizer's own padding id won't do, because some
-# also use it to end a text.
+# tokenizers also use that id to mark the end of a text.
 PADDING = -1
-# Rows in one forward pass of a prediction. It bounds the activations' memory.
+# The number of rows in one forward pass of a prediction. The limit keeps the layers'
+# activations from taking too much memory.
 _PREDICTION_BATCH_SIZE = 64
 
 
 class _Backbone(StableNameMixin, nn.Module):
-    """Wraps `model`, which is of the library transformers or sentence-transformers."""
+    """Wraps `model`, which comes from transformers or from sentence-transformers."""
 
     model: Any
 
     def forward(self, X: Tensor) -> Tensor:
+        """Return the rows' embeddings, with the shape (rows, features)."""
         # In training all activations are kept, so smaller batches would save nothing.
         batches = [X] if torch.is_grad_enabled() else X.split(_PREDICTION_BATCH_SIZE)
         return torch.cat([self._features(batch) for batch in batches])
 
     def _features(self, X: Tensor) -> Tensor:
+        """Run the model on one batch. Each subclass implements this method."""
         raise NotImplementedError
 
 
@@ -44,13 +48,14 @@ class _TextBackbone(_Backbone):
     ----------
     model : SentenceTransformer
     about_prompt : mapping
-        Further inputs to the model. If it puts a prompt before every text, they hold
-        the prompt's length, so that its pooling can leave the prompt out.
+        Further inputs to the model. Some models put a fixed prompt before every text.
+        For those, this mapping holds the prompt's length, so that the model can leave
+        the prompt out when it averages over the tokens.
     width : int or None
         How many of the embedding's features to keep. None keeps all.
     """
 
-    # Defaults, for a pickle that lacks these.
+    # These defaults apply to a backbone that was pickled without the two attributes.
     about_prompt: Mapping[str, int] = {}
     width: int | None = None
 
@@ -61,6 +66,7 @@ class _TextBackbone(_Backbone):
         self.width = width
 
     def _features(self, X: Tensor) -> Tensor:
+        """Return the model's sentence embedding of each row of token ids."""
         # Drop the columns that are padding in every row.
         longest = int((X != PADDING).sum(dim=1).max())
         X = X[:, : max(1, longest)]
@@ -89,6 +95,7 @@ class _ImageBackbone(_Backbone):
         self.has_pooler = has_pooler
 
     def _features(self, X: Tensor) -> Tensor:
+        """Return the model's pooled output, or else pool its last hidden layer."""
         # A model of both texts and images, such as CLIP, has a method for each.
         run = getattr(self.model, "get_image_features", self.model.forward)
         options = {}
@@ -106,9 +113,11 @@ class _ImageBackbone(_Backbone):
 def unfreeze_last_blocks(backbone: _Backbone, n_blocks: int) -> nn.Module:
     """Freeze all weights but those of the last blocks and of the layers after them.
 
-    Models name their blocks in many ways, so these are taken to be the `ModuleList`
-    with the most weights. The backbone is changed in place, and returned.
+    Models name their blocks in many ways, so the blocks are taken to be the entries of
+    the `ModuleList` with the most weights. The backbone is changed in place, and
+    returned.
     """
+    # Of a model for both texts and images, only the image half is trained.
     model = getattr(backbone.model, "vision_model", backbone.model)
     lists = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
     blocks = max(lists, key=_count_weights)

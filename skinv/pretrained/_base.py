@@ -3,6 +3,11 @@
 `fit` records the exact version of the pretrained model, and `transform` embeds the rows
 in chunks, through an optional cache on disk. A subclass reads its own kind of rows, and
 runs the model on them.
+
+A `Source` identifies one version of one model, by the model's name and its revision.
+The revision is a commit on the Hugging Face hub, or a digest of a local folder.
+`resolve_device` turns a setting such as "auto" into a torch device, and raises a
+ValueError if that device is not available.
 """
 
 from __future__ import annotations
@@ -36,8 +41,9 @@ Items = list[Any] | NDArray[Any]
 class BaseEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
     """A transformer that embeds each row with a pretrained Hugging Face model.
 
-    It holds no weights, so it is cheap to clone and to save. They are loaded once for
-    the process, when first needed. `TextEncoder` describes the parameters.
+    The transformer holds no weights, so it is cheap to clone and to save. The weights
+    are loaded once in each process, when first needed. `TextEncoder` describes the
+    parameters.
     """
 
     model: str | os.PathLike[str]
@@ -85,7 +91,7 @@ class BaseEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
             for chunk in gen_batches(len(items), chunk_size):
                 rows = order[chunk]
                 vectors = self._embed_with_cache(source, items, rows, cache)
-                if result.size == 0:  # the first chunk tells the number of features
+                if result.size == 0:  # the first chunk gives the number of features
                     result = np.empty((len(items), vectors.shape[1]), np.float32)
                 result[rows] = vectors
                 bar.update(len(rows))
@@ -98,6 +104,7 @@ class BaseEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
 
         def embed(rows: Iterable[int]) -> Floats32:
             # The caller's torch settings, such as autocast, must not change the result.
+            # `plain_torch` suspends those settings.
             with plain_torch(), torch.no_grad():
                 return self._embed(source, items, rows)
 
@@ -126,7 +133,7 @@ class BaseEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         return np.array(names, dtype=object)
 
     def _source(self) -> Source:
-        """Return the model to load. Once fitted, that is the fit's own version."""
+        """Return the model to load. After a fit, it is the revision in `revision_`."""
         check_params(self)
         return find_source(
             self.model,
@@ -136,6 +143,7 @@ class BaseEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
         )
 
     def _device(self) -> torch.device:
+        """Return the device to run on. A fitted encoder falls back on any device."""
         try:
             return resolve_device(self.device)
         except ValueError:
@@ -145,7 +153,11 @@ class BaseEncoder(VersionedStateMixin, TransformerMixin, BaseEstimator):
             return resolve_device("auto")
 
     def _cache_namespace(self, source: Source) -> str:
-        """Return a text of all that decides a row's embedding, besides the row."""
+        """Return a text that names the model and every setting that affects embeddings.
+
+        The text is part of each key in the cache, so that different models share no
+        keys.
+        """
         return f"{type(self).__name__} {source.revision}"
 
     def _embedding_order(self, items: Items) -> Indices:

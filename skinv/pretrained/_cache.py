@@ -1,7 +1,7 @@
 """The encoders' cache of embeddings on disk, behind their `cache` parameter.
 
-It is an SQLite database, so several processes can share it, and a killed run leaves no
-half-written entry.
+The cache is an SQLite database, so several processes can share it, and a killed run
+leaves no half-written entry.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ import numpy as np
 from .._core._types import Floats32
 
 # How long to wait for another process's write. SQLite's default of 5 seconds is short
-# for a search with many workers, and failing would lose a fit.
+# for a hyperparameter search with many workers, where a timeout would make a fit fail.
 _LOCK_TIMEOUT_SECONDS = 600
 _STORED_DTYPE = "<f4"  # little-endian, so that the file suits any machine
 _SCHEMA = "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)"
@@ -33,6 +33,7 @@ class Cache:
         self._prefix = hashlib.sha256(namespace.encode()).digest()
 
     def key(self, content: bytes) -> bytes:
+        """Return the key of a row, given the bytes of its text or image."""
         return hashlib.sha256(self._prefix + content).digest()
 
     def get(self, key: bytes) -> Floats32 | None:
@@ -56,7 +57,10 @@ class Cache:
 def open_cache(
     folder: str | os.PathLike[str] | None, namespace: str
 ) -> Iterator[Cache | None]:
-    """Open the cache in a folder, creating it if need be. No folder gives None."""
+    """Open the cache in a folder, creating it if need be.
+
+    If `folder` is None, caching is off, and the context manager yields None.
+    """
     if folder is None:
         yield None
         return

@@ -2,6 +2,11 @@
 
 Its base class has `fit`, `transform` and the cache. This file loads the model, prepares
 the pixels for it, and runs it.
+
+A `Source` identifies one version of one model, on the Hugging Face hub or in a folder.
+The base class's `_source` returns the encoder's `Source`, and its `_device` returns the
+torch device. `items` holds the images of X, and `rows` holds positions in `items`. An
+`_ImageBackbone` is a torch module that maps a batch of pixels to embeddings.
 """
 
 from __future__ import annotations
@@ -27,28 +32,32 @@ from ._base import BaseEncoder, Items, one_column
 from ._pixels import as_rgb, content_of
 from ._source import Source, loading
 
-# Part of the cache's keys. Raise it whenever a change in how images are read changes
-# their pixels, so that older embeddings are not reused.
+# This number is part of the cache's keys. Increase it whenever a change in how images
+# are read changes their pixels, so that older embeddings are not reused.
 _PIXELS_VERSION = 2
 
 
 @lru_cache(maxsize=2)  # enough to compare two models, without keeping many in memory
 def _load(source: Source, device: torch.device) -> tuple[Any, _ImageBackbone]:
     """Return the model's image processor, which resizes and scales, and the model."""
+    # `require` imports a module, or says that the extra "pretrained" must be installed.
     transformers = require("transformers", "pretrained", "ImageEncoder")
     processors = require(
         "transformers.models.auto.image_processing_auto", "pretrained", "ImageEncoder"
     )
-    # Weights that were made in inference mode could never be fine-tuned.
+    # Weights that were made in inference mode could never be fine-tuned. `loading` adds
+    # advice to any error, and keeps progress bars out of logs.
     with loading(source.name), torch.inference_mode(False):
-        # With Pillow always, so that installing torchvision changes no feature.
+        # Always resize with Pillow. By default the processor would use torchvision if
+        # that is installed, and the features would then differ between machines.
         processor = processors.AutoImageProcessor.from_pretrained(
             source.name, backend="pil", **source.loader_options
         )
         model, loading_info = transformers.AutoModel.from_pretrained(
             source.name, output_loading_info=True, **source.loader_options
         )
-    # A classifier's checkpoint may lack the pooling layer, which is then random.
+    # A classifier's checkpoint may lack the pooling layer. That layer then has random
+    # weights, and must not be used.
     has_pooler = not any("pooler" in key for key in loading_info["missing_keys"])
     return processor, _ImageBackbone(model, has_pooler).float().eval().to(device)
 
@@ -59,7 +68,7 @@ def _resize_options(processor: Any, size: int | None) -> dict[str, dict[str, int
         return {}
     square = {"height": size, "width": size}
     options = {"size": square}
-    if dict(processor.size).get("shortest_edge"):  # it keeps the aspect ratio
+    if dict(processor.size).get("shortest_edge"):  # this processor keeps proportions
         options["size"] = {"shortest_edge": size}
     if processor.crop_size:
         options["crop_size"] = square
@@ -82,22 +91,24 @@ class ImageEncoder(BaseEncoder):
     ----------
     model : str or path-like, default="facebook/dinov2-small"
         A model's name on the Hugging Face hub, or a folder. The embedding is its pooled
-        output, or else that of its first token.
+        output, or else the output for its first token.
     size : int, default=None
         The side in pixels of the square that the model sees. None is the model's own.
-        Halving it is about four times as fast, and less accurate.
+        Half the size is about four times as fast, and less accurate.
     batch_size : int, default=32
     device : str, default="auto"
     cache : path-like, default=None
     revision : str, default=None
     trust_remote_code : bool, default=False
     verbose : bool, default=False
-        These are as in `TextEncoder`.
+        As in `TextEncoder`, the last six parameters set the number of rows in a forward
+        pass, the torch device, a folder in which to keep embeddings, the model's
+        version on the hub, whether the model may run its own code, and a progress bar.
 
     Attributes
     ----------
     revision_ : str
-        See `TextEncoder`.
+        The exact version of the model: a commit on the hub, or a digest of the folder.
 
     See Also
     --------
@@ -146,7 +157,8 @@ class ImageEncoder(BaseEncoder):
         processor, _ = _load(source, self._device())
         options = _resize_options(processor, self.size)
         pixels = []
-        # One at a time, so that no batch of large photographs is held at full size.
+        # The images are prepared one at a time, so that no batch of large photographs
+        # is held at full size.
         for row in rows:
             image = as_rgb(items[row], row)
             prepared = processor(image, return_tensors="pt", **options)
@@ -154,25 +166,30 @@ class ImageEncoder(BaseEncoder):
         return torch.cat(pixels)
 
     def _read_items(self, X: MatrixLike) -> Items:
+        """Check that X has one image in each row, and return the images."""
         return one_column(X, "image")
 
     def _content(self, items: Items, row: int) -> bytes:
+        """Return the bytes by which the cache recognises a row's image."""
         return content_of(items[row], row)
 
     def _cache_namespace(self, source: Source) -> str:
+        """Add the settings that affect the pixels to the text in the cache's keys."""
         return f"{super()._cache_namespace(source)} {self.size} {_PIXELS_VERSION}"
 
     def _embed(self, source: Source, items: Items, rows: Iterable[int]) -> Floats32:
+        """Return these rows' embeddings, with the shape (rows, features)."""
         device = self._device()
         _, network = _load(source, device)
         pixels = self._pixels(source, items, rows).to(device)
         return network(pixels).cpu().numpy()
 
     def _n_features(self) -> int:
+        """Return the length of an embedding."""
         # Models name this setting in many ways, so embed a black image and count.
-        black = np.zeros((32, 32))
+        black = np.zeros((32, 32))  # any size will do, as the image is resized
         with torch.no_grad():
-            return self._embed(self._source(), [black], [0]).shape[1]
+            return self._embed(self._source(), items=[black], rows=[0]).shape[1]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

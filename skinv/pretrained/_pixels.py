@@ -28,6 +28,7 @@ _MAX_CHANNELS = 4  # red, green, blue and alpha
 
 
 def _pillow(module: str) -> ModuleType:
+    """Import a module of Pillow, or ask the user to install ``skinv[pretrained]``."""
     return require(f"PIL.{module}", "pretrained", "ImageEncoder")
 
 
@@ -36,7 +37,8 @@ def as_rgb(item: ImageLike, row: int) -> Image:
     pillow = _pillow("Image")
     with _errors_name_the_row(item, row):
         # Given a file's name, Pillow maps a rotated TIFF into memory with the wrong
-        # shape. So it always gets an open file, even for a TIFF that the user opened.
+        # shape. So Pillow is always given an open file instead. A TIFF that the user
+        # has opened but not yet decoded is opened again in that way.
         if _is_unread_tiff(item) and item.filename:
             item = item.filename
         if isinstance(item, str | os.PathLike):
@@ -48,7 +50,7 @@ def as_rgb(item: ImageLike, row: int) -> Image:
 
 
 def content_of(item: ImageLike, row: int) -> bytes:
-    """Return bytes that tell images apart, for the cache. A file is not decoded."""
+    """Return bytes that identify the image in the cache. A file is not decoded."""
     if isinstance(item, str | os.PathLike):
         with _errors_name_the_row(item, row):
             return b"file" + Path(item).expanduser().read_bytes()
@@ -57,10 +59,12 @@ def content_of(item: ImageLike, row: int) -> bytes:
 
 
 def _is_unread_tiff(item: ImageLike) -> bool:
-    """Tell whether this is the first page of a TIFF that Pillow has yet to decode."""
+    """Return whether this is the first page of a TIFF that Pillow has yet to decode."""
     if getattr(item, "format", None) != "TIFF":
         return False
-    return bool(item.tile) and item.tell() == 0  # decoding empties `tile`
+    # Pillow's `tile` lists the data still to decode, and `tell` gives the page's
+    # number.
+    return bool(item.tile) and item.tell() == 0
 
 
 @contextmanager
@@ -85,7 +89,8 @@ def _upright_rgb(image: Image) -> Image:
     """Rotate as the EXIF data says, scale to 8 bits, and lay the image on white."""
     pillow = _pillow("Image")
     image = _pillow("ImageOps").exif_transpose(image)
-    # These modes have 16 or 32 bits, and Pillow would clip their values at 255.
+    # Pillow's modes "I" (integer) and "F" (float) have 16 or 32 bits for each pixel.
+    # Pillow's own conversion to RGB would clip their values at 255.
     if image.mode.startswith(("I", "F")):
         pixels = np.asarray(image)
         # Pillow opens some files of 16 bits in its 32-bit mode.
@@ -104,7 +109,8 @@ def _as_uint8(pixels: NDArray[Any]) -> NDArray[np.uint8]:
         pixels = np.moveaxis(pixels, 0, 2)  # the channels came first, as in torch
     has_channels = pixels.ndim == 3 and pixels.shape[2] <= _MAX_CHANNELS
     has_image_shape = pixels.size > 0 and (pixels.ndim == 2 or has_channels)
-    if not has_image_shape or pixels.dtype.kind not in "biuf":
+    is_numeric = pixels.dtype.kind in "biuf"  # boolean, integer, unsigned or float
+    if not has_image_shape or not is_numeric:
         raise ValueError(
             "it is no path, no PIL image and no array of pixels with up to 4 channels"
         )
@@ -125,12 +131,12 @@ def _as_uint8(pixels: NDArray[Any]) -> NDArray[np.uint8]:
 def _white_level(pixels: NDArray[Any]) -> int:
     """Guess the value that stands for white, from the type and the largest value."""
     brightest = pixels.max()
-    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
-        # Cameras and scanners store 12 or 14 bits in 16.
+    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:  # uint16
+        # Cameras and scanners often use only 12 or 14 of the 16 bits.
         for n_bits in (12, 14):
             if brightest < 2**n_bits:
                 return 2**n_bits - 1
         return 2**16 - 1
-    if pixels.dtype.kind in "bf" and brightest <= 1:
+    if pixels.dtype.kind in "bf" and brightest <= 1:  # booleans, or floats up to 1
         return 1
     return 255

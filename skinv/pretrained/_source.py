@@ -3,6 +3,9 @@
 A saved encoder holds no weights, only a *revision*: a commit on the Hugging Face hub,
 or a SHA-256 digest of a folder's files. The encoders call `find_source` before they
 load a model, so that a model that has changed can't silently give other features.
+
+`require` imports an optional library, or says that ``skinv[pretrained]`` must be
+installed. Its last argument names what needs the library, for that error message.
 """
 
 import hashlib
@@ -18,21 +21,21 @@ from .._core._optional import require
 # The suffixes of weights, settings, vocabularies and code. Other files of a model's
 # folder, such as its README, can't change an embedding.
 _MODEL_SUFFIXES = {".bin", ".json", ".model", ".py", ".safetensors", ".txt"}
-# It tells a folder's digest from a commit.
+# A folder's digest starts with this prefix, which distinguishes it from a commit.
 _DIGEST_PREFIX = "sha256:"
 
 
 class Source(NamedTuple):
-    """One version of one model. It is hashable, so loaded models are cached by it."""
+    """One version of one model. It serves as the key for caching loaded models."""
 
     name: str  # the name on the hub, or the folder's absolute path
     revision: str  # a commit, or a folder's digest
     is_folder: bool
-    trust_remote_code: bool
+    trust_remote_code: bool  # whether the model may run code that comes with it
 
     @property
     def loader_options(self) -> dict[str, str | bool]:
-        """The keyword arguments with which Hugging Face's libraries load it."""
+        """The keyword arguments with which Hugging Face's libraries load the model."""
         options: dict[str, str | bool] = {"trust_remote_code": self.trust_remote_code}
         if not self.is_folder:
             options["revision"] = self.revision
@@ -59,6 +62,8 @@ def find_source(
             str(folder), pinned, is_folder=True, trust_remote_code=trust_remote_code
         )
 
+    # There is no such folder. That is an error if `model` looks like a path, or if the
+    # encoder was fitted with a folder. Otherwise `model` is a name on the hub.
     is_path = (
         not isinstance(model, str) or model.startswith((".", "~")) or path.is_absolute()
     )
@@ -82,7 +87,8 @@ def _is_digest(revision: str | None) -> bool:
 def _revision_of_folder(folder: Path, fitted_revision: str | None) -> str:
     """Return a folder's revision, and check that it is the fitted one, if any."""
     if fitted_revision is not None and not _is_digest(fitted_revision):
-        # It was fitted with the hub's model, and now gets a local copy of that.
+        # The encoder was fitted with a model on the hub, and `model` has since been set
+        # to a folder. That folder must be a download of the same commit.
         _check_is_download(folder, fitted_revision)
         return fitted_revision
     digest = _digest_folder(folder)
@@ -96,7 +102,8 @@ def _revision_of_folder(folder: Path, fitted_revision: str | None) -> str:
 
 def _check_is_download(folder: Path, commit: str) -> None:
     """Raise unless the hub's client filled this folder from that commit."""
-    # `hf download --local-dir` writes each file's commit on the first line of these.
+    # `hf download --local-dir` writes each file's commit on the first line of a
+    # metadata file.
     metadata_files = folder.glob(".cache/huggingface/download/*.metadata")
     commits = {path.read_text().partition("\n")[0] for path in metadata_files}
     if not commits:  # in the hub's own cache, a folder is named after its commit
@@ -114,12 +121,13 @@ def _commit_on_hub(name: str, revision: str | None) -> str:
     """Return the commit that a branch or a tag stands for. None is the main branch."""
     hub = require("huggingface_hub", "pretrained", "A pretrained model")
     with _errors_name_the_fix(name):
-        # Download one small file. The hub's cache keeps it in a folder named after the
-        # commit, and, unlike the hub's API, also answers offline.
+        # Download one small file. The local cache of the hub's client keeps the file in
+        # a folder that is named after the commit. Unlike a query to the hub's API, this
+        # also works offline once the file is in that cache.
         download = partial(hub.hf_hub_download, name, revision=revision)
         try:
             path = download("config.json")
-        except hub.errors.EntryNotFoundError:  # a model of static embeddings has none
+        except hub.errors.EntryNotFoundError:  # static word embeddings have no config
             path = download("modules.json")
         return Path(path).parent.name
 
@@ -137,7 +145,7 @@ def _digest_folder(folder: Path) -> str:
     return _DIGEST_PREFIX + digest.hexdigest()
 
 
-@lru_cache(maxsize=1000)  # a few dozen models' files; an entry is tiny
+@lru_cache(maxsize=1000)  # enough for a few dozen models, and each entry is tiny
 def _digest_file(path: Path, size: int, modified_ns: int) -> bytes:
     """Hash a file. `size` and `modified_ns` make a changed file miss the cache."""
     with path.open("rb") as file:
@@ -159,13 +167,14 @@ def loading(name: str) -> Iterator[None]:
 def _bar_on_terminal_only(
     make_bar: Callable[..., object], args: tuple[object, ...], options: dict[str, Any]
 ) -> object:
-    options = {"disable": None, **options}  # None disables it except on a terminal
+    """Make a tqdm progress bar that is shown only if the output is a terminal."""
+    options = {"disable": None, **options}  # for tqdm, None means "only on a terminal"
     return make_bar(*args, **options)
 
 
 @contextmanager
 def _errors_name_the_fix(name: str) -> Iterator[None]:
-    """Turn whichever error the libraries raise on loading into one that helps."""
+    """Turn any error in loading the model into an OSError that suggests a fix."""
     try:
         yield
     except ImportError:
