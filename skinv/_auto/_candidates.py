@@ -4,15 +4,29 @@ A candidate's name only appears in ``leaderboard_``. The code decides how to tre
 candidate by its tags. Sizes and penalties are round numbers, chosen on the tables in
 docs/results.
 
+The *effort* is the user's "quick", "standard" or "thorough". A candidate's `Stage` is
+the least effort that tries it, and ``make.last_stage`` is the last stage that this fit
+tries. The stage ``STANDARD_UNLESS_LARGE`` needs the thorough effort on a large table.
+
 The argument `make` is a `Learners` object, which builds an estimator for the kind of
-target at hand. ``make.problem`` holds facts about the training table. These are its
-main methods, and what their positional arguments mean.
+target at hand. ``make.settings`` holds those hyperparameters that depend on that kind.
+``make.core_only`` is true for counts and times to an event, whose events may be few.
+They get only the candidates that are tagged ``CORE``. These methods build estimators:
 
 - ``linear(alpha, gamma)`` takes the ridge penalty and the weight of anchor regression.
   The gamma `WITHIN_ENVIRONMENTS` is near 0, and ignores differences between sites.
-- ``boosting(Boosting(rounds, learning_rate, leaves), gamma)`` builds boosted trees.
-- ``forest(Forest(trees, max_features))`` builds extremely randomised trees.
+- ``boosting(Boosting(...), gamma)`` builds boosted trees of that size.
+- ``forest(Forest(...))`` builds extremely randomised trees.
 - ``network(*widths)`` takes the widths of the hidden layers.
+
+``make.problem`` holds facts about the training table:
+
+- `is_large`: it has over 50,000 rows, or over 10 million cells.
+- `is_wide`: the target is a class, and there are 256 columns or more.
+- `has_many_classes`: there are over 100 classes, and rows times classes exceeds 3
+  million. `n_classes` is 0 unless the target is a class.
+- `is_skewed`: the target is continuous, and skewed to the right.
+- `has_heavy_tails`: the target is continuous, with outliers on both sides.
 """
 
 import sys
@@ -56,7 +70,7 @@ class Tag(Flag):
     ANCHORED = auto()  # its loss compares environments, so it needs several
     BOOSTED = auto()
     FOREST = auto()
-    CORE = auto()  # it is tried for counts and times too, where events may be few
+    CORE = auto()  # it is tried for every kind of target, even counts and times
     CHEAP = auto()  # it is tried even with very many classes
     # For times to an event, it is tried a second time, with one learner for the time
     # up to the horizon and another for the time after it.
@@ -87,14 +101,16 @@ def default_candidates(problem: Problem, effort: str, seed: int) -> list[Candida
     """
     make = Learners.of(problem, effort, seed)
     candidates = [*_quick_candidates(make), *_slower_candidates(make)]
-    # `core_only` is true for counts and times. The thorough candidates load torch,
-    # which is slow, so they are not even built unless they will be tried.
+    # The thorough candidates load torch, which is slow, so they are not even built
+    # unless they will be tried.
     if make.is_thorough and not make.core_only:
         candidates += _thorough_candidates(make)
     if problem.has_many_classes:
+        # Most candidates would be too slow. Keep the cheap ones, and add a network and
+        # a linear model with almost no penalty, which the leaderboard calls "exact".
         candidates = [each for each in candidates if Tag.CHEAP in each.tags]
         candidates += [
-            Candidate("linear, exact", make.linear(0.2)),
+            Candidate("linear, exact", make.linear(alpha=0.2)),
             Candidate("network", make.network(64), Tag.INTERACTIONS, Stage.STANDARD),
         ]
     candidates = [each for each in candidates if _is_tried(each, make)]
@@ -124,19 +140,21 @@ def _quick_candidates(make: Learners) -> Iterator[Candidate]:
     if problem.is_large:
         # A spline basis of a large table would take too much memory. Boosted stumps
         # (trees with two leaves) are an additive model too.
-        stumps = make.boosting(Boosting(150, 0.15, 2))
+        stumps = make.boosting(Boosting(rounds=150, learning_rate=0.15, leaves=2))
         additive = Candidate("additive", stumps, Tag.BOOSTED)
         yield additive
     else:
-        # The basis is appended to the columns, which are multiplied by `slope`.
+        # The spline basis is appended to the columns, which are multiplied by `slope`.
+        # Smaller columns need larger coefficients, which the ridge penalty resists. So
+        # a slope below 1 makes the model prefer the splines to a straight line.
         splines = make_pipeline(
             _LinearSpline(slope=0.3), make.linear(settings.additive_alpha)
         )
         additive = Candidate("additive", splines, Tag.CORE | Tag.TIME_VARYING)
         yield additive
-        # This candidate is for a truly linear target. It undoes the table encoder's
-        # soft clipping, which bends a straight line, and has almost no penalty.
-        exact = make.linear(0.2 if problem.n_classes else 0.01)
+        # This candidate fits a truly linear target exactly. It has almost no penalty,
+        # and undoes the table encoder's soft clipping, which bends a straight line.
+        exact = make.linear(alpha=0.2 if problem.n_classes else 0.01)
         yield Candidate("linear, exact", make_pipeline(_UndoSoftClip(), exact))
 
     if problem.is_skewed:
@@ -145,18 +163,20 @@ def _quick_candidates(make: Learners) -> Iterator[Candidate]:
         # `_HuberizedTarget` refits a model so that outliers have less influence.
         for plain in (linear, shrunk, additive):
             yield Candidate(f"{plain.name}, robust", _HuberizedTarget(plain.estimator))
-        small_trees = make.boosting(Boosting(60, 0.08, 8))
+        small_trees = make.boosting(Boosting(rounds=60, learning_rate=0.08, leaves=8))
         yield Candidate("boosting, robust", _HuberizedTarget(small_trees), Tag.BOOSTED)
 
 
 def _slower_candidates(make: Learners) -> Iterator[Candidate]:
     """Yield networks, forests and more anchor learners.
 
-    "Ramps" are a linear spline basis. A forest "after linear" builds on a linear model.
+    The "network on ramps" gets a linear spline basis as further inputs. Each function
+    of that basis is a ramp, which rises from 0 at one knot to 1 at the next. A forest
+    "after linear" starts from a linear model's predictions, and corrects them.
     """
     settings = make.settings
     yield Candidate(
-        "linear, anchored", make.linear(10, gamma=4), Tag.ANCHORED, Stage.STANDARD
+        "linear, anchored", make.linear(alpha=10, gamma=4), Tag.ANCHORED, Stage.STANDARD
     )
     yield Candidate(
         "network on ramps",
@@ -172,7 +192,11 @@ def _slower_candidates(make: Learners) -> Iterator[Candidate]:
     )
     yield Candidate(
         "boosting, within environments",
-        make.boosting(Boosting(120, 0.08, 8), WITHIN_ENVIRONMENTS, extra_trees=True),
+        make.boosting(
+            Boosting(rounds=120, learning_rate=0.08, leaves=8),
+            WITHIN_ENVIRONMENTS,
+            extra_trees=True,
+        ),
         Tag.ANCHORED | _BOOSTING,
         Stage.STANDARD,
     )
@@ -200,7 +224,9 @@ def _slower_candidates(make: Learners) -> Iterator[Candidate]:
 def _thorough_candidates(make: Learners) -> Iterator[Candidate]:
     """Yield the candidates that are seldom the best, but sometimes by a wide margin."""
     tags = Tag.UNFAVOURED | Tag.ANCHORED | Tag.INTERACTIONS
-    anchored = make.boosting(Boosting(120, 0.06, 8), gamma=4)
+    anchored = make.boosting(
+        Boosting(rounds=120, learning_rate=0.06, leaves=8), gamma=4
+    )
     yield Candidate("boosting, anchored", anchored, tags | Tag.BOOSTED, Stage.THOROUGH)
     yield Candidate("IRM network", make.invariant_network("irm"), tags, Stage.THOROUGH)
     yield Candidate(
@@ -228,7 +254,11 @@ def _is_tried(candidate: Candidate, make: Learners) -> bool:
 def _as_hazard_models(
     learners: list[Candidate], make: HazardLearners
 ) -> list[Candidate]:
-    """Wrap each Poisson regression in a survival model, for its relative hazards."""
+    """Wrap each Poisson regression in a survival model, for its relative hazards.
+
+    With ``two_periods``, the model has one copy of the learner for the time up to the
+    horizon, and another for the time after it.
+    """
     candidates = []
     for learner in learners:
         tags = learner.tags
@@ -267,8 +297,11 @@ def known_site_candidates(problem: Problem, effort: str, seed: int) -> list[Cand
     candidates = [each for each in candidates if Tag.INTERACTIONS not in each.tags]
     if problem.has_many_classes:
         return candidates
-    boosting = Boosting(100, 0.1, 31) if effort == "quick" else Boosting(220, 0.06, 31)
-    forest = Forest(50, 0.5 if problem.n_classes else 0.8)
+    if effort == "quick":
+        boosting = Boosting(rounds=100, learning_rate=0.1, leaves=31)
+    else:
+        boosting = Boosting(rounds=220, learning_rate=0.06, leaves=31)
+    forest = Forest(trees=50, max_features=0.5 if problem.n_classes else 0.8)
     network = _log_network(make) if problem.is_skewed else make.network(64, 64)
     stage = Stage.STANDARD_UNLESS_LARGE
     candidates += [
@@ -291,7 +324,7 @@ def user_candidates(given: Mapping[str, BaseEstimator], task: str) -> list[Candi
             kind = _MODEL_WORDS.get(task, "regressor")
             raise ValueError(
                 f"The candidate {name!r} must be a scikit-learn {kind}, named by a "
-                f"string, but is {model!r}. Pass them as {{'name': {kind}()}}."
+                f"string, but is {model!r}. Pass them as {{'name': estimator}}."
             )
         if is_classifier(model) and not hasattr(model, "predict_proba"):
             # This gives the classifier probabilities, from three folds of its scores.

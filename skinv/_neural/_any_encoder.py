@@ -173,7 +173,8 @@ class _BaseNet(BaseInvariantModel):
         """Return X in the encoder's own precision, and that precision."""
         X = cast_for_encoder(X, network.encoder)
         if X.ndim == 2 and X.dtype.kind == "f":  # a table, not images or token ids
-            warn_about_feature_scales(X, getattr(self, "feature_names_in_", None))
+            names = getattr(self, "feature_names_in_", None)
+            warn_about_feature_scales(X, names, stacklevel=5)
         if not sparse.issparse(X):
             X = np.ascontiguousarray(X)  # batches are gathered row by row
         return X, encoder_dtype(network.encoder)

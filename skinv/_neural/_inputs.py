@@ -34,8 +34,13 @@ _MIN_EMBEDDING_COLUMNS = 100
 _MAX_DEAD_SHARE = 0.02
 
 
-def warn_about_feature_scales(X: MatrixLike, names: NDArray[Any] | None) -> None:
-    """Warn about columns far from unit size, which gradient descent handles badly."""
+def warn_about_feature_scales(
+    X: MatrixLike, names: NDArray[Any] | None, *, stacklevel: int
+) -> None:
+    """Warn about columns far from unit size, which gradient descent handles badly.
+
+    `stacklevel` counts the frames from this function to the user's call of ``fit``.
+    """
     step = max(1, X.shape[0] // _SCALE_ROWS)
     sample = sparse.csc_array(X[::step], dtype=np.float64)
     sample.eliminate_zeros()
@@ -59,7 +64,7 @@ def warn_about_feature_scales(X: MatrixLike, names: NDArray[Any] | None) -> None
             f"{scales[is_bad].max():.2g}, and the network trains well near 1. Put a "
             "StandardScaler in front: make_pipeline(StandardScaler(), model).",
             FeatureScaleWarning,
-            stacklevel=2,
+            stacklevel=stacklevel,
         )
 
 

@@ -77,7 +77,8 @@ class _BaseMLP(BaseInvariantModel):
         X = validate_data(
             self, X, accept_sparse="csr", dtype=np.float32, order="C", reset=reset
         )
-        warn_about_feature_scales(X, getattr(self, "feature_names_in_", None))
+        names = getattr(self, "feature_names_in_", None)
+        warn_about_feature_scales(X, names, stacklevel=6)
         return X
 
     def _make_encoder(

@@ -10,6 +10,7 @@ heading "environment".
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 from tabulate import tabulate
 
 from .._core._text import format_number, printable
@@ -87,12 +88,13 @@ def lay_out(table: Table, noun: Noun) -> list[list[Cell]]:
     """Return the cells for a page, row by row. The first row holds the headings."""
     table = _without_empty_columns(table)
     columns: list[list[Cell]] = []
-    # Work column by column, since a column's first value decides how it is aligned.
+    # Work column by column, since a column's first value other than None decides how
+    # the column is aligned. Columns without any such value have been dropped.
     texts = zip(*_formatted_rows(table, MOST_PAGE_ROWS), strict=True)
     for key, heading, cells in zip(
         table[0], _headings(table, noun), texts, strict=True
     ):
-        example = table[0][key]
+        example = next(row[key] for row in table if row[key] is not None)
         is_first_column = not columns
         is_name = is_first_column or key in _NAME_COLUMNS
         is_ranged = isinstance(example, Ranged) and not is_name
@@ -132,12 +134,16 @@ def _format_cell(row: Row, key: str) -> str:
     value = row[key]
     if value is None:
         return ""
-    if not isinstance(value, float) or key in _NAME_COLUMNS:
+    if not _is_float(value) or key in _NAME_COLUMNS:
         return shorten(printable(value), _MOST_LETTERS)
     if key == "p-value":
         # Formatting a p-value as if beside the number 1 gives it three decimals.
         return "<0.001" if value < 0.001 else format_number(value, beside=[1])
     # A tiny number gets the same decimals as the larger numbers in its row, so that a
     # mere rounding error is not shown with many digits.
-    others = (v for k, v in row.items() if isinstance(v, float) and k != "p-value")
-    return format_number(value, others)
+    others = (float(v) for k, v in row.items() if _is_float(v) and k != "p-value")
+    return format_number(float(value), others)
+
+
+def _is_float(value: object) -> bool:
+    return isinstance(value, float | np.floating)  # a float32 is no Python float

@@ -92,7 +92,7 @@ class _HuberizedTarget(VersionedStateMixin, RegressorMixin, BaseEstimator):
         """Start from the median of y, and refit the estimator in each round."""
         predicted = np.full(len(y), np.median(y))
         for _ in range(_HUBER_ROUNDS):
-            half_width = _HUBER_THRESHOLD * np.median(np.abs(y - predicted))
+            half_width = _HUBER_THRESHOLD * _typical_size(y - predicted)
             winsorised = y.clip(predicted - half_width, predicted + half_width)
             self.estimator_ = clone(self.estimator)
             # `fit_routed` also gets the weights to the steps of a pipeline.
@@ -102,3 +102,15 @@ class _HuberizedTarget(VersionedStateMixin, RegressorMixin, BaseEstimator):
 
     def predict(self, X: NDArray[Any]) -> Floats:
         return self.estimator_.predict(X)
+
+
+def _typical_size(residuals: Floats) -> float:
+    """Return the median absolute residual, leaving out the zeros if that is 0.
+
+    Over half of the residuals are 0 if most rows have one value of y. Winsorising at 0
+    would then make the target a constant.
+    """
+    sizes = np.abs(residuals)
+    if np.median(sizes) == 0 and sizes.any():
+        sizes = sizes[sizes > 0]
+    return np.median(sizes)

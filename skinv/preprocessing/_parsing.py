@@ -34,7 +34,8 @@ _MISSING_AMONG_NUMBERS = {"", "-", "--", ".", "na", "none", *MISSING_WORDS}
 _NO_VALUE = re.compile(r"#.*[!?]|[+-]?inf(inity)?|00+([-/.]00+){2}([ t][0:.]+)?")
 
 _THOUSANDS_MARK = {".": ",", ",": "."}  # by decimal mark
-# By decimal mark: a number whose digits may be grouped in threes.
+# By decimal mark: a number whose digits may be grouped in threes. With the mark ".",
+# examples are -1,234.5, 1 234, 1'234, .5 and 1.5e-3.
 _NUMBERS = {
     mark: re.compile(
         rf"[+-]?(([1-9]\d{{0,2}}([{other} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
@@ -49,6 +50,7 @@ _LONGEST_NUMBER = 100
 _ACCOUNTING_NEGATIVE = re.compile(r"\((.*)\)|(.*\d)-")
 # A duration as pandas writes it: 3 days 04:05:06.
 _DURATION = re.compile(r"-?\d{1,5} days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?")
+# 9:30, 21:30:15.5 or 9:30 PM.
 _TIME_OF_DAY = re.compile(
     r"(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d(?:\.\d+)?))?(?: ?(?P<half>[AP])M)?"
@@ -58,8 +60,12 @@ _BYTES_LITERAL = re.compile(r"^b'(.*)'$")
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _DIGITS_TO_ONES = str.maketrans("023456789", "111111111")
 
+# These three are pieces of the patterns below. A month is jan, Jan. or January.
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+# A day is 3, 31st or 31 with a full stop.
 _DAY = r"\d\d?(st|nd|rd|th|\.)?"
+# A time after a date is optional. Examples are T08:00:00+01:00 and ", 8 PM". Up to 22
+# characters after the minutes allow for the seconds, their fraction and a time zone.
 _TIME = r"(,?[ T]+\d\d?(:\d\d.{0,22}| ?[AP]M)?)?"
 # 31/01/2024 or 1-2-24, whose parts could be in several orders.
 _NUMERIC_DATE = re.compile(
@@ -72,7 +78,8 @@ _NAMED_MONTH_AND_SHORT_YEAR = re.compile(
     r"(?P<year>\d\d)\b",
     re.IGNORECASE,
 )
-# Forms that pandas doesn't know: 01/2024, 2024-Jan, and SAS's 31JAN2024:08:00.
+# These rewrite forms that pandas doesn't know. 01/2024 becomes 2024-01, 2024-Jan
+# becomes Jan 2024, and SAS's 31JAN2024:08:00 becomes 31JAN2024 08:00.
 _REWRITES_FOR_PANDAS = {
     re.compile(r"^(0[1-9]|1[0-2])/((19|20)\d\d)$"): r"\2-\1",
     re.compile(rf"^(\d{{4}})[- ]({_MONTH})$", re.IGNORECASE): r"\2 \1",
@@ -81,9 +88,13 @@ _REWRITES_FOR_PANDAS = {
 # A date that can be read in only one way. It has a year of four digits, and either the
 # year comes first (2024-01-31) or the month is named (Wed, 31 Jan 2024).
 _UNAMBIGUOUS_DATE = re.compile(
+    # 2024-01-31, 2024/Jan/31 or 2024-01,
     rf"(\d{{4}}([-/. ])(\d\d?|{_MONTH})\2\d\d?|\d{{4}}-\d\d|"
+    # or else an optional weekday, such as "Monday," or "Mon",
     r"([a-z]+day,? |(mon|tue|wed|thu|fri|sat|sun),? )?"
+    # then 31 Jan, Jan 31 or Jan, perhaps with a time as in "Jan 31 08:00:00 UTC 2024",
     rf"({_DAY}[- /.]?{_MONTH}|{_MONTH}([- /] ?{_DAY})?)( [\d:]{{8}}( UTC| GMT)?)?"
+    # and then the year. A time may follow either form.
     rf",?[- /]?\d{{4}}){_TIME}",
     re.IGNORECASE,
 )
@@ -107,6 +118,10 @@ class Labelled(float):
         cell = super().__new__(cls, code)
         cell.label = label
         return cell
+
+    def __reduce__(self) -> tuple[type[Self], tuple[float, str]]:
+        """Give pickle and copy both of the constructor's arguments."""
+        return type(self), (float(self), self.label)
 
 
 def as_text(cell: object) -> str:
@@ -188,6 +203,7 @@ def _text_to_number(text: str, decimal: str, percent_divisor: int) -> float:
     bare = re.sub(r"^-[$€£¥] ?", "-", text).strip(" %$€£¥")
     if not _NUMBERS[decimal].fullmatch(bare):
         return _BOOLEANS.get(text, np.nan)
+    # Drop the thousands marks, so that 1,234.5 becomes 1234.5.
     ungrouped = re.sub(rf"[^\de+{decimal}-]", "", bare)
     number = float(ungrouped.replace(decimal, "."))
     if "%" in text:
@@ -309,6 +325,7 @@ def _unambiguous_date(cell: object, order: str) -> str | None:
         return None
     text = cell
     if order == "ydm":  # only models that early releases saved have this order
+        # Swap the day and the month, so that 2024/31/01 becomes 2024-01-31.
         text = re.sub(r"^(\d{4})\D(\d\d?)\D(\d\d?)", r"\1-\3-\2", text)
 
     parts = _match_numeric_date(text)

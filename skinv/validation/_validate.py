@@ -5,9 +5,10 @@ meta-analysis of the environments' scores (Debray et al., BMJ 2017). This module
 the fits, and `summarise` writes the report from their predictions.
 
 Three objects carry the work. The `Study` holds the checked arguments, and collects
-findings (``study.note``) and sentences on the methods. `CrossValidation` makes the
-splits and runs the fits. Its result is a `CrossFit`, which holds the record of held-out
-predictions, the ``estimators`` that finished, and the ``errors`` of the others.
+findings (``study.note``) and sentences on the methods. The `runner`, a
+`CrossValidation`, makes the splits and runs the fits. Its result is a `CrossFit`, which
+holds the record of held-out predictions, the ``estimators`` that finished, and the
+``errors`` of the others.
 """
 
 from __future__ import annotations
@@ -57,8 +58,8 @@ from ._summary import summarise
 # folds that are scikit-learn's default.
 _MOST_SHUFFLED_FOLDS = 5
 # A user's scorer gets its interval from a bootstrap. The report shows no intervals for
-# the shuffled split, so the bootstrap there gets this small budget, to save time.
-_SHUFFLED_BOOTSTRAP_BUDGET = 10
+# the shuffled split, so to save time that split gets only this many resamples in all.
+_SHUFFLED_RESAMPLES = 10
 
 
 def validate(
@@ -92,21 +93,24 @@ def validate(
     Parameters
     ----------
     estimator : classifier, regressor or survival model, or a dict of them by name
-        Of any kind, pipelines, searches and scikit-survival's included. Each gets X as
-        it is, and ``groups`` if it takes them.
+        The models to validate, which may be pipelines, searches or scikit-survival's
+        models too. Each gets X as it is, and ``groups`` if it takes them.
     X : array-like, data frame or sparse matrix
-        Anything but a table, such as a list of texts, gets no linear baseline.
+        The features. If X is not a table, as a list of texts is not, the report has no
+        linear baseline.
     y : array-like of shape (n_samples,)
-        Or times to an event, as `AutoSurvival` takes them.
+        The target: classes, numbers, counts, or times to an event in any form that
+        `AutoSurvival` takes.
     groups : array-like of shape (n_samples,), default=None
         Each row's environment. A model that was fitted elsewhere and wrapped by
         `skinv.freeze` needs no groups, and its report then has no forecast. If the
         column has a name such as "hospital" or "site_id", the report uses that noun.
     subjects : array-like of shape (n_samples,) or data frame, default=None
-        Who each row is about, where a patient or a machine has several. No split then
-        trains on a subject whom it tests, and every interval and test allows for rows
-        that are alike. If each environment numbers its subjects anew, pass both
-        columns. None takes exact duplicates within an environment for one subject.
+        The patient or machine that each row describes, if some have several rows. No
+        split then trains and tests on the same subject, and every interval and test
+        allows for the correlation of a subject's rows. If each environment numbers its
+        subjects anew, pass a frame with both the environment and the number. With
+        None, exact duplicates within an environment count as one subject.
     horizon : float, default=None
         For times to an event, the time by which risks are judged. None is the model's
         own, or else the time by which half of the events have happened.
@@ -117,9 +121,10 @@ def validate(
         The event whose risk is judged. None picks the label 1, true or yes if there is
         such a label, and otherwise the rarer class.
     baseline : array-like, or a frame or dict of them, default=None
-        An existing score to beat. It may be predicted values, or else points, risks or
-        a yes/no rule, which are compared by AUC. Rows in which the score is missing are
-        left out of that comparison.
+        Each row's value of a score that is in use already, with which the models are
+        compared. It may hold predictions of a continuous target. It may also hold
+        points, risks or the answers of a yes/no rule, which are compared by AUC. Rows
+        in which the score is missing are left out of the comparison.
     subgroups : data frame, series or dict of columns, default=None
         Columns to break the results down by, each with 50 categories at most. Numbers
         and dates with over ten distinct values are cut at their quartiles.
@@ -130,8 +135,8 @@ def validate(
         The page and the printed report withhold figures that rest on fewer subjects,
         and figures from which those could be worked out. ``to_frame`` keeps them all.
     scoring : str, scorer, or a list or dict of them, default=None
-        Measured beside the standard metrics, with bootstrap intervals. The first of
-        them ranks the models. By default the log loss or the RMSE does.
+        Further metrics, which get bootstrap intervals. The first of them ranks the
+        models. By default the log loss or the RMSE ranks them.
     cv : int, splitter or iterable, default=None
         A number is that many folds of whole environments. None means 10 folds, so that
         up to ten environments are held out one by one. If the environments are years or
@@ -201,18 +206,22 @@ def validate(
         responder_of(labels.outcome).check_model(model)
     scorers = check_scorers(scoring, labels.outcome)
     data = Dataset.of(X, labels.outcome, labels.target, labels.sites, subjects=subjects)
-    folds = CrossValidation(data, labels, scorers, seed, n_jobs, verbose, study.noun)
+    # `study.noun` is the report's word for an environment, such as "hospital".
+    runner = CrossValidation(data, labels, scorers, seed, n_jobs, verbose, study.noun)
 
     # Choose the splits and examine the columns before the slow fits, so that any error
     # in these steps is raised early.
+    # Each split is a pair of arrays, with the rows to train on and the rows to test.
     has_several_sites = len(labels.sites) > 1
     if has_several_sites:
         if cv is None:
             cv = _splitter_for_times(models, study)
-        splits = folds.splits(cv)
+        splits = runner.splits(cv)
         _note_untested(splits, study)
     else:
         splits = _split_for_frozen(models, len(labels.target))
+    # `examine_table` parses X, screens it for target leaks, and encodes it as numbers
+    # for the linear baseline. It returns None if X can't be read as a table.
     table = examine_table(X, models, study) if is_table(X, models) else None
 
     # With `known_sites=True`, an automatic estimator fits a second model for rows from
@@ -221,53 +230,59 @@ def validate(
     # weights.
     for_new_sites = {name: without_known_sites(model) for name, model in models.items()}
     has_automatic = any(as_automatic(model) is not None for model in models.values())
-    fits = folds.predict(for_new_sites, splits, keep_models=has_automatic)
+    fits = runner.predict(for_new_sites, splits, keep_models=has_automatic)
     _check_fits(fits, study)
     finished = dict(fits.estimators)  # omits networks whose training diverged
-    measures = folds.measure(fits)  # by model and metric, a value for each environment
+    measures = runner.measure(fits)  # by model and metric, a value for each environment
 
     # Add what the models must beat: the scores that the user passed as `baseline`, the
     # constant, and further down the linear baseline.
-    existing = study.add_scores(fits.record, study.existing)
-    measures |= {name: fits.record.measure(name) for name in existing}
-    constant = folds.add_constant(fits, splits)
+    # `study.existing` holds those scores. `add_scores` puts them in the record as if
+    # they were models' predictions, and returns their names there.
+    existing_names = study.add_scores(fits.record, study.existing)
+    measures |= {name: fits.record.measure(name) for name in existing_names}
+    constant = runner.add_constant(fits, splits)
     measures[constant.name] = constant.measures
     linear = None
     shuffled = {}
     if has_several_sites:
-        study.methods.append(_describe_splits(cv, splits, fits, study))
+        study.methods.append(_describe_splits(cv, splits, fits, finished, study))
         as_given = {name: models[name] for name in finished}
-        shuffled = _score_shuffled(folds, as_given, len(splits), study)
+        shuffled = _score_shuffled(runner, as_given, len(splits), study)
     else:
         study.methods.append(
             "We assessed models that were fitted elsewhere, as they were."
         )
-    _note_failed_scorers(folds, constant, study)
+    _note_failed_scorers(runner, constant, study)
     if has_several_sites and table is not None:
-        linear = folds.add_linear(fits, splits, table.encoded, constant)
+        linear = runner.add_linear(fits, splits, table.encoded, constant)
         if linear is None:
             study.note(
                 "No linear baseline is shown, as none could be both fitted and scored."
             )
         else:
             measures[linear.name] = linear.measures
-        # Describe how the environments differ, and search for shortcuts.
+        # Whereas `examine_table` prepared the columns, `survey_table` reports how they
+        # differ between environments, and searches them for shortcuts.
         survey_table(table.X, study, seed)
 
     study.methods += describe_models(fits, finished, study)
     study.methods.append(_describe_baselines(constant, linear))
-    evidence = HeldOutResults(
+    # Collect what the report's tables, forecasts and verdicts are computed from.
+    results = HeldOutResults(
         record=fits.record,
         measures=measures,
         constant=constant.name,
         linear=None if linear is None else linear.name,
-        asked=list(scorers),
+        asked=list(scorers),  # the names of the user's own scorers
+        # A hash of each model's settings, by which `adapt` can recognise the model.
         fingerprints={name: fingerprint(model) for name, model in finished.items()},
-        existing=existing,
+        existing=existing_names,
+        # These models will be fitted again on all rows, which widens their forecasts.
         refitted=tuple(name for name in finished if not _is_frozen(finished[name])),
         groups_name=study.groups_name,
     )
-    return summarise(evidence, study, shuffled)
+    return summarise(results, study, shuffled)
 
 
 def _is_frozen(model: BaseEstimator) -> bool:
@@ -320,13 +335,15 @@ def _splitter_for_times(models: Models, study: Study) -> ForwardEnvironmentSplit
 def _note_untested(splits: list[Split], study: Study) -> None:
     """Name the environments that no split holds out, such as the first periods."""
     labels = study.labels
-    # Skip the environments that can't be scored (`judged`) because their follow-up ends
-    # before the horizon. Another finding names those already.
-    is_accounted_for = ~labels.outcome.judged(labels.target)
+    is_tested = np.zeros(len(labels.target), dtype=bool)
     for _, test in splits:
-        is_accounted_for[test] = True
+        is_tested[test] = True
+    # A row can't be scored if its environment's follow-up ends before the horizon.
+    # Another finding names those environments already, so they are left out here.
+    can_be_scored = labels.outcome.judged(labels.target)
     # `holding` marks the environments that have any of the given rows.
-    untested = np.flatnonzero(~labels.sites.holding(is_accounted_for))
+    needs_no_note = labels.sites.holding(is_tested | ~can_be_scored)
+    untested = np.flatnonzero(~needs_no_note)
     if len(untested):
         names = in_words(printable(labels.sites.keys[i]) for i in untested)
         study.note(f"These were never held out, and have no score: {names}.")
@@ -351,7 +368,7 @@ def _check_fits(fits: CrossFit, study: Study, stacklevel: int = 3) -> None:
 
 
 def _score_shuffled(
-    folds: CrossValidation, models: Models, n_splits: int, study: Study
+    runner: CrossValidation, models: Models, n_splits: int, study: Study
 ) -> dict[str, Measures]:
     """Cross-validate with folds that mix the environments, and score each fold.
 
@@ -359,12 +376,12 @@ def _score_shuffled(
     """
     labels = study.labels
     n_folds = int(np.clip(n_splits, 2, _MOST_SHUFFLED_FOLDS))
-    rng = np.random.RandomState(folds.seed)
+    rng = np.random.RandomState(runner.seed)
     # `learnable` drops the splits that can't be fitted, and rows that can't be scored.
     splits = labels.learnable(as_splits(assign_folds(labels.sites, n_folds, rng)))
     study.methods.append(
         f"Shuffled {n_folds}-fold cross-validation served for contrast. The seed was "
-        f"{folds.seed}."
+        f"{runner.seed}."
     )
 
     # These folds test rows from known environments, so they also show what a model with
@@ -378,24 +395,24 @@ def _score_shuffled(
         name: model if name in site_aware else without_known_sites(model)
         for name, model in models.items()
     }
-    fits = folds.predict(to_fit, splits, keep_models=bool(site_aware))
+    fits = runner.predict(to_fit, splits, keep_models=bool(site_aware))
     _check_fits(fits, study, stacklevel=4)
     study.findings += describe_known_sites(fits, site_aware, study.noun)
 
     by_fold = fits.by_fold()  # each fold takes the place of an environment
     return {
         name: by_fold.measure(
-            name, folds.scorers, folds.seed, budget=_SHUFFLED_BOOTSTRAP_BUDGET
+            name, runner.scorers, runner.seed, budget=_SHUFFLED_RESAMPLES
         )
         for name in by_fold.estimators
     }
 
 
 def _note_failed_scorers(
-    folds: CrossValidation, constant: Baseline, study: Study
+    runner: CrossValidation, constant: Baseline, study: Study
 ) -> None:
     """Add a finding if a user's scorer has no value for the constant baseline."""
-    failed = folds.failed_scorers(constant.measures)
+    failed = runner.failed_scorers(constant.measures)
     if failed:
         study.note(
             f"The scorer {failed[0]} fails on a constant, so it does not rank the "
@@ -404,9 +421,12 @@ def _note_failed_scorers(
 
 
 def _describe_splits(
-    cv: Folds, splits: list[Split], fits: CrossFit, study: Study
+    cv: Folds, splits: list[Split], fits: CrossFit, models: Models, study: Study
 ) -> str:
-    """Return the sentence on the splits, for the report's paragraph on methods."""
+    """Return the sentences on the splits, for the report's paragraph on methods.
+
+    `models` are the user's models, whereas `fits` also holds the constant baseline.
+    """
     plural = study.noun.plural
     if hasattr(cv, "split"):
         how = f"in {len(splits)} splits by {stable_repr(cv)}"
@@ -414,10 +434,22 @@ def _describe_splits(
         how = "one at a time"
     else:
         how = f"in {len(splits)} folds of whole {plural}"
-    return (
+    frozen = [name for name, model in models.items() if _is_frozen(model)]
+    if len(frozen) == len(models):
+        return (
+            "We assessed models that were fitted elsewhere, as they were. For the "
+            f"baselines, the {plural} were held out {how}."
+        )
+    text = (
         f"We used internal-external cross-validation: the {plural} were held out "
         f"{how}, and predicted by models that were fitted anew without them."
     )
+    if frozen:
+        text += (
+            " The models that were fitted elsewhere were instead assessed as they "
+            f"were: {in_words(printable(name) for name in frozen)}."
+        )
+    return text
 
 
 def _describe_baselines(constant: Baseline, linear: Baseline | None) -> str:

@@ -341,7 +341,7 @@ def test_other_splits_can_choose(cv):
         (
             {"extra_candidates": {"a": LinearRegression()}},
             True,
-            "'a' must be a scikit-learn classifier",
+            "'a' must be a scikit-learn classifier.*{'name': estimator}",
         ),
     ],
 )

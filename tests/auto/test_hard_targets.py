@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import r2_score
 
 from skinv import AutoClassifier, AutoRegressor
 from skinv._auto._base import _SAMPLE_ROWS
+from skinv._outcomes import HeavyTailed
+from skinv._outcomes._continuous import Continuous
+from skinv.ensemble import _HuberizedTarget
 
 QUICK = {"effort": "quick", "known_sites": False, "random_state": 0}
 
@@ -90,3 +93,13 @@ def test_constant_features_give_the_mean():
     model = AutoRegressor(effort="quick", random_state=0).fit(X, y, np.arange(90) % 3)
     assert model.predict(X) == pytest.approx(y.mean(), abs=0.05)
     assert model.check(X, y).ok
+
+
+def test_a_robust_candidate_learns_a_target_that_is_mostly_its_median():
+    _, X, _ = table(500)
+    y = np.where(np.abs(X[:, 0]) > 0.8, X[:, 0], 0)
+    y[:4] = [200, -200, 300, -300]
+    assert np.mean(y == np.median(y)) > 0.5
+    assert isinstance(Continuous().for_selection(y), HeavyTailed)  # so it is tried
+    model = _HuberizedTarget(LinearRegression()).fit(X, y, np.ones(len(y)))
+    assert r2_score(y[4:], model.predict(X[4:])) > 0.8

@@ -161,8 +161,9 @@ def test_names_that_look_like_typos_get_a_warning(table):
 def test_badly_scaled_features_get_a_warning(table, factor, model):
     X, y, groups = table
     X[:, 1] *= factor
-    with pytest.warns(FeatureScaleWarning, match="'b'.*StandardScaler"):
+    with pytest.warns(FeatureScaleWarning, match="'b'.*StandardScaler") as caught:
         clone(model).fit(pd.DataFrame(X, columns=NAMES), y, groups)
+    assert caught.pop(FeatureScaleWarning).filename == __file__
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,5 +1,8 @@
 """Cells as people write them give what the clean ones give, or a message."""
 
+import copy
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 from skinv.exceptions import ColumnWarning
 from skinv.preprocessing import make_table_encoder, read_table
+from skinv.preprocessing._parsing import Labelled
 
 pytestmark = pytest.mark.filterwarnings("error::skinv.exceptions.ColumnWarning")
 
@@ -232,3 +236,10 @@ def test_a_gap_is_not_the_level_none(gap):
     with pytest.warns(ColumnWarning, match="gaps but no 'None'.*read as gaps"):
         assert not encoder.transform(column([gap], object)).any()
     assert encoder.transform(column(["None"])).any()
+
+
+def test_a_labelled_code_keeps_its_label_when_copied_or_pickled():
+    cell = Labelled(1.0, "male")
+    for twin in (copy.deepcopy(cell), pickle.loads(pickle.dumps(cell))):
+        assert twin == 1.0
+        assert twin.label == "male"

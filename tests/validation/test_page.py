@@ -15,6 +15,7 @@ from sklearn.svm import LinearSVC
 from skinv import InvariantMLPRegressor, inspection, validate, validate_predictions
 from skinv._core._text import format_number
 from skinv._reporting._noun import Noun
+from skinv._reporting._tables import Ranged, lay_out
 from skinv.datasets import make_spurious_regression
 from tests.helpers import small, text_of
 
@@ -160,3 +161,21 @@ def test_the_report_says_hospital_and_leaves_the_users_text_alone(tmp_path):
     assert re.findall(r"<h2>(\w+)", page) == [
         *["The", "Calibration", "Comparison", "Participants", "Every", "Methods"]
     ]
+
+
+def test_a_float32_is_formatted_as_any_number():
+    rows = [
+        {"name": "a", "x": np.float32(1 / 3)},
+        {"name": "b", "x": np.float32("nan")},
+    ]
+    assert [row[1].text for row in lay_out(rows, Noun())] == ["x", "0.333", ""]
+
+
+def test_an_empty_first_cell_leaves_its_column_aligned():
+    rows = [
+        {"name": "a", "note": None, "auc": None},
+        {"name": "b", "note": "small", "auc": Ranged.of(0.8, 0.7, 0.9)},
+    ]
+    _, note, auc = lay_out(rows, Noun())[2]
+    assert note.is_text
+    assert auc.interval == "(0.700 to 0.900)"

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 
-from skinv import AutoClassifier, AutoRegressor, validate, validate_predictions
+from skinv import AutoClassifier, AutoRegressor, freeze, validate, validate_predictions
 from skinv.exceptions import EnvironmentWarning
 from skinv.model_selection import ForwardEnvironmentSplit
 from skinv.preprocessing import make_table_encoder
@@ -333,3 +333,16 @@ def test_the_report_reads_cells_as_its_model_does_and_no_baseline_cheats():
     assert ("lab", "missing") in [
         (row["column"], row["problem"]) for row in report.tables["columns"]
     ]
+
+
+@pytest.mark.parametrize("has_refitted", [False, True])
+def test_the_methods_do_not_call_a_frozen_model_refitted(has_refitted):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(90, 2))
+    y = X[:, 0] + rng.normal(size=90)
+    models = {"old": freeze(Ridge().fit(X, y))}
+    if has_refitted:
+        models["new"] = Ridge()
+    text = " ".join(validate(models, X, y, np.arange(90) % 3)._repr_html_().split())
+    assert "fitted elsewhere" in text
+    assert ("fitted anew without them" in text) == has_refitted
