@@ -6,6 +6,8 @@ calls this module once the candidates are cross-validated.
 
 A `record` holds those predictions, with the rows' targets and environments (`sites`).
 `sites.weights` has a weight for each environment: 1, or less for a small environment.
+`sites.is_counted` marks the environments whose weight is above 0. ``shrink(losses,
+weights)`` returns weight * loss + (1 - weight) * mean loss for each environment.
 """
 
 from collections.abc import Collection
@@ -126,6 +128,8 @@ def _minimise(
             total = site_shares @ site_losses
             site_slopes = site_shares
         else:
+            # The soft maximum of the losses L is s * log(sum(exp(L / s))), where s is
+            # `_SOFTNESS`. Its derivative by L is softmax(L / s).
             scaled = shrink(site_losses, sites.weights) / _SOFTNESS
             total = _SOFTNESS * logsumexp(scaled)
             # A shrunk loss mixes the environment's own loss, in the proportion

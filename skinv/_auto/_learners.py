@@ -209,18 +209,20 @@ class Learners:
     @property
     def settings(self) -> Settings:
         """The core candidates' hyperparameters, for classes or a continuous target."""
-        boosting = Boosting(220, 0.05, 24)
+        boosting = Boosting(rounds=220, learning_rate=0.05, leaves=24)
         if self.effort == "quick":
-            boosting = Boosting(100, 0.08, 24)
+            boosting = Boosting(rounds=100, learning_rate=0.08, leaves=24)
         return Settings(
             alpha=2,
             shrunk_alpha=100,
             within_alpha=5,
             additive_alpha=4,
             boosting=boosting,
-            random_splits=Boosting(120, 0.08, 16),
-            forest=Forest(50, 0.3 if self.problem.n_classes else 0.6),
-            forest_after_linear=Forest(40, 0.4, after_linear=True),
+            random_splits=Boosting(rounds=120, learning_rate=0.08, leaves=16),
+            forest=Forest(
+                trees=50, max_features=0.3 if self.problem.n_classes else 0.6
+            ),
+            forest_after_linear=Forest(trees=40, max_features=0.4, after_linear=True),
             random_splits_stage=Stage.STANDARD_UNLESS_LARGE,
             forest_stage=Stage.STANDARD_UNLESS_LARGE,
             forest_after_linear_stage=Stage.STANDARD,
@@ -349,10 +351,12 @@ class RateLearners(Learners):
             shrunk_alpha=20 + 3 * n_columns,
             within_alpha=10,
             additive_alpha=8,
-            boosting=Boosting(100, learning_rate, 4),
-            random_splits=Boosting(120, learning_rate, 8),
-            forest=Forest(50, max_features),
-            forest_after_linear=Forest(50, 0.6 * max_features, after_linear=True),
+            boosting=Boosting(rounds=100, learning_rate=learning_rate, leaves=4),
+            random_splits=Boosting(rounds=120, learning_rate=learning_rate, leaves=8),
+            forest=Forest(trees=50, max_features=max_features),
+            forest_after_linear=Forest(
+                trees=50, max_features=0.6 * max_features, after_linear=True
+            ),
             random_splits_stage=Stage.STANDARD,
             forest_stage=Stage.STANDARD_SLOW,
             forest_after_linear_stage=Stage.STANDARD_UNLESS_LARGE,

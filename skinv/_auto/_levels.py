@@ -101,7 +101,8 @@ def _events_by_cause(evidence: Evidence) -> list[Level]:
     The expected number is the sum of the rows' cumulative hazards over their own
     follow-up. So the test works however short the follow-up is.
     """
-    # The prediction holds each cause's risk at each time of this grid.
+    # The prediction holds each cause's risk at each time of this grid. `events` and
+    # `cumulative_hazards` both return arrays of shape (rows, causes).
     grid = evidence.outcome.grid
     hazards = as_hazards(evidence.prediction)
     observed = grid.events(evidence.target).sum(axis=0)
@@ -123,6 +124,7 @@ def _sum_of_counts(evidence: Evidence) -> list[Level]:
     means = evidence.prediction
     # The variance beyond a Poisson count's. It must be above 0 to give a finite `size`.
     excess_variance = max(evidence.overdispersion, 1e-9) * np.sum(means**2)
+    # A negative binomial has the variance mean + mean^2 / size. Solve that for `size`.
     size = means.sum() ** 2 / excess_variance
     distribution = stats.nbinom(size, size / (size + means.sum()))
     return [_total("events", evidence.target["count"].sum(), distribution, n_tests=1)]

@@ -2,14 +2,17 @@
 
 A strong penalty removes whatever differs between environments, even if that is only
 sampling noise. So before training, ``fit`` tests whether there is a real difference to
-act on. Each check here amends the `FitState`, the settings and data of the coming fit,
-and warns if it does so. `benchmarks.safe_defaults` measures what the default penalties
-cost where there is no shortcut.
+act on. The two `drop_penalty` functions and `merge_small_environments` may amend the
+`FitState`, the settings and data of the coming fit, and warn if they do.
+`penalty_has_signal` only answers a question, and `warn_if_worse_than_constant` runs
+after training. `benchmarks.safe_defaults` measures what the default penalties cost
+where there is no shortcut.
 
 `state.sample()` is a standardised sample of the training rows, with methods that test
 its columns. `state.pilot()` is a copy of the network that was trained briefly without a
 penalty. A penalty `needs_overlap` if it compares similar rows of different
-environments, as LEIR does.
+environments, as LEIR does. `state.adjusts_label_shift` says that training corrects for
+the environments' mean targets by itself, so that the penalty does not act on those.
 """
 
 import warnings
@@ -44,7 +47,7 @@ def drop_penalty_without_overlap(state: FitState) -> None:
     the network learns to overlook such a batch effect. With few rows for each input, it
     would meet the penalty by memorising them.
     """
-    setup = state.penalty_setup
+    setup = state.penalty_setup  # the numbers of input columns and of environments
     if len(state.rows) >= _ROWS_PER_INPUT * setup.n_inputs * setup.n_environments:
         return
     leakage = state.sample().leakage()
@@ -85,6 +88,8 @@ def penalty_has_signal(state: FitState) -> bool:
     if state.penalty.needs_overlap and sample.feature_means_differ():
         return False
     # A shortcut may be an interaction, which no single column shows.
+    # "Passes" means that a difference was found: the pilot's penalty is higher with
+    # the true environments than with every one of many shuffled assignments.
     return state.pilot().passes_permutation_test(state.penalty)
 
 
@@ -145,6 +150,7 @@ def _columns_show_difference(state: FitState, sample: ColumnSample) -> bool:
 
 def _matches_distributions(penalty: Penalty) -> bool:
     """Return whether the penalty acts on covariate shift, as CORAL and DANN do."""
+    # Such a penalty compares the environments' whole distributions of representations.
     return penalty.layer == "representation" and not penalty.needs_overlap
 
 

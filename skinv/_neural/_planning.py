@@ -162,13 +162,15 @@ def noise_matched_l2_weight(X: MatrixLike, rows: Indices, classes: Indices) -> f
     `classes` has the class of each of the rows.
     """
     # Like the best penalty of a ridge regression, the weight rises with the sampling
-    # noise. That noise is the total variance of X divided by the number of rows.
+    # noise, which is sum(the columns' variances) / rows. Each variance is computed as
+    # E[x^2] - E[x]^2, from evenly spaced rows, so that sparse data stays sparse.
     step = 1 + len(rows) // _VARIANCE_ROWS
     sample = sparse.csr_array(X[rows[::step]], dtype=float)
     variances = (sample * sample).mean(axis=0) - sample.mean(axis=0) ** 2
     noise = variances.sum() / len(rows)
-    # But a hidden unit grows only where the risk's gradient exceeds the weight, and a
-    # class's gradient is in proportion to its share. So a rare class limits the weight.
+    # L2 decay shrinks a hidden unit to 0 unless the risk's gradient outweighs it. The
+    # gradient from one class is in proportion to the class's share of the rows. So the
+    # weight is capped by the rarest share, or the network would never learn that class.
     _, class_counts = np.unique(classes, return_counts=True)
     rarest_share = class_counts.min() / len(rows)
     weight = min(_L2_PER_NOISE * noise, _L2_PER_CLASS_SHARE * rarest_share)
@@ -182,10 +184,11 @@ def _resolve(given: _Number | str, auto: _Number) -> _Number:
 
 def _ignores_label_shift(penalty: Penalty) -> bool:
     """Tell whether the penalty is to see its batches with the label shift removed."""
-    # A penalty whose largest weight is 1, such as GroupDRO, is its own loss minus the
-    # risk, so at full weight it replaces the risk. It must subtract exactly the risk
-    # that training adds. If it saw other class shares, the total could fall without
-    # bound.
+    # For a penalty whose largest weight is 1, such as GroupDRO, training minimises
+    #     risk + weight * (the penalty's own loss - risk).
+    # At a weight of 1 the two risks must cancel, so both must come from the same batch.
+    # If the penalty's batch were adjusted for label shift, they would not cancel, and
+    # the total could fall without bound. ERM has no penalty, so needs no adjustment.
     replaces_risk = penalty.max_weight == 1
     return type(penalty) is not ERM and not replaces_risk
 
@@ -201,7 +204,11 @@ def _resumed_factor(n_done: int, n_more: int) -> float:
 
 
 def _auto_learning_rate(network: EncoderWithHead) -> float:
-    """Scale the rate to the smallest weights, in the layer with the most inputs."""
+    """Return a learning rate in proportion to the smallest initial weights.
+
+    A layer's initial weights have a size of about 1 / sqrt(fan-in), where the fan-in is
+    the number of inputs to one unit. So the layer with the most inputs decides.
+    """
     weights = [each for each in network.parameters() if each.ndim > 1]
     fan_in = max(weight[0].numel() for weight in weights)
     return _AUTO_RELATIVE_STEP / math.sqrt(fan_in)

@@ -55,7 +55,11 @@ class Report(VersionedStateMixin):
         self.findings = list(map(printable, self.findings))
 
     def to_frame(self, table: str | None = None) -> "pd.DataFrame":
-        """Return one of `tables` as a pandas DataFrame, by default the first."""
+        """Return one of `tables` as a pandas DataFrame, by default the first.
+
+        The frame holds every figure, including the small cells that the printed report
+        and the page withhold. Check it before you share it.
+        """
         name = next(iter(self.tables)) if table is None else table
         if name not in self.tables:
             raise ValueError(

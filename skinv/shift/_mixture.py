@@ -136,7 +136,9 @@ def _most_changing(memberships: Floats, test: AssociationTest) -> tuple[Floats, 
     test_scores = np.hsplit(test.change(memberships).scores, _N_STARTS)
     combinations = []
     for mixture, scores in zip(mixtures, test_scores, strict=True):
-        # The columns are whitened, so the leading singular vector is the best one.
+        # The columns are whitened, so all combinations w of unit length have the same
+        # variance, and the statistic grows with |scores @ w|^2. The leading right
+        # singular vector maximises that.
         _, _, directions = np.linalg.svd(scores, full_matrices=False)
         combinations.append(mixture @ directions[0])
     statistics = test.change(np.column_stack(combinations)).statistic
@@ -158,14 +160,18 @@ def _fit_mixture(values: Floats, classes: Indices, start: Indices) -> Floats:
         # M step: regress the values on the class and the cluster.
         design = np.hstack([class_indicators, probabilities])
         gram = design.T @ design
-        # A row is in just one cluster, so these are the expected products.
+        # The clusters' indicators z are unknown, so their products are replaced by
+        # expected values. A row is in just one cluster, so E[z_j z_k] is the
+        # probability of cluster j if j equals k, and otherwise 0.
         gram[n_classes:, n_classes:] = np.diag(probabilities.sum(axis=0))
         means = np.linalg.pinv(gram, 1e-9, hermitian=True) @ (design.T @ values)
         covariance = (squares - means.T @ gram @ means + ridge) / len(values)
         class_means, cluster_means = np.split(means, [n_classes])
         counts = class_indicators.T @ probabilities + 0.5  # Jeffreys' prior
 
-        # E step: with one covariance, the log-likelihoods are linear in the values.
+        # E step. Let x be a row minus its class's mean, m a cluster's mean, and S the
+        # covariance. Up to a term that all clusters share, the log-likelihood is
+        #     x' inverse(S) m - m' inverse(S) m / 2.
         coefficients = np.linalg.solve(covariance, cluster_means.T)
         log_likelihoods = (values - class_means[classes]) @ coefficients
         log_likelihoods -= np.sum(cluster_means.T * coefficients, axis=0) / 2

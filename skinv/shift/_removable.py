@@ -12,6 +12,12 @@ anything. Its `Survey` is a sample of the rows, with their features `Z` and a `t
 whether an association changes. A `Candidate` is a shortcut that the search has found,
 with its `scores`, which are its values in those rows. A shortcut is *categorical* if
 its scores form a few separate clusters, its *levels*, as colours do.
+
+``test.change(columns)`` gives each column a `p_value` and an effect `size` for the
+change in its association. ``test.residuals(columns, given)`` regresses out the target,
+the environment and the columns `given`. ``test.strata`` holds each row's class.
+`MIN_CHANGE` is the least change of correlation that matters, and `CONFIRMATION_ALPHA`
+is the level of significance for all the tested columns together.
 """
 
 from typing import Any
@@ -51,6 +57,7 @@ def reason_to_decline(survey: Survey, candidates: list[Candidate]) -> str | None
         )
     test = survey.test
     tested = survey.Z
+    # Test the leading principal components too, if the survey has computed any.
     if survey.components is not None:
         tested = np.hstack([tested, survey.components.values[:, :N_TESTED_COMPONENTS]])
 
@@ -65,6 +72,8 @@ def reason_to_decline(survey: Survey, candidates: list[Candidate]) -> str | None
     if _explains_all_once_sharpened(survey, tested, candidates[0]):
         return None
 
+    # `sources_` gives the column of X that each feature was encoded from, and `names_`
+    # the names of those columns. The principal components have no source.
     features = survey.features
     sources = features.sources_[still_changes[: survey.Z.shape[1]]]
     names = [printable(features.names_[i]) for i in np.unique(sources)]
@@ -104,6 +113,7 @@ def _explains_all_by_class(
         return False
     distinct_classes, classes = np.unique(test.strata, return_inverse=True)
     n_levels = len(shortcut.centres)
+    # Number each row's combination of a class and a level.
     cells = classes * n_levels + shortcut.assign_clusters(candidates[0].scores)
     counts = np.bincount(cells, minlength=len(distinct_classes) * n_levels)
     # Unless every class shows every level, the levels may just be the classes.
@@ -132,7 +142,7 @@ def _still_changing(
 
     It must change both with and without the columns `given` held fixed.
     """
-    alpha = CONFIRMATION_ALPHA / tested.shape[1]
+    alpha = CONFIRMATION_ALPHA / tested.shape[1]  # Bonferroni's correction
 
     # Holding a column fixed can make a stable association seem to change, so only the
     # columns that changed to begin with are tested again.

@@ -6,6 +6,10 @@ written from the tables, so that the words and the figures agree.
 `evidence` holds every model's held-out predictions (``record``) and metrics
 (``measures``). `study` holds the user's other arguments, and the findings that were
 made before the models were scored. The docstring of `Validation` describes each table.
+
+``evidence.about(metric).direction`` is 1 if a greater value is better, and -1 if a
+smaller value is. The `sign` of a gain is 1 if the first model is clearly the better. A
+*fault* in the level or the slope is a miscalibration that the environments share.
 """
 
 from .._outcomes import Measures
@@ -47,7 +51,7 @@ def summarise(
         "comparison": comparison_table(evidence, gains),
         "optimism": optimism_table(evidence, shuffled or {}),
         "diagnosis": diagnose(record, best, scores, evidence.about(headline).direction),
-        "columns": study.odd_columns,
+        "columns": study.odd_columns,  # missing or out of range in some environment
         "subgroups": subgroup_table(evidence, study.subgroups),
         "thresholds": threshold_table(evidence, study.thresholds),
         "participants": participant_table(study),
@@ -72,6 +76,7 @@ def summarise(
         shift=study.shift,
         shortcuts=study.shortcuts,
         _evidence=evidence,
+        # Each held-out row's subject, by which small cells are found and withheld.
         _people=held_out_people(evidence, study),
         _subject=describe_subject(evidence, study),  # the report's opening sentences
         _suppressed=suppressed,

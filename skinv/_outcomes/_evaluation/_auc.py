@@ -7,6 +7,12 @@ share, with the number of independent *trials* that would give the metric's vari
 `Sites` gives each row's environment, and its `sum` adds up values by environment. An
 `_Estimates` holds a metric's value, interval and variance in each environment. A row's
 *influence* is its contribution to the error of its environment's estimate.
+``sites.design_effect`` is the factor by which a variance rises because one subject has
+several rows.
+
+``Ranking.of(scores, sets).concordant(a, b)`` counts the rightly ordered pairs that each
+row belongs to within its set. A pair has one row with a weight in `a` and one with a
+weight in `b`, and is rightly ordered if the first row has the higher score.
 """
 
 from collections.abc import Callable
@@ -77,8 +83,10 @@ def auc_by_site(
         influence = add_influence(influence)
 
     # DeLong's variance fails with few cases or a perfect ranking, so it is mixed with
-    # Newcombe's. Both are divided by AUC (1 - AUC). A binomial share has the variance p
-    # (1 - p) / trials, so that quotient is 1 / trials.
+    # Newcombe's, each with a weight that counts cases:
+    #     (freedom * DeLong + _FORMULA_CASES * Newcombe) / (freedom + _FORMULA_CASES).
+    # Both variances are divided by AUC (1 - AUC). That quotient is 1 / trials, since a
+    # binomial share p has the variance p (1 - p) / trials.
     by_delong = sites.sum(influence**2) / n_classes**2 / (values * (1 - values))
     is_usable = (by_delong > 0) & (by_delong < np.inf)
     freedom = np.where(is_usable, n_rarer / n_classes - 1, 0)
@@ -133,6 +141,7 @@ def concordance(
         pairs += later * np.bincount(sets, earlier)[sets]
 
     values = (sites.sum(concordant) / sites.sum(pairs)).clip(0, 1)
+    # The sum of `pairs` counts each pair twice, once for each of its rows, hence the 2.
     influence = 2 * (concordant - values[index] * pairs) / sites.sum(pairs)[index]
     variances = sites.sum(influence**2) * sites.design_effect(influence)
     # A few events may all rank rightly by chance, and the variance is then 0. So allow

@@ -8,6 +8,8 @@ event on the logit of the risk. They are fitted here for all environments side b
 `Sites` gives each row's environment, and its methods answer for each environment. An
 `_Estimates` holds a metric's `values` and intervals by environment. It also holds the
 `centres` and `variances` that a meta-analysis pools, on the `scale` that it names.
+``sites.range`` gives each environment's least and greatest value. ``design_effect`` is
+the factor by which a variance rises because one subject has several rows.
 """
 
 from dataclasses import replace
@@ -129,6 +131,7 @@ def logistic_slopes(
         lowest_other < highest_case - 1e-9
     )
     x = sites.centre(logits)
+    # A row's log loss is log(1 + exp(sign * fitted logit)), with these signs.
     signs = np.where(is_case, -1, 1)
 
     def fitted(line: Floats) -> Floats:
@@ -219,11 +222,13 @@ def _ready_to_pool(
     """
     if len(sites) < 2 or np.isnan(intercepts.values).all():
         return intercepts
+    # `as_one` treats all rows as a single environment.
     (common,), _ = _logistic_intercepts(logits, is_case, sites.as_one())
     logits = logits + common
 
     # Estimate the variance between the environments' intercepts, from one Newton step
-    # away from the common intercept.
+    # away from the common intercept. That step is sum(event - p) / sum(p (1 - p)).
+    # DerSimonian and Laird's estimator subtracts the steps' sampling variance.
     p = expit(logits)
     design_effect = sites.design_effect(is_case - p)
     information = sites.sum(p * (1 - p)).clip(1e-12) / design_effect
@@ -232,8 +237,10 @@ def _ready_to_pool(
     between = np.clip(between, 1e-4, _MOST_BETWEEN)
 
     shrunken, variances = _logistic_intercepts(
-        logits, is_case, sites, design_effect / between
+        logits, is_case, sites, precision=design_effect / between
     )
+    # The unpenalised Newton step is the sum of the residuals over the information, and
+    # `variances / design_effect` is 1 / information.
     residuals = sites.sum(is_case - expit(logits + shrunken[sites.index]))
     centres = common + shrunken + residuals * variances / design_effect
     return replace(intercepts, centres=centres, variances=variances, scale="linearised")

@@ -1,10 +1,19 @@
 """The standard metrics of classification, in each environment and with intervals.
 
+Validations and the checks of new batches call this evaluator, through methods that are
+the same for every kind of target. `measure` estimates the metrics in each environment,
+with the variances that a meta-analysis needs to pool them. `influence` serves paired
+comparisons of two models. `observed_expected` feeds the calibration plots, and
+`level_errors` and `recentred` show whether a model's level is off at a site.
+
 A `target` holds class numbers. `responses` maps the name of a classifier's method, such
 as "predict_proba", to its output, and a `prediction` is the probabilities. `sites`
 gives each row's environment. An `_Estimates` holds one metric's value, interval and
-variance in each environment. ``outcome.modelled`` lists the classes that are scored:
-just the event if there are two classes, and otherwise all of them.
+variance in each environment.
+
+``outcome.modelled`` lists the classes that are scored: just the event if there are two
+classes, and otherwise all of them. ``outcome.columns(target)`` has an indicator column
+for each of those classes, and ``outcome.loss`` gives each row's log loss.
 """
 
 from dataclasses import replace
@@ -72,7 +81,11 @@ class ClassesEvaluator(Evaluator):
     def influence(
         self, metric: str, target: Target, responses: Responses, sites: Sites
     ) -> Floats:
-        """Return each row's contribution to the sampling error of a criterion."""
+        """Return each row's contribution to the sampling error of the `metric`.
+
+        The metric is one of the `criteria`. Within a site, the squares of the results
+        sum to the metric's variance.
+        """
         if metric == "roc_auc":
             _, influence = self._auc(target, responses, sites)
             return influence
@@ -104,6 +117,7 @@ class ClassesEvaluator(Evaluator):
         return match_prevalences(prediction, is_class, sites)
 
     def _is_right(self, target: Target, responses: Responses) -> Mask:
+        """Mark the rows whose predicted label is their true label."""
         return responses["predict"].ravel() == self.outcome.decode(target)
 
     @np.errstate(divide="ignore", invalid="ignore")
@@ -112,6 +126,7 @@ class ClassesEvaluator(Evaluator):
     ) -> tuple[_Estimates, Floats]:
         """Return the AUC in each environment, and each row's influence on the AUC."""
         outcome = self.outcome
+        # These are probabilities or decision values, with a column for each class.
         scores = class_scores(responses, len(outcome.classes))
         if scores is None:
             # The model gives only labels, so score its chosen class 1 and the others 0.
@@ -142,6 +157,8 @@ class BinaryEvaluator(ClassesEvaluator):
     def scorer_defaults(self) -> dict[str, Any]:
         """The ``pos_label`` for scikit-learn's metrics, unless the default is right."""
         outcome = self.outcome
+        # scikit-learn's default is the label 1. `outcome.event` is None if no class was
+        # chosen as the event, and `outcome.label` is the event as the user spells it.
         if outcome.event is None:
             default_serves = 1 in outcome.classes.tolist()
         else:

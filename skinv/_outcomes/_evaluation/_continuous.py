@@ -1,9 +1,20 @@
 """The standard metrics of regression, with standard errors by the delta method.
 
-`sites` gives each row's environment, and its methods, such as `mean`, answer for each
-environment. `responses` holds the model's predictions under "predict". An `_Estimates`
-holds one metric's value, interval and variance in each environment. Its `is_linear`
-says that the metric is unbiased however few the rows are.
+Validations and the checks of new batches call this evaluator, through methods that are
+the same for every kind of target. `measure` estimates the metrics in each environment,
+with the variances that a meta-analysis needs to pool them. `influence` serves paired
+comparisons of two models. `observed_expected` feeds the calibration plots, and
+`level_errors` and `recentred` show whether a model's level is off at a site.
+
+`sites` gives each row's environment, as the number ``sites.index``. Its methods `sum`
+and `mean` return one value for each environment, and `centre` subtracts from each row
+its environment's mean. `design_effect` is the factor by which a variance rises because
+one subject has several rows.
+
+`responses` holds the model's predictions under "predict". An `_Estimates` holds one
+metric's value, interval and variance in each environment. `of_normals` builds it from
+values and variances, and `of_losses` from the rows' losses. Its `is_linear` says that
+the metric is unbiased however few the rows are, so pooling need not correct it.
 """
 
 from dataclasses import replace
@@ -36,7 +47,8 @@ class RegressionEvaluator(Evaluator):
     # The metrics of calibration in the large and of the slope, and the default scorer.
     calibration = ("bias", "slope")
     scoring = "neg_root_mean_squared_error"
-    # A report mentions mean targets that differ by this many standard deviations.
+    # A report mentions label shift if the sites' mean targets differ by this many
+    # standard deviations of the target. Cohen's convention calls 0.2 a small effect.
     notable_shift = 0.2
 
     # A constant target or prediction leaves some metrics undefined, as NaN.
@@ -61,22 +73,31 @@ class RegressionEvaluator(Evaluator):
     def influence(
         self, metric: str, target: Target, responses: Responses, sites: Sites
     ) -> Floats:
-        """Return each row's contribution to the error of its environment's RMSE."""
+        """Return each row's contribution to the sampling error of its site's RMSE.
+
+        Within a site, the squares of the results sum to the RMSE's variance. `metric`
+        is not read, because the RMSE is the only one of the `criteria`.
+        """
         squares = (responses["predict"] - target) ** 2
-        # By the delta method, the RMSE changes by 1 / (2 RMSE) times the mean square's
-        # change.
+        # A row's influence on the mean square is (square - mean square) / size. By the
+        # delta method, its influence on the root is that divided by 2 RMSE.
         divisors = 2 * np.sqrt(sites.mean(squares)).clip(1e-300) * sites.sizes
         return sites.centre(squares) / divisors[sites.index]
 
     def observed_expected(
         self, target: Target, prediction: Floats
     ) -> tuple[Floats, Floats]:
+        """Return the two values that calibration compares in each row, unchanged."""
         return target, prediction
 
     def level_errors(
         self, target: Target, prediction: Floats, sites: Sites
     ) -> tuple[Floats, Floats]:
-        """Return each environment's bias over its RMSE, and its mean squared error."""
+        """Return how far each site's predictions are too high, and a row's variance.
+
+        The first result is mean(error) / RMSE, which has no unit. The second is the
+        mean squared error, which stands for the variance of a single row's residual.
+        """
         errors = prediction - target
         variance = sites.mean(errors**2)
         return sites.mean(errors) / np.sqrt(variance), variance
@@ -90,6 +111,7 @@ class MultiOutputEvaluator(RegressionEvaluator):
     """Several outputs have no standard metrics, only those of a user's scorer."""
 
     def measure(self, target: Target, responses: Responses, sites: Sites) -> Measures:
+        """Return no metrics."""
         return {}
 
 
@@ -118,11 +140,11 @@ def _calibration_slope(target: Target, prediction: Floats, sites: Sites) -> _Est
     sum_of_squares = np.where(_varies(prediction, sites), sites.sum(x**2), np.nan)
     slope = sites.sum(x * y) / sum_of_squares
 
-    # Each row's term in the least-squares equation for the slope is x times its
-    # residual.
-    scores = x * (y - slope[sites.index] * x)
-    variance = sites.sum(scores**2) / sum_of_squares**2 * sizes / (sizes - 2)
-    variance *= sites.design_effect(scores)
+    # With terms = x * residual, HC1 is sum(terms^2) / sum(x^2)^2 * n / (n - 2). The 2
+    # counts the fitted intercept and slope.
+    terms = x * (y - slope[sites.index] * x)
+    variance = sites.sum(terms**2) / sum_of_squares**2 * sizes / (sizes - 2)
+    variance *= sites.design_effect(terms)
     found = _Estimates.of_normals(slope, variance, sizes, freedom=(sizes - 2).clip(0))
     return replace(found, is_linear=True)
 

@@ -1,11 +1,21 @@
 """The metrics of counts, with intervals that allow for overdispersion.
 
-A target has the fields "count" and "exposure", and a prediction is an expected count.
+Validations and the checks of new batches call this evaluator, through methods that are
+the same for every kind of target. `measure` estimates the metrics in each environment,
+with the variances that a meta-analysis needs to pool them. `influence` serves paired
+comparisons of two models. `observed_expected` feeds the calibration plots, and
+`level_errors` and `recentred` show whether a model's level is off at a site.
 
-`responses` holds the predictions under "predict". `sites` gives each row's environment,
-and its methods, such as `sum`, answer for each environment. An `_Estimates` holds one
-metric's `values` and 95% intervals by environment, and the `centres` and `variances`
-that a meta-analysis pools.
+`sites` gives each row's environment, as the number ``sites.index``. Its methods `sum`
+and `mean` return one value for each environment, and `centre` subtracts from each row
+its environment's mean. `design_effect` is the factor by which a variance rises because
+one subject has several rows.
+
+A target has the fields "count" and "exposure". A prediction is an expected count, which
+`responses` holds under "predict", and ``outcome.loss`` gives each row's deviance. An
+`_Estimates` holds one metric's `values` and 95% intervals by environment, and the
+`centres` and `variances` that a meta-analysis pools. Its `is_linear` says that pooling
+need not correct the metric for small-sample bias.
 """
 
 from dataclasses import replace
@@ -41,13 +51,15 @@ class CountsEvaluator(Evaluator):
     # The metrics of calibration in the large and of the slope, and the default scorer.
     calibration = ("observed_over_expected", "slope")
     scoring = "neg_mean_poisson_deviance"
-    # A report mentions mean rates that differ by this many standard deviations.
+    # A report mentions label shift if the sites' mean rates differ by this many
+    # standard deviations. Cohen's convention calls 0.2 a small effect.
     notable_shift = 0.2
 
     # An environment without events leaves some metrics undefined, as NaN.
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def measure(self, target: Target, responses: Responses, sites: Sites) -> Measures:
         """Estimate each of the `metrics` in each environment."""
+        # `LEAST_MEAN` is a tiny positive number, which keeps the logarithms finite.
         expected = responses["predict"].astype(np.float64).clip(LEAST_MEAN)
         losses = self.outcome.loss(target, expected).clip(0)
         return {
@@ -65,6 +77,7 @@ class CountsEvaluator(Evaluator):
     def observed_expected(
         self, target: Target, prediction: Floats
     ) -> tuple[Floats, Floats]:
+        """Return each row's observed count and its predicted count."""
         return target["count"], prediction
 
     def level_errors(
@@ -77,10 +90,13 @@ class CountsEvaluator(Evaluator):
         """
         counts = target["count"]
         ratios = sites.sum(prediction) / sites.sum(counts).clip(0.5)
+        # A count's variance is its mean times the dispersion. Taking the larger of the
+        # predicted and the observed mean avoids understating that variance.
         means = np.maximum(sites.mean(prediction), sites.mean(counts))
         return np.log(ratios), means * _dispersion(counts, prediction, sites)
 
     def recentred(self, target: Target, prediction: Floats, sites: Sites) -> Floats:
+        """Return the predictions, scaled to each environment's observed total."""
         return _recentred(target["count"], prediction, sites)
 
 
@@ -99,6 +115,9 @@ def _dispersion(
     sizes = sites.sizes
     observed = sites.sum(counts)
     squares = sites.sum((counts - _recentred(counts, expected, sites)) ** 2)
+    # The dispersion is about squares / observed. `moderate_variances` expects the
+    # variance of a mean, so the dispersion is divided by the rows here, and multiplied
+    # by the rows again below.
     per_row = squares * design_effect / observed / (sizes - 1)
     # An estimate from few rows or few events is noisy, so it gets few degrees of
     # freedom, and `moderate_variances` shrinks it towards the other environments'.
@@ -139,6 +158,9 @@ def _calibration_slope(target: Target, expected: Floats, sites: Sites) -> _Estim
 
     # Fit the slope alone by Newton's method. For any slope, the best intercept is the
     # one that makes the expected total equal the observed total.
+    # With d as x minus its mean weighted by the fitted counts, each step is
+    #     sum((count - fitted) * d) / sum(fitted * d^2),
+    # which is the log-likelihood's derivative divided by the Fisher information.
     slope = np.ones(len(sites))
     for _ in range(_NEWTON_STEPS):
         means = _recentred(counts, target["exposure"] * np.exp(slope[index] * x), sites)

@@ -3,6 +3,15 @@
 The evaluators build these estimates, and the meta-analysis that forecasts the next
 environment pools them. It pools each metric on a *scale* on which the metric is nearly
 normal, such as the logit of an AUC. A *centre* is an estimate on that scale.
+
+`sites` gives each row's environment, as the number ``sites.index``. These of its
+members have one entry for each environment, and allow for any sample weights:
+
+- ``sum(values)`` and ``mean(values)`` aggregate one value per row.
+- ``variance_of_mean(values)`` is the squared standard error of that mean.
+- ``design_effect(values)`` is the factor by which that variance rises because one
+  subject has several rows.
+- ``total_weights`` sums the sample weights, whereas ``sizes`` just counts the rows.
 """
 
 from collections.abc import Callable
@@ -23,8 +32,8 @@ from ..._core._types import Floats, Indices, Mask
 Scale = Literal[
     "identity", "linearised", "log", "log of a count", "log of the rest", "logit"
 ]
-# A variance with fewer degrees of freedom is partly borrowed from other environments.
-# At 10, its own relative error is still 45%.
+# A variance with fewer degrees of freedom than this is partly borrowed from the other
+# environments. Its relative standard error is sqrt(2 / freedom), which is 45% at 10.
 _ENOUGH_FREEDOM = 10
 # The normal quantile for a 95% interval, 1.96.
 _Z = stats.norm.isf(0.025)
@@ -71,16 +80,20 @@ class _Estimates(VersionedStateMixin):
     scale: Scale
     # The greatest value that the metric can take.
     most: float = np.inf
-    # Whether the metric is linear in the rows' targets, and so unbiased even in few
-    # rows.
+    # Whether the metric is a weighted sum of the rows' targets, as a mean error or a
+    # least-squares slope is. Such a metric is unbiased even in a small environment, so
+    # the meta-analysis skips its correction for small-sample bias.
     is_linear: bool = False
     # For a mean loss, the power to which the mean was taken: 0.5 for an RMSE.
     power: float | None = None
 
     @classmethod
     def of_shares(cls, values: Floats, trials: Floats, sizes: Indices) -> Self:
-        """Treat each value as the share of successes in that many trials."""
-        # Wilson's interval.
+        """Build estimates from binomial proportions, which are pooled as logits.
+
+        Each of the `values` is the share of successes in its number of `trials`.
+        """
+        # This is Wilson's score interval, widened if need be to contain the value.
         middle = (values * trials + _Z**2 / 2) / (trials + _Z**2)
         half_width = _Z * np.sqrt(trials * values * (1 - values) + _Z**2 / 4)
         half_width /= trials + _Z**2
@@ -117,9 +130,13 @@ class _Estimates(VersionedStateMixin):
     ) -> Self:
         """Build estimates with t intervals, from values that are normal on a `scale`.
 
-        The `values` are the metric itself, but the `variances` are on the scale.
-        `freedom` is the variances' degrees of freedom, by default the rows less one. A
-        variance with few is shrunk towards the others, and infinity turns that off.
+        The `values` are the metric itself, but the `variances` are on the scale. This
+        method takes the logarithms for "log" and "log of the rest". Any other `scale`
+        must be the metric's own, so "logit" and "log of a count" are not allowed.
+
+        `freedom` is the variances' degrees of freedom, by default the number of rows
+        minus one. A variance with few degrees of freedom is shrunk towards the other
+        environments' variances. Pass infinity to leave every variance as it is.
         """
         if freedom is None:
             freedom = sizes - 1
@@ -129,9 +146,14 @@ class _Estimates(VersionedStateMixin):
         elif scale == "log of the rest":
             centres = _log_of_losses(1 - values)
         variances = moderate_variances(variances, sizes, freedom)
+        # A small environment has borrowed most of its variance, which is thus more
+        # precise than its own rows would allow. So its t quantile gets at least
+        # `_ENOUGH_FREEDOM` degrees of freedom.
         quantile = stats.t.isf(0.025, np.maximum(sizes - 1, _ENOUGH_FREEDOM))
         half_width = quantile * np.sqrt(variances)
         low, high = from_scale(scale, centres - half_width, centres + half_width)
+        # A loss of 0 was raised before its logarithm was taken, so the interval may
+        # have to be widened to contain the value.
         low = np.minimum(low, values)
         high = np.maximum(high, values)
         return cls(values, low, high, centres, variances, sizes, scale)
@@ -140,7 +162,8 @@ class _Estimates(VersionedStateMixin):
     def of_losses(cls, losses: Floats, sites: Sites, power: float = 1) -> Self:
         """Estimate each environment's mean of the rows' losses, raised to `power`."""
         means = sites.mean(losses)
-        # By the delta method, a logarithm's variance is the relative variance.
+        # By the delta method, var(log(mean)) = var(mean) / mean^2. Raising the mean to
+        # a power multiplies its logarithm by the power, and the variance by power^2.
         variances = sites.variance_of_mean(np.nan_to_num(losses / means[sites.index]))
         found = cls.of_normals(means**power, variances * power**2, sites.sizes, "log")
         return replace(found, power=power)
@@ -150,28 +173,41 @@ class _Estimates(VersionedStateMixin):
         """Build estimates from mean losses that rare events may dominate.
 
         `variances` are those of the `means`. A small environment that happened to have
-        no event has a low loss, and its variance looks misleadingly small. So its
-        variance is replaced, in part, by one from all environments' rows together.
+        no event has only small losses, so its variance is misleadingly small. Each
+        environment therefore gets a weighted mean of its own variance and a common one:
+
+            var(log(mean)) = own * variance / mean^2 + (1 - own) * per_row / size
+
+        Here `per_row` = var(loss) / E[loss]^2 describes a single row's loss, and is
+        estimated from all environments. The weight `own` rises to 1 with the size.
         """
+        # By the delta method, this is the variance of the mean's logarithm.
         relative = variances / means**2
-        known = np.isfinite(variances) & (sizes > 1) & (means > 0)
-        if known.any():
+        is_usable = np.isfinite(variances) & (sizes > 1) & (means > 0)
+        if is_usable.any():
 
             def average(values: Floats) -> float:
-                return np.average(values[known], weights=sizes[known] - 1)
+                """Average over the environments, weighted by degrees of freedom."""
+                return np.average(values[is_usable], weights=sizes[is_usable] - 1)
 
-            # Estimate a single row's variance over the squared mean loss, from all
-            # environments. Subtracting a mean's variance removes the bias of its
-            # square.
-            mean_square = max(average(means**2 - variances), average(means) ** 2)
-            per_row = average(variances * sizes) / mean_square
-            # About one row in `per_row` has one of the large losses, so that many rows
-            # count as one degree of freedom. `own` is the weight of an environment's
-            # own variance.
+            # An observed mean^2 overestimates the true mean's square by the variance,
+            # so the variance is subtracted. Noise could leave too little, but an
+            # average of squares is never truly below the square of the average.
+            squared_mean = max(average(means**2 - variances), average(means) ** 2)
+            per_row = average(variances * sizes) / squared_mean
+
+            # If a share p of the rows had a large loss and the others had none,
+            # `per_row` would be about 1 / p, the number of rows for each large loss.
+            # Only the large losses reveal the variance, so an environment needs about
+            # `_ENOUGH_FREEDOM` of those to rely on its own variance alone.
             enough_rows = _ENOUGH_FREEDOM * max(1, per_row)
+            # Squaring lowers the weight most for the smallest environments, which are
+            # the likeliest to have had no event.
             own = np.minimum(1, (sizes - 1) / enough_rows) ** 2
-            relative = own * np.where(known, relative, 0) + (1 - own) * per_row / sizes
-        return replace(cls.of_normals(means, relative, sizes, "log", np.inf), power=1)
+            own_relative = np.where(is_usable, relative, 0)
+            relative = own * own_relative + (1 - own) * per_row / sizes
+        found = cls.of_normals(means, relative, sizes, scale="log", freedom=np.inf)
+        return replace(found, power=1)
 
     def among(self, is_present: Mask) -> Self:
         """Expand the arrays to more environments, with NaN for the added ones.
@@ -219,13 +255,17 @@ def moderate_variances(
     Otherwise an environment of two rows that happen to agree would have a variance near
     0, and would outweigh a whole hospital in the meta-analysis.
     """
+    # A mean's variance times the number of rows is the variance of a single row, which
+    # can be compared between environments of any size.
     per_row = variances * sizes
     usable_freedom = np.where(np.isfinite(per_row), freedom, 0)
     if not usable_freedom.any():
         return np.full(len(sizes), np.nan)
+    # `own` is the weight of an environment's own variance, against the common variance.
     own = np.minimum(1, usable_freedom / _ENOUGH_FREEDOM)
     per_row = np.where(usable_freedom > 0, per_row, 0)
-    return (own * per_row + (1 - own) * np.average(per_row, weights=own)) / sizes
+    common = np.average(per_row, weights=own)
+    return (own * per_row + (1 - own) * common) / sizes
 
 
 def from_scale(scale: Scale, *points: Floats | float) -> Floats:

@@ -1,5 +1,11 @@
 """The metrics of a risk by a horizon, with inverse probability of censoring weights.
 
+Validations and the checks of new batches call this evaluator, through methods that are
+the same for every kind of target. `measure` estimates the metrics in each environment,
+with the variances that a meta-analysis needs to pool them. `influence` serves paired
+comparisons of two models. `observed_expected` feeds the calibration plots, and
+`level_errors` and `recentred` show whether a model's level is off at a site.
+
 A target has each row's "time" and "event", its "weight" for censoring, and what is
 "observed": a pseudo-observation, whose mean is the observed risk. A prediction's second
 column is the risk, or a score that rises with it.
@@ -9,6 +15,8 @@ or "decision_function" for a model that only ranks rows. `sites` gives each row'
 environment. An `_Estimates` holds one metric's value, interval and variance in each
 environment. A row's *influence* is its contribution to the error of that value, and
 `Censoring.add_influence` adds the row's effect on the estimated weights.
+``outcome.events(target)`` marks the rows that had the cause by the horizon (`is_case`),
+and gives every row's weight for censoring (`weights`).
 """
 
 from dataclasses import replace
@@ -103,6 +111,7 @@ class SurvivalEvaluator(Evaluator):
     def recentred(self, target: Target, prediction: Floats, sites: Sites) -> Floats:
         """Return the predictions, shifted to match each environment's observed risk."""
         risks = sites.mean(target["observed"])[sites.index]
+        # `from_risks` makes the two columns (1 - risk, risk) of a prediction.
         shares = self.outcome.family.from_risks(risks)
         return match_prevalences(prediction, shares, sites)
 
@@ -126,9 +135,12 @@ class SurvivalEvaluator(Evaluator):
         self, target: Target, responses: Responses, sites: Sites
     ) -> tuple[Floats, Floats]:
         """Return each environment's Brier score, and each row's influence on it."""
+        # The loss is each row's squared error times its weight for censoring.
         weighted_losses = self.outcome.loss(target, responses["predict_proba"])
         total_weights = sites.sum(target["weight"])
         means = sites.sum(weighted_losses) / total_weights
+        # The score is sum(w * error^2) / sum(w), so a row's influence on the score is
+        # w * (error^2 - score) / sum(w).
         terms = np.nan_to_num(weighted_losses - target["weight"] * means[sites.index])
         terms = Censoring(target, self.outcome.horizon, sites).add_influence(terms)
         return means, terms / total_weights[sites.index]
@@ -158,6 +170,7 @@ class CurvesEvaluator(SurvivalEvaluator):
         self, target: Target, prediction: Floats
     ) -> tuple[Floats, Floats]:
         """Return each row's events of any cause, and its cumulative hazard."""
+        # The grid divides time into intervals. Both results are summed over the causes.
         grid = self.outcome.grid
         expected = grid.cumulative_hazards(as_hazards(prediction), target)
         return grid.events(target).sum(axis=1), expected.sum(axis=1)
@@ -176,8 +189,8 @@ def _ratio(target: Target, risks: Floats, sites: Sites) -> _Estimates:
     risk = sites.mean(observed)
     variance = sites.mean(sites.centre(observed) ** 2)
     # Censoring makes pseudo-observations vary more than indicators of the event would.
-    # The ratio of the two variances is the share of a binomial trial that a row is
-    # worth.
+    # An indicator's variance is risk * (1 - risk). Dividing that by the actual variance
+    # gives the effective sample size of one row, which is called its efficiency.
     efficiency = np.fmin(1, risk * (1 - risk) / variance)
     # If no row or every row had the event, both variances are 0. Then take the share of
     # the rows that were not censored before the horizon.
