@@ -4,6 +4,10 @@ The blend's members get the environment as further columns, by one-hot and by ta
 encoding. This module calls those columns the *codes*. The members are chosen on rows
 that are held out within each environment. An automatic estimator fits this blend last,
 unless ``known_sites=False``.
+
+`TrainingRows` holds the table, as given and `encoded`, with its `target` and `sites`.
+A `ModelSelection` cross-validates the candidates, weights them, and refits those that
+get a weight. `summarise` condenses the blend's held-out errors and scores.
 """
 
 import warnings
@@ -96,7 +100,9 @@ def _shrunk_means(targets: Floats, sites: Sites, is_used: Mask) -> Floats:
 
     The columns of `targets` have the mean 0 and the variance 1. A mean is shrunk as if
     the environment had extra rows of value 0. The number of extra rows is the variance
-    within environments divided by the variance between them.
+    within environments divided by the variance between them:
+
+        shrunk mean = sum of the targets / (rows + within / between).
     """
     within = np.mean(sites.centre(targets) ** 2, axis=0)
     # Several rows of one subject carry less information than independent rows do, so

@@ -147,7 +147,8 @@ class TrainingRows:
         is_drawn |= is_eligible & (rng.random(len(strata)) < second_chance)
         rows = np.flatnonzero(is_drawn)
 
-        # Inverse probability weights undo the second draw.
+        # Inverse probability weights undo the second draw. A row's weight is multiplied
+        # by P(in the first draw) / P(in either draw).
         either_chance = first_chance + (1 - first_chance) * second_chance
         factors = first_chance[rows] / either_chance[rows]
         sample = self.take(rows)

@@ -2,7 +2,7 @@
 
 A strong penalty removes whatever differs between environments, even if that is only
 sampling noise. So before training, ``fit`` tests whether there is a real difference to
-act on. The two `drop_penalty` functions and `merge_small_environments` may amend the
+act on. The `drop_penalty_*` functions and `merge_small_environments` may amend the
 `FitState`, the settings and data of the coming fit, and warn if they do.
 `penalty_has_signal` only answers a question, and `warn_if_worse_than_constant` runs
 after training. `benchmarks.safe_defaults` measures what the default penalties cost

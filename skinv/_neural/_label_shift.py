@@ -86,6 +86,8 @@ def _log_share_ratios(
         offsets[:, present_classes] = np.log(ratios)
     if n_classes == 2:
         offsets = np.diff(offsets, axis=1)  # the network has one logit
+    # Weighting a row by w = common / share gives the design effect E[w^2] / E[w]^2.
+    # Here E[w] is 1, and E[w^2] is the sum over the classes of share * w^2.
     design_effects = np.sum(common**2 / shares, axis=1)
     return LabelShift(offsets, 1 / design_effects)
 

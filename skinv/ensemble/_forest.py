@@ -97,6 +97,7 @@ class _Forest(BaseAnchorModel):
             linear._minimise(X, loss)
             self.coef_ = np.atleast_2d(linear.coef_).T
             self.intercept_ = linear.intercept_
+        # `unit` is a continuous target's standard deviation, and otherwise 1.
         self.scale_ = loss.outcome.family.unit(loss.targets)
         self.center_ = float(loss.mean[0])
         greatest_share = _SPLIT_COLUMNS_FACTOR / np.sqrt(n_columns)
@@ -207,9 +208,11 @@ class _ForestClassifier(AnchorClassifierMixin, _Forest):
         return AnchorClassifier(gamma=1, alpha=5)
 
     def _tree_inputs(self, X: NDArray[Any]) -> tuple[NDArray[Any], float]:
+        """Return X with any linear scores appended, and an offset of 0."""
         return self._with_linear_scores(X), 0
 
     def _bounded(self, means: Floats) -> Floats:
+        """Keep the probabilities just inside 0 and 1, so that logits are finite."""
         return means.clip(FLOOR, 1 - FLOOR)
 
 
@@ -222,6 +225,7 @@ class _ForestRegressor(RegressorMixin, _Forest):
         return AnchorRegressor(gamma=1, alpha=25)
 
     def _tree_inputs(self, X: NDArray[Any]) -> tuple[NDArray[Any], Floats | float]:
+        """Return X, and as the offset the mean or the linear model's predictions."""
         if not self.after_linear:
             return X, self.center_
         return X, X @ self.coef_ + self.intercept_

@@ -4,6 +4,10 @@ It is a piecewise exponential model. Given the baseline hazard, a row's event is
 Poisson count, whose exposure is the cumulative baseline hazard over the row's follow-up
 (LeBlanc and Crowley 1992). So a Poisson regression learns each row's relative hazard.
 `AutoSurvival` tries these models as candidates, and `validate` uses them as baselines.
+
+`fit_rates` fits a learner to events and their exposures, and `predict_rates` returns
+that learner's relative hazards. `time_varying_factors` returns each row's hazard ratio
+in each interval, from the pilot's coefficients.
 """
 
 from dataclasses import dataclass

@@ -17,6 +17,8 @@ The reports, the search for shortcuts, the eraser and the networks all use this 
 `Labels` holds each row's target and environment. Its `sites` groups the rows by
 environment: `sum` gives a total for each environment, `centre` subtracts the
 environment's mean from each row, and `members` lists each environment's rows.
+`first_of_subjects` picks one row of each subject, so that the picked rows are
+independent.
 """
 
 from dataclasses import dataclass
@@ -107,6 +109,8 @@ class AssociationTest:
         suspects = suspects[np.argsort(-statistic[suspects])]
         suspects, skipped = np.split(suspects, [max_confirmed])
 
+        # `family.marginal` is the link and likelihood under which the second model
+        # fits its curve to the contrasts.
         curve_size, curve_p = curve_changes(
             Z[:, suspects], self._contrasts, self.outcome.family.marginal, self.sites
         )
@@ -194,7 +198,8 @@ class AssociationTest:
     def _score_test(self, Z: NDArray[Any], given: Floats | None) -> Change:
         """Run the score test on one batch of features."""
         # Under the first model, the residuals are uncorrelated with the contrasts
-        # within every environment.
+        # within every environment. Each score is sum(a * residual) over the rows, where
+        # a is one environment's contrast, scaled so that sum(a^2) = 1.
         residuals = self.residuals(Z, given)
         scores = self._projection @ residuals
         clustered = self._cluster_robust_variances(residuals)
@@ -202,8 +207,9 @@ class AssociationTest:
         n_parameters = len(self.sites) + self._target_basis.shape[1]
         pooled = squares.sum(axis=0) / max(1, len(Z) - n_parameters)
 
-        # Take the larger of two variances. The sandwich estimate guards against
-        # outliers, and the pooled estimate against a few rows that happen to agree.
+        # Take the larger of two variances of a score. The sandwich estimate, which is
+        # sum(a^2 * residual^2), guards against outliers. The pooled variance of the
+        # residuals guards against a few rows that happen to agree.
         sandwich = self._projection.power(2) @ squares
         variances = np.maximum(sandwich, pooled)
         if clustered is not None:
@@ -212,7 +218,9 @@ class AssociationTest:
             variances = np.maximum(clustered, pooled)
         statistic = (scores**2 / variances.clip(1e-12)).sum(axis=0)
 
-        # The size leaves out what sampling noise adds to the squared scores.
+        # Sampling noise adds about degrees_of_freedom * pooled to the sum of squared
+        # scores. The size is sqrt(excess / (rows * the feature's variance)), which is
+        # on the scale of a correlation.
         excess = (scores**2).sum(axis=0) - self.degrees_of_freedom * pooled
         size = np.sqrt(excess.clip(0) / (len(Z) * Z.var(axis=0)).clip(1e-12))
         if self.degrees_of_freedom > 0:

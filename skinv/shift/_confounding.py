@@ -6,7 +6,9 @@ leakage, and which a linear probe measures. `describe_shift`, `find_shortcuts`,
 `validate` and `environment_report` all call this module, so their findings agree.
 
 `Labels` holds each row's target and environment. Its `sites` groups the rows by
-environment, and `sites.mean` gives one value for each environment.
+environment, and `sites.mean` gives one value for each environment. `sites.is_counted`
+marks the environments that are large enough to compare, and `sites.holding(rows)` those
+that have any of the given rows.
 """
 
 from typing import NamedTuple
@@ -83,6 +85,9 @@ def find_confounding(
     deviations = sites.mean(targets) - targets.mean(axis=0)
     has_rows = labels.sites.holding(rows)
     importance[has_rows] = np.square(deviations).sum(axis=1)
+    # `Leakage.of` fits the probe, and holds the target fixed if it is given the labels.
+    # `pooled` weights the environments by `importance`, and returns the overall leakage
+    # with its standard error.
     leakage, error = Leakage.of(X, labels.sites, labels, rng).pooled(importance)
     # With a larger standard error, not even a perfect probe would be significant.
     is_separable = _STANDARD_ERRORS * error < 1

@@ -78,6 +78,7 @@ def describe_label_shift(
     column = differences.argmax()
     means = sites.mean(values[:, column])
     wording = wording_of(outcome)  # names and formats the figures of this target
+    # These are the positions of the environments with the lowest and the highest mean.
     extremes = list(sites.extremes(means))
     ends = []
     for i, figure in zip(extremes, wording.format(*means[extremes]), strict=True):
@@ -94,7 +95,7 @@ def _linearised_levels(labels: Labels) -> Floats:
     The variance of that mean is also the level's sampling variance. Without an
     exposure, the values are just the target. With an exposure, the level is a rate,
     which is a ratio of two totals, and the values are the terms of the ratio's Taylor
-    linearisation.
+    linearisation: rate + (count - rate * exposure) / mean exposure.
     """
     index = labels.sites.index
     exposures = labels.outcome.exposures(labels.target)[:, None]
@@ -135,6 +136,8 @@ def common_shares(shares: Floats) -> Floats:
     mean = shares.mean(axis=0)
     if not np.ptp(shares, axis=0).any():
         return mean
+    # The intraclass correlation is the shares' variance between environments, divided
+    # by a single row's variance p (1 - p). Both are summed over the classes.
     correlation = shares.var(axis=0).sum() / (mean @ (1 - mean))
     n_rows = 1 / correlation - 1
     return (n_rows * mean + 1) / (n_rows + len(mean))
@@ -154,7 +157,9 @@ def _intraclass_correlation(counts: Floats) -> float:
     """Estimate how alike the classes of two rows from one environment are.
 
     `counts` has the shape (n_environments, n_classes). The estimate comes from how far
-    Pearson's chi-square statistic exceeds its degrees of freedom.
+    Pearson's chi-square statistic exceeds its degrees of freedom. In expectation,
+
+        statistic / degrees of freedom = 1 + (mean size - 1) * correlation.
     """
     n_environments, n_classes = counts.shape
     if n_environments < 2 or n_classes < 2:

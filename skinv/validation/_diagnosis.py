@@ -11,6 +11,10 @@ the rest for two faults, with Bonferroni's correction for the number of groups:
 A fault must be both significant and large enough to matter. The results are a
 validation's tables ``"diagnosis"`` and ``"subgroups"``. Formulas that depend on the
 kind of target come from ``evaluator_of(outcome)``.
+
+``sites.is_counted`` marks the groups that are large enough to test. The `record` holds
+the held-out predictions. Its `observed_expected` gives each row's outcome and predicted
+value, and its `levels` gives their means in each group.
 """
 
 from enum import StrEnum

@@ -5,9 +5,9 @@ environment pools them. It pools each metric on a *scale* on which the metric is
 normal, such as the logit of an AUC. A *centre* is an estimate on that scale.
 
 `sites` gives each row's environment, as the number ``sites.index``. These of its
-members have one entry for each environment, and allow for any sample weights:
+members have one entry for each environment:
 
-- ``sum(values)`` and ``mean(values)`` aggregate one value per row.
+- ``sum(values)`` and ``mean(values)`` aggregate the rows, with any sample weights.
 - ``variance_of_mean(values)`` is the squared standard error of that mean.
 - ``design_effect(values)`` is the factor by which that variance rises because one
   subject has several rows.
