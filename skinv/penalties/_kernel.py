@@ -64,8 +64,8 @@ _COUNT = Interval(Integral, 1, None, closed="left")
 # form 8,128 pairs. More rows would make the width less noisy, but the time grows with
 # the square of their number.
 _MEDIAN_ROWS = 128
-# The number of queries that LEIR's n_queries="auto" stands for. The time and accuracy
-# with this number are in docs/results/performance.md.
+# The number of queries that LEIR's n_queries="auto" stands for. The time that it
+# takes is in docs/results/performance.md.
 _AUTO_QUERIES = 32
 # LEIR's gamma_scale="auto" falls from the largest value, at up to 16 inputs, to the
 # smallest, from 64 inputs. These are round numbers: a narrow kernel (a large scale)
