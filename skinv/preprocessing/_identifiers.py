@@ -93,8 +93,9 @@ def find_subjects(
     for name, values in possible_id_columns(columns).items():
         if name in dropped or is_subject_id(name, values, sites):
             # All rows without an id count as one subject, since they could be one
-            # person.
-            codes = pd.factorize(pd.Series(values).map(str))[0]
+            # person. None, NaN and pd.NA would give different texts, so unify them.
+            texts = pd.Series(values).map(str).mask(pd.isna(values), "nan")
+            codes = pd.factorize(texts)[0]
             if _has_repeats(codes):
                 found.append(codes)
     return max(found, key=np.max, default=None)
@@ -169,6 +170,7 @@ def may_be_subject_id(
         return False
     if _NAMED_AS_ID.search(name) or _NAMED_AS_SUBJECT.search(name):
         return not is_one_to_one(codes, sites)
+    distinct = distinct[~pd.isna(distinct)]  # NaN would not pass as a whole number
     if not (looks_like_id(name, distinct) and _are_nested(codes, sites)):
         return False
     first, second = _consecutive_rows(codes)
