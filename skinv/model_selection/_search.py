@@ -358,7 +358,18 @@ class EnvironmentSearchCV(VersionedStateMixin, RandomizedSearchCV):
 
     def score(self, X: MatrixLike, y: ArrayLike | None = None, **params: Any) -> float:
         """Score the refitted estimator with `scoring`, which may need ``groups=``."""
+        if not self.refit:
+            # scikit-learn's searches raise the same class of error.
+            raise AttributeError(
+                "A search with refit=False has no fitted estimator to score. Set "
+                "refit, or fit an estimator with the parameters that you choose."
+            )
         check_is_fitted(self)
+        if self.multimetric_ and callable(self.refit):
+            raise ValueError(
+                "The search has several metrics, and refit is a function, so score "
+                "has no metric to use. Apply a scorer to best_estimator_ instead."
+            )
         scorer = self.scorer_
         if isinstance(scorer, dict):
             scorer = scorer[self.refit]

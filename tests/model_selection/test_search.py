@@ -228,3 +228,22 @@ def test_a_sweep_on_cuda(table):
         make_search(small(device=d), n_jobs=2).fit(*table) for d in ("cpu", "cuda")
     )
     assert_allclose(on_gpu.best_score_, on_cpu.best_score_, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("refit", "error", "message"),
+    [
+        (False, AttributeError, "refit=False"),
+        (lambda results: 0, ValueError, "several metrics"),
+    ],
+)
+def test_score_says_why_it_has_no_answer(refit, error, message):
+    X, y, groups = make_spurious_classification(90, random_state=0)
+    search = make_search(
+        LogisticRegression(),
+        {"C": [0.1, 1.0]},
+        scoring=["accuracy", "neg_log_loss"],
+        refit=refit,
+    ).fit(X, y, groups=groups)
+    with pytest.raises(error, match=message):
+        search.score(X, y)
