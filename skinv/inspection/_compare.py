@@ -238,6 +238,8 @@ def compare_penalties(
         suppressed["models"] = [blanked(row, withheld) for row in tables["models"]]
     for name, each in scores.items():
         tables[name] = each.by_environment()
+        # `outcomes` is the set of the environments whose scores must be withheld for
+        # privacy, and `blank` returns the table with those scores emptied.
         if each.small_cells.outcomes:
             suppressed[name] = each.small_cells.blank(tables[name])
         notes += [note for note in each.notes if note not in notes]
@@ -491,6 +493,7 @@ class _Scores:
         sites = self.results.sites
         for model in self.models:
             worst, _ = sites.extremes(self.sign * self._estimates(model).values)
+            # `outcomes` is the set of the environments whose scores must be withheld.
             if sites.keys[worst] in self.small_cells.outcomes:
                 return True
         return False

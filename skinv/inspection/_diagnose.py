@@ -1,10 +1,13 @@
 """`environment_report`: a fitted model's scores by environment, and a diagnosis.
 
 The diagnosis follows Eyre, Zemel and Creager (2022). It says whether the model's
-features are invariant, or only its outputs, or neither. The features and the outputs
-are called the model's two *layers*. The scores come from ``_scores.py``, and the
-permutation test of each layer from ``_invariance.py``. This file adds the probes for
-shortcuts and confounding, and writes the findings.
+features are invariant, or only its outputs, or neither. In this file, the *features*
+are the representation that the model computes from X, and not the columns of X. The
+features and the outputs are called the model's two *layers*.
+
+The scores come from ``_scores.py``, and the permutation test of each layer from
+``_invariance.py``. This file adds the probes for shortcuts and confounding, and writes
+the findings.
 
 A `Noun` is the word that the report uses for an environment, such as "hospital".
 """
@@ -123,7 +126,8 @@ class EnvironmentReport(Report):
         metric = metric_label(self.scoring)
         sign = score_sign(self.scoring)
         rows = []
-        # `_public` is `tables` with the small cells withheld.
+        # `_public` is `tables` with the small cells withheld. `sign` is -1 for a negated
+        # loss and 1 otherwise, and `with_sign` multiplies the named columns by it.
         for row in with_sign(self._public["environments"], sign, _SCORE_COLUMNS):
             if sign < 0:  # negating an interval swaps its ends
                 row = row | {"low": row["high"], "high": row["low"]}
@@ -147,7 +151,8 @@ def environment_report(
     Each environment gets its size, prevalence, score with a 95% interval, and
     calibration: the expected calibration error, or a regressor's mean error.
 
-    The model's features and its outputs are then tested with `skinv.metrics.eirs`,
+    The model's *features* are its representation of X, as given by ``transform``.
+    The features and the model's outputs are then tested with `skinv.metrics.eirs`,
     which measures how much the environments disagree on the label of similar rows. The
     *noise floor* is its mean when the environments are shuffled. A layer is invariant
     if its EIRS exceeds the noise floor by at most three standard deviations, or by a
@@ -157,7 +162,8 @@ def environment_report(
     The features must pass two more tests. If `skinv.find_shortcuts` finds a shortcut in
     X, a probe must not be able to read that shortcut from the features. And if there is
     label shift, the features must not reveal the environment, which is confounding.
-    Tiny environments beside large ones are scored, but left out of all these tests.
+    Small environments are scored, but they are left out of all these tests if at least
+    two environments are not small.
 
     Parameters
     ----------
@@ -208,12 +214,18 @@ def environment_report(
     scores, scorer_name = score_environments(
         fitted, X, labels, scoring, as_seed(random_state)
     )
+    # `extremes` gives the positions of the environments with the lowest and the highest
+    # score.
     worst, _ = sites.extremes(np.array([row["score"] for row in scores]))
 
-    # An environment with very few events has its scores withheld, because a reader
-    # could work out their number from an accuracy or a loss. An AUC doesn't reveal that
-    # number, so it is shown. So is any score of a target that has no events.
+    # Find the environments with a count below the minimum cell size. `of_classes=True`
+    # checks the count of each class too, and not only the environment's size.
     small_cells = labels.small_cells(min_cell_size, of_classes=True)
+    # `blank` returns the table with those environments' figures withheld. `harmless`
+    # lists the columns that reveal no count, and so stay unless the whole environment
+    # is below the minimum. A reader could work out the number of events from an
+    # accuracy or a loss, but not from an AUC. If the target has no events, as in a
+    # regression, every kind of score is harmless.
     has_events = labels.outcome.events(labels.target) is not None
     if has_events and scorer_name != "roc_auc":
         public_scores = small_cells.blank(scores, harmless=[])
@@ -221,6 +233,8 @@ def environment_report(
         public_scores = small_cells.blank(scores, harmless=_SCORE_COLUMNS)
 
     # This is a sentence for the report, which is empty if there is no label shift.
+    # `small_cells.outcomes` is the set of the environments whose figures on the target,
+    # such as the prevalence, must be withheld.
     label_shift = describe_label_shift(labels, small_cells.outcomes)
     layers = _test_layers(fitted, X, labels, worst, bool(label_shift), rng)
     diagnosis = layers.diagnosis
@@ -234,10 +248,12 @@ def environment_report(
         *layers.notes,
         *_describe_optimism(fitted, sites, noun),
     ]
-    is_tiny = sites.weights < 1  # an environment of full size has the weight 1
-    if is_tiny.any() and np.sum(~is_tiny) > 1:
+    # `weights` is below 1 for a small environment, and is 1 for any other. `listed`
+    # joins the names of the selected environments into a phrase.
+    is_small = sites.weights < 1
+    if is_small.any() and np.sum(~is_small) > 1:
         findings.append(
-            f"The diagnosis leaves out {sites.listed(is_tiny)}, for too few rows."
+            f"The diagnosis leaves out {sites.listed(is_small)}, for too few rows."
         )
     if label_shift:
         findings.append(
@@ -257,6 +273,7 @@ def environment_report(
         diagnosis=diagnosis.value,
         overlap=layers.overlap,
         scoring=scorer_name,
+        # These versions of the tables replace the full ones in print and on the page.
         _suppressed={"environments": public_scores} if small_cells.outcomes else {},
         _min_cell_size=min_cell_size,
         _groups_name=groups_name,
@@ -297,19 +314,22 @@ def _test_layers(
     `worst` is the position, among the environments, of the one with the worst score.
     """
     outcome = labels.outcome
-    # Sample only the full-sized environments, if there are at least two. The noise of a
-    # tiny environment would hide any disagreement between the others.
-    n_full_sized = np.sum(labels.sites.weights == 1)
-    n_environments = np.clip(n_full_sized, 2, _EIRS_ENVIRONMENTS)
+    # Leave out the small environments, whose weight is below 1, if at least two others
+    # remain. The noise of a small environment would hide any disagreement between the
+    # others.
+    n_not_small = np.sum(labels.sites.weights == 1)
+    n_environments = np.clip(n_not_small, 2, _EIRS_ENVIRONMENTS)
     rows = balanced_sample(labels.sites, _EIRS_ROWS, n_environments, rng)
     X = take_rows(indexable(X)[0], rows)
-    # EIRS takes y as class numbers, or as columns of numbers of about unit size.
+    # `for_penalties` encodes the target as EIRS and the training penalties take it: as
+    # class numbers, or else as columns of numbers, which are scaled to about unit size.
     y = outcome.family.standardise(for_penalties(outcome, labels.target))[rows]
     environments = labels.sites.index[rows]
     sample = labels.take(rows)
 
+    # A grouping is a code for each row, which defines the groups that EIRS compares.
     groupings = {"all environments": environments}
-    if n_full_sized > 2 and worst in environments:
+    if n_not_small > 2 and worst in environments:
         # One environment that disagrees would hardly show in an average over many.
         groupings["worst against the rest"] = (environments == worst).astype(np.intp)
     outputs = dense_numbers(layer_values(fitted, X, "output"))
@@ -323,9 +343,12 @@ def _test_layers(
     # EIRS rests on distances between rows, so it overlooks a signal of small variance
     # in the features. A probe can find such a signal, so the features face two probes.
     notes = []
+    # `compared` is text for the table "invariance", which says how the layer was
+    # tested. This result replaces that of EIRS if the features fail a probe.
     failed_probe = replace(of_features, compared="by a probe", is_invariant=False)
     confounding = find_confounding(features, sample, rng)
     if confounding:
+        # `unwrap` finds the final estimator inside any pipeline or search.
         _, model = unwrap(fitted)
         # The advice differs if the model already adjusts for label shift.
         is_remedied = getattr(model, "label_shift", None) == "adjust"
@@ -356,15 +379,18 @@ def _shortcut_leakage(
     although the probe reads a shortcut, not the environment. It is None if no shortcut
     is clearly readable, or if X or the target is of a kind that can't be searched.
     """
+    # The search needs an X that the table encoder can read, and a single target.
     if not _FeatureEncoder.reads(X) or labels.target.ndim > 1:
         return None
     survey = Survey.of(X, labels, rng)
-    all_rows = np.arange(len(survey.rows))
+    # `survey.rows` has the positions in X of the sampled rows, and `survey.Z` has those
+    # rows encoded as standardised numbers. The probe may use every sampled row.
+    rows_to_probe = np.arange(len(survey.rows))
     for shortcut in Search(survey).run():
-        # Divide the rows by the shortcut's mark. `survey.Z` is the encoded sample of X.
-        # The probe must then distinguish those parts, among rows of the same label.
+        # Divide the rows into parts by the shortcut's value, such as red and green
+        # images. The probe must distinguish those parts, among rows of the same label.
         parts = Parts.of(survey, shortcut, survey.Z)
-        leakage, standard_error = parts.leakage(features[survey.rows], all_rows)
+        leakage, standard_error = parts.leakage(features[survey.rows], rows_to_probe)
         if leakage > max(_NOTABLE_LEAKAGE, _MIN_STANDARD_ERRORS * standard_error):
             return leakage
     return None

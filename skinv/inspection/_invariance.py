@@ -99,6 +99,8 @@ class InvarianceTest:
         if self._is_regression:
             y = _without_intercepts(self.y, self.outputs, sites)
             again = self._test(layer, y, self.groupings)
+            # `compared` is text for the report's table, which says how the test was
+            # run.
             return replace(again, compared=f"{again.compared}, at equal levels")
         rows = _rows_of_equal_shares(self.y, sites, self.rng)
         groupings = {

@@ -193,6 +193,8 @@ def survey_table(X: MatrixLike, study: Study, seed: int) -> None:
     confounding = find_confounding(X, labels, np.random.RandomState(seed))
 
     study.odd_columns = comparison.unlike  # missing or out of range in an environment
+    # Find the environments with a count below the minimum cell size. `of_classes=True`
+    # checks the count of each class too, and not only the environment's size.
     small_cells = study.labels_by_person().small_cells(min_cell_size, of_classes=True)
     study.shift = _describe.describe(
         survey,

@@ -105,10 +105,13 @@ def choose_best(evidence: HeldOutResults) -> str:
     """
 
     def rank(model: str) -> tuple[int, bool, float]:
+        # `merit.tier` is lower for a model that lacks the preferred metric, such as the
+        # log loss. `merit.score` is its mean score, signed so that greater is better.
         merit = evidence.merit(model)
         beats_constant = paired_gain(evidence, model, evidence.constant).sign > 0
         return merit.tier, beats_constant, merit.score
 
+    # `own` lists the names of the user's models, without the baselines.
     return max(evidence.own, key=rank)
 
 
@@ -121,6 +124,7 @@ def compare_models(evidence: HeldOutResults) -> Gains:
             pairs.append((model, evidence.linear))
     if evidence.linear is not None:
         pairs.append((evidence.linear, evidence.constant))
+    # `existing` names the scores in use already, which the user passed as `baseline`.
     for other in [*evidence.own, *evidence.existing]:
         if other != evidence.best:
             pairs.append((evidence.best, other))

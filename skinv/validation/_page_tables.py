@@ -313,6 +313,7 @@ def _worst_first(report: BaseValidation, rows: Table) -> Table:
     """
     evidence = report._evidence
     metric, scores = evidence.find()  # the best model's headline metric
-    merits = evidence.about(metric).direction * scores.values
-    order = np.lexsort((merits, ~evidence.sites.is_counted))  # the last key sorts first
+    # `direction` is 1 if a greater value of the metric is better, and -1 for a loss.
+    signed = evidence.about(metric).direction * scores.values
+    order = np.lexsort((signed, ~evidence.sites.is_counted))  # the last key sorts first
     return [rows[i] for i in order]

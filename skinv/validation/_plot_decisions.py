@@ -139,12 +139,15 @@ class DecisionCurveDisplay(Display):
         events = record.events
         assert events is not None  # the caller has checked
         observed, _ = validation._observed_expected()
-        # Take the user's models and the linear baseline, if they give probabilities.
+        # Take the user's models (`own`) and the linear baseline. `predicts` is true for
+        # a model that gives probabilities, which a decision curve needs.
         models = [
             name
             for name in [*evidence.own, evidence.linear]
             if name is not None and record.predicts(name)
         ]
+        # Put the best model first. `merit` is a sort key that is greater for a better
+        # held-out score.
         models.sort(key=evidence.merit, reverse=True)
 
         benefits = {}

@@ -122,6 +122,8 @@ class ForestDisplay(Display):
     ) -> Self:
         """Plot one metric of one model, both named as for `Validation.forecast`."""
         evidence = validation._evidence
+        # `find` returns a metric's key, and a model's estimates of it by environment.
+        # The defaults are the headline metric and the best model.
         metric, scores = evidence.find(metric, model)
         # Only the best model's headline metric has been tested. In the table
         # "diagnosis", "score" is a flag that is set where that metric is clearly worse.
@@ -143,7 +145,7 @@ class ForestDisplay(Display):
             np.column_stack([scores.low, scores.high]),
             validation._tabulated_forecast(metric, model),
             label=metric_label(metric),
-            reference=evidence.about(metric).reference,
+            reference=evidence.about(metric).reference,  # such as an AUC of 0.5
             worse=worse,
         ).plot(ax=ax)
 

@@ -258,6 +258,7 @@ def _undo_rounding(
     An event whose risk is given as 0 has so large a log loss that this one row would
     decide every verdict.
     """
+    # `predicts` is false for a model that gives only ranks or classes.
     if not record.predicts(name):
         return record
     given = record.prediction(name)

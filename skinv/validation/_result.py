@@ -1,8 +1,14 @@
 """`Validation`, the report that `validate` and `validate_predictions` return.
 
 ``_summary.py`` builds the report, ``_base.py`` declares its fields, and ``_page.py``
-gathers what its web page shows. Its field ``_evidence`` holds the held-out predictions
-and their metrics, and ``_subject`` holds its opening sentences.
+gathers what its web page shows. This file uses three of the inherited private fields:
+
+- ``_evidence``, a `HeldOutResults`, holds every model's held-out predictions (in
+  ``record``) and its metrics. ``evidence.own`` lists the names of the user's models, as
+  opposed to the baselines, and ``evidence.sites`` holds the environments.
+- ``_subject`` is the report's opening text, which says what was predicted. It has
+  nothing to do with a subject in the sense of a patient.
+- ``_noun`` is the report's word for an environment, such as "hospital".
 """
 
 from __future__ import annotations
@@ -42,22 +48,27 @@ class Validation(BaseValidation):
     Attributes
     ----------
     findings : list of str
-        The verdict first, then the most serious faults, the forecast, and the rest. If
-        the target has leaked, a warning replaces all the findings on the scores.
+        The verdict on which model to use comes first, then the most serious faults, the
+        forecast, and the rest. A fault is a problem that a check has found, such as
+        poor calibration. If the target has leaked into X, a warning replaces all the
+        findings on the scores.
     tables : dict of list of dict
         Metrics have their usual names, such as "AUC", and a loss is positive.
 
         - ``"environments"``: the best model's metrics with their 95% intervals, and
           ``"all models"``: the same for every model.
         - ``"findings"``: each finding's ``kind``, and the environments it is ``about``.
+          The kind names the topic, such as "verdict", "forecast", "calibration",
+          "shortcut", "leak", or "data" for a warning about the input table.
         - ``"forecast"``: each model's `Forecast` of each metric, which is its pooled
           value and 90% prediction interval from a random-effects meta-analysis.
         - ``"comparison"``: paired gains over the baselines and the other models.
         - ``"optimism"``: how much a shuffled split would have over-promised.
-        - ``"diagnosis"``: where the best model's ``score`` is worse than elsewhere,
-          and where its ``level``, the mean prediction, is too high or too low.
+        - ``"diagnosis"``: two tests of the best model in each environment. ``score``
+          says whether the model does worse there than elsewhere, and ``level`` says
+          whether its mean prediction there is too high or too low.
           ``removable`` is the share of the loss that a local intercept would remove.
-        - ``"subgroups"``: the metrics and the diagnosis for each subgroup.
+        - ``"subgroups"``: the metrics and the same two tests for each subgroup.
         - ``"thresholds"``: sensitivity, specificity and predictive values.
         - ``"participants"``: each column's median or share, by environment.
         - ``"columns"``: the columns that are missing in an environment, or whose values
@@ -103,8 +114,8 @@ class Validation(BaseValidation):
     _template = "validation/validation.html"
 
     def __repr__(self) -> str:
-        subject = textwrap.fill(printable(self._subject), LINE_WIDTH)
-        return f"{subject}\n\n{super().__repr__()}"
+        opening = textwrap.fill(printable(self._subject), LINE_WIDTH)
+        return f"{opening}\n\n{super().__repr__()}"
 
     def forecast(
         self,
@@ -140,11 +151,13 @@ class Validation(BaseValidation):
         check_coverage(coverage)
         if n_rows is not None:
             check_scalar(n_rows, "n_rows", Integral, min_val=1)
-        # Turn the user's name for the metric into its key. This raises for an unknown
-        # name.
+        # `find` turns the user's name for a metric, such as "AUC", into its key, such
+        # as "roc_auc". It also returns the metric's estimates, which are not needed
+        # here, and it raises a ValueError for an unknown metric or model.
         metric, _ = self._evidence.find(metric, model)
         model = model or self.best_model
-        # The default forecast is read from the table, so that it matches the report.
+        # `COVERAGE` is the 90% of the table "forecast". The default forecast is read
+        # from that table, so that it matches the report. Any other is computed.
         if coverage == COVERAGE and n_rows is None:
             result = self._tabulated_forecast(metric, model)
         else:
@@ -171,7 +184,12 @@ class Validation(BaseValidation):
         return result
 
     def _warn_of(self, notes: list[str]) -> None:
-        """Add findings on the data, such as the command line's warnings on its file."""
+        """Append each note to the report, as a finding of the kind "data".
+
+        This issues no Python warning. The command line calls it, so that the report
+        also shows the problems that were met in reading the input file.
+        """
+        # `in_order` turns findings into rows of the table "findings".
         rows = in_order([Finding(Kind.DATA, note) for note in notes])
         self.tables["findings"] += rows
         self.findings += [row["finding"] for row in rows]
@@ -207,8 +225,12 @@ class Validation(BaseValidation):
                 stacklevel=5,
             )
             return None
-        # If several models match, take the one that did worst, to be cautious.
+        # If several models match, take the one that did worst, to be cautious. `merit`
+        # is a sort key that is greater for a model with a better held-out score.
         name = min(names, key=evidence.merit)
+        # `predicts` is true if the model gave values or probabilities, from which
+        # errors can be computed. It is false for a model that gave only ranks or
+        # classes.
         if not evidence.record.predicts(name):
             return None
         return _ErrorSummary.of(evidence.record, name)

@@ -105,6 +105,7 @@ def threshold_table(evidence: HeldOutResults, thresholds: Floats | None) -> Tabl
     The table is empty unless the best model predicts the risk of an event.
     """
     events = evidence.record.events
+    # `predicts` is false for a model that gives only ranks or classes, and no risks.
     if events is None or not evidence.record.predicts(evidence.best):
         return []
     observed, risks = evidence.record.observed_expected(evidence.best)

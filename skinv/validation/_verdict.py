@@ -77,6 +77,8 @@ class Verdict:
         metric, as when it gives no probabilities and so has no log loss.
         """
         evidence = self.evidence
+        # `merit` is the key that models are sorted by, and `own` lists the user's
+        # models.
         tier = evidence.merit(evidence.best).tier
         lower = [model for model in evidence.own if evidence.merit(model).tier < tier]
         return [*evidence.existing, *lower]
@@ -228,6 +230,8 @@ def _forecast_text(evidence: HeldOutResults) -> str:
     """Return the sentences that forecast the best model's headline metric."""
     best = evidence.best
     noun = evidence.noun
+    # `find()` gives the headline metric's key, and the best model's estimates of that
+    # metric by environment.
     metric, estimates = evidence.find()
     metric_name = metric_label(metric)
     forecast = evidence.forecast(best, metric)
