@@ -114,6 +114,7 @@ def has_small_cell(groups: Sites, classes: Indices) -> bool:
 
     A class that no subject has is no small cell. `classes` numbers each row's class.
     """
+    # `outcomes` is the set of the groups whose counts by class must be withheld.
     return bool(SmallCells.of(groups, classes, MIN_CELL_SIZE).outcomes)
 
 

@@ -141,6 +141,8 @@ class _AdaptedInSteps(_BaseAdapted):
     def _start_unchanged(self, original: Original) -> None:
         """Mark every step as not taken, and keep the original's calibration."""
         self._original_outcome = original.outcome
+        # `errors` summarises the original's held-out errors, or is None if none are
+        # known.
         self._errors = None if original.errors is None else original.errors.usual
         self._association = None
         self._self_trained = None
@@ -163,6 +165,7 @@ class _AdaptedInSteps(_BaseAdapted):
         self._new_shares = np.bincount(y)[n_known:] / (len(y) + 1)
 
         is_new = y >= n_known
+        # Withhold the new classes' names if only a few subjects have one of them.
         if has_small_cell(sample.site.take(is_new), y[is_new]):
             names = WITHHELD
         else:
@@ -175,6 +178,8 @@ class _AdaptedInSteps(_BaseAdapted):
         model = original.model
         X = original.inputs
         if self._association is not None:
+            # The balanced classifier separates each row's shortcuts from its other
+            # columns. `logits_given` recombines them with this site's association.
             raw = model._stable_model.separate(X).logits_given(self._association)
         if self._self_trained is not None:
             raw = self._self_trained.apply(model._features.transform(X), raw)
@@ -188,6 +193,8 @@ class _AdaptedInSteps(_BaseAdapted):
 
     def _original(self, X: MatrixLike, groups: ArrayLike | None) -> Original:
         """Return the original, ready to answer for these rows."""
+        # `_bound` reads the rows once. `_served` is then the model that answers for
+        # those rows, with X in the form that the model takes.
         model, inputs = self._bound(X, groups)._served
         return Original(
             model, inputs, self._original_outcome, self._validated, self._is_known_site

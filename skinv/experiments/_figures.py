@@ -59,7 +59,7 @@ def plot_curves(records: dict[str, Record]) -> "Figure | None":
 
     `records` has each method's record, by the method's name. A record's "curves" are
     dicts with a "role", the "epochs" at which the network was measured, the
-    "expected_labels" at those epochs, and the "warmup_epochs" before the penalty starts.
+    "expected_labels" at those epochs, and the "warmup_epochs" without the penalty.
 
     A row's expected label in an environment is a weighted mean of that environment's
     labels. It is written E_K, where K is the kernel that gives more weight to rows with

@@ -126,8 +126,8 @@ class EnvironmentReport(Report):
         metric = metric_label(self.scoring)
         sign = score_sign(self.scoring)
         rows = []
-        # `_public` is `tables` with the small cells withheld. `sign` is -1 for a negated
-        # loss and 1 otherwise, and `with_sign` multiplies the named columns by it.
+        # `_public` is `tables` with the small cells withheld. `sign` is -1 for a loss
+        # and 1 otherwise, and `with_sign` multiplies the named columns by it.
         for row in with_sign(self._public["environments"], sign, _SCORE_COLUMNS):
             if sign < 0:  # negating an interval swaps its ends
                 row = row | {"low": row["high"], "high": row["low"]}

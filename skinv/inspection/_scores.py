@@ -68,6 +68,7 @@ def score_environments(
     # Store the fitted model's predictions of these rows under the name "model". This
     # gives the same object as a cross-validation would, but fits nothing.
     fits = CrossFit.of_fitted("model", fitted, outcome, Dataset(X, y, labels.sites))
+    # `measure` gives each metric's estimates by environment, the scorer's among them.
     measures = fits.measure("model", {name: scorer}, seed)
 
     # The measures hold a loss as positive, and negating it swaps the interval's ends.

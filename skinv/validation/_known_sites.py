@@ -72,6 +72,8 @@ def describe_known_sites(
         if name not in shuffled.estimators:
             continue
         record = _predict_with_groups(shuffled, name)
+        # `measure` computes each metric's estimates by environment, and returns them by
+        # the metric's key.
         scores = record.measure(name)[metric]
         # Pool the environments' scores by a random-effects meta-analysis.
         pooled = forecast(scores, record.sites.is_counted, COVERAGE)

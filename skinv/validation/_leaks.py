@@ -62,6 +62,7 @@ def find_near_copy(features: Floats32, labels: Labels) -> int | None:
     """
     rows = sample_rows(*features.shape)
     features = features[rows]
+    # `contrasts` gives the target as numbers, with the shape (n_rows, n_contrasts).
     contrasts = labels.outcome.contrasts(labels.target[rows])
     # More than two classes have several contrasts. The tests below rank the rows on one
     # scale, so they don't apply to such a target.
@@ -112,6 +113,7 @@ def describe_duplicates(columns: Columns, labels: Labels, noun: Noun) -> list[Fi
     # values (`finest`) is added last, so that it can be shuffled by itself below.
     codes = [pd.factorize(values[rows])[0] for values in columns.values()]
     *coarser, finest = sorted(codes, key=np.max)
+    # `decode` turns the encoded target back into the user's values.
     y = labels.outcome.decode(labels.target)
     rest = row_keys([*coarser, *fields_of(y)])  # a survival target has two fields
     keys = row_keys([rest, finest])
@@ -160,6 +162,7 @@ def describe_perfection(evidence: HeldOutResults) -> list[Finding]:
     metric = "roc_auc" if "roc_auc" in evidence.measures[best] else "r2"
     if metric not in evidence.measures[best]:
         return []
+    # `estimate` is the metric pooled over the environments by a meta-analysis.
     score = evidence.forecast(best, metric).estimate
     if np.isnan(score) or score <= _NEAR_PERFECT:
         return []

@@ -51,6 +51,8 @@ def describe_subject(evidence: HeldOutResults, study: Study) -> str:
     names of the user's columns, where they have names.
     """
     record = evidence.record
+    # The wording's `subject` is a phrase for what is predicted, given the target's
+    # name.
     target = None if study.target_name is None else printable(study.target_name)
     text = (
         f"{evidence.best} predicts {wording_of(record.outcome).subject(target)}. It "
@@ -65,6 +67,7 @@ def describe_subject(evidence: HeldOutResults, study: Study) -> str:
         if not is_small(counts, study.min_cell_size):
             text += f" with {counts[1]:,} events"
     # A score that was computed elsewhere may be missing in some rows.
+    # `known` says for each held-out row whether the model has a value there.
     has_value = record.known(evidence.best)
     if not has_value.all():
         text += f" (though it has a value for only {has_value.sum():,} of the rows)"
@@ -85,6 +88,7 @@ def describe_models(fits: CrossFit, models: Models, study: Study) -> list[str]:
     sentences = _describe_columns(study.predictors)
     uses_our_encoder = False
     for name, model in models.items():
+        # `as_automatic` gives None unless the model is an automatic estimator.
         if as_automatic(model) is not None:
             uses_our_encoder = True
             # Take each fold's automatic estimator out of any pipeline or search around
@@ -94,6 +98,7 @@ def describe_models(fits: CrossFit, models: Models, study: Study) -> list[str]:
             continue
         estimator = model.estimator if isinstance(model, FrozenEstimator) else model
         text = f"{name} was {stable_repr(estimator)}"
+        # `encoder_of` gives None if the model has no table encoder in front of it.
         if encoder_of(model) is None:
             text += ", which got the columns as they were"
         else:
@@ -149,6 +154,7 @@ def _describe_automatic(name: str, fitted: list[_BaseAuto], noun: Noun) -> str:
 def describe_methods(evidence: HeldOutResults, study: Study) -> str:
     """Return the two paragraphs, with a blank line between them."""
     design = [describe_subject(evidence, study), *study.methods]
+    # `existing` names the scores in use already, which the user passed as `baseline`.
     if evidence.existing:
         design.append(
             f"{evidence.best} was compared with {in_words(evidence.existing)} on the "
@@ -191,6 +197,7 @@ def _describe_pooling(evidence: HeldOutResults) -> list[str]:
         return []
     noun = evidence.noun
     intervals = f"We report posterior medians and {COVERAGE:.0%} prediction intervals"
+    # `refitted` names the models that will be fitted again on all environments.
     if evidence.best in evidence.refitted:
         intervals += ", widened because the final model will be fitted anew"
     return [
@@ -209,6 +216,7 @@ def _describe_comparisons(evidence: HeldOutResults) -> list[str]:
     """Return sentences on the tests between models, and on the choice of the best."""
     best = evidence.best
     others = [model for model in evidence.measures if model != best]
+    # `criterion_of` gives the metric by which two models are compared.
     metric_names = [
         metric_label(evidence.criterion_of(best, other)) for other in others
     ]
@@ -221,6 +229,7 @@ def _describe_comparisons(evidence: HeldOutResults) -> list[str]:
     sentences = [
         f"Models were compared by {in_words(dict.fromkeys(metric_names))}, with {test}."
     ]
+    # Count the user's models that were ranked by the same metric as the best model.
     n_models = evidence.count_competitors(best)
     if n_models > 1:
         sentences.append(

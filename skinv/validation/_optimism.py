@@ -33,6 +33,8 @@ def optimism_table(evidence: HeldOutResults, shuffled: dict[str, Measures]) -> T
     table = []
     for model, measures in shuffled.items():
         for metric, by_fold in measures.items():
+            # `direction` is 1 if a greater value is better, and -1 if a smaller value
+            # is.
             direction = evidence.about(metric).direction
             if direction == 0:  # a measure of calibration, where neither way is better
                 continue

@@ -48,6 +48,7 @@ def page_context(report: BaseValidation) -> dict[str, object]:
     metric_groups = _metric_groups(report)
     # Subgroups are measured only by the standard metrics for this kind of target. So
     # skip any group of metrics that consists of the user's scorers alone.
+    # The evaluator's `metrics` describes each standard metric, by its key.
     standard = evaluator_of(evidence.outcome).metrics
     subgroup_tables = []
     if report.tables["subgroups"]:
@@ -70,6 +71,7 @@ def page_context(report: BaseValidation) -> dict[str, object]:
         # Whether the mean prediction is too high or too low in any environment.
         "has_wrong_levels": any(row.get("level") for row in report.tables["diagnosis"]),
         # Whether any difference between models is clear only in the known environments.
+        # `IN_EACH` holds the verdicts of the table "comparison" that say so.
         "has_local_gains": any(
             row["verdict"] in IN_EACH for row in report.tables["comparison"]
         ),
@@ -119,9 +121,11 @@ def _figures(report: BaseValidation) -> dict[str, Figure]:
                 "calibration", EnvironmentCalibrationDisplay.from_validation, height=3.6
             )
         if evidence.record.events is not None:  # the predictions are risks of an event
+            # `_for_a_page` makes the version of the decision curve that the page shows.
             curve = DecisionCurveDisplay._for_a_page(report)
             figures["decisions"] = Figure(curve.plot, height=3)
 
+    # The criterion is the metric that ranks the models, such as the log loss.
     criterion = metric_label(evidence.criterion)
     n_pairs = sum(row["metric"] == criterion for row in report.tables["comparison"])
     if n_pairs > 1:
@@ -143,6 +147,7 @@ def _shift_findings(report: BaseValidation) -> list[str]:
     guessing = 1 / len(report._evidence.sites)
     are_distinguishable = shift.environment_accuracy > (guessing + 1) / 2
     if shift.has_label_shift or are_distinguishable or report.tables["columns"]:
+        # `_facts_by_topic` has the sentences that describe the shift, by their topic.
         return list(shift._facts_by_topic.values())
     return []
 
@@ -150,6 +155,7 @@ def _shift_findings(report: BaseValidation) -> list[str]:
 def _forecast_with_readings(report: BaseValidation) -> Table:
     """Return the forecast table, with a column that says how to read each metric."""
     metrics = evaluator_of(report._evidence.outcome).metrics
+    # A metric's `reading` is a phrase that says how to interpret its values.
     readings = {metric_label(key): metric.reading for key, metric in metrics.items()}
     return [
         row | {"how to read it": readings.get(row["metric"], "")}

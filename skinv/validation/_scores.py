@@ -108,6 +108,7 @@ def threshold_table(evidence: HeldOutResults, thresholds: Floats | None) -> Tabl
     # `predicts` is false for a model that gives only ranks or classes, and no risks.
     if events is None or not evidence.record.predicts(evidence.best):
         return []
+    # `observed_expected` gives each row's observed outcome and its predicted risk.
     observed, risks = evidence.record.observed_expected(evidence.best)
     if thresholds is None:
         # Measure nearness by the ratio. Skip both ends of the list, which lack a

@@ -39,7 +39,9 @@ def summarise(
     best = evidence.best = choose_best(evidence)
     # `gains[a, b]` is the paired test of model a against model b.
     gains = compare_models(evidence)
-    headline, scores = evidence.find()  # the best model's headline, by environment
+    # `find()` gives the headline metric's key, and the best model's estimates of it.
+    headline, scores = evidence.find()
+    # `measures` maps each metric to its estimates by environment.
     by_model = {
         model: score_table(record, measures)
         for model, measures in evidence.measures.items()
@@ -71,6 +73,7 @@ def summarise(
         [row["finding"] for row in tables["findings"]],
         tables,
         best_model=best,
+        # `in_row_order` puts the predictions back in the order of the user's rows.
         predictions={model: record.in_row_order(model, n_rows) for model in by_model},
         methods=describe_methods(evidence, study),
         shift=study.shift,
@@ -97,9 +100,13 @@ def _write_findings(
     # A model that only ranks or classifies the rows has no loss for each row, and no
     # calibration. It keeps this default, which means that nothing is off.
     miscalibration = faults.Miscalibration()
+    # `predicts` is true for any other model, which gives values or probabilities.
     if evidence.record.predicts(best):
+        # Report if a few rows make up most of the loss. Then test whether the mean
+        # prediction (the level) is off in the environments as a whole.
         findings += faults.describe_outliers(evidence)
         level = faults.general_level_fault(evidence, has_wrong_levels)
+        # `evidence.constant` names the baseline that always predicts the average.
         # A model that has learnt nothing has a calibration slope near 0, but the
         # verdict reports that failure already. So the slope is tested only if the model
         # clearly beats the constant, or ranks the rows better than chance.
