@@ -48,6 +48,8 @@ def _run_once(method: str, trial: Trial) -> list[Record]:
     """Return a record for each role on the trial's seed, from the cache if possible."""
     run = _run_balanced if method == "balanced" else _run_eraser
     # Only the scores are cached, and not the fits.
+    # `digest` hashes all that the scores depend on. `data.key` identifies the data
+    # sets.
     key = digest(
         __version__, method, trial.seed, *trial.training_rows(), trial.data.key
     )

@@ -62,6 +62,7 @@ def permutation_importance(
     sites = record.sites
 
     losses = _losses_when_shuffled(held_out, record, rng)
+    # `mean` gives a value for each environment, and `average` combines those values.
     mean_loss = sites.average(sites.mean(losses[0]))
     if mean_loss != 0:
         losses /= mean_loss
@@ -144,6 +145,7 @@ def _shuffle_column(
 ) -> pd.DataFrame:
     """Return a copy with the column at `position` shuffled within each environment."""
     sources = np.arange(len(frame))
+    # `members` holds the positions of one environment's rows.
     for members in sites.members:
         # A random cycle, so that no row keeps its own value.
         order = rng.permutation(members)

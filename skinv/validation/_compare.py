@@ -64,6 +64,7 @@ def paired_gain(
     if alpha is None:
         alpha = corrected_alpha(evidence, model)
     record = evidence.record
+    # `measures[model][metric]` holds a metric's estimates in every environment.
     metric = evidence.criterion_of(model, other)
     ours = evidence.measures[model][metric]
     theirs = evidence.measures[other][metric]
@@ -93,6 +94,7 @@ def corrected_alpha(evidence: HeldOutResults, model: str) -> float:
     Any of the user's models with the same criterion could have been the one that is
     reported as best, so the 5% is divided among them.
     """
+    # `count_competitors` counts those models, including `model` if it is the user's.
     return _ALPHA / max(1, evidence.count_competitors(model))
 
 

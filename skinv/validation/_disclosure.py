@@ -40,6 +40,8 @@ def public_tables(
     public = {}
     harmless = _harmless_columns(evidence)
 
+    # `labels_by_person` gives all rows' targets and environments, with a code for each
+    # row's person. `small_cells` then counts people rather than rows.
     cells = study.labels_by_person().small_cells(study.min_cell_size)
     # The scores rest on the held-out rows, which may be fewer than all rows. So check
     # their counts too, both by environment and in total.
@@ -50,6 +52,7 @@ def public_tables(
         public["diagnosis"] = cells.blank(tables["diagnosis"], harmless)
         # The medians and shares of columns are kept, because `participant_table` has
         # already withheld those that rest on few subjects.
+        # `Statistic.of` recognises the heading of such a median or share.
         summaries = [key for key in tables["participants"][0] if Statistic.of(key)]
         public["participants"] = cells.blank(tables["participants"], summaries)
 

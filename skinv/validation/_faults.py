@@ -137,6 +137,7 @@ def general_slope_fault(evidence: HeldOutResults) -> float | None:
 
 def _ideal(evidence: HeldOutResults, metric: str) -> float:
     """Return the value that a calibration metric has for a calibrated model."""
+    # A metric's `reference` is its ideal value, such as 1 for a slope, or is None.
     reference = evidence.about(metric).reference
     return 0 if reference is None else reference
 
@@ -176,6 +177,7 @@ def _describe_general_level(evidence: HeldOutResults, level: Level) -> str:
         return f"{level} ({figures})"
 
     # Choose the wording by the share of environments that err in the same direction.
+    # `observed_expected` gives each held-out row's outcome and prediction.
     outcomes, predictions = evidence.record.observed_expected(evidence.best)
     errors = sites.mean(predictions - outcomes)[sites.is_counted]
     shares_fault = errors > 0 if level is Level.TOO_HIGH else errors < 0
@@ -192,6 +194,7 @@ def levels_in_words(evidence: HeldOutResults, predicted: float, observed: float)
     """Return "12% predicted, 30% observed". NaN stands for a withheld figure."""
     if np.isnan(observed):
         return "the figures are withheld"
+    # `format` writes both numbers as text, in the way that suits the kind of target.
     shown = wording_of(evidence.outcome).format(predicted, observed)
     return f"{shown[0]} predicted, {shown[1]} observed"
 
@@ -272,6 +275,7 @@ def _list_environments(
     ]
     if causes:
         details[0] += f"; {causes[0]['column']} is {causes[0]['problem']} there"
+    # `in_a_sentence` names an environment as "site 3" rather than "3".
     entries = (
         f"{evidence.in_a_sentence(row['environment'])} ({detail})"
         for row, detail in zip(rows, details, strict=True)
@@ -352,6 +356,7 @@ def _describe_scattered_levels(evidence: HeldOutResults) -> list[Finding]:
     """
     level_metric, _ = evaluator_of(evidence.outcome).calibration
     estimates = evidence.measures[evidence.best][level_metric]
+    # `known` marks the counted environments in which the metric is defined.
     has_estimate = estimates.known(evidence.sites.is_counted)
     ideal = _ideal(evidence, level_metric)
     is_off = (estimates.low > ideal) | (estimates.high < ideal)

@@ -115,6 +115,7 @@ def subgroup_table(evidence: HeldOutResults, subgroups: dict[str, Sites]) -> Tab
         held_out = groups.take(evidence.record.rows)
         held_out = replace(held_out, subjects=evidence.sites.subjects)
         record = replace(evidence.record, sites=held_out)
+        # `measure` computes each metric's estimates, here with one for each group.
         measures = record.measure(evidence.best)
         alpha = ALPHA / len(subgroups)  # Bonferroni's correction for the columns
         faults = diagnose(record, evidence.best, measures[metric], direction, alpha)

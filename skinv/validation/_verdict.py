@@ -46,6 +46,8 @@ _THE_CONSTANT = "the constant (giving every row the average)"
 def ranks_well(evidence: HeldOutResults) -> bool:
     """Return whether the best model's predictions clearly rise with the target."""
     best = evidence.best
+    # `measures[best]` holds the model's metrics by key. `forecast` pools a metric over
+    # the environments, and `estimate_low` is the low end of that value's 95% interval.
     if "roc_auc" in evidence.measures[best]:
         return evidence.forecast(best, "roc_auc").estimate_low > 0.5 + _AUC_MARGIN
     # A continuous target or a count has no AUC.
@@ -137,6 +139,8 @@ class Verdict:
         """Return the best model's gain, as a share of the other's score."""
         evidence = self.evidence
         gain = self.gains[evidence.best, other].value
+        # `criterion_of` gives the metric by which the two models are compared, and
+        # `mean` averages that metric over the environments.
         score = abs(evidence.mean(other, evidence.criterion_of(evidence.best, other)))
         return gain if score == 0 else gain / score
 
@@ -210,12 +214,15 @@ class Verdict:
         metric_name = metric_label(evidence.criterion_of(best, rival))
         ends = (gain.value - gain.half_width, gain.value + gain.half_width)
         size, low, high = (format_number(value, ends) for value in (gain.value, *ends))
+        # The interval is wider than 95% if Bonferroni's correction for the number of
+        # models applies.
         percent = 100 * (1 - corrected_alpha(evidence, best))
         text += (
             f": its gain in {metric_name} is {size} ({percent:.3g}% interval {low} to "
             f"{high})"
         )
-        has_value = evidence.record.known(rival)  # an existing score may have gaps
+        # `known` marks the rows in which the rival has a value.
+        has_value = evidence.record.known(rival)
         if not has_value.all():
             text += f", on the {has_value.sum():,} rows that have both"
         return f"{text}."
@@ -250,6 +257,7 @@ def _forecast_text(evidence: HeldOutResults) -> str:
     is_log_scale = estimates.scale == "log"
     if is_log_scale and 0 < _WIDEST_USEFUL_RATIO * forecast.low < forecast.high:
         return f"{text}, though the {noun.plural} differ too much for a useful range."
+    # `count` writes a phrase such as "6 hospitals".
     basis = noun.count(forecast.n_environments)
     if forecast.n_environments < FEW_ENVIRONMENTS:
         basis = f"just {basis}"
@@ -264,6 +272,7 @@ def _left_out(evidence: HeldOutResults) -> list[Finding]:
     """Name the environments that the forecast omits: too small, or without a score."""
     metric, estimates = evidence.find()
     is_counted = evidence.sites.is_counted
+    # `known` marks the counted environments in which the metric is defined.
     has_estimate = estimates.known(is_counted)
     is_undefined = is_counted & ~has_estimate
     metric_name = metric_label(metric)
@@ -277,6 +286,7 @@ def _left_out(evidence: HeldOutResults) -> list[Finding]:
     ]:
         if is_left_out.any():
             keys = (evidence.sites.keys[i] for i in np.flatnonzero(is_left_out))
+            # `in_a_sentence` names an environment as "site 3" rather than "3".
             names = in_words(map(evidence.in_a_sentence, keys))
             text = f"The forecast leaves out {names}, {reason}."
             findings.append(Finding(Kind.NOTE, text))
