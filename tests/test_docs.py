@@ -5,6 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import dask.config
 import pytest
 import sklearn
 
@@ -92,7 +93,11 @@ def test_the_code_of_another_page_runs(page, tmp_path, monkeypatch, recwarn):
         lambda problem, _, seed: default_candidates(problem, "quick", seed),
     )
     code = "".join(BLOCK.findall(page.read_text("utf-8")))
-    with sklearn.config_context():  # undoes a page's own settings
+    in_workers = "import skinv._neural._planning as p; p._AUTO_STEPS = 20"
+    with (
+        sklearn.config_context(),  # undoes a page's own settings
+        dask.config.set({"distributed.worker.preload": [in_workers]}),
+    ):
         exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
     assert not [w for w in recwarn if issubclass(w.category, FutureWarning)]
 

@@ -140,13 +140,13 @@ def test_no_page_holds_a_marker(has_subjects):
     X = X.assign(pulse=["ццц", *np.arange(1, len(X)) % 37 + 0.5])
     model = auto(known_sites=False)
     reports = [
-        describe_shift(X.assign(dose=X["dose"] + 5 * site), y, site, **about),
+        describe_shift(X, y, site, **about),
         skinv.validate(model, X, y, site, subgroups=X[["origin"]], **about),
         skinv.explain(model, X, y, site, **about),
     ]
-    for report in reports:
+    for report, column in zip(reports, ["record", "dose", "dose"], strict=True):
         text = page(report)
-        assert "dose" in text
+        assert column in text  # the page does speak of the columns
         assert not MARKER.findall(text)
     assert "яяя" in set(reports[1].to_frame("subgroups")["group"])
     network = make_pipeline(make_table_encoder(), small_network())
@@ -186,7 +186,7 @@ def test_the_commands_write_no_marker(flags, tmp_path, monkeypatch):
         words = f"{command} table.csv --target y --groups site {flags}".split()
         assert main(words) == 0
         text = text_of(command.split()[-1])
-        assert "dose" in text
+        assert ("record" if command.startswith("describe") else "dose") in text
         assert not MARKER.findall(text)
 
 

@@ -68,7 +68,7 @@ def test_competing_causes(skinv, refusal):
     )
     assert "concordance" in printed.out
     assert "risk of cause 2 by the time 90" in Path("r.html").read_text("utf-8")
-    assert "rows in 3 environments" in skinv(f"describe {TIMES}").out
+    assert "rows in 3 sites" in skinv(f"describe {TIMES}").out
 
 
 @pytest.mark.slow

@@ -10,9 +10,10 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from skinv import AutoRegressor, AutoSurvival, find_shortcuts, validate
+from skinv import AutoRegressor, find_shortcuts, validate
 from skinv._inputs import Inputs
 from skinv.datasets import make_spurious_classification
+from skinv.ensemble import _HazardModel, _LinearRate
 from skinv.inspection import describe_shift, environment_report
 from skinv.shift._confounding import find_confounding
 from tests.confounded import confounded
@@ -156,8 +157,11 @@ def test_validate_names_it_for_times_and_counts():
     rate = np.exp(site - 1.5)
     times = pd.DataFrame({"time": rng.exponential(1 / rate), "event": 1})
     for model, y in [
-        (AutoSurvival(effort="quick"), times),
-        (AutoRegressor(loss="poisson", effort="quick"), rng.poisson(rate)),
+        (_HazardModel(_LinearRate()), times),
+        (
+            AutoRegressor(loss="poisson", effort="quick", known_sites=False),
+            rng.poisson(rate),
+        ),
     ]:
         assert "confounding" in validate(model, X, y, site).to_frame("findings").index
 

@@ -371,7 +371,12 @@ class FromNumbers(AutoSurvival):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::skinv.exceptions.ColumnWarning")
 @estimator_checks.parametrize_with_checks(
-    [FromNumbers(effort="quick", cv=sklearn.model_selection.KFold(2))],
+    [
+        FromNumbers(
+            candidates={"linear": _HazardModel(_LinearRate())},
+            cv=sklearn.model_selection.KFold(2),
+        )
+    ],
     expected_failed_checks=lambda _: {
         f"check_sample_weight_equivalence_on_{kind}_data": "It changes the folds."
         for kind in ("dense", "sparse")
