@@ -160,6 +160,7 @@ def test_no_page_holds_a_marker(has_subjects):
         assert not MARKER.findall(page(report))
 
 
+@pytest.mark.slow
 @with_and_without_subjects
 def test_an_adapted_model_holds_no_marker(has_subjects):
     X, y, site, who = visits(n_visits=8)
@@ -281,6 +282,7 @@ def test_the_least_size_can_be_set():
         groups_of(min_cell_size=0)
 
 
+@pytest.mark.slow
 def test_a_few_events_in_a_large_environment_are_withheld():
     site = np.repeat(["a", "b", "c", "d"], [200, 210, 220, 230])
     X = np.random.default_rng(0).normal(size=(860, 2))

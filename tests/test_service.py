@@ -37,6 +37,7 @@ def coverage(ends, y):
     return np.mean((ends[:, 0] <= y) & (y <= ends[:, 1]))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::skinv.exceptions.ColumnWarning")
 def test_a_dead_sensor_is_filled_in_and_widens_the_interval(model):
     X, y, site = plant(600, 1)
@@ -162,6 +163,7 @@ def test_periods_follow_a_drift_and_cover_the_next_one(model):
     assert np.divide(*np.mean(errors, axis=0)) < 0.9
 
 
+@pytest.mark.slow
 def test_a_code_for_unknown_does_not_spoil_adapting(model):
     X, y, _ = plant(85, 1)
     y = y + 8 * (X["fuel"] == "oil")
@@ -171,6 +173,7 @@ def test_a_code_for_unknown_does_not_spoil_adapting(model):
     assert "correction" in local.adaptation_.steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("codes", [[-9999], [-9999, 9999]])
 def test_fit_and_check_leave_out_the_same_codes(codes):
     X, y, site = plant(600)

@@ -67,6 +67,7 @@ def test_copies_of_the_rows_narrow_no_interval(is_classes, is_told):
         assert_allclose(ours, theirs, rtol=0.12)
 
 
+@pytest.mark.slow
 def test_the_bootstrap_draws_subjects():
     X, y, site, who = visits(n_rows=6)
     report = validate(Ridge(), X, y, site, subjects=who, scoring="explained_variance")

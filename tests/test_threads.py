@@ -26,6 +26,7 @@ def fitted():
     return model.fit(X, y, np.arange(300) % 3), X, y
 
 
+@pytest.mark.slow
 def test_serving_never_swaps_the_filters_of_the_process(fitted, monkeypatch):
     model, X, y = fitted
     adapted = adapt(model, X, y)

@@ -6,6 +6,8 @@ Raw scores are predictions on the scale of the link, such as logits, of shape (r
 steps on new rows. The public classes add only their predict methods.
 """
 
+from __future__ import annotations
+
 from typing import Self
 
 import numpy as np

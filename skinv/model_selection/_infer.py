@@ -28,8 +28,9 @@ def infer_environments(
     In general, each row has a derivative g of its loss with respect to a factor that
     multiplies the reference's output. The penalty `skinv.penalties.IRM` squares the
     mean of g in each environment. EIIL assigns the rows so as to maximise that penalty,
-    with each environment weighted by its size. The maximum lies at a split by the sign
-    of g, so no optimiser is needed.
+    with each environment weighted by the square of its size: the sum over the two of
+    (sum of g)^2. Its maximum lies at the split by the sign of g, so no optimiser is
+    needed.
 
     The result reveals a shortcut only if the reference relies on it, so train the
     reference briefly or with strong regularisation. The environments depend on the

@@ -114,9 +114,11 @@ class AssociationTest:
         curve_size, curve_p = curve_changes(
             Z[:, suspects], self._contrasts, self.outcome.family.marginal, self.sites
         )
-        # Bins follow a curve only roughly, so a little of any change is always left. So
-        # the second test must find half of `MIN_CHANGE`, plus a tenth of the first
-        # test's change.
+        # The second model's curve is a step function over bins of the feature, so it
+        # can't explain a smooth curve in full. Some of the first test's change remains
+        # even where one curve holds everywhere. To allow for that, the remaining change
+        # must exceed half of `MIN_CHANGE` plus a tenth of the first test's. Both shares
+        # are set by judgement.
         is_large = curve_size > MIN_CHANGE / 2 + size[suspects] / 10
         is_confirmed = is_large & (curve_p < CONFIRMATION_ALPHA)
         # Among many suspects, some are confirmed by chance. So none is confirmed unless
@@ -126,6 +128,7 @@ class AssociationTest:
             is_confirmed[:] = False
 
         cleared = suspects[~is_confirmed]
+        # A change counts only if both tests find it, so report the weaker result.
         p_value[suspects] = np.maximum(p_value[suspects], curve_p)
         size[cleared] = np.minimum(size[cleared], curve_size[~is_confirmed])
         unconfirmed = np.concatenate([cleared, skipped])
@@ -179,7 +182,11 @@ class AssociationTest:
 
     @cached_property
     def _target_basis(self) -> Floats:
-        """Orthonormal columns that span the smooth functions of the target."""
+        """Orthonormal columns that span the functions of the target that are fitted.
+
+        They are an indicator for each class, or for a number a linear spline with knots
+        at its quantiles.
+        """
         functions = self.outcome.family.basis(self._contrasts)
         return _orthonormal_basis(self.sites.centre(functions))
 
@@ -213,6 +220,8 @@ class AssociationTest:
         sandwich = self._projection.power(2) @ squares
         variances = np.maximum(sandwich, pooled)
         if clustered is not None:
+            # With several rows for each subject, the sandwich estimate that sums within
+            # subjects replaces the plain one, and the pooled variance rises alike.
             design_effect = clustered.sum(axis=0) / variances.sum(axis=0).clip(1e-12)
             pooled *= design_effect.clip(1)
             variances = np.maximum(clustered, pooled)

@@ -88,6 +88,7 @@ def test_the_prior_recovers_the_spread_of_the_logits():
     assert prior.mean_slope_change == pytest.approx(-0.5, abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_label_moves_the_intercept_as_far_as_environments_are_known_to_differ(linear):
     X, moves = np.zeros((1, 3)), []
     for spread in (0, 3):
@@ -99,6 +100,7 @@ def test_a_label_moves_the_intercept_as_far_as_environments_are_known_to_differ(
     assert 1.4 < moves[1] < 2
 
 
+@pytest.mark.slow
 def test_more_labels_bring_the_slope_and_then_the_features(auto):
     X, y = site(level=4, slope=1)
     y += 2 * X[:, 1] * (X[:, 2] > 0)
@@ -166,6 +168,7 @@ def test_where_nothing_differs_labels_do_no_harm_even_with_an_outlier(n):
     assert np.mean(ratios) < 1.05
 
 
+@pytest.mark.slow
 def test_intervals_follow_the_update(auto):
     X, y = site(level=6, n=3000)
     for n, widest in [(1, 7), (20, 4.5), (200, 3.8)]:
@@ -226,6 +229,7 @@ def test_centring_is_applied_only_where_it_helped(is_offset):
     assert mean_squared_error(target + 2 * (not is_offset), local.predict(new)) < 1.6
 
 
+@pytest.mark.slow
 def test_class_shares_are_estimated_where_only_they_differ():
     rng = np.random.default_rng(0)
     shares = np.repeat([*np.linspace(0.05, 0.95, 10), 0.05], 300)
@@ -257,6 +261,7 @@ def test_a_decision_threshold_is_kept(rule):
     assert np.mean(local.predict(X) == model.predict(X)) > 0.8
 
 
+@pytest.mark.slow
 def test_a_target_that_is_mostly_zero_keeps_its_mean():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(6000, 3)), rng.exponential(100, 6000)
@@ -328,6 +333,7 @@ def test_an_outlier_among_very_few_labels_gets_a_warning(linear):
         adapt(linear, site(n=3)[0], [0, 999, 1])
 
 
+@pytest.mark.slow
 def test_a_gap_that_a_wide_model_takes_does_not_stop_its_correction():
     X = np.random.default_rng(0).normal(size=(300, 120))
     model = HistGradientBoostingRegressor(max_iter=3).fit(X, X[:, 0])

@@ -52,6 +52,7 @@ def test_a_model_of_a_logarithm_is_moved_by_a_factor(model, n_labels):
     assert coverage(local, X, y) > 0.8
 
 
+@pytest.mark.slow
 def test_a_model_of_the_median_stays_one():
     X, y, _ = amounts(0, 3000, 0)
     model = ensemble.HistGradientBoostingRegressor(loss="absolute_error", max_iter=20)
@@ -110,6 +111,7 @@ def test_the_errors_of_another_model_are_never_borrowed(study):
         )
 
 
+@pytest.mark.slow
 def test_a_saved_model_holds_no_row_of_the_study(study):
     X, y, site, report = study
     auto = AutoRegressor(effort="quick", random_state=0).fit(X, y, site % 3)

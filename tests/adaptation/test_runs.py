@@ -67,6 +67,7 @@ def test_a_timid_model_and_a_vague_prior_are_no_exception(linear, monkeypatch):
     assert "worth 1, as they come in runs of one class" in told
 
 
+@pytest.mark.slow
 def test_random_labels_do_no_harm_and_follow_new_shares(linear):
     draws = np.random.default_rng(0).integers(600, size=(10, 20))
     assert mean_ratio(linear, *gases(1), draws) < 1.03

@@ -97,6 +97,7 @@ def test_a_raw_table_gives_a_model_that_survives_saving(model, effort):
     )
 
 
+@pytest.mark.slow
 def test_renaming_the_candidates_changes_nothing(monkeypatch):
     X, y, groups = linear_table(90, range(3))
     named = quick(AutoRegressor, known_sites=True).fit(X, y, groups)
@@ -181,6 +182,7 @@ def test_the_blend_minimises_the_chosen_aggregate(aggregate, expected):
     )
 
 
+@pytest.mark.slow
 def test_any_classifier_can_stand_and_one_that_prepares_columns_gets_them_raw():
     X, y, groups = messy_table()
     by_name = make_pipeline(
@@ -252,6 +254,7 @@ def test_environments_as_users_bring_them(n_rows, groups):
     assert classifier.score(new_X, new_y > 0) > 0.83
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("n_other_classes", [1, 2])
 def test_a_class_of_one_environment_is_still_predicted(n_other_classes):
@@ -266,6 +269,7 @@ def test_a_class_of_one_environment_is_still_predicted(n_other_classes):
     assert roc_auc_score(y == "a", p[:, 0]) > 0.75
 
 
+@pytest.mark.slow
 def test_a_rare_class_keeps_its_prevalence():
     X, y, groups = linear_table(2000, range(5))
     p = quick().fit(X, y > 2.4, groups).predict_proba(X)[:, 1]
@@ -273,6 +277,7 @@ def test_a_rare_class_keeps_its_prevalence():
     assert roc_auc_score(y > 2.4, p) > 0.97
 
 
+@pytest.mark.slow
 def test_it_says_so_where_no_environment_can_be_held_out():
     X, y, _ = linear_table(100, [0])
     with pytest.warns(EnvironmentWarning, match="judged on shuffled rows"):
@@ -307,6 +312,7 @@ def test_an_embedding_gets_a_shrunk_model_that_is_still_calibrated(n_sites, shar
     assert chances.max(axis=1).mean() == pytest.approx(accuracy, abs=0.02)
 
 
+@pytest.mark.slow
 def test_outliers_and_sparse_rows_give_sound_predictions():
     X, y, groups = linear_table(300, range(3))
     fitted = AutoRegressor(known_sites=False, random_state=0)
@@ -402,6 +408,7 @@ def test_a_member_that_is_not_refitted_in_time_keeps_a_folds_model():
     assert fitted.estimators_["slow"].given_[0] == 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("time_limit", [None, 100])
 def test_ctrl_c_stops_the_fit_and_keeps_the_last_model(time_limit):
     def interrupt(y):

@@ -50,6 +50,7 @@ def test_cauchy_noise_hides_neither_the_signal_nor_its_own_width(seed):
     assert np.mean((low < y[600:]) & (y[600:] < high)) == pytest.approx(0.9, abs=0.05)
 
 
+@pytest.mark.slow
 def test_intervals_stay_at_zero_or_above_only_where_the_target_does():
     rng, X, site = table(400)
     y = rng.exponential(np.exp(X[:, 0]))
@@ -57,6 +58,7 @@ def test_intervals_stay_at_zero_or_above_only_where_the_target_does():
     assert AutoRegressor(**QUICK).fit(X, y - 0.1, site).predict_interval(X).min() < -0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_listed", [False, True])
 def test_rows_of_no_weight_are_as_good_as_absent(is_listed):
     rng, X, site = table(400)
@@ -74,6 +76,7 @@ def test_rows_of_no_weight_are_as_good_as_absent(is_listed):
     assert_allclose(junk.predict_interval(X), clean.predict_interval(X))
 
 
+@pytest.mark.slow
 def test_very_many_classes_get_only_the_quick_candidates(monkeypatch):
     monkeypatch.setattr("skinv._auto._learners._MANY_LOGITS", 0)
     rng, X, _ = table(1200)
@@ -87,6 +90,7 @@ def test_very_many_classes_get_only_the_quick_candidates(monkeypatch):
     assert model.score(X, y) > 0.8
 
 
+@pytest.mark.slow
 def test_constant_features_give_the_mean():
     X = np.zeros((90, 2))
     y = np.random.default_rng(0).normal(5, 1, 90)

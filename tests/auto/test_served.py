@@ -112,6 +112,7 @@ def losses(kind, y, predicted):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("site", ["north", "new"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_check_scores_exactly_what_predict_serves(kind, site, tmp_path):
@@ -176,6 +177,7 @@ def test_a_model_of_an_earlier_release_adapts_and_checks_at_a_known_site():
     assert not scores.loc["AUC of cause 2", "verdict"]  # it kept no forecast of that
 
 
+@pytest.mark.slow
 def test_an_adapted_model_tells_of_rows_from_elsewhere():
     X, y, _ = draw("values", ["north"] * 40)
     local = adapt(fitted("values"), X, y, ["north"] * 40)

@@ -133,6 +133,7 @@ def test_a_level_that_pandas_loads_as_a_gap_gets_a_remedy_that_works(skinv):
     assert_allclose(model.predict(exact), model.predict(table))
 
 
+@pytest.mark.slow
 def test_an_id_and_a_copy_are_left_out_unless_kept(skinv, refusal, clean):
     table = clean[["patient", "site", "dose", "sick"]].assign(ill=clean["sick"] == "no")
     command = f"fit {save(table, 'old.csv')} {ROLES} --effort quick --out m.joblib"
@@ -150,6 +151,7 @@ def test_an_id_and_a_copy_are_left_out_unless_kept(skinv, refusal, clean):
     assert "but so does --target" in refusal(f"{command} --keep ill --drop ill")
 
 
+@pytest.mark.slow
 def test_a_wrapper_needs_no_column_that_its_model_dropped(skinv, table):
     X = pd.DataFrame(table[0]).add_prefix("x")
     inner = AutoClassifier(candidates={"linear": LogisticRegression()})

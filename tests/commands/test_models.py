@@ -58,6 +58,7 @@ def test_fit_and_predict(skinv, models, fitted, clean):
     assert not printed.err
 
 
+@pytest.mark.slow
 def test_adapt_with_some_labels(skinv, models, fitted, clean):
     target, model = fitted
     local = clean[clean["site"] == "NA"].assign(dose=lambda rows: rows["dose"] + 2)
@@ -135,6 +136,7 @@ def test_json_has_no_nan_and_no_infinity():
     )
 
 
+@pytest.mark.slow
 def test_fit_copes_with_an_awkward_table_and_says_what_it_noticed(skinv, clean):
     words = np.random.default_rng(0).choice(["pain", "fever", "rest", "ill"], (120, 6))
     clean["note"] = list(map(" ".join, words))
@@ -161,6 +163,7 @@ def test_progress_shows_on_a_terminal_only(
     assert ("120row" in printed.err) == bool(printed.err) == is_terminal
 
 
+@pytest.mark.slow
 def test_a_model_from_python_predicts_and_adapts(skinv, clean):
     steps = (OneHotEncoder(), ["ward"]), ("passthrough", ["age"])
     model = make_pipeline(make_column_transformer(*steps), LogisticRegression())
@@ -206,6 +209,7 @@ def test_subjects_reach_every_command_and_no_file(skinv, clean):
     assert "360 labels (worth 1" in printed.out
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("linear_only")
 def test_an_equation_is_printed_and_predicts(skinv, clean):
     flags = "--drop patient stay --effort quick --max-columns 2 --event no"

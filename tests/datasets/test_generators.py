@@ -49,6 +49,7 @@ def test_grayscale_is_the_same_draw_without_colour():
         assert_array_equal(channels(gray)[:, channel], channels(colored).sum(axis=1))
 
 
+@pytest.mark.slow
 def test_10cmnist_colours():
     ten = make_10cmnist("digits", random_state=0)
     assert ten.palette[:2].tolist() == [[255, 0, 0], [0, 255, 0]]

@@ -33,6 +33,7 @@ def test_the_features_serve_a_related_task_even_behind_a_scaler():
     assert make_transfer_pipeline(model, probe).fit(*train).score(*test) < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::skinv.exceptions.ColumnWarning")
 @pytest.mark.parametrize(
     ("container", "n_idle"), [(np.array, 2), (sparse.csr_array, 30)]
@@ -47,6 +48,7 @@ def test_the_stored_weights_ignore_the_shortcut_through_a_warm_start(container, 
         assert model.coefs_[0][:2].all()
 
 
+@pytest.mark.slow
 def test_it_is_the_users_choice_under_any_penalty():
     assert small().fit(*with_shortcut()).erasures_ == []
     asked = small("irm", penalty_weight=10, erasing=True)
@@ -68,6 +70,7 @@ def test_a_regressor_erases_too():
     assert_allclose(model.coefs_[0][2], 0, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_causes_stay_where_many_associations_change():
     rng = np.random.default_rng(0)
     groups = np.arange(3000) % 6

@@ -74,6 +74,7 @@ def test_the_weights_describe_the_network(table):
     assert_array_equal(linear.transform(X), X)
 
 
+@pytest.mark.slow
 def test_auto_values_follow_the_data():
     X, y, groups = make_spurious_classification(900, random_state=0)
     model = InvariantMLPClassifier("irm", hidden_layer_sizes=4, batch_size=300).fit(

@@ -47,6 +47,7 @@ def encoder():
     return nn.Sequential(nn.Linear(4, 16), nn.ReLU())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", PENALTIES)
 def test_under_any_penalty_a_network_ignores_the_scanner(penalty):
     model = small(penalty, hidden_layer_sizes=16, **QUICK).fit(*scanners(0))
@@ -64,6 +65,7 @@ def test_any_encoder_adjusts():
     assert worse_side(model.predict) > 0.75
 
 
+@pytest.mark.slow
 def test_a_new_head_on_leirs_features_cannot_find_the_scanner(tmp_path):
     X, y, site = scanners(0)
 

@@ -20,6 +20,7 @@ def data():
     return make_spurious_regression(300, random_state=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", [name for name in PENALTIES if name != "clove"])
 def test_units_do_not_matter(data, penalty):
     X, y, groups = data

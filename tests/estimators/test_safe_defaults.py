@@ -124,6 +124,7 @@ def test_a_very_small_site_does_not_weaken_the_penalty():
     assert model.penalty_weight_ == pytest.approx(4500, rel=0.02)
 
 
+@pytest.mark.slow
 def test_noise_columns_are_ignored():
     table = make_spurious_classification(6000, n_noise=30, random_state=1)
     model = InvariantMLPClassifier("irm", hidden_layer_sizes=(32,), random_state=0)

@@ -16,6 +16,7 @@ from skinv.metrics import environment_scorer
 from tests.helpers import small, text_of
 
 
+@pytest.mark.slow
 def test_a_penalty_helps_against_a_shortcut():
     data = make_spurious_classification(1500, random_state=0)
     model = make_pipeline(
@@ -29,6 +30,7 @@ def test_a_penalty_helps_against_a_shortcut():
     assert frame.loc["irm", "worst"] == result.to_frame("environments")["irm"].min()
 
 
+@pytest.mark.slow
 def test_the_folds_and_baselines_are_those_of_validate(table):
     X, y, _ = table
     groups = np.arange(300) % 12

@@ -30,6 +30,7 @@ def finding_of(report):
     return text
 
 
+@pytest.mark.slow
 def test_every_report_names_it_and_the_remedy_in_the_same_words():
     X, y, site = confounded(300)
     shift = describe_shift(X, y, site)
@@ -187,6 +188,7 @@ def test_class_shares_alone_do_not_fault_a_model(seed):
     assert report.tables["invariance"][1]["compared"].endswith("at equal shares")
 
 
+@pytest.mark.slow
 def test_a_shortcut_is_still_faulted_beside_label_shift():
     X, y, site = make_spurious_classification(2400, random_state=0)
     is_kept = (site != 0) | (y == 1) | (np.arange(len(y)) % 3 == 0)

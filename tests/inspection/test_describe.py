@@ -107,6 +107,7 @@ def test_associations_are_ranked_by_what_the_change_costs():
     assert links.loc["x1", "change"] == pytest.approx(slopes.std(), abs=0.04)
 
 
+@pytest.mark.slow
 def test_a_sparse_matrix_is_described_as_its_dense_copy_is():
     _, y, groups = table = make_spurious_classification(900, random_state=0)
     X = sparse.random(900, 300, 0.05, random_state=0).toarray()

@@ -247,6 +247,7 @@ def test_a_deadline_leaves_the_programs_own_alarm_alone():
         signal.signal(signal.SIGALRM, previous)
 
 
+@pytest.mark.slow
 def test_a_backend_that_returns_no_generator():
     with joblib.parallel_config("multiprocessing"):
         assert list(run_tasks(pow, [(2, 3), (3, 2)], n_jobs=2)) == [8, 9]

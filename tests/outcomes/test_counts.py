@@ -75,6 +75,7 @@ def test_overdispersion_is_no_finding_but_a_wrong_level_is():
     assert "too high" in findings(1.4 * years * rate)["calibration"]
 
 
+@pytest.mark.slow
 def test_rates_and_whole_intervals(model):
     X, y, site, years, rate = claims(4000, seed=1)
     model = pickle.loads(pickle.dumps(model))
@@ -105,6 +106,7 @@ def test_the_unit_of_the_exposure_changes_nothing():
     assert_allclose(*found, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_few_distinct_counts_need_no_exposure_and_are_no_classes():
     X, y, site, *_ = claims(400)
     report = validate(
@@ -118,6 +120,7 @@ def test_few_distinct_counts_need_no_exposure_and_are_no_classes():
     assert "AutoRegressor predicts the count of events." in report.methods
 
 
+@pytest.mark.slow
 def test_any_regressor_learns_the_rates():
     X, y, site, years, _ = claims(600)
     y[:3] = years[:3] = 0

@@ -96,6 +96,7 @@ def test_a_last_event_does_not_make_a_short_follow_up_whole():
     assert report.to_frame().index.tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_late_cause_can_be_learnt_and_another_judged():
     X, y, site, _ = follow_up(600)
     y.loc[(y["event"] == 1) & (y["time"] < 0.6), "event"] = 2
@@ -193,6 +194,7 @@ def test_adapting_finds_each_causes_factor(model):
     assert adapt(model, X[:9], y[100:109].assign(event=0)).factors_[1] < 1
 
 
+@pytest.mark.slow
 def test_explaining_and_simplifying():
     X, y, site, truth = follow_up(2500)
     fast = _HazardModel(_LinearRate())

@@ -72,6 +72,7 @@ def test_a_harmless_column_is_not_flagged(values):
     assert not screen_columns(read_table(X.assign(odd=values)).columns, Y > 0, GROUPS)
 
 
+@pytest.mark.slow
 def test_they_are_left_out_and_not_needed_again():
     with pytest.warns(ColumnWarning, match="It is left out, unless keep") as caught:
         model = auto().fit(WITH_FLAWS, Y, GROUPS)

@@ -79,6 +79,7 @@ def test_a_standardised_column_is_erased_to_zero_and_so_is_not_badly_scaled(dtyp
     assert not erased[:, -1].any()
 
 
+@pytest.mark.slow
 def test_frames_and_wide_sparse_matrices_keep_their_form(monkeypatch):
     X, y, groups = table(0, (0.05, 0.3), 500, n_idle=1)
     expected = erase(X, y, groups).transform(X)

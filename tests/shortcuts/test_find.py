@@ -239,6 +239,7 @@ def test_bad_input_names_its_cause():
             find_shortcuts(*arguments, **options)
 
 
+@pytest.mark.slow
 def test_a_validation_warns_of_what_its_scores_cannot_show():
     rows = make_spurious_classification(
         900, spurious_flips=(0.05, 0.1, 0.3), random_state=0

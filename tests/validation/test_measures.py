@@ -247,6 +247,7 @@ def test_the_slope_is_a_logistic_regressions_where_a_few_risks_are_far_off(seed)
         assert slope == pytest.approx(fit.coef_[0, 0], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_loss_and_an_interval_are_the_same_in_every_report():
     X, y, site = make_spurious_classification(300, random_state=0)
     model = KNeighborsClassifier(1)  # its probabilities are 0 or 1

@@ -80,6 +80,7 @@ def test_points_with_gaps_are_compared_on_their_rows(direction):
         assert_array_equal(report.predictions["TIMI"][known], points[known])
 
 
+@pytest.mark.slow
 def test_a_better_score_is_recommended_and_values_are_compared_by_error():
     y, risk, site = trial()
     blurred = (logit(risk) + np.random.default_rng(1).normal(0, 2, 6000))[:, None]

@@ -115,6 +115,7 @@ def test_no_alarm_where_nothing_is_going_on(is_classes):
     assert sum(alarms) <= 2
 
 
+@pytest.mark.slow
 def test_it_says_why_an_environment_does_badly():
     X, y, site = sites(6, 100)
     odd = site == 2

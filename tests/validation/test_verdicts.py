@@ -140,6 +140,7 @@ def test_a_leak_gets_no_recommendation(fill):
     assert not of_kind(report, "verdict") + of_kind(report, "forecast")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::skinv.exceptions.ColumnWarning")
 def test_a_leak_that_the_model_left_out_and_an_id_are_told_at_the_top():
     X, y, site = leaky(lambda y, risk: np.where(y, risk, np.nan))
@@ -151,6 +152,7 @@ def test_a_leak_that_the_model_left_out_and_an_id_are_told_at_the_top():
     assert "their means were: linear (100%)" in report.methods
 
 
+@pytest.mark.slow
 def test_a_noisy_copy_and_rows_at_several_sites():
     noisy = leaky(lambda y, risk: y + risk / 100)
     assert (
