@@ -93,12 +93,13 @@ def test_a_foreign_type_is_neither_saved_nor_opened(tmp_path):
 @pytest.mark.parametrize(
     "name", ["classes", "values", "times", "adapted", "short", "network"]
 )
-def test_the_first_format_opens(name):
-    rows = pd.read_csv(SAVED / "rows.csv")
-    X = rows[["a", "b", "c"]]
-    assert_allclose(
-        skinv.load_model(SAVED / f"{name}.skops").predict(X), rows[name], 1e-5
-    )
+@pytest.mark.parametrize("naming", ["skops-1", "skops-2"])
+def test_a_saved_file_opens(name, naming):
+    """The first files name each class by its module, the second by its stable name."""
+    folder = SAVED.with_name(naming)
+    rows = pd.read_csv(folder / "rows.csv")
+    model = skinv.load_model(folder / f"{name}.skops")
+    assert_allclose(model.predict(rows[["a", "b", "c"]]), rows[name], 1e-5)
 
 
 def three_classes():

@@ -229,7 +229,7 @@ if __name__ == "__main__":
         if not (path := folder / f"{name}.joblib").exists():
             joblib.dump(saved, path)
 
-    if not (folder := Path(__file__).parent / "skops-1").exists():
+    if not (folder := Path(__file__).parent / "skops-2").exists():
         write_skops(folder)
 
     folder = Path(__file__).parent / f"reproduce-{FOLDER_FORMAT_VERSION}"
