@@ -446,6 +446,7 @@ def test_no_page_has_a_figure_of_a_tiny_site(n_rows, n_large):
         assert not re.search(r"b жжж</text>|in environment b", text)
 
 
+@pytest.mark.slow
 def test_a_least_size_of_1_shows_a_tiny_site_on_every_page():
     for report in reports_on(*with_clinic(4, 14), min_cell_size=1):
         assert figures_beside("b жжж", repr(report))
@@ -464,6 +465,7 @@ def test_a_tiny_site_can_not_be_had_from_the_totals():
     assert shortcuts.to_frame("links")["rows"].tolist() == [14, 4, 15, 16]
 
 
+@pytest.mark.slow
 def test_an_accuracy_does_not_give_a_few_events_away():
     site = np.repeat(["a", "b", "c"], [100, 110, 120])
     X = np.random.default_rng(0).normal(size=(330, 2))
@@ -487,6 +489,7 @@ def test_the_page_of_shortcuts_shows_no_single_row():
         assert part not in withheld
 
 
+@pytest.mark.slow
 def test_a_decision_curve_counts_the_people_that_a_column_names():
     rng = np.random.default_rng(0)
     who = np.repeat(np.arange(60), 6)

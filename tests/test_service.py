@@ -226,6 +226,7 @@ def test_which_environments_are_times(names, expected):
     assert are_times(np.asarray(names)) == expected
 
 
+@pytest.mark.slow
 def test_years_are_never_predicted_from_their_future():
     X, y, site = plant(600)
     X, y = X[["inlet"]], y + 5 * site

@@ -94,6 +94,7 @@ def test_a_real_shortcut_is_still_found():
     assert find_shortcuts(X, y, site, subjects=who).columns == ["x3"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.3, 1])
 def test_a_subject_at_two_sites_is_never_on_both_sides(share):
     X, y, site, who = visits(n_rows=4)
@@ -117,6 +118,7 @@ def test_a_search_keeps_subjects_whole():
     assert search.fit(X, y, site, subjects=who).best_params_ == {"n_neighbors": 40}
 
 
+@pytest.mark.slow
 def test_intervals_hold_new_subjects_and_the_model_holds_no_id():
     X, y, site, who = visits()
     ids = np.char.add("patient-", who.astype(str))
@@ -166,6 +168,7 @@ def test_copies_are_one_subject_but_twins_by_nature_are_not(form):
     assert find_duplicates(form(1.0 * (X > 0)), y > 1, site) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["patient", "code"])
 def test_a_column_that_looks_like_a_subject_is_named(name):
     X, y, site, who = visits(n_rows=4)

@@ -194,6 +194,7 @@ def test_sets_follow_the_update():
     assert after.sum() < 0.9 * before.sum()
 
 
+@pytest.mark.slow
 def test_any_regressor_gets_intervals_from_its_local_labels(linear):
     X, y = site(level=5)
     low, high = adapt(linear, X[:100], y[:100]).predict_interval(X, 0.8).T
@@ -212,6 +213,7 @@ def test_without_labels_or_evidence_nothing_changes_and_it_says_so(logistic, aut
     np.testing.assert_array_equal(adapt(auto, X).predict(X), auto.predict(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_offset", [True, False])
 def test_centring_is_applied_only_where_it_helped(is_offset):
     X, y, groups = sites(0)
@@ -301,6 +303,7 @@ class OnlyAnArray:
         return self.values
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize("form", [OnlyAnArray, sparse.dia_array])
 def test_rows_that_cannot_be_indexed_get_a_correction_too(linear, form):
@@ -343,6 +346,7 @@ def test_a_gap_that_a_wide_model_takes_does_not_stop_its_correction():
     assert np.isfinite(local.predict(X)).all()
 
 
+@pytest.mark.slow
 def test_a_class_that_only_the_new_site_has():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1500, 4))

@@ -284,6 +284,7 @@ def test_it_says_so_where_no_environment_can_be_held_out():
         assert quick(known_sites=True).fit(X, y > 0, y > 0).score(X, y > 0) > 0.8
 
 
+@pytest.mark.slow
 def test_one_outlying_target_is_named_and_does_not_ruin_the_model():
     X, y, groups = linear_table(300, range(3))
     with pytest.warns(ColumnWarning, match="y holds 9999.0 in 1 rows"):

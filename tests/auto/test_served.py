@@ -144,6 +144,7 @@ def test_check_scores_exactly_what_predict_serves(kind, site, tmp_path):
         assert_allclose(columns if columns.size else frame["prediction"], predicted)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_gain")
 def test_a_known_site_whose_level_has_moved_fails_and_can_be_adapted():
     model = fitted("values")
@@ -192,6 +193,7 @@ def test_an_adapted_model_tells_of_rows_from_elsewhere():
         adapt(Ridge().fit(X, y), X, y, 2023).predict(X, 2024)
 
 
+@pytest.mark.slow
 def test_rows_of_several_known_sites_each_keep_their_own_level():
     sites = ["north", "south"] * 100
     X, y, _ = draw("values", sites)
@@ -214,6 +216,7 @@ def test_fewer_events_fail_though_they_lower_the_loss():
     assert row["expected"] == pytest.approx(model.predict_proba(X, "north")[:, 1].sum())
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_gain")
 def test_a_level_that_is_off_names_its_cause_and_its_cure():
     model = fitted("two classes")

@@ -118,6 +118,7 @@ def test_validate(skinv, clean, monkeypatch, target):
     assert "Zürich" in Path(result["out"]).read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_describe(skinv, clean):
     command = f"describe {save(clean, 'table.csv')} {ROLES} --drop patient,stay"
     report = describe_shift(clean[FEATURES], clean["sick"], clean["site"])

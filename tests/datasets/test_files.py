@@ -87,6 +87,7 @@ def test_offline_it_says_which_files_go_where(tmp_path, download):
     )
 
 
+@pytest.mark.slow
 def test_real_mnist(mnist):
     assert mnist.train.images.shape == (60_000, 28, 28)
     assert mnist.test.labels[:5].tolist() == [7, 2, 1, 0, 4]

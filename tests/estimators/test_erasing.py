@@ -58,6 +58,7 @@ def test_it_is_the_users_choice_under_any_penalty():
     assert asked.price_["columns"] == ["x4"]
 
 
+@pytest.mark.slow
 def test_a_regressor_erases_too():
     rng = np.random.default_rng(0)
     site = np.arange(3000) % 3

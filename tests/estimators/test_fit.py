@@ -114,6 +114,7 @@ def test_nested_penalty_parameters():
             model.set_params(penalty=penalty, penalty__gamma=1.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", ["leir", "dann", GroupDRO()], ids=str)
 def test_a_seed_reproduces_in_threads_and_spares_global_state(table, penalty):
     def states():

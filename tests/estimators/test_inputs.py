@@ -108,6 +108,7 @@ def test_class_weight_takes_dates(table):
     )
 
 
+@pytest.mark.slow
 def test_weights_reach_the_optimum_of_logistic_regression(table):
     X, y, _ = table
     w = np.where(y, 4.0, 1.0)

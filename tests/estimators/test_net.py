@@ -71,6 +71,7 @@ def test_a_seed_reproduces_in_threads_and_spares_global_state(images):
     assert not np.allclose(first, other)
 
 
+@pytest.mark.slow
 def test_a_class_has_searchable_parameters(images):
     model = net()
     assert model.get_params()["encoder__channels"] == 2

@@ -66,6 +66,7 @@ def test_any_penalty_gives_the_price_of_a_shortcut():
     assert model.price_["before"] > model.price_["after"]
 
 
+@pytest.mark.slow
 def test_rows_that_were_memorised_do_not_set_the_price():
     X, y, site = classes(0, (0.5, 4), 500)
     X = np.c_[X, np.random.default_rng(5).normal(size=(1000, 60))]

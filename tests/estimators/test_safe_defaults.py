@@ -56,6 +56,7 @@ def test_a_shift_of_a_noise_column_is_no_signal_for_a_penalty_on_risks():
     assert small("dann", InvariantMLPRegressor).fit(X, y, site).penalty_weight_
 
 
+@pytest.mark.slow
 def test_a_ruined_fit_is_not_passed_in_silence():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2000, 1))

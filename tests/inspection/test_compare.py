@@ -54,6 +54,7 @@ def test_the_reports_speak_of_hospitals(table):
         assert "environment" not in " ".join(report.findings)
 
 
+@pytest.mark.slow
 def test_nothing_beats_the_constant_when_features_only_name_the_environment():
     rng = np.random.default_rng(0)
     groups = np.arange(480) // 20

@@ -179,6 +179,7 @@ def test_a_report_from_before_does_not_deny_it():
         assert vars(old)["has_confounding"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_class_shares_alone_do_not_fault_a_model(seed):
     X, y, site = confounded(2400, share=0.2, signal=1.5, seed=seed)

@@ -224,6 +224,7 @@ def test_shuffled_environments_are_not_faulted(seed):
     assert report.worst_environment != 9
 
 
+@pytest.mark.slow
 def test_scores_on_training_environments_are_called_optimistic(table):
     X, y, groups = table
     network = small().fit(*table)
@@ -251,6 +252,7 @@ def test_a_classifier_without_probabilities_and_sites_by_year(table, model):
     )
 
 
+@pytest.mark.slow
 def test_a_true_model_of_shifted_features_or_of_a_constant_is_not_faulted():
     groups = np.arange(900) % 3
     X = np.random.default_rng(0).normal(groups)[:, None]

@@ -246,6 +246,7 @@ class Exponential(BaseEstimator, SurvivalAnalysisMixin):
         return np.exp(-np.exp(0.8 * X[:, :1]) / 2 * self.unique_times_)
 
 
+@pytest.mark.slow
 def test_it_takes_the_estimators_and_the_arrays_of_scikit_survival():
     X, y, site, truth = follow_up(600, causes=1)
     array = np.array(
@@ -425,6 +426,7 @@ def test_the_blend_does_not_draw_sure_risks_towards_the_mean():
     assert_allclose(model.predict([[0], [1]]), observed, atol=0.01)
 
 
+@pytest.mark.slow
 def test_tied_times_give_the_observed_risk_and_need_no_adapting():
     X, y, site, truth = whole_years()
     alike = _HazardModel().fit(X, y).predict_risk(X, np.array([1.0]))

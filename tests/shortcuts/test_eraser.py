@@ -41,6 +41,7 @@ def test_a_mark_among_rotated_columns_is_gone_even_for_a_scaler(seed):
     assert scaled_probe().fit(*train).score(*test) < 0.2
 
 
+@pytest.mark.slow
 def test_one_odd_row_leaves_no_trace_of_the_mark():
     X, y, groups = table(0, (0.05, 0.3), 4000, n_idle=1)
     X = np.c_[X, X[:, -1]][groups < 2]
@@ -49,6 +50,7 @@ def test_one_odd_row_leaves_no_trace_of_the_mark():
     assert not np.ptp(erased[1:, -2:], axis=0).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "n_marks"),
     [({}, 1), ({"kind": "continuous"}, 1), ({"kind": "two"}, 2), ({"n_classes": 3}, 3)],

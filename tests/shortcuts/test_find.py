@@ -53,6 +53,7 @@ def test_other_kinds_of_shortcut(options, n_shortcuts, columns):
     assert (len(report.directions), set(report.columns)) == (n_shortcuts, columns)
 
 
+@pytest.mark.slow
 def test_a_shortcut_that_is_spread_thinly_over_an_embedding():
     rng = np.random.default_rng(0)
     X, y, groups = training(n_idle=0)
@@ -76,6 +77,7 @@ def test_a_shortcut_among_stronger_clusters_such_as_topics():
     assert abs(np.corrcoef(found, vectors[3, 1] - vectors[3, 0])[0, 1]) > 0.95
 
 
+@pytest.mark.slow
 def test_a_category_in_a_raw_table():
     X, y, groups = messy_table(1200)
     agrees = np.random.default_rng(1).random(1200) < np.where(groups < 2, 0.95, 0.6)

@@ -76,6 +76,7 @@ def own_versions(seed):
     return means[groups, y] + rng.normal(size=(1200, 12)), y, groups
 
 
+@pytest.mark.slow
 def test_where_sites_differ_in_the_classes_themselves_nothing_is_removed():
     X, y, groups = own_versions(0)
     with pytest.warns(

@@ -108,6 +108,7 @@ def test_the_forecast_holds_new_environments():
     assert 0.85 < np.mean(held) < 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [20, 60])
 def test_many_small_environments_give_no_sure_but_wrong_forecast(size):
     y, p, site = risks(1500, size)

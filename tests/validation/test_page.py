@@ -145,6 +145,7 @@ def test_the_noun_for_a_column_of_groups(column, plural):
     assert Noun.of(column).plural == plural
 
 
+@pytest.mark.slow
 def test_the_report_says_hospital_and_leaves_the_users_text_alone(tmp_path):
     X, y, site = table(n_sites=3)
     site = pd.Series(site, name="hospital_id")

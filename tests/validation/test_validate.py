@@ -266,6 +266,7 @@ def real_report(name, model):
     return text_of(validate(make_pipeline(make_table_encoder(), model), X, y, site))
 
 
+@pytest.mark.slow
 def test_heart():
     text = real_report("heart", LogisticRegression())
     assert ". - Use LogisticRegression: it beats the constant" in text
@@ -280,6 +281,7 @@ def test_parkinsons():
     assert "shuffled split flatters" in text
 
 
+@pytest.mark.slow
 def test_a_deviance_gets_a_linear_baseline_that_it_can_score():
     X, _, site = sites()
     y = np.random.default_rng(0).poisson(np.exp(X[:, 0]))
@@ -291,6 +293,7 @@ def test_a_deviance_gets_a_linear_baseline_that_it_can_score():
     assert "Poisson regression" in report.methods
 
 
+@pytest.mark.slow
 def test_a_baseline_that_cannot_be_scored_or_fitted_costs_nothing():
     X, y, site = sites()
 

@@ -96,6 +96,7 @@ def test_rounded_risks_keep_their_verdict_and_their_slope(seed):
     assert f"certain and wrong (positions {first}, " in rounded.findings[2]
 
 
+@pytest.mark.slow
 def test_a_linear_model_with_intercepts_by_site_will_do():
     rng, site = np.random.default_rng(0), np.maximum(np.arange(4000) % 16, 7)
     X = rng.normal(size=(4000, 2)) + 2 * (site == 7)[:, None] * [0, 1]
