@@ -118,7 +118,9 @@ class TimeGrid:
         """
         intervals, shares = self.locate(times)
         of_cause = risks[:, self.causes.index(cause)]
-        at_start = of_cause[:, (intervals - 1).clip(0)] * (intervals > 0)
+        # An interval starts at the risk that the one before ends at, and the first at
+        # 0.
+        at_start = np.where(intervals > 0, of_cause[:, intervals - 1], 0)
         return at_start + shares * (of_cause[:, intervals] - at_start)
 
     def check_times(self, times: ArrayLike, cause: Any) -> Floats:
